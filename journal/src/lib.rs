@@ -1,0 +1,16 @@
+//! The journal: JSON Lines, each entry chained to the last by SHA-256, each write signed with Ed25519.
+//!
+//! `docs/journal.md` gives the format.
+
+mod chain;
+mod files;
+mod reader;
+mod writer;
+
+pub use reader::read;
+pub use writer::{Journal, Limits};
+
+/// The version of the format, in each entry and in the head.
+const FORMAT: u32 = 1;
+/// The longest entry, in bytes.
+const MAX_LINE: u64 = 1 << 20;

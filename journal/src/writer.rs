@@ -1,0 +1,238 @@
+//! Appends to a journal, recovers it after a crash, and keeps it within its size.
+
+use std::fs::{self, File};
+use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
+use std::path::Path;
+
+use ed25519_dalek::SigningKey;
+use warden_protocol::{Details, Entry, Event, EventName, Status, text};
+
+use crate::MAX_LINE;
+use crate::chain::{Head, Link, authenticate};
+use crate::files::{Files, replace};
+use crate::reader::next_line;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// The size at which the current file is rotated.
+    pub file: u64,
+    /// The size above which the oldest files are removed.
+    pub total: u64,
+}
+
+impl Limits {
+    pub fn for_total(total: u64) -> Self {
+        Self { file: total / 8, total }
+    }
+}
+
+/// The one writer of a journal. The caller keeps others out.
+pub struct Journal {
+    files: Files,
+    key: SigningKey,
+    file: File,
+    length: u64,
+    pruned: Link,
+    last: Link,
+    synced: u64,
+    pub limits: Limits,
+}
+
+fn open_for_append(path: &Path) -> io::Result<File> {
+    File::options().read(true).append(true).create(true).mode(0o600).open(path)
+}
+
+/// The entry whose line ends at `end`.
+fn entry_before(file: &File, end: u64) -> Option<Entry> {
+    let mut tail = vec![0; end.min(MAX_LINE) as usize];
+    let start = end - tail.len() as u64;
+    file.read_exact_at(&mut tail, start).ok()?;
+    serde_json::from_slice(tail.strip_suffix(b"\n")?.rsplit(|&byte| byte == b'\n').next()?).ok()
+}
+
+fn last_link(file: &File) -> Option<Link> {
+    entry_before(file, file.metadata().ok()?.len()).map(|entry| Link { seq: entry.seq, hash: entry.hash })
+}
+
+fn note(event: EventName, status: Status, reason: String) -> Event {
+    Event::now(event, status, Details { reason: Some(reason), ..Details::default() })
+}
+
+impl Journal {
+    /// Opens or creates the journal whose current file is `path`. Reads only its end.
+    pub fn open(path: &Path, limits: Limits) -> io::Result<Self> {
+        let files = Files { current: path.into() };
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(files.folder())?;
+        let file = open_for_append(path)?;
+        let length = file.metadata()?.len();
+        let key = match files.signing_key() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                let mut seed = [0; 32];
+                getrandom::fill(&mut seed).map_err(|error| io::Error::other(error.to_string()))?;
+                let key = SigningKey::from_bytes(&seed);
+                if length == 0 && files.rotated().is_empty() {
+                    files.write_head(&Head::new(Link::default(), Link::default(), 0, &key))?;
+                }
+                files.write_keys(&key)?;
+                File::open(files.folder())?.sync_all()?;
+                key
+            }
+            key => key?,
+        };
+        let (pruned, last) = Default::default();
+        let mut journal = Self { files, key, file, length, pruned, last, synced: 0, limits };
+        if let Some(finding) = journal.resume()? {
+            journal.append(vec![finding])?;
+        }
+        journal.sync()?;
+        Ok(journal)
+    }
+
+    /// Finds where the chain goes on. Returns the event to record if all was not in order.
+    fn resume(&mut self) -> io::Result<Option<Event>> {
+        let head = match self.files.head(&self.key.verifying_key()) {
+            Ok(head) => head,
+            Err(problem) => {
+                self.last = last_link(&self.file).unwrap_or_default();
+                return self.damaged(problem).map(Some);
+            }
+        };
+        (self.pruned, self.last, self.synced) = (head.pruned, head.last, 0);
+        let rotated = self.files.rotated_name(self.last.seq).exists();
+        let mut sound = if rotated { 0 } else { head.length };
+        if sound > 0 && entry_before(&self.file, sound).is_none_or(|entry| entry.hash != self.last.hash) {
+            return self.damaged(format!("entry {} is not where the head records it", self.last.seq)).map(Some);
+        }
+
+        // What was written after the last sync counts up to its last good signature.
+        let mut reader = BufReader::new(self.file.try_clone()?);
+        reader.seek(SeekFrom::Start(sound))?;
+        let (mut line, mut link, mut offset) = (Vec::new(), self.last.clone(), sound);
+        while next_line(&mut reader, &mut line)? {
+            let Ok(entry) = serde_json::from_slice::<Entry>(&line) else { break };
+            let key = self.key.verifying_key();
+            let Ok(next) = authenticate(&line, &entry, &key).and_then(|()| link.follow(&entry)) else { break };
+            (link, offset) = (next, offset + line.len() as u64);
+            if entry.sig.is_some() {
+                (self.last, sound) = (link.clone(), offset);
+            }
+        }
+        if sound == self.length {
+            return Ok(None);
+        }
+        let mut torn = Vec::new();
+        reader.seek(SeekFrom::Start(sound))?;
+        reader.read_to_end(&mut torn)?;
+        let kept = self.files.beside(&format!("torn-{}", self.last.seq));
+        replace(&kept, &torn)?;
+        self.file.set_len(sound)?;
+        self.length = sound;
+        let reason = format!("a torn write of {} bytes was moved to {}", torn.len(), text::path(kept));
+        Ok(Some(note(EventName::JournalRecovered, Status::Ok, reason)))
+    }
+
+    /// Leaves the evidence as it is, and gets ready to go on after it.
+    fn damaged(&mut self, problem: String) -> io::Result<Event> {
+        let mut end = [b'\n'];
+        if self.length > 0 && self.file.read_exact_at(&mut end, self.length - 1).is_ok() && end != [b'\n'] {
+            self.file.write_all(b"\n")?;
+            self.length += 1;
+        }
+        Ok(note(EventName::JournalDamaged, Status::Failed, problem))
+    }
+
+    /// Writes and signs `events`, all or none. They survive a crash of the machine only after `sync`.
+    pub fn append(&mut self, events: Vec<Event>) -> io::Result<()> {
+        let found = fs::metadata(&self.files.current).ok().map(|file| (file.ino(), file.len()));
+        if found != Some((self.file.metadata()?.ino(), self.length)) {
+            // Someone else changed the file. Entries written to a deleted one would be lost.
+            self.file = open_for_append(&self.files.current)?;
+            self.length = self.file.metadata()?.len();
+            let finding = self.damaged(format!("the file was changed after entry {}", self.last.seq))?;
+            self.write(vec![finding])?;
+        }
+        if self.length >= self.limits.file {
+            self.rotate()?;
+        }
+        self.write(events)
+    }
+
+    fn write(&mut self, events: Vec<Event>) -> io::Result<()> {
+        let (mut bytes, mut link, count) = (Vec::new(), self.last.clone(), events.len());
+        for (index, event) in events.into_iter().enumerate() {
+            let (mut line, next) = link.extend(event, (index + 1 == count).then_some(&self.key))?;
+            if line.len() as u64 >= MAX_LINE {
+                return Err(io::Error::new(io::ErrorKind::InvalidInput, "an entry is too long for the journal"));
+            }
+            bytes.append(&mut line);
+            link = next;
+        }
+        if let Err(error) = self.file.write_all(&bytes) {
+            self.file.set_len(self.length)?;
+            return Err(error);
+        }
+        (self.last, self.length) = (link, self.length + bytes.len() as u64);
+        Ok(())
+    }
+
+    /// Puts everything appended on disk, and then moves the head to it.
+    pub fn sync(&mut self) -> io::Result<()> {
+        if self.is_synced() {
+            return Ok(());
+        }
+        self.file.sync_data()?;
+        self.write_head()?;
+        self.synced = self.last.seq;
+        Ok(())
+    }
+
+    pub fn is_synced(&self) -> bool {
+        self.synced == self.last.seq
+    }
+
+    /// The number of the last entry.
+    pub fn entries(&self) -> u64 {
+        self.last.seq
+    }
+
+    fn write_head(&self) -> io::Result<()> {
+        self.files.write_head(&Head::new(self.pruned.clone(), self.last.clone(), self.length, &self.key))
+    }
+
+    fn rotate(&mut self) -> io::Result<()> {
+        self.sync()?;
+        let fresh = self.files.beside("next");
+        let file = open_for_append(&fresh)?;
+        fs::rename(&self.files.current, self.files.rotated_name(self.last.seq))?;
+        fs::rename(fresh, &self.files.current)?;
+        (self.file, self.length) = (file, 0);
+        self.write_head()?;
+        File::open(self.files.folder())?.sync_all()?;
+        self.prune()
+    }
+
+    /// Removes the oldest files until a full current file fits within the limit.
+    fn prune(&mut self) -> io::Result<()> {
+        let rotated = self.files.rotated();
+        let size = |path: &Path| fs::metadata(path).map_or(0, |file| file.len());
+        let mut total = self.limits.file + rotated.iter().map(|(_, path)| size(path)).sum::<u64>();
+        let before = self.pruned.seq;
+        for (_, path) in &rotated {
+            if total <= self.limits.total {
+                break;
+            }
+            total = total.saturating_sub(size(path));
+            if let Some(link) = last_link(&File::open(path)?).filter(|link| link.seq > self.pruned.seq) {
+                self.pruned = link;
+                self.write_head()?;
+            }
+            fs::remove_file(path)?;
+        }
+        if self.pruned.seq == before {
+            return Ok(());
+        }
+        let reason = format!("the size limit removed entries {} to {}", before + 1, self.pruned.seq);
+        self.write(vec![note(EventName::JournalPruned, Status::Ok, reason)])
+    }
+}

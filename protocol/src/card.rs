@@ -1,0 +1,143 @@
+//! Verdicts, and the questions that wait for the owner.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+/// In order of strictness.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Decision {
+    #[serde(alias = "Allow", alias = "ALLOW")]
+    Allow,
+    #[serde(alias = "Ask", alias = "ASK")]
+    Ask,
+    #[serde(alias = "Deny", alias = "DENY")]
+    Deny,
+}
+
+impl Decision {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Allow => "allow",
+            Self::Ask => "ask",
+            Self::Deny => "deny",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Risk {
+    Low,
+    #[default]
+    Medium,
+    High,
+}
+
+impl Risk {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Low => "low",
+            Self::Medium => "medium",
+            Self::High => "high",
+        }
+    }
+}
+
+/// What sort of thing a run tried.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Command,
+    File,
+    Socket,
+    Trace,
+}
+
+/// What a gate asks the owner.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Question {
+    /// A digest of everything judged, unshortened and unmasked. Equal questions have equal keys.
+    pub key: String,
+    pub kind: Kind,
+    /// The command line, or the socket.
+    pub what: String,
+    /// The file that would run, or that makes the call.
+    pub program: String,
+    pub folder: String,
+    /// Where the rule that asks is written.
+    pub rule: String,
+    pub reason: String,
+    pub risk: Risk,
+    /// The commands above this one, nearest first.
+    pub parents: Vec<String>,
+    /// Variables that change what would run, as `NAME=value`.
+    pub environment: Vec<String>,
+    /// What a yes covers.
+    pub grants: String,
+    /// The rule that "always" would write. Absent where no rule of the user's could allow it.
+    pub always: Option<Always>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Always {
+    pub file: String,
+    pub grant: Grant,
+}
+
+/// The narrowest rule that allows one thing.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Grant {
+    Command { pattern: String, folder: String },
+    Read(String),
+    Write(String),
+    Socket(String),
+    Trace,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Card {
+    pub id: String,
+    pub run: String,
+    pub created: Timestamp,
+    pub expires: Timestamp,
+    /// Whether a call waits for the answer. If not, a yes covers an identical retry.
+    pub waiting: bool,
+    #[serde(flatten)]
+    pub question: Question,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Answer {
+    Deny,
+    Once,
+    /// Every equal question until the run ends.
+    Run,
+    Always,
+}
+
+impl Answer {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Deny => "deny",
+            Self::Once => "once",
+            Self::Run => "run",
+            Self::Always => "always",
+        }
+    }
+}
+
+/// How a question ended for the call that raised it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Answered(Answer),
+    TimedOut,
+    /// Nobody is at hand. The card stays for a late answer.
+    Unattended {
+        card: String,
+    },
+    Failed(String),
+}

@@ -1,0 +1,167 @@
+//! What the journal records.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{Answer, Kind};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum EventName {
+    RunStart,
+    RunEnd,
+    RunStop,
+    Exec,
+    File,
+    Socket,
+    Trace,
+    Card,
+    Answer,
+    PolicyReload,
+    JournalRecovered,
+    JournalDamaged,
+    JournalPruned,
+}
+
+impl From<Kind> for EventName {
+    fn from(kind: Kind) -> Self {
+        match kind {
+            Kind::Command => Self::Exec,
+            Kind::File => Self::File,
+            Kind::Socket => Self::Socket,
+            Kind::Trace => Self::Trace,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Ok,
+    Failed,
+    Allowed,
+    Asked,
+    Approved,
+    Denied,
+    Expired,
+}
+
+/// The particulars of an event. Each kind of event fills the fields that apply to it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Details {
+    /// The command line, path or socket, with tokens masked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub what: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub program: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub folder: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pid: Option<i32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rule: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// How to allow what was refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub remedy: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub card: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub answer: Option<Answer>,
+    /// Who answered, stopped or reloaded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exit_status: Option<u8>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    pub time: Timestamp,
+    pub event: EventName,
+    pub status: Status,
+    /// The daemon sets `run` and `uid` from what it knows of the sender.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub uid: Option<u32>,
+    #[serde(flatten)]
+    pub details: Details,
+}
+
+impl Event {
+    pub fn now(event: EventName, status: Status, details: Details) -> Self {
+        Self { time: Timestamp::now(), event, status, run: None, uid: None, details }
+    }
+
+    pub fn of_run(self, run: &str, uid: u32) -> Self {
+        Self { run: Some(run.to_owned()), uid: Some(uid), ..self }
+    }
+}
+
+/// An event at its place in the chain.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    /// The version of the journal format.
+    pub v: u32,
+    pub seq: u64,
+    #[serde(flatten)]
+    pub event: Event,
+    pub prev: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub hash: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sig: Option<String>,
+}
+
+/// Selects entries. An empty or absent field selects all.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Filter {
+    pub run: Option<String>,
+    pub after: Option<Timestamp>,
+    pub before: Option<Timestamp>,
+    pub statuses: Vec<Status>,
+    pub events: Vec<EventName>,
+}
+
+impl Filter {
+    pub fn matches(&self, event: &Event) -> bool {
+        (self.run.is_none() || self.run == event.run)
+            && self.after.is_none_or(|after| event.time >= after)
+            && self.before.is_none_or(|before| event.time < before)
+            && (self.statuses.is_empty() || self.statuses.contains(&event.status))
+            && (self.events.is_empty() || self.events.contains(&event.event))
+    }
+}
+
+/// The result of verifying a journal.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Verification {
+    /// How many entries verified, up to the first fault.
+    pub entries: u64,
+    /// Bytes after the last signature: a write in progress, or one that a crash tore.
+    pub unsigned_bytes: u64,
+    pub key: Option<String>,
+    pub fault: Option<Fault>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fault {
+    pub file: String,
+    pub line: Option<u64>,
+    /// The number of the entry that belongs there.
+    pub seq: Option<u64>,
+    pub problem: String,
+}
+
+impl std::fmt::Display for Fault {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.line {
+            Some(line) => write!(out, "{}, line {line}: {}", self.file, self.problem),
+            None => write!(out, "{}: {}", self.file, self.problem),
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! Every type that crosses a process boundary, and the framing that carries it.
+//!
+//! Paths and arguments are bytes. Only the launcher and the gate see them as such: what reaches the
+//! daemon has been through [`text`], so the process that runs as root handles nothing but text.
+
+mod card;
+mod channel;
+mod event;
+mod message;
+pub mod places;
+mod setup;
+pub mod text;
+
+pub use card::*;
+pub use channel::*;
+pub use event::*;
+pub use message::*;
+pub use setup::*;
+
+/// Both ends of a connection must speak this version.
+pub const VERSION: u32 = 1;
+
+/// The process names of a run's two helpers. The daemon takes no orders from them or from beneath them.
+pub const GATE_NAME: &std::ffi::CStr = c"warden-gate";
+pub const KEEPER_NAME: &std::ffi::CStr = c"warden-keeper";
+
+/// The exit statuses that scripts rely on.
+pub mod exit {
+    pub const FAILURE: u8 = 1;
+    pub const ASK: u8 = 10;
+    pub const DECLINED: u8 = 11;
+    pub const DENY: u8 = 16;
+    pub const NO_TERMINAL: u8 = 17;
+    pub const INTERNAL: u8 = 19;
+    pub const JOURNAL_BROKEN: u8 = 22;
+    pub const GUARD_FAILED: u8 = 125;
+    pub const REFUSED: u8 = 126;
+    pub const NOT_FOUND: u8 = 127;
+}

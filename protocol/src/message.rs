@@ -1,0 +1,168 @@
+//! The conversations with the daemon.
+
+use std::io;
+use std::path::Path;
+
+use bstr::BString;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Answer, Card, Channel, Decision, Entry, Event, Filter, Outcome, PATIENCE, Question, Source, VERSION, Verification,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    System,
+    User,
+}
+
+/// The first message on a connection, from whoever accepted it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Welcome {
+    pub version: u32,
+    pub mode: Mode,
+    /// Set when the connection was made inside a run, and so leads to that run's gate.
+    pub inside: Option<String>,
+}
+
+impl Welcome {
+    /// Connects to the daemon at `socket`, which must belong to root or to the caller.
+    pub fn connect(socket: &Path) -> io::Result<(Channel, Self)> {
+        let mut channel = Channel::connect(socket)?;
+        let owner = warden_sys::socket::peer(&channel)?.uid;
+        if owner != 0 && owner != rustix::process::geteuid().as_raw() {
+            return Err(io::Error::other(format!("it is served by another user (uid {owner})")));
+        }
+        match channel.receive_within(PATIENCE)? {
+            Reply::Welcome(welcome) if welcome.version == VERSION => Ok((channel, welcome)),
+            Reply::Error(problem) => Err(io::Error::other(problem)),
+            _ => Err(io::Error::other("it is another version of wardend; restart it")),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    /// The system layer in force. A user's daemon has none: its clients read the files.
+    SystemPolicy,
+    /// Registers a run. Carries the listener, the lifeline and the sealed [`crate::Setup`].
+    Launch(Launch),
+    /// The launcher reports its command's status.
+    Finish { run: String, status: u8, lingering: bool },
+    /// Turns the connection into the link of the run's gate: [`FromGate`] and [`ToGate`] follow.
+    Attach { run: String },
+    /// Makes the caller an approver, of one run or of all its own. [`Reply::Cards`] follows each change.
+    Watch { run: Option<String> },
+    Cards,
+    Answer { card: String, answer: Answer },
+    Runs,
+    Stop { run: String },
+    Status,
+    Reload,
+    /// Answered with [`Reply::Entry`] for each match, then [`Reply::Verified`].
+    Query(Filter),
+    Verify,
+    /// Served by a gate, inside a run.
+    Check(Check),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reply {
+    Welcome(Welcome),
+    SystemPolicy(Option<Vec<Source>>),
+    Launched { run: String },
+    Cards(Vec<Card>),
+    /// `delivered` is false when no call was waiting any more.
+    Answered { card: Box<Card>, delivered: bool },
+    Runs(Vec<Run>),
+    Status(ServiceStatus),
+    /// `failures` are those of runs that kept their last good policy.
+    Reloaded { runs: usize, failures: Vec<String> },
+    Entry(Box<Entry>),
+    Verified(Verification),
+    Checked(Checked),
+    Done,
+    Error(String),
+}
+
+/// What a launcher says about its run. It is shown and journalled, and never trusted.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Launch {
+    pub command: String,
+    pub folder: String,
+    pub workspace: Option<String>,
+    /// Whether the launcher shows cards on its terminal.
+    pub terminal: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Run {
+    pub id: String,
+    pub uid: u32,
+    pub started: Timestamp,
+    pub launcher_pid: i32,
+    pub gate_pid: Option<i32>,
+    /// Set once the command has exited and only processes that it left behind remain.
+    pub exit_status: Option<u8>,
+    #[serde(flatten)]
+    pub launch: Launch,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ServiceStatus {
+    pub version: String,
+    pub mode: Mode,
+    pub pid: i32,
+    pub started: Timestamp,
+    pub runs: usize,
+    pub cards: usize,
+    pub journal: String,
+    pub journal_entries: u64,
+    pub journal_error: Option<String>,
+    /// Why the last reload kept the earlier policy.
+    pub policy_error: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FromGate {
+    Events(Vec<Event>),
+    Ask { id: u64, question: Box<Question>, timeout_seconds: u64 },
+    /// The call behind a question is gone. Its card stays.
+    Withdraw { id: u64 },
+    /// Answers [`ToGate::Flush`] or [`ToGate::Reload`], after every earlier event.
+    Ack { ticket: u64, error: Option<String> },
+    /// The run's last process has exited.
+    Ended,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ToGate {
+    Settled { id: u64, outcome: Outcome },
+    Flush { ticket: u64 },
+    Reload { ticket: u64, system: Option<Vec<Source>> },
+    /// While the journal cannot be written, for the reason given, nothing may start.
+    Journal { error: Option<String> },
+    Stop,
+}
+
+/// Something to judge without doing it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Check {
+    Shell { text: BString, folder: BString },
+    File { path: BString, write: bool, folder: BString },
+    Network { url: String },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Checked {
+    pub decision: Decision,
+    pub reason: String,
+    pub rule: String,
+}

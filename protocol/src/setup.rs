@@ -1,0 +1,67 @@
+//! What a gate needs to know about its run.
+
+use std::collections::BTreeMap;
+
+use bstr::BString;
+use serde::{Deserialize, Serialize};
+
+/// Policy layers, earliest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Layer {
+    Builtin,
+    System,
+    User,
+    Workspace,
+}
+
+/// The text of one policy file.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Source {
+    pub layer: Layer,
+    /// Its path, as shown to people.
+    pub name: String,
+    pub text: String,
+    /// Whether what it widens applies. What it narrows always does.
+    pub trusted: bool,
+}
+
+/// The places that a policy's paths refer to. All are absolute, with links resolved.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Context {
+    pub home: BString,
+    pub workspace: Option<BString>,
+    /// For a linked worktree or a submodule: its own git folder, and the repository's shared one.
+    pub git_folders: Option<(BString, BString)>,
+    pub tmpdir: BString,
+    /// warden's state and sockets, which a run can neither read nor change.
+    pub sealed: Vec<BString>,
+    /// warden's policies and programs, which a run cannot change.
+    pub frozen: Vec<BString>,
+    /// The launcher's environment.
+    pub variables: BTreeMap<String, BString>,
+}
+
+/// Written by the launcher and read by the gate. The daemon passes it on unread.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Setup {
+    pub context: Context,
+    pub sources: Vec<Source>,
+    /// The file of the user layer, where "always" writes.
+    pub user_policy: BString,
+    /// The user's state folder, which holds workspace trust.
+    pub state: BString,
+    pub interactive: bool,
+    /// The Landlock ABI that the floor was built for.
+    pub landlock: u32,
+}
+
+/// From the system daemon to a gate that it has started, with the descriptors of the launch.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Orders {
+    pub run: String,
+    pub uid: u32,
+    pub gid: u32,
+    pub groups: Vec<u32>,
+    pub system: Vec<Source>,
+}

@@ -1,0 +1,92 @@
+//! Turns an agent's bytes into text that is safe on a terminal, in a log and in JSON.
+
+use std::fmt::Write;
+
+use bstr::ByteSlice;
+
+/// The most bytes of one command line that a card or the journal holds.
+pub const MAX_SHOWN: usize = 8192;
+
+/// Whether a character controls a terminal, reorders text or cannot be seen.
+fn is_hidden(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{ad}' | '\u{61c}' | '\u{180e}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}')
+        || matches!(character, '\u{2060}'..='\u{206f}' | '\u{feff}' | '\u{e0000}'..='\u{e007f}')
+}
+
+/// `bytes` on one line, with hidden characters and invalid UTF-8 written as escapes.
+pub fn visible(bytes: impl AsRef<[u8]>) -> String {
+    let mut shown = String::with_capacity(bytes.as_ref().len());
+    for chunk in <[u8]>::utf8_chunks(bytes.as_ref()) {
+        for character in chunk.valid().chars() {
+            let _ = match character {
+                '\n' => shown.write_str("\\n"),
+                '\t' => shown.write_str("\\t"),
+                '\r' => shown.write_str("\\r"),
+                _ if !is_hidden(character) => shown.write_char(character),
+                '\0'..='\x7f' => write!(shown, "\\x{:02x}", character as u32),
+                '\u{80}'..='\u{ffff}' => write!(shown, "\\u{:04x}", character as u32),
+                _ => write!(shown, "\\U{:08x}", character as u32),
+            };
+        }
+        for byte in chunk.invalid() {
+            let _ = write!(shown, "\\x{byte:02x}");
+        }
+    }
+    shown
+}
+
+/// A path as text.
+pub fn path(path: impl AsRef<std::path::Path>) -> String {
+    visible(path.as_ref().as_os_str().as_encoded_bytes())
+}
+
+/// One argument as a shell would take it.
+pub fn quoted(word: &[u8]) -> String {
+    let plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-+=/.,:@%^".contains(byte);
+    if !word.is_empty() && word.iter().all(plain) {
+        visible(word)
+    } else if word.to_str().is_ok_and(|text| !text.contains(|c| is_hidden(c) || c == '\'')) {
+        format!("'{}'", visible(word))
+    } else {
+        format!("$'{}'", visible(word.replace(b"\\", b"\\\\").replace(b"'", b"\\'")))
+    }
+}
+
+/// `text` within `limit` bytes, saying how much was left out.
+pub fn shortened(mut text: String, limit: usize) -> String {
+    if let Some(end) = (0..=limit).rev().find(|&end| text.is_char_boundary(end)).filter(|&end| end < text.len()) {
+        let omitted = text.len() - end;
+        text.truncate(end);
+        let _ = write!(text, " … [{omitted} more bytes]");
+    }
+    text
+}
+
+/// Arguments as one command line.
+pub fn command_line<T: AsRef<[u8]>>(words: &[T]) -> String {
+    shortened(words.iter().map(|word| quoted(word.as_ref())).collect::<Vec<_>>().join(" "), MAX_SHOWN)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escapes_and_reordering_marks_are_shown_as_what_they_are() {
+        assert_eq!(visible("a\x1b[2J\n\u{202e}é\u{9b}"), "a\\x1b[2J\\n\\u202eé\\u009b");
+        assert_eq!(visible(b"caf\xe9"), "caf\\xe9");
+    }
+
+    #[test]
+    fn a_command_line_keeps_its_word_boundaries() {
+        let words: [&[u8]; 5] = [b"git", b"a b", b"", b"it's", b"\xff\\"];
+        assert_eq!(command_line(&words), r"git 'a b' '' $'it\'s' $'\xff\\'");
+    }
+
+    #[test]
+    fn a_cut_is_admitted() {
+        assert_eq!(shortened("aéb".into(), 2), "a … [3 more bytes]");
+        assert_eq!(shortened("ab".into(), 2), "ab");
+    }
+}

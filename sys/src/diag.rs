@@ -1,0 +1,79 @@
+//! Asks the kernel which socket is bound to a file or an abstract name (sock_diag(7)).
+
+use std::io;
+
+use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
+
+const SOCK_DIAG_BY_FAMILY: u16 = 20;
+const SHOW_NAME_AND_FILE: u32 = 0b11;
+const ATTRIBUTE_NAME: u16 = 0;
+const ATTRIBUTE_FILE: u16 = 1;
+const STATE_LISTEN: u8 = 10;
+/// The size of `nlmsghdr`, and of `unix_diag_msg`.
+const HEADER: usize = 16;
+
+/// A Unix socket that others can connect or send to.
+#[derive(Debug, Default)]
+pub struct Server {
+    /// As in `socket:[inode]`.
+    pub inode: u32,
+    /// Unlike the inode, never used for another socket.
+    pub cookie: u64,
+    /// What it was bound to. An abstract name starts with a zero byte.
+    pub name: Vec<u8>,
+    /// The file system's device and the low bits of the file's inode.
+    pub file: Option<((u32, u32), u32)>,
+}
+
+fn field<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
+    bytes.get(offset..)?.first_chunk().copied()
+}
+
+fn server(body: &[u8]) -> Option<Server> {
+    let [_, kind, state, _] = field(body, 0)?;
+    if state != STATE_LISTEN && i32::from(kind) != libc::SOCK_DGRAM {
+        return None;
+    }
+    let (inode, cookie) = (u32::from_ne_bytes(field(body, 4)?), u64::from_ne_bytes(field(body, 8)?));
+    let mut server = Server { inode, cookie, ..Server::default() };
+    let mut rest = body.get(HEADER..)?;
+    while let Some(length) = field(rest, 0).map(|length| usize::from(u16::from_ne_bytes(length))) {
+        let value = rest.get(4..length)?;
+        match u16::from_ne_bytes(field(rest, 2)?) {
+            ATTRIBUTE_NAME => server.name = value.to_vec(),
+            ATTRIBUTE_FILE => {
+                let device = u32::from_ne_bytes(field(value, 4)?);
+                server.file = Some(((device >> 20, device & 0xf_ffff), u32::from_ne_bytes(field(value, 0)?)));
+            }
+            _ => {}
+        }
+        rest = rest.get(length.next_multiple_of(4)..).unwrap_or_default();
+    }
+    Some(server)
+}
+
+/// Every such socket in our network namespace.
+pub fn unix_servers() -> io::Result<Vec<Server>> {
+    let (family, flags) = (AddressFamily::NETLINK, SocketFlags::CLOEXEC);
+    let socket = rustix::net::socket_with(family, SocketType::RAW, flags, Some(netlink::SOCK_DIAG))?;
+    let kind = u32::from(SOCK_DIAG_BY_FAMILY) | ((libc::NLM_F_REQUEST | libc::NLM_F_DUMP) as u32) << 16;
+    // `nlmsghdr`, then `unix_diag_req` for sockets in any state.
+    let request = [40, kind, 0, 0, libc::AF_UNIX as u32, u32::MAX, 0, SHOW_NAME_AND_FILE, 0, 0];
+    rustix::net::send(&socket, request.map(u32::to_ne_bytes).as_flattened(), SendFlags::empty())?;
+
+    let mut servers = Vec::new();
+    let mut buffer = vec![0u8; 32 << 10];
+    loop {
+        let (received, _) = rustix::net::recv(&socket, &mut buffer[..], RecvFlags::empty())?;
+        let mut rest = &buffer[..received];
+        while let Some(length) = field(rest, 0).map(|length| u32::from_ne_bytes(length) as usize) {
+            let body = rest.get(HEADER..length).ok_or(io::ErrorKind::InvalidData)?;
+            match field(rest, 4).map(u16::from_ne_bytes) {
+                Some(SOCK_DIAG_BY_FAMILY) => servers.extend(server(body)),
+                Some(kind) if i32::from(kind) == libc::NLMSG_DONE => return Ok(servers),
+                _ => return Err(io::Error::other("the kernel lacks unix_diag")),
+            }
+            rest = rest.get(length.next_multiple_of(4)..).unwrap_or_default();
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! Safe wrappers over the kernel. This is the only crate that may say `unsafe`.
+//!
+//! What `rustix` already wraps is used from there; this crate adds the rest.
+
+#[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
+compile_error!("warden supports Linux on x86-64 and aarch64");
+
+pub mod creds;
+pub mod diag;
+pub mod filter;
+pub mod notify;
+pub mod process;
+pub mod procfs;
+pub mod signals;
+pub mod socket;
+pub mod trace;
+
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+
+/// A process or thread id.
+pub type Pid = i32;
+
+/// Turns a C return value into a result.
+fn check<T: Into<i64> + Copy>(value: T) -> io::Result<T> {
+    if value.into() < 0 { Err(io::Error::last_os_error()) } else { Ok(value) }
+}
+
+/// The Landlock ABI version of the running kernel.
+pub fn landlock_abi() -> io::Result<u32> {
+    const QUERY_VERSION: u32 = 1;
+    // SAFETY: with this flag the call reads no memory.
+    let version = unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0, 0, QUERY_VERSION) };
+    Ok(check(version)? as u32)
+}
+
+/// Waits for the given events. An absent descriptor never reports one, and a signal reports none.
+pub fn poll<const N: usize>(
+    wanted: [Option<(BorrowedFd<'_>, PollFlags)>; N],
+    timeout: Option<Duration>,
+) -> io::Result<[PollFlags; N]> {
+    let mut fds: Vec<_> = wanted.iter().flatten().map(|(fd, flags)| PollFd::new(fd, *flags)).collect();
+    let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
+    match rustix::event::poll(&mut fds, timeout.as_ref()) {
+        Ok(_) | Err(rustix::io::Errno::INTR) => {}
+        Err(error) => return Err(error.into()),
+    }
+    let mut results = fds.iter().map(PollFd::revents);
+    Ok(wanted.map(|entry| entry.and_then(|_| results.next()).unwrap_or(PollFlags::empty())))
+}
+
+/// The `poll` entry that waits for `fd` to be readable or closed.
+pub fn readable(fd: &impl std::os::fd::AsFd) -> Option<(BorrowedFd<'_>, PollFlags)> {
+    Some((fd.as_fd(), PollFlags::IN))
+}

@@ -1,0 +1,146 @@
+//! The listener of a seccomp filter, and the calls that it delivers.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+
+use rustix::process::{PidfdFlags, PidfdGetfdFlags};
+
+use crate::{Pid, check, process, procfs};
+
+/// `SECCOMP_IOCTL_NOTIF_SET_FLAGS` and its one flag, from Linux 6.6.
+const SET_FLAGS: libc::Ioctl = 0x4008_2104;
+const SYNC_WAKE_UP: u64 = 1;
+
+#[derive(Clone)]
+pub struct Listener(Arc<OwnedFd>);
+
+impl Listener {
+    pub fn new(fd: OwnedFd) -> Self {
+        // Hands the CPU straight between caller and gate. Older kernels refuse, and are only slower.
+        // SAFETY: this request takes its argument by value.
+        unsafe { libc::ioctl(fd.as_raw_fd(), SET_FLAGS, SYNC_WAKE_UP) };
+        Self(Arc::new(fd))
+    }
+
+    /// Takes the next call. Fails with `ENOENT` if its caller was interrupted or killed meanwhile.
+    pub fn receive(&self) -> io::Result<Call> {
+        // SAFETY: the structure holds only integers, and the kernel requires it zeroed.
+        let mut raw: libc::seccomp_notif = unsafe { std::mem::zeroed() };
+        self.request(libc::SECCOMP_IOCTL_NOTIF_RECV, &mut raw)?;
+        let (tid, number) = (raw.pid as Pid, raw.data.nr.into());
+        Ok(Call { listener: self.clone(), id: raw.id, answered: false, tid, number, args: raw.data.args })
+    }
+
+    fn request<T>(&self, request: libc::Ioctl, argument: &mut T) -> io::Result<()> {
+        loop {
+            // SAFETY: each caller in this file passes the structure that its request is defined with.
+            match check(unsafe { libc::ioctl(self.0.as_raw_fd(), request, &raw mut *argument) }) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                result => return result.map(drop),
+            }
+        }
+    }
+}
+
+impl AsFd for Listener {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// A system call that waits for its answer. Dropped unanswered, it fails with `EPERM`.
+pub struct Call {
+    listener: Listener,
+    id: u64,
+    answered: bool,
+    pub tid: Pid,
+    pub number: libc::c_long,
+    pub args: [u64; 6],
+}
+
+impl Call {
+    /// Fails unless the caller still waits, which proves that `tid` has not gone to another thread.
+    pub fn confirm(&self) -> io::Result<()> {
+        self.listener.request(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut { self.id })
+    }
+
+    /// Lets the kernel make the call, with whatever its arguments point to by then.
+    pub fn proceed(mut self) {
+        self.answer(0, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32);
+    }
+
+    /// Ends the call with this result, without the kernel making it.
+    pub fn finish(mut self, result: io::Result<i64>) {
+        match result {
+            Ok(value) => self.answer(value, 0, 0),
+            Err(error) => self.answer(0, error.raw_os_error().unwrap_or(libc::EPERM), 0),
+        }
+    }
+
+    pub fn fail(mut self, errno: i32) {
+        self.answer(0, errno, 0);
+    }
+
+    fn answer(&mut self, val: i64, errno: i32, flags: u32) {
+        self.answered = true;
+        let mut response = libc::seccomp_notif_resp { id: self.id, val, error: -errno, flags };
+        // This fails only when the caller is gone, and then nobody needs the answer.
+        let _ = self.listener.request(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response);
+    }
+
+    /// Copies up to `length` bytes of the caller's memory, stopping where it is not mapped.
+    pub fn read_some(&self, address: u64, length: usize) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        let local = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: length };
+        let remote = libc::iovec { iov_base: address as *mut _, iov_len: length };
+        // SAFETY: `local` is our own buffer; the kernel checks `remote`.
+        let read = check(unsafe { libc::process_vm_readv(self.tid, &local, 1, &remote, 1, 0) } as i64)?;
+        self.confirm()?;
+        bytes.truncate(read as usize);
+        Ok(bytes)
+    }
+
+    /// Copies exactly `length` bytes of the caller's memory.
+    pub fn read(&self, address: u64, length: usize) -> io::Result<Vec<u8>> {
+        let bytes = self.read_some(address, length)?;
+        if bytes.len() == length { Ok(bytes) } else { Err(io::Error::from_raw_os_error(libc::EFAULT)) }
+    }
+
+    /// Stores a result in the caller's memory.
+    pub fn write(&self, address: u64, bytes: &[u8]) -> io::Result<()> {
+        use std::os::unix::fs::FileExt;
+        // Unlike a thread id, the open file cannot come to mean another process.
+        let memory = std::fs::File::options().write(true).open(format!("/proc/{}/mem", self.tid))?;
+        self.confirm()?;
+        memory.write_all_at(bytes, address)
+    }
+
+    /// Our own copy of one of the caller's descriptors.
+    pub fn descriptor(&self, fd: i32) -> io::Result<OwnedFd> {
+        let leader = process::id(procfs::status(self.tid)?.process)?;
+        let pidfd = rustix::process::pidfd_open(leader, PidfdFlags::empty())?;
+        self.confirm()?;
+        Ok(rustix::process::pidfd_getfd(pidfd, fd, PidfdGetfdFlags::empty())?)
+    }
+
+    /// Puts `ours` in the place of the caller's descriptor `theirs`, closed on exec.
+    pub fn replace_descriptor(&self, theirs: i32, ours: BorrowedFd<'_>) -> io::Result<()> {
+        let mut request = libc::seccomp_notif_addfd {
+            id: self.id,
+            flags: libc::SECCOMP_ADDFD_FLAG_SETFD as u32,
+            srcfd: ours.as_raw_fd() as u32,
+            newfd: theirs as u32,
+            newfd_flags: libc::O_CLOEXEC as u32,
+        };
+        self.listener.request(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut request)
+    }
+}
+
+impl Drop for Call {
+    fn drop(&mut self) {
+        if !self.answered {
+            self.answer(0, libc::EPERM, 0);
+        }
+    }
+}

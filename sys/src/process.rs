@@ -1,0 +1,125 @@
+//! Starting, waiting for and signalling processes.
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+
+use crate::{Pid, check, procfs};
+
+/// A raw id as the type that `rustix` takes.
+pub fn id(pid: Pid) -> io::Result<rustix::process::Pid> {
+    rustix::process::Pid::from_raw(pid.max(0)).ok_or_else(|| io::Error::from_raw_os_error(libc::ESRCH))
+}
+
+pub fn own_id() -> Pid {
+    std::process::id() as Pid
+}
+
+/// Splits the process in two. Returns the child's id in the parent and `None` in the child.
+///
+/// Refuses if other threads exist, since the child would inherit their locks held.
+pub fn fork() -> io::Result<Option<Pid>> {
+    // A task folder has two links of its own, and one for each thread.
+    if rustix::fs::stat("/proc/self/task")?.st_nlink > 3 {
+        return Err(io::Error::other("cannot fork a process that has threads"));
+    }
+    // SAFETY: this is the only thread, so the child may run any code.
+    let pid = check(unsafe { libc::fork() })?;
+    Ok((pid != 0).then_some(pid))
+}
+
+/// Exits without running destructors or flushing buffers that a parent owns too.
+pub fn exit_now(status: i32) -> ! {
+    // SAFETY: `_exit` has no preconditions.
+    unsafe { libc::_exit(status) }
+}
+
+/// Sends a signal as kill(2) does: a negative id names a group. A target that is gone is no error.
+pub fn kill(pid: Pid, signal: i32) {
+    // SAFETY: the call takes only integers.
+    unsafe { libc::kill(pid, signal) };
+}
+
+/// Sends a signal through a pidfd.
+pub fn kill_pidfd(pidfd: BorrowedFd<'_>, signal: i32) -> io::Result<i64> {
+    // SAFETY: the one pointer argument is null.
+    check(unsafe { libc::syscall(libc::SYS_pidfd_send_signal, pidfd.as_raw_fd(), signal, 0, 0) })
+}
+
+/// What happened to a child or a traced thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    Exited(u8),
+    Killed(i32),
+    /// Stopped by job control or, when traced, about to receive this signal.
+    Stopped(i32),
+    /// Traced, and stopped with a new program loaded.
+    Loaded,
+    /// Traced, and stopped at the tracer's request.
+    Interrupted,
+}
+
+/// The next change among children and traced threads, or `None` if there is none yet.
+/// Fails with `ECHILD` once there is nothing left to wait for.
+pub fn next_change() -> io::Result<Option<(Pid, Change)>> {
+    let mut status = 0;
+    // SAFETY: `status` outlives the call.
+    let pid = check(unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG | libc::WUNTRACED | libc::__WALL) })?;
+    let change = match status >> 16 {
+        _ if pid == 0 => return Ok(None),
+        _ if libc::WIFEXITED(status) => Change::Exited(libc::WEXITSTATUS(status) as u8),
+        _ if libc::WIFSIGNALED(status) => Change::Killed(libc::WTERMSIG(status)),
+        0 => Change::Stopped(libc::WSTOPSIG(status)),
+        libc::PTRACE_EVENT_EXEC => Change::Loaded,
+        _ => Change::Interrupted,
+    };
+    Ok(Some((pid, change)))
+}
+
+/// Kills and reaps everything beneath the caller, which must be a subreaper.
+pub fn kill_descendants() {
+    loop {
+        for pid in procfs::descendants(own_id()) {
+            kill(pid, libc::SIGKILL);
+        }
+        loop {
+            match next_change() {
+                Ok(Some(_)) => {}
+                Ok(None) => break std::thread::sleep(std::time::Duration::from_millis(2)),
+                Err(_) => return,
+            }
+        }
+    }
+}
+
+/// The descriptors that a program started from here would inherit.
+pub fn inherited_descriptors() -> io::Result<Vec<Inherited>> {
+    let names = std::fs::read_dir("/proc/self/fd")?.flatten();
+    let numbers = names.filter_map(|entry| entry.file_name().to_str()?.parse::<RawFd>().ok());
+    // SAFETY: F_GETFD takes no argument, and fails on a descriptor that is closed.
+    Ok(numbers.filter(|&fd| unsafe { libc::fcntl(fd, libc::F_GETFD) } == 0).map(Inherited).collect())
+}
+
+/// A descriptor that this process was started with. Nothing in the process owns or closes it.
+#[derive(Clone, Copy, Debug)]
+pub struct Inherited(RawFd);
+
+impl Inherited {
+    /// Makes this number refer to what `other` does.
+    pub fn replace(self, other: BorrowedFd<'_>) -> io::Result<()> {
+        // SAFETY: the number stays open, and no owner relies on what it refers to.
+        check(unsafe { libc::dup2(other.as_raw_fd(), self.0) }).map(drop)
+    }
+}
+
+impl std::os::fd::AsFd for Inherited {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: it was open when listed, and is only ever replaced.
+        unsafe { BorrowedFd::borrow_raw(self.0) }
+    }
+}
+
+/// Points every inherited descriptor at `/dev/null`, so that a helper holds no pipe open.
+pub fn drop_inherited_descriptors() -> io::Result<()> {
+    let null = std::fs::File::options().read(true).write(true).open("/dev/null")?;
+    inherited_descriptors()?.into_iter().try_for_each(|fd| fd.replace(std::os::fd::AsFd::as_fd(&null)))
+}

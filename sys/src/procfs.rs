@@ -1,0 +1,139 @@
+//! What `/proc` says about other processes.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+
+use crate::Pid;
+
+/// No real process tree is deeper; the limit ends a walk that reused ids have turned into a loop.
+const MAX_DEPTH: usize = 4096;
+
+/// The content of `/proc/PID/name`.
+pub fn read(pid: Pid, name: &str) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(2048);
+    // Through `take`, since a file's own `read_to_end` first asks for a size that `/proc` does not know.
+    File::open(format!("/proc/{pid}/{name}"))?.take(u64::MAX).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// The target of the link `/proc/PID/name`.
+pub fn link(pid: Pid, name: &str) -> io::Result<Vec<u8>> {
+    fs::read_link(format!("/proc/{pid}/{name}")).map(|path| path.into_os_string().into_vec())
+}
+
+/// The strings of `cmdline` or `environ`.
+pub fn strings(pid: Pid, name: &str) -> io::Result<Vec<Vec<u8>>> {
+    let bytes = read(pid, name)?;
+    let bytes = bytes.strip_suffix(b"\0").unwrap_or(&bytes);
+    Ok(bytes.split(|&byte| byte == 0).map(<[u8]>::to_vec).collect())
+}
+
+/// The path that a process stopped at its exec gave to `execve`.
+pub fn exec_name(pid: Pid) -> io::Result<Vec<u8>> {
+    let vector = read(pid, "auxv")?;
+    let words: Vec<u64> = vector.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)).collect();
+    let entry = words.as_chunks::<2>().0.iter().find(|[key, _]| *key == libc::AT_EXECFN);
+    let [_, address] = entry.ok_or(io::ErrorKind::InvalidData)?;
+    let mut name = vec![0; libc::PATH_MAX as usize];
+    File::open(format!("/proc/{pid}/mem"))?.read_at(&mut name, *address)?;
+    name.truncate(name.iter().position(|&byte| byte == 0).unwrap_or(name.len()));
+    Ok(name)
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stat {
+    pub pid: Pid,
+    pub name: Vec<u8>,
+    pub parent: Pid,
+    pub group: Pid,
+    /// In clock ticks since boot. With `pid`, it names one process for good.
+    pub started: u64,
+}
+
+pub fn stat(pid: Pid) -> io::Result<Stat> {
+    let line = read(pid, "stat")?;
+    let parse = || {
+        // The name may hold any byte, parentheses included.
+        let open = line.iter().position(|&byte| byte == b'(')?;
+        let close = line.iter().rposition(|&byte| byte == b')')?;
+        let fields: Vec<&str> = str::from_utf8(line.get(close + 2..)?).ok()?.split(' ').collect();
+        Some(Stat {
+            pid,
+            name: line.get(open + 1..close)?.to_vec(),
+            parent: fields.get(1)?.parse().ok()?,
+            group: fields.get(2)?.parse().ok()?,
+            started: fields.get(19)?.parse().ok()?,
+        })
+    };
+    parse().ok_or_else(|| io::ErrorKind::InvalidData.into())
+}
+
+/// A process, then its parent, and so on. It ends early where one has exited.
+pub fn lineage(pid: Pid) -> impl Iterator<Item = Stat> {
+    std::iter::successors(stat(pid).ok(), |child| stat(child.parent).ok()).take(MAX_DEPTH)
+}
+
+pub struct Status {
+    /// The process that the thread belongs to.
+    pub process: Pid,
+    pub tracer: Pid,
+    pub umask: u32,
+    /// Whether the thread's ids mean the same to it as to us.
+    pub shares_our_pids: bool,
+    /// Pending signals that are neither blocked nor ignored; bit 0 is signal 1.
+    pub deliverable: u64,
+}
+
+pub fn status(tid: Pid) -> io::Result<Status> {
+    let bytes = read(tid, "status")?;
+    let text = String::from_utf8_lossy(&bytes);
+    let field = |name: &str| text.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
+    let mask = |name: &str| u64::from_str_radix(field(name)?, 16).ok();
+    let parse = || {
+        Some(Status {
+            process: field("Tgid:")?.parse().ok()?,
+            tracer: field("TracerPid:")?.parse().ok()?,
+            umask: field("Umask:").and_then(|mask| u32::from_str_radix(mask, 8).ok()).unwrap_or(0o077),
+            shares_our_pids: field("NSpid:").is_none_or(|ids| !ids.contains('\t')),
+            deliverable: (mask("SigPnd:")? | mask("ShdPnd:")?) & !mask("SigBlk:")? & !mask("SigIgn:")?,
+        })
+    };
+    parse().ok_or_else(|| io::ErrorKind::InvalidData.into())
+}
+
+fn entries(folder: String) -> impl Iterator<Item = PathBuf> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+/// Every process beneath `root`, parents first. One that moves meanwhile can be missed.
+pub fn descendants(root: Pid) -> Vec<Pid> {
+    let mut found = vec![root];
+    let mut next = 0;
+    while let Some(pid) = found.get(next) {
+        for task in entries(format!("/proc/{pid}/task")) {
+            let children = fs::read_to_string(task.join("children")).unwrap_or_default();
+            found.extend(children.split_whitespace().filter_map(|child| child.parse::<Pid>().ok()));
+        }
+        next += 1;
+    }
+    found.split_off(1)
+}
+
+/// Whether a process has the socket with this inode open.
+pub fn holds_socket(pid: Pid, inode: u32) -> bool {
+    let wanted = OsString::from(format!("socket:[{inode}]"));
+    entries(format!("/proc/{pid}/fd")).any(|fd| fs::read_link(fd).is_ok_and(|target| target == wanted))
+}
+
+/// The major and minor number of the file system behind one of a process's mounts.
+pub fn mount_device(pid: Pid, mount: u64) -> Option<(u32, u32)> {
+    let table = read(pid, "mountinfo").ok()?;
+    let prefix = format!("{mount} ");
+    let table = String::from_utf8_lossy(&table);
+    let (major, minor) = table.lines().find(|line| line.starts_with(&prefix))?.split(' ').nth(2)?.split_once(':')?;
+    Some((major.parse().ok()?, minor.parse().ok()?))
+}

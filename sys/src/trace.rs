@@ -1,0 +1,83 @@
+//! Stops a process between the kernel loading a program and that program's first instruction.
+
+use std::io;
+
+use crate::{Pid, check, process};
+
+fn ptrace(request: libc::c_uint, pid: Pid, address: usize, data: usize) -> io::Result<()> {
+    // SAFETY: of the requests in this file only GETREGSET and GETEVENTMSG touch our memory, and
+    // their callers pass buffers that live across the call.
+    check(unsafe { libc::syscall(libc::SYS_ptrace, request, pid, address, data) }).map(drop)
+}
+
+/// Attaches to a thread that is inside `execve`. It then stops once, whether or not the call
+/// succeeds, and is killed if we die first.
+pub fn seize(tid: Pid) -> io::Result<()> {
+    ptrace(libc::PTRACE_SEIZE, tid, 0, (libc::PTRACE_O_TRACEEXEC | libc::PTRACE_O_EXITKILL) as usize)?;
+    ptrace(libc::PTRACE_INTERRUPT, tid, 0, 0)
+}
+
+/// Lets a stopped thread go on untraced, delivering `signal` unless it is 0.
+pub fn release(tid: Pid, signal: i32) {
+    // This fails only when the thread has been killed meanwhile.
+    let _ = ptrace(libc::PTRACE_DETACH, tid, 0, signal as usize);
+}
+
+/// The id that a thread had before the exec at which it is stopped.
+pub fn former_tid(pid: Pid) -> io::Result<Pid> {
+    let mut message = 0u64;
+    ptrace(libc::PTRACE_GETEVENTMSG, pid, 0, &raw mut message as usize)?;
+    Ok(message as Pid)
+}
+
+/// Indexes into the general registers, and the code for `exit_group(status)`.
+#[cfg(target_arch = "x86_64")]
+mod arch {
+    pub const COUNTER: usize = 16;
+    pub const RESULT: usize = 10;
+
+    /// `mov edi, status; mov eax, 231; syscall; ud2; ud2`
+    pub fn exit(status: u8) -> [u64; 2] {
+        let first = [0xbf, status, 0, 0, 0, 0xb8, 231, 0];
+        [u64::from_le_bytes(first), u64::from_le_bytes([0, 0, 0x0f, 0x05, 0x0f, 0x0b, 0x0f, 0x0b])]
+    }
+}
+
+#[cfg(target_arch = "aarch64")]
+mod arch {
+    pub const COUNTER: usize = 32;
+    pub const RESULT: usize = 0;
+
+    /// `mov x0, status; mov x8, 94; svc 0; udf 0`
+    pub fn exit(status: u8) -> [u64; 2] {
+        [(0xd280_0000 | u64::from(status) << 5) | 0xd280_0bc8 << 32, 0xd400_0001]
+    }
+}
+
+fn registers(tid: Pid) -> io::Result<[u64; 34]> {
+    let mut registers = [0u64; 34];
+    let mut buffer = libc::iovec { iov_base: registers.as_mut_ptr().cast(), iov_len: size_of_val(&registers) };
+    ptrace(libc::PTRACE_GETREGSET, tid, libc::NT_PRSTATUS as usize, &raw mut buffer as usize)?;
+    Ok(registers)
+}
+
+/// The error with which the system call of a stopped thread has just failed.
+pub fn failure(tid: Pid) -> io::Result<i32> {
+    Ok((registers(tid)?[arch::RESULT] as i32).wrapping_neg())
+}
+
+/// Ends a process at its exec stop with `status`, without one instruction of its program running.
+///
+/// The process stays traced: the caller must kill it if it reports another stop.
+pub fn abort(pid: Pid, status: u8) {
+    let redirect = || {
+        let entry = registers(pid)?[arch::COUNTER] as usize;
+        for (index, word) in arch::exit(status).into_iter().enumerate() {
+            ptrace(libc::PTRACE_POKETEXT, pid, entry.wrapping_add(8 * index), word as usize)?;
+        }
+        ptrace(libc::PTRACE_CONT, pid, 0, 0)
+    };
+    if redirect().is_err() {
+        process::kill(pid, libc::SIGKILL);
+    }
+}
