@@ -63,7 +63,10 @@ impl Link {
     pub fn follow(&self, entry: &Entry) -> Result<Self, String> {
         let expected = self.seq + 1;
         if entry.seq != expected {
-            Err(format!("entry {expected} belongs here, but this is entry {}: entries were removed or reordered", entry.seq))
+            Err(format!(
+                "entry {expected} belongs here, but this is entry {}: entries were removed or reordered",
+                entry.seq
+            ))
         } else if entry.prev != self.hash {
             Err(format!("entry {expected} does not follow from the one before it, which was replaced"))
         } else {
@@ -82,7 +85,10 @@ pub fn authenticate(line: &[u8], entry: &Entry, key: &VerifyingKey) -> Result<()
     } else if body.is_none_or(|body| digest(body, entry.sig.is_some()) != entry.hash) {
         Err(format!("entry {} was edited: it does not match its hash", entry.seq))
     } else if entry.sig.as_ref().is_some_and(|sig| !is_signed(key, &entry_message(&entry.hash), sig)) {
-        Err(format!("the signature of entry {} is wrong: it or those just before it were rewritten", entry.seq))
+        Err(format!(
+            "the signature of entry {} is wrong: it or those just before it were rewritten",
+            entry.seq
+        ))
     } else {
         Ok(())
     }

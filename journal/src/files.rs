@@ -76,7 +76,8 @@ impl Files {
     }
 
     pub fn head(&self, key: &VerifyingKey) -> Result<Head, String> {
-        let bytes = fs::read(self.beside("head")).map_err(|error| format!("the head cannot be read: {error}"))?;
+        let bytes =
+            fs::read(self.beside("head")).map_err(|error| format!("the head cannot be read: {error}"))?;
         let head = serde_json::from_slice::<Head>(&bytes).ok().filter(|head| head.is_authentic(key));
         head.ok_or_else(|| "the head was edited, or signed with another key".into())
     }

@@ -40,7 +40,8 @@ impl Walk {
             self.report.unsigned_bytes += line.len() as u64;
             return Ok(());
         }
-        let entry = entry.ok_or_else(|| format!("entry {expected} was edited or cut: this line is not an entry"))?;
+        let entry =
+            entry.ok_or_else(|| format!("entry {expected} was edited or cut: this line is not an entry"))?;
         authenticate(line, entry, key)?;
         let link = self.link.follow(entry)?;
         if link.seq == head.last.seq && link != head.last {
@@ -88,8 +89,10 @@ type Visit<'a> = dyn FnMut(Entry) -> ControlFlow<()> + 'a;
 fn snapshot(files: &Files, anchor: &Files) -> (Result<(VerifyingKey, Head), (PathBuf, String)>, Vec<Opened>) {
     loop {
         let rotated = files.rotated();
-        let key = anchor.public_key().map_err(|error| (anchor.beside("pub"), format!("no public key: {error}")));
-        let ends = key.and_then(|key| Ok((key, anchor.head(&key).map_err(|why| (anchor.beside("head"), why))?)));
+        let key =
+            anchor.public_key().map_err(|error| (anchor.beside("pub"), format!("no public key: {error}")));
+        let ends =
+            key.and_then(|key| Ok((key, anchor.head(&key).map_err(|why| (anchor.beside("head"), why))?)));
         // A crash can leave a file that the head already counts as removed.
         let pruned = ends.as_ref().map_or(0, |(_, head)| head.pruned.seq);
         let kept = rotated.iter().filter(|(last, _)| *last > pruned).map(|(_, path)| path);
@@ -126,7 +129,8 @@ pub fn read(path: &Path, anchor: &Path, mut visit: impl FnMut(Entry) -> ControlF
     }
     let (found, recorded) = (walk.link.seq, walk.anchor.as_ref().map_or(0, |(_, head)| head.last.seq));
     if found < recorded {
-        let problem = format!("the tail was cut: it ends after entry {found}, but the head records entry {recorded}");
+        let problem =
+            format!("the tail was cut: it ends after entry {found}, but the head records entry {recorded}");
         walk.fault(path, Some(lines + 1), problem);
     }
     walk.report

@@ -102,7 +102,9 @@ impl Journal {
         let rotated = self.files.rotated_name(self.last.seq).exists();
         let mut sound = if rotated { 0 } else { head.length };
         if sound > 0 && entry_before(&self.file, sound).is_none_or(|entry| entry.hash != self.last.hash) {
-            return self.damaged(format!("entry {} is not where the head records it", self.last.seq)).map(Some);
+            return self
+                .damaged(format!("entry {} is not where the head records it", self.last.seq))
+                .map(Some);
         }
 
         // What was written after the last sync counts up to its last good signature.
@@ -112,7 +114,9 @@ impl Journal {
         while next_line(&mut reader, &mut line)? {
             let Ok(entry) = serde_json::from_slice::<Entry>(&line) else { break };
             let key = self.key.verifying_key();
-            let Ok(next) = authenticate(&line, &entry, &key).and_then(|()| link.follow(&entry)) else { break };
+            let Ok(next) = authenticate(&line, &entry, &key).and_then(|()| link.follow(&entry)) else {
+                break;
+            };
             (link, offset) = (next, offset + line.len() as u64);
             if entry.sig.is_some() {
                 (self.last, sound) = (link.clone(), offset);
@@ -163,7 +167,10 @@ impl Journal {
         for (index, event) in events.into_iter().enumerate() {
             let (mut line, next) = link.extend(event, (index + 1 == count).then_some(&self.key))?;
             if line.len() as u64 >= MAX_LINE {
-                return Err(io::Error::new(io::ErrorKind::InvalidInput, "an entry is too long for the journal"));
+                return Err(io::Error::new(
+                    io::ErrorKind::InvalidInput,
+                    "an entry is too long for the journal",
+                ));
             }
             bytes.append(&mut line);
             link = next;

@@ -1,1 +1,53 @@
-fn main(){}
+//! `warden`: the command line, the ordered launch and the terminal. It is never privileged.
+
+mod cli;
+mod commands;
+mod daemon;
+mod project;
+mod run;
+mod terminal;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::Parser;
+use warden_protocol::exit;
+
+use crate::cli::{Cli, Command};
+
+/// Writes one line of warden's own to standard error. Unlike `eprintln!`, it survives that being closed.
+fn say(message: impl std::fmt::Display) {
+    let _ = io::stderr().write_all(format!("warden: {message}\n").as_bytes());
+}
+
+fn main() -> ExitCode {
+    let command = match Cli::try_parse() {
+        Ok(cli) => cli.command,
+        // From `run`, any status below 125 is the command's own.
+        Err(error) if error.use_stderr() && std::env::args_os().nth(1).is_some_and(|word| word == "run") => {
+            let _ = error.print();
+            return exit::GUARD_FAILED.into();
+        }
+        Err(error) => error.exit(),
+    };
+    let (result, on_error) = match command {
+        Command::Run(options) => (run::run(options), exit::GUARD_FAILED),
+        Command::Check(options) => (commands::check::check(options), exit::DENY),
+        Command::Approve(options) => (commands::approve::approve(options), exit::FAILURE),
+        Command::Deny { id, output } => (commands::approve::deny(&id, output), exit::FAILURE),
+        Command::Why { run, output } => (commands::runs::why(run, output), exit::FAILURE),
+        Command::Runs { all, output } => (commands::runs::list(all, output), exit::FAILURE),
+        Command::Stop { run, output } => (commands::runs::stop(&run, output), exit::FAILURE),
+        Command::Policy(command) => (commands::policy::policy(command), exit::FAILURE),
+        Command::Audit(options) => (commands::audit::audit(options), exit::INTERNAL),
+    };
+    ExitCode::from(result.unwrap_or_else(|error| {
+        // Whoever read our output, such as `head`, has seen enough.
+        let reader_left =
+            error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe);
+        if !reader_left {
+            say(format_args!("{error:#}"));
+        }
+        on_error
+    }))
+}

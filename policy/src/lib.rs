@@ -1,0 +1,26 @@
+//! warden's rules: facts in, a verdict out. Nothing here does I/O.
+//!
+//! [`Policy::compile`] merges the layers. A gate then calls [`Policy::exec`] and [`Policy::socket`],
+//! and `warden check` calls [`Policy::check`]; a command meets the same rules either way.
+
+pub mod builtin;
+mod command;
+pub mod edit;
+mod facts;
+mod files;
+mod floor;
+pub mod format;
+mod glob;
+pub mod listing;
+mod lists;
+mod network;
+pub mod paths;
+mod policy;
+pub mod shell;
+mod verdict;
+
+pub use command::{Exec, Judgement};
+pub use facts::{Facts, FileKind, NoFacts};
+pub use floor::Floor;
+pub use policy::{DEFAULT_JOURNAL_SIZE, Policy};
+pub use verdict::{Access, Verdict};

@@ -100,6 +100,7 @@ pub enum Grant {
 pub struct Card {
     pub id: String,
     pub run: String,
+    pub uid: u32,
     pub created: Timestamp,
     pub expires: Timestamp,
     /// Whether a call waits for the answer. If not, a yes covers an identical retry.

@@ -45,17 +45,12 @@ impl Channel {
     }
 
     /// Refuses incoming messages longer than `limit` bytes.
-    pub fn limited(self, limit: usize) -> Self {
-        Self { limit, ..self }
+    pub fn set_limit(&mut self, limit: usize) {
+        self.limit = limit;
     }
 
     pub fn stream(&self) -> &UnixStream {
         &self.stream
-    }
-
-    /// A second handle on the connection, for another thread to send on.
-    pub fn sender(&self) -> io::Result<Self> {
-        self.stream.try_clone().map(Self::new)
     }
 
     pub fn send(&self, message: &impl Serialize) -> io::Result<()> {
@@ -119,7 +114,9 @@ impl Channel {
 
     /// The descriptors received so far, which must be exactly `N`.
     pub fn descriptors<const N: usize>(&mut self) -> io::Result<[OwnedFd; N]> {
-        std::mem::take(&mut self.descriptors).try_into().map_err(|_| invalid(format!("expected {N} descriptors")))
+        std::mem::take(&mut self.descriptors)
+            .try_into()
+            .map_err(|_| invalid(format!("expected {N} descriptors")))
     }
 }
 

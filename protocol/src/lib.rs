@@ -5,7 +5,9 @@
 
 mod card;
 mod channel;
+mod client;
 mod event;
+pub mod mask;
 mod message;
 pub mod places;
 mod setup;
@@ -13,6 +15,7 @@ pub mod text;
 
 pub use card::*;
 pub use channel::*;
+pub use client::*;
 pub use event::*;
 pub use message::*;
 pub use setup::*;

@@ -1,15 +1,10 @@
 //! The conversations with the daemon.
 
-use std::io;
-use std::path::Path;
-
 use bstr::BString;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    Answer, Card, Channel, Decision, Entry, Event, Filter, Outcome, PATIENCE, Question, Source, VERSION, Verification,
-};
+use crate::{Answer, Card, Decision, Entry, Event, Filter, Outcome, Question, Source, Verification};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -27,44 +22,47 @@ pub struct Welcome {
     pub inside: Option<String>,
 }
 
-impl Welcome {
-    /// Connects to the daemon at `socket`, which must belong to root or to the caller.
-    pub fn connect(socket: &Path) -> io::Result<(Channel, Self)> {
-        let mut channel = Channel::connect(socket)?;
-        let owner = warden_sys::socket::peer(&channel)?.uid;
-        if owner != 0 && owner != rustix::process::geteuid().as_raw() {
-            return Err(io::Error::other(format!("it is served by another user (uid {owner})")));
-        }
-        match channel.receive_within(PATIENCE)? {
-            Reply::Welcome(welcome) if welcome.version == VERSION => Ok((channel, welcome)),
-            Reply::Error(problem) => Err(io::Error::other(problem)),
-            _ => Err(io::Error::other("it is another version of wardend; restart it")),
-        }
-    }
-}
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
     /// The system layer in force. A user's daemon has none: its clients read the files.
     SystemPolicy,
     /// Registers a run. Carries the listener, the lifeline and the sealed [`crate::Setup`].
-    Launch(Launch),
+    /// `gate` counts only with a user's own daemon: the system one starts the gate itself.
+    Launch {
+        launch: Launch,
+        gate: Option<i32>,
+    },
     /// The launcher reports its command's status.
-    Finish { run: String, status: u8, lingering: bool },
+    Finish {
+        run: String,
+        status: u8,
+        lingering: bool,
+    },
     /// Turns the connection into the link of the run's gate: [`FromGate`] and [`ToGate`] follow.
-    Attach { run: String },
+    Attach {
+        run: String,
+    },
     /// Makes the caller an approver, of one run or of all its own. [`Reply::Cards`] follows each change.
-    Watch { run: Option<String> },
+    Watch {
+        run: Option<String>,
+    },
     Cards,
-    Answer { card: String, answer: Answer },
+    Answer {
+        card: String,
+        answer: Answer,
+    },
     Runs,
-    Stop { run: String },
+    Stop {
+        run: String,
+    },
     Status,
     Reload,
     /// Answered with [`Reply::Entry`] for each match, then [`Reply::Verified`].
     Query(Filter),
     Verify,
+    /// Puts all that the caller's runs have done so far on disk.
+    Flush,
     /// Served by a gate, inside a run.
     Check(Check),
 }
@@ -74,14 +72,22 @@ pub enum Request {
 pub enum Reply {
     Welcome(Welcome),
     SystemPolicy(Option<Vec<Source>>),
-    Launched { run: String },
+    Launched {
+        run: String,
+    },
     Cards(Vec<Card>),
     /// `delivered` is false when no call was waiting any more.
-    Answered { card: Box<Card>, delivered: bool },
+    Answered {
+        card: Box<Card>,
+        delivered: bool,
+    },
     Runs(Vec<Run>),
     Status(ServiceStatus),
     /// `failures` are those of runs that kept their last good policy.
-    Reloaded { runs: usize, failures: Vec<String> },
+    Reloaded {
+        runs: usize,
+        failures: Vec<String>,
+    },
     Entry(Box<Entry>),
     Verified(Verification),
     Checked(Checked),
@@ -131,11 +137,20 @@ pub struct ServiceStatus {
 #[serde(rename_all = "snake_case")]
 pub enum FromGate {
     Events(Vec<Event>),
-    Ask { id: u64, question: Box<Question>, timeout_seconds: u64 },
+    Ask {
+        id: u64,
+        question: Box<Question>,
+        timeout_seconds: u64,
+    },
     /// The call behind a question is gone. Its card stays.
-    Withdraw { id: u64 },
+    Withdraw {
+        id: u64,
+    },
     /// Answers [`ToGate::Flush`] or [`ToGate::Reload`], after every earlier event.
-    Ack { ticket: u64, error: Option<String> },
+    Ack {
+        ticket: u64,
+        error: Option<String>,
+    },
     /// The run's last process has exited.
     Ended,
 }
@@ -143,11 +158,21 @@ pub enum FromGate {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ToGate {
-    Settled { id: u64, outcome: Outcome },
-    Flush { ticket: u64 },
-    Reload { ticket: u64, system: Option<Vec<Source>> },
-    /// While the journal cannot be written, for the reason given, nothing may start.
-    Journal { error: Option<String> },
+    Settled {
+        id: u64,
+        outcome: Outcome,
+    },
+    Flush {
+        ticket: u64,
+    },
+    Reload {
+        ticket: u64,
+        system: Option<Vec<Source>>,
+    },
+    /// Answers each [`FromGate::Events`]. After an error the gate keeps them, and starts nothing until they are stored.
+    Stored {
+        error: Option<String>,
+    },
     Stop,
 }
 

@@ -11,7 +11,8 @@ pub const SOCKET_NAME: &str = "wardend.sock";
 pub const JOURNAL_FILE: &str = "journal/journal.jsonl";
 pub const WORKSPACE_POLICY: &str = ".warden/policy.toml";
 
-const UNIT_FOLDERS: [&str; 3] = ["/etc/systemd/system", "/usr/local/lib/systemd/system", "/usr/lib/systemd/system"];
+const UNIT_FOLDERS: [&str; 3] =
+    ["/etc/systemd/system", "/usr/local/lib/systemd/system", "/usr/lib/systemd/system"];
 
 pub fn system_socket() -> PathBuf {
     Path::new(SYSTEM_RUNTIME).join(SOCKET_NAME)
@@ -19,7 +20,8 @@ pub fn system_socket() -> PathBuf {
 
 /// Whether this machine has the system service, be it up or down.
 pub fn system_service_installed() -> bool {
-    system_socket().exists() || UNIT_FOLDERS.iter().any(|folder| Path::new(folder).join("wardend.service").exists())
+    system_socket().exists()
+        || UNIT_FOLDERS.iter().any(|folder| Path::new(folder).join("wardend.service").exists())
 }
 
 /// The calling user's folders.
@@ -33,7 +35,8 @@ pub struct UserFolders {
 
 impl UserFolders {
     pub fn find() -> io::Result<Self> {
-        let absolute = |name: &str| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+        let absolute =
+            |name: &str| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
         let home = absolute("HOME")
             .or_else(|| warden_sys::creds::home_of(rustix::process::geteuid().as_raw()))
             .ok_or_else(|| io::Error::other("cannot find your home folder; set HOME to an absolute path"))?;

@@ -34,6 +34,8 @@ pub struct Context {
     /// For a linked worktree or a submodule: its own git folder, and the repository's shared one.
     pub git_folders: Option<(BString, BString)>,
     pub tmpdir: BString,
+    /// The folder of the user's own policy.
+    pub config: BString,
     /// warden's state and sockets, which a run can neither read nor change.
     pub sealed: Vec<BString>,
     /// warden's policies and programs, which a run cannot change.
@@ -56,10 +58,11 @@ pub struct Setup {
     pub landlock: u32,
 }
 
-/// From the system daemon to a gate that it has started, with the descriptors of the launch.
+/// From the system daemon to a gate that it has started, with the listener and the [`Setup`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Orders {
     pub run: String,
+    pub keeper: i32,
     pub uid: u32,
     pub gid: u32,
     pub groups: Vec<u32>,

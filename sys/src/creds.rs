@@ -6,7 +6,10 @@ use rustix::process::{Gid, Uid};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
 fn hold(effective: CapabilitySet, permitted: CapabilitySet) -> io::Result<()> {
-    Ok(thread::set_capabilities(None, CapabilitySets { effective, permitted, inheritable: CapabilitySet::empty() })?)
+    Ok(thread::set_capabilities(
+        None,
+        CapabilitySets { effective, permitted, inheritable: CapabilitySet::empty() },
+    )?)
 }
 
 /// Empties the bounding set, where we may. Elsewhere no_new_privs keeps it from mattering.

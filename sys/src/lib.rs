@@ -7,6 +7,7 @@ compile_error!("warden supports Linux on x86-64 and aarch64");
 
 pub mod creds;
 pub mod diag;
+mod events;
 pub mod filter;
 pub mod notify;
 pub mod process;
@@ -16,10 +17,8 @@ pub mod socket;
 pub mod trace;
 
 use std::io;
-use std::os::fd::BorrowedFd;
-use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec};
+pub use events::{Bell, poll, readable};
 
 /// A process or thread id.
 pub type Pid = i32;
@@ -35,24 +34,4 @@ pub fn landlock_abi() -> io::Result<u32> {
     // SAFETY: with this flag the call reads no memory.
     let version = unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0, 0, QUERY_VERSION) };
     Ok(check(version)? as u32)
-}
-
-/// Waits for the given events. An absent descriptor never reports one, and a signal reports none.
-pub fn poll<const N: usize>(
-    wanted: [Option<(BorrowedFd<'_>, PollFlags)>; N],
-    timeout: Option<Duration>,
-) -> io::Result<[PollFlags; N]> {
-    let mut fds: Vec<_> = wanted.iter().flatten().map(|(fd, flags)| PollFd::new(fd, *flags)).collect();
-    let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
-    match rustix::event::poll(&mut fds, timeout.as_ref()) {
-        Ok(_) | Err(rustix::io::Errno::INTR) => {}
-        Err(error) => return Err(error.into()),
-    }
-    let mut results = fds.iter().map(PollFd::revents);
-    Ok(wanted.map(|entry| entry.and_then(|_| results.next()).unwrap_or(PollFlags::empty())))
-}
-
-/// The `poll` entry that waits for `fd` to be readable or closed.
-pub fn readable(fd: &impl std::os::fd::AsFd) -> Option<(BorrowedFd<'_>, PollFlags)> {
-    Some((fd.as_fd(), PollFlags::IN))
 }

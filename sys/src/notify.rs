@@ -4,8 +4,6 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
-use rustix::process::{PidfdFlags, PidfdGetfdFlags};
-
 use crate::{Pid, check, process, procfs};
 
 /// `SECCOMP_IOCTL_NOTIF_SET_FLAGS` and its one flag, from Linux 6.6.
@@ -89,21 +87,10 @@ impl Call {
         let _ = self.listener.request(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response);
     }
 
-    /// Copies up to `length` bytes of the caller's memory, stopping where it is not mapped.
-    pub fn read_some(&self, address: u64, length: usize) -> io::Result<Vec<u8>> {
-        let mut bytes = vec![0; length];
-        let local = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: length };
-        let remote = libc::iovec { iov_base: address as *mut _, iov_len: length };
-        // SAFETY: `local` is our own buffer; the kernel checks `remote`.
-        let read = check(unsafe { libc::process_vm_readv(self.tid, &local, 1, &remote, 1, 0) } as i64)?;
-        self.confirm()?;
-        bytes.truncate(read as usize);
-        Ok(bytes)
-    }
-
     /// Copies exactly `length` bytes of the caller's memory.
     pub fn read(&self, address: u64, length: usize) -> io::Result<Vec<u8>> {
-        let bytes = self.read_some(address, length)?;
+        let bytes = process::read_memory(self.tid, address, length)?;
+        self.confirm()?;
         if bytes.len() == length { Ok(bytes) } else { Err(io::Error::from_raw_os_error(libc::EFAULT)) }
     }
 
@@ -118,10 +105,8 @@ impl Call {
 
     /// Our own copy of one of the caller's descriptors.
     pub fn descriptor(&self, fd: i32) -> io::Result<OwnedFd> {
-        let leader = process::id(procfs::status(self.tid)?.process)?;
-        let pidfd = rustix::process::pidfd_open(leader, PidfdFlags::empty())?;
-        self.confirm()?;
-        Ok(rustix::process::pidfd_getfd(pidfd, fd, PidfdGetfdFlags::empty())?)
+        let copy = process::descriptor(procfs::status(self.tid)?.process, fd)?;
+        self.confirm().map(|()| copy)
     }
 
     /// Puts `ours` in the place of the caller's descriptor `theirs`, closed on exec.

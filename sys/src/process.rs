@@ -1,7 +1,9 @@
 //! Starting, waiting for and signalling processes.
 
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
+
+use rustix::process::{PidfdFlags, PidfdGetfdFlags};
 
 use crate::{Pid, check, procfs};
 
@@ -45,6 +47,36 @@ pub fn kill_pidfd(pidfd: BorrowedFd<'_>, signal: i32) -> io::Result<i64> {
     check(unsafe { libc::syscall(libc::SYS_pidfd_send_signal, pidfd.as_raw_fd(), signal, 0, 0) })
 }
 
+/// Our own copy of another process's descriptor.
+pub fn descriptor(pid: Pid, fd: RawFd) -> io::Result<OwnedFd> {
+    let pidfd = rustix::process::pidfd_open(id(pid)?, PidfdFlags::empty())?;
+    Ok(rustix::process::pidfd_getfd(pidfd, fd, PidfdGetfdFlags::empty())?)
+}
+
+/// Copies up to `length` bytes of another process's memory, stopping where it is not mapped.
+pub fn read_memory(pid: Pid, address: u64, length: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; length];
+    let local = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: length };
+    let remote = libc::iovec { iov_base: address as *mut _, iov_len: length };
+    // SAFETY: `local` is our own buffer; the kernel checks `remote`.
+    let read = check(unsafe { libc::process_vm_readv(pid, &local, 1, &remote, 1, 0) } as i64)?;
+    bytes.truncate(read as usize);
+    Ok(bytes)
+}
+
+/// Copies a C string out of another process.
+pub fn read_string(pid: Pid, address: u64) -> io::Result<Vec<u8>> {
+    // The first size fits a path, the second the longest argument.
+    for length in [4096, 128 << 10] {
+        let mut bytes = read_memory(pid, address, length)?;
+        if let Some(end) = bytes.iter().position(|&byte| byte == 0) {
+            bytes.truncate(end);
+            return Ok(bytes);
+        }
+    }
+    Err(io::Error::from_raw_os_error(libc::E2BIG))
+}
+
 /// What happened to a child or a traced thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Change {
@@ -63,7 +95,8 @@ pub enum Change {
 pub fn next_change() -> io::Result<Option<(Pid, Change)>> {
     let mut status = 0;
     // SAFETY: `status` outlives the call.
-    let pid = check(unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG | libc::WUNTRACED | libc::__WALL) })?;
+    let pid =
+        check(unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG | libc::WUNTRACED | libc::__WALL) })?;
     let change = match status >> 16 {
         _ if pid == 0 => return Ok(None),
         _ if libc::WIFEXITED(status) => Change::Exited(libc::WEXITSTATUS(status) as u8),

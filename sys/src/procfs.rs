@@ -4,7 +4,6 @@ use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStringExt;
-use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use crate::Pid;
@@ -32,22 +31,11 @@ pub fn strings(pid: Pid, name: &str) -> io::Result<Vec<Vec<u8>>> {
     Ok(bytes.split(|&byte| byte == 0).map(<[u8]>::to_vec).collect())
 }
 
-/// The path that a process stopped at its exec gave to `execve`.
-pub fn exec_name(pid: Pid) -> io::Result<Vec<u8>> {
-    let vector = read(pid, "auxv")?;
-    let words: Vec<u64> = vector.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)).collect();
-    let entry = words.as_chunks::<2>().0.iter().find(|[key, _]| *key == libc::AT_EXECFN);
-    let [_, address] = entry.ok_or(io::ErrorKind::InvalidData)?;
-    let mut name = vec![0; libc::PATH_MAX as usize];
-    File::open(format!("/proc/{pid}/mem"))?.read_at(&mut name, *address)?;
-    name.truncate(name.iter().position(|&byte| byte == 0).unwrap_or(name.len()));
-    Ok(name)
-}
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Stat {
     pub pid: Pid,
     pub name: Vec<u8>,
+    pub is_zombie: bool,
     pub parent: Pid,
     pub group: Pid,
     /// In clock ticks since boot. With `pid`, it names one process for good.
@@ -64,6 +52,7 @@ pub fn stat(pid: Pid) -> io::Result<Stat> {
         Some(Stat {
             pid,
             name: line.get(open + 1..close)?.to_vec(),
+            is_zombie: fields.first() == Some(&"Z"),
             parent: fields.get(1)?.parse().ok()?,
             group: fields.get(2)?.parse().ok()?,
             started: fields.get(19)?.parse().ok()?,
@@ -81,7 +70,6 @@ pub struct Status {
     /// The process that the thread belongs to.
     pub process: Pid,
     pub tracer: Pid,
-    pub umask: u32,
     /// Whether the thread's ids mean the same to it as to us.
     pub shares_our_pids: bool,
     /// Pending signals that are neither blocked nor ignored; bit 0 is signal 1.
@@ -97,7 +85,6 @@ pub fn status(tid: Pid) -> io::Result<Status> {
         Some(Status {
             process: field("Tgid:")?.parse().ok()?,
             tracer: field("TracerPid:")?.parse().ok()?,
-            umask: field("Umask:").and_then(|mask| u32::from_str_radix(mask, 8).ok()).unwrap_or(0o077),
             shares_our_pids: field("NSpid:").is_none_or(|ids| !ids.contains('\t')),
             deliverable: (mask("SigPnd:")? | mask("ShdPnd:")?) & !mask("SigBlk:")? & !mask("SigIgn:")?,
         })
@@ -134,6 +121,7 @@ pub fn mount_device(pid: Pid, mount: u64) -> Option<(u32, u32)> {
     let table = read(pid, "mountinfo").ok()?;
     let prefix = format!("{mount} ");
     let table = String::from_utf8_lossy(&table);
-    let (major, minor) = table.lines().find(|line| line.starts_with(&prefix))?.split(' ').nth(2)?.split_once(':')?;
+    let (major, minor) =
+        table.lines().find(|line| line.starts_with(&prefix))?.split(' ').nth(2)?.split_once(':')?;
     Some((major.parse().ok()?, minor.parse().ok()?))
 }

@@ -8,7 +8,8 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
+    SendFlags,
 };
 
 use crate::{Pid, check};
@@ -96,11 +97,18 @@ pub fn connect_raw(socket: BorrowedFd<'_>, address: &[u8]) -> io::Result<i64> {
 }
 
 /// sendmsg(2) with an address and control data in the kernel's layout. Either may be empty.
-pub fn send_raw(socket: BorrowedFd<'_>, address: &[u8], data: &[u8], control: &[u8], flags: i32) -> io::Result<i64> {
+pub fn send_raw(
+    socket: BorrowedFd<'_>,
+    address: &[u8],
+    data: &[u8],
+    control: &[u8],
+    flags: i32,
+) -> io::Result<i64> {
     let pointer = |bytes: &[u8]| if bytes.is_empty() { 0 } else { bytes.as_ptr() as usize };
     let vector = [data.as_ptr() as usize, data.len()];
     // `struct user_msghdr`, whose two `int` fields are each padded to a word.
-    let header = [pointer(address), address.len(), vector.as_ptr() as usize, 1, pointer(control), control.len(), 0];
+    let header =
+        [pointer(address), address.len(), vector.as_ptr() as usize, 1, pointer(control), control.len(), 0];
     // Zero-copy would leave the kernel reading `data` after it is freed.
     let flags = flags & !libc::MSG_ZEROCOPY | libc::MSG_NOSIGNAL;
     // SAFETY: the kernel only reads the buffers, which all outlive the call.

@@ -34,6 +34,7 @@ pub fn former_tid(pid: Pid) -> io::Result<Pid> {
 #[cfg(target_arch = "x86_64")]
 mod arch {
     pub const COUNTER: usize = 16;
+    pub const STACK: usize = 19;
     pub const RESULT: usize = 10;
 
     /// `mov edi, status; mov eax, 231; syscall; ud2; ud2`
@@ -46,6 +47,7 @@ mod arch {
 #[cfg(target_arch = "aarch64")]
 mod arch {
     pub const COUNTER: usize = 32;
+    pub const STACK: usize = 31;
     pub const RESULT: usize = 0;
 
     /// `mov x0, status; mov x8, 94; svc 0; udf 0`
@@ -56,9 +58,46 @@ mod arch {
 
 fn registers(tid: Pid) -> io::Result<[u64; 34]> {
     let mut registers = [0u64; 34];
-    let mut buffer = libc::iovec { iov_base: registers.as_mut_ptr().cast(), iov_len: size_of_val(&registers) };
+    let mut buffer =
+        libc::iovec { iov_base: registers.as_mut_ptr().cast(), iov_len: size_of_val(&registers) };
     ptrace(libc::PTRACE_GETREGSET, tid, libc::NT_PRSTATUS as usize, &raw mut buffer as usize)?;
-    Ok(registers)
+    match buffer.iov_len > arch::STACK * size_of::<u64>() {
+        true => Ok(registers),
+        false => Err(io::Error::other("it is a 32-bit program")),
+    }
+}
+
+/// What the kernel has laid out for a program that is about to start.
+pub struct Start {
+    pub arguments: Vec<Vec<u8>>,
+    /// The path that was given to `execve`.
+    pub invoked: Vec<u8>,
+}
+
+/// Reads a new stack: the count of arguments, their addresses, the environment's, and the auxiliary vector.
+fn parse_stack(stack: &[u8], address: u64) -> Option<Start> {
+    let string = |at: u64| {
+        let bytes = stack.get(usize::try_from(at.checked_sub(address)?).ok()?..)?;
+        std::ffi::CStr::from_bytes_until_nul(bytes).ok().map(|string| string.to_bytes().to_vec())
+    };
+    let mut words = stack.as_chunks().0.iter().skip(1).map(|word| u64::from_ne_bytes(*word));
+    let arguments = words.by_ref().take_while(|&at| at != 0).map(string).collect::<Option<_>>()?;
+    words.by_ref().take_while(|&at| at != 0).for_each(drop);
+    let mut vector =
+        std::iter::from_fn(|| words.next().zip(words.next())).take_while(|&(key, _)| key != libc::AT_NULL);
+    Some(Start { arguments, invoked: string(vector.find(|&(key, _)| key == libc::AT_EXECFN)?.1)? })
+}
+
+/// The arguments of a process at its exec stop, where it has one thread and shares no memory.
+pub fn start(pid: Pid) -> io::Result<Start> {
+    let address = registers(pid)?[arch::STACK];
+    // Up to the 6 MiB that the kernel allows for arguments and environment together.
+    for length in [16 << 10, 256 << 10, 8 << 20] {
+        if let Some(start) = parse_stack(&process::read_memory(pid, address, length)?, address) {
+            return Ok(start);
+        }
+    }
+    Err(io::Error::other("its arguments cannot be read"))
 }
 
 /// The error with which the system call of a stopped thread has just failed.
@@ -66,18 +105,17 @@ pub fn failure(tid: Pid) -> io::Result<i32> {
     Ok((registers(tid)?[arch::RESULT] as i32).wrapping_neg())
 }
 
-/// Ends a process at its exec stop with `status`, without one instruction of its program running.
-///
-/// The process stays traced: the caller must kill it if it reports another stop.
-pub fn abort(pid: Pid, status: u8) {
-    let redirect = || {
-        let entry = registers(pid)?[arch::COUNTER] as usize;
-        for (index, word) in arch::exit(status).into_iter().enumerate() {
-            ptrace(libc::PTRACE_POKETEXT, pid, entry.wrapping_add(8 * index), word as usize)?;
-        }
-        ptrace(libc::PTRACE_CONT, pid, 0, 0)
-    };
-    if redirect().is_err() {
-        process::kill(pid, libc::SIGKILL);
-    }
+/// Overwrites the first instructions of a process at its exec stop with an exit with `status`.
+pub fn disarm(pid: Pid, status: u8) -> io::Result<()> {
+    let entry = registers(pid)?[arch::COUNTER] as usize;
+    let mut words = arch::exit(status).into_iter().enumerate();
+    words.try_for_each(|(index, word)| {
+        ptrace(libc::PTRACE_POKETEXT, pid, entry.wrapping_add(8 * index), word as usize)
+    })
+}
+
+/// Lets a stopped process go on, still traced.
+pub fn resume(pid: Pid) {
+    // This fails only when the process has been killed meanwhile.
+    let _ = ptrace(libc::PTRACE_CONT, pid, 0, 0);
 }

@@ -1,0 +1,137 @@
+//! The daemon's end of each gate's link.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use warden_protocol::{Channel, Event, FromGate, MAX_FRAME, Reply, Run, ToGate};
+use warden_sys::{Bell, poll, readable};
+
+use crate::runs::{Identity, Live};
+use crate::state::{Caller, Daemon, State};
+
+const ACK_PATIENCE: Duration = Duration::from_secs(3);
+
+#[derive(Default)]
+pub struct GateLink {
+    /// Present while the gate is attached.
+    bell: Option<Arc<Bell>>,
+    outbox: Vec<ToGate>,
+    last_ticket: u64,
+    /// The tickets that someone waits for, with the gate's answer once it has come.
+    acks: HashMap<u64, Option<Option<String>>>,
+}
+
+impl GateLink {
+    pub fn is_attached(&self) -> bool {
+        self.bell.is_some()
+    }
+
+    /// Sends a message now, or when the gate attaches.
+    pub fn post(&mut self, message: ToGate) {
+        self.outbox.push(message);
+        self.bell.iter().for_each(|bell| bell.ring());
+    }
+}
+
+impl Daemon {
+    /// Sends a message to the gates of the chosen runs, and waits for them. Gives each one's error, if any.
+    pub fn call_gates(
+        &self,
+        chosen: impl Fn(&Run) -> bool,
+        message: impl Fn(u64) -> ToGate,
+    ) -> Vec<Option<String>> {
+        let mut tickets = Vec::new();
+        for (id, live) in
+            self.lock().runs.iter_mut().filter(|(_, live)| !live.is_over && chosen(&live.record.run))
+        {
+            live.link.last_ticket += 1;
+            live.link.acks.insert(live.link.last_ticket, None);
+            live.link.post(message(live.link.last_ticket));
+            tickets.push((id.clone(), live.link.last_ticket));
+        }
+        let is_pending =
+            |live: &Live, ticket: &u64| !live.is_over && live.link.acks.get(ticket) == Some(&None);
+        let all_answered = |state: &State| {
+            !tickets
+                .iter()
+                .any(|(id, ticket)| state.runs.get(id).is_some_and(|live| is_pending(live, ticket)))
+        };
+        let mut state = self.wait(ACK_PATIENCE, all_answered);
+        let answer = |(id, ticket): &(String, u64)| {
+            let live = state.runs.get_mut(id)?;
+            let answer = live.link.acks.remove(ticket).flatten();
+            answer.or_else(|| (!live.is_over).then(|| Some(format!("the gate of run {id} does not answer"))))
+        };
+        tickets.iter().filter_map(answer).collect()
+    }
+
+    /// Serves a gate until its run ends or its connection does. Only the process on record can attach.
+    pub fn attach(&self, caller: &Caller, id: &str, channel: &mut Channel) -> Result<()> {
+        let bell = Arc::new(Bell::new()?);
+        let mut state = self.lock();
+        let is_its_gate = |live: &&mut Live| {
+            Identity::of(caller.0.pid) == Some(live.record.gate) && !live.link.is_attached()
+        };
+        let live = state.runs.get_mut(id).filter(is_its_gate).context("you are not the gate of that run")?;
+        let uid = live.record.run.uid;
+        live.link.bell = Some(Arc::clone(&bell));
+        drop(state);
+
+        channel.set_limit(MAX_FRAME);
+        let result = channel
+            .send(&Reply::Done)
+            .map_err(Into::into)
+            .and_then(|()| self.converse(id, uid, channel, &bell));
+        let mut state = self.lock();
+        if let Some(live) = state.runs.get_mut(id) {
+            live.link.bell = None;
+            live.link.outbox.retain(|message| !matches!(message, ToGate::Settled { .. }));
+            live.is_over |= result.is_ok();
+        }
+        state.cards.withdraw(id, None);
+        self.changed.notify_all();
+        self.alarm.ring();
+        result
+    }
+
+    fn converse(&self, id: &str, uid: u32, channel: &mut Channel, bell: &Bell) -> Result<()> {
+        loop {
+            while let Some(message) = channel.buffered()? {
+                match message {
+                    FromGate::Events(events) => {
+                        let stored = self
+                            .record(events.into_iter().map(|event: Event| event.of_run(id, uid)).collect());
+                        channel.send(&ToGate::Stored {
+                            error: stored.err().map(|error| format!("{error:#}")),
+                        })?;
+                    }
+                    FromGate::Ask { id: waiter, question, timeout_seconds } => {
+                        let outcome = self.ask(id, waiter, *question, Duration::from_secs(timeout_seconds));
+                        outcome
+                            .into_iter()
+                            .try_for_each(|outcome| channel.send(&ToGate::Settled { id: waiter, outcome }))?;
+                    }
+                    FromGate::Withdraw { id: waiter } => self.lock().cards.withdraw(id, Some(waiter)),
+                    FromGate::Ack { ticket, error } => {
+                        if let Some(ack) =
+                            self.lock().runs.get_mut(id).and_then(|live| live.link.acks.get_mut(&ticket))
+                        {
+                            *ack = Some(error);
+                        }
+                        self.changed.notify_all();
+                    }
+                    FromGate::Ended => return Ok(()),
+                }
+            }
+            bell.silence();
+            let outbox = self.lock().runs.get_mut(id).map(|live| std::mem::take(&mut live.link.outbox));
+            // A gate that has just ended reads no more. Its last words are still to be read here.
+            let _ = outbox.iter().flatten().try_for_each(|message| channel.send(message));
+            if !poll([readable(channel), readable(bell)], None)?[0].is_empty() {
+                channel.fill()?;
+            }
+        }
+    }
+}

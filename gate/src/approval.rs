@@ -1,0 +1,282 @@
+//! From an objection to a yes or a refusal: earlier answers, the card, and the line for the agent.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::Write;
+
+use bstr::BString;
+use sha2::{Digest, Sha256};
+use warden_host::{as_path, layers};
+use warden_policy::{Verdict, edit};
+use warden_protocol::mask::masked;
+use warden_protocol::{Always, Answer, Decision, Details, Event, Kind, Outcome, Question, Status, text};
+use warden_sys::{Pid, creds, process, procfs};
+
+use crate::{Gate, lock};
+
+/// Variables that change which code a program runs, or what it acts on. `*` ends a prefix.
+const TELLING_VARIABLES: &str = "LD_* PATH HOME GIT_* BASH_ENV ENV NODE_OPTIONS PYTHONPATH PYTHONSTARTUP PERL5OPT RUBYOPT \
+    JAVA_TOOL_OPTIONS RUSTC_WRAPPER SSH_ASKPASS DOCKER_HOST KUBECONFIG AWS_PROFILE AWS_REGION AWS_ENDPOINT_URL \
+    TF_CLI_ARGS* TF_WORKSPACE PGHOST PGDATABASE DATABASE_URL npm_config_registry NPM_CONFIG_REGISTRY";
+const MAX_PARENTS: usize = 8;
+
+/// The answers that still count.
+#[derive(Default)]
+pub struct Grants {
+    /// Each approved process, by id and start time, with what it was approved for.
+    trees: Vec<(Pid, u64, Verdict)>,
+    /// The keys of questions answered for the whole run.
+    run: HashSet<String>,
+}
+
+/// Something that a process wants and the policy objects to.
+pub struct Attempt {
+    pub kind: Kind,
+    /// The process whose tree a yes covers.
+    pub pid: Pid,
+    pub what: String,
+    /// All that was judged, unshortened.
+    pub exact: Vec<BString>,
+    pub program: String,
+    pub folder: String,
+    pub objections: Vec<Verdict>,
+    /// A yes would not help, since the kernel refuses what the command is about to do.
+    pub floor_holds: bool,
+}
+
+impl Attempt {
+    /// An attempt by a running process, other than starting a program.
+    pub fn by(pid: Pid, verdict: Verdict) -> Self {
+        let link = |name| text::visible(procfs::link(pid, name).unwrap_or_default());
+        let (kind, what) = (verdict.kind, verdict.subject.clone());
+        let exact = vec![what.as_str().into()];
+        Self {
+            kind,
+            pid,
+            what,
+            exact,
+            program: link("exe"),
+            folder: link("cwd"),
+            objections: vec![verdict],
+            floor_holds: false,
+        }
+    }
+
+    fn details(&self, verdict: &Verdict) -> Details {
+        // A command can be refused over a file that it names.
+        let about = if verdict.kind == self.kind { String::new() } else { format!("{}: ", verdict.subject) };
+        Details {
+            what: Some(self.what.clone()),
+            program: Some(self.program.clone()),
+            folder: Some(self.folder.clone()),
+            pid: Some(self.pid),
+            rule: Some(verdict.rule.clone()),
+            reason: Some(format!("{about}{}", verdict.reason)),
+            ..Details::default()
+        }
+    }
+}
+
+/// Whether someone wants a thread to stop waiting. The kernel holds such signals back while the gate has it.
+pub fn is_interrupted(tid: Pid) -> bool {
+    let signals = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGKILL, libc::SIGALRM, libc::SIGTERM];
+    procfs::status(tid)
+        .map_or(true, |status| signals.iter().any(|signal| status.deliverable & 1 << (signal - 1) != 0))
+}
+
+impl Gate {
+    /// How to allow what `verdict` refuses.
+    pub(crate) fn remedy(&self, verdict: &Verdict) -> String {
+        match &verdict.grant {
+            Some(grant) => format!(
+                "The owner can allow it in {} with: {}",
+                text::visible(&self.setup.user_policy),
+                edit::describe(grant)
+            ),
+            None if verdict.rule == "built in" => "No policy can allow it.".into(),
+            None if verdict.rule.starts_with("builtin/") => {
+                "Leave this to the owner, outside the guard.".into()
+            }
+            None => "Only a change to that rule allows it.".into(),
+        }
+    }
+
+    /// Journals a refusal, and tells the process on its standard error.
+    pub(crate) fn refuse(&self, attempt: &Attempt, verdict: &Verdict, remedy: String, card: Option<String>) {
+        let details = Details { remedy: Some(remedy.clone()), card, ..attempt.details(verdict) };
+        let what = masked(&text::shortened(attempt.what.clone(), 300));
+        let what = if attempt.kind == Kind::Command { format!("`{what}`") } else { what };
+        let reason = details.reason.as_deref().unwrap_or_default();
+        let line = format!(
+            "warden: refused {what}: {reason} ({}). {}\n",
+            verdict.rule,
+            masked(&text::shortened(remedy, 500))
+        );
+        self.link.record(Event::now(attempt.kind.into(), Status::Denied, details));
+        if let Ok(stderr) = process::descriptor(attempt.pid, libc::STDERR_FILENO) {
+            let _ = File::from(stderr).write_all(line.as_bytes());
+        }
+    }
+
+    /// The telling variables that differ from the launcher's.
+    fn environment(&self, pid: Pid) -> Vec<String> {
+        let is_telling = |name: &str| {
+            TELLING_VARIABLES
+                .split_whitespace()
+                .any(|known| known.strip_suffix('*').map_or(known == name, |prefix| name.starts_with(prefix)))
+        };
+        let changed = |entry: Vec<u8>| {
+            let (name, value) = bstr::ByteSlice::split_once_str(entry.as_slice(), "=")?;
+            let name = str::from_utf8(name).ok().filter(|name| is_telling(name))?;
+            self.setup
+                .context
+                .variables
+                .get(name)
+                .is_none_or(|original| original != value)
+                .then(|| text::visible(&entry))
+        };
+        procfs::strings(pid, "environ").unwrap_or_default().into_iter().filter_map(changed).collect()
+    }
+
+    fn question(&self, attempt: &Attempt, verdict: &Verdict) -> Question {
+        let environment = self.environment(attempt.pid);
+        let rules = attempt.objections.iter().map(|objection| &objection.reason);
+        let texts = [&attempt.program, &attempt.folder]
+            .into_iter()
+            .chain(&environment)
+            .chain(rules)
+            .map(String::as_bytes);
+        let digests = attempt.exact.iter().map(|word| word.as_slice()).chain(texts).map(Sha256::digest);
+        let brief = |text: String| masked(&text::shortened(text, 400));
+        let above = procfs::lineage(attempt.pid).skip(usize::from(attempt.kind == Kind::Command));
+        let parents = above.take_while(|process| process.pid != self.keeper).take(MAX_PARENTS);
+        let mut reasons: Vec<&str> =
+            attempt.objections.iter().map(|objection| objection.reason.as_str()).collect();
+        reasons.dedup();
+        let mut grants = match (attempt.kind, &verdict.covers) {
+            (Kind::Command, None) => "this command, and whatever it starts that would ask",
+            (Kind::Command, Some(_)) => "this command and its own helpers",
+            _ => "this program and what it starts",
+        }
+        .to_owned();
+        if attempt.floor_holds {
+            grants.push_str(
+                "; with --files kernel it still cannot change files that the policy does not grant",
+            );
+        }
+        let one_rule_suffices = attempt.objections.iter().all(|objection| objection.grant == verdict.grant);
+        let grant = verdict.grant.clone().filter(|_| one_rule_suffices);
+        Question {
+            key: hex::encode(digests.fold(Sha256::new(), Sha256::chain_update).finalize()),
+            kind: attempt.kind,
+            what: masked(&attempt.what),
+            program: attempt.program.clone(),
+            folder: attempt.folder.clone(),
+            rule: verdict.rule.clone(),
+            reason: reasons.join("; "),
+            risk: verdict.risk,
+            parents: parents
+                .map(|process| {
+                    brief(text::command_line(&procfs::strings(process.pid, "cmdline").unwrap_or_default()))
+                })
+                .collect(),
+            environment: environment.into_iter().take(32).map(brief).collect(),
+            grants,
+            always: grant.map(|grant| Always { file: text::visible(&self.setup.user_policy), grant }),
+        }
+    }
+
+    /// Drops the objections that a yes to this process or one above it has answered.
+    fn apply_tree_grants(&self, attempt: &mut Attempt) {
+        let lineage: Vec<_> =
+            procfs::lineage(attempt.pid).take_while(|process| process.pid != self.keeper).collect();
+        let grants = lock(&self.grants);
+        let above = |(pid, started, _): &&(Pid, u64, Verdict)| {
+            lineage.iter().any(|process| (process.pid, process.started) == (*pid, *started))
+        };
+        attempt.objections.retain(|objection| {
+            !grants.trees.iter().filter(above).any(|(.., approved)| approved.covers(objection))
+        });
+    }
+
+    fn grant(&self, attempt: &Attempt, started: u64, question: &Question, answer: Answer) {
+        let mut grants = lock(&self.grants);
+        grants
+            .trees
+            .retain(|(pid, started, _)| procfs::stat(*pid).is_ok_and(|process| process.started == *started));
+        grants
+            .trees
+            .extend(attempt.objections.iter().map(|objection| (attempt.pid, started, objection.clone())));
+        if answer != Answer::Once {
+            grants.run.insert(question.key.clone());
+        }
+        drop(grants);
+        if let (Answer::Always, Some(Always { grant, .. })) = (answer, &question.always) {
+            let saved = creds::as_plain_user(|| layers::add_grant(as_path(&self.setup.user_policy), grant));
+            if let Err(error) = saved.map_err(Into::into).and_then(|saved| saved) {
+                let details = Details { reason: Some(format!("{error:#}")), ..Details::default() };
+                self.link.record(Event::now(warden_protocol::EventName::Answer, Status::Failed, details));
+            }
+        }
+    }
+
+    /// Decides an attempt, asking the owner if need be. A refusal has been explained when this returns.
+    pub(crate) fn permits(&self, mut attempt: Attempt, is_waiting: &dyn Fn() -> bool) -> bool {
+        let Some(first) = attempt.objections.first().cloned() else { return true };
+        let Ok(process) = procfs::stat(attempt.pid) else { return false };
+        self.apply_tree_grants(&mut attempt);
+        let approved = |verdict: &Verdict, by: &str| {
+            let details = Details { by: Some(by.into()), ..attempt.details(verdict) };
+            self.link.record(Event::now(attempt.kind.into(), Status::Approved, details));
+            true
+        };
+        let Some(verdict) = Verdict::strictest(attempt.objections.clone()) else {
+            return approved(&first, "a yes to the command that started it");
+        };
+        if verdict.decision == Decision::Deny {
+            self.refuse(&attempt, &verdict, self.remedy(&verdict), None);
+            return false;
+        }
+        if !self.setup.interactive {
+            self.refuse(
+                &attempt,
+                &verdict,
+                format!("It needs approval, and this run is non-interactive. {}", self.remedy(&verdict)),
+                None,
+            );
+            return false;
+        }
+        let question = self.question(&attempt, &verdict);
+        if lock(&self.grants).run.contains(&question.key) {
+            self.grant(&attempt, process.started, &question, Answer::Run);
+            return approved(&verdict, "an earlier yes for this run");
+        }
+        let (remedy, card) = match self.link.ask(question.clone(), self.policy().timeout, is_waiting) {
+            Some(Outcome::Answered(Answer::Deny)) => ("The owner said no; do not try it another way.".into(), None),
+            Some(Outcome::Answered(answer)) => {
+                self.grant(&attempt, process.started, &question, answer);
+                return approved(&verdict, "its card");
+            }
+            Some(Outcome::Unattended { card }) => {
+                (format!("It needs approval and nobody is at hand. Once the owner runs `warden approve {card}`, try it again."), Some(card))
+            }
+            Some(Outcome::TimedOut) => (format!("The owner did not answer in time. {}", self.remedy(&verdict)), None),
+            Some(Outcome::Failed(problem)) => (format!("The owner could not be asked: {problem}."), None),
+            None => ("It was interrupted while it waited for the owner. A later yes covers the same command again.".into(), None),
+        };
+        self.refuse(&attempt, &verdict, remedy, card);
+        false
+    }
+
+    /// As `permits`, for a call that a program may repeat many times: the same denial is told once.
+    pub(crate) fn permits_call(&self, call: &warden_sys::notify::Call, pid: Pid, verdict: Verdict) -> bool {
+        if verdict.decision == Decision::Deny {
+            let refusal = (pid, verdict.subject.clone());
+            if verdict.muted || std::mem::replace(&mut *lock(&self.last_refusal), refusal.clone()) == refusal
+            {
+                return false;
+            }
+        }
+        self.permits(Attempt::by(pid, verdict), &|| call.confirm().is_ok() && !is_interrupted(call.tid))
+    }
+}

@@ -1,0 +1,270 @@
+//! The gate's connection to the daemon: events go up, answers come down.
+//!
+//! Judging never waits for it. When the daemon goes away, events are kept and questions are asked
+//! again of its successor.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io;
+use std::sync::{Mutex, mpsc};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use warden_protocol::mask::masked;
+use warden_protocol::{
+    Channel, Event, FromGate, Outcome, PATIENCE, Question, Reply, Request, Status, ToGate,
+};
+use warden_sys::{Bell, poll, readable};
+
+use crate::{Gate, lock};
+
+/// How long events of allowed calls are gathered before they are sent.
+const GATHER: Duration = Duration::from_millis(100);
+const RETRY: Duration = Duration::from_millis(500);
+const BATCH: usize = 128;
+/// With this many events unstored, nothing more starts.
+const MAX_BACKLOG: usize = 50_000;
+/// How long a question, or the last events of a run, wait for a daemon that is away.
+const MAX_OUTAGE: Duration = Duration::from_secs(15);
+/// How often a waiting call is checked for having been given up.
+const HEARTBEAT: Duration = Duration::from_millis(50);
+
+struct Waiting {
+    question: Question,
+    deadline: Instant,
+    sent: bool,
+    outcome: mpsc::Sender<Outcome>,
+}
+
+#[derive(Default)]
+struct State {
+    events: VecDeque<Event>,
+    /// When the queued events are to be sent.
+    due: Option<Instant>,
+    questions: BTreeMap<u64, Waiting>,
+    withdrawn: Vec<u64>,
+    last_id: u64,
+    journal_error: Option<String>,
+    ended: bool,
+}
+
+pub struct Link {
+    state: Mutex<State>,
+    bell: Bell,
+}
+
+impl Link {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self { state: Mutex::default(), bell: Bell::new()? })
+    }
+
+    pub fn record(&self, event: Event) {
+        let mut state = lock(&self.state);
+        let urgent = event.status != Status::Allowed && state.journal_error.is_none();
+        if urgent || state.due.is_none() {
+            state.due = Some(Instant::now() + if urgent { Duration::ZERO } else { GATHER });
+            self.bell.ring();
+        }
+        if state.events.len() < 2 * MAX_BACKLOG {
+            state.events.push_back(event);
+        }
+    }
+
+    /// Why nothing may start now, since it would go unrecorded.
+    pub fn failure(&self) -> Option<String> {
+        let state = lock(&self.state);
+        let away = || (state.events.len() >= MAX_BACKLOG).then(|| "wardend has been away too long".into());
+        state.journal_error.clone().or_else(away)
+    }
+
+    /// Waits for the owner. Gives `None` if the call stops waiting first.
+    pub fn ask(
+        &self,
+        question: Question,
+        timeout: Duration,
+        is_waiting: &dyn Fn() -> bool,
+    ) -> Option<Outcome> {
+        let (outcome, answer) = mpsc::channel();
+        let deadline = Instant::now() + timeout;
+        let mut state = lock(&self.state);
+        state.last_id += 1;
+        let id = state.last_id;
+        state.questions.insert(id, Waiting { question, deadline, sent: false, outcome });
+        drop(state);
+        self.bell.ring();
+        // The daemon times the card out. The margin covers a daemon that hangs.
+        let overdue = || Instant::now() > deadline + Duration::from_secs(2);
+        while is_waiting() && !overdue() {
+            if let Ok(outcome) = answer.recv_timeout(HEARTBEAT) {
+                return Some(outcome);
+            }
+        }
+        let mut state = lock(&self.state);
+        state.questions.remove(&id);
+        state.withdrawn.push(id);
+        self.bell.ring();
+        overdue().then_some(Outcome::TimedOut)
+    }
+
+    pub fn end(&self) {
+        lock(&self.state).ended = true;
+        self.bell.ring();
+    }
+
+    fn settle(&self, id: u64, outcome: Outcome) {
+        if let Some(waiting) = lock(&self.state).questions.remove(&id) {
+            let _ = waiting.outcome.send(outcome);
+        }
+    }
+}
+
+/// One connection's worth of conversation.
+struct Session<'a> {
+    gate: &'a Gate,
+    channel: Channel,
+    /// Batches that the daemon has not confirmed yet, oldest first.
+    unconfirmed: VecDeque<Vec<Event>>,
+}
+
+impl Session<'_> {
+    fn send_events(&mut self) -> Result<()> {
+        let mut state = lock(&self.gate.link.state);
+        let mut events = Vec::from(std::mem::take(&mut state.events));
+        state.due = None;
+        drop(state);
+        for text in
+            events.iter_mut().flat_map(|event| [&mut event.details.what, &mut event.details.remedy]).flatten()
+        {
+            *text = masked(text);
+        }
+        let first = self.unconfirmed.len();
+        self.unconfirmed.extend(events.chunks(BATCH).map(<[Event]>::to_vec));
+        for batch in self.unconfirmed.iter().skip(first) {
+            self.channel.send(&FromGate::Events(batch.clone()))?;
+            // Taken off the socket as they come, so that the daemon's confirmations never block it.
+            if !poll([readable(&self.channel)], Some(Duration::ZERO))?[0].is_empty() {
+                self.channel.fill()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn requeue(&self, batch: Vec<Event>, delay: Duration) {
+        let mut state = lock(&self.gate.link.state);
+        batch.into_iter().rev().for_each(|event| state.events.push_front(event));
+        state.due = Some(Instant::now() + delay);
+    }
+
+    fn handle(&mut self, message: ToGate) -> Result<()> {
+        let (ticket, error) = match message {
+            ToGate::Flush { ticket } => (ticket, None),
+            ToGate::Reload { ticket, system } => {
+                (ticket, self.gate.reload(system).err().map(|error| format!("{error:#}")))
+            }
+            ToGate::Settled { id, outcome } => return Ok(self.gate.link.settle(id, outcome)),
+            ToGate::Stop => return Ok(self.gate.stop()),
+            ToGate::Stored { error } => {
+                if let Some(batch) = self.unconfirmed.pop_front().filter(|_| error.is_some()) {
+                    self.requeue(batch, RETRY);
+                }
+                lock(&self.gate.link.state).journal_error = error;
+                return Ok(());
+            }
+        };
+        self.send_events()?;
+        Ok(self.channel.send(&FromGate::Ack { ticket, error })?)
+    }
+
+    /// Returns `Ok` once the run has ended and the daemon knows.
+    fn run(&mut self) -> Result<()> {
+        let link = &self.gate.link;
+        loop {
+            let mut state = lock(&link.state);
+            let mut messages: Vec<_> =
+                state.withdrawn.drain(..).map(|id| FromGate::Withdraw { id }).collect();
+            for (&id, waiting) in state.questions.iter_mut().filter(|(_, waiting)| !waiting.sent) {
+                waiting.sent = true;
+                let timeout_seconds =
+                    waiting.deadline.saturating_duration_since(Instant::now()).as_secs_f64().ceil() as u64;
+                messages.push(FromGate::Ask {
+                    id,
+                    question: Box::new(waiting.question.clone()),
+                    timeout_seconds,
+                });
+            }
+            let (ended, wait) =
+                (state.ended, state.due.map(|due| due.saturating_duration_since(Instant::now())));
+            drop(state);
+            if ended || !messages.is_empty() || wait == Some(Duration::ZERO) {
+                self.send_events()?;
+            }
+            messages.iter().try_for_each(|message| self.channel.send(message))?;
+            if ended {
+                self.channel.send(&FromGate::Ended)?;
+                while !self.unconfirmed.is_empty() {
+                    if let ToGate::Stored { .. } = self.channel.receive_within(PATIENCE)? {
+                        self.unconfirmed.pop_front();
+                    }
+                }
+                return Ok(());
+            }
+            let mut handled = false;
+            while let Some(message) = self.channel.buffered()? {
+                self.handle(message)?;
+                handled = true;
+            }
+            let [daemon, bell] = poll(
+                [readable(&self.channel), readable(&link.bell)],
+                if handled { Some(Duration::ZERO) } else { wait },
+            )?;
+            if !bell.is_empty() {
+                link.bell.silence();
+            }
+            if !daemon.is_empty() {
+                self.channel.fill()?;
+            }
+        }
+    }
+}
+
+fn attach(gate: &Gate, connect: &dyn Fn() -> Result<Channel>) -> Result<Channel> {
+    let mut channel = connect()?;
+    channel.send(&Request::Attach { run: gate.run.clone() })?;
+    match channel.receive_within(PATIENCE)? {
+        Reply::Done => Ok(channel),
+        _ => {
+            // A run that no daemon knows can be neither recorded, asked about nor stopped.
+            lock(&gate.link.state).journal_error = Some("wardend does not know this run".into());
+            gate.stop();
+            bail!("wardend does not know this run")
+        }
+    }
+}
+
+/// Keeps the gate connected until its run has ended.
+pub fn maintain(gate: &Gate, connect: &dyn Fn() -> Result<Channel>) {
+    let mut last_contact = Instant::now();
+    loop {
+        if let Ok(channel) = attach(gate, connect) {
+            let mut session = Session { gate, channel, unconfirmed: VecDeque::new() };
+            if session.run().is_ok() {
+                return;
+            }
+            while let Some(batch) = session.unconfirmed.pop_back() {
+                session.requeue(batch, Duration::ZERO);
+            }
+            last_contact = Instant::now();
+        }
+        let (mut state, outage) = (lock(&gate.link.state), last_contact.elapsed());
+        state.questions.values_mut().for_each(|waiting| waiting.sent = false);
+        if outage > MAX_OUTAGE {
+            for waiting in std::mem::take(&mut state.questions).into_values() {
+                let _ = waiting.outcome.send(Outcome::Failed("wardend is not running".into()));
+            }
+            if state.ended {
+                return;
+            }
+        }
+        drop(state);
+        std::thread::sleep((outage / 4).clamp(Duration::from_millis(20), RETRY));
+    }
+}

@@ -1,0 +1,189 @@
+//! Holds each program between its loading and its first instruction, until it has been judged.
+//!
+//! Nothing is read from the caller of `execve`, whose other threads could rewrite it. The call goes
+//! ahead under ptrace, and what the kernel has loaded is judged at the exec stop.
+
+use std::collections::HashMap;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
+
+use warden_protocol::exit;
+use warden_sys::notify::Call;
+use warden_sys::process::{self, Change};
+use warden_sys::{Bell, Pid, procfs, trace};
+
+use crate::Gate;
+use crate::approval::is_interrupted;
+use crate::programs::{Pipes, Program};
+
+/// Set while a process waits for a worker's decision, and cleared if it dies meanwhile.
+type Alive = Arc<AtomicBool>;
+
+enum Phase {
+    /// Inside `execve`, which was given the path at this address.
+    Loading(u64),
+    Held(Alive),
+    /// Refused, and on its way to exit.
+    Exiting,
+}
+
+/// A worker's decision. Dropped undecided, it refuses.
+struct Decision {
+    pid: Pid,
+    alive: Alive,
+    goes_on: bool,
+    post: (mpsc::Sender<(Pid, Alive, bool)>, Arc<Bell>),
+}
+
+impl Drop for Decision {
+    fn drop(&mut self) {
+        let _ = self.post.0.send((self.pid, Arc::clone(&self.alive), self.goes_on));
+        self.post.1.ring();
+    }
+}
+
+/// Only the thread that attached may command a tracee, so all of this stays on one.
+pub struct Tracer {
+    gate: Arc<Gate>,
+    traced: HashMap<Pid, Phase>,
+    /// Calls that wait until another thread of their process has come out of its own `execve`.
+    deferred: Vec<Call>,
+    pipes: Pipes,
+    post: (mpsc::Sender<(Pid, Alive, bool)>, Arc<Bell>),
+    decisions: mpsc::Receiver<(Pid, Alive, bool)>,
+}
+
+impl Tracer {
+    pub fn new(gate: Arc<Gate>) -> io::Result<Self> {
+        let (sender, decisions) = mpsc::channel();
+        let (traced, deferred, pipes) = Default::default();
+        Ok(Self { gate, traced, deferred, pipes, post: (sender, Arc::new(Bell::new()?)), decisions })
+    }
+
+    pub fn begin(&mut self, call: Call) {
+        // Attaching waits for a sibling's exec, which in turn waits for us to reap the threads it ends.
+        let is_sibling = |tid: &Pid| Path::new(&format!("/proc/{}/task/{tid}", call.tid)).exists();
+        if self
+            .traced
+            .iter()
+            .any(|(tid, phase)| matches!(phase, Phase::Loading(_)) && *tid != call.tid && is_sibling(tid))
+        {
+            return self.deferred.push(call);
+        }
+        match trace::seize(call.tid) {
+            Ok(()) => {
+                self.traced.insert(
+                    call.tid,
+                    Phase::Loading(call.args[usize::from(call.number == libc::SYS_execveat)]),
+                );
+                call.proceed();
+            }
+            Err(error) => {
+                let gate = Arc::clone(&self.gate);
+                self.gate.workers.run(move || gate.untraceable(call, &error));
+            }
+        }
+    }
+
+    /// Handles every stop and exit that is waiting.
+    pub fn collect(&mut self) {
+        while let Ok(Some((pid, change))) = process::next_change() {
+            match (change, self.traced.remove(&pid)) {
+                (Change::Exited(_) | Change::Killed(_), Some(Phase::Held(alive))) => {
+                    alive.store(false, Ordering::Relaxed)
+                }
+                (Change::Exited(_) | Change::Killed(_), _) => {}
+                (_, Some(Phase::Exiting)) => process::kill(pid, libc::SIGKILL),
+                (Change::Loaded, known) => {
+                    // A thread that execs takes over the id of its process.
+                    if let Some(tid) = known.is_none().then(|| trace::former_tid(pid).ok()).flatten() {
+                        self.traced.remove(&tid);
+                    }
+                    self.loaded(pid);
+                }
+                (Change::Interrupted, Some(Phase::Loading(path)))
+                    if trace::failure(pid).is_ok_and(|errno| errno == libc::EACCES) =>
+                {
+                    self.hold(pid, move |gate, _| {
+                        gate.explain_failed_exec(pid, path);
+                        true
+                    });
+                }
+                (Change::Interrupted, _) => trace::release(pid, 0),
+                (Change::Stopped(signal), _) => trace::release(pid, signal),
+            }
+        }
+        for call in std::mem::take(&mut self.deferred).into_iter().filter(|call| call.confirm().is_ok()) {
+            self.begin(call);
+        }
+    }
+
+    fn loaded(&mut self, pid: Pid) {
+        let program = match Program::loaded(pid) {
+            Ok(program) => program,
+            Err(error) => {
+                return self.hold(pid, move |gate, _| {
+                    gate.refuse_unseen(pid, &error);
+                    false
+                });
+            }
+        };
+        let judgement = self.gate.judge(&program, &mut self.pipes);
+        if judgement.objections.is_empty() && judgement.outside_floor.is_empty() {
+            trace::release(pid, 0);
+            self.gate.record_allowed(&program);
+        } else {
+            self.hold(pid, move |gate, is_waiting| gate.settle(&program, judgement, is_waiting));
+        }
+    }
+
+    /// Keeps a stopped process stopped while a worker decides whether it goes on.
+    fn hold(&mut self, pid: Pid, decide: impl FnOnce(&Gate, &dyn Fn() -> bool) -> bool + Send + 'static) {
+        let alive = Arc::new(AtomicBool::new(true));
+        self.traced.insert(pid, Phase::Held(Arc::clone(&alive)));
+        let (gate, decision) =
+            (Arc::clone(&self.gate), Decision { pid, alive, goes_on: false, post: self.post.clone() });
+        self.gate.workers.run(move || {
+            let mut decision = decision;
+            decision.goes_on =
+                decide(&gate, &|| decision.alive.load(Ordering::Relaxed) && !is_interrupted(pid));
+        });
+    }
+
+    pub fn apply_answers(&mut self) {
+        self.post.1.silence();
+        for (pid, _, goes_on) in
+            self.decisions.try_iter().filter(|(_, alive, _)| alive.load(Ordering::Relaxed))
+        {
+            self.traced.remove(&pid);
+            // A signal that is due ends the process as it would have unguarded, before any instruction.
+            let fatal = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP]
+                .into_iter()
+                .fold(0, |mask, signal| mask | 1 << (signal - 1));
+            let is_doomed = || {
+                procfs::status(pid)
+                    .is_ok_and(|status| status.shares_our_pids && status.deliverable & fatal != 0)
+            };
+            if goes_on {
+                trace::release(pid, 0);
+            } else if trace::disarm(pid, exit::REFUSED).is_err() {
+                process::kill(pid, libc::SIGKILL);
+            } else if is_doomed() {
+                trace::release(pid, 0);
+            } else {
+                self.traced.insert(pid, Phase::Exiting);
+                trace::resume(pid);
+            }
+        }
+    }
+}
+
+impl AsFd for Tracer {
+    /// Readable when a worker has decided.
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.post.1.as_fd()
+    }
+}

@@ -1,0 +1,95 @@
+//! The seccomp filter: which calls go to the gate, and which are refused outright.
+
+use libc::*;
+use warden_sys::filter::Action::{Allow, Errno, Notify};
+use warden_sys::filter::Rule;
+use warden_sys::filter::When::{Always, Has, Is, Null};
+
+/// From this Landlock ABI on, the kernel keeps signals and abstract sockets within the run.
+pub const SCOPES_SIGNALS: u32 = 6;
+/// From this one on, it does the same for sockets in the file system.
+pub const SCOPES_SOCKETS: u32 = 9;
+
+const FIOSETOWN: u32 = 0x8901;
+const SIOCSPGRP: u32 = 0x8902;
+const F_SETOWN_EX: u32 = 15;
+
+pub(crate) enum Trap {
+    Exec,
+    Connect,
+    Send,
+    Signal,
+    Trace,
+}
+
+const SIGNAL_CALLS: [c_long; 6] =
+    [SYS_kill, SYS_tkill, SYS_tgkill, SYS_rt_sigqueueinfo, SYS_rt_tgsigqueueinfo, SYS_pidfd_send_signal];
+
+pub(crate) fn classify(number: c_long) -> Option<Trap> {
+    let is = |calls: &[c_long]| calls.contains(&number);
+    Some(match () {
+        _ if is(&[SYS_execve, SYS_execveat]) => Trap::Exec,
+        _ if is(&[SYS_connect]) => Trap::Connect,
+        _ if is(&[SYS_sendto, SYS_sendmsg, SYS_sendmmsg]) => Trap::Send,
+        _ if is(&[SYS_ptrace, SYS_process_vm_writev, SYS_pidfd_getfd]) => Trap::Trace,
+        _ if is(&SIGNAL_CALLS) || is(&[SYS_prlimit64, SYS_fcntl]) => Trap::Signal,
+        _ => return None,
+    })
+}
+
+/// The filter for a floor built with Landlock ABI `landlock`.
+///
+/// An unprivileged gate cannot read a process that has made itself undumpable, so with
+/// `keep_dumpable` that request succeeds and does nothing.
+pub fn rules(landlock: u32, keep_dumpable: bool) -> Vec<Rule> {
+    let always =
+        |calls: &[c_long], action| calls.iter().map(|&call| (call, Always, action)).collect::<Vec<_>>();
+    let mut rules =
+        always(&[SYS_execve, SYS_execveat, SYS_connect, SYS_process_vm_writev, SYS_pidfd_getfd], Notify);
+    rules.extend(
+        [PTRACE_TRACEME, PTRACE_ATTACH, PTRACE_SEIZE]
+            .map(|request| (SYS_ptrace, Is(0, request as u32), Notify)),
+    );
+    rules.extend([
+        (SYS_prlimit64, Is(0, 0), Allow),
+        (SYS_prlimit64, Null(2), Allow),
+        (SYS_prlimit64, Always, Notify),
+    ]);
+
+    // Typing into a terminal, and a listener that would answer before ours.
+    rules.extend([TIOCSTI, TIOCLINUX].map(|request| (SYS_ioctl, Is(1, request as u32), Errno(EPERM))));
+    rules.push((SYS_seccomp, Has(1, SECCOMP_FILTER_FLAG_NEW_LISTENER as u32), Errno(EBUSY)));
+    // io_uring makes calls that no filter sees. Programs fall back when it seems absent.
+    rules.extend(always(&[SYS_io_uring_setup, SYS_io_uring_enter, SYS_io_uring_register], Errno(ENOSYS)));
+    // The kernel's key ring holds the user's secrets; detached mounts would give files new paths.
+    rules.extend(always(&[SYS_add_key, SYS_keyctl, SYS_request_key], Errno(ENOSYS)));
+    rules.extend(always(
+        &[SYS_open_tree, SYS_fsopen, SYS_fsmount, SYS_fspick, SYS_open_by_handle_at, SYS_bpf],
+        Errno(EPERM),
+    ));
+
+    for call in [SYS_socket, SYS_socketpair] {
+        rules.extend(
+            [AF_UNIX, AF_INET, AF_INET6, AF_NETLINK].map(|family| (call, Is(0, family as u32), Allow)),
+        );
+        rules.push((call, Always, Errno(EAFNOSUPPORT)));
+    }
+    if keep_dumpable {
+        rules.push((SYS_prctl, Is(0, PR_SET_DUMPABLE as u32), Errno(0)));
+    }
+    if landlock < SCOPES_SIGNALS {
+        rules.extend(always(&SIGNAL_CALLS, Notify));
+        // The owner of a descriptor gets its signals. Only F_SETOWN names the owner where it can be checked.
+        rules.extend([
+            (SYS_fcntl, Is(1, F_SETOWN as u32), Notify),
+            (SYS_fcntl, Is(1, F_SETOWN_EX), Errno(EPERM)),
+        ]);
+        rules.extend([FIOSETOWN, SIOCSPGRP].map(|request| (SYS_ioctl, Is(1, request), Errno(EPERM))));
+    }
+    if landlock < SCOPES_SOCKETS {
+        // A datagram can name a socket in each send.
+        rules.push((SYS_sendto, Null(4), Allow));
+        rules.extend(always(&[SYS_sendto, SYS_sendmsg, SYS_sendmmsg], Notify));
+    }
+    rules
+}

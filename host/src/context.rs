@@ -1,0 +1,70 @@
+//! Finds the places that a policy refers to: the workspace, its repository, and warden's own files.
+
+use std::path::Path;
+
+use bstr::{BString, ByteSlice};
+use warden_policy::{Facts, FileKind, paths};
+use warden_protocol::Context;
+use warden_protocol::places::{self, UserFolders};
+
+use crate::{Machine, bytes_of};
+
+/// The folders of a linked worktree or submodule. The `.git` file that names them is the agent's to
+/// edit, so they count only if the repository points back at this work tree.
+fn git_folders(workspace: &[u8], machine: &Machine) -> Option<(BString, BString)> {
+    let pointer = paths::attach(workspace, b".git");
+    let target = |folder: &[u8], text: &[u8]| machine.resolve(&paths::attach(folder, text.trim_ascii()));
+    let own = target(workspace, machine.read(&pointer)?.strip_prefix(b"gitdir:")?);
+    let read = |name: &str| machine.read(&paths::attach(&own, name.as_bytes()));
+    if let Some(back) = read("gitdir") {
+        let mut above = paths::ancestors(&own).skip(1);
+        let (list, shared) = above.next().zip(above.next())?;
+        let is_repository =
+            paths::name(list) == b"worktrees" && machine.kind(&paths::attach(shared, b"HEAD")).is_some();
+        return (is_repository && target(&own, &back) == pointer).then(|| (own.clone(), shared.into()));
+    }
+    let config = read("config")?;
+    let back = config.lines().find_map(|line| line.trim_ascii().strip_prefix(b"worktree = "))?;
+    (target(&own, back) == workspace && own.contains_str("/modules/")).then(|| (own.clone(), own))
+}
+
+/// The context of a command started in `folder`, whose user layer is the file `user_policy`.
+pub fn discover(folder: &Path, user: &UserFolders, user_policy: &Path) -> Context {
+    let machine = Machine::default();
+    let resolve = |path: &Path| machine.resolve(&paths::attach(&bytes_of(folder), &bytes_of(path)));
+    let (start, home) = (resolve(folder), resolve(&user.home));
+    let mut candidates =
+        paths::ancestors(&start).take_while(|folder| !paths::is_within(&home, folder)).peekable();
+    let own_folder = candidates.peek().copied();
+    let top = candidates.find(|folder| match machine.kind(&paths::attach(folder, b".git")) {
+        Some(FileKind::Folder) => machine.kind(&paths::attach(folder, b".git/HEAD")).is_some(),
+        kind => kind.is_some(),
+    });
+    let workspace = top.or(own_folder).map(BString::from);
+
+    let programs = std::env::current_exe()
+        .into_iter()
+        .flat_map(|program| ["warden", "wardend"].map(|name| program.with_file_name(name)));
+    let policies = [Path::new(places::SYSTEM_CONFIG), &user.config, user_policy].map(resolve);
+    let frozen = programs.map(|program| resolve(&program)).chain(policies);
+    let variables =
+        std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, bytes_of(value))));
+    Context {
+        git_folders: workspace.as_ref().and_then(|workspace| git_folders(workspace, &machine)),
+        tmpdir: resolve(
+            Some(std::env::temp_dir().as_path())
+                .filter(|folder| folder.is_absolute())
+                .unwrap_or(Path::new("/tmp")),
+        ),
+        config: resolve(&user.config),
+        sealed: [&user.state, Path::new(places::SYSTEM_STATE), Path::new(places::SYSTEM_RUNTIME)]
+            .map(resolve)
+            .into(),
+        frozen: frozen
+            .chain(workspace.iter().map(|workspace| paths::attach(workspace, b".warden")))
+            .collect(),
+        variables: variables.collect(),
+        home,
+        workspace,
+    }
+}

@@ -1,0 +1,162 @@
+//! Reads the files of each policy layer, and adds grants to the user's.
+
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result, anyhow, bail};
+use warden_policy::format::{self, Document, Error};
+use warden_policy::{Facts, builtin, edit};
+use warden_protocol::{Context, Grant, Layer, Source, places, text};
+
+use crate::machine::read_regular;
+use crate::trust::WorkspacePolicy;
+use crate::{Machine, as_path, bytes_of};
+
+/// The most files in one layer, fragments included.
+const MAX_FILES: usize = 256;
+
+/// The text of a policy file, or `None` if there is no such file.
+fn read(path: &Path) -> Result<Option<String>> {
+    let bytes = match read_regular(path, format::MAX_SIZE as u64 + 1) {
+        Err(error)
+            if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
+                && !path.is_symlink() =>
+        {
+            return Ok(None);
+        }
+        bytes => bytes.with_context(|| format!("cannot read the policy {}", text::path(path)))?,
+    };
+    String::from_utf8(bytes).map(Some).map_err(|error| {
+        let line = error.as_bytes()[..error.utf8_error().valid_up_to()].split(|&byte| byte == b'\n').count();
+        anyhow!("{}:{line}: this is not UTF-8 text; save the file as UTF-8", text::path(path))
+    })
+}
+
+/// Reads one layer's files with the fragments that they include, each file once.
+struct Reader {
+    layer: Layer,
+    seen: Vec<PathBuf>,
+    sources: Vec<Source>,
+}
+
+impl Reader {
+    /// Returns whether the file exists.
+    fn add(&mut self, path: &Path) -> Result<bool> {
+        let Some(content) = read(path)? else { return Ok(false) };
+        let identity = fs::canonicalize(path)?;
+        if self.seen.contains(&identity) {
+            return Ok(true);
+        }
+        self.seen.push(identity);
+        if self.seen.len() > MAX_FILES {
+            bail!("{}: a layer may have at most {MAX_FILES} files", text::path(path));
+        }
+        let source = Source { layer: self.layer, name: text::path(path), text: content, trusted: true };
+        for include in Document::parse(&source)?.include {
+            let name = include.get_ref();
+            if builtin::names().any(|builtin| builtin.eq_ignore_ascii_case(name)) {
+                continue;
+            }
+            let file = if name.contains('/') || name.ends_with(".toml") {
+                name.clone()
+            } else {
+                format!("fragments/{name}.toml")
+            };
+            let file = path.parent().unwrap_or(path).join(file);
+            if !self.add(&file)? {
+                let hint =
+                    format::nearest(name, builtin::names()).map(|near| format!("; did you mean `{near}`?"));
+                let cause = format!(
+                    "`{name}` is no built-in fragment, and {} does not exist{}",
+                    text::path(&file),
+                    hint.unwrap_or_default()
+                );
+                return Err(Error::at(&source, include.span().start, cause).into());
+            }
+        }
+        self.sources.push(source);
+        Ok(true)
+    }
+}
+
+/// The sources of a layer made of `files`, and the files that they were read from. A missing file adds nothing.
+pub fn read_layer(layer: Layer, files: &[PathBuf]) -> Result<(Vec<Source>, Vec<PathBuf>)> {
+    let mut reader = Reader { layer, seen: Vec::new(), sources: Vec::new() };
+    for file in files {
+        reader.add(file)?;
+    }
+    Ok((reader.sources, reader.seen))
+}
+
+/// `policy.toml`, then the files of `policy.d` by name.
+pub fn system() -> Result<(Vec<Source>, Vec<PathBuf>)> {
+    let folder = Path::new(places::SYSTEM_CONFIG);
+    let mut files = match fs::read_dir(folder.join("policy.d")) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+        entries => entries
+            .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())
+            .context("cannot read the system policy")?,
+    };
+    files.retain(|file| file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")));
+    files.sort();
+    files.insert(0, folder.join("policy.toml"));
+    read_layer(Layer::System, &files)
+}
+
+/// Every layer that people write.
+pub struct Layers {
+    /// In the order that [`warden_policy::Policy::compile`] takes.
+    pub sources: Vec<Source>,
+    pub workspace: Option<WorkspacePolicy>,
+}
+
+/// Reads the layers, and adds the user's files to those that a run cannot change.
+/// `system` is the system layer if a service holds it.
+pub fn load(
+    system: Option<Vec<Source>>,
+    user_policy: &Path,
+    state: &Path,
+    context: &mut Context,
+) -> Result<Layers> {
+    let mut sources = system.map_or_else(|| self::system().map(|(sources, _)| sources), Ok)?;
+    let (user, files) = read_layer(Layer::User, &[user_policy.into()])?;
+    sources.extend(user);
+    for file in files.iter().map(bytes_of) {
+        if !context.frozen.contains(&file) {
+            context.frozen.push(file);
+        }
+    }
+    let workspace =
+        context.workspace.as_ref().map(|top| WorkspacePolicy::read(as_path(top), state)).transpose()?;
+    sources.extend(workspace.iter().flat_map(WorkspacePolicy::in_force));
+    Ok(Layers { sources, workspace })
+}
+
+/// Replaces a file in one step, keeping its mode. A new file is for its owner alone.
+pub(crate) fn save(path: &Path, content: &[u8]) -> io::Result<()> {
+    let folder = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
+    fs::create_dir_all(folder)?;
+    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+    if let Ok(existing) = fs::metadata(path) {
+        draft.as_file().set_permissions(existing.permissions())?;
+    }
+    draft.write_all(content)?;
+    draft.as_file().sync_data()?;
+    draft.persist(path)?;
+    Ok(())
+}
+
+/// Adds `grant` to the policy file at `path`, which must be absolute.
+pub fn add_grant(path: &Path, grant: &Grant) -> Result<()> {
+    let target = Machine::default().resolve(&bytes_of(path));
+    let (path, failed) = (as_path(&target), || format!("cannot add the rule to {}", text::path(path)));
+    // Locked, so that two answers at once both arrive.
+    let folder = path.parent().unwrap_or(path);
+    let lock = fs::create_dir_all(folder).and_then(|()| fs::File::open(folder)).with_context(failed)?;
+    lock.lock().with_context(failed)?;
+    let edited = edit::with_grant(&read(path)?.unwrap_or_default(), grant)
+        .map_err(anyhow::Error::msg)
+        .with_context(failed)?;
+    save(path, edited.as_bytes()).with_context(failed)
+}

@@ -1,0 +1,24 @@
+//! The I/O that the policy crate leaves out: finding the workspace, reading and saving policy files,
+//! remembering trust, and answering questions about the file system.
+
+mod context;
+pub mod layers;
+mod machine;
+pub mod trust;
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use bstr::BString;
+
+pub use context::discover;
+pub use machine::Machine;
+
+pub fn as_path(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
+}
+
+pub fn bytes_of(path: impl AsRef<OsStr>) -> BString {
+    path.as_ref().as_bytes().into()
+}

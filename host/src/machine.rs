@@ -1,0 +1,150 @@
+//! The facts of this machine.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::sync::OnceLock;
+
+use bstr::{BString, ByteSlice};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxFlags};
+use rustix::io::Errno;
+use warden_policy::{Facts, FileKind, Policy, paths};
+
+use crate::{as_path, bytes_of};
+
+/// The kernel's own limit on links in one path.
+const MAX_LINKS: usize = 40;
+const MAX_SMALL_FILE: u64 = 1 << 20;
+/// What these lead to depends on who asks.
+const OWN_DESCRIPTORS: [&str; 4] = ["/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/fd"];
+
+/// Up to `limit` bytes of a regular file. Opening a FIFO does not wait.
+pub(crate) fn read_regular(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    let file = File::options()
+        .read(true)
+        .custom_flags((OFlags::NONBLOCK | OFlags::NOCTTY).bits() as i32)
+        .open(path)?;
+    if !file.metadata()?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    let mut bytes = Vec::new();
+    file.take(limit).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// An ELF file's program headers and build id, which stripping it or appending to it leave alone.
+fn fingerprint(path: &[u8]) -> Option<Vec<u8>> {
+    let head = read_regular(as_path(path), 1536).ok().filter(|head| head.starts_with(b"\x7fELF"))?;
+    head.get(64..).map(<[u8]>::to_vec)
+}
+
+fn kind_of(kind: fs::FileType) -> FileKind {
+    match kind {
+        _ if kind.is_dir() => FileKind::Folder,
+        _ if kind.is_symlink() => FileKind::Link,
+        _ => FileKind::Other,
+    }
+}
+
+#[derive(Default)]
+pub struct Machine {
+    /// When the run began, by the clock that stamps files.
+    began: Option<(i64, u32)>,
+    /// The installed programs that have rules, by fingerprint.
+    installed: OnceLock<HashMap<Vec<u8>, BTreeSet<BString>>>,
+}
+
+impl Machine {
+    /// The machine as seen by a run that begins now.
+    pub fn for_run() -> Self {
+        let now = rustix::time::clock_gettime(rustix::time::ClockId::RealtimeCoarse);
+        Self { began: Some((now.tv_sec, now.tv_nsec as u32)), ..Self::default() }
+    }
+
+    fn index(&self, policy: &Policy) -> HashMap<Vec<u8>, BTreeSet<BString>> {
+        let search_path = policy.context().variables.get("PATH").cloned().unwrap_or_default();
+        let folders =
+            search_path.split_str(":").chain(["/usr/local/bin", "/usr/bin", "/usr/sbin"].map(str::as_bytes));
+        let folders: BTreeSet<BString> =
+            folders.filter(|folder| folder.starts_with(b"/")).map(|folder| self.resolve(folder)).collect();
+        let mut index: HashMap<_, BTreeSet<_>> = HashMap::new();
+        for folder in folders.iter().filter(|folder| !policy.is_open_to_change(folder)) {
+            for (name, _) in self.list(folder).iter().filter(|(name, _)| policy.has_rules_for(name)) {
+                let file = self.resolve(&paths::attach(folder, name));
+                if let Some(fingerprint) = fingerprint(&file) {
+                    index.entry(fingerprint).or_default().insert(paths::name(&file).into());
+                }
+            }
+        }
+        index
+    }
+}
+
+impl Facts for Machine {
+    fn resolve(&self, path: &[u8]) -> BString {
+        let flags = OFlags::PATH | OFlags::CLOEXEC;
+        let opened = rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS);
+        if opened.is_ok() || (opened.err() == Some(Errno::NOENT) && !path.contains_str("..")) {
+            return paths::join(b"/", path);
+        }
+        let components = |path: &[u8]| path.rsplit_str("/").map(BString::from).collect::<Vec<_>>();
+        let (mut resolved, mut pending, mut links) = (BString::from("/"), components(path), 0);
+        while let Some(name) = pending.pop() {
+            let next = paths::join(b"/", &[&resolved, &b"/"[..], &name].concat());
+            let follows = links < MAX_LINKS
+                && !OWN_DESCRIPTORS.iter().any(|own| paths::is_within(&next, own.as_bytes()));
+            match follows.then(|| fs::read_link(as_path(&next)).ok()).flatten() {
+                Some(target) => {
+                    links += 1;
+                    resolved = if target.is_absolute() { "/".into() } else { resolved };
+                    pending.extend(components(&bytes_of(target)));
+                }
+                None => resolved = next,
+            }
+        }
+        resolved
+    }
+
+    fn kind(&self, path: &[u8]) -> Option<FileKind> {
+        fs::symlink_metadata(as_path(path)).ok().map(|file| kind_of(file.file_type()))
+    }
+
+    fn is_readable(&self, path: &[u8]) -> bool {
+        use rustix::fs::Access;
+        // A folder that cannot be listed may still let its files be opened.
+        [Access::READ_OK, Access::EXEC_OK].into_iter().any(|access| rustix::fs::access(path, access).is_ok())
+    }
+
+    fn list(&self, folder: &[u8]) -> Vec<(BString, FileKind)> {
+        let entries = fs::read_dir(as_path(folder)).into_iter().flatten().flatten();
+        entries
+            .filter_map(|entry| Some((bytes_of(entry.file_name()), kind_of(entry.file_type().ok()?))))
+            .collect()
+    }
+
+    fn read(&self, path: &[u8]) -> Option<Vec<u8>> {
+        read_regular(as_path(path), MAX_SMALL_FILE).ok().filter(|bytes| (bytes.len() as u64) < MAX_SMALL_FILE)
+    }
+
+    fn is_new(&self, path: &[u8]) -> bool {
+        let wanted = StatxFlags::TYPE | StatxFlags::BTIME | StatxFlags::CTIME;
+        let (Some(began), Ok(file)) =
+            (self.began, rustix::fs::statx(CWD, path, AtFlags::SYMLINK_NOFOLLOW, wanted))
+        else {
+            return false;
+        };
+        // A folder's change time moves with its entries. A file that was rewritten or renamed is as good as new.
+        let is_folder = rustix::fs::FileType::from_raw_mode(file.stx_mode.into()).is_dir();
+        let time = if is_folder { file.stx_btime } else { file.stx_ctime };
+        (time.tv_sec, time.tv_nsec) >= began
+    }
+
+    fn original_name(&self, policy: &Policy, path: &[u8]) -> Option<BString> {
+        let fingerprint = fingerprint(path)?;
+        let names = self.installed.get_or_init(|| self.index(policy)).get(&fingerprint)?;
+        // One file under many names goes by the name it is called with.
+        names.first().filter(|_| names.len() == 1).cloned()
+    }
+}

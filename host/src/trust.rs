@@ -1,0 +1,143 @@
+//! A workspace's policy arrives with a clone, and the agent can edit it. What it narrows applies at
+//! once. What it widens, and dropping a narrowing seen before, wait for the owner's trust.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result, ensure};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use warden_policy::format::Document;
+use warden_policy::listing::{self, Listed};
+use warden_protocol::{Layer, Source, places, text};
+
+use crate::layers::{read_layer, save};
+
+const VERSION: u32 = 1;
+
+/// Kept in the user's state folder, one for each workspace.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+struct Record {
+    version: u32,
+    workspace: String,
+    /// The digest of the content that the owner trusted.
+    trusted: Option<String>,
+    /// The files seen since then whose narrowings still hold.
+    held: Vec<Source>,
+}
+
+pub struct WorkspacePolicy {
+    pub file: PathBuf,
+    current: Vec<Source>,
+    record: Record,
+    record_file: PathBuf,
+}
+
+fn rules(sources: &[Source]) -> Vec<Listed> {
+    let parsed =
+        sources.iter().filter_map(|source| Some(listing::list(source, &Document::parse(source).ok()?)));
+    parsed.flatten().collect()
+}
+
+impl WorkspacePolicy {
+    pub fn read(workspace: &Path, state: &Path) -> Result<Self> {
+        let name = hex::encode(Sha256::digest(workspace.as_os_str().as_encoded_bytes()));
+        let record_file = state.join(format!("trust/{name}.json"));
+        let record: Result<Record> = match std::fs::read(&record_file) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                Ok(Record { version: VERSION, workspace: text::path(workspace), ..Record::default() })
+            }
+            bytes => bytes.map_err(Into::into).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)),
+        };
+        let record =
+            record.with_context(|| format!("cannot read the trust record {}", text::path(&record_file)))?;
+        ensure!(record.version == VERSION, "{} was written by a newer warden", text::path(&record_file));
+        let file = workspace.join(places::WORKSPACE_POLICY);
+        Ok(Self {
+            current: read_layer(Layer::Workspace, std::slice::from_ref(&file))?.0,
+            file,
+            record,
+            record_file,
+        })
+    }
+
+    fn digest(&self) -> String {
+        let texts = self.current.iter().map(|source| Sha256::digest(&source.text));
+        hex::encode(texts.fold(Sha256::new(), Sha256::chain_update).finalize())
+    }
+
+    pub fn is_trusted(&self) -> bool {
+        self.record.trusted.as_ref().is_some_and(|digest| *digest == self.digest())
+    }
+
+    pub fn exists(&self) -> bool {
+        !self.current.is_empty()
+    }
+
+    /// The grants that wait for trust.
+    pub fn widenings(&self) -> Vec<Listed> {
+        if self.is_trusted() {
+            Vec::new()
+        } else {
+            rules(&self.current).into_iter().filter(|rule| rule.widens).collect()
+        }
+    }
+
+    fn dropped_from(&self, earlier: &[Source]) -> Vec<Listed> {
+        let now = rules(&self.current);
+        let mut dropped: Vec<Listed> = Vec::new();
+        for rule in rules(earlier).into_iter().filter(|rule| !rule.widens) {
+            if !now.iter().chain(&dropped).any(|kept| kept.says_the_same(&rule)) {
+                dropped.push(rule);
+            }
+        }
+        dropped
+    }
+
+    /// The narrowings that are gone from the file, and hold until it is trusted.
+    pub fn removals(&self) -> Vec<Listed> {
+        self.dropped_from(&self.record.held)
+    }
+
+    fn still_held(&self) -> impl Iterator<Item = &Source> {
+        let earlier = self
+            .record
+            .held
+            .iter()
+            .filter(|held| !self.current.iter().any(|source| source.text == held.text));
+        earlier.filter(|held| !self.dropped_from(std::slice::from_ref(held)).is_empty())
+    }
+
+    pub fn in_force(&self) -> Vec<Source> {
+        let earlier = |held: &Source| Source {
+            name: format!("{} (earlier version)", held.name),
+            trusted: false,
+            ..held.clone()
+        };
+        let trusted = self.is_trusted();
+        self.still_held()
+            .map(earlier)
+            .chain(self.current.iter().map(|source| Source { trusted, ..source.clone() }))
+            .collect()
+    }
+
+    fn store(&mut self, trusted: Option<String>, held: Vec<Source>) -> Result<()> {
+        let record = Record { version: VERSION, workspace: self.record.workspace.clone(), trusted, held };
+        if record != self.record {
+            let saved = save(&self.record_file, &serde_json::to_vec(&record)?);
+            saved.with_context(|| format!("cannot write {}", text::path(&self.record_file)))?;
+            self.record = record;
+        }
+        Ok(())
+    }
+
+    /// Notes today's narrowings before a run, which could edit them away.
+    pub fn remember(&mut self) -> Result<()> {
+        self.store(self.record.trusted.clone(), self.still_held().chain(&self.current).cloned().collect())
+    }
+
+    /// Trusts exactly the content that was read.
+    pub fn trust(&mut self) -> Result<()> {
+        self.store(Some(self.digest()), self.current.clone())
+    }
+}

@@ -1,0 +1,272 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use jiff::Timestamp;
+use warden_protocol::{Answer, EventName, Status};
+
+/// Leave a coding agent working unattended: ordinary work goes ahead, and what cannot be undone waits for you.
+#[derive(Parser)]
+#[command(name = "warden", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a command under the guard
+    #[command(
+        after_help = "Exits with the command's status, 126 if it was refused, 127 if it was not found, and 125 if the guard failed."
+    )]
+    Run(Run),
+    /// Give the verdict on a command, file or URL, and do nothing
+    #[command(after_help = "Exits 0 for allow, 10 for ask and 16 for deny.")]
+    Check(Check),
+    /// Say yes to a card; with no ID, wait for cards and answer them here
+    Approve(Approve),
+    /// Say no to a card
+    Deny {
+        /// The card
+        id: String,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Explain what a run was refused, and how to allow it
+    Why {
+        /// The run [default: the last one in this workspace]
+        run: Option<String>,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// List the active runs
+    Runs {
+        /// List the ended ones too
+        #[arg(long, short)]
+        all: bool,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// End a run with all its processes
+    Stop {
+        /// The run
+        run: String,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Show, check or trust the policy
+    #[command(subcommand)]
+    Policy(Policy),
+    /// Verify, search or export the journal
+    Audit(Audit),
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Output {
+    /// Print JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct PolicyFile {
+    /// Use this file in place of your own policy
+    #[arg(long, value_name = "FILE", global = true)]
+    pub policy: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    pub file: PolicyFile,
+    /// How files are guarded
+    #[arg(long, value_enum, default_value_t = Files::Kernel)]
+    pub files: Files,
+    /// Deny whatever would ask
+    #[arg(long)]
+    pub non_interactive: bool,
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Files {
+    /// By the kernel alone: native speed, and the workspace is open as a whole
+    Kernel,
+}
+
+#[derive(Args)]
+pub struct Check {
+    #[command(subcommand)]
+    pub subject: Subject,
+    #[command(flatten)]
+    pub file: PolicyFile,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Subcommand)]
+pub enum Subject {
+    /// Shell text, as an agent would hand it to a shell
+    Shell {
+        /// The text, or - to read it from standard input
+        text: OsString,
+    },
+    /// Reading or changing a file
+    File {
+        /// The file
+        path: OsString,
+        /// What would be done with it
+        #[arg(value_enum, ignore_case = true)]
+        access: FileAccess,
+    },
+    /// Fetching a URL
+    Network {
+        /// The URL
+        url: OsString,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum FileAccess {
+    Read,
+    Write,
+}
+
+#[derive(Args)]
+pub struct Approve {
+    /// The card, or `list` to show those that wait
+    pub id: Option<String>,
+    /// For this one time (the default)
+    #[arg(long, group = "scope", requires = "id")]
+    pub once: bool,
+    /// For the same command until its run ends
+    #[arg(long, group = "scope", requires = "id")]
+    pub run: bool,
+    /// For good, by adding the narrowest rule to your policy
+    #[arg(long, group = "scope", requires = "id")]
+    pub always: bool,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+impl Approve {
+    pub fn answer(&self) -> Answer {
+        match (self.run, self.always) {
+            (true, _) => Answer::Run,
+            (_, true) => Answer::Always,
+            _ => Answer::Once,
+        }
+    }
+}
+
+#[derive(Subcommand)]
+pub enum Policy {
+    /// List the merged rules, each with its source
+    Show {
+        #[command(flatten)]
+        file: PolicyFile,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Check the policy files for mistakes
+    Lint {
+        /// Check this file in place of your own policy
+        #[arg(value_name = "FILE", conflicts_with = "policy")]
+        path: Option<PathBuf>,
+        #[command(flatten)]
+        file: PolicyFile,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Let what this workspace's policy widens take effect
+    Trust {
+        /// Do not ask first
+        #[arg(long, short)]
+        yes: bool,
+        #[command(flatten)]
+        output: Output,
+    },
+}
+
+#[derive(Args)]
+pub struct Audit {
+    #[command(subcommand)]
+    pub action: AuditAction,
+    /// Read this journal file, with the head and key beside it, or else your own
+    #[arg(long, value_name = "FILE", global = true)]
+    pub path: Option<PathBuf>,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Subcommand)]
+pub enum AuditAction {
+    /// Check every hash and signature; exits 22 at the first fault
+    Verify,
+    /// List entries
+    Query(Selection),
+    /// Write entries as JSON or CSV
+    Export {
+        #[command(flatten)]
+        selection: Selection,
+        /// The format to write
+        #[arg(long, value_enum, ignore_case = true, default_value_t = Format::Json)]
+        format: Format,
+        /// Write to this file, not to standard output
+        #[arg(long, short, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Format {
+    Json,
+    Csv,
+}
+
+#[derive(Args)]
+pub struct Selection {
+    /// Only this run
+    #[arg(long)]
+    pub run: Option<String>,
+    /// Only from this time on: 2026-03-01, 2026-03-01T14:00Z, or an age such as 2h
+    #[arg(long, visible_alias = "since", value_name = "TIME", value_parser = time)]
+    pub after: Option<Timestamp>,
+    /// Only before this time
+    #[arg(long, visible_alias = "until", value_name = "TIME", value_parser = time)]
+    pub before: Option<Timestamp>,
+    /// Only these: allowed, asked, approved, denied, expired, ok, failed
+    #[arg(long, value_delimiter = ',', value_parser = named::<Status>)]
+    pub status: Vec<Status>,
+    /// Only these: run_start, run_end, exec, file, socket, card, answer and others
+    #[arg(long, value_delimiter = ',', value_parser = named::<EventName>)]
+    pub event: Vec<EventName>,
+}
+
+fn named<T: serde::de::DeserializeOwned>(name: &str) -> Result<T, String> {
+    serde_json::from_value(name.trim().to_lowercase().replace('-', "_").into())
+        .map_err(|error| error.to_string())
+}
+
+/// A time with no offset is local.
+fn time(written: &str) -> Result<Timestamp, String> {
+    let local = || {
+        written
+            .parse::<jiff::civil::DateTime>()
+            .ok()?
+            .to_zoned_datetime(jiff::tz::TimeZone::system())
+            .ok()
+            .map(|time| time.timestamp())
+    };
+    let ago = || Timestamp::now().checked_sub(humantime::parse_duration(written).ok()?).ok();
+    written
+        .parse()
+        .ok()
+        .or_else(local)
+        .or_else(ago)
+        .ok_or_else(|| "write it as 2026-03-01, 2026-03-01T14:00Z or 2h".into())
+}

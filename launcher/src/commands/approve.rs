@@ -1,0 +1,156 @@
+//! `warden approve` and `warden deny`: answering cards from another terminal.
+
+use std::io::{self, BufRead, IsTerminal};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::json;
+use warden_host::layers;
+use warden_protocol::{Answer, Card, Client, Reply, Request, unexpected};
+use warden_sys::signals::Signals;
+use warden_sys::{poll, readable};
+
+use super::{print, print_json};
+use crate::cli::{Approve, Output};
+use crate::terminal::{Feed, Prompt, Terminal, card};
+use crate::{daemon, say};
+
+/// Answers a card. Returns it, and whether a call was still waiting.
+pub fn send_answer(id: &str, answer: Answer) -> Result<(Card, bool)> {
+    let mut client = Client::find()?
+        .with_context(|| format!("no card {} is waiting", warden_protocol::text::visible(id)))?;
+    let Reply::Answered { card, delivered } = client.request(&Request::Answer { card: id.into(), answer })?
+    else {
+        return Err(unexpected().into());
+    };
+    if let Some(always) = card.question.always.as_ref().filter(|_| answer == Answer::Always && !delivered) {
+        // As root we would be writing wherever another user's run pointed.
+        ensure!(
+            card.uid == rustix::process::geteuid().as_raw(),
+            "approved for one retry; only the run's own user can add the rule"
+        );
+        layers::add_grant(Path::new(&always.file), &always.grant)?;
+    }
+    Ok((*card, delivered))
+}
+
+fn answer_and_report(id: &str, answer: Answer, output: Output) -> Result<u8> {
+    let (card, delivered) = send_answer(id, answer)?;
+    if output.json {
+        print_json(&json!({ "id": card.id, "run": card.run, "answer": answer, "delivered": delivered }))?;
+    } else {
+        say(card::outcome(&card, answer, delivered));
+    }
+    Ok(0)
+}
+
+pub fn deny(id: &str, output: Output) -> Result<u8> {
+    answer_and_report(id, Answer::Deny, output)
+}
+
+fn list(output: Output) -> Result<u8> {
+    let cards = match Client::find()?.map(|mut client| client.request(&Request::Cards)).transpose()? {
+        Some(Reply::Cards(cards)) => cards,
+        Some(_) => return Err(unexpected().into()),
+        None => Vec::new(),
+    };
+    if output.json {
+        print_json(&cards)?;
+    } else if cards.is_empty() {
+        say("no card is waiting");
+    }
+    for waiting in cards.iter().filter(|_| !output.json) {
+        print(card::render(waiting, card::Style::PLAIN).join("\n") + "\n")?;
+    }
+    Ok(0)
+}
+
+pub fn approve(options: Approve) -> Result<u8> {
+    match options.id.as_deref() {
+        Some("list") => list(options.output),
+        Some(id) => answer_and_report(id, options.answer(), options.output),
+        None => {
+            let inside = daemon::connect()?.welcome.inside;
+            ensure!(inside.is_none(), "this cannot be done from inside a run");
+            let mut feed = Feed::new(None);
+            feed.wait_until_registered()?;
+            say("waiting for cards; Ctrl-C ends this");
+            match Terminal::find()?.filter(|_| io::stdin().is_terminal() && !options.output.json) {
+                Some(terminal) => answer_on_terminal(feed, terminal),
+                None => announce(feed, options.output),
+            }
+        }
+    }
+}
+
+/// With no terminal to answer on, cards are printed as they come, and answered by their ids.
+fn announce(mut feed: Feed, output: Output) -> Result<u8> {
+    let mut seen = Vec::new();
+    loop {
+        for new in feed.cards.iter().filter(|card| !seen.contains(&card.id)) {
+            match output.json {
+                true => print_json(new)?,
+                false => print(format_args!(
+                    "{}\nAnswer with `warden approve {1}` or `warden deny {1}`.\n",
+                    card::render(new, card::Style::PLAIN).join("\n"),
+                    new.id
+                ))?,
+            }
+        }
+        seen = feed.cards.iter().map(|card| card.id.clone()).collect();
+        let [news] = poll([feed.pollable()], feed.timeout())?;
+        feed.update(!news.is_empty());
+    }
+}
+
+fn answer_on_terminal(mut feed: Feed, mut terminal: Terminal) -> Result<u8> {
+    let signals = Signals::catch(&[libc::SIGTERM, libc::SIGHUP, libc::SIGINT])?;
+    terminal.lock();
+    let mut prompt: Option<Prompt> = None;
+    loop {
+        if prompt.as_ref().is_some_and(|shown| !feed.cards.iter().any(|card| card.id == shown.card.id)) {
+            prompt = None;
+            terminal.write(b"\r\n  It was answered elsewhere, or has expired.\r\n");
+        }
+        if let (None, Some(next)) = (&prompt, feed.cards.first()) {
+            terminal.take_raw(false)?;
+            terminal.write(b"\r\n");
+            prompt = Some(Prompt::show(next.clone(), &terminal));
+        }
+        if prompt.is_none() {
+            terminal.restore();
+        }
+        let timeout =
+            [feed.timeout(), prompt.as_ref().map(|_| Duration::from_millis(100))].into_iter().flatten().min();
+        let [news, keys, signal] = poll([feed.pollable(), readable(&terminal), readable(&signals)], timeout)?;
+        let typed = if keys.is_empty() { Some(Vec::new()) } else { terminal.read() };
+        let Some(typed) = typed.filter(|typed| signal.is_empty() && !typed.contains(&0x03)) else {
+            terminal.write(b"\r\n");
+            return Ok(0);
+        };
+        if let Some((shown, answer)) = prompt
+            .as_mut()
+            .and_then(|shown| shown.feed(&typed, &terminal).map(|answer| (shown.card.clone(), answer)))
+        {
+            let report = send_answer(&shown.id, answer).map_or_else(
+                |error| format!("{error:#}"),
+                |(card, delivered)| card::outcome(&card, answer, delivered),
+            );
+            terminal.write(format!("\r\n  {report}\r\n").as_bytes());
+            feed.cards.retain(|card| card.id != shown.id);
+            prompt = None;
+        }
+        feed.update(!news.is_empty());
+    }
+}
+
+/// Asks a yes-or-no question on the terminal, or gives `None` if there is none. Keys typed ahead do not count.
+pub fn confirm(question: &str) -> Result<Option<bool>> {
+    let Some(terminal) = Terminal::find()?.filter(Terminal::is_foreground) else { return Ok(None) };
+    terminal.discard_input();
+    terminal.write(format!("{question} [y/N] ").as_bytes());
+    let mut line = Vec::new();
+    io::BufReader::new(terminal.file()).read_until(b'\n', &mut line)?;
+    Ok(Some([&b"y"[..], b"yes"].iter().any(|yes| line.trim_ascii().eq_ignore_ascii_case(yes))))
+}

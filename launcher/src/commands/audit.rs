@@ -1,0 +1,206 @@
+//! `warden audit verify`, `query` and `export`.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::ops::ControlFlow;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+use warden_protocol::places::{self, UserFolders};
+use warden_protocol::{Client, Entry, Filter, Reply, Request, Verification, exit, text, unexpected};
+
+use super::{local_time, name_of, print, print_json};
+use crate::cli::{Audit, AuditAction, Format, Selection};
+use crate::{daemon, say};
+
+const COLUMNS: [&str; 20] = [
+    "seq",
+    "time",
+    "event",
+    "status",
+    "run",
+    "uid",
+    "what",
+    "program",
+    "folder",
+    "workspace",
+    "pid",
+    "rule",
+    "reason",
+    "remedy",
+    "card",
+    "answer",
+    "by",
+    "exit_status",
+    "prev",
+    "hash",
+];
+
+/// Verifies a journal, and gives `visit` the entries that `filter` selects. With no `path` it is the caller's own.
+pub fn read_journal(
+    path: Option<&Path>,
+    filter: Option<Filter>,
+    mut visit: impl FnMut(Entry) -> Result<()>,
+) -> Result<Verification> {
+    let client = if path.is_some() { Client::find().ok().flatten() } else { Client::find()? };
+    if let Some(mut client) = client {
+        if path.is_none() {
+            let mut reply = client.request(&filter.map_or(Request::Verify, Request::Query))?;
+            loop {
+                match reply {
+                    Reply::Entry(entry) => visit(*entry)?,
+                    Reply::Verified(verification) => return Ok(verification),
+                    _ => return Err(unexpected().into()),
+                }
+                reply = client.reply()?;
+            }
+        }
+        // The path may be the live journal's, whose head should not lag behind it.
+        let _ = client.request(&Request::Flush);
+    }
+    let own = match places::system_service_installed() {
+        true => Path::new(places::SYSTEM_STATE).join(places::JOURNAL_FILE),
+        false => UserFolders::find()?.state.join(places::JOURNAL_FILE),
+    };
+    if path.is_none() && own.parent().is_some_and(|folder| !folder.exists()) {
+        return Ok(Verification::default());
+    }
+    let path = path.unwrap_or(&own);
+    let has_own_anchor = ["head", "pub"].iter().any(|extension| path.with_extension(extension).exists());
+    let mut result = Ok(());
+    let verification = warden_journal::read(path, if has_own_anchor { path } else { &own }, |entry| {
+        if filter.as_ref().is_some_and(|filter| filter.matches(&entry.event)) {
+            result = visit(entry);
+        }
+        if result.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    });
+    result.map(|()| verification)
+}
+
+fn verify(path: Option<&Path>, as_json: bool) -> Result<u8> {
+    let mut found = read_journal(path, None, |_| Ok(()))?;
+    if path.is_none() && found.unsigned_bytes > 0 && found.fault.is_none() {
+        // A daemon that starts recovers what a crash has torn.
+        daemon::connect()?;
+        found = read_journal(None, None, |_| Ok(()))?;
+    }
+    let Verification { entries, unsigned_bytes, key, fault } = found;
+    let error = fault.as_ref().map(ToString::to_string);
+    if as_json {
+        print_json(
+            &json!({ "valid": fault.is_none(), "entries": entries, "error": error, "brokenAt": fault, "unsignedBytes": unsigned_bytes, "key": key }),
+        )?;
+    } else if fault.is_none() {
+        print(format_args!(
+            "The journal is intact: {entries} entries{}.",
+            key.map(|key| format!(", signed by {key}")).unwrap_or_default()
+        ))?;
+    }
+    match error {
+        Some(error) => say(format_args!("the journal is broken at {error}")),
+        None if unsigned_bytes > 0 => say(format_args!(
+            "the last {unsigned_bytes} bytes are not signed: a write in progress, or torn by a crash"
+        )),
+        None => {}
+    }
+    Ok(if fault.is_some() { exit::JOURNAL_BROKEN } else { 0 })
+}
+
+fn summary(Entry { seq, event, .. }: &Entry) -> String {
+    let details = &event.details;
+    let status = details.exit_status.map(|status| format!("exit {status}"));
+    let parts = [
+        details.what.clone(),
+        status,
+        details.answer.map(|answer| answer.name().into()),
+        details.reason.clone(),
+        details.by.as_ref().map(|by| format!("by {by}")),
+    ];
+    let (run, about) =
+        (event.run.as_deref().unwrap_or("-"), parts.into_iter().flatten().collect::<Vec<_>>().join(" · "));
+    text::visible(format!(
+        "{seq:>6}  {}  {run:8}  {:9} {:8}  {about}",
+        local_time(event.time),
+        name_of(&event.event),
+        name_of(&event.status)
+    ))
+}
+
+/// A spreadsheet would run a cell that begins like a formula.
+fn cell(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) if text.trim_start().starts_with(['=', '+', '-', '@']) => {
+            format!("'{}", text::visible(text))
+        }
+        Value::String(text) => text::visible(text),
+        other => other.to_string(),
+    }
+}
+
+fn write_entries(
+    path: Option<&Path>,
+    selection: Selection,
+    format: Option<Format>,
+    out: &mut dyn Write,
+) -> Result<Verification> {
+    let Selection { run, after, before, status, event } = selection;
+    let filter =
+        Some(Filter { run: run.map(|id| id.to_lowercase()), after, before, statuses: status, events: event });
+    match format {
+        None => read_journal(path, filter, |entry| Ok(writeln!(out, "{}", summary(&entry))?)),
+        Some(Format::Json) => {
+            let mut separator = "";
+            write!(out, "[")?;
+            let found = read_journal(path, filter, |entry| {
+                Ok(write!(
+                    out,
+                    "{}\n{}",
+                    std::mem::replace(&mut separator, ","),
+                    serde_json::to_string(&entry)?
+                )?)
+            })?;
+            write!(out, "\n]")?;
+            Ok(found)
+        }
+        Some(Format::Csv) => {
+            let mut table = csv::Writer::from_writer(out);
+            table.write_record(COLUMNS)?;
+            let found = read_journal(path, filter, |entry| {
+                let fields = serde_json::to_value(entry)?;
+                Ok(table.write_record(COLUMNS.map(|column| cell(&fields[column])))?)
+            })?;
+            table.flush()?;
+            Ok(found)
+        }
+    }
+}
+
+pub fn audit(Audit { action, path, output }: Audit) -> Result<u8> {
+    let path = path.as_deref();
+    let (selection, format, file, is_query) = match action {
+        AuditAction::Verify => return verify(path, output.json),
+        AuditAction::Query(selection) => (selection, output.json.then_some(Format::Json), None, true),
+        AuditAction::Export { selection, format, output } => (selection, Some(format), output, false),
+    };
+    if let Some(path) = path {
+        File::open(path).with_context(|| format!("cannot read {}", text::path(path)))?;
+    }
+    let mut out: BufWriter<Box<dyn Write>> = BufWriter::new(match file {
+        Some(file) => {
+            Box::new(File::create(&file).with_context(|| format!("cannot write {}", text::path(&file)))?)
+        }
+        None => Box::new(io::stdout().lock()),
+    });
+    let is_wrapped = is_query && output.json;
+    write!(out, "{}", if is_wrapped { "{\"entries\":" } else { "" })?;
+    let found = write_entries(path, selection, format, &mut out)?;
+    if is_wrapped {
+        write!(out, ",\"chainValid\":{}}}", found.fault.is_none())?;
+    }
+    write!(out, "{}", if format == Some(Format::Json) { "\n" } else { "" })?;
+    out.flush()?;
+    found.fault.iter().for_each(|fault| say(format_args!("warning: the journal is broken at {fault}")));
+    Ok(0)
+}

@@ -1,0 +1,59 @@
+//! Reaching the daemon, and starting the user's own where no service is installed.
+
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use warden_protocol::{Client, PATIENCE, Reply, Request, Source, text, unexpected};
+
+/// `wardend` beside this program, else on the search path.
+fn program() -> Result<PathBuf> {
+    let beside = std::env::current_exe()?.with_file_name("wardend");
+    let search_path = std::env::var_os("PATH").unwrap_or_default();
+    let elsewhere = std::env::split_paths(&search_path)
+        .filter(|folder| folder.is_absolute())
+        .map(|folder| folder.join("wardend"));
+    let found = [beside].into_iter().chain(elsewhere).find(|path| path.is_file());
+    found.context("wardend is neither beside warden nor on PATH; install both programs")
+}
+
+fn start() -> Result<()> {
+    let mut command = Command::new(program()?);
+    command
+        .args(["serve", "--user", "--detach"])
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::piped());
+    let mut starter = command.spawn().context("cannot start wardend")?;
+    // The daemon closes this pipe once it is ready.
+    let complaint = starter.stderr.take().map(std::io::read_to_string).transpose()?.unwrap_or_default();
+    let _ = starter.wait();
+    ensure!(complaint.is_empty(), "{}", text::visible(complaint.trim()));
+    Ok(())
+}
+
+/// The daemon, started if it is the user's own and not running.
+pub fn connect() -> Result<Client> {
+    let deadline = Instant::now() + PATIENCE;
+    for attempt in 0.. {
+        if let Some(client) = Client::find()? {
+            return Ok(client);
+        }
+        if Instant::now() > deadline {
+            break;
+        }
+        // Another one holds the lock: it is starting, or on its way out.
+        std::thread::sleep(Duration::from_millis(10) * attempt.min(10));
+        start()?;
+    }
+    bail!("wardend was started and does not answer")
+}
+
+/// The system layer, if a service holds it.
+pub fn system_policy(client: &mut Client) -> Result<Option<Vec<Source>>> {
+    match client.request(&Request::SystemPolicy)? {
+        Reply::SystemPolicy(sources) => Ok(sources),
+        _ => Err(unexpected().into()),
+    }
+}

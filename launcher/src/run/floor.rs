@@ -1,0 +1,146 @@
+//! Builds the Landlock ruleset that is the run's floor.
+
+use std::ffi::OsStr;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use landlock::{
+    ABI, Access as _, AccessFs, BitFlags, PathBeneath, Ruleset, RulesetAttr, RulesetCreated,
+    RulesetCreatedAttr, Scope,
+};
+use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
+use warden_gate::traps::{SCOPES_SIGNALS, SCOPES_SOCKETS};
+use warden_host::{Machine, as_path, bytes_of};
+use warden_policy::{Access, Facts, Floor, Policy, paths};
+use warden_protocol::Decision;
+use warden_sys::process;
+
+/// Renames between folders need this one, from Linux 5.19.
+const OLDEST_ABI: u32 = 2;
+/// Makes warden behave as on an older kernel. It can only be lowered, and the run's first lines say so.
+pub const ABI_VARIABLE: &str = "WARDEN_LANDLOCK_ABI";
+
+pub struct Prepared {
+    pub ruleset: RulesetCreated,
+    pub floor: Floor,
+    /// Stands in for a scratch folder in which the run cannot make files.
+    pub private_tmp: Option<PathBuf>,
+}
+
+/// The Landlock ABI to use, once the kernel is known to have all that a run needs.
+pub fn landlock_abi() -> Result<u32> {
+    let abi = match warden_sys::landlock_abi() {
+        Ok(abi) => abi,
+        Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => {
+            bail!("Landlock is turned off in this kernel; add `landlock` to its lsm= boot option")
+        }
+        Err(error) => bail!(
+            "this kernel, or the container around it, offers no Landlock ({error}); warden needs Linux 6.1 or later"
+        ),
+    };
+    let limit = std::env::var(ABI_VARIABLE)
+        .ok()
+        .map(|limit| limit.parse())
+        .transpose()
+        .with_context(|| format!("{ABI_VARIABLE} is not a number"))?;
+    let abi = abi.min(limit.unwrap_or(abi)).min(SCOPES_SOCKETS);
+    ensure!(
+        abi >= OLDEST_ABI,
+        "this kernel has Landlock ABI {abi}; warden needs ABI {OLDEST_ABI}, in Linux 6.1 or later"
+    );
+    process::descriptor(process::own_id(), libc::STDERR_FILENO)
+        .context("pidfd_getfd is not available; in a container, allow that system call")?;
+    let has_children = Path::new("/proc/thread-self/children").exists();
+    ensure!(
+        has_children,
+        "/proc lists no children of a process; warden needs /proc and a kernel with CONFIG_PROC_CHILDREN"
+    );
+    Ok(abi)
+}
+
+/// The file that the owner named as the command, which may be run wherever it lies.
+fn named_program(program: &OsStr, policy: &Policy, machine: &Machine) -> Option<bstr::BString> {
+    let search_path = std::env::var_os("PATH").unwrap_or_default();
+    let path = match program.as_encoded_bytes().contains(&b'/') {
+        true => std::path::absolute(program).ok()?,
+        false => std::env::split_paths(&search_path)
+            .map(|folder| folder.join(program))
+            .find(|path| path.is_absolute() && path.is_file())?,
+    };
+    // A link that a run could have left must not open the file that it points to.
+    let is_steerable = policy.is_open_to_change(&paths::join(b"/", &bytes_of(&path)));
+    let file = machine.resolve(&bytes_of(path));
+    let is_program =
+        as_path(&file).is_file() && rustix::fs::access(file.as_slice(), rustix::fs::Access::EXEC_OK).is_ok();
+    let verdict = policy.path(&file, Access::Read, machine);
+    (is_program && !is_steerable && (verdict.decision != Decision::Deny || verdict.layer.is_none()))
+        .then_some(file)
+}
+
+/// Opens a path that was resolved before. A link in it now was put there since.
+fn open(path: &[u8]) -> Option<OwnedFd> {
+    rustix::fs::openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)
+        .ok()
+}
+
+fn ruleset(floor: &Floor, landlock: u32) -> Result<RulesetCreated> {
+    let abi = ABI::from(landlock as i32);
+    let read = AccessFs::from_read(abi);
+    // Which sockets outside the run may be reached is for the gate to decide.
+    let write = AccessFs::from_all(abi) & !(AccessFs::ResolveUnix | AccessFs::MakeBlock | AccessFs::MakeChar);
+    let mut ruleset = Ruleset::default().handle_access(AccessFs::from_all(abi))?;
+    if landlock >= SCOPES_SIGNALS {
+        ruleset = ruleset.scope(Scope::from_all(abi))?;
+    }
+    let mut ruleset = ruleset.create()?;
+    let mut grant = |fd: std::os::fd::BorrowedFd<'_>, rights: BitFlags<AccessFs>| {
+        (&mut ruleset).add_rule(PathBeneath::new(fd, rights)).map(drop)
+    };
+    // Tools list the folders above the workspace. The right to list passes down to all beneath them.
+    let root = [bstr::BString::from("/")].into();
+    for (paths, rights) in [(&floor.read, read), (&floor.write, write), (&root, AccessFs::ReadDir.into())] {
+        for fd in paths.iter().filter_map(|path| open(path)) {
+            grant(fd.as_fd(), rights)?;
+        }
+    }
+    // So that /dev/stdout and its like can be opened where the owner has redirected them to a file.
+    for fd in process::inherited_descriptors()? {
+        let is_file = rustix::fs::fstat(fd)
+            .is_ok_and(|file| FileType::from_raw_mode(file.st_mode).is_file() && file.st_nlink > 0);
+        let flags = rustix::fs::fcntl_getfl(fd)?;
+        let rights = match flags & OFlags::RWMODE {
+            OFlags::RDONLY => AccessFs::ReadFile.into(),
+            OFlags::WRONLY => write & (AccessFs::WriteFile | AccessFs::Truncate),
+            _ => write & (AccessFs::ReadFile | AccessFs::WriteFile | AccessFs::Truncate),
+        };
+        if is_file && !flags.contains(OFlags::PATH) {
+            let _ = grant(fd.as_fd(), rights);
+        }
+    }
+    Ok(ruleset)
+}
+
+pub fn prepare(policy: &Policy, landlock: u32, program: &OsStr) -> Result<Prepared> {
+    let machine = Machine::default();
+    for folder in policy.missing_folders(&machine) {
+        // Where this fails, the tool that wants the folder says so.
+        let _ = std::fs::create_dir_all(as_path(&folder));
+    }
+    let mut floor = policy.floor(&machine);
+    let tmpdir = &policy.context().tmpdir;
+    let is_split = floor.split.iter().any(|(folder, _)| paths::is_within(tmpdir, folder))
+        && !paths::ancestors(tmpdir).any(|above| floor.write.contains(bstr::BStr::new(above)));
+    let private_tmp = is_split
+        .then(|| tempfile::Builder::new().prefix("warden-").tempdir_in(as_path(tmpdir)).ok())
+        .flatten()
+        .map(tempfile::TempDir::keep);
+    floor.write.extend(private_tmp.iter().map(bytes_of));
+    floor.read.extend(named_program(program, policy, &machine));
+    floor.read.extend(std::env::current_exe().map(bytes_of));
+    Ok(Prepared {
+        ruleset: ruleset(&floor, landlock).context("cannot build the Landlock floor")?,
+        floor,
+        private_tmp,
+    })
+}

@@ -1,0 +1,187 @@
+//! The keeper: the process that every process of a run descends from.
+//!
+//! It leads the run's session, so that job control works on the run's pty. It adopts whatever
+//! detaches, so that the run can be ended whole. And it ends the run when the guard is lost.
+
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use rustix::termios::{self, OptionalActions};
+use serde::{Deserialize, Serialize};
+use warden_protocol::{Channel, KEEPER_NAME};
+use warden_sys::process::{self, Change};
+use warden_sys::signals::Signals;
+use warden_sys::{Pid, poll, procfs, readable};
+
+use super::confine::Confinement;
+use crate::terminal::Terminal;
+
+/// How long processes have to end by themselves after `warden stop`.
+const GRACE: Duration = Duration::from_secs(2);
+
+/// From the keeper, or the process that it starts, to the launcher.
+#[derive(Serialize, Deserialize)]
+pub enum Report {
+    /// The run's first process is confined. Carries the listener and the lifeline.
+    Confined(Pid),
+    Failed(String),
+    /// The command was stopped by this signal.
+    Stopped(i32),
+    Ended {
+        status: u8,
+        signal: Option<i32>,
+        lingering: bool,
+        by_owner: bool,
+    },
+    GuardLost,
+}
+
+/// From the launcher to the keeper.
+#[derive(Serialize, Deserialize)]
+pub enum Order {
+    Start,
+    /// Make the command the foreground job of its pty.
+    Foreground,
+}
+
+pub struct Keeper {
+    pub launcher: Channel,
+    pub terminal: Option<Terminal>,
+    pub slave: Option<OwnedFd>,
+    pub has_keyboard: bool,
+}
+
+struct Watch {
+    command: Pid,
+    /// How the command ended, as a status and a signal.
+    ending: Option<(u8, Option<i32>)>,
+    stop_by: Option<Instant>,
+}
+
+impl Keeper {
+    pub fn keep(self, confinement: Confinement) -> Result<()> {
+        rustix::process::setsid()?;
+        rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+        self.slave.iter().try_for_each(rustix::process::ioctl_tiocsctty)?;
+        let signals = Signals::catch(&[libc::SIGCHLD])?;
+        let ((lifeline, far_end), (starter, start)) = (UnixStream::pair()?, Channel::pair()?);
+        let private_tmp = confinement.floor.private_tmp.clone();
+        let Some(command) = process::fork()? else {
+            drop((lifeline, starter));
+            process::exit_now(
+                confinement
+                    .enter(&self.launcher, start, far_end.into(), self.slave.as_ref(), self.has_keyboard)
+                    .into(),
+            );
+        };
+        drop((far_end, start, confinement));
+        rustix::thread::set_name(KEEPER_NAME)?;
+        process::drop_inherited_descriptors()?;
+
+        let result =
+            self.watch(Watch { command, ending: None, stop_by: None }, &lifeline, &starter, &signals);
+        process::kill_descendants();
+        private_tmp.iter().for_each(|folder| _ = std::fs::remove_dir_all(folder));
+        result
+    }
+
+    /// Reaps what has ended, and reports on the command. Returns whether any process is left.
+    fn reap(&self, watch: &mut Watch) -> bool {
+        let had_ended = watch.ending.is_some();
+        let any_left = loop {
+            match process::next_change() {
+                Ok(Some((pid, Change::Exited(status)))) if pid == watch.command => {
+                    watch.ending = Some((status, None))
+                }
+                Ok(Some((pid, Change::Killed(signal)))) if pid == watch.command => {
+                    watch.ending = Some((128 + signal as u8, Some(signal)))
+                }
+                Ok(Some((pid, Change::Stopped(signal)))) if pid == watch.command => {
+                    _ = self.launcher.send(&Report::Stopped(signal))
+                }
+                Ok(Some(_)) => {}
+                other => break other.is_ok(),
+            }
+        };
+        if let Some((status, signal)) = watch.ending.filter(|_| !had_ended) {
+            let by_owner = watch.stop_by.is_some();
+            let _ = self.launcher.send(&Report::Ended {
+                status,
+                signal,
+                lingering: any_left && !by_owner,
+                by_owner,
+            });
+        }
+        any_left
+    }
+
+    /// Returns when the run is over, or has to be ended.
+    fn watch(
+        mut self,
+        mut watch: Watch,
+        lifeline: &UnixStream,
+        starter: &Channel,
+        signals: &Signals,
+    ) -> Result<()> {
+        let settings = self
+            .terminal
+            .as_ref()
+            .filter(|_| self.has_keyboard)
+            .and_then(|terminal| termios::tcgetattr(terminal).ok());
+        while self.reap(&mut watch) {
+            if watch.ending.is_some() {
+                self.terminal = None;
+            }
+            let timeout = watch.stop_by.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            if timeout == Some(Duration::ZERO) {
+                procfs::descendants(process::own_id())
+                    .into_iter()
+                    .for_each(|pid| process::kill(pid, libc::SIGKILL));
+            }
+            let is_stopping = watch.stop_by.is_some();
+            let wanted = [
+                readable(signals),
+                readable(lifeline).filter(|_| !is_stopping),
+                readable(&self.launcher).filter(|_| watch.ending.is_none() && !is_stopping),
+            ];
+            let [_, guard, launcher] =
+                poll(wanted, timeout.map(|timeout| timeout.max(Duration::from_millis(5))))?;
+            signals.take();
+            if !guard.is_empty() {
+                if rustix::io::read(lifeline, &mut [0]) != Ok(1) {
+                    process::kill_descendants();
+                    return Ok(self.launcher.send(&Report::GuardLost)?);
+                }
+                watch.stop_by = Some(Instant::now() + GRACE);
+                for pid in procfs::descendants(process::own_id()) {
+                    [libc::SIGTERM, libc::SIGCONT].into_iter().for_each(|signal| process::kill(pid, signal));
+                }
+            }
+            if !launcher.is_empty() && self.launcher.fill().is_err() {
+                // The launcher was killed, which unguarded would have been the end of the command.
+                if let Some(terminal) = &self.terminal {
+                    let _ = termios::ioctl_tiocnxcl(terminal);
+                    let is_ours = termios::tcgetattr(terminal)
+                        .is_ok_and(|now| !now.local_modes.contains(termios::LocalModes::ISIG));
+                    settings.iter().filter(|_| is_ours).for_each(|settings| {
+                        _ = termios::tcsetattr(terminal, OptionalActions::Now, settings)
+                    });
+                }
+                return Ok(());
+            }
+            while let Some(order) = self.launcher.buffered()? {
+                match (order, &self.slave) {
+                    (Order::Start, _) => _ = starter.send(&Order::Start),
+                    (Order::Foreground, Some(pty)) => {
+                        let _ = termios::tcsetpgrp(pty, process::id(watch.command)?);
+                        process::kill(-watch.command, libc::SIGCONT);
+                    }
+                    (Order::Foreground, None) => {}
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,189 @@
+//! `warden run`: prepares the guard, starts the processes of a run, and registers it.
+//!
+//! ```text
+//! warden (launcher) ─ gate (user mode only) ─ keeper ─ the command
+//! ```
+//!
+//! A user's gate is an ancestor of the command because Yama lets it trace only its descendants.
+
+mod confine;
+mod floor;
+mod keeper;
+mod notices;
+mod supervise;
+
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::{AsFd, OwnedFd};
+
+use anyhow::{Context, Result, bail, ensure};
+use warden_gate::Post;
+use warden_host::bytes_of;
+use warden_host::layers::Layers;
+use warden_policy::Policy;
+use warden_protocol::mask::masked;
+use warden_protocol::{Channel, Client, Launch, Mode, Reply, Request, Setup, exit, text, unexpected};
+use warden_sys::signals::{Mask, Signals};
+use warden_sys::{Pid, creds, process, socket};
+
+use self::confine::Confinement;
+use self::keeper::{Keeper, Report};
+use crate::cli;
+use crate::commands::policy::{pending_changes, review};
+use crate::project::Project;
+use crate::terminal::{Feed, Pty, Relay, Terminal};
+use crate::{daemon, say};
+
+/// The layers for this run. On a terminal, the owner is asked about a workspace policy that widens.
+fn layers(project: &mut Project, client: &mut Client, is_interactive: bool) -> Result<Layers> {
+    let system = if client.welcome.mode == Mode::System { daemon::system_policy(client)? } else { None };
+    let mut layers = project.layers(system.clone())?;
+    if layers
+        .workspace
+        .as_ref()
+        .is_some_and(|workspace| is_interactive && !pending_changes(workspace).is_empty())
+    {
+        project.compile(&layers)?;
+        if let Some(workspace) = &mut layers.workspace
+            && review(workspace)? == Some(true)
+        {
+            workspace.trust()?;
+            layers = project.layers(system)?;
+        }
+        // The daemon does not keep a silent client waiting for as long as an owner may think.
+        *client = daemon::connect()?;
+    }
+    Ok(layers)
+}
+
+/// In a user's gate process: waits for the run to be registered, then guards it.
+fn become_gate(mut launcher: Channel, setup: Setup, policy: Policy) -> Result<()> {
+    rustix::process::setsid()?;
+    process::drop_inherited_descriptors()?;
+    creds::drop_privileges()?;
+    let run = launcher.receive()?;
+    let [listener, lifeline] = launcher.descriptors()?;
+    drop(launcher);
+    let (keeper, connect) = (socket::peer(&lifeline)?.pid, Box::new(|| Ok(daemon::connect()?.channel)));
+    warden_gate::serve(Post {
+        run,
+        mode: Mode::User,
+        setup,
+        policy,
+        listener,
+        keeper,
+        lifeline: Some(lifeline),
+        connect,
+    })
+}
+
+fn memory_file(setup: &Setup) -> Result<OwnedFd> {
+    let mut file = File::from(rustix::fs::memfd_create("warden-setup", rustix::fs::MemfdFlags::CLOEXEC)?);
+    file.write_all(&serde_json::to_vec(setup)?)?;
+    Ok(file.into())
+}
+
+pub fn run(options: cli::Run) -> Result<u8> {
+    let (cli::Files::Kernel, is_interactive) = (options.files, !options.non_interactive);
+    let landlock = floor::landlock_abi()?;
+    let mut project = Project::here(options.file.policy.as_deref())?;
+    let mut client = daemon::connect()?;
+    if let Some(run) = &client.welcome.inside {
+        bail!("this is inside run {run} already, and runs do not nest");
+    }
+    let mode = client.welcome.mode;
+    project
+        .user
+        .create_state()
+        .with_context(|| format!("cannot make {}", text::path(&project.user.state)))?;
+    let mut layers = layers(&mut project, &mut client, is_interactive)?;
+    let policy = project.compile(&layers)?;
+    layers.workspace.iter_mut().try_for_each(|workspace| workspace.remember())?;
+    let floor = floor::prepare(&policy, landlock, &options.command[0])?;
+    let notices = notices::gather(&project, &policy, &layers, &floor, landlock);
+
+    let terminal = Terminal::find()?;
+    let pty = terminal.as_ref().map(Pty::like).transpose().context("cannot make a pty for the run")?;
+    let launch = Launch {
+        command: masked(&text::command_line(&options.command.iter().map(bytes_of).collect::<Vec<_>>())),
+        folder: text::path(&project.folder),
+        workspace: project.context.workspace.as_ref().map(text::visible),
+        terminal: terminal.is_some() && is_interactive,
+    };
+    let setup = Setup {
+        context: project.context,
+        sources: layers.sources,
+        user_policy: bytes_of(project.user_policy),
+        state: bytes_of(project.user.state),
+        interactive: is_interactive,
+        landlock,
+    };
+
+    // From here on no signal may end the launcher before it has put the terminal back.
+    let mask = Mask::block(&supervise::SIGNALS)?;
+    rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+    let ((mut to_keeper, from_launcher), (to_gate, gate_end)) = (Channel::pair()?, Channel::pair()?);
+    let confinement = Confinement {
+        command: options.command,
+        floor,
+        rules: warden_gate::traps::rules(landlock, mode == Mode::User),
+        mask,
+    };
+    let Some(child) = process::fork()? else {
+        drop((client, to_keeper, to_gate));
+        let (slave, has_keyboard) = pty.map(|pty| (pty.slave, pty.has_keyboard)).unzip();
+        let keeper =
+            Keeper { launcher: from_launcher, terminal, slave, has_keyboard: has_keyboard == Some(true) };
+        let result = match if mode == Mode::User { process::fork() } else { Ok(None) } {
+            Ok(None) => {
+                drop(gate_end);
+                keeper.keep(confinement)
+            }
+            Ok(Some(_)) => {
+                drop((keeper, confinement));
+                become_gate(gate_end, setup, policy)
+            }
+            Err(error) => Err(error.into()),
+        };
+        process::exit_now(result.map_or(exit::GUARD_FAILED.into(), |()| 0));
+    };
+    drop((from_launcher, gate_end, confinement));
+
+    let signals = Signals::catch(&supervise::SIGNALS)?;
+    let own_gate = (mode == Mode::User).then_some((child, to_gate));
+    let registered = register(&mut client, &mut to_keeper, launch.clone(), own_gate, &setup);
+    let (run, command) = registered.inspect_err(|_| process::kill_descendants())?;
+    say(notices::banner(&run, mode, &launch));
+    notices.iter().for_each(say);
+    let relay = terminal.zip(pty).map(|(terminal, pty)| {
+        Relay::new(terminal, pty, is_interactive.then(|| Feed::new(Some(run.clone()))))
+    });
+    // Only now, so that the command's first words come after ours and find the terminal ready.
+    to_keeper.send(&keeper::Order::Start)?;
+    supervise::Supervisor { run, command, client, keeper: to_keeper, signals, relay }.supervise()
+}
+
+/// Passes the listener of the confined process to the daemon, and to a gate of our own.
+fn register(
+    client: &mut Client,
+    keeper: &mut Channel,
+    launch: Launch,
+    own_gate: Option<(Pid, Channel)>,
+    setup: &Setup,
+) -> Result<(String, Pid)> {
+    let command = match keeper.receive().context("the run's first process ended at once")? {
+        Report::Confined(pid) => pid,
+        Report::Failed(problem) => bail!(problem),
+        _ => return Err(unexpected().into()),
+    };
+    let [listener, lifeline] = keeper.descriptors()?;
+    let request = Request::Launch { launch, gate: own_gate.as_ref().map(|(pid, _)| *pid) };
+    let reply =
+        client.request_with(&request, &[listener.as_fd(), lifeline.as_fd(), memory_file(setup)?.as_fd()])?;
+    let Reply::Launched { run } = reply else { return Err(unexpected().into()) };
+    ensure!(command > 1, "the run has no process");
+    if let Some((_, gate)) = own_gate {
+        gate.send_with(&run, &[listener.as_fd(), lifeline.as_fd()])?;
+    }
+    Ok((run, command))
+}

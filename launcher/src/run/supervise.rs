@@ -1,0 +1,152 @@
+//! The launcher while the command runs: it passes signals on, mirrors stops, and ends as the command did.
+
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use libc::{
+    SIGALRM, SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2,
+    SIGWINCH,
+};
+use warden_protocol::{Channel, Client, Request, exit};
+use warden_sys::signals::{self, Signals};
+use warden_sys::{Pid, poll, process, readable};
+
+use super::keeper::{Order, Report};
+use crate::say;
+use crate::terminal::Relay;
+
+pub const SIGNALS: [i32; 13] = [
+    SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGTSTP, SIGTTIN, SIGTTOU, SIGCONT,
+    SIGWINCH, SIGCHLD,
+];
+/// How long the report of a run's end waits for a daemon that is restarting.
+const REPORT_PATIENCE: Duration = Duration::from_secs(2);
+
+pub struct Supervisor {
+    pub run: String,
+    /// The command, which leads its own process group.
+    pub command: Pid,
+    pub client: Client,
+    pub keeper: Channel,
+    pub signals: Signals,
+    pub relay: Option<Relay>,
+}
+
+impl Supervisor {
+    fn pass_on(&mut self, signal: i32) {
+        match (signal, &mut self.relay) {
+            (SIGCHLD, _) => while let Ok(Some(_)) = process::next_change() {},
+            (SIGWINCH, Some(relay)) => relay.resize(),
+            (SIGCONT, Some(relay)) => relay.resume(),
+            (SIGCONT, None) | (SIGTTIN | SIGTTOU, _) => {}
+            // A terminal sends these to the whole job.
+            (SIGHUP | SIGINT | SIGQUIT | SIGTSTP | SIGWINCH, _) => process::kill(-self.command, signal),
+            _ => process::kill(self.command, signal),
+        }
+    }
+
+    /// The command has stopped. Unless it only wants the keyboard, we stop too, so that the shell notices.
+    fn mirror_stop(&mut self, signal: i32) -> Result<()> {
+        let wants_keyboard = matches!(signal, SIGTTIN | SIGTTOU);
+        let Some(relay) = &mut self.relay else {
+            // With no terminal, whoever stopped the command will continue it or us.
+            if signal == SIGTSTP {
+                signals::suffer(process::own_id(), signal);
+                process::kill(-self.command, SIGCONT);
+            }
+            return Ok(());
+        };
+        if !(wants_keyboard && relay.claim_keyboard()) {
+            // A Ctrl-Z that we relayed has not reached the rest of our own job.
+            let whole_job = signal == SIGTSTP && relay.has_keyboard();
+            relay.release();
+            signals::suffer(
+                if whole_job { 0 } else { process::own_id() },
+                if signal == libc::SIGSTOP { SIGTSTP } else { signal },
+            );
+            relay.resume();
+            if wants_keyboard && !relay.claim_keyboard() {
+                // An orphaned job cannot be stopped, and the command would ask again at once.
+                std::thread::sleep(Duration::from_millis(100));
+            }
+        }
+        match wants_keyboard && relay.has_keyboard() {
+            true => self.keeper.send(&Order::Foreground)?,
+            false => process::kill(-self.command, SIGCONT),
+        }
+        Ok(())
+    }
+
+    /// Relays until the keeper has the last word.
+    fn wait(&mut self) -> Result<Report> {
+        loop {
+            while let Some(report) = self.keeper.buffered()? {
+                match report {
+                    Report::Stopped(signal) => self.mirror_stop(signal)?,
+                    report => return Ok(report),
+                }
+            }
+            let [has_report, _] = match &mut self.relay {
+                Some(relay) => {
+                    let before = (relay.has_keyboard(), relay.is_hung_up);
+                    let ready = relay.step([self.keeper.as_fd(), self.signals.as_fd()])?;
+                    if relay.has_keyboard() != before.0 {
+                        let _ = self.keeper.send(&Order::Foreground);
+                    }
+                    if relay.is_hung_up != before.1 {
+                        process::kill(-self.command, SIGHUP);
+                    }
+                    ready
+                }
+                None => poll([readable(&self.keeper), readable(&self.signals)], None)?
+                    .map(|events| !events.is_empty()),
+            };
+            while let Some(signal) = self.signals.take() {
+                self.pass_on(signal);
+            }
+            if has_report {
+                self.keeper.fill()?;
+            }
+        }
+    }
+
+    fn report(&mut self, status: u8, lingering: bool) {
+        let (finish, deadline) =
+            (Request::Finish { run: self.run.clone(), status, lingering }, Instant::now() + REPORT_PATIENCE);
+        let mut is_reported = self.client.request(&finish).is_ok();
+        while !is_reported && Instant::now() < deadline {
+            is_reported = crate::daemon::connect().is_ok_and(|mut client| client.request(&finish).is_ok());
+            std::thread::sleep(Duration::from_millis(if is_reported { 0 } else { 50 }));
+        }
+    }
+
+    pub fn supervise(mut self) -> Result<u8> {
+        let report = self.wait();
+        let relayed_keys = self.relay.take().is_some_and(|mut relay| {
+            relay.release();
+            relay.has_keyboard()
+        });
+        let Ok(Report::Ended { status, signal, lingering, by_owner }) = report else {
+            if !matches!(report, Ok(Report::GuardLost)) {
+                process::kill_descendants();
+            }
+            self.report(exit::GUARD_FAILED, false);
+            bail!("run {} lost its guard, so all its processes were ended", self.run);
+        };
+        self.report(status, lingering);
+        if by_owner {
+            say(format_args!("run {} was stopped", self.run));
+        } else if lingering {
+            say(format_args!(
+                "processes of this run go on in the background, still guarded; `warden stop {}` ends them",
+                self.run
+            ));
+        }
+        // A shell leaves a loop only if its child died of the interrupt, not if it exited with 130.
+        if signal == Some(SIGINT) && relayed_keys {
+            signals::suffer(process::own_id(), SIGINT);
+        }
+        Ok(status)
+    }
+}

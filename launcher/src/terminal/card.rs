@@ -1,0 +1,93 @@
+//! A card as lines of text.
+
+use jiff::Timestamp;
+use warden_policy::edit;
+use warden_protocol::mask::masked;
+use warden_protocol::{Answer, Card, Risk, text};
+
+#[derive(Clone, Copy)]
+pub struct Style {
+    pub colour: bool,
+    /// The most characters of the command, and of any other field, that fit.
+    pub room: usize,
+}
+
+impl Style {
+    pub const PLAIN: Self = Self { colour: false, room: usize::MAX };
+
+    pub fn paint(self, code: &str, text: &str) -> String {
+        if self.colour { format!("\x1b[{code}m{text}\x1b[0m") } else { text.into() }
+    }
+}
+
+/// Everything that the agent chose is escaped once more here, and nothing is cut without saying so.
+pub fn render(card: &Card, style: Style) -> Vec<String> {
+    let question = &card.question;
+    let fit = |value: &str, room: usize| text::shortened(text::visible(value), room.min(value.len() * 10));
+    let field = |label: &str, value: &str| {
+        format!("  {} {}", style.paint("2", &format!("{label:8}")), fit(value, style.room / 4))
+    };
+    let minutes = (card.expires.duration_since(Timestamp::now()).as_secs().max(0) as u64).div_ceil(60);
+    let risk = style.paint(
+        if question.risk == Risk::High { "1;31" } else { "1;33" },
+        &format!("{} risk", question.risk.name()),
+    );
+
+    let what = fit(&question.what, style.room);
+    let mut lines = vec![
+        format!("{} · {risk} · card {} · {minutes} min left", style.paint("1;7", " warden asks "), card.id),
+        String::new(),
+        format!("  {}", style.paint("1", &what)),
+    ];
+    if what.len() < question.what.len() {
+        lines.push("  (`warden approve list` in another terminal shows more of it)".into());
+    }
+    lines.extend([
+        String::new(),
+        field("why", &question.reason),
+        field("in", &question.folder),
+        field("program", &question.program),
+    ]);
+    if !question.parents.is_empty() {
+        lines.push(field("from", &question.parents.join("  ←  ")));
+    }
+    if !question.environment.is_empty() {
+        let names: Vec<_> = question.environment.iter().filter_map(|entry| entry.split('=').next()).collect();
+        let whole = question.environment.join("  ");
+        lines.push(field(
+            "with",
+            &if whole.len() > style.room / 4 {
+                format!("changed {}: {whole}", names.join(", "))
+            } else {
+                whole
+            },
+        ));
+    }
+    lines.extend([field("rule", &question.rule), field("run", &card.run)]);
+    lines.push(field(
+        "a yes",
+        &format!("covers {}{}", if card.waiting { "" } else { "the next try of " }, question.grants),
+    ));
+    if let Some(always) = &question.always {
+        lines.push(field(
+            "always",
+            &format!("adds to {}: {}", always.file, masked(&edit::describe(&always.grant))),
+        ));
+    }
+    lines
+}
+
+/// What an answer did, in a few words.
+pub fn outcome(card: &Card, answer: Answer, delivered: bool) -> String {
+    let what = text::shortened(text::visible(&card.question.what), 200);
+    let done = match answer {
+        Answer::Deny => return format!("denied: {what}"),
+        Answer::Once => "once",
+        Answer::Run => "for this run",
+        Answer::Always => "always",
+    };
+    format!(
+        "approved {done}: {what}{}",
+        if delivered { "" } else { " (nothing is waiting; this covers the next try)" }
+    )
+}

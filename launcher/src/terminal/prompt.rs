@@ -1,0 +1,126 @@
+//! Takes the answer to a card. Only a letter and Enter, typed after a pause, count as one: keys
+//! typed ahead, a sentence in mid-flow, a paste and a terminal's replies to queries never do.
+
+use std::time::{Duration, Instant};
+
+use warden_protocol::{Answer, Card};
+
+use super::Terminal;
+use super::card::{self, Style};
+
+/// How long the keyboard must have been quiet before a key can begin an answer.
+const QUIET: Duration = Duration::from_millis(400);
+const CTRL_C: u8 = 0x03;
+
+/// Sorts input into keys and escape sequences.
+#[derive(Default)]
+struct Keys {
+    keys: Vec<char>,
+    is_pasting: bool,
+}
+
+impl vte::Perform for Keys {
+    fn print(&mut self, key: char) {
+        self.keys.push(if self.is_pasting { '\0' } else { key });
+    }
+
+    fn execute(&mut self, byte: u8) {
+        self.print(byte.into());
+    }
+
+    fn csi_dispatch(&mut self, parameters: &vte::Params, _: &[u8], _: bool, action: char) {
+        match (action, parameters.iter().next()) {
+            ('~', Some([200])) => self.is_pasting = true,
+            ('~', Some([201])) => self.is_pasting = false,
+            _ => {}
+        }
+    }
+}
+
+pub struct Prompt {
+    pub card: Card,
+    style: Style,
+    parser: vte::Parser,
+    keys: Keys,
+    /// When the card came up, or the last key that was not part of an answer.
+    disturbed: Instant,
+    is_ready: bool,
+    typed: String,
+}
+
+impl Prompt {
+    /// Draws the card from where the cursor is. The terminal must be raw.
+    pub fn show(card: Card, terminal: &Terminal) -> Self {
+        terminal.discard_input();
+        let size = terminal.size();
+        let room = usize::from(size.ws_col.max(40)) * (usize::from(size.ws_row).max(24) - 16) * 2 / 3;
+        let style = Style { colour: std::env::var_os("NO_COLOR").is_none(), room };
+        let mut choices = vec![("y", "yes, once"), ("r", "this run"), ("a", "always"), ("n", "deny")];
+        choices.retain(|(key, _)| *key != "a" || card.question.always.is_some());
+        let choices: Vec<_> = choices
+            .iter()
+            .map(|(key, meaning)| format!("{} {meaning}", style.paint("1", &format!("[{key}]"))))
+            .collect();
+        terminal.write(
+            format!("{}\r\n\r\n  {}\r\n", card::render(&card, style).join("\r\n"), choices.join("   "))
+                .as_bytes(),
+        );
+        let (parser, keys, typed) = Default::default();
+        let prompt = Self { card, style, parser, keys, disturbed: Instant::now(), is_ready: false, typed };
+        prompt.draw_input(terminal);
+        prompt
+    }
+
+    fn draw_input(&self, terminal: &Terminal) {
+        let line = if self.is_ready {
+            format!("Type a letter, then Enter: {}", self.typed)
+        } else {
+            self.style.paint("2", "…")
+        };
+        terminal.write(format!("\r\x1b[K  {line}").as_bytes());
+    }
+
+    fn words(&self) -> impl Iterator<Item = (&'static str, Answer)> {
+        let words = [
+            ("yes", Answer::Once),
+            ("once", Answer::Once),
+            ("run", Answer::Run),
+            ("no", Answer::Deny),
+            ("deny", Answer::Deny),
+        ];
+        words.into_iter().chain(self.card.question.always.as_ref().map(|_| ("always", Answer::Always)))
+    }
+
+    fn press(&mut self, key: char) -> Option<Answer> {
+        let longer = format!("{}{}", self.typed, key.to_ascii_lowercase());
+        match key {
+            '\r' | '\n' if self.is_ready => {
+                let chosen = self.words().find(|(word, _)| self.typed == *word || self.typed == word[..1]);
+                self.typed.clear();
+                return chosen.map(|(_, answer)| answer);
+            }
+            '\x7f' | '\x08' if self.is_ready => _ = self.typed.pop(),
+            _ if self.is_ready && self.words().any(|(word, _)| word.starts_with(&longer)) => {
+                self.typed = longer
+            }
+            _ => (self.typed, self.is_ready, self.disturbed) = (String::new(), false, Instant::now()),
+        }
+        None
+    }
+
+    /// Takes what has been typed. Call it with nothing now and then, so that it notices the pause.
+    pub fn feed(&mut self, input: &[u8], terminal: &Terminal) -> Option<Answer> {
+        let before = (self.is_ready, self.typed.clone());
+        // A no needs no care.
+        if input == [CTRL_C] || (input == b"\x1b" && self.is_ready) {
+            return Some(Answer::Deny);
+        }
+        self.is_ready |= self.disturbed.elapsed() >= QUIET;
+        self.parser.advance(&mut self.keys, input);
+        let answer = std::mem::take(&mut self.keys.keys).into_iter().find_map(|key| self.press(key));
+        if answer.is_none() && before != (self.is_ready, self.typed.clone()) {
+            self.draw_input(terminal);
+        }
+        answer
+    }
+}

@@ -1,0 +1,91 @@
+//! What a rule may ask about a command besides its words.
+
+use bstr::{BString, ByteSlice};
+
+use super::View;
+use super::judge::Judge;
+use crate::format::Condition;
+use crate::shell::Stream;
+use crate::{Access, paths};
+
+pub struct Circumstances<'a> {
+    pub judge: &'a Judge<'a>,
+    pub view: &'a View<'a>,
+    pub conditions: &'a [Condition],
+    pub input: &'a Stream,
+}
+
+impl Circumstances<'_> {
+    fn names_file(&self, operand: &[u8]) -> bool {
+        let (facts, context) = (self.judge.facts, &self.judge.policy.context);
+        let extension = paths::name(operand).rsplit_once_str(".").map(|(_, extension)| extension);
+        let has_extension =
+            extension.is_some_and(|end| end.len() > 1 && end.iter().all(u8::is_ascii_alphabetic));
+        // No branch can be called so.
+        if matches!(operand.first(), Some(b'.' | b'/' | b':'))
+            || operand.ends_with(b"/")
+            || operand.contains(&b'*')
+        {
+            return true;
+        }
+        let shared = context.git_folders.as_ref().map(|(_, shared)| shared.clone());
+        let git = shared.unwrap_or_else(|| {
+            paths::attach(context.workspace.as_ref().unwrap_or(&self.view.folder), b".git")
+        });
+        let is_branch = || {
+            let packed = facts.read(&paths::attach(&git, b"packed-refs")).unwrap_or_default();
+            facts.kind(&[&git, &b"/refs/heads/"[..], operand].concat()).is_some()
+                || packed.lines().any(|line| {
+                    line.strip_suffix(operand)
+                        .is_some_and(|rest| rest.ends_with(b"/heads/") || rest.ends_with(b"/origin/"))
+                })
+        };
+        (has_extension || facts.kind(&paths::join(&self.view.folder, operand)).is_some()) && !is_branch()
+    }
+
+    fn is_in_lasting_folder(&self) -> bool {
+        let (policy, facts) = (self.judge.policy, self.judge.facts);
+        let folder = facts.resolve(&self.view.folder);
+        let is_cache = policy
+            .files
+            .write
+            .matching(&folder)
+            .any(|grant| grant.origin.layer == warden_protocol::Layer::Builtin);
+        let is_new_scratch = policy.files.scratch.matching(&folder).next().is_some()
+            && facts.is_new(&paths::attach(&folder, b".git"));
+        let points_elsewhere = self
+            .view
+            .arguments
+            .flags
+            .iter()
+            .any(|flag| flag.name == "--work-tree" || flag.name == "--git-dir");
+        policy.is_in_workspace(&folder)
+            || points_elsewhere
+            || !policy.is_granted(&folder, Access::Write)
+            || !(is_cache || is_new_scratch)
+    }
+
+    pub fn holds(&self, condition: Condition) -> bool {
+        match condition {
+            Condition::NamesFile => self
+                .view
+                .arguments
+                .operands
+                .iter()
+                .skip(1)
+                .take(64)
+                .any(|operand| self.names_file(&operand.text)),
+            Condition::InLastingFolder => self.is_in_lasting_folder(),
+            _ => self.conditions.contains(&condition),
+        }
+    }
+
+    /// The standard input, where it is known.
+    pub fn input(&self) -> &[u8] {
+        if let Stream::Text(text) = self.input { text } else { b"" }
+    }
+
+    pub fn parent(&self) -> Option<Vec<BString>> {
+        (self.judge.parent)()
+    }
+}

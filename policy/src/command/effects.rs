@@ -1,0 +1,228 @@
+//! Applies the `[[effect]]` descriptions: what a command reads, changes, deletes and starts.
+
+use bstr::{BString, ByteSlice};
+use warden_protocol::Decision;
+
+use super::View;
+use super::judge::{Judge, Scope, Standing};
+use crate::format::{Condition, Effect, Words};
+use crate::shell::{self, DOWNLOADED, Stream, World};
+use crate::{Access, FileKind, paths};
+
+/// Picks some of a command's arguments.
+pub enum Selector<'a> {
+    /// `2` or `2..`, counting operands from 1.
+    From {
+        first: usize,
+        to_end: bool,
+    },
+    Last,
+    AllButLast,
+    /// The last operand, or what the others would be called inside it if it is a folder.
+    Into,
+    /// The values of an option.
+    Option(&'a str),
+    /// `stdin`, `stdout` or `.`, which stand for themselves.
+    Fixed(&'a str),
+}
+
+impl<'a> Selector<'a> {
+    /// Also gives the text after a space: only arguments that hold it count, from just after it.
+    pub fn parse(written: &'a str) -> Option<(Self, &'a str)> {
+        let (selector, prefix) = written.split_once(' ').unwrap_or((written, ""));
+        let selector = match selector {
+            "last" => Self::Last,
+            "..last" => Self::AllButLast,
+            "into" => Self::Into,
+            "stdin" | "stdout" => Self::Fixed("-"),
+            "." => Self::Fixed("."),
+            _ if selector.starts_with('-') => Self::Option(selector),
+            _ => {
+                let first = selector.trim_end_matches("..").parse::<usize>().ok()?.checked_sub(1)?;
+                Self::From { first, to_end: selector.ends_with("..") }
+            }
+        };
+        Some((selector, prefix))
+    }
+}
+
+/// What following a command's effects has shown.
+#[derive(Default)]
+pub struct Outcome {
+    pub conditions: Vec<Condition>,
+    pub output: Option<Stream>,
+}
+
+impl Judge<'_> {
+    fn select(&self, selectors: &Words, view: &View<'_>) -> Vec<BString> {
+        let mut selected = Vec::new();
+        for (selector, prefix) in selectors.iter().filter_map(|written| Selector::parse(written)) {
+            let mut operands = view.arguments.operands.iter().map(|operand| operand.text.clone());
+            let words: Vec<BString> = match selector {
+                Selector::From { first, to_end } => {
+                    operands.skip(first).take(if to_end { usize::MAX } else { 1 }).collect()
+                }
+                Selector::Last => operands.next_back().into_iter().collect(),
+                Selector::AllButLast => operands.rev().skip(1).rev().collect(),
+                Selector::Into => {
+                    let Some(target) = operands.next_back() else { continue };
+                    let is_folder =
+                        self.facts.kind(&paths::join(&view.folder, &target)) == Some(FileKind::Folder);
+                    let into = is_folder || target.ends_with(b"/") || target.ends_with(b".");
+                    let inside =
+                        operands.filter(|_| into).map(|source| paths::attach(&target, paths::name(&source)));
+                    inside.chain([target.clone()]).collect()
+                }
+                Selector::Option(name) => view.arguments.values(name).cloned().collect(),
+                Selector::Fixed(word) => vec![word.into()],
+            };
+            let after_prefix = |word: BString| match word.strip_prefix(prefix.as_bytes()) {
+                Some(rest) => Some(BString::from(rest)),
+                None => word.split_once_str(&format!("={prefix}")).map(|(_, rest)| rest.into()),
+            };
+            selected.extend(words.into_iter().filter_map(after_prefix));
+        }
+        selected
+    }
+
+    /// Follows what the command does with its arguments.
+    pub(super) fn follow(
+        &mut self,
+        view: &View<'_>,
+        world: &World,
+        input: &Stream,
+        standing: &mut Standing,
+    ) -> Outcome {
+        let (policy, mut outcome) = (self.policy, Outcome::default());
+        let found = policy.commands.effect_index.find(view, policy.matcher(), |_| true);
+        let effects = found.iter().map(|(item, ..)| &policy.commands.effects[*item]);
+        for effect in effects.filter(|effect| !policy.matcher().excepts(&effect.unless, view)) {
+            self.files(effect, view, &mut outcome);
+            self.programs(effect, view, world, input, standing, &mut outcome);
+            self.code(effect, view, world, input, &mut outcome);
+        }
+        match view.canonical {
+            b"find" => self.find(view, world, &mut outcome),
+            b"xargs" | b"parallel" if self.scope != Scope::Exec => {
+                outcome.output = Some(self.xargs(view, world, input))
+            }
+            _ if found.is_empty() && self.scope == Scope::Text => self.mentions(view),
+            _ => {}
+        }
+        outcome
+    }
+
+    fn files(&mut self, effect: &Effect, view: &View<'_>, outcome: &mut Outcome) {
+        for (selectors, access) in [(&effect.reads, Access::Read), (&effect.writes, Access::Write)] {
+            for path in self.select(selectors, view).iter().filter(|path| *path != "-") {
+                self.touch(path, access, &view.folder);
+                if effect.recursive && self.scope == Scope::Text {
+                    self.touch(&[path, &b"/"[..], shell::UNKNOWN].concat(), access, &view.folder);
+                }
+            }
+        }
+        for path in self.select(&effect.deletes, view) {
+            outcome.conditions.extend(self.delete(&path, effect.recursive, &view.folder));
+        }
+        let addresses = self.select(&effect.fetches, view);
+        for address in addresses.iter().filter_map(|address| address.to_str().ok()) {
+            // A host that merely asks does so when the connection is made.
+            let verdict = self.policy.url(address, self.facts);
+            let is_listed_out = self.scope == Scope::Text && verdict.rule != "default";
+            if verdict.decision == Decision::Deny && (verdict.layer.is_some() || is_listed_out) {
+                self.object(verdict);
+            }
+        }
+        for target in self.select(&effect.downloads, view) {
+            if target == "-" || target == "/dev/stdout" {
+                outcome.output = Some(Stream::Download);
+                self.judgement.downloads |= self.scope == Scope::Exec;
+            } else {
+                self.store(paths::join(&view.folder, paths::name(&target)), Stream::Download);
+                self.store(paths::join(&view.folder, &target), Stream::Download);
+            }
+        }
+    }
+
+    fn programs(
+        &mut self,
+        effect: &Effect,
+        view: &View<'_>,
+        world: &World,
+        input: &Stream,
+        standing: &mut Standing,
+        outcome: &mut Outcome,
+    ) {
+        if let Some((program, words)) = self.select(&effect.becomes, view).split_first() {
+            let path = paths::join(&view.folder, program);
+            // A name alone is no proof: `python -m ls` runs whatever ls.py is at hand.
+            let vouched = program.starts_with(b"/") && !self.facts.is_new(&path);
+            let output = self.file_as_program(&path, words, vouched, world, input, standing);
+            outcome.output = outcome.output.take().or(output);
+        }
+        // In a run, what a wrapper starts comes to the gate by itself.
+        if self.scope != Scope::Exec && !effect.runs.is_empty() {
+            let (mut world, words) = (world.within(&view.folder), self.select(&effect.runs, view));
+            let settings =
+                words.iter().take_while(|word| *word == "-" || *word == "--" || world.assign(word)).count();
+            outcome.output = Some(self.command(&words[settings..], &world, input));
+        }
+    }
+
+    fn code(
+        &mut self,
+        effect: &Effect,
+        view: &View<'_>,
+        world: &World,
+        input: &Stream,
+        outcome: &mut Outcome,
+    ) {
+        let load = |judge: &mut Self, path: &BString| match path.as_bytes() {
+            b"-" | b"/dev/stdin" | b"/dev/fd/0" | b"/proc/self/fd/0" => {
+                judge.judgement.runs_input |= judge.scope == Scope::Exec;
+                input.clone()
+            }
+            _ => judge.content(path, &view.folder),
+        };
+        let code_files = self.select(&effect.code_file, view);
+        if code_files.iter().any(|path| load(self, path) == Stream::Download)
+            || self.select(&effect.code, view).iter().any(|code| code.starts_with(DOWNLOADED))
+        {
+            outcome.conditions.push(Condition::RunsDownload);
+        }
+        let mut scripts = Vec::new();
+        let inline = self.select(&effect.shell, view);
+        if !inline.is_empty() {
+            scripts.push((BString::from(bstr::join(" ", inline)), input.clone(), 1));
+        }
+        for path in self.select(&effect.shell_file, view) {
+            scripts.extend(load(self, &path).script().map(|script| (script, Stream::Unknown, 0)));
+        }
+        for (script, input, skipped) in scripts {
+            let arguments: Vec<_> =
+                view.arguments.operands.iter().skip(skipped).map(|operand| operand.text.clone()).collect();
+            let world = world.within(&view.folder).with_arguments(&arguments);
+            if script == DOWNLOADED {
+                outcome.conditions.push(Condition::RunsDownload);
+            } else if self.scope != Scope::Exec {
+                outcome.output = Some(shell::run(self, &script, world, &input));
+            } else if self.spans_download(&script, world) {
+                outcome.conditions.push(Condition::RunsDownload);
+            }
+        }
+    }
+
+    /// For a program that nothing describes: an argument that names a denied file is taken to be read.
+    fn mentions(&mut self, view: &View<'_>) {
+        let values = view.arguments.flags.iter().filter_map(|flag| flag.value.as_ref());
+        for word in view.arguments.operands.iter().map(|operand| &operand.text).chain(values) {
+            if word.len() < 512 && self.spend(256) {
+                let verdict = self.policy.path(&paths::attach(&view.folder, word), Access::Read, self.facts);
+                let is_path = word.contains(&b'/') || !self.policy.is_in_workspace(&view.folder);
+                if verdict.decision == Decision::Deny && verdict.layer.is_some() && is_path {
+                    self.object(verdict);
+                }
+            }
+        }
+    }
+}

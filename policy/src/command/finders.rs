@@ -1,0 +1,117 @@
+//! `find` and `xargs`, whose arguments are languages of their own.
+
+use bstr::{BString, ByteSlice};
+
+use super::View;
+use super::effects::Outcome;
+use super::judge::{Judge, Scope};
+use crate::shell::{Stream, UNKNOWN, World};
+use crate::{Access, paths};
+
+/// Tests and options of `find` that leave every file under its roots in play.
+const UNSELECTIVE: &str =
+    "-type -mindepth -depth -xdev -mount -print -print0 -delete -prune -follow -o -a -not";
+
+/// `template` once for each item, with the item in the place of `placeholder`.
+fn filled(template: &[BString], placeholder: &[u8], items: &[BString]) -> Vec<Vec<BString>> {
+    let fill = |item: &BString| template.iter().map(|word| word.replace(placeholder, item).into()).collect();
+    items.iter().map(fill).collect()
+}
+
+impl Judge<'_> {
+    pub(super) fn find(&mut self, view: &View<'_>, world: &World, outcome: &mut Outcome) {
+        let is_option =
+            |word: &&BString| matches!(word.as_bytes(), b"-H" | b"-L" | b"-P" | b"--" | [b'-', b'O', ..]);
+        let words = &view.words[view.words.iter().take_while(is_option).count()..];
+        let is_root = |word: &&BString| !word.starts_with(b"-") && *word != "(" && *word != "!";
+        let (roots, mut expression) = words.split_at(words.iter().take_while(is_root).count());
+
+        let (mut names, mut commands, mut selective, mut deletes, mut negated) =
+            (Vec::new(), Vec::new(), false, false, false);
+        while let Some(word) = expression.split_off_first() {
+            match word.as_bytes() {
+                b"-exec" | b"-execdir" | b"-ok" | b"-okdir" => {
+                    let end = expression
+                        .iter()
+                        .position(|word| word == ";" || word == "+")
+                        .unwrap_or(expression.len());
+                    commands.extend(expression.split_off(..end));
+                }
+                b"-name" | b"-iname" if !negated => {
+                    let name = expression.split_off_first();
+                    let is_skipped = expression.first().is_some_and(|next| next == "-prune")
+                        && expression.get(1).is_some_and(|next| next == "-o");
+                    names.extend(name.filter(|_| !is_skipped));
+                    selective = true;
+                }
+                b"-fprint" | b"-fprint0" | b"-fprintf" | b"-fls" => {
+                    expression
+                        .split_off_first()
+                        .into_iter()
+                        .for_each(|path| self.touch(path, Access::Write, &view.folder));
+                }
+                test => {
+                    selective |= test.starts_with(b"-")
+                        && !UNSELECTIVE.split(' ').any(|known| known.as_bytes() == test)
+                }
+            }
+            deletes |= word == "-delete";
+            negated = word == "!" || word == "-not";
+        }
+
+        let here = [BString::from(".")];
+        let mut found = Vec::new();
+        for root in if roots.is_empty() { &here } else { roots } {
+            match names.as_slice() {
+                [] if selective => found.push(paths::attach(root, b"*")),
+                [] => found.push(root.clone()),
+                _ => found.extend(names.iter().take(64).map(|name| paths::attach(root, name))),
+            }
+        }
+        // Even in a run a deletion is asked about here, once, and not at each `rm` that follows.
+        let removes = commands.iter().any(|command| {
+            command.first().is_some_and(|name| paths::name(name) == b"rm")
+                && command.iter().any(|word| word == "{}")
+        });
+        for path in found.iter().filter(|_| deletes || removes) {
+            outcome.conditions.extend(self.delete(path, true, &view.folder));
+        }
+        let mut output = if commands.is_empty() { Stream::Paths(found.clone()) } else { Stream::default() };
+        let follows = self.scope != Scope::Exec;
+        for command in commands.iter().filter(|_| follows) {
+            for words in filled(command, b"{}", &found) {
+                output.append(self.command(&words, world, &Stream::Unknown));
+            }
+        }
+        outcome.output = Some(output);
+    }
+
+    pub(super) fn xargs(&mut self, view: &View<'_>, world: &World, input: &Stream) -> Stream {
+        let template: Vec<BString> =
+            view.arguments.operands.iter().map(|operand| operand.text.clone()).collect();
+        let has = |name: &str| view.arguments.flags.iter().any(|flag| flag.name == name);
+        let placeholder =
+            view.arguments.values("-I").next().map(|text| text.as_bytes()).or(has("-i").then_some(b"{}"));
+        let items =
+            if *input == Stream::default() || has("-a") { vec![UNKNOWN.into()] } else { input.lines() };
+        let commands = match placeholder.filter(|placeholder| !placeholder.is_empty()) {
+            Some(placeholder) => filled(&template, placeholder, &items),
+            None => vec![
+                template
+                    .into_iter()
+                    .chain(
+                        items
+                            .iter()
+                            .flat_map(|line| line.fields_with(char::is_whitespace))
+                            .map(BString::from),
+                    )
+                    .collect(),
+            ],
+        };
+        let mut output = Stream::default();
+        for words in commands {
+            output.append(self.command(&words, world, &Stream::Unknown));
+        }
+        output
+    }
+}

@@ -1,0 +1,342 @@
+//! The one path by which a command is decided, whether it is about to run or only written down.
+
+use std::collections::HashMap;
+
+use bstr::{BString, ByteSlice};
+use warden_protocol::{Decision, Grant, Kind};
+
+use super::View;
+use super::circumstances::Circumstances;
+use crate::format::Condition;
+use crate::policy::Origin;
+use crate::shell::{self, MAX_DEPTH, MAX_TEXT, Stream, World};
+use crate::{Facts, Policy, Verdict, paths};
+
+/// The work allowed for one text, in units of about a byte handled. Loops and nesting multiply it.
+const BUDGET: usize = 24 * MAX_TEXT;
+
+/// A program that the kernel has loaded and that has not started yet.
+pub struct Exec<'a> {
+    /// The path given to `execve`. For a script, that is the script.
+    pub invoked: &'a [u8],
+    /// The file that was loaded. For a script, that is its interpreter.
+    pub file: &'a [u8],
+    pub arguments: &'a [BString],
+    pub folder: &'a [u8],
+    /// The parent's program name, then its arguments.
+    pub parent: &'a dyn Fn() -> Option<Vec<BString>>,
+    /// Whether its standard input is known to be a download.
+    pub reads_download: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Judgement {
+    /// Each reason to ask or deny. With none, the command goes ahead.
+    pub objections: Vec<Verdict>,
+    /// Files that it names and that the kernel will refuse it.
+    pub outside_floor: Vec<Verdict>,
+    /// Whether the floor would stop what it sets out to delete, even after a yes.
+    pub floor_holds: bool,
+    /// Whether it writes a download to its standard output.
+    pub downloads: bool,
+    /// Whether it runs its standard input as code.
+    pub runs_input: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Scope {
+    /// Shell text: everything that it would start and touch.
+    Text,
+    /// One program at its start. What it starts in turn will be judged then.
+    Exec,
+    /// The `-c` text of such a program: only whether a download gets run, which no one program shows.
+    Span,
+}
+
+/// How a process stands with an allowlist, over all views of it.
+#[derive(Default)]
+pub(super) struct Standing {
+    listed: Option<Origin>,
+    /// The first view that a rule could list.
+    first: Option<(String, Option<Grant>)>,
+}
+
+pub struct Judge<'a> {
+    pub policy: &'a Policy,
+    pub depth: usize,
+    pub(super) facts: &'a dyn Facts,
+    pub(super) scope: Scope,
+    pub(super) judgement: Judgement,
+    pub(super) written: HashMap<BString, Stream>,
+    pub(super) parent: &'a dyn Fn() -> Option<Vec<BString>>,
+    budget: usize,
+    allowed_by: Option<Origin>,
+    saw_download_run: bool,
+}
+
+impl Policy {
+    /// Judges a program at its start, under every name that it answers to.
+    pub fn exec(&self, exec: &Exec<'_>, facts: &dyn Facts) -> Judgement {
+        let mut judge = Judge { parent: exec.parent, ..Judge::new(self, facts, Scope::Exec) };
+        let (world, mut standing) = (World::new(exec.folder), Standing::default());
+        let input = if exec.reads_download { Stream::Download } else { Stream::Unknown };
+        let (own_name, words) =
+            exec.arguments.split_first().map_or((&b""[..], &[][..]), |(name, words)| (name, words));
+        let invoked = paths::join(exec.folder, exec.invoked);
+        // The kernel puts a script's interpreter, and any argument from its `#!` line, before its path.
+        let script = words
+            .iter()
+            .take(8)
+            .position(|word| word == exec.invoked)
+            .filter(|_| facts.resolve(&invoked) != exec.file);
+        // In an allowlist, a name counts only if the run did not give it.
+        let vouched = |path: &[u8]| self.allowlist.is_none() || !facts.is_new(path);
+
+        let mut seen = Vec::new();
+        if let Some(at) = script {
+            judge.file_as_program(
+                &invoked,
+                &words[at + 1..],
+                vouched(&invoked),
+                &world,
+                &input,
+                &mut standing,
+            );
+        }
+        let original =
+            self.is_open_to_change(exec.file).then(|| facts.original_name(self, exec.file)).flatten();
+        let names = [
+            original.as_ref().map(|name| (name.as_bytes(), None, true)),
+            script.is_none().then(|| {
+                (paths::name(&invoked), Some(invoked.as_bytes()), original.is_none() && vouched(&invoked))
+            }),
+            Some((paths::name(exec.file), Some(exec.file), original.is_none() && vouched(exec.file))),
+            Some((paths::name(own_name), None, false)),
+        ];
+        for (name, path, vouched) in names.into_iter().flatten() {
+            let key = (self.commands.syntaxes.canonical(name), path);
+            if !seen.iter().any(|seen: &(&[u8], _)| seen.0 == key.0 && (seen.1 == key.1 || path.is_none())) {
+                seen.push(key);
+                judge.as_program(
+                    &self.view(name, path, words, exec.folder),
+                    vouched,
+                    &world,
+                    &input,
+                    &mut standing,
+                );
+            }
+        }
+        judge.settle(standing);
+        judge.judgement
+    }
+}
+
+impl<'a> Judge<'a> {
+    fn new(policy: &'a Policy, facts: &'a dyn Facts, scope: Scope) -> Self {
+        let (judgement, written) = Default::default();
+        Self {
+            policy,
+            depth: 0,
+            facts,
+            scope,
+            judgement,
+            written,
+            parent: &|| None,
+            budget: BUDGET,
+            allowed_by: None,
+            saw_download_run: false,
+        }
+    }
+
+    /// The verdict on shell text, started in `folder`.
+    pub fn text(policy: &'a Policy, facts: &'a dyn Facts, text: &[u8], folder: &[u8]) -> Verdict {
+        let mut judge = Self::new(policy, facts, Scope::Text);
+        if text.len() > MAX_TEXT {
+            judge.give_up(format!("the text is longer than {MAX_TEXT} bytes"));
+        } else if text.contains(&0) {
+            judge.give_up("the text holds a zero byte".into());
+        } else {
+            let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).replace("\r\n", "\n");
+            shell::run(
+                &mut judge,
+                text.strip_suffix(b"\r").unwrap_or(&text),
+                World::new(folder),
+                &Stream::default(),
+            );
+        }
+        let allowed = |reason| Verdict::new(Decision::Allow, Kind::Command, "", reason);
+        Verdict::strictest(judge.judgement.objections).unwrap_or_else(|| match judge.allowed_by {
+            Some(origin) => policy.ruled(allowed("the policy allows it"), origin),
+            None => allowed("no rule objects"),
+        })
+    }
+
+    pub(super) fn object(&mut self, verdict: Verdict) {
+        let objections = &mut self.judgement.objections;
+        let is_new =
+            !objections.iter().any(|known| known.rule == verdict.rule && known.decision == verdict.decision);
+        if is_new && !verdict.is_allowed() {
+            objections.push(verdict);
+        }
+    }
+
+    /// What cannot be followed to its end is denied.
+    pub fn give_up(&mut self, reason: String) {
+        self.object(Verdict {
+            rule: "built in".into(),
+            ..Verdict::new(Decision::Deny, Kind::Command, "", reason)
+        });
+    }
+
+    /// Accounts for work. Returns false once there has been too much.
+    pub fn spend(&mut self, work: usize) -> bool {
+        if self.budget > 0 && work >= self.budget {
+            self.give_up("it expands to too much to be judged".into());
+        }
+        self.budget = self.budget.saturating_sub(work);
+        self.budget > 0
+    }
+
+    /// Goes one command deeper, if allowed. The caller then lowers `depth` again.
+    pub fn descend(&mut self) -> bool {
+        if self.depth >= MAX_DEPTH {
+            self.give_up(format!("it nests more than {MAX_DEPTH} levels deep"));
+        }
+        let allowed = self.depth < MAX_DEPTH && self.spend(512);
+        self.depth += usize::from(allowed);
+        allowed
+    }
+
+    /// Judges a command in shell text, and returns what it would print.
+    pub fn command(&mut self, words: &[BString], world: &World, input: &Stream) -> Stream {
+        let Some((program, words)) = words.split_first() else { return Stream::default() };
+        self.spend(words.iter().map(|word| word.len() + 16).sum());
+        let mut standing = Standing::default();
+        let output = if program.contains(&b'/') {
+            let path = paths::join(&world.folder, program);
+            match self.content(&path, b"/") {
+                Stream::Download => self.download_is_run(world),
+                Stream::Text(script)
+                    if (!script.starts_with(b"#!")
+                        || script.lines().next().is_some_and(|line| line.ends_with(b"sh")))
+                        && self.descend() =>
+                {
+                    shell::run(
+                        self,
+                        &script,
+                        world.with_arguments(&[std::slice::from_ref(program), words].concat()),
+                        input,
+                    );
+                    self.depth -= 1;
+                }
+                _ => {}
+            }
+            self.file_as_program(&path, words, true, world, input, &mut standing)
+        } else {
+            let view = self.policy.view(program, None, words, &world.folder);
+            self.as_program(&view, true, world, input, &mut standing)
+        };
+        self.settle(standing);
+        output.unwrap_or_else(|| shell::printed(self, paths::name(program), words, world, input))
+    }
+
+    /// Judges the file at `path` as a program: by its name, by where a link leads, and by what it is a copy of.
+    pub(super) fn file_as_program(
+        &mut self,
+        path: &[u8],
+        words: &[BString],
+        vouched: bool,
+        world: &World,
+        input: &Stream,
+        standing: &mut Standing,
+    ) -> Option<Stream> {
+        let (policy, resolved) = (self.policy, self.facts.resolve(path));
+        let original = policy
+            .is_open_to_change(&resolved)
+            .then(|| self.facts.original_name(policy, &resolved))
+            .flatten();
+        let real_name = original.as_ref().map_or(paths::name(&resolved), |name| name);
+        let mut output = self.as_program(
+            &policy.view(paths::name(path), Some(path), words, &world.folder),
+            vouched && original.is_none(),
+            world,
+            input,
+            standing,
+        );
+        if real_name != paths::name(path) {
+            let view = policy.view(real_name, Some(&resolved), words, &world.folder);
+            output = output.or(self.as_program(&view, vouched, world, input, standing));
+        }
+        output
+    }
+
+    fn as_program(
+        &mut self,
+        view: &View<'_>,
+        vouched: bool,
+        world: &World,
+        input: &Stream,
+        standing: &mut Standing,
+    ) -> Option<Stream> {
+        if !self.descend() {
+            return None;
+        }
+        if self.policy.allowlist.is_some() && standing.first.is_none() {
+            standing.first = Some((view.command_line(), self.policy.exact_grant(view).filter(|_| vouched)));
+        }
+        // `git-reset --hard` is `git reset --hard`.
+        if let Some(subcommand) = view.name.strip_prefix(b"git-") {
+            let words = [&[subcommand.into()], view.words].concat();
+            self.as_program(
+                &self.policy.view(b"git", None, &words, &view.folder),
+                vouched,
+                world,
+                input,
+                standing,
+            );
+        }
+        let outcome = self.follow(view, world, input, standing);
+        let listed = self.rule_on(view, &outcome.conditions, input);
+        standing.listed = standing.listed.or(listed.filter(|_| vouched));
+        self.depth -= 1;
+        outcome.output
+    }
+
+    fn rule_on(&mut self, view: &View<'_>, conditions: &[Condition], input: &Stream) -> Option<Origin> {
+        if self.scope == Scope::Span {
+            self.saw_download_run |= conditions.contains(&Condition::RunsDownload);
+            return None;
+        }
+        let ruling = self.policy.rule_on(view, &Circumstances { judge: self, view, conditions, input });
+        ruling.objections.into_iter().for_each(|verdict| self.object(verdict));
+        ruling.listed
+    }
+
+    /// Denies a process that an allowlist does not list under any of its names.
+    fn settle(&mut self, standing: Standing) {
+        self.allowed_by = standing.listed.or(self.allowed_by);
+        if let (None, Some((subject, grant))) = (standing.listed, standing.first) {
+            self.object(
+                self.policy.unmatched(Verdict::new(Decision::Allow, Kind::Command, subject, ""), grant),
+            );
+        }
+    }
+
+    /// Judges a shell that comes to run downloaded text as a command.
+    pub fn download_is_run(&mut self, world: &World) {
+        let words = [shell::DOWNLOADED.into()];
+        self.rule_on(
+            &self.policy.view(b"sh", None, &words, &world.folder),
+            &[Condition::RunsDownload],
+            &Stream::Download,
+        );
+    }
+
+    /// Whether shell text runs a download. Text that cannot be followed does not count: the gate
+    /// will see its programs one by one, and the pipes between them.
+    pub(super) fn spans_download(&self, script: &[u8], world: World) -> bool {
+        let mut inner = Self { budget: 2 * MAX_TEXT, ..Self::new(self.policy, self.facts, Scope::Span) };
+        shell::run(&mut inner, script, world, &Stream::Unknown);
+        inner.saw_download_run
+    }
+}

@@ -1,0 +1,50 @@
+//! Judges a command by what it means.
+//!
+//! The data files say how each program reads its arguments (`arguments`), what it does with them
+//! (`effects`) and which uses ask or are denied (`rules`). `judge` puts the three together.
+
+mod arguments;
+mod circumstances;
+mod effects;
+mod finders;
+mod judge;
+mod pattern;
+mod rules;
+mod targets;
+
+use bstr::{BString, ByteSlice};
+use warden_protocol::text;
+
+pub(crate) use judge::Judge;
+pub use judge::{Exec, Judgement};
+pub(crate) use rules::CommandRules;
+
+use crate::shell::{DOWNLOADED, UNKNOWN};
+
+fn unmarked(word: &[u8]) -> Vec<u8> {
+    word.replace(UNKNOWN, "…").replace(DOWNLOADED, "<download>")
+}
+
+/// A path from a command, as text for people.
+pub(crate) fn shown(path: &[u8]) -> String {
+    text::shortened(text::visible(unmarked(path)), 1024)
+}
+
+/// One reading of what a process is: a program's name and its arguments.
+struct View<'a> {
+    /// The program's name as found, and the name that its rules use.
+    name: &'a [u8],
+    canonical: &'a [u8],
+    /// The file, where that is known.
+    path: Option<&'a [u8]>,
+    words: &'a [BString],
+    arguments: arguments::Arguments,
+    folder: BString,
+}
+
+impl View<'_> {
+    fn command_line(&self) -> String {
+        let words = std::iter::once(self.name).chain(self.words.iter().map(|word| word.as_bytes()));
+        text::command_line(&words.map(unmarked).collect::<Vec<_>>())
+    }
+}

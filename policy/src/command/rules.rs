@@ -1,0 +1,295 @@
+//! The `[[command]]` rules of all layers, and which of those that match has the last word.
+
+use std::collections::HashSet;
+use std::sync::OnceLock;
+
+use bstr::{BString, ByteSlice};
+use regex_lite::Regex;
+use warden_protocol::{Decision, Grant, Kind, Layer};
+
+use super::View;
+use super::arguments::Syntaxes;
+use super::circumstances::Circumstances;
+use super::effects::Selector;
+use super::pattern::{self, Index, Matcher, Role};
+use crate::format::{Command, Condition, Document, Effect, Error, Program};
+use crate::lists::Reading;
+use crate::paths::{self, PathPattern};
+use crate::policy::Origin;
+use crate::{Policy, Verdict, glob};
+
+pub struct Rule {
+    written: Command,
+    origin: Origin,
+    folders: Vec<PathPattern>,
+    regex: OnceLock<Option<Regex>>,
+    text: OnceLock<Option<Regex>>,
+}
+
+#[derive(Default)]
+pub struct CommandRules {
+    pub(super) syntaxes: Syntaxes,
+    rules: Vec<Rule>,
+    index: Index,
+    pub(super) effects: Vec<Effect>,
+    pub(super) effect_index: Index,
+}
+
+fn validate_patterns<'a>(patterns: impl IntoIterator<Item = &'a String>) -> Result<(), String> {
+    for written in patterns {
+        let valid =
+            pattern::words(written).and_then(|words| words.iter().try_for_each(|word| glob::validate(word)));
+        valid.map_err(|cause| format!("in `{written}`: {cause}"))?;
+    }
+    Ok(())
+}
+
+fn validate_rule(rule: &Command) -> Result<(), String> {
+    validate_patterns(rule.patterns.iter().chain(&*rule.unless).chain(&*rule.unless_parent))?;
+    for regex in rule.regex.iter().chain(&rule.text) {
+        Regex::new(regex).map_err(|error| format!("the regular expression `{regex}` is wrong: {error}"))?;
+    }
+    match rule.patterns.is_empty() && rule.regex.is_none() {
+        true => Err("a [[command]] needs `match` or `regex`".into()),
+        false => Ok(()),
+    }
+}
+
+fn validate_effect(effect: &Effect) -> Result<(), String> {
+    let Effect {
+        reads,
+        writes,
+        deletes,
+        runs,
+        becomes,
+        shell,
+        shell_file,
+        code,
+        code_file,
+        fetches,
+        downloads,
+        ..
+    } = effect;
+    validate_patterns(effect.patterns.iter().chain(&*effect.unless))?;
+    let lists =
+        [reads, writes, deletes, runs, becomes, shell, shell_file, code, code_file, fetches, downloads];
+    match lists.into_iter().flat_map(|list| list.iter()).find(|selector| Selector::parse(selector).is_none())
+    {
+        Some(selector) => {
+            Err(format!("`{selector}` is not a selector, such as \"1\", \"2..\", \"last\" or \"-o\""))
+        }
+        None => Ok(()),
+    }
+}
+
+impl CommandRules {
+    pub fn add(&mut self, document: &Document, reading: &Reading<'_>) -> Result<(), Error> {
+        let Reading { source, origin, .. } = *reading;
+        // The built-in files are checked by a test, not at every start.
+        let checked = origin.layer > Layer::Builtin || cfg!(debug_assertions);
+        for program in &document.program {
+            let fail = |cause: String| Error::at(source, program.span().start, cause);
+            if origin.layer > Layer::Builtin {
+                self.validate_program(program.get_ref()).map_err(fail)?;
+            }
+            if source.trusted {
+                self.syntaxes.add(program.get_ref());
+            }
+        }
+        for effect in &document.effect {
+            let fail = |cause: String| Error::at(source, effect.span().start, cause);
+            if checked {
+                validate_effect(effect.get_ref()).map_err(fail)?;
+            }
+            for written in effect.get_ref().patterns.iter().filter(|_| source.trusted) {
+                self.effect_index
+                    .add(self.effects.len(), Role::Restricts, written, &self.syntaxes)
+                    .map_err(fail)?;
+            }
+            self.effects.push(effect.get_ref().clone());
+        }
+        for rule in &document.command {
+            let (origin, written) = (origin.at(rule), rule.get_ref());
+            let fail = |cause: String| Error::at(source, origin.offset, cause);
+            if checked {
+                validate_rule(written).map_err(fail)?;
+            }
+            let role = if written.verdict == Decision::Allow { Role::Permits } else { Role::Restricts };
+            let mut folders = Vec::new();
+            for folder in written.folders.iter() {
+                folders.extend(reading.patterns(folder, origin.offset, role == Role::Permits)?);
+            }
+            let any = written.patterns.is_empty().then_some("**");
+            for pattern in written
+                .patterns
+                .iter()
+                .map(String::as_str)
+                .chain(any)
+                .filter(|_| source.trusted || role == Role::Restricts)
+            {
+                self.index.add(self.rules.len(), role, pattern, &self.syntaxes).map_err(fail)?;
+            }
+            self.rules.push(Rule {
+                written: written.clone(),
+                origin,
+                folders,
+                regex: OnceLock::new(),
+                text: OnceLock::new(),
+            });
+        }
+        Ok(())
+    }
+
+    /// Describing a program anew could make an earlier layer's rules miss it.
+    fn validate_program(&self, program: &Program) -> Result<(), String> {
+        let only_aliases =
+            Program { name: program.name.clone(), aliases: program.aliases.clone(), ..Program::default() }
+                == *program;
+        let names = program.name.iter().filter(|_| !only_aliases).filter_map(|name| name.split(' ').next());
+        for name in names.chain(program.aliases.iter().map(String::as_str)) {
+            if glob::first_wildcard(name.as_bytes()).is_some() || self.knows(name.as_bytes()) {
+                return Err(format!(
+                    "`{name}` cannot be described here: it is a glob, or an earlier file has rules for it"
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether any rule or description names this program.
+    pub fn knows(&self, name: &[u8]) -> bool {
+        self.syntaxes.describes(name) || self.index.names(name) || self.effect_index.names(name)
+    }
+}
+
+/// What the rules say about one view of a process.
+#[derive(Default)]
+pub struct Ruling {
+    pub objections: Vec<Verdict>,
+    /// A rule that lets the command into an allowlist.
+    pub listed: Option<Origin>,
+}
+
+fn is_found(
+    regex: &OnceLock<Option<Regex>>,
+    written: &str,
+    mut texts: impl Iterator<Item = impl AsRef<[u8]>>,
+) -> bool {
+    let regex = regex.get_or_init(|| Regex::new(written).ok());
+    regex.as_ref().is_some_and(|regex| texts.any(|text| regex.is_match(&text.as_ref().to_str_lossy())))
+}
+
+impl Policy {
+    pub(super) fn matcher(&self) -> Matcher<'_> {
+        Matcher { syntaxes: &self.commands.syntaxes, context: &self.context }
+    }
+
+    pub(super) fn view<'a>(
+        &'a self,
+        name: &'a [u8],
+        path: Option<&'a [u8]>,
+        words: &'a [BString],
+        folder: &[u8],
+    ) -> View<'a> {
+        let canonical = self.commands.syntaxes.canonical(name);
+        let arguments = self.commands.syntaxes.read(canonical, words);
+        let folder =
+            arguments.folders.iter().fold(BString::from(folder), |folder, next| paths::join(&folder, next));
+        View { name, canonical, path, words, arguments, folder }
+    }
+
+    /// Whether rules go by this program's name, so that a copy under another name matters.
+    pub fn has_rules_for(&self, name: &[u8]) -> bool {
+        self.commands.knows(name)
+    }
+
+    fn applies(&self, rule: &Rule, view: &View<'_>, around: &Circumstances<'_>) -> bool {
+        let Rule { written, folders, .. } = rule;
+        let line = || {
+            [view.name, view.canonical].map(|name| {
+                bstr::join(" ", [name].into_iter().chain(view.words.iter().map(|word| word.as_bytes())))
+            })
+        };
+        let values = view.arguments.flags.iter().filter_map(|flag| flag.value.as_ref());
+        let texts = view.words.iter().chain(values).map(|word| word.as_bytes()).chain([around.input()]);
+        let is_here = |folder: &PathPattern| {
+            if folder.literal { folder.base == view.folder } else { folder.matches(&view.folder) }
+        };
+        let started_by_exception = || {
+            let parent = around.parent().unwrap_or_default();
+            parent.split_first().is_some_and(|(name, words)| {
+                self.matcher().excepts(&written.unless_parent, &self.view(name, None, words, b"/"))
+            })
+        };
+        (written.folders.is_empty() || folders.iter().any(is_here))
+            && written.when.iter().all(|&condition| around.holds(condition))
+            && written.regex.as_ref().is_none_or(|regex| is_found(&rule.regex, regex, line().into_iter()))
+            && written.text.as_ref().is_none_or(|regex| is_found(&rule.text, regex, texts))
+            && !self.matcher().excepts(&written.unless, view)
+            && (written.unless_parent.is_empty() || !started_by_exception())
+    }
+
+    pub(super) fn exact_grant(&self, view: &View<'_>) -> Option<Grant> {
+        let pattern =
+            pattern::exact([view.name].into_iter().chain(view.words.iter().map(|word| word.as_bytes())))?;
+        // In full: `$WORKDIR` would let one project's answer stand for every project.
+        let folder = glob::escape(&view.folder).to_str().ok()?.to_owned();
+        (pattern.len() <= warden_protocol::text::MAX_SHOWN).then_some(Grant::Command { pattern, folder })
+    }
+
+    pub(super) fn rule_on(&self, view: &View<'_>, around: &Circumstances<'_>) -> Ruling {
+        let rules = &self.commands.rules;
+        let is_possible = |condition: &Condition| {
+            around.conditions.contains(condition)
+                || matches!(condition, Condition::NamesFile | Condition::InLastingFolder)
+        };
+        let found = self
+            .commands
+            .index
+            .find(view, self.matcher(), |item| rules[item].written.when.iter().all(is_possible));
+        let found = found.into_iter().map(|(item, exact, specific)| (&rules[item], exact, specific));
+        let (allows, restrictions): (Vec<_>, Vec<_>) = found
+            .filter(|(rule, ..)| self.applies(rule, view, around))
+            .partition(|(rule, ..)| rule.written.verdict == Decision::Allow);
+        let allows: Vec<_> = allows.into_iter().filter(|(allow, ..)| self.may_grant(allow.origin)).collect();
+
+        let mut ruling =
+            Ruling { listed: allows.last().map(|(allow, ..)| allow.origin), ..Ruling::default() };
+        let mut categories = HashSet::new();
+        for (Rule { written, origin, .. }, ..) in restrictions {
+            let built_in = origin.layer == Layer::Builtin;
+            let overrules = |&(allow, exact, specific): &(&Rule, bool, bool)| match written.verdict {
+                Decision::Deny => built_in && allow.origin.layer > origin.layer && specific,
+                _ if allow.origin.layer == origin.layer => exact && !built_in,
+                _ => allow.origin.layer > origin.layer && !written.locked,
+            };
+            // Two built-in rules for one danger make one objection.
+            if allows.iter().any(overrules)
+                || (built_in && !categories.insert((&written.category, written.verdict.name())))
+            {
+                continue;
+            }
+            if !built_in {
+                ruling.listed.get_or_insert(*origin);
+            }
+            let open_to_user =
+                written.verdict == Decision::Ask && !written.locked && self.user_may_allow(*origin);
+            let fallback = if written.verdict == Decision::Ask {
+                "the policy asks first"
+            } else {
+                "the policy denies it"
+            };
+            let reason = warden_protocol::text::visible(written.reason.as_deref().unwrap_or(fallback));
+            let verdict = Verdict {
+                risk: written.risk,
+                category: written.category.clone().unwrap_or_else(|| "command".into()),
+                covers: written.covers.clone().or_else(|| built_in.then(Vec::new)),
+                grant: self.exact_grant(view).filter(|_| open_to_user),
+                locked: written.locked,
+                ..Verdict::new(written.verdict, Kind::Command, view.command_line(), reason)
+            };
+            ruling.objections.push(self.ruled(verdict, *origin));
+        }
+        ruling
+    }
+}

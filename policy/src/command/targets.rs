@@ -1,0 +1,151 @@
+//! The files that a command names: whether it may touch them, and what deleting them means.
+
+use bstr::{BString, ByteSlice};
+use warden_protocol::{Decision, Layer};
+
+use super::judge::{Judge, Scope};
+use crate::format::Condition;
+use crate::shell::Stream;
+use crate::{Access, FileKind, glob, paths};
+
+fn has_wildcard(path: &[u8]) -> bool {
+    path.find_byteset(b"*?[").is_some()
+}
+
+/// The path that the shell glob `pattern` gives if it matches along `place`.
+fn along(pattern: &[u8], place: &[u8]) -> Option<BString> {
+    let mut known = place.split_str("/");
+    let step = |part| match known.next() {
+        Some(name) if name.starts_with(b".") && !<[u8]>::starts_with(part, b".") => None,
+        Some(name) => glob::matches_path(part, name).then_some(name),
+        None => Some(part),
+    };
+    Some(pattern.split_str("/").map(step).collect::<Option<Vec<_>>>()?.join(&b'/').into())
+}
+
+impl Judge<'_> {
+    /// `path` itself and, if it is a glob in shell text, each place with a rule that it could match.
+    fn candidates(&mut self, path: BString) -> Vec<BString> {
+        if self.scope != Scope::Text || !has_wildcard(&path) || path.len() > 4096 || !self.spend(4096) {
+            return vec![path];
+        }
+        let (files, context, pattern) = (&self.policy.files, &self.policy.context, paths::join(b"/", &path));
+        let folder = paths::ancestors(&pattern).nth(1).unwrap_or(b"/");
+        let entries = [&files.deny, &files.ask, &files.secret, &files.keep]
+            .into_iter()
+            .flat_map(|lists| lists.entries());
+        let places = entries.map(|entry| {
+            match entry.pattern.rest.as_ref().and_then(|rest| rest.strip_prefix(b"**/")) {
+                Some(name) if !has_wildcard(name) => paths::attach(folder, name),
+                _ => entry.pattern.base.clone(),
+            }
+        });
+        let places = places.chain(context.workspace.iter().chain(&context.sealed).cloned());
+        let mut found: Vec<BString> =
+            places.filter(|place| place != "/").filter_map(|place| along(&pattern, &place)).collect();
+        found.push(path);
+        found.sort();
+        found.dedup();
+        found
+    }
+
+    /// Judges a read or a change of `path`.
+    pub fn touch(&mut self, path: &[u8], access: Access, folder: &[u8]) {
+        let whole = paths::attach(folder, path);
+        if self.scope == Scope::Span || path.is_empty() || !whole.starts_with(b"/") {
+            return;
+        }
+        for path in self.candidates(whole) {
+            if self.scope == Scope::Text && !self.spend(256) {
+                return;
+            }
+            let verdict = self.policy.path(&path, access, self.facts);
+            if verdict.is_allowed() {
+                continue;
+            }
+            if self.scope == Scope::Text {
+                self.object(verdict);
+                continue;
+            }
+            // With `--files kernel` files raise no card. Outside the floor the kernel refuses, and
+            // all that is left to do is explain; inside it, a deny can at least stop this command.
+            let (path, policy) = (self.facts.resolve(&path), self.policy);
+            let mut grants = policy.files.granting(access).flat_map(|lists| lists.matching(&path));
+            let would_fail = match self.facts.kind(&path) {
+                Some(kind) => access == Access::Read || kind != FileKind::Folder,
+                None => access == Access::Write,
+            };
+            match grants.any(|grant| policy.reaches(grant, &path)) {
+                true if verdict.decision == Decision::Deny => self.object(verdict),
+                false if would_fail && self.judgement.outside_floor.len() < 3 => {
+                    self.judgement.outside_floor.push(verdict)
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// What is special about deleting `path`, if anything.
+    pub(super) fn delete(&mut self, path: &[u8], recursive: bool, folder: &[u8]) -> Option<Condition> {
+        let whole = paths::attach(folder, path);
+        if self.scope == Scope::Span || path.is_empty() {
+            return None;
+        }
+        if !whole.starts_with(b"/") {
+            return recursive.then_some(Condition::DeletesUnknown);
+        }
+        let conditions: Vec<_> =
+            self.candidates(whole).iter().filter_map(|path| self.delete_one(path, recursive)).collect();
+        conditions.first().copied()
+    }
+
+    fn delete_one(&mut self, spelt: &[u8], recursive: bool) -> Option<Condition> {
+        // Deleting a link leaves its target alone, unless a slash or a dot follows its name.
+        let path = match spelt.rsplit_once_str("/") {
+            Some((folder, name)) if !matches!(name, b"" | b"." | b"..") => {
+                paths::attach(&self.facts.resolve(&[folder, b"/"].concat()), name)
+            }
+            _ => self.facts.resolve(spelt),
+        };
+        let (policy, context) = (self.policy, &self.policy.context);
+        if context.workspace.as_ref() == Some(&path) || policy.files.keep.covering(&path).next().is_some() {
+            return Some(Condition::DeletesWorkspace);
+        }
+        let in_workspace = policy.is_in_workspace(&path);
+        let verdict = policy.file(&path, Access::Write);
+        let is_free = verdict.is_allowed() && {
+            let holds = |place: &BString| paths::is_within(place, &path);
+            let is_whole = |folder: &[u8]| path == folder || path == paths::attach(folder, b"*");
+            let mut grants = policy.files.write.matching(&path).filter(|grant| policy.reaches(grant, &path));
+            !context.workspace.iter().chain([&context.home]).any(holds)
+                && (policy.files.scratch.matching(&path).any(|scratch| !is_whole(&scratch.pattern.base))
+                    || grants.any(|grant| !recursive || grant.origin.layer == Layer::Builtin))
+        };
+        let is_refused = verdict.decision == Decision::Deny && verdict.layer.is_some();
+        if is_refused || (in_workspace && self.scope == Scope::Text) {
+            self.object(verdict);
+        }
+        let does_nothing = self.scope == Scope::Exec && !recursive && self.facts.kind(&path).is_none();
+        if in_workspace || is_free || does_nothing {
+            return None;
+        }
+        self.judgement.floor_holds |= !policy.is_open_to_change(&path);
+        Some(Condition::DeletesOutside)
+    }
+
+    /// Notes what the text itself puts in a file, in case it runs that file later.
+    pub fn store(&mut self, path: BString, content: Stream) {
+        self.written.insert(path, content);
+    }
+
+    pub fn content(&self, path: &[u8], folder: &[u8]) -> Stream {
+        self.written.get(&paths::join(folder, path)).cloned().unwrap_or(Stream::Unknown)
+    }
+
+    /// The name of a pipe that delivers `content`, as a process substitution gives.
+    pub fn pipe_with(&mut self, content: Stream) -> BString {
+        let name = BString::from(format!("/dev/fd/{}", 63 + self.written.len()));
+        self.store(name.clone(), content);
+        name
+    }
+}

@@ -1,0 +1,53 @@
+//! What a verdict may need to know about the machine. This crate itself does no I/O.
+
+use bstr::BString;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FileKind {
+    Folder,
+    Link,
+    Other,
+}
+
+/// The defaults describe a machine with no files.
+pub trait Facts {
+    /// An absolute path with its links followed, as far as it exists.
+    fn resolve(&self, path: &[u8]) -> BString {
+        crate::paths::join(b"/", path)
+    }
+
+    /// What is at `path`, without following a link there.
+    fn kind(&self, _path: &[u8]) -> Option<FileKind> {
+        None
+    }
+
+    /// Whether the user, unguarded, could read `path`.
+    fn is_readable(&self, _path: &[u8]) -> bool {
+        false
+    }
+
+    /// The names in a folder.
+    fn list(&self, _folder: &[u8]) -> Vec<(BString, FileKind)> {
+        Vec::new()
+    }
+
+    /// The content of a small regular file.
+    fn read(&self, _path: &[u8]) -> Option<Vec<u8>> {
+        None
+    }
+
+    /// Whether `path` came into being during the current run.
+    fn is_new(&self, _path: &[u8]) -> bool {
+        false
+    }
+
+    /// The name of the installed program that the file at `path` is a copy of.
+    fn original_name(&self, _policy: &crate::Policy, _path: &[u8]) -> Option<BString> {
+        None
+    }
+}
+
+/// A machine with no files.
+pub struct NoFacts;
+
+impl Facts for NoFacts {}

@@ -1,0 +1,205 @@
+//! Which files may be read and changed.
+
+use bstr::ByteSlice;
+use warden_protocol::{Decision, Grant, Kind, Layer, text};
+
+use crate::format::{Error, Files};
+use crate::lists::{Entry, Lists, Reading};
+use crate::{Access, Facts, Policy, Verdict, paths};
+
+/// Words that mark a settings file as holding a credential.
+const CREDENTIAL_WORDS: [&str; 7] =
+    ["token", "password", "passphrase", "secret", "_auth", "authident", "apikey"];
+
+#[derive(Default)]
+pub struct FileRules {
+    pub read: Lists,
+    pub write: Lists,
+    pub scratch: Lists,
+    pub settings: Lists,
+    pub ask: Lists,
+    pub secret: Lists,
+    pub keep: Lists,
+    pub deny: Lists,
+}
+
+impl FileRules {
+    pub fn add(&mut self, files: &Files, reading: &Reading<'_>) -> Result<(), Error> {
+        self.read.add(&files.read, reading, true)?;
+        self.write.add(&files.write, reading, true)?;
+        self.scratch.add(&files.scratch, reading, true)?;
+        self.settings.add(&files.settings, reading, true)?;
+        self.ask.add(&files.ask, reading, false)?;
+        self.secret.add(&files.secret, reading, false)?;
+        self.keep.add(&files.keep, reading, false)?;
+        self.deny.add(&files.deny, reading, false)
+    }
+
+    /// Drops from `settings` each file that holds a credential, or that could come to.
+    pub fn withhold_credentials(&mut self, facts: &dyn Facts) {
+        self.settings.retain(|entry| {
+            let content = facts.read(&entry.pattern.base).map(|content| content.to_ascii_lowercase());
+            content.is_some_and(|content| !CREDENTIAL_WORDS.iter().any(|word| content.contains_str(word)))
+        });
+    }
+
+    /// The lists that grant `access`. Changing includes reading.
+    pub fn granting(&self, access: Access) -> impl Iterator<Item = &Lists> {
+        let count = if access == Access::Write { 2 } else { 4 };
+        [&self.write, &self.scratch, &self.read, &self.settings].into_iter().take(count)
+    }
+}
+
+/// The deny that stands against `grants`: any that a person wrote, or a built-in one that none is beneath.
+pub(crate) fn standing<'a>(
+    mut denies: impl Iterator<Item = &'a Entry>,
+    grants: &[&Entry],
+) -> Option<&'a Entry> {
+    denies.find(|deny| {
+        let lifts = |grant: &&Entry| {
+            grant.origin.layer > Layer::Builtin && grant.pattern.is_narrower_than(&deny.pattern)
+        };
+        deny.origin.layer > Layer::Builtin || !grants.iter().any(lifts)
+    })
+}
+
+/// What decides a path, before it is put into words.
+enum Ground<'a> {
+    Own,
+    Denied(&'a Entry),
+    Asks(&'a Entry),
+    Granted(&'a Entry),
+    AboveWorkspace,
+    Nothing,
+}
+
+impl Policy {
+    fn is_own(&self, path: &[u8], access: Access) -> bool {
+        let within = |places: &[bstr::BString]| places.iter().any(|place| paths::is_within(path, place));
+        within(&self.context.sealed) || (access == Access::Write && within(&self.context.frozen))
+    }
+
+    /// A built-in grant on a folder around the home folder, such as `/tmp`, stops at the home folder.
+    pub(crate) fn reaches(&self, grant: &Entry, path: &[u8]) -> bool {
+        let home = &self.context.home;
+        let from_outside =
+            grant.origin.layer == Layer::Builtin && !paths::is_beneath(&grant.pattern.base, home);
+        self.may_grant(grant.origin) && !(from_outside && paths::is_within(path, home))
+    }
+
+    fn ground<'a>(&'a self, path: &'a [u8], access: Access) -> Ground<'a> {
+        if self.is_own(path, access) {
+            return Ground::Own;
+        }
+        let grants = self.files.granting(access).flat_map(|lists| lists.matching(path));
+        let grants: Vec<&Entry> = grants.filter(|grant| self.reaches(grant, path)).collect();
+        if let Some(deny) = standing(self.files.deny.covering(path), &grants) {
+            return Ground::Denied(deny);
+        }
+        let answered = |ask: &Entry| {
+            grants.iter().any(|grant| {
+                let narrower =
+                    grant.origin.layer > Layer::Builtin && grant.pattern.is_narrower_than(&ask.pattern);
+                grant.origin.layer > ask.origin.layer || (grant.origin.layer == ask.origin.layer && narrower)
+            })
+        };
+        let ask = match access {
+            Access::Write => self.files.ask.covering(path).filter(|ask| !answered(ask)).last(),
+            Access::Read => self.files.secret.matching(path).filter(|ask| !answered(ask)).last(),
+        };
+        let above =
+            self.context.workspace.as_ref().is_some_and(|workspace| paths::is_within(workspace, path));
+        match (ask, grants.iter().max_by_key(|grant| grant.origin.layer)) {
+            (Some(ask), Some(_)) => Ground::Asks(ask),
+            (Some(ask), None) if ask.origin.layer > Layer::Builtin || self.allowlist.is_none() => {
+                Ground::Asks(ask)
+            }
+            (_, Some(grant)) => Ground::Granted(grant),
+            _ if above && access == Access::Read => Ground::AboveWorkspace,
+            _ => Ground::Nothing,
+        }
+    }
+
+    /// Whether a rule grants this path and everything that is no exception beneath it.
+    pub(crate) fn is_granted(&self, path: &[u8], access: Access) -> bool {
+        matches!(self.ground(path, access), Ground::Granted(_))
+    }
+
+    /// Whether a run can change this path with `--files kernel`.
+    pub fn is_open_to_change(&self, path: &[u8]) -> bool {
+        self.is_in_workspace(path) || self.is_granted(path, Access::Write)
+    }
+
+    pub fn is_in_workspace(&self, path: &[u8]) -> bool {
+        self.context.workspace.as_ref().is_some_and(|workspace| paths::is_within(path, workspace))
+    }
+
+    /// The verdict on an absolute path that has no links in it.
+    pub(crate) fn file(&self, path: &[u8], access: Access) -> Verdict {
+        let verb = if access == Access::Write { "changing" } else { "reading" };
+        let verdict = |decision, reason: &str| {
+            Verdict::new(decision, Kind::File, format!("{verb} {}", crate::command::shown(path)), reason)
+        };
+        let grant = || {
+            paths::portable(path, &self.context).map(if access == Access::Write {
+                Grant::Write
+            } else {
+                Grant::Read
+            })
+        };
+        match self.ground(path, access) {
+            Ground::Own => Verdict {
+                rule: "built in".into(),
+                layer: Some(Layer::System),
+                ..verdict(Decision::Deny, "it is one of warden's own files")
+            },
+            Ground::Denied(deny) if deny.origin.layer == Layer::Builtin => {
+                let reason = if path.starts_with(b"/dev/") {
+                    "it is a raw device"
+                } else {
+                    "it holds keys or credentials"
+                };
+                let liftable = !self.locked && (deny.pattern.literal || path != deny.pattern.base);
+                self.ruled(
+                    Verdict { grant: grant().filter(|_| liftable), ..verdict(Decision::Deny, reason) },
+                    deny.origin,
+                )
+            }
+            Ground::Denied(deny) => {
+                self.ruled(verdict(Decision::Deny, "the policy denies this path"), deny.origin)
+            }
+            Ground::Asks(ask) => {
+                let reason = match (ask.origin.layer, access) {
+                    (Layer::Builtin, Access::Write) => "it can make code run later, outside the guard",
+                    (_, Access::Write) => "the policy asks before this path is changed",
+                    (_, Access::Read) => "it may hold secrets",
+                };
+                let grant = grant().filter(|_| self.user_may_allow(ask.origin));
+                self.ruled(Verdict { grant, ..verdict(Decision::Ask, reason) }, ask.origin)
+            }
+            Ground::Granted(grant) => {
+                self.ruled(verdict(Decision::Allow, "the policy grants this path"), grant.origin)
+            }
+            Ground::AboveWorkspace => {
+                verdict(Decision::Allow, "the folders above the workspace may be listed")
+            }
+            Ground::Nothing => {
+                self.unmatched(verdict(Decision::Ask, "it is outside the workspace and every grant"), grant())
+            }
+        }
+    }
+
+    /// The verdict on an absolute path: on where it leads and, if a rule names it, on how it is spelt.
+    pub fn path(&self, path: &[u8], access: Access, facts: &dyn Facts) -> Verdict {
+        if path.len() > 4096 {
+            let subject = text::shortened(text::visible(path), 80);
+            return Verdict::new(Decision::Deny, Kind::File, subject, "it is longer than any path can be");
+        }
+        let (spelt, resolved) = (paths::join(b"/", path), facts.resolve(path));
+        let verdict = self.file(&resolved, access);
+        match (spelt != resolved).then(|| self.file(&spelt, access)) {
+            Some(named) if named.layer.is_some() && named.decision > verdict.decision => named,
+            _ => verdict,
+        }
+    }
+}

@@ -1,0 +1,305 @@
+//! A policy file as it is written. `docs/policy.md` is the reference.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::de::{self, Deserializer};
+use serde::{Deserialize, Serialize};
+use toml::Spanned;
+use warden_protocol::{Decision, Risk, Source, text};
+
+/// The version of the format that this release reads and writes.
+pub const VERSION: u32 = 1;
+/// The longest policy file, in bytes.
+pub const MAX_SIZE: usize = 4 << 20;
+
+pub type Text = Spanned<String>;
+
+/// A mistake in a policy file.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{file}:{line}: {cause}")]
+pub struct Error {
+    pub file: String,
+    pub line: usize,
+    pub cause: String,
+}
+
+pub(crate) fn line_at(source: &Source, offset: usize) -> usize {
+    source.text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1
+}
+
+impl Error {
+    pub fn at(source: &Source, offset: usize, cause: impl AsRef<str>) -> Self {
+        Self {
+            file: source.name.clone(),
+            line: line_at(source, offset),
+            cause: text::visible(cause.as_ref()),
+        }
+    }
+}
+
+/// One string or a list of them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Words(pub Vec<String>);
+
+impl<'de> Deserialize<'de> for Words {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Visitor;
+        impl<'de> de::Visitor<'de> for Visitor {
+            type Value = Vec<String>;
+
+            fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+                out.write_str("a string or a list of strings")
+            }
+
+            fn visit_str<E>(self, word: &str) -> Result<Self::Value, E> {
+                Ok(vec![word.into()])
+            }
+
+            fn visit_seq<A: de::SeqAccess<'de>>(self, words: A) -> Result<Self::Value, A::Error> {
+                Vec::deserialize(de::value::SeqAccessDeserializer::new(words))
+            }
+        }
+        deserializer.deserialize_any(Visitor).map(Self)
+    }
+}
+
+impl std::ops::Deref for Words {
+    type Target = [String];
+
+    fn deref(&self) -> &[String] {
+        &self.0
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Document {
+    pub version: Option<Spanned<u32>>,
+    pub include: Vec<Text>,
+    pub mode: Option<Spanned<Mode>>,
+    pub locked: Option<Spanned<bool>>,
+    /// The programs whose presence shows that this fragment's toolchain is installed.
+    pub detect: Vec<String>,
+    pub files: Files,
+    pub command: Vec<Spanned<Command>>,
+    pub program: Vec<Spanned<Program>>,
+    pub effect: Vec<Spanned<Effect>>,
+    pub network: Network,
+    pub process: Process,
+    pub approval: Approval,
+    pub journal: Journal,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    #[serde(alias = "Guard", alias = "GUARD")]
+    Guard,
+    #[serde(alias = "Allowlist", alias = "ALLOWLIST")]
+    Allowlist,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Files {
+    pub read: Vec<Text>,
+    pub write: Vec<Text>,
+    /// Like `write`, and a command may also delete whole trees here.
+    pub scratch: Vec<Text>,
+    /// Like `read`, for each file that holds no credential.
+    pub settings: Vec<Text>,
+    pub ask: Vec<Text>,
+    /// Reading asks.
+    pub secret: Vec<Text>,
+    /// Deleting by command counts as deleting the workspace.
+    pub keep: Vec<Text>,
+    pub deny: Vec<Text>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Command {
+    #[serde(default, rename = "match")]
+    pub patterns: Words,
+    pub regex: Option<String>,
+    pub verdict: Decision,
+    pub reason: Option<String>,
+    #[serde(default)]
+    pub risk: Risk,
+    pub category: Option<String>,
+    pub covers: Option<Vec<String>>,
+    #[serde(default)]
+    pub unless: Words,
+    #[serde(default)]
+    pub unless_parent: Words,
+    /// A regular expression that an argument or the standard input must match.
+    pub text: Option<String>,
+    #[serde(default)]
+    pub when: Vec<Condition>,
+    /// The folders in which the rule applies.
+    #[serde(default, rename = "in")]
+    pub folders: Words,
+    #[serde(default)]
+    pub locked: bool,
+}
+
+/// Something about a command that its words alone do not show.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Condition {
+    DeletesOutside,
+    DeletesWorkspace,
+    DeletesUnknown,
+    RunsDownload,
+    /// An operand after the first names a file, and no branch.
+    NamesFile,
+    /// Its folder is no cache, and no scratch folder that the run made.
+    InLastingFolder,
+}
+
+/// How a program reads its arguments.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Program {
+    /// Programs, or a program and its subcommand.
+    pub name: Words,
+    /// Other names of the first program. These may be globs.
+    pub aliases: Words,
+    /// Separated by spaces: the spellings of one option joined by `|`, and `=` if it takes a value.
+    pub options: String,
+    /// Options that count only before the first operand.
+    pub leading: String,
+    /// `-name` is one long option, as in Go programs.
+    pub single_dash: bool,
+    /// The first argument is options even without a dash, as in `tar xf`.
+    pub bundled: bool,
+    /// From this operand on, nothing is an option.
+    pub stop: Option<usize>,
+    /// After one of these, nothing is an option.
+    pub stop_after: Words,
+    /// The option that changes the folder.
+    pub chdir: Option<String>,
+}
+
+/// What a command does with its arguments. Each list holds selectors, such as `2..` or `-o`.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Effect {
+    #[serde(rename = "match")]
+    pub patterns: Words,
+    pub unless: Words,
+    pub reads: Words,
+    pub writes: Words,
+    pub deletes: Words,
+    /// What it reads, writes or deletes includes everything beneath.
+    pub recursive: bool,
+    /// A command that it starts.
+    pub runs: Words,
+    /// A command that the same process carries out.
+    pub becomes: Words,
+    /// Shell text that it runs.
+    pub shell: Words,
+    pub shell_file: Words,
+    /// Code in another language that it runs.
+    pub code: Words,
+    pub code_file: Words,
+    /// Addresses that it connects to.
+    pub fetches: Words,
+    /// Where it puts content that nobody has read.
+    pub downloads: Words,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Network {
+    pub deny: Vec<Text>,
+    pub mute: Vec<Text>,
+    pub tcp: Vec<Text>,
+    pub sockets: Vec<Text>,
+    pub http: Vec<Spanned<Http>>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Http {
+    pub host: String,
+    pub requests: Option<Vec<Text>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Process {
+    pub trace: Option<Spanned<Decision>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Approval {
+    #[serde(deserialize_with = "timeout")]
+    pub timeout: Option<Duration>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Journal {
+    #[serde(deserialize_with = "size")]
+    pub max_size: Option<u64>,
+}
+
+fn timeout<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    let duration = humantime::parse_duration(&String::deserialize(deserializer)?.to_lowercase()).ok();
+    let sensible = duration.filter(|duration| (1..=7 * 24 * 3600).contains(&duration.as_secs()));
+    sensible.map(Some).ok_or_else(|| de::Error::custom("a timeout is from \"1s\" to \"7d\", such as \"10m\""))
+}
+
+fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
+    let size =
+        String::deserialize(deserializer)?.parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64());
+    let sensible = size.filter(|&size| size >= 64_000);
+    sensible.map(Some).ok_or_else(|| de::Error::custom("a size is \"64KB\" or more, such as \"256MB\""))
+}
+
+/// The candidate that `word` is most likely a misspelling of.
+pub fn nearest<'a>(word: &str, candidates: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let scored =
+        candidates.map(|candidate| (strsim::jaro_winkler(&word.to_lowercase(), candidate), candidate));
+    scored
+        .filter(|(score, _)| *score > 0.75)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, candidate)| candidate)
+}
+
+/// Rewords serde's "unknown field `x`, expected one of `a`, `b`", and adds a suggestion.
+fn with_suggestion(message: &str) -> String {
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    let Some(word) = quoted.next().filter(|_| message.starts_with("unknown ")) else { return message.into() };
+    let what = if message.starts_with("unknown field") { "key" } else { "value" };
+    let known: Vec<&str> = quoted.filter(|known| !known.contains(char::is_uppercase)).collect();
+    match nearest(word, known.iter().copied()) {
+        Some(suggestion) => format!("unknown {what} `{word}`; did you mean `{suggestion}`?"),
+        None => format!("unknown {what} `{word}`; expected one of: {}", known.join(", ")),
+    }
+}
+
+impl Document {
+    pub fn parse(source: &Source) -> Result<Self, Error> {
+        if source.text.len() > MAX_SIZE {
+            return Err(Error::at(source, 0, format!("a policy file may hold at most {MAX_SIZE} bytes")));
+        }
+        let document: Self = toml::from_str(&source.text).map_err(|error: toml::de::Error| {
+            Error::at(
+                source,
+                error.span().map_or(0, |span| span.start),
+                with_suggestion(error.message().trim()),
+            )
+        })?;
+        match &document.version {
+            Some(version) if *version.get_ref() != VERSION => {
+                let cause = format!("this warden reads policy version {VERSION}, not {}", version.get_ref());
+                Err(Error::at(source, version.span().start, cause))
+            }
+            _ => Ok(document),
+        }
+    }
+}

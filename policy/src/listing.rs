@@ -1,0 +1,181 @@
+//! A policy as a flat list of rules: for showing, for linting, and for comparing two versions of a file.
+
+use serde::Serialize;
+use toml::Spanned;
+use warden_protocol::{Decision, Layer, Source, text};
+
+use crate::format::{Command, Document, Mode, Text, line_at};
+use crate::{Facts, Policy, paths};
+
+/// One rule of one file.
+#[derive(Clone, Debug, Serialize)]
+pub struct Listed {
+    pub layer: Layer,
+    pub file: String,
+    pub line: usize,
+    /// Such as `files.read` or `command.ask`.
+    pub key: String,
+    pub value: String,
+    /// Whether it can allow something that would otherwise ask or be denied.
+    pub widens: bool,
+    /// False while it waits for trust.
+    pub active: bool,
+}
+
+impl Listed {
+    /// Whether both say the same, wherever they are written.
+    pub fn says_the_same(&self, other: &Self) -> bool {
+        self.key == other.key && self.value == other.value
+    }
+}
+
+fn describe(rule: &Command) -> String {
+    let conditions: Vec<_> = rule.when.iter().filter_map(|when| toml::Value::try_from(when).ok()).collect();
+    let conditions: Vec<String> =
+        conditions.iter().filter_map(|when| when.as_str().map(Into::into)).collect();
+    let clauses = [
+        ("", rule.patterns.join(" | ")),
+        ("regex ", rule.regex.clone().unwrap_or_default()),
+        ("with text ", rule.text.clone().unwrap_or_default()),
+        ("when ", conditions.join(", ")),
+        ("in ", rule.folders.join(" | ")),
+        ("unless ", rule.unless.join(" | ")),
+        ("unless started by ", rule.unless_parent.join(" | ")),
+        ("", if rule.locked { "locked".into() } else { String::new() }),
+    ];
+    let present = clauses.into_iter().filter(|(_, value)| !value.is_empty());
+    present.map(|(label, value)| format!("{label}{value}")).collect::<Vec<_>>().join("; ")
+}
+
+/// The rules of one file, in the order written.
+pub fn list(source: &Source, document: &Document) -> Vec<Listed> {
+    let mut rules: Vec<(usize, String, String, bool)> = Vec::new();
+    let mut add = |offset: usize, key: &str, value: String, widens: bool| {
+        rules.push((offset, key.into(), value, widens))
+    };
+    let Document { files, network, .. } = document;
+    let lists: [(&str, &Vec<Text>, bool); 13] = [
+        ("include", &document.include, true),
+        ("files.read", &files.read, true),
+        ("files.write", &files.write, true),
+        ("files.scratch", &files.scratch, true),
+        ("files.settings", &files.settings, true),
+        ("files.ask", &files.ask, false),
+        ("files.secret", &files.secret, false),
+        ("files.keep", &files.keep, false),
+        ("files.deny", &files.deny, false),
+        ("network.deny", &network.deny, false),
+        ("network.mute", &network.mute, false),
+        ("network.tcp", &network.tcp, true),
+        ("network.sockets", &network.sockets, true),
+    ];
+    for (key, list, widens) in lists {
+        // Exceptions are part of each restriction that they cut into, so a new one changes the rule.
+        let (exceptions, entries): (Vec<_>, Vec<_>) =
+            list.iter().partition(|text| !widens && text.get_ref().starts_with('!'));
+        let but: String = exceptions.iter().map(|text| format!(" {}", text.get_ref())).collect();
+        entries
+            .iter()
+            .for_each(|text| add(text.span().start, key, format!("{}{but}", text.get_ref()), widens));
+    }
+    if let Some(mode) = document.mode.as_ref().filter(|mode| *mode.get_ref() == Mode::Allowlist) {
+        add(mode.span().start, "mode", "allowlist".into(), false);
+    }
+    if let Some(locked) = &document.locked {
+        add(locked.span().start, "locked", locked.get_ref().to_string(), false);
+    }
+    for rule in &document.command {
+        let verdict = rule.get_ref().verdict;
+        add(
+            rule.span().start,
+            &format!("command.{}", verdict.name()),
+            describe(rule.get_ref()),
+            verdict == Decision::Allow,
+        );
+    }
+    for program in &document.program {
+        add(program.span().start, "program", program.get_ref().name.join(" | "), true);
+    }
+    for effect in &document.effect {
+        add(effect.span().start, "effect", effect.get_ref().patterns.join(" | "), true);
+    }
+    for http in &network.http {
+        let requests = http
+            .get_ref()
+            .requests
+            .as_ref()
+            .map(|list| list.iter().map(Spanned::to_string).collect::<Vec<_>>());
+        let requests = requests.map_or("* /**".into(), |requests| requests.join(", "));
+        add(http.span().start, "network.http", format!("{}: {requests}", http.get_ref().host), true);
+    }
+    if let Some(trace) = &document.process.trace {
+        add(
+            trace.span().start,
+            "process.trace",
+            trace.get_ref().name().into(),
+            *trace.get_ref() == Decision::Allow,
+        );
+    }
+    if let Some(timeout) = document.approval.timeout {
+        let (offset, value) =
+            (source.text.rfind("timeout").unwrap_or(0), humantime::format_duration(timeout).to_string());
+        add(offset, "approval.timeout", value, timeout > crate::policy::DEFAULT_TIMEOUT);
+    }
+    if let Some(size) = document.journal.max_size {
+        add(source.text.rfind("max_size").unwrap_or(0), "journal.max_size", format!("{size} bytes"), false);
+    }
+    rules.sort();
+    let (mut line, mut counted) = (1, 0);
+    let listed = |(offset, key, value, widens): (usize, String, String, bool)| {
+        line += source.text.as_bytes()[counted..offset].iter().filter(|&&byte| byte == b'\n').count();
+        counted = offset;
+        let (file, value, active) = (source.name.clone(), text::visible(value), source.trusted || !widens);
+        Listed { layer: source.layer, file, line, key, value, widens, active }
+    };
+    rules.into_iter().map(listed).collect()
+}
+
+impl Policy {
+    /// Every rule of every layer.
+    pub fn listing(&self) -> Vec<Listed> {
+        self.sources.iter().flat_map(|(source, document)| list(source, document)).collect()
+    }
+
+    /// Rules that are valid and unlikely to do what their author meant, each as `file:line: problem`.
+    pub fn warnings(&self, facts: &dyn Facts) -> Vec<String> {
+        let mut warnings = Vec::new();
+        for (source, document) in self.sources.iter().filter(|(source, _)| source.layer > Layer::Builtin) {
+            for rule in document.command.iter().filter(|rule| rule.get_ref().verdict == Decision::Allow) {
+                if rule.get_ref().regex.as_ref().is_some_and(|regex| !regex.starts_with('^')) {
+                    let line = line_at(source, rule.span().start);
+                    warnings.push(format!(
+                        "{}:{line}: with no ^, this regex allows any command that mentions it",
+                        source.name
+                    ));
+                }
+            }
+        }
+        for (lists, access) in
+            [(&self.files.read, crate::Access::Read), (&self.files.write, crate::Access::Write)]
+        {
+            for grant in lists.entries().filter(|grant| grant.origin.layer > Layer::Builtin) {
+                let (base, place) = (&grant.pattern.base, self.cite(grant.origin));
+                let verdict = self.path(base, access, facts);
+                if !self.may_grant(grant.origin) {
+                    warnings.push(format!(
+                        "{place}: this grant has no effect, since the system policy is locked"
+                    ));
+                } else if verdict.decision == Decision::Deny && verdict.layer.is_some() {
+                    warnings.push(format!(
+                        "{place}: this grant has no effect: {} ({})",
+                        verdict.reason, verdict.rule
+                    ));
+                } else if grant.pattern.rest.is_none() && paths::is_within(&self.context.home, base) {
+                    warnings.push(format!("{place}: this grants the whole home folder"));
+                }
+            }
+        }
+        warnings.dedup();
+        warnings
+    }
+}

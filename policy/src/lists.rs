@@ -1,0 +1,120 @@
+//! Lists of path patterns, each with the exceptions that it makes for itself.
+
+use bstr::BString;
+use warden_protocol::{Context, Layer, Source};
+
+use crate::format::{Error, Text};
+use crate::paths::{self, PathPattern};
+use crate::{Facts, policy::Origin};
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub pattern: PathPattern,
+    pub origin: Origin,
+}
+
+/// One key of one file.
+#[derive(Clone, Debug, Default)]
+struct List {
+    entries: Vec<Entry>,
+    exceptions: Vec<PathPattern>,
+}
+
+/// The same key across all files.
+#[derive(Clone, Debug, Default)]
+pub struct Lists(Vec<List>);
+
+/// What adding a list needs to know.
+pub struct Reading<'a> {
+    pub source: &'a Source,
+    pub origin: Origin,
+    pub context: &'a Context,
+    pub facts: &'a dyn Facts,
+}
+
+impl Reading<'_> {
+    /// Whether a run could have put a link at `path`, to steer a later run's grant elsewhere.
+    fn is_open_to_runs(&self, path: &[u8]) -> bool {
+        let Context { home, workspace, tmpdir, .. } = self.context;
+        let scratch = [tmpdir.as_slice(), b"/tmp", b"/var/tmp", b"/dev/shm"];
+        workspace.as_ref().is_some_and(|workspace| paths::is_beneath(path, workspace))
+            || (!paths::is_within(path, home) && scratch.iter().any(|folder| paths::is_beneath(path, folder)))
+    }
+
+    /// `written` as patterns, both as spelt and where its links lead.
+    pub fn patterns(&self, written: &str, offset: usize, grants: bool) -> Result<Vec<PathPattern>, Error> {
+        let expanded = PathPattern::expand(written, self.context);
+        let mut patterns = expanded.map_err(|cause| Error::at(self.source, offset, cause))?;
+        let follows = |base: &BString| base.starts_with(b"/") && !(grants && self.is_open_to_runs(base));
+        let resolved: Vec<_> = patterns
+            .iter()
+            .filter(|pattern| follows(&pattern.base))
+            .map(|pattern| PathPattern { base: self.facts.resolve(&pattern.base), ..pattern.clone() })
+            .filter(|resolved| !patterns.contains(resolved))
+            .collect();
+        patterns.extend(resolved);
+        Ok(patterns)
+    }
+}
+
+impl Lists {
+    pub fn add<'a>(
+        &mut self,
+        written: impl IntoIterator<Item = &'a Text>,
+        reading: &Reading<'_>,
+        grants: bool,
+    ) -> Result<(), Error> {
+        let mut list = List::default();
+        for text in written {
+            let origin = reading.origin.at(text);
+            match text.get_ref().strip_prefix('!') {
+                Some(exception) => {
+                    list.exceptions.extend(reading.patterns(exception, origin.offset, !grants)?)
+                }
+                None => {
+                    let mut patterns = reading.patterns(text.get_ref(), origin.offset, grants)?;
+                    // A variable such as GOROOT=/ must not open the whole machine.
+                    patterns
+                        .retain(|pattern| !(grants && origin.layer == Layer::Builtin && pattern.base == "/"));
+                    list.entries.extend(patterns.into_iter().map(|pattern| Entry { pattern, origin }));
+                }
+            }
+        }
+        if !list.entries.is_empty() && (reading.source.trusted || !grants) {
+            self.0.push(list);
+        }
+        Ok(())
+    }
+
+    pub fn retain(&mut self, mut keep: impl FnMut(&Entry) -> bool) {
+        self.0.iter_mut().for_each(|list| list.entries.retain(&mut keep));
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.0.iter().flat_map(|list| &list.entries)
+    }
+
+    /// The paths that lists except from their own entries.
+    pub fn exceptions(&self) -> impl Iterator<Item = &PathPattern> {
+        self.0.iter().flat_map(|list| &list.exceptions)
+    }
+
+    fn select<'a>(
+        &'a self,
+        path: &'a [u8],
+        test: fn(&PathPattern, &[u8]) -> bool,
+    ) -> impl Iterator<Item = &'a Entry> {
+        let lists =
+            self.0.iter().filter(move |list| !list.exceptions.iter().any(|exception| exception.covers(path)));
+        lists.flat_map(|list| &list.entries).filter(move |entry| test(&entry.pattern, path))
+    }
+
+    pub fn matching<'a>(&'a self, path: &'a [u8]) -> impl Iterator<Item = &'a Entry> {
+        self.select(path, PathPattern::matches)
+    }
+
+    /// The entries that match the path or a folder above it.
+    pub fn covering<'a>(&'a self, path: &'a [u8]) -> impl Iterator<Item = &'a Entry> {
+        self.select(path, PathPattern::covers)
+    }
+}

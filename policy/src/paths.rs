@@ -1,0 +1,176 @@
+//! Paths as bytes, and the patterns that rules name them with.
+
+use bstr::{BString, ByteSlice};
+use warden_protocol::Context;
+
+use crate::glob;
+
+/// `path` as seen from `folder`, with `.` and `..` removed by their spelling alone.
+pub fn join(folder: &[u8], path: &[u8]) -> BString {
+    let whole = attach(folder, path);
+    if !whole.starts_with(b"/") {
+        return whole;
+    }
+    let mut parts: Vec<&[u8]> = Vec::new();
+    for part in whole.split_str("/") {
+        match part {
+            b"" | b"." => {}
+            b".." => drop(parts.pop()),
+            _ => parts.push(part),
+        }
+    }
+    [b"/", &parts.join(&b'/')[..]].concat().into()
+}
+
+/// `path` as seen from `folder`, unsimplified. A path that begins with unknown text stays as it is.
+pub fn attach(folder: &[u8], path: &[u8]) -> BString {
+    match path.first() {
+        Some(b'/' | 0) => path.into(),
+        _ => [folder.strip_suffix(b"/").unwrap_or(folder), b"/", path].concat().into(),
+    }
+}
+
+/// The last component.
+pub fn name(path: &[u8]) -> &[u8] {
+    path.rsplit_str("/").find(|part| !part.is_empty()).unwrap_or_default()
+}
+
+/// The path, its folder, that folder's folder, and so on up to `/`.
+pub fn ancestors(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::successors(Some(path), |path| {
+        path.rfind_byte(b'/').filter(|_| path.len() > 1).map(|at| &path[..at.max(1)])
+    })
+}
+
+/// The way from `folder` down to `path`: empty if they are the same, `None` if it is elsewhere.
+pub fn relative<'a>(path: &'a [u8], folder: &[u8]) -> Option<&'a [u8]> {
+    match path.strip_prefix(folder)? {
+        rest if rest.is_empty() || folder == b"/" => Some(rest),
+        rest => rest.strip_prefix(b"/"),
+    }
+}
+
+pub fn is_within(path: &[u8], folder: &[u8]) -> bool {
+    relative(path, folder).is_some()
+}
+
+pub fn is_beneath(path: &[u8], folder: &[u8]) -> bool {
+    path != folder && is_within(path, folder)
+}
+
+/// A pattern that matches `path` alone and works in another checkout, if a policy file can hold it.
+pub fn portable(path: &[u8], context: &Context) -> Option<String> {
+    let places = [("$WORKDIR/", context.workspace.as_ref()), ("~/", Some(&context.home))];
+    let short = places.into_iter().find_map(|(token, place)| Some((token, relative(path, place?)?)));
+    let (token, rest) = short.unwrap_or(("", path));
+    Some(format!("{token}{}", glob::escape(rest).to_str().ok()?))
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PathPattern {
+    /// The folders before the first wildcard.
+    pub base: BString,
+    /// What must match from there. Without it, the base and all beneath it match.
+    pub rest: Option<BString>,
+    /// Whether it was written with no wildcard at all.
+    pub literal: bool,
+}
+
+/// The folders that a pattern's first word stands for, and the rest of the pattern.
+fn roots<'a>(written: &'a [u8], context: &Context) -> Result<(Vec<BString>, &'a [u8]), String> {
+    let variable =
+        |name: &str| context.variables.get(name).into_iter().flat_map(|value| value.split_str(":"));
+    let absolute =
+        |name: &str| variable(name).filter(|path| path.starts_with(b"/")).map(BString::from).collect();
+    if let Some((name, rest)) = written.strip_prefix(b"${").and_then(|inner| inner.split_once_str("}")) {
+        let (name, default) = name.split_once_str(":-").unwrap_or((name, b""));
+        let mut found: Vec<BString> = absolute(&name.to_str_lossy());
+        if found.is_empty() && !default.is_empty() {
+            let (folders, tail) = roots(default, context)?;
+            found = folders.iter().map(|folder| [folder, tail].concat().into()).collect();
+        }
+        return Ok((found, rest));
+    }
+    let (first, rest) = written.split_at(written.find_byte(b'/').unwrap_or(written.len()));
+    let folders = match first {
+        b"" if !rest.is_empty() => vec![BString::default()],
+        b"**" => return Ok((vec!["/".into()], written)),
+        b"~" | b"$HOME" => vec![context.home.clone()],
+        b"$WORKDIR" => context.workspace.iter().cloned().collect(),
+        b"$GITDIR" => context.git_folders.iter().map(|(own, _)| own.clone()).collect(),
+        b"$GITCOMMON" => context.git_folders.iter().map(|(_, shared)| shared.clone()).collect(),
+        b"$TMPDIR" => vec![context.tmpdir.clone()],
+        [b'$', name @ ..] => {
+            let name = name.as_bstr();
+            return Err(format!(
+                "${name} is unknown; use ~, $WORKDIR, $TMPDIR, or ${{{name}}} for a variable"
+            ));
+        }
+        _ => {
+            let path = written.strip_prefix(b"./").unwrap_or(written).as_bstr();
+            return Err(format!(
+                "a path must be absolute; write \"$WORKDIR/{path}\", or \"**/{path}\" for anywhere"
+            ));
+        }
+    };
+    Ok((folders, rest))
+}
+
+impl PathPattern {
+    /// The patterns that `written` stands for here. There are none where its place does not exist.
+    pub fn expand(written: &str, context: &Context) -> Result<Vec<Self>, String> {
+        if written.starts_with('@') {
+            return Ok(vec![Self {
+                base: "@".into(),
+                rest: Some(written.into()),
+                literal: !written.contains('*'),
+            }]);
+        }
+        let (folders, rest) = roots(written.as_bytes(), context)?;
+        let mut patterns = Vec::new();
+        for rest in glob::alternatives(rest) {
+            glob::validate(&rest)?;
+            let literal = glob::first_wildcard(&rest).is_none();
+            let rest = rest
+                .strip_suffix(b"/**")
+                .filter(|above| glob::first_wildcard(above).is_none())
+                .unwrap_or(&rest);
+            let cut =
+                glob::first_wildcard(rest).map(|at| rest[..at].rfind_byte(b'/').map_or(0, |slash| slash + 1));
+            let (fixed, wild) = rest.split_at(cut.unwrap_or(rest.len()));
+            let wild = wild.strip_suffix(b"/").unwrap_or(wild);
+            patterns.extend(folders.iter().map(|folder| Self {
+                base: join(b"/", &[folder, &glob::unescape(fixed)[..]].concat()),
+                rest: cut.map(|_| wild.into()),
+                literal,
+            }));
+        }
+        Ok(patterns)
+    }
+
+    pub fn matches(&self, path: &[u8]) -> bool {
+        match (&self.rest, relative(path, &self.base)) {
+            (Some(name), _) if self.base == "@" => glob::matches_word(name, path),
+            (_, None) => false,
+            (None, Some(_)) => true,
+            (Some(rest), Some(way)) => {
+                let folder = rest.strip_suffix(b"/**");
+                (!way.is_empty() && glob::matches_path(rest, way))
+                    || folder.is_some_and(|glob| glob::matches_path(glob, way))
+            }
+        }
+    }
+
+    /// Whether it matches the path or a folder above it.
+    pub fn covers(&self, path: &[u8]) -> bool {
+        self.matches(path)
+            || (self.rest.is_some() && ancestors(path).skip(1).any(|folder| self.matches(folder)))
+    }
+
+    /// Whether this names a part of what `wider` does: something strictly beneath it, or the very file.
+    pub fn is_narrower_than(&self, wider: &Self) -> bool {
+        let same_file = self.literal && wider.literal && self.base == wider.base;
+        let beneath = wider.covers(&self.base) && self.base != wider.base;
+        same_file || beneath || (self.base == "@" && self.literal)
+    }
+}

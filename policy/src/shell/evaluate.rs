@@ -1,0 +1,228 @@
+//! Walks a script as a shell would, and hands each command and redirection to the judge.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use bstr::{BString, ByteSlice};
+
+use super::syntax::{Node, Redirect, Word, is_assignment};
+use super::{Stream, UNKNOWN, parser};
+use crate::command::Judge;
+use crate::{Access, paths};
+
+/// How many different outcomes of a script's branches are followed at once.
+const MAX_WORLDS: usize = 16;
+
+/// The state of the shell along one way through the script.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct World {
+    pub folder: BString,
+    pub(super) previous: BString,
+    pub(super) stack: Vec<BString>,
+    pub(super) variables: BTreeMap<String, Vec<BString>>,
+    /// `$0`, `$1` and so on.
+    pub(super) arguments: Vec<BString>,
+}
+
+impl World {
+    pub fn new(folder: &[u8]) -> Self {
+        Self { folder: folder.into(), previous: UNKNOWN.into(), ..Self::default() }
+    }
+
+    pub fn with_arguments(&self, arguments: &[BString]) -> Self {
+        Self { arguments: arguments.to_vec(), ..self.clone() }
+    }
+
+    pub fn within(&self, folder: &[u8]) -> Self {
+        Self { folder: paths::join(&self.folder, folder), previous: self.folder.clone(), ..self.clone() }
+    }
+
+    /// Carries out `NAME=value`. Returns false for any other word.
+    pub fn assign(&mut self, word: &[u8]) -> bool {
+        let Some((name, value)) = word.split_once_str("=") else { return false };
+        let appends = name.ends_with(b"+") || name.ends_with(b"]");
+        let name = name.split(|byte| b"+[".contains(byte)).next().unwrap_or_default();
+        if !super::syntax::is_name(name) {
+            return false;
+        }
+        let values = self.variables.entry(name.to_str_lossy().into_owned()).or_default();
+        match (value.strip_prefix(b"\0A"), values.last_mut()) {
+            (Some(items), _) if appends => values.extend(items.lines().map(BString::from)),
+            (Some(items), _) => *values = items.lines().map(BString::from).collect(),
+            (None, Some(last)) if appends => last.extend_from_slice(value),
+            (None, _) => *values = vec![value.into()],
+        }
+        true
+    }
+
+    fn size(&self) -> usize {
+        self.variables
+            .values()
+            .flatten()
+            .chain(&self.arguments)
+            .chain(&self.stack)
+            .map(|value| value.len() + 16)
+            .sum()
+    }
+}
+
+pub(super) struct Shell<'j, 'p> {
+    pub judge: &'j mut Judge<'p>,
+    pub functions: BTreeMap<Vec<u8>, Rc<Node>>,
+}
+
+/// Judges `text` as a new shell would run it, and returns what it would print.
+pub fn run(judge: &mut Judge<'_>, text: &[u8], world: World, input: &Stream) -> Stream {
+    Shell { judge, functions: BTreeMap::new() }.text(text, &mut vec![world], input)
+}
+
+impl Shell<'_, '_> {
+    pub(super) fn text(&mut self, text: &[u8], worlds: &mut Vec<World>, input: &Stream) -> Stream {
+        if !self.judge.spend(text.len()) {
+            return Stream::Unknown;
+        }
+        match parser::parse(text, self.judge.depth) {
+            Ok(script) => self.node(&script, worlds, input),
+            Err(problem) => {
+                self.judge.give_up(format!("it cannot be read as shell text ({problem})"));
+                Stream::Unknown
+            }
+        }
+    }
+
+    pub(super) fn subshell(&mut self, node: &Node, world: &World, input: &Stream) -> Stream {
+        self.judge.spend(world.size());
+        self.node(node, &mut vec![world.clone()], input)
+    }
+
+    pub(super) fn node(&mut self, node: &Node, worlds: &mut Vec<World>, input: &Stream) -> Stream {
+        let mut output = Stream::default();
+        if !self.judge.spend(64) {
+            return output;
+        }
+        match node {
+            Node::Sequence(items) => {
+                items.iter().for_each(|item| output.append(self.node(item, worlds, input)))
+            }
+            Node::Function { name, body } => {
+                self.functions.insert(name.clone(), Rc::clone(body));
+            }
+            Node::Maybe(node) => {
+                self.judge.spend(worlds.iter().map(World::size).sum());
+                let mut taken = worlds.clone();
+                output = self.node(node, &mut taken, input);
+                taken.retain(|world| !worlds.contains(world));
+                worlds.append(&mut taken);
+            }
+            _ => {
+                for (index, world) in std::mem::take(worlds).into_iter().enumerate() {
+                    let mut results = Vec::new();
+                    let printed = self.in_one_world(node, world, &mut results, input);
+                    if index == 0 || printed != output {
+                        output.append(printed);
+                    }
+                    results.retain(|world| !worlds.contains(world));
+                    worlds.append(&mut results);
+                }
+            }
+        }
+        worlds.drain(..worlds.len().saturating_sub(MAX_WORLDS));
+        output
+    }
+
+    /// Runs `node` from `world`, and leaves the worlds that can follow in `after`.
+    fn in_one_world(
+        &mut self,
+        node: &Node,
+        mut world: World,
+        after: &mut Vec<World>,
+        input: &Stream,
+    ) -> Stream {
+        let mut output = Stream::default();
+        match node {
+            Node::Simple(words) => return self.simple(words, world, after, input),
+            Node::Redirected(node, redirects) => {
+                return self.redirected(node, redirects, world, after, input);
+            }
+            Node::For { name, values, body } => {
+                let values = match values {
+                    Some(words) => {
+                        words.iter().flat_map(|word| self.fields(word, &mut world, input)).collect()
+                    }
+                    None => self.variable("@", &world).unwrap_or_default(),
+                };
+                after.push(world);
+                for value in if values.is_empty() { vec![UNKNOWN.into()] } else { values } {
+                    after
+                        .iter_mut()
+                        .for_each(|world| drop(world.variables.insert(name.clone(), vec![value.clone()])));
+                    output.append(self.node(body, after, input));
+                }
+                return output;
+            }
+            Node::Pipeline(stages) => {
+                output =
+                    stages.iter().fold(input.clone(), |piped, stage| self.subshell(stage, &world, &piped));
+            }
+            Node::Subshell(node) => output = self.subshell(node, &world, input),
+            Node::Expand(words) => words.iter().for_each(|word| drop(self.string(word, &mut world, input))),
+            Node::Sequence(_) | Node::Maybe(_) | Node::Function { .. } => {}
+        }
+        after.push(world);
+        output
+    }
+
+    fn simple(&mut self, words: &[Word], mut world: World, after: &mut Vec<World>, input: &Stream) -> Stream {
+        let (assignments, words) =
+            words.split_at(words.iter().take_while(|word| is_assignment(word)).count());
+        let arguments: Vec<BString> =
+            words.iter().flat_map(|word| self.fields(word, &mut world, input)).collect();
+        for assignment in assignments {
+            let assignment = self.string(assignment, &mut world, input);
+            world.assign(&assignment);
+        }
+        after.push(world);
+        self.dispatch(&arguments, after, input)
+    }
+
+    fn redirected(
+        &mut self,
+        node: &Node,
+        redirects: &[Redirect],
+        mut world: World,
+        after: &mut Vec<World>,
+        input: &Stream,
+    ) -> Stream {
+        let (mut input, mut sinks) = (input.clone(), Vec::new());
+        for redirect in redirects {
+            match redirect {
+                Redirect::Text(body) => {
+                    input = Stream::Text(
+                        body.get().map(|body| self.string(body, &mut world, &input)).unwrap_or_default(),
+                    );
+                }
+                Redirect::Read(source) => {
+                    for path in self.fields(source, &mut world, &input) {
+                        self.judge.touch(&path, Access::Read, &world.folder);
+                        input = self.judge.content(&path, &world.folder);
+                    }
+                }
+                Redirect::Write { target, stdout } => {
+                    for path in self.fields(target, &mut world, &input) {
+                        self.judge.touch(&path, Access::Write, &world.folder);
+                        sinks.extend(stdout.then(|| paths::join(&world.folder, &path)));
+                    }
+                }
+            }
+        }
+        after.push(world);
+        let output = self.node(node, after, &input);
+        match sinks.pop() {
+            Some(path) => {
+                self.judge.store(path, output);
+                Stream::default()
+            }
+            None => output,
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! A client's end of a connection to the daemon.
+
+use std::io::{self, ErrorKind};
+use std::os::fd::BorrowedFd;
+use std::path::Path;
+
+use crate::places::{self, UserFolders};
+use crate::{Channel, PATIENCE, Reply, Request, VERSION, Welcome, text};
+
+pub struct Client {
+    pub channel: Channel,
+    pub welcome: Welcome,
+}
+
+/// The error for a reply of the wrong sort.
+pub fn unexpected() -> io::Error {
+    io::Error::other("wardend gave an unexpected reply")
+}
+
+impl Client {
+    /// Connects to the daemon at `socket`, which must belong to root or to the caller.
+    pub fn connect(socket: &Path) -> io::Result<Self> {
+        let mut channel = Channel::connect(socket)?;
+        let owner = warden_sys::socket::peer(&channel)?.uid;
+        if owner != 0 && owner != rustix::process::geteuid().as_raw() {
+            return Err(io::Error::other(format!("it is served by another user (uid {owner})")));
+        }
+        match channel.receive_within(PATIENCE)? {
+            Reply::Welcome(welcome) if welcome.version == VERSION => Ok(Self { channel, welcome }),
+            Reply::Error(problem) => Err(io::Error::other(problem)),
+            _ => Err(io::Error::other("it is another version of wardend; restart it")),
+        }
+    }
+
+    /// The system service where one is installed, else the user's own daemon if it is running.
+    pub fn find() -> io::Result<Option<Self>> {
+        if places::system_service_installed() {
+            let socket = places::system_socket();
+            let down = |error| {
+                let advice = "start it with `systemctl start wardend`";
+                io::Error::other(format!(
+                    "the wardend service does not answer at {}: {error}; {advice}",
+                    socket.display()
+                ))
+            };
+            return Self::connect(&socket).map(Some).map_err(down);
+        }
+        let socket = UserFolders::find()?.socket();
+        match Self::connect(&socket) {
+            Ok(client) => Ok(Some(client)),
+            // The last two are a daemon that went idle just as we connected.
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ErrorKind::NotFound
+                        | ErrorKind::ConnectionRefused
+                        | ErrorKind::ConnectionReset
+                        | ErrorKind::UnexpectedEof
+                ) =>
+            {
+                Ok(None)
+            }
+            Err(error) => {
+                Err(io::Error::other(format!("cannot reach wardend at {}: {error}", text::path(socket))))
+            }
+        }
+    }
+
+    /// The next reply. One that reports an error becomes an error.
+    pub fn reply(&mut self) -> io::Result<Reply> {
+        match self.channel.receive()? {
+            Reply::Error(problem) => Err(io::Error::other(problem)),
+            reply => Ok(reply),
+        }
+    }
+
+    pub fn request(&mut self, request: &Request) -> io::Result<Reply> {
+        self.request_with(request, &[])
+    }
+
+    pub fn request_with(&mut self, request: &Request, descriptors: &[BorrowedFd<'_>]) -> io::Result<Reply> {
+        self.channel.send_with(request, descriptors)?;
+        self.reply()
+    }
+}
