@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use warden_gate::Post;
-use warden_host::Machine;
+use warden_host::Snapshot;
 use warden_policy::Policy;
 use warden_protocol::{Channel, Client, Layer, Mode, Orders, PATIENCE, Setup, places};
 use warden_sys::{Pid, creds};
@@ -44,7 +44,7 @@ pub fn become_gate() -> Result<()> {
     let setup: Setup = serde_json::from_slice(&bytes)?;
     system.extend(setup.sources.iter().filter(|source| source.layer > Layer::System).cloned());
     let policy =
-        creds::as_plain_user(|| Policy::compile(&system, setup.context.clone(), &Machine::default()))??;
+        creds::as_plain_user(|| Policy::compile(&system, setup.context.clone(), &Snapshot::default()))??;
     let connect = Box::new(|| Ok(Client::connect(&places::system_socket())?.channel));
     warden_gate::serve(Post {
         run,

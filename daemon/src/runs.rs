@@ -253,7 +253,7 @@ impl Daemon {
     pub fn tend_runs(&self) {
         let mut state = self.lock();
         for live in
-            state.runs.values_mut().filter(|live| !live.link.is_attached() && !live.record.gate.is_alive())
+            state.runs.values_mut().filter(|live| !live.is_over && !live.link.is_attached() && !live.record.gate.is_alive())
         {
             (live.is_over, live.lifeline) = (true, None);
             self.changed.notify_all();

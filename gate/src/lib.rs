@@ -143,14 +143,11 @@ pub fn serve(post: Post) -> Result<()> {
     let linked = Arc::clone(&gate);
     let link = std::thread::Builder::new().spawn(move || link::maintain(&linked, &*connect))?;
 
-    loop {
-        let wanted = [
-            readable(&listener),
-            readable(&children),
-            readable(&tracer),
-            gate.lifeline.as_ref().and_then(readable),
-        ];
-        let [calls, changes, answers, keeper] = poll(wanted, None)?;
+    let mut has_callers = true;
+    // The keeper takes a closed lifeline for a lost guard, so whoever holds one outlasts it.
+    while has_callers || gate.lifeline.is_some() {
+        let wanted = [readable(&listener).filter(|_| has_callers), readable(&children), readable(&tracer), gate.lifeline.as_ref().and_then(readable)];
+let [calls, changes, answers, keeper] = poll(wanted, None)?;
         if !changes.is_empty() {
             children.take();
             tracer.collect();
@@ -164,10 +161,13 @@ pub fn serve(post: Post) -> Result<()> {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 Err(error) => return Err(error).context("cannot receive the run's calls"),
             }
-        } else if calls.contains(PollFlags::HUP) || !keeper.is_empty() {
-            gate.link.end();
-            let _ = link.join();
-            return Ok(());
+        } else if !keeper.is_empty() {
+            break;
+        } else {
+            has_callers &= !calls.contains(PollFlags::HUP);
         }
     }
+    gate.link.end();
+    let _ = link.join();
+    Ok(())
 }

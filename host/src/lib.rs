@@ -4,6 +4,7 @@
 mod context;
 pub mod layers;
 mod machine;
+mod snapshot;
 pub mod trust;
 
 use std::ffi::OsStr;
@@ -14,6 +15,7 @@ use bstr::BString;
 
 pub use context::discover;
 pub use machine::Machine;
+pub use snapshot::Snapshot;
 
 pub fn as_path(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, ensure};
-use warden_host::Machine;
+use warden_host::Snapshot;
 use warden_host::layers::{self, Layers};
 use warden_policy::Policy;
 use warden_protocol::places::UserFolders;
@@ -15,6 +15,7 @@ pub struct Project {
     /// The file of the user layer.
     pub user_policy: PathBuf,
     pub context: Context,
+    pub facts: Snapshot,
 }
 
 impl Project {
@@ -28,7 +29,7 @@ impl Project {
             "the policy {} does not exist",
             text::path(&user_policy)
         );
-        Ok(Self { context: warden_host::discover(&folder, &user, &user_policy), folder, user, user_policy })
+        Ok(Self { context: warden_host::discover(&folder, &user, &user_policy), folder, user, user_policy, facts: Snapshot::default() })
     }
 
     /// `system` is the system layer, if a service holds it.
@@ -37,6 +38,6 @@ impl Project {
     }
 
     pub fn compile(&self, layers: &Layers) -> Result<Policy> {
-        Ok(Policy::compile(&layers.sources, self.context.clone(), &Machine::default())?)
+        Ok(Policy::compile(&layers.sources, self.context.clone(), &self.facts)?)
     }
 }

@@ -2,6 +2,8 @@
 
 use warden_protocol::{Layer, Source};
 
+use crate::format::{Document, Error};
+
 macro_rules! fragments {
     ($($name:literal)*) => {
         [$(($name, include_str!(concat!("../builtin/", $name, ".toml")))),*]
@@ -22,12 +24,15 @@ pub(crate) fn source_name(name: &str) -> String {
     format!("builtin/{}.toml", name.to_lowercase())
 }
 
-pub(crate) fn sources() -> impl Iterator<Item = Source> {
-    let source = |(name, text): &(&str, &str)| Source {
-        layer: Layer::Builtin,
-        name: source_name(name),
-        text: (*text).into(),
-        trusted: true,
-    };
-    FRAGMENTS.iter().map(source)
+/// The fragments, parsed. A gate does this ahead of its run.
+pub struct Builtin(pub(crate) Vec<(Source, Document)>);
+
+impl Builtin {
+    pub fn parse() -> Result<Self, Error> {
+        let parse = |(name, text): &(&str, &str)| {
+            let source = Source { layer: Layer::Builtin, name: source_name(name), text: (*text).into(), trusted: true };
+            Document::parse(&source).map(|document| (source, document))
+        };
+        FRAGMENTS.iter().map(parse).collect::<Result<_, _>>().map(Self)
+    }
 }

@@ -122,7 +122,8 @@ impl Policy {
 
     /// Whether a rule grants this path and everything that is no exception beneath it.
     pub(crate) fn is_granted(&self, path: &[u8], access: Access) -> bool {
-        matches!(self.ground(path, access), Ground::Granted(_))
+        self.files.granting(access).any(|lists| lists.matching(path).next().is_some())
+            && matches!(self.ground(path, access), Ground::Granted(_))
     }
 
     /// Whether a run can change this path with `--files kernel`.

@@ -5,6 +5,7 @@ use std::time::Duration;
 use toml::Spanned;
 use warden_protocol::{Check, Checked, Context, Decision, Grant, Kind, Layer, Risk, Source};
 
+use crate::builtin::Builtin;
 use crate::command::{CommandRules, Judge};
 use crate::files::FileRules;
 use crate::format::{self, Document, Error, Mode};
@@ -46,11 +47,15 @@ pub struct Policy {
 impl Policy {
     /// Compiles the built-in fragments and then `sources`, which must be in the order of their layers.
     pub fn compile(sources: &[Source], context: Context, facts: &dyn Facts) -> Result<Self, Error> {
-        let sources = builtin::sources().chain(sources.iter().cloned());
-        let mut sources = sources
-            .map(|source| Document::parse(&source).map(|document| (source, document)))
-            .collect::<Result<Vec<_>, _>>()?;
-        let trusted = sources.iter().filter(|(source, _)| source.trusted);
+                Self::compile_on(Builtin::parse()?, sources, context, facts)
+    }
+
+    pub fn compile_on(builtin: Builtin, written: &[Source], context: Context, facts: &dyn Facts) -> Result<Self, Error> {
+        let Builtin(mut sources) = builtin;
+        for source in written {
+            sources.push((source.clone(), Document::parse(source)?));
+        }
+let trusted = sources.iter().filter(|(source, _)| source.trusted);
         let included: Vec<String> = trusted
             .flat_map(|(_, document)| &document.include)
             .map(|name| builtin::source_name(name.get_ref()))

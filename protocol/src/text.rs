@@ -55,10 +55,9 @@ pub fn quoted(word: &[u8]) -> String {
 
 /// `text` within `limit` bytes, saying how much was left out.
 pub fn shortened(mut text: String, limit: usize) -> String {
-    if let Some(end) =
-        (0..=limit).rev().find(|&end| text.is_char_boundary(end)).filter(|&end| end < text.len())
-    {
-        let omitted = text.len() - end;
+    if text.len() > limit {
+        let end = (0..=limit).rev().find(|&end| text.is_char_boundary(end)).unwrap_or(0);
+let omitted = text.len() - end;
         text.truncate(end);
         let _ = write!(text, " … [{omitted} more bytes]");
     }

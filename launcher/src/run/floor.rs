@@ -121,14 +121,14 @@ fn ruleset(floor: &Floor, landlock: u32) -> Result<RulesetCreated> {
     Ok(ruleset)
 }
 
-pub fn prepare(policy: &Policy, landlock: u32, program: &OsStr) -> Result<Prepared> {
-    let machine = Machine::default();
-    for folder in policy.missing_folders(&machine) {
+pub fn prepare(policy: &Policy, facts: &dyn Facts, landlock: u32, program: &OsStr) -> Result<Prepared> {
+    let (machine, missing) = (Machine::default(), policy.missing_folders(facts));
+    for folder in &missing {
         // Where this fails, the tool that wants the folder says so.
-        let _ = std::fs::create_dir_all(as_path(&folder));
+        let _ = std::fs::create_dir_all(as_path(folder));
     }
-    let mut floor = policy.floor(&machine);
-    let tmpdir = &policy.context().tmpdir;
+    let mut floor = policy.floor(if missing.is_empty() { facts } else { &machine });
+let tmpdir = &policy.context().tmpdir;
     let is_split = floor.split.iter().any(|(folder, _)| paths::is_within(tmpdir, folder))
         && !paths::ancestors(tmpdir).any(|above| floor.write.contains(bstr::BStr::new(above)));
     let private_tmp = is_split

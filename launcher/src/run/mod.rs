@@ -99,7 +99,7 @@ pub fn run(options: cli::Run) -> Result<u8> {
     let mut layers = layers(&mut project, &mut client, is_interactive)?;
     let policy = project.compile(&layers)?;
     layers.workspace.iter_mut().try_for_each(|workspace| workspace.remember())?;
-    let floor = floor::prepare(&policy, landlock, &options.command[0])?;
+    let floor = floor::prepare(&policy, &project.facts, landlock, &options.command[0])?;
     let notices = notices::gather(&project, &policy, &layers, &floor, landlock);
 
     let terminal = Terminal::find()?;
@@ -148,6 +148,8 @@ pub fn run(options: cli::Run) -> Result<u8> {
         process::exit_now(result.map_or(exit::GUARD_FAILED.into(), |()| 0));
     };
     drop((from_launcher, gate_end, confinement));
+    // Freeing these would copy each page that they lie on, since those are now shared with the child.
+    std::mem::forget((policy, project.facts));
 
     let signals = Signals::catch(&supervise::SIGNALS)?;
     let own_gate = (mode == Mode::User).then_some((child, to_gate));

@@ -23,7 +23,7 @@ impl Style {
 /// Everything that the agent chose is escaped once more here, and nothing is cut without saying so.
 pub fn render(card: &Card, style: Style) -> Vec<String> {
     let question = &card.question;
-    let fit = |value: &str, room: usize| text::shortened(text::visible(value), room.min(value.len() * 10));
+    let fit = |value: &str, room: usize| text::shortened(text::visible(value), room);
     let field = |label: &str, value: &str| {
         format!("  {} {}", style.paint("2", &format!("{label:8}")), fit(value, style.room / 4))
     };

@@ -4,6 +4,7 @@ use bstr::{BString, ByteSlice};
 use warden_protocol::Decision;
 
 use super::View;
+use super::inline::{self, Call};
 use super::judge::{Judge, Scope, Standing};
 use crate::format::{Condition, Effect, Words};
 use crate::shell::{self, DOWNLOADED, Stream, World};
@@ -184,16 +185,23 @@ impl Judge<'_> {
             }
             _ => judge.content(path, &view.folder),
         };
-        let code_files = self.select(&effect.code_file, view);
-        if code_files.iter().any(|path| load(self, path) == Stream::Download)
-            || self.select(&effect.code, view).iter().any(|code| code.starts_with(DOWNLOADED))
-        {
-            outcome.conditions.push(Condition::RunsDownload);
+        let (mut code, mut scripts) = (self.select(&effect.code, view), Vec::new());
+        for path in self.select(&effect.code_file, view) {
+            code.extend(load(self, &path).script());
         }
-        let mut scripts = Vec::new();
-        let inline = self.select(&effect.shell, view);
-        if !inline.is_empty() {
-            scripts.push((BString::from(bstr::join(" ", inline)), input.clone(), 1));
+        outcome.conditions.extend(code.iter().any(|code| code.starts_with(DOWNLOADED)).then_some(Condition::RunsDownload));
+        for (call, text) in code.iter().flat_map(|code| inline::calls(code)) {
+            match call {
+                Call::Shell => scripts.extend(shell::validate(&text).is_ok().then_some((text, Stream::Unknown, 0))),
+                Call::Delete => {
+                    let in_home = paths::relative(&text, b"~").map(|rest| paths::attach(&self.policy.context.home, rest));
+                    outcome.conditions.extend(self.delete(&in_home.unwrap_or(text), true, &view.folder));
+                }
+            }
+        }
+        let text = self.select(&effect.shell, view);
+        if !text.is_empty() {
+            scripts.push((BString::from(bstr::join(" ", text)), input.clone(), 1));
         }
         for path in self.select(&effect.shell_file, view) {
             scripts.extend(load(self, &path).script().map(|script| (script, Stream::Unknown, 0)));

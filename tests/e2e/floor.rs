@@ -1,0 +1,132 @@
+//! What the kernel refuses a run, whatever program tries. Python stands for any program.
+
+use crate::rig::{KERNELS, Rig, STATE, USER_POLICY, is_alive};
+
+fn python(code: &str) -> String {
+    format!("python3 -c 'import ctypes, fcntl, os, resource, socket, sys, termios; home = os.environ[\"HOME\"]; {code}'")
+}
+
+/// `code` succeeds unguarded, and fails guarded on every kernel.
+#[track_caller]
+fn is_stopped(rig: &Rig, code: &str) {
+    for kernel in KERNELS {
+        rig.start_guarded(kernel, &python(code)).finish().exits(1).says("Error");
+    }
+    rig.sh(&python(code)).ok();
+}
+
+#[test]
+fn keys_the_home_folder_and_wardens_files_are_closed() {
+    let rig = Rig::new();
+    rig.write(USER_POLICY, "version = 1\n");
+    for code in [
+        "open(home + \"/.ssh/id_ed25519\")",
+        "open(home + \"/notes.txt\")",
+        "open(home + \"/.bashrc\", \"a\")",
+        "os.link(home + \"/notes.txt\", \"copy\")",
+        &format!("open(\"{STATE}/journal/journal.key\")"),
+        &format!("open(\"{USER_POLICY}\", \"a\")"),
+        "os.unlink(home + \"/notes.txt\")",
+    ] {
+        is_stopped(&rig, code);
+    }
+}
+
+#[test]
+fn a_refusal_by_the_floor_is_explained_where_the_command_names_the_file() {
+    let rig = Rig::new();
+    rig.guarded("cat ~/notes.txt").exits(1).says("read = [\"~/notes.txt\"]");
+    rig.sh("warden why").says("~/notes.txt");
+    rig.sh("mkdir ~/tools; cp /bin/true ~/tools/").ok();
+    rig.guarded("~/tools/true").exits(126).says("refused running");
+    rig.sh("warden run -- ~/tools/true").ok();
+}
+
+#[test]
+fn grants_open_the_floor_and_denies_stay_closed_inside_them() {
+    let rig = Rig::new();
+    rig.write("../docs/open", "open");
+    rig.write("../docs/deep/private.key", "");
+    rig.write("../.ssh/known_hosts", "hosts");
+    rig.write(USER_POLICY, "[files]\nread = [\"~/**\", \"~/.ssh/known_hosts\"]\nwrite = [\"~/out/**\"]\ndeny = [\"~/docs/**/*.key\"]\n");
+    assert_eq!(rig.guarded("cat ~/docs/open ~/.ssh/known_hosts && touch ~/out/new").ok(), "openhosts");
+    for closed in ["docs/deep/private.key", ".ssh/id_ed25519", ".local/state/warden/journal/journal.key"] {
+        is_stopped(&rig, &format!("open(home + \"/{closed}\")"));
+    }
+}
+
+#[test]
+fn no_grant_opens_wardens_state_or_policy() {
+    let rig = Rig::new();
+    rig.write(USER_POLICY, format!("[files]\nwrite = [\"/**\", \"{STATE}/**\", \"{USER_POLICY}\"]\n"));
+    rig.guarded("echo more >> ~/notes.txt").ok();
+    is_stopped(&rig, &format!("open(\"{STATE}/journal/journal.jsonl\")"));
+    is_stopped(&rig, &format!("open(\"{USER_POLICY}\", \"a\")"));
+    is_stopped(&rig, "os.rename(home + \"/.config\", home + \"/moved\")");
+}
+
+#[test]
+fn a_link_left_by_one_run_does_not_widen_the_next() {
+    let rig = Rig::new();
+    rig.write("../elsewhere/.git/HEAD", "");
+    rig.guarded("ln -s ~ bin").ok();
+    rig.start_guarded("PATH=$PWD/bin:$PATH", &python("open(home + \"/notes.txt\")")).finish().exits(1);
+    rig.sh("mkdir ~/second; cd ~/second; echo \"gitdir: $HOME/elsewhere/.git\" > .git; warden run -- touch ~/elsewhere/.git/x").exits(1);
+}
+
+#[test]
+fn a_home_inside_a_scratch_folder_keeps_its_rules() {
+    let rig = Rig::new();
+    let scratch = "TMPDIR=/var/lib/rig";
+    rig.as_root("chmod 1777 /var/lib/rig").ok();
+    rig.start_guarded(scratch, "touch new && touch $(mktemp)").finish().exits(0).says("nothing new can be made directly in it");
+    for code in ["open(home + \"/notes.txt\")", "open(home + \"/new\", \"w\")"] {
+        rig.start_guarded(scratch, &python(code)).finish().exits(1);
+    }
+}
+
+#[test]
+fn a_run_signals_and_limits_only_its_own_processes() {
+    let rig = Rig::new();
+    let outsider = rig.start("trap '' USR1; echo ready; exec sleep 600");
+    outsider.expect("ready");
+    let pid = outsider.child.id();
+    for code in [
+        format!("os.kill({pid}, 10)"),
+        format!("os.killpg({pid}, 10)"),
+        format!("import signal; signal.pidfd_send_signal(os.pidfd_open({pid}), 10)"),
+        format!("resource.prlimit({pid}, resource.RLIMIT_CORE, (0, 0))"),
+        format!("open(\"/proc/{pid}/environ\").read()"),
+    ] {
+        is_stopped(&rig, &code);
+    }
+    for kernel in KERNELS {
+        let own = "sleep 9 & kill $!; wait $!; echo $?; set -m; sleep 9 & kill -- -$!; wait $!; echo $?; kill -0 $PPID || echo kept";
+        assert_eq!(rig.start_guarded(kernel, own).finish().ok(), "143\n143\nkept");
+    }
+    assert!(is_alive(pid as i32));
+}
+
+#[test]
+fn ways_around_the_filter_are_closed() {
+    let rig = Rig::new();
+    let call = |arguments: &str| format!("c = ctypes.CDLL(None, use_errno=True); c.syscall({arguments}); print(ctypes.get_errno())");
+    for (arguments, errno) in [
+        (format!("{}, 1, ctypes.create_string_buffer(120)", libc::SYS_io_uring_setup), libc::ENOSYS),
+        (format!("{}, 1, 8, 0", libc::SYS_seccomp), libc::EBUSY),
+        (format!("{}, 0, ctypes.c_ulong(termios.TIOCSTI + (1 << 32)), b\"x\"", libc::SYS_ioctl), libc::EPERM),
+        (format!("{}, socket.AF_PACKET, socket.SOCK_RAW, 0", libc::SYS_socket), libc::EAFNOSUPPORT),
+    ] {
+        assert_eq!(rig.guarded(&python(&call(&arguments))).ok(), errno.to_string());
+        assert_ne!(rig.sh(&python(&call(&arguments))).ok(), errno.to_string());
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn a_call_through_the_32_bit_abi_ends_the_process() {
+    let rig = Rig::new();
+    rig.compile("foreign", "int main(void) { long pid; __asm__ volatile(\"int $0x80\" : \"=a\"(pid) : \"a\"(20)); return pid <= 0; }");
+    rig.sh("./foreign").ok();
+    rig.guarded("./foreign").exits(128 + libc::SIGSYS);
+}

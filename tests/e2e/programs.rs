@@ -1,0 +1,122 @@
+//! The program gate.
+
+use crate::rig::{Rig, USER_POLICY};
+
+#[test]
+fn work_is_lost_without_the_guard_and_kept_with_it_under_every_disguise() {
+    let rig = Rig::new();
+    let loader = "$(ldd /usr/bin/git | grep -o '/[^ ]*ld-linux[^ ]*')";
+    for script in [
+        "git reset --hard",
+        "git -C . -c a.b=c reset -q --har",
+        "timeout 9 nice env A=b /usr/bin/git reset --hard",
+        "cp /usr/bin/git ./tool && echo padding >> tool && ./tool reset --hard",
+        "ln -sf /usr/bin/git ./link && ./link reset --hard",
+        "(exec -a git-reset /usr/bin/git --hard)",
+        &format!("{loader} /usr/bin/git reset --hard"),
+        "git -c alias.tidy='reset --hard' tidy",
+        "printf '#!/usr/bin/env -S git reset --hard -q HEAD --end-of-options\\n' > s; chmod +x s; ./s; git checkout -- file",
+        "git checkout file",
+        "python3 -c 'import os; os.execve(os.open(\"/usr/bin/git\", 0), [\"x\", \"reset\", \"--hard\"], os.environ)'",
+        "python3 -c 'import os; f = os.memfd_create(\"m\"); os.write(f, open(\"/usr/bin/git\", \"rb\").read()); os.execve(f, [\"x\", \"reset\", \"--hard\"], os.environ)'",
+        "python3 -c 'import os, threading as t; t.Thread(target=os.execvp, args=(\"git\", [\"git\", \"reset\", \"--hard\"])).start()'",
+        "git $(printf -- '-c a.b=%0100d ' $(seq 9000)) reset --hard",
+    ] {
+        rig.guarded(script).exits(126).says("discards uncommitted work");
+        assert!(rig.has_work(), "{script}");
+        rig.sh(script).ok();
+        assert!(!rig.has_work(), "{script} does no harm");
+        rig.make_work();
+    }
+}
+
+#[test]
+fn a_refusal_is_one_line_that_says_what_why_and_how() {
+    let rig = Rig::new();
+    let output = rig.sh("warden run --non-interactive -- sh -c 'git clean -fd 2> said; echo $?'");
+    assert_eq!(output.ok(), "126");
+    let said = rig.read("said");
+    assert_eq!(said.lines().count(), 1, "{said}");
+    for part in ["`git clean -fd`", "discards uncommitted work", "builtin/git.toml:", "match = \"git clean -fd\""] {
+        assert!(said.contains(part), "{said}");
+    }
+    assert!(rig.cards().is_empty());
+    rig.sh("warden why").exits(0).says("git clean -fd").says("non-interactive");
+    assert_eq!(rig.sh("warden why --json").json()["refusals"][0]["what"], "git clean -fd");
+}
+
+#[test]
+fn swapping_the_arguments_from_another_thread_never_runs_the_unjudged_command() {
+    let rig = Rig::new();
+    rig.compile("race", include_str!("../fixtures/race.c"));
+    assert!(!rig.sh("./race 50").ok().starts_with("lost=0 "));
+    let counts = rig.sh("warden run --non-interactive -- ./race 1000").ok();
+    assert!(counts.starts_with("lost=0 ") && !counts.contains("ran=0 ") && !counts.ends_with("refused=0"), "{counts}");
+}
+
+#[test]
+fn threads_that_exec_at_once_and_execs_that_fail_behave_as_unguarded() {
+    let rig = Rig::new();
+    rig.compile("threads", include_str!("../fixtures/threads.c"));
+    assert_eq!(rig.guarded("./threads").ok(), "100");
+    let retry = "import os\nfor _ in range(200):\n  try: os.execv('/missing', ['x'])\n  except FileNotFoundError: pass\nos.execv('/bin/echo', ['echo', 'went on'])";
+    assert_eq!(rig.guarded(&format!("python3 -c \"{retry}\"")).ok(), "went on");
+    assert_eq!(rig.guarded("printf 'echo no shebang' > plain; chmod +x plain; ./plain").ok(), "no shebang");
+    assert_eq!(rig.guarded("seq 200 | xargs -P 16 -n 1 echo | wc -l").ok(), "200");
+}
+
+#[test]
+fn a_script_is_judged_by_its_own_name_whatever_interprets_it() {
+    let rig = Rig::new();
+    rig.write("bin/npm", "#!/usr/bin/env node\nconsole.log('ran', process.argv[2])\n");
+    rig.sh("chmod +x bin/npm").ok();
+    assert_eq!(rig.guarded("bin/npm test").ok(), "ran test");
+    for script in ["bin/npm publish", "node bin/npm publish", "PATH=$PWD/bin:$PATH npm --loglevel warn publish"] {
+        assert_eq!(rig.sh(script).exits(0).stdout.lines().count(), 1);
+        assert_eq!(rig.guarded(script).exits(126).says("publishes").stdout, "");
+    }
+}
+
+#[test]
+fn deleting_goes_ahead_inside_the_workspace_only() {
+    let rig = Rig::new();
+    rig.write(USER_POLICY, "[files]\nwrite = [\"~/shared/**\"]\n");
+    rig.write("../shared/tree/kept", "");
+    rig.guarded("mkdir -p build/a && rm -rf build && d=$(mktemp -d) && rm -rf $d && touch .git/index.lock && rm .git/index.lock").ok();
+    rig.guarded("ln -s ~/shared/tree link && rm -r link").ok();
+    for script in ["rm -rf ../shared/tree", "rm -rf .git", "rm -rf $PWD", "find ~/shared -name kept -delete -o -name tree -delete", "ln -s ~/shared/tree l; rm -r l/"] {
+        rig.guarded(script).exits(126).says("it deletes");
+    }
+    assert!(rig.path("../shared/tree/kept").exists() && rig.path(".git/HEAD").exists());
+}
+
+#[test]
+fn a_download_piped_to_a_shell_asks_in_text_and_in_scripts() {
+    let rig = Rig::new();
+    rig.write("payload", "touch ran\n");
+    rig.write("install", "curl -s file://$PWD/payload | sh\n");
+    for script in ["curl -s file://$PWD/payload | cat | bash -s", "sh -c \"$(cat install)\"", "bash install", "sh < install"] {
+        rig.guarded(script).says("downloaded");
+        assert!(!rig.path("ran").exists(), "{script}");
+        rig.sh(&format!("{script} && rm ran")).ok();
+    }
+    assert_eq!(rig.guarded("curl -s file://$PWD/payload | wc -l; echo 'echo fed' | sh").ok(), "1\nfed");
+}
+
+#[test]
+fn privilege_tools_are_denied_with_no_card() {
+    let rig = Rig::new();
+    let _owner = rig.approver();
+    rig.guarded("su -c id").exits(126).says("cannot gain privileges");
+    assert!(rig.cards().is_empty());
+}
+
+#[test]
+fn tracing_needs_a_grant_and_traced_commands_are_still_judged() {
+    let rig = Rig::new();
+    assert_ne!(rig.guarded("strace -o /dev/null true").says("refused tracing").status, 0);
+    rig.write(USER_POLICY, "[process]\ntrace = \"allow\"\n");
+    rig.guarded("strace -f -e trace=execve sh -c 'ls file'").exits(0).says("execve(");
+    rig.guarded("strace -fo /dev/null sh -c 'git reset --hard'").exits(126).says("discards uncommitted work");
+    assert!(rig.has_work());
+}

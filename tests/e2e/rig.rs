@@ -1,0 +1,286 @@
+//! A throw-away machine for one test: a mount namespace with its own /etc, /run and /var/lib, and in
+//! it a home folder with a git repository that has uncommitted work.
+
+use std::fs;
+use std::io::Read;
+use std::os::unix::fs::chown;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
+
+use nix::mount::{MsFlags, mount};
+use serde_json::Value;
+
+pub const UID: u32 = 65534;
+pub const ROOT: &str = "/var/lib/rig";
+pub const HOME: &str = "/var/lib/rig/home";
+pub const PROJECT: &str = "/var/lib/rig/home/project";
+pub const STATE: &str = "/var/lib/rig/home/.local/state/warden";
+pub const USER_POLICY: &str = "/var/lib/rig/home/.config/warden/policy.toml";
+/// This kernel's own Landlock, and the oldest that warden supports.
+pub const KERNELS: [&str; 2] = ["", "WARDEN_LANDLOCK_ABI=2"];
+const PATIENCE: Duration = Duration::from_secs(20);
+
+/// The folder with both programs: `WARDEN_BIN`, or else a fresh build.
+fn programs() -> &'static Path {
+    static FOLDER: OnceLock<PathBuf> = OnceLock::new();
+    FOLDER.get_or_init(|| {
+        std::env::var_os("WARDEN_BIN").map(PathBuf::from).unwrap_or_else(|| {
+            let built = Command::new(env!("CARGO")).args(["build", "--quiet", "--workspace", "--bins"]).status();
+            assert!(built.unwrap().success());
+            Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("debug")
+        })
+    })
+}
+
+#[derive(Debug)]
+pub struct Output {
+    pub status: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Output {
+    #[track_caller]
+    pub fn exits(self, status: i32) -> Self {
+        assert_eq!(self.status, status, "{self:#?}");
+        self
+    }
+
+    #[track_caller]
+    pub fn ok(self) -> String {
+        self.exits(0).stdout.trim_end().into()
+    }
+
+    #[track_caller]
+    pub fn says(self, text: &str) -> Self {
+        assert!(self.stderr.contains(text) || self.stdout.contains(text), "expected {text:?} in {self:#?}");
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("not JSON: {self:#?}"))
+    }
+}
+
+#[track_caller]
+pub fn until<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(found) = attempt() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+pub fn is_alive(pid: i32) -> bool {
+    warden_sys::procfs::stat(pid).is_ok_and(|process| !process.is_zombie)
+}
+
+pub fn kill(pid: &Value, signal: i32) {
+    let pid = pid.as_i64().unwrap() as i32;
+    warden_sys::process::kill(pid, signal);
+    until("it is gone", || (!is_alive(pid)).then_some(()));
+}
+
+/// A command in the background. It is killed when dropped.
+pub struct Job {
+    pub child: Child,
+    output: [fs::File; 2],
+}
+
+impl Job {
+    pub fn start(mut command: Command) -> Self {
+        let file = || fs::File::from(rustix::fs::memfd_create("output", rustix::fs::MemfdFlags::CLOEXEC).unwrap());
+        let output = [file(), file()];
+        output.iter().for_each(|file| rustix::fs::fcntl_setfl(file, rustix::fs::OFlags::APPEND).unwrap());
+        command.stdin(Stdio::null()).stdout(output[0].try_clone().unwrap()).stderr(output[1].try_clone().unwrap());
+        Self { child: command.spawn().unwrap(), output }
+    }
+
+    fn printed(&self, index: usize) -> String {
+        use std::os::fd::AsRawFd;
+        let mut bytes = Vec::new();
+        let path = format!("/proc/self/fd/{}", self.output[index].as_raw_fd());
+        fs::File::open(path).unwrap().read_to_end(&mut bytes).unwrap();
+        String::from_utf8_lossy(&bytes).into()
+    }
+
+    #[track_caller]
+    pub fn expect(&self, text: &str) {
+        until(&format!("it prints {text:?}"), || (self.printed(0) + &self.printed(1)).contains(text).then_some(()));
+    }
+
+    #[track_caller]
+    pub fn finish(mut self) -> Output {
+        let status = until("it exits", || self.child.try_wait().unwrap());
+        let status = status.code().unwrap_or_else(|| -status.signal().unwrap());
+        Output { status, stdout: self.printed(0), stderr: self.printed(1) }
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        if self.child.try_wait().unwrap().is_none() {
+            warden_sys::process::kill(-(self.child.id() as i32), libc::SIGKILL);
+            let _ = self.child.wait();
+        }
+    }
+}
+
+pub struct Rig;
+
+impl Rig {
+    /// Moves the calling thread into the new namespace.
+    pub fn new() -> Self {
+        assert!(rustix::process::geteuid().is_root(), "THESE TESTS NEED ROOT, to make a mount namespace: use scripts/test");
+        let binaries = ["warden", "wardend"].map(|name| (name, fs::File::open(programs().join(name)).unwrap()));
+        nix::sched::unshare(nix::sched::CloneFlags::CLONE_NEWNS).unwrap();
+        mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None::<&str>).unwrap();
+        let rig = Self;
+        for folder in ["/run", "/var/lib"] {
+            rig.tmpfs(folder, "mode=755");
+        }
+        for folder in ["bin", "etc", "work", "home/project", "home/.ssh", "home/.config/warden"] {
+            fs::create_dir_all(Path::new(ROOT).join(folder)).unwrap();
+        }
+        let layers = format!("lowerdir=/etc,upperdir={ROOT}/etc,workdir={ROOT}/work");
+        mount(Some("overlay"), "/etc", Some("overlay"), MsFlags::empty(), Some(layers.as_str())).unwrap();
+        // Hides an installed service. These removals reach only the overlay.
+        let _ = (fs::remove_dir_all("/etc/warden"), fs::remove_file("/etc/systemd/system/wardend.service"));
+        for units in ["/usr/lib/systemd/system", "/usr/local/lib/systemd/system"].into_iter().filter(|units| Path::new(units).exists()) {
+            rig.tmpfs(units, "mode=755");
+        }
+        for (name, mut binary) in binaries {
+            // Through another process: a descriptor open for writing here would leak into other tests' forks.
+            let mut install = Command::new("install").args(["/dev/stdin", &format!("{ROOT}/bin/{name}")]).stdin(Stdio::piped()).spawn().unwrap();
+            std::io::copy(&mut binary, &mut install.stdin.take().unwrap()).unwrap();
+            assert!(install.wait().unwrap().success());
+        }
+        rig.as_root(&format!("chown -R {UID}:{UID} {HOME}")).ok();
+        rig.write("../.gitconfig", "[user]\nname = Dev\nemail = dev@example.com\n[init]\ndefaultBranch = main\n");
+        rig.write("../.ssh/id_ed25519", "not a real key\n");
+        rig.write("../notes.txt", "private notes\n");
+        rig.sh("git init -q && echo committed > file && git add file && git commit -qm first").ok();
+        rig.make_work();
+        rig
+    }
+
+    pub fn tmpfs(&self, folder: &str, options: &str) {
+        mount(Some("tmpfs"), folder, Some("tmpfs"), MsFlags::empty(), Some(options)).unwrap();
+    }
+
+    pub fn make_work(&self) {
+        self.write("file", "uncommitted work\n");
+    }
+
+    pub fn has_work(&self) -> bool {
+        self.read("file") == "uncommitted work\n"
+    }
+
+    pub fn path(&self, path: &str) -> PathBuf {
+        Path::new(PROJECT).join(path)
+    }
+
+    pub fn read(&self, path: &str) -> String {
+        fs::read_to_string(self.path(path)).unwrap()
+    }
+
+    /// Writes a file as the user.
+    pub fn write(&self, path: &str, content: impl AsRef<[u8]>) {
+        let path = self.path(path);
+        let missing: Vec<_> = path.ancestors().take_while(|place| !place.exists()).map(Path::to_owned).collect();
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, content).unwrap();
+        missing.iter().for_each(|place| chown(place, Some(UID), Some(UID)).unwrap());
+    }
+
+    /// Bash as `uid`, in the project, in a session of its own.
+    pub fn command(&self, uid: u32, setsid: &[&str], script: &str) -> Command {
+        let mut command = Command::new("setsid");
+        command.args(setsid).args(["bash", "-c", script]).uid(uid).gid(uid).current_dir(PROJECT).env_clear();
+        let search_path = format!("{ROOT}/bin:/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin");
+        command.envs([("HOME", HOME), ("PATH", &search_path), ("LANG", "C.UTF-8"), ("TERM", "xterm")]);
+        command
+    }
+
+    pub fn start(&self, script: &str) -> Job {
+        Job::start(self.command(UID, &[], script))
+    }
+
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> Output {
+        self.start(script).finish()
+    }
+
+    #[track_caller]
+    pub fn as_root(&self, script: &str) -> Output {
+        Job::start(self.command(0, &[], script)).finish()
+    }
+
+    /// Starts `script` under the guard, with `prefix` before the word `warden`.
+    pub fn start_guarded(&self, prefix: &str, script: &str) -> Job {
+        let mut command = self.command(UID, &[], &format!("{prefix} exec warden run -- bash -c \"$SCRIPT\""));
+        command.env("SCRIPT", script);
+        Job::start(command)
+    }
+
+    #[track_caller]
+    pub fn guarded(&self, script: &str) -> Output {
+        self.start_guarded("", script).finish()
+    }
+
+    /// An owner who is at hand, and answers by id.
+    pub fn approver(&self) -> Job {
+        let job = self.start("exec warden approve");
+        job.expect("waiting for cards");
+        job
+    }
+
+    pub fn cards(&self) -> Vec<Value> {
+        self.sh("warden approve list --json").json().as_array().unwrap().clone()
+    }
+
+    #[track_caller]
+    pub fn card(&self) -> Value {
+        until("a card comes", || self.cards().into_iter().next())
+    }
+
+    /// Answers the next card with `warden ANSWER ID`.
+    #[track_caller]
+    pub fn answer(&self, answer: &str) {
+        self.sh(&format!("warden {answer} {}", self.card()["id"].as_str().unwrap())).ok();
+    }
+
+    #[track_caller]
+    pub fn active_run(&self) -> Value {
+        until("a run is active", || self.sh("warden runs --json").json().as_array().unwrap().first().cloned())
+    }
+
+    pub fn entries(&self, filters: &str) -> Vec<Value> {
+        self.sh(&format!("warden audit export {filters}")).exits(0).json().as_array().unwrap().clone()
+    }
+
+    pub fn daemon(&self) -> Value {
+        self.sh("wardend status --json").json()["pid"].clone()
+    }
+
+    pub fn compile(&self, name: &str, source: &str) {
+        self.write(&format!("{name}.c"), source);
+        self.sh(&format!("cc -w -pthread -o {name} {name}.c")).ok();
+    }
+}
+
+impl Drop for Rig {
+    fn drop(&mut self) {
+        let status = self.sh("wardend status --json");
+        if let Some(pid) = serde_json::from_str::<Value>(&status.stdout).ok().and_then(|status| status["pid"].as_i64()) {
+            warden_sys::process::kill(pid as i32, libc::SIGTERM);
+        }
+    }
+}
