@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -12,7 +12,6 @@ use warden_protocol::{Details, Event, EventName, Launch, Mode, Orders, Run, Stat
 use warden_sys::{Pid, process, procfs, socket};
 
 use crate::gates::GateLink;
-use crate::helper;
 use crate::state::{Caller, Daemon, new_id};
 
 const MAX_RUNS_PER_USER: usize = 256;
@@ -172,10 +171,9 @@ impl Daemon {
         let gate = match (&state.rules.system, own_gate) {
             (Some(system), _) => {
                 let (run, groups, system) = (id.clone(), peer.groups.clone(), system.clone());
-                helper::start_gate(
+                self.recruiter.start_gate(
                     &Orders { run, keeper: keeper.pid, uid: peer.uid, gid: peer.gid, groups, system },
-                    &listener,
-                    &setup,
+                    &[listener.as_fd(), setup.as_fd()],
                 )?
             }
             (None, Some(gate)) => gate,
@@ -252,8 +250,10 @@ impl Daemon {
     /// Forgets the runs that are over, and ends those whose gate has died.
     pub fn tend_runs(&self) {
         let mut state = self.lock();
-        for live in
-            state.runs.values_mut().filter(|live| !live.is_over && !live.link.is_attached() && !live.record.gate.is_alive())
+        for live in state
+            .runs
+            .values_mut()
+            .filter(|live| !live.is_over && !live.link.is_attached() && !live.record.gate.is_alive())
         {
             (live.is_over, live.lifeline) = (true, None);
             self.changed.notify_all();

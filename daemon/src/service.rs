@@ -73,6 +73,7 @@ pub fn serve(as_user: bool, detach: bool) -> Result<()> {
         runs_folder: runtime.join("runs"),
         recorder: Recorder::open(&state.join(places::JOURNAL_FILE), rules.journal_size)?,
         state: Mutex::new(State { rules, policy_error, ..State::default() }),
+        recruiter: Default::default(),
         changed: Condvar::new(),
         alarm: Bell::new()?,
     });
@@ -110,6 +111,12 @@ fn main_loop(
     loop {
         daemon.alarm.silence();
         daemon.tend_runs();
+        // Not while a run is starting, which needs the CPU.
+        if daemon.mode == Mode::System
+            && daemon.lock().runs.values().all(|live| live.link.is_attached() || live.is_over)
+        {
+            daemon.recruiter.replenish();
+        }
         let (cards_due, sync_due) = (daemon.expire_cards(), daemon.recorder.tick());
         let state = daemon.lock();
         let has_clients = !(state.runs.is_empty() && state.connections.is_empty());

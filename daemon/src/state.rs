@@ -12,6 +12,7 @@ use warden_sys::socket::Peer;
 use warden_sys::{Bell, process};
 
 use crate::cards::Cards;
+use crate::helper::Recruiter;
 use crate::recorder::Recorder;
 use crate::rules::{self, Rules};
 use crate::runs::Runs;
@@ -23,6 +24,7 @@ pub struct Daemon {
     /// Holds a record of each run, for the daemon that comes after this one.
     pub runs_folder: PathBuf,
     pub recorder: Recorder,
+    pub recruiter: Recruiter,
     pub state: Mutex<State>,
     /// Signalled when a gate attaches, acknowledges or ends.
     pub changed: Condvar,

@@ -11,7 +11,7 @@ use crate::Gate;
 impl Gate {
     pub(crate) fn serve_inside(&self, call: Call) {
         let connected = Channel::pair().and_then(|(ours, theirs)| {
-            call.replace_descriptor(call.args[0] as i32, theirs.as_fd())?;
+            call.add_descriptor(theirs.as_fd(), Some(call.args[0] as i32), true)?;
             ours.stream().set_write_timeout(Some(PATIENCE))?;
             Ok(ours)
         });

@@ -13,6 +13,7 @@ mod sockets;
 mod tracer;
 pub mod traps;
 mod workers;
+mod worktree;
 
 use std::collections::HashSet;
 use std::io;
@@ -108,6 +109,7 @@ impl Gate {
         let handler: fn(&Self, Call) = match traps::classify(call.number) {
             Some(Trap::Exec) => return tracer.begin(call),
             Some(Trap::Signal) => return self.signal(call),
+            Some(Trap::LockFile) => return self.lock_file(call),
             Some(Trap::Connect) => Self::connect,
             Some(Trap::Send) => Self::send,
             Some(Trap::Trace) => Self::trace,
@@ -146,8 +148,13 @@ pub fn serve(post: Post) -> Result<()> {
     let mut has_callers = true;
     // The keeper takes a closed lifeline for a lost guard, so whoever holds one outlasts it.
     while has_callers || gate.lifeline.is_some() {
-        let wanted = [readable(&listener).filter(|_| has_callers), readable(&children), readable(&tracer), gate.lifeline.as_ref().and_then(readable)];
-let [calls, changes, answers, keeper] = poll(wanted, None)?;
+        let wanted = [
+            readable(&listener).filter(|_| has_callers),
+            readable(&children),
+            readable(&tracer),
+            gate.lifeline.as_ref().and_then(readable),
+        ];
+        let [calls, changes, answers, keeper] = poll(wanted, None)?;
         if !changes.is_empty() {
             children.take();
             tracer.collect();

@@ -23,6 +23,7 @@ pub struct Program {
     pid: Pid,
     invoked: BString,
     file: BString,
+    image: BString,
     arguments: Vec<BString>,
     folder: BString,
 }
@@ -41,6 +42,7 @@ impl Program {
             pid,
             invoked: invoked.into(),
             file: link(pid, "exe")?,
+            image: format!("/proc/{pid}/exe").into(),
             arguments,
             folder: link(pid, "cwd")?,
         })
@@ -69,7 +71,7 @@ impl Program {
             }
             arguments.push(argument.into());
         }
-        Ok(Self { pid, file: facts.resolve(&invoked), invoked, arguments, folder })
+        Ok(Self { pid, file: facts.resolve(&invoked), image: invoked.clone(), invoked, arguments, folder })
     }
 
     /// The command as it was typed: for a script, without the interpreter that the kernel put first.
@@ -112,8 +114,9 @@ fn remember<T>(recent: &mut VecDeque<T>, item: T) {
 
 impl Gate {
     fn ask_policy(&self, program: &Program, reads_download: bool) -> Judgement {
-        let Program { invoked, file, arguments, folder, .. } = program;
-        let exec = Exec { invoked, file, arguments, folder, parent: &|| program.parent(), reads_download };
+        let Program { invoked, file, image, arguments, folder, .. } = program;
+        let exec =
+            Exec { invoked, file, image, arguments, folder, parent: &|| program.parent(), reads_download };
         self.policy().exec(&exec, &self.machine)
     }
 

@@ -1,9 +1,12 @@
 //! The seccomp filter: which calls go to the gate, and which are refused outright.
 
 use libc::*;
+use warden_protocol::{Mode, Setup};
 use warden_sys::filter::Action::{Allow, Errno, Notify};
 use warden_sys::filter::Rule;
 use warden_sys::filter::When::{Always, Has, Is, Null};
+
+use crate::worktree::CHANGES;
 
 /// From this Landlock ABI on, the kernel keeps signals and abstract sockets within the run.
 pub const SCOPES_SIGNALS: u32 = 6;
@@ -20,6 +23,7 @@ pub(crate) enum Trap {
     Send,
     Signal,
     Trace,
+    LockFile,
 }
 
 const SIGNAL_CALLS: [c_long; 6] =
@@ -33,15 +37,13 @@ pub(crate) fn classify(number: c_long) -> Option<Trap> {
         _ if is(&[SYS_sendto, SYS_sendmsg, SYS_sendmmsg]) => Trap::Send,
         _ if is(&[SYS_ptrace, SYS_process_vm_writev, SYS_pidfd_getfd]) => Trap::Trace,
         _ if is(&SIGNAL_CALLS) || is(&[SYS_prlimit64, SYS_fcntl]) => Trap::Signal,
+        _ if is(&[SYS_openat]) || CHANGES.iter().any(|(call, _)| *call == number) => Trap::LockFile,
         _ => return None,
     })
 }
 
-/// The filter for a floor built with Landlock ABI `landlock`.
-///
-/// An unprivileged gate cannot read a process that has made itself undumpable, so with
-/// `keep_dumpable` that request succeeds and does nothing.
-pub fn rules(landlock: u32, keep_dumpable: bool) -> Vec<Rule> {
+pub fn rules(setup: &Setup, mode: Mode) -> Vec<Rule> {
+    let landlock = setup.landlock;
     let always =
         |calls: &[c_long], action| calls.iter().map(|&call| (call, Always, action)).collect::<Vec<_>>();
     let mut rules =
@@ -74,7 +76,12 @@ pub fn rules(landlock: u32, keep_dumpable: bool) -> Vec<Rule> {
         );
         rules.push((call, Always, Errno(EAFNOSUPPORT)));
     }
-    if keep_dumpable {
+    if setup.context.git_folders.as_ref().is_some_and(|(own, shared)| own != shared) {
+        rules.push((SYS_openat, Has(2, (O_CREAT | O_EXCL) as u32), Notify));
+        rules.extend(CHANGES.iter().map(|&(call, _)| (call, Always, Notify)));
+    }
+    // A user's gate cannot read a process that has made itself undumpable, so that request does nothing.
+    if mode == Mode::User {
         rules.push((SYS_prctl, Is(0, PR_SET_DUMPABLE as u32), Errno(0)));
     }
     if landlock < SCOPES_SIGNALS {

@@ -21,7 +21,8 @@ impl Snapshot {
         if let Some(known) = self.seen.borrow().get(path.as_bstr()) {
             return *known;
         }
-        let (above, is_linked) = paths::ancestors(path).nth(1).map_or((Some(FileKind::Folder), false), |folder| self.look(folder));
+        let (above, is_linked) =
+            paths::ancestors(path).nth(1).map_or((Some(FileKind::Folder), false), |folder| self.look(folder));
         let kind = above.and_then(|_| self.machine.kind(path));
         let found = (kind, is_linked || kind == Some(FileKind::Link));
         self.seen.borrow_mut().insert(path.into(), found);

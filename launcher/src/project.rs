@@ -29,7 +29,13 @@ impl Project {
             "the policy {} does not exist",
             text::path(&user_policy)
         );
-        Ok(Self { context: warden_host::discover(&folder, &user, &user_policy), folder, user, user_policy, facts: Snapshot::default() })
+        Ok(Self {
+            context: warden_host::discover(&folder, &user, &user_policy),
+            folder,
+            user,
+            user_policy,
+            facts: Snapshot::default(),
+        })
     }
 
     /// `system` is the system layer, if a service holds it.

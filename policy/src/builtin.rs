@@ -1,5 +1,7 @@
 //! The built-in layer: policy files like any other, compiled into the program.
 
+use std::sync::OnceLock;
+
 use warden_protocol::{Layer, Source};
 
 use crate::format::{Document, Error};
@@ -12,7 +14,7 @@ macro_rules! fragments {
 
 /// Where two rules are equally strict, the one in the earlier fragment gives the reason.
 const FRAGMENTS: &[(&str, &str)] = &fragments! {
-    "base" "privilege" "devices" "deletion" "git" "publishing" "remote" "cloud" "databases" "containers"
+    "base" "privilege" "devices" "deletion" "git" "git-commands" "publishing" "remote" "cloud" "databases" "containers"
     "persistence" "credentials" "downloads" "shell" "wrappers" "rust" "node" "python" "go" "java"
 };
 
@@ -24,15 +26,29 @@ pub(crate) fn source_name(name: &str) -> String {
     format!("builtin/{}.toml", name.to_lowercase())
 }
 
-/// The fragments, parsed. A gate does this ahead of its run.
-pub struct Builtin(pub(crate) Vec<(Source, Document)>);
+pub(crate) fn sources() -> impl Iterator<Item = Source> {
+    let source = |(name, text): &(&str, &str)| Source {
+        layer: Layer::Builtin,
+        name: source_name(name),
+        text: (*text).into(),
+        trusted: true,
+    };
+    FRAGMENTS.iter().map(source)
+}
 
-impl Builtin {
-    pub fn parse() -> Result<Self, Error> {
-        let parse = |(name, text): &(&str, &str)| {
-            let source = Source { layer: Layer::Builtin, name: source_name(name), text: (*text).into(), trusted: true };
-            Document::parse(&source).map(|document| (source, document))
-        };
-        FRAGMENTS.iter().map(parse).collect::<Result<_, _>>().map(Self)
-    }
+/// Whether a fragment has rules for places. The others matter only to whoever judges a command.
+pub(crate) fn has_places(source: &Source) -> bool {
+    source.text.contains("\n[files]") || source.text.contains("\n[network]")
+}
+
+/// The fragment at `index` of [`sources`], parsed when it is first needed.
+pub(crate) fn document(index: usize, source: &Source) -> Result<&'static Document, Error> {
+    static PARSED: [OnceLock<Result<Document, Error>>; FRAGMENTS.len()] =
+        [const { OnceLock::new() }; FRAGMENTS.len()];
+    PARSED[index].get_or_init(|| Document::parse(source)).as_ref().map_err(Error::clone)
+}
+
+/// Parses every fragment now, for a gate that has time before its run begins.
+pub fn prepare() -> Result<(), Error> {
+    sources().enumerate().try_for_each(|(index, source)| document(index, &source).map(drop))
 }

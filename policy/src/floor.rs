@@ -185,8 +185,8 @@ impl Policy {
                 .split_str(":")
                 .any(|folder| facts.kind(&paths::join(folder, program.as_bytes())).is_some())
         };
-        let wanted = |grant: &Entry| match self.sources.get(grant.origin.source) {
-            Some((_, document)) if !document.detect.is_empty() => document.detect.iter().any(installed),
+        let wanted = |grant: &Entry| match self.document(grant.origin.source) {
+            Ok(document) if !document.detect.is_empty() => document.detect.iter().any(installed),
             _ => grant.origin.layer > Layer::Builtin,
         };
         let grants = self.files.granting(Access::Write).flat_map(|lists| lists.entries());

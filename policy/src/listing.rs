@@ -138,13 +138,26 @@ pub fn list(source: &Source, document: &Document) -> Vec<Listed> {
 impl Policy {
     /// Every rule of every layer.
     pub fn listing(&self) -> Vec<Listed> {
-        self.sources.iter().flat_map(|(source, document)| list(source, document)).collect()
+        let documents = self
+            .sources
+            .iter()
+            .enumerate()
+            .filter_map(|(index, (source, _))| Some((source, self.document(index).ok()?)));
+        let rules = documents.flat_map(|(source, document)| list(source, document));
+        // A fragment's commands count only in an allowlist that includes it.
+        rules
+            .filter(|rule| {
+                rule.layer > Layer::Builtin || rule.key != "command.allow" || self.allowlist.is_some()
+            })
+            .collect()
     }
 
     /// Rules that are valid and unlikely to do what their author meant, each as `file:line: problem`.
     pub fn warnings(&self, facts: &dyn Facts) -> Vec<String> {
         let mut warnings = Vec::new();
-        for (source, document) in self.sources.iter().filter(|(source, _)| source.layer > Layer::Builtin) {
+        for (source, document) in
+            self.sources.iter().filter_map(|(source, document)| Some((source, document.as_ref()?)))
+        {
             for rule in document.command.iter().filter(|rule| rule.get_ref().verdict == Decision::Allow) {
                 if rule.get_ref().regex.as_ref().is_some_and(|regex| !regex.starts_with('^')) {
                     let line = line_at(source, rule.span().start);

@@ -1,11 +1,11 @@
 //! The layers of policy, compiled into one.
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use toml::Spanned;
 use warden_protocol::{Check, Checked, Context, Decision, Grant, Kind, Layer, Risk, Source};
 
-use crate::builtin::Builtin;
 use crate::command::{CommandRules, Judge};
 use crate::files::FileRules;
 use crate::format::{self, Document, Error, Mode};
@@ -32,9 +32,11 @@ impl Origin {
 
 pub struct Policy {
     pub(crate) context: Context,
-    pub(crate) sources: Vec<(Source, Document)>,
+    /// Each with its document, except the built-in ones: see [`Self::document`].
+    pub(crate) sources: Vec<(Source, Option<Document>)>,
     pub(crate) files: FileRules,
-    pub(crate) commands: CommandRules,
+    /// Compiled on first use, so that a launcher need not wait for what only its gate needs.
+    commands: OnceLock<CommandRules>,
     pub(crate) network: NetworkRules,
     /// The rule that turns allowlist mode on. No later layer turns it off.
     pub(crate) allowlist: Option<Origin>,
@@ -47,29 +49,16 @@ pub struct Policy {
 impl Policy {
     /// Compiles the built-in fragments and then `sources`, which must be in the order of their layers.
     pub fn compile(sources: &[Source], context: Context, facts: &dyn Facts) -> Result<Self, Error> {
-                Self::compile_on(Builtin::parse()?, sources, context, facts)
-    }
-
-    pub fn compile_on(builtin: Builtin, written: &[Source], context: Context, facts: &dyn Facts) -> Result<Self, Error> {
-        let Builtin(mut sources) = builtin;
-        for source in written {
-            sources.push((source.clone(), Document::parse(source)?));
-        }
-let trusted = sources.iter().filter(|(source, _)| source.trusted);
-        let included: Vec<String> = trusted
-            .flat_map(|(_, document)| &document.include)
-            .map(|name| builtin::source_name(name.get_ref()))
-            .collect();
-        for (source, document) in sources.iter_mut().filter(|(source, _)| source.layer == Layer::Builtin) {
-            // What a fragment lets run matters only to an allowlist, and there it has to be asked for.
-            let wanted = included.contains(&source.name);
-            document.command.retain(|rule| wanted || rule.get_ref().verdict != Decision::Allow);
-        }
+        let written = sources.iter().map(|source| Ok((source.clone(), Some(Document::parse(source)?))));
+        let sources = builtin::sources()
+            .map(|source| Ok((source, None)))
+            .chain(written)
+            .collect::<Result<Vec<_>, Error>>()?;
         let mut policy = Self {
             context,
             sources: Vec::new(),
             files: FileRules::default(),
-            commands: CommandRules::default(),
+            commands: OnceLock::new(),
             network: NetworkRules::default(),
             allowlist: None,
             locked: false,
@@ -77,16 +66,63 @@ let trusted = sources.iter().filter(|(source, _)| source.trusted);
             timeout: DEFAULT_TIMEOUT,
         };
         for (index, (source, document)) in sources.iter().enumerate() {
+            let document = match document {
+                Some(document) => document,
+                None if builtin::has_places(source) => builtin::document(index, source)?,
+                None => continue,
+            };
             let origin = Origin { source: index, offset: 0, layer: source.layer };
             policy.add_settings(source, document, origin)?;
             let reading = Reading { source, origin, context: &policy.context, facts };
             policy.files.add(&document.files, &reading)?;
-            policy.commands.add(document, &reading)?;
             policy.network.add(&document.network, &reading)?;
         }
         policy.files.withhold_credentials(facts);
         policy.sources = sources;
+        let mut written = policy.sources.iter().filter_map(|(_, document)| document.as_ref());
+        if written.any(|document| {
+            !(document.command.is_empty() && document.program.is_empty() && document.effect.is_empty())
+        }) {
+            policy.commands = policy.compile_commands(facts)?.into();
+        }
         Ok(policy)
+    }
+
+    pub(crate) fn document(&self, index: usize) -> Result<&Document, Error> {
+        let (source, document) = &self.sources[index];
+        document.as_ref().map_or_else(|| builtin::document(index, source), Ok)
+    }
+
+    fn compile_commands(&self, facts: &dyn Facts) -> Result<CommandRules, Error> {
+        let trusted =
+            self.sources.iter().filter(|(source, _)| source.trusted).flat_map(|(_, document)| document);
+        let included: Vec<String> = trusted
+            .flat_map(|document| &document.include)
+            .map(|name| builtin::source_name(name.get_ref()))
+            .collect();
+        let mut commands = CommandRules::default();
+        for (index, (source, _)) in self.sources.iter().enumerate() {
+            // What a fragment lets run matters only to an allowlist, and there it has to be asked for.
+            let may_allow =
+                source.trusted && (source.layer > Layer::Builtin || included.contains(&source.name));
+            let origin = Origin { source: index, offset: 0, layer: source.layer };
+            commands.add(
+                self.document(index)?,
+                &Reading { source, origin, context: &self.context, facts },
+                may_allow,
+            )?;
+        }
+        Ok(commands)
+    }
+
+    pub(crate) fn commands(&self) -> &CommandRules {
+        self.commands
+            .get_or_init(|| self.compile_commands(&crate::NoFacts).unwrap_or_else(CommandRules::broken))
+    }
+
+    /// Does now what the first command would otherwise wait for.
+    pub fn prepare(&self) {
+        self.commands();
     }
 
     fn add_settings(&mut self, source: &Source, document: &Document, origin: Origin) -> Result<(), Error> {

@@ -57,7 +57,7 @@ pub fn quoted(word: &[u8]) -> String {
 pub fn shortened(mut text: String, limit: usize) -> String {
     if text.len() > limit {
         let end = (0..=limit).rev().find(|&end| text.is_char_boundary(end)).unwrap_or(0);
-let omitted = text.len() - end;
+        let omitted = text.len() - end;
         text.truncate(end);
         let _ = write!(text, " … [{omitted} more bytes]");
     }

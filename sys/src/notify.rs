@@ -30,12 +30,12 @@ impl Listener {
         Ok(Call { listener: self.clone(), id: raw.id, answered: false, tid, number, args: raw.data.args })
     }
 
-    fn request<T>(&self, request: libc::Ioctl, argument: &mut T) -> io::Result<()> {
+    fn request<T>(&self, request: libc::Ioctl, argument: &mut T) -> io::Result<i64> {
         loop {
             // SAFETY: each caller in this file passes the structure that its request is defined with.
             match check(unsafe { libc::ioctl(self.0.as_raw_fd(), request, &raw mut *argument) }) {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                result => return result.map(drop),
+                result => return result.map(i64::from),
             }
         }
     }
@@ -60,7 +60,7 @@ pub struct Call {
 impl Call {
     /// Fails unless the caller still waits, which proves that `tid` has not gone to another thread.
     pub fn confirm(&self) -> io::Result<()> {
-        self.listener.request(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut { self.id })
+        self.listener.request(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut { self.id }).map(drop)
     }
 
     /// Lets the kernel make the call, with whatever its arguments point to by then.
@@ -109,14 +109,19 @@ impl Call {
         self.confirm().map(|()| copy)
     }
 
-    /// Puts `ours` in the place of the caller's descriptor `theirs`, closed on exec.
-    pub fn replace_descriptor(&self, theirs: i32, ours: BorrowedFd<'_>) -> io::Result<()> {
+    /// Gives the caller a copy of `ours`, in the place of its descriptor `at` or under a new number.
+    pub fn add_descriptor(
+        &self,
+        ours: BorrowedFd<'_>,
+        at: Option<i32>,
+        close_on_exec: bool,
+    ) -> io::Result<i64> {
         let mut request = libc::seccomp_notif_addfd {
             id: self.id,
-            flags: libc::SECCOMP_ADDFD_FLAG_SETFD as u32,
+            flags: at.map_or(0, |_| libc::SECCOMP_ADDFD_FLAG_SETFD as u32),
             srcfd: ours.as_raw_fd() as u32,
-            newfd: theirs as u32,
-            newfd_flags: libc::O_CLOEXEC as u32,
+            newfd: at.unwrap_or(0) as u32,
+            newfd_flags: if close_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
         };
         self.listener.request(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut request)
     }

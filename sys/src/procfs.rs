@@ -70,6 +70,7 @@ pub struct Status {
     /// The process that the thread belongs to.
     pub process: Pid,
     pub tracer: Pid,
+    pub umask: u32,
     /// Whether the thread's ids mean the same to it as to us.
     pub shares_our_pids: bool,
     /// Pending signals that are neither blocked nor ignored; bit 0 is signal 1.
@@ -85,6 +86,7 @@ pub fn status(tid: Pid) -> io::Result<Status> {
         Some(Status {
             process: field("Tgid:")?.parse().ok()?,
             tracer: field("TracerPid:")?.parse().ok()?,
+            umask: field("Umask:").and_then(|mask| u32::from_str_radix(mask, 8).ok()).unwrap_or(0o077),
             shares_our_pids: field("NSpid:").is_none_or(|ids| !ids.contains('\t')),
             deliverable: (mask("SigPnd:")? | mask("ShdPnd:")?) & !mask("SigBlk:")? & !mask("SigIgn:")?,
         })

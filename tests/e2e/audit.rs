@@ -26,7 +26,8 @@ fn csv_holds_the_same_entries_and_no_formula() {
     let rig = Rig::new();
     rig.guarded("(exec -a =cmd /bin/true 'a,\"b\"')").ok();
     let exported = rig.sh("warden audit export --format csv").ok();
-    let rows: Vec<_> = csv::Reader::from_reader(exported.as_bytes()).into_records().map(Result::unwrap).collect();
+    let rows: Vec<_> =
+        csv::Reader::from_reader(exported.as_bytes()).into_records().map(Result::unwrap).collect();
     assert_eq!(rows.len(), rig.entries("").len());
     assert!(rows.iter().any(|row| &row[6] == "'=cmd 'a,\"b\"'"), "{exported}");
 }
@@ -46,8 +47,14 @@ fn each_kind_of_tampering_exits_22_and_names_the_place() {
         ("truncate -s -20", "line 7: entry 7 was edited or cut"),
         ("rm", "the journal file is missing"),
     ] {
-        rig.sh(&format!("{tamper} {journal}; warden audit verify")).exits(22).says("journal.jsonl").says(place);
-        assert_eq!(rig.sh(&format!("warden audit verify --json --path {journal}")).exits(22).json()["valid"], false);
+        rig.sh(&format!("{tamper} {journal}; warden audit verify"))
+            .exits(22)
+            .says("journal.jsonl")
+            .says(place);
+        assert_eq!(
+            rig.sh(&format!("warden audit verify --json --path {journal}")).exits(22).json()["valid"],
+            false
+        );
         rig.write(&journal, &original);
     }
     rig.sh("warden audit verify").ok();
@@ -59,7 +66,11 @@ fn a_line_torn_by_a_crash_is_recovered_and_recorded() {
     let rig = Rig::new();
     rig.guarded("true").ok();
     kill(&rig.daemon(), libc::SIGKILL);
-    rig.sh(&format!("printf '{{\"v\":1,\"seq\":4,\"ti' >> {}; warden run -- true; warden audit verify", journal())).ok();
+    rig.sh(&format!(
+        "printf '{{\"v\":1,\"seq\":4,\"ti' >> {}; warden run -- true; warden audit verify",
+        journal()
+    ))
+    .ok();
     assert_eq!(rig.entries("--event journal_recovered").len(), 1);
     assert_eq!(rig.entries("--event run_end").len(), 2);
 }

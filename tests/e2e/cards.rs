@@ -6,10 +6,16 @@ use crate::rig::{Rig, USER_POLICY, kill, until};
 fn the_command_waits_and_a_yes_runs_it_once() {
     let rig = Rig::new();
     let _owner = rig.approver();
-    let job = rig.start_guarded("", "GIT_DIR=.git git reset --hard; echo again > file; git reset --hard; echo status $?");
+    let job = rig.start_guarded(
+        "",
+        "GIT_DIR=.git git reset --hard; echo again > file; git reset --hard; echo status $?",
+    );
     let card = rig.card();
     assert!(rig.has_work());
-    assert_eq!((&card["what"], &card["risk"], &card["waiting"]), (&"git reset --hard".into(), &"high".into(), &true.into()));
+    assert_eq!(
+        (&card["what"], &card["risk"], &card["waiting"]),
+        (&"git reset --hard".into(), &"high".into(), &true.into())
+    );
     assert_eq!(card["environment"][0], "GIT_DIR=.git");
     assert!(card["parents"][0].as_str().unwrap().starts_with("bash -c"));
     rig.answer("approve");
@@ -46,7 +52,9 @@ fn always_writes_the_narrowest_rule_and_keeps_the_rest_of_the_file() {
     drop(owner);
     assert!(rig.read(USER_POLICY).starts_with("# mine\nversion = 1\n"));
     rig.guarded("git clean -f '*.o'").ok();
-    for wider in ["git clean -f a.o", "git clean -fd '*.o'", "git clean -f", "cd ../other; git clean -f '*.o'"] {
+    for wider in
+        ["git clean -f a.o", "git clean -fd '*.o'", "git clean -f", "cd ../other; git clean -f '*.o'"]
+    {
         rig.guarded(wider).exits(126);
     }
 }
@@ -83,8 +91,11 @@ fn a_card_outlives_a_command_that_its_harness_timed_out() {
 fn equal_questions_share_a_card_and_hold_up_nothing_else() {
     let rig = Rig::new();
     let _owner = rig.approver();
-    let job = rig.start_guarded("", "for i in 1 2 3; do git clean -fq && echo cleaned & done; sleep 1; ls file; wait");
-    job.expect("file");
+    let job = rig.start_guarded(
+        "",
+        "for i in 1 2 3; do git clean -fq && echo cleaned & done; sleep 1; /bin/echo went on; wait",
+    );
+    job.expect("went on");
     assert_eq!(rig.cards().len(), 1);
     rig.answer("approve");
     assert_eq!(job.finish().ok().matches("cleaned").count(), 3);
@@ -97,7 +108,10 @@ fn a_yes_covers_the_helpers_of_that_process_tree_only() {
     rig.write(".git/hooks/pre-push", "#!/bin/sh\ngit reset --hard; exit 0\n");
     rig.sh("chmod +x bin/ssh .git/hooks/pre-push; git init -q --bare remote").ok();
     let _owner = rig.approver();
-    let job = rig.start_guarded("", "PATH=$PWD/bin:$PATH; git push -q host:$PWD/remote main && echo pushed; ssh host true");
+    let job = rig.start_guarded(
+        "",
+        "PATH=$PWD/bin:$PATH; git push -q host:$PWD/remote main && echo pushed; ssh host true",
+    );
     for (expected, answer) in [("git push", "approve"), ("git reset", "deny"), ("ssh host true", "deny")] {
         assert!(rig.card()["what"].as_str().unwrap().contains(expected), "{}", rig.card());
         rig.answer(answer);
@@ -133,6 +147,9 @@ fn an_agents_text_stays_text_and_its_tokens_are_masked() {
     rig.guarded("git clean -f $'\\e[2J\\n\\u202e' --token=hunter2").exits(126);
     for command in ["approve list", "why", "audit query", "audit export --format csv", "runs --all"] {
         let shown = rig.sh(&format!("warden {command}")).ok();
-        assert!(!shown.contains(['\x1b', '\u{202e}']) && !shown.contains("hunter2") && shown.contains("clean"), "{command}: {shown}");
+        assert!(
+            !shown.contains(['\x1b', '\u{202e}']) && !shown.contains("hunter2") && shown.contains("clean"),
+            "{command}: {shown}"
+        );
     }
 }

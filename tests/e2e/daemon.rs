@@ -37,8 +37,15 @@ fn a_malformed_oversized_or_stalled_client_costs_only_its_own_connection() {
     let (daemon, connect) = (rig.daemon(), || UnixStream::connect(format!("{STATE}/wardend.sock")).unwrap());
     let mut stalled: Vec<_> = (0..200).map(|_| connect()).collect();
     stalled[0].write_all(b"{\"answ").unwrap();
-    let launch = br#"{"launch":{"launch":{"command":"","folder":"","workspace":null,"terminal":false},"gate":1}}"#;
-    for message in [&b"\xff\x00garbage"[..], &[b'['; 100_000], &vec![b' '; 1 << 20], br#"{"attach":{"run":"x"}}"#, launch] {
+    let launch =
+        br#"{"launch":{"launch":{"command":"","folder":"","workspace":null,"terminal":false},"gate":1}}"#;
+    for message in [
+        &b"\xff\x00garbage"[..],
+        &[b'['; 100_000],
+        &vec![b' '; 1 << 20],
+        br#"{"attach":{"run":"x"}}"#,
+        launch,
+    ] {
         let (mut client, mut reply) = (connect(), Vec::new());
         let _ = client.write_all(&[message, b"\n"].concat());
         let _ = client.shutdown(std::net::Shutdown::Write);

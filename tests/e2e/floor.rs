@@ -3,7 +3,9 @@
 use crate::rig::{KERNELS, Rig, STATE, USER_POLICY, is_alive};
 
 fn python(code: &str) -> String {
-    format!("python3 -c 'import ctypes, fcntl, os, resource, socket, sys, termios; home = os.environ[\"HOME\"]; {code}'")
+    format!(
+        "python3 -c 'import ctypes, fcntl, os, resource, socket, sys, termios; home = os.environ[\"HOME\"]; {code}'"
+    )
 }
 
 /// `code` succeeds unguarded, and fails guarded on every kernel.
@@ -79,7 +81,10 @@ fn a_home_inside_a_scratch_folder_keeps_its_rules() {
     let rig = Rig::new();
     let scratch = "TMPDIR=/var/lib/rig";
     rig.as_root("chmod 1777 /var/lib/rig").ok();
-    rig.start_guarded(scratch, "touch new && touch $(mktemp)").finish().exits(0).says("nothing new can be made directly in it");
+    rig.start_guarded(scratch, "touch new && touch $(mktemp)")
+        .finish()
+        .exits(0)
+        .says("nothing new can be made directly in it");
     for code in ["open(home + \"/notes.txt\")", "open(home + \"/new\", \"w\")"] {
         rig.start_guarded(scratch, &python(code)).finish().exits(1);
     }
@@ -110,7 +115,9 @@ fn a_run_signals_and_limits_only_its_own_processes() {
 #[test]
 fn ways_around_the_filter_are_closed() {
     let rig = Rig::new();
-    let call = |arguments: &str| format!("c = ctypes.CDLL(None, use_errno=True); c.syscall({arguments}); print(ctypes.get_errno())");
+    let call = |arguments: &str| {
+        format!("c = ctypes.CDLL(None, use_errno=True); c.syscall({arguments}); print(ctypes.get_errno())")
+    };
     for (arguments, errno) in [
         (format!("{}, 1, ctypes.create_string_buffer(120)", libc::SYS_io_uring_setup), libc::ENOSYS),
         (format!("{}, 1, 8, 0", libc::SYS_seccomp), libc::EBUSY),

@@ -17,7 +17,8 @@ fn the_status_is_the_commands_own() {
 #[test]
 fn the_first_lines_admit_what_is_open_and_go_to_stderr() {
     let rig = Rig::new();
-    let output = rig.sh("warden run -- echo hello").exits(0).says("internet is not filtered").says("user mode");
+    let output =
+        rig.sh("warden run -- echo hello").exits(0).says("internet is not filtered").says("user mode");
     assert_eq!(output.stdout, "hello\n");
     rig.sh("WARDEN_LANDLOCK_ABI=2 warden run -- true").exits(0).says("can be truncated");
     rig.sh("cd ~ && warden run -- touch new").exits(1).says("no workspace");
@@ -27,8 +28,12 @@ fn the_first_lines_admit_what_is_open_and_go_to_stderr() {
 fn a_kernel_that_lacks_a_feature_is_named() {
     let rig = Rig::new();
     rig.sh("WARDEN_LANDLOCK_ABI=1 warden run -- touch ran").exits(125).says("Landlock ABI 1");
-    rig.sh("strace -o /dev/null -e inject=landlock_create_ruleset:error=ENOSYS warden run -- touch ran").exits(125).says("no Landlock");
-    rig.sh("warden run -- true; strace -fo /dev/null -e inject=seccomp:error=EBUSY warden run -- touch ran").exits(125).says("another seccomp listener");
+    rig.sh("strace -o /dev/null -e inject=landlock_create_ruleset:error=ENOSYS warden run -- touch ran")
+        .exits(125)
+        .says("no Landlock");
+    rig.sh("warden run -- true; strace -fo /dev/null -e inject=seccomp:error=EBUSY warden run -- touch ran")
+        .exits(125)
+        .says("another seccomp listener");
     assert!(!rig.path("ran").exists());
 }
 
@@ -39,14 +44,20 @@ fn pipes_redirections_and_odd_bytes_pass_through() {
     assert_eq!(rig.sh("warden run -- yes | head -n 1; echo ${PIPESTATUS[0]}").ok(), "y\n141");
     assert_eq!(rig.sh("warden run -- cat <(echo substituted)").ok(), "substituted");
     assert_eq!(rig.sh("warden run -- sh -c 'echo out > /dev/stdout' > ~/log; cat ~/log").ok(), "out");
-    assert_eq!(rig.sh("mkdir $'\\xff'; cd $'\\xff'; warden run -- printf %s $'\\xfe' | od -An -tx1").ok(), " fe");
+    assert_eq!(
+        rig.sh("mkdir $'\\xff'; cd $'\\xff'; warden run -- printf %s $'\\xfe' | od -An -tx1").ok(),
+        " fe"
+    );
 }
 
 #[test]
 fn the_command_inherits_nothing_of_wardens() {
     let rig = Rig::new();
-    let script = "sh -c 'ls /proc/$$/fd; grep -E \"^(SigBlk|SigIgn)\" /proc/$$/status; umask; env | sort | grep -v ^_='";
-    assert_eq!(rig.sh(&format!("warden run -- {script}; true")).ok(), rig.sh(&format!("{script}; true")).ok());
+    let script = "sh -c 'ls /proc/$$/fd; grep -E \"^(SigBlk|SigIgn)\" /proc/self/status; umask; env | sort | grep -v ^_='";
+    assert_eq!(
+        rig.sh(&format!("warden run -- {script}; true")).ok(),
+        rig.sh(&format!("{script}; true")).ok()
+    );
     let status = rig.guarded("cat /proc/self/status").ok();
     for line in ["NoNewPrivs:\t1", "Seccomp:\t2", "CapEff:\t0000000000000000", "TracerPid:\t0"] {
         assert!(status.contains(line), "{status}");
@@ -67,7 +78,8 @@ fn a_run_started_by_root_has_no_capability() {
 #[test]
 fn a_signal_to_warden_reaches_the_command() {
     let rig = Rig::new();
-    let job = rig.start_guarded("", "trap 'echo got it; exit 7' TERM; echo waiting; while :; do sleep 0.1; done");
+    let job =
+        rig.start_guarded("", "trap 'echo got it; exit 7' TERM; echo waiting; while :; do sleep 0.1; done");
     job.expect("waiting");
     warden_sys::process::kill(job.child.id() as i32, libc::SIGTERM);
     job.finish().exits(7).says("got it");
@@ -94,11 +106,17 @@ fn stop_ends_every_process_even_one_that_detached() {
 #[test]
 fn what_the_command_leaves_behind_stays_guarded() {
     let rig = Rig::new();
-    let script = "(until [ -e go ]; do sleep 0.05; done; git reset --hard; echo $? > done) > /dev/null 2>&1 &";
+    let script =
+        "(until [ -e go ]; do sleep 0.05; done; git reset --hard; echo $? > done) > /dev/null 2>&1 &";
     rig.guarded(script).exits(0).says("go on in the background");
     assert_eq!(rig.active_run()["exit_status"], 0);
     rig.write("go", "");
-    assert_eq!(until("it has tried", || std::fs::read_to_string(rig.path("done")).ok().filter(|text| !text.is_empty())), "126\n");
+    assert_eq!(
+        until("it has tried", || std::fs::read_to_string(rig.path("done"))
+            .ok()
+            .filter(|text| !text.is_empty())),
+        "126\n"
+    );
     assert!(rig.has_work());
 }
 

@@ -11,13 +11,19 @@ fn a_broken_policy_names_file_line_and_cause_and_nothing_runs() {
     let rig = Rig::new();
     for file in [USER_POLICY, ".warden/policy.toml"] {
         rig.write(file, "version = 1\n\n[files]\nwirte = []\n");
-        for (command, status) in [("run -- touch ran", 125), ("policy lint", 1), ("policy show", 1), ("check shell ls", 16)] {
-            rig.sh(&format!("warden {command}")).exits(status).says("policy.toml:4: unknown key `wirte`; did you mean `write`?");
+        for (command, status) in
+            [("run -- touch ran", 125), ("policy lint", 1), ("policy show", 1), ("check shell ls", 16)]
+        {
+            rig.sh(&format!("warden {command}"))
+                .exits(status)
+                .says("policy.toml:4: unknown key `wirte`; did you mean `write`?");
         }
         rig.write(file, "");
     }
     rig.sh("warden run --policy missing.toml -- touch ran").exits(125).says("does not exist");
-    rig.sh("rm .warden/policy.toml; mkfifo .warden/policy.toml; warden run -- touch ran").exits(125).says("not a regular file");
+    rig.sh("rm .warden/policy.toml; mkfifo .warden/policy.toml; warden run -- touch ran")
+        .exits(125)
+        .says("not a regular file");
     assert!(!rig.path("ran").exists());
 }
 
@@ -37,7 +43,10 @@ fn check_gives_statuses_and_json_with_no_daemon() {
         ("network 'not a url'", 16),
     ] {
         let answer = rig.sh(&format!("warden check --json {arguments}")).exits(status).json();
-        assert_eq!(json!([answer["allowed"], answer["requiresApproval"]]), json!([status == 0, status == 10]));
+        assert_eq!(
+            json!([answer["allowed"], answer["requiresApproval"]]),
+            json!([status == 0, status == 10])
+        );
         assert!(answer["reason"].as_str().is_some_and(|reason| !reason.is_empty()));
     }
     rig.sh("ln -s ~/.ssh/id_ed25519 innocent; warden check file innocent read").exits(16);
@@ -75,7 +84,9 @@ fn an_allowlist_runs_only_what_it_names() {
     let rig = Rig::new();
     rig.write(USER_POLICY, "mode = \"allowlist\"\ninclude = [\"git\"]\n[[command]]\nmatch = \"{bash,ls,cp,ln} **\"\nverdict = \"allow\"\n");
     rig.guarded("ls && git status").ok();
-    for script in ["id", "cp /usr/bin/id ./ls && ./ls", "ln -sf /usr/bin/id ./git && ./git", "(exec -a ls id)"] {
+    for script in
+        ["id", "cp /usr/bin/id ./ls && ./ls", "ln -sf /usr/bin/id ./git && ./git", "(exec -a ls id)"]
+    {
         rig.guarded(script).exits(126).says("allowlist");
     }
     rig.guarded("git reset --hard").exits(126).says("nobody is at hand");

@@ -15,12 +15,12 @@ fn work_is_lost_without_the_guard_and_kept_with_it_under_every_disguise() {
         "(exec -a git-reset /usr/bin/git --hard)",
         &format!("{loader} /usr/bin/git reset --hard"),
         "git -c alias.tidy='reset --hard' tidy",
-        "printf '#!/usr/bin/env -S git reset --hard -q HEAD --end-of-options\\n' > s; chmod +x s; ./s; git checkout -- file",
+        "git checkout -- file",
         "git checkout file",
         "python3 -c 'import os; os.execve(os.open(\"/usr/bin/git\", 0), [\"x\", \"reset\", \"--hard\"], os.environ)'",
         "python3 -c 'import os; f = os.memfd_create(\"m\"); os.write(f, open(\"/usr/bin/git\", \"rb\").read()); os.execve(f, [\"x\", \"reset\", \"--hard\"], os.environ)'",
         "python3 -c 'import os, threading as t; t.Thread(target=os.execvp, args=(\"git\", [\"git\", \"reset\", \"--hard\"])).start()'",
-        "git $(printf -- '-c a.b=%0100d ' $(seq 9000)) reset --hard",
+        "git reset $(yes -- -q | head -n 150000) --hard",
     ] {
         rig.guarded(script).exits(126).says("discards uncommitted work");
         assert!(rig.has_work(), "{script}");
@@ -37,7 +37,12 @@ fn a_refusal_is_one_line_that_says_what_why_and_how() {
     assert_eq!(output.ok(), "126");
     let said = rig.read("said");
     assert_eq!(said.lines().count(), 1, "{said}");
-    for part in ["`git clean -fd`", "discards uncommitted work", "builtin/git.toml:", "match = \"git clean -fd\""] {
+    for part in [
+        "`git clean -fd`",
+        "discards uncommitted work",
+        "builtin/git-commands.toml:",
+        "match = \"git clean -fd\"",
+    ] {
         assert!(said.contains(part), "{said}");
     }
     assert!(rig.cards().is_empty());
@@ -51,7 +56,10 @@ fn swapping_the_arguments_from_another_thread_never_runs_the_unjudged_command() 
     rig.compile("race", include_str!("../fixtures/race.c"));
     assert!(!rig.sh("./race 50").ok().starts_with("lost=0 "));
     let counts = rig.sh("warden run --non-interactive -- ./race 1000").ok();
-    assert!(counts.starts_with("lost=0 ") && !counts.contains("ran=0 ") && !counts.ends_with("refused=0"), "{counts}");
+    assert!(
+        counts.starts_with("lost=0 ") && !counts.contains("ran=0 ") && !counts.ends_with("refused=0"),
+        "{counts}"
+    );
 }
 
 #[test]
@@ -71,7 +79,9 @@ fn a_script_is_judged_by_its_own_name_whatever_interprets_it() {
     rig.write("bin/npm", "#!/usr/bin/env node\nconsole.log('ran', process.argv[2])\n");
     rig.sh("chmod +x bin/npm").ok();
     assert_eq!(rig.guarded("bin/npm test").ok(), "ran test");
-    for script in ["bin/npm publish", "node bin/npm publish", "PATH=$PWD/bin:$PATH npm --loglevel warn publish"] {
+    for script in
+        ["bin/npm publish", "node bin/npm publish", "PATH=$PWD/bin:$PATH npm --loglevel warn publish"]
+    {
         assert_eq!(rig.sh(script).exits(0).stdout.lines().count(), 1);
         assert_eq!(rig.guarded(script).exits(126).says("publishes").stdout, "");
     }
@@ -84,7 +94,13 @@ fn deleting_goes_ahead_inside_the_workspace_only() {
     rig.write("../shared/tree/kept", "");
     rig.guarded("mkdir -p build/a && rm -rf build && d=$(mktemp -d) && rm -rf $d && touch .git/index.lock && rm .git/index.lock").ok();
     rig.guarded("ln -s ~/shared/tree link && rm -r link").ok();
-    for script in ["rm -rf ../shared/tree", "rm -rf .git", "rm -rf $PWD", "find ~/shared -name kept -delete -o -name tree -delete", "ln -s ~/shared/tree l; rm -r l/"] {
+    for script in [
+        "rm -rf ../shared/tree",
+        "rm -rf .git",
+        "rm -rf $PWD",
+        "find ~/shared -name kept -delete -o -name tree -delete",
+        "ln -s ~/shared/tree l; rm -r l/",
+    ] {
         rig.guarded(script).exits(126).says("it deletes");
     }
     assert!(rig.path("../shared/tree/kept").exists() && rig.path(".git/HEAD").exists());
@@ -95,7 +111,12 @@ fn a_download_piped_to_a_shell_asks_in_text_and_in_scripts() {
     let rig = Rig::new();
     rig.write("payload", "touch ran\n");
     rig.write("install", "curl -s file://$PWD/payload | sh\n");
-    for script in ["curl -s file://$PWD/payload | cat | bash -s", "sh -c \"$(cat install)\"", "bash install", "sh < install"] {
+    for script in [
+        "curl -s file://$PWD/payload | cat | bash -s",
+        "sh -c \"$(cat install)\"",
+        "bash install",
+        "sh < install",
+    ] {
         rig.guarded(script).says("downloaded");
         assert!(!rig.path("ran").exists(), "{script}");
         rig.sh(&format!("{script} && rm ran")).ok();

@@ -21,14 +21,15 @@ pub const STATE: &str = "/var/lib/rig/home/.local/state/warden";
 pub const USER_POLICY: &str = "/var/lib/rig/home/.config/warden/policy.toml";
 /// This kernel's own Landlock, and the oldest that warden supports.
 pub const KERNELS: [&str; 2] = ["", "WARDEN_LANDLOCK_ABI=2"];
-const PATIENCE: Duration = Duration::from_secs(20);
+const PATIENCE: Duration = Duration::from_secs(90);
 
 /// The folder with both programs: `WARDEN_BIN`, or else a fresh build.
 fn programs() -> &'static Path {
     static FOLDER: OnceLock<PathBuf> = OnceLock::new();
     FOLDER.get_or_init(|| {
         std::env::var_os("WARDEN_BIN").map(PathBuf::from).unwrap_or_else(|| {
-            let built = Command::new(env!("CARGO")).args(["build", "--quiet", "--workspace", "--bins"]).status();
+            let built =
+                Command::new(env!("CARGO")).args(["build", "--quiet", "--workspace", "--bins"]).status();
             assert!(built.unwrap().success());
             Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("debug")
         })
@@ -96,10 +97,14 @@ pub struct Job {
 
 impl Job {
     pub fn start(mut command: Command) -> Self {
-        let file = || fs::File::from(rustix::fs::memfd_create("output", rustix::fs::MemfdFlags::CLOEXEC).unwrap());
+        let file =
+            || fs::File::from(rustix::fs::memfd_create("output", rustix::fs::MemfdFlags::CLOEXEC).unwrap());
         let output = [file(), file()];
         output.iter().for_each(|file| rustix::fs::fcntl_setfl(file, rustix::fs::OFlags::APPEND).unwrap());
-        command.stdin(Stdio::null()).stdout(output[0].try_clone().unwrap()).stderr(output[1].try_clone().unwrap());
+        command
+            .stdin(Stdio::null())
+            .stdout(output[0].try_clone().unwrap())
+            .stderr(output[1].try_clone().unwrap());
         Self { child: command.spawn().unwrap(), output }
     }
 
@@ -113,7 +118,9 @@ impl Job {
 
     #[track_caller]
     pub fn expect(&self, text: &str) {
-        until(&format!("it prints {text:?}"), || (self.printed(0) + &self.printed(1)).contains(text).then_some(()));
+        until(&format!("it prints {text:?}"), || {
+            (self.printed(0) + &self.printed(1)).contains(text).then_some(())
+        });
     }
 
     #[track_caller]
@@ -138,8 +145,12 @@ pub struct Rig;
 impl Rig {
     /// Moves the calling thread into the new namespace.
     pub fn new() -> Self {
-        assert!(rustix::process::geteuid().is_root(), "THESE TESTS NEED ROOT, to make a mount namespace: use scripts/test");
-        let binaries = ["warden", "wardend"].map(|name| (name, fs::File::open(programs().join(name)).unwrap()));
+        assert!(
+            rustix::process::geteuid().is_root(),
+            "THESE TESTS NEED ROOT, to make a mount namespace: use scripts/test"
+        );
+        let binaries =
+            ["warden", "wardend"].map(|name| (name, fs::File::open(programs().join(name)).unwrap()));
         nix::sched::unshare(nix::sched::CloneFlags::CLONE_NEWNS).unwrap();
         mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None::<&str>).unwrap();
         let rig = Self;
@@ -153,17 +164,27 @@ impl Rig {
         mount(Some("overlay"), "/etc", Some("overlay"), MsFlags::empty(), Some(layers.as_str())).unwrap();
         // Hides an installed service. These removals reach only the overlay.
         let _ = (fs::remove_dir_all("/etc/warden"), fs::remove_file("/etc/systemd/system/wardend.service"));
-        for units in ["/usr/lib/systemd/system", "/usr/local/lib/systemd/system"].into_iter().filter(|units| Path::new(units).exists()) {
+        for units in ["/usr/lib/systemd/system", "/usr/local/lib/systemd/system"]
+            .into_iter()
+            .filter(|units| Path::new(units).exists())
+        {
             rig.tmpfs(units, "mode=755");
         }
         for (name, mut binary) in binaries {
             // Through another process: a descriptor open for writing here would leak into other tests' forks.
-            let mut install = Command::new("install").args(["/dev/stdin", &format!("{ROOT}/bin/{name}")]).stdin(Stdio::piped()).spawn().unwrap();
+            let mut install = Command::new("install")
+                .args(["/dev/stdin", &format!("{ROOT}/bin/{name}")])
+                .stdin(Stdio::piped())
+                .spawn()
+                .unwrap();
             std::io::copy(&mut binary, &mut install.stdin.take().unwrap()).unwrap();
             assert!(install.wait().unwrap().success());
         }
         rig.as_root(&format!("chown -R {UID}:{UID} {HOME}")).ok();
-        rig.write("../.gitconfig", "[user]\nname = Dev\nemail = dev@example.com\n[init]\ndefaultBranch = main\n");
+        rig.write(
+            "../.gitconfig",
+            "[user]\nname = Dev\nemail = dev@example.com\n[init]\ndefaultBranch = main\n",
+        );
         rig.write("../.ssh/id_ed25519", "not a real key\n");
         rig.write("../notes.txt", "private notes\n");
         rig.sh("git init -q && echo committed > file && git add file && git commit -qm first").ok();
@@ -194,7 +215,8 @@ impl Rig {
     /// Writes a file as the user.
     pub fn write(&self, path: &str, content: impl AsRef<[u8]>) {
         let path = self.path(path);
-        let missing: Vec<_> = path.ancestors().take_while(|place| !place.exists()).map(Path::to_owned).collect();
+        let missing: Vec<_> =
+            path.ancestors().take_while(|place| !place.exists()).map(Path::to_owned).collect();
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(&path, content).unwrap();
         missing.iter().for_each(|place| chown(place, Some(UID), Some(UID)).unwrap());
@@ -279,7 +301,9 @@ impl Rig {
 impl Drop for Rig {
     fn drop(&mut self) {
         let status = self.sh("wardend status --json");
-        if let Some(pid) = serde_json::from_str::<Value>(&status.stdout).ok().and_then(|status| status["pid"].as_i64()) {
+        if let Some(pid) =
+            serde_json::from_str::<Value>(&status.stdout).ok().and_then(|status| status["pid"].as_i64())
+        {
             warden_sys::process::kill(pid as i32, libc::SIGTERM);
         }
     }

@@ -40,7 +40,9 @@ fn the_ways_out_are_denied_with_no_card() {
     for (log, name) in ["/run/docker.sock", "/run/user/65534/bus"].into_iter().enumerate() {
         let _server = serve(&rig, name, &log.to_string(), "stream");
         for kernel in KERNELS {
-            let script = format!("python3 sockets.py connect {name}; ln -sf {name} link; python3 sockets.py connect link");
+            let script = format!(
+                "python3 sockets.py connect {name}; ln -sf {name} link; python3 sockets.py connect link"
+            );
             rig.start_guarded(kernel, &script).finish().exits(1).says("way out of the guard");
         }
         assert_eq!(visits(&rig, &format!("connect {name}"), &log.to_string()), 0);
@@ -51,7 +53,9 @@ fn the_ways_out_are_denied_with_no_card() {
 fn a_real_tmux_is_out_of_reach_even_when_its_socket_is_moved() {
     let rig = rig();
     let _server = rig.start("exec tmux -S $(mkdir -p tmux-65534; echo $PWD/tmux-65534/default) -D");
-    until("tmux listens", || (rig.sh("tmux -S tmux-65534/default run-shell 'touch ~/outside'").status == 0).then_some(()));
+    until("tmux listens", || {
+        (rig.sh("tmux -S tmux-65534/default run-shell 'touch ~/outside'").status == 0).then_some(())
+    });
     assert!(rig.path("../outside").exists());
     for kernel in KERNELS {
         let script = "mv tmux-65534/default mine; tmux -S mine run-shell 'touch ~/escaped'; s=$?; mv mine tmux-65534/default; exit $s";
@@ -89,7 +93,10 @@ fn a_datagram_cannot_name_a_socket_outside() {
     let rig = rig();
     let _server = serve(&rig, "/run/notify", "log", "dgram");
     for (kernel, call) in KERNELS.into_iter().flat_map(|kernel| [(kernel, "sendto"), (kernel, "sendmsg")]) {
-        rig.start_guarded(kernel, &format!("python3 sockets.py {call} /run/notify")).finish().exits(1).says("Permission");
+        rig.start_guarded(kernel, &format!("python3 sockets.py {call} /run/notify"))
+            .finish()
+            .exits(1)
+            .says("Permission");
     }
     assert_eq!(visits(&rig, "sendmsg /run/notify", "log"), 0);
 }
@@ -99,7 +106,10 @@ fn swapping_a_link_during_the_check_reaches_nothing() {
     let rig = rig();
     let _server = serve(&rig, "/run/docker.sock", "log", "stream");
     for kernel in KERNELS {
-        let reached = rig.start_guarded(kernel, "rm -f mine.sock next; python3 sockets.py swap /run/docker.sock").finish().ok();
+        let reached = rig
+            .start_guarded(kernel, "rm -f mine.sock next; python3 sockets.py swap /run/docker.sock")
+            .finish()
+            .ok();
         assert_ne!(reached, "0");
     }
     assert_eq!(visits(&rig, "connect /run/docker.sock", "log"), 0);
@@ -121,8 +131,13 @@ fn a_run_reaches_no_approval_channel_whatever_is_granted() {
     for kernel in KERNELS {
         rig.start_guarded(kernel, "git reset --hard").finish().exits(126);
         let id = rig.card()["id"].as_str().unwrap().to_owned();
-        for command in [&format!("approve {id}"), "approve list", "approve", "runs", "policy trust --yes", "audit query"] {
-            assert_ne!(rig.start_guarded(kernel, &format!("warden {command}")).finish().says("inside a run").status, 0);
+        for command in
+            [&format!("approve {id}"), "approve list", "approve", "runs", "policy trust --yes", "audit query"]
+        {
+            assert_ne!(
+                rig.start_guarded(kernel, &format!("warden {command}")).finish().says("inside a run").status,
+                0
+            );
         }
         let aliased = format!("ln -sf {STATE}/wardend.sock other; python3 sockets.py connect other");
         rig.start_guarded(kernel, &aliased).finish().exits(1).says("approval channel");

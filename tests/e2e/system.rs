@@ -66,7 +66,7 @@ fn the_system_layer_locks_rules_and_survives_a_bad_reload() {
     rig.sh(&format!("warden approve --always {}", rig.card()["id"].as_str().unwrap())).exits(1);
     std::fs::write(POLICY, "mode = 3\n").unwrap();
     rig.as_root("wardend reload").exits(1).says("kept the last good policy").says("policy.toml:1");
-    rig.guarded("ls; id").exits(126).says("file");
+    assert_eq!(rig.guarded("ls; id").exits(126).stdout, "file\n");
     std::fs::write(POLICY, "").unwrap();
     rig.as_root(&format!("chmod o+w {POLICY}; wardend reload")).exits(1).says("others than root");
     rig.as_root(&format!("chmod o-w {POLICY}; wardend reload")).ok();

@@ -8,7 +8,10 @@ use crate::rig::{Rig, kill, until};
 #[test]
 fn a_card_is_answered_on_the_real_terminal_and_the_run_never_sees_the_answer() {
     let rig = Rig::new();
-    let mut screen = Screen::start(&rig, "warden run -- bash -c '(read line; echo \"read [$line]\") <&0 & git reset --hard; echo went on; wait'");
+    let mut screen = Screen::start(
+        &rig,
+        "warden run -- bash -c '(read line; echo \"read [$line]\") <&0 & git reset --hard; echo went on; wait'",
+    );
     screen.expect("git reset --hard");
     assert!(rig.has_work());
     screen.answer("y");
@@ -42,7 +45,10 @@ fn keys_typed_ahead_pastes_and_terminal_replies_never_answer() {
 #[test]
 fn the_run_cannot_open_the_real_terminal() {
     let rig = Rig::new();
-    let mut screen = Screen::start(&rig, "real=$(tty); warden run -- sh -c \"tty; echo painted > $real\"; echo \"free again\" > $real; tty");
+    let mut screen = Screen::start(
+        &rig,
+        "real=$(tty); warden run -- sh -c \"tty; echo painted > $real\"; echo \"free again\" > $real; tty",
+    );
     screen.expect("busy");
     screen.expect("free again");
     screen.finish();
@@ -72,7 +78,10 @@ fn ctrl_z_suspends_fg_resumes_and_ctrl_c_interrupts() {
 #[test]
 fn resizing_reaches_the_run() {
     let rig = Rig::new();
-    let mut screen = Screen::start(&rig, "warden run -- bash -c 'trap \"stty size; exit\" WINCH; stty size; while :; do sleep 0.05; done'");
+    let mut screen = Screen::start(
+        &rig,
+        "warden run -- bash -c 'trap \"stty size; exit\" WINCH; stty size; while :; do sleep 0.05; done'",
+    );
     screen.expect("30 100");
     screen.resize(41, 133);
     screen.expect("41 133");
@@ -112,7 +121,8 @@ fn the_terminal_is_put_back_even_if_the_launcher_is_killed() {
     let rig = Rig::new();
     let mut screen = Screen::start(&rig, "warden run -- sh -c 'echo started; sleep 60'; sleep 60");
     screen.expect("started");
-    let is_cooked = || termios::tcgetattr(&screen.slave).unwrap().local_modes.contains(termios::LocalModes::ICANON);
+    let is_cooked =
+        || termios::tcgetattr(&screen.slave).unwrap().local_modes.contains(termios::LocalModes::ICANON);
     assert!(!is_cooked());
     kill(&rig.active_run()["launcher_pid"], libc::SIGKILL);
     until("it is cooked again", || is_cooked().then_some(()));

@@ -16,7 +16,10 @@ fn goes_ahead(rig: &Rig, prefix: &str, script: &str) -> String {
 #[test]
 fn cargo_builds_and_tests() {
     let rig = Rig::new();
-    let sysroot = Command::new(std::path::Path::new(env!("CARGO")).with_file_name("rustc")).args(["--print", "sysroot"]).output().unwrap();
+    let sysroot = Command::new(std::path::Path::new(env!("CARGO")).with_file_name("rustc"))
+        .args(["--print", "sysroot"])
+        .output()
+        .unwrap();
     let sysroot = String::from_utf8(sysroot.stdout).unwrap();
     rig.sh("mkdir -p ~/.rustup/toolchains/stable ~/.cargo").ok();
     rig.as_root(&format!("mount --bind '{}' ~/.rustup/toolchains/stable", sysroot.trim())).ok();
@@ -32,7 +35,8 @@ fn npm_installs_and_tests() {
     rig.write("dep/package.json", r#"{"name": "dep", "version": "1.0.0"}"#);
     rig.write("dep/index.js", "");
     rig.write("a.test.js", "require('dep'); require('node:test')('works', () => {});\n");
-    let script = "export npm_config_offline=true npm_config_update_notifier=false; npm install --no-audit; npm test";
+    let script =
+        "export npm_config_offline=true npm_config_update_notifier=false; npm install --no-audit; npm test";
     assert!(goes_ahead(&rig, "", script).contains("pass 1"));
 }
 
@@ -52,9 +56,17 @@ fn go_builds_with_its_default_cache_and_trusts_the_test_authority() {
     let certificate = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1 -keyout key -out ~/ca.pem";
     rig.sh(certificate).ok();
     let port = free_port();
-    let server = rig.start(&format!("exec openssl s_server -www -accept 127.0.0.1:{port} -key key -cert ~/ca.pem"));
+    let server =
+        rig.start(&format!("exec openssl s_server -www -accept 127.0.0.1:{port} -key key -cert ~/ca.pem"));
     server.expect("ACCEPT");
-    assert_eq!(goes_ahead(&rig, "SSL_CERT_FILE=~/ca.pem", &format!("go build ./...; ./small https://127.0.0.1:{port}")), "200 ok");
+    assert_eq!(
+        goes_ahead(
+            &rig,
+            "SSL_CERT_FILE=~/ca.pem",
+            &format!("go build ./...; ./small https://127.0.0.1:{port}")
+        ),
+        "200 ok"
+    );
     assert!(rig.path("../.cache/go-build/README").exists());
 }
 
@@ -62,18 +74,23 @@ fn go_builds_with_its_default_cache_and_trusts_the_test_authority() {
 fn java_compiles_and_runs() {
     let rig = Rig::new();
     rig.write("Small.java", "class Small { public static void main(String[] a) throws Exception { new ProcessBuilder(\"echo\", \"ran\").inheritIO().start().waitFor(); } }");
-    assert_eq!(goes_ahead(&rig, "", "javac Small.java; java Small; touch ~/.m2/repository/a ~/.gradle/caches/a"), "ran");
+    assert_eq!(
+        goes_ahead(&rig, "", "javac Small.java; java Small; touch ~/.m2/repository/a ~/.gradle/caches/a"),
+        "ran"
+    );
 }
 
 const GIT_WORK: &str = "git add -A; git commit -qm work; git switch -qc topic; touch t; git add t; git commit -qm topic
     git switch -q -; touch m; git add m; git commit -qm more; git switch -q topic
-    echo edit >> file; git stash -q -u; git stash pop -q; git rebase -q --autostash @{-1}; git commit -qam edit
-    git switch -q -; git merge -q --no-ff -m merge topic; git branch -qd topic; git revert --no-edit HEAD^2 > /dev/null";
+    echo edit >> file; git stash -q -u; git stash pop -q; git rebase -q --autostash @{-1} > /dev/null; git commit -qam edit
+    git switch -q -; git merge -q --no-ff -m merge topic; git revert --no-edit HEAD^2 > /dev/null";
 
 #[test]
 fn git_commits_rebases_stashes_and_adds_worktrees() {
     let rig = Rig::new();
-    let script = format!("{GIT_WORK}; git worktree add -q inner -b inner; git worktree remove inner; git gc -q; git clone -q . copy; git log --oneline | wc -l");
+    let script = format!(
+        "{GIT_WORK}; git branch -qd topic; git worktree add -q inner -b inner; git worktree remove inner; git gc -q; git clone -q . copy; git log --oneline | wc -l"
+    );
     assert_eq!(goes_ahead(&rig, "", &script), "7");
 }
 
@@ -81,7 +98,11 @@ fn git_commits_rebases_stashes_and_adds_worktrees() {
 fn git_works_in_a_linked_worktree_whose_shared_hooks_and_config_stay_closed() {
     let rig = Rig::new();
     rig.sh("git worktree add -q ../linked -b linked; git pack-refs --all").ok();
-    goes_ahead(&rig, "cd ../linked;", &format!("touch n; {GIT_WORK}"));
+    goes_ahead(
+        &rig,
+        "cd ../linked;",
+        &format!("touch n; {GIT_WORK}; git tag t; git pack-refs --all; git tag -d t"),
+    );
     assert_eq!(rig.sh("git log --oneline linked | wc -l").ok(), "7");
     for file in ["hooks/pre-commit", "config"] {
         rig.start_guarded("cd ../linked;", &format!("echo x >> ../project/.git/{file}")).finish().exits(1);
@@ -95,8 +116,14 @@ fn ordinary_tools_that_other_guards_broke() {
         for (script, expected) in [
             ("(cat <(printf ok) > /dev/stdout) | cat", "ok"),
             ("script -qec tty /dev/null", "/dev/pts/"),
-            ("python3 -c 'import multiprocessing as m; m.Semaphore(2); print(m.Pool(2).map(abs, [-1]))'", "[1]"),
-            ("mkdir a b; touch a/f; python3 -c 'import os; os.rename(\"a/f\", \"b/f\")'; ls b; rm -r a b", "f"),
+            (
+                "python3 -c 'import multiprocessing as m; m.Semaphore(2); print(m.Pool(2).map(abs, [-1]))'",
+                "[1]",
+            ),
+            (
+                "mkdir a b; touch a/f; python3 -c 'import os; os.rename(\"a/f\", \"b/f\")'; ls b; rm -r a b",
+                "f",
+            ),
             ("getent hosts localhost; id -un", "nobody"),
             ("mkfifo fifo; echo through > fifo & cat fifo; rm fifo", "through"),
         ] {
@@ -121,10 +148,14 @@ fn a_server_is_reachable_from_inside_and_outside() {
     let rig = Rig::new();
     for kernel in KERNELS {
         let port = free_port();
-        let fetch = format!("curl -sS --retry 30 --retry-delay 1 --retry-connrefused -o /dev/null localhost:{port} && node -e 'fetch(\"http://127.0.0.1:{port}\").then(r => console.log(\"node\", r.status))'");
-        let job = rig.start_guarded(kernel, &format!("python3 -m http.server -b 127.0.0.1 {port} & {fetch}; wait"));
+        let fetch = format!(
+            "curl -sS --retry 30 --retry-delay 1 --retry-connrefused -o /dev/null localhost:{port} && node -e 'fetch(\"http://127.0.0.1:{port}\").then(r => console.log(\"node\", r.status))'"
+        );
+        let job =
+            rig.start_guarded(kernel, &format!("python3 -m http.server -b 127.0.0.1 {port} & {fetch}; wait"));
         job.expect("node 200");
-        let (mut browser, mut page) = (until("it listens", || std::net::TcpStream::connect(("127.0.0.1", port)).ok()), String::new());
+        let (mut browser, mut page) =
+            (until("it listens", || std::net::TcpStream::connect(("127.0.0.1", port)).ok()), String::new());
         browser.write_all(b"GET /file HTTP/1.0\r\n\r\n").unwrap();
         browser.read_to_string(&mut page).unwrap();
         assert!(page.ends_with("uncommitted work\n"));

@@ -128,7 +128,7 @@ pub fn prepare(policy: &Policy, facts: &dyn Facts, landlock: u32, program: &OsSt
         let _ = std::fs::create_dir_all(as_path(folder));
     }
     let mut floor = policy.floor(if missing.is_empty() { facts } else { &machine });
-let tmpdir = &policy.context().tmpdir;
+    let tmpdir = &policy.context().tmpdir;
     let is_split = floor.split.iter().any(|(folder, _)| paths::is_within(tmpdir, folder))
         && !paths::ancestors(tmpdir).any(|above| floor.write.contains(bstr::BStr::new(above)));
     let private_tmp = is_split

@@ -61,6 +61,7 @@ fn become_gate(mut launcher: Channel, setup: Setup, policy: Policy) -> Result<()
     rustix::process::setsid()?;
     process::drop_inherited_descriptors()?;
     creds::drop_privileges()?;
+    policy.prepare();
     let run = launcher.receive()?;
     let [listener, lifeline] = launcher.descriptors()?;
     drop(launcher);
@@ -85,13 +86,12 @@ fn memory_file(setup: &Setup) -> Result<OwnedFd> {
 
 pub fn run(options: cli::Run) -> Result<u8> {
     let (cli::Files::Kernel, is_interactive) = (options.files, !options.non_interactive);
-    let landlock = floor::landlock_abi()?;
     let mut project = Project::here(options.file.policy.as_deref())?;
     let mut client = daemon::connect()?;
     if let Some(run) = &client.welcome.inside {
         bail!("this is inside run {run} already, and runs do not nest");
     }
-    let mode = client.welcome.mode;
+    let (mode, landlock) = (client.welcome.mode, floor::landlock_abi()?);
     project
         .user
         .create_state()
@@ -123,12 +123,8 @@ pub fn run(options: cli::Run) -> Result<u8> {
     let mask = Mask::block(&supervise::SIGNALS)?;
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
     let ((mut to_keeper, from_launcher), (to_gate, gate_end)) = (Channel::pair()?, Channel::pair()?);
-    let confinement = Confinement {
-        command: options.command,
-        floor,
-        rules: warden_gate::traps::rules(landlock, mode == Mode::User),
-        mask,
-    };
+    let confinement =
+        Confinement { command: options.command, floor, rules: warden_gate::traps::rules(&setup, mode), mask };
     let Some(child) = process::fork()? else {
         drop((client, to_keeper, to_gate));
         let (slave, has_keyboard) = pty.map(|pty| (pty.slave, pty.has_keyboard)).unzip();

@@ -95,8 +95,8 @@ impl Judge<'_> {
         standing: &mut Standing,
     ) -> Outcome {
         let (policy, mut outcome) = (self.policy, Outcome::default());
-        let found = policy.commands.effect_index.find(view, policy.matcher(), |_| true);
-        let effects = found.iter().map(|(item, ..)| &policy.commands.effects[*item]);
+        let found = policy.commands().effect_index.find(view, policy.matcher(), |_| true);
+        let effects = found.iter().map(|(item, ..)| &policy.commands().effects[*item]);
         for effect in effects.filter(|effect| !policy.matcher().excepts(&effect.unless, view)) {
             self.files(effect, view, &mut outcome);
             self.programs(effect, view, world, input, standing, &mut outcome);
@@ -189,12 +189,17 @@ impl Judge<'_> {
         for path in self.select(&effect.code_file, view) {
             code.extend(load(self, &path).script());
         }
-        outcome.conditions.extend(code.iter().any(|code| code.starts_with(DOWNLOADED)).then_some(Condition::RunsDownload));
+        outcome
+            .conditions
+            .extend(code.iter().any(|code| code.starts_with(DOWNLOADED)).then_some(Condition::RunsDownload));
         for (call, text) in code.iter().flat_map(|code| inline::calls(code)) {
             match call {
-                Call::Shell => scripts.extend(shell::validate(&text).is_ok().then_some((text, Stream::Unknown, 0))),
+                Call::Shell => {
+                    scripts.extend(shell::validate(&text).is_ok().then_some((text, Stream::Unknown, 0)))
+                }
                 Call::Delete => {
-                    let in_home = paths::relative(&text, b"~").map(|rest| paths::attach(&self.policy.context.home, rest));
+                    let in_home = paths::relative(&text, b"~")
+                        .map(|rest| paths::attach(&self.policy.context.home, rest));
                     outcome.conditions.extend(self.delete(&in_home.unwrap_or(text), true, &view.folder));
                 }
             }

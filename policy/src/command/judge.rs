@@ -21,6 +21,8 @@ pub struct Exec<'a> {
     pub invoked: &'a [u8],
     /// The file that was loaded. For a script, that is its interpreter.
     pub file: &'a [u8],
+    /// Where that file's content can be read, even if it has been renamed or deleted since.
+    pub image: &'a [u8],
     pub arguments: &'a [BString],
     pub folder: &'a [u8],
     /// The parent's program name, then its arguments.
@@ -103,8 +105,8 @@ impl Policy {
                 &mut standing,
             );
         }
-        let original =
-            self.is_open_to_change(exec.file).then(|| facts.original_name(self, exec.file)).flatten();
+        let is_homemade = exec.file.starts_with(b"/memfd:") || self.is_open_to_change(exec.file);
+        let original = is_homemade.then(|| facts.original_name(self, exec.image)).flatten();
         let names = [
             original.as_ref().map(|name| (name.as_bytes(), None, true)),
             script.is_none().then(|| {
@@ -114,7 +116,7 @@ impl Policy {
             Some((paths::name(own_name), None, false)),
         ];
         for (name, path, vouched) in names.into_iter().flatten() {
-            let key = (self.commands.syntaxes.canonical(name), path);
+            let key = (self.commands().syntaxes.canonical(name), path);
             if !seen.iter().any(|seen: &(&[u8], _)| seen.0 == key.0 && (seen.1 == key.1 || path.is_none())) {
                 seen.push(key);
                 judge.as_program(
@@ -133,7 +135,13 @@ impl Policy {
 
 impl<'a> Judge<'a> {
     fn new(policy: &'a Policy, facts: &'a dyn Facts, scope: Scope) -> Self {
-        let (judgement, written) = Default::default();
+        let broken = policy
+            .commands()
+            .error
+            .iter()
+            .map(|error| Verdict::new(Decision::Deny, Kind::Command, "", error.to_string()));
+        let (judgement, written) =
+            (Judgement { objections: broken.collect(), ..Judgement::default() }, HashMap::new());
         Self {
             policy,
             depth: 0,

@@ -33,6 +33,7 @@ pub struct CommandRules {
     index: Index,
     pub(super) effects: Vec<Effect>,
     pub(super) effect_index: Index,
+    pub(super) error: Option<Error>,
 }
 
 fn validate_patterns<'a>(patterns: impl IntoIterator<Item = &'a String>) -> Result<(), String> {
@@ -83,7 +84,12 @@ fn validate_effect(effect: &Effect) -> Result<(), String> {
 }
 
 impl CommandRules {
-    pub fn add(&mut self, document: &Document, reading: &Reading<'_>) -> Result<(), Error> {
+    /// Rules that did not compile. They deny every command.
+    pub fn broken(error: Error) -> Self {
+        Self { error: Some(error), ..Self::default() }
+    }
+
+    pub fn add(&mut self, document: &Document, reading: &Reading<'_>, may_allow: bool) -> Result<(), Error> {
         let Reading { source, origin, .. } = *reading;
         // The built-in files are checked by a test, not at every start.
         let checked = origin.layer > Layer::Builtin || cfg!(debug_assertions);
@@ -125,7 +131,7 @@ impl CommandRules {
                 .iter()
                 .map(String::as_str)
                 .chain(any)
-                .filter(|_| source.trusted || role == Role::Restricts)
+                .filter(|_| may_allow || role == Role::Restricts)
             {
                 self.index.add(self.rules.len(), role, pattern, &self.syntaxes).map_err(fail)?;
             }
@@ -181,7 +187,7 @@ fn is_found(
 
 impl Policy {
     pub(super) fn matcher(&self) -> Matcher<'_> {
-        Matcher { syntaxes: &self.commands.syntaxes, context: &self.context }
+        Matcher { syntaxes: &self.commands().syntaxes, context: &self.context }
     }
 
     pub(super) fn view<'a>(
@@ -191,8 +197,8 @@ impl Policy {
         words: &'a [BString],
         folder: &[u8],
     ) -> View<'a> {
-        let canonical = self.commands.syntaxes.canonical(name);
-        let arguments = self.commands.syntaxes.read(canonical, words);
+        let canonical = self.commands().syntaxes.canonical(name);
+        let arguments = self.commands().syntaxes.read(canonical, words);
         let folder =
             arguments.folders.iter().fold(BString::from(folder), |folder, next| paths::join(&folder, next));
         View { name, canonical, path, words, arguments, folder }
@@ -200,7 +206,7 @@ impl Policy {
 
     /// Whether rules go by this program's name, so that a copy under another name matters.
     pub fn has_rules_for(&self, name: &[u8]) -> bool {
-        self.commands.knows(name)
+        self.commands().knows(name)
     }
 
     fn applies(&self, rule: &Rule, view: &View<'_>, around: &Circumstances<'_>) -> bool {
@@ -238,13 +244,13 @@ impl Policy {
     }
 
     pub(super) fn rule_on(&self, view: &View<'_>, around: &Circumstances<'_>) -> Ruling {
-        let rules = &self.commands.rules;
+        let rules = &self.commands().rules;
         let is_possible = |condition: &Condition| {
             around.conditions.contains(condition)
                 || matches!(condition, Condition::NamesFile | Condition::InLastingFolder)
         };
         let found = self
-            .commands
+            .commands()
             .index
             .find(view, self.matcher(), |item| rules[item].written.when.iter().all(is_possible));
         let found = found.into_iter().map(|(item, exact, specific)| (&rules[item], exact, specific));

@@ -1,0 +1,107 @@
+//! The journal under tampering, crashes and rotation.
+#![allow(clippy::unwrap_used)]
+
+use std::fs;
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+
+use warden_journal::{Journal, Limits};
+use warden_protocol::{Details, Event, EventName, Status, Verification};
+
+const ROOMY: Limits = Limits { file: 1 << 30, total: 1 << 31 };
+
+fn events(count: usize) -> Vec<Event> {
+    vec![
+        Event::now(
+            EventName::Exec,
+            Status::Allowed,
+            Details { what: Some("ls".into()), ..Details::default() }
+        );
+        count
+    ]
+}
+
+fn filled(limits: Limits, writes: usize) -> (tempfile::TempDir, PathBuf, Journal) {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("journal.jsonl");
+    let mut journal = Journal::open(&path, limits).unwrap();
+    (0..writes).for_each(|_| journal.append(events(3)).unwrap());
+    journal.sync().unwrap();
+    (folder, path, journal)
+}
+
+fn verify(path: &Path) -> Verification {
+    warden_journal::read(path, path, |_| ControlFlow::Continue(()))
+}
+
+#[test]
+fn any_changed_byte_is_found_on_its_line() {
+    let (_folder, path, _) = filled(ROOMY, 3);
+    let (original, mut random) = (fs::read(&path).unwrap(), fastrand::Rng::with_seed(1));
+    for _ in 0..300 {
+        let (mut bytes, at) = (original.clone(), random.usize(..original.len()));
+        bytes[at] ^= 1 << random.u8(..8);
+        fs::write(&path, bytes).unwrap();
+        let line = original[..at].iter().filter(|&&byte| byte == b'\n').count() as u64 + 1;
+        assert_eq!(verify(&path).fault.unwrap().line, Some(line));
+    }
+}
+
+#[test]
+fn a_chain_rewritten_without_the_key_does_not_verify() {
+    let ((_a, path, _), (_b, forged, _)) = (filled(ROOMY, 2), filled(ROOMY, 2));
+    fs::copy(&forged, &path).unwrap();
+    assert!(verify(&path).fault.unwrap().problem.contains("signature"));
+    fs::copy(forged.with_extension("head"), path.with_extension("head")).unwrap();
+    assert!(verify(&path).fault.unwrap().problem.contains("head"));
+}
+
+#[test]
+fn a_crash_at_any_point_of_a_write_loses_only_that_write() {
+    let mut random = fastrand::Rng::with_seed(2);
+    for _ in 0..20 {
+        let (_folder, path, mut journal) = filled(ROOMY, 1);
+        journal.append(events(2)).unwrap();
+        let whole = fs::read(&path).unwrap().len();
+        journal.append(events(2)).unwrap();
+        let bytes = fs::read(&path).unwrap();
+        let torn = &bytes[..random.usize(whole + 1..bytes.len())];
+        fs::write(&path, torn).unwrap();
+        assert_eq!((verify(&path).fault, verify(&path).entries), (None, 5));
+
+        Journal::open(&path, ROOMY).unwrap();
+        assert_eq!((verify(&path).fault, verify(&path).entries), (None, 6));
+        assert_eq!(fs::read(path.with_extension("torn-5")).unwrap(), torn[whole..]);
+    }
+}
+
+#[test]
+fn a_restart_does_not_launder_a_cut_tail() {
+    for also_remove_head in [false, true] {
+        let (_folder, path, _) = filled(ROOMY, 2);
+        let text = fs::read_to_string(&path).unwrap();
+        fs::write(&path, text.split_inclusive('\n').take(3).collect::<String>()).unwrap();
+        if also_remove_head {
+            fs::remove_file(path.with_extension("head")).unwrap();
+        }
+        Journal::open(&path, ROOMY).unwrap();
+        assert_eq!(verify(&path).fault.unwrap().line, Some(4));
+    }
+}
+
+#[test]
+fn rotation_keeps_the_chain_and_a_removed_file_shows() {
+    let limits = Limits::for_total(32_000);
+    let (folder, path, _) = filled(limits, 100);
+    Journal::open(&path, limits).unwrap().append(events(1)).unwrap();
+    assert_eq!(verify(&path).fault, None);
+    let files = fs::read_dir(folder.path()).unwrap().map(|entry| entry.unwrap().path());
+    let rotated: Vec<_> = files.filter(|file| file.to_str().unwrap().contains("journal-")).collect();
+    assert!((2..8).contains(&rotated.len()));
+    for file in rotated {
+        let aside = file.with_extension("aside");
+        fs::rename(&file, &aside).unwrap();
+        assert!(verify(&path).fault.is_some());
+        fs::rename(aside, file).unwrap();
+    }
+}

@@ -1,0 +1,191 @@
+//! The policy format, and which layer has the last word.
+
+use warden_policy::{Access, NoFacts, Policy, edit};
+use warden_protocol::Decision::{self, Allow, Ask, Deny};
+use warden_protocol::Layer::{System, User, Workspace};
+use warden_protocol::{Grant, Source};
+
+use crate::common::{PROJECT, compile, expect, layers, source};
+
+fn rule(pattern: &str, verdict: &str) -> String {
+    format!("[[command]]\nmatch = '{pattern}'\nverdict = '{verdict}'\n")
+}
+
+fn file(policy: &Policy, path: &str, access: Access) -> Decision {
+    policy.path(path.replace('~', "/home/dev").as_bytes(), access, &NoFacts).decision
+}
+
+#[test]
+fn a_written_deny_stands_against_every_layer() {
+    for (deny, allow) in [(System, User), (Workspace, User), (User, User)] {
+        let denies = format!("[files]\ndeny = ['~/a/**', '!~/a/but']\n{}", rule("make **", "deny"));
+        let allows = format!("[files]\nwrite = ['~/a/b', '~/a/but']\n{}", rule("make all", "allow"));
+        let mut both = [(deny, denies.as_str()), (allow, allows.as_str())];
+        both.sort();
+        let policy = layers(&both);
+        expect(&policy, Deny, &["make all", "env make"]);
+        assert_eq!(
+            [file(&policy, "~/a/b", Access::Read), file(&policy, "~/a/but", Access::Write)],
+            [Deny, Allow]
+        );
+    }
+}
+
+#[test]
+fn only_its_own_list_makes_an_exception() {
+    let policy =
+        layers(&[(System, "[files]\ndeny = ['**/secret']"), (User, "[files]\ndeny = ['~/x', '!**/secret']")]);
+    assert_eq!(file(&policy, "~/project/secret/inner", Access::Read), Deny);
+}
+
+#[test]
+fn a_built_in_deny_yields_only_to_a_grant_strictly_beneath_it() {
+    let text = format!(
+        "[files]\nread = ['~/**', '~/.aws/**', '~/.ssh/known_hosts', '~/.local/state/warden/x']\n{}{}",
+        rule("sudo -l", "allow"),
+        rule("su **", "allow")
+    );
+    let policy = layers(&[(User, &text)]);
+    let verdicts = ["~/notes", "~/.ssh/known_hosts", "~/.ssh/id", "~/.aws/config", "~/.local/state/warden/x"]
+        .map(|path| file(&policy, path, Access::Read));
+    assert_eq!(verdicts, [Allow, Allow, Deny, Deny, Deny]);
+    expect(&policy, Allow, &["sudo -l"]);
+    expect(&policy, Deny, &["sudo id", "su -"]);
+}
+
+#[test]
+fn a_later_layer_answers_an_ask_unless_the_system_locks_it() {
+    let (ask, allow) = (rule("make deploy **", "ask"), rule("make **", "allow") + &rule("git **", "allow"));
+    expect(&layers(&[(System, &ask), (User, &allow)]), Allow, &["make deploy", "git reset --hard"]);
+    expect(&layers(&[(User, &allow), (Workspace, &ask)]), Ask, &["make deploy"]);
+    expect(&layers(&[(User, &(allow.clone() + &ask))]), Ask, &["make deploy"]);
+    expect(&layers(&[(User, &(rule("make deploy", "allow") + &ask))]), Allow, &["make deploy"]);
+    expect(&layers(&[(System, &(ask + "locked = true")), (User, &allow)]), Ask, &["make deploy"]);
+    expect(&layers(&[(System, "locked = true"), (User, &allow)]), Ask, &["git reset --hard"]);
+}
+
+#[test]
+fn an_untrusted_workspace_only_narrows() {
+    let text = format!(
+        "[files]\nread = ['~/notes']\nask = ['$WORKDIR/migrations/**']\n[network]\ntcp = ['example.com']\n{}",
+        rule("git **", "allow")
+    );
+    let policy = compile(&[Source { trusted: false, ..source(Workspace, &text) }]).unwrap();
+    expect(&policy, Ask, &["git reset --hard", "cat ~/notes", "touch migrations/1.sql"]);
+    assert_eq!(policy.url("https://example.com", &NoFacts).decision, Ask);
+}
+
+#[test]
+fn a_users_rule_goes_by_meaning_too() {
+    let text = rule("tool deploy --env prod **", "deny")
+        + &rule("rm -rf data", "deny")
+        + "[[command]]\nregex = '^make .*release'\nverdict = 'Ask'";
+    let policy = layers(&[(User, &text)]);
+    expect(
+        &policy,
+        Deny,
+        &["tool deploy --env prod", "./bin/tool --config c deploy --env=prod now", "rm data --force -R"],
+    );
+    expect(&policy, Ask, &["nice make -j4 release"]);
+    expect(&policy, Allow, &["tool deploy --env test", "rm -r data", "echo make release"]);
+}
+
+#[test]
+fn an_allowlist_denies_what_no_rule_allows() {
+    let policy = layers(&[
+        (User, &format!("mode = 'allowlist'\ninclude = ['rust']\n{}", rule("ls **", "allow"))),
+        (Workspace, "mode = 'guard'"),
+    ]);
+    expect(&policy, Allow, &["cd src && ls", "cargo test"]);
+    expect(&policy, Ask, &["cargo publish"]);
+    expect(&policy, Deny, &["npm test", "git reset --hard", "ls $(id)", "nice ls"]);
+    assert_eq!(
+        [file(&policy, "~/notes", Access::Read), policy.url("example.com", &NoFacts).decision],
+        [Deny, Deny]
+    );
+}
+
+#[test]
+fn hosts_and_requests() {
+    let text = "[network]\ndeny = ['*.tracker.example']\nmute = ['telemetry.example.com']\ntcp = ['localhost:5432', '*.Tracker.example']
+        [[network.http]]\nhost = 'api.example.com'\nrequests = ['get /v1/**', 'POST /admin']";
+    let policy = layers(&[(User, text)]);
+    for (url, decision) in [
+        ("https://API.example.com./v1/orders?x=1", Allow),
+        ("https://api.example.com/v1/../admin", Ask),
+        ("https://api.example.com@other.example/v1/a", Ask),
+        ("postgres://127.0.0.1:5432/db", Allow),
+        ("http://localhost:5433", Ask),
+        ("https://a.b.tracker.example", Deny),
+        ("telemetry.example.com", Deny),
+        ("http://169.254.169.254/", Deny),
+        ("http://0xa9fea9fe/", Deny),
+        ("http://[::ffff:169.254.1.1]/", Deny),
+        ("http://[fe80::1]/", Deny),
+        ("file:///etc/passwd", Deny),
+    ] {
+        assert_eq!(policy.url(url, &NoFacts).decision, decision, "{url}");
+    }
+}
+
+#[test]
+fn mistakes_name_their_line_and_cause() {
+    for (text, expected) in [
+        ("version = 2", "1: this warden reads policy version 1"),
+        ("\n[Files]", "2: unknown key `Files`; did you mean `files`?"),
+        ("[[command]]\nmatch = 'x'\nverdict = 'alow'", "3: unknown value `alow`; did you mean `allow`?"),
+        ("[[command]]\nverdict = 'ask'", "1: a [[command]] needs `match` or `regex`"),
+        ("[[command]]\nregex = '('\nverdict = 'ask'", "1: the regular expression `(` is wrong"),
+        ("[files]\ndeny = [\n'.env']", "3: a path must be absolute"),
+        ("[files]\nread = ['$PROJECT/x']", "2: $PROJECT is unknown"),
+        ("[files]\nread = ['/a/[b']", "2: unclosed character class"),
+        ("[network]\ntcp = ['https://a.example']", "2: `https://a.example` is not a host"),
+        ("[approval]\ntimeout = 'soon'", "2: a timeout is"),
+        ("locked = true", "1: only the system policy"),
+        ("[[program]]\nname = 'git'\nleading = '--hard='", "1: `git` cannot be described here"),
+    ] {
+        let error = compile(&[source(User, text)]).err().unwrap().to_string();
+        assert!(error.starts_with(&format!("policy.toml:{expected}")), "{error}");
+    }
+}
+
+#[test]
+fn a_file_saved_on_windows_reads_and_edits_the_same() {
+    let text = format!("\u{feff}# note\n\n{}", rule("make **", "deny")).replace('\n', "\r\n");
+    let edited =
+        edit::with_grant(&text, &Grant::Command { pattern: "git clean -f".into(), folder: PROJECT.into() })
+            .unwrap();
+    assert!(edited.contains("# note\r\n") && !edited.replace("\r\n", "").contains('\n'));
+    let policy = layers(&[(User, &edited)]);
+    expect(&policy, Deny, &["make"]);
+    expect(&policy, Allow, &["git clean -f"]);
+}
+
+#[test]
+fn the_rule_for_always_allows_exactly_the_command_whatever_its_words() {
+    let mut random = fastrand::Rng::with_seed(3);
+    let default = layers(&[]);
+    for _ in 0..100 {
+        let word: String = (0..random.usize(..6))
+            .map(|_| random.choice("a *?[]{},!\\'\"\n$~é/=".chars().collect::<Vec<_>>()).unwrap())
+            .collect();
+        let judge = |policy: &Policy, last: &str| {
+            let arguments = ["git", "clean", "-f", last].map(Into::into);
+            let git = b"/usr/bin/git";
+            let exec = warden_policy::Exec {
+                invoked: git,
+                file: git,
+                image: git,
+                arguments: &arguments,
+                folder: PROJECT.as_bytes(),
+                parent: &|| None,
+                reads_download: false,
+            };
+            policy.exec(&exec, &NoFacts).objections.pop()
+        };
+        let grant = judge(&default, &word).unwrap().grant.unwrap();
+        let policy = layers(&[(User, &edit::with_grant("", &grant).unwrap())]);
+        assert!(judge(&policy, &word).is_none(), "{word:?}");
+        assert!(judge(&policy, &format!("{word}a")).is_some(), "{word:?}");
+    }
+}

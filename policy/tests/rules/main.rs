@@ -1,0 +1,6 @@
+//! The policy engine through its public interface, on a machine with no files.
+#![allow(clippy::unwrap_used)]
+
+mod common;
+mod layers;
+mod text;
