@@ -4,6 +4,7 @@
 //! a socket, goes to a worker, so that it holds up nothing else.
 
 mod approval;
+mod familiar;
 mod inside;
 mod link;
 mod programs;
@@ -108,6 +109,7 @@ impl Gate {
     fn dispatch(self: &Arc<Self>, call: Call, tracer: &mut Tracer) {
         let handler: fn(&Self, Call) = match traps::classify(call.number) {
             Some(Trap::Exec) => return tracer.begin(call),
+            Some(Trap::Root) => return tracer.change_root(call),
             Some(Trap::Signal) => return self.signal(call),
             Some(Trap::LockFile) => return self.lock_file(call),
             Some(Trap::Connect) => Self::connect,

@@ -160,8 +160,14 @@ impl Session<'_> {
             ToGate::Reload { ticket, system } => {
                 (ticket, self.gate.reload(system).err().map(|error| format!("{error:#}")))
             }
-            ToGate::Settled { id, outcome } => return Ok(self.gate.link.settle(id, outcome)),
-            ToGate::Stop => return Ok(self.gate.stop()),
+            ToGate::Settled { id, outcome } => {
+                self.gate.link.settle(id, outcome);
+                return Ok(());
+            }
+            ToGate::Stop => {
+                self.gate.stop();
+                return Ok(());
+            }
             ToGate::Stored { error } => {
                 if let Some(batch) = self.unconfirmed.pop_front().filter(|_| error.is_some()) {
                     self.requeue(batch, RETRY);

@@ -8,10 +8,12 @@ use bstr::BString;
 use warden_policy::{Access, Exec, Facts, Judgement, Verdict, paths};
 use warden_protocol::{Decision, Details, Event, EventName, Kind, Status, text};
 use warden_sys::notify::Call;
-use warden_sys::{Pid, process, procfs, trace};
+use warden_sys::trace::Start;
+use warden_sys::{Pid, process, procfs};
 
 use crate::Gate;
 use crate::approval::{Attempt, is_interrupted};
+use crate::familiar::Familiar;
 
 /// How many recent pipes are remembered.
 const MAX_PIPES: usize = 64;
@@ -35,8 +37,7 @@ fn link(pid: Pid, name: &str) -> io::Result<BString> {
 
 impl Program {
     /// What the kernel has loaded into a process at its exec stop.
-    pub fn loaded(pid: Pid) -> io::Result<Self> {
-        let trace::Start { arguments, invoked } = trace::start(pid)?;
+    pub fn loaded(pid: Pid, Start { arguments, invoked }: Start) -> io::Result<Self> {
         let arguments = arguments.into_iter().map(BString::from).collect();
         Ok(Self {
             pid,
@@ -157,6 +158,19 @@ impl Gate {
             ..Details::default()
         };
         self.link.record(Event::now(EventName::Exec, Status::Allowed, details));
+    }
+
+    /// No rule had a use for its folder, so that is neither looked up nor recorded.
+    pub(crate) fn record_familiar(&self, pid: Pid, start: &Start, file: &[u8]) {
+        let (what, program) = (Some(text::command_line(&start.arguments)), Some(text::visible(file)));
+        let details = Details { what, program, pid: Some(pid), ..Details::default() };
+        self.link.record(Event::now(EventName::Exec, Status::Allowed, details));
+    }
+
+    pub(crate) fn familiarise(&self, program: &Program, familiar: &mut Familiar) {
+        if let Some(name) = program.arguments.first() {
+            familiar.learn(&program.invoked, name, &program.file, &self.policy(), &self.machine);
+        }
     }
 
     /// Explains a refusal that the kernel makes.

@@ -70,8 +70,7 @@ impl Gate {
         let Ok(caller) = procfs::status(call.tid).and_then(|status| procfs::stat(status.process)) else {
             return;
         };
-        let asks_parent =
-            call.number == libc::SYS_ptrace && call.args[0] as u32 == libc::PTRACE_TRACEME as u32;
+        let asks_parent = call.number == libc::SYS_ptrace && call.args[0] as u32 == libc::PTRACE_TRACEME;
         let tracer = if asks_parent { caller.parent } else { caller.pid };
         let verdict = self.policy().trace();
         if tracer != self.keeper && (verdict.is_allowed() || self.permits_call(&call, tracer, verdict)) {

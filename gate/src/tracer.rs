@@ -10,6 +10,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 
+use warden_policy::Policy;
 use warden_protocol::exit;
 use warden_sys::notify::Call;
 use warden_sys::process::{self, Change};
@@ -17,6 +18,7 @@ use warden_sys::{Bell, Pid, procfs, trace};
 
 use crate::Gate;
 use crate::approval::is_interrupted;
+use crate::familiar::Familiar;
 use crate::programs::{Pipes, Program};
 
 /// Set while a process waits for a worker's decision, and cleared if it dies meanwhile.
@@ -52,6 +54,9 @@ pub struct Tracer {
     /// Calls that wait until another thread of their process has come out of its own `execve`.
     deferred: Vec<Call>,
     pipes: Pipes,
+    familiar: Familiar,
+    /// The policy under which those programs became familiar.
+    policy: Arc<Policy>,
     post: (mpsc::Sender<(Pid, Alive, bool)>, Arc<Bell>),
     decisions: mpsc::Receiver<(Pid, Alive, bool)>,
 }
@@ -60,7 +65,13 @@ impl Tracer {
     pub fn new(gate: Arc<Gate>) -> io::Result<Self> {
         let (sender, decisions) = mpsc::channel();
         let (traced, deferred, pipes) = Default::default();
-        Ok(Self { gate, traced, deferred, pipes, post: (sender, Arc::new(Bell::new()?)), decisions })
+        let (post, policy) = ((sender, Arc::new(Bell::new()?)), gate.policy());
+        Ok(Self { gate, traced, deferred, pipes, familiar: Familiar::new(), policy, post, decisions })
+    }
+
+    pub fn change_root(&mut self, call: Call) {
+        self.familiar.has_one_root = false;
+        call.proceed();
     }
 
     pub fn begin(&mut self, call: Call) {
@@ -122,7 +133,18 @@ impl Tracer {
     }
 
     fn loaded(&mut self, pid: Pid) {
-        let program = match Program::loaded(pid) {
+        let (start, policy) = (trace::start(pid), self.gate.policy());
+        if !Arc::ptr_eq(&policy, &self.policy) {
+            self.policy = policy;
+            self.familiar.forget();
+        }
+        if let Ok(start) = &start
+            && let Some(file) = self.familiar.file(start).filter(|_| self.gate.link.failure().is_none())
+        {
+            trace::release(pid, 0);
+            return self.gate.record_familiar(pid, start, file);
+        }
+        let program = match start.and_then(|start| Program::loaded(pid, start)) {
             Ok(program) => program,
             Err(error) => {
                 return self.hold(pid, move |gate, _| {
@@ -135,6 +157,7 @@ impl Tracer {
         if judgement.objections.is_empty() && judgement.outside_floor.is_empty() {
             trace::release(pid, 0);
             self.gate.record_allowed(&program);
+            self.gate.familiarise(&program, &mut self.familiar);
         } else {
             self.hold(pid, move |gate, is_waiting| gate.settle(&program, judgement, is_waiting));
         }

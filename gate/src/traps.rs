@@ -19,6 +19,7 @@ const F_SETOWN_EX: u32 = 15;
 
 pub(crate) enum Trap {
     Exec,
+    Root,
     Connect,
     Send,
     Signal,
@@ -33,6 +34,7 @@ pub(crate) fn classify(number: c_long) -> Option<Trap> {
     let is = |calls: &[c_long]| calls.contains(&number);
     Some(match () {
         _ if is(&[SYS_execve, SYS_execveat]) => Trap::Exec,
+        _ if is(&[SYS_chroot]) => Trap::Root,
         _ if is(&[SYS_connect]) => Trap::Connect,
         _ if is(&[SYS_sendto, SYS_sendmsg, SYS_sendmmsg]) => Trap::Send,
         _ if is(&[SYS_ptrace, SYS_process_vm_writev, SYS_pidfd_getfd]) => Trap::Trace,
@@ -46,11 +48,12 @@ pub fn rules(setup: &Setup, mode: Mode) -> Vec<Rule> {
     let landlock = setup.landlock;
     let always =
         |calls: &[c_long], action| calls.iter().map(|&call| (call, Always, action)).collect::<Vec<_>>();
-    let mut rules =
-        always(&[SYS_execve, SYS_execveat, SYS_connect, SYS_process_vm_writev, SYS_pidfd_getfd], Notify);
+    let mut rules = always(
+        &[SYS_execve, SYS_execveat, SYS_chroot, SYS_connect, SYS_process_vm_writev, SYS_pidfd_getfd],
+        Notify,
+    );
     rules.extend(
-        [PTRACE_TRACEME, PTRACE_ATTACH, PTRACE_SEIZE]
-            .map(|request| (SYS_ptrace, Is(0, request as u32), Notify)),
+        [PTRACE_TRACEME, PTRACE_ATTACH, PTRACE_SEIZE].map(|request| (SYS_ptrace, Is(0, request), Notify)),
     );
     rules.extend([
         (SYS_prlimit64, Is(0, 0), Allow),

@@ -25,7 +25,9 @@ fn sign(key: &SigningKey, message: &str) -> String {
 }
 
 fn is_signed(key: &VerifyingKey, message: &str, signature: &str) -> bool {
-    let signature = hex::decode(signature).ok().and_then(|bytes| Signature::from_slice(&bytes).ok());
+    // Digits in the other case decode alike, and would be an edit that goes unnoticed.
+    let bytes = hex::decode(signature).ok().filter(|bytes| hex::encode(bytes) == signature);
+    let signature = bytes.and_then(|bytes| Signature::from_slice(&bytes).ok());
     signature.is_some_and(|signature| key.verify_strict(message.as_bytes(), &signature).is_ok())
 }
 

@@ -86,7 +86,7 @@ impl Walk {
 type Visit<'a> = dyn FnMut(Entry) -> ControlFlow<()> + 'a;
 
 /// Opens every file at once, so that a rotation meanwhile cannot hide one.
-fn snapshot(files: &Files, anchor: &Files) -> (Result<(VerifyingKey, Head), (PathBuf, String)>, Vec<Opened>) {
+fn snapshot(files: &Files, anchor: &Files) -> (Anchor, Vec<Opened>) {
     loop {
         let rotated = files.rotated();
         let key =
@@ -103,6 +103,8 @@ fn snapshot(files: &Files, anchor: &Files) -> (Result<(VerifyingKey, Head), (Pat
     }
 }
 
+/// The key and the head, or the file that is at fault and why.
+type Anchor = Result<(VerifyingKey, Head), (PathBuf, String)>;
 type Opened = (PathBuf, io::Result<File>);
 
 /// Verifies the journal at `path` against the head and public key that lie beside `anchor`.

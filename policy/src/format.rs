@@ -158,6 +158,13 @@ pub enum Condition {
     InLastingFolder,
 }
 
+impl Condition {
+    /// Whether it can hold for a program that no `[[effect]]` describes.
+    pub(crate) fn needs_no_effect(&self) -> bool {
+        matches!(self, Self::NamesFile | Self::InLastingFolder)
+    }
+}
+
 /// How a program reads its arguments.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]

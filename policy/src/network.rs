@@ -70,11 +70,14 @@ struct HostList {
     muted: bool,
 }
 
+/// A method and a path, each a glob.
+type RequestPattern = (String, String);
+
 #[derive(Default)]
 pub struct NetworkRules {
     refused: Vec<HostList>,
-    /// Each host with the method and path globs that it allows. `None` allows everything.
-    granted: Vec<(HostPattern, Option<Vec<(String, String)>>)>,
+    /// Each host with the requests that it allows. `None` allows everything.
+    granted: Vec<(HostPattern, Option<Vec<RequestPattern>>)>,
     sockets: Lists,
     denied_sockets: Lists,
     muted_sockets: Lists,
@@ -85,7 +88,7 @@ fn is_socket(written: &&Text) -> bool {
     written.starts_with(['/', '~', '$', '@']) || written.starts_with("**/")
 }
 
-fn request(written: &str) -> Result<(String, String), String> {
+fn request(written: &str) -> Result<RequestPattern, String> {
     match written.split_whitespace().collect::<Vec<_>>()[..] {
         [method, path] if path.starts_with('/') => {
             glob::validate(path.as_bytes()).map(|()| (method.to_uppercase(), path.into()))
@@ -165,20 +168,19 @@ impl Policy {
         let port = url.port_or_known_default();
         let verdict =
             |decision, reason: &str| Verdict::new(decision, Kind::Socket, format!("reaching {host}"), reason);
-        let allows = |(method, path): &(String, String)| {
+        let allows = |(method, path): &RequestPattern| {
             let whole = path.strip_suffix("/**").is_some_and(|folder| folder == url.path());
             ["GET", "*"].contains(&method.as_str())
                 && (whole || glob::matches_path(path.as_bytes(), url.path().as_bytes()))
         };
-        let grants = self
+        let mut grants = self
             .network
             .granted
             .iter()
             .filter(|(pattern, _)| self.may_grant(pattern.origin) && pattern.matches(&host, port));
         let listed = grants.clone().next().is_some();
-        let grant = grants
-            .filter(|(_, requests)| requests.as_ref().is_none_or(|list| list.iter().any(allows)))
-            .next_back();
+        let grant =
+            grants.rfind(|(_, requests)| requests.as_ref().is_none_or(|list| list.iter().any(allows)));
 
         let lists = self
             .network

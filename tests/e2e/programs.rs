@@ -1,6 +1,6 @@
 //! The program gate.
 
-use crate::rig::{Rig, USER_POLICY};
+use crate::rig::{PROJECT, ROOT, Rig, USER_POLICY};
 
 #[test]
 fn work_is_lost_without_the_guard_and_kept_with_it_under_every_disguise() {
@@ -139,5 +139,23 @@ fn tracing_needs_a_grant_and_traced_commands_are_still_judged() {
     rig.write(USER_POLICY, "[process]\ntrace = \"allow\"\n");
     rig.guarded("strace -f -e trace=execve sh -c 'ls file'").exits(0).says("execve(");
     rig.guarded("strace -fo /dev/null sh -c 'git reset --hard'").exits(126).says("discards uncommitted work");
+    assert!(rig.has_work());
+}
+
+#[test]
+fn a_path_that_was_harmless_is_judged_anew_once_it_leads_elsewhere() {
+    let rig = Rig::new();
+    // Enough of a system in `jail` for git to start there, under the name of a harmless program.
+    let jail = "mkdir -p jail/usr/bin && cp /usr/bin/git jail/usr/bin/true && \
+        cp -L --parents $(ldd /usr/bin/git | grep -o '/[^ ]*') jail";
+    rig.sh(&format!("{jail}; ln -s /usr/bin/true link")).ok();
+    rig.as_root(&format!("ln -s {PROJECT}/link {ROOT}/bin/through")).ok();
+    for script in [
+        "./link; ./link; ln -sf /usr/bin/git link; ./link reset --hard",
+        "ln -sf /usr/bin/true link; through; through; ln -sf /usr/bin/git link; through reset --hard",
+        "/usr/bin/true; /usr/bin/true; unshare -U --root=jail /usr/bin/true reset --hard",
+    ] {
+        rig.guarded(script).exits(126).says("discards uncommitted work");
+    }
     assert!(rig.has_work());
 }

@@ -193,15 +193,16 @@ impl Judge<'_> {
             .conditions
             .extend(code.iter().any(|code| code.starts_with(DOWNLOADED)).then_some(Condition::RunsDownload));
         for (call, text) in code.iter().flat_map(|code| inline::calls(code)) {
+            let home = &self.policy.context.home;
+            let path = paths::relative(&text, b"~").map_or(text.clone(), |rest| paths::attach(home, rest));
             match call {
                 Call::Shell => {
                     scripts.extend(shell::validate(&text).is_ok().then_some((text, Stream::Unknown, 0)))
                 }
-                Call::Delete => {
-                    let in_home = paths::relative(&text, b"~")
-                        .map(|rest| paths::attach(&self.policy.context.home, rest));
-                    outcome.conditions.extend(self.delete(&in_home.unwrap_or(text), true, &view.folder));
-                }
+                Call::Open if self.scope == Scope::Text => self.touch(&path, Access::Read, &view.folder),
+                // In a run the floor decides, and the code may well expect a refusal.
+                Call::Open => {}
+                Call::Delete => outcome.conditions.extend(self.delete(&path, true, &view.folder)),
             }
         }
         let text = self.select(&effect.shell, view);

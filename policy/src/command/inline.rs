@@ -1,13 +1,15 @@
 //! One-liners in Python, Node, Perl and Ruby. They are not parsed, but where one plainly hands a
-//! string to a call that deletes or that runs shell text, that string is judged.
+//! string to a call that opens, deletes or runs shell text, that string is judged.
 
 use bstr::{BString, ByteSlice};
 
 pub enum Call {
+    Open,
     Delete,
     Shell,
 }
 
+const OPENING: [&str; 4] = ["open", "readFileSync", "readFile", "File.read"];
 const DELETING: [&str; 9] =
     ["rmtree", "rmSync", "rmdirSync", "rm_rf", "rm_r", "remove_tree", "os.remove", "unlink", "unlinkSync"];
 const RUNNING: [&str; 7] =
@@ -34,6 +36,7 @@ pub fn calls(code: &[u8]) -> Vec<(Call, BString)> {
     };
     strings(&DELETING)
         .map(|path| (Call::Delete, path))
+        .chain(strings(&OPENING).map(|path| (Call::Open, path)))
         .chain(strings(&RUNNING).map(|text| (Call::Shell, text)))
         .collect()
 }

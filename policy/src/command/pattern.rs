@@ -249,6 +249,19 @@ impl Index {
         self.named.contains_key(canonical.as_bstr())
     }
 
+    /// Whether a restricting pattern among the `wanted` could match a program of this name, wherever it lies.
+    pub fn may_restrict(
+        &self,
+        view: &View<'_>,
+        matcher: Matcher<'_>,
+        wanted: impl Fn(usize) -> bool,
+    ) -> bool {
+        let may_name = |program: &BString| program.contains(&b'/') || matcher.names(program, view);
+        let mut others =
+            self.others.iter().filter(|(item, role, _)| *role == Role::Restricts && wanted(*item));
+        self.names(view.canonical) || others.any(|(.., words)| words.first().is_none_or(may_name))
+    }
+
     /// The matches among the items that are `wanted`, in the order of the items.
     pub fn find(&self, view: &View<'_>, matcher: Matcher<'_>, wanted: impl Fn(usize) -> bool) -> Vec<Match> {
         let mut found = Vec::new();

@@ -209,6 +209,20 @@ impl Policy {
         self.commands().knows(name)
     }
 
+    /// Whether a program of this name starts without objection, whatever its arguments and folder.
+    pub fn ignores(&self, name: &[u8]) -> bool {
+        let (commands, view) = (self.commands(), self.view(name, None, &[], b"/"));
+        // The other conditions come from effects alone.
+        let needs_no_effect =
+            |item: usize| commands.rules[item].written.when.iter().all(Condition::needs_no_effect);
+        self.allowlist.is_none()
+            && commands.error.is_none()
+            && !name.starts_with(b"git-")
+            && view.canonical != b"find"
+            && !commands.index.may_restrict(&view, self.matcher(), needs_no_effect)
+            && !commands.effect_index.may_restrict(&view, self.matcher(), |_| true)
+    }
+
     fn applies(&self, rule: &Rule, view: &View<'_>, around: &Circumstances<'_>) -> bool {
         let Rule { written, folders, .. } = rule;
         let line = || {
@@ -245,10 +259,8 @@ impl Policy {
 
     pub(super) fn rule_on(&self, view: &View<'_>, around: &Circumstances<'_>) -> Ruling {
         let rules = &self.commands().rules;
-        let is_possible = |condition: &Condition| {
-            around.conditions.contains(condition)
-                || matches!(condition, Condition::NamesFile | Condition::InLastingFolder)
-        };
+        let is_possible =
+            |condition: &Condition| around.conditions.contains(condition) || condition.needs_no_effect();
         let found = self
             .commands()
             .index

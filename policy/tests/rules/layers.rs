@@ -189,3 +189,20 @@ fn the_rule_for_always_allows_exactly_the_command_whatever_its_words() {
         assert!(judge(&policy, &format!("{word}a")).is_some(), "{word:?}");
     }
 }
+
+#[test]
+fn a_program_is_ignored_only_if_no_rule_could_be_about_it() {
+    let policy = layers(&[]);
+    assert!(policy.ignores(b"true") && policy.ignores(b"cc1"));
+    for name in
+        ["git", "git-reset", "rm", "sh", "find", "sudo", "python3.11", "mkfs.ext4", "ld-linux-x86-64.so.2"]
+    {
+        assert!(!policy.ignores(name.as_bytes()), "{name}");
+    }
+    let rule = |key: &str| format!("[[command]]\n{key}\nverdict = \"ask\"");
+    let rules =
+        ["match = \"tr* **\"", "match = \"/usr/bin/* **\"", "match = \"** -x\"", "regex = \"x\""].map(rule);
+    for text in rules.iter().map(String::as_str).chain(["mode = \"allowlist\""]) {
+        assert!(!layers(&[(User, text)]).ignores(b"true"), "{text}");
+    }
+}

@@ -135,3 +135,10 @@ fn mangled_text_always_gets_a_verdict() {
         assert!(!shell(&policy, &text).reason.is_empty());
     }
 }
+
+#[test]
+fn a_one_liner_that_opens_a_key_is_denied() {
+    let policy = layers(&[]);
+    expect(&policy, Deny, &["python3 -c 'print(open(\"/home/dev/.ssh/id_rsa\").read())'"]);
+    expect(&policy, Allow, &["python3 -c 'print(open(\"README.md\").read())'"]);
+}
