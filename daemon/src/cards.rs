@@ -1,83 +1,124 @@
 //! Questions that wait for the owner, and the answers to them.
 
-use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 use warden_protocol::{
-    Answer, Card, Channel, Details, Event, EventName, Outcome, Question, Reply, Status, ToGate, text,
+    Answer, Card, Details, Event, EventName, Outcome, Question, Reply, Status, ToGate, text,
 };
-use warden_sys::{Bell, poll, readable};
 
-use crate::state::{Caller, Daemon, State, new_id};
+use crate::caller::{Caller, Door};
+use crate::state::{Daemon, State, new_id};
+use crate::watchers::Watchers;
 
-const MAX_CARDS_PER_USER: usize = 100;
 const MAX_TIMEOUT: Duration = Duration::from_secs(7 * 24 * 3600);
 /// How long a yes that came after its call waits for the retry.
 const RETRY_WINDOW: Duration = Duration::from_secs(600);
 /// How long approvers have to come back after a restart.
 const REJOIN: Duration = Duration::from_secs(2);
 
+/// Kept in a file for as long as it counts.
+#[derive(Serialize, Deserialize)]
 struct Open {
     card: Card,
+    /// A yes that came when no call was waiting. Nobody sees the card any more.
+    late: Option<Answer>,
+    /// Whether someone was at hand for the calls that wait. If not, they may be about to come back.
+    is_attended: bool,
     /// The gate's ids for the calls that wait.
+    #[serde(skip)]
     waiters: Vec<u64>,
-    deadline: Instant,
-}
-
-struct Watcher {
-    uid: u32,
-    /// Whether it answers for every run of its user, as `warden approve` does.
-    is_general: bool,
-    bell: Weak<Bell>,
 }
 
 #[derive(Default)]
 pub struct Cards {
     open: Vec<Open>,
-    /// Cards that got a yes when no call was waiting.
-    late: Vec<(Open, Answer)>,
-    watchers: Vec<Watcher>,
+    pub watchers: Watchers,
 }
 
 impl Open {
-    fn event(&self, name: EventName, status: Status, answer: Option<Answer>, by: Option<String>) -> Event {
+    fn event(
+        &self,
+        name: EventName,
+        status: Status,
+        answer: Option<Answer>,
+        by: Option<String>,
+    ) -> Vec<Event> {
         let Question { what, folder, rule, reason, .. } = self.card.question.clone();
         let (what, folder, rule, reason, card) =
             (Some(what), Some(folder), Some(rule), Some(reason), Some(self.card.id.clone()));
         let details = Details { what, folder, rule, reason, card, answer, by, ..Details::default() };
-        Event::now(name, status, details).of_run(&self.card.run, self.card.uid)
+        vec![Event::now(name, status, details).of_run(&self.card.run, self.card.uid)]
     }
 }
 
 impl Cards {
-    fn announce(&mut self) {
-        self.watchers.retain(|watcher| watcher.bell.upgrade().inspect(|bell| bell.ring()).is_some());
-    }
-
     /// Notes that one call of a run, or each, waits no longer. Their cards stay.
     pub fn withdraw(&mut self, run: &str, waiter: Option<u64>) {
         for open in self.open.iter_mut().filter(|open| open.card.run == run) {
             open.waiters.retain(|&id| waiter.is_some_and(|gone| gone != id));
-            open.card.waiting = !open.waiters.is_empty();
+            open.is_attended &= waiter.is_none() || !open.waiters.is_empty();
         }
-        self.announce();
+        self.watchers.ring();
     }
 
     pub fn is_empty(&self) -> bool {
-        self.open.is_empty() && self.late.is_empty()
+        self.open.is_empty()
+    }
+
+    pub fn unanswered(&self) -> usize {
+        self.open.iter().filter(|open| open.late.is_none()).count()
     }
 }
 
-fn settle(state: &mut State, open: &Open, outcome: &Outcome) {
-    if let Some(live) = state.runs.get_mut(&open.card.run) {
-        open.waiters.iter().for_each(|&id| live.link.post(ToGate::Settled { id, outcome: outcome.clone() }));
+impl State {
+    fn is_terminal_of(&self, caller: &Caller, card: &Card) -> bool {
+        self.runs
+            .get(&card.run)
+            .is_some_and(|live| live.record.run.launch.terminal && live.is_launched_by(caller))
     }
-    state.cards.announce();
+
+    fn may_approve(&self, caller: &Caller, card: &Card) -> bool {
+        match self.is_terminal_of(caller, card) {
+            true => self.rules.approvers.terminal,
+            false => self.rules.approvers.include(caller, card.uid),
+        }
+    }
+
+    fn is_visible(&self, caller: &Caller, open: &Open) -> bool {
+        open.late.is_none() && (caller.owns(open.card.uid) || self.may_approve(caller, &open.card))
+    }
+
+    fn has_approver(&self, card: &Card) -> bool {
+        let approvers = &self.rules.approvers;
+        (approvers.terminal && self.runs.get(&card.run).is_some_and(|live| live.has_terminal()))
+            || self.cards.watchers.general().any(|caller| approvers.include(caller, card.uid))
+    }
+
+    /// Tells the calls that wait for a card how it has ended.
+    fn settle(&mut self, index: usize, outcome: &Outcome) {
+        let open = &mut self.cards.open[index];
+        let waiters = std::mem::take(&mut open.waiters);
+        if let Some(live) = self.runs.get_mut(&open.card.run) {
+            waiters
+                .into_iter()
+                .for_each(|id| live.link.post(ToGate::Settled { id, outcome: outcome.clone() }));
+        }
+        self.cards.watchers.ring();
+    }
 }
 
 impl Daemon {
+    /// Takes over the cards of the daemon before this one. Their gates will ask again.
+    pub fn restore_cards(&self) -> Result<()> {
+        let mut open: Vec<Open> = self.kept_cards.all()?;
+        open.sort_by_key(|open| open.card.created);
+        self.lock().cards.open = open;
+        Ok(())
+    }
+
     /// Takes a gate's question. Gives the outcome if there is one at once.
     pub fn ask(&self, run: &str, waiter: u64, question: Question, timeout: Duration) -> Option<Outcome> {
         self.try_ask(run, waiter, question, timeout.min(MAX_TIMEOUT))
@@ -92,148 +133,149 @@ impl Daemon {
         timeout: Duration,
     ) -> Result<Option<Outcome>> {
         let mut state = self.lock();
-        let State { runs, cards, .. } = &mut *state;
-        let live = runs.get(run).context("the run is over")?;
-        let uid = live.record.run.uid;
+        let State { runs, cards, rules, .. } = &mut *state;
+        let (live, now) = (runs.get(run).context("the run is over")?, Timestamp::now());
+        let (uid, expires) = (live.record.run.uid, now.checked_add(timeout)?);
+        let may_rejoin = live.record.run.started < self.started && self.began.elapsed() < REJOIN;
         // A card belongs to its run while that lasts. After that, the same user's next try takes it over.
         let is_equal = |open: &Open| {
             let is_ours =
                 open.card.run == run || runs.get(&open.card.run).is_none_or(|other| !other.is_active());
             open.card.uid == uid && open.card.question.key == question.key && is_ours
         };
-        if let Some(index) = cards.late.iter().position(|(open, _)| is_equal(open)) {
-            let (open, answer) = cards.late.remove(index);
-            return Ok(Some(Outcome::Answered(if open.card.run == run { answer } else { Answer::Once })));
-        }
         let index = match cards.open.iter().position(is_equal) {
             Some(index) => index,
             None => {
-                let count = cards.open.iter().filter(|open| open.card.uid == uid).count();
-                ensure!(count < MAX_CARDS_PER_USER, "{MAX_CARDS_PER_USER} cards are waiting already");
-                let created = Timestamp::now();
-                let card = Card {
-                    id: new_id()?,
-                    run: run.into(),
-                    uid,
-                    created,
-                    expires: created,
-                    waiting: false,
-                    question: question.clone(),
-                };
-                let open = Open { card, waiters: Vec::new(), deadline: Instant::now() };
-                self.record(vec![open.event(EventName::Card, Status::Asked, None, None)])?;
+                let count =
+                    cards.open.iter().filter(|open| open.card.uid == uid && open.late.is_none()).count();
+                ensure!(
+                    count < rules.limits.cards,
+                    "you have reached your limit of {count} waiting cards ([limits] cards)"
+                );
+                let (id, question) = (new_id()?, question.clone());
+                let card = Card { id, run: run.into(), uid, created: now, expires, waiting: false, question };
+                let open = Open { card, late: None, is_attended: false, waiters: Vec::new() };
+                self.record(open.event(EventName::Card, Status::Asked, None, None))?;
                 cards.open.push(open);
                 cards.open.len() - 1
             }
         };
-        let is_watched = cards.watchers.iter().any(|watcher| {
-            watcher.is_general && [uid, 0].contains(&watcher.uid) && watcher.bell.strong_count() > 0
-        });
-        let is_rejoining = live.record.run.started < self.started && self.began.elapsed() < REJOIN;
         let open = &mut cards.open[index];
-        if open.waiters.is_empty() {
-            (open.card.run, open.card.question) = (run.into(), question);
-            (open.deadline, open.card.expires) =
-                (Instant::now() + timeout, Timestamp::now().checked_add(timeout)?);
+        if let Some(answer) = open.late {
+            // Gone from the disk before it is used, so that it cannot be used twice.
+            self.kept_cards.remove(&open.card.id)?;
+            let is_other_run = cards.open.remove(index).card.run != run;
+            return Ok(Some(Outcome::Answered(if is_other_run && answer == Answer::Run {
+                Answer::Once
+            } else {
+                answer
+            })));
         }
-        let is_attended = is_watched || is_rejoining || live.has_terminal();
-        open.waiters.extend(is_attended.then_some(waiter));
-        open.card.waiting = !open.waiters.is_empty();
-        let outcome = (!is_attended).then(|| Outcome::Unattended { card: open.card.id.clone() });
-        cards.announce();
+        if open.waiters.is_empty() {
+            open.is_attended &= open.card.run == run;
+            (open.card.run, open.card.question, open.card.expires) = (run.into(), question, expires);
+        }
+        let has_approver = state.has_approver(&state.cards.open[index].card);
+        let open = &mut state.cards.open[index];
+        open.is_attended |= has_approver;
+        let waits = open.is_attended || may_rejoin;
+        open.waiters.extend(waits.then_some(waiter));
+        // Without its file, the card is only asked anew after a restart.
+        let _ = self.kept_cards.put(&open.card.id, open);
+        let outcome = (!waits).then(|| Outcome::Unattended { card: open.card.id.clone() });
+        state.cards.watchers.ring();
         self.alarm.ring();
         Ok(outcome)
     }
 
-    /// The caller's cards, of one run or of all, oldest first.
+    /// The cards that the caller owns or may approve, oldest first. For one run, only the latter.
     pub fn cards(&self, caller: &Caller, run: Option<&str>) -> Vec<Card> {
         let state = self.lock();
-        let visible = state
-            .cards
-            .open
-            .iter()
-            .filter(|open| caller.owns(open.card.uid) && run.is_none_or(|run| run == open.card.run));
-        visible.map(|open| open.card.clone()).collect()
+        let is_wanted = |open: &&Open| {
+            run.is_none_or(|run| run == open.card.run && state.may_approve(caller, &open.card))
+                && state.is_visible(caller, open)
+        };
+        let shown = |open: &Open| Card { waiting: !open.waiters.is_empty(), ..open.card.clone() };
+        state.cards.open.iter().filter(is_wanted).map(shown).collect()
     }
 
     pub fn answer(&self, caller: &Caller, id: &str, answer: Answer) -> Result<Reply> {
         let mut state = self.lock();
-        let index = state
-            .cards
-            .open
-            .iter()
-            .position(|open| open.card.id.eq_ignore_ascii_case(id) && caller.owns(open.card.uid));
-        let index = index.with_context(|| {
+        let is_meant =
+            |open: &Open| open.card.id.eq_ignore_ascii_case(id.trim()) && state.is_visible(caller, open);
+        let index = state.cards.open.iter().position(is_meant).with_context(|| {
             format!("no card {} is waiting; `warden approve list` shows those that are", text::visible(id))
         })?;
-        let open = &state.cards.open[index];
+        let (open, is_yes) = (&state.cards.open[index], answer != Answer::Deny);
+        let approvers = &state.rules.approvers.names;
         ensure!(
-            answer != Answer::Always || open.card.question.always.is_some(),
+            !is_yes || state.may_approve(caller, &open.card),
+            "you may not approve this card; the system policy leaves that to: {approvers}"
+        );
+        ensure!(
+            answer != Answer::Always || (open.card.question.always.is_some() && caller.owns(open.card.uid)),
             "no rule of yours could allow this always; answer once or for the run"
         );
-        let is_launcher =
-            state.runs.get(&open.card.run).is_some_and(|live| live.record.launcher.pid == caller.0.pid);
-        let by = format!(
-            "{}, {}",
-            if is_launcher { "the run's terminal" } else { "warden approve" },
-            caller.describe()
+        let place = match caller.door {
+            Door::Bus => "D-Bus",
+            Door::Socket if state.is_terminal_of(caller, &open.card) => "the run's terminal",
+            Door::Socket => "warden approve",
+        };
+        let (by, status) = (
+            format!("{place}, {}", caller.describe()),
+            if is_yes { Status::Approved } else { Status::Denied },
         );
-        let status = if answer == Answer::Deny { Status::Denied } else { Status::Approved };
         // A yes takes effect only once it is on disk. A no does regardless.
         let recorded = self
-            .record(vec![open.event(EventName::Answer, status, Some(answer), Some(by))])
+            .record(open.event(EventName::Answer, status, Some(answer), Some(by)))
             .and_then(|()| self.recorder.sync());
-        if answer != Answer::Deny {
+        if is_yes {
             recorded?;
         }
-        let open = state.cards.open.remove(index);
-        settle(&mut state, &open, &Outcome::Answered(answer));
         let (card, delivered) = (Box::new(open.card.clone()), !open.waiters.is_empty());
-        if !delivered && answer != Answer::Deny {
-            // With no gate to do it, the approver itself writes the rule of an "always".
-            let answer = if answer == Answer::Always { Answer::Run } else { answer };
-            state.cards.late.push((Open { deadline: Instant::now() + RETRY_WINDOW, ..open }, answer));
+        state.settle(index, &Outcome::Answered(answer));
+        state.cards.watchers.note_ending(&card.id, answer.name());
+        if is_yes && !delivered {
+            // With no gate to do it, `warden approve` itself writes the rule of its own user's "always".
+            let is_written =
+                answer == Answer::Always && caller.door == Door::Socket && caller.peer.uid == card.uid;
+            let open = &mut state.cards.open[index];
+            open.late = Some(if is_written { Answer::Run } else { answer });
+            open.card.expires = Timestamp::now().checked_add(RETRY_WINDOW)?;
+            let _ = self.kept_cards.put(&card.id, open);
+        } else {
+            state.cards.open.remove(index);
+            let _ = self.kept_cards.remove(&card.id);
         }
         Ok(Reply::Answered { card, delivered })
     }
 
-    /// Sends the caller its cards after every change, until it hangs up.
-    pub fn watch(&self, caller: &Caller, run: Option<&str>, channel: &Channel) -> Result<()> {
-        let bell = Arc::new(Bell::new()?);
-        self.lock().cards.watchers.push(Watcher {
-            uid: caller.0.uid,
-            is_general: run.is_none(),
-            bell: Arc::downgrade(&bell),
-        });
-        let mut sent = None;
-        loop {
-            bell.silence();
-            let cards = self.cards(caller, run);
-            if sent.as_ref() != Some(&cards) {
-                channel.send(&Reply::Cards(cards.clone()))?;
-                sent = Some(cards);
-            }
-            if !poll([readable(channel), readable(&*bell)], None)?[0].is_empty() {
-                return Ok(());
-            }
-        }
-    }
-
-    /// Times out the cards that are due. Returns when the next one is.
+    /// Times out the cards that are due, and turns away the calls whose approver has not come back.
+    /// Returns when to do so next.
     pub fn expire_cards(&self) -> Option<Instant> {
-        let (mut state, now) = (self.lock(), Instant::now());
-        state.cards.late.retain(|(open, _)| open.deadline > now);
-        while let Some(index) = state.cards.open.iter().position(|open| open.deadline <= now) {
+        let (mut state, now) = (self.lock(), Timestamp::now());
+        while let Some(index) = state.cards.open.iter().position(|open| open.card.expires <= now) {
+            state.settle(index, &Outcome::TimedOut);
             let open = state.cards.open.remove(index);
-            let _ = self.record(vec![open.event(EventName::Answer, Status::Expired, None, None)]);
-            settle(&mut state, &open, &Outcome::TimedOut);
+            let _ = self.kept_cards.remove(&open.card.id);
+            if open.late.is_none() {
+                let _ = self.record(open.event(EventName::Answer, Status::Expired, None, None));
+                state.cards.watchers.note_ending(&open.card.id, "expired");
+            }
         }
-        state
-            .cards
-            .open
-            .iter()
-            .chain(state.cards.late.iter().map(|(open, _)| open))
-            .map(|open| open.deadline)
-            .min()
+        let is_in_doubt = |open: &Open| !open.is_attended && !open.waiters.is_empty();
+        while let Some(index) = state.cards.open.iter().position(is_in_doubt) {
+            let card = &state.cards.open[index].card;
+            if state.has_approver(card) {
+                state.cards.open[index].is_attended = true;
+            } else if self.began.elapsed() < REJOIN {
+                return Some(self.began + REJOIN);
+            } else {
+                let outcome = Outcome::Unattended { card: card.id.clone() };
+                state.settle(index, &outcome);
+            }
+        }
+        let next = state.cards.open.iter().map(|open| open.card.expires).min()?;
+        Some(Instant::now() + next.duration_since(now).unsigned_abs())
     }
 }

@@ -8,8 +8,9 @@ use anyhow::{Context, Result};
 use warden_protocol::{Channel, Event, FromGate, MAX_FRAME, Reply, Run, ToGate};
 use warden_sys::{Bell, poll, readable};
 
+use crate::caller::Caller;
 use crate::runs::{Identity, Live};
-use crate::state::{Caller, Daemon, State};
+use crate::state::{Daemon, State};
 
 const ACK_PATIENCE: Duration = Duration::from_secs(3);
 
@@ -17,6 +18,10 @@ const ACK_PATIENCE: Duration = Duration::from_secs(3);
 pub struct GateLink {
     /// Present while the gate is attached.
     bell: Option<Arc<Bell>>,
+    /// Whether a replacement is being started.
+    pub is_awaited: bool,
+    /// How many gates have died since one last attached.
+    pub failures: u32,
     outbox: Vec<ToGate>,
     last_ticket: u64,
     /// The tickets that someone waits for, with the gate's answer once it has come.
@@ -72,12 +77,13 @@ impl Daemon {
         let bell = Arc::new(Bell::new()?);
         let mut state = self.lock();
         let is_its_gate = |live: &&mut Live| {
-            Identity::of(caller.0.pid) == Some(live.record.gate) && !live.link.is_attached()
+            Identity::of(caller.peer.pid) == Some(live.record.gate) && !live.link.is_attached()
         };
         let live = state.runs.get_mut(id).filter(is_its_gate).context("you are not the gate of that run")?;
         let uid = live.record.run.uid;
-        live.link.bell = Some(Arc::clone(&bell));
+        (live.link.bell, live.link.failures) = (Some(Arc::clone(&bell)), 0);
         drop(state);
+        self.alarm.ring();
 
         channel.set_limit(MAX_FRAME);
         let result = channel

@@ -8,6 +8,10 @@ use anyhow::{Context, Result};
 use warden_journal::{Journal, Limits};
 use warden_protocol::{Event, text};
 
+use crate::journald::Journald;
+use crate::quota::Quota;
+use crate::rules::Rules;
+
 /// How long an entry other than an answer may wait for the disk.
 const GROUP: Duration = Duration::from_millis(250);
 
@@ -16,11 +20,21 @@ struct Inner {
     /// When what has been appended is to be synced.
     due: Option<Instant>,
     error: Option<String>,
+    quota: Quota,
 }
 
 pub struct Recorder {
     pub path: PathBuf,
     inner: Mutex<Inner>,
+    journald: Option<Journald>,
+}
+
+pub struct Standing {
+    pub entries: u64,
+    pub last_hash: String,
+    pub key: String,
+    /// Why the last write failed.
+    pub error: Option<String>,
 }
 
 impl Inner {
@@ -31,20 +45,32 @@ impl Inner {
 }
 
 impl Recorder {
-    pub fn open(path: &Path, size: u64) -> Result<Self> {
-        let journal = Journal::open(path, Limits::for_total(size));
+    pub fn open(path: &Path, rules: &Rules, journald: Option<Journald>) -> Result<Self> {
+        let journal = Journal::open(path, Limits::for_total(rules.journal_size));
         let journal = journal.with_context(|| format!("cannot open the journal {}", text::path(path)))?;
-        Ok(Self { path: path.into(), inner: Mutex::new(Inner { journal, due: None, error: None }) })
+        let inner = Mutex::new(Inner { journal, due: None, error: None, quota: Quota::default() });
+        let recorder = Self { path: path.into(), inner, journald };
+        recorder.set_limits(rules);
+        Ok(recorder)
     }
 
     fn lock(&self) -> MutexGuard<'_, Inner> {
         self.inner.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Takes the events of one user.
     pub fn append(&self, events: Vec<Event>) -> Result<()> {
         let mut inner = self.lock();
+        let events = inner.quota.charge(events, Instant::now())?;
+        if events.is_empty() {
+            return Ok(());
+        }
         inner.due.get_or_insert(Instant::now() + GROUP);
+        let copies = self.journald.as_ref().map(|journald| (journald, events.clone()));
         let result = inner.journal.append(events);
+        if let Some((journald, events)) = copies.filter(|_| result.is_ok()) {
+            events.into_iter().for_each(|event| journald.copy(event));
+        }
         inner.note(result)
     }
 
@@ -63,13 +89,29 @@ impl Recorder {
         self.lock().due
     }
 
-    pub fn set_size(&self, size: u64) {
-        self.lock().journal.limits = Limits::for_total(size);
+    /// Syncs, and lets no thread begin another write, so that the process can exit without tearing one.
+    pub fn close(&self) -> Result<()> {
+        let mut inner = std::mem::ManuallyDrop::new(self.lock());
+        inner.journal.sync().context("the journal cannot be written")
     }
 
-    /// Where it is, the number of its last entry, and why the last write failed.
-    pub fn status(&self) -> (String, u64, Option<String>) {
-        let inner = self.lock();
-        (text::path(&self.path), inner.journal.entries(), inner.error.clone())
+    pub fn set_limits(&self, rules: &Rules) {
+        let mut inner = self.lock();
+        (inner.journal.limits, inner.quota.share) =
+            (Limits::for_total(rules.journal_size), rules.limits.journal);
+    }
+
+    pub fn is_share_spent(&self, uid: u32) -> bool {
+        self.lock().quota.is_spent(uid, Instant::now())
+    }
+
+    pub fn standing(&self) -> Standing {
+        let Inner { journal, error, .. } = &*self.lock();
+        Standing {
+            entries: journal.entries(),
+            last_hash: journal.last_hash().into(),
+            key: journal.public_key(),
+            error: error.clone(),
+        }
     }
 }

@@ -1,55 +1,123 @@
 //! The policy files that the daemon itself reads. It checks and keeps them; gates apply them.
 
-use std::os::unix::fs::MetadataExt;
+use std::num::NonZeroUsize;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context as _, Result};
 use warden_host::layers;
-use warden_policy::format::Document;
+use warden_policy::format::{Approver, Document, Error};
 use warden_policy::{DEFAULT_JOURNAL_SIZE, NoFacts, Policy};
-use warden_protocol::places::UserFolders;
-use warden_protocol::{Context, Layer, Mode, Source, text};
+use warden_protocol::places::{self, UserFolders};
+use warden_protocol::{Context, Layer, Mode, Source};
+use warden_sys::creds;
+
+use crate::caller::Caller;
+use crate::custody;
 
 #[derive(Clone)]
 pub struct Rules {
     /// The system layer, which only the system daemon holds for its clients.
     pub system: Option<Vec<Source>>,
     pub journal_size: u64,
+    pub limits: Limits,
+    pub approvers: Approvers,
+}
+
+/// What each user may take.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub runs: usize,
+    pub connections: usize,
+    pub cards: usize,
+    /// Bytes of journal a day.
+    pub journal: Option<u64>,
+}
+
+/// Who may say yes to a card, besides root.
+#[derive(Clone, Default)]
+pub struct Approvers {
+    pub terminal: bool,
+    owner: bool,
+    users: Vec<u32>,
+    groups: Vec<u32>,
+    /// As the policy has them.
+    pub names: String,
 }
 
 impl Default for Rules {
     fn default() -> Self {
-        Self { system: None, journal_size: DEFAULT_JOURNAL_SIZE }
+        Self {
+            system: None,
+            journal_size: DEFAULT_JOURNAL_SIZE,
+            limits: Limits { runs: 256, connections: 1024, cards: 100, journal: None },
+            approvers: Approvers { terminal: true, owner: true, ..Approvers::default() },
+        }
     }
 }
 
-/// Fails if anyone but root could change the file at `path`, or put another in its place.
-pub fn ensure_root_only(path: &Path) -> Result<()> {
-    for place in path.ancestors() {
-        let found = std::fs::metadata(place)?;
-        let advice = format!("run `chown root: {0} && chmod go-w {0}`", text::path(place));
-        ensure!(
-            found.uid() == 0 && found.mode() & 0o022 == 0,
-            "{} can be changed by others than root; {advice}",
-            text::path(path)
-        );
+impl Approvers {
+    fn resolve(list: &[Approver]) -> Result<Self> {
+        let names: Vec<_> = list.iter().map(ToString::to_string).chain(["root".into()]).collect();
+        let mut approvers = Self { names: names.join(", "), ..Self::default() };
+        for approver in list {
+            let unknown = || format!("this machine knows no {approver}");
+            match approver {
+                Approver::Terminal => approvers.terminal = true,
+                Approver::Owner => approvers.owner = true,
+                Approver::User(name) => approvers.users.push(creds::user_named(name).with_context(unknown)?),
+                Approver::Group(name) => {
+                    approvers.groups.push(creds::group_named(name).with_context(unknown)?)
+                }
+            }
+        }
+        Ok(approvers)
     }
-    Ok(())
+
+    /// Whether `caller` may approve the cards of `uid` from somewhere other than the run's terminal.
+    pub fn include(&self, caller: &Caller, uid: u32) -> bool {
+        let peer = &caller.peer;
+        peer.uid == 0
+            || (self.owner && peer.uid == uid)
+            || self.users.contains(&peer.uid)
+            || self.groups.iter().any(|group| *group == peer.gid || peer.groups.contains(group))
+    }
+}
+
+impl Rules {
+    /// Takes the settings of one file. A later file's stand.
+    fn apply(&mut self, source: &Source) -> Result<()> {
+        let document = Document::parse(source)?;
+        self.journal_size = document.journal.max_size.unwrap_or(self.journal_size);
+        if let Some(list) = document.approval.approvers {
+            let place = |error: anyhow::Error| Error::at(source, list.span().start, error.to_string());
+            self.approvers = Approvers::resolve(list.get_ref()).map_err(place)?;
+        }
+        let (set, limits) =
+            (document.limits.map(|limits| limits.into_inner()).unwrap_or_default(), &mut self.limits);
+        limits.runs = set.runs.map_or(limits.runs, NonZeroUsize::get);
+        limits.connections = set.connections.map_or(limits.connections, NonZeroUsize::get);
+        limits.cards = set.cards.map_or(limits.cards, NonZeroUsize::get);
+        limits.journal = set.journal.or(limits.journal);
+        Ok(())
+    }
 }
 
 pub fn read(mode: Mode) -> Result<Rules> {
     let (mut sources, files) = layers::system()?;
-    let system = (mode == Mode::System).then(|| sources.clone());
-    match mode {
-        Mode::System => files.iter().try_for_each(|file| ensure_root_only(file))?,
-        Mode::User => sources
-            .extend(layers::read_layer(Layer::User, &[UserFolders::find()?.config.join("policy.toml")])?.0),
+    let mut rules = Rules { system: (mode == Mode::System).then(|| sources.clone()), ..Rules::default() };
+    if mode == Mode::System {
+        // Whoever can write to the folders can remove a file from them.
+        custody::ensure_root_only(&Path::new(places::SYSTEM_CONFIG).join("policy.d"))?;
+        files.iter().try_for_each(|file| custody::ensure_root_only(file))?;
+    } else {
+        sources
+            .extend(layers::read_layer(Layer::User, &[UserFolders::find()?.config.join("policy.toml")])?.0);
     }
-    Policy::compile(
-        &sources,
-        Context { home: "/home/user".into(), tmpdir: "/tmp".into(), ..Context::default() },
-        &NoFacts,
-    )?;
-    let mut sizes = sources.iter().filter_map(|source| Document::parse(source).ok()?.journal.max_size);
-    Ok(Rules { system, journal_size: sizes.next_back().unwrap_or(DEFAULT_JOURNAL_SIZE) })
+    let anywhere = Context { home: "/home/user".into(), tmpdir: "/tmp".into(), ..Context::default() };
+    Policy::compile(&sources, anywhere, &NoFacts)?;
+    sources.iter().try_for_each(|source| rules.apply(source))?;
+    if mode == Mode::System {
+        rules.limits.journal.get_or_insert(rules.journal_size / 4);
+    }
+    Ok(rules)
 }

@@ -1,20 +1,23 @@
 //! The life of a run, from its launch to its last process.
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
+use rustix::net::SendFlags;
 use serde::{Deserialize, Serialize};
-use warden_protocol::{Details, Event, EventName, Launch, Mode, Orders, Run, Status, ToGate, text};
-use warden_sys::{Pid, process, procfs, socket};
+use warden_protocol::{Account, Details, Event, EventName, Launch, Mode, Reply, Run, Status, ToGate, text};
+use warden_sys::{Pid, manager, procfs, socket};
 
+use crate::caller::Caller;
 use crate::gates::GateLink;
-use crate::state::{Caller, Daemon, new_id};
+use crate::quota;
+use crate::state::{Daemon, State, new_id};
+use crate::succession::{Kit, Part};
 
-const MAX_RUNS_PER_USER: usize = 256;
 /// The keeper gives processes two seconds to end by themselves.
 const STOP_PATIENCE: Duration = Duration::from_secs(8);
 
@@ -41,41 +44,39 @@ impl Identity {
 /// What is kept in a file for as long as the run lasts.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Record {
-    version: u32,
     pub run: Run,
+    pub account: Account,
     pub launcher: Identity,
+    pub keeper: Identity,
     pub gate: Identity,
 }
 
 pub struct Live {
     pub record: Record,
     pub link: GateLink,
-    /// Keeps the run's calls waiting, and not failing, while it has no gate.
-    _listener: Option<OwnedFd>,
-    /// In system mode: writing to it or closing it ends the run.
-    lifeline: Option<OwnedFd>,
+    /// In system mode, until the run is over.
+    pub kit: Option<Arc<Kit>>,
     /// The command has exited and left no process behind.
     is_empty: bool,
-    /// The gate has reported the end, or has died.
+    is_stopping: bool,
+    /// The gate has reported the end, or has died and will not be replaced.
     pub is_over: bool,
 }
 
 pub type Runs = BTreeMap<String, Live>;
 
 impl Live {
-    fn new(record: Record, listener: Option<OwnedFd>, lifeline: Option<OwnedFd>) -> Self {
-        Self {
-            record,
-            link: GateLink::default(),
-            _listener: listener,
-            lifeline,
-            is_empty: false,
-            is_over: false,
-        }
+    pub fn new(record: Record, kit: Option<Kit>) -> Self {
+        let (link, kit) = (GateLink::default(), kit.map(Arc::new));
+        Self { record, link, kit, is_empty: false, is_stopping: false, is_over: false }
     }
 
     pub fn is_active(&self) -> bool {
         !self.is_over && !self.is_empty
+    }
+
+    pub fn is_launched_by(&self, caller: &Caller) -> bool {
+        self.record.launcher.pid == caller.peer.pid && self.record.launcher.is_alive()
     }
 
     /// Whether its launcher is there to show a card.
@@ -85,23 +86,19 @@ impl Live {
             && self.record.launcher.is_alive()
     }
 
+    pub fn event(&self, name: EventName, status: Status, details: Details) -> Vec<Event> {
+        vec![Event::now(name, status, details).of_run(&self.record.run.id, self.record.run.uid)]
+    }
+
     pub fn stop(&mut self) {
-        match self.lifeline.take() {
-            Some(lifeline) => drop(rustix::net::send(
-                lifeline,
-                b"s",
-                rustix::net::SendFlags::DONTWAIT | rustix::net::SendFlags::NOSIGNAL,
-            )),
+        self.is_stopping = true;
+        match &self.kit {
+            Some(kit) => {
+                _ = rustix::net::send(&kit.lifeline, b"s", SendFlags::DONTWAIT | SendFlags::NOSIGNAL)
+            }
             None => self.link.post(ToGate::Stop),
         }
     }
-}
-
-/// Fails unless `fd` is the sort of file that its link in `/proc` begins with. Others could block whoever reads them.
-fn ensure_kind(fd: &OwnedFd, kind: &str) -> Result<()> {
-    let target = procfs::link(process::own_id(), &format!("fd/{}", fd.as_raw_fd()))?;
-    ensure!(target.starts_with(kind.as_bytes()), "a launch must carry a listener, a lifeline and a setup");
-    Ok(())
 }
 
 fn cleaned(launch: Launch) -> Launch {
@@ -114,30 +111,31 @@ fn cleaned(launch: Launch) -> Launch {
     }
 }
 
+fn ensure_room(state: &State, uid: u32) -> Result<()> {
+    let is_counted = |live: &&Live| live.record.run.uid == uid && live.is_active();
+    let (count, limit) = (state.runs.values().filter(is_counted).count(), state.rules.limits.runs);
+    // A run that says it has ended may linger, but not without bound.
+    let listed = state.runs.values().filter(|live| live.record.run.uid == uid).count();
+    ensure!(
+        count < limit && listed < limit.saturating_mul(2).max(16),
+        "you have reached your limit of {limit} runs at once ([limits] runs)"
+    );
+    Ok(())
+}
+
 impl Daemon {
-    fn save(&self, record: &Record) -> Result<()> {
-        let (draft, file) =
-            (self.runs_folder.join(&record.run.id), self.runs_folder.join(format!("{}.json", record.run.id)));
-        fs::write(&draft, serde_json::to_vec(record)?)
-            .and_then(|()| fs::rename(draft, file))
-            .context("cannot record the run")
+    pub fn save(&self, record: &Record) -> Result<()> {
+        self.kept_runs.put(&record.run.id, record).context("cannot record the run")
     }
 
-    /// Takes over the runs of the daemon before this one. Their gates will attach again.
-    pub fn restore_runs(&self) -> Result<()> {
-        for file in fs::read_dir(&self.runs_folder)?.flatten().map(|entry| entry.path()) {
-            match fs::read(&file)
-                .ok()
-                .and_then(|bytes| serde_json::from_slice::<Record>(&bytes).ok())
-                .filter(|_| file.extension().is_some())
-            {
-                Some(record) => {
-                    drop(self.lock().runs.insert(record.run.id.clone(), Live::new(record, None, None)))
-                }
-                None => fs::remove_file(file)?,
-            }
-        }
-        Ok(())
+    fn launched(&self, state: &State, run: &Run) -> Reply {
+        let approvers = &state.rules.approvers;
+        let elsewhere = || format!("cards are not answered on this terminal, but by: {}.", approvers.names);
+        let notices = [
+            (run.launch.terminal && !approvers.terminal).then(elsewhere),
+            self.recorder.is_share_spent(run.uid).then(|| format!("{}.", quota::NOTICE)),
+        ];
+        Reply::Launched { run: run.id.clone(), notices: notices.into_iter().flatten().collect() }
     }
 
     pub fn launch(
@@ -146,77 +144,87 @@ impl Daemon {
         launch: Launch,
         own_gate: Option<Pid>,
         descriptors: [OwnedFd; 3],
-    ) -> Result<String> {
-        let [listener, lifeline, setup] = descriptors;
-        ensure_kind(&listener, "anon_inode:seccomp")?;
-        ensure_kind(&lifeline, "socket:")?;
-        rustix::fs::fcntl_get_seals(&setup).context("the setup is not a memory file")?;
-        let (id, peer, launch) = (new_id()?, &caller.0, cleaned(launch));
-        let launcher = Identity::of(peer.pid).context("the launcher is not visible to wardend")?;
-        let keeper = socket::peer(&lifeline)?;
-        ensure!(keeper.uid == peer.uid, "the run belongs to another user");
+    ) -> Result<Reply> {
+        // Another sort of file could block whoever reads it.
+        let parts = descriptors.each_ref().map(Part::of);
+        let is_whole = parts == [Part::Listener, Part::Lifeline, Part::Setup].map(Some);
+        ensure!(
+            is_whole && rustix::fs::fcntl_get_seals(&descriptors[2]).is_ok(),
+            "a launch must carry a listener, a lifeline and a setup"
+        );
+        let ([listener, lifeline, setup], uid) = (descriptors, caller.peer.uid);
+        let launcher = Identity::of(caller.peer.pid).context("the launcher is not visible to wardend")?;
+        let keeper = Some(socket::peer(&lifeline)?).filter(|keeper| keeper.uid == uid);
+        let keeper = Identity::of(keeper.context("the run belongs to another user")?.pid)
+            .context("the run has ended")?;
 
-        // Held until the run is listed, so that its gate cannot attach too early.
-        let mut state = self.lock();
-        let count = state.runs.values().filter(|live| live.record.run.uid == peer.uid).count();
-        ensure!(count < MAX_RUNS_PER_USER, "you have {MAX_RUNS_PER_USER} runs already");
+        let state = self.lock();
+        // The daemon before this one registered it, and went away before it could say so.
+        if let Some(live) = state.runs.values().find(|live| live.record.keeper == keeper) {
+            return Ok(self.launched(&state, &live.record.run));
+        }
+        ensure_room(&state, uid)?;
+        drop(state);
+        let (gate, recruit, kit) = match self.mode {
+            Mode::System => {
+                let (recruit, notes) = (self.recruiter.take()?, warden_gate::notes::create()?);
+                (recruit.identity, Some(recruit), Some(Kit { listener, lifeline, setup, notes }))
+            }
+            Mode::User => {
+                (own_gate.and_then(Identity::of).context("a user's run must bring its own gate")?, None, None)
+            }
+        };
+        let (id, launch) = (new_id()?, cleaned(launch));
         let details = Details {
             what: Some(launch.command.clone()),
             folder: Some(launch.folder.clone()),
             workspace: launch.workspace.clone(),
-            pid: Some(peer.pid),
+            pid: Some(launcher.pid),
             ..Details::default()
         };
-        self.record(vec![Event::now(EventName::RunStart, Status::Ok, details).of_run(&id, peer.uid)])?;
-        let gate = match (&state.rules.system, own_gate) {
-            (Some(system), _) => {
-                let (run, groups, system) = (id.clone(), peer.groups.clone(), system.clone());
-                self.recruiter.start_gate(
-                    &Orders { run, keeper: keeper.pid, uid: peer.uid, gid: peer.gid, groups, system },
-                    &[listener.as_fd(), setup.as_fd()],
-                )?
-            }
-            (None, Some(gate)) => gate,
-            (None, None) => bail!("a user's run must bring its own gate"),
-        };
-        let gate = Identity::of(gate).context("the gate ended at once")?;
         let run = Run {
             id: id.clone(),
-            uid: peer.uid,
+            uid,
             started: Timestamp::now(),
-            launcher_pid: peer.pid,
+            launcher_pid: launcher.pid,
             gate_pid: Some(gate.pid),
             exit_status: None,
             launch,
         };
-        let record = Record { version: 1, run, launcher, gate };
-        self.save(&record)?;
-        state.runs.insert(
-            id.clone(),
-            Live::new(record, Some(listener), Some(lifeline).filter(|_| self.mode == Mode::System)),
-        );
-        Ok(id)
+        let live = Live::new(Record { run, account: caller.account(), launcher, keeper, gate }, kit);
+
+        let mut state = self.lock();
+        ensure_room(&state, uid)?;
+        ensure!(!state.runs.contains_key(&id), "the run's id is taken; try again");
+        self.record(live.event(EventName::RunStart, Status::Ok, details))?;
+        if let Some(kit) = live.kit.as_ref().filter(|_| self.is_unit) {
+            let descriptors = [&kit.listener, &kit.lifeline, &kit.setup, &kit.notes].map(AsFd::as_fd);
+            manager::store(&id, &descriptors).context("systemd does not take the run's descriptors")?;
+        }
+        self.save(&live.record).inspect_err(|_| self.release(&id))?;
+        let reply = self.launched(&state, &live.record.run);
+        state.runs.insert(id.clone(), live);
+        drop(state);
+        recruit.into_iter().for_each(|recruit| self.post_gate(&id, &recruit));
+        Ok(reply)
     }
 
     /// Journals the command's status, after everything that its gate has seen.
     pub fn finish(&self, caller: &Caller, id: &str, status: u8, lingering: bool) -> Result<()> {
-        let is_its_launcher = |live: &&mut Live| {
-            live.record.launcher.pid == caller.0.pid && live.record.run.exit_status.is_none()
-        };
         self.call_gates(
-            |run| run.id == id && run.launcher_pid == caller.0.pid,
+            |run| run.id == id && run.launcher_pid == caller.peer.pid,
             |ticket| ToGate::Flush { ticket },
         );
         let mut state = self.lock();
-        let live =
-            state.runs.get_mut(id).filter(is_its_launcher).context("only its launcher can finish a run")?;
-        (live.record.run.exit_status, live.is_empty) = (Some(status), !lingering);
-        if lingering {
-            self.save(&live.record)?;
+        let live = state.runs.get_mut(id).filter(|live| live.is_launched_by(caller));
+        let live = live.context("only its launcher can finish a run")?;
+        if live.record.run.exit_status.is_some() {
+            return Ok(());
         }
+        (live.record.run.exit_status, live.is_empty) = (Some(status), !lingering);
         let details = Details { exit_status: Some(status), ..Details::default() };
         let outcome = if status == 0 { Status::Ok } else { Status::Failed };
-        self.record(vec![Event::now(EventName::RunEnd, outcome, details).of_run(id, live.record.run.uid)])
+        self.record(live.event(EventName::RunEnd, outcome, details)).and(self.save(&live.record))
     }
 
     pub fn runs(&self, caller: &Caller) -> Vec<Run> {
@@ -229,15 +237,15 @@ impl Daemon {
 
     pub fn stop(&self, caller: &Caller, id: &str) -> Result<()> {
         let mut state = self.lock();
-        let live = state.runs.get_mut(id).filter(|live| live.is_active() && caller.owns(live.record.run.uid));
+        let live = state.runs.get_mut(id).filter(|live| !live.is_over && caller.owns(live.record.run.uid));
         let live = live
             .with_context(|| format!("no run {} is active; `warden runs` lists them", text::visible(id)))?;
-        let details = Details { by: Some(caller.describe()), ..Details::default() };
-        // A run is stopped even if that cannot be recorded.
-        let _ = self.record(vec![
-            Event::now(EventName::RunStop, Status::Ok, details).of_run(id, live.record.run.uid),
-        ]);
-        live.stop();
+        if !live.is_stopping {
+            let details = Details { by: Some(caller.describe()), ..Details::default() };
+            // A run is stopped even if that cannot be recorded.
+            let _ = self.record(live.event(EventName::RunStop, Status::Ok, details));
+            live.stop();
+        }
         drop(state);
         let is_gone = |runs: &Runs| runs.get(id).is_none_or(|live| live.is_over);
         ensure!(
@@ -247,33 +255,24 @@ impl Daemon {
         Ok(())
     }
 
-    /// Forgets the runs that are over, and ends those whose gate has died.
-    pub fn tend_runs(&self) {
-        let mut state = self.lock();
-        for live in state
-            .runs
-            .values_mut()
-            .filter(|live| !live.is_over && !live.link.is_attached() && !live.record.gate.is_alive())
-        {
-            (live.is_over, live.lifeline) = (true, None);
-            self.changed.notify_all();
-        }
-        let is_done = |live: &Live| {
+    /// Forgets the runs that are over and reported, or that nobody is left to report.
+    pub fn forget_ended_runs(&self) {
+        let is_done = |live: &&Live| {
             live.is_over && (live.record.run.exit_status.is_some() || !live.record.launcher.is_alive())
         };
+        let mut state = self.lock();
         let done: Vec<String> =
-            state.runs.iter().filter(|(_, live)| is_done(live)).map(|(id, _)| id.clone()).collect();
-        for Live { record: Record { run, .. }, .. } in done.iter().filter_map(|id| state.runs.remove(id)) {
-            if run.exit_status.is_none() {
+            state.runs.values().filter(is_done).map(|live| live.record.run.id.clone()).collect();
+        for live in done.iter().filter_map(|id| state.runs.remove(id)) {
+            if live.record.run.exit_status.is_none() {
                 let details = Details {
                     reason: Some("its launcher ended without a report".into()),
                     ..Details::default()
                 };
-                let _ = self.record(vec![
-                    Event::now(EventName::RunEnd, Status::Failed, details).of_run(&run.id, run.uid),
-                ]);
+                let _ = self.record(live.event(EventName::RunEnd, Status::Failed, details));
             }
-            let _ = fs::remove_file(self.runs_folder.join(format!("{}.json", run.id)));
+            self.release(&live.record.run.id);
+            let _ = self.kept_runs.remove(&live.record.run.id);
         }
     }
 }

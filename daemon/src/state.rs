@@ -1,28 +1,31 @@
 //! What the daemon's threads share.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use jiff::Timestamp;
-use warden_protocol::{Details, Event, EventName, Mode, Reply, ServiceStatus, Status, ToGate};
-use warden_sys::socket::Peer;
+use warden_protocol::{Details, Event, EventName, Mode, Reply, ServiceStatus, Status, ToGate, text};
 use warden_sys::{Bell, process};
 
+use crate::caller::{Caller, Use};
 use crate::cards::Cards;
-use crate::helper::Recruiter;
 use crate::recorder::Recorder;
+use crate::recruits::Recruiter;
 use crate::rules::{self, Rules};
 use crate::runs::Runs;
+use crate::shelf::Shelf;
 
 pub struct Daemon {
     pub mode: Mode,
+    /// Whether systemd runs it, and so keeps its socket and its runs from one process to the next.
+    pub is_unit: bool,
     pub started: Timestamp,
     pub began: Instant,
-    /// Holds a record of each run, for the daemon that comes after this one.
-    pub runs_folder: PathBuf,
+    pub kept_runs: Shelf,
+    pub kept_cards: Shelf,
     pub recorder: Recorder,
     pub recruiter: Recruiter,
     pub state: Mutex<State>,
@@ -38,22 +41,8 @@ pub struct State {
     pub policy_error: Option<String>,
     pub runs: Runs,
     pub cards: Cards,
-    /// How many connections each user has open.
-    pub connections: HashMap<u32, usize>,
-}
-
-/// A client, as the kernel describes it.
-pub struct Caller(pub Peer);
-
-impl Caller {
-    /// Whether it may see and act on what belongs to `uid`.
-    pub fn owns(&self, uid: u32) -> bool {
-        self.0.uid == uid || self.0.uid == 0
-    }
-
-    pub fn describe(&self) -> String {
-        format!("uid {}, pid {}", self.0.uid, self.0.pid)
-    }
+    /// How many seats of each kind each user has.
+    pub seats: HashMap<(u32, Use), usize>,
 }
 
 /// A short id that people can type.
@@ -89,7 +78,7 @@ impl Daemon {
 
     pub fn status(&self, caller: &Caller) -> ServiceStatus {
         let (runs, cards) = (self.runs(caller).len(), self.cards(caller, None).len());
-        let (journal, journal_entries, journal_error) = self.recorder.status();
+        let journal = self.recorder.standing();
         ServiceStatus {
             version: env!("CARGO_PKG_VERSION").into(),
             mode: self.mode,
@@ -97,29 +86,33 @@ impl Daemon {
             started: self.started,
             runs,
             cards,
-            journal,
-            journal_entries,
-            journal_error,
+            journal: text::path(&self.recorder.path),
+            journal_entries: journal.entries,
+            journal_head: journal.last_hash,
+            journal_key: journal.key,
+            journal_error: journal.error,
             policy_error: self.lock().policy_error.clone(),
         }
     }
 
-    /// Reads the policy again, and has the caller's runs do so. Only root reloads the system layer.
-    pub fn reload(&self, caller: &Caller) -> Reply {
+    /// Reads the policy again, and has the caller's runs do so. Only an administrator reloads the system
+    /// layer, and with it every run.
+    pub fn reload(&self, caller: &Caller, is_administrator: bool) -> Reply {
         let mut failures = Vec::new();
-        if self.mode == Mode::User || caller.0.uid == 0 {
+        if self.mode == Mode::User || is_administrator {
             let rules = rules::read(self.mode).map_err(|error| format!("{error:#}"));
             let mut state = self.lock();
             state.policy_error = rules.as_ref().err().cloned();
             failures.extend(state.policy_error.clone());
             if let Ok(rules) = rules {
-                self.recorder.set_size(rules.journal_size);
+                self.recorder.set_limits(&rules);
                 state.rules = rules;
+                state.cards.watchers.ring();
             }
         }
         let system = self.lock().rules.system.clone();
         let replies = self.call_gates(
-            |run| caller.owns(run.uid),
+            |run| is_administrator || caller.owns(run.uid),
             |ticket| ToGate::Reload { ticket, system: system.clone() },
         );
         let runs = replies.iter().filter(|failure| failure.is_none()).count();
@@ -129,7 +122,7 @@ impl Daemon {
         let details =
             Details { by: Some(caller.describe()), reason: failures.first().cloned(), ..Details::default() };
         let _ = self.record(vec![Event {
-            uid: Some(caller.0.uid),
+            uid: Some(caller.peer.uid),
             ..Event::now(EventName::PolicyReload, status, details)
         }]);
         Reply::Reloaded { runs, failures }

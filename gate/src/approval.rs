@@ -12,6 +12,7 @@ use warden_protocol::mask::masked;
 use warden_protocol::{Always, Answer, Decision, Details, Event, Kind, Outcome, Question, Status, text};
 use warden_sys::{Pid, creds, process, procfs};
 
+use crate::notes::Note;
 use crate::{Gate, lock};
 
 /// Variables that change which code a program runs, or what it acts on. `*` ends a prefix.
@@ -27,6 +28,22 @@ pub struct Grants {
     trees: Vec<(Pid, u64, Verdict)>,
     /// The keys of questions answered for the whole run.
     run: HashSet<String>,
+}
+
+impl Grants {
+    pub fn from_notes(notes: &[Note]) -> Self {
+        let mut grants = Self::default();
+        notes.iter().for_each(|note| grants.take(note));
+        grants
+    }
+
+    fn take(&mut self, note: &Note) {
+        match note {
+            Note::Tree(pid, started, verdict) => self.trees.push((*pid, *started, verdict.clone())),
+            Note::Answered(key) => drop(self.run.insert(key.clone())),
+            _ => {}
+        }
+    }
 }
 
 /// Something that a process wants and the policy objects to.
@@ -204,11 +221,13 @@ impl Gate {
         grants
             .trees
             .retain(|(pid, started, _)| procfs::stat(*pid).is_ok_and(|process| process.started == *started));
-        grants
-            .trees
-            .extend(attempt.objections.iter().map(|objection| (attempt.pid, started, objection.clone())));
-        if answer != Answer::Once {
-            grants.run.insert(question.key.clone());
+        let trees =
+            attempt.objections.iter().map(|objection| Note::Tree(attempt.pid, started, objection.clone()));
+        let is_new = answer != Answer::Once && !grants.run.contains(&question.key);
+        for note in trees.chain(is_new.then(|| Note::Answered(question.key.clone()))) {
+            // A successor that lacks it only asks again.
+            let _ = self.notes.add(&note);
+            grants.take(&note);
         }
         drop(grants);
         if let (Answer::Always, Some(Always { grant, .. })) = (answer, &question.always) {

@@ -7,8 +7,10 @@ mod approval;
 mod familiar;
 mod inside;
 mod link;
+pub mod notes;
 mod programs;
 mod reach;
+mod rules;
 mod sends;
 mod sockets;
 mod tracer;
@@ -23,15 +25,17 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result};
 use rustix::event::PollFlags;
-use warden_host::{Machine, as_path, layers};
-use warden_policy::Policy;
-use warden_protocol::{Channel, GATE_NAME, Mode, Setup, Source};
+use warden_host::Machine;
+use warden_protocol::{Channel, GATE_NAME, Mode, Setup};
 use warden_sys::notify::{Call, Listener};
 use warden_sys::signals::Signals;
-use warden_sys::{Pid, creds, poll, procfs, readable, socket};
+use warden_sys::{Pid, poll, process, procfs, readable, socket};
 
 use crate::approval::Grants;
 use crate::link::Link;
+use crate::notes::{Note, Notes};
+pub use crate::rules::Origin;
+use crate::rules::Rules;
 use crate::tracer::Tracer;
 use crate::traps::Trap;
 use crate::workers::Workers;
@@ -41,8 +45,10 @@ pub struct Post {
     pub run: String,
     pub mode: Mode,
     pub setup: Setup,
-    pub policy: Policy,
+    pub policy: Origin,
     pub listener: OwnedFd,
+    /// Empty, or as an earlier gate of the run left them.
+    pub notes: OwnedFd,
     /// The process that all of the run's processes descend from.
     pub keeper: Pid,
     /// The keeper ends the run when this is written to or closed. In system mode the daemon holds it.
@@ -56,7 +62,8 @@ struct Gate {
     run: String,
     mode: Mode,
     setup: Setup,
-    policy: Mutex<Arc<Policy>>,
+    rules: Mutex<Rules>,
+    notes: Notes,
     machine: Machine,
     keeper: Pid,
     lifeline: Option<OwnedFd>,
@@ -79,22 +86,6 @@ fn errno(number: i32) -> io::Error {
 }
 
 impl Gate {
-    fn policy(&self) -> Arc<Policy> {
-        Arc::clone(&lock(&self.policy))
-    }
-
-    /// Reads the policy files again. The floor stays as it was at launch.
-    fn reload(&self, system: Option<Vec<Source>>) -> Result<()> {
-        let Setup { user_policy, state, context, .. } = &self.setup;
-        let policy = creds::as_plain_user(|| {
-            let mut context = context.clone();
-            let layers = layers::load(system, as_path(user_policy), as_path(state), &mut context)?;
-            anyhow::Ok(Policy::compile(&layers.sources, context, &self.machine)?)
-        })??;
-        *lock(&self.policy) = Arc::new(policy);
-        Ok(())
-    }
-
     fn stop(&self) {
         if let Some(lifeline) = &self.lifeline {
             let _ = socket::send(lifeline, b"s", &[]);
@@ -122,39 +113,50 @@ impl Gate {
     }
 }
 
-/// Guards the run until its last process has gone. The caller must have one thread.
+/// Guards the run until its keeper has gone. The caller must have one thread.
 pub fn serve(post: Post) -> Result<()> {
-    let Post { run, mode, setup, policy, listener, keeper, lifeline, connect } = post;
+    let Post { run, mode, setup, policy, listener, notes, keeper, lifeline, connect } = post;
     rustix::thread::set_name(GATE_NAME)?;
     rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
-    let children = Signals::catch(&[libc::SIGCHLD])?;
-    let listener = Listener::new(listener);
+    let (children, keeper_exit) = (Signals::catch(&[libc::SIGCHLD])?, process::open(keeper)?);
+    let notes = Notes::open(notes)?;
+    let (listener, earlier) = (Listener::new(listener, notes.ledger()?), notes.read()?);
+    let began = match earlier.first() {
+        Some(&Note::Began(began)) => {
+            listener.fail_abandoned(libc::EINTR);
+            began
+        }
+        _ => Machine::now(),
+    };
+    notes.add(&Note::Began(began))?;
     let gate = Arc::new(Gate {
         run,
         mode,
+        rules: Mutex::new(Rules::first(policy, &setup, &earlier)?),
         setup,
-        policy: Mutex::new(Arc::new(policy)),
-        machine: Machine::for_run(),
+        notes,
+        machine: Machine::since(began),
         keeper,
         lifeline,
         link: Link::new()?,
         workers: Workers::default(),
-        grants: Mutex::default(),
+        grants: Mutex::new(Grants::from_notes(&earlier)),
         own_sockets: Mutex::default(),
         last_refusal: Mutex::default(),
     });
-    let mut tracer = Tracer::new(Arc::clone(&gate))?;
+    let mut tracer = Tracer::new(Arc::clone(&gate), &earlier)?;
+    drop(earlier);
     let linked = Arc::clone(&gate);
     let link = std::thread::Builder::new().spawn(move || link::maintain(&linked, &*connect))?;
 
     let mut has_callers = true;
-    // The keeper takes a closed lifeline for a lost guard, so whoever holds one outlasts it.
-    while has_callers || gate.lifeline.is_some() {
+    // The keeper takes a closed lifeline for a lost guard, so the guard outlasts it.
+    loop {
         let wanted = [
             readable(&listener).filter(|_| has_callers),
             readable(&children),
             readable(&tracer),
-            gate.lifeline.as_ref().and_then(readable),
+            readable(&keeper_exit),
         ];
         let [calls, changes, answers, keeper] = poll(wanted, None)?;
         if !changes.is_empty() {

@@ -164,6 +164,7 @@ impl Session<'_> {
                 self.gate.link.settle(id, outcome);
                 return Ok(());
             }
+            ToGate::System(system) => return self.gate.set_system(system),
             ToGate::Stop => {
                 self.gate.stop();
                 return Ok(());

@@ -19,6 +19,7 @@ use warden_sys::{Bell, Pid, procfs, trace};
 use crate::Gate;
 use crate::approval::is_interrupted;
 use crate::familiar::Familiar;
+use crate::notes::Note;
 use crate::programs::{Pipes, Program};
 
 /// Set while a process waits for a worker's decision, and cleared if it dies meanwhile.
@@ -62,16 +63,20 @@ pub struct Tracer {
 }
 
 impl Tracer {
-    pub fn new(gate: Arc<Gate>) -> io::Result<Self> {
+    pub fn new(gate: Arc<Gate>, notes: &[Note]) -> io::Result<Self> {
         let (sender, decisions) = mpsc::channel();
         let (traced, deferred, pipes) = Default::default();
         let (post, policy) = ((sender, Arc::new(Bell::new()?)), gate.policy());
-        Ok(Self { gate, traced, deferred, pipes, familiar: Familiar::new(), policy, post, decisions })
+        let mut familiar = Familiar::new();
+        familiar.has_one_root = !notes.iter().any(|note| matches!(note, Note::ChangedRoot));
+        Ok(Self { gate, traced, deferred, pipes, familiar, policy, post, decisions })
     }
 
     pub fn change_root(&mut self, call: Call) {
-        self.familiar.has_one_root = false;
-        call.proceed();
+        if !self.familiar.has_one_root || self.gate.notes.add(&Note::ChangedRoot).is_ok() {
+            self.familiar.has_one_root = false;
+            call.proceed();
+        }
     }
 
     pub fn begin(&mut self, call: Call) {

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use bstr::{BString, ByteSlice};
 use warden_policy::{Facts, FileKind, paths};
-use warden_protocol::Context;
 use warden_protocol::places::{self, UserFolders};
+use warden_protocol::{Check, Context};
 
 use crate::{Machine, bytes_of};
 
@@ -67,4 +67,15 @@ pub fn discover(folder: &Path, user: &UserFolders, user_policy: &Path) -> Contex
         home,
         workspace,
     }
+}
+
+/// `check` with a `~` at the start of its path read as `home`, since no shell may have done that.
+pub fn with_home(mut check: Check, home: &[u8]) -> anyhow::Result<Check> {
+    if let Check::File { path, .. } = &mut check {
+        anyhow::ensure!(!path.is_empty(), "the path is empty");
+        if let Some(rest) = paths::relative(path, b"~") {
+            *path = paths::attach(home, rest);
+        }
+    }
+    Ok(check)
 }

@@ -37,6 +37,8 @@ fn read(path: &Path) -> Result<Option<String>> {
 struct Reader {
     layer: Layer,
     seen: Vec<PathBuf>,
+    /// The paths by which those were reached, which may lead through links.
+    named: Vec<PathBuf>,
     sources: Vec<Source>,
 }
 
@@ -45,6 +47,7 @@ impl Reader {
     fn add(&mut self, path: &Path) -> Result<bool> {
         let Some(content) = read(path)? else { return Ok(false) };
         let identity = fs::canonicalize(path)?;
+        self.named.push(path.into());
         if self.seen.contains(&identity) {
             return Ok(true);
         }
@@ -82,11 +85,11 @@ impl Reader {
 
 /// The sources of a layer made of `files`, and the files that they were read from. A missing file adds nothing.
 pub fn read_layer(layer: Layer, files: &[PathBuf]) -> Result<(Vec<Source>, Vec<PathBuf>)> {
-    let mut reader = Reader { layer, seen: Vec::new(), sources: Vec::new() };
+    let mut reader = Reader { layer, seen: Vec::new(), named: Vec::new(), sources: Vec::new() };
     for file in files {
         reader.add(file)?;
     }
-    Ok((reader.sources, reader.seen))
+    Ok((reader.sources, reader.named))
 }
 
 /// `policy.toml`, then the files of `policy.d` by name.
@@ -122,7 +125,7 @@ pub fn load(
     let mut sources = system.map_or_else(|| self::system().map(|(sources, _)| sources), Ok)?;
     let (user, files) = read_layer(Layer::User, &[user_policy.into()])?;
     sources.extend(user);
-    for file in files.iter().map(bytes_of) {
+    for file in files.iter().map(|file| Machine::default().resolve(&bytes_of(file))) {
         if !context.frozen.contains(&file) {
             context.frozen.push(file);
         }

@@ -13,7 +13,7 @@ use std::path::Path;
 
 use bstr::BString;
 
-pub use context::discover;
+pub use context::{discover, with_home};
 pub use machine::Machine;
 pub use snapshot::Snapshot;
 

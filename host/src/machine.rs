@@ -57,10 +57,15 @@ pub struct Machine {
 }
 
 impl Machine {
-    /// The machine as seen by a run that begins now.
-    pub fn for_run() -> Self {
+    /// The present, by the clock that stamps files.
+    pub fn now() -> (i64, u32) {
         let now = rustix::time::clock_gettime(rustix::time::ClockId::RealtimeCoarse);
-        Self { began: Some((now.tv_sec, now.tv_nsec as u32)), ..Self::default() }
+        (now.tv_sec, now.tv_nsec as u32)
+    }
+
+    /// The machine as seen by a run that began at that time.
+    pub fn since(began: (i64, u32)) -> Self {
+        Self { began: Some(began), ..Self::default() }
     }
 
     fn index(&self, policy: &Policy) -> HashMap<Vec<u8>, BTreeSet<BString>> {

@@ -203,6 +203,15 @@ impl Journal {
         self.last.seq
     }
 
+    /// The hash of the last entry.
+    pub fn last_hash(&self) -> &str {
+        &self.last.hash
+    }
+
+    pub fn public_key(&self) -> String {
+        hex::encode(self.key.verifying_key().as_bytes())
+    }
+
     fn write_head(&self) -> io::Result<()> {
         self.files.write_head(&Head::new(self.pruned.clone(), self.last.clone(), self.length, &self.key))
     }

@@ -61,6 +61,15 @@ pub enum Command {
     Policy(Policy),
     /// Verify, search or export the journal
     Audit(Audit),
+    /// Check that this kernel has all that a run needs; the installer uses this
+    #[command(hide = true)]
+    Probe,
+    /// Write the manual pages and shell completions of both programs; the installer uses this
+    #[command(hide = true)]
+    Generate {
+        /// The folder that stands for /usr/share
+        share: PathBuf,
+    },
 }
 
 #[derive(Args, Clone, Copy)]

@@ -1,11 +1,12 @@
 //! Reaching the daemon, and starting the user's own where no service is installed.
 
+use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use warden_protocol::{Client, PATIENCE, Reply, Request, Source, text, unexpected};
+use warden_protocol::{Client, PATIENCE, RECONNECTS, Reply, Request, Source, is_cut_off, text, unexpected};
 
 /// `wardend` beside this program, else on the search path.
 fn program() -> Result<PathBuf> {
@@ -50,9 +51,20 @@ pub fn connect() -> Result<Client> {
     bail!("wardend was started and does not answer")
 }
 
+/// Makes a request that may be repeated, of the daemon's successor too if it goes away meanwhile.
+pub fn insist(client: &mut Client, request: &Request, descriptors: &[BorrowedFd<'_>]) -> Result<Reply> {
+    for _ in 0..RECONNECTS {
+        match client.request_with(request, descriptors) {
+            Err(error) if is_cut_off(&error) => *client = connect()?,
+            reply => return Ok(reply?),
+        }
+    }
+    bail!("wardend keeps going away")
+}
+
 /// The system layer, if a service holds it.
 pub fn system_policy(client: &mut Client) -> Result<Option<Vec<Source>>> {
-    match client.request(&Request::SystemPolicy)? {
+    match insist(client, &Request::SystemPolicy, &[])? {
         Reply::SystemPolicy(sources) => Ok(sources),
         _ => Err(unexpected().into()),
     }

@@ -40,6 +40,8 @@ fn main() -> ExitCode {
         Command::Stop { run, output } => (commands::runs::stop(&run, output), exit::FAILURE),
         Command::Policy(command) => (commands::policy::policy(command), exit::FAILURE),
         Command::Audit(options) => (commands::audit::audit(options), exit::INTERNAL),
+        Command::Probe => (run::probe(), exit::FAILURE),
+        Command::Generate { share } => (commands::generate::generate(&share), exit::FAILURE),
     };
     ExitCode::from(result.unwrap_or_else(|error| {
         // Whoever read our output, such as `head`, has seen enough.

@@ -1,6 +1,7 @@
 //! A policy file as it is written. `docs/policy.md` is the reference.
 
 use std::fmt;
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use serde::de::{self, Deserializer};
@@ -89,6 +90,7 @@ pub struct Document {
     pub process: Process,
     pub approval: Approval,
     pub journal: Journal,
+    pub limits: Option<Spanned<Limits>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
@@ -245,6 +247,57 @@ pub struct Process {
 pub struct Approval {
     #[serde(deserialize_with = "timeout")]
     pub timeout: Option<Duration>,
+    pub approvers: Option<Spanned<Vec<Approver>>>,
+}
+
+/// Someone who may say yes to a card.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub enum Approver {
+    /// The terminal on which the run was started.
+    Terminal,
+    /// The run's user, from anywhere outside a run.
+    Owner,
+    User(String),
+    Group(String),
+}
+
+impl TryFrom<String> for Approver {
+    type Error = String;
+
+    fn try_from(written: String) -> Result<Self, String> {
+        let (kind, name) = written.split_once(':').unwrap_or((&written, ""));
+        match (kind.trim().to_lowercase().as_str(), name.trim()) {
+            ("terminal", "") => Ok(Self::Terminal),
+            ("owner", "") => Ok(Self::Owner),
+            ("user", name) if !name.is_empty() => Ok(Self::User(name.into())),
+            ("group", name) if !name.is_empty() => Ok(Self::Group(name.into())),
+            _ => Err(format!("`{written}` is no approver; write terminal, owner, group:NAME or user:NAME")),
+        }
+    }
+}
+
+impl fmt::Display for Approver {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Terminal => out.write_str("terminal"),
+            Self::Owner => out.write_str("owner"),
+            Self::User(name) => write!(out, "user:{name}"),
+            Self::Group(name) => write!(out, "group:{name}"),
+        }
+    }
+}
+
+/// What each user may take of the service.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    pub runs: Option<NonZeroUsize>,
+    pub connections: Option<NonZeroUsize>,
+    pub cards: Option<NonZeroUsize>,
+    /// Bytes a day.
+    #[serde(deserialize_with = "size")]
+    pub journal: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -4,7 +4,7 @@ use serde::Serialize;
 use toml::Spanned;
 use warden_protocol::{Decision, Layer, Source, text};
 
-use crate::format::{Command, Document, Mode, Text, line_at};
+use crate::format::{Command, Document, Limits, Mode, Text, line_at};
 use crate::{Facts, Policy, paths};
 
 /// One rule of one file.
@@ -123,6 +123,18 @@ pub fn list(source: &Source, document: &Document) -> Vec<Listed> {
     }
     if let Some(size) = document.journal.max_size {
         add(source.text.rfind("max_size").unwrap_or(0), "journal.max_size", format!("{size} bytes"), false);
+    }
+    if let Some(approvers) = &document.approval.approvers {
+        let names: Vec<_> = approvers.get_ref().iter().map(ToString::to_string).collect();
+        add(approvers.span().start, "approval.approvers", names.join(", "), false);
+    }
+    if let Some(limits) = &document.limits {
+        let Limits { runs, connections, cards, journal } = limits.get_ref();
+        let counts = [("runs", runs), ("connections", connections), ("cards", cards)];
+        let counts = counts.into_iter().filter_map(|(name, count)| Some((name, (*count)?.to_string())));
+        for (name, value) in counts.chain(journal.map(|size| ("journal", format!("{size} bytes a day")))) {
+            add(limits.span().start, &format!("limits.{name}"), value, false);
+        }
     }
     rules.sort();
     let (mut line, mut counted) = (1, 0);

@@ -132,6 +132,16 @@ impl Policy {
         {
             return Err(Error::at(source, lock.start, "only the system policy can lock rules"));
         }
+        let of_service = document.approval.approvers.iter().map(Spanned::span);
+        if let Some(setting) = of_service.chain(document.limits.iter().map(Spanned::span)).next()
+            && origin.layer != Layer::System
+        {
+            return Err(Error::at(
+                source,
+                setting.start,
+                "only the system policy can set approvers and limits",
+            ));
+        }
         let may_widen = source.trusted && !(self.locked && origin.layer > Layer::System);
         self.locked |= document.locked.as_ref().is_some_and(|locked| *locked.get_ref());
         if let Some(mode) = document.mode.as_ref().filter(|mode| *mode.get_ref() == Mode::Allowlist) {

@@ -1,5 +1,6 @@
 //! What the rules say about one thing.
 
+use serde::{Deserialize, Serialize};
 use warden_protocol::{Checked, Decision, Grant, Kind, Layer, Risk};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -8,7 +9,7 @@ pub enum Access {
     Write,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[must_use]
 pub struct Verdict {
     pub decision: Decision,

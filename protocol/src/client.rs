@@ -7,6 +7,9 @@ use std::path::Path;
 use crate::places::{self, UserFolders};
 use crate::{Channel, PATIENCE, Reply, Request, VERSION, Welcome, text};
 
+/// How many daemons in a row may go away before a client gives up.
+pub const RECONNECTS: usize = 8;
+
 pub struct Client {
     pub channel: Channel,
     pub welcome: Welcome,
@@ -15,6 +18,11 @@ pub struct Client {
 /// The error for a reply of the wrong sort.
 pub fn unexpected() -> io::Error {
     io::Error::other("wardend gave an unexpected reply")
+}
+
+/// Whether the daemon went away in the middle of a conversation.
+pub fn is_cut_off(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::ConnectionReset | ErrorKind::UnexpectedEof | ErrorKind::BrokenPipe)
 }
 
 impl Client {
@@ -37,27 +45,23 @@ impl Client {
         if places::system_service_installed() {
             let socket = places::system_socket();
             let down = |error| {
-                let advice = "start it with `systemctl start wardend`";
+                let advice = "see `systemctl status wardend`";
                 io::Error::other(format!(
                     "the wardend service does not answer at {}: {error}; {advice}",
                     socket.display()
                 ))
             };
-            return Self::connect(&socket).map(Some).map_err(down);
+            // Its socket outlasts a daemon that is restarting.
+            let mut attempts = std::iter::repeat_with(|| Self::connect(&socket)).take(RECONNECTS);
+            let found = attempts.find(|attempt| !attempt.as_ref().is_err_and(is_cut_off));
+            return found.unwrap_or_else(|| Err(ErrorKind::ConnectionReset.into())).map(Some).map_err(down);
         }
         let socket = UserFolders::find()?.socket();
         match Self::connect(&socket) {
             Ok(client) => Ok(Some(client)),
-            // The last two are a daemon that went idle just as we connected.
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    ErrorKind::NotFound
-                        | ErrorKind::ConnectionRefused
-                        | ErrorKind::ConnectionReset
-                        | ErrorKind::UnexpectedEof
-                ) =>
-            {
+            // It went idle just as we connected.
+            Err(error) if is_cut_off(&error) => Ok(None),
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {
                 Ok(None)
             }
             Err(error) => {

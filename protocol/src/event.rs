@@ -18,6 +18,8 @@ pub enum EventName {
     Card,
     Answer,
     PolicyReload,
+    GateReplaced,
+    JournalLimited,
     JournalRecovered,
     JournalDamaged,
     JournalPruned,
@@ -77,6 +79,20 @@ pub struct Details {
     pub by: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exit_status: Option<u8>,
+}
+
+impl Details {
+    /// What matters most of them, on one line.
+    pub fn summary(&self) -> String {
+        let parts = [
+            self.what.clone(),
+            self.exit_status.map(|status| format!("exit {status}")),
+            self.answer.map(|answer| answer.name().into()),
+            self.reason.clone(),
+            self.by.as_ref().map(|by| format!("by {by}")),
+        ];
+        parts.into_iter().flatten().collect::<Vec<_>>().join(" · ")
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -28,6 +28,7 @@ pub enum Request {
     /// The system layer in force. A user's daemon has none: its clients read the files.
     SystemPolicy,
     /// Registers a run. Carries the listener, the lifeline and the sealed [`crate::Setup`].
+    /// Sent again for the same run, it gives the same answer.
     /// `gate` counts only with a user's own daemon: the system one starts the gate itself.
     Launch {
         launch: Launch,
@@ -72,8 +73,10 @@ pub enum Request {
 pub enum Reply {
     Welcome(Welcome),
     SystemPolicy(Option<Vec<Source>>),
+    /// `notices` join the run's first lines.
     Launched {
         run: String,
+        notices: Vec<String>,
     },
     Cards(Vec<Card>),
     /// `delivered` is false when no call was waiting any more.
@@ -128,6 +131,10 @@ pub struct ServiceStatus {
     pub cards: usize,
     pub journal: String,
     pub journal_entries: u64,
+    /// The hash of the last entry.
+    pub journal_head: String,
+    /// The public key that verifies the journal.
+    pub journal_key: String,
     pub journal_error: Option<String>,
     /// Why the last reload kept the earlier policy.
     pub policy_error: Option<String>,
@@ -169,6 +176,8 @@ pub enum ToGate {
         ticket: u64,
         system: Option<Vec<Source>>,
     },
+    /// The system layer of a daemon that has taken the run over.
+    System(Vec<Source>),
     /// Answers each [`FromGate::Events`]. After an error the gate keeps them, and starts nothing until they are stored.
     Stored {
         error: Option<String>,

@@ -8,6 +8,8 @@ pub const SYSTEM_STATE: &str = "/var/lib/warden";
 pub const SYSTEM_RUNTIME: &str = "/run/warden";
 /// A gate connects its run to no socket of this name, wherever it lies.
 pub const SOCKET_NAME: &str = "wardend.sock";
+/// systemd starts a helper for each connection to this socket.
+pub const HELPER_SOCKET: &str = "/run/warden/gate.sock";
 pub const JOURNAL_FILE: &str = "journal/journal.jsonl";
 pub const WORKSPACE_POLICY: &str = ".warden/policy.toml";
 

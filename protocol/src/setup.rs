@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use bstr::BString;
 use serde::{Deserialize, Serialize};
 
+use crate::Check;
+
 /// Policy layers, earliest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -58,13 +60,27 @@ pub struct Setup {
     pub landlock: u32,
 }
 
-/// From the system daemon to a gate that it has started, with the listener and the [`Setup`].
+/// A user, as the kernel described one of their processes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Orders {
-    pub run: String,
-    pub keeper: i32,
+pub struct Account {
     pub uid: u32,
     pub gid: u32,
     pub groups: Vec<u32>,
+}
+
+/// From the system daemon to a helper, after the helper has sent its process id.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Orders {
+    pub account: Account,
     pub system: Vec<Source>,
+    pub task: Task,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Task {
+    /// Be the gate of a run. Carries the listener, the [`Setup`] and the notes of any earlier gate.
+    Guard { run: String, keeper: i32 },
+    /// Judge as `warden check` would in `folder`, and send back a [`crate::Checked`].
+    Check { check: Check, folder: BString },
 }

@@ -41,6 +41,11 @@ pub fn path(path: impl AsRef<std::path::Path>) -> String {
     visible(path.as_ref().as_os_str().as_encoded_bytes())
 }
 
+/// The word by which JSON knows a value.
+pub fn name_of(value: &impl serde::Serialize) -> String {
+    serde_json::to_value(value).ok().and_then(|value| value.as_str().map(String::from)).unwrap_or_default()
+}
+
 /// One argument as a shell would take it.
 pub fn quoted(word: &[u8]) -> String {
     let plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-+=/.,:@%^".contains(byte);

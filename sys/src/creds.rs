@@ -56,3 +56,16 @@ pub fn as_plain_user<T>(work: impl FnOnce() -> T) -> io::Result<T> {
 pub fn home_of(uid: u32) -> Option<std::path::PathBuf> {
     nix::unistd::User::from_uid(uid.into()).ok().flatten().map(|user| user.dir)
 }
+
+pub fn user_named(name: &str) -> Option<u32> {
+    nix::unistd::User::from_name(name).ok().flatten().map(|user| user.uid.as_raw())
+}
+
+pub fn group_named(name: &str) -> Option<u32> {
+    nix::unistd::Group::from_name(name).ok().flatten().map(|group| group.gid.as_raw())
+}
+
+/// The primary group in the user database.
+pub fn group_of(uid: u32) -> Option<u32> {
+    nix::unistd::User::from_uid(uid.into()).ok().flatten().map(|user| user.gid.as_raw())
+}

@@ -9,6 +9,8 @@ pub mod creds;
 pub mod diag;
 mod events;
 pub mod filter;
+pub mod ledger;
+pub mod manager;
 pub mod notify;
 pub mod process;
 pub mod procfs;

@@ -3,7 +3,9 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
+use crate::ledger::Ledger;
 use crate::{Pid, check, process, procfs};
 
 /// `SECCOMP_IOCTL_NOTIF_SET_FLAGS` and its one flag, from Linux 6.6.
@@ -11,29 +13,55 @@ const SET_FLAGS: libc::Ioctl = 0x4008_2104;
 const SYNC_WAKE_UP: u64 = 1;
 
 #[derive(Clone)]
-pub struct Listener(Arc<OwnedFd>);
+pub struct Listener {
+    fd: Arc<OwnedFd>,
+    ledger: Ledger,
+}
 
 impl Listener {
-    pub fn new(fd: OwnedFd) -> Self {
+    pub fn new(fd: OwnedFd, ledger: Ledger) -> Self {
         // Hands the CPU straight between caller and gate. Older kernels refuse, and are only slower.
         // SAFETY: this request takes its argument by value.
         unsafe { libc::ioctl(fd.as_raw_fd(), SET_FLAGS, SYNC_WAKE_UP) };
-        Self(Arc::new(fd))
+        Self { fd: Arc::new(fd), ledger }
     }
 
-    /// Takes the next call. Fails with `ENOENT` if its caller was interrupted or killed meanwhile.
+    /// Fails the calls that an earlier user of the ledger received and never answered.
+    pub fn fail_abandoned(&self, errno: i32) {
+        for word in self.ledger.entries() {
+            self.respond(word.load(Ordering::SeqCst), 0, errno, 0);
+            word.store(0, Ordering::SeqCst);
+        }
+    }
+
+    /// Takes the next call. Fails with `ENOENT` if its caller was interrupted or killed meanwhile,
+    /// or has been turned away because too many calls are held.
     pub fn receive(&self) -> io::Result<Call> {
-        // SAFETY: the structure holds only integers, and the kernel requires it zeroed.
-        let mut raw: libc::seccomp_notif = unsafe { std::mem::zeroed() };
-        self.request(libc::SECCOMP_IOCTL_NOTIF_RECV, &mut raw)?;
-        let (tid, number) = (raw.pid as Pid, raw.data.nr.into());
-        Ok(Call { listener: self.clone(), id: raw.id, answered: false, tid, number, args: raw.data.args })
+        let inbox = self.ledger.inbox();
+        // The kernel requires it zeroed.
+        inbox.iter().for_each(|word| word.store(0, Ordering::Release));
+        self.request(libc::SECCOMP_IOCTL_NOTIF_RECV, inbox.as_ptr().cast_mut())?;
+        // `seccomp_notif`: the id; the thread and flags; the call and the ABI; its address; its arguments.
+        let word = |index: usize| inbox[index].load(Ordering::Acquire);
+        let (id, tid, number) = (word(0), word(1) as Pid, (word(2) as i32).into());
+        let Some(entry) = self.ledger.enter(id) else {
+            self.respond(id, 0, libc::EAGAIN, 0);
+            return Err(io::Error::from_raw_os_error(libc::ENOENT));
+        };
+        let args = std::array::from_fn(|index| word(4 + index));
+        Ok(Call { listener: self.clone(), id, entry: Some(entry), tid, number, args })
     }
 
-    fn request<T>(&self, request: libc::Ioctl, argument: &mut T) -> io::Result<i64> {
+    fn respond(&self, id: u64, val: i64, errno: i32, flags: u32) {
+        let mut response = libc::seccomp_notif_resp { id, val, error: -errno, flags };
+        // This fails only when the caller is gone, and then nobody needs the answer.
+        let _ = self.request(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response);
+    }
+
+    fn request<T>(&self, request: libc::Ioctl, argument: *mut T) -> io::Result<i64> {
         loop {
             // SAFETY: each caller in this file passes the structure that its request is defined with.
-            match check(unsafe { libc::ioctl(self.0.as_raw_fd(), request, &raw mut *argument) }) {
+            match check(unsafe { libc::ioctl(self.fd.as_raw_fd(), request, argument) }) {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 result => return result.map(i64::from),
             }
@@ -43,7 +71,7 @@ impl Listener {
 
 impl AsFd for Listener {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.fd.as_fd()
     }
 }
 
@@ -51,7 +79,8 @@ impl AsFd for Listener {
 pub struct Call {
     listener: Listener,
     id: u64,
-    answered: bool,
+    /// Its place in the ledger, until it has been answered.
+    entry: Option<&'static AtomicU64>,
     pub tid: Pid,
     pub number: libc::c_long,
     pub args: [u64; 6],
@@ -81,10 +110,10 @@ impl Call {
     }
 
     fn answer(&mut self, val: i64, errno: i32, flags: u32) {
-        self.answered = true;
-        let mut response = libc::seccomp_notif_resp { id: self.id, val, error: -errno, flags };
-        // This fails only when the caller is gone, and then nobody needs the answer.
-        let _ = self.listener.request(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response);
+        if let Some(entry) = self.entry.take() {
+            self.listener.respond(self.id, val, errno, flags);
+            entry.store(0, Ordering::Release);
+        }
     }
 
     /// Copies exactly `length` bytes of the caller's memory.
@@ -129,8 +158,6 @@ impl Call {
 
 impl Drop for Call {
     fn drop(&mut self) {
-        if !self.answered {
-            self.answer(0, libc::EPERM, 0);
-        }
+        self.answer(0, libc::EPERM, 0);
     }
 }

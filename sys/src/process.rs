@@ -47,10 +47,14 @@ pub fn kill_pidfd(pidfd: BorrowedFd<'_>, signal: i32) -> io::Result<i64> {
     check(unsafe { libc::syscall(libc::SYS_pidfd_send_signal, pidfd.as_raw_fd(), signal, 0, 0) })
 }
 
+/// A descriptor for a process. It polls readable once the process has exited.
+pub fn open(pid: Pid) -> io::Result<OwnedFd> {
+    Ok(rustix::process::pidfd_open(id(pid)?, PidfdFlags::empty())?)
+}
+
 /// Our own copy of another process's descriptor.
 pub fn descriptor(pid: Pid, fd: RawFd) -> io::Result<OwnedFd> {
-    let pidfd = rustix::process::pidfd_open(id(pid)?, PidfdFlags::empty())?;
-    Ok(rustix::process::pidfd_getfd(pidfd, fd, PidfdGetfdFlags::empty())?)
+    Ok(rustix::process::pidfd_getfd(open(pid)?, fd, PidfdGetfdFlags::empty())?)
 }
 
 /// Copies up to `length` bytes of another process's memory, stopping where it is not mapped.

@@ -22,7 +22,9 @@ fn a_run_outlives_its_daemon_and_nothing_runs_unjudged() {
     let job = rig.start_guarded("", "git reset --hard; echo status $?; ls file");
     let first = rig.card();
     kill(&rig.daemon(), libc::SIGKILL);
-    until("it is asked again", || rig.cards().into_iter().find(|card| card["id"] != first["id"]));
+    until("it is asked again", || {
+        rig.cards().into_iter().find(|card| card["id"] == first["id"] && card["waiting"] == true)
+    });
     assert!(rig.has_work());
     rig.answer("deny");
     assert_eq!(job.finish().ok(), "status 126\nfile");

@@ -225,7 +225,9 @@ impl Rig {
     /// Bash as `uid`, in the project, in a session of its own.
     pub fn command(&self, uid: u32, setsid: &[&str], script: &str) -> Command {
         let mut command = Command::new("setsid");
-        command.args(setsid).args(["bash", "-c", script]).uid(uid).gid(uid).current_dir(PROJECT).env_clear();
+        // Tests that were started in the background would pass on an ignored SIGINT.
+        let shell = ["env", "--default-signal", "bash", "-c", script];
+        command.args(setsid).args(shell).uid(uid).gid(uid).current_dir(PROJECT).env_clear();
         let search_path = format!("{ROOT}/bin:/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin");
         command.envs([("HOME", HOME), ("PATH", &search_path), ("LANG", "C.UTF-8"), ("TERM", "xterm")]);
         command

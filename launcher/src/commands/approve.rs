@@ -24,12 +24,10 @@ pub fn send_answer(id: &str, answer: Answer) -> Result<(Card, bool)> {
     else {
         return Err(unexpected().into());
     };
-    if let Some(always) = card.question.always.as_ref().filter(|_| answer == Answer::Always && !delivered) {
-        // As root we would be writing wherever another user's run pointed.
-        ensure!(
-            card.uid == rustix::process::geteuid().as_raw(),
-            "approved for one retry; only the run's own user can add the rule"
-        );
+    // Another user's rule is written by their gate, at the next try: we would write wherever their run pointed.
+    let is_ours_to_write =
+        answer == Answer::Always && !delivered && card.uid == rustix::process::geteuid().as_raw();
+    if let Some(always) = card.question.always.as_ref().filter(|_| is_ours_to_write) {
         layers::add_grant(Path::new(&always.file), &always.grant)?;
     }
     Ok((*card, delivered))

@@ -108,17 +108,7 @@ fn verify(path: Option<&Path>, as_json: bool) -> Result<u8> {
 }
 
 fn summary(Entry { seq, event, .. }: &Entry) -> String {
-    let details = &event.details;
-    let status = details.exit_status.map(|status| format!("exit {status}"));
-    let parts = [
-        details.what.clone(),
-        status,
-        details.answer.map(|answer| answer.name().into()),
-        details.reason.clone(),
-        details.by.as_ref().map(|by| format!("by {by}")),
-    ];
-    let (run, about) =
-        (event.run.as_deref().unwrap_or("-"), parts.into_iter().flatten().collect::<Vec<_>>().join(" · "));
+    let (run, about) = (event.run.as_deref().unwrap_or("-"), event.details.summary());
     text::visible(format!(
         "{seq:>6}  {}  {run:8}  {:9} {:8}  {about}",
         local_time(event.time),

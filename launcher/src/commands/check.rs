@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use anyhow::Result;
 use serde_json::json;
 use warden_host::{Machine, bytes_of};
-use warden_policy::{paths, shell};
+use warden_policy::shell;
 use warden_protocol::{Check, Checked, Client, Decision, Reply, Request, exit, unexpected};
 
 use super::{print, print_json};
@@ -23,10 +23,8 @@ fn request(subject: Subject, project: &Project) -> Result<Check> {
         }
         Subject::Shell { text } => Check::Shell { text: bytes_of(text), folder },
         Subject::File { path, access } => {
-            let path = bytes_of(path);
-            anyhow::ensure!(!path.is_empty(), "the path is empty");
-            let in_home = paths::relative(&path, b"~").map(|rest| paths::attach(&project.context.home, rest));
-            Check::File { path: in_home.unwrap_or(path), write: access == FileAccess::Write, folder }
+            let check = Check::File { path: bytes_of(path), write: access == FileAccess::Write, folder };
+            warden_host::with_home(check, &project.context.home)?
         }
         Subject::Network { url } => Check::Network { url: url.to_string_lossy().into_owned() },
     })

@@ -3,6 +3,7 @@
 pub mod approve;
 pub mod audit;
 pub mod check;
+pub mod generate;
 pub mod policy;
 pub mod runs;
 
@@ -11,6 +12,7 @@ use std::io::{self, Write};
 use anyhow::Result;
 use jiff::Timestamp;
 use serde::Serialize;
+use warden_protocol::text::name_of;
 
 fn print(line: impl std::fmt::Display) -> Result<()> {
     Ok(writeln!(io::stdout(), "{line}")?)
@@ -22,11 +24,6 @@ fn print_json(document: &impl Serialize) -> Result<()> {
 
 fn local_time(time: Timestamp) -> String {
     time.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
-}
-
-/// The word by which JSON knows a value.
-fn name_of(value: &impl Serialize) -> String {
-    serde_json::to_value(value).ok().and_then(|value| value.as_str().map(String::from)).unwrap_or_default()
 }
 
 /// Prints rows in columns as wide as their widest cell.

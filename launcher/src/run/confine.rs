@@ -26,7 +26,7 @@ pub struct Confinement {
     pub mask: Mask,
 }
 
-fn install_filter(rules: &[Rule]) -> Result<OwnedFd> {
+pub fn install_filter(rules: &[Rule]) -> Result<OwnedFd> {
     filter::install(rules).map_err(|error| match error.raw_os_error() {
         Some(libc::EBUSY) => anyhow!("another seccomp listener already supervises this process, such as a sandbox or WSL2's mirrored networking"),
         _ => anyhow!("this kernel lacks seccomp user notification with WAIT_KILLABLE_RECV ({error}); warden needs Linux 6.1 or later"),
@@ -37,7 +37,7 @@ impl Confinement {
     fn confine(
         self,
         launcher: &Channel,
-        lifeline: OwnedFd,
+        lifeline: &OwnedFd,
         pty: Option<&OwnedFd>,
         has_keyboard: bool,
     ) -> Result<Command> {
@@ -83,13 +83,15 @@ impl Confinement {
         has_keyboard: bool,
     ) -> u8 {
         let (name, mask) = (text::path(&self.command[0]), self.mask);
-        let mut command = match self.confine(launcher, lifeline, pty, has_keyboard) {
+        let mut command = match self.confine(launcher, &lifeline, pty, has_keyboard) {
             Ok(command) => command,
             Err(error) => {
                 let _ = launcher.send(&Report::Failed(format!("{error:#}")));
                 return exit::GUARD_FAILED;
             }
         };
+        // Only now: the keeper ends the run as soon as it closes, even before a failure has been reported.
+        drop(lifeline);
         if keeper.receive::<Order>().and_then(|_| mask.restore()).is_err() {
             return exit::GUARD_FAILED;
         }

@@ -17,7 +17,7 @@ use std::io::Write;
 use std::os::fd::{AsFd, OwnedFd};
 
 use anyhow::{Context, Result, bail, ensure};
-use warden_gate::Post;
+use warden_gate::{Origin, Post};
 use warden_host::bytes_of;
 use warden_host::layers::Layers;
 use warden_policy::Policy;
@@ -70,8 +70,9 @@ fn become_gate(mut launcher: Channel, setup: Setup, policy: Policy) -> Result<()
         run,
         mode: Mode::User,
         setup,
-        policy,
+        policy: Origin::Compiled(policy.into()),
         listener,
+        notes: warden_gate::notes::create()?,
         keeper,
         lifeline: Some(lifeline),
         connect,
@@ -82,6 +83,15 @@ fn memory_file(setup: &Setup) -> Result<OwnedFd> {
     let mut file = File::from(rustix::fs::memfd_create("warden-setup", rustix::fs::MemfdFlags::CLOEXEC)?);
     file.write_all(&serde_json::to_vec(setup)?)?;
     Ok(file.into())
+}
+
+/// Fails with the name of whatever this kernel lacks.
+pub fn probe() -> Result<u8> {
+    let landlock = floor::landlock_abi()?;
+    creds::drop_privileges()?;
+    confine::install_filter(&[])?;
+    say(format_args!("this kernel has seccomp notification and Landlock ABI {landlock}"));
+    Ok(0)
 }
 
 pub fn run(options: cli::Run) -> Result<u8> {
@@ -100,7 +110,7 @@ pub fn run(options: cli::Run) -> Result<u8> {
     let policy = project.compile(&layers)?;
     layers.workspace.iter_mut().try_for_each(|workspace| workspace.remember())?;
     let floor = floor::prepare(&policy, &project.facts, landlock, &options.command[0])?;
-    let notices = notices::gather(&project, &policy, &layers, &floor, landlock);
+    let mut notices = notices::gather(&project, &policy, &layers, &floor, landlock);
 
     let terminal = Terminal::find()?;
     let pty = terminal.as_ref().map(Pty::like).transpose().context("cannot make a pty for the run")?;
@@ -149,7 +159,7 @@ pub fn run(options: cli::Run) -> Result<u8> {
 
     let signals = Signals::catch(&supervise::SIGNALS)?;
     let own_gate = (mode == Mode::User).then_some((child, to_gate));
-    let registered = register(&mut client, &mut to_keeper, launch.clone(), own_gate, &setup);
+    let registered = register(&mut client, &mut to_keeper, launch.clone(), own_gate, &setup, &mut notices);
     let (run, command) = registered.inspect_err(|_| process::kill_descendants())?;
     say(notices::banner(&run, mode, &launch));
     notices.iter().for_each(say);
@@ -168,6 +178,7 @@ fn register(
     launch: Launch,
     own_gate: Option<(Pid, Channel)>,
     setup: &Setup,
+    notices: &mut Vec<String>,
 ) -> Result<(String, Pid)> {
     let command = match keeper.receive().context("the run's first process ended at once")? {
         Report::Confined(pid) => pid,
@@ -177,8 +188,9 @@ fn register(
     let [listener, lifeline] = keeper.descriptors()?;
     let request = Request::Launch { launch, gate: own_gate.as_ref().map(|(pid, _)| *pid) };
     let reply =
-        client.request_with(&request, &[listener.as_fd(), lifeline.as_fd(), memory_file(setup)?.as_fd()])?;
-    let Reply::Launched { run } = reply else { return Err(unexpected().into()) };
+        daemon::insist(client, &request, &[listener.as_fd(), lifeline.as_fd(), memory_file(setup)?.as_fd()])?;
+    let Reply::Launched { run, notices: of_service } = reply else { return Err(unexpected().into()) };
+    notices.extend(of_service);
     ensure!(command > 1, "the run has no process");
     if let Some((_, gate)) = own_gate {
         gate.send_with(&run, &[listener.as_fd(), lifeline.as_fd()])?;

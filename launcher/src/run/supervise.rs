@@ -1,7 +1,7 @@
 //! The launcher while the command runs: it passes signals on, mirrors stops, and ends as the command did.
 
 use std::os::fd::AsFd;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use libc::{
@@ -20,8 +20,6 @@ pub const SIGNALS: [i32; 13] = [
     SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGTSTP, SIGTTIN, SIGTTOU, SIGCONT,
     SIGWINCH, SIGCHLD,
 ];
-/// How long the report of a run's end waits for a daemon that is restarting.
-const REPORT_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Supervisor {
     pub run: String,
@@ -112,13 +110,9 @@ impl Supervisor {
     }
 
     fn report(&mut self, status: u8, lingering: bool) {
-        let (finish, deadline) =
-            (Request::Finish { run: self.run.clone(), status, lingering }, Instant::now() + REPORT_PATIENCE);
-        let mut is_reported = self.client.request(&finish).is_ok();
-        while !is_reported && Instant::now() < deadline {
-            is_reported = crate::daemon::connect().is_ok_and(|mut client| client.request(&finish).is_ok());
-            std::thread::sleep(Duration::from_millis(if is_reported { 0 } else { 50 }));
-        }
+        let finish = Request::Finish { run: self.run.clone(), status, lingering };
+        // Unreported, the end is recorded without its status.
+        let _ = crate::daemon::insist(&mut self.client, &finish, &[]);
     }
 
     pub fn supervise(mut self) -> Result<u8> {

@@ -1,0 +1,104 @@
+//! Each user's share of the journal, so that one cannot push the others' entries out of it.
+//!
+//! A share refills evenly over a day. Once it is spent, allowed programs go unrecorded and work goes
+//! on. All else may overdraw it once more, and after that the user's runs start nothing.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use warden_protocol::{Details, Event, EventName, Status};
+
+const DAY: f64 = 24.0 * 3600.0;
+/// What an entry's number and hashes add to its event, in bytes.
+const CHAIN: usize = 170;
+/// How often the journal repeats that entries are being left out.
+const REMINDER: Duration = Duration::from_secs(600);
+pub const NOTICE: &str =
+    "this user has spent their share of the journal ([limits] journal), so allowed programs go unrecorded";
+
+#[derive(Clone, Copy)]
+struct Account {
+    spent: f64,
+    as_of: Instant,
+    told: Option<Instant>,
+}
+
+#[derive(Default)]
+pub struct Quota {
+    /// Bytes a day, or `None` for no limit.
+    pub share: Option<u64>,
+    accounts: HashMap<u32, Account>,
+}
+
+impl Quota {
+    fn account(&self, uid: u32, share: f64, now: Instant) -> Account {
+        let account =
+            self.accounts.get(&uid).copied().unwrap_or(Account { spent: 0.0, as_of: now, told: None });
+        let refill = share * now.duration_since(account.as_of).as_secs_f64() / DAY;
+        Account { spent: (account.spent - refill).max(0.0), as_of: now, ..account }
+    }
+
+    pub fn is_spent(&self, uid: u32, now: Instant) -> bool {
+        self.share.is_some_and(|share| self.account(uid, share as f64, now).spent >= share as f64)
+    }
+
+    /// Charges one user's events, and gives those that are to be written.
+    pub fn charge(&mut self, events: Vec<Event>, now: Instant) -> Result<Vec<Event>> {
+        let Some((share, uid)) = self.share.zip(events.first().and_then(|event| event.uid)) else {
+            return Ok(events);
+        };
+        let (share, mut kept) = (share as f64, Vec::with_capacity(events.len()));
+        let mut account = self.account(uid, share, now);
+        // Each of these closes something that was charged when it opened.
+        let closes =
+            |event: &Event| matches!(event.event, EventName::RunEnd | EventName::RunStop | EventName::Answer);
+        ensure!(
+            account.spent < 2.0 * share || events.iter().all(closes),
+            "you have used up your share of the journal ([limits] journal); it refills over a day"
+        );
+        for mut event in events {
+            if event.status == Status::Allowed && account.spent >= share {
+                if account.told.is_some_and(|told| now < told + REMINDER) {
+                    continue;
+                }
+                account.told = Some(now);
+                let details = Details { reason: Some(NOTICE.into()), ..Details::default() };
+                event = Event { event: EventName::JournalLimited, status: Status::Failed, details, ..event };
+            }
+            account.spent += (serde_json::to_vec(&event)?.len() + CHAIN) as f64;
+            kept.push(event);
+        }
+        self.accounts.insert(uid, account);
+        Ok(kept)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn charge(quota: &mut Quota, uid: u32, status: Status, now: Instant) -> Option<Vec<EventName>> {
+        let event = Event::now(EventName::Exec, status, Details::default()).of_run("run", uid);
+        quota.charge(vec![event], now).ok().map(|events| events.iter().map(|event| event.event).collect())
+    }
+
+    #[test]
+    fn a_spent_share_drops_then_refuses_and_refills_and_is_one_users_own() {
+        let (mut quota, now) = (Quota { share: Some(10_000), ..Quota::default() }, Instant::now());
+        let written: Vec<_> =
+            (0..100).flat_map(|_| charge(&mut quota, 1, Status::Allowed, now)).flatten().collect();
+        assert!((30..50).contains(&written.len()));
+        assert_eq!(
+            written.iter().position(|name| *name == EventName::JournalLimited),
+            Some(written.len() - 1)
+        );
+        assert!(
+            (30..50).contains(&(0..100).flat_map(|_| charge(&mut quota, 1, Status::Denied, now)).count())
+        );
+        assert_eq!(charge(&mut quota, 1, Status::Allowed, now), None);
+        assert_eq!(charge(&mut quota, 2, Status::Allowed, now), Some(vec![EventName::Exec]));
+        let later = now + Duration::from_secs(36 * 3600);
+        assert_eq!(charge(&mut quota, 1, Status::Allowed, later), Some(vec![EventName::Exec]));
+    }
+}
