@@ -1,0 +1,20 @@
+#!/bin/bash
+# Runs the checks of rigs/container, inside it. Usage: container.sh script|deb [CHECK…]
+cd /mnt/checks || exit
+. ./lib.sh
+way=$1
+. ./packaging.sh
+. ./unit.sh
+. ./bus.sh
+. ./users.sh
+. ./survival.sh
+
+checks=("${@:2}")
+[ $# -gt 1 ] || checks=(
+    main_job status journald hardening custody agent_unit
+    bus_reads polkit bus_signals bus_from_a_run
+    isolation approvers limits stop
+    restarts cards_survive gate_replaced service_stop
+    upgrade failed_upgrade destdir uninstall
+)
+run_checks install "${checks[@]}"

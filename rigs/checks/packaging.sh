@@ -1,0 +1,102 @@
+# shellcheck shell=bash
+# Installing, upgrading and removing, by install.sh or from the .deb.
+
+# install_from PROGRAMS VERSION
+install_from() {
+    case ${way:?} in
+        script) /mnt/packaging/install.sh --bin "$1" ;;
+        deb) dpkg --install "$(/mnt/packaging/deb.sh --bin "$1" --version "$2" --output /tmp)" ;;
+    esac
+}
+
+# Makes /tmp/broken, with a wardend that passes every check and then does not start.
+make_broken() {
+    install -D /mnt/bin/warden /tmp/broken/warden
+    printf '#!/bin/sh\n[ "$*" = "serve --check" ]\n' > /tmp/broken/wardend
+    chmod +x /tmp/broken/wardend
+}
+leftovers() { find /usr /etc/systemd /run -xdev -iname '*warden*' -not -path '/run/systemd/*' -not -path '/run/log/*'; }
+
+check_install() {
+    if [ "$way" = script ]; then
+        make_broken
+        gives 1 'FAILED while starting the service' install_from /tmp/broken 1
+        same "$(leftovers)" ''
+        WARDEN_LANDLOCK_ABI=1 gives 1 'needs ABI 2' install_from /mnt/bin 1
+    fi
+    gives 0 'a denied command was refused' install_from /mnt/bin 1
+    same "$(entries --status denied) $(entries --event run_end --status ok)" '1 1'
+    systemctl --quiet is-enabled wardend.service wardend.socket
+    same "$(systemd-analyze verify /usr/lib/systemd/system/warden*.{service,socket} 2>&1)" ''
+    gives 0 'non-interactive' man warden-run
+    gives 0 'reload' man 8 wardend
+    gives 0 _warden bash -c '. /usr/share/bash-completion/completions/warden; complete -p warden'
+}
+
+check_upgrade() {
+    echo '# edited by the administrator' >> /etc/warden/policy.toml
+    begin build alice "exec warden run -- sh -ec 'until [ -e go ]; do /bin/true; done; git reset --hard'"
+    local before key
+    before=$(daemon) key=$(cat /var/lib/warden/journal/journal.pub)
+    eventually has_run alice
+    gives 0 'an allowed command ran' install_from /mnt/bin 2
+    is_serving_after "$before" > /dev/null
+    same "$(readlink "/proc/$(daemon)/exe")" /usr/bin/wardend
+    [[ $(readlink "/proc/$(run_field alice gate_pid)/exe") = *deleted* ]]
+    touch /home/alice/project/go
+    ends build 126
+    has_said build 'needs approval'
+    has_work alice
+    same "$(tail -1 /etc/warden/policy.toml)" '# edited by the administrator'
+    same "$(cat /var/lib/warden/journal/journal.pub)" "$key"
+    same "$(find /usr -name '*.warden-*')" ''
+}
+
+check_failed_upgrade() {
+    begin build alice "exec warden run -- sh -ec 'until [ -e go ]; do /bin/true; done'"
+    eventually has_run alice
+    echo 'mode = 3' > /etc/warden/policy.d/check.toml
+    gives 1 check.toml:1 install_from /mnt/bin 3
+    : > /etc/warden/policy.d/check.toml
+    if [ "$way" = script ]; then
+        mount --bind -o ro /usr/share/polkit-1/actions /usr/share/polkit-1/actions
+        gives 1 'FAILED while copying the files' install_from /mnt/bin 3
+        umount /usr/share/polkit-1/actions
+        make_broken
+        gives 1 'the earlier installation is back in place' install_from /tmp/broken 3
+    else
+        gives 1 'from its .deb' /mnt/packaging/install.sh --bin /mnt/bin
+    fi
+    cmp /mnt/bin/wardend /usr/bin/wardend
+    same "$(find /usr -name '*.warden-*')" ''
+    gives 0 'system mode' as bob 'warden run -- true'
+    touch /home/alice/project/go
+    ends build 0
+}
+
+check_destdir() {
+    local before
+    before=$(daemon)
+    mkdir -m 777 /tmp/stage
+    gives 0 'nothing was started' as alice 'DESTDIR="/tmp/stage/a b" /mnt/packaging/install.sh --bin /mnt/bin'
+    while read -r file; do cmp "$file" "/tmp/stage/a b$file"; done < /usr/share/warden/files
+    gives 0 removed as alice 'DESTDIR="/tmp/stage/a b" /mnt/packaging/install.sh --uninstall --purge'
+    same "$(find /tmp/stage -type f) $(daemon)" " $before"
+}
+
+check_uninstall() {
+    local remove=(/mnt/packaging/install.sh --uninstall) purge=(/mnt/packaging/install.sh --uninstall --purge)
+    [ "$way" = script ] || remove=(dpkg --remove warden) purge=(dpkg --purge warden)
+    begin idle alice 'exec warden run -- sleep 1000'
+    eventually has_run alice
+    gives 0 '' "${remove[@]}"
+    ends idle 125
+    same "$(leftovers)" ''
+    same "$(systemctl list-units --no-legend --state active 'warden*')" ''
+    gives 0 'user mode' as bob '/mnt/bin/warden run -- true'
+    gives 0 intact /mnt/bin/warden audit verify --path /var/lib/warden/journal/journal.jsonl
+    gives 0 '' install_from /mnt/bin 4
+    gives 0 'sleep 1000' warden audit query
+    gives 0 '' "${purge[@]}"
+    [ ! -e /var/lib/warden ] && [ ! -e /etc/warden ]
+}
