@@ -73,6 +73,8 @@ kill_gate() {
 }
 
 check_gate_replaced() {
+    local began
+    began=$(date --utc +%FT%T.%NZ)
     at_hand alice
     begin server alice "rm -f ~/s; exec python3 -c 'import socket, time
 s = socket.socket(socket.AF_UNIX); s.bind(\"/home/alice/s\"); s.listen(); time.sleep(1000)'"
@@ -113,7 +115,7 @@ END
     has_said steps 'still asks: 126'
     ends other 0
     has_work alice
-    same "$(entries --event gate_replaced)" 3
+    same "$(entries --event gate_replaced --since "$began")" 3
     end server
     end approver-alice
 }
