@@ -26,6 +26,7 @@ base_tree() {
     debootstrap --variant=minbase \
         --include=systemd,systemd-sysv,dbus,polkitd,libpam-systemd,procps,man-db,git,gcc,libc6-dev,make,jq,python3-gi \
         bookworm "$trees/draft" "$(mirror)" > "$trees/base.log"
+    # shellcheck disable=SC2016 # expanded in the tree
     in_tree "$trees/draft" sh -ec '
         groupadd reviewers
         for user in alice bob carol; do useradd --create-home --shell /bin/bash $user; done

@@ -20,12 +20,12 @@ check_bus_reads() {
     same "$(as alice "$(bus GetJournalHead)" | jq -r '.data[1]')" "$(warden audit export | jq -r '.[-1].hash')"
 
     as alice 'mkdir -p ~/.config/warden; printf "[[command]]\nmatch = \"id\"\nverdict = \"deny\"\n" > ~/.config/warden/policy.toml'
-    gives 0 '"deny"' as alice "$(bus CheckShell ss id '"$PWD"')"
-    gives 0 '"allow"' as bob "$(bus CheckShell ss id '"$PWD"')"
+    gives 0 '"deny"' as alice "$(bus CheckShell ss id /home/alice/project)"
+    gives 0 '"allow"' as bob "$(bus CheckShell ss id /home/bob/project)"
     as alice 'rm ~/.config/warden/policy.toml'
-    gives 0 '"ask"' as alice "$(bus CheckShell ss '"git reset --hard"' '"$PWD"')"
-    gives 0 '"deny"' as alice "$(bus CheckFile sss '"~/.ssh/id_ed25519"' read '"$PWD"')"
-    gives 0 '"ask"' as alice "$(bus CheckNetwork ss https://example.com '"$PWD"')"
+    gives 0 '"ask"' as alice "$(bus CheckShell ss '"git reset --hard"' /home/alice/project)"
+    gives 0 '"deny"' as alice "$(bus CheckFile sss '"~/.ssh/id_ed25519"' read /home/alice/project)"
+    gives 0 '"ask"' as alice "$(bus CheckNetwork ss https://example.com /home/alice/project)"
     gives 1 'read or write' as alice "$(bus CheckFile sss file burn /)"
     gives 1 'absolute path' as alice "$(bus CheckShell ss ls here)"
 

@@ -4,7 +4,7 @@
 set -Eeuo pipefail
 shopt -s inherit_errexit
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin LANG=C.UTF-8
-[ -d /mnt/checks ] && [ -d /home/carol ] || { echo "These checks run only inside a rig" >&2; exit 1; }
+[[ -d /mnt/checks && -d /home/carol ]] || { echo "These checks run only inside a rig" >&2; exit 1; }
 
 # How long anything is waited for, in seconds.
 patience=${PATIENCE:-30}

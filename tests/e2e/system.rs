@@ -1,6 +1,7 @@
 //! `wardend serve` as root, started by hand.
 
-use crate::rig::{Job, KERNELS, Rig, UID, kill};
+use crate::pty::Screen;
+use crate::rig::{Job, KERNELS, Rig, UID, USER_POLICY, kill};
 
 const POLICY: &str = "/etc/warden/policy.toml";
 
@@ -84,4 +85,21 @@ fn with_the_service_killed_nothing_runs_and_nothing_falls_back() {
     assert_ne!(job.finish().status, 0);
     assert!(rig.has_work());
     rig.sh("warden run -- true").exits(125).says("service does not answer");
+}
+
+#[test]
+fn approvers_can_be_the_terminal_alone_and_only_the_system_layer_names_them() {
+    let rig = Rig::new();
+    let _service = serve(&rig, "[approval]\napprovers = [\"terminal\"]\n");
+    let mut screen = Screen::start(&rig, "warden run -- git reset --hard");
+    screen.expect("git reset --hard");
+    rig.sh(&format!("warden approve {}", rig.card()["id"].as_str().unwrap())).exits(1).says("terminal, root");
+    assert!(rig.has_work());
+    screen.answer("y");
+    assert_eq!(screen.finish(), Some(0));
+    assert!(!rig.has_work());
+    for setting in ["[approval]\napprovers = [\"owner\"]", "[limits]\nruns = 9999"] {
+        rig.write(USER_POLICY, setting);
+        rig.guarded("true").exits(125).says("only the system policy");
+    }
 }
