@@ -8,7 +8,11 @@ PATIENCE=180
 . ./users.sh
 . ./survival.sh
 
-denials() { journalctl --boot --output cat _TRANSPORT=audit + _TRANSPORT=kernel + _COMM=dbus-daemon | { grep -E 'avc: +denied|SELINUX_ERR' || true; }; }
+# Debian's policy denies its own getty a capability on 6.12, with or without warden.
+denials() {
+    journalctl --boot --output cat _TRANSPORT=audit + _TRANSPORT=kernel + _COMM=dbus-daemon |
+        { grep -E 'avc: +denied|SELINUX_ERR' | grep -v 'comm="agetty"' || true; }
+}
 label() { stat --format %C "$1" | cut -d: -f3; }
 domain() { cut -d: -f3 "/proc/$1/attr/current"; }
 
