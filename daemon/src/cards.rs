@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use warden_protocol::phone::Proof;
 use warden_protocol::{
     Answer, Card, Details, Event, EventName, Outcome, Question, Reply, Status, ToGate, text,
 };
@@ -13,6 +14,7 @@ use crate::caller::{Caller, Door};
 use crate::state::{Daemon, State, new_id};
 use crate::watchers::Watchers;
 
+const NO_RULE: &str = "no rule of yours could allow this always; answer once or for the run";
 const MAX_TIMEOUT: Duration = Duration::from_secs(7 * 24 * 3600);
 /// How long a yes that came after its call waits for the retry.
 const RETRY_WINDOW: Duration = Duration::from_secs(600);
@@ -27,6 +29,9 @@ struct Open {
     late: Option<Answer>,
     /// Whether someone was at hand for the calls that wait. If not, they may be about to come back.
     is_attended: bool,
+    /// The notices of it that have been delivered.
+    #[serde(default)]
+    notified: Vec<String>,
     /// The gate's ids for the calls that wait.
     #[serde(skip)]
     waiters: Vec<u64>,
@@ -38,19 +43,26 @@ pub struct Cards {
     pub watchers: Watchers,
 }
 
+/// An answer, and where it comes from.
+pub struct Ruling {
+    pub answer: Answer,
+    pub by: String,
+    pub proof: Option<Box<Proof>>,
+    /// Whether the answerer writes the rule of an "always" itself, when no gate is waiting to.
+    pub writes_rule: bool,
+}
+
 impl Open {
-    fn event(
-        &self,
-        name: EventName,
-        status: Status,
-        answer: Option<Answer>,
-        by: Option<String>,
-    ) -> Vec<Event> {
+    fn event(&self, name: EventName, status: Status, details: Details) -> Vec<Event> {
         let Question { what, folder, rule, reason, .. } = self.card.question.clone();
         let (what, folder, rule, reason, card) =
             (Some(what), Some(folder), Some(rule), Some(reason), Some(self.card.id.clone()));
-        let details = Details { what, folder, rule, reason, card, answer, by, ..Details::default() };
+        let details = Details { what, folder, rule, reason, card, ..details };
         vec![Event::now(name, status, details).of_run(&self.card.run, self.card.uid)]
+    }
+
+    fn shown(&self) -> Card {
+        Card { waiting: !self.waiters.is_empty(), ..self.card.clone() }
     }
 }
 
@@ -64,6 +76,12 @@ impl Cards {
         self.watchers.ring();
     }
 
+    /// The unanswered cards of these users, oldest first, each with the notices of it that have been delivered.
+    pub fn of_users(&self, is_wanted: impl Fn(u32) -> bool) -> impl Iterator<Item = (Card, &[String])> {
+        let wanted = self.open.iter().filter(move |open| open.late.is_none() && is_wanted(open.card.uid));
+        wanted.map(|open| (open.shown(), open.notified.as_slice()))
+    }
+
     pub fn is_empty(&self) -> bool {
         self.open.is_empty()
     }
@@ -74,27 +92,15 @@ impl Cards {
 }
 
 impl State {
-    fn is_terminal_of(&self, caller: &Caller, card: &Card) -> bool {
-        self.runs
-            .get(&card.run)
-            .is_some_and(|live| live.record.run.launch.terminal && live.is_launched_by(caller))
-    }
-
-    fn may_approve(&self, caller: &Caller, card: &Card) -> bool {
-        match self.is_terminal_of(caller, card) {
-            true => self.rules.approvers.terminal,
-            false => self.rules.approvers.include(caller, card.uid),
-        }
-    }
-
     fn is_visible(&self, caller: &Caller, open: &Open) -> bool {
         open.late.is_none() && (caller.owns(open.card.uid) || self.may_approve(caller, &open.card))
     }
 
-    fn has_approver(&self, card: &Card) -> bool {
-        let approvers = &self.rules.approvers;
-        (approvers.terminal && self.runs.get(&card.run).is_some_and(|live| live.has_terminal()))
-            || self.cards.watchers.general().any(|caller| approvers.include(caller, card.uid))
+    fn note_ending(&mut self, card: &Card, answer: Option<Answer>, by: Option<String>) {
+        self.cards.watchers.note_ending(&card.id, answer.map_or("expired", Answer::name));
+        if self.phone.devices.of(card.uid).next().is_some() {
+            self.phone.history.add(card, answer, by);
+        }
     }
 
     /// Tells the calls that wait for a card how it has ended.
@@ -141,7 +147,10 @@ impl Daemon {
         let is_equal = |open: &Open| {
             let is_ours =
                 open.card.run == run || runs.get(&open.card.run).is_none_or(|other| !other.is_active());
-            open.card.uid == uid && open.card.question.key == question.key && is_ours
+            let asked = &open.card.question;
+            open.card.uid == uid
+                && (&asked.key, &asked.approvers) == (&question.key, &question.approvers)
+                && is_ours
         };
         let index = match cards.open.iter().position(is_equal) {
             Some(index) => index,
@@ -154,8 +163,9 @@ impl Daemon {
                 );
                 let (id, question) = (new_id()?, question.clone());
                 let card = Card { id, run: run.into(), uid, created: now, expires, waiting: false, question };
-                let open = Open { card, late: None, is_attended: false, waiters: Vec::new() };
-                self.record(open.event(EventName::Card, Status::Asked, None, None))?;
+                let open =
+                    Open { card, late: None, is_attended: false, notified: Vec::new(), waiters: Vec::new() };
+                self.record(open.event(EventName::Card, Status::Asked, Details::default()))?;
                 cards.open.push(open);
                 cards.open.len() - 1
             }
@@ -195,57 +205,71 @@ impl Daemon {
             run.is_none_or(|run| run == open.card.run && state.may_approve(caller, &open.card))
                 && state.is_visible(caller, open)
         };
-        let shown = |open: &Open| Card { waiting: !open.waiters.is_empty(), ..open.card.clone() };
-        state.cards.open.iter().filter(is_wanted).map(shown).collect()
+        state.cards.open.iter().filter(is_wanted).map(Open::shown).collect()
+    }
+
+    pub fn note_notified(&self, card: &str, notice: &str) {
+        if let Some(open) = self.lock().cards.open.iter_mut().find(|open| open.card.id == card) {
+            open.notified.push(notice.into());
+            let _ = self.kept_cards.put(card, open);
+        }
     }
 
     pub fn answer(&self, caller: &Caller, id: &str, answer: Answer) -> Result<Reply> {
         let mut state = self.lock();
         let is_meant =
             |open: &Open| open.card.id.eq_ignore_ascii_case(id.trim()) && state.is_visible(caller, open);
-        let index = state.cards.open.iter().position(is_meant).with_context(|| {
-            format!("no card {} is waiting; `warden approve list` shows those that are", text::visible(id))
-        })?;
-        let (open, is_yes) = (&state.cards.open[index], answer != Answer::Deny);
-        let approvers = &state.rules.approvers.names;
+        let card = state.cards.open.iter().find(|open| is_meant(open)).map(|open| &open.card).with_context(
+            || {
+                format!(
+                    "no card {} is waiting; `warden approve list` shows those that are",
+                    text::visible(id)
+                )
+            },
+        )?;
         ensure!(
-            !is_yes || state.may_approve(caller, &open.card),
-            "you may not approve this card; the system policy leaves that to: {approvers}"
+            answer == Answer::Deny || state.may_approve(caller, card),
+            "you may not approve this card; the policy leaves that to: {}",
+            state.approvers_of(card).names()
         );
-        ensure!(
-            answer != Answer::Always || (open.card.question.always.is_some() && caller.owns(open.card.uid)),
-            "no rule of yours could allow this always; answer once or for the run"
-        );
+        ensure!(answer != Answer::Always || caller.owns(card.uid), NO_RULE);
         let place = match caller.door {
             Door::Bus => "D-Bus",
-            Door::Socket if state.is_terminal_of(caller, &open.card) => "the run's terminal",
+            Door::Socket if state.is_terminal_of(caller, card) => "the run's terminal",
             Door::Socket => "warden approve",
         };
-        let (by, status) = (
-            format!("{place}, {}", caller.describe()),
-            if is_yes { Status::Approved } else { Status::Denied },
-        );
+        let writes_rule = caller.door == Door::Socket && caller.peer.uid == card.uid;
+        let (id, by) = (card.id.clone(), format!("{place}, {}", caller.describe()));
+        self.rule_on(&mut state, &id, Ruling { answer, by, proof: None, writes_rule })
+    }
+
+    /// Settles a card everywhere, for someone who has been found entitled to.
+    pub fn rule_on(&self, state: &mut State, id: &str, ruling: Ruling) -> Result<Reply> {
+        let Ruling { answer, by, proof, writes_rule } = ruling;
+        let index = state.cards.open.iter().position(|open| open.card.id == id).context("no such card")?;
+        let (open, is_yes) = (&state.cards.open[index], answer != Answer::Deny);
+        ensure!(answer != Answer::Always || open.card.question.always.is_some(), NO_RULE);
+        let device = proof.as_ref().map(|proof| proof.request.key.clone());
+        let details =
+            Details { answer: Some(answer), by: Some(by.clone()), device, proof, ..Details::default() };
+        let status = if is_yes { Status::Approved } else { Status::Denied };
         // A yes takes effect only once it is on disk. A no does regardless.
-        let recorded = self
-            .record(open.event(EventName::Answer, status, Some(answer), Some(by)))
-            .and_then(|()| self.recorder.sync());
+        let recorded =
+            self.record(open.event(EventName::Answer, status, details)).and_then(|()| self.recorder.sync());
         if is_yes {
             recorded?;
         }
         let (card, delivered) = (Box::new(open.card.clone()), !open.waiters.is_empty());
         state.settle(index, &Outcome::Answered(answer));
-        state.cards.watchers.note_ending(&card.id, answer.name());
+        state.note_ending(&card, Some(answer), Some(by));
         if is_yes && !delivered {
-            // With no gate to do it, `warden approve` itself writes the rule of its own user's "always".
-            let is_written =
-                answer == Answer::Always && caller.door == Door::Socket && caller.peer.uid == card.uid;
             let open = &mut state.cards.open[index];
-            open.late = Some(if is_written { Answer::Run } else { answer });
+            open.late = Some(if answer == Answer::Always && writes_rule { Answer::Run } else { answer });
             open.card.expires = Timestamp::now().checked_add(RETRY_WINDOW)?;
-            let _ = self.kept_cards.put(&card.id, open);
+            let _ = self.kept_cards.put(id, open);
         } else {
             state.cards.open.remove(index);
-            let _ = self.kept_cards.remove(&card.id);
+            let _ = self.kept_cards.remove(id);
         }
         Ok(Reply::Answered { card, delivered })
     }
@@ -259,8 +283,8 @@ impl Daemon {
             let open = state.cards.open.remove(index);
             let _ = self.kept_cards.remove(&open.card.id);
             if open.late.is_none() {
-                let _ = self.record(open.event(EventName::Answer, Status::Expired, None, None));
-                state.cards.watchers.note_ending(&open.card.id, "expired");
+                let _ = self.record(open.event(EventName::Answer, Status::Expired, Details::default()));
+                state.note_ending(&open.card, None, None);
             }
         }
         let is_in_doubt = |open: &Open| !open.is_attended && !open.waiters.is_empty();

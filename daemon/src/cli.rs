@@ -1,6 +1,6 @@
 //! The command line. `warden` reads this file too, to write the manual pages and completions.
 
-use clap::{Parser, Subcommand};
+use clap::{Args, Parser, Subcommand};
 
 /// warden's service: it keeps the runs, their cards and the journal.
 #[derive(Parser)]
@@ -36,7 +36,51 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Pair a phone, so that it can answer cards
+    Pair(Pair),
+    /// List, rename or revoke the paired devices
+    Devices {
+        #[command(subcommand)]
+        action: Option<DeviceAction>,
+        /// Print one JSON document
+        #[arg(long, global = true)]
+        json: bool,
+    },
+    /// Serve the phone app and send notifications; only the service starts this
+    #[command(hide = true)]
+    Web,
     /// Become the gate of one run, or judge one check; only the service starts this
     #[command(hide = true)]
     Gate,
+}
+
+#[derive(Args)]
+pub struct Pair {
+    /// An account whose cards it may answer; repeat for more [default: yours, or that of whoever ran sudo]
+    #[arg(long = "user", value_name = "NAME", value_delimiter = ',')]
+    pub users: Vec<String>,
+    /// What to call the device [default: what it calls itself]
+    #[arg(long)]
+    pub name: Option<String>,
+    /// Print the link as one line of JSON, then wait; the code and the result follow as lines of their own
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub enum DeviceAction {
+    /// List them, as with no action
+    List,
+    /// Give a device another name
+    Rename {
+        /// Its id or name
+        device: String,
+        /// Its new name
+        name: String,
+    },
+    /// Refuse a device from now on
+    Revoke {
+        /// Its id or name
+        device: String,
+    },
 }

@@ -41,13 +41,16 @@ pub fn ensure_root_only(path: &Path) -> Result<()> {
     }
 }
 
+/// Fails unless root alone can change what is at `path`, or read it.
+pub fn ensure_secret(path: &Path) -> Result<()> {
+    ensure_root_only(path)?;
+    let is_open = fs::metadata(path).is_ok_and(|found| found.mode() & 0o044 != 0);
+    ensure!(!is_open, "{0} can be read by others than root; run `chmod 600 {0}`", text::path(path));
+    Ok(())
+}
+
 /// Fails unless the journal at `path` and its keys are root's alone.
 pub fn ensure_private_journal(path: &Path) -> Result<()> {
-    ["key", "pub", "head", "jsonl"]
-        .iter()
-        .try_for_each(|kind| ensure_root_only(&path.with_extension(kind)))?;
-    let key = path.with_extension("key");
-    let is_open = fs::metadata(&key).is_ok_and(|found| found.mode() & 0o044 != 0);
-    ensure!(!is_open, "{0} can be read by others than root; run `chmod 600 {0}`", text::path(&key));
-    Ok(())
+    ["pub", "head", "jsonl"].iter().try_for_each(|kind| ensure_root_only(&path.with_extension(kind)))?;
+    ensure_secret(&path.with_extension("key"))
 }

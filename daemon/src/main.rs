@@ -1,6 +1,7 @@
 //! `wardend`: the service that owns runs, cards and the journal, and its administration.
 
 mod admin;
+mod approvers;
 mod bus;
 mod caller;
 mod cards;
@@ -9,6 +10,7 @@ mod custody;
 mod gates;
 mod helper;
 mod journald;
+mod phone;
 mod quota;
 mod recorder;
 mod recruits;
@@ -35,6 +37,9 @@ fn main() -> ExitCode {
         Command::Serve { user, detach, .. } => service::serve(user, detach).map(|()| 0),
         Command::Status { json } => admin::status(json),
         Command::Reload { json } => admin::reload(json),
+        Command::Pair(options) => admin::pair(options),
+        Command::Devices { action, json } => admin::devices(action, json),
+        Command::Web => warden_phone::serve().map(|()| 0),
         Command::Gate => helper::serve().map(|()| 0),
     };
     ExitCode::from(result.unwrap_or_else(|error| {

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use warden_journal::{Journal, Limits};
-use warden_protocol::{Event, text};
+use warden_protocol::phone::Presence;
+use warden_protocol::{Event, Link, text};
 
 use crate::journald::Journald;
 use crate::quota::Quota;
@@ -103,6 +104,12 @@ impl Recorder {
 
     pub fn is_share_spent(&self, uid: u32) -> bool {
         self.lock().quota.is_spent(uid, Instant::now())
+    }
+
+    /// The last entry on disk, and whether an earlier one is still there.
+    pub fn attest(&self, earlier: Option<&Link>) -> (Link, Option<Presence>) {
+        let journal = &self.lock().journal;
+        (journal.synced().clone(), earlier.map(|link| journal.presence(link)))
     }
 
     pub fn standing(&self) -> Standing {

@@ -1,6 +1,7 @@
 //! How the system daemon gets its helpers. Under systemd each has a unit of its own, and so outlasts
 //! the daemon, which then needs no capability.
 
+use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
@@ -36,6 +37,17 @@ impl Recruit {
     }
 }
 
+/// Starts `wardend ROLE` as a child, with a channel on its standard input and only these of our variables.
+pub fn spawn(role: &str, variables: &[&str]) -> io::Result<Channel> {
+    let (ours, theirs) = UnixStream::pair()?;
+    ours.set_write_timeout(Some(PATIENCE))?;
+    let kept = variables.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("wardend").arg(role).env_clear().envs(kept).current_dir("/").process_group(0);
+    command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).spawn()?;
+    Ok(Channel::new(ours))
+}
+
 /// Keeps one helper started ahead of the next run, which then need not wait for that.
 pub struct Recruiter {
     through_systemd: bool,
@@ -56,12 +68,7 @@ impl Recruiter {
             let channel = Channel::connect(Path::new(places::HELPER_SOCKET));
             return channel.context("cannot start a gate; see `systemctl status wardend-gate.socket`");
         }
-        let (ours, theirs) = UnixStream::pair()?;
-        ours.set_write_timeout(Some(PATIENCE))?;
-        let mut command = Command::new("/proc/self/exe");
-        command.arg0("wardend").arg("gate").env_clear().current_dir("/").process_group(0);
-        command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).spawn().context("cannot start a gate")?;
-        Ok(Channel::new(ours))
+        spawn("gate", &[]).context("cannot start a gate")
     }
 
     pub fn replenish(&self) {

@@ -43,6 +43,7 @@ impl Reporter {
             Some(format!("{}, {} waiting", counted(runs, "run"), counted(state.cards.unanswered(), "card"))),
             daemon.recorder.standing().error.map(|error| format!("the journal cannot be written: {error}")),
             state.policy_error.as_ref().map(|error| format!("the last good policy is in force: {error}")),
+            state.phone.error().map(|error| format!("phone: {error}")),
         ];
         drop(state);
         let line =
@@ -78,7 +79,11 @@ pub fn make(daemon: &Arc<Daemon>, listener: &UnixListener, on_demand: Option<&Pa
         let (cards_due, sync_due) = (daemon.expire_cards(), daemon.recorder.tick());
         let state = daemon.lock();
         let has_clients = !(state.runs.is_empty() && state.seats.is_empty());
-        if has_clients || !state.cards.is_empty() {
+        if state.phone.reach().is_some() {
+            // Devices show the runs too.
+            daemon.relay_bell.ring();
+        }
+        if has_clients || !state.cards.is_empty() || state.phone.is_in_use() {
             last_busy = Instant::now();
         }
         let lacks_gate = state.runs.values().any(|live| !live.link.is_attached() && !live.is_over);

@@ -3,15 +3,14 @@
 use std::num::NonZeroUsize;
 use std::path::Path;
 
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use warden_host::layers;
-use warden_policy::format::{Approver, Document, Error};
+use warden_policy::format::{Document, Error};
 use warden_policy::{DEFAULT_JOURNAL_SIZE, NoFacts, Policy};
 use warden_protocol::places::{self, UserFolders};
 use warden_protocol::{Context, Layer, Mode, Source};
-use warden_sys::creds;
 
-use crate::caller::Caller;
+use crate::approvers::Approvers;
 use crate::custody;
 
 #[derive(Clone)]
@@ -33,53 +32,14 @@ pub struct Limits {
     pub journal: Option<u64>,
 }
 
-/// Who may say yes to a card, besides root.
-#[derive(Clone, Default)]
-pub struct Approvers {
-    pub terminal: bool,
-    owner: bool,
-    users: Vec<u32>,
-    groups: Vec<u32>,
-    /// As the policy has them.
-    pub names: String,
-}
-
 impl Default for Rules {
     fn default() -> Self {
         Self {
             system: None,
             journal_size: DEFAULT_JOURNAL_SIZE,
             limits: Limits { runs: 256, connections: 1024, cards: 100, journal: None },
-            approvers: Approvers { terminal: true, owner: true, ..Approvers::default() },
+            approvers: Approvers::default(),
         }
-    }
-}
-
-impl Approvers {
-    fn resolve(list: &[Approver]) -> Result<Self> {
-        let names: Vec<_> = list.iter().map(ToString::to_string).chain(["root".into()]).collect();
-        let mut approvers = Self { names: names.join(", "), ..Self::default() };
-        for approver in list {
-            let unknown = || format!("this machine knows no {approver}");
-            match approver {
-                Approver::Terminal => approvers.terminal = true,
-                Approver::Owner => approvers.owner = true,
-                Approver::User(name) => approvers.users.push(creds::user_named(name).with_context(unknown)?),
-                Approver::Group(name) => {
-                    approvers.groups.push(creds::group_named(name).with_context(unknown)?)
-                }
-            }
-        }
-        Ok(approvers)
-    }
-
-    /// Whether `caller` may approve the cards of `uid` from somewhere other than the run's terminal.
-    pub fn include(&self, caller: &Caller, uid: u32) -> bool {
-        let peer = &caller.peer;
-        peer.uid == 0
-            || (self.owner && peer.uid == uid)
-            || self.users.contains(&peer.uid)
-            || self.groups.iter().any(|group| *group == peer.gid || peer.groups.contains(group))
     }
 }
 
@@ -88,7 +48,7 @@ impl Rules {
     fn apply(&mut self, source: &Source) -> Result<()> {
         let document = Document::parse(source)?;
         self.journal_size = document.journal.max_size.unwrap_or(self.journal_size);
-        if let Some(list) = document.approval.approvers {
+        if let Some(list) = document.approval.approvers.filter(|_| source.layer == Layer::System) {
             let place = |error: anyhow::Error| Error::at(source, list.span().start, error.to_string());
             self.approvers = Approvers::resolve(list.get_ref()).map_err(place)?;
         }

@@ -9,7 +9,9 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use rustix::net::SendFlags;
 use serde::{Deserialize, Serialize};
-use warden_protocol::{Account, Details, Event, EventName, Launch, Mode, Reply, Run, Status, ToGate, text};
+use warden_protocol::{
+    Account, Details, Event, EventName, Launch, Mode, Reply, Run, Status, ToGate, Way, text,
+};
 use warden_sys::{Pid, manager, procfs, socket};
 
 use crate::caller::Caller;
@@ -130,9 +132,9 @@ impl Daemon {
 
     fn launched(&self, state: &State, run: &Run) -> Reply {
         let approvers = &state.rules.approvers;
-        let elsewhere = || format!("cards are not answered on this terminal, but by: {}.", approvers.names);
+        let elsewhere = || format!("cards are not answered on this terminal, but by: {}.", approvers.names());
         let notices = [
-            (run.launch.terminal && !approvers.terminal).then(elsewhere),
+            (run.launch.terminal && !approvers.allow(Way::Terminal)).then(elsewhere),
             self.recorder.is_share_spent(run.uid).then(|| format!("{}.", quota::NOTICE)),
         ];
         Reply::Launched { run: run.id.clone(), notices: notices.into_iter().flatten().collect() }
@@ -235,18 +237,26 @@ impl Daemon {
         runs
     }
 
-    pub fn stop(&self, caller: &Caller, id: &str) -> Result<()> {
+    /// Has a run end, without waiting for that.
+    pub fn begin_stop(&self, id: &str, may_stop: impl Fn(u32) -> bool, by: String) -> Result<()> {
         let mut state = self.lock();
-        let live = state.runs.get_mut(id).filter(|live| !live.is_over && caller.owns(live.record.run.uid));
+        let live = state.runs.get_mut(id).filter(|live| !live.is_over && may_stop(live.record.run.uid));
         let live = live
             .with_context(|| format!("no run {} is active; `warden runs` lists them", text::visible(id)))?;
         if !live.is_stopping {
-            let details = Details { by: Some(caller.describe()), ..Details::default() };
             // A run is stopped even if that cannot be recorded.
-            let _ = self.record(live.event(EventName::RunStop, Status::Ok, details));
+            let _ = self.record(live.event(
+                EventName::RunStop,
+                Status::Ok,
+                Details { by: Some(by), ..Details::default() },
+            ));
             live.stop();
         }
-        drop(state);
+        Ok(())
+    }
+
+    pub fn stop(&self, caller: &Caller, id: &str) -> Result<()> {
+        self.begin_stop(id, |uid| caller.owns(uid), caller.describe())?;
         let is_gone = |runs: &Runs| runs.get(id).is_none_or(|live| live.is_over);
         ensure!(
             is_gone(&self.wait(STOP_PATIENCE, |state| is_gone(&state.runs)).runs),

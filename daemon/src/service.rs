@@ -17,6 +17,7 @@ use warden_sys::signals::Mask;
 use warden_sys::{Bell, manager, poll, process, readable, socket};
 
 use crate::journald::Journald;
+use crate::phone::{self, Phone};
 use crate::recorder::Recorder;
 use crate::recruits::Recruiter;
 use crate::rules::{self, Rules};
@@ -47,6 +48,7 @@ fn listen(socket: &Path, mode: u32) -> Result<UnixListener> {
 /// The system policy, if the service would start with it and with its keys as they are.
 pub fn examine() -> Result<Rules> {
     custody::ensure_private_journal(&Path::new(places::SYSTEM_STATE).join(places::JOURNAL_FILE))?;
+    custody::ensure_secret(&Path::new(places::SYSTEM_STATE).join(phone::DEVICES_FILE))?;
     rules::read(Mode::System)
 }
 
@@ -74,10 +76,11 @@ fn open(
         kept_runs: Shelf::open(runtime.join("runs"))?,
         kept_cards: Shelf::open(runtime.join("cards"))?,
         recorder: Recorder::open(&state.join(places::JOURNAL_FILE), &rules, journald)?,
-        state: Mutex::new(State { rules, policy_error, ..State::default() }),
+        state: Mutex::new(State { rules, policy_error, phone: Phone::open(mode, state), ..State::default() }),
         recruiter: Recruiter::new(is_unit),
         changed: Condvar::new(),
         alarm: Bell::new()?,
+        relay_bell: Arc::new(Bell::new()?),
     });
     daemon.restore_runs(stored.unwrap_or_default())?;
     daemon.restore_cards()?;
@@ -139,6 +142,7 @@ pub fn serve(as_user: bool, detach: bool) -> Result<()> {
     if mode == Mode::System {
         bus::start(&daemon)?;
     }
+    phone::start(&daemon)?;
     log(format_args!("serving at {}", text::path(&socket)));
     let result = rounds::make(&daemon, &listener, detach.then_some(&socket));
     if !daemon.is_unit {

@@ -85,6 +85,14 @@ impl Session {
             Request::Query(filter) => self.read_journal(Some(&filter))?,
             Request::Flush => daemon.flush(caller).map(|()| Reply::Done)?,
             Request::Verify => self.read_journal(None)?,
+            Request::Pair { uids } => daemon.offer(caller, uids)?,
+            Request::Claim => Reply::Claim(daemon.claim(caller)?),
+            Request::Confirm { name } => daemon.confirm(caller, name)?,
+            Request::Devices => Reply::Devices(
+                daemon.lock().phone.devices.seen_by(caller).map(|paired| paired.listed()).collect(),
+            ),
+            Request::Rename { device, name } => Reply::Device(daemon.rename(caller, &device, &name)?),
+            Request::Revoke { device } => Reply::Device(daemon.revoke(caller, &device)?),
             Request::Attach { .. } | Request::Check(_) => bail!("that request is not served here"),
         })
     }
@@ -94,13 +102,16 @@ impl Session {
         let (daemon, caller) = (&self.daemon, &self.caller);
         let _seat = Seat::take(daemon, caller, Use::Reading)?;
         let _ = daemon.flush(caller);
-        Ok(Reply::Verified(warden_journal::read(&daemon.recorder.path, &daemon.recorder.path, |entry| {
-            let is_visible = daemon.mode == Mode::User || caller.owns(entry.event.uid.unwrap_or(0));
-            let is_wanted = is_visible && filter.is_some_and(|filter| filter.matches(&entry.event));
+        let is_visible = |uid: u32| daemon.mode == Mode::User || caller.owns(uid);
+        let mut found = warden_journal::read(&daemon.recorder.path, &daemon.recorder.path, |entry| {
+            let is_wanted = is_visible(entry.event.uid.unwrap_or(0))
+                && filter.is_some_and(|filter| filter.matches(&entry.event));
             match is_wanted && self.channel.send(&Reply::Entry(Box::new(entry))).is_err() {
                 true => ControlFlow::Break(()),
                 false => ControlFlow::Continue(()),
             }
-        })))
+        });
+        found.signers.retain(|signer| is_visible(signer.uid));
+        Ok(Reply::Verified(found))
     }
 }

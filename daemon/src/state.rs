@@ -1,8 +1,7 @@
 //! What the daemon's threads share.
 
 use std::collections::HashMap;
-
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -12,6 +11,7 @@ use warden_sys::{Bell, process};
 
 use crate::caller::{Caller, Use};
 use crate::cards::Cards;
+use crate::phone::Phone;
 use crate::recorder::Recorder;
 use crate::recruits::Recruiter;
 use crate::rules::{self, Rules};
@@ -29,10 +29,12 @@ pub struct Daemon {
     pub recorder: Recorder,
     pub recruiter: Recruiter,
     pub state: Mutex<State>,
-    /// Signalled when a gate attaches, acknowledges or ends.
+    /// Signalled when a gate attaches, acknowledges or ends, and when the web helper has started or failed.
     pub changed: Condvar,
     /// Wakes the main thread, which sleeps for good while nothing is due.
     pub alarm: Bell,
+    /// Wakes the thread that tends the web helper.
+    pub relay_bell: Arc<Bell>,
 }
 
 #[derive(Default)]
@@ -41,15 +43,20 @@ pub struct State {
     pub policy_error: Option<String>,
     pub runs: Runs,
     pub cards: Cards,
+    pub phone: Phone,
     /// How many seats of each kind each user has.
     pub seats: HashMap<(u32, Use), usize>,
 }
 
+pub fn random<const N: usize>() -> Result<[u8; N]> {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).map_err(anyhow::Error::msg)?;
+    Ok(bytes)
+}
+
 /// A short id that people can type.
 pub fn new_id() -> Result<String> {
-    let mut bytes = [0; 4];
-    getrandom::fill(&mut bytes).map_err(anyhow::Error::msg)?;
-    Ok(hex::encode(bytes))
+    random::<4>().map(hex::encode)
 }
 
 impl Daemon {
@@ -78,7 +85,7 @@ impl Daemon {
 
     pub fn status(&self, caller: &Caller) -> ServiceStatus {
         let (runs, cards) = (self.runs(caller).len(), self.cards(caller, None).len());
-        let journal = self.recorder.standing();
+        let (journal, state) = (self.recorder.standing(), self.lock());
         ServiceStatus {
             version: env!("CARGO_PKG_VERSION").into(),
             mode: self.mode,
@@ -91,7 +98,11 @@ impl Daemon {
             journal_head: journal.last_hash,
             journal_key: journal.key,
             journal_error: journal.error,
-            policy_error: self.lock().policy_error.clone(),
+            policy_error: state.policy_error.clone(),
+            devices: state.phone.devices.seen_by(caller).count(),
+            phone_url: state.phone.reach().map(|reach| reach.url.clone()),
+            phone_error: state.phone.error(),
+            notification_errors: state.phone.failures.seen_by(caller),
         }
     }
 
@@ -107,8 +118,9 @@ impl Daemon {
             if let Ok(rules) = rules {
                 self.recorder.set_limits(&rules);
                 state.rules = rules;
-                state.cards.watchers.ring();
             }
+            failures.extend(state.phone.reload(self.mode).err());
+            state.cards.watchers.ring();
         }
         let system = self.lock().rules.system.clone();
         let replies = self.call_gates(

@@ -37,6 +37,11 @@ impl Watchers {
         present.map(|watcher| &watcher.caller)
     }
 
+    /// Has `bell` rung at each change, for nobody who is at hand.
+    pub fn follow(&mut self, bell: &Arc<Bell>) {
+        self.all.push(Watcher { caller: Caller::ourselves(), is_general: false, bell: Arc::downgrade(bell) });
+    }
+
     /// Counts the caller as at hand for as long as the returned bell lasts, which rings at each change.
     fn join(&mut self, caller: &Caller, is_general: bool) -> Result<Arc<Bell>> {
         let bell = Arc::new(Bell::new()?);

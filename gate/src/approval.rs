@@ -199,6 +199,7 @@ impl Gate {
                 .collect(),
             environment: environment.into_iter().take(32).map(brief).collect(),
             grants,
+            approvers: self.policy().approvers.clone(),
             always: grant.map(|grant| Always { file: text::visible(&self.setup.user_policy), grant }),
         }
     }

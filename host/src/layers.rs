@@ -16,8 +16,8 @@ use crate::{Machine, as_path, bytes_of};
 /// The most files in one layer, fragments included.
 const MAX_FILES: usize = 256;
 
-/// The text of a policy file, or `None` if there is no such file.
-fn read(path: &Path) -> Result<Option<String>> {
+/// The text of a file of settings, or `None` if there is no such file.
+pub fn read(path: &Path) -> Result<Option<String>> {
     let bytes = match read_regular(path, format::MAX_SIZE as u64 + 1) {
         Err(error)
             if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
@@ -25,7 +25,7 @@ fn read(path: &Path) -> Result<Option<String>> {
         {
             return Ok(None);
         }
-        bytes => bytes.with_context(|| format!("cannot read the policy {}", text::path(path)))?,
+        bytes => bytes.with_context(|| format!("cannot read {}", text::path(path)))?,
     };
     String::from_utf8(bytes).map(Some).map_err(|error| {
         let line = error.as_bytes()[..error.utf8_error().valid_up_to()].split(|&byte| byte == b'\n').count();

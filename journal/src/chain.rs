@@ -1,35 +1,12 @@
 //! Hashes and signatures: of entries, and of the head that is kept apart from them.
 
-use ed25519_dalek::{Signature, Signer, SigningKey, VerifyingKey};
+use ed25519_dalek::{SigningKey, VerifyingKey};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use warden_protocol::{Entry, Event};
+use warden_protocol::{Entry, Event, Link};
 
 use crate::FORMAT;
-
-/// A place in the chain: an entry's number and hash. Number 0 is the place before the first entry.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Link {
-    pub seq: u64,
-    pub hash: String,
-}
-
-impl Default for Link {
-    fn default() -> Self {
-        Self { seq: 0, hash: "0".repeat(64) }
-    }
-}
-
-fn sign(key: &SigningKey, message: &str) -> String {
-    hex::encode(key.sign(message.as_bytes()).to_bytes())
-}
-
-fn is_signed(key: &VerifyingKey, message: &str, signature: &str) -> bool {
-    // Digits in the other case decode alike, and would be an edit that goes unnoticed.
-    let bytes = hex::decode(signature).ok().filter(|bytes| hex::encode(bytes) == signature);
-    let signature = bytes.and_then(|bytes| Signature::from_slice(&bytes).ok());
-    signature.is_some_and(|signature| key.verify_strict(message.as_bytes(), &signature).is_ok())
-}
+use crate::signing::{is_signed, sign};
 
 fn entry_message(hash: &str) -> String {
     format!("warden journal entry {hash}")
@@ -48,32 +25,30 @@ fn digest(body: &[u8], signed: bool) -> String {
     hex::encode(Sha256::new().chain_update(body).chain_update([if signed { b'S' } else { b'-' }]).finalize())
 }
 
-impl Link {
-    /// The line that records `event` after this link, and the link that it makes.
-    pub fn extend(&self, event: Event, key: Option<&SigningKey>) -> serde_json::Result<(Vec<u8>, Self)> {
-        let seq = self.seq + 1;
-        let entry = Entry { v: FORMAT, seq, event, prev: self.hash.clone(), hash: String::new(), sig: None };
-        let mut line = serde_json::to_vec(&entry)?;
-        line.pop();
-        let hash = digest(&line, key.is_some());
-        let signature = key.map(|key| sign(key, &entry_message(&hash)));
-        line.extend(seal(&hash, signature.as_deref()).bytes());
-        Ok((line, Self { seq, hash }))
-    }
+/// The line that records `event` after `last`, and the link that it makes.
+pub fn extend(last: &Link, event: Event, key: Option<&SigningKey>) -> serde_json::Result<(Vec<u8>, Link)> {
+    let seq = last.seq + 1;
+    let entry = Entry { v: FORMAT, seq, event, prev: last.hash.clone(), hash: String::new(), sig: None };
+    let mut line = serde_json::to_vec(&entry)?;
+    line.pop();
+    let hash = digest(&line, key.is_some());
+    let signature = key.map(|key| sign(key, &entry_message(&hash)));
+    line.extend(seal(&hash, signature.as_deref()).bytes());
+    Ok((line, Link { seq, hash }))
+}
 
-    /// Checks that `entry` comes right after this link, and gives the link that it makes.
-    pub fn follow(&self, entry: &Entry) -> Result<Self, String> {
-        let expected = self.seq + 1;
-        if entry.seq != expected {
-            Err(format!(
-                "entry {expected} belongs here, but this is entry {}: entries were removed or reordered",
-                entry.seq
-            ))
-        } else if entry.prev != self.hash {
-            Err(format!("entry {expected} does not follow from the one before it, which was replaced"))
-        } else {
-            Ok(Self { seq: entry.seq, hash: entry.hash.clone() })
-        }
+/// Checks that `entry` comes right after `last`, and gives the link that it makes.
+pub fn follow(last: &Link, entry: &Entry) -> Result<Link, String> {
+    let expected = last.seq + 1;
+    if entry.seq != expected {
+        Err(format!(
+            "entry {expected} belongs here, but this is entry {}: entries were removed or reordered",
+            entry.seq
+        ))
+    } else if entry.prev != last.hash {
+        Err(format!("entry {expected} does not follow from the one before it, which was replaced"))
+    } else {
+        Ok(Link { seq: entry.seq, hash: entry.hash.clone() })
     }
 }
 

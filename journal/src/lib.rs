@@ -4,9 +4,13 @@
 
 mod chain;
 mod files;
+mod proofs;
 mod reader;
+mod search;
+pub mod signing;
 mod writer;
 
+pub use files::replace;
 pub use reader::read;
 pub use writer::{Journal, Limits};
 

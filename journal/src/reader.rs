@@ -6,11 +6,12 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 use ed25519_dalek::VerifyingKey;
-use warden_protocol::{Entry, EventName, Fault, Verification, text};
+use warden_protocol::{Entry, EventName, Fault, Link, Verification, text};
 
 use crate::MAX_LINE;
-use crate::chain::{Head, Link, authenticate};
+use crate::chain::{Head, authenticate, follow};
 use crate::files::Files;
+use crate::proofs::Proofs;
 
 /// Reads the next line with its end, or as much of it as any entry could be long.
 pub(crate) fn next_line(reader: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<bool> {
@@ -22,6 +23,7 @@ struct Walk {
     /// Absent when the key or the head is, and then nothing more can be proved.
     anchor: Option<(VerifyingKey, Head)>,
     link: Link,
+    proofs: Proofs,
     report: Verification,
 }
 
@@ -43,7 +45,7 @@ impl Walk {
         let entry =
             entry.ok_or_else(|| format!("entry {expected} was edited or cut: this line is not an entry"))?;
         authenticate(line, entry, key)?;
-        let link = self.link.follow(entry)?;
+        let link = follow(&self.link, entry)?;
         if link.seq == head.last.seq && link != head.last {
             return Err(format!("entry {expected} is not the one that the head records"));
         }
@@ -51,6 +53,7 @@ impl Walk {
             let found = entry.event.details.reason.as_deref().unwrap_or_default();
             return Err(format!("wardend found the journal damaged before entry {expected}: {found}"));
         }
+        self.proofs.check(&entry.event).map_err(|problem| format!("entry {expected} {problem}"))?;
         self.link = link;
         self.report.unsigned_bytes += line.len() as u64;
         if entry.sig.is_some() {
@@ -112,7 +115,12 @@ type Opened = (PathBuf, io::Result<File>);
 /// `visit` sees every line that parses as an entry, oldest first, those after a fault too.
 pub fn read(path: &Path, anchor: &Path, mut visit: impl FnMut(Entry) -> ControlFlow<()>) -> Verification {
     let (ends, opened) = snapshot(&Files { current: path.into() }, &Files { current: anchor.into() });
-    let mut walk = Walk { anchor: None, link: Link::default(), report: Verification::default() };
+    let mut walk = Walk {
+        anchor: None,
+        link: Link::default(),
+        proofs: Proofs::default(),
+        report: Verification::default(),
+    };
     match ends {
         Ok((key, head)) => {
             walk.report.key = Some(hex::encode(key.as_bytes()));
@@ -135,5 +143,5 @@ pub fn read(path: &Path, anchor: &Path, mut visit: impl FnMut(Entry) -> ControlF
             format!("the tail was cut: it ends after entry {found}, but the head records entry {recorded}");
         walk.fault(path, Some(lines + 1), problem);
     }
-    walk.report
+    Verification { signers: walk.proofs.signers, ..walk.report }
 }

@@ -6,12 +6,13 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
 use ed25519_dalek::SigningKey;
-use warden_protocol::{Details, Entry, Event, EventName, Status, text};
+use warden_protocol::phone::Presence;
+use warden_protocol::{Details, Entry, Event, EventName, Link, Status, text};
 
-use crate::MAX_LINE;
-use crate::chain::{Head, Link, authenticate};
+use crate::chain::{Head, authenticate, extend, follow};
 use crate::files::{Files, replace};
 use crate::reader::next_line;
+use crate::{MAX_LINE, search};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
@@ -35,7 +36,7 @@ pub struct Journal {
     length: u64,
     pruned: Link,
     last: Link,
-    synced: u64,
+    synced: Link,
     pub limits: Limits,
 }
 
@@ -80,8 +81,8 @@ impl Journal {
             }
             key => key?,
         };
-        let (pruned, last) = Default::default();
-        let mut journal = Self { files, key, file, length, pruned, last, synced: 0, limits };
+        let (pruned, last, synced) = Default::default();
+        let mut journal = Self { files, key, file, length, pruned, last, synced, limits };
         if let Some(finding) = journal.resume()? {
             journal.append(vec![finding])?;
         }
@@ -98,7 +99,7 @@ impl Journal {
                 return self.damaged(problem).map(Some);
             }
         };
-        (self.pruned, self.last, self.synced) = (head.pruned, head.last, 0);
+        (self.pruned, self.last) = (head.pruned, head.last);
         let rotated = self.files.rotated_name(self.last.seq).exists();
         let mut sound = if rotated { 0 } else { head.length };
         if sound > 0 && entry_before(&self.file, sound).is_none_or(|entry| entry.hash != self.last.hash) {
@@ -114,7 +115,7 @@ impl Journal {
         while next_line(&mut reader, &mut line)? {
             let Ok(entry) = serde_json::from_slice::<Entry>(&line) else { break };
             let key = self.key.verifying_key();
-            let Ok(next) = authenticate(&line, &entry, &key).and_then(|()| link.follow(&entry)) else {
+            let Ok(next) = authenticate(&line, &entry, &key).and_then(|()| follow(&link, &entry)) else {
                 break;
             };
             (link, offset) = (next, offset + line.len() as u64);
@@ -165,7 +166,7 @@ impl Journal {
     fn write(&mut self, events: Vec<Event>) -> io::Result<()> {
         let (mut bytes, mut link, count) = (Vec::new(), self.last.clone(), events.len());
         for (index, event) in events.into_iter().enumerate() {
-            let (mut line, next) = link.extend(event, (index + 1 == count).then_some(&self.key))?;
+            let (mut line, next) = extend(&link, event, (index + 1 == count).then_some(&self.key))?;
             if line.len() as u64 >= MAX_LINE {
                 return Err(io::Error::new(
                     io::ErrorKind::InvalidInput,
@@ -190,12 +191,31 @@ impl Journal {
         }
         self.file.sync_data()?;
         self.write_head()?;
-        self.synced = self.last.seq;
+        self.synced = self.last.clone();
         Ok(())
     }
 
     pub fn is_synced(&self) -> bool {
-        self.synced == self.last.seq
+        self.synced == self.last
+    }
+
+    /// The last entry that would survive a crash of the machine.
+    pub fn synced(&self) -> &Link {
+        &self.synced
+    }
+
+    /// Whether the files, as they are now, hold that very entry.
+    pub fn presence(&self, link: &Link) -> Presence {
+        let is_it = |(line, entry): (Vec<u8>, Entry)| {
+            entry.hash == link.hash && authenticate(&line, &entry, &self.key.verifying_key()).is_ok()
+        };
+        if *link == self.pruned || link.seq < self.pruned.seq {
+            Presence::Pruned
+        } else if search::find(&self.files, link.seq).is_some_and(is_it) {
+            Presence::Kept
+        } else {
+            Presence::Lost
+        }
     }
 
     /// The number of the last entry.

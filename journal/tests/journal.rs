@@ -5,8 +5,12 @@ use std::fs;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
+use ed25519_dalek::SigningKey;
+use serde_json::json;
+use warden_journal::signing::{hash, signed};
 use warden_journal::{Journal, Limits};
-use warden_protocol::{Details, Event, EventName, Status, Verification};
+use warden_protocol::phone::{self, Presence};
+use warden_protocol::{Details, Event, EventName, Link, Status, Verification};
 
 const ROOMY: Limits = Limits { file: 1 << 30, total: 1 << 31 };
 
@@ -103,5 +107,51 @@ fn rotation_keeps_the_chain_and_a_removed_file_shows() {
         fs::rename(&file, &aside).unwrap();
         assert!(verify(&path).fault.is_some());
         fs::rename(aside, file).unwrap();
+    }
+}
+
+#[test]
+fn an_entry_is_kept_pruned_or_lost() {
+    let (_folder, _, mut journal) = filled(Limits::for_total(32_000), 0);
+    let mut heads = Vec::new();
+    for _ in 0..100 {
+        journal.append(events(3)).unwrap();
+        heads.push(Link { seq: journal.entries(), hash: journal.last_hash().into() });
+    }
+    let mut found: Vec<_> = heads.iter().map(|head| journal.presence(head)).collect();
+    found.dedup();
+    assert_eq!(found, [Presence::Pruned, Presence::Kept]);
+    let (_other, _, rewritten) = filled(ROOMY, 50);
+    assert!(heads.iter().all(|head| rewritten.presence(head) == Presence::Lost));
+}
+
+#[test]
+fn the_journals_own_key_cannot_make_up_a_devices_answer() {
+    let (device, daemon) = (SigningKey::from_bytes(&[1; 32]), SigningKey::from_bytes(&[2; 32]));
+    let time = "2026-01-01T00:00:00Z";
+    let card = json!({
+        "id": "c", "run": "r", "uid": 0, "user": "", "created": time, "expires": time, "waiting": true, "question": "",
+        "kind": "command", "what": "ls", "program": "", "folder": "/", "rule": "", "reason": "", "risk": "low",
+        "parents": [], "environment": [], "grants": "", "may_approve": true,
+    });
+    let card = signed(&daemon, phone::CARD, card.to_string());
+    let request = json!({
+        "v": 1, "nonce": "", "expires": time, "op": "answer", "card": "c", "hash": hash(&card.text), "answer": "once",
+    });
+    let request = signed(&device, phone::REQUEST, request.to_string());
+    let honest = json!({
+        "time": time, "event": "answer", "status": "approved", "run": "r", "uid": 0, "what": "ls", "folder": "/",
+        "card": "c", "answer": "once", "device": request.key, "proof": { "card": card, "request": request },
+    });
+    let fault = |event: String| {
+        let (_folder, path, mut journal) = filled(ROOMY, 0);
+        journal.append(vec![serde_json::from_str(&event).unwrap()]).unwrap();
+        verify(&path).fault
+    };
+    assert_eq!(fault(honest.to_string()), None);
+    for (from, to) in
+        [("\"ls\"", "\"rm\""), ("\"once\"", "\"run\""), ("once", "run"), ("\"proof\"", "\"no\"")]
+    {
+        assert!(fault(honest.to_string().replace(from, to)).unwrap().problem.contains("device signed"));
     }
 }

@@ -2,7 +2,6 @@
 
 mod cli;
 mod commands;
-mod daemon;
 mod project;
 mod run;
 mod terminal;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::de::{self, Deserializer};
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
-use warden_protocol::{Decision, Risk, Source, text};
+use warden_protocol::{Decision, Risk, Source, Way, text};
 
 /// The version of the format that this release reads and writes.
 pub const VERSION: u32 = 1;
@@ -254,10 +254,7 @@ pub struct Approval {
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
 pub enum Approver {
-    /// The terminal on which the run was started.
-    Terminal,
-    /// The run's user, from anywhere outside a run.
-    Owner,
+    Way(Way),
     User(String),
     Group(String),
 }
@@ -268,11 +265,14 @@ impl TryFrom<String> for Approver {
     fn try_from(written: String) -> Result<Self, String> {
         let (kind, name) = written.split_once(':').unwrap_or((&written, ""));
         match (kind.trim().to_lowercase().as_str(), name.trim()) {
-            ("terminal", "") => Ok(Self::Terminal),
-            ("owner", "") => Ok(Self::Owner),
+            ("terminal", "") => Ok(Self::Way(Way::Terminal)),
+            ("owner", "") => Ok(Self::Way(Way::Owner)),
+            ("device", "") => Ok(Self::Way(Way::Device)),
             ("user", name) if !name.is_empty() => Ok(Self::User(name.into())),
             ("group", name) if !name.is_empty() => Ok(Self::Group(name.into())),
-            _ => Err(format!("`{written}` is no approver; write terminal, owner, group:NAME or user:NAME")),
+            _ => Err(format!(
+                "`{written}` is no approver; write terminal, owner, device, group:NAME or user:NAME"
+            )),
         }
     }
 }
@@ -280,8 +280,7 @@ impl TryFrom<String> for Approver {
 impl fmt::Display for Approver {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Terminal => out.write_str("terminal"),
-            Self::Owner => out.write_str("owner"),
+            Self::Way(way) => out.write_str(&text::name_of(way)),
             Self::User(name) => write!(out, "user:{name}"),
             Self::Group(name) => write!(out, "group:{name}"),
         }
@@ -342,18 +341,19 @@ fn with_suggestion(message: &str) -> String {
     }
 }
 
+/// Reads any of warden's TOML files. An error names the line, and suggests the key that was meant.
+pub fn parse<T: de::DeserializeOwned>(source: &Source) -> Result<T, Error> {
+    if source.text.len() > MAX_SIZE {
+        return Err(Error::at(source, 0, format!("a policy file may hold at most {MAX_SIZE} bytes")));
+    }
+    toml::from_str(&source.text).map_err(|error: toml::de::Error| {
+        Error::at(source, error.span().map_or(0, |span| span.start), with_suggestion(error.message().trim()))
+    })
+}
+
 impl Document {
     pub fn parse(source: &Source) -> Result<Self, Error> {
-        if source.text.len() > MAX_SIZE {
-            return Err(Error::at(source, 0, format!("a policy file may hold at most {MAX_SIZE} bytes")));
-        }
-        let document: Self = toml::from_str(&source.text).map_err(|error: toml::de::Error| {
-            Error::at(
-                source,
-                error.span().map_or(0, |span| span.start),
-                with_suggestion(error.message().trim()),
-            )
-        })?;
+        let document: Self = parse(source)?;
         match &document.version {
             Some(version) if *version.get_ref() != VERSION => {
                 let cause = format!("this warden reads policy version {VERSION}, not {}", version.get_ref());

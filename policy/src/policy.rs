@@ -4,11 +4,11 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use toml::Spanned;
-use warden_protocol::{Check, Checked, Context, Decision, Grant, Kind, Layer, Risk, Source};
+use warden_protocol::{Check, Checked, Context, Decision, Grant, Kind, Layer, Risk, Source, Way};
 
 use crate::command::{CommandRules, Judge};
 use crate::files::FileRules;
-use crate::format::{self, Document, Error, Mode};
+use crate::format::{self, Approver, Document, Error, Mode};
 use crate::lists::Reading;
 use crate::network::NetworkRules;
 use crate::{Access, Facts, Verdict, builtin};
@@ -44,6 +44,8 @@ pub struct Policy {
     pub(crate) locked: bool,
     trace: Option<(Decision, Origin)>,
     pub timeout: Duration,
+    /// The ways to say yes that the user's and the workspace's layers leave. The daemon applies the system's.
+    pub approvers: Option<Vec<Way>>,
 }
 
 impl Policy {
@@ -64,6 +66,7 @@ impl Policy {
             locked: false,
             trace: None,
             timeout: DEFAULT_TIMEOUT,
+            approvers: None,
         };
         for (index, (source, document)) in sources.iter().enumerate() {
             let document = match document {
@@ -132,15 +135,11 @@ impl Policy {
         {
             return Err(Error::at(source, lock.start, "only the system policy can lock rules"));
         }
-        let of_service = document.approval.approvers.iter().map(Spanned::span);
-        if let Some(setting) = of_service.chain(document.limits.iter().map(Spanned::span)).next()
-            && origin.layer != Layer::System
-        {
-            return Err(Error::at(
-                source,
-                setting.start,
-                "only the system policy can set approvers and limits",
-            ));
+        if origin.layer != Layer::System {
+            if let Some(limits) = &document.limits {
+                return Err(Error::at(source, limits.span().start, "only the system policy can set limits"));
+            }
+            document.approval.approvers.iter().try_for_each(|list| self.narrow_approvers(source, list))?;
         }
         let may_widen = source.trusted && !(self.locked && origin.layer > Layer::System);
         self.locked |= document.locked.as_ref().is_some_and(|locked| *locked.get_ref());
@@ -158,6 +157,24 @@ impl Policy {
                 self.trace = Some((*trace.get_ref(), origin.at(trace)));
             }
         }
+        Ok(())
+    }
+
+    fn narrow_approvers(&mut self, source: &Source, list: &Spanned<Vec<Approver>>) -> Result<(), Error> {
+        let mut ways = Vec::new();
+        for approver in list.get_ref() {
+            let Approver::Way(way) = approver else {
+                return Err(Error::at(
+                    source,
+                    list.span().start,
+                    "only the system policy can name users and groups as approvers",
+                ));
+            };
+            ways.push(*way);
+        }
+        self.approvers
+            .get_or_insert_with(|| vec![Way::Terminal, Way::Owner, Way::Device])
+            .retain(|way| ways.contains(way));
         Ok(())
     }
 

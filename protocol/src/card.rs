@@ -77,6 +77,20 @@ pub struct Question {
     pub grants: String,
     /// The rule that "always" would write. Absent where no rule of the user's could allow it.
     pub always: Option<Always>,
+    /// Present if the run's own policy allows a yes only in these ways.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approvers: Option<Vec<Way>>,
+}
+
+/// A way in which a run's owner can say yes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Way {
+    /// On the terminal on which the run was started.
+    Terminal,
+    /// From their account, anywhere outside a run.
+    Owner,
+    Device,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::phone::Proof;
 use crate::{Answer, Kind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,6 +20,10 @@ pub enum EventName {
     Answer,
     PolicyReload,
     GateReplaced,
+    DevicePaired,
+    DeviceRenamed,
+    DeviceRevoked,
+    DeviceRefused,
     JournalLimited,
     JournalRecovered,
     JournalDamaged,
@@ -79,6 +84,11 @@ pub struct Details {
     pub by: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exit_status: Option<u8>,
+    /// The public key of a device.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub device: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub proof: Option<Box<Proof>>,
 }
 
 impl Details {
@@ -116,6 +126,19 @@ impl Event {
 
     pub fn of_run(self, run: &str, uid: u32) -> Self {
         Self { run: Some(run.to_owned()), uid: Some(uid), ..self }
+    }
+}
+
+/// A place in the chain: an entry's number and hash. Number 0 is the place before the first entry.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Link {
+    pub seq: u64,
+    pub hash: String,
+}
+
+impl Default for Link {
+    fn default() -> Self {
+        Self { seq: 0, hash: "0".repeat(64) }
     }
 }
 
@@ -163,7 +186,21 @@ pub struct Verification {
     /// Bytes after the last signature: a write in progress, or one that a crash tore.
     pub unsigned_bytes: u64,
     pub key: Option<String>,
+    /// The devices whose signatures were checked.
+    #[serde(default)]
+    pub signers: Vec<Signer>,
     pub fault: Option<Fault>,
+}
+
+/// A device, with how many cards of one user it has answered.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Signer {
+    pub key: String,
+    /// As its last answer names it.
+    pub by: String,
+    pub uid: u32,
+    pub approved: u64,
+    pub denied: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

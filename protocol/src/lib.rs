@@ -6,12 +6,15 @@
 mod card;
 mod channel;
 mod client;
+pub mod daemon;
 mod event;
 pub mod mask;
 mod message;
+pub mod phone;
 pub mod places;
 mod setup;
 pub mod text;
+pub mod web;
 
 pub use card::*;
 pub use channel::*;

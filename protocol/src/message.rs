@@ -4,6 +4,8 @@ use bstr::BString;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::phone::Device;
+use crate::web::Reach;
 use crate::{Answer, Card, Decision, Entry, Event, Filter, Outcome, Question, Source, Verification};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -64,6 +66,25 @@ pub enum Request {
     Verify,
     /// Puts all that the caller's runs have done so far on disk.
     Flush,
+    /// Opens a pairing for these accounts. It lasts no longer than the calling process.
+    Pair {
+        uids: Vec<u32>,
+    },
+    /// Which device has opened the caller's link, if any.
+    Claim,
+    /// Ends the caller's pairing: with the name to give its device, or with a no.
+    Confirm {
+        name: Option<String>,
+    },
+    Devices,
+    /// `device` is an id or a name.
+    Rename {
+        device: String,
+        name: String,
+    },
+    Revoke {
+        device: String,
+    },
     /// Served by a gate, inside a run.
     Check(Check),
 }
@@ -94,8 +115,26 @@ pub enum Reply {
     Entry(Box<Entry>),
     Verified(Verification),
     Checked(Checked),
+    Offer {
+        link: String,
+        expires: Timestamp,
+        reach: Reach,
+    },
+    Claim(Option<Claim>),
+    Device(Device),
+    Devices(Vec<Device>),
     Done,
     Error(String),
+}
+
+/// A device that waits to be paired.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Claim {
+    pub key: String,
+    /// What it calls itself.
+    pub name: String,
+    /// What its screen shows.
+    pub code: String,
 }
 
 /// What a launcher says about its run. It is shown and journalled, and never trusted.
@@ -138,6 +177,16 @@ pub struct ServiceStatus {
     pub journal_error: Option<String>,
     /// Why the last reload kept the earlier policy.
     pub policy_error: Option<String>,
+    /// How many devices are paired for the caller.
+    #[serde(default)]
+    pub devices: usize,
+    /// Where the phone app is, while it is served.
+    pub phone_url: Option<String>,
+    /// Why it is not, or why its settings or devices could not be read.
+    pub phone_error: Option<String>,
+    /// Each target whose last notification failed, with the cause.
+    #[serde(default)]
+    pub notification_errors: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

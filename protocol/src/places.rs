@@ -10,6 +10,8 @@ pub const SYSTEM_RUNTIME: &str = "/run/warden";
 pub const SOCKET_NAME: &str = "wardend.sock";
 /// systemd starts a helper for each connection to this socket.
 pub const HELPER_SOCKET: &str = "/run/warden/gate.sock";
+/// The same, for the web helper.
+pub const WEB_SOCKET: &str = "/run/warden/web.sock";
 pub const JOURNAL_FILE: &str = "journal/journal.jsonl";
 pub const WORKSPACE_POLICY: &str = ".warden/policy.toml";
 

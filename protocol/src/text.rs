@@ -74,6 +74,24 @@ pub fn command_line<T: AsRef<[u8]>>(words: &[T]) -> String {
     shortened(words.iter().map(|word| quoted(word.as_ref())).collect::<Vec<_>>().join(" "), MAX_SHOWN)
 }
 
+pub fn local_time(time: jiff::Timestamp) -> String {
+    time.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
+}
+
+/// Rows in columns as wide as their widest cell.
+pub fn table<const N: usize>(rows: &[[String; N]]) -> String {
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    let cells = rows.iter().flat_map(|row| row.iter().zip(widths).enumerate());
+    cells
+        .map(
+            |(column, (cell, width))| {
+                if column + 1 < N { format!("{cell:width$}  ") } else { format!("{cell}\n") }
+            },
+        )
+        .collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -8,12 +8,13 @@ way=$1
 . ./bus.sh
 . ./users.sh
 . ./survival.sh
+. ./phone.sh
 
 checks=("${@:2}")
 [ $# -gt 1 ] || checks=(
     main_job status journald hardening custody agent_unit
     bus_reads polkit bus_signals bus_from_a_run
-    isolation approvers limits stop
+    isolation approvers limits stop phone
     restarts cards_survive gate_replaced service_stop
     upgrade failed_upgrade destdir uninstall
 )

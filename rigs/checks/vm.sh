@@ -7,6 +7,7 @@ PATIENCE=180
 . ./bus.sh
 . ./users.sh
 . ./survival.sh
+. ./phone.sh
 
 # Debian's policy denies its own getty a capability on 6.12, with or without warden.
 denials() {
@@ -32,6 +33,7 @@ check_labels() {
     same "$(label /etc/warden/policy.toml)" wardend_conf_t
     same "$(label /var/lib/warden/journal/journal.jsonl)" wardend_journal_t
     same "$(label /var/lib/warden/journal/journal.key)" wardend_key_t
+    same "$(label /var/lib/warden/phone/devices.json) $(domain "$(helper)")" 'wardend_key_t wardend_web_t'
     same "$(restorecon -nRv /etc/warden /var/lib/warden /run/warden)" ''
     end idle
 }
@@ -51,6 +53,7 @@ check_confined() {
     gives 1 '' try_as wardend_gate_t /etc/shadow
     gives 1 '' try_as wardend_gate_t /var/lib/warden/journal/journal.key
     gives 1 '' try_as wardend_gate_t /var/lib/warden/journal/journal.jsonl
+    gives 1 '' try_as wardend_web_t /var/lib/warden/phone/devices.json
     # Which also shows that a denial would have been seen.
     eventually prints 'wardend_gate_t' denials
 }
@@ -58,5 +61,5 @@ check_confined() {
 same "$(getenforce) $(cat /proc/sys/kernel/yama/ptrace_scope)" 'Enforcing 1'
 echo "$(uname -r), SELinux enforcing, ptrace_scope 1"
 at_boot=$(denials | wc -l)
-run_checks user_mode install main_job labels bus_reads polkit bus_signals agent_unit gate_replaced stop no_denial confined
+run_checks user_mode install main_job phone labels bus_reads polkit bus_signals agent_unit gate_replaced stop no_denial confined
 same "$(getenforce)" Enforcing

@@ -69,3 +69,8 @@ pub fn group_named(name: &str) -> Option<u32> {
 pub fn group_of(uid: u32) -> Option<u32> {
     nix::unistd::User::from_uid(uid.into()).ok().flatten().map(|user| user.gid.as_raw())
 }
+
+/// The name in the user database, or else the number.
+pub fn name_of(uid: u32) -> String {
+    nix::unistd::User::from_uid(uid.into()).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name)
+}

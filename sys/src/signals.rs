@@ -20,6 +20,10 @@ impl Mask {
         Ok(Self(set_of(signals).thread_swap_mask(SigmaskHow::SIG_BLOCK)?))
     }
 
+    pub fn empty() -> Self {
+        Self(SigSet::empty())
+    }
+
     pub fn restore(self) -> io::Result<()> {
         Ok(self.0.thread_set_mask()?)
     }

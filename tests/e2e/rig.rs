@@ -19,6 +19,7 @@ pub const HOME: &str = "/var/lib/rig/home";
 pub const PROJECT: &str = "/var/lib/rig/home/project";
 pub const STATE: &str = "/var/lib/rig/home/.local/state/warden";
 pub const USER_POLICY: &str = "/var/lib/rig/home/.config/warden/policy.toml";
+pub const SYSTEM_POLICY: &str = "/etc/warden/policy.toml";
 /// This kernel's own Landlock, and the oldest that warden supports.
 pub const KERNELS: [&str; 2] = ["", "WARDEN_LANDLOCK_ABI=2"];
 const PATIENCE: Duration = Duration::from_secs(90);
@@ -190,6 +191,23 @@ impl Rig {
         rig.sh("git init -q && echo committed > file && git add file && git commit -qm first").ok();
         rig.make_work();
         rig
+    }
+
+    /// The same, with a network of its own that has only loopback.
+    pub fn offline() -> Self {
+        let rig = Self::new();
+        nix::sched::unshare(nix::sched::CloneFlags::CLONE_NEWNET).unwrap();
+        rig.as_root("ip link set lo up").ok();
+        rig
+    }
+
+    /// Starts the system service by hand.
+    pub fn serve(&self, policy: &str) -> Job {
+        fs::create_dir_all("/etc/warden").unwrap();
+        fs::write(SYSTEM_POLICY, policy).unwrap();
+        let service = Job::start(self.command(0, &[], "exec wardend serve"));
+        service.expect("serving at");
+        service
     }
 
     pub fn tmpfs(&self, folder: &str, options: &str) {

@@ -1,17 +1,7 @@
 //! `wardend serve` as root, started by hand.
 
 use crate::pty::Screen;
-use crate::rig::{Job, KERNELS, Rig, UID, USER_POLICY, kill};
-
-const POLICY: &str = "/etc/warden/policy.toml";
-
-fn serve(rig: &Rig, policy: &str) -> Job {
-    std::fs::create_dir_all("/etc/warden").unwrap();
-    std::fs::write(POLICY, policy).unwrap();
-    let service = Job::start(rig.command(0, &[], "exec wardend serve"));
-    service.expect("serving at");
-    service
-}
+use crate::rig::{Job, KERNELS, Rig, SYSTEM_POLICY, UID, USER_POLICY, kill};
 
 fn as_other_user(rig: &Rig, script: &str) -> crate::rig::Output {
     Job::start(rig.command(UID - 1, &[], script)).finish()
@@ -20,7 +10,7 @@ fn as_other_user(rig: &Rig, script: &str) -> crate::rig::Output {
 #[test]
 fn the_main_job_works_with_one_unprivileged_gate_a_run() {
     let rig = Rig::new();
-    let _service = serve(&rig, "");
+    let _service = rig.serve("");
     let _owner = rig.approver();
     let job = rig.start_guarded("", "git status -s && git reset --hard");
     rig.card();
@@ -44,7 +34,7 @@ fn the_main_job_works_with_one_unprivileged_gate_a_run() {
 #[test]
 fn another_user_sees_and_answers_nothing() {
     let rig = Rig::new();
-    let _service = serve(&rig, "");
+    let _service = rig.serve("");
     let _owner = rig.approver();
     let _job = rig.start_guarded("", "git reset --hard");
     let card = rig.card();
@@ -61,23 +51,23 @@ fn another_user_sees_and_answers_nothing() {
 #[test]
 fn the_system_layer_locks_rules_and_survives_a_bad_reload() {
     let rig = Rig::new();
-    let _service = serve(&rig, "[[command]]\nmatch = \"id **\"\nverdict = \"ask\"\nlocked = true\n");
+    let _service = rig.serve("[[command]]\nmatch = \"id **\"\nverdict = \"ask\"\nlocked = true\n");
     rig.write("../.config/warden/policy.toml", "[[command]]\nmatch = \"id **\"\nverdict = \"allow\"\n");
     rig.guarded("id").exits(126);
     rig.sh(&format!("warden approve --always {}", rig.card()["id"].as_str().unwrap())).exits(1);
-    std::fs::write(POLICY, "mode = 3\n").unwrap();
+    std::fs::write(SYSTEM_POLICY, "mode = 3\n").unwrap();
     rig.as_root("wardend reload").exits(1).says("kept the last good policy").says("policy.toml:1");
     assert_eq!(rig.guarded("ls; id").exits(126).stdout, "file\n");
-    std::fs::write(POLICY, "").unwrap();
-    rig.as_root(&format!("chmod o+w {POLICY}; wardend reload")).exits(1).says("others than root");
-    rig.as_root(&format!("chmod o-w {POLICY}; wardend reload")).ok();
+    std::fs::write(SYSTEM_POLICY, "").unwrap();
+    rig.as_root(&format!("chmod o+w {SYSTEM_POLICY}; wardend reload")).exits(1).says("others than root");
+    rig.as_root(&format!("chmod o-w {SYSTEM_POLICY}; wardend reload")).ok();
     rig.guarded("id").ok();
 }
 
 #[test]
 fn with_the_service_killed_nothing_runs_and_nothing_falls_back() {
     let rig = Rig::new();
-    let _service = serve(&rig, "");
+    let _service = rig.serve("");
     let job = rig.start_guarded("", "echo started; until [ -e go ]; do :; done; git reset --hard");
     job.expect("started");
     kill(&rig.daemon(), libc::SIGKILL);
@@ -88,9 +78,9 @@ fn with_the_service_killed_nothing_runs_and_nothing_falls_back() {
 }
 
 #[test]
-fn approvers_can_be_the_terminal_alone_and_only_the_system_layer_names_them() {
+fn approvers_can_be_the_terminal_alone_and_only_the_system_layer_names_others() {
     let rig = Rig::new();
-    let _service = serve(&rig, "[approval]\napprovers = [\"terminal\"]\n");
+    let _service = rig.serve("[approval]\napprovers = [\"terminal\"]\n");
     let mut screen = Screen::start(&rig, "warden run -- git reset --hard");
     screen.expect("git reset --hard");
     rig.sh(&format!("warden approve {}", rig.card()["id"].as_str().unwrap())).exits(1).says("terminal, root");
@@ -98,7 +88,7 @@ fn approvers_can_be_the_terminal_alone_and_only_the_system_layer_names_them() {
     screen.answer("y");
     assert_eq!(screen.finish(), Some(0));
     assert!(!rig.has_work());
-    for setting in ["[approval]\napprovers = [\"owner\"]", "[limits]\nruns = 9999"] {
+    for setting in ["[approval]\napprovers = [\"user:root\"]", "[limits]\nruns = 9999"] {
         rig.write(USER_POLICY, setting);
         rig.guarded("true").exits(125).says("only the system policy");
     }

@@ -7,14 +7,14 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use warden_host::layers;
-use warden_protocol::{Answer, Card, Client, Reply, Request, unexpected};
+use warden_protocol::{Answer, Card, Client, Reply, Request, daemon, unexpected};
 use warden_sys::signals::Signals;
 use warden_sys::{poll, readable};
 
 use super::{print, print_json};
 use crate::cli::{Approve, Output};
+use crate::say;
 use crate::terminal::{Feed, Prompt, Terminal, card};
-use crate::{daemon, say};
 
 /// Answers a card. Returns it, and whether a call was still waiting.
 pub fn send_answer(id: &str, answer: Answer) -> Result<(Card, bool)> {

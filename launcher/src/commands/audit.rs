@@ -8,13 +8,15 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use warden_protocol::places::{self, UserFolders};
-use warden_protocol::{Client, Entry, Filter, Reply, Request, Verification, exit, text, unexpected};
+use warden_protocol::{
+    Client, Entry, Filter, Reply, Request, Signer, Verification, daemon, exit, text, unexpected,
+};
 
 use super::{local_time, name_of, print, print_json};
 use crate::cli::{Audit, AuditAction, Format, Selection};
-use crate::{daemon, say};
+use crate::say;
 
-const COLUMNS: [&str; 20] = [
+const COLUMNS: [&str; 21] = [
     "seq",
     "time",
     "event",
@@ -35,6 +37,7 @@ const COLUMNS: [&str; 20] = [
     "exit_status",
     "prev",
     "hash",
+    "device",
 ];
 
 /// Verifies a journal, and gives `visit` the entries that `filter` selects. With no `path` it is the caller's own.
@@ -85,17 +88,23 @@ fn verify(path: Option<&Path>, as_json: bool) -> Result<u8> {
         daemon::connect()?;
         found = read_journal(None, None, |_| Ok(()))?;
     }
-    let Verification { entries, unsigned_bytes, key, fault } = found;
+    let Verification { entries, unsigned_bytes, key, signers, fault } = found;
     let error = fault.as_ref().map(ToString::to_string);
     if as_json {
         print_json(
-            &json!({ "valid": fault.is_none(), "entries": entries, "error": error, "brokenAt": fault, "unsignedBytes": unsigned_bytes, "key": key }),
+            &json!({ "valid": fault.is_none(), "entries": entries, "error": error, "brokenAt": fault, "unsignedBytes": unsigned_bytes, "key": key, "devices": signers }),
         )?;
     } else if fault.is_none() {
         print(format_args!(
             "The journal is intact: {entries} entries{}.",
             key.map(|key| format!(", signed by {key}")).unwrap_or_default()
         ))?;
+        for Signer { by, uid, approved, denied, key } in &signers {
+            let by = text::visible(by);
+            print(format_args!(
+                "The {by} signed {approved} yes and {denied} no for uid {uid}, with the key {key}."
+            ))?;
+        }
     }
     match error {
         Some(error) => say(format_args!("the journal is broken at {error}")),

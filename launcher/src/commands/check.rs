@@ -6,12 +6,12 @@ use anyhow::Result;
 use serde_json::json;
 use warden_host::{Machine, bytes_of};
 use warden_policy::shell;
-use warden_protocol::{Check, Checked, Client, Decision, Reply, Request, exit, unexpected};
+use warden_protocol::{Check, Checked, Client, Decision, Reply, Request, daemon, exit, unexpected};
 
 use super::{print, print_json};
 use crate::cli::{self, FileAccess, Subject};
 use crate::project::Project;
-use crate::{daemon, say};
+use crate::say;
 
 fn request(subject: Subject, project: &Project) -> Result<Check> {
     let folder = bytes_of(&project.folder);

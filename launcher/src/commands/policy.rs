@@ -8,13 +8,13 @@ use warden_host::Machine;
 use warden_host::layers::Layers;
 use warden_host::trust::WorkspacePolicy;
 use warden_policy::listing::Listed;
-use warden_protocol::{Client, exit, text};
+use warden_protocol::{Client, daemon, exit, text};
 
 use super::approve::confirm;
 use super::{name_of, print, print_json};
 use crate::cli::{Output, Policy};
 use crate::project::Project;
-use crate::{daemon, say};
+use crate::say;
 
 pub fn policy(command: Policy) -> Result<u8> {
     let mut client = Client::find().ok().flatten();

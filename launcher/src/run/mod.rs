@@ -22,7 +22,7 @@ use warden_host::bytes_of;
 use warden_host::layers::Layers;
 use warden_policy::Policy;
 use warden_protocol::mask::masked;
-use warden_protocol::{Channel, Client, Launch, Mode, Reply, Request, Setup, exit, text, unexpected};
+use warden_protocol::{Channel, Client, Launch, Mode, Reply, Request, Setup, daemon, exit, text, unexpected};
 use warden_sys::signals::{Mask, Signals};
 use warden_sys::{Pid, creds, process, socket};
 
@@ -31,8 +31,8 @@ use self::keeper::{Keeper, Report};
 use crate::cli;
 use crate::commands::policy::{pending_changes, review};
 use crate::project::Project;
+use crate::say;
 use crate::terminal::{Feed, Pty, Relay, Terminal};
-use crate::{daemon, say};
 
 /// The layers for this run. On a terminal, the owner is asked about a workspace policy that widens.
 fn layers(project: &mut Project, client: &mut Client, is_interactive: bool) -> Result<Layers> {

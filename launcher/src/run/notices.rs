@@ -4,7 +4,7 @@ use warden_gate::traps::{SCOPES_SIGNALS, SCOPES_SOCKETS};
 use warden_host::layers::Layers;
 use warden_host::{Machine, bytes_of};
 use warden_policy::{Facts, Policy};
-use warden_protocol::{Launch, Mode, text};
+use warden_protocol::{Launch, Mode, Way, text};
 
 use super::floor::Prepared;
 use crate::commands::policy::pending_note;
@@ -68,6 +68,13 @@ pub fn gather(
         notices.push(format!(
             "the policy {} lies in the workspace, where the run can change it.",
             text::path(&project.user_policy)
+        ));
+    }
+    if let Some(ways) = policy.approvers.as_ref().filter(|ways| !ways.contains(&Way::Terminal)) {
+        let names: Vec<_> = ways.iter().map(text::name_of).collect();
+        notices.push(format!(
+            "cards are not answered on this terminal; your policy's approvers are [{}].",
+            names.join(", ")
         ));
     }
     notices.extend(layers.workspace.as_ref().and_then(pending_note));

@@ -112,7 +112,7 @@ impl Supervisor {
     fn report(&mut self, status: u8, lingering: bool) {
         let finish = Request::Finish { run: self.run.clone(), status, lingering };
         // Unreported, the end is recorded without its status.
-        let _ = crate::daemon::insist(&mut self.client, &finish, &[]);
+        let _ = warden_protocol::daemon::insist(&mut self.client, &finish, &[]);
     }
 
     pub fn supervise(mut self) -> Result<u8> {

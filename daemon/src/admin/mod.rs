@@ -1,4 +1,7 @@
-//! `wardend status` and `wardend reload`, which are clients of the running daemon.
+//! The commands that are clients of the running daemon.
+
+mod devices;
+mod pair;
 
 use std::io::{Write, stdout};
 
@@ -6,6 +9,8 @@ use anyhow::Result;
 use serde_json::json;
 use warden_protocol::{Client, Mode, Reply, Request, exit, unexpected};
 
+pub use self::devices::devices;
+pub use self::pair::pair;
 use crate::{log, rules};
 
 /// The status of a daemon that is not running, as `systemctl status` gives it.
@@ -49,6 +54,16 @@ pub fn status(as_json: bool) -> Result<u8> {
     }
     if let Some(error) = &status.policy_error {
         writeln!(out, "policy:  the last good one is in force: {error}")?;
+    }
+    if status.devices > 0 || status.phone_url.is_some() {
+        let place = status.phone_url.map(|url| format!(", at {url}")).unwrap_or_default();
+        writeln!(out, "phone:   {} paired{place}", status.devices)?;
+    }
+    if let Some(error) = &status.phone_error {
+        writeln!(out, "phone:   {error}")?;
+    }
+    for failure in &status.notification_errors {
+        writeln!(out, "notify:  failed, {failure}")?;
     }
     Ok(0)
 }

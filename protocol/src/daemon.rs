@@ -6,7 +6,8 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use warden_protocol::{Client, PATIENCE, RECONNECTS, Reply, Request, Source, is_cut_off, text, unexpected};
+
+use crate::{Client, PATIENCE, RECONNECTS, Reply, Request, Source, is_cut_off, text, unexpected};
 
 /// `wardend` beside this program, else on the search path.
 fn program() -> Result<PathBuf> {

@@ -1,0 +1,166 @@
+//! `phone.toml`: where the app is served, and who is notified. It is apart from the policy, which all may read.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+use toml::Spanned;
+use url::Url;
+use warden_host::layers;
+use warden_policy::format::{self, Error, Text};
+use warden_protocol::places::{self, UserFolders};
+use warden_protocol::web::{Site, Target, Tls};
+use warden_protocol::{Layer, Mode, Source, text};
+use warden_sys::creds;
+
+use crate::custody;
+
+const VERSION: u32 = 1;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Document {
+    version: Option<Spanned<u32>>,
+    listen: Option<Text>,
+    url: Option<Text>,
+    certificate: Option<Spanned<PathBuf>>,
+    key: Option<Spanned<PathBuf>>,
+    tls: Option<Spanned<bool>>,
+    notify: Vec<Spanned<Notify>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Notify {
+    ntfy: Option<Text>,
+    webhook: Option<Text>,
+    token: Option<String>,
+    users: Option<Vec<Text>>,
+    details: bool,
+}
+
+#[derive(Default)]
+pub struct Settings {
+    /// False until the file has been read, or found absent.
+    pub is_read: bool,
+    pub site: Site,
+    pub recipients: Vec<Recipient>,
+}
+
+pub struct Recipient {
+    pub target: Target,
+    /// Names it without its path, which may be a secret.
+    pub label: String,
+    /// Absent for every user.
+    pub uids: Option<Vec<u32>>,
+    pub details: bool,
+}
+
+struct Reader<'a> {
+    mode: Mode,
+    file: &'a Path,
+    source: Source,
+}
+
+impl Reader<'_> {
+    fn error<T>(&self, at: &Spanned<T>, cause: impl AsRef<str>) -> anyhow::Error {
+        Error::at(&self.source, at.span().start, cause).into()
+    }
+
+    fn url(&self, written: &Text, schemes: &[&str]) -> Result<Url> {
+        let url = Url::parse(written.get_ref()).ok().filter(|url| schemes.contains(&url.scheme()));
+        url.ok_or_else(|| self.error(written, "this is not a URL that begins with https://"))
+    }
+
+    fn pem(&self, written: &Spanned<PathBuf>) -> Result<String> {
+        let path = self.file.with_file_name("").join(written.get_ref());
+        let read = || {
+            if self.mode == Mode::System {
+                custody::ensure_root_only(&path)?;
+            }
+            layers::read(&path)?.with_context(|| format!("there is no {}", text::path(&path)))
+        };
+        read().map_err(|error| self.error(written, format!("{error:#}")))
+    }
+
+    fn site(&self, document: &Document) -> Result<Site> {
+        let address = |written: &Text| {
+            let address = written
+                .get_ref()
+                .trim()
+                .to_lowercase()
+                .replace("localhost:", "127.0.0.1:")
+                .parse::<SocketAddr>();
+            address.map_err(|_| self.error(written, "write an address and a port, such as \"0.0.0.0:8443\""))
+        };
+        let listen = document.listen.as_ref().map(address).transpose()?;
+        let base = |written: &Text| {
+            let mut url = self.url(written, &["https"])?;
+            url.set_fragment(None);
+            url.set_query(None);
+            anyhow::Ok(format!("{}/", url.as_str().trim_end_matches('/')))
+        };
+        let url = document.url.as_ref().map(base).transpose()?;
+        let off = document.tls.as_ref().filter(|tls| !tls.get_ref());
+        let tls = match (off, &document.certificate, &document.key) {
+            (None, None, None) => Tls::Generated,
+            (None, Some(certificate), Some(key)) => {
+                Tls::Given { certificate: self.pem(certificate)?, key: self.pem(key)? }
+            }
+            (None, Some(alone), None) | (None, None, Some(alone)) => {
+                return Err(self.error(alone, "`certificate` and `key` go together"));
+            }
+            (Some(_), None, None) if listen.is_some_and(|address| address.ip().is_loopback()) => Tls::Off,
+            (Some(off), ..) => {
+                return Err(self.error(off, "`tls = false` is for a proxy on this machine: listen on loopback, and name no certificate"));
+            }
+        };
+        Ok(Site { listen, url, tls })
+    }
+
+    fn recipient(&self, entry: &Spanned<Notify>) -> Result<Recipient> {
+        let Notify { ntfy, webhook, token, users, details } = entry.get_ref();
+        let (kind, written) = match (ntfy, webhook) {
+            (Some(url), None) => ("ntfy", url),
+            (None, Some(url)) => ("webhook", url),
+            _ => return Err(self.error(entry, "each [[notify]] has either `ntfy` or `webhook`")),
+        };
+        let parsed = self.url(written, &["https", "http"])?;
+        if ntfy.is_some() && parsed.path() == "/" {
+            return Err(self.error(written, "the URL must end in the topic"));
+        }
+        let (url, token) = (parsed.to_string(), token.as_ref().map(|token| token.trim().to_owned()));
+        let uid = |name: &Text| {
+            creds::user_named(name.get_ref())
+                .ok_or_else(|| self.error(name, format!("this machine knows no user {name}")))
+        };
+        Ok(Recipient {
+            target: if ntfy.is_some() { Target::Ntfy { url, token } } else { Target::Webhook { url, token } },
+            label: format!("{kind} at {}", parsed.origin().ascii_serialization()),
+            uids: users.as_ref().map(|users| users.iter().map(uid).collect()).transpose()?,
+            details: *details,
+        })
+    }
+}
+
+pub fn read(mode: Mode) -> Result<Settings> {
+    let folder =
+        if mode == Mode::System { places::SYSTEM_CONFIG.into() } else { UserFolders::find()?.config };
+    let file = &folder.join("phone.toml");
+    if mode == Mode::System {
+        custody::ensure_root_only(file)?;
+    }
+    let text = layers::read(file)?.unwrap_or_default();
+    let reader = Reader {
+        mode,
+        file,
+        source: Source { layer: Layer::System, name: text::path(file), text, trusted: true },
+    };
+    let document: Document = format::parse(&reader.source)?;
+    if let Some(version) = document.version.as_ref().filter(|version| *version.get_ref() != VERSION) {
+        return Err(reader.error(version, format!("this warden reads version {VERSION}, not {version}")));
+    }
+    let recipients = document.notify.iter().map(|entry| reader.recipient(entry)).collect::<Result<_>>()?;
+    Ok(Settings { is_read: true, site: reader.site(&document)?, recipients })
+}

@@ -1,0 +1,86 @@
+//! The web helper: serves the phone app, passes its signed requests on, and sends notifications.
+//!
+//! It is the one part of warden that faces the network, so it has no privilege and can write no file.
+
+mod assets;
+mod certificate;
+mod confine;
+mod limits;
+mod link;
+mod memory;
+mod notify;
+mod push;
+mod server;
+mod site;
+
+use std::collections::HashMap;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use tokio::task::JoinHandle;
+use tokio_rustls::rustls::crypto::CryptoProvider;
+use warden_protocol::Channel;
+use warden_protocol::web::{FromWeb, Orders, ToWeb};
+
+use crate::link::Link;
+use crate::memory::Memory;
+use crate::notify::Notifier;
+use crate::site::Opened;
+
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but aws-lc adds minutes to each build")]
+fn crypto() -> CryptoProvider {
+    tokio_rustls::rustls::crypto::ring::default_provider()
+}
+
+async fn work(channel: Channel, orders: Orders, memory: Memory, site: Result<Option<Opened>>) -> Result<()> {
+    let ((link, mut messages), push_key) = (Link::start(channel)?, memory.push_key()?);
+    let reach = site.as_ref().ok().and_then(|site| Some(site.as_ref()?.reach.clone()));
+    let url = reach.as_ref().map(|reach| reach.url.clone());
+    match site {
+        Ok(site) => {
+            link.send(&FromWeb::Ready {
+                reach,
+                push_key: push_key.public(),
+                memory: serde_json::to_string(&memory)?,
+            });
+            site.map(|site| server::start(site, Arc::clone(&link))).transpose()?;
+        }
+        Err(error) => link.send(&FromWeb::Failed(format!("the app cannot be served: {error:#}"))),
+    }
+
+    let notifier = Arc::new(Notifier { host: orders.host, url, push_key, link: Arc::clone(&link) });
+    let mut deliveries: HashMap<String, JoinHandle<()>> = HashMap::new();
+    while let Some(message) = messages.recv().await {
+        match message {
+            ToWeb::Reply { id, reply, is_refusal } => link.deliver(id, reply, is_refusal),
+            ToWeb::Notify(notice) => {
+                _ = deliveries.insert(notice.id.clone(), tokio::spawn(Arc::clone(&notifier).deliver(*notice)))
+            }
+            ToWeb::Recall { notice } => deliveries.remove(&notice).iter().for_each(JoinHandle::abort),
+        }
+    }
+    Ok(())
+}
+
+/// Takes its orders from standard input, and works until that closes.
+pub fn serve() -> Result<()> {
+    let mut channel = Channel::new(std::io::stdin().as_fd().try_clone_to_owned()?.into());
+    let orders: Orders = channel.receive().context("only wardend starts its web helper")?;
+    let mut memory = Memory::recall(orders.memory.as_deref())?;
+    // A port below 1024 needs the privilege that is given up next.
+    let listener = orders.site.as_ref().map(|site| site::listen(site, &orders, &mut memory)).transpose();
+    confine::ourselves().context("the web helper cannot confine itself")?;
+    let _ = crypto().install_default();
+    let site = listener.and_then(|listener| {
+        listener
+            .zip(orders.site.as_ref())
+            .map(|(listener, site)| site::open(listener, site, &orders, &mut memory))
+            .transpose()
+    });
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(work(channel, orders, memory, site));
+    // A name look-up that hangs must not keep the port.
+    runtime.shutdown_background();
+    result
+}

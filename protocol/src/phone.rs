@@ -1,0 +1,209 @@
+//! What a paired device and the daemon say to each other. `docs/phone-protocol.md` is the reference.
+//!
+//! Both sign the very text that they send, so the web helper between them can change nothing.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{Answer, Kind, Link, Risk};
+
+pub const VERSION: u32 = 1;
+/// The longest request of a device, in bytes.
+pub const MAX_REQUEST: usize = 8 << 10;
+
+/// What is signed begins with one of these, so that no signature serves another purpose.
+pub const REQUEST: &str = "warden request\n";
+pub const REPLY: &str = "warden reply\n";
+pub const CARD: &str = "warden card\n";
+
+/// JSON text, with an Ed25519 public key and its signature in hexadecimal.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Signed {
+    pub key: String,
+    pub text: String,
+    pub signature: String,
+}
+
+/// The id by which people know the device with this key.
+pub fn device_id(key: &str) -> &str {
+    key.get(..8).unwrap_or(key)
+}
+
+/// The text of a device's request.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Request {
+    pub v: u32,
+    pub nonce: String,
+    pub expires: Timestamp,
+    #[serde(flatten)]
+    pub wish: Wish,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "op", rename_all = "snake_case")]
+pub enum Wish {
+    /// Asks to be paired, or whether that has been confirmed. `proof` shows that it has the link's secret.
+    Pair {
+        name: String,
+        proof: String,
+    },
+    /// Answered once the view's digest is not `seen`, or after a while. `head` is what it remembers.
+    Sync {
+        seen: Option<String>,
+        head: Option<Link>,
+    },
+    /// `hash` is the SHA-256 of the card's text. The answer is also its scope.
+    Answer {
+        card: String,
+        hash: String,
+        answer: Answer,
+    },
+    Stop {
+        run: String,
+    },
+    Push {
+        subscription: Option<Subscription>,
+        details: bool,
+    },
+}
+
+/// A Web Push subscription, with its keys in base64url.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Subscription {
+    pub endpoint: String,
+    pub p256dh: String,
+    pub auth: String,
+}
+
+/// The text of the daemon's reply. It repeats the request's nonce, so it cannot be an old one.
+#[derive(Clone, Debug, Serialize)]
+pub struct Reply {
+    pub v: u32,
+    pub nonce: Option<String>,
+    pub now: Timestamp,
+    #[serde(flatten)]
+    pub outcome: Outcome,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(tag = "outcome", rename_all = "snake_case")]
+pub enum Outcome {
+    Done,
+    /// The owner has not yet confirmed the pairing.
+    Unconfirmed,
+    View {
+        view: Box<View>,
+        digest: String,
+        head: Link,
+        journal: Option<Presence>,
+    },
+    Refused {
+        cause: Cause,
+        reason: String,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    Unknown,
+    Revoked,
+    Expired,
+    Other,
+}
+
+/// Whether the journal still has an entry.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Presence {
+    Kept,
+    /// The size limit has removed it.
+    Pruned,
+    Lost,
+}
+
+/// All that a device shows.
+#[derive(Clone, Debug, Serialize)]
+pub struct View {
+    pub host: String,
+    pub device: Device,
+    /// Each is the text of a [`Card`].
+    pub cards: Vec<Signed>,
+    /// How many more are waiting.
+    pub more_cards: usize,
+    pub runs: Vec<Run>,
+    pub history: Vec<Ending>,
+    /// The key with which to subscribe to Web Push.
+    pub push_key: Option<String>,
+}
+
+/// A card as devices see it, and as their answers name it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Card {
+    pub id: String,
+    pub run: String,
+    pub uid: u32,
+    pub user: String,
+    pub created: Timestamp,
+    pub expires: Timestamp,
+    pub waiting: bool,
+    /// The digest of all that was judged, which `what` may shorten or mask.
+    pub question: String,
+    pub kind: Kind,
+    pub what: String,
+    pub program: String,
+    pub folder: String,
+    pub rule: String,
+    pub reason: String,
+    pub risk: Risk,
+    pub parents: Vec<String>,
+    pub environment: Vec<String>,
+    pub grants: String,
+    /// The rule that "always" would write, and where.
+    pub always: Option<String>,
+    /// Whether the policy lets a device say yes.
+    pub may_approve: bool,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Run {
+    pub id: String,
+    pub user: String,
+    pub command: String,
+    pub folder: String,
+    pub started: Timestamp,
+}
+
+/// How a card ended.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Ending {
+    pub card: String,
+    pub run: String,
+    pub uid: u32,
+    pub what: String,
+    pub time: Timestamp,
+    /// Absent if it expired.
+    pub answer: Option<Answer>,
+    pub by: Option<String>,
+}
+
+/// A paired device, as `wardend devices` lists it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Device {
+    pub id: String,
+    pub name: String,
+    pub key: String,
+    pub uids: Vec<u32>,
+    pub users: Vec<String>,
+    pub paired: Timestamp,
+    pub push: bool,
+    /// Whether its push messages hold the command.
+    pub push_details: bool,
+}
+
+/// What the journal keeps of a device's answer: the card as it was shown, and the request that answered it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Proof {
+    pub card: Signed,
+    pub request: Signed,
+}

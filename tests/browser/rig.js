@@ -1,0 +1,71 @@
+// What the browser tests share. They run as root inside the rig of tests/e2e/browser.rs.
+
+import assert from "node:assert/strict";
+import { execSync, spawn } from "node:child_process";
+import { once } from "node:events";
+import { mkdtempSync, readFileSync } from "node:fs";
+import { createInterface } from "node:readline";
+
+import axe from "axe-core";
+import { chromium } from "playwright-core";
+
+const USER = { uid: 65534, gid: 65534 };
+
+export const sh = (script) => execSync(script, { ...USER, encoding: "utf8", stdio: "pipe" }).trim();
+export const hasWork = () => readFileSync("file", "utf8") === "uncommitted work\n";
+export const button = (page, name) => page.getByRole("button", { name, exact: true });
+export const shows = (page, text) => page.getByText(text).filter({ visible: true }).first().waitFor();
+
+/** Starts a guarded command, and promises its exit status. */
+export async function guarded(...command) {
+  const [status] = await once(spawn("warden", ["run", "--", ...command], { ...USER, stdio: "ignore" }), "exit");
+  return status;
+}
+
+export function killDaemon() {
+  process.kill(JSON.parse(sh("wardend status --json")).pid, "SIGKILL");
+}
+
+/** A phone's screen. Any error in the page fails the test. */
+export async function open({ args = [], ...options } = {}) {
+  const home = mkdtempSync("/var/lib/rig/browser");
+  const context = await chromium.launchPersistentContext(home, {
+    executablePath: sh("command -v chromium"),
+    env: { HOME: home },
+    args,
+    viewport: { width: 390, height: 844 },
+    deviceScaleFactor: 2,
+    hasTouch: true,
+    ...options,
+  });
+  const [page] = context.pages();
+  page.on("pageerror", assert.ifError);
+  return page;
+}
+
+export async function pair(page) {
+  const child = spawn("wardend", ["pair", "--json", "--name", "Phone"], { ...USER, stdio: ["pipe", "pipe", "ignore"] });
+  const lines = createInterface(child.stdout)[Symbol.asyncIterator]();
+  const line = async () => JSON.parse((await lines.next()).value);
+  await page.goto((await line()).link);
+  await shows(page, (await line()).code);
+  await shows(page, "confirm it there");
+  await inspect(page, "pairing");
+  child.stdin.write("y\n");
+  assert.equal((await line()).paired, true);
+  await shows(page, "Live");
+}
+
+/** In light and dark: no accessibility fault, and nothing wider than the screen. */
+export async function inspect(page, name) {
+  await page.evaluate(axe.source);
+  await page.waitForFunction(() => !document.querySelector("[aria-disabled=true]") || document.querySelector("#problem:not([hidden]), dialog[open]"));
+  for (const colorScheme of ["dark", "light"]) {
+    await page.emulateMedia({ colorScheme });
+    const { violations } = await page.evaluate(() => window.axe.run());
+    assert.deepEqual(violations.map(({ id, nodes }) => `${name}, ${colorScheme}: ${id} at ${nodes[0].html}`), []);
+    assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 390);
+    const folder = process.env.WARDEN_SCREENSHOTS;
+    if (folder) await page.screenshot({ path: `${folder}/${name}-${colorScheme}.png`, fullPage: true });
+  }
+}
