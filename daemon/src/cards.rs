@@ -166,6 +166,7 @@ impl Daemon {
                 let open =
                     Open { card, late: None, is_attended: false, notified: Vec::new(), waiters: Vec::new() };
                 self.record(open.event(EventName::Card, Status::Asked, Details::default()))?;
+                self.count(runs, run, |tally| tally.cards += 1);
                 cards.open.push(open);
                 cards.open.len() - 1
             }
@@ -232,7 +233,7 @@ impl Daemon {
             "you may not approve this card; the policy leaves that to: {}",
             state.approvers_of(card).names()
         );
-        ensure!(answer != Answer::Always || caller.owns(card.uid), NO_RULE);
+        ensure!(!answer.writes_rule() || caller.owns(card.uid), NO_RULE);
         let place = match caller.door {
             Door::Bus => "D-Bus",
             Door::Socket if state.is_terminal_of(caller, card) => "the run's terminal",
@@ -248,7 +249,9 @@ impl Daemon {
         let Ruling { answer, by, proof, writes_rule } = ruling;
         let index = state.cards.open.iter().position(|open| open.card.id == id).context("no such card")?;
         let (open, is_yes) = (&state.cards.open[index], answer != Answer::Deny);
-        ensure!(answer != Answer::Always || open.card.question.always.is_some(), NO_RULE);
+        let question = &open.card.question;
+        ensure!(question.offers(answer.without_rule()), "this card offers no folder");
+        ensure!(question.offers(answer), NO_RULE);
         let device = proof.as_ref().map(|proof| proof.request.key.clone());
         let details =
             Details { answer: Some(answer), by: Some(by.clone()), device, proof, ..Details::default() };
@@ -264,7 +267,7 @@ impl Daemon {
         state.note_ending(&card, Some(answer), Some(by));
         if is_yes && !delivered {
             let open = &mut state.cards.open[index];
-            open.late = Some(if answer == Answer::Always && writes_rule { Answer::Run } else { answer });
+            open.late = Some(if writes_rule { answer.without_rule() } else { answer });
             open.card.expires = Timestamp::now().checked_add(RETRY_WINDOW)?;
             let _ = self.kept_cards.put(id, open);
         } else {

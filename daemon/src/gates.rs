@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use warden_protocol::{Channel, Event, FromGate, MAX_FRAME, Reply, Run, ToGate};
+use warden_protocol::{Channel, Event, FromGate, MAX_FRAME, Reply, Run, Status, ToGate};
 use warden_sys::{Bell, poll, readable};
 
 use crate::caller::Caller;
@@ -107,8 +107,12 @@ impl Daemon {
             while let Some(message) = channel.buffered()? {
                 match message {
                     FromGate::Events(events) => {
+                        let refusals = events.iter().filter(|event| event.status == Status::Denied).count();
                         let stored = self
                             .record(events.into_iter().map(|event: Event| event.of_run(id, uid)).collect());
+                        if refusals > 0 && stored.is_ok() {
+                            self.count(&mut self.lock().runs, id, |tally| tally.refusals += refusals);
+                        }
                         channel.send(&ToGate::Stored {
                             error: stored.err().map(|error| format!("{error:#}")),
                         })?;

@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result, ensure};
-use warden_gate::{Origin, Post};
+use warden_gate::{Backstop, Origin, Post};
 use warden_host::{Machine, as_path, layers};
 use warden_policy::Policy;
 use warden_protocol::places::{self, UserFolders};
@@ -44,7 +44,8 @@ fn judge(check: &Check, folder: &[u8], system: Vec<Source>) -> Result<Checked> {
 /// Takes its orders from standard input, becomes their user, and only then reads what that user sent.
 pub fn serve() -> Result<()> {
     let mut channel = Channel::new(std::io::stdin().as_fd().try_clone_to_owned()?.into());
-    let orders = channel.send(&process::own_id()).and_then(|()| {
+    let backstop = Backstop::new();
+    let orders = channel.send(&(process::own_id(), backstop.is_some())).and_then(|()| {
         // An error here shows again when a policy is compiled.
         let _ = warden_policy::builtin::prepare();
         channel.receive()
@@ -72,6 +73,7 @@ pub fn serve() -> Result<()> {
                 notes,
                 keeper,
                 lifeline: None,
+                backstop,
                 connect: Box::new(|| Ok(Client::connect(&places::system_socket())?.channel)),
             })
         }

@@ -21,13 +21,17 @@ use crate::state::Daemon;
 pub struct Recruit {
     channel: Channel,
     pub identity: Identity,
+    /// Whether it may use fanotify.
+    pub has_backstop: bool,
 }
 
 impl Recruit {
     fn greet(mut channel: Channel) -> Result<Self> {
-        let identity = channel.receive_within(PATIENCE).ok().and_then(Identity::of);
+        let (pid, has_backstop) = channel.receive_within(PATIENCE).unwrap_or_default();
+        let identity = Identity::of(pid);
         Ok(Self {
             channel,
+            has_backstop,
             identity: identity.context("a gate did not start; see `journalctl -u 'wardend*'`")?,
         })
     }

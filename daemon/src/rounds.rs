@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use warden_protocol::{Mode, text};
+use warden_protocol::Mode;
+use warden_protocol::text::{self, counted};
 use warden_sys::signals::Signals;
 use warden_sys::{manager, poll, process, readable};
 
@@ -28,10 +29,6 @@ const ACCEPTS_PER_ROUND: usize = 64;
 struct Reporter {
     line: String,
     due: Option<Instant>,
-}
-
-fn counted(count: usize, thing: &str) -> String {
-    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
 }
 
 impl Reporter {

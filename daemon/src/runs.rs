@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use rustix::net::SendFlags;
 use serde::{Deserialize, Serialize};
 use warden_protocol::{
-    Account, Details, Event, EventName, Launch, Mode, Reply, Run, Status, ToGate, Way, text,
+    Account, Details, Event, EventName, Launch, Mode, Reply, Run, Status, Tally, ToGate, Way, text,
 };
 use warden_sys::{Pid, manager, procfs, socket};
 
@@ -51,6 +51,10 @@ pub struct Record {
     pub launcher: Identity,
     pub keeper: Identity,
     pub gate: Identity,
+    #[serde(default)]
+    pub tally: Tally,
+    #[serde(default)]
+    has_backstop: bool,
 }
 
 pub struct Live {
@@ -130,14 +134,18 @@ impl Daemon {
         self.kept_runs.put(&record.run.id, record).context("cannot record the run")
     }
 
-    fn launched(&self, state: &State, run: &Run) -> Reply {
+    fn launched(&self, state: &State, Record { run, has_backstop, .. }: &Record) -> Reply {
         let approvers = &state.rules.approvers;
         let elsewhere = || format!("cards are not answered on this terminal, but by: {}.", approvers.names());
         let notices = [
             (run.launch.terminal && !approvers.allow(Way::Terminal)).then(elsewhere),
             self.recorder.is_share_spent(run.uid).then(|| format!("{}.", quota::NOTICE)),
         ];
-        Reply::Launched { run: run.id.clone(), notices: notices.into_iter().flatten().collect() }
+        Reply::Launched {
+            run: run.id.clone(),
+            notices: notices.into_iter().flatten().collect(),
+            has_backstop: *has_backstop,
+        }
     }
 
     pub fn launch(
@@ -163,7 +171,7 @@ impl Daemon {
         let state = self.lock();
         // The daemon before this one registered it, and went away before it could say so.
         if let Some(live) = state.runs.values().find(|live| live.record.keeper == keeper) {
-            return Ok(self.launched(&state, &live.record.run));
+            return Ok(self.launched(&state, &live.record));
         }
         ensure_room(&state, uid)?;
         drop(state);
@@ -193,7 +201,19 @@ impl Daemon {
             exit_status: None,
             launch,
         };
-        let live = Live::new(Record { run, account: caller.account(), launcher, keeper, gate }, kit);
+        let has_backstop = recruit.as_ref().is_some_and(|recruit| recruit.has_backstop);
+        let live = Live::new(
+            Record {
+                has_backstop,
+                run,
+                account: caller.account(),
+                launcher,
+                keeper,
+                gate,
+                tally: Tally::default(),
+            },
+            kit,
+        );
 
         let mut state = self.lock();
         ensure_room(&state, uid)?;
@@ -204,7 +224,7 @@ impl Daemon {
             manager::store(&id, &descriptors).context("systemd does not take the run's descriptors")?;
         }
         self.save(&live.record).inspect_err(|_| self.release(&id))?;
-        let reply = self.launched(&state, &live.record.run);
+        let reply = self.launched(&state, &live.record);
         state.runs.insert(id.clone(), live);
         drop(state);
         recruit.into_iter().for_each(|recruit| self.post_gate(&id, &recruit));
@@ -212,7 +232,7 @@ impl Daemon {
     }
 
     /// Journals the command's status, after everything that its gate has seen.
-    pub fn finish(&self, caller: &Caller, id: &str, status: u8, lingering: bool) -> Result<()> {
+    pub fn finish(&self, caller: &Caller, id: &str, status: u8, lingering: bool) -> Result<Tally> {
         self.call_gates(
             |run| run.id == id && run.launcher_pid == caller.peer.pid,
             |ticket| ToGate::Flush { ticket },
@@ -221,12 +241,20 @@ impl Daemon {
         let live = state.runs.get_mut(id).filter(|live| live.is_launched_by(caller));
         let live = live.context("only its launcher can finish a run")?;
         if live.record.run.exit_status.is_some() {
-            return Ok(());
+            return Ok(live.record.tally);
         }
         (live.record.run.exit_status, live.is_empty) = (Some(status), !lingering);
         let details = Details { exit_status: Some(status), ..Details::default() };
         let outcome = if status == 0 { Status::Ok } else { Status::Failed };
-        self.record(live.event(EventName::RunEnd, outcome, details)).and(self.save(&live.record))
+        self.record(live.event(EventName::RunEnd, outcome, details)).and(self.save(&live.record))?;
+        Ok(live.record.tally)
+    }
+
+    pub fn count(&self, runs: &mut Runs, id: &str, add: impl FnOnce(&mut Tally)) {
+        if let Some(live) = runs.get_mut(id) {
+            add(&mut live.record.tally);
+            let _ = self.save(&live.record);
+        }
     }
 
     pub fn runs(&self, caller: &Caller) -> Vec<Run> {

@@ -70,7 +70,7 @@ impl Session {
                 daemon.launch(caller, launch, gate, self.channel.descriptors()?)?
             }
             Request::Finish { run, status, lingering } => {
-                daemon.finish(caller, &run, status, lingering).map(|()| Reply::Done)?
+                daemon.finish(caller, &run, status, lingering).map(Reply::Finished)?
             }
             Request::Watch { run } => {
                 let send = |cards: &[Card]| Ok(self.channel.send(&Reply::Cards(cards.to_vec()))?);

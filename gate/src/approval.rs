@@ -9,7 +9,9 @@ use sha2::{Digest, Sha256};
 use warden_host::{as_path, layers};
 use warden_policy::{Verdict, edit};
 use warden_protocol::mask::masked;
-use warden_protocol::{Always, Answer, Decision, Details, Event, Kind, Outcome, Question, Status, text};
+use warden_protocol::{
+    Always, Answer, Decision, Details, Event, Kind, Outcome, Question, Status, Wider, text,
+};
 use warden_sys::{Pid, creds, process, procfs};
 
 use crate::notes::Note;
@@ -57,8 +59,9 @@ pub struct Attempt {
     pub program: String,
     pub folder: String,
     pub objections: Vec<Verdict>,
-    /// A yes would not help, since the kernel refuses what the command is about to do.
-    pub floor_holds: bool,
+    /// What a yes covers, where that is not the usual.
+    pub grants: Option<String>,
+    pub wider: Option<Wider>,
 }
 
 impl Attempt {
@@ -75,7 +78,8 @@ impl Attempt {
             program: link("exe"),
             folder: link("cwd"),
             objections: vec![verdict],
-            floor_holds: false,
+            grants: None,
+            wider: None,
         }
     }
 
@@ -130,7 +134,9 @@ impl Gate {
             masked(&text::shortened(remedy, 500))
         );
         self.link.record(Event::now(attempt.kind.into(), Status::Denied, details));
-        if let Ok(stderr) = process::descriptor(attempt.pid, libc::STDERR_FILENO) {
+        if !verdict.muted
+            && let Ok(stderr) = process::descriptor(attempt.pid, libc::STDERR_FILENO)
+        {
             let _ = File::from(stderr).write_all(line.as_bytes());
         }
     }
@@ -170,17 +176,11 @@ impl Gate {
         let mut reasons: Vec<&str> =
             attempt.objections.iter().map(|objection| objection.reason.as_str()).collect();
         reasons.dedup();
-        let mut grants = match (attempt.kind, &verdict.covers) {
+        let usual = match (attempt.kind, &verdict.covers) {
             (Kind::Command, None) => "this command, and whatever it starts that would ask",
             (Kind::Command, Some(_)) => "this command and its own helpers",
             _ => "this program and what it starts",
-        }
-        .to_owned();
-        if attempt.floor_holds {
-            grants.push_str(
-                "; with --files kernel it still cannot change files that the policy does not grant",
-            );
-        }
+        };
         let one_rule_suffices = attempt.objections.iter().all(|objection| objection.grant == verdict.grant);
         let grant = verdict.grant.clone().filter(|_| one_rule_suffices);
         Question {
@@ -198,7 +198,8 @@ impl Gate {
                 })
                 .collect(),
             environment: environment.into_iter().take(32).map(brief).collect(),
-            grants,
+            grants: attempt.grants.clone().unwrap_or(usual.into()),
+            wider: attempt.wider.clone(),
             approvers: self.policy().approvers.clone(),
             always: grant.map(|grant| Always { file: text::visible(&self.setup.user_policy), grant }),
         }
@@ -222,8 +223,9 @@ impl Gate {
         grants
             .trees
             .retain(|(pid, started, _)| procfs::stat(*pid).is_ok_and(|process| process.started == *started));
-        let trees =
-            attempt.objections.iter().map(|objection| Note::Tree(attempt.pid, started, objection.clone()));
+        // A yes to a file is kept with its path, as a pass.
+        let objections = attempt.objections.iter().filter(|_| attempt.kind != Kind::File);
+        let trees = objections.map(|objection| Note::Tree(attempt.pid, started, objection.clone()));
         let is_new = answer != Answer::Once && !grants.run.contains(&question.key);
         for note in trees.chain(is_new.then(|| Note::Answered(question.key.clone()))) {
             // A successor that lacks it only asks again.
@@ -231,7 +233,7 @@ impl Gate {
             grants.take(&note);
         }
         drop(grants);
-        if let (Answer::Always, Some(Always { grant, .. })) = (answer, &question.always) {
+        if let Some(Always { grant, .. }) = question.rule_for(answer) {
             let saved = creds::as_plain_user(|| layers::add_grant(as_path(&self.setup.user_policy), grant));
             if let Err(error) = saved.map_err(Into::into).and_then(|saved| saved) {
                 let details = Details { reason: Some(format!("{error:#}")), ..Details::default() };
@@ -240,22 +242,26 @@ impl Gate {
         }
     }
 
-    /// Decides an attempt, asking the owner if need be. A refusal has been explained when this returns.
-    pub(crate) fn permits(&self, mut attempt: Attempt, is_waiting: &dyn Fn() -> bool) -> bool {
-        let Some(first) = attempt.objections.first().cloned() else { return true };
-        let Ok(process) = procfs::stat(attempt.pid) else { return false };
+    pub(crate) fn permits(&self, attempt: Attempt, is_waiting: &dyn Fn() -> bool) -> bool {
+        self.decide(attempt, is_waiting).is_some()
+    }
+
+    /// Gives the yes to an attempt, asking the owner if need be. A refusal has been explained when this returns.
+    pub(crate) fn decide(&self, mut attempt: Attempt, is_waiting: &dyn Fn() -> bool) -> Option<Answer> {
+        let Some(first) = attempt.objections.first().cloned() else { return Some(Answer::Once) };
+        let process = procfs::stat(attempt.pid).ok()?;
         self.apply_tree_grants(&mut attempt);
-        let approved = |verdict: &Verdict, by: &str| {
+        let approved = |verdict: &Verdict, answer: Answer, by: &str| {
             let details = Details { by: Some(by.into()), ..attempt.details(verdict) };
             self.link.record(Event::now(attempt.kind.into(), Status::Approved, details));
-            true
+            Some(answer)
         };
         let Some(verdict) = Verdict::strictest(attempt.objections.clone()) else {
-            return approved(&first, "a yes to the command that started it");
+            return approved(&first, Answer::Once, "a yes to the command that started it");
         };
         if verdict.decision == Decision::Deny {
             self.refuse(&attempt, &verdict, self.remedy(&verdict), None);
-            return false;
+            return None;
         }
         if !self.setup.interactive {
             self.refuse(
@@ -264,28 +270,30 @@ impl Gate {
                 format!("It needs approval, and this run is non-interactive. {}", self.remedy(&verdict)),
                 None,
             );
-            return false;
+            return None;
         }
         let question = self.question(&attempt, &verdict);
         if lock(&self.grants).run.contains(&question.key) {
             self.grant(&attempt, process.started, &question, Answer::Run);
-            return approved(&verdict, "an earlier yes for this run");
+            return approved(&verdict, Answer::Run, "an earlier yes for this run");
         }
+        let is_grantable = attempt.kind == Kind::File && verdict.grant.is_some();
+        let rule = if is_grantable { format!(" {}", self.remedy(&verdict)) } else { String::new() };
         let (remedy, card) = match self.link.ask(question.clone(), self.policy().timeout, is_waiting) {
-            Some(Outcome::Answered(Answer::Deny)) => ("The owner said no; do not try it another way.".into(), None),
+            Some(Outcome::Answered(Answer::Deny)) => (format!("The owner said no; do not try it another way.{rule}"), None),
             Some(Outcome::Answered(answer)) => {
                 self.grant(&attempt, process.started, &question, answer);
-                return approved(&verdict, "its card");
+                return approved(&verdict, answer, "its card");
             }
             Some(Outcome::Unattended { card }) => {
-                (format!("It needs approval and nobody is at hand. Once the owner runs `warden approve {card}`, try it again."), Some(card))
+                (format!("It needs approval and nobody is at hand. Once the owner runs `warden approve {card}`, try it again.{rule}"), Some(card))
             }
             Some(Outcome::TimedOut) => (format!("The owner did not answer in time. {}", self.remedy(&verdict)), None),
             Some(Outcome::Failed(problem)) => (format!("The owner could not be asked: {problem}."), None),
             None => ("It was interrupted while it waited for the owner. A later yes covers the same command again.".into(), None),
         };
         self.refuse(&attempt, &verdict, remedy, card);
-        false
+        None
     }
 
     /// As `permits`, for a call that a program may repeat many times: the same denial is told once.

@@ -5,6 +5,7 @@
 
 mod approval;
 mod familiar;
+mod files;
 mod inside;
 mod link;
 pub mod notes;
@@ -32,10 +33,12 @@ use warden_sys::signals::Signals;
 use warden_sys::{Pid, poll, process, procfs, readable, socket};
 
 use crate::approval::Grants;
+use crate::files::Files;
+pub use crate::files::backstop::Backstop;
 use crate::link::Link;
 use crate::notes::{Note, Notes};
 pub use crate::rules::Origin;
-use crate::rules::Rules;
+use crate::rules::{Edits, Rules};
 use crate::tracer::Tracer;
 use crate::traps::Trap;
 use crate::workers::Workers;
@@ -53,6 +56,7 @@ pub struct Post {
     pub keeper: Pid,
     /// The keeper ends the run when this is written to or closed. In system mode the daemon holds it.
     pub lifeline: Option<OwnedFd>,
+    pub backstop: Option<Backstop>,
     /// Opens a connection to the daemon, at the start and after each loss of it.
     pub connect: Box<dyn Fn() -> Result<Channel> + Send>,
 }
@@ -63,6 +67,9 @@ struct Gate {
     mode: Mode,
     setup: Setup,
     rules: Mutex<Rules>,
+    edits: Mutex<Edits>,
+    /// Absent with `--files kernel`.
+    files: Option<Files>,
     notes: Notes,
     machine: Machine,
     keeper: Pid,
@@ -98,15 +105,16 @@ impl Gate {
     }
 
     fn dispatch(self: &Arc<Self>, call: Call, tracer: &mut Tracer) {
+        self.follow_edits(rules::GLANCE);
         let handler: fn(&Self, Call) = match traps::classify(call.number) {
             Some(Trap::Exec) => return tracer.begin(call),
             Some(Trap::Root) => return tracer.change_root(call),
             Some(Trap::Signal) => return self.signal(call),
-            Some(Trap::LockFile) => return self.lock_file(call),
+            None if self.files.is_some() => return self.file_call(call),
+            None => return self.lock_file(call),
             Some(Trap::Connect) => Self::connect,
             Some(Trap::Send) => Self::send,
             Some(Trap::Trace) => Self::trace,
-            None => return,
         };
         let gate = Arc::clone(self);
         self.workers.run(move || handler(&gate, call));
@@ -115,7 +123,7 @@ impl Gate {
 
 /// Guards the run until its keeper has gone. The caller must have one thread.
 pub fn serve(post: Post) -> Result<()> {
-    let Post { run, mode, setup, policy, listener, notes, keeper, lifeline, connect } = post;
+    let Post { run, mode, setup, policy, listener, notes, keeper, lifeline, backstop, connect } = post;
     rustix::thread::set_name(GATE_NAME)?;
     rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
     let (children, keeper_exit) = (Signals::catch(&[libc::SIGCHLD])?, process::open(keeper)?);
@@ -129,7 +137,21 @@ pub fn serve(post: Post) -> Result<()> {
         _ => Machine::now(),
     };
     notes.add(&Note::Began(began))?;
+    // Each call that waits holds a few descriptors.
+    let descriptors = rustix::process::getrlimit(rustix::process::Resource::Nofile);
+    let _ = rustix::process::setrlimit(
+        rustix::process::Resource::Nofile,
+        rustix::process::Rlimit { current: descriptors.maximum, ..descriptors },
+    );
+    // A service's gate may have other mounts than its run.
+    let root = if mode == Mode::System { format!("/proc/{keeper}/root") } else { "/".into() };
+    let files = setup
+        .brokered
+        .as_ref()
+        .map(|floor| Files::new(&run, &root, &setup, floor, began, &earlier, backstop));
     let gate = Arc::new(Gate {
+        files: files.transpose()?,
+        edits: Edits::of(&setup, mode).into(),
         run,
         mode,
         rules: Mutex::new(Rules::first(policy, &setup, &earlier)?),
@@ -146,6 +168,7 @@ pub fn serve(post: Post) -> Result<()> {
     });
     let mut tracer = Tracer::new(Arc::clone(&gate), &earlier)?;
     drop(earlier);
+    files::backstop::start(&gate)?;
     let linked = Arc::clone(&gate);
     let link = std::thread::Builder::new().spawn(move || link::maintain(&linked, &*connect))?;
 
@@ -158,7 +181,8 @@ pub fn serve(post: Post) -> Result<()> {
             readable(&tracer),
             readable(&keeper_exit),
         ];
-        let [calls, changes, answers, keeper] = poll(wanted, None)?;
+        let [calls, changes, answers, keeper] = poll(wanted, gate.files.as_ref().and_then(Files::patrol))?;
+        gate.files.iter().for_each(|files| files.settle_stages(&gate));
         if !changes.is_empty() {
             children.take();
             tracer.collect();
@@ -178,6 +202,7 @@ pub fn serve(post: Post) -> Result<()> {
             has_callers &= !calls.contains(PollFlags::HUP);
         }
     }
+    gate.files.iter().for_each(|files| files.end(&gate));
     gate.link.end();
     let _ = link.join();
     Ok(())

@@ -15,6 +15,8 @@ use warden_protocol::{Context, Source};
 use warden_sys::Pid;
 use warden_sys::ledger::{self, Ledger};
 
+use crate::files::Pass;
+
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Note {
@@ -26,6 +28,8 @@ pub(crate) enum Note {
     /// The key of a question that was answered for the whole run.
     Answered(String),
     ChangedRoot,
+    /// A yes to a file or a folder.
+    Pass(Pass),
 }
 
 pub struct Notes(File);

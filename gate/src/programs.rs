@@ -139,6 +139,8 @@ impl Gate {
             // "Always" for a bare `sh` would let every download through.
             judgement.objections.push(Verdict { grant: None, ..objection });
         }
+        // The gate explains each brokered file when it is opened.
+        judgement.outside_floor.retain(|_| self.files.is_none());
         if let Some(problem) = self.link.failure() {
             let reason = format!("it could not be recorded: {problem}");
             judgement.objections.push(Verdict {
@@ -185,7 +187,12 @@ impl Gate {
         judgement: Judgement,
         is_waiting: &dyn Fn() -> bool,
     ) -> bool {
-        let Judgement { objections, outside_floor, floor_holds, .. } = judgement;
+        let Judgement { objections, outside_floor, deletes, .. } = judgement;
+        let policy = self.policy();
+        let floor_holds = self.files.is_none() && deletes.iter().any(|path| !policy.is_open_to_change(path));
+        let grants =
+            "this command; with --files kernel it still cannot change files that the policy does not grant";
+        let was_asked = !objections.is_empty();
         if objections.is_empty() {
             self.record_allowed(program);
         }
@@ -197,9 +204,13 @@ impl Gate {
             program: text::visible(&program.file),
             folder: text::visible(&program.folder),
             objections,
-            floor_holds,
+            grants: floor_holds.then(|| grants.into()),
+            wider: None,
         };
         let permitted = self.permits(attempt, is_waiting);
+        if let Some(files) = self.files.as_ref().filter(|_| permitted && was_asked) {
+            files.allow_deleting(self, program.pid, &deletes);
+        }
         outside_floor
             .into_iter()
             .filter(|_| permitted)
@@ -216,12 +227,18 @@ impl Gate {
         };
         let path = self.machine.resolve(&paths::attach(&folder, &path));
         let verdict = self.policy().path(&path, Access::Read, &self.machine);
-        if !verdict.is_allowed() && self.machine.is_readable(&path) && !self.policy().is_open_to_change(&path)
-        {
-            self.explain_floor(
-                status.process,
-                Verdict { subject: format!("running {}", text::visible(path)), ..verdict },
-            );
+        let subject = format!("running {}", text::visible(&path));
+        match &self.files {
+            _ if !self.machine.is_readable(&path) => {}
+            Some(files) if files.is_in_floor(&path) => {}
+            None if verdict.is_allowed() || self.policy().is_open_to_change(&path) => {}
+            _ if verdict.is_allowed() => {
+                let verdict =
+                    Verdict::new(Decision::Deny, Kind::File, subject, "the kernel's floor does not hold it");
+                let remedy = "A grant lets a program start only from the next run on, and only in a folder that exists by then.";
+                self.refuse(&Attempt::by(status.process, verdict.clone()), &verdict, remedy.into(), None);
+            }
+            _ => self.explain_floor(status.process, Verdict { subject, ..verdict }),
         }
     }
 

@@ -20,7 +20,7 @@ use crate::approval::is_interrupted;
 use crate::traps::SCOPES_SOCKETS;
 use crate::{Gate, errno, lock};
 
-const UNIX: [u8; 2] = (libc::AF_UNIX as u16).to_ne_bytes();
+pub const UNIX: [u8; 2] = (libc::AF_UNIX as u16).to_ne_bytes();
 /// The size of `sockaddr_storage`.
 const MAX_ADDRESS: usize = 128;
 
@@ -47,7 +47,7 @@ pub fn read_address(call: &Call, address: u64, length: u64) -> io::Result<Vec<u8
 }
 
 /// The name in a Unix address: a path, or a zero byte and an abstract name.
-fn unix_name(address: &[u8]) -> Option<&[u8]> {
+pub fn unix_name(address: &[u8]) -> Option<&[u8]> {
     match address.strip_prefix(&UNIX)? {
         [] => None,
         name @ [0, ..] => Some(name),

@@ -75,6 +75,7 @@ impl Tracer {
     pub fn change_root(&mut self, call: Call) {
         if !self.familiar.has_one_root || self.gate.notes.add(&Note::ChangedRoot).is_ok() {
             self.familiar.has_one_root = false;
+            self.gate.files.iter().for_each(|files| files.change_root());
             call.proceed();
         }
     }

@@ -6,9 +6,12 @@ use warden_sys::filter::Action::{Allow, Errno, Notify};
 use warden_sys::filter::Rule;
 use warden_sys::filter::When::{Always, Has, Is, Null};
 
+use crate::files::calls;
 use crate::worktree::CHANGES;
 
-/// From this Landlock ABI on, the kernel keeps signals and abstract sockets within the run.
+/// From this Landlock ABI on, truncating a file is a change like any other.
+pub const COVERS_TRUNCATE: u32 = 3;
+/// From this one on, the kernel keeps signals and abstract sockets within the run.
 pub const SCOPES_SIGNALS: u32 = 6;
 /// From this one on, it does the same for sockets in the file system.
 pub const SCOPES_SOCKETS: u32 = 9;
@@ -16,6 +19,21 @@ pub const SCOPES_SOCKETS: u32 = 9;
 const FIOSETOWN: u32 = 0x8901;
 const SIOCSPGRP: u32 = 0x8902;
 const F_SETOWN_EX: u32 = 15;
+/// These change a file or folder through a descriptor that is only open for reading: its flags, generation, verity
+/// and encryption; and btrfs's making and removing of subvolumes.
+const ALTERING_REQUESTS: [u32; 11] = [
+    0x4008_6602,
+    0x401c_5820,
+    0x4008_7602,
+    0x4080_6685,
+    0x800c_6613,
+    0x5000_9401,
+    0x5000_940e,
+    0x5000_940f,
+    0x5000_9417,
+    0x5000_9418,
+    0x5000_943f,
+];
 
 pub(crate) enum Trap {
     Exec,
@@ -24,12 +42,12 @@ pub(crate) enum Trap {
     Send,
     Signal,
     Trace,
-    LockFile,
 }
 
 const SIGNAL_CALLS: [c_long; 6] =
     [SYS_kill, SYS_tkill, SYS_tgkill, SYS_rt_sigqueueinfo, SYS_rt_tgsigqueueinfo, SYS_pidfd_send_signal];
 
+/// Any other trapped call is about files.
 pub(crate) fn classify(number: c_long) -> Option<Trap> {
     let is = |calls: &[c_long]| calls.contains(&number);
     Some(match () {
@@ -39,7 +57,6 @@ pub(crate) fn classify(number: c_long) -> Option<Trap> {
         _ if is(&[SYS_sendto, SYS_sendmsg, SYS_sendmmsg]) => Trap::Send,
         _ if is(&[SYS_ptrace, SYS_process_vm_writev, SYS_pidfd_getfd]) => Trap::Trace,
         _ if is(&SIGNAL_CALLS) || is(&[SYS_prlimit64, SYS_fcntl]) => Trap::Signal,
-        _ if is(&[SYS_openat]) || CHANGES.iter().any(|(call, _)| *call == number) => Trap::LockFile,
         _ => return None,
     })
 }
@@ -79,7 +96,17 @@ pub fn rules(setup: &Setup, mode: Mode) -> Vec<Rule> {
         );
         rules.push((call, Always, Errno(EAFNOSUPPORT)));
     }
-    if setup.context.git_folders.as_ref().is_some_and(|(own, shared)| own != shared) {
+    if setup.brokered.is_some() {
+        for &(call, flags) in calls::OPENS {
+            rules.extend([(call, Has(flags, O_PATH as u32), Allow), (call, Always, Notify)]);
+        }
+        // Its flags are in memory, so after "continue" they could become O_TRUNC.
+        rules.push((SYS_openat2, Always, if landlock < COVERS_TRUNCATE { Errno(ENOSYS) } else { Notify }));
+        rules.extend(calls::CHANGES.iter().flat_map(|calls| always(calls, Notify)));
+        rules.extend(always(&calls::TOO_NEW, Errno(ENOSYS)));
+        rules.push((SYS_ioctl, Is(1, TIOCGPTPEER as u32), Notify));
+        rules.extend(ALTERING_REQUESTS.map(|request| (SYS_ioctl, Is(1, request), Errno(EOPNOTSUPP))));
+    } else if setup.context.git_folders.as_ref().is_some_and(|(own, shared)| own != shared) {
         rules.push((SYS_openat, Has(2, (O_CREAT | O_EXCL) as u32), Notify));
         rules.extend(CHANGES.iter().map(|&(call, _)| (call, Always, Notify)));
     }

@@ -1,4 +1,4 @@
-//! The lock files of a linked worktree.
+//! The lock files of a linked worktree, with `--files kernel`.
 //!
 //! Git makes `packed-refs.lock` and a few others directly in the repository's shared folder. The
 //! floor cannot open that folder without opening its hooks and config too, so in such a run the
@@ -50,7 +50,7 @@ impl Gate {
 
     fn create(call: &Call, folder: &OwnedFd, name: &[u8]) -> io::Result<i64> {
         let wanted = OFlags::from_bits_retain(call.args[2] as u32);
-        let mode = Mode::from_raw_mode(call.args[3] as u32 & 0o666 & !procfs::status(call.tid)?.umask);
+        let mode = Mode::from_raw_mode(call.args[3] as u32 & 0o666 & !procfs::umask(call.tid)?);
         let file = rustix::fs::openat(
             folder,
             name,

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use bstr::{BString, ByteSlice};
-use warden_policy::{Facts, FileKind, paths};
+use warden_policy::{Facts, FileKind, git, paths};
 use warden_protocol::places::{self, UserFolders};
 use warden_protocol::{Check, Context};
 
@@ -28,6 +28,33 @@ fn git_folders(workspace: &[u8], machine: &Machine) -> Option<(BString, BString)
     (target(&own, back) == workspace && own.contains_str("/modules/")).then(|| (own.clone(), own))
 }
 
+/// Where a repository keeps hooks or settings outside its git folder, by a setting or a link.
+fn git_hooks(workspace: &[u8], git_folder: &[u8], home: &[u8], machine: &Machine) -> Vec<BString> {
+    let settings =
+        machine.read(&paths::attach(git_folder, b"config")).and_then(|content| git::parse(&content));
+    let named = |git::Setting { key, value }| {
+        let is_include = key.starts_with(b"include") && key.ends_with(b".path");
+        let base = (key == "core.hookspath").then_some(workspace).or(is_include.then_some(git_folder))?;
+        Some(
+            paths::relative(&value, b"~")
+                .map_or_else(|| paths::attach(base, &value), |rest| paths::attach(home, rest)),
+        )
+    };
+    let hooks = paths::attach(git_folder, b"hooks");
+    let links = machine.list(&hooks).into_iter().filter(|(_, kind)| *kind == FileKind::Link);
+    let places = settings
+        .into_iter()
+        .flatten()
+        .filter_map(named)
+        .chain(links.map(|(name, _)| paths::attach(&hooks, &name)));
+    let places = places.chain([hooks.clone()]).map(|place| machine.resolve(&place));
+    places
+        .filter(|place| {
+            *place != hooks && !paths::is_within(workspace, place) && !place.starts_with(b"/dev/")
+        })
+        .collect()
+}
+
 /// The context of a command started in `folder`, whose user layer is the file `user_policy`.
 pub fn discover(folder: &Path, user: &UserFolders, user_policy: &Path) -> Context {
     let machine = Machine::default();
@@ -49,8 +76,14 @@ pub fn discover(folder: &Path, user: &UserFolders, user_policy: &Path) -> Contex
     let frozen = programs.map(|program| resolve(&program)).chain(policies);
     let variables =
         std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, bytes_of(value))));
+    let git_folders = workspace.as_ref().and_then(|workspace| git_folders(workspace, &machine));
+    let git_hooks = workspace.as_ref().map(|top| {
+        let folder = git_folders.as_ref().map_or(paths::attach(top, b".git"), |(_, shared)| shared.clone());
+        git_hooks(top, &folder, &home, &machine)
+    });
     Context {
-        git_folders: workspace.as_ref().and_then(|workspace| git_folders(workspace, &machine)),
+        git_folders,
+        git_hooks: git_hooks.unwrap_or_default(),
         tmpdir: resolve(
             Some(std::env::temp_dir().as_path())
                 .filter(|folder| folder.is_absolute())

@@ -4,6 +4,7 @@
 mod context;
 pub mod layers;
 mod machine;
+mod pinned;
 mod snapshot;
 pub mod trust;
 
@@ -14,7 +15,8 @@ use std::path::Path;
 use bstr::BString;
 
 pub use context::{discover, with_home};
-pub use machine::Machine;
+pub use machine::{Machine, read_regular};
+pub use pinned::{Inode, Pinned, list};
 pub use snapshot::Snapshot;
 
 pub fn as_path(bytes: &[u8]) -> &Path {

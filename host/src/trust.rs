@@ -39,10 +39,15 @@ fn rules(sources: &[Source]) -> Vec<Listed> {
     parsed.flatten().collect()
 }
 
+/// Where a workspace's trust is recorded.
+pub fn record_file(workspace: &Path, state: &Path) -> PathBuf {
+    let name = hex::encode(Sha256::digest(workspace.as_os_str().as_encoded_bytes()));
+    state.join(format!("trust/{name}.json"))
+}
+
 impl WorkspacePolicy {
     pub fn read(workspace: &Path, state: &Path) -> Result<Self> {
-        let name = hex::encode(Sha256::digest(workspace.as_os_str().as_encoded_bytes()));
-        let record_file = state.join(format!("trust/{name}.json"));
+        let record_file = record_file(workspace, state);
         let record: Result<Record> = match std::fs::read(&record_file) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 Ok(Record { version: VERSION, workspace: text::path(workspace), ..Record::default() })

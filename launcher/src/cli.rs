@@ -41,6 +41,13 @@ pub enum Command {
         #[command(flatten)]
         output: Output,
     },
+    /// Show what a run changed
+    Diff(Diff),
+    /// Put back what a run changed
+    #[command(
+        after_help = "Exits 11 if you decline, 17 if there is no terminal to ask on, and 1 if a path was edited since."
+    )]
+    Undo(Undo),
     /// List the active runs
     Runs {
         /// List the ended ones too
@@ -91,7 +98,7 @@ pub struct Run {
     #[command(flatten)]
     pub file: PolicyFile,
     /// How files are guarded
-    #[arg(long, value_enum, default_value_t = Files::Kernel)]
+    #[arg(long, value_enum, default_value_t = Files::Brokered)]
     pub files: Files,
     /// Deny whatever would ask
     #[arg(long)]
@@ -101,10 +108,50 @@ pub struct Run {
     pub command: Vec<OsString>,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Files {
+    /// Through the gate: protected paths, cards for files, and undo
+    Brokered,
     /// By the kernel alone: native speed, and the workspace is open as a whole
     Kernel,
+}
+
+#[derive(Args)]
+pub struct Scope {
+    /// The run [default: the last one in this workspace], then any paths to keep to
+    #[arg(value_name = "RUN|PATH")]
+    pub words: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct Diff {
+    #[command(flatten)]
+    pub scope: Scope,
+    /// List the paths, without their content
+    #[arg(long)]
+    pub stat: bool,
+    /// When to use colour
+    #[arg(long, alias = "colour", value_name = "WHEN", default_value = "auto", num_args = 0..=1, require_equals = true, default_missing_value = "always")]
+    pub color: clap::ColorChoice,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Args)]
+pub struct Undo {
+    #[command(flatten)]
+    pub scope: Scope,
+    /// Do not ask first
+    #[arg(long, short)]
+    pub yes: bool,
+    /// Leave the paths that were edited after the run, and put back the others
+    #[arg(long, conflicts_with = "force")]
+    pub skip_edited: bool,
+    /// Overwrite later edits too; they are saved first
+    #[arg(long)]
+    pub force: bool,
+    #[command(flatten)]
+    pub output: Output,
 }
 
 #[derive(Args)]
@@ -158,6 +205,9 @@ pub struct Approve {
     /// For good, by adding the narrowest rule to your policy
     #[arg(long, group = "scope", requires = "id")]
     pub always: bool,
+    /// For a file's whole folder: until the run ends, or with --always for good
+    #[arg(long, requires = "id", conflicts_with = "once")]
+    pub folder: bool,
     #[command(flatten)]
     pub output: Output,
 }
@@ -165,6 +215,8 @@ pub struct Approve {
 impl Approve {
     pub fn answer(&self) -> Answer {
         match (self.run, self.always) {
+            (_, true) if self.folder => Answer::AlwaysFolder,
+            _ if self.folder => Answer::Folder,
             (true, _) => Answer::Run,
             (_, true) => Answer::Always,
             _ => Answer::Once,

@@ -35,6 +35,8 @@ fn main() -> ExitCode {
         Command::Approve(options) => (commands::approve::approve(options), exit::FAILURE),
         Command::Deny { id, output } => (commands::approve::deny(&id, output), exit::FAILURE),
         Command::Why { run, output } => (commands::runs::why(run, output), exit::FAILURE),
+        Command::Diff(options) => (commands::diff::diff(options), exit::FAILURE),
+        Command::Undo(options) => (commands::undo::undo(options), exit::FAILURE),
         Command::Runs { all, output } => (commands::runs::list(all, output), exit::FAILURE),
         Command::Stop { run, output } => (commands::runs::stop(&run, output), exit::FAILURE),
         Command::Policy(command) => (commands::policy::policy(command), exit::FAILURE),

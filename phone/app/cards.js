@@ -9,7 +9,14 @@ const SETTLE_MS = 600;
 const FOLD = { command: 400, parent: 120 };
 
 /** @type {Record<Answer, string>} */
-export const ANSWERED = { deny: "Denied", once: "Allowed once", run: "Allowed for the run", always: "Always allowed" };
+export const ANSWERED = {
+  deny: "Denied",
+  once: "Allowed once",
+  run: "Allowed for the run",
+  always: "Always allowed",
+  folder: "Folder allowed",
+  always_folder: "Folder always allowed",
+};
 
 /** @type {WeakMap<Element, { top: number, settled: number, isBusy: boolean, expires: number }>} */
 const states = new WeakMap();
@@ -49,8 +56,9 @@ function table(facts) {
  * @param {Answer} answer
  */
 async function give(identity, card, answer) {
-  const rule = [element("p", {}, "This rule is added, and you will not be asked again:"), code(card.always ?? "")];
-  if (answer === "always" && !(await confirm("Always allow this?", rule, "Add the rule"))) return;
+  const rule = answer === "always" ? card.always : answer === "always_folder" && card.wider_always;
+  const warning = element("p", {}, "This rule is added, and you will not be asked again:");
+  if (rule && !(await confirm("Always allow this?", [warning, code(rule)], "Add the rule"))) return;
   try {
     await order(identity, { op: "answer", card: card.id, hash: card.hash, answer });
     toast(ANSWERED[answer]);
@@ -117,6 +125,17 @@ function build(identity, card) {
       card.may_approve && button("run", "Allow for this run"),
       card.may_approve && card.always !== null && button("always", "Always allow"),
     ),
+    ...(card.may_approve && card.wider !== null
+      ? [
+          table({ "Or all of": [code(card.wider)] }),
+          element(
+            "div",
+            { className: "answers" },
+            button("folder", "Folder, this run"),
+            card.wider_always !== null && button("always_folder", "Folder, always"),
+          ),
+        ]
+      : []),
   );
   states.set(article, state);
   return article;

@@ -1,6 +1,6 @@
 // The shapes in docs/phone-protocol.md, and what the app stores.
 
-type Answer = "deny" | "once" | "run" | "always";
+type Answer = "deny" | "once" | "run" | "always" | "folder" | "always_folder";
 type Signed = { key: string; text: string; signature: string };
 type Head = { seq: number; hash: string };
 
@@ -20,6 +20,8 @@ type Card = {
   environment: string[];
   grants: string;
   always: string | null;
+  wider: string | null;
+  wider_always: string | null;
   may_approve: boolean;
 };
 /** A card whose signature is good, with the hash of its text. */

@@ -5,8 +5,9 @@ use warden_protocol::{Decision, Grant, Kind, Layer, text};
 
 use crate::format::{Error, Files};
 use crate::lists::{Entry, Lists, Reading};
-use crate::{Access, Facts, Policy, Verdict, paths};
+use crate::{Access, Facts, Policy, Verdict, category, paths};
 
+pub(crate) const RUNS_LATER: &str = "it can make code run later, outside the guard";
 /// Words that mark a settings file as holding a credential.
 const CREDENTIAL_WORDS: [&str; 7] =
     ["token", "password", "passphrase", "secret", "_auth", "authident", "apikey"];
@@ -20,6 +21,8 @@ pub struct FileRules {
     pub ask: Lists,
     pub secret: Lists,
     pub keep: Lists,
+    pub mute: Lists,
+    pub unsaved: Lists,
     pub deny: Lists,
 }
 
@@ -32,6 +35,10 @@ impl FileRules {
         self.ask.add(&files.ask, reading, false)?;
         self.secret.add(&files.secret, reading, false)?;
         self.keep.add(&files.keep, reading, false)?;
+        self.mute.add(&files.mute, reading, false)?;
+        self.unsaved.add(&files.unsaved, reading, true)?;
+        // A settings file that is withheld is one that its tool tries by itself.
+        self.mute.add(&files.settings, reading, true)?;
         self.deny.add(&files.deny, reading, false)
     }
 
@@ -87,6 +94,16 @@ impl Policy {
         self.may_grant(grant.origin) && !(from_outside && paths::is_within(path, home))
     }
 
+    /// Whether a grant is about what `ask` names, and is not just for a tree that happens to hold it.
+    fn is_aimed_at(&self, grant: &Entry, ask: &Entry) -> bool {
+        let base = &grant.pattern.base;
+        let is_inside = self.context.workspace.as_ref().is_some_and(|top| paths::is_beneath(base, top));
+        grant.pattern.rest.as_ref().is_some_and(|rest| {
+            !paths::name(rest).iter().all(|byte| *byte == b'*') || ask.pattern.rest.as_ref() == Some(rest)
+        }) || ask.pattern.covers(base)
+            || (is_inside && ask.pattern.passes_through(base))
+    }
+
     fn ground<'a>(&'a self, path: &'a [u8], access: Access) -> Ground<'a> {
         if self.is_own(path, access) {
             return Ground::Own;
@@ -100,7 +117,9 @@ impl Policy {
             grants.iter().any(|grant| {
                 let narrower =
                     grant.origin.layer > Layer::Builtin && grant.pattern.is_narrower_than(&ask.pattern);
-                grant.origin.layer > ask.origin.layer || (grant.origin.layer == ask.origin.layer && narrower)
+                let is_meant = ask.origin.layer > Layer::Builtin || self.is_aimed_at(grant, ask);
+                (grant.origin.layer > ask.origin.layer && is_meant)
+                    || (grant.origin.layer == ask.origin.layer && narrower)
             })
         };
         let ask = match access {
@@ -121,9 +140,8 @@ impl Policy {
     }
 
     /// Whether a rule grants this path and everything that is no exception beneath it.
-    pub(crate) fn is_granted(&self, path: &[u8], access: Access) -> bool {
-        self.files.granting(access).any(|lists| lists.matching(path).next().is_some())
-            && matches!(self.ground(path, access), Ground::Granted(_))
+    pub fn is_granted(&self, path: &[u8], access: Access) -> bool {
+        matches!(self.ground(path, access), Ground::Granted(_))
     }
 
     /// Whether a run can change this path with `--files kernel`.
@@ -136,7 +154,7 @@ impl Policy {
     }
 
     /// The verdict on an absolute path that has no links in it.
-    pub(crate) fn file(&self, path: &[u8], access: Access) -> Verdict {
+    pub fn file(&self, path: &[u8], access: Access) -> Verdict {
         let verb = if access == Access::Write { "changing" } else { "reading" };
         let verdict = |decision, reason: &str| {
             Verdict::new(decision, Kind::File, format!("{verb} {}", crate::command::shown(path)), reason)
@@ -170,13 +188,16 @@ impl Policy {
                 self.ruled(verdict(Decision::Deny, "the policy denies this path"), deny.origin)
             }
             Ground::Asks(ask) => {
-                let reason = match (ask.origin.layer, access) {
-                    (Layer::Builtin, Access::Write) => "it can make code run later, outside the guard",
-                    (_, Access::Write) => "the policy asks before this path is changed",
-                    (_, Access::Read) => "it may hold secrets",
+                let (category, reason) = match (ask.origin.layer, access) {
+                    (Layer::Builtin, Access::Write) => (category::PROTECTED, RUNS_LATER),
+                    (_, Access::Write) => (category::GUARDED, "the policy asks before this path is changed"),
+                    (_, Access::Read) => (category::SECRET, "it may hold secrets"),
                 };
                 let grant = grant().filter(|_| self.user_may_allow(ask.origin));
-                self.ruled(Verdict { grant, ..verdict(Decision::Ask, reason) }, ask.origin)
+                self.ruled(
+                    Verdict { grant, category: category.into(), ..verdict(Decision::Ask, reason) },
+                    ask.origin,
+                )
             }
             Ground::Granted(grant) => {
                 self.ruled(verdict(Decision::Allow, "the policy grants this path"), grant.origin)
@@ -185,7 +206,11 @@ impl Policy {
                 verdict(Decision::Allow, "the folders above the workspace may be listed")
             }
             Ground::Nothing => {
-                self.unmatched(verdict(Decision::Ask, "it is outside the workspace and every grant"), grant())
+                let verdict = verdict(Decision::Ask, "it is outside the workspace and every grant");
+                self.unmatched(
+                    Verdict { muted: self.files.mute.covering(path).next().is_some(), ..verdict },
+                    grant(),
+                )
             }
         }
     }

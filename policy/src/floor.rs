@@ -19,7 +19,7 @@ const MAX_SEARCH: usize = 50_000;
 pub struct Floor {
     pub read: BTreeSet<BString>,
     pub write: BTreeSet<BString>,
-    /// Folders that are granted for changes only entry by entry, each with the reason: a closed place inside.
+    /// Folders that are granted only entry by entry, each with the reason: a closed place inside.
     pub split: Vec<(BString, BString)>,
     /// Rules that a person wrote and that the floor cannot hold everywhere, as `file:line`.
     pub unenforced: BTreeSet<String>,
@@ -29,6 +29,8 @@ struct Builder<'a> {
     policy: &'a Policy,
     facts: &'a dyn Facts,
     budget: usize,
+    /// The most that this floor gives of a folder.
+    widest: Access,
     floor: Floor,
 }
 
@@ -88,7 +90,9 @@ impl Builder<'_> {
             }
         }
         // The workspace is open as a whole, unless it holds credentials or warden's own folders.
-        holes.retain(|hole| !self.policy.is_in_workspace(hole));
+        let own_git_folder =
+            |hole: &[u8]| context.git_folders.as_ref().is_some_and(|(own, _)| paths::is_within(hole, own));
+        holes.retain(|hole| !self.policy.is_in_workspace(hole) && !own_git_folder(hole));
         let credentials = files
             .deny
             .entries()
@@ -121,7 +125,7 @@ impl Builder<'_> {
         for (name, _) in self.facts.list(&path).into_iter().filter(|(_, kind)| *kind != FileKind::Link) {
             self.open(paths::attach(&path, &name), access, holes);
         }
-        if access == Access::Write
+        if access == self.widest
             && !self.floor.split.iter().any(|(folder, _)| paths::is_within(&path, folder))
         {
             self.floor.split.retain(|(folder, _)| !paths::is_within(folder, &path));
@@ -155,9 +159,40 @@ impl Builder<'_> {
 }
 
 impl Policy {
+    /// The floor for `--files brokered`. It lets a run change nothing but devices, and holds no pty.
+    pub fn brokered_floor(&self, facts: &dyn Facts) -> Floor {
+        let mut builder = Builder {
+            policy: self,
+            facts,
+            budget: MAX_SEARCH,
+            widest: Access::Read,
+            floor: Floor::default(),
+        };
+        for grant in self.files.granting(Access::Read).flat_map(|lists| lists.entries()) {
+            builder.grant(grant, Access::Read);
+        }
+        let Floor { mut read, split, .. } = builder.floor;
+        read.retain(|path| !paths::is_within(b"/dev/pts", path) && !paths::is_within(path, b"/dev/pts"));
+        let is_device =
+            |path: &&BString| paths::is_beneath(path, b"/dev") && facts.kind(path) == Some(FileKind::Other);
+        let write = read
+            .iter()
+            .filter(is_device)
+            .filter(|path| self.is_granted(path, Access::Write))
+            .cloned()
+            .collect();
+        Floor { read, write, split, unenforced: BTreeSet::new() }
+    }
+
     /// The floor for `--files kernel`, in which the workspace is open whatever rules apply inside it.
     pub fn floor(&self, facts: &dyn Facts) -> Floor {
-        let mut builder = Builder { policy: self, facts, budget: MAX_SEARCH, floor: Floor::default() };
+        let mut builder = Builder {
+            policy: self,
+            facts,
+            budget: MAX_SEARCH,
+            widest: Access::Write,
+            floor: Floor::default(),
+        };
         for access in [Access::Write, Access::Read] {
             for grant in self.files.granting(access).flat_map(|lists| lists.entries()) {
                 builder.grant(grant, access);

@@ -90,6 +90,7 @@ pub struct Document {
     pub process: Process,
     pub approval: Approval,
     pub journal: Journal,
+    pub undo: Option<Spanned<Undo>>,
     pub limits: Option<Spanned<Limits>>,
 }
 
@@ -116,6 +117,10 @@ pub struct Files {
     pub secret: Vec<Text>,
     /// Deleting by command counts as deleting the workspace.
     pub keep: Vec<Text>,
+    /// What would ask here, for want of a grant, is refused with no card.
+    pub mute: Vec<Text>,
+    /// Undo does not save these.
+    pub unsaved: Vec<Text>,
     pub deny: Vec<Text>,
 }
 
@@ -201,6 +206,8 @@ pub struct Effect {
     pub reads: Words,
     pub writes: Words,
     pub deletes: Words,
+    /// Folders that it goes through, and may read nothing of.
+    pub walks: Words,
     /// What it reads, writes or deletes includes everything beneath.
     pub recursive: bool,
     /// A command that it starts.
@@ -304,6 +311,20 @@ pub struct Limits {
 pub struct Journal {
     #[serde(deserialize_with = "size")]
     pub max_size: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Undo {
+    #[serde(deserialize_with = "size")]
+    pub max_size: Option<u64>,
+    #[serde(deserialize_with = "age")]
+    pub max_age: Option<Duration>,
+}
+
+fn age<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    let age = humantime::parse_duration(&String::deserialize(deserializer)?.to_lowercase());
+    age.map(Some).map_err(|_| de::Error::custom("an age is a time such as \"14d\""))
 }
 
 fn timeout<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {

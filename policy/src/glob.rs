@@ -32,6 +32,12 @@ pub fn first_wildcard(glob: &[u8]) -> Option<usize> {
     tokens(glob).find(|&(_, byte, escaped)| !escaped && b"*?[{".contains(&byte)).map(|(at, ..)| at)
 }
 
+/// The runs of plain text in a glob's steps, or none if it has more than `*` and `?`.
+pub fn literals(glob: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let is_simple = glob.find_byteset(b"[{\\").is_none();
+    glob.split(|byte| b"*?/".contains(byte)).filter(move |run| is_simple && !run.is_empty())
+}
+
 /// Matches a path, in which `*` stops at a slash.
 pub fn matches_path(glob: &[u8], path: &[u8]) -> bool {
     match glob.first() {

@@ -54,7 +54,7 @@ pub fn list(source: &Source, document: &Document) -> Vec<Listed> {
         rules.push((offset, key.into(), value, widens))
     };
     let Document { files, network, .. } = document;
-    let lists: [(&str, &Vec<Text>, bool); 13] = [
+    let lists: [(&str, &Vec<Text>, bool); 15] = [
         ("include", &document.include, true),
         ("files.read", &files.read, true),
         ("files.write", &files.write, true),
@@ -63,6 +63,8 @@ pub fn list(source: &Source, document: &Document) -> Vec<Listed> {
         ("files.ask", &files.ask, false),
         ("files.secret", &files.secret, false),
         ("files.keep", &files.keep, false),
+        ("files.mute", &files.mute, false),
+        ("files.unsaved", &files.unsaved, true),
         ("files.deny", &files.deny, false),
         ("network.deny", &network.deny, false),
         ("network.mute", &network.mute, false),
@@ -123,6 +125,12 @@ pub fn list(source: &Source, document: &Document) -> Vec<Listed> {
     }
     if let Some(size) = document.journal.max_size {
         add(source.text.rfind("max_size").unwrap_or(0), "journal.max_size", format!("{size} bytes"), false);
+    }
+    if let Some(undo) = &document.undo {
+        let size = undo.get_ref().max_size.map(|size| ("undo.max_size", format!("{size} bytes")));
+        let age =
+            undo.get_ref().max_age.map(|age| ("undo.max_age", humantime::format_duration(age).to_string()));
+        size.into_iter().chain(age).for_each(|(key, value)| add(undo.span().start, key, value, true));
     }
     if let Some(approvers) = &document.approval.approvers {
         let names: Vec<_> = approvers.get_ref().iter().map(ToString::to_string).collect();

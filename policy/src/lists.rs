@@ -32,26 +32,27 @@ pub struct Reading<'a> {
     pub facts: &'a dyn Facts,
 }
 
-impl Reading<'_> {
-    /// Whether a run could have put a link at `path`, to steer a later run's grant elsewhere.
-    fn is_open_to_runs(&self, path: &[u8]) -> bool {
-        let Context { home, workspace, tmpdir, .. } = self.context;
-        let scratch = [tmpdir.as_slice(), b"/tmp", b"/var/tmp", b"/dev/shm"];
-        workspace.as_ref().is_some_and(|workspace| paths::is_beneath(path, workspace))
-            || (!paths::is_within(path, home) && scratch.iter().any(|folder| paths::is_beneath(path, folder)))
-    }
+/// Whether a run could have put a link at `path`, to steer a later run's grant elsewhere.
+pub(crate) fn is_open_to_runs(path: &[u8], context: &Context) -> bool {
+    let Context { home, workspace, tmpdir, .. } = context;
+    let scratch = [tmpdir.as_slice(), b"/tmp", b"/var/tmp", b"/dev/shm"];
+    workspace.as_ref().is_some_and(|workspace| paths::is_beneath(path, workspace))
+        || (!paths::is_within(path, home) && scratch.iter().any(|folder| paths::is_beneath(path, folder)))
+}
 
+impl Reading<'_> {
     /// `written` as patterns, both as spelt and where its links lead.
     pub fn patterns(&self, written: &str, offset: usize, grants: bool) -> Result<Vec<PathPattern>, Error> {
         let expanded = PathPattern::expand(written, self.context);
         let mut patterns = expanded.map_err(|cause| Error::at(self.source, offset, cause))?;
-        let follows = |base: &BString| base.starts_with(b"/") && !(grants && self.is_open_to_runs(base));
-        let resolved: Vec<_> = patterns
-            .iter()
-            .filter(|pattern| follows(&pattern.base))
-            .map(|pattern| PathPattern { base: self.facts.resolve(&pattern.base), ..pattern.clone() })
-            .filter(|resolved| !patterns.contains(resolved))
-            .collect();
+        let follows =
+            |base: &BString| base.starts_with(b"/") && !(grants && is_open_to_runs(base, self.context));
+        let moved = |pattern: &PathPattern| {
+            let base = self.facts.resolve(&pattern.base);
+            (base != pattern.base).then(|| PathPattern { base, ..pattern.clone() })
+        };
+        let resolved: Vec<_> =
+            patterns.iter().filter(|pattern| follows(&pattern.base)).filter_map(moved).collect();
         patterns.extend(resolved);
         Ok(patterns)
     }
@@ -104,9 +105,12 @@ impl Lists {
         path: &'a [u8],
         test: fn(&PathPattern, &[u8]) -> bool,
     ) -> impl Iterator<Item = &'a Entry> {
-        let lists =
-            self.0.iter().filter(move |list| !list.exceptions.iter().any(|exception| exception.covers(path)));
-        lists.flat_map(|list| &list.entries).filter(move |entry| test(&entry.pattern, path))
+        self.0.iter().flat_map(move |list| {
+            let mut found = list.entries.iter().filter(move |entry| test(&entry.pattern, path)).peekable();
+            let stands =
+                found.peek().is_some() && !list.exceptions.iter().any(|exception| exception.covers(path));
+            found.take(if stands { usize::MAX } else { 0 })
+        })
     }
 
     pub fn matching<'a>(&'a self, path: &'a [u8]) -> impl Iterator<Item = &'a Entry> {

@@ -1,6 +1,6 @@
 //! Paths as bytes, and the patterns that rules name them with.
 
-use bstr::{BString, ByteSlice};
+use bstr::{BString, ByteSlice, Finder};
 use warden_protocol::Context;
 
 use crate::glob;
@@ -66,7 +66,7 @@ pub fn portable(path: &[u8], context: &Context) -> Option<String> {
     Some(format!("{token}{}", glob::escape(rest).to_str().ok()?))
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct PathPattern {
     /// The folders before the first wildcard.
     pub base: BString,
@@ -74,6 +74,8 @@ pub struct PathPattern {
     pub rest: Option<BString>,
     /// Whether it was written with no wildcard at all.
     pub literal: bool,
+    /// Text that every match holds. Looking for it is much quicker than matching.
+    pub(crate) needles: Vec<Finder<'static>>,
 }
 
 /// The folders that a pattern's first word stands for, and the rest of the pattern.
@@ -99,6 +101,7 @@ fn roots<'a>(written: &'a [u8], context: &Context) -> Result<(Vec<BString>, &'a 
         b"$WORKDIR" => context.workspace.iter().cloned().collect(),
         b"$GITDIR" => context.git_folders.iter().map(|(own, _)| own.clone()).collect(),
         b"$GITCOMMON" => context.git_folders.iter().map(|(_, shared)| shared.clone()).collect(),
+        b"$GITHOOKS" => context.git_hooks.clone(),
         b"$TMPDIR" => vec![context.tmpdir.clone()],
         [b'$', name @ ..] => {
             let name = name.as_bstr();
@@ -124,6 +127,7 @@ impl PathPattern {
                 base: "@".into(),
                 rest: Some(written.into()),
                 literal: !written.contains('*'),
+                needles: Vec::new(),
             }]);
         }
         let (folders, rest) = roots(written.as_bytes(), context)?;
@@ -143,6 +147,7 @@ impl PathPattern {
                 base: join(b"/", &[folder, &glob::unescape(fixed)[..]].concat()),
                 rest: cut.map(|_| wild.into()),
                 literal,
+                needles: glob::literals(wild).map(|text| Finder::new(text).into_owned()).collect(),
             }));
         }
         Ok(patterns)
@@ -153,6 +158,7 @@ impl PathPattern {
             (Some(name), _) if self.base == "@" => glob::matches_word(name, path),
             (_, None) => false,
             (None, Some(_)) => true,
+            (_, Some(way)) if !self.has_needles(way) => false,
             (Some(rest), Some(way)) => {
                 let folder = rest.strip_suffix(b"/**");
                 (!way.is_empty() && glob::matches_path(rest, way))
@@ -163,8 +169,28 @@ impl PathPattern {
 
     /// Whether it matches the path or a folder above it.
     pub fn covers(&self, path: &[u8]) -> bool {
-        self.matches(path)
-            || (self.rest.is_some() && ancestors(path).skip(1).any(|folder| self.matches(folder)))
+        let may_match = self.rest.is_some() && self.base != "@";
+        match may_match {
+            true => {
+                relative(path, &self.base).is_some_and(|way| self.has_needles(way))
+                    && ancestors(path).any(|folder| self.matches(folder))
+            }
+            false => self.matches(path),
+        }
+    }
+
+    fn has_needles(&self, way: &[u8]) -> bool {
+        self.needles.iter().all(|needle| needle.find(way).is_some())
+    }
+
+    /// Whether it names `folder` on the way to something beneath it. A leading `**` names nothing.
+    pub fn passes_through(&self, folder: &[u8]) -> bool {
+        let on_the_way = |(rest, way): (&BString, &[u8])| {
+            let heads = rest.find_iter("/").map(|slash| &rest[..slash]);
+            way.is_empty() || heads.filter(|head| *head != b"**").any(|head| glob::matches_path(head, way))
+        };
+        is_beneath(&self.base, folder)
+            || self.rest.as_ref().zip(relative(folder, &self.base)).is_some_and(on_the_way)
     }
 
     /// Whether this names a part of what `wider` does: something strictly beneath it, or the very file.

@@ -16,6 +16,19 @@ use crate::{Access, Facts, Verdict, builtin};
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 pub const DEFAULT_JOURNAL_SIZE: u64 = 256_000_000;
 
+/// How much undo data is kept, and for how long.
+#[derive(Clone, Copy, Debug)]
+pub struct UndoLimits {
+    pub size: u64,
+    pub age: Duration,
+}
+
+impl Default for UndoLimits {
+    fn default() -> Self {
+        Self { size: 4_000_000_000, age: Duration::from_secs(14 * 24 * 3600) }
+    }
+}
+
 /// Where a rule is written.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Origin {
@@ -44,6 +57,7 @@ pub struct Policy {
     pub(crate) locked: bool,
     trace: Option<(Decision, Origin)>,
     pub timeout: Duration,
+    pub undo: UndoLimits,
     /// The ways to say yes that the user's and the workspace's layers leave. The daemon applies the system's.
     pub approvers: Option<Vec<Way>>,
 }
@@ -66,6 +80,7 @@ impl Policy {
             locked: false,
             trace: None,
             timeout: DEFAULT_TIMEOUT,
+            undo: UndoLimits::default(),
             approvers: None,
         };
         for (index, (source, document)) in sources.iter().enumerate() {
@@ -150,6 +165,10 @@ impl Policy {
             document.approval.timeout.filter(|&timeout| may_widen || timeout < self.timeout)
         {
             self.timeout = timeout;
+        }
+        if let Some(undo) = document.undo.as_ref().filter(|_| may_widen).map(Spanned::get_ref) {
+            let UndoLimits { size, age } = self.undo;
+            self.undo = UndoLimits { size: undo.max_size.unwrap_or(size), age: undo.max_age.unwrap_or(age) };
         }
         if let Some(trace) = &document.process.trace {
             let before = self.trace.map_or(Decision::Ask, |(decision, _)| decision);

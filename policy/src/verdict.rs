@@ -3,7 +3,19 @@
 use serde::{Deserialize, Serialize};
 use warden_protocol::{Checked, Decision, Grant, Kind, Layer, Risk};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Why a file asks.
+pub mod category {
+    pub const UNGRANTED: &str = "file";
+    /// A built-in rule: the file makes code run later.
+    pub const PROTECTED: &str = "protected";
+    /// A rule that a person wrote.
+    pub const GUARDED: &str = "guarded";
+    pub const SECRET: &str = "secret";
+    pub const GIT_SETTING: &str = "git-setting";
+    pub const UNSAVED: &str = "unsaved";
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Access {
     Read,
     Write,
@@ -43,7 +55,7 @@ impl Verdict {
     ) -> Self {
         let category = match kind {
             Kind::Command => "command",
-            Kind::File => "file",
+            Kind::File => category::UNGRANTED,
             Kind::Socket => "socket",
             Kind::Trace => "trace",
         };

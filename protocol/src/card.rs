@@ -77,9 +77,37 @@ pub struct Question {
     pub grants: String,
     /// The rule that "always" would write. Absent where no rule of the user's could allow it.
     pub always: Option<Always>,
+    /// For a file: the folder that a yes can be widened to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wider: Option<Wider>,
     /// Present if the run's own policy allows a yes only in these ways.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub approvers: Option<Vec<Way>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Wider {
+    pub folder: String,
+    pub always: Option<Always>,
+}
+
+impl Question {
+    /// The rule that this answer writes.
+    pub fn rule_for(&self, answer: Answer) -> Option<&Always> {
+        match answer {
+            Answer::Always => self.always.as_ref(),
+            Answer::AlwaysFolder => self.wider.as_ref()?.always.as_ref(),
+            _ => None,
+        }
+    }
+
+    pub fn offers(&self, answer: Answer) -> bool {
+        match answer {
+            Answer::Deny | Answer::Once | Answer::Run => true,
+            Answer::Folder => self.wider.is_some(),
+            Answer::Always | Answer::AlwaysFolder => self.rule_for(answer).is_some(),
+        }
+    }
 }
 
 /// A way in which a run's owner can say yes.
@@ -124,22 +152,43 @@ pub struct Card {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "snake_case")]
 pub enum Answer {
     Deny,
     Once,
     /// Every equal question until the run ends.
     Run,
     Always,
+    /// The file's whole folder, until the run ends.
+    Folder,
+    AlwaysFolder,
 }
 
 impl Answer {
+    pub const ALL: [Self; 6] =
+        [Self::Deny, Self::Once, Self::Run, Self::Always, Self::Folder, Self::AlwaysFolder];
+
+    pub fn writes_rule(self) -> bool {
+        matches!(self, Self::Always | Self::AlwaysFolder)
+    }
+
+    /// The same answer, for no longer than the run.
+    pub fn without_rule(self) -> Self {
+        match self {
+            Self::Always => Self::Run,
+            Self::AlwaysFolder => Self::Folder,
+            other => other,
+        }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Deny => "deny",
             Self::Once => "once",
             Self::Run => "run",
             Self::Always => "always",
+            Self::Folder => "folder",
+            Self::AlwaysFolder => "always_folder",
         }
     }
 }

@@ -98,7 +98,11 @@ pub enum Reply {
     Launched {
         run: String,
         notices: Vec<String>,
+        /// Whether its gate has fanotify, to hold secrets against a race.
+        #[serde(default)]
+        has_backstop: bool,
     },
+    Finished(Tally),
     Cards(Vec<Card>),
     /// `delivered` is false when no call was waiting any more.
     Answered {
@@ -125,6 +129,13 @@ pub enum Reply {
     Devices(Vec<Device>),
     Done,
     Error(String),
+}
+
+/// How often a run has met the guard.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Tally {
+    pub cards: usize,
+    pub refusals: usize,
 }
 
 /// A device that waits to be paired.

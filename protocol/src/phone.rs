@@ -161,6 +161,9 @@ pub struct Card {
     pub grants: String,
     /// The rule that "always" would write, and where.
     pub always: Option<String>,
+    /// The folder that a yes can be widened to, and the rule for that.
+    pub wider: Option<String>,
+    pub wider_always: Option<String>,
     /// Whether the policy lets a device say yes.
     pub may_approve: bool,
 }

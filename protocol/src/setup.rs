@@ -1,6 +1,6 @@
 //! What a gate needs to know about its run.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bstr::BString;
 use serde::{Deserialize, Serialize};
@@ -35,6 +35,9 @@ pub struct Context {
     pub workspace: Option<BString>,
     /// For a linked worktree or a submodule: its own git folder, and the repository's shared one.
     pub git_folders: Option<(BString, BString)>,
+    /// What the repository's own settings and links make git run or read, outside its git folder.
+    #[serde(default)]
+    pub git_hooks: Vec<BString>,
     pub tmpdir: BString,
     /// The folder of the user's own policy.
     pub config: BString,
@@ -58,6 +61,17 @@ pub struct Setup {
     pub interactive: bool,
     /// The Landlock ABI that the floor was built for.
     pub landlock: u32,
+    /// Absent with `--files kernel`.
+    #[serde(default)]
+    pub brokered: Option<Brokered>,
+}
+
+/// What the kernel opens to a run whose files are brokered. The gate does the rest.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Brokered {
+    pub readable: BTreeSet<BString>,
+    /// The programs that may be read wherever they lie: the command, and warden.
+    pub programs: Vec<BString>,
 }
 
 /// A user, as the kernel described one of their processes.
@@ -68,7 +82,7 @@ pub struct Account {
     pub groups: Vec<u32>,
 }
 
-/// From the system daemon to a helper, after the helper has sent its process id.
+/// From the system daemon to a helper, after the helper has sent its process id and whether it has fanotify.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Orders {
     pub account: Account,

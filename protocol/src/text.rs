@@ -74,6 +74,10 @@ pub fn command_line<T: AsRef<[u8]>>(words: &[T]) -> String {
     shortened(words.iter().map(|word| quoted(word.as_ref())).collect::<Vec<_>>().join(" "), MAX_SHOWN)
 }
 
+pub fn counted(count: usize, thing: &str) -> String {
+    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
+}
+
 pub fn local_time(time: jiff::Timestamp) -> String {
     time.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
 }

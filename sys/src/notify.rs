@@ -1,12 +1,13 @@
 //! The listener of a seccomp filter, and the calls that it delivers.
 
+use std::cell::RefCell;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::ledger::Ledger;
-use crate::{Pid, check, process, procfs};
+use crate::{Pid, check, process};
 
 /// `SECCOMP_IOCTL_NOTIF_SET_FLAGS` and its one flag, from Linux 6.6.
 const SET_FLAGS: libc::Ioctl = 0x4008_2104;
@@ -134,8 +135,40 @@ impl Call {
 
     /// Our own copy of one of the caller's descriptors.
     pub fn descriptor(&self, fd: i32) -> io::Result<OwnedFd> {
-        let copy = process::descriptor(procfs::status(self.tid)?.process, fd)?;
+        thread_local! {
+            /// A thread tends to make several calls in a row.
+            static LAST: RefCell<Option<(Pid, OwnedFd)>> = const { RefCell::new(None) };
+        }
+        let copy = LAST.with_borrow_mut(|last| {
+            let known = last.as_ref().filter(|(tid, _)| *tid == self.tid);
+            if let Some(Ok(copy)) = known.map(|(_, thread)| process::copy_descriptor(thread, fd)) {
+                return Ok(copy);
+            }
+            process::copy_descriptor(&last.insert((self.tid, process::open_thread(self.tid)?)).1, fd)
+        })?;
         self.confirm().map(|()| copy)
+    }
+
+    /// Copies a C string of fewer than `limit` bytes.
+    pub fn read_string(&self, address: u64, limit: usize) -> io::Result<Vec<u8>> {
+        for length in [limit.min(256), limit] {
+            let mut bytes = process::read_memory(self.tid, address, length)?;
+            match bytes.iter().position(|&byte| byte == 0) {
+                Some(end) => bytes.truncate(end),
+                None if bytes.len() < length => return Err(io::Error::from_raw_os_error(libc::EFAULT)),
+                None => continue,
+            }
+            return Ok(bytes);
+        }
+        Err(io::Error::from_raw_os_error(libc::ENAMETOOLONG))
+    }
+
+    /// Ends the call with a copy of `ours` as its result, in one step.
+    pub fn finish_with(mut self, ours: BorrowedFd<'_>, close_on_exec: bool) {
+        match self.inject(ours, libc::SECCOMP_ADDFD_FLAG_SEND as u32, 0, close_on_exec) {
+            Ok(_) => self.entry.take().iter().for_each(|entry| entry.store(0, Ordering::Release)),
+            error => self.finish(error),
+        }
     }
 
     /// Gives the caller a copy of `ours`, in the place of its descriptor `at` or under a new number.
@@ -145,11 +178,20 @@ impl Call {
         at: Option<i32>,
         close_on_exec: bool,
     ) -> io::Result<i64> {
+        self.inject(
+            ours,
+            at.map_or(0, |_| libc::SECCOMP_ADDFD_FLAG_SETFD as u32),
+            at.unwrap_or(0),
+            close_on_exec,
+        )
+    }
+
+    fn inject(&self, ours: BorrowedFd<'_>, flags: u32, at: i32, close_on_exec: bool) -> io::Result<i64> {
         let mut request = libc::seccomp_notif_addfd {
             id: self.id,
-            flags: at.map_or(0, |_| libc::SECCOMP_ADDFD_FLAG_SETFD as u32),
+            flags,
             srcfd: ours.as_raw_fd() as u32,
-            newfd: at.unwrap_or(0) as u32,
+            newfd: at as u32,
             newfd_flags: if close_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
         };
         self.listener.request(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut request)

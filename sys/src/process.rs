@@ -54,7 +54,17 @@ pub fn open(pid: Pid) -> io::Result<OwnedFd> {
 
 /// Our own copy of another process's descriptor.
 pub fn descriptor(pid: Pid, fd: RawFd) -> io::Result<OwnedFd> {
-    Ok(rustix::process::pidfd_getfd(open(pid)?, fd, PidfdGetfdFlags::empty())?)
+    copy_descriptor(&open(pid)?, fd)
+}
+
+pub(crate) fn copy_descriptor(process: &OwnedFd, fd: RawFd) -> io::Result<OwnedFd> {
+    Ok(rustix::process::pidfd_getfd(process, fd, PidfdGetfdFlags::empty())?)
+}
+
+/// A descriptor for a thread or, before Linux 6.9, for its process.
+pub(crate) fn open_thread(tid: Pid) -> io::Result<OwnedFd> {
+    let thread = PidfdFlags::from_bits_retain(libc::O_EXCL as u32);
+    rustix::process::pidfd_open(id(tid)?, thread).or_else(|_| open(procfs::status(tid)?.process))
 }
 
 /// Copies up to `length` bytes of another process's memory, stopping where it is not mapped.

@@ -1,9 +1,11 @@
 //! What `/proc` says about other processes.
 
+use std::cell::RefCell;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use crate::Pid;
@@ -38,6 +40,8 @@ pub struct Stat {
     pub is_zombie: bool,
     pub parent: Pid,
     pub group: Pid,
+    /// The device of its controlling terminal.
+    pub terminal: u64,
     /// In clock ticks since boot. With `pid`, it names one process for good.
     pub started: u64,
 }
@@ -55,6 +59,7 @@ pub fn stat(pid: Pid) -> io::Result<Stat> {
             is_zombie: fields.first() == Some(&"Z"),
             parent: fields.get(1)?.parse().ok()?,
             group: fields.get(2)?.parse().ok()?,
+            terminal: fields.get(4)?.parse().unwrap_or(0),
             started: fields.get(19)?.parse().ok()?,
         })
     };
@@ -70,7 +75,6 @@ pub struct Status {
     /// The process that the thread belongs to.
     pub process: Pid,
     pub tracer: Pid,
-    pub umask: u32,
     /// Whether the thread's ids mean the same to it as to us.
     pub shares_our_pids: bool,
     /// Pending signals that are neither blocked nor ignored; bit 0 is signal 1.
@@ -86,12 +90,35 @@ pub fn status(tid: Pid) -> io::Result<Status> {
         Some(Status {
             process: field("Tgid:")?.parse().ok()?,
             tracer: field("TracerPid:")?.parse().ok()?,
-            umask: field("Umask:").and_then(|mask| u32::from_str_radix(mask, 8).ok()).unwrap_or(0o077),
             shares_our_pids: field("NSpid:").is_none_or(|ids| !ids.contains('\t')),
             deliverable: (mask("SigPnd:")? | mask("ShdPnd:")?) & !mask("SigBlk:")? & !mask("SigIgn:")?,
         })
     };
     parse().ok_or_else(|| io::ErrorKind::InvalidData.into())
+}
+
+/// The thread's umask, which is near the top of its status.
+pub fn umask(tid: Pid) -> io::Result<u32> {
+    thread_local! {
+        static LAST: RefCell<Option<(Pid, File)>> = const { RefCell::new(None) };
+    }
+    let mut head = [0; 96];
+    LAST.with_borrow_mut(|last| {
+        match last.as_ref().filter(|(known, _)| *known == tid).map(|(_, file)| file.read_at(&mut head, 0)) {
+            Some(Ok(length)) => Ok(length),
+            _ => last.insert((tid, File::open(format!("/proc/{tid}/status"))?)).1.read_at(&mut head, 0),
+        }
+    })?;
+    let digits = head.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(b"Umask:\t"));
+    let mask = digits.and_then(|digits| u32::from_str_radix(str::from_utf8(digits).ok()?, 8).ok());
+    mask.ok_or_else(|| io::ErrorKind::InvalidData.into())
+}
+
+/// Whether a process has the master of the pty with this number open.
+pub fn holds_pty(pid: Pid, number: u32) -> bool {
+    let wanted = format!("tty-index:\t{number}");
+    entries(format!("/proc/{pid}/fdinfo"))
+        .any(|fd| fs::read_to_string(fd).is_ok_and(|about| about.lines().any(|line| line == wanted)))
 }
 
 fn entries(folder: String) -> impl Iterator<Item = PathBuf> {

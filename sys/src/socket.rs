@@ -96,6 +96,12 @@ pub fn connect_raw(socket: BorrowedFd<'_>, address: &[u8]) -> io::Result<i64> {
     check(unsafe { libc::syscall(libc::SYS_connect, socket.as_raw_fd(), address.as_ptr(), address.len()) })
 }
 
+/// bind(2) with an address of any family.
+pub fn bind_raw(socket: BorrowedFd<'_>, address: &[u8]) -> io::Result<i64> {
+    // SAFETY: the kernel only reads the address, within the length given.
+    check(unsafe { libc::syscall(libc::SYS_bind, socket.as_raw_fd(), address.as_ptr(), address.len()) })
+}
+
 /// sendmsg(2) with an address and control data in the kernel's layout. Either may be empty.
 pub fn send_raw(
     socket: BorrowedFd<'_>,

@@ -1,6 +1,6 @@
 //! What the kernel refuses a run, whatever program tries. Python stands for any program.
 
-use crate::rig::{KERNELS, Rig, STATE, USER_POLICY, is_alive};
+use crate::rig::{FLOORS, KERNEL_FILES, KERNELS, Rig, STATE, USER_POLICY, is_alive};
 
 fn python(code: &str) -> String {
     format!(
@@ -11,8 +11,8 @@ fn python(code: &str) -> String {
 /// `code` succeeds unguarded, and fails guarded on every kernel.
 #[track_caller]
 fn is_stopped(rig: &Rig, code: &str) {
-    for kernel in KERNELS {
-        rig.start_guarded(kernel, &python(code)).finish().exits(1).says("Error");
+    for floor in FLOORS {
+        rig.start_guarded(floor, &python(code)).finish().exits(1).says("Error");
     }
     rig.sh(&python(code)).ok();
 }
@@ -37,7 +37,7 @@ fn keys_the_home_folder_and_wardens_files_are_closed() {
 #[test]
 fn a_refusal_by_the_floor_is_explained_where_the_command_names_the_file() {
     let rig = Rig::new();
-    rig.guarded("cat ~/notes.txt").exits(1).says("read = [\"~/notes.txt\"]");
+    rig.start_guarded(KERNEL_FILES, "cat ~/notes.txt").finish().exits(1).says("read = [\"~/notes.txt\"]");
     rig.sh("warden why").says("~/notes.txt");
     rig.sh("mkdir ~/tools; cp /bin/true ~/tools/").ok();
     rig.guarded("~/tools/true").exits(126).says("refused running");
@@ -79,14 +79,14 @@ fn a_link_left_by_one_run_does_not_widen_the_next() {
 #[test]
 fn a_home_inside_a_scratch_folder_keeps_its_rules() {
     let rig = Rig::new();
-    let scratch = "TMPDIR=/var/lib/rig";
     rig.as_root("chmod 1777 /var/lib/rig").ok();
-    rig.start_guarded(scratch, "touch new && touch $(mktemp)")
-        .finish()
-        .exits(0)
-        .says("nothing new can be made directly in it");
-    for code in ["open(home + \"/notes.txt\")", "open(home + \"/new\", \"w\")"] {
-        rig.start_guarded(scratch, &python(code)).finish().exits(1);
+    for floor in ["", KERNEL_FILES] {
+        let scratch = &format!("{floor} TMPDIR=/var/lib/rig");
+        let work = "touch new && cp /bin/true $TMPDIR && $TMPDIR/true";
+        rig.start_guarded(scratch, work).finish().exits(0).says("TMPDIR is /var/lib/rig/warden-");
+        for code in ["open(home + \"/notes.txt\")", "open(home + \"/new\", \"w\")"] {
+            rig.start_guarded(scratch, &python(code)).finish().exits(1);
+        }
     }
 }
 

@@ -20,7 +20,10 @@ fn the_first_lines_admit_what_is_open_and_go_to_stderr() {
     let output =
         rig.sh("warden run -- echo hello").exits(0).says("internet is not filtered").says("user mode");
     assert_eq!(output.stdout, "hello\n");
-    rig.sh("WARDEN_LANDLOCK_ABI=2 warden run -- true").exits(0).says("can be truncated");
+    rig.sh("WARDEN_LANDLOCK_ABI=2 warden run --files kernel -- true")
+        .exits(0)
+        .says("can be truncated")
+        .says("nothing inside the workspace");
     rig.sh("cd ~ && warden run -- touch new").exits(1).says("no workspace");
 }
 

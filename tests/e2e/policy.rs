@@ -73,7 +73,7 @@ fn a_workspace_narrows_at_once_and_widens_only_as_trusted() {
 fn a_narrowing_that_a_run_removes_holds_until_the_owner_agrees() {
     let rig = Rig::new();
     rig.write(".warden/policy.toml", DENY_ID);
-    rig.guarded("python3 -c 'import os; p = \".warden/policy.toml\"; os.remove(p)'").ok();
+    rig.python("warden run --files kernel --", "os.remove('.warden/policy.toml')").ok();
     rig.guarded("id").exits(126).says("earlier version");
     rig.sh("warden policy trust --yes").exits(0).says("- command.deny id **");
     rig.guarded("id").ok();

@@ -22,7 +22,12 @@ pub const USER_POLICY: &str = "/var/lib/rig/home/.config/warden/policy.toml";
 pub const SYSTEM_POLICY: &str = "/etc/warden/policy.toml";
 /// This kernel's own Landlock, and the oldest that warden supports.
 pub const KERNELS: [&str; 2] = ["", "WARDEN_LANDLOCK_ABI=2"];
-const PATIENCE: Duration = Duration::from_secs(90);
+pub const KERNEL_FILES: &str = "OPTIONS='--files kernel';";
+/// Both ways to guard files, on both kernels.
+pub const FLOORS: [&str; 4] =
+    [KERNELS[0], KERNELS[1], KERNEL_FILES, "OPTIONS='--files kernel'; WARDEN_LANDLOCK_ABI=2"];
+pub const UNATTENDED: &str = "warden run --non-interactive --";
+const PATIENCE: Duration = Duration::from_secs(25);
 
 /// The folder with both programs: `WARDEN_BIN`, or else a fresh build.
 fn programs() -> &'static Path {
@@ -78,6 +83,13 @@ pub fn until<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(20));
     }
+}
+
+/// As `assert_eq`, for long texts: it shows only the first lines that differ.
+#[track_caller]
+pub fn assert_same(one: &str, other: &str, what: &str) {
+    let difference = one.lines().zip(other.lines().chain([""])).find(|(one, other)| one != other);
+    assert!(one == other, "{what}: {difference:#?}");
 }
 
 pub fn is_alive(pid: i32) -> bool {
@@ -267,7 +279,8 @@ impl Rig {
 
     /// Starts `script` under the guard, with `prefix` before the word `warden`.
     pub fn start_guarded(&self, prefix: &str, script: &str) -> Job {
-        let mut command = self.command(UID, &[], &format!("{prefix} exec warden run -- bash -c \"$SCRIPT\""));
+        let mut command =
+            self.command(UID, &[], &format!("{prefix} exec warden run $OPTIONS -- bash -c \"$SCRIPT\""));
         command.env("SCRIPT", script);
         Job::start(command)
     }
@@ -275,6 +288,21 @@ impl Rig {
     #[track_caller]
     pub fn guarded(&self, script: &str) -> Output {
         self.start_guarded("", script).finish()
+    }
+
+    /// Runs Python after `prefix`. Command rules cannot see what it does.
+    #[track_caller]
+    pub fn python(&self, prefix: &str, code: &str) -> Output {
+        let prelude =
+            "import ctypes, fcntl, os, resource, shutil, socket, sys, termios\nhome = os.environ['HOME']";
+        self.write("../bin/script.py", format!("{prelude}\n{code}\n"));
+        self.sh(&format!("{prefix} /usr/bin/python3 - < ~/bin/script.py"))
+    }
+
+    /// Every name, mode, time, content and attribute beneath a folder.
+    pub fn tree(&self, folder: &str) -> String {
+        self.write("../bin/file_calls.py", include_str!("../fixtures/file_calls.py"));
+        self.as_root(&format!("cd {folder}; /usr/bin/python3 ~/bin/file_calls.py tree times")).ok()
     }
 
     /// An owner who is at hand, and answers by id.

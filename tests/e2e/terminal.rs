@@ -47,7 +47,7 @@ fn the_run_cannot_open_the_real_terminal() {
     let rig = Rig::new();
     let mut screen = Screen::start(
         &rig,
-        "real=$(tty); warden run -- sh -c \"tty; echo painted > $real\"; echo \"free again\" > $real; tty",
+        "real=$(tty); warden run --files kernel -- sh -c \"tty; echo painted > $real\"; echo \"free again\" > $real; tty",
     );
     screen.expect("busy");
     screen.expect("free again");
@@ -146,7 +146,7 @@ fn a_workspace_policy_that_widens_is_offered_at_launch() {
     let rig = Rig::new();
     rig.write(".warden/policy.toml", "[files]\nread = [\"~/notes.txt\"]\n");
     for (answer, status) in [("n", 1), ("y", 0)] {
-        let mut screen = Screen::start(&rig, "warden run -- cat ~/notes.txt");
+        let mut screen = Screen::start(&rig, "warden run --files kernel -- cat ~/notes.txt");
         screen.expect("+ files.read ~/notes.txt");
         screen.expect("[y/N]");
         screen.send(&format!("{answer}\r"));

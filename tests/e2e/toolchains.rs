@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::process::Command;
 
-use crate::rig::{KERNELS, Rig, until};
+use crate::rig::{FLOORS, KERNEL_FILES, KERNELS, Rig, until};
 
 #[track_caller]
 fn goes_ahead(rig: &Rig, prefix: &str, script: &str) -> String {
@@ -96,23 +96,25 @@ fn git_commits_rebases_stashes_and_adds_worktrees() {
 
 #[test]
 fn git_works_in_a_linked_worktree_whose_shared_hooks_and_config_stay_closed() {
-    let rig = Rig::new();
-    rig.sh("git worktree add -q ../linked -b linked; git pack-refs --all").ok();
-    goes_ahead(
-        &rig,
-        "cd ../linked;",
-        &format!("touch n; {GIT_WORK}; git tag t; git pack-refs --all; git tag -d t"),
-    );
-    assert_eq!(rig.sh("git log --oneline linked | wc -l").ok(), "7");
-    for file in ["hooks/pre-commit", "config"] {
-        rig.start_guarded("cd ../linked;", &format!("echo x >> ../project/.git/{file}")).finish().exits(1);
+    for floor in ["", KERNEL_FILES] {
+        let (rig, linked) = (Rig::new(), &format!("cd ../linked; {floor}"));
+        rig.sh("git worktree add -q ../linked -b linked; git pack-refs --all").ok();
+        goes_ahead(
+            &rig,
+            linked,
+            &format!("touch n; {GIT_WORK}; git tag t; git pack-refs --all; git tag -d t"),
+        );
+        assert_eq!(rig.sh("git log --oneline linked | wc -l").ok(), "7");
+        for file in ["hooks/pre-commit", "config"] {
+            rig.start_guarded(linked, &format!("echo x >> ../project/.git/{file}")).finish().exits(1);
+        }
     }
 }
 
 #[test]
 fn ordinary_tools_that_other_guards_broke() {
     let rig = Rig::new();
-    for kernel in KERNELS {
+    for kernel in FLOORS {
         for (script, expected) in [
             ("(cat <(printf ok) > /dev/stdout) | cat", "ok"),
             ("script -qec tty /dev/null", "/dev/pts/"),

@@ -96,7 +96,7 @@ impl Warden {
         Ok((cards.iter().map(dictionary).collect(),))
     }
 
-    /// Answers a card with deny, once, run or always. Says whether a call was still waiting for it.
+    /// Answers a card with deny, once, run, always, folder or always_folder. Says whether a call was still waiting for it.
     #[zbus(out_args("delivered"))]
     async fn answer_card(
         &self,
@@ -106,10 +106,9 @@ impl Warden {
         answer: &str,
     ) -> Result<(bool,)> {
         let (visit, card) = (self.visit(bus, &header).await?, within(MAX_ID, card)?.to_owned());
-        let answers = [Answer::Deny, Answer::Once, Answer::Run, Answer::Always];
-        let answer = answers.into_iter().find(|known| known.name().eq_ignore_ascii_case(answer));
-        let answer =
-            answer.ok_or_else(|| Error::InvalidArgs("the answer is deny, once, run or always".into()))?;
+        let answer = Answer::ALL.into_iter().find(|known| known.name().eq_ignore_ascii_case(answer));
+        let known = || format!("the answer is one of: {}", Answer::ALL.map(Answer::name).join(", "));
+        let answer = answer.ok_or_else(|| Error::InvalidArgs(known()))?;
         authorise(bus, &header, "answer", &[("card", &text::visible(&card)), ("answer", answer.name())])
             .await?;
         let answered = visit.carry_out(move |daemon, caller| match daemon.answer(caller, &card, answer)? {

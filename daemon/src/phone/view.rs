@@ -5,7 +5,7 @@ use warden_journal::signing::signed;
 use warden_policy::edit;
 use warden_protocol::mask::masked;
 use warden_protocol::phone::{self, Signed, View};
-use warden_protocol::{Card, Question, Way, text};
+use warden_protocol::{Always, Card, Question, Way, text};
 
 use super::devices::Paired;
 use super::history;
@@ -38,12 +38,14 @@ impl State {
             environment,
             grants,
             always,
+            wider,
             ..
         } = question;
-        let always = always.map(|always| {
+        let describe = |always: Always| {
             let rule = text::shortened(masked(&edit::describe(&always.grant)), 1000);
             format!("{}: {rule}", always.file)
-        });
+        };
+        let (wider, wider_always) = wider.map(|wider| (wider.folder, wider.always.map(describe))).unzip();
         let user = device.user(uid).cloned().unwrap_or_default();
         let shown = phone::Card {
             id,
@@ -64,7 +66,9 @@ impl State {
             parents,
             environment,
             grants,
-            always,
+            always: always.map(describe),
+            wider,
+            wider_always: wider_always.flatten(),
             may_approve,
         };
         Ok(signed(key, phone::CARD, serde_json::to_string(&shown)?))

@@ -25,9 +25,8 @@ pub fn send_answer(id: &str, answer: Answer) -> Result<(Card, bool)> {
         return Err(unexpected().into());
     };
     // Another user's rule is written by their gate, at the next try: we would write wherever their run pointed.
-    let is_ours_to_write =
-        answer == Answer::Always && !delivered && card.uid == rustix::process::geteuid().as_raw();
-    if let Some(always) = card.question.always.as_ref().filter(|_| is_ours_to_write) {
+    let is_ours_to_write = !delivered && card.uid == rustix::process::geteuid().as_raw();
+    if let Some(always) = card.question.rule_for(answer).filter(|_| is_ours_to_write) {
         layers::add_grant(Path::new(&always.file), &always.grant)?;
     }
     Ok((*card, delivered))

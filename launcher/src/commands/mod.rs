@@ -2,10 +2,13 @@
 
 pub mod approve;
 pub mod audit;
+mod changes;
 pub mod check;
+pub mod diff;
 pub mod generate;
 pub mod policy;
 pub mod runs;
+pub mod undo;
 
 use std::io::{self, Write};
 

@@ -21,7 +21,7 @@ struct Listed {
 }
 
 /// Every run in the journal, oldest first.
-fn recorded_runs() -> Result<Vec<Run>> {
+pub fn recorded_runs() -> Result<Vec<Run>> {
     let mut runs: Vec<Run> = Vec::new();
     read_journal(
         None,
@@ -155,7 +155,7 @@ pub fn why(id: Option<String>, output: Output) -> Result<u8> {
     ))?;
     if refusals.is_empty() {
         print(
-            "warden refused nothing. A \"Permission denied\" can also come from the kernel's floor: try `warden check file PATH read`.",
+            "warden refused nothing. With --files kernel, the kernel refuses files unseen: try `warden check file PATH read`.",
         )?;
     }
     for Refusal { first: Event { details, .. }, count } in refusals {

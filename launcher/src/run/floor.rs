@@ -13,8 +13,10 @@ use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
 use warden_gate::traps::{SCOPES_SIGNALS, SCOPES_SOCKETS};
 use warden_host::{Machine, as_path, bytes_of};
 use warden_policy::{Access, Facts, Floor, Policy, paths};
-use warden_protocol::Decision;
+use warden_protocol::{Brokered, Decision};
 use warden_sys::process;
+
+use crate::cli::Files;
 
 /// Renames between folders need this one, from Linux 5.19.
 const OLDEST_ABI: u32 = 2;
@@ -24,7 +26,8 @@ pub const ABI_VARIABLE: &str = "WARDEN_LANDLOCK_ABI";
 pub struct Prepared {
     pub ruleset: RulesetCreated,
     pub floor: Floor,
-    /// Stands in for a scratch folder in which the run cannot make files.
+    pub brokered: Option<Brokered>,
+    /// Stands in for a scratch folder in which the run cannot make files, or cannot run those that it makes.
     pub private_tmp: Option<PathBuf>,
 }
 
@@ -84,7 +87,7 @@ fn open(path: &[u8]) -> Option<OwnedFd> {
         .ok()
 }
 
-fn ruleset(floor: &Floor, landlock: u32) -> Result<RulesetCreated> {
+fn ruleset(floor: &Floor, landlock: u32, files: Files) -> Result<RulesetCreated> {
     let abi = ABI::from(landlock as i32);
     let read = AccessFs::from_read(abi);
     // Which sockets outside the run may be reached is for the gate to decide.
@@ -98,7 +101,7 @@ fn ruleset(floor: &Floor, landlock: u32) -> Result<RulesetCreated> {
         (&mut ruleset).add_rule(PathBeneath::new(fd, rights)).map(drop)
     };
     // Tools list the folders above the workspace. The right to list passes down to all beneath them.
-    let root = [bstr::BString::from("/")].into();
+    let root = (files == Files::Kernel).then(|| "/".into()).into_iter().collect();
     for (paths, rights) in [(&floor.read, read), (&floor.write, write), (&root, AccessFs::ReadDir.into())] {
         for fd in paths.iter().filter_map(|path| open(path)) {
             grant(fd.as_fd(), rights)?;
@@ -121,25 +124,37 @@ fn ruleset(floor: &Floor, landlock: u32) -> Result<RulesetCreated> {
     Ok(ruleset)
 }
 
-pub fn prepare(policy: &Policy, facts: &dyn Facts, landlock: u32, program: &OsStr) -> Result<Prepared> {
+pub fn prepare(
+    policy: &Policy,
+    facts: &dyn Facts,
+    landlock: u32,
+    files: Files,
+    program: &OsStr,
+) -> Result<Prepared> {
     let (machine, missing) = (Machine::default(), policy.missing_folders(facts));
     for folder in &missing {
         // Where this fails, the tool that wants the folder says so.
         let _ = std::fs::create_dir_all(as_path(folder));
     }
-    let mut floor = policy.floor(if missing.is_empty() { facts } else { &machine });
+    let facts = if missing.is_empty() { facts } else { &machine };
+    let mut floor = if files == Files::Kernel { policy.floor(facts) } else { policy.brokered_floor(facts) };
+    let folders = if files == Files::Kernel { &mut floor.write } else { &mut floor.read };
     let tmpdir = &policy.context().tmpdir;
     let is_split = floor.split.iter().any(|(folder, _)| paths::is_within(tmpdir, folder))
-        && !paths::ancestors(tmpdir).any(|above| floor.write.contains(bstr::BStr::new(above)));
+        && !paths::ancestors(tmpdir).any(|above| folders.contains(bstr::BStr::new(above)));
     let private_tmp = is_split
         .then(|| tempfile::Builder::new().prefix("warden-").tempdir_in(as_path(tmpdir)).ok())
         .flatten()
         .map(tempfile::TempDir::keep);
-    floor.write.extend(private_tmp.iter().map(bytes_of));
-    floor.read.extend(named_program(program, policy, &machine));
-    floor.read.extend(std::env::current_exe().map(bytes_of));
+    folders.extend(private_tmp.iter().map(bytes_of));
+    let programs: Vec<_> = named_program(program, policy, &machine)
+        .into_iter()
+        .chain(std::env::current_exe().map(bytes_of))
+        .collect();
+    floor.read.extend(programs.clone());
     Ok(Prepared {
-        ruleset: ruleset(&floor, landlock).context("cannot build the Landlock floor")?,
+        ruleset: ruleset(&floor, landlock, files).context("cannot build the Landlock floor")?,
+        brokered: (files == Files::Brokered).then(|| Brokered { readable: floor.read.clone(), programs }),
         floor,
         private_tmp,
     })

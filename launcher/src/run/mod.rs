@@ -18,13 +18,14 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use anyhow::{Context, Result, bail, ensure};
 use warden_gate::{Origin, Post};
-use warden_host::bytes_of;
 use warden_host::layers::Layers;
+use warden_host::{as_path, bytes_of};
 use warden_policy::Policy;
 use warden_protocol::mask::masked;
 use warden_protocol::{Channel, Client, Launch, Mode, Reply, Request, Setup, daemon, exit, text, unexpected};
 use warden_sys::signals::{Mask, Signals};
 use warden_sys::{Pid, creds, process, socket};
+use warden_undo::Store;
 
 use self::confine::Confinement;
 use self::keeper::{Keeper, Report};
@@ -75,6 +76,7 @@ fn become_gate(mut launcher: Channel, setup: Setup, policy: Policy) -> Result<()
         notes: warden_gate::notes::create()?,
         keeper,
         lifeline: Some(lifeline),
+        backstop: None,
         connect,
     })
 }
@@ -95,7 +97,7 @@ pub fn probe() -> Result<u8> {
 }
 
 pub fn run(options: cli::Run) -> Result<u8> {
-    let (cli::Files::Kernel, is_interactive) = (options.files, !options.non_interactive);
+    let is_interactive = !options.non_interactive;
     let mut project = Project::here(options.file.policy.as_deref())?;
     let mut client = daemon::connect()?;
     if let Some(run) = &client.welcome.inside {
@@ -109,7 +111,7 @@ pub fn run(options: cli::Run) -> Result<u8> {
     let mut layers = layers(&mut project, &mut client, is_interactive)?;
     let policy = project.compile(&layers)?;
     layers.workspace.iter_mut().try_for_each(|workspace| workspace.remember())?;
-    let floor = floor::prepare(&policy, &project.facts, landlock, &options.command[0])?;
+    let floor = floor::prepare(&policy, &project.facts, landlock, options.files, &options.command[0])?;
     let mut notices = notices::gather(&project, &policy, &layers, &floor, landlock);
 
     let terminal = Terminal::find()?;
@@ -127,6 +129,7 @@ pub fn run(options: cli::Run) -> Result<u8> {
         state: bytes_of(project.user.state),
         interactive: is_interactive,
         landlock,
+        brokered: floor.brokered.clone(),
     };
 
     // From here on no signal may end the launcher before it has put the terminal back.
@@ -168,7 +171,8 @@ pub fn run(options: cli::Run) -> Result<u8> {
     });
     // Only now, so that the command's first words come after ours and find the terminal ready.
     to_keeper.send(&keeper::Order::Start)?;
-    supervise::Supervisor { run, command, client, keeper: to_keeper, signals, relay }.supervise()
+    let store = setup.brokered.is_some().then(|| Store::new(as_path(&setup.state)));
+    supervise::Supervisor { run, command, store, client, keeper: to_keeper, signals, relay }.supervise()
 }
 
 /// Passes the listener of the confined process to the daemon, and to a gate of our own.
@@ -189,7 +193,10 @@ fn register(
     let request = Request::Launch { launch, gate: own_gate.as_ref().map(|(pid, _)| *pid) };
     let reply =
         daemon::insist(client, &request, &[listener.as_fd(), lifeline.as_fd(), memory_file(setup)?.as_fd()])?;
-    let Reply::Launched { run, notices: of_service } = reply else { return Err(unexpected().into()) };
+    let Reply::Launched { run, notices: of_service, has_backstop } = reply else {
+        return Err(unexpected().into());
+    };
+    notices.insert(0, notices::limits(setup, has_backstop));
     notices.extend(of_service);
     ensure!(command > 1, "the run has no process");
     if let Some((_, gate)) = own_gate {

@@ -1,17 +1,15 @@
-//! A run's first lines: what this mode, this kernel and this place leave unprotected.
+//! A run's first lines, on what this mode, this kernel and this place leave unprotected; and its last.
 
-use warden_gate::traps::{SCOPES_SIGNALS, SCOPES_SOCKETS};
+use warden_gate::traps::{COVERS_TRUNCATE, SCOPES_SIGNALS, SCOPES_SOCKETS};
 use warden_host::layers::Layers;
 use warden_host::{Machine, bytes_of};
 use warden_policy::{Facts, Policy};
-use warden_protocol::{Launch, Mode, Way, text};
+use warden_protocol::{Launch, Mode, Setup, Tally, Way, text};
+use warden_undo::Summary;
 
 use super::floor::Prepared;
 use crate::commands::policy::pending_note;
 use crate::project::Project;
-
-/// From this Landlock ABI on, truncating a file is a change like any other.
-const COVERS_TRUNCATE: u32 = 3;
 
 pub fn banner(run: &str, mode: Mode, launch: &Launch) -> String {
     let place = match &launch.workspace {
@@ -24,6 +22,20 @@ pub fn banner(run: &str, mode: Mode, launch: &Launch) -> String {
     format!("run {run}, {} mode, {place}", if mode == Mode::System { "system" } else { "user" })
 }
 
+pub fn limits(setup: &Setup, has_backstop: bool) -> String {
+    let files = match (&setup.brokered, has_backstop) {
+        (Some(_), true) => "",
+        (Some(_), false) => {
+            " Without the service's fanotify, a program that races the guard can read the workspace's secrets."
+        }
+        (None, _) => {
+            " With --files kernel nothing inside the workspace is protected, \
+             and the names, modes and times of your other files, and your other terminals, are open."
+        }
+    };
+    format!("the internet is not filtered.{files}")
+}
+
 pub fn gather(
     project: &Project,
     policy: &Policy,
@@ -31,13 +43,9 @@ pub fn gather(
     prepared: &Prepared,
     landlock: u32,
 ) -> Vec<String> {
-    let mut notices = vec![
-        "the internet is not filtered. With --files kernel nothing inside the workspace is protected, \
-         and the names, modes and times of your other files, and your other terminals, are open."
-            .to_owned(),
-    ];
+    let (mut notices, is_brokered) = (Vec::new(), prepared.brokered.is_some());
     let gaps = [
-        (COVERS_TRUNCATE, "any file of yours can be truncated"),
+        (if is_brokered { 0 } else { COVERS_TRUNCATE }, "any file of yours can be truncated"),
         (SCOPES_SIGNALS, "signals are checked by the gate"),
         (SCOPES_SOCKETS, "socket calls are made by the gate, which is slower"),
     ];
@@ -52,8 +60,16 @@ pub fn gather(
             prepared.private_tmp.as_ref().filter(|private| private.starts_with(warden_host::as_path(folder)));
         let instead =
             instead.map(|private| format!("; TMPDIR is {}", text::path(private))).unwrap_or_default();
+        if is_brokered && instead.is_empty() {
+            continue;
+        }
+        let limit = if is_brokered {
+            "no new program can be run from it"
+        } else {
+            "nothing new can be made directly in it"
+        };
         notices.push(format!(
-            "{} holds {}, so nothing new can be made directly in it{instead}.",
+            "{} holds {}, so {limit}{instead}.",
             text::visible(folder),
             text::visible(hole)
         ));
@@ -62,7 +78,8 @@ pub fn gather(
         let rules: Vec<&str> = prepared.floor.unenforced.iter().take(5).map(String::as_str).collect();
         notices.push(format!("--files kernel cannot enforce these rules everywhere: {}.", rules.join(", ")));
     }
-    if policy.is_in_workspace(&Machine::default().resolve(&bytes_of(&project.user_policy)))
+    if !is_brokered
+        && policy.is_in_workspace(&Machine::default().resolve(&bytes_of(&project.user_policy)))
         && project.user_policy.exists()
     {
         notices.push(format!(
@@ -79,4 +96,30 @@ pub fn gather(
     }
     notices.extend(layers.workspace.as_ref().and_then(pending_note));
     notices
+}
+
+/// A run's last line. `changes` is absent where they are not known.
+pub fn summary(run: &str, changes: Option<Summary>, tally: Tally) -> String {
+    let mut parts = Vec::new();
+    if let Some(Summary { created, modified, deleted, has_git, has_unsaved, .. }) = changes {
+        let counts = [(modified, "changed"), (created, "created"), (deleted, "deleted")]
+            .into_iter()
+            .filter(|(count, _)| *count > 0);
+        parts.extend(counts.map(|(count, done)| format!("{} {done}", text::counted(count, "file"))));
+        parts.extend(has_git.then(|| "git's state changed".into()));
+        parts.extend(
+            parts
+                .is_empty()
+                .then(|| if has_unsaved { "no saved file changed" } else { "no file changed" }.into()),
+        );
+    }
+    parts.extend([text::counted(tally.cards, "card"), text::counted(tally.refusals, "refusal")]);
+    let has_changes = changes
+        .is_some_and(|changes| changes.has_git || changes.created + changes.modified + changes.deleted > 0);
+    let hints = [
+        has_changes.then_some("`warden diff`, `warden undo`"),
+        (tally.refusals > 0).then_some("`warden why`"),
+    ];
+    let hints = hints.into_iter().flatten().collect::<Vec<_>>().join(", ");
+    format!("run {run}: {}{}{hints}", parts.join(", "), if hints.is_empty() { "" } else { "; see " })
 }

@@ -8,9 +8,10 @@ use libc::{
     SIGALRM, SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2,
     SIGWINCH,
 };
-use warden_protocol::{Channel, Client, Request, exit};
+use warden_protocol::{Channel, Client, Reply, Request, Tally, exit};
 use warden_sys::signals::{self, Signals};
 use warden_sys::{Pid, poll, process, readable};
+use warden_undo::Store;
 
 use super::keeper::{Order, Report};
 use crate::say;
@@ -25,6 +26,8 @@ pub struct Supervisor {
     pub run: String,
     /// The command, which leads its own process group.
     pub command: Pid,
+    /// Absent with `--files kernel`.
+    pub store: Option<Store>,
     pub client: Client,
     pub keeper: Channel,
     pub signals: Signals,
@@ -112,7 +115,13 @@ impl Supervisor {
     fn report(&mut self, status: u8, lingering: bool) {
         let finish = Request::Finish { run: self.run.clone(), status, lingering };
         // Unreported, the end is recorded without its status.
-        let _ = warden_protocol::daemon::insist(&mut self.client, &finish, &[]);
+        let reply = warden_protocol::daemon::insist(&mut self.client, &finish, &[]);
+        if let Some(store) = &self.store {
+            let tally = if let Ok(Reply::Finished(tally)) = reply { tally } else { Tally::default() };
+            let changes = (!lingering)
+                .then(|| store.conclude(&self.run).inspect_err(|error| say(format_args!("{error:#}"))).ok());
+            say(super::notices::summary(&self.run, changes.flatten(), tally));
+        }
     }
 
     pub fn supervise(mut self) -> Result<u8> {

@@ -68,12 +68,18 @@ pub fn render(card: &Card, style: Style) -> Vec<String> {
         "a yes",
         &format!("covers {}{}", if card.waiting { "" } else { "the next try of " }, question.grants),
     ));
-    if let Some(always) = &question.always {
-        lines.push(field(
-            "always",
-            &format!("adds to {}: {}", always.file, masked(&edit::describe(&always.grant))),
-        ));
-    }
+    let rule = |label: &str, answer: Answer| {
+        let always = question.rule_for(answer)?;
+        Some(field(label, &format!("adds to {}: {}", always.file, masked(&edit::describe(&always.grant)))))
+    };
+    lines.extend(rule("always", Answer::Always));
+    lines.extend(
+        question
+            .wider
+            .iter()
+            .map(|wider| field("folder", &format!("widens a yes to all of {}", wider.folder))),
+    );
+    lines.extend(rule("keep", Answer::AlwaysFolder));
     lines
 }
 
@@ -85,6 +91,8 @@ pub fn outcome(card: &Card, answer: Answer, delivered: bool) -> String {
         Answer::Once => "once",
         Answer::Run => "for this run",
         Answer::Always => "always",
+        Answer::Folder => "with its folder, for this run",
+        Answer::AlwaysFolder => "with its folder, always",
     };
     format!(
         "approved {done}: {what}{}",

@@ -11,6 +11,15 @@ use super::card::{self, Style};
 /// How long the keyboard must have been quiet before a key can begin an answer.
 const QUIET: Duration = Duration::from_millis(400);
 const CTRL_C: u8 = 0x03;
+/// Each answer's word, whose first letter is enough.
+const CHOICES: [(&str, &str, Answer); 6] = [
+    ("yes", "yes, once", Answer::Once),
+    ("run", "this run", Answer::Run),
+    ("always", "always", Answer::Always),
+    ("folder", "the folder, this run", Answer::Folder),
+    ("keep", "keep the folder, always", Answer::AlwaysFolder),
+    ("no", "deny", Answer::Deny),
+];
 
 /// Sorts input into keys and escape sequences.
 #[derive(Default)]
@@ -55,15 +64,22 @@ impl Prompt {
         let size = terminal.size();
         let room = usize::from(size.ws_col.max(40)) * (usize::from(size.ws_row).max(24) - 16) * 2 / 3;
         let style = Style { colour: std::env::var_os("NO_COLOR").is_none(), room };
-        let mut choices = vec![("y", "yes, once"), ("r", "this run"), ("a", "always"), ("n", "deny")];
-        choices.retain(|(key, _)| *key != "a" || card.question.always.is_some());
-        let choices: Vec<_> = choices
+        let choices: Vec<_> = CHOICES
             .iter()
-            .map(|(key, meaning)| format!("{} {meaning}", style.paint("1", &format!("[{key}]"))))
+            .filter(|(.., answer)| card.question.offers(*answer))
+            .map(|(word, meaning, _)| format!("{} {meaning}", style.paint("1", &format!("[{}]", &word[..1]))))
             .collect();
         terminal.write(
-            format!("{}\r\n\r\n  {}\r\n", card::render(&card, style).join("\r\n"), choices.join("   "))
-                .as_bytes(),
+            format!(
+                "{}\r\n\r\n  {}\r\n",
+                card::render(&card, style).join("\r\n"),
+                choices
+                    .chunks(if choices.len() > 4 { 3 } else { 4 })
+                    .map(|row| row.join("   "))
+                    .collect::<Vec<_>>()
+                    .join("\r\n  ")
+            )
+            .as_bytes(),
         );
         let (parser, keys, typed) = Default::default();
         let prompt = Self { card, style, parser, keys, disturbed: Instant::now(), is_ready: false, typed };
@@ -81,14 +97,9 @@ impl Prompt {
     }
 
     fn words(&self) -> impl Iterator<Item = (&'static str, Answer)> {
-        let words = [
-            ("yes", Answer::Once),
-            ("once", Answer::Once),
-            ("run", Answer::Run),
-            ("no", Answer::Deny),
-            ("deny", Answer::Deny),
-        ];
-        words.into_iter().chain(self.card.question.always.as_ref().map(|_| ("always", Answer::Always)))
+        let words = CHOICES.into_iter().map(|(word, _, answer)| (word, answer));
+        let words = words.chain([("once", Answer::Once), ("deny", Answer::Deny)]);
+        words.filter(|(_, answer)| self.card.question.offers(*answer))
     }
 
     fn press(&mut self, key: char) -> Option<Answer> {

@@ -55,7 +55,7 @@ pub struct Outcome {
 }
 
 impl Judge<'_> {
-    fn select(&self, selectors: &Words, view: &View<'_>) -> Vec<BString> {
+    pub(super) fn select(&self, selectors: &Words, view: &View<'_>) -> Vec<BString> {
         let mut selected = Vec::new();
         for (selector, prefix) in selectors.iter().filter_map(|written| Selector::parse(written)) {
             let mut operands = view.arguments.operands.iter().map(|operand| operand.text.clone());
@@ -102,12 +102,14 @@ impl Judge<'_> {
             self.programs(effect, view, world, input, standing, &mut outcome);
             self.code(effect, view, world, input, &mut outcome);
         }
+        let is_undescribed =
+            found.iter().all(|(item, ..)| !policy.commands().effects[*item].walks.is_empty());
         match view.canonical {
             b"find" => self.find(view, world, &mut outcome),
             b"xargs" | b"parallel" if self.scope != Scope::Exec => {
                 outcome.output = Some(self.xargs(view, world, input))
             }
-            _ if found.is_empty() && self.scope == Scope::Text => self.mentions(view),
+            _ if is_undescribed && self.scope == Scope::Text => self.mentions(view),
             _ => {}
         }
         outcome

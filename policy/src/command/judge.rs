@@ -37,8 +37,8 @@ pub struct Judgement {
     pub objections: Vec<Verdict>,
     /// Files that it names and that the kernel will refuse it.
     pub outside_floor: Vec<Verdict>,
-    /// Whether the floor would stop what it sets out to delete, even after a yes.
-    pub floor_holds: bool,
+    /// What it sets out to delete outside the workspace, or of the repository itself.
+    pub deletes: Vec<BString>,
     /// Whether it writes a download to its standard output.
     pub downloads: bool,
     /// Whether it runs its standard input as code.
@@ -134,7 +134,7 @@ impl Policy {
 }
 
 impl<'a> Judge<'a> {
-    fn new(policy: &'a Policy, facts: &'a dyn Facts, scope: Scope) -> Self {
+    pub(super) fn new(policy: &'a Policy, facts: &'a dyn Facts, scope: Scope) -> Self {
         let broken = policy
             .commands()
             .error

@@ -11,6 +11,7 @@ mod inline;
 mod judge;
 mod pattern;
 mod rules;
+mod searches;
 mod targets;
 
 use bstr::{BString, ByteSlice};

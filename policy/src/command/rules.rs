@@ -61,6 +61,7 @@ fn validate_effect(effect: &Effect) -> Result<(), String> {
         reads,
         writes,
         deletes,
+        walks,
         runs,
         becomes,
         shell,
@@ -72,8 +73,9 @@ fn validate_effect(effect: &Effect) -> Result<(), String> {
         ..
     } = effect;
     validate_patterns(effect.patterns.iter().chain(&*effect.unless))?;
-    let lists =
-        [reads, writes, deletes, runs, becomes, shell, shell_file, code, code_file, fetches, downloads];
+    let lists = [
+        reads, writes, deletes, walks, runs, becomes, shell, shell_file, code, code_file, fetches, downloads,
+    ];
     match lists.into_iter().flat_map(|list| list.iter()).find(|selector| Selector::parse(selector).is_none())
     {
         Some(selector) => {

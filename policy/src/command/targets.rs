@@ -109,6 +109,7 @@ impl Judge<'_> {
         };
         let (policy, context) = (self.policy, &self.policy.context);
         if context.workspace.as_ref() == Some(&path) || policy.files.keep.covering(&path).next().is_some() {
+            self.judgement.deletes.push(path);
             return Some(Condition::DeletesWorkspace);
         }
         let in_workspace = policy.is_in_workspace(&path);
@@ -129,7 +130,7 @@ impl Judge<'_> {
         if in_workspace || is_free || does_nothing {
             return None;
         }
-        self.judgement.floor_holds |= !policy.is_open_to_change(&path);
+        self.judgement.deletes.push(path);
         Some(Condition::DeletesOutside)
     }
 

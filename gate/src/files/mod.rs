@@ -1,0 +1,260 @@
+//! `--files brokered`. The floor lets a run change nothing, so the gate makes every change itself:
+//! it finds the file, judges what it found, saves it, and acts on that very file.
+//!
+//! Changes are made one at a time, so no name means something else between judging and acting.
+
+mod alter;
+pub mod backstop;
+pub mod calls;
+mod cards;
+mod git;
+mod judge;
+mod moves;
+mod names;
+mod open;
+mod passes;
+mod resolve;
+mod save;
+mod special;
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::time::Duration;
+
+use anyhow::Result;
+use bstr::BString;
+use rustix::fs::{Mode, OFlags};
+use warden_host::{Pinned, as_path};
+use warden_policy::{Policy, paths};
+use warden_protocol::{Brokered, Setup};
+use warden_sys::notify::Call;
+use warden_sys::procfs;
+use warden_undo::{Header, Saver, Store, Tree};
+
+use self::backstop::Backstop;
+use self::calls::Request;
+use self::cards::Recent;
+use self::git::Stage;
+pub use self::passes::Pass;
+use self::passes::{Objection, Passes};
+use self::resolve::HANDLE;
+use crate::notes::Note;
+use crate::{Gate, lock};
+
+/// How many things one call may ask about.
+const MAX_QUESTIONS: usize = 32;
+/// How soon a staged file is looked at again if no call comes.
+const STAGE_PATROL: Duration = Duration::from_millis(20);
+
+pub struct Files {
+    /// The run's root folder, which need not be the gate's.
+    root: Pinned,
+    /// The gate's own `/proc/self/fd`.
+    descriptors: OwnedFd,
+    has_changed_root: AtomicBool,
+    /// The floor's folders that are still those that it was built on.
+    readable: Mutex<BTreeSet<BString>>,
+    programs: Vec<BString>,
+    began: (i64, u32),
+    store: Store,
+    /// Held for the whole of each change.
+    saver: Mutex<Saver>,
+    /// The build folders that hold tracked files, and so are saved after all.
+    tracked: OnceLock<HashSet<BString>>,
+    /// The names of each file that has several in the workspace, by its inode's number.
+    twins: OnceLock<HashMap<u64, Vec<BString>>>,
+    passes: Mutex<Passes>,
+    recent: Mutex<Recent>,
+    stages: Mutex<Vec<Stage>>,
+    backstop: Option<Backstop>,
+}
+
+/// One attempt at one call.
+struct Job<'a> {
+    gate: &'a Gate,
+    files: &'a Files,
+    call: &'a Call,
+    policy: Arc<Policy>,
+    /// False on the thread that receives calls.
+    may_wait: bool,
+}
+
+enum Done {
+    /// The kernel may make the call, within the floor.
+    Continue,
+    Succeeded,
+    Opened(OwnedFd, OFlags),
+    /// To be opened once its other end is, with no lock held.
+    Fifo(Pinned, OFlags),
+}
+
+enum Halt {
+    Failed(io::Error),
+    /// It has to be tried on a thread that may wait.
+    Slow,
+    Objects(Box<Objection>),
+}
+
+impl<E: Into<io::Error>> From<E> for Halt {
+    fn from(error: E) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
+fn fail<T>(number: i32) -> Result<T, Halt> {
+    Err(crate::errno(number).into())
+}
+
+impl Files {
+    pub(crate) fn new(
+        run: &str,
+        root: &str,
+        setup: &Setup,
+        floor: &Brokered,
+        began: (i64, u32),
+        notes: &[Note],
+        backstop: Option<Backstop>,
+    ) -> Result<Self> {
+        let open = |path: &str| rustix::fs::open(path, HANDLE, Mode::empty());
+        let (store, time) =
+            (Store::new(as_path(&setup.state)), jiff::Timestamp::new(began.0, began.1 as i32)?);
+        Ok(Self {
+            root: Pinned::of(open(root)?)?,
+            descriptors: open("/proc/self/fd")?,
+            has_changed_root: notes.iter().any(|note| matches!(note, Note::ChangedRoot)).into(),
+            readable: floor.readable.clone().into(),
+            programs: floor.programs.clone(),
+            began,
+            saver: Saver::new(store.clone(), Header::new(run, setup.context.workspace.as_ref(), time, None))?
+                .into(),
+            store,
+            tracked: OnceLock::new(),
+            twins: OnceLock::new(),
+            passes: Passes::from_notes(notes).into(),
+            recent: Mutex::default(),
+            stages: Mutex::default(),
+            backstop,
+        })
+    }
+
+    pub(crate) fn change_root(&self) {
+        self.has_changed_root.store(true, Ordering::SeqCst);
+    }
+
+    fn has_one_root(&self) -> bool {
+        !self.has_changed_root.load(Ordering::SeqCst)
+    }
+
+    /// Whether the kernel lets the run read this. A file granted by itself may have been replaced since.
+    pub(crate) fn is_in_floor(&self, path: &[u8]) -> bool {
+        let readable = lock(&self.readable);
+        paths::ancestors(path).skip(1).any(|folder| readable.contains(bstr::BStr::new(folder)))
+    }
+
+    fn tree(&self) -> io::Result<Tree> {
+        Tree::under(self.root.as_fd().try_clone_to_owned()?)
+    }
+
+    /// When the gate has something to do even if no call comes.
+    pub(crate) fn patrol(&self) -> Option<Duration> {
+        (!lock(&self.stages).is_empty()).then_some(STAGE_PATROL)
+    }
+
+    /// Completes the run's undo record.
+    pub(crate) fn end(&self, gate: &Gate) {
+        self.settle_stages(gate);
+        // `warden` stands in for a gate that fails here.
+        let _ = self.tree().and_then(|mut tree| lock(&self.saver).seal(&mut tree));
+        self.store.remove_older_than(gate.policy().undo.age);
+    }
+}
+
+impl<'a> Job<'a> {
+    /// Takes the lock under which all changes are made.
+    fn begin_change(&self) -> Result<MutexGuard<'a, Saver>, Halt> {
+        let saver = if self.may_wait {
+            lock(&self.files.saver)
+        } else {
+            self.files.saver.try_lock().map_err(|_| Halt::Slow)?
+        };
+        self.call.confirm()?;
+        Ok(saver)
+    }
+
+    fn slowly(&self) -> Result<(), Halt> {
+        if self.may_wait { Ok(()) } else { Err(Halt::Slow) }
+    }
+
+    /// Makes something under the caller's umask. A default access list overrides that, so the kernel must apply it.
+    fn masked<T>(&self, make: impl FnOnce() -> T) -> io::Result<T> {
+        let own = rustix::process::umask(Mode::from_raw_mode(procfs::umask(self.call.tid)?));
+        let made = make();
+        rustix::process::umask(own);
+        Ok(made)
+    }
+
+    fn attempt(&self, request: &Request) -> Result<Done, Halt> {
+        match request {
+            Request::Open(open) => return self.open(open),
+            Request::PtyPeer(master, flags) => return self.pty_peer(*master, *flags),
+            Request::Harmless => return Ok(Done::Continue),
+            Request::Make(name, node) => self.make(name, node),
+            Request::Remove(name, flags) => self.remove(name, *flags),
+            Request::Rename(from, to, flags) => self.rename(from, to, *flags),
+            Request::Link(from, to) => self.link(from, to),
+            Request::Alter(target, alteration) => self.alter(target, alteration),
+        }
+        .map(|()| Done::Succeeded)
+    }
+}
+
+impl Gate {
+    /// Serves a call here if that needs no waiting, and otherwise on a worker.
+    pub(crate) fn file_call(self: &Arc<Self>, call: Call) {
+        let Some(files) = &self.files else { return };
+        files.backstop.iter().for_each(Backstop::note_activity);
+        let request = match Request::read(&call) {
+            Ok(request) => request,
+            Err(error) => return call.finish(Err(error)),
+        };
+        match (Job { gate: self, files, call: &call, policy: self.policy(), may_wait: false })
+            .attempt(&request)
+        {
+            Ok(Done::Continue) => call.proceed(),
+            Ok(Done::Succeeded) => call.finish(Ok(0)),
+            Ok(Done::Opened(file, flags)) => call.finish_with(file.as_fd(), flags.contains(OFlags::CLOEXEC)),
+            Err(Halt::Failed(error)) => call.finish(Err(error)),
+            Ok(Done::Fifo(..)) | Err(Halt::Slow | Halt::Objects(_)) => {
+                let gate = Arc::clone(self);
+                self.workers.run(move || match gate.file_call_patiently(&call, &request).transpose() {
+                    Some(result) => call.finish(result),
+                    None => call.proceed(),
+                });
+            }
+        }
+    }
+
+    /// After each yes the call is judged afresh, since its files may have changed while the card waited.
+    fn file_call_patiently(&self, call: &Call, request: &Request) -> io::Result<Option<i64>> {
+        let Some(files) = &self.files else { return Ok(None) };
+        for _ in 0..MAX_QUESTIONS {
+            self.follow_edits(Duration::ZERO);
+            let job = Job { gate: self, files, call, policy: self.policy(), may_wait: true };
+            let (file, flags) = match job.attempt(request) {
+                Ok(Done::Continue) => return Ok(None),
+                Ok(Done::Succeeded) => return Ok(Some(0)),
+                Ok(Done::Opened(file, flags)) => (file, flags),
+                Ok(Done::Fifo(fifo, flags)) => (job.open_fifo(&fifo, flags)?, flags),
+                Err(Halt::Failed(error)) => return Err(error),
+                Err(Halt::Objects(objection)) if job.is_overruled(&objection)? => continue,
+                Err(Halt::Objects(_) | Halt::Slow) => break,
+            };
+            // Our copy is closed before the caller goes on, or it could not run what it has written.
+            return call.add_descriptor(file.as_fd(), None, flags.contains(OFlags::CLOEXEC)).map(Some);
+        }
+        Err(crate::errno(libc::EACCES))
+    }
+}

@@ -1,0 +1,198 @@
+//! Renames and hard links: a file gets a name that other rules may be about.
+
+use std::io;
+
+use bstr::BString;
+use rustix::fs::{self, AtFlags, CWD, FileType, RenameFlags};
+use warden_host::Pinned;
+use warden_policy::{Access, Verdict, paths};
+use warden_protocol::Decision;
+use warden_undo::Saver;
+
+use super::calls::{Name, Target};
+use super::judge::Deed;
+use super::passes::Objection;
+use super::resolve::{Last, Place};
+use super::save::Loss;
+use super::{Halt, Job, fail};
+
+fn is_folder(place: &Place) -> bool {
+    place.found.as_ref().is_some_and(|file| file.kind() == FileType::Directory)
+}
+
+impl Job<'_> {
+    /// Why `file` may not be read, if it could be under its new name.
+    fn exposure(&self, from: &[u8], to: &[u8], file: &Pinned) -> Option<Verdict> {
+        let before = self.read_objection(from, file).filter(|_| file.kind() == FileType::RegularFile)?;
+        let is_as_strict = |after: Verdict| {
+            (after.decision, &after.category) == (before.decision, &before.category)
+                && self.policy.is_in_workspace(to)
+        };
+        (!self.read_objection(to, file).is_some_and(is_as_strict)).then_some(before)
+    }
+
+    fn may_name(&self, saver: &Saver, from: &Place, to: &Place) -> Result<(), Halt> {
+        let file = from.file()?;
+        self.may_change_name(saver, to, Deed::of_making(file.kind()))?;
+        let exposure = self.exposure(&from.path, &to.path, file);
+        exposure
+            .map_or(Ok(()), |verdict| self.require(Objection::new(&from.path, Access::Read, false, verdict)))
+    }
+
+    /// What is beneath a folder that is renamed, unless neither a rule nor undo could mind.
+    fn passengers(&self, saver: &mut Saver, from: &[u8], to: &[u8]) -> Result<Vec<BString>, Halt> {
+        // Rules that begin with `**` hold beneath both names alike.
+        let mut is_ruled = self.policy.is_in_workspace(from) != self.policy.is_in_workspace(to);
+        for end in [from, to] {
+            match self.policy.shelter(end) {
+                Some(verdict) if verdict.decision == Decision::Deny => {
+                    self.require(Objection::new(end, Access::Write, true, verdict))?
+                }
+                shelter => is_ruled |= shelter.is_some() || self.protection(end).is_some(),
+            }
+        }
+        if !(is_ruled || self.is_saved(from, true) || self.is_saved(to, true)) {
+            return Ok(Vec::new());
+        }
+        self.slowly()?;
+        let mut tree = self.files.tree()?;
+        let ways: Vec<_> = tree.beneath(from)?.into_iter().map(|(way, _)| way).collect();
+        for way in ways.iter().filter(|_| is_ruled) {
+            let (old, new) = ([from, way].concat(), [to, way].concat());
+            let Some(file) = tree.pin(&old)? else { continue };
+            let leaving = self
+                .change_objection(saver, &old, Deed::of_removing(file.kind()))
+                .map(|objection| (from, objection));
+            let arriving = self
+                .change_objection(saver, &new, Deed::of_making(file.kind()))
+                .map(|objection| (to, objection));
+            let exposure = self
+                .exposure(&old, &new, &file)
+                .map(|verdict| (from, Objection::new(&old, Access::Read, false, verdict)));
+            // One card for the whole folder.
+            for (end, objection) in [leaving, arriving, exposure].into_iter().flatten() {
+                self.require(Objection { path: end.into(), is_tree: true, ..objection })?;
+            }
+        }
+        Ok(ways)
+    }
+
+    /// What moves stays open to change under its new name, so it is copied.
+    fn save_move(&self, saver: &mut Saver, from: &Place, to: &Place, ways: &[BString]) -> Result<(), Halt> {
+        self.save_file(
+            saver,
+            &from.path,
+            Some(from.entry()?.0),
+            from.found.as_ref(),
+            is_folder(from),
+            Loss::Content,
+        )?;
+        self.save_file(
+            saver,
+            &to.path,
+            Some(to.entry()?.0),
+            to.found.as_ref(),
+            is_folder(from),
+            Loss::Attributes,
+        )?;
+        if ways.is_empty() {
+            return Ok(());
+        }
+        let (mut leaving, mut arriving) = (self.files.tree()?, self.files.tree()?);
+        for way in ways {
+            let (old, new) = ([from.path.as_slice(), way].concat(), [to.path.as_slice(), way].concat());
+            let Some(file) = leaving.pin(&old)? else { continue };
+            let is_folder = file.kind() == FileType::Directory;
+            self.save_file(saver, &old, None, Some(&file), is_folder, Loss::Content)?;
+            self.save_file(saver, &new, None, arriving.pin(&new)?.as_ref(), is_folder, Loss::Attributes)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn rename(&self, from: &Name, to: &Name, flags: u32) -> Result<(), Halt> {
+        let flags = RenameFlags::from_bits_retain(flags);
+        if ![RenameFlags::empty(), RenameFlags::NOREPLACE, RenameFlags::EXCHANGE].contains(&flags) {
+            return fail(libc::EINVAL);
+        }
+        let mut saver = self.begin_change()?;
+        let (from, to) = (self.resolve(from, Last::Entry)?, self.resolve(to, Last::Entry)?);
+        let ((source, old), (target, new)) = (from.entry()?, to.entry()?);
+        let rename = || io::Result::Ok(fs::renameat_with(source, old, target, new, flags)?);
+        let (keeps, swaps) = (flags == RenameFlags::NOREPLACE, flags == RenameFlags::EXCHANGE);
+        match (&from.found, &to.found) {
+            _ if source.stat.stx_mnt_id != target.stat.stx_mnt_id => return fail(libc::EXDEV),
+            _ if from.is_dots() => return fail(libc::EBUSY),
+            _ if to.is_dots() => return fail(if keeps { libc::EEXIST } else { libc::EBUSY }),
+            (None, _) => return Err(from.absence().into()),
+            (_, None) if to.is_too_long() => return Err(to.absence().into()),
+            (_, None) if swaps => return fail(libc::ENOENT),
+            (_, Some(_)) if keeps => return fail(libc::EEXIST),
+            (_, Some(_)) if swaps && new.ends_with(b"/") && !is_folder(&to) => return fail(libc::ENOTDIR),
+            _ if !is_folder(&from) && (old.ends_with(b"/") || (new.ends_with(b"/") && !swaps)) => {
+                return fail(libc::ENOTDIR);
+            }
+            _ if paths::is_beneath(&to.path, &from.path) => return fail(libc::EINVAL),
+            _ if paths::is_beneath(&from.path, &to.path) => {
+                return fail(if swaps { libc::EINVAL } else { libc::ENOTEMPTY });
+            }
+            (Some(one), Some(other)) if one.inode() == other.inode() => return Ok(()),
+            _ => {}
+        }
+        if flags.is_empty()
+            && from.file()?.kind() == FileType::RegularFile
+            && let Some((verdict, Some(role))) = self.protection(&to.path)
+        {
+            return self.install(&mut saver, &from, &to, verdict, role);
+        }
+
+        let moves = [(&from, &to), (&to, &from)];
+        let mut loads = Vec::new();
+        for (from, to) in &moves[..if swaps { 2 } else { 1 }] {
+            self.may_change_name(&saver, from, Deed::of_removing(from.file()?.kind()))?;
+            self.may_name(&saver, from, to)?;
+            loads.push(if is_folder(from) {
+                self.passengers(&mut saver, &from.path, &to.path)?
+            } else {
+                Vec::new()
+            });
+        }
+        moves
+            .iter()
+            .zip(&loads)
+            .try_for_each(|((from, to), ways)| self.save_move(&mut saver, from, to, ways))?;
+        self.displace(&mut saver, &to, rename)?;
+        if is_folder(&from) {
+            self.leave_floor(&from.path);
+        }
+        self.watch_if_secret(&to.path, from.file()?);
+        Ok(())
+    }
+
+    pub(super) fn link(&self, from: &Target, to: &Name) -> Result<(), Halt> {
+        let (mut saver, from) = (self.begin_change()?, self.find(from)?);
+        let to = self.vacancy(to, false)?;
+        let (file, (holder, name)) = (from.file()?, to.entry()?);
+        let link = || io::Result::Ok(fs::linkat(CWD, file.handle(), holder, name, AtFlags::SYMLINK_FOLLOW)?);
+        if file.stat.stx_mnt_id != holder.stat.stx_mnt_id {
+            return fail(libc::EXDEV);
+        }
+        if is_folder(&from) {
+            return Ok(link()?);
+        }
+        // A second name would let a later run change the file unjudged or unsaved. Programs copy instead.
+        let is_work = |path: &[u8]| self.is_saved(path, false);
+        let stays_inside = self.policy.is_in_project(&from.path) && self.policy.is_in_project(&to.path);
+        let is_foreign = self.protection(&from.path).is_some_and(|(verdict, _)| verdict.layer.is_none());
+        if file.stat.stx_nlink > 0 {
+            if is_foreign || (is_work(&from.path) != is_work(&to.path) && !stays_inside) {
+                return fail(libc::EXDEV);
+            }
+            self.may_change(&saver, &from)?;
+        }
+        self.may_name(&saver, &from, &to)?;
+        self.save(&mut saver, &from, Loss::Attributes)?;
+        self.displace(&mut saver, &to, link)?;
+        self.watch_if_secret(&to.path, file);
+        Ok(())
+    }
+}

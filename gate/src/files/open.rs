@@ -1,0 +1,233 @@
+//! Opening a file. A read within the floor is left to the kernel; the gate opens all else, and hands it over.
+
+use std::io;
+use std::os::fd::OwnedFd;
+
+use rustix::fs::{Access as Rights, FileType, Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
+use warden_host::Pinned;
+use warden_policy::git::Role;
+use warden_policy::{Access, paths};
+use warden_sys::procfs;
+use warden_undo::Saver;
+
+use super::calls::{Name, Open};
+use super::judge::{Deed, has_rights, unless_impossible};
+use super::passes::Objection;
+use super::resolve::{DELETED, HANDLE, Last, Place, is_proc};
+use super::save::Loss;
+use super::{Done, Halt, Job, fail};
+use crate::lock;
+
+/// The flags that say how a file is found, and have no part in opening it again by its handle.
+pub const FINDING: OFlags = OFlags::NOFOLLOW.union(OFlags::CREATE).union(OFlags::EXCL);
+
+impl Open {
+    fn reads(&self) -> bool {
+        self.flags & OFlags::RWMODE != OFlags::WRONLY
+    }
+
+    fn writes(&self) -> bool {
+        self.flags.intersects(OFlags::RWMODE | OFlags::TRUNC)
+    }
+
+    fn is_exclusive(&self) -> bool {
+        self.flags.contains(OFlags::CREATE | OFlags::EXCL)
+    }
+
+    /// Whether a descriptor with these flags already allows as much.
+    fn is_within(&self, held: OFlags) -> bool {
+        let mode = held & OFlags::RWMODE;
+        !held.contains(OFlags::PATH)
+            && (mode == OFlags::RDWR
+                || (self.reads(), self.writes()) == (mode == OFlags::RDONLY, mode == OFlags::WRONLY))
+    }
+}
+
+impl Job<'_> {
+    /// Whether this read has no link on its way, and finds nothing or a file that is granted and in the floor.
+    /// It is most of all calls, so it takes a short cut: "continue" gives no more than the floor in any case.
+    fn is_plain_read(&self, Name { folder, path }: &Name) -> bool {
+        let start = match (path.first(), *folder) {
+            (Some(b'/'), _) => Ok(b"/".into()),
+            (_, libc::AT_FDCWD) => procfs::link(self.call.tid, "cwd"),
+            (_, fd) => procfs::link(self.call.tid, &format!("fd/{fd}")),
+        };
+        let Some(start) = start.ok().filter(|start| start.starts_with(b"/") && !start.ends_with(DELETED))
+        else {
+            return false;
+        };
+        let whole = paths::attach(&start, path);
+        match rustix::fs::openat2(
+            &self.files.root,
+            [b".", whole.as_slice()].concat(),
+            HANDLE,
+            Mode::empty(),
+            ResolveFlags::NO_SYMLINKS,
+        ) {
+            Ok(_) => Some(paths::join(b"/", &whole)).is_some_and(|path| {
+                self.files.is_in_floor(&path) && self.policy.is_granted(&path, Access::Read)
+            }),
+            Err(error) => error == Errno::NOENT,
+        }
+    }
+
+    /// The devices in the floor are the one thing that a run may write to by itself.
+    fn is_floor_device(&self, path: &[u8]) -> bool {
+        path.starts_with(b"/dev/")
+            && lock(&self.files.readable).contains(bstr::BStr::new(path))
+            && self.policy.is_granted(path, Access::Write)
+            && !paths::is_within(path, b"/dev/shm")
+    }
+
+    fn locate(&self, open: &Open) -> io::Result<Place> {
+        let Open { name, flags, resolve, .. } = open;
+        let last = match () {
+            _ if flags.contains(OFlags::CREATE) && name.path.ends_with(b"/") => Last::Entry,
+            _ if flags.contains(OFlags::NOFOLLOW) || open.is_exclusive() => Last::Kept,
+            _ => Last::Followed,
+        };
+        if resolve.is_empty() {
+            return self.resolve(name, last);
+        }
+        let start = self.start(name.folder)?;
+        let looking = if last == Last::Followed { HANDLE } else { HANDLE | OFlags::NOFOLLOW };
+        match rustix::fs::openat2(&start, name.path.as_slice(), looking, Mode::empty(), *resolve) {
+            Err(error) if error != Errno::NOENT => Err(error.into()),
+            _ if resolve.contains(ResolveFlags::IN_ROOT) => self.resolve_under(name, last, Some(start)),
+            _ => self.resolve(name, last),
+        }
+    }
+
+    fn open_in(&self, folder: &Pinned, name: &[u8], open: &Open) -> io::Result<OwnedFd> {
+        let flags = open.flags | OFlags::NOFOLLOW | OFlags::CLOEXEC | OFlags::NOCTTY;
+        Ok(self.masked(|| rustix::fs::openat(folder, name, flags, Mode::from_raw_mode(open.mode)))??)
+    }
+
+    fn create(&self, saver: &mut Saver, place: &Place, open: &Open) -> Result<Done, Halt> {
+        let (folder, name) = place.entry()?;
+        let is_staged = match self.protection(&place.path) {
+            Some((_, Some(role))) => {
+                role == Role::Settings || !self.policy.steers_own_repository(&place.path)
+            }
+            _ => false,
+        };
+        if !is_staged {
+            self.may_change_name(saver, place, Deed::Create)?;
+        }
+        self.save(saver, place, Loss::Name)?;
+        let file = self.open_in(folder, name, open)?;
+        self.watch_if_secret(&place.path, &file);
+        Ok(Done::Opened(
+            if is_staged { self.stage(&Pinned::of(file)?, open.flags)? } else { file },
+            open.flags,
+        ))
+    }
+
+    /// `O_TMPFILE`: a file with no name, in this folder.
+    fn create_unnamed(&self, place: &Place, open: &Open) -> Result<Done, Halt> {
+        let (folder, inside) = (place.file()?, paths::attach(&place.path, b"*"));
+        let objection = self
+            .protection(&inside)
+            .map(|(verdict, _)| Objection::new(&inside, Access::Write, false, verdict));
+        let judged = objection.map_or(Ok(()), |objection| self.require(objection));
+        unless_impossible(judged, || has_rights(folder, Rights::WRITE_OK))?;
+        Ok(Done::Opened(self.open_in(folder, b".", open)?, open.flags))
+    }
+
+    /// Opens a file that was found and judged. A lease on it must not hold up the gate.
+    fn reopen(&self, file: &Pinned, flags: OFlags) -> Result<Done, Halt> {
+        match file.kind() {
+            FileType::Fifo => return Ok(Done::Fifo(file.again()?, flags)),
+            FileType::CharacterDevice | FileType::BlockDevice => self.slowly()?,
+            _ => {}
+        }
+        let opened = match file
+            .open(flags & !FINDING | if self.may_wait { OFlags::empty() } else { OFlags::NONBLOCK })
+        {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock && !self.may_wait => {
+                return Err(Halt::Slow);
+            }
+            opened => opened?,
+        };
+        rustix::fs::fcntl_setfl(&opened, flags)?;
+        Ok(Done::Opened(opened.into(), flags))
+    }
+
+    fn open_to_change(&self, saver: &mut Saver, place: &Place, open: &Open) -> Result<Done, Halt> {
+        let (file, truncates) = (place.file()?, open.flags.contains(OFlags::TRUNC));
+        let is_regular = file.kind() == FileType::RegularFile;
+        has_rights(file, Rights::WRITE_OK)?;
+        let is_pointer = matches!(self.protection(&place.path), Some((_, Some(Role::Pointer))));
+        let is_staged =
+            is_pointer && is_regular && truncates && !self.policy.steers_own_repository(&place.path);
+        if !is_staged {
+            self.may_change(saver, place)?;
+        }
+        if open.reads() && !(is_regular && truncates) {
+            self.may_read(place)?;
+        }
+        if is_regular {
+            self.save(saver, place, Loss::Content)?;
+        }
+        match is_staged {
+            true => Ok(Done::Opened(self.stage(file, open.flags)?, open.flags)),
+            false => self.reopen(file, open.flags),
+        }
+    }
+
+    pub(super) fn open(&self, open: &Open) -> Result<Done, Halt> {
+        let (flags, creates) = (open.flags, open.flags.contains(OFlags::CREATE));
+        let changes = open.writes() || creates;
+        if open.resolve.is_empty()
+            && self.files.has_one_root()
+            && (self.is_floor_device(&open.name.path) || (!changes && self.is_plain_read(&open.name)))
+        {
+            return Ok(Done::Continue);
+        }
+        if creates && flags.contains(OFlags::DIRECTORY) {
+            return fail(libc::EINVAL);
+        }
+        let mut saver = changes.then(|| self.begin_change()).transpose()?;
+        let place = self.locate(open)?;
+        let file = match (&place.found, saver.as_deref_mut()) {
+            _ if creates && !place.is_dots() && place.entry().is_ok_and(|(_, name)| name.ends_with(b"/")) => {
+                return fail(libc::EISDIR);
+            }
+            (None, Some(saver)) if creates => return self.create(saver, &place, open),
+            _ => place.file()?,
+        };
+        match file.kind() {
+            _ if open.is_exclusive() => return fail(libc::EEXIST),
+            FileType::Directory if flags.contains(OFlags::TMPFILE) => {
+                return self.create_unnamed(&place, open);
+            }
+            FileType::Directory if changes => return fail(libc::EISDIR),
+            FileType::Directory => {}
+            _ if flags.contains(OFlags::DIRECTORY) => return fail(libc::ENOTDIR),
+            FileType::Symlink => return fail(libc::ELOOP),
+            FileType::Socket => return fail(libc::ENXIO),
+            _ => {}
+        }
+        if place.is_nameless() || self.is_floor_device(&place.path) {
+            return Ok(Done::Continue);
+        }
+        // What a file in /proc gives depends on who opened it.
+        if is_proc(file) {
+            return if changes { Ok(()) } else { self.may_read(&place) }.map(|()| Done::Continue);
+        }
+        if !(place.held.is_some_and(|held| open.is_within(held)) || self.is_own_pty(&place)?) {
+            match saver.as_deref_mut().filter(|_| open.writes()) {
+                Some(saver) => return self.open_to_change(saver, &place, open),
+                None => self.may_read(&place)?,
+            }
+            match self.policy.is_granted(&place.path, Access::Read) {
+                true if !creates && self.files.is_in_floor(&place.path) => return Ok(Done::Continue),
+                false if file.kind() == FileType::Directory => self.note_listing(&place.path),
+                _ => {}
+            }
+        }
+        self.call.confirm()?;
+        self.reopen(file, flags)
+    }
+}

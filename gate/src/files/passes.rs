@@ -1,0 +1,136 @@
+//! What the policy objects to in a file call, and the yeses that overrule it.
+
+use std::cell::LazyCell;
+
+use bstr::BString;
+use serde::{Deserialize, Serialize};
+use warden_policy::{Access, Verdict, category, paths};
+use warden_protocol::Decision;
+use warden_sys::{Pid, procfs};
+
+use super::{Files, Halt, Job};
+use crate::notes::Note;
+use crate::{Gate, lock};
+
+/// A process, by id and start time, with all that it starts.
+pub type Holder = (Pid, u64);
+
+#[derive(Clone)]
+pub struct Objection {
+    pub path: BString,
+    pub access: Access,
+    /// Whether a yes would be to all beneath the path.
+    pub is_tree: bool,
+    /// A yes on one ground is none on another: to a folder, say, and to the secrets in it.
+    pub ground: String,
+    pub verdict: Verdict,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Pass {
+    pub path: BString,
+    pub access: Access,
+    pub is_tree: bool,
+    pub ground: String,
+    /// Absent if it holds for the whole run.
+    pub holder: Option<Holder>,
+}
+
+pub struct Passes(Vec<Pass>);
+
+impl Objection {
+    pub fn new(path: &[u8], access: Access, is_tree: bool, verdict: Verdict) -> Self {
+        let is_written = verdict.category == category::GUARDED || verdict.decision == Decision::Deny;
+        let ground = if is_written { verdict.rule.clone() } else { verdict.category.clone() };
+        Self { path: path.into(), access, is_tree, ground, verdict }
+    }
+
+    pub fn pass(&self, holder: Option<Holder>) -> Pass {
+        let Self { path, access, is_tree, ground, .. } = self.clone();
+        Pass { path, access, is_tree, ground, holder }
+    }
+}
+
+impl Pass {
+    /// Whether it is about this, whoever holds it.
+    pub fn fits(&self, objection: &Objection) -> bool {
+        let is_there = if self.is_tree {
+            paths::is_within(&objection.path, &self.path)
+        } else {
+            objection.path == self.path && !objection.is_tree
+        };
+        is_there
+            && self.ground == objection.ground
+            && (self.access == Access::Write || objection.access == Access::Read)
+    }
+}
+
+impl Passes {
+    pub fn from_notes(notes: &[Note]) -> Self {
+        Self(
+            notes
+                .iter()
+                .filter_map(|note| if let Note::Pass(pass) = note { Some(pass.clone()) } else { None })
+                .collect(),
+        )
+    }
+}
+
+impl Files {
+    pub(super) fn add_passes(&self, gate: &Gate, new: Vec<Pass>) {
+        // A successor that lacks them only asks again.
+        new.iter().for_each(|pass| _ = gate.notes.add(&Note::Pass(pass.clone())));
+        let Passes(passes) = &mut *lock(&self.passes);
+        passes.retain(|pass| {
+            pass.holder.is_none_or(|(pid, started)| {
+                procfs::stat(pid).is_ok_and(|process| process.started == started)
+            })
+        });
+        passes.extend(new);
+    }
+
+    /// A yes to a command that deletes is a yes to its deleting those paths.
+    pub(crate) fn allow_deleting(&self, gate: &Gate, pid: Pid, doomed: &[BString]) {
+        let Ok(process) = procfs::stat(pid) else { return };
+        let mut passes = Vec::new();
+        for path in doomed {
+            // `find` names what it deletes with wildcards.
+            let fixed = paths::ancestors(path).find(|above| {
+                warden_policy::Facts::kind(&gate.machine, above).is_some()
+                    || !above.iter().any(|byte| b"*?[\0".contains(byte))
+            });
+            for ground in [category::UNGRANTED, category::PROTECTED] {
+                let (path, holder) = (fixed.unwrap_or(path).into(), Some((pid, process.started)));
+                passes.push(Pass {
+                    path,
+                    access: Access::Write,
+                    is_tree: true,
+                    ground: ground.into(),
+                    holder,
+                });
+            }
+        }
+        self.add_passes(gate, passes);
+    }
+}
+
+impl Job<'_> {
+    /// Whether the caller holds one of these, and it fits.
+    pub(super) fn holds<'p>(&self, passes: impl Iterator<Item = &'p Pass>, objection: &Objection) -> bool {
+        let lineage = LazyCell::new(|| {
+            let process = procfs::status(self.call.tid).map_or(self.call.tid, |status| status.process);
+            let within_run = procfs::lineage(process).take_while(|process| process.pid != self.gate.keeper);
+            within_run.map(|process| (process.pid, process.started)).collect::<Vec<_>>()
+        });
+        passes
+            .filter(|pass| pass.fits(objection))
+            .any(|pass| pass.holder.is_none_or(|holder| lineage.contains(&holder)))
+    }
+
+    /// Goes on only if the owner has already said yes.
+    pub(super) fn require(&self, objection: Objection) -> Result<(), Halt> {
+        let has_pass = objection.verdict.decision == Decision::Ask
+            && self.holds(lock(&self.files.passes).0.iter().rev(), &objection);
+        if has_pass { Ok(()) } else { Err(Halt::Objects(objection.into())) }
+    }
+}

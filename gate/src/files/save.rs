@@ -1,0 +1,192 @@
+//! Has what is about to change saved for undo. Where that fails, the change asks.
+
+use std::collections::{HashMap, HashSet};
+use std::io;
+
+use bstr::BString;
+use rustix::fs::FileType;
+use warden_host::{Pinned, as_path};
+use warden_policy::{Access, Verdict, category, paths};
+use warden_protocol::{Decision, Kind, Risk, text};
+use warden_undo::Saver;
+
+use super::passes::Objection;
+use super::resolve::Place;
+use super::{Halt, Job};
+
+/// A larger file is copied on a thread that may wait.
+const QUICK_COPY: u64 = 1 << 20;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Loss {
+    /// Nothing of its content.
+    Attributes,
+    /// Its content may change, here or under another name.
+    Content,
+    /// The name is removed, or given to something else.
+    Name,
+}
+
+impl Job<'_> {
+    fn tracked_build_folders(&self) -> HashSet<BString> {
+        let (context, mut found) = (self.policy.context(), HashSet::new());
+        let Some(top) = &context.workspace else { return found };
+        let folder = context.git_folders.as_ref().map_or(paths::attach(top, b".git"), |(own, _)| own.clone());
+        let index = warden_host::read_regular(as_path(&paths::attach(&folder, b"index")), u32::MAX.into())
+            .unwrap_or_default();
+        warden_undo::read_index(&index, |_, path| {
+            found.extend(self.policy.unsaved(&paths::attach(top, path)).map(|(place, _)| place.into()))
+        });
+        found
+    }
+
+    /// The build folder that `path` lies in, or the place that the policy says not to save.
+    pub(super) fn unsaved_place<'p>(&'p self, path: &'p [u8], is_folder: bool) -> Option<&'p [u8]> {
+        let (place, is_chosen) = self.policy.unsaved(path)?;
+        let is_tracked = || {
+            self.files.tracked.get_or_init(|| self.tracked_build_folders()).contains(bstr::BStr::new(place))
+        };
+        (is_chosen || ((is_folder || place != path) && !is_tracked())).then_some(place)
+    }
+
+    pub(super) fn is_saved(&self, path: &[u8], is_folder: bool) -> bool {
+        self.policy.is_work(path) && self.unsaved_place(path, is_folder).is_none()
+    }
+
+    /// A change under one name is a change under all, and the kernel does not say which those are.
+    fn note_twins(&self, saver: &mut Saver, path: &[u8], file: &Pinned) -> Result<(), Halt> {
+        let has_twins =
+            file.stat.stx_nlink > 1 && file.kind() != FileType::Directory && !saver.has_noted(path);
+        let Some(top) = self
+            .policy
+            .context()
+            .workspace
+            .as_ref()
+            .filter(|_| has_twins && warden_undo::git_folder(path).is_none())
+        else {
+            return Ok(());
+        };
+        self.slowly()?;
+        let mut tree = self.files.tree()?;
+        let twins = self.files.twins.get_or_init(|| {
+            let mut names: HashMap<u64, Vec<BString>> = HashMap::new();
+            for (way, number) in tree.beneath(top).unwrap_or_default() {
+                names.entry(number).or_default().push([top.as_slice(), &way].concat().into());
+            }
+            names.into_iter().filter(|(_, names)| names.len() > 1).collect()
+        });
+        for name in
+            twins.get(&file.stat.stx_ino).into_iter().flatten().filter(|name| self.is_saved(name, false))
+        {
+            if let Some(twin) = tree.pin(name)?.filter(|twin| twin.inode() == file.inode()) {
+                let above = paths::join(name, b"..");
+                saver.note(name, Some(&twin))?;
+                saver.note(&above, tree.pin(&above)?.as_ref())?;
+            }
+        }
+        Ok(())
+    }
+
+    fn keep(&self, saver: &mut Saver, file: &Pinned, loss: Loss) -> Result<(), Halt> {
+        let limit = self.policy.undo.size;
+        if loss == Loss::Attributes
+            || !saver.owes(file)
+            || (loss == Loss::Name && saver.keep_by_moving(file, limit)?)
+        {
+            return Ok(());
+        }
+        if file.stat.stx_size > QUICK_COPY {
+            self.slowly()?;
+        }
+        Ok(saver.keep_by_copying(file, limit)?)
+    }
+
+    /// Lets a change go ahead unsaved, if the owner has said so.
+    pub(super) fn go_unsaved(&self, saver: &mut Saver, path: &[u8], error: &io::Error) -> Result<(), Halt> {
+        let reason = format!("it cannot be saved for undo: {}", text::visible(error.to_string()));
+        let verdict =
+            Verdict::new(Decision::Ask, Kind::File, format!("changing {}", text::visible(path)), reason);
+        let verdict = Verdict {
+            category: category::UNSAVED.into(),
+            risk: Risk::High,
+            rule: "[undo]".into(),
+            ..verdict
+        };
+        self.require(Objection::new(b"/", Access::Write, true, verdict))?;
+        saver.note_unsaved(path);
+        Ok(())
+    }
+
+    /// `is_folder` says what the path has, or is about to.
+    pub(super) fn save_file(
+        &self,
+        saver: &mut Saver,
+        path: &[u8],
+        holder: Option<&Pinned>,
+        found: Option<&Pinned>,
+        is_folder: bool,
+        loss: Loss,
+    ) -> Result<(), Halt> {
+        let mut attempt = || {
+            match self.policy.is_work(path).then(|| self.unsaved_place(path, is_folder)) {
+                Some(None) => {
+                    let above = paths::ancestors(path).nth(1).filter(|above| *above != b"/");
+                    holder
+                        .zip(above)
+                        .into_iter()
+                        .try_for_each(|(holder, above)| saver.note(above, Some(holder)))?;
+                    found.iter().try_for_each(|file| self.note_twins(saver, path, file))?;
+                    saver.note(path, found)?;
+                }
+                Some(Some(place)) => saver.note_unsaved(place),
+                None => {}
+            }
+            // Even here: it may be a saved file under another name.
+            found.map_or(Ok(()), |file| self.keep(saver, file, loss))
+        };
+        match attempt() {
+            Err(Halt::Failed(error)) => {
+                self.go_unsaved(saver, path, &error).map(|()| found.iter().for_each(|file| saver.forgo(file)))
+            }
+            result => result,
+        }
+    }
+
+    pub(super) fn save(&self, saver: &mut Saver, place: &Place, loss: Loss) -> Result<(), Halt> {
+        let (holder, found) = (
+            place.entry.as_ref().map(|(holder, _)| holder).filter(|_| !place.is_dots()),
+            place.found.as_ref(),
+        );
+        match place.is_deleted {
+            true => found.map_or(Ok(()), |file| self.keep(saver, file, loss)),
+            false => self.save_file(
+                saver,
+                &place.path,
+                holder,
+                found,
+                found.is_some_and(|file| file.kind() == FileType::Directory),
+                loss,
+            ),
+        }
+    }
+
+    /// Saves what has this name, and then has `change` remove or replace it.
+    pub(super) fn displace(
+        &self,
+        saver: &mut Saver,
+        place: &Place,
+        change: impl FnOnce() -> io::Result<()>,
+    ) -> Result<(), Halt> {
+        self.save(saver, place, Loss::Name)?;
+        change().inspect_err(|_| place.found.iter().for_each(|file| _ = saver.detach(file.inode())))?;
+        if place.found.as_ref().is_some_and(|file| file.kind() == FileType::Directory) {
+            self.leave_floor(&place.path);
+        }
+        Ok(())
+    }
+
+    /// The floor holds folders, not names: what comes to have this name is no longer in it.
+    pub(super) fn leave_floor(&self, path: &[u8]) {
+        crate::lock(&self.files.readable).retain(|folder| !paths::is_within(folder, path));
+    }
+}

@@ -1,0 +1,119 @@
+//! A file that is held by a descriptor, so that nothing can be put in its place.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+
+use bstr::BString;
+use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, Statx, StatxFlags};
+use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
+
+/// One file for good: its device, its number, and its birth, since numbers are used again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Inode(u64, u64, i64);
+
+impl std::fmt::Display for Inode {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{:x}-{:x}-{:x}", self.0, self.1, self.2)
+    }
+}
+
+pub struct Pinned {
+    fd: OwnedFd,
+    /// As it was when pinned.
+    pub stat: Statx,
+}
+
+impl Pinned {
+    pub fn of(fd: OwnedFd) -> io::Result<Self> {
+        let stat = rustix::fs::statx(
+            &fd,
+            c"",
+            AtFlags::EMPTY_PATH,
+            StatxFlags::BASIC_STATS | StatxFlags::BTIME | StatxFlags::MNT_ID,
+        )?;
+        Ok(Self { fd, stat })
+    }
+
+    /// What has this name in `folder`, if anything. A link is not followed.
+    pub fn at(folder: impl AsFd, name: &[u8]) -> io::Result<Option<Self>> {
+        match rustix::fs::openat(
+            folder,
+            name,
+            OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+            Mode::empty(),
+        ) {
+            Err(Errno::NOENT) => Ok(None),
+            fd => Self::of(fd?).map(Some),
+        }
+    }
+
+    pub fn kind(&self) -> FileType {
+        FileType::from_raw_mode(self.stat.stx_mode.into())
+    }
+
+    pub fn mode(&self) -> u32 {
+        u32::from(self.stat.stx_mode) & 0o7777
+    }
+
+    pub fn inode(&self) -> Inode {
+        let Statx { stx_dev_major, stx_dev_minor, stx_ino, stx_btime: birth, .. } = self.stat;
+        let birth = birth.tv_sec.wrapping_mul(1_000_000_000).wrapping_add(birth.tv_nsec.into());
+        Inode(rustix::fs::makedev(stx_dev_major, stx_dev_minor), stx_ino, birth)
+    }
+
+    /// A path that leads this process to the file itself, even if it is a link or has no name.
+    pub fn handle(&self) -> String {
+        format!("/proc/self/fd/{}", self.fd.as_raw_fd())
+    }
+
+    pub fn open(&self, flags: OFlags) -> io::Result<File> {
+        Ok(rustix::fs::open(self.handle(), flags | OFlags::CLOEXEC | OFlags::NOCTTY, Mode::empty())?.into())
+    }
+
+    pub fn target(&self) -> io::Result<BString> {
+        Ok(rustix::fs::readlinkat(&self.fd, c"", Vec::new())?.into_bytes().into())
+    }
+
+    pub fn set_mode(&self, mode: u32) -> io::Result<()> {
+        Ok(rustix::fs::chmod(self.handle(), Mode::from_raw_mode(mode))?)
+    }
+
+    /// Does `work`, if need be with the owner's `rights` added to the file's mode meanwhile.
+    pub fn with_rights<T>(&self, rights: u32, work: impl Fn() -> io::Result<T>) -> io::Result<T> {
+        match work() {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                let mode = rustix::fs::fstat(self)?.st_mode & 0o7777;
+                self.set_mode(mode | rights).map_err(|_| error)?;
+                let result = work();
+                self.set_mode(mode).and(result)
+            }
+            result => result,
+        }
+    }
+
+    /// A second hold on it, which keeps it open neither for reading nor for writing.
+    pub fn again(&self) -> io::Result<Self> {
+        Self::of(self.open(OFlags::PATH)?.into())
+    }
+}
+
+impl AsFd for Pinned {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}
+
+/// The names in a folder, each with its inode's number and, where the file system tells, its type.
+pub fn list(folder: impl AsFd) -> io::Result<Vec<(BString, u64, FileType)>> {
+    let folder = rustix::fs::openat(folder, c".", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
+    let mut names = Vec::new();
+    for entry in Dir::new(folder)? {
+        let entry = entry?;
+        if ![c".", c".."].contains(&entry.file_name()) {
+            names.push((entry.file_name().to_bytes().into(), entry.ino(), entry.file_type()));
+        }
+    }
+    Ok(names)
+}

@@ -1,0 +1,115 @@
+//! What `warden diff` and `warden undo` share: which run and paths are meant, and how they are shown.
+
+use anyhow::{Context, Result, bail, ensure};
+use bstr::BString;
+use warden_host::{Machine, bytes_of};
+use warden_policy::{Facts, paths};
+use warden_protocol::{Client, text};
+use warden_undo::{Header, Record, Store, Undoes};
+
+use super::runs::recorded_runs;
+use crate::cli::Scope;
+use crate::project::Project;
+
+const MAX_UNSAVED: usize = 8;
+
+pub struct Chosen {
+    pub store: Store,
+    pub id: String,
+    /// Absent if the run changed nothing that is still kept.
+    pub record: Option<Record>,
+    /// The paths to keep to, if any.
+    pub only: Vec<BString>,
+    /// The latest other run of this workspace that changed something.
+    earlier: Option<String>,
+}
+
+/// The last run here or, if that has been undone as a whole, its undo.
+fn latest(project: &Project, store: &Store, here: &[Header], has_paths: bool) -> Result<String> {
+    let workspace = project.context.workspace.as_ref().map(text::visible);
+    // Undo must work even where the journal does not.
+    let last_run =
+        recorded_runs().unwrap_or_default().into_iter().rfind(|run| run.launch.workspace == workspace);
+    match (here.last(), last_run) {
+        (None, None) => bail!("there has been no run in this workspace"),
+        (last, Some(run)) if last.is_none_or(|last| last.began < run.started) => Ok(run.id),
+        (Some(Header { id, undoes: Some(Undoes { run, is_whole }), .. }), _)
+            if has_paths || !is_whole || !store.is_sealed(id) =>
+        {
+            Ok(run.clone())
+        }
+        (last, _) => Ok(last.map(|last| last.id.clone()).unwrap_or_default()),
+    }
+}
+
+impl Chosen {
+    pub fn new(Scope { words }: &Scope) -> Result<Self> {
+        let inside = Client::find().ok().flatten().and_then(|client| client.welcome.inside);
+        ensure!(inside.is_none(), "this cannot be done from inside a run");
+        let project = Project::here(None)?;
+        let store = Store::new(&project.user.state);
+        let mut here = store.headers();
+        let first = words.first().and_then(|word| word.to_str()).map(|word| word.trim().to_lowercase());
+        let is_run = |id: &String| {
+            let looks_like_one = id.len() == 8 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
+            here.iter().any(|header| header.id == *id)
+                || (looks_like_one && recorded_runs().is_ok_and(|runs| runs.iter().any(|run| run.id == *id)))
+        };
+        let named = first.filter(is_run);
+        here.retain(|header| header.workspace() == project.context.workspace.as_ref());
+        // A link is meant as itself, and a folder may have become one.
+        let place = |word| paths::join(&bytes_of(&project.folder), &bytes_of(word));
+        let only: Vec<_> = words.iter().skip(usize::from(named.is_some())).map(place).collect();
+        let id = named.map_or_else(|| latest(&project, &store, &here, !only.is_empty()), Ok)?;
+        let record = store.record(&id)?;
+        let known = |path: BString| {
+            let resolved =
+                paths::attach(&Machine::default().resolve(&paths::join(&path, b"..")), paths::name(&path));
+            let found = [&path, &resolved]
+                .into_iter()
+                .find(|path| record.as_ref().is_some_and(|record| record.mentions(path)));
+            found.cloned().with_context(|| {
+                format!("run {id} did not change {}, and no run has that name", text::visible(&path))
+            })
+        };
+        let only = only.into_iter().map(known).collect::<Result<_>>()?;
+        let earlier = here.into_iter().map(|header| header.id).rfind(|other| *other != id);
+        Ok(Self { store, id, record, only, earlier })
+    }
+
+    pub fn includes(&self, path: &[u8]) -> bool {
+        self.only.is_empty() || self.only.iter().any(|place| paths::is_within(path, place))
+    }
+
+    /// From the workspace, if it lies there.
+    pub fn shown(&self, path: &[u8]) -> String {
+        let way = self.record.as_ref().and_then(|record| paths::relative(path, record.header.workspace()?));
+        text::visible(way.map_or(path, |way| if way.is_empty() { b"." } else { way }))
+    }
+
+    pub fn nothing(&self) -> String {
+        let other = self
+            .earlier
+            .as_ref()
+            .map(|id| format!("; run {id} is the last here that has"))
+            .unwrap_or_default();
+        format!("run {} has no saved change{other}", self.id)
+    }
+
+    pub fn unsaved(&self) -> Vec<String> {
+        let places = self.record.iter().flat_map(|record| &record.unsaved);
+        let is_meant = |place: &&BString| {
+            self.includes(place) || self.only.iter().any(|path| paths::is_within(path, place))
+        };
+        places.filter(is_meant).map(|place| self.shown(place)).collect()
+    }
+
+    pub fn unsaved_note(&self) -> Option<String> {
+        let places = self.unsaved();
+        let more = places.len().checked_sub(MAX_UNSAVED + 1).map(|more| format!(" and {} more", more + 1));
+        let named = places[..places.len().min(MAX_UNSAVED)].join(", ");
+        (!places.is_empty()).then(|| {
+            format!("Changed and not saved, so undo leaves them: {named}{}", more.unwrap_or_default())
+        })
+    }
+}

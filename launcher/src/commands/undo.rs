@@ -1,0 +1,193 @@
+//! `warden undo`: previews, asks, and puts back what a run changed.
+
+use std::io;
+
+use anyhow::{Context, Result, ensure};
+use bstr::BString;
+use jiff::Timestamp;
+use serde_json::json;
+use warden_protocol::text::counted;
+use warden_protocol::{Client, Reply, Request, exit};
+use warden_undo::{Edited, Effect, Header, Plan, Record, Saver, Step, Tree, Undoes, git_folder};
+
+use super::approve::confirm;
+use super::changes::Chosen;
+use super::{print, print_json};
+use crate::cli::Undo;
+use crate::say;
+
+/// How many paths a preview names.
+const MAX_LINES: usize = 200;
+
+fn is_active(id: &str) -> bool {
+    let runs = Client::find().ok().flatten().and_then(|mut client| client.request(&Request::Runs).ok());
+    matches!(runs, Some(Reply::Runs(runs)) if runs.iter().any(|run| run.id == id))
+}
+
+/// The record of an undo of this run that was cut short.
+fn begun(chosen: &Chosen) -> Result<Option<Record>> {
+    let is_begun = |header: &Header| {
+        header.undoes.as_ref().is_some_and(|undoes| undoes.run == chosen.id)
+            && !chosen.store.is_sealed(&header.id)
+    };
+    let Some(header) = chosen.store.headers().into_iter().rfind(is_begun) else { return Ok(None) };
+    ensure!(!chosen.store.is_in_use(&header.id), "another `warden undo` is at work on run {}", chosen.id);
+    chosen.store.record(&header.id)
+}
+
+fn action(step: &Step) -> &'static str {
+    if step.effect == Effect::Created { "remove" } else { "restore" }
+}
+
+fn preview(chosen: &Chosen, record: &Record, plan: &Plan) -> Result<()> {
+    match &record.header.undoes {
+        Some(Undoes { run, .. }) => {
+            print(format_args!("Taking back undo {}, which undid {run}:", chosen.id))?
+        }
+        None => print(format_args!("Undoing run {}:", chosen.id))?,
+    }
+    let (of_git, steps): (Vec<_>, Vec<_>) =
+        plan.steps.iter().filter(|step| step.is_notable).partition(|step| git_folder(&step.path).is_some());
+    for step in steps.iter().take(MAX_LINES) {
+        print(format_args!("  {:8} {}", action(step), chosen.shown(&step.path)))?;
+    }
+    if steps.len() > MAX_LINES {
+        print(format_args!(
+            "  and {} more; `warden diff --stat {}` lists them",
+            steps.len() - MAX_LINES,
+            chosen.id
+        ))?;
+    }
+    if !of_git.is_empty() {
+        print(format_args!(
+            "  restore  git's own state, such as its refs and index ({})",
+            counted(of_git.len(), "file")
+        ))?;
+    }
+    for (paths, remark) in [
+        (&plan.edited, "was edited after the run"),
+        (&plan.lost, "cannot be put back: its content was not saved"),
+    ] {
+        paths
+            .iter()
+            .take(MAX_LINES)
+            .try_for_each(|path| print(format_args!("  ! {} {remark}", chosen.shown(path))))?;
+    }
+    let stale =
+        |note| print(format_args!("{note}. Restored files get their old times, so rebuild from clean."));
+    chosen.unsaved_note().into_iter().try_for_each(stale)
+}
+
+/// Returns the undo's own id, and the paths that could not be put back.
+fn carry_out(
+    chosen: &Chosen,
+    record: &Record,
+    plan: &Plan,
+    begun: Option<Record>,
+) -> Result<(String, Vec<(BString, io::Error)>)> {
+    let undoes = Undoes { run: chosen.id.clone(), is_whole: chosen.only.is_empty() };
+    let fresh = || {
+        Header::new(
+            &format!("{:08x}", fastrand::u32(..)),
+            record.header.workspace(),
+            Timestamp::now(),
+            Some(undoes),
+        )
+    };
+    let header = begun.map_or_else(fresh, |begun| begun.header);
+    let mut saver = Saver::new(chosen.store.clone(), header.clone())?;
+    let failures = plan
+        .carry_out(record, &mut saver)
+        .context("nothing was changed, since what is there now cannot be saved")?;
+    saver
+        .seal(&mut Tree::new()?)
+        .context("the files are back, but this undo could not be recorded in full")?;
+    Ok((header.id, failures))
+}
+
+pub fn undo(Undo { scope, yes, skip_edited, force, output }: Undo) -> Result<u8> {
+    let chosen = Chosen::new(&scope)?;
+    let (id, is_undo) =
+        (&chosen.id, chosen.record.as_ref().is_some_and(|record| record.header.undoes.is_some()));
+    ensure!(
+        !is_active(id) && !(is_undo && chosen.store.is_in_use(id)),
+        "run {id} is still going; `warden stop {id}` ends it"
+    );
+    if !is_undo {
+        chosen.store.conclude(id)?;
+    }
+    let (begun, edited) = (begun(&chosen)?, if force { Edited::Overwrite } else { Edited::Skip });
+    let make_plan = || {
+        chosen
+            .record
+            .as_ref()
+            .map_or(Ok(Plan::default()), |record| record.plan(&chosen.only, edited, begun.as_ref()))
+    };
+    let mut plan = make_plan()?;
+    let report = |plan: &Plan, undo: Option<&String>, failed: Vec<String>| {
+        let shown = |paths: &[BString]| paths.iter().map(|path| chosen.shown(path)).collect::<Vec<_>>();
+        let steps = plan.steps.iter().filter(|step| step.is_notable);
+        let steps: Vec<_> =
+            steps.map(|step| json!({ "path": chosen.shown(&step.path), "action": action(step) })).collect();
+        let document = json!({
+            "run": id, "undone": undo.is_some(), "undo": undo, "steps": steps, "edited": shown(&plan.edited),
+            "lost": shown(&plan.lost), "unsaved": chosen.unsaved(), "failed": failed,
+        });
+        if output.json { print_json(&document) } else { Ok(()) }
+    };
+    let has_work = begun.is_some()
+        || !(plan.edited.is_empty() && plan.lost.is_empty())
+        || plan.steps.iter().any(Step::is_work);
+    let Some(record) = chosen.record.as_ref().filter(|_| has_work) else {
+        chosen.unsaved_note().into_iter().for_each(say);
+        say(if chosen.record.is_some() {
+            format!("there is nothing to put back of run {id}")
+        } else {
+            chosen.nothing()
+        });
+        return report(&plan, None, Vec::new()).map(|()| 0);
+    };
+    if !output.json {
+        preview(&chosen, record, &plan)?;
+    }
+
+    let is_blocked = |plan: &Plan| !(plan.edited.is_empty() || force || skip_edited);
+    let answer = if yes || is_blocked(&plan) { Some(true) } else { confirm("Go ahead?")? };
+    if !yes && answer == Some(true) {
+        // Something may have been edited while the question waited.
+        plan = make_plan()?;
+    }
+    let refusal = match answer {
+        _ if is_blocked(&plan) => Some((
+            exit::FAILURE,
+            format!(
+                "{} was edited after the run. --skip-edited leaves such paths, and --force overwrites them",
+                chosen.shown(&plan.edited[0])
+            ),
+        )),
+        Some(true) => None,
+        Some(false) => Some((exit::DECLINED, "you declined".into())),
+        None => Some((exit::NO_TERMINAL, "there is no terminal to ask on; --yes goes ahead".into())),
+    };
+    if let Some((status, why)) = refusal {
+        say(format_args!("nothing was changed: {why}"));
+        return report(&plan, None, Vec::new()).map(|()| status);
+    }
+    let (undo, failures) = carry_out(&chosen, record, &plan, begun)?;
+    let is_occupied = |error: &io::Error| error.kind() == io::ErrorKind::DirectoryNotEmpty;
+    let (kept, failed): (Vec<_>, Vec<_>) =
+        failures.iter().partition(|(path, error)| is_occupied(error) && record.before(path).is_none());
+    for (path, _) in kept.iter().filter(|(path, _)| git_folder(path).is_none()) {
+        say(format_args!("kept {}, which holds files that this undo does not cover", chosen.shown(path)));
+    }
+    failed
+        .iter()
+        .for_each(|(path, error)| say(format_args!("cannot put back {}: {error}", chosen.shown(path))));
+    let is_complete = failed.is_empty() && plan.lost.is_empty();
+    say(format_args!(
+        "{}; `warden undo {undo}` takes that back",
+        if is_complete { "undone" } else { "undone in part" }
+    ));
+    report(&plan, Some(&undo), failed.iter().map(|(path, _)| chosen.shown(path)).collect())?;
+    Ok(if is_complete { 0 } else { exit::FAILURE })
+}

@@ -1,0 +1,109 @@
+//! What file rules mean beyond one file: for the folders on the way to it, and for undo.
+
+use warden_protocol::{Decision, Grant, Kind, Layer};
+
+use crate::command::shown;
+use crate::files::RUNS_LATER;
+use crate::lists::{Entry, is_open_to_runs};
+use crate::{Access, Policy, Verdict, category, paths};
+
+impl Policy {
+    fn grants(&self, access: Access) -> impl Iterator<Item = &Entry> {
+        self.files
+            .granting(access)
+            .flat_map(|lists| lists.entries())
+            .filter(|grant| self.may_grant(grant.origin))
+    }
+
+    /// Whether something is granted beneath this folder, which is then of no use without it.
+    pub fn leads_to_grant(&self, folder: &[u8], access: Access) -> bool {
+        self.grants(access).any(|grant| paths::is_beneath(&grant.pattern.base, folder))
+    }
+
+    /// Why a folder may not be listed. Names are private only in the home folder, and where a rule denies them.
+    pub fn listing_objection(&self, folder: &[u8]) -> Option<Verdict> {
+        let verdict = (!self.is_granted(folder, Access::Read)).then(|| self.file(folder, Access::Read))?;
+        let is_private =
+            paths::is_within(folder, &self.context.home) && !self.leads_to_grant(folder, Access::Read);
+        let stands = match verdict.layer {
+            Some(_) => verdict.decision == Decision::Deny,
+            None => is_private && !verdict.is_allowed(),
+        };
+        stands.then_some(verdict)
+    }
+
+    /// Why `path` may not be made to lead elsewhere, by a link or a rename: rules name places beneath it.
+    pub fn shelter(&self, path: &[u8]) -> Option<Verdict> {
+        let verdict = |decision, reason: &str| {
+            Verdict::new(decision, Kind::File, format!("changing {}", shown(path)), reason)
+        };
+        let mut own = self.context.sealed.iter().chain(&self.context.frozen);
+        if own.any(|place| paths::is_beneath(place, path)) {
+            let verdict = verdict(Decision::Deny, "it holds warden's own files");
+            return Some(Verdict { rule: "built in".into(), layer: Some(Layer::System), ..verdict });
+        }
+        let mut rules = [&self.files.deny, &self.files.ask, &self.files.secret]
+            .into_iter()
+            .flat_map(|lists| lists.entries());
+        // The next run would follow a link here, and grant wherever it leads.
+        let steered = |grant: &&Entry| {
+            paths::is_within(&grant.pattern.base, path)
+                && !is_open_to_runs(&grant.pattern.base, &self.context)
+        };
+        let rule = rules.find(|rule| rule.pattern.passes_through(path));
+        let (entry, reason) = match rule {
+            Some(rule) if rule.origin.layer == Layer::Builtin && self.is_in_project(path) => {
+                (rule, RUNS_LATER)
+            }
+            _ => (
+                rule.or_else(|| self.grants(Access::Read).find(steered))?,
+                "it changes where a rule of the policy leads",
+            ),
+        };
+        Some(self.ruled(
+            Verdict { category: category::PROTECTED.into(), ..verdict(Decision::Ask, reason) },
+            entry.origin,
+        ))
+    }
+
+    /// The rule that would grant a whole folder.
+    pub fn folder_grant(&self, folder: &[u8], access: Access) -> Option<Grant> {
+        let pattern = format!("{}/**", paths::portable(folder, &self.context)?.trim_end_matches('/'));
+        Some(if access == Access::Write { Grant::Write(pattern) } else { Grant::Read(pattern) })
+    }
+
+    /// Whether `path` is the owner's work, and not in a scratch folder or a toolchain's cache.
+    pub fn is_work(&self, path: &[u8]) -> bool {
+        let is_passing = || {
+            let caches = self.files.write.matching(path).filter(|grant| grant.origin.layer == Layer::Builtin);
+            self.files.scratch.matching(path).chain(caches).any(|grant| self.reaches(grant, path))
+        };
+        let is_named = || {
+            self.files.write.matching(path).any(|grant| {
+                grant.origin.layer > Layer::Builtin && is_open_to_runs(&grant.pattern.base, &self.context)
+            })
+        };
+        self.is_in_project(path) || !is_passing() || is_named()
+    }
+
+    /// The workspace, or the repository of a linked worktree.
+    pub fn is_in_project(&self, path: &[u8]) -> bool {
+        let mut folders = self.context.git_folders.iter().flat_map(|(own, shared)| [own, shared]);
+        self.is_in_workspace(path) || folders.any(|folder| paths::is_within(path, folder))
+    }
+
+    /// The outermost place at or above `path` that undo does not save, and whether a person named it.
+    pub fn unsaved<'a>(&'a self, path: &'a [u8]) -> Option<(&'a [u8], bool)> {
+        let counts = |entry: &&Entry| {
+            // A branch may have any name.
+            let is_built_in = entry.origin.layer == Layer::Builtin;
+            self.may_grant(entry.origin)
+                && !(is_built_in && crate::git::folder_of(path, &self.context).is_some())
+        };
+        let outermost = |entry: &Entry| {
+            let place = paths::ancestors(path).filter(|above| entry.pattern.matches(above)).last()?;
+            Some((place, entry.origin.layer > Layer::Builtin))
+        };
+        self.files.unsaved.covering(path).filter(counts).filter_map(outermost).min()
+    }
+}

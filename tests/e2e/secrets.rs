@@ -1,0 +1,86 @@
+//! Secret files in the workspace.
+
+use crate::rig::{Rig, UNATTENDED, USER_POLICY};
+
+fn with_secrets() -> Rig {
+    let rig = Rig::new();
+    for file in [".env", "app/deep/.env.local", ".env.example"] {
+        rig.write(file, format!("TOKEN=in {file}\n"));
+    }
+    rig.write(".gitignore", ".env\n.env.local\n");
+    rig
+}
+
+#[test]
+fn no_route_reads_a_secret_even_under_a_broad_grant() {
+    let rig = with_secrets();
+    rig.write("vault/key", "TOKEN");
+    rig.write(USER_POLICY, "[files]\nwrite = [\"~/project/**\"]\nsecret = [\"$WORKDIR/vault/key\"]\n");
+    for route in [
+        "open('.env')",
+        "open('app/deep/.env.local', 'r+')",
+        "os.symlink('.env', os.urandom(4).hex() + '.link'); open([name for name in os.listdir() if 'link' in name][0])",
+        "open('/proc/self/fd/%d' % os.open('.env', os.O_PATH))",
+        "open('/proc/thread-self/cwd/app/../.env')",
+        "open('.env.new', 'w').write('x'); open('.env.new')",
+        "os.link('.env', 'twin')",
+        "os.rename('.env', 'plain')",
+        "os.rename('vault', 'open')",
+    ] {
+        rig.python(UNATTENDED, route).exits(1).says("may hold secrets");
+        rig.python("", route).ok();
+    }
+}
+
+#[test]
+fn a_program_that_opens_one_asks_and_a_search_does_not() {
+    let rig = with_secrets();
+    let _owner = rig.approver();
+    for search in [
+        "grep -r TOKEN .",
+        "find . -type f -exec grep TOKEN {} +",
+        "find . -name '.env*' | xargs cat",
+        "tar c . | grep -a TOKEN",
+    ] {
+        let output = rig.guarded(search).says("in .env.example").says("0 cards");
+        assert!(!output.stdout.contains("in .env\n") && !output.stdout.contains("local"), "{output:?}");
+    }
+    rig.guarded("git status -s && git add -A && git commit -qm all && cp .env.example .env.test")
+        .exits(0)
+        .says("0 cards, 0 refusals");
+    let job = rig.start_guarded("", "grep TOKEN .env; cat .env");
+    rig.answer("approve");
+    job.expect("TOKEN=in .env");
+    rig.answer("deny");
+    assert_eq!(job.finish().exits(1).stdout, "TOKEN=in .env\n");
+}
+
+#[test]
+fn in_system_mode_a_race_reads_no_secret_and_the_owner_is_not_held_up() {
+    let rig = with_secrets();
+    rig.compile("swap", include_str!("../fixtures/swap.c"));
+    let race = |secret: &str| format!("./swap memory read .gitignore {secret}");
+    assert_eq!(rig.sh(&race(".env")).ok(), "reached");
+    rig.guarded("true").says("a program that races");
+    rig.sh("ln .env twin").ok();
+    crate::rig::kill(&rig.daemon(), libc::SIGTERM);
+
+    let _service = rig.serve("");
+    let script = format!(
+        "echo x > .env.new; sleep 0.5; {}; {}; {}; cat twin; until [ -e go ]; do :; done",
+        race(".env"),
+        race(".env.new"),
+        race("app/deep/.env.local")
+    );
+    let job = rig.start(&format!("{UNATTENDED} sh -c '{script}'"));
+    job.expect("twin: Operation not permitted");
+    assert_eq!(rig.sh("cat .env").ok(), "TOKEN=in .env");
+    rig.write("go", "");
+    let output = job.finish();
+    assert!(output.stdout == "held\nheld\nheld\n" && !output.stderr.contains("races"), "{output:?}");
+
+    let _owner = rig.approver();
+    let job = rig.start_guarded("", "cat .env; cat .env");
+    rig.answer("approve --always");
+    assert_eq!(job.finish().ok(), "TOKEN=in .env\nTOKEN=in .env");
+}

@@ -1,0 +1,23 @@
+//! Undo: what each path was before a run first changed it, what the run left, and the way back.
+//!
+//! A gate writes a run's record through a [`Saver`]. An undo writes one of its own in the same way, and so
+//! can be undone.
+
+mod git;
+mod outcome;
+mod plan;
+mod record;
+mod restore;
+mod saver;
+mod state;
+mod store;
+mod tree;
+
+pub use git::{git_folder, read_index};
+pub use outcome::{Effect, Outcome, Summary};
+pub use plan::{Edited, Plan, Step};
+pub use record::{Header, Record, Undoes};
+pub use saver::Saver;
+pub use state::{Kind, State};
+pub use store::Store;
+pub use tree::Tree;

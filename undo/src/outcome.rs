@@ -1,0 +1,215 @@
+//! What a run left at each path, and how that differs from before.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Read, Write};
+use std::time::{Duration, SystemTime};
+
+use bstr::BString;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use warden_host::Pinned;
+
+use crate::record::{self, LOG, Record};
+use crate::state::{self, Bytes, Kind, State};
+use crate::tree::Tree;
+use crate::{git, store};
+
+const AFTER: &str = "after.jsonl";
+/// Written last, so it shows that the record is complete.
+pub(crate) const SUMMARY: &str = "summary.json";
+/// How many bytes are hashed at the end of a run. Past that, size and time tell whether a file was edited since.
+const HASHED: u64 = 32 << 20;
+/// In a record that its gate did not complete, a change this long after the last entry is not surely the run's.
+const DOUBT: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Effect {
+    Created,
+    Deleted,
+    /// Its content, its target or its type.
+    Modified,
+    /// Its mode, group or extended attributes alone.
+    Attributes,
+    /// No more than its time.
+    Touched,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Outcome {
+    path: Bytes,
+    pub effect: Effect,
+    pub after: Option<State>,
+    digest: Option<String>,
+    is_in_doubt: bool,
+}
+
+/// Git's own files count as one change, and folders only where they are empty or have a new mode.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Summary {
+    pub created: usize,
+    pub modified: usize,
+    pub deleted: usize,
+    pub has_git: bool,
+    pub has_unsaved: bool,
+    pub(crate) bytes: u64,
+}
+
+fn digest(path: &[u8], mut file: File) -> io::Result<String> {
+    if git::is_index(path) {
+        let mut index = Vec::new();
+        file.read_to_end(&mut index)?;
+        return Ok(git::staged(&index).unwrap_or_else(|| hex::encode(Sha256::digest(index))));
+    }
+    let (mut digest, mut buffer) = (Sha256::new(), [0; 16 << 10]);
+    loop {
+        match file.read(&mut buffer)? {
+            0 => return Ok(hex::encode(digest.finalize())),
+            length => digest.update(&buffer[..length]),
+        }
+    }
+}
+
+impl Outcome {
+    pub fn path(&self) -> &BString {
+        &self.path.0
+    }
+
+    /// Whether the path is still as the run left it.
+    pub fn stands(&self, found: Option<&Pinned>) -> io::Result<bool> {
+        let (Some(after), Some(file)) = (&self.after, found) else {
+            return Ok(self.after.is_none() && found.is_none());
+        };
+        let now = State::of(file)?;
+        Ok(!self.is_in_doubt
+            && now.mode == after.mode
+            && match (&after.kind, &now.kind, &self.digest) {
+                (_, Kind::File(_), Some(left)) => *left == digest(self.path(), state::read(file)?)?,
+                (Kind::File(size), Kind::File(new), None) => size == new && after.modified == now.modified,
+                (left, kind, _) => left == kind,
+            })
+    }
+}
+
+impl Record {
+    pub fn before(&self, path: &BString) -> Option<&State> {
+        self.before.get(path)?.as_ref()
+    }
+
+    /// How what is at `path` differs from before, if it does.
+    pub(crate) fn compare(
+        &self,
+        path: &BString,
+        found: Option<(&Pinned, &State)>,
+    ) -> io::Result<Option<Effect>> {
+        let (before, (file, now)) = match (self.before(path), found) {
+            (None, None) => return Ok(None),
+            (None, Some(_)) => return Ok(Some(Effect::Created)),
+            (Some(_), None) => return Ok(Some(Effect::Deleted)),
+            (Some(before), Some(found)) => (before, found),
+        };
+        let is_same = match (&before.kind, &now.kind) {
+            (Kind::File(size), Kind::File(new)) if size != new && !git::is_index(path) => false,
+            (Kind::File(_), Kind::File(_)) => match self.content(before)? {
+                Some(saved) => digest(path, saved)? == digest(path, state::read(file)?)?,
+                None => !self.unsaved.contains(path),
+            },
+            (old, new) => old == new,
+        };
+        Ok(match () {
+            _ if !is_same => Some(Effect::Modified),
+            _ if !before.has_attributes_of(now) => Some(Effect::Attributes),
+            _ => (before != now).then_some(Effect::Touched),
+        })
+    }
+
+    fn scan(&self, tree: &mut Tree, is_late: bool) -> io::Result<Vec<Outcome>> {
+        let last_entry =
+            fs::metadata(self.folder.join(LOG))?.modified()?.duration_since(SystemTime::UNIX_EPOCH);
+        let doubted = (last_entry.unwrap_or_default() + DOUBT).as_secs() as i64;
+        let (mut outcomes, mut budget) = (Vec::new(), HASHED);
+        let mut look = |path: &BString| -> io::Result<Option<Outcome>> {
+            let found = tree.pin(path)?;
+            let after = found.as_ref().map(State::of).transpose()?;
+            // A folder is listed even so, since undoing what is in it changes its time; so is a file with other names.
+            let unchanged = after
+                .as_ref()
+                .filter(|after| after.is_folder() || after.shared().is_some())
+                .map(|_| Effect::Touched);
+            let Some(effect) = self.compare(path, found.as_ref().zip(after.as_ref()))?.or(unchanged) else {
+                return Ok(None);
+            };
+            let is_in_doubt =
+                is_late && found.as_ref().is_some_and(|file| file.stat.stx_ctime.tv_sec > doubted);
+            let digest = match (&found, after.as_ref().map(|after| &after.kind)) {
+                (Some(file), Some(&Kind::File(size)))
+                    if git::is_index(path) || (size <= budget && !git::is_object(path)) =>
+                {
+                    budget = budget.saturating_sub(size.max(store::BLOCK));
+                    Some(digest(path, state::read(file)?)?)
+                }
+                _ => None,
+            };
+            Ok(Some(Outcome { path: Bytes(path.clone()), effect, after, digest, is_in_doubt }))
+        };
+        for path in self.before.keys() {
+            let unknown = || Outcome {
+                path: Bytes(path.clone()),
+                effect: Effect::Modified,
+                after: None,
+                digest: None,
+                is_in_doubt: true,
+            };
+            outcomes.extend(look(path).unwrap_or_else(|_| Some(unknown())));
+        }
+        Ok(outcomes)
+    }
+
+    /// In the order of their paths. Of a run that is going on, as they stand now.
+    pub fn outcomes(&self, is_live: bool) -> io::Result<Vec<Outcome>> {
+        match self.folder.join(SUMMARY).exists() {
+            true => record::lines(&self.folder.join(AFTER)),
+            false => self.scan(&mut Tree::new()?, !is_live),
+        }
+    }
+
+    /// Whether a change is worth a line: not a time alone, nor a folder that comes and goes with its files.
+    pub fn is_notable(&self, outcome: &Outcome) -> bool {
+        let inside: BString = [outcome.path().as_slice(), b"/"].concat().into();
+        let has_entries =
+            || self.before.range(inside.clone()..).next().is_some_and(|(path, _)| path.starts_with(&inside));
+        match outcome.effect {
+            Effect::Touched => false,
+            Effect::Created | Effect::Deleted => !has_entries(),
+            Effect::Modified | Effect::Attributes => true,
+        }
+    }
+
+    pub(crate) fn seal(&self, tree: &mut Tree, is_late: bool) -> io::Result<Summary> {
+        let outcomes = self.scan(tree, is_late)?;
+        let mut summary = Summary { has_unsaved: !self.unsaved.is_empty(), ..Summary::default() };
+        let is_passing = |outcome: &Outcome| {
+            outcome.effect == Effect::Touched && outcome.after.as_ref().is_some_and(State::is_folder)
+        };
+        if outcomes.iter().all(is_passing) && !summary.has_unsaved {
+            return store::remove(&self.folder).map(|()| summary);
+        }
+        let mut after = BufWriter::new(File::create(self.folder.join(AFTER))?);
+        for outcome in &outcomes {
+            serde_json::to_writer(&mut after, outcome)?;
+            after.write_all(b"\n")?;
+            match outcome.effect {
+                Effect::Touched => {}
+                _ if git::git_folder(outcome.path()).is_some() => summary.has_git = true,
+                _ if !self.is_notable(outcome) => {}
+                Effect::Created => summary.created += 1,
+                Effect::Deleted => summary.deleted += 1,
+                Effect::Modified | Effect::Attributes => summary.modified += 1,
+            }
+        }
+        after.flush()?;
+        summary.bytes = store::size(&self.folder);
+        fs::write(self.folder.join(SUMMARY), serde_json::to_vec(&summary)?)?;
+        Ok(summary)
+    }
+}

@@ -1,0 +1,114 @@
+//! All of a user's records, and their limits of size and age.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use anyhow::Result;
+
+use crate::outcome::{SUMMARY, Summary};
+use crate::record::{Header, LOG, Record};
+use crate::tree::Tree;
+
+/// What a file is counted as at the least.
+pub(crate) const BLOCK: u64 = 4096;
+
+#[derive(Clone)]
+pub struct Store(PathBuf);
+
+fn is_in_use(folder: &Path) -> bool {
+    File::open(folder.join(LOG)).is_ok_and(|log| log.try_lock_shared().is_err())
+}
+
+fn summary(folder: &Path) -> Option<Summary> {
+    serde_json::from_slice(&fs::read(folder.join(SUMMARY)).ok()?).ok()
+}
+
+pub(crate) fn size(folder: &Path) -> u64 {
+    let files = fs::read_dir(folder).into_iter().flatten().flatten();
+    files.filter_map(|file| file.metadata().ok()).map(|file| file.len().max(BLOCK)).sum()
+}
+
+/// The log goes first, so that a record is never seen with only some of its files.
+pub(crate) fn remove(folder: &Path) -> io::Result<()> {
+    let _ = fs::remove_file(folder.join(LOG));
+    fs::remove_dir_all(folder)
+}
+
+impl Store {
+    /// `state` is the user's state folder, which no run can reach.
+    pub fn new(state: &Path) -> Self {
+        Self(state.join("undo"))
+    }
+
+    pub(crate) fn folder(&self, id: &str) -> PathBuf {
+        self.0.join(id)
+    }
+
+    /// Each record's folder with the time of its last entry, oldest first.
+    fn folders(&self) -> Vec<(SystemTime, PathBuf)> {
+        let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
+        let mut found: Vec<_> = entries
+            .filter_map(|entry| Some((entry.metadata().ok()?.modified().ok()?, entry.path())))
+            .collect();
+        found.sort();
+        found
+    }
+
+    /// Oldest first.
+    pub fn headers(&self) -> Vec<Header> {
+        let mut headers: Vec<_> =
+            self.folders().iter().filter_map(|(_, folder)| Header::read(folder).ok()).collect();
+        headers.sort_by_key(|header| header.began);
+        headers
+    }
+
+    pub fn record(&self, id: &str) -> Result<Option<Record>> {
+        self.folder(id).join(LOG).exists().then(|| Record::read(self.folder(id))).transpose()
+    }
+
+    /// Whether a gate or an undo is still writing it.
+    pub fn is_in_use(&self, id: &str) -> bool {
+        is_in_use(&self.folder(id))
+    }
+
+    pub fn is_sealed(&self, id: &str) -> bool {
+        self.folder(id).join(SUMMARY).exists()
+    }
+
+    /// What a run that has ended changed. This waits for its gate to note that, and stands in for a dead one.
+    pub fn conclude(&self, id: &str) -> Result<Summary> {
+        let Ok(log) = File::open(self.folder(id).join(LOG)) else { return Ok(Summary::default()) };
+        log.lock_shared()?;
+        match summary(&self.folder(id)) {
+            Some(summary) => Ok(summary),
+            None => self
+                .record(id)?
+                .map_or(Ok(Summary::default()), |record| Ok(record.seal(&mut Tree::new()?, true)?)),
+        }
+    }
+
+    pub fn remove_older_than(&self, age: Duration) {
+        let is_old = |(time, folder): &(SystemTime, PathBuf)| {
+            time.elapsed().is_ok_and(|elapsed| elapsed > age) && !is_in_use(folder)
+        };
+        self.folders().into_iter().filter(is_old).for_each(|(_, folder)| _ = remove(&folder));
+    }
+
+    /// Removes the oldest records but `id`, until those left take at most `room`. Returns what they take.
+    pub(crate) fn shrink(&self, id: &str, room: u64) -> u64 {
+        let others =
+            self.folders().into_iter().map(|(_, folder)| folder).filter(|folder| *folder != self.folder(id));
+        let sized: Vec<_> = others
+            .map(|folder| (summary(&folder).map_or_else(|| size(&folder), |summary| summary.bytes), folder))
+            .collect();
+        let mut total: u64 = sized.iter().map(|(size, _)| size).sum();
+        for (size, folder) in sized {
+            if total > room && !is_in_use(&folder) && remove(&folder).is_ok() {
+                total -= size;
+            }
+        }
+        total
+    }
+}
