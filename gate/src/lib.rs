@@ -20,11 +20,12 @@ mod workers;
 mod worktree;
 
 use std::collections::HashSet;
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::OwnedFd;
+use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use rustix::event::PollFlags;
 use warden_host::Machine;
 use warden_protocol::{Channel, GATE_NAME, Mode, Setup};
@@ -119,6 +120,45 @@ impl Gate {
         let gate = Arc::clone(self);
         self.workers.run(move || handler(&gate, call));
     }
+
+    /// Returns only with an error.
+    fn receive(
+        self: &Arc<Self>,
+        listener: &Listener,
+        children: &Signals,
+        mut tracer: Tracer,
+    ) -> io::Result<()> {
+        let (mut has_callers, mut is_sure) = (true, false);
+        loop {
+            let patrol = self.files.as_ref().and_then(Files::patrol);
+            // Where only a call can come, waiting in `poll` first would cost a tenth more for each.
+            if !is_sure || patrol.is_some() || !tracer.is_idle() {
+                let wanted =
+                    [readable(listener).filter(|_| has_callers), readable(children), readable(&tracer)];
+                let [calls, changes, answers] = poll(wanted, patrol)?;
+                if !changes.is_empty() {
+                    children.take();
+                    tracer.collect();
+                }
+                if !answers.is_empty() {
+                    tracer.apply_answers();
+                }
+                has_callers &= !calls.contains(PollFlags::HUP);
+                if !calls.contains(PollFlags::IN) {
+                    self.files.iter().for_each(|files| files.settle_stages(self));
+                    continue;
+                }
+            }
+            is_sure = match listener.receive() {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => false,
+                call => {
+                    self.files.iter().for_each(|files| files.settle_stages(self));
+                    self.dispatch(call?, &mut tracer);
+                    true
+                }
+            };
+        }
+    }
 }
 
 /// Guards the run until its keeper has gone. The caller must have one thread.
@@ -166,42 +206,25 @@ pub fn serve(post: Post) -> Result<()> {
         own_sockets: Mutex::default(),
         last_refusal: Mutex::default(),
     });
-    let mut tracer = Tracer::new(Arc::clone(&gate), &earlier)?;
+    let tracer = Tracer::new(Arc::clone(&gate), &earlier)?;
     drop(earlier);
     files::backstop::start(&gate)?;
     let linked = Arc::clone(&gate);
     let link = std::thread::Builder::new().spawn(move || link::maintain(&linked, &*connect))?;
 
-    let mut has_callers = true;
+    let receiving = Arc::clone(&gate);
+    std::thread::Builder::new().spawn(move || {
+        let outcome =
+            std::panic::catch_unwind(AssertUnwindSafe(|| receiving.receive(&listener, &children, tracer)));
+        // With nobody to answer them, the run's calls would wait for ever.
+        if let Ok(Err(error)) = outcome {
+            let _ = writeln!(io::stderr(), "wardend: cannot receive the run's calls: {error}");
+        }
+        process::exit_now(1)
+    })?;
+
     // The keeper takes a closed lifeline for a lost guard, so the guard outlasts it.
-    loop {
-        let wanted = [
-            readable(&listener).filter(|_| has_callers),
-            readable(&children),
-            readable(&tracer),
-            readable(&keeper_exit),
-        ];
-        let [calls, changes, answers, keeper] = poll(wanted, gate.files.as_ref().and_then(Files::patrol))?;
-        gate.files.iter().for_each(|files| files.settle_stages(&gate));
-        if !changes.is_empty() {
-            children.take();
-            tracer.collect();
-        }
-        if !answers.is_empty() {
-            tracer.apply_answers();
-        }
-        if calls.contains(PollFlags::IN) {
-            match listener.receive() {
-                Ok(call) => gate.dispatch(call, &mut tracer),
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                Err(error) => return Err(error).context("cannot receive the run's calls"),
-            }
-        } else if !keeper.is_empty() {
-            break;
-        } else {
-            has_callers &= !calls.contains(PollFlags::HUP);
-        }
-    }
+    while poll([readable(&keeper_exit)], None)?[0].is_empty() {}
     gate.files.iter().for_each(|files| files.end(&gate));
     gate.link.end();
     let _ = link.join();

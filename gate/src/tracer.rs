@@ -72,6 +72,10 @@ impl Tracer {
         Ok(Self { gate, traced, deferred, pipes, familiar, policy, post, decisions })
     }
 
+    pub fn is_idle(&self) -> bool {
+        self.traced.is_empty() && self.deferred.is_empty()
+    }
+
     pub fn change_root(&mut self, call: Call) {
         if !self.familiar.has_one_root || self.gate.notes.add(&Note::ChangedRoot).is_ok() {
             self.familiar.has_one_root = false;

@@ -26,19 +26,14 @@ pub enum Role {
 
 impl Role {
     pub fn of(path: &[u8], context: &Context) -> Option<Self> {
-        match paths::name(path) {
-            b".git" => Some(Self::Pointer),
-            name => {
-                let folder = paths::ancestors(path).nth(1)?;
-                let way = paths::relative(folder, folder_of(folder, context)?)?;
-                match name {
-                    _ if way.split_str("/").any(|step| step == b"hooks") => None,
-                    b"config" | b"config.worktree" => Some(Self::Settings),
-                    b"commondir" => Some(Self::Pointer),
-                    _ => None,
-                }
-            }
-        }
+        let role = match paths::name(path) {
+            b".git" => return Some(Self::Pointer),
+            b"commondir" => Self::Pointer,
+            b"config" | b"config.worktree" => Self::Settings,
+            _ => return None,
+        };
+        let way = paths::relative(path, folder_of(path, context)?)?;
+        (!way.split_str("/").any(|step| step == b"hooks")).then_some(role)
     }
 }
 

@@ -8,7 +8,10 @@ use crate::glob;
 /// `path` as seen from `folder`, with `.` and `..` removed by their spelling alone.
 pub fn join(folder: &[u8], path: &[u8]) -> BString {
     let whole = attach(folder, path);
-    if !whole.starts_with(b"/") {
+    let is_tidy = !whole.ends_with(b"/")
+        && !whole.ends_with(b".")
+        && !whole.windows(2).any(|pair| pair == b"//" || pair == b"./");
+    if is_tidy || !whole.starts_with(b"/") {
         return whole;
     }
     let mut parts: Vec<&[u8]> = Vec::new();
@@ -44,6 +47,10 @@ pub fn ancestors(path: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 /// The way from `folder` down to `path`: empty if they are the same, `None` if it is elsewhere.
 pub fn relative<'a>(path: &'a [u8], folder: &[u8]) -> Option<&'a [u8]> {
+    // Most rules are about other places, and this one byte shows it.
+    if folder.len() > 1 && path.get(folder.len()).is_some_and(|byte| *byte != b'/') {
+        return None;
+    }
     match path.strip_prefix(folder)? {
         rest if rest.is_empty() || folder == b"/" => Some(rest),
         rest => rest.strip_prefix(b"/"),
@@ -147,7 +154,7 @@ impl PathPattern {
                 base: join(b"/", &[folder, &glob::unescape(fixed)[..]].concat()),
                 rest: cut.map(|_| wild.into()),
                 literal,
-                needles: glob::literals(wild).map(|text| Finder::new(text).into_owned()).collect(),
+                needles: glob::literals(wild).rev().map(|text| Finder::new(text).into_owned()).collect(),
             }));
         }
         Ok(patterns)

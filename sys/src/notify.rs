@@ -6,6 +6,8 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use rustix::thread::{self, CpuSet};
+
 use crate::ledger::Ledger;
 use crate::{Pid, check, process};
 
@@ -163,12 +165,23 @@ impl Call {
         Err(io::Error::from_raw_os_error(libc::ENAMETOOLONG))
     }
 
-    /// Ends the call with a copy of `ours` as its result, in one step.
-    pub fn finish_with(mut self, ours: BorrowedFd<'_>, close_on_exec: bool) {
-        match self.inject(ours, libc::SECCOMP_ADDFD_FLAG_SEND as u32, 0, close_on_exec) {
-            Ok(_) => self.entry.take().iter().for_each(|entry| entry.store(0, Ordering::Release)),
-            error => self.finish(error),
-        }
+    /// Ends the call with a descriptor as its result.
+    ///
+    /// The caller has to wake to take it, and an idle CPU is slow to wake. So for that moment both
+    /// stay on this one. The caller runs none of its own code until it is free to move again.
+    pub fn finish_with(self, ours: OwnedFd, close_on_exec: bool) {
+        let mut here = CpuSet::new();
+        here.set(thread::sched_getcpu().min(CpuSet::MAX_CPU - 1));
+        let hold = |thread| {
+            let before = thread::sched_getaffinity(thread).ok()?;
+            thread::sched_setaffinity(thread, &here).ok().map(|()| (thread, before))
+        };
+        let held = [process::id(self.tid).ok().and_then(|caller| hold(Some(caller))), hold(None)];
+        let number = self.add_descriptor(ours.as_fd(), None, close_on_exec);
+        held.iter().flatten().for_each(|(thread, before)| _ = thread::sched_setaffinity(*thread, before));
+        // While our copy is open, the caller could not run what it writes.
+        drop(ours);
+        self.finish(number);
     }
 
     /// Gives the caller a copy of `ours`, in the place of its descriptor `at` or under a new number.
@@ -178,20 +191,11 @@ impl Call {
         at: Option<i32>,
         close_on_exec: bool,
     ) -> io::Result<i64> {
-        self.inject(
-            ours,
-            at.map_or(0, |_| libc::SECCOMP_ADDFD_FLAG_SETFD as u32),
-            at.unwrap_or(0),
-            close_on_exec,
-        )
-    }
-
-    fn inject(&self, ours: BorrowedFd<'_>, flags: u32, at: i32, close_on_exec: bool) -> io::Result<i64> {
         let mut request = libc::seccomp_notif_addfd {
             id: self.id,
-            flags,
+            flags: at.map_or(0, |_| libc::SECCOMP_ADDFD_FLAG_SETFD as u32),
             srcfd: ours.as_raw_fd() as u32,
-            newfd: at as u32,
+            newfd: at.unwrap_or(0) as u32,
             newfd_flags: if close_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
         };
         self.listener.request(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut request)

@@ -4,9 +4,12 @@ use std::cell::RefCell;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Read};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
+
+use rustix::fs::{Mode, OFlags};
 
 use crate::Pid;
 
@@ -95,6 +98,27 @@ pub fn status(tid: Pid) -> io::Result<Status> {
         })
     };
     parse().ok_or_else(|| io::ErrorKind::InvalidData.into())
+}
+
+/// The path of a thread's open folder or, for `AT_FDCWD`, of its current one.
+pub fn folder(tid: Pid, fd: i32) -> io::Result<Vec<u8>> {
+    thread_local! {
+        /// Holding `/proc/TID` and its `fd` spares most of the look-up.
+        static LAST: RefCell<[Option<(Pid, OwnedFd)>; 2]> = const { RefCell::new([None, None]) };
+    }
+    let is_current = fd == libc::AT_FDCWD;
+    let name = if is_current { "cwd".into() } else { fd.to_string() };
+    let read = |folder: &OwnedFd| Ok(rustix::fs::readlinkat(folder, &name, Vec::new())?.into_bytes());
+    LAST.with_borrow_mut(|last| {
+        let last = &mut last[usize::from(is_current)];
+        if let Some(Ok(path)) =
+            last.as_ref().filter(|(known, _)| *known == tid).map(|(_, folder)| read(folder))
+        {
+            return Ok(path);
+        }
+        let place = format!("/proc/{tid}/{}", if is_current { "" } else { "fd" });
+        read(&last.insert((tid, rustix::fs::open(place, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?)).1)
+    })
 }
 
 /// The thread's umask, which is near the top of its status.

@@ -17,8 +17,9 @@ use crate::{git, store};
 const AFTER: &str = "after.jsonl";
 /// Written last, so it shows that the record is complete.
 pub(crate) const SUMMARY: &str = "summary.json";
-/// How many bytes are hashed at the end of a run. Past that, size and time tell whether a file was edited since.
-const HASHED: u64 = 32 << 20;
+/// How many files, of at most what size, are hashed at the end of a run. Of the others, times tell whether they were edited.
+const HASHED: usize = 100;
+const MAX_HASHED: u64 = 1 << 20;
 /// In a record that its gate did not complete, a change this long after the last entry is not surely the run's.
 const DOUBT: Duration = Duration::from_secs(2);
 
@@ -41,6 +42,8 @@ pub struct Outcome {
     pub effect: Effect,
     pub after: Option<State>,
     digest: Option<String>,
+    /// When its inode last changed, which no program can set.
+    changed: (i64, u32),
     is_in_doubt: bool,
 }
 
@@ -70,7 +73,22 @@ fn digest(path: &[u8], mut file: File) -> io::Result<String> {
     }
 }
 
+fn change_time(file: &Pinned) -> (i64, u32) {
+    (file.stat.stx_ctime.tv_sec, file.stat.stx_ctime.tv_nsec)
+}
+
 impl Outcome {
+    fn unseen(path: &BString, effect: Effect) -> Self {
+        Self {
+            path: Bytes(path.clone()),
+            effect,
+            after: None,
+            digest: None,
+            changed: (0, 0),
+            is_in_doubt: true,
+        }
+    }
+
     pub fn path(&self) -> &BString {
         &self.path.0
     }
@@ -85,7 +103,11 @@ impl Outcome {
             && now.mode == after.mode
             && match (&after.kind, &now.kind, &self.digest) {
                 (_, Kind::File(_), Some(left)) => *left == digest(self.path(), state::read(file)?)?,
-                (Kind::File(size), Kind::File(new), None) => size == new && after.modified == now.modified,
+                (Kind::File(size), Kind::File(new), None) => {
+                    let was_rewritten = (after.inode, after.links) == (now.inode, now.links)
+                        && self.changed != change_time(file);
+                    size == new && after.modified == now.modified && !was_rewritten
+                }
                 (left, kind, _) => left == kind,
             })
     }
@@ -94,6 +116,11 @@ impl Outcome {
 impl Record {
     pub fn before(&self, path: &BString) -> Option<&State> {
         self.before.get(path)?.as_ref()
+    }
+
+    /// These are many and never edited, so they are not looked at until an undo.
+    pub(crate) fn is_new_object(&self, path: &BString) -> bool {
+        git::is_object(path) && self.before(path).is_none()
     }
 
     /// How what is at `path` differs from before, if it does.
@@ -129,8 +156,14 @@ impl Record {
         let doubted = (last_entry.unwrap_or_default() + DOUBT).as_secs() as i64;
         let (mut outcomes, mut budget) = (Vec::new(), HASHED);
         let mut look = |path: &BString| -> io::Result<Option<Outcome>> {
+            if self.is_new_object(path) {
+                return Ok(Some(Outcome::unseen(path, Effect::Created)));
+            }
             let found = tree.pin(path)?;
-            let after = found.as_ref().map(State::of).transpose()?;
+            let after = found
+                .as_ref()
+                .map(if self.before(path).is_some() { State::of } else { State::without_attributes })
+                .transpose()?;
             // A folder is listed even so, since undoing what is in it changes its time; so is a file with other names.
             let unchanged = after
                 .as_ref()
@@ -139,28 +172,25 @@ impl Record {
             let Some(effect) = self.compare(path, found.as_ref().zip(after.as_ref()))?.or(unchanged) else {
                 return Ok(None);
             };
-            let is_in_doubt =
-                is_late && found.as_ref().is_some_and(|file| file.stat.stx_ctime.tv_sec > doubted);
-            let digest = match (&found, after.as_ref().map(|after| &after.kind)) {
-                (Some(file), Some(&Kind::File(size)))
-                    if git::is_index(path) || (size <= budget && !git::is_object(path)) =>
-                {
-                    budget = budget.saturating_sub(size.max(store::BLOCK));
-                    Some(digest(path, state::read(file)?)?)
-                }
-                _ => None,
+            let changed = found.as_ref().map(change_time).unwrap_or_default();
+            let is_hashed = |file: &&Pinned| {
+                file.kind().is_file()
+                    && (git::is_index(path) || (budget > 0 && file.stat.stx_size <= MAX_HASHED))
             };
-            Ok(Some(Outcome { path: Bytes(path.clone()), effect, after, digest, is_in_doubt }))
+            let digest =
+                found.as_ref().filter(is_hashed).map(|file| digest(path, state::read(file)?)).transpose()?;
+            budget = budget.saturating_sub(digest.iter().count());
+            Ok(Some(Outcome {
+                path: Bytes(path.clone()),
+                effect,
+                after,
+                digest,
+                changed,
+                is_in_doubt: is_late && changed.0 > doubted,
+            }))
         };
         for path in self.before.keys() {
-            let unknown = || Outcome {
-                path: Bytes(path.clone()),
-                effect: Effect::Modified,
-                after: None,
-                digest: None,
-                is_in_doubt: true,
-            };
-            outcomes.extend(look(path).unwrap_or_else(|_| Some(unknown())));
+            outcomes.extend(look(path).unwrap_or_else(|_| Some(Outcome::unseen(path, Effect::Modified))));
         }
         Ok(outcomes)
     }
@@ -180,6 +210,7 @@ impl Record {
             || self.before.range(inside.clone()..).next().is_some_and(|(path, _)| path.starts_with(&inside));
         match outcome.effect {
             Effect::Touched => false,
+            _ if self.is_new_object(outcome.path()) => false,
             Effect::Created | Effect::Deleted => !has_entries(),
             Effect::Modified | Effect::Attributes => true,
         }
@@ -200,6 +231,7 @@ impl Record {
             after.write_all(b"\n")?;
             match outcome.effect {
                 Effect::Touched => {}
+                _ if self.is_new_object(outcome.path()) => {}
                 _ if git::git_folder(outcome.path()).is_some() => summary.has_git = true,
                 _ if !self.is_notable(outcome) => {}
                 Effect::Created => summary.created += 1,

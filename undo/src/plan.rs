@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use bstr::{BString, ByteSlice};
+use bstr::BString;
 use warden_host::{Inode, as_path, bytes_of};
 use warden_policy::paths;
 
@@ -89,7 +89,7 @@ impl Record {
             // These are the states through which an undo takes a path.
             let is_midway = begun.is_some_and(|undo| undo.before.contains_key(path))
                 && (found.is_none() || is_folder || is_shared);
-            if !is_midway && !outcome.stands(found.as_ref())? {
+            if !is_midway && !self.is_new_object(path) && !outcome.stands(found.as_ref())? {
                 // No work is lost by leaving these as they are.
                 let is_idle = effect == Effect::Touched
                     || (outcome.effect == Effect::Touched && was_folder == is_folder);
@@ -130,9 +130,8 @@ impl Record {
         for folder in folders {
             let is_edited = plan.edited.iter().any(|path| paths::is_within(path, folder));
             if !is_chosen(folder) || is_edited || has_news(as_path(folder), began, &is_known) {
-                let is_new_object = |step: &Step| {
-                    step.wanted.is_none() && git::is_object(&step.path) && step.path.starts_with_str(folder)
-                };
+                let is_new_object =
+                    |step: &Step| self.is_new_object(&step.path) && paths::is_within(&step.path, folder);
                 plan.steps.retain(|step| !is_new_object(step));
             }
         }

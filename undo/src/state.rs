@@ -80,6 +80,13 @@ fn attributes(file: &Pinned) -> io::Result<Vec<(Bytes, Bytes)>> {
 
 impl State {
     pub fn of(file: &Pinned) -> io::Result<Self> {
+        Ok(Self {
+            attributes: file.with_rights(0o400, || attributes(file))?,
+            ..Self::without_attributes(file)?
+        })
+    }
+
+    pub(crate) fn without_attributes(file: &Pinned) -> io::Result<Self> {
         let stat = &file.stat;
         let kind = match file.kind() {
             FileType::Directory => Kind::Folder,
@@ -89,8 +96,7 @@ impl State {
             FileType::Socket => Kind::Socket,
             _ => Kind::Device,
         };
-        let (attributes, modified) =
-            (file.with_rights(0o400, || attributes(file))?, (stat.stx_mtime.tv_sec, stat.stx_mtime.tv_nsec));
+        let (attributes, modified) = (Vec::new(), (stat.stx_mtime.tv_sec, stat.stx_mtime.tv_nsec));
         Ok(Self {
             kind,
             inode: file.inode(),

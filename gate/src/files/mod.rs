@@ -17,7 +17,7 @@ mod resolve;
 mod save;
 mod special;
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -56,7 +56,7 @@ pub struct Files {
     descriptors: OwnedFd,
     has_changed_root: AtomicBool,
     /// The floor's folders that are still those that it was built on.
-    readable: Mutex<BTreeSet<BString>>,
+    readable: Mutex<HashSet<BString>>,
     programs: Vec<BString>,
     began: (i64, u32),
     store: Store,
@@ -125,7 +125,7 @@ impl Files {
             root: Pinned::of(open(root)?)?,
             descriptors: open("/proc/self/fd")?,
             has_changed_root: notes.iter().any(|note| matches!(note, Note::ChangedRoot)).into(),
-            readable: floor.readable.clone().into(),
+            readable: Mutex::new(floor.readable.iter().cloned().collect()),
             programs: floor.programs.clone(),
             began,
             saver: Saver::new(store.clone(), Header::new(run, setup.context.workspace.as_ref(), time, None))?
@@ -223,38 +223,39 @@ impl Gate {
         match (Job { gate: self, files, call: &call, policy: self.policy(), may_wait: false })
             .attempt(&request)
         {
-            Ok(Done::Continue) => call.proceed(),
-            Ok(Done::Succeeded) => call.finish(Ok(0)),
-            Ok(Done::Opened(file, flags)) => call.finish_with(file.as_fd(), flags.contains(OFlags::CLOEXEC)),
-            Err(Halt::Failed(error)) => call.finish(Err(error)),
             Ok(Done::Fifo(..)) | Err(Halt::Slow | Halt::Objects(_)) => {
                 let gate = Arc::clone(self);
-                self.workers.run(move || match gate.file_call_patiently(&call, &request).transpose() {
-                    Some(result) => call.finish(result),
-                    None => call.proceed(),
+                self.workers.run(move || {
+                    let result = gate.file_call_patiently(&call, &request);
+                    reply(call, result);
                 });
             }
+            result => reply(call, result),
         }
     }
 
     /// After each yes the call is judged afresh, since its files may have changed while the card waited.
-    fn file_call_patiently(&self, call: &Call, request: &Request) -> io::Result<Option<i64>> {
-        let Some(files) = &self.files else { return Ok(None) };
+    fn file_call_patiently(&self, call: &Call, request: &Request) -> Result<Done, Halt> {
+        let Some(files) = &self.files else { return Ok(Done::Continue) };
         for _ in 0..MAX_QUESTIONS {
             self.follow_edits(Duration::ZERO);
             let job = Job { gate: self, files, call, policy: self.policy(), may_wait: true };
-            let (file, flags) = match job.attempt(request) {
-                Ok(Done::Continue) => return Ok(None),
-                Ok(Done::Succeeded) => return Ok(Some(0)),
-                Ok(Done::Opened(file, flags)) => (file, flags),
-                Ok(Done::Fifo(fifo, flags)) => (job.open_fifo(&fifo, flags)?, flags),
-                Err(Halt::Failed(error)) => return Err(error),
-                Err(Halt::Objects(objection)) if job.is_overruled(&objection)? => continue,
-                Err(Halt::Objects(_) | Halt::Slow) => break,
-            };
-            // Our copy is closed before the caller goes on, or it could not run what it has written.
-            return call.add_descriptor(file.as_fd(), None, flags.contains(OFlags::CLOEXEC)).map(Some);
+            match job.attempt(request) {
+                Ok(Done::Fifo(fifo, flags)) => return Ok(Done::Opened(job.open_fifo(&fifo, flags)?, flags)),
+                Err(Halt::Objects(objection)) if job.is_overruled(&objection)? => {}
+                result => return result,
+            }
         }
-        Err(crate::errno(libc::EACCES))
+        fail(libc::EACCES)
+    }
+}
+
+fn reply(call: Call, result: Result<Done, Halt>) {
+    match result {
+        Ok(Done::Continue) => call.proceed(),
+        Ok(Done::Succeeded) => call.finish(Ok(0)),
+        Ok(Done::Opened(file, flags)) => call.finish_with(file, flags.contains(OFlags::CLOEXEC)),
+        Err(Halt::Failed(error)) => call.finish(Err(error)),
+        Ok(Done::Fifo(..)) | Err(Halt::Slow | Halt::Objects(_)) => call.fail(libc::EACCES),
     }
 }

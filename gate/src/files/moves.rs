@@ -127,13 +127,13 @@ impl Job<'_> {
             (_, None) if to.is_too_long() => return Err(to.absence().into()),
             (_, None) if swaps => return fail(libc::ENOENT),
             (_, Some(_)) if keeps => return fail(libc::EEXIST),
-            (_, Some(_)) if swaps && new.ends_with(b"/") && !is_folder(&to) => return fail(libc::ENOTDIR),
-            _ if !is_folder(&from) && (old.ends_with(b"/") || (new.ends_with(b"/") && !swaps)) => {
-                return fail(libc::ENOTDIR);
-            }
             _ if paths::is_beneath(&to.path, &from.path) => return fail(libc::EINVAL),
             _ if paths::is_beneath(&from.path, &to.path) => {
                 return fail(if swaps { libc::EINVAL } else { libc::ENOTEMPTY });
+            }
+            (_, Some(_)) if swaps && new.ends_with(b"/") && !is_folder(&to) => return fail(libc::ENOTDIR),
+            _ if !is_folder(&from) && (old.ends_with(b"/") || (new.ends_with(b"/") && !swaps)) => {
+                return fail(libc::ENOTDIR);
             }
             (Some(one), Some(other)) if one.inode() == other.inode() => return Ok(()),
             _ => {}

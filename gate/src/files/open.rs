@@ -3,24 +3,26 @@
 use std::io;
 use std::os::fd::OwnedFd;
 
+use bstr::ByteSlice;
 use rustix::fs::{Access as Rights, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use warden_host::Pinned;
 use warden_policy::git::Role;
 use warden_policy::{Access, paths};
-use warden_sys::procfs;
 use warden_undo::Saver;
 
-use super::calls::{Name, Open};
+use super::calls::Open;
 use super::judge::{Deed, has_rights, unless_impossible};
 use super::passes::Objection;
-use super::resolve::{DELETED, HANDLE, Last, Place, is_proc};
+use super::resolve::{HANDLE, Last, Place, is_proc};
 use super::save::Loss;
 use super::{Done, Halt, Job, fail};
 use crate::lock;
 
 /// The flags that say how a file is found, and have no part in opening it again by its handle.
 pub const FINDING: OFlags = OFlags::NOFOLLOW.union(OFlags::CREATE).union(OFlags::EXCL);
+
+const LIBRARIES: [&str; 4] = ["/usr/lib", "/usr/lib64", "/usr/include", "/lib"];
 
 impl Open {
     fn reads(&self) -> bool {
@@ -45,31 +47,37 @@ impl Open {
 }
 
 impl Job<'_> {
+    /// Whether any link on this path is the distribution's, and so leads to no secret of the workspace.
+    fn is_installed(&self, path: &[u8]) -> bool {
+        let is_system =
+            |path: &[u8]| LIBRARIES.iter().any(|folder| paths::is_within(path, folder.as_bytes()));
+        is_system(path)
+            && !path.contains_str("/..")
+            && !self.policy.context().workspace.as_ref().is_some_and(|top| top == "/usr" || is_system(top))
+    }
+
     /// Whether this read has no link on its way, and finds nothing or a file that is granted and in the floor.
     /// It is most of all calls, so it takes a short cut: "continue" gives no more than the floor in any case.
-    fn is_plain_read(&self, Name { folder, path }: &Name) -> bool {
-        let start = match (path.first(), *folder) {
-            (Some(b'/'), _) => Ok(b"/".into()),
-            (_, libc::AT_FDCWD) => procfs::link(self.call.tid, "cwd"),
-            (_, fd) => procfs::link(self.call.tid, &format!("fd/{fd}")),
-        };
-        let Some(start) = start.ok().filter(|start| start.starts_with(b"/") && !start.ends_with(DELETED))
-        else {
-            return false;
-        };
-        let whole = paths::attach(&start, path);
-        match rustix::fs::openat2(
-            &self.files.root,
-            [b".", whole.as_slice()].concat(),
-            HANDLE,
-            Mode::empty(),
-            ResolveFlags::NO_SYMLINKS,
-        ) {
-            Ok(_) => Some(paths::join(b"/", &whole)).is_some_and(|path| {
-                self.files.is_in_floor(&path) && self.policy.is_granted(&path, Access::Read)
-            }),
-            Err(error) => error == Errno::NOENT,
+    fn is_plain_read(&self, Open { name, flags, .. }: &Open) -> bool {
+        let Some(spelt) = self.spelt(name) else { return false };
+        let is_open =
+            |path: &[u8]| self.files.is_in_floor(path) && self.policy.is_granted(path, Access::Read);
+        if self.is_installed(&spelt) {
+            return is_open(&spelt);
         }
+        let (root, way) = (&self.files.root, [b".", spelt.as_slice()].concat());
+        // Where it starts has no link in it, so a bare name needs one look at most.
+        let has_no_link = match name.path.contains(&b'/') {
+            true => {
+                rustix::fs::openat2(root, way, HANDLE, Mode::empty(), ResolveFlags::NO_SYMLINKS).map(drop)
+            }
+            false if flags.contains(OFlags::NOFOLLOW) => Ok(()),
+            false => match rustix::fs::readlinkat_raw(root, way, &mut [0]) {
+                Err(Errno::INVAL) => Ok(()),
+                other => other.and(Err(Errno::LOOP)),
+            },
+        };
+        has_no_link.map_or_else(|error| error == Errno::NOENT, |()| is_open(&paths::join(b"/", &spelt)))
     }
 
     /// The devices in the floor are the one thing that a run may write to by itself.
@@ -106,12 +114,9 @@ impl Job<'_> {
 
     fn create(&self, saver: &mut Saver, place: &Place, open: &Open) -> Result<Done, Halt> {
         let (folder, name) = place.entry()?;
-        let is_staged = match self.protection(&place.path) {
-            Some((_, Some(role))) => {
-                role == Role::Settings || !self.policy.steers_own_repository(&place.path)
-            }
-            _ => false,
-        };
+        let role = Role::of(&place.path, self.policy.context()).and_then(|_| self.protection(&place.path)?.1);
+        let is_staged = role
+            .is_some_and(|role| role == Role::Settings || !self.policy.steers_own_repository(&place.path));
         if !is_staged {
             self.may_change_name(saver, place, Deed::Create)?;
         }
@@ -167,7 +172,7 @@ impl Job<'_> {
         if open.reads() && !(is_regular && truncates) {
             self.may_read(place)?;
         }
-        if is_regular {
+        if is_regular || file.kind() == FileType::Fifo {
             self.save(saver, place, Loss::Content)?;
         }
         match is_staged {
@@ -181,7 +186,7 @@ impl Job<'_> {
         let changes = open.writes() || creates;
         if open.resolve.is_empty()
             && self.files.has_one_root()
-            && (self.is_floor_device(&open.name.path) || (!changes && self.is_plain_read(&open.name)))
+            && (self.is_floor_device(&open.name.path) || (!changes && self.is_plain_read(open)))
         {
             return Ok(Done::Continue);
         }
@@ -206,7 +211,9 @@ impl Job<'_> {
             FileType::Directory => {}
             _ if flags.contains(OFlags::DIRECTORY) => return fail(libc::ENOTDIR),
             FileType::Symlink => return fail(libc::ELOOP),
-            FileType::Socket => return fail(libc::ENXIO),
+            FileType::Socket => {
+                return file.open(flags & !FINDING).map_err(Into::into).and(fail(libc::ENXIO));
+            }
             _ => {}
         }
         if place.is_nameless() || self.is_floor_device(&place.path) {

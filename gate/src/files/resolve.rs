@@ -197,8 +197,48 @@ impl Job<'_> {
         }
     }
 
+    /// The path from the root, if its start has one. The kernel has not yet been asked whether it holds links.
+    pub(super) fn spelt(&self, Name { folder, path }: &Name) -> Option<BString> {
+        if *path.first()? == b'/' {
+            return Some(path.as_slice().into());
+        }
+        let start = procfs::folder(self.call.tid, *folder).ok()?;
+        (start.starts_with(b"/") && !start.ends_with(DELETED)).then(|| paths::attach(&start, path))
+    }
+
+    /// Most paths have no link and no `..` in them, and then the path is known without asking the kernel.
+    fn resolve_plainly(&self, name: &Name, last: Last) -> Option<Place> {
+        let spelt = self.spelt(name)?;
+        let (above, leaf) =
+            spelt.rsplit_once_str("/").filter(|(_, leaf)| !matches!(*leaf, b"" | b"." | b".."))?;
+        let way = Some([b".", above].concat()).filter(|way| !way.contains_str("/.."))?;
+        let holder = rustix::fs::openat2(
+            &self.files.root,
+            way,
+            HANDLE | OFlags::DIRECTORY,
+            Mode::empty(),
+            ResolveFlags::NO_SYMLINKS,
+        );
+        let holder = Pinned::of(holder.ok()?).ok()?;
+        let found = Pinned::at(&holder, leaf).ok()?;
+        let leads_on =
+            last == Last::Followed && found.as_ref().is_some_and(|file| file.kind() == FileType::Symlink);
+        let (path, entry) = (paths::join(b"/", &spelt), Some((holder, leaf.into())));
+        (!leads_on).then_some(Place {
+            path,
+            found,
+            entry,
+            held: None,
+            is_deleted: false,
+            aliases: Vec::new(),
+        })
+    }
+
     pub(super) fn resolve(&self, name: &Name, last: Last) -> io::Result<Place> {
-        self.resolve_under(name, last, if self.files.has_one_root() { None } else { Some(self.own("root")?) })
+        match self.files.has_one_root() {
+            true => self.resolve_plainly(name, last).map_or_else(|| self.resolve_under(name, last, None), Ok),
+            false => self.resolve_under(name, last, Some(self.own("root")?)),
+        }
     }
 
     pub(super) fn resolve_under(
