@@ -10,7 +10,7 @@ import subprocess
 import time
 from pathlib import Path
 
-GUARD = ["warden", "run", "--"]
+GUARDS = {files: ["warden", "run", "--files", files, "--"] for files in ("brokered", "kernel")}
 FOLDERS, FILES = 25, 400
 WORKLOADS = {
     "compile": "seq 12 | while read -r _; do cc -O2 -c sums.c || exit; done",
@@ -43,29 +43,30 @@ def seconds(command: list[str], project: Path) -> float:
     return elapsed
 
 
-def pairs(script: str, project: Path, rounds: int) -> list[tuple[float, float]]:
+def pairs(guard: list[str], script: str, project: Path, rounds: int) -> list[tuple[float, float]]:
     """Bare and guarded times. A first round warms the caches and starts the daemon, and is left out."""
     shell = ["sh", "-c", script]
-    return [(seconds(shell, project), seconds(GUARD + shell, project)) for _ in range(rounds + 1)][1:]
+    return [(seconds(shell, project), seconds(guard + shell, project)) for _ in range(rounds + 1)][1:]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="an empty folder outside /tmp, used as the home folder")
-    parser.add_argument("--rounds", type=int, default=21)
+    parser.add_argument("--rounds", type=int, default=11)
     options = parser.parse_args()
     project = options.folder.resolve() / "project"
     os.environ["HOME"] = str(project.parent)
     make_project(project)
     (project.parent / ".gitconfig").write_text("[user]\nname = Bench\nemail = bench@example.com\n")
 
-    start = statistics.median(guarded - bare for bare, guarded in pairs("true", project, options.rounds))
-    print(f"start adds {start * 1000:.1f} ms\n\nworkload  bare ms  median  quartiles")
-    for name, script in WORKLOADS.items():
-        times = pairs(script, project, options.rounds)
-        low, middle, high = statistics.quantiles([guarded / bare for bare, guarded in times], n=4)
-        usual = statistics.median(bare for bare, _ in times) * 1000
-        print(f"{name:8} {usual:8.0f} {middle:7.2f}  {low:.2f} to {high:.2f}", flush=True)
+    for files, guard in GUARDS.items():
+        start = statistics.median(guarded - bare for bare, guarded in pairs(guard, "true", project, options.rounds))
+        print(f"\n--files {files}: start adds {start * 1000:.1f} ms\nworkload  bare ms  median  quartiles")
+        for name, script in WORKLOADS.items():
+            times = pairs(guard, script, project, options.rounds)
+            low, middle, high = statistics.quantiles([guarded / bare for bare, guarded in times], n=4)
+            usual = statistics.median(bare for bare, _ in times) * 1000
+            print(f"{name:8} {usual:8.0f} {middle:7.2f}  {low:.2f} to {high:.2f}", flush=True)
 
 
 if __name__ == "__main__":

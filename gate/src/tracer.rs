@@ -29,7 +29,7 @@ enum Phase {
     /// Inside `execve`, which was given the path at this address.
     Loading(u64),
     Held(Alive),
-    /// Refused, and on its way to exit.
+    /// Refused or killed, and on its way to exit.
     Exiting,
 }
 
@@ -109,6 +109,18 @@ impl Tracer {
         }
     }
 
+    /// A process that was killed meanwhile stays traced, and its parent waits until we have seen it end.
+    fn release(&mut self, pid: Pid, signal: i32) {
+        if trace::release(pid, signal).is_err() {
+            self.traced.insert(pid, Phase::Exiting);
+        }
+    }
+
+    fn kill(&mut self, pid: Pid) {
+        process::kill(pid, libc::SIGKILL);
+        self.traced.insert(pid, Phase::Exiting);
+    }
+
     /// Handles every stop and exit that is waiting.
     pub fn collect(&mut self) {
         while let Ok(Some((pid, change))) = process::next_change() {
@@ -117,7 +129,7 @@ impl Tracer {
                     alive.store(false, Ordering::Relaxed)
                 }
                 (Change::Exited(_) | Change::Killed(_), _) => {}
-                (_, Some(Phase::Exiting)) => process::kill(pid, libc::SIGKILL),
+                (_, Some(Phase::Exiting)) => self.kill(pid),
                 (Change::Loaded, known) => {
                     // A thread that execs takes over the id of its process.
                     if let Some(tid) = known.is_none().then(|| trace::former_tid(pid).ok()).flatten() {
@@ -133,8 +145,8 @@ impl Tracer {
                         true
                     });
                 }
-                (Change::Interrupted, _) => trace::release(pid, 0),
-                (Change::Stopped(signal), _) => trace::release(pid, signal),
+                (Change::Interrupted, _) => self.release(pid, 0),
+                (Change::Stopped(signal), _) => self.release(pid, signal),
             }
         }
         for call in std::mem::take(&mut self.deferred).into_iter().filter(|call| call.confirm().is_ok()) {
@@ -151,8 +163,9 @@ impl Tracer {
         if let Ok(start) = &start
             && let Some(file) = self.familiar.file(start).filter(|_| self.gate.link.failure().is_none())
         {
-            trace::release(pid, 0);
-            return self.gate.record_familiar(pid, start, file);
+            let file = file.clone();
+            self.release(pid, 0);
+            return self.gate.record_familiar(pid, start, &file);
         }
         let program = match start.and_then(|start| Program::loaded(pid, start)) {
             Ok(program) => program,
@@ -165,7 +178,7 @@ impl Tracer {
         };
         let judgement = self.gate.judge(&program, &mut self.pipes);
         if judgement.objections.is_empty() && judgement.outside_floor.is_empty() {
-            trace::release(pid, 0);
+            self.release(pid, 0);
             self.gate.record_allowed(&program);
             self.gate.familiarise(&program, &mut self.familiar);
         } else {
@@ -188,9 +201,8 @@ impl Tracer {
 
     pub fn apply_answers(&mut self) {
         self.post.1.silence();
-        for (pid, _, goes_on) in
-            self.decisions.try_iter().filter(|(_, alive, _)| alive.load(Ordering::Relaxed))
-        {
+        let decided: Vec<_> = self.decisions.try_iter().collect();
+        for (pid, _, goes_on) in decided.into_iter().filter(|(_, alive, _)| alive.load(Ordering::Relaxed)) {
             self.traced.remove(&pid);
             // A signal that is due ends the process as it would have unguarded, before any instruction.
             let fatal = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP]
@@ -201,11 +213,11 @@ impl Tracer {
                     .is_ok_and(|status| status.shares_our_pids && status.deliverable & fatal != 0)
             };
             if goes_on {
-                trace::release(pid, 0);
+                self.release(pid, 0);
             } else if trace::disarm(pid, exit::REFUSED).is_err() {
-                process::kill(pid, libc::SIGKILL);
+                self.kill(pid);
             } else if is_doomed() {
-                trace::release(pid, 0);
+                self.release(pid, 0);
             } else {
                 self.traced.insert(pid, Phase::Exiting);
                 trace::resume(pid);

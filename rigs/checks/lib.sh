@@ -107,7 +107,10 @@ main_job() {
     has_said main 'all work'
     lost_work "$1"
     gives 0 intact as "$1" 'warden audit verify'
-    gives 1 'Permission denied' as "$1" 'echo secret > ~/notes; warden run -- cat ~/notes'
+    gives 0 undone as "$1" 'warden undo --yes'
+    has_work "$1"
+    gives 1 'Permission denied' as "$1" 'echo secret > ~/notes; warden run --non-interactive -- cat ~/notes'
+    gives 0 '0 refusals' as "$1" 'warden run -- sh -ec "mkdir -p a/b; ln -s b a/c; mkfifo a/f; rm -r a; rm \$(mktemp); script -qc tty /dev/null"'
     end "approver-$1"
 }
 

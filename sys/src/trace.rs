@@ -18,9 +18,8 @@ pub fn seize(tid: Pid) -> io::Result<()> {
 }
 
 /// Lets a stopped thread go on untraced, delivering `signal` unless it is 0.
-pub fn release(tid: Pid, signal: i32) {
-    // This fails only when the thread has been killed meanwhile.
-    let _ = ptrace(libc::PTRACE_DETACH, tid, 0, signal as usize);
+pub fn release(tid: Pid, signal: i32) -> io::Result<()> {
+    ptrace(libc::PTRACE_DETACH, tid, 0, signal as usize).map(drop)
 }
 
 /// The id that a thread had before the exec at which it is stopped.

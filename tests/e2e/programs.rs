@@ -159,3 +159,9 @@ fn a_path_that_was_harmless_is_judged_anew_once_it_leads_elsewhere() {
     }
     assert!(rig.has_work());
 }
+
+#[test]
+fn a_program_that_is_killed_as_it_starts_can_be_waited_for() {
+    let code = "import subprocess\nfor _ in range(300):\n child = subprocess.Popen(['sort', '/dev/zero']); child.kill(); child.wait()";
+    Rig::new().python("warden run --", code).ok();
+}
