@@ -166,3 +166,19 @@ fn a_killed_gate_loses_nothing_that_it_saved() {
         assert_same(&before, &rig.tree("."), "before");
     }
 }
+
+#[test]
+fn undo_removes_no_only_copy_and_notices_packed_refs_and_a_staged_object() {
+    let rig = Rig::new();
+    rig.write("node_modules/mine", "only copy");
+    rig.guarded("ln file node_modules/twin").exits(1).says("cross-device");
+    rig.guarded("mv node_modules/mine .").ok();
+    rig.sh("warden undo --yes ''").exits(1);
+    rig.sh("warden undo --yes").says("mine stays");
+    assert_eq!(rig.read("mine"), "only copy");
+
+    rig.guarded("git add file; git reset -q; touch new").ok();
+    rig.sh("git add file; warden undo --yes; git fsck").ok();
+    rig.guarded("git branch topic").ok();
+    rig.sh("git pack-refs --all; warden undo --yes").exits(1).says("packed-refs was edited");
+}

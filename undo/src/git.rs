@@ -4,12 +4,18 @@ use bstr::ByteSlice;
 use sha2::{Digest, Sha256};
 use warden_policy::paths;
 
+const OWN_NAMES: &str = "HEAD logs objects packed-refs refs worktrees";
+
 /// The outermost git folder that `path` is, or lies in.
 pub fn git_folder(path: &[u8]) -> Option<&[u8]> {
-    let end = path
-        .find_iter("/.git")
-        .map(|at| at + 5)
-        .find(|&end| path.get(end).is_none_or(|byte| *byte == b'/'))?;
+    let ends = [".git", "/.bare"].into_iter().flat_map(|name| path.find_iter(name).map(|at| at + name.len()));
+    let is_named = |end: &usize| path.get(*end).is_none_or(|byte| *byte == b'/');
+    // A folder such as `project.git` may be a work tree, so there only git's own names count.
+    let is_gits = |end: &usize| {
+        path[..*end].ends_with(b"/.git")
+            || OWN_NAMES.split(' ').any(|name| path[*end..].split_str("/").nth(1) == Some(name.as_bytes()))
+    };
+    let end = ends.filter(is_named).filter(is_gits).min()?;
     Some(&path[..end])
 }
 

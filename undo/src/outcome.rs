@@ -123,6 +123,11 @@ impl Record {
         git::is_object(path) && self.before(path).is_none()
     }
 
+    pub fn is_as_before(&self, path: &BString, found: Option<&Pinned>) -> io::Result<bool> {
+        let now = found.map(State::of).transpose()?;
+        Ok(matches!(self.compare(path, found.zip(now.as_ref()))?, None | Some(Effect::Touched)))
+    }
+
     /// How what is at `path` differs from before, if it does.
     pub(crate) fn compare(
         &self,

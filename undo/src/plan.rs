@@ -16,6 +16,9 @@ use crate::record::Record;
 use crate::state::{Kind, State};
 use crate::tree::Tree;
 
+/// How far a file's times can lag behind the clock, in nanoseconds.
+const TICK: i64 = 10_000_000;
+
 pub struct Step {
     pub path: BString,
     /// How the path now differs from before the run.
@@ -45,23 +48,26 @@ pub struct Plan {
     pub edited: Vec<BString>,
     /// Files that cannot be put back, since their content was not saved.
     pub lost: Vec<BString>,
+    /// Older files that the run moved from a place that was not saved. These are their only copies.
+    pub strays: Vec<BString>,
     /// Where files that had several names still are.
     pub(crate) shared: HashMap<Inode, BString>,
 }
 
-/// Whether a file beneath `folder` has changed since `time`, other than an object or one that `is_known`.
-fn has_news(folder: &Path, time: i64, is_known: &dyn Fn(&BString) -> bool) -> bool {
-    let is_news = |entry: fs::DirEntry| {
-        let (path, Ok(file)) = (bytes_of(entry.path()), entry.metadata()) else { return true };
-        let changed = file.ctime().saturating_mul(1_000_000_000).saturating_add(file.ctime_nsec());
-        !git::is_object(&path)
-            && if file.is_dir() {
-                has_news(&entry.path(), time, is_known)
-            } else {
-                changed >= time && !is_known(&path)
-            }
-    };
-    fs::read_dir(folder).into_iter().flatten().flatten().any(is_news)
+/// The files beneath `folder` that have changed since `time`, other than objects and those that are `known`.
+fn news(folder: &Path, time: i64, known: &BTreeSet<&BString>) -> Vec<BString> {
+    let mut found = Vec::new();
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let path = bytes_of(entry.path());
+        match entry.metadata() {
+            _ if git::is_object(&path) => {}
+            Ok(file) if file.is_dir() => found.extend(news(&entry.path(), time, known)),
+            Ok(file)
+                if file.ctime().saturating_mul(1_000_000_000).saturating_add(file.ctime_nsec()) < time => {}
+            _ => found.extend((!known.contains(&path)).then_some(path)),
+        }
+    }
+    found
 }
 
 impl Record {
@@ -70,6 +76,7 @@ impl Record {
         let (mut plan, mut tree, outcomes) = (Plan::default(), Tree::new()?, self.outcomes(false)?);
         let is_chosen =
             |path: &[u8]| only.is_empty() || only.iter().any(|place| paths::is_within(path, place));
+        let (began, mut left_alone) = (self.header.began.as_nanosecond() as i64, BTreeSet::new());
         for outcome in &outcomes {
             let (path, found) = (outcome.path(), tree.pin(outcome.path())?);
             let (wanted, now) = (self.before(path), found.as_ref().map(State::of).transpose()?);
@@ -94,9 +101,22 @@ impl Record {
                 let is_idle = effect == Effect::Touched
                     || (outcome.effect == Effect::Touched && was_folder == is_folder);
                 if is_idle || git::is_object(path) || paths::name(path) == b"FETCH_HEAD" {
+                    left_alone.insert(path);
                     continue;
                 }
                 plan.edited.push(path.clone());
+            }
+            let is_old = |now: &&State| {
+                matches!(now.kind, Kind::File(_))
+                    && now.links == 1
+                    && now.inode.birth().is_some_and(|birth| birth < began - TICK)
+            };
+            if let Some(now) =
+                now.as_ref().filter(is_old).filter(|_| wanted.is_none() && self.header.undoes.is_none())
+                && self.content(now)?.is_none()
+            {
+                plan.strays.push(path.clone());
+                continue;
             }
             let needs_content = matches!(effect, Effect::Deleted | Effect::Modified);
             match wanted {
@@ -111,29 +131,46 @@ impl Record {
                 }
             }
         }
+        let known: BTreeSet<_> =
+            outcomes.iter().map(Outcome::path).filter(|path| !left_alone.contains(path)).collect();
+        for folder in known.iter().filter_map(|path| git::git_folder(path)).collect::<BTreeSet<_>>() {
+            let news = news(as_path(folder), began, &known);
+            plan.mind_repository(self, folder, &news, is_chosen(folder), edited);
+        }
         if edited == Edited::Skip {
             // A repository is put back whole or not at all.
             let skipped: BTreeSet<&[u8]> =
                 plan.edited.iter().map(|path| git::git_folder(path).unwrap_or(path)).collect();
             plan.steps.retain(|step| !paths::ancestors(&step.path).any(|place| skipped.contains(place)));
         }
-        self.spare_objects(&mut plan, &outcomes, &is_chosen);
         Ok(plan)
     }
+}
 
-    /// The run's new objects go only if nothing that stays in their repository could refer to them.
-    fn spare_objects(&self, plan: &mut Plan, outcomes: &[Outcome], is_chosen: &dyn Fn(&[u8]) -> bool) {
-        let folders: BTreeSet<&[u8]> =
-            outcomes.iter().filter_map(|outcome| git::git_folder(outcome.path())).collect();
-        let is_known = |path: &BString| self.before.contains_key(path);
-        let began = self.header.began.as_nanosecond() as i64;
-        for folder in folders {
-            let is_edited = plan.edited.iter().any(|path| paths::is_within(path, folder));
-            if !is_chosen(folder) || is_edited || has_news(as_path(folder), began, &is_known) {
-                let is_new_object =
-                    |step: &Step| self.is_new_object(&step.path) && paths::is_within(&step.path, folder);
-                plan.steps.retain(|step| !is_new_object(step));
-            }
+impl Plan {
+    /// `news` are the files in a git folder that others have changed since the run began.
+    fn mind_repository(
+        &mut self,
+        record: &Record,
+        folder: &[u8],
+        news: &[BString],
+        is_chosen: bool,
+        edited: Edited,
+    ) {
+        let (refs, packed) = (paths::attach(folder, b"refs"), paths::attach(folder, b"packed-refs"));
+        // Once the run's refs have been packed, removing their files would not remove them.
+        if news.contains(&packed)
+            && (is_chosen || self.steps.iter().any(|step| paths::is_within(&step.path, &refs)))
+            && record.before.keys().any(|path| paths::is_beneath(path, &refs))
+            && !self.edited.contains(&packed)
+        {
+            self.lost.extend((edited == Edited::Overwrite).then(|| packed.clone()));
+            self.edited.push(packed);
+        }
+        // The run's new objects go only if nothing that stays in their repository could refer to them.
+        if !is_chosen || !news.is_empty() || self.edited.iter().any(|path| paths::is_within(path, folder)) {
+            self.steps
+                .retain(|step| !(record.is_new_object(&step.path) && paths::is_within(&step.path, folder)));
         }
     }
 }

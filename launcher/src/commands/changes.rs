@@ -25,8 +25,8 @@ pub struct Chosen {
 }
 
 /// The last run here or, if that has been undone as a whole, its undo.
-fn latest(project: &Project, store: &Store, here: &[Header], has_paths: bool) -> Result<String> {
-    let workspace = project.context.workspace.as_ref().map(text::visible);
+fn latest(workspace: Option<&BString>, store: &Store, here: &[Header], has_paths: bool) -> Result<String> {
+    let workspace = workspace.map(text::visible);
     // Undo must work even where the journal does not.
     let last_run =
         recorded_runs().unwrap_or_default().into_iter().rfind(|run| run.launch.workspace == workspace);
@@ -44,6 +44,10 @@ fn latest(project: &Project, store: &Store, here: &[Header], has_paths: bool) ->
 
 impl Chosen {
     pub fn new(Scope { words }: &Scope) -> Result<Self> {
+        ensure!(
+            words.iter().all(|word| !word.is_empty()),
+            "an empty argument names neither a run nor a path"
+        );
         let inside = Client::find().ok().flatten().and_then(|client| client.welcome.inside);
         ensure!(inside.is_none(), "this cannot be done from inside a run");
         let project = Project::here(None)?;
@@ -56,11 +60,19 @@ impl Chosen {
                 || (looks_like_one && recorded_runs().is_ok_and(|runs| runs.iter().any(|run| run.id == *id)))
         };
         let named = first.filter(is_run);
-        here.retain(|header| header.workspace() == project.context.workspace.as_ref());
+        // With no git, a folder inside a run's workspace is a workspace of its own.
+        let holds_us = |top: &&BString| {
+            paths::is_within(&bytes_of(&project.folder), top) && !project.folder.join(".git").exists()
+        };
+        let own = project.context.workspace.as_ref();
+        let tops = || here.iter().filter_map(Header::workspace);
+        let workspace =
+            tops().find(|top| Some(*top) == own).or(tops().filter(holds_us).max()).or(own).cloned();
+        here.retain(|header| header.workspace() == workspace.as_ref());
         // A link is meant as itself, and a folder may have become one.
         let place = |word| paths::join(&bytes_of(&project.folder), &bytes_of(word));
         let only: Vec<_> = words.iter().skip(usize::from(named.is_some())).map(place).collect();
-        let id = named.map_or_else(|| latest(&project, &store, &here, !only.is_empty()), Ok)?;
+        let id = named.map_or_else(|| latest(workspace.as_ref(), &store, &here, !only.is_empty()), Ok)?;
         let record = store.record(&id)?;
         let known = |path: BString| {
             let resolved =
@@ -91,7 +103,7 @@ impl Chosen {
         let other = self
             .earlier
             .as_ref()
-            .map(|id| format!("; run {id} is the last here that has"))
+            .map(|id| format!("; to see the last run here that has one, use `warden diff {id}`"))
             .unwrap_or_default();
         format!("run {} has no saved change{other}", self.id)
     }

@@ -11,12 +11,14 @@ use clap::ColorChoice;
 use rustix::fs::OFlags;
 use serde_json::json;
 use similar::{ChangeTag, TextDiff};
+use warden_policy::{Access, category};
 use warden_protocol::text;
 use warden_undo::{Effect, Kind, Outcome, Record, State, Tree, git_folder};
 
 use super::changes::Chosen;
 use super::{name_of, print, print_json};
 use crate::cli::Diff;
+use crate::project::Project;
 use crate::say;
 use crate::terminal::card::Style;
 
@@ -71,6 +73,9 @@ struct Change<'a> {
     before: Option<&'a State>,
     name: String,
     is_edited: bool,
+    is_undone: bool,
+    /// Its content is shown only if it was asked for by name.
+    is_secret: bool,
 }
 
 impl Change<'_> {
@@ -81,6 +86,7 @@ impl Change<'_> {
             after.or(self.before).filter(|state| state.is_folder()).map(|_| "/".to_owned()),
             modes.map(|(old, new)| format!(" (mode {:o} → {:o})", old.mode, new.mode)),
             self.is_edited.then(|| " (edited since the run)".into()),
+            self.is_undone.then(|| " (undone)".into()),
         ];
         format!("{:10} {}{}", name_of(&effect), self.name, remarks.into_iter().flatten().collect::<String>())
     }
@@ -103,6 +109,9 @@ impl Change<'_> {
             state.map_or("/dev/null".into(), |_| format!("{side}/{}", self.name.trim_start_matches('/')))
         };
         match (self.outcome.effect != Effect::Attributes).then(sides) {
+            Some(_) if self.is_secret => {
+                format!("{:10} it may hold secrets; name it to see its content\n", "")
+            }
             Some(Ok((old, new))) if old != new => format!(
                 "--- {}\n+++ {}\n{}",
                 label("a", self.before),
@@ -123,6 +132,9 @@ pub fn diff(Diff { scope, stat, color, output }: Diff) -> Result<u8> {
         .map(|record| record.outcomes(chosen.store.is_in_use(&chosen.id)))
         .transpose()?
         .unwrap_or_default();
+    let policy = Project::here(None)
+        .and_then(|mut project| project.layers(None).and_then(|layers| project.compile(&layers)))
+        .ok();
     let (mut tree, mut changes, mut of_git) = (Tree::new()?, Vec::new(), Vec::new());
     for (record, outcome) in
         chosen.record.iter().flat_map(|record| outcomes.iter().map(move |outcome| (record, outcome)))
@@ -131,8 +143,21 @@ pub fn diff(Diff { scope, stat, color, output }: Diff) -> Result<u8> {
         if !record.is_notable(outcome) || !chosen.includes(path) {
             continue;
         }
-        let is_edited = !tree.pin(path).and_then(|found| outcome.stands(found.as_ref())).unwrap_or(false);
-        let change = Change { outcome, before: record.before(path), name: chosen.shown(path), is_edited };
+        let found = tree.pin(path).unwrap_or_default();
+        let stands = outcome.stands(found.as_ref()).unwrap_or(false);
+        let is_undone = !stands && record.is_as_before(path, found.as_ref()).unwrap_or(false);
+        let is_secret = !chosen.only.contains(path)
+            && policy
+                .as_ref()
+                .is_some_and(|policy| policy.file(path, Access::Read).category == category::SECRET);
+        let change = Change {
+            outcome,
+            before: record.before(path),
+            name: chosen.shown(path),
+            is_edited: !stands && !is_undone,
+            is_undone,
+            is_secret,
+        };
         // Git's hooks and settings are shown like any file. Its bookkeeping is summed up.
         let steers = change.name.ends_with("/config") || change.name.contains("/hooks/");
         let is_new_repository = |folder: &[u8]| {

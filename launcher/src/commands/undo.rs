@@ -1,9 +1,10 @@
 //! `warden undo`: previews, asks, and puts back what a run changed.
 
+use std::collections::BTreeSet;
 use std::io;
 
 use anyhow::{Context, Result, ensure};
-use bstr::BString;
+use bstr::{BString, ByteSlice};
 use jiff::Timestamp;
 use serde_json::json;
 use warden_protocol::text::counted;
@@ -60,18 +61,30 @@ fn preview(chosen: &Chosen, record: &Record, plan: &Plan) -> Result<()> {
     }
     if !of_git.is_empty() {
         print(format_args!(
-            "  restore  git's own state, such as its refs and index ({})",
+            "  git      its own files in {} ({})",
+            of_git
+                .iter()
+                .filter_map(|step| git_folder(&step.path))
+                .map(|folder| chosen.shown(folder))
+                .collect::<BTreeSet<_>>()
+                .into_iter()
+                .collect::<Vec<_>>()
+                .join(", "),
             counted(of_git.len(), "file")
         ))?;
     }
     for (paths, remark) in [
         (&plan.edited, "was edited after the run"),
+        (&plan.strays, "stays: the run moved it here from a place that is not saved"),
         (&plan.lost, "cannot be put back: its content was not saved"),
     ] {
         paths
             .iter()
             .take(MAX_LINES)
             .try_for_each(|path| print(format_args!("  ! {} {remark}", chosen.shown(path))))?;
+    }
+    if plan.edited.iter().any(|path| git_folder(path).is_some() && path.contains_str("/refs/")) {
+        print("  ! a branch has moved since the run: --force takes the later commits off it too")?;
     }
     let stale =
         |note| print(format_args!("{note}. Restored files get their old times, so rebuild from clean."));
@@ -85,7 +98,8 @@ fn carry_out(
     plan: &Plan,
     begun: Option<Record>,
 ) -> Result<(String, Vec<(BString, io::Error)>)> {
-    let undoes = Undoes { run: chosen.id.clone(), is_whole: chosen.only.is_empty() };
+    let undoes =
+        Undoes { run: chosen.id.clone(), is_whole: chosen.only.is_empty() && plan.edited.is_empty() };
     let fresh = || {
         Header::new(
             &format!("{:08x}", fastrand::u32(..)),
@@ -136,7 +150,7 @@ pub fn undo(Undo { scope, yes, skip_edited, force, output }: Undo) -> Result<u8>
         if output.json { print_json(&document) } else { Ok(()) }
     };
     let has_work = begun.is_some()
-        || !(plan.edited.is_empty() && plan.lost.is_empty())
+        || [&plan.edited, &plan.lost, &plan.strays].iter().any(|paths| !paths.is_empty())
         || plan.steps.iter().any(Step::is_work);
     let Some(record) = chosen.record.as_ref().filter(|_| has_work) else {
         chosen.unsaved_note().into_iter().for_each(say);
