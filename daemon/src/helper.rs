@@ -5,12 +5,12 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result, ensure};
-use warden_gate::{Backstop, Origin, Post};
+use warden_gate::{Backstop, Namespace, Origin, Post};
 use warden_host::{Machine, as_path, layers};
 use warden_policy::Policy;
 use warden_protocol::places::{self, UserFolders};
 use warden_protocol::{
-    Account, Channel, Check, Checked, Client, Mode, Orders, Reply, Setup, Source, Task, text,
+    Account, Channel, Check, Checked, Client, Mode, Orders, Powers, Reply, Setup, Source, Task, text,
 };
 use warden_sys::{creds, process};
 
@@ -44,8 +44,9 @@ fn judge(check: &Check, folder: &[u8], system: Vec<Source>) -> Result<Checked> {
 /// Takes its orders from standard input, becomes their user, and only then reads what that user sent.
 pub fn serve() -> Result<()> {
     let mut channel = Channel::new(std::io::stdin().as_fd().try_clone_to_owned()?.into());
-    let backstop = Backstop::new();
-    let orders = channel.send(&(process::own_id(), backstop.is_some())).and_then(|()| {
+    let (namespace, backstop) = (Namespace::begin().ok().and_then(Namespace::ready), Backstop::new());
+    let powers = Powers { has_backstop: backstop.is_some(), has_namespace: namespace.is_some() };
+    let orders = channel.send(&(process::own_id(), powers)).and_then(|()| {
         // An error here shows again when a policy is compiled.
         let _ = warden_policy::builtin::prepare();
         channel.receive()
@@ -74,6 +75,7 @@ pub fn serve() -> Result<()> {
                 keeper,
                 lifeline: None,
                 backstop,
+                namespace,
                 connect: Box::new(|| Ok(Client::connect(&places::system_socket())?.channel)),
             })
         }

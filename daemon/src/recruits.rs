@@ -11,7 +11,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, bail};
 use bstr::BString;
-use warden_protocol::{Channel, Check, Checked, Orders, PATIENCE, Reply, Task, places};
+use warden_protocol::{Channel, Check, Checked, Orders, PATIENCE, Powers, Reply, Task, places};
 
 use crate::caller::Caller;
 use crate::runs::Identity;
@@ -21,17 +21,16 @@ use crate::state::Daemon;
 pub struct Recruit {
     channel: Channel,
     pub identity: Identity,
-    /// Whether it may use fanotify.
-    pub has_backstop: bool,
+    pub powers: Powers,
 }
 
 impl Recruit {
     fn greet(mut channel: Channel) -> Result<Self> {
-        let (pid, has_backstop) = channel.receive_within(PATIENCE).unwrap_or_default();
+        let (pid, powers) = channel.receive_within(PATIENCE).unwrap_or_default();
         let identity = Identity::of(pid);
         Ok(Self {
             channel,
-            has_backstop,
+            powers,
             identity: identity.context("a gate did not start; see `journalctl -u 'wardend*'`")?,
         })
     }

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use rustix::net::SendFlags;
 use serde::{Deserialize, Serialize};
 use warden_protocol::{
-    Account, Details, Event, EventName, Launch, Mode, Reply, Run, Status, Tally, ToGate, Way, text,
+    Account, Details, Event, EventName, Launch, Mode, Powers, Reply, Run, Status, Tally, ToGate, Way, text,
 };
 use warden_sys::{Pid, manager, procfs, socket};
 
@@ -54,7 +54,7 @@ pub struct Record {
     #[serde(default)]
     pub tally: Tally,
     #[serde(default)]
-    has_backstop: bool,
+    powers: Powers,
 }
 
 pub struct Live {
@@ -134,7 +134,7 @@ impl Daemon {
         self.kept_runs.put(&record.run.id, record).context("cannot record the run")
     }
 
-    fn launched(&self, state: &State, Record { run, has_backstop, .. }: &Record) -> Reply {
+    fn launched(&self, state: &State, Record { run, powers, .. }: &Record) -> Reply {
         let approvers = &state.rules.approvers;
         let elsewhere = || format!("cards are not answered on this terminal, but by: {}.", approvers.names());
         let notices = [
@@ -144,7 +144,7 @@ impl Daemon {
         Reply::Launched {
             run: run.id.clone(),
             notices: notices.into_iter().flatten().collect(),
-            has_backstop: *has_backstop,
+            powers: *powers,
         }
     }
 
@@ -201,10 +201,10 @@ impl Daemon {
             exit_status: None,
             launch,
         };
-        let has_backstop = recruit.as_ref().is_some_and(|recruit| recruit.has_backstop);
+        let powers = recruit.as_ref().map(|recruit| recruit.powers).unwrap_or_default();
         let live = Live::new(
             Record {
-                has_backstop,
+                powers,
                 run,
                 account: caller.account(),
                 launcher,

@@ -48,6 +48,18 @@ impl Grants {
     }
 }
 
+/// What the process was told.
+pub struct Refused {
+    pub line: String,
+    pub is_owners_no: bool,
+}
+
+impl From<String> for Refused {
+    fn from(line: String) -> Self {
+        Self { line, is_owners_no: false }
+    }
+}
+
 /// Something that a process wants and the policy objects to.
 pub struct Attempt {
     pub kind: Kind,
@@ -122,8 +134,14 @@ impl Gate {
         }
     }
 
-    /// Journals a refusal, and tells the process on its standard error.
-    pub(crate) fn refuse(&self, attempt: &Attempt, verdict: &Verdict, remedy: String, card: Option<String>) {
+    /// Journals a refusal, and tells the process on its standard error. Returns that line.
+    pub(crate) fn refuse(
+        &self,
+        attempt: &Attempt,
+        verdict: &Verdict,
+        remedy: String,
+        card: Option<String>,
+    ) -> String {
         let details = Details { remedy: Some(remedy.clone()), card, ..attempt.details(verdict) };
         let what = masked(&text::shortened(attempt.what.clone(), 300));
         let what = if attempt.kind == Kind::Command { format!("`{what}`") } else { what };
@@ -139,6 +157,7 @@ impl Gate {
         {
             let _ = File::from(stderr).write_all(line.as_bytes());
         }
+        line
     }
 
     /// The telling variables that differ from the launcher's.
@@ -158,7 +177,13 @@ impl Gate {
                 .is_none_or(|original| original != value)
                 .then(|| text::visible(&entry))
         };
-        procfs::strings(pid, "environ").unwrap_or_default().into_iter().filter_map(changed).collect()
+        let is_own = |entry: &Vec<u8>| !self.setup.network.given.iter().any(|given| given == entry);
+        procfs::strings(pid, "environ")
+            .unwrap_or_default()
+            .into_iter()
+            .filter(is_own)
+            .filter_map(changed)
+            .collect()
     }
 
     fn question(&self, attempt: &Attempt, verdict: &Verdict) -> Question {
@@ -205,6 +230,14 @@ impl Gate {
         }
     }
 
+    /// The approved processes whose yes covers this category by name.
+    pub(crate) fn approved_for(&self, category: &str) -> Vec<(Pid, u64)> {
+        let covers = |(.., verdict): &&(Pid, u64, Verdict)| {
+            verdict.covers.iter().flatten().any(|covered| covered == category)
+        };
+        lock(&self.grants).trees.iter().filter(covers).map(|(pid, started, _)| (*pid, *started)).collect()
+    }
+
     /// Drops the objections that a yes to this process or one above it has answered.
     fn apply_tree_grants(&self, attempt: &mut Attempt) {
         let lineage: Vec<_> =
@@ -223,8 +256,9 @@ impl Gate {
         grants
             .trees
             .retain(|(pid, started, _)| procfs::stat(*pid).is_ok_and(|process| process.started == *started));
-        // A yes to a file is kept with its path, as a pass.
-        let objections = attempt.objections.iter().filter(|_| attempt.kind != Kind::File);
+        // A yes to a file or a host is kept with its name, as a pass.
+        let objections =
+            attempt.objections.iter().filter(|_| ![Kind::File, Kind::Network].contains(&attempt.kind));
         let trees = objections.map(|objection| Note::Tree(attempt.pid, started, objection.clone()));
         let is_new = answer != Answer::Once && !grants.run.contains(&question.key);
         for note in trees.chain(is_new.then(|| Note::Answered(question.key.clone()))) {
@@ -243,43 +277,50 @@ impl Gate {
     }
 
     pub(crate) fn permits(&self, attempt: Attempt, is_waiting: &dyn Fn() -> bool) -> bool {
-        self.decide(attempt, is_waiting).is_some()
+        self.decide(attempt, is_waiting).is_ok()
     }
 
     /// Gives the yes to an attempt, asking the owner if need be. A refusal has been explained when this returns.
-    pub(crate) fn decide(&self, mut attempt: Attempt, is_waiting: &dyn Fn() -> bool) -> Option<Answer> {
-        let Some(first) = attempt.objections.first().cloned() else { return Some(Answer::Once) };
-        let process = procfs::stat(attempt.pid).ok()?;
+    pub(crate) fn decide(
+        &self,
+        mut attempt: Attempt,
+        is_waiting: &dyn Fn() -> bool,
+    ) -> Result<Answer, Refused> {
+        let Some(first) = attempt.objections.first().cloned() else { return Ok(Answer::Once) };
+        let process = procfs::stat(attempt.pid)
+            .map_err(|_| Refused::from("warden: the program has ended\n".to_owned()))?;
         self.apply_tree_grants(&mut attempt);
         let approved = |verdict: &Verdict, answer: Answer, by: &str| {
             let details = Details { by: Some(by.into()), ..attempt.details(verdict) };
             self.link.record(Event::now(attempt.kind.into(), Status::Approved, details));
-            Some(answer)
+            Ok(answer)
         };
         let Some(verdict) = Verdict::strictest(attempt.objections.clone()) else {
             return approved(&first, Answer::Once, "a yes to the command that started it");
         };
         if verdict.decision == Decision::Deny {
-            self.refuse(&attempt, &verdict, self.remedy(&verdict), None);
-            return None;
+            return Err(self.refuse(&attempt, &verdict, self.remedy(&verdict), None).into());
         }
         if !self.setup.interactive {
-            self.refuse(
-                &attempt,
-                &verdict,
-                format!("It needs approval, and this run is non-interactive. {}", self.remedy(&verdict)),
-                None,
-            );
-            return None;
+            return Err(self
+                .refuse(
+                    &attempt,
+                    &verdict,
+                    format!("It needs approval, and this run is non-interactive. {}", self.remedy(&verdict)),
+                    None,
+                )
+                .into());
         }
         let question = self.question(&attempt, &verdict);
         if lock(&self.grants).run.contains(&question.key) {
             self.grant(&attempt, process.started, &question, Answer::Run);
             return approved(&verdict, Answer::Run, "an earlier yes for this run");
         }
-        let is_grantable = attempt.kind == Kind::File && verdict.grant.is_some();
+        let is_grantable = [Kind::File, Kind::Network].contains(&attempt.kind) && verdict.grant.is_some();
         let rule = if is_grantable { format!(" {}", self.remedy(&verdict)) } else { String::new() };
-        let (remedy, card) = match self.link.ask(question.clone(), self.policy().timeout, is_waiting) {
+        let outcome = self.link.ask(question.clone(), self.policy().timeout, is_waiting);
+        let is_owners_no = outcome == Some(Outcome::Answered(Answer::Deny));
+        let (remedy, card) = match outcome {
             Some(Outcome::Answered(Answer::Deny)) => (format!("The owner said no; do not try it another way.{rule}"), None),
             Some(Outcome::Answered(answer)) => {
                 self.grant(&attempt, process.started, &question, answer);
@@ -292,8 +333,7 @@ impl Gate {
             Some(Outcome::Failed(problem)) => (format!("The owner could not be asked: {problem}."), None),
             None => ("It was interrupted while it waited for the owner. A later yes covers the same command again.".into(), None),
         };
-        self.refuse(&attempt, &verdict, remedy, card);
-        None
+        Err(Refused { line: self.refuse(&attempt, &verdict, remedy, card), is_owners_no })
     }
 
     /// As `permits`, for a call that a program may repeat many times: the same denial is told once.

@@ -8,6 +8,7 @@ mod familiar;
 mod files;
 mod inside;
 mod link;
+mod net;
 pub mod notes;
 mod programs;
 mod reach;
@@ -37,6 +38,8 @@ use crate::approval::Grants;
 use crate::files::Files;
 pub use crate::files::backstop::Backstop;
 use crate::link::Link;
+use crate::net::Net;
+pub use crate::net::{Namespace, PROXY};
 use crate::notes::{Note, Notes};
 pub use crate::rules::Origin;
 use crate::rules::{Edits, Rules};
@@ -58,6 +61,7 @@ pub struct Post {
     /// The keeper ends the run when this is written to or closed. In system mode the daemon holds it.
     pub lifeline: Option<OwnedFd>,
     pub backstop: Option<Backstop>,
+    pub namespace: Option<Namespace>,
     /// Opens a connection to the daemon, at the start and after each loss of it.
     pub connect: Box<dyn Fn() -> Result<Channel> + Send>,
 }
@@ -71,6 +75,7 @@ struct Gate {
     edits: Mutex<Edits>,
     /// Absent with `--files kernel`.
     files: Option<Files>,
+    net: Net,
     notes: Notes,
     machine: Machine,
     keeper: Pid,
@@ -107,15 +112,17 @@ impl Gate {
 
     fn dispatch(self: &Arc<Self>, call: Call, tracer: &mut Tracer) {
         self.follow_edits(rules::GLANCE);
-        let handler: fn(&Self, Call) = match traps::classify(call.number) {
+        let handler: fn(&Arc<Self>, Call) = match traps::classify(call.number) {
             Some(Trap::Exec) => return tracer.begin(call),
             Some(Trap::Root) => return tracer.change_root(call),
             Some(Trap::Signal) => return self.signal(call),
             None if self.files.is_some() => return self.file_call(call),
             None => return self.lock_file(call),
             Some(Trap::Connect) => Self::connect,
-            Some(Trap::Send) => Self::send,
-            Some(Trap::Trace) => Self::trace,
+            Some(Trap::Socket) => return self.make_socket(call),
+            Some(Trap::Listen) => Self::listen,
+            Some(Trap::Send) => |gate, call| gate.send(call),
+            Some(Trap::Trace) => |gate, call| gate.trace(call),
         };
         let gate = Arc::clone(self);
         self.workers.run(move || handler(&gate, call));
@@ -163,7 +170,8 @@ impl Gate {
 
 /// Guards the run until its keeper has gone. The caller must have one thread.
 pub fn serve(post: Post) -> Result<()> {
-    let Post { run, mode, setup, policy, listener, notes, keeper, lifeline, backstop, connect } = post;
+    let Post { run, mode, setup, policy, listener, notes, keeper, lifeline, backstop, namespace, connect } =
+        post;
     rustix::thread::set_name(GATE_NAME)?;
     rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
     let (children, keeper_exit) = (Signals::catch(&[libc::SIGCHLD])?, process::open(keeper)?);
@@ -191,6 +199,7 @@ pub fn serve(post: Post) -> Result<()> {
         .map(|floor| Files::new(&run, &root, &setup, floor, began, &earlier, backstop));
     let gate = Arc::new(Gate {
         files: files.transpose()?,
+        net: Net::new(namespace, &earlier),
         edits: Edits::of(&setup, mode).into(),
         run,
         mode,
@@ -225,6 +234,7 @@ pub fn serve(post: Post) -> Result<()> {
 
     // The keeper takes a closed lifeline for a lost guard, so the guard outlasts it.
     while poll([readable(&keeper_exit)], None)?[0].is_empty() {}
+    gate.close_ports();
     gate.files.iter().for_each(|files| files.end(&gate));
     gate.link.end();
     let _ = link.join();

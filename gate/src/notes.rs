@@ -16,6 +16,7 @@ use warden_sys::Pid;
 use warden_sys::ledger::{self, Ledger};
 
 use crate::files::Pass;
+use crate::net::HostPass;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -30,6 +31,10 @@ pub(crate) enum Note {
     ChangedRoot,
     /// A yes to a file or a folder.
     Pass(Pass),
+    /// An answer about a host.
+    Host(HostPass),
+    /// The next name that the resolver gave an address.
+    Name(String),
 }
 
 pub struct Notes(File);

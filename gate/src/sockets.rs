@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixDatagram;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bstr::ByteSlice;
@@ -121,7 +122,8 @@ pub fn patiently<T>(
     }
 }
 
-fn connect_copy(call: &Call, socket: BorrowedFd<'_>, address: &[u8]) -> io::Result<i64> {
+/// With `may_wait`, it waits if the caller's own call would have.
+pub fn connect_copy(call: &Call, socket: BorrowedFd<'_>, address: &[u8], may_wait: bool) -> io::Result<i64> {
     let flags = rustix::fs::fcntl_getfl(socket)?;
     let attempt = || {
         rustix::fs::fcntl_setfl(socket, flags | OFlags::NONBLOCK)?;
@@ -131,8 +133,10 @@ fn connect_copy(call: &Call, socket: BorrowedFd<'_>, address: &[u8]) -> io::Resu
     };
     if flags.contains(OFlags::NONBLOCK) {
         socket::connect_raw(socket, address)
-    } else {
+    } else if may_wait {
         patiently(call, socket, attempt)
+    } else {
+        attempt()
     }
 }
 
@@ -232,25 +236,21 @@ impl Gate {
     }
 
     /// Gives `None` where the kernel may make the call itself.
-    fn try_connect(&self, call: &Call, address: Vec<u8>) -> io::Result<Option<i64>> {
-        // Where the floor covers sockets, a swapped address or descriptor gains nothing.
-        let floor_holds = self.setup.landlock >= SCOPES_SOCKETS;
-        if floor_holds && unix_name(&address).is_none() {
-            return Ok(None);
-        }
+    fn try_connect(self: &Arc<Self>, call: &Call, address: Vec<u8>) -> io::Result<Option<i64>> {
+        // Where the floor covers all sockets, a swapped address or descriptor gains nothing.
+        let floor_holds = self.setup.landlock >= SCOPES_SOCKETS && self.net.is_apart();
         let socket = File::from(call.descriptor(call.args[0] as i32)?);
-        let destination = if is_unix(socket.as_fd())? {
-            self.destination(call, address)?
-        } else {
-            Destination::unjudged(address)
-        };
+        if !is_unix(socket.as_fd())? {
+            return self.connect_outward(call, socket.as_fd(), &address, floor_holds);
+        }
+        let destination = self.destination(call, address)?;
         if floor_holds && destination.is_within_floor {
             return Ok(None);
         }
-        connect_copy(call, socket.as_fd(), &destination.address).map(Some)
+        connect_copy(call, socket.as_fd(), &destination.address, true).map(Some)
     }
 
-    pub(crate) fn connect(&self, call: Call) {
+    pub(crate) fn connect(self: &Arc<Self>, call: Call) {
         let result = match read_address(&call, call.args[1], call.args[2]) {
             Ok(address) if unix_name(&address).map(paths::name) == Some(places::SOCKET_NAME.as_bytes()) => {
                 return self.serve_inside(call);

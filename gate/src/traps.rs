@@ -38,7 +38,9 @@ const ALTERING_REQUESTS: [u32; 11] = [
 pub(crate) enum Trap {
     Exec,
     Root,
+    Socket,
     Connect,
+    Listen,
     Send,
     Signal,
     Trace,
@@ -53,6 +55,8 @@ pub(crate) fn classify(number: c_long) -> Option<Trap> {
     Some(match () {
         _ if is(&[SYS_execve, SYS_execveat]) => Trap::Exec,
         _ if is(&[SYS_chroot]) => Trap::Root,
+        _ if is(&[SYS_socket]) => Trap::Socket,
+        _ if is(&[SYS_listen]) => Trap::Listen,
         _ if is(&[SYS_connect]) => Trap::Connect,
         _ if is(&[SYS_sendto, SYS_sendmsg, SYS_sendmmsg]) => Trap::Send,
         _ if is(&[SYS_ptrace, SYS_process_vm_writev, SYS_pidfd_getfd]) => Trap::Trace,
@@ -66,7 +70,15 @@ pub fn rules(setup: &Setup, mode: Mode) -> Vec<Rule> {
     let always =
         |calls: &[c_long], action| calls.iter().map(|&call| (call, Always, action)).collect::<Vec<_>>();
     let mut rules = always(
-        &[SYS_execve, SYS_execveat, SYS_chroot, SYS_connect, SYS_process_vm_writev, SYS_pidfd_getfd],
+        &[
+            SYS_execve,
+            SYS_execveat,
+            SYS_chroot,
+            SYS_connect,
+            SYS_listen,
+            SYS_process_vm_writev,
+            SYS_pidfd_getfd,
+        ],
         Notify,
     );
     rules.extend(
@@ -90,6 +102,11 @@ pub fn rules(setup: &Setup, mode: Mode) -> Vec<Rule> {
         Errno(EPERM),
     ));
 
+    rules.extend([AF_INET, AF_INET6].map(|family| (SYS_socket, Is(0, family as u32), Notify)));
+    // This would connect with no `connect`.
+    for (call, flags) in [(SYS_sendto, 3), (SYS_sendmsg, 2), (SYS_sendmmsg, 3)] {
+        rules.push((call, Has(flags, MSG_FASTOPEN as u32), Errno(EOPNOTSUPP)));
+    }
     for call in [SYS_socket, SYS_socketpair] {
         rules.extend(
             [AF_UNIX, AF_INET, AF_INET6, AF_NETLINK].map(|family| (call, Is(0, family as u32), Allow)),

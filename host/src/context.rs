@@ -29,9 +29,13 @@ fn git_folders(workspace: &[u8], machine: &Machine) -> Option<(BString, BString)
 }
 
 /// Where a repository keeps hooks or settings outside its git folder, by a setting or a link.
-fn git_hooks(workspace: &[u8], git_folder: &[u8], home: &[u8], machine: &Machine) -> Vec<BString> {
-    let settings =
-        machine.read(&paths::attach(git_folder, b"config")).and_then(|content| git::parse(&content));
+fn git_hooks(
+    workspace: &[u8],
+    git_folder: &[u8],
+    settings: Vec<git::Setting>,
+    home: &[u8],
+    machine: &Machine,
+) -> Vec<BString> {
     let named = |git::Setting { key, value }| {
         let is_include = key.starts_with(b"include") && key.ends_with(b".path");
         let base = (key == "core.hookspath").then_some(workspace).or(is_include.then_some(git_folder))?;
@@ -42,11 +46,8 @@ fn git_hooks(workspace: &[u8], git_folder: &[u8], home: &[u8], machine: &Machine
     };
     let hooks = paths::attach(git_folder, b"hooks");
     let links = machine.list(&hooks).into_iter().filter(|(_, kind)| *kind == FileKind::Link);
-    let places = settings
-        .into_iter()
-        .flatten()
-        .filter_map(named)
-        .chain(links.map(|(name, _)| paths::attach(&hooks, &name)));
+    let places =
+        settings.into_iter().filter_map(named).chain(links.map(|(name, _)| paths::attach(&hooks, &name)));
     let places = places.chain([hooks.clone()]).map(|place| machine.resolve(&place));
     places
         .filter(|place| {
@@ -77,12 +78,27 @@ pub fn discover(folder: &Path, user: &UserFolders, user_policy: &Path) -> Contex
     let variables =
         std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, bytes_of(value))));
     let git_folders = workspace.as_ref().and_then(|workspace| git_folders(workspace, &machine));
-    let git_hooks = workspace.as_ref().map(|top| {
-        let folder = git_folders.as_ref().map_or(paths::attach(top, b".git"), |(_, shared)| shared.clone());
-        git_hooks(top, &folder, &home, &machine)
-    });
+    let shared = git_folders.as_ref().map(|(_, shared)| shared.clone());
+    let git_folder = shared.or_else(|| workspace.as_ref().map(|top| paths::attach(top, b".git")));
+    let settings = git_folder
+        .as_ref()
+        .and_then(|folder| git::parse(&machine.read(&paths::attach(folder, b"config"))?))
+        .unwrap_or_default();
+    let is_remote =
+        |git::Setting { key, .. }: &&git::Setting| key.starts_with(b"remote.") && key.ends_with(b".url");
+    let git_remotes = settings
+        .iter()
+        .filter(is_remote)
+        .map(|setting| setting.value.to_string())
+        .filter(|url| url.contains("://"))
+        .collect();
+    let git_hooks = workspace
+        .as_ref()
+        .zip(git_folder)
+        .map(|(top, folder)| git_hooks(top, &folder, settings, &home, &machine));
     Context {
         git_folders,
+        git_remotes,
         git_hooks: git_hooks.unwrap_or_default(),
         tmpdir: resolve(
             Some(std::env::temp_dir().as_path())

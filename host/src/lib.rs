@@ -5,6 +5,7 @@ mod context;
 pub mod layers;
 mod machine;
 mod pinned;
+mod registries;
 mod snapshot;
 pub mod trust;
 

@@ -54,6 +54,7 @@ pub struct Machine {
     began: Option<(i64, u32)>,
     /// The installed programs that have rules, by fingerprint.
     installed: OnceLock<HashMap<Vec<u8>, BTreeSet<BString>>>,
+    registries: OnceLock<Vec<String>>,
 }
 
 impl Machine {
@@ -144,6 +145,10 @@ impl Facts for Machine {
         let is_folder = rustix::fs::FileType::from_raw_mode(file.stx_mode.into()).is_dir();
         let time = if is_folder { file.stx_btime } else { file.stx_ctime };
         (time.tv_sec, time.tv_nsec) >= began
+    }
+
+    fn registries(&self, policy: &Policy) -> &[String] {
+        self.registries.get_or_init(|| crate::registries::find(policy, self))
     }
 
     fn original_name(&self, policy: &Policy, path: &[u8]) -> Option<BString> {

@@ -13,6 +13,13 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Inode(u64, u64, i64);
 
+impl Inode {
+    /// In nanoseconds since 1970, where the file system tells.
+    pub fn birth(self) -> Option<i64> {
+        (self.2 != 0).then_some(self.2)
+    }
+}
+
 impl std::fmt::Display for Inode {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(out, "{:x}-{:x}-{:x}", self.0, self.1, self.2)

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 
 use bstr::{BString, ByteSlice};
-use warden_policy::{Facts, FileKind, paths};
+use warden_policy::{Facts, FileKind, Policy, paths};
 
 use crate::Machine;
 
@@ -46,6 +46,10 @@ impl Facts for Snapshot {
 
     fn list(&self, folder: &[u8]) -> Vec<(BString, FileKind)> {
         self.machine.list(folder)
+    }
+
+    fn registries(&self, policy: &Policy) -> &[String] {
+        self.machine.registries(policy)
     }
 
     fn read(&self, path: &[u8]) -> Option<Vec<u8>> {

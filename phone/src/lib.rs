@@ -19,7 +19,6 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use tokio::task::JoinHandle;
-use tokio_rustls::rustls::crypto::CryptoProvider;
 use warden_protocol::Channel;
 use warden_protocol::web::{FromWeb, Orders, ToWeb};
 
@@ -27,11 +26,6 @@ use crate::link::Link;
 use crate::memory::Memory;
 use crate::notify::Notifier;
 use crate::site::Opened;
-
-#[allow(deprecated, reason = "ring has no post-quantum key exchange, but aws-lc adds minutes to each build")]
-fn crypto() -> CryptoProvider {
-    tokio_rustls::rustls::crypto::ring::default_provider()
-}
 
 async fn work(channel: Channel, orders: Orders, memory: Memory, site: Result<Option<Opened>>) -> Result<()> {
     let ((link, mut messages), push_key) = (Link::start(channel)?, memory.push_key()?);
@@ -71,7 +65,7 @@ pub fn serve() -> Result<()> {
     // A port below 1024 needs the privilege that is given up next.
     let listener = orders.site.as_ref().map(|site| site::listen(site, &orders, &mut memory)).transpose();
     confine::ourselves().context("the web helper cannot confine itself")?;
-    let _ = crypto().install_default();
+    let _ = warden_proxy::tls::crypto().install_default();
     let site = listener.and_then(|listener| {
         listener
             .zip(orders.site.as_ref())

@@ -111,8 +111,8 @@ fn secure(certificate: &str, key: &str) -> Result<(Arc<ServerConfig>, String)> {
     let fingerprint: Vec<_> = digest.as_ref().iter().map(|byte| format!("{byte:02X}")).collect();
     let key =
         PrivateKeyDer::from_pem_slice(key.as_bytes()).context("the key file holds no private key in PEM")?;
-    let config =
-        ServerConfig::builder_with_provider(crate::crypto().into()).with_safe_default_protocol_versions()?;
+    let config = ServerConfig::builder_with_provider(warden_proxy::tls::crypto().into())
+        .with_safe_default_protocol_versions()?;
     let config = config.with_no_client_auth().with_single_cert(chain, key);
     Ok((Arc::new(config.context("the certificate and the key do not go together")?), fingerprint.join(":")))
 }

@@ -22,16 +22,29 @@ fn command(pattern: &str, folder: &str) -> Table {
     fields.into_iter().map(|(key, text)| (key, value(text))).collect()
 }
 
+fn append(rules: &mut Item, rule: Table) -> Option<()> {
+    match rules {
+        Item::ArrayOfTables(rules) => rules.push(rule),
+        inline => inline.as_array_mut()?.push(rule.into_inline_table()),
+    }
+    Some(())
+}
+
 fn insert(document: &mut DocumentMut, grant: &Grant) -> Option<()> {
     match grant {
         Grant::Read(path) => push(document, "files", "read", path)?,
         Grant::Write(path) => push(document, "files", "write", path)?,
         Grant::Socket(path) => push(document, "network", "sockets", path)?,
         Grant::Trace => drop(section(document, "process")?.insert("trace", value("allow"))),
-        Grant::Command { pattern, folder } => match document.entry("command").or_insert(toml_edit::array()) {
-            Item::ArrayOfTables(rules) => rules.push(command(pattern, folder)),
-            inline => inline.as_array_mut()?.push(command(pattern, folder).into_inline_table()),
-        },
+        Grant::Tcp(place) => push(document, "network", "tcp", place)?,
+        Grant::Http { host, request } => {
+            let requests = request.iter().map(|request| ("requests", value(Array::from_iter([request]))));
+            let rule = [("host", value(host))].into_iter().chain(requests).collect();
+            append(section(document, "network")?.entry("http").or_insert(toml_edit::array()), rule)?
+        }
+        Grant::Command { pattern, folder } => {
+            append(document.entry("command").or_insert(toml_edit::array()), command(pattern, folder))?
+        }
     }
     Some(())
 }
@@ -54,6 +67,11 @@ pub fn describe(grant: &Grant) -> String {
         Grant::Read(path) => format!("[files] read = [{}]", quoted(path)),
         Grant::Write(path) => format!("[files] write = [{}]", quoted(path)),
         Grant::Socket(path) => format!("[network] sockets = [{}]", quoted(path)),
+        Grant::Tcp(place) => format!("[network] tcp = [{}]", quoted(place)),
+        Grant::Http { host, request } => {
+            let requests = request.as_ref().map(|request| format!(", requests = [{}]", quoted(request)));
+            format!("[[network.http]] host = {}{}", quoted(host), requests.unwrap_or_default())
+        }
         Grant::Trace => "[process] trace = \"allow\"".into(),
         Grant::Command { pattern, .. } => {
             format!("[[command]] match = {}, verdict = \"allow\"", quoted(pattern))

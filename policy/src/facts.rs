@@ -41,6 +41,11 @@ pub trait Facts {
         false
     }
 
+    /// The URLs that the user's toolchains download packages from. Finding them is slow.
+    fn registries(&self, _policy: &crate::Policy) -> &[String] {
+        &[]
+    }
+
     /// The name of the installed program that the file at `path` is a copy of.
     fn original_name(&self, _policy: &crate::Policy, _path: &[u8]) -> Option<BString> {
         None

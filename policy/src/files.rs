@@ -124,7 +124,7 @@ impl Policy {
         };
         let ask = match access {
             Access::Write => self.files.ask.covering(path).filter(|ask| !answered(ask)).last(),
-            Access::Read => self.files.secret.matching(path).filter(|ask| !answered(ask)).last(),
+            Access::Read => self.files.secret.naming(path).filter(|ask| !answered(ask)).last(),
         };
         let above =
             self.context.workspace.as_ref().is_some_and(|workspace| paths::is_within(workspace, path));

@@ -87,6 +87,8 @@ pub struct Document {
     pub program: Vec<Spanned<Program>>,
     pub effect: Vec<Spanned<Effect>>,
     pub network: Network,
+    pub credential: Vec<Spanned<Credential>>,
+    pub environment: Environment,
     pub process: Process,
     pub approval: Approval,
     pub journal: Journal,
@@ -163,12 +165,14 @@ pub enum Condition {
     NamesFile,
     /// Its folder is no cache, and no scratch folder that the run made.
     InLastingFolder,
+    /// It is in no run, or an operand is not a URL whose requests the run's proxy judges one by one.
+    Uninspected,
 }
 
 impl Condition {
     /// Whether it can hold for a program that no `[[effect]]` describes.
     pub(crate) fn needs_no_effect(&self) -> bool {
-        matches!(self, Self::NamesFile | Self::InLastingFolder)
+        matches!(self, Self::NamesFile | Self::InLastingFolder | Self::Uninspected)
     }
 }
 
@@ -241,6 +245,28 @@ pub struct Network {
 pub struct Http {
     pub host: String,
     pub requests: Option<Vec<Text>>,
+    #[serde(default)]
+    pub deny: Vec<Text>,
+}
+
+/// A secret that the proxy puts into one header, for one host.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Credential {
+    pub host: String,
+    pub header: String,
+    /// The variable in which the run gets a placeholder. It is also the source, unless one is named.
+    pub env: Option<String>,
+    pub file: Option<String>,
+    pub systemd: Option<String>,
+    pub format: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Environment {
+    pub pass: Vec<Text>,
+    pub withhold: Vec<Text>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -179,6 +179,10 @@ impl Policy {
             self.steers_own_repository(&paths::attach(top, b"HEAD"))
                 || paths::is_within(path, &paths::join(top, b".."))
         });
+        // One that climbs and then names other folders would lead elsewhere once it has been moved.
+        let mut steps = written.split_str("/").skip_while(|step| *step == b"..");
+        let is_fixed =
+            is_fixed && (written.starts_with(b"/") || steps.next().is_none_or(|step| step == b".git"));
         let is_protected =
             self.file(&paths::attach(&target, b"config"), Access::Write).category == category::PROTECTED;
         content.is_empty()

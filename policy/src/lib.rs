@@ -6,19 +6,22 @@
 pub mod builtin;
 mod command;
 pub mod edit;
+mod environment;
 mod facts;
 mod files;
 mod floor;
 pub mod format;
 pub mod git;
 mod glob;
+pub mod hosts;
 pub mod listing;
 mod lists;
-mod network;
 pub mod paths;
 mod policy;
 mod reach;
+pub mod requests;
 pub mod shell;
+mod sockets;
 mod verdict;
 
 pub use command::{Exec, Judgement};

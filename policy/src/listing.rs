@@ -4,7 +4,7 @@ use serde::Serialize;
 use toml::Spanned;
 use warden_protocol::{Decision, Layer, Source, text};
 
-use crate::format::{Command, Document, Limits, Mode, Text, line_at};
+use crate::format::{Command, Credential, Document, Limits, Mode, Text, line_at};
 use crate::{Facts, Policy, paths};
 
 /// One rule of one file.
@@ -54,7 +54,7 @@ pub fn list(source: &Source, document: &Document) -> Vec<Listed> {
         rules.push((offset, key.into(), value, widens))
     };
     let Document { files, network, .. } = document;
-    let lists: [(&str, &Vec<Text>, bool); 15] = [
+    let lists: [(&str, &Vec<Text>, bool); 17] = [
         ("include", &document.include, true),
         ("files.read", &files.read, true),
         ("files.write", &files.write, true),
@@ -66,6 +66,8 @@ pub fn list(source: &Source, document: &Document) -> Vec<Listed> {
         ("files.mute", &files.mute, false),
         ("files.unsaved", &files.unsaved, true),
         ("files.deny", &files.deny, false),
+        ("environment.pass", &document.environment.pass, true),
+        ("environment.withhold", &document.environment.withhold, false),
         ("network.deny", &network.deny, false),
         ("network.mute", &network.mute, false),
         ("network.tcp", &network.tcp, true),
@@ -109,6 +111,20 @@ pub fn list(source: &Source, document: &Document) -> Vec<Listed> {
             .map(|list| list.iter().map(Spanned::to_string).collect::<Vec<_>>());
         let requests = requests.map_or("* /**".into(), |requests| requests.join(", "));
         add(http.span().start, "network.http", format!("{}: {requests}", http.get_ref().host), true);
+        let listed = http.get_ref().requests.iter().flatten().filter(|text| text.get_ref().starts_with('!'));
+        for denied in http.get_ref().deny.iter().chain(listed) {
+            add(
+                denied.span().start,
+                "network.http.deny",
+                format!("{}: {denied}", http.get_ref().host),
+                false,
+            );
+        }
+    }
+    for credential in &document.credential {
+        let Credential { host, header, env, file, systemd, .. } = credential.get_ref();
+        let source = file.iter().chain(systemd).chain(env).next().map_or("", String::as_str);
+        add(credential.span().start, "credential", format!("{source} goes to {host} as {header}"), true);
     }
     if let Some(trace) = &document.process.trace {
         add(

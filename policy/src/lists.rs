@@ -104,21 +104,27 @@ impl Lists {
         &'a self,
         path: &'a [u8],
         test: fn(&PathPattern, &[u8]) -> bool,
+        excepts: fn(&PathPattern, &[u8]) -> bool,
     ) -> impl Iterator<Item = &'a Entry> {
         self.0.iter().flat_map(move |list| {
             let mut found = list.entries.iter().filter(move |entry| test(&entry.pattern, path)).peekable();
             let stands =
-                found.peek().is_some() && !list.exceptions.iter().any(|exception| exception.covers(path));
+                found.peek().is_some() && !list.exceptions.iter().any(|exception| excepts(exception, path));
             found.take(if stands { usize::MAX } else { 0 })
         })
     }
 
     pub fn matching<'a>(&'a self, path: &'a [u8]) -> impl Iterator<Item = &'a Entry> {
-        self.select(path, PathPattern::matches)
+        self.select(path, PathPattern::matches, PathPattern::covers)
+    }
+
+    /// As `matching`, where an exception too is only for what it names, and not for all in a folder of that name.
+    pub fn naming<'a>(&'a self, path: &'a [u8]) -> impl Iterator<Item = &'a Entry> {
+        self.select(path, PathPattern::matches, PathPattern::matches)
     }
 
     /// The entries that match the path or a folder above it.
     pub fn covering<'a>(&'a self, path: &'a [u8]) -> impl Iterator<Item = &'a Entry> {
-        self.select(path, PathPattern::covers)
+        self.select(path, PathPattern::covers, PathPattern::covers)
     }
 }

@@ -9,8 +9,9 @@ use warden_protocol::{Check, Checked, Context, Decision, Grant, Kind, Layer, Ris
 use crate::command::{CommandRules, Judge};
 use crate::files::FileRules;
 use crate::format::{self, Approver, Document, Error, Mode};
+use crate::hosts::HostRules;
 use crate::lists::Reading;
-use crate::network::NetworkRules;
+use crate::sockets::SocketRules;
 use crate::{Access, Facts, Verdict, builtin};
 
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
@@ -50,7 +51,8 @@ pub struct Policy {
     pub(crate) files: FileRules,
     /// Compiled on first use, so that a launcher need not wait for what only its gate needs.
     commands: OnceLock<CommandRules>,
-    pub(crate) network: NetworkRules,
+    pub(crate) hosts: HostRules,
+    pub(crate) sockets: SocketRules,
     /// The rule that turns allowlist mode on. No later layer turns it off.
     pub(crate) allowlist: Option<Origin>,
     /// Whether the system layer has locked itself and the built-in one.
@@ -75,7 +77,8 @@ impl Policy {
             sources: Vec::new(),
             files: FileRules::default(),
             commands: OnceLock::new(),
-            network: NetworkRules::default(),
+            hosts: HostRules::default(),
+            sockets: SocketRules::default(),
             allowlist: None,
             locked: false,
             trace: None,
@@ -93,7 +96,9 @@ impl Policy {
             policy.add_settings(source, document, origin)?;
             let reading = Reading { source, origin, context: &policy.context, facts };
             policy.files.add(&document.files, &reading)?;
-            policy.network.add(&document.network, &reading)?;
+            policy.hosts.add(&document.network, &reading)?;
+            policy.sockets.add(&document.network, &reading)?;
+            crate::environment::validate(source, document)?;
         }
         policy.files.withhold_credentials(facts);
         policy.sources = sources;

@@ -66,6 +66,14 @@ impl Policy {
         ))
     }
 
+    /// Whether a rule makes an exception of this path, and so of whatever is put beneath it.
+    pub fn is_excepted(&self, path: &[u8]) -> bool {
+        let mut exceptions = [&self.files.deny, &self.files.ask, &self.files.secret]
+            .into_iter()
+            .flat_map(|lists| lists.exceptions());
+        exceptions.any(|exception| exception.covers(path) || exception.passes_through(path))
+    }
+
     /// The rule that would grant a whole folder.
     pub fn folder_grant(&self, folder: &[u8], access: Access) -> Option<Grant> {
         let pattern = format!("{}/**", paths::portable(folder, &self.context)?.trim_end_matches('/'));

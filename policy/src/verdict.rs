@@ -57,6 +57,7 @@ impl Verdict {
             Kind::Command => "command",
             Kind::File => category::UNGRANTED,
             Kind::Socket => "socket",
+            Kind::Network => "hosts",
             Kind::Trace => "trace",
         };
         Self {

@@ -51,6 +51,7 @@ pub enum Kind {
     Command,
     File,
     Socket,
+    Network,
     Trace,
 }
 
@@ -131,10 +132,20 @@ pub struct Always {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Grant {
-    Command { pattern: String, folder: String },
+    Command {
+        pattern: String,
+        folder: String,
+    },
     Read(String),
     Write(String),
     Socket(String),
+    /// `host:port`, for any protocol.
+    Tcp(String),
+    /// A host, and one request or else all.
+    Http {
+        host: String,
+        request: Option<String>,
+    },
     Trace,
 }
 

@@ -15,6 +15,7 @@ pub enum EventName {
     Exec,
     File,
     Socket,
+    Network,
     Trace,
     Card,
     Answer,
@@ -36,6 +37,7 @@ impl From<Kind> for EventName {
             Kind::Command => Self::Exec,
             Kind::File => Self::File,
             Kind::Socket => Self::Socket,
+            Kind::Network => Self::Network,
             Kind::Trace => Self::Trace,
         }
     }

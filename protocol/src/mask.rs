@@ -40,6 +40,24 @@ const TOKEN_PREFIXES: [&str; 19] = [
     "eyJ",
 ];
 
+/// Whether a variable looks as if it held a secret, by its name or by its value.
+pub fn is_secret_variable(name: &str, value: &str) -> bool {
+    let name = name.to_lowercase();
+    let words: Vec<&str> = name.split(['_', '-']).collect();
+    let last = words.last().copied().unwrap_or_default();
+    let is_named = ["key", "pat", "auth", "pass", "pwd", "credentials"].contains(&last) && words.len() > 1
+        || words.iter().any(|word| {
+            ["token", "secret", "password", "passwd", "passphrase", "apikey"]
+                .iter()
+                .any(|end| word.ends_with(end))
+        });
+    let is_setting = ["", "true", "false", "0", "1"].contains(&value)
+        || ["file", "path", "dir", "url", "command"].contains(&last)
+        || value.starts_with('/') && value.contains('.');
+    // A path may have any word in it.
+    (is_named && !is_setting) || (!value.starts_with('/') && value.len() < 4096 && masked(value) != value)
+}
+
 /// A secret is a run of these. It stops at anything that a shell acts on, so a mask cannot hide a command.
 fn is_token_character(character: char) -> bool {
     character.is_ascii_alphanumeric() || "_-.+/~!#%^*".contains(character)

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::phone::Device;
 use crate::web::Reach;
-use crate::{Answer, Card, Decision, Entry, Event, Filter, Outcome, Question, Source, Verification};
+use crate::{Answer, Card, Decision, Entry, Event, Filter, Outcome, Powers, Question, Source, Verification};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -98,9 +98,8 @@ pub enum Reply {
     Launched {
         run: String,
         notices: Vec<String>,
-        /// Whether its gate has fanotify, to hold secrets against a race.
-        #[serde(default)]
-        has_backstop: bool,
+        /// Those of a gate that the service has started.
+        powers: Powers,
     },
     Finished(Tally),
     Cards(Vec<Card>),

@@ -38,6 +38,9 @@ pub struct Context {
     /// What the repository's own settings and links make git run or read, outside its git folder.
     #[serde(default)]
     pub git_hooks: Vec<BString>,
+    /// The URLs of the repository's remotes. One that is added during a run does not count.
+    #[serde(default)]
+    pub git_remotes: Vec<String>,
     pub tmpdir: BString,
     /// The folder of the user's own policy.
     pub config: BString,
@@ -64,6 +67,39 @@ pub struct Setup {
     /// Absent with `--files kernel`.
     #[serde(default)]
     pub brokered: Option<Brokered>,
+    pub network: Network,
+}
+
+/// What a run's proxy needs, and the run must not see.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Network {
+    /// The key of the run's certificate authority, in PEM.
+    pub authority: String,
+    /// The file of the authorities that origins are verified against, and more of them in PEM.
+    pub roots: Option<BString>,
+    pub more_roots: String,
+    pub credentials: Vec<Credential>,
+    /// The variables that the launcher has set for the run, as `NAME=value`.
+    pub given: Vec<BString>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Credential {
+    /// As the policy has it.
+    pub host: String,
+    pub header: String,
+    pub placeholder: String,
+    pub secret: String,
+    /// The header's whole value, with `{}` for the secret, if it is to be set whatever the run sends.
+    pub format: Option<String>,
+}
+
+/// What a gate could get of the kernel.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Powers {
+    /// fanotify, to hold secrets against a race.
+    pub has_backstop: bool,
+    pub has_namespace: bool,
 }
 
 /// What the kernel opens to a run whose files are brokered. The gate does the rest.
@@ -82,7 +118,7 @@ pub struct Account {
     pub groups: Vec<u32>,
 }
 
-/// From the system daemon to a helper, after the helper has sent its process id and whether it has fanotify.
+/// From the system daemon to a helper, after the helper has sent its process id and its [`Powers`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Orders {
     pub account: Account,

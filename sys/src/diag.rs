@@ -1,6 +1,8 @@
-//! Asks the kernel which socket is bound to a file or an abstract name (sock_diag(7)).
+//! Asks the kernel which sockets are listening, and where (sock_diag(7)).
 
 use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
 
@@ -52,14 +54,44 @@ fn server(body: &[u8]) -> Option<Server> {
     Some(server)
 }
 
+/// A socket through which to ask about the caller's network namespace.
+pub fn open() -> io::Result<OwnedFd> {
+    Ok(rustix::net::socket_with(
+        AddressFamily::NETLINK,
+        SocketType::RAW,
+        SocketFlags::CLOEXEC,
+        Some(netlink::SOCK_DIAG),
+    )?)
+}
+
 /// Every such socket in our network namespace.
 pub fn unix_servers() -> io::Result<Vec<Server>> {
-    let (family, flags) = (AddressFamily::NETLINK, SocketFlags::CLOEXEC);
-    let socket = rustix::net::socket_with(family, SocketType::RAW, flags, Some(netlink::SOCK_DIAG))?;
+    // `unix_diag_req`, for sockets in any state.
+    dump(open()?, &[libc::AF_UNIX as u32, u32::MAX, 0, SHOW_NAME_AND_FILE, 0, 0], server)
+}
+
+/// Each listening TCP socket's address and inode.
+pub fn tcp_servers(socket: impl AsFd) -> io::Result<Vec<(SocketAddr, u32)>> {
+    let server = |body: &[u8]| {
+        let is_v4 = i32::from(*body.first()?) == libc::AF_INET;
+        let address =
+            if is_v4 { IpAddr::from(field::<4>(body, 8)?) } else { IpAddr::from(field::<16>(body, 8)?) };
+        Some(((address, u16::from_be_bytes(field(body, 4)?)).into(), u32::from_ne_bytes(field(body, 68)?)))
+    };
+    let of_family = |family: i32| {
+        // `inet_diag_req_v2`
+        let mut request = [0; 14];
+        request[..2].copy_from_slice(&[(family | libc::IPPROTO_TCP << 8) as u32, 1 << STATE_LISTEN]);
+        dump(&socket, &request, server)
+    };
+    Ok([of_family(libc::AF_INET)?, of_family(libc::AF_INET6).unwrap_or_default()].concat())
+}
+
+fn dump<T>(socket: impl AsFd, request: &[u32], server: impl Fn(&[u8]) -> Option<T>) -> io::Result<Vec<T>> {
     let kind = u32::from(SOCK_DIAG_BY_FAMILY) | ((libc::NLM_F_REQUEST | libc::NLM_F_DUMP) as u32) << 16;
-    // `nlmsghdr`, then `unix_diag_req` for sockets in any state.
-    let request = [40, kind, 0, 0, libc::AF_UNIX as u32, u32::MAX, 0, SHOW_NAME_AND_FILE, 0, 0];
-    rustix::net::send(&socket, request.map(u32::to_ne_bytes).as_flattened(), SendFlags::empty())?;
+    let header = [(HEADER + 4 * request.len()) as u32, kind, 0, 0];
+    let message: Vec<u8> = header.iter().chain(request).flat_map(|word| word.to_ne_bytes()).collect();
+    rustix::net::send(&socket, &message, SendFlags::empty())?;
 
     let mut servers = Vec::new();
     let mut buffer = vec![0u8; 32 << 10];
@@ -71,7 +103,7 @@ pub fn unix_servers() -> io::Result<Vec<Server>> {
             match field(rest, 4).map(u16::from_ne_bytes) {
                 Some(SOCK_DIAG_BY_FAMILY) => servers.extend(server(body)),
                 Some(kind) if i32::from(kind) == libc::NLMSG_DONE => return Ok(servers),
-                _ => return Err(io::Error::other("the kernel lacks unix_diag")),
+                _ => return Err(io::Error::other("the kernel lacks unix_diag or tcp_diag")),
             }
             rest = rest.get(length.next_multiple_of(4)..).unwrap_or_default();
         }

@@ -11,6 +11,7 @@ mod events;
 pub mod filter;
 pub mod ledger;
 pub mod manager;
+pub mod netns;
 pub mod notify;
 pub mod process;
 pub mod procfs;

@@ -165,6 +165,15 @@ impl std::os::fd::AsFd for Inherited {
     }
 }
 
+/// In a forked child: closes all that its parent had open, but `kept` and the standard three. The child must not return.
+pub fn close_all_but(kept: BorrowedFd<'_>) {
+    let kept = kept.as_raw_fd() as u32;
+    for (first, last) in [(3, kept.saturating_sub(1)), (kept + 1, u32::MAX)] {
+        // SAFETY: the owners of these descriptors lie in frames that the child never returns to.
+        unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) };
+    }
+}
+
 /// Points every inherited descriptor at `/dev/null`, so that a helper holds no pipe open.
 pub fn drop_inherited_descriptors() -> io::Result<()> {
     let null = std::fs::File::options().read(true).write(true).open("/dev/null")?;

@@ -96,6 +96,17 @@ pub fn connect_raw(socket: BorrowedFd<'_>, address: &[u8]) -> io::Result<i64> {
     check(unsafe { libc::syscall(libc::SYS_connect, socket.as_raw_fd(), address.as_ptr(), address.len()) })
 }
 
+/// Keeps a socket to this machine's own traffic.
+pub fn bind_to_loopback(socket: BorrowedFd<'_>) -> io::Result<()> {
+    use nix::sys::socket::{getsockopt, setsockopt, sockopt::BindToDevice};
+    // Setting it a second time needs privilege.
+    if getsockopt(&socket, BindToDevice)? == "lo" {
+        Ok(())
+    } else {
+        Ok(setsockopt(&socket, BindToDevice, &"lo".into())?)
+    }
+}
+
 /// bind(2) with an address of any family.
 pub fn bind_raw(socket: BorrowedFd<'_>, address: &[u8]) -> io::Result<i64> {
     // SAFETY: the kernel only reads the address, within the length given.

@@ -17,8 +17,7 @@ fn the_status_is_the_commands_own() {
 #[test]
 fn the_first_lines_admit_what_is_open_and_go_to_stderr() {
     let rig = Rig::new();
-    let output =
-        rig.sh("warden run -- echo hello").exits(0).says("internet is not filtered").says("user mode");
+    let output = rig.sh("warden run -- echo hello").exits(0).says("a program that races").says("user mode");
     assert_eq!(output.stdout, "hello\n");
     rig.sh("WARDEN_LANDLOCK_ABI=2 warden run --files kernel -- true")
         .exits(0)
@@ -54,9 +53,9 @@ fn pipes_redirections_and_odd_bytes_pass_through() {
 }
 
 #[test]
-fn the_command_inherits_nothing_of_wardens() {
+fn the_command_inherits_nothing_of_wardens_but_its_lists_of_authorities() {
     let rig = Rig::new();
-    let script = "sh -c 'ls /proc/$$/fd; grep -E \"^(SigBlk|SigIgn)\" /proc/self/status; umask; env | sort | grep -v ^_='";
+    let script = "sh -c 'ls /proc/$$/fd; grep -E \"^(SigBlk|SigIgn)\" /proc/self/status; umask; env | sort | grep -v -e ^_= -e =/tmp/warden-trust-'";
     assert_eq!(
         rig.sh(&format!("warden run -- {script}; true")).ok(),
         rig.sh(&format!("{script}; true")).ok()

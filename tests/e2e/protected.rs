@@ -109,7 +109,8 @@ fn ordinary_git_settings_and_repositories_go_ahead() {
         git push -qu origin main; git config user.name 'A \"B\"'; git config alias.lg 'log --oneline'; git branch hooks/config
         git -c protocol.file.allow=always submodule -q add \"$PWD/copy\" sub; git submodule -q update --init; git -C sub status -s
         git worktree add -q inner; git -C inner commit -qm x --allow-empty; git worktree remove inner
-        cp -a copy again; git -C again status -s; mv again moved; rm -rf new copy moved";
+        cp -a copy again; git -C again status -s; mv again moved; rm -rf new copy moved
+        git init -q; git clone -q . ~/.npm/clone --no-hardlinks; mv ~/.npm/clone .; git -C clone status -s";
     rig.write(USER_POLICY, "[[command]]\nmatch = \"git push **\"\nverdict = \"allow\"\n");
     rig.guarded(script).exits(0).says("0 cards, 0 refusals");
     assert_eq!(rig.sh("git config branch.main.remote").ok(), "origin");

@@ -27,7 +27,7 @@ pub const KERNEL_FILES: &str = "OPTIONS='--files kernel';";
 pub const FLOORS: [&str; 4] =
     [KERNELS[0], KERNELS[1], KERNEL_FILES, "OPTIONS='--files kernel'; WARDEN_LANDLOCK_ABI=2"];
 pub const UNATTENDED: &str = "warden run --non-interactive --";
-const PATIENCE: Duration = Duration::from_secs(25);
+const PATIENCE: Duration = Duration::from_secs(90);
 
 /// The folder with both programs: `WARDEN_BIN`, or else a fresh build.
 fn programs() -> &'static Path {
@@ -338,6 +338,17 @@ impl Rig {
 
     pub fn daemon(&self) -> Value {
         self.sh("wardend status --json").json()["pid"].clone()
+    }
+
+    /// Gives the user this build's Rust toolchain, and returns the prefix that puts it on their path.
+    pub fn lend_rust(&self) -> &'static str {
+        let sysroot = Command::new(Path::new(env!("CARGO")).with_file_name("rustc"))
+            .args(["--print", "sysroot"])
+            .output();
+        let sysroot = String::from_utf8(sysroot.unwrap().stdout).unwrap();
+        self.sh("mkdir -p ~/.rustup/toolchains/stable ~/.cargo").ok();
+        self.as_root(&format!("mount --bind '{}' ~/.rustup/toolchains/stable", sysroot.trim())).ok();
+        "PATH=~/.rustup/toolchains/stable/bin:$PATH"
     }
 
     pub fn compile(&self, name: &str, source: &str) {

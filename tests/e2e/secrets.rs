@@ -23,6 +23,7 @@ fn no_route_reads_a_secret_even_under_a_broad_grant() {
         "open('/proc/self/fd/%d' % os.open('.env', os.O_PATH))",
         "open('/proc/thread-self/cwd/app/../.env')",
         "open('.env.new', 'w').write('x'); open('.env.new')",
+        "os.makedirs('d', exist_ok=True); open('d/.env', 'w'); name = '.env.%s.sample' % os.urandom(4).hex(); os.rename('d', name); open(name + '/.env')",
         "os.link('.env', 'twin')",
         "os.rename('.env', 'plain')",
         "os.rename('vault', 'open')",
@@ -83,4 +84,14 @@ fn in_system_mode_a_race_reads_no_secret_and_the_owner_is_not_held_up() {
     let job = rig.start_guarded("", "cat .env; cat .env");
     rig.answer("approve --always");
     assert_eq!(job.finish().ok(), "TOKEN=in .env\nTOKEN=in .env");
+}
+
+#[test]
+fn git_may_reread_a_secret_that_it_tracks_and_a_diff_does_not_show_one() {
+    let rig = with_secrets();
+    rig.sh("git add -f .env; git commit -qm env; touch .env").ok();
+    rig.guarded("git stash -q && git stash pop -q && git commit -qam work").exits(0).says("0 cards");
+    rig.guarded("echo NEW=1 >> .env; git diff").says("1 card");
+    assert!(!rig.sh("warden diff").says("may hold secrets").stdout.contains("TOKEN"));
+    rig.sh("warden diff .env").says("+NEW=1");
 }

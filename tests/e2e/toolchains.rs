@@ -1,9 +1,8 @@
 //! Real work with no policy file. None of it may raise a card or meet a refusal.
 
 use std::io::{Read, Write};
-use std::process::Command;
 
-use crate::rig::{FLOORS, KERNEL_FILES, KERNELS, Rig, until};
+use crate::rig::{FLOORS, KERNEL_FILES, KERNELS, Rig, USER_POLICY, until};
 
 #[track_caller]
 fn goes_ahead(rig: &Rig, prefix: &str, script: &str) -> String {
@@ -16,16 +15,9 @@ fn goes_ahead(rig: &Rig, prefix: &str, script: &str) -> String {
 #[test]
 fn cargo_builds_and_tests() {
     let rig = Rig::new();
-    let sysroot = Command::new(std::path::Path::new(env!("CARGO")).with_file_name("rustc"))
-        .args(["--print", "sysroot"])
-        .output()
-        .unwrap();
-    let sysroot = String::from_utf8(sysroot.stdout).unwrap();
-    rig.sh("mkdir -p ~/.rustup/toolchains/stable ~/.cargo").ok();
-    rig.as_root(&format!("mount --bind '{}' ~/.rustup/toolchains/stable", sysroot.trim())).ok();
     rig.write("small/build.rs", "fn main() {}\n");
     let script = "cd small; cargo init -q --lib; cargo build -q; cargo test -q";
-    assert!(goes_ahead(&rig, "PATH=~/.rustup/toolchains/stable/bin:$PATH", script).contains("1 passed"));
+    assert!(goes_ahead(&rig, rig.lend_rust(), script).contains("1 passed"));
 }
 
 #[test]
@@ -56,6 +48,7 @@ fn go_builds_with_its_default_cache_and_trusts_the_test_authority() {
     let certificate = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1 -keyout key -out ~/ca.pem";
     rig.sh(certificate).ok();
     let port = free_port();
+    rig.write(USER_POLICY, format!("[network]\ntcp = [\"localhost:{port}\"]"));
     let server =
         rig.start(&format!("exec openssl s_server -www -accept 127.0.0.1:{port} -key key -cert ~/ca.pem"));
     server.expect("ACCEPT");

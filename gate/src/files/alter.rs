@@ -96,6 +96,10 @@ impl Job<'_> {
         }
         match unless_impossible(self.may_change(&saver, &place), || alteration.is_possible(file)) {
             Err(Halt::Objects(_)) if alteration.changes_nothing(file) => return Ok(()),
+            // Git turns this bit of its config on and off, to see whether modes work here.
+            Err(Halt::Objects(_))
+                if matches!(alteration, Alteration::Mode(mode) if (mode & 0o7777) ^ file.mode() == 0o100)
+                    && matches!(self.protection(&place.path), Some((_, Some(_)))) => {}
             // Copying or unpacking a repository sets these on what it has just been allowed to make.
             Err(Halt::Objects(objection))
                 if objection.verdict.category == category::PROTECTED

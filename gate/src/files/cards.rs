@@ -214,7 +214,7 @@ impl Job<'_> {
             (_, false) => "this file, to this program and what it starts".into(),
         });
         let answer =
-            self.gate.decide(attempt, &|| self.call.confirm().is_ok() && !is_interrupted(self.call.tid));
+            self.gate.decide(attempt, &|| self.call.confirm().is_ok() && !is_interrupted(self.call.tid)).ok();
 
         let mut recent = lock(&self.files.recent);
         recent.streak.retain(|(earlier, ..)| earlier.path != objection.path);

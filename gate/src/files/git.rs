@@ -13,7 +13,7 @@ use warden_policy::git::Role;
 use warden_policy::{Access, Policy, Verdict, category, paths};
 use warden_protocol::{Decision, Kind, Risk, text};
 use warden_sys::{Pid, procfs};
-use warden_undo::Saver;
+use warden_undo::{Saver, Tree};
 
 use super::judge::Deed;
 use super::passes::Objection;
@@ -46,7 +46,59 @@ fn write_new(folder: &Pinned, name: &[u8], mode: u32, content: &[u8]) -> io::Res
     file.write_all(content).and_then(|()| Ok(fs::fchmod(&file, Mode::from_raw_mode(mode))?))
 }
 
+fn replace(folder: &Pinned, name: &[u8], mode: u32, content: &[u8]) -> io::Result<()> {
+    let _ = fs::unlinkat(folder, DRAFT, AtFlags::empty());
+    let installed = write_new(folder, DRAFT.as_bytes(), mode, content)
+        .and_then(|()| Ok(fs::renameat(folder, DRAFT, folder, name)?));
+    installed.inspect_err(|_| _ = fs::unlinkat(folder, DRAFT, AtFlags::empty()))
+}
+
 impl Job<'_> {
+    /// Whether git is reading a file that its index holds as it is, which gives nothing away.
+    pub(super) fn is_git_rereading(&self, path: &[u8], file: &Pinned) -> bool {
+        let way = self.policy.context().workspace.as_ref().and_then(|top| paths::relative(path, top));
+        let is_git =
+            || procfs::link(self.call.tid, "exe").is_ok_and(|program| paths::name(&program) == b"git");
+        let Some(Ok(content)) = way.filter(|_| file.kind().is_file() && is_git()).map(|_| content(file))
+        else {
+            return false;
+        };
+        let blob = [format!("blob {}\0", content.len()).as_bytes(), &content].concat();
+        let (object, mut is_staged) =
+            (ring::digest::digest(&ring::digest::SHA1_FOR_LEGACY_USE_ONLY, &blob), false);
+        warden_undo::read_index(&self.index(), |entry, name| {
+            is_staged |= Some(name) == way && entry[4..].starts_with(object.as_ref())
+        });
+        is_staged
+    }
+
+    /// Whether a config that a folder brings with it is harmless. If so, it is made the gate's own copy.
+    pub(super) fn may_carry_settings(
+        &self,
+        saver: &mut Saver,
+        tree: &mut Tree,
+        old: &[u8],
+        new: &[u8],
+        file: &Pinned,
+    ) -> Result<bool, Halt> {
+        let is_settings =
+            file.kind().is_file() && matches!(self.protection(new), Some((_, Some(Role::Settings))));
+        let harmless = |content: &Vec<u8>| {
+            self.policy.content_objection(new, Role::Settings, b"", content, &self.gate.machine).is_none()
+        };
+        let (Some(content), Some(holder)) = (
+            is_settings.then(|| content(file).ok()).flatten().filter(harmless),
+            tree.pin(&paths::join(old, b".."))?,
+        ) else {
+            return Ok(false);
+        };
+        if self.change_objection(saver, old, Deed::Remove).is_some() {
+            return Ok(false);
+        }
+        self.save_file(saver, old, Some(&holder), Some(file), false, Loss::Content)?;
+        Ok(replace(&holder, paths::name(old), file.mode(), &content).is_ok())
+    }
+
     /// Serves the rename by which git replaces such a file.
     pub(super) fn install(
         &self,
@@ -74,12 +126,7 @@ impl Job<'_> {
             self.require(Objection { ground, ..Objection::new(&to.path, Access::Write, false, verdict) })?;
         }
         self.save_file(saver, &from.path, Some(source), from.found.as_ref(), false, Loss::Content)?;
-        self.displace(saver, to, || {
-            let _ = fs::unlinkat(holder, DRAFT, AtFlags::empty());
-            let installed = write_new(holder, DRAFT.as_bytes(), from.file()?.mode(), &new)
-                .and_then(|()| Ok(fs::renameat(holder, DRAFT, holder, name)?));
-            installed.inspect_err(|_| _ = fs::unlinkat(holder, DRAFT, AtFlags::empty()))
-        })?;
+        self.displace(saver, to, || replace(holder, name, from.file()?.mode(), &new))?;
         Ok(fs::unlinkat(source, old_name, AtFlags::empty())?)
     }
 
@@ -135,7 +182,8 @@ impl Files {
         if lock(&self.stages).is_empty() {
             return;
         }
-        let (mut saver, policy) = (lock(&self.saver), gate.policy());
+        // A change that is under way must not hold up other calls. The next change comes here again.
+        let (Ok(mut saver), policy) = (self.saver.try_lock(), gate.policy()) else { return };
         let is_closed =
             |stage: &mut Stage| fs::flock(&stage.memory, FlockOperation::NonBlockingLockExclusive).is_ok();
         let closed: Vec<_> = lock(&self.stages).extract_if(.., is_closed).collect();

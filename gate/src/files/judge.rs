@@ -70,7 +70,24 @@ impl Job<'_> {
             && verdict.layer == Some(Layer::Builtin)
             && !self.policy.is_work(path)
             && self.is_born_in_run(file);
-        (!verdict.is_allowed() && !is_command && !is_fixture).then_some(verdict)
+        let is_tracked = || {
+            verdict.category == category::SECRET
+                && verdict.layer == Some(Layer::Builtin)
+                && self.is_git_rereading(path, file)
+        };
+        let is_for_ssh = || {
+            let way =
+                paths::relative(path, &self.policy.context().home).and_then(|way| way.strip_prefix(b".ssh/"));
+            let holds_no_key = way.is_some_and(|name| {
+                name == b"config" || name.starts_with(b"known_hosts") || name.ends_with(b".pub")
+            });
+            holds_no_key
+                && verdict.layer == Some(Layer::Builtin)
+                && warden_sys::procfs::link(self.call.tid, "exe")
+                    .is_ok_and(|program| program == b"/usr/bin/ssh")
+        };
+        (!verdict.is_allowed() && !is_for_ssh() && !is_command && !is_fixture && !is_tracked())
+            .then_some(verdict)
     }
 
     pub(super) fn may_read(&self, place: &Place) -> Result<(), Halt> {
@@ -101,8 +118,10 @@ impl Job<'_> {
     }
 
     pub(super) fn change_objection(&self, saver: &Saver, path: &[u8], deed: Deed) -> Option<Objection> {
-        let objection =
-            |path: &[u8], verdict| Objection::new(path, Access::Write, deed == Deed::Folder, verdict);
+        let objection = |path: &[u8], verdict| Objection {
+            is_removal: matches!(deed, Deed::Folder | Deed::Remove),
+            ..Objection::new(path, Access::Write, deed == Deed::Folder, verdict)
+        };
         let shelter = || self.policy.shelter(path).filter(|_| deed == Deed::Link);
         let Some((verdict, role)) = self.protection(path) else {
             return (deed == Deed::Link).then(shelter).flatten().map(|verdict| objection(path, verdict));

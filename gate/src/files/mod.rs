@@ -87,8 +87,8 @@ enum Done {
     Continue,
     Succeeded,
     Opened(OwnedFd, OFlags),
-    /// To be opened once its other end is, with no lock held.
-    Fifo(Pinned, OFlags),
+    /// To be opened with no lock held: once a FIFO's other end is, or a lease has been given up.
+    Pending(Pinned, OFlags),
 }
 
 enum Halt {
@@ -223,7 +223,7 @@ impl Gate {
         match (Job { gate: self, files, call: &call, policy: self.policy(), may_wait: false })
             .attempt(&request)
         {
-            Ok(Done::Fifo(..)) | Err(Halt::Slow | Halt::Objects(_)) => {
+            Ok(Done::Pending(..)) | Err(Halt::Slow | Halt::Objects(_)) => {
                 let gate = Arc::clone(self);
                 self.workers.run(move || {
                     let result = gate.file_call_patiently(&call, &request);
@@ -239,9 +239,12 @@ impl Gate {
         let Some(files) = &self.files else { return Ok(Done::Continue) };
         for _ in 0..MAX_QUESTIONS {
             self.follow_edits(Duration::ZERO);
+            files.settle_stages(self);
             let job = Job { gate: self, files, call, policy: self.policy(), may_wait: true };
             match job.attempt(request) {
-                Ok(Done::Fifo(fifo, flags)) => return Ok(Done::Opened(job.open_fifo(&fifo, flags)?, flags)),
+                Ok(Done::Pending(file, flags)) => {
+                    return Ok(Done::Opened(job.open_patiently(&file, flags)?, flags));
+                }
                 Err(Halt::Objects(objection)) if job.is_overruled(&objection)? => {}
                 result => return result,
             }
@@ -256,6 +259,6 @@ fn reply(call: Call, result: Result<Done, Halt>) {
         Ok(Done::Succeeded) => call.finish(Ok(0)),
         Ok(Done::Opened(file, flags)) => call.finish_with(file, flags.contains(OFlags::CLOEXEC)),
         Err(Halt::Failed(error)) => call.finish(Err(error)),
-        Ok(Done::Fifo(..)) | Err(Halt::Slow | Halt::Objects(_)) => call.fail(libc::EACCES),
+        Ok(Done::Pending(..)) | Err(Halt::Slow | Halt::Objects(_)) => call.fail(libc::EACCES),
     }
 }

@@ -48,7 +48,10 @@ impl Job<'_> {
                 Some(verdict) if verdict.decision == Decision::Deny => {
                     self.require(Objection::new(end, Access::Write, true, verdict))?
                 }
-                shelter => is_ruled |= shelter.is_some() || self.protection(end).is_some(),
+                shelter => {
+                    is_ruled |=
+                        shelter.is_some() || self.protection(end).is_some() || self.policy.is_excepted(end)
+                }
             }
         }
         if !(is_ruled || self.is_saved(from, true) || self.is_saved(to, true)) {
@@ -66,6 +69,10 @@ impl Job<'_> {
             let arriving = self
                 .change_objection(saver, &new, Deed::of_making(file.kind()))
                 .map(|objection| (to, objection));
+            let arriving = match arriving {
+                Some(_) if self.may_carry_settings(saver, &mut tree, &old, &new, &file)? => None,
+                arriving => arriving,
+            };
             let exposure = self
                 .exposure(&old, &new, &file)
                 .map(|verdict| (from, Objection::new(&old, Access::Read, false, verdict)));
@@ -181,10 +188,9 @@ impl Job<'_> {
         }
         // A second name would let a later run change the file unjudged or unsaved. Programs copy instead.
         let is_work = |path: &[u8]| self.is_saved(path, false);
-        let stays_inside = self.policy.is_in_project(&from.path) && self.policy.is_in_project(&to.path);
         let is_foreign = self.protection(&from.path).is_some_and(|(verdict, _)| verdict.layer.is_none());
         if file.stat.stx_nlink > 0 {
-            if is_foreign || (is_work(&from.path) != is_work(&to.path) && !stays_inside) {
+            if is_foreign || is_work(&from.path) != is_work(&to.path) {
                 return fail(libc::EXDEV);
             }
             self.may_change(&saver, &from)?;

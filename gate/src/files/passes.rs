@@ -23,6 +23,7 @@ pub struct Objection {
     pub is_tree: bool,
     /// A yes on one ground is none on another: to a folder, say, and to the secrets in it.
     pub ground: String,
+    pub is_removal: bool,
     pub verdict: Verdict,
 }
 
@@ -32,6 +33,8 @@ pub struct Pass {
     pub access: Access,
     pub is_tree: bool,
     pub ground: String,
+    /// A yes to deleting is none to writing.
+    only_removes: bool,
     /// Absent if it holds for the whole run.
     pub holder: Option<Holder>,
 }
@@ -42,12 +45,12 @@ impl Objection {
     pub fn new(path: &[u8], access: Access, is_tree: bool, verdict: Verdict) -> Self {
         let is_written = verdict.category == category::GUARDED || verdict.decision == Decision::Deny;
         let ground = if is_written { verdict.rule.clone() } else { verdict.category.clone() };
-        Self { path: path.into(), access, is_tree, ground, verdict }
+        Self { path: path.into(), access, is_tree, ground, is_removal: false, verdict }
     }
 
     pub fn pass(&self, holder: Option<Holder>) -> Pass {
         let Self { path, access, is_tree, ground, .. } = self.clone();
-        Pass { path, access, is_tree, ground, holder }
+        Pass { path, access, is_tree, ground, only_removes: false, holder }
     }
 }
 
@@ -61,7 +64,8 @@ impl Pass {
         };
         is_there
             && self.ground == objection.ground
-            && (self.access == Access::Write || objection.access == Access::Read)
+            && ((self.access == Access::Write && (objection.is_removal || !self.only_removes))
+                || objection.access == Access::Read)
     }
 }
 
@@ -106,6 +110,7 @@ impl Files {
                     access: Access::Write,
                     is_tree: true,
                     ground: ground.into(),
+                    only_removes: true,
                     holder,
                 });
             }

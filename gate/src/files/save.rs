@@ -28,12 +28,21 @@ pub enum Loss {
 }
 
 impl Job<'_> {
+    /// The workspace's git index, or nothing.
+    pub(super) fn index(&self) -> Vec<u8> {
+        let context = self.policy.context();
+        let own = context.git_folders.as_ref().map(|(own, _)| own.clone());
+        let folder = own.or_else(|| Some(paths::attach(context.workspace.as_ref()?, b".git")));
+        folder
+            .and_then(|folder| {
+                warden_host::read_regular(as_path(&paths::attach(&folder, b"index")), u32::MAX.into()).ok()
+            })
+            .unwrap_or_default()
+    }
+
     fn tracked_build_folders(&self) -> HashSet<BString> {
-        let (context, mut found) = (self.policy.context(), HashSet::new());
-        let Some(top) = &context.workspace else { return found };
-        let folder = context.git_folders.as_ref().map_or(paths::attach(top, b".git"), |(own, _)| own.clone());
-        let index = warden_host::read_regular(as_path(&paths::attach(&folder, b"index")), u32::MAX.into())
-            .unwrap_or_default();
+        let (index, mut found) = (self.index(), HashSet::new());
+        let Some(top) = &self.policy.context().workspace else { return found };
         warden_undo::read_index(&index, |_, path| {
             found.extend(self.policy.unsaved(&paths::attach(top, path)).map(|(place, _)| place.into()))
         });

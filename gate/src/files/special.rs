@@ -22,7 +22,7 @@ const PTY_MAJOR: u32 = 136;
 
 impl Job<'_> {
     /// Waits for the other end as the kernel would, and gives up if the caller has a signal to take.
-    pub(super) fn open_fifo(&self, fifo: &Pinned, flags: OFlags) -> io::Result<OwnedFd> {
+    pub(super) fn open_patiently(&self, fifo: &Pinned, flags: OFlags) -> io::Result<OwnedFd> {
         let (waits, mut pause) = (!flags.contains(OFlags::NONBLOCK), Duration::from_micros(200));
         let mut rest = || {
             std::thread::sleep(pause);
@@ -33,7 +33,9 @@ impl Job<'_> {
         };
         let file = loop {
             match fifo.open(flags & !FINDING | OFlags::NONBLOCK) {
-                Err(error) if waits && error.raw_os_error() == Some(libc::ENXIO) => rest()?,
+                Err(error) if waits && matches!(error.raw_os_error(), Some(libc::ENXIO | libc::EAGAIN)) => {
+                    rest()?
+                }
                 file => break file?,
             }
         };

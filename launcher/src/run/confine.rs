@@ -14,12 +14,14 @@ use warden_sys::filter::{self, Rule};
 use warden_sys::signals::Mask;
 use warden_sys::{creds, process};
 
+use super::environment::{self, Environment};
 use super::floor::Prepared;
 use super::keeper::{Order, Report};
 use crate::say;
 
 pub struct Confinement {
     pub command: Vec<OsString>,
+    pub environment: Environment,
     pub floor: Prepared,
     pub rules: Vec<Rule>,
     /// The signal mask that warden was started with.
@@ -70,6 +72,7 @@ impl Confinement {
 
         let mut command = Command::new(&self.command[0]);
         command.args(&self.command[1..]).envs(self.floor.private_tmp.map(|folder| ("TMPDIR", folder)));
+        self.environment.apply(&mut command);
         Ok(command)
     }
 
@@ -92,8 +95,11 @@ impl Confinement {
         };
         // Only now: the keeper ends the run as soon as it closes, even before a failure has been reported.
         drop(lifeline);
-        if keeper.receive::<Order>().and_then(|_| mask.restore()).is_err() {
+        let (Ok(Order::Start(powers)), Ok(())) = (keeper.receive(), mask.restore()) else {
             return exit::GUARD_FAILED;
+        };
+        if !powers.has_namespace {
+            environment::name_proxy(&mut command);
         }
         let error = command.exec();
         let is_missing = error.kind() == io::ErrorKind::NotFound;

@@ -130,6 +130,7 @@ pub fn prepare(
     landlock: u32,
     files: Files,
     program: &OsStr,
+    trust: &Path,
 ) -> Result<Prepared> {
     let (machine, missing) = (Machine::default(), policy.missing_folders(facts));
     for folder in &missing {
@@ -151,7 +152,7 @@ pub fn prepare(
         .into_iter()
         .chain(std::env::current_exe().map(bytes_of))
         .collect();
-    floor.read.extend(programs.clone());
+    floor.read.extend(programs.iter().cloned().chain([bytes_of(trust)]));
     Ok(Prepared {
         ruleset: ruleset(&floor, landlock, files).context("cannot build the Landlock floor")?,
         brokered: (files == Files::Brokered).then(|| Brokered { readable: floor.read.clone(), programs }),

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use rustix::termios::{self, OptionalActions};
 use serde::{Deserialize, Serialize};
-use warden_protocol::{Channel, KEEPER_NAME};
+use warden_protocol::{Channel, KEEPER_NAME, Powers};
 use warden_sys::process::{self, Change};
 use warden_sys::signals::Signals;
 use warden_sys::{Pid, poll, procfs, readable};
@@ -41,7 +41,7 @@ pub enum Report {
 /// From the launcher to the keeper.
 #[derive(Serialize, Deserialize)]
 pub enum Order {
-    Start,
+    Start(Powers),
     /// Make the command the foreground job of its pty.
     Foreground,
 }
@@ -67,7 +67,8 @@ impl Keeper {
         self.slave.iter().try_for_each(rustix::process::ioctl_tiocsctty)?;
         let signals = Signals::catch(&[libc::SIGCHLD])?;
         let ((lifeline, far_end), (starter, start)) = (UnixStream::pair()?, Channel::pair()?);
-        let private_tmp = confinement.floor.private_tmp.clone();
+        let own_folders =
+            [confinement.floor.private_tmp.clone(), Some(confinement.environment.folder.clone())];
         let Some(command) = process::fork()? else {
             drop((lifeline, starter));
             process::exit_now(
@@ -83,7 +84,7 @@ impl Keeper {
         let result =
             self.watch(Watch { command, ending: None, stop_by: None }, &lifeline, &starter, &signals);
         process::kill_descendants();
-        private_tmp.iter().for_each(|folder| _ = std::fs::remove_dir_all(folder));
+        own_folders.iter().flatten().for_each(|folder| _ = std::fs::remove_dir_all(folder));
         result
     }
 
@@ -173,7 +174,7 @@ impl Keeper {
             }
             while let Some(order) = self.launcher.buffered()? {
                 match (order, &self.slave) {
-                    (Order::Start, _) => _ = starter.send(&Order::Start),
+                    (start @ Order::Start(_), _) => _ = starter.send(&start),
                     (Order::Foreground, Some(pty)) => {
                         let _ = termios::tcsetpgrp(pty, process::id(watch.command)?);
                         process::kill(-watch.command, libc::SIGCONT);

@@ -7,6 +7,7 @@
 //! A user's gate is an ancestor of the command because Yama lets it trace only its descendants.
 
 mod confine;
+mod environment;
 mod floor;
 mod keeper;
 mod notices;
@@ -17,17 +18,20 @@ use std::io::Write;
 use std::os::fd::{AsFd, OwnedFd};
 
 use anyhow::{Context, Result, bail, ensure};
-use warden_gate::{Origin, Post};
+use warden_gate::{Namespace, Origin, Post};
 use warden_host::layers::Layers;
 use warden_host::{as_path, bytes_of};
 use warden_policy::Policy;
 use warden_protocol::mask::masked;
-use warden_protocol::{Channel, Client, Launch, Mode, Reply, Request, Setup, daemon, exit, text, unexpected};
+use warden_protocol::{
+    Channel, Client, Launch, Mode, Powers, Reply, Request, Setup, daemon, exit, text, unexpected,
+};
 use warden_sys::signals::{Mask, Signals};
 use warden_sys::{Pid, creds, process, socket};
 use warden_undo::Store;
 
 use self::confine::Confinement;
+use self::environment::Environment;
 use self::keeper::{Keeper, Report};
 use crate::cli;
 use crate::commands::policy::{pending_changes, review};
@@ -58,7 +62,12 @@ fn layers(project: &mut Project, client: &mut Client, is_interactive: bool) -> R
 }
 
 /// In a user's gate process: waits for the run to be registered, then guards it.
-fn become_gate(mut launcher: Channel, setup: Setup, policy: Policy) -> Result<()> {
+fn become_gate(
+    mut launcher: Channel,
+    setup: Setup,
+    policy: Policy,
+    namespace: Option<Namespace>,
+) -> Result<()> {
     rustix::process::setsid()?;
     process::drop_inherited_descriptors()?;
     creds::drop_privileges()?;
@@ -77,6 +86,7 @@ fn become_gate(mut launcher: Channel, setup: Setup, policy: Policy) -> Result<()
         keeper,
         lifeline: Some(lifeline),
         backstop: None,
+        namespace,
         connect,
     })
 }
@@ -104,15 +114,31 @@ pub fn run(options: cli::Run) -> Result<u8> {
         bail!("this is inside run {run} already, and runs do not nest");
     }
     let (mode, landlock) = (client.welcome.mode, floor::landlock_abi()?);
+    // It is made while the policy is read.
+    let namespace = (mode == Mode::User).then(Namespace::begin).transpose()?;
     project
         .user
         .create_state()
         .with_context(|| format!("cannot make {}", text::path(&project.user.state)))?;
     let mut layers = layers(&mut project, &mut client, is_interactive)?;
-    let policy = project.compile(&layers)?;
+    let mut policy = project.compile(&layers)?;
+    let secret_files = environment::secret_files(&policy)?;
+    if !secret_files.is_empty() {
+        project.context.sealed.extend(secret_files);
+        policy = project.compile(&layers)?;
+    }
+    let (environment, network) = Environment::prepare(&policy)?;
     layers.workspace.iter_mut().try_for_each(|workspace| workspace.remember())?;
-    let floor = floor::prepare(&policy, &project.facts, landlock, options.files, &options.command[0])?;
+    let floor = floor::prepare(
+        &policy,
+        &project.facts,
+        landlock,
+        options.files,
+        &options.command[0],
+        &environment.folder,
+    )?;
     let mut notices = notices::gather(&project, &policy, &layers, &floor, landlock);
+    notices.extend(environment.notices.clone());
 
     let terminal = Terminal::find()?;
     let pty = terminal.as_ref().map(Pty::like).transpose().context("cannot make a pty for the run")?;
@@ -130,14 +156,22 @@ pub fn run(options: cli::Run) -> Result<u8> {
         interactive: is_interactive,
         landlock,
         brokered: floor.brokered.clone(),
+        network,
     };
+    let namespace = namespace.and_then(Namespace::ready);
+    let has_namespace = namespace.is_some();
 
     // From here on no signal may end the launcher before it has put the terminal back.
     let mask = Mask::block(&supervise::SIGNALS)?;
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
     let ((mut to_keeper, from_launcher), (to_gate, gate_end)) = (Channel::pair()?, Channel::pair()?);
-    let confinement =
-        Confinement { command: options.command, floor, rules: warden_gate::traps::rules(&setup, mode), mask };
+    let confinement = Confinement {
+        command: options.command,
+        environment,
+        floor,
+        rules: warden_gate::traps::rules(&setup, mode),
+        mask,
+    };
     let Some(child) = process::fork()? else {
         drop((client, to_keeper, to_gate));
         let (slave, has_keyboard) = pty.map(|pty| (pty.slave, pty.has_keyboard)).unzip();
@@ -145,32 +179,33 @@ pub fn run(options: cli::Run) -> Result<u8> {
             Keeper { launcher: from_launcher, terminal, slave, has_keyboard: has_keyboard == Some(true) };
         let result = match if mode == Mode::User { process::fork() } else { Ok(None) } {
             Ok(None) => {
-                drop(gate_end);
+                drop((gate_end, namespace));
                 keeper.keep(confinement)
             }
             Ok(Some(_)) => {
                 drop((keeper, confinement));
-                become_gate(gate_end, setup, policy)
+                become_gate(gate_end, setup, policy, namespace)
             }
             Err(error) => Err(error.into()),
         };
         process::exit_now(result.map_or(exit::GUARD_FAILED.into(), |()| 0));
     };
-    drop((from_launcher, gate_end, confinement));
+    drop((from_launcher, gate_end, confinement, namespace));
     // Freeing these would copy each page that they lie on, since those are now shared with the child.
     std::mem::forget((policy, project.facts));
 
     let signals = Signals::catch(&supervise::SIGNALS)?;
     let own_gate = (mode == Mode::User).then_some((child, to_gate));
     let registered = register(&mut client, &mut to_keeper, launch.clone(), own_gate, &setup, &mut notices);
-    let (run, command) = registered.inspect_err(|_| process::kill_descendants())?;
+    let (run, command, powers) = registered.inspect_err(|_| process::kill_descendants())?;
+    let powers = Powers { has_namespace: has_namespace || powers.has_namespace, ..powers };
     say(notices::banner(&run, mode, &launch));
-    notices.iter().for_each(say);
+    notices::limits(&setup, powers).chain(notices).for_each(say);
     let relay = terminal.zip(pty).map(|(terminal, pty)| {
         Relay::new(terminal, pty, is_interactive.then(|| Feed::new(Some(run.clone()))))
     });
     // Only now, so that the command's first words come after ours and find the terminal ready.
-    to_keeper.send(&keeper::Order::Start)?;
+    to_keeper.send(&keeper::Order::Start(powers))?;
     let store = setup.brokered.is_some().then(|| Store::new(as_path(&setup.state)));
     supervise::Supervisor { run, command, store, client, keeper: to_keeper, signals, relay }.supervise()
 }
@@ -183,7 +218,7 @@ fn register(
     own_gate: Option<(Pid, Channel)>,
     setup: &Setup,
     notices: &mut Vec<String>,
-) -> Result<(String, Pid)> {
+) -> Result<(String, Pid, Powers)> {
     let command = match keeper.receive().context("the run's first process ended at once")? {
         Report::Confined(pid) => pid,
         Report::Failed(problem) => bail!(problem),
@@ -193,14 +228,13 @@ fn register(
     let request = Request::Launch { launch, gate: own_gate.as_ref().map(|(pid, _)| *pid) };
     let reply =
         daemon::insist(client, &request, &[listener.as_fd(), lifeline.as_fd(), memory_file(setup)?.as_fd()])?;
-    let Reply::Launched { run, notices: of_service, has_backstop } = reply else {
+    let Reply::Launched { run, notices: of_service, powers } = reply else {
         return Err(unexpected().into());
     };
-    notices.insert(0, notices::limits(setup, has_backstop));
     notices.extend(of_service);
     ensure!(command > 1, "the run has no process");
     if let Some((_, gate)) = own_gate {
         gate.send_with(&run, &[listener.as_fd(), lifeline.as_fd()])?;
     }
-    Ok((run, command))
+    Ok((run, command, powers))
 }

@@ -4,7 +4,7 @@ use warden_gate::traps::{COVERS_TRUNCATE, SCOPES_SIGNALS, SCOPES_SOCKETS};
 use warden_host::layers::Layers;
 use warden_host::{Machine, bytes_of};
 use warden_policy::{Facts, Policy};
-use warden_protocol::{Launch, Mode, Setup, Tally, Way, text};
+use warden_protocol::{Launch, Mode, Powers, Setup, Tally, Way, text};
 use warden_undo::Summary;
 
 use super::floor::Prepared;
@@ -22,18 +22,17 @@ pub fn banner(run: &str, mode: Mode, launch: &Launch) -> String {
     format!("run {run}, {} mode, {place}", if mode == Mode::System { "system" } else { "user" })
 }
 
-pub fn limits(setup: &Setup, has_backstop: bool) -> String {
-    let files = match (&setup.brokered, has_backstop) {
-        (Some(_), true) => "",
-        (Some(_), false) => {
-            " Without the service's fanotify, a program that races the guard can read the workspace's secrets."
-        }
-        (None, _) => {
-            " With --files kernel nothing inside the workspace is protected, \
-             and the names, modes and times of your other files, and your other terminals, are open."
-        }
+pub fn limits(setup: &Setup, powers: Powers) -> impl Iterator<Item = String> {
+    let files = match setup.brokered {
+        Some(_) => (!powers.has_backstop).then_some("without the service's fanotify, a program that races the guard can read the workspace's secrets."),
+        None => Some(
+            "with --files kernel nothing inside the workspace is protected, \
+             and the names, modes and times of your other files, and your other terminals, are open.",
+        ),
     };
-    format!("the internet is not filtered.{files}")
+    let network = "this system forbids a network namespace, so the run has no DNS or UDP: \
+                   only programs that read the proxy variables can reach a host by name.";
+    files.into_iter().chain((!powers.has_namespace).then_some(network)).map(Into::into)
 }
 
 pub fn gather(
@@ -117,7 +116,8 @@ pub fn summary(run: &str, changes: Option<Summary>, tally: Tally) -> String {
     let has_changes = changes
         .is_some_and(|changes| changes.has_git || changes.created + changes.modified + changes.deleted > 0);
     let hints = [
-        has_changes.then_some("`warden diff`, `warden undo`"),
+        (has_changes || changes.is_some_and(|changes| changes.has_unsaved)).then_some("`warden diff`"),
+        has_changes.then_some("`warden undo`"),
         (tally.refusals > 0).then_some("`warden why`"),
     ];
     let hints = hints.into_iter().flatten().collect::<Vec<_>>().join(", ");

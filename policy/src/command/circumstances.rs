@@ -3,7 +3,7 @@
 use bstr::{BString, ByteSlice};
 
 use super::View;
-use super::judge::Judge;
+use super::judge::{Judge, Scope};
 use crate::format::Condition;
 use crate::shell::Stream;
 use crate::{Access, paths};
@@ -76,6 +76,13 @@ impl Circumstances<'_> {
                 .take(64)
                 .any(|operand| self.names_file(&operand.text)),
             Condition::InLastingFolder => self.is_in_lasting_folder(),
+            Condition::Uninspected => {
+                let is_inspected = |url: &[u8]| url.to_str().is_ok_and(|url| self.judge.policy.inspects(url));
+                let urls = &self.view.arguments.operands;
+                self.judge.scope != Scope::Exec
+                    || urls.is_empty()
+                    || !urls.iter().all(|url| is_inspected(&url.text))
+            }
             _ => self.conditions.contains(&condition),
         }
     }

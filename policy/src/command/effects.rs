@@ -130,7 +130,7 @@ impl Judge<'_> {
         let addresses = self.select(&effect.fetches, view);
         for address in addresses.iter().filter_map(|address| address.to_str().ok()) {
             // A host that merely asks does so when the connection is made.
-            let verdict = self.policy.url(address, self.facts);
+            let verdict = self.policy.url(address, &crate::NoFacts);
             let is_listed_out = self.scope == Scope::Text && verdict.rule != "default";
             if verdict.decision == Decision::Deny && (verdict.layer.is_some() || is_listed_out) {
                 self.object(verdict);

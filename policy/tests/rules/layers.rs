@@ -206,3 +206,40 @@ fn a_program_is_ignored_only_if_no_rule_could_be_about_it() {
         assert!(!layers(&[(User, text)]).ignores(b"true"), "{text}");
     }
 }
+
+#[test]
+fn an_allowed_name_needs_a_rule_for_a_local_address() {
+    let policy = layers(&[(User, "[network]\ntcp = ['*', '10.1.*:443']")]);
+    let to = warden_policy::hosts::Endpoint { host: "api.example.com".into(), port: 443 };
+    for (addresses, decision) in [
+        ("203.0.113.9 2001:db8::1 10.1.2.3", Allow),
+        (
+            "127.0.0.1 127.9.9.9 0.0.0.0 ::1 10.2.0.1 172.16.0.1 192.168.1.1 100.64.0.1 fd00::1 ::ffff:192.168.1.1 64:ff9b::a00:1",
+            Ask,
+        ),
+        ("169.254.169.254 ::ffff:169.254.1.1 fe80::1 fd00:ec2::254", Deny),
+    ] {
+        for address in addresses.split(' ') {
+            assert_eq!(
+                policy.address(&to, address.parse().unwrap(), &NoFacts).decision,
+                decision,
+                "{address}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_path_has_one_form() {
+    for (written, normal) in [
+        ("/a/./b/../%63//d/", "/a/c/d/"),
+        ("/..", "/"),
+        ("/a/%2E%2e", "/"),
+        ("/@a%2fb/100%", "/@a%2fb/100%25"),
+    ] {
+        assert_eq!(warden_policy::requests::normalised(written).as_deref(), Ok(normal));
+    }
+    for doubtful in ["*", "/a/..%2Fb", "/a/..;x/b", "/a/..\\b", "/a/%252e%252e/b"] {
+        assert!(warden_policy::requests::normalised(doubtful).is_err(), "{doubtful}");
+    }
+}

@@ -1,0 +1,214 @@
+//! Decides for the proxy, on behalf of the process that made a connection.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use warden_policy::Verdict;
+use warden_policy::hosts::{Endpoint, HostPattern, Passage};
+use warden_protocol::{Answer, Credential, Decision, Details, Event, EventName, Kind, Status};
+use warden_proxy::{Judge, Refusal};
+use warden_sys::Pid;
+use warden_sys::procfs::{self, Stat};
+
+use crate::approval::Attempt;
+use crate::notes::Note;
+use crate::{Gate, lock};
+
+/// An answer to a card about a host.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct HostPass {
+    to: Endpoint,
+    /// What was asked, if that was less than the whole host.
+    subject: Option<String>,
+    /// A process with all that it starts, by id and start time. Absent if it holds for the whole run.
+    holder: Option<(Pid, u64)>,
+    /// A no is kept too, since programs retry.
+    refusal: Option<Refusal>,
+    /// Whether it comes from a yes to the holder's command.
+    is_of_command: bool,
+}
+
+pub struct Caller {
+    pub gate: Arc<Gate>,
+    pub process: Stat,
+}
+
+impl Caller {
+    fn is_alive(&self) -> bool {
+        procfs::stat(self.process.pid).is_ok_and(|now| now.started == self.process.started && !now.is_zombie)
+    }
+
+    fn add(&self, passes: &mut Vec<HostPass>, pass: HostPass) {
+        passes.retain(|pass| {
+            pass.holder.is_none_or(|(pid, started)| procfs::stat(pid).is_ok_and(|now| now.started == started))
+        });
+        // A successor that lacks it only asks again.
+        let _ = self.gate.notes.add(&Note::Host(pass.clone()));
+        passes.push(pass);
+    }
+
+    /// What an earlier answer says. A yes to a command such as `git push` goes to the first host that it reaches for.
+    fn recall(
+        &self,
+        to: &Endpoint,
+        subject: Option<&String>,
+        verdict: &Verdict,
+    ) -> Option<Result<(), Refusal>> {
+        let lineage = procfs::lineage(self.process.pid).take_while(|process| process.pid != self.gate.keeper);
+        let (lineage, mut passes): (Vec<_>, _) =
+            (lineage.map(|process| (process.pid, process.started)).collect(), lock(&self.gate.net.passes));
+        let fits = |pass: &&HostPass| {
+            let is_about = match &pass.subject {
+                None if pass.is_of_command => pass.to.host == to.host,
+                // A yes to a name is none to the private address that it may lead to.
+                None => pass.to == *to && verdict.risk != warden_protocol::Risk::High,
+                asked => asked.as_ref() == subject,
+            };
+            is_about
+                && pass.holder.is_none_or(|holder| {
+                    if pass.refusal.is_some() {
+                        lineage.first() == Some(&holder)
+                    } else {
+                        lineage.contains(&holder)
+                    }
+                })
+        };
+        if let Some(pass) = passes.iter().filter(fits).min_by_key(|pass| pass.refusal.is_some()) {
+            return Some(pass.refusal.clone().map_or(Ok(()), Err));
+        }
+        let is_unspent = |holder: &(Pid, u64)| {
+            !passes.iter().any(|pass| pass.is_of_command && pass.holder == Some(*holder))
+        };
+        let holder = self
+            .gate
+            .approved_for("host")
+            .into_iter()
+            .find(|holder| lineage.contains(holder))
+            .filter(is_unspent)?;
+        self.add(
+            &mut passes,
+            HostPass {
+                to: to.clone(),
+                subject: None,
+                holder: Some(holder),
+                refusal: None,
+                is_of_command: true,
+            },
+        );
+        Some(Ok(()))
+    }
+
+    fn record(&self, verdict: Verdict, status: Status) {
+        let details = Details {
+            what: Some(verdict.subject),
+            rule: Some(verdict.rule),
+            pid: Some(self.process.pid),
+            ..Details::default()
+        };
+        self.gate.link.record(Event::now(EventName::Network, status, details));
+    }
+
+    /// `is_whole` says that the verdict is about the host as such.
+    fn settle(&self, to: &Endpoint, verdict: Verdict, is_whole: bool) -> Result<(), Refusal> {
+        if let Some(problem) = self.gate.link.failure() {
+            return Err(self.refuse(to, &format!("it could not be recorded: {problem}")));
+        }
+        let subject = (!is_whole).then(|| verdict.subject.clone());
+        match verdict.decision {
+            Decision::Allow => return Ok(self.record(verdict, Status::Allowed)),
+            Decision::Ask => {
+                if let Some(answer) = self.recall(to, subject.as_ref(), &verdict) {
+                    return answer.map(|()| self.record(verdict, Status::Approved));
+                }
+            }
+            Decision::Deny => {}
+        }
+        let mut attempt = Attempt::by(self.process.pid, verdict);
+        attempt.grants = Some(format!(
+            "this {}, to this program and what it starts",
+            if is_whole { "host and port" } else { "and nothing else of the host" }
+        ));
+        let pass = HostPass {
+            to: to.clone(),
+            subject,
+            holder: Some((self.process.pid, self.process.started)),
+            refusal: None,
+            is_of_command: false,
+        };
+        let answer = self.gate.decide(attempt, &|| self.is_alive());
+        let mut passes = lock(&self.gate.net.passes);
+        match &answer {
+            Ok(Answer::Once) => self.add(&mut passes, pass),
+            Ok(_) => self.add(&mut passes, HostPass { holder: None, ..pass }),
+            Err(refused) if refused.is_owners_no => {
+                self.add(&mut passes, HostPass { refusal: Some(refused.line.clone()), ..pass })
+            }
+            Err(_) => {}
+        }
+        answer.map(drop).map_err(|refused| refused.line)
+    }
+
+    /// Each with whether its rule names the port.
+    fn credentials<'a>(&'a self, to: &'a Endpoint) -> impl Iterator<Item = (&'a Credential, bool)> {
+        let bound = |credential: &'a Credential| {
+            HostPattern::parse(&credential.host)
+                .ok()
+                .filter(|host| host.matches(to))
+                .map(|host| (credential, host.port.is_some()))
+        };
+        self.gate.setup.network.credentials.iter().filter_map(bound)
+    }
+}
+
+impl Judge for Caller {
+    fn host(&self, to: &Endpoint) -> Result<Passage, Refusal> {
+        self.gate.follow_edits(crate::rules::GLANCE);
+        let (verdict, passage) = self.gate.policy().host(to, &self.gate.machine);
+        self.settle(to, verdict, true)?;
+        Ok(if self.credentials(to).next().is_some() { Passage::Inspected } else { passage })
+    }
+
+    fn opaque(&self, to: &Endpoint) -> Result<(), Refusal> {
+        let policy = self.gate.policy();
+        match policy.host(to, &self.gate.machine) {
+            // It is watched only for the sake of a credential, and has been allowed as it is.
+            (_, Passage::Opaque) => Ok(()),
+            _ => self.settle(to, policy.opaque(to), false),
+        }
+    }
+
+    fn address(&self, to: &Endpoint, address: IpAddr) -> Result<(), Refusal> {
+        let verdict = self.gate.policy().address(to, address, &self.gate.machine);
+        if verdict.is_allowed() { Ok(()) } else { self.settle(to, verdict, false) }
+    }
+
+    fn request(
+        &self,
+        to: &Endpoint,
+        is_secure: bool,
+        method: &str,
+        path: &str,
+    ) -> Result<Vec<Credential>, Refusal> {
+        self.gate.follow_edits(crate::rules::GLANCE);
+        self.settle(to, self.gate.policy().request(to, method, path, &self.gate.machine), false)?;
+        // A run must not get a secret sent in the clear by leaving out an `s`.
+        let is_safe = |(_, has_port): &(_, bool)| {
+            is_secure || (*has_port && to.port != 443) || to.host == warden_policy::hosts::LOCALHOST
+        };
+        Ok(self.credentials(to).filter(is_safe).map(|(credential, _)| credential.clone()).collect())
+    }
+
+    fn refuse(&self, to: &Endpoint, reason: &str) -> Refusal {
+        let verdict = Verdict {
+            rule: "built in".into(),
+            ..Verdict::new(Decision::Deny, Kind::Network, format!("reaching {to}"), reason)
+        };
+        self.gate.refuse(
+            &Attempt::by(self.process.pid, verdict.clone()),
+            &verdict,
+            self.gate.remedy(&verdict),
+            None,
+        )
+    }
+}

@@ -1,0 +1,245 @@
+//! The run's internet sockets. They come from a namespace with no way out, and the gate turns each
+//! connection that is not to the run's own servers to its proxy.
+//!
+//! With no namespace they are the machine's own. Then only TCP is given, and no `connect` is left to the kernel.
+
+mod judge;
+mod names;
+mod namespace;
+mod servers;
+
+use std::collections::HashMap;
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use rustix::net::{AddressFamily, SocketType, sockopt};
+use warden_policy::hosts::{Endpoint, name_of};
+use warden_proxy::{Destination, Judge, Proxy};
+use warden_sys::notify::Call;
+use warden_sys::procfs;
+
+use self::judge::Caller;
+pub use self::judge::HostPass;
+use self::names::Names;
+pub use self::namespace::Namespace;
+use self::servers::Servers;
+use crate::notes::Note;
+use crate::sockets::connect_copy;
+use crate::{Gate, errno, lock};
+
+/// What the proxy variables name where there is no namespace. The gate turns it to the proxy.
+pub const PROXY: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(198, 18, 0, 1)), 3128);
+const SOCK_PACKET: i32 = 10;
+const BACKLOG: i32 = 4096;
+const FLAGS: i32 = libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC;
+
+type Intent = (Destination, Arc<dyn Judge>);
+
+pub struct Net {
+    namespace: Option<Namespace>,
+    /// Started with the run's first internet socket.
+    started: OnceLock<Option<Started>>,
+    /// The connections that the proxy has yet to accept, by their source.
+    intents: Mutex<HashMap<SocketAddr, Intent>>,
+    names: Mutex<Names>,
+    servers: Mutex<Servers>,
+    passes: Mutex<Vec<HostPass>>,
+}
+
+struct Started {
+    proxy: Proxy,
+    /// Where it listens, for IPv4 and for IPv6.
+    ports: [u16; 2],
+}
+
+fn plain(address: SocketAddr) -> SocketAddr {
+    SocketAddr::new(address.ip().to_canonical(), address.port())
+}
+
+fn loopback(is_v6: bool) -> IpAddr {
+    if is_v6 { Ipv6Addr::LOCALHOST.into() } else { Ipv4Addr::LOCALHOST.into() }
+}
+
+fn local_address(socket: impl AsFd) -> io::Result<SocketAddr> {
+    Ok(SocketAddr::try_from(rustix::net::getsockname(socket)?)?)
+}
+
+/// The address in a `sockaddr_in` or `sockaddr_in6`.
+fn parse(raw: &[u8]) -> Option<SocketAddr> {
+    let (family, port) =
+        (u16::from_ne_bytes(*raw.first_chunk()?), u16::from_be_bytes(*raw.get(2..)?.first_chunk()?));
+    match i32::from(family) {
+        libc::AF_INET => Some((*raw.get(4..16)?.first_chunk::<4>()?, port).into()),
+        libc::AF_INET6 => Some((*raw.get(8..)?.first_chunk::<16>()?, port).into()),
+        _ => None,
+    }
+}
+
+fn unparse(address: SocketAddr) -> Vec<u8> {
+    let (family, rest) = match address.ip() {
+        IpAddr::V4(ip) => (libc::AF_INET, [&ip.octets()[..], &[0; 8]].concat()),
+        IpAddr::V6(ip) => (libc::AF_INET6, [&[0; 4][..], &ip.octets(), &[0; 4]].concat()),
+    };
+    [&(family as u16).to_ne_bytes()[..], &address.port().to_be_bytes(), &rest].concat()
+}
+
+fn is_tcp(socket: BorrowedFd<'_>) -> io::Result<bool> {
+    let is_internet = [AddressFamily::INET, AddressFamily::INET6].contains(&sockopt::socket_domain(socket)?);
+    Ok(is_internet
+        && sockopt::socket_protocol(socket)? == Some(rustix::net::ipproto::TCP)
+        && sockopt::socket_type(socket)? == SocketType::STREAM)
+}
+
+impl Net {
+    pub fn new(namespace: Option<Namespace>, notes: &[Note]) -> Self {
+        let passes = notes
+            .iter()
+            .filter_map(|note| if let Note::Host(pass) = note { Some(pass.clone()) } else { None });
+        let (started, intents, servers) = Default::default();
+        Self {
+            namespace,
+            started,
+            intents,
+            names: Names::from_notes(notes).into(),
+            servers,
+            passes: Mutex::new(passes.collect()),
+        }
+    }
+
+    pub fn is_apart(&self) -> bool {
+        self.namespace.is_some()
+    }
+
+    /// A TCP socket where the run's are.
+    fn stream(&self, is_v6: bool) -> io::Result<OwnedFd> {
+        let family = if is_v6 { libc::AF_INET6 } else { libc::AF_INET };
+        match &self.namespace {
+            Some(namespace) => namespace.socket(family, libc::SOCK_STREAM | FLAGS, 0),
+            None => Ok(rustix::net::socket(
+                AddressFamily::from_raw(family as u16),
+                SocketType::from_raw((libc::SOCK_STREAM | FLAGS) as u32),
+                None,
+            )?),
+        }
+    }
+}
+
+impl Gate {
+    fn listen_for_run(self: &Arc<Self>, proxy: &Proxy, is_v6: bool) -> io::Result<u16> {
+        let socket = self.net.stream(is_v6)?;
+        let anywhere: IpAddr =
+            if is_v6 { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() };
+        rustix::net::bind(
+            &socket,
+            &SocketAddr::new(if self.net.is_apart() { anywhere } else { loopback(is_v6) }, 0),
+        )?;
+        rustix::net::listen(&socket, BACKLOG)?;
+        let (port, gate) = (local_address(&socket)?.port(), Arc::clone(self));
+        proxy.accept(TcpListener::from(socket), move |peer| lock(&gate.net.intents).remove(&plain(peer)))?;
+        if let Some(namespace) = &self.net.namespace {
+            let (resolver, gate) = (namespace.resolver(is_v6)?, Arc::clone(self));
+            std::thread::Builder::new()
+                .spawn(move || warden_proxy::dns::serve(&resolver, &|name| gate.look_up(name)))?;
+        }
+        Ok(port)
+    }
+
+    fn started(self: &Arc<Self>) -> io::Result<&Started> {
+        let start = || {
+            let proxy = Proxy::start(&self.setup.network, &self.setup.context).ok()?;
+            // A kernel may have no IPv6.
+            let ports =
+                [self.listen_for_run(&proxy, false).ok()?, self.listen_for_run(&proxy, true).unwrap_or(0)];
+            Some(Started { proxy, ports })
+        };
+        self.net.started.get_or_init(start).as_ref().ok_or_else(|| errno(libc::ENETDOWN))
+    }
+
+    /// Serves socket(2) for IPv4 and IPv6.
+    pub(crate) fn make_socket(self: &Arc<Self>, call: Call) {
+        let [family, kind, protocol] = [0, 1, 2].map(|index| call.args[index] as i32);
+        let is_tcp = kind & !FLAGS == libc::SOCK_STREAM && [0, libc::IPPROTO_TCP].contains(&protocol);
+        let made = match (&self.net.namespace, self.started()) {
+            (_, Err(error)) => Err(error),
+            _ if [libc::SOCK_RAW, SOCK_PACKET].contains(&(kind & !FLAGS)) => Err(errno(libc::EPERM)),
+            // Programs fall back to TCP.
+            _ if protocol == libc::IPPROTO_MPTCP => Err(errno(libc::EPROTONOSUPPORT)),
+            (Some(namespace), _) => namespace.socket(family, kind, protocol),
+            (None, _) if is_tcp => return call.proceed(),
+            (None, _) => Err(errno(libc::EACCES)),
+        };
+        match made {
+            Ok(socket) => call.finish_with(socket, kind & libc::SOCK_CLOEXEC != 0),
+            Err(error) => call.finish(Err(error)),
+        }
+    }
+
+    fn destination_of(&self, wanted: SocketAddr) -> Destination {
+        let (address, port) = (wanted.ip(), wanted.port());
+        match lock(&self.net.names).behind(address) {
+            _ if wanted == PROXY => Destination::Proxy,
+            Some(host) => {
+                Destination::Host { to: Endpoint { host, port }, address: None, aliases: Vec::new() }
+            }
+            None => Destination::Host {
+                to: Endpoint { host: name_of(address), port },
+                address: Some(address),
+                aliases: names::aliases(address, &self.policy()),
+            },
+        }
+    }
+
+    fn connect_to_proxy(
+        self: &Arc<Self>,
+        call: &Call,
+        socket: BorrowedFd<'_>,
+        asked: SocketAddr,
+    ) -> io::Result<i64> {
+        let (wanted, process) = (plain(asked), procfs::stat(procfs::status(call.tid)?.process)?);
+        let is_v6 = wanted.is_ipv6();
+        // In the namespace every address leads to the proxy, so the program sees the one that it asked for.
+        let address = match (self.net.is_apart(), asked.is_ipv6() && !is_v6) {
+            (true, _) => asked.ip(),
+            (false, true) => Ipv4Addr::LOCALHOST.to_ipv6_mapped().into(),
+            (false, false) => loopback(is_v6),
+        };
+        let (proxy, intent) =
+            ((address, self.started()?.ports[usize::from(is_v6)]).into(), self.destination_of(wanted));
+        // Held, so that the proxy cannot look for the connection before it is there.
+        let mut intents = lock(&self.net.intents);
+        let result = connect_copy(call, socket, &unparse(proxy), false);
+        if result.as_ref().err().is_none_or(|error| error.raw_os_error() == Some(libc::EINPROGRESS)) {
+            intents.insert(
+                plain(local_address(socket)?),
+                (intent, Arc::new(Caller { gate: Arc::clone(self), process })),
+            );
+        }
+        drop(intents);
+        let waits = !rustix::fs::fcntl_getfl(socket)?.contains(rustix::fs::OFlags::NONBLOCK);
+        match result {
+            Err(error) if error.raw_os_error() == Some(libc::EINPROGRESS) && waits => {
+                connect_copy(call, socket, &unparse(proxy), true)
+            }
+            result => result,
+        }
+    }
+
+    /// Serves `connect` for any socket that is not a Unix one. Gives `None` where the kernel may make the call itself.
+    pub(crate) fn connect_outward(
+        self: &Arc<Self>,
+        call: &Call,
+        socket: BorrowedFd<'_>,
+        raw: &[u8],
+        may_continue: bool,
+    ) -> io::Result<Option<i64>> {
+        match parse(raw).filter(|_| is_tcp(socket).unwrap_or(false)) {
+            Some(asked) if self.leaves_run(plain(asked))? => {
+                self.connect_to_proxy(call, socket, asked).map(Some)
+            }
+            _ if may_continue => Ok(None),
+            _ => connect_copy(call, socket, raw, true).map(Some),
+        }
+    }
+}

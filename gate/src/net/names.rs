@@ -1,0 +1,95 @@
+//! The addresses that stand for names inside a run.
+
+use std::collections::HashMap;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use warden_policy::Policy;
+use warden_policy::hosts::{LOCALHOST, canonical};
+
+use crate::notes::Note;
+use crate::{Gate, lock};
+
+/// 198.18.0.0/15 is set aside for tests of equipment, and so is routed nowhere.
+const FIRST_V4: u32 = Ipv4Addr::new(198, 18, 1, 0).to_bits();
+const FIRST_V6: u128 = Ipv6Addr::new(0xfd77, 0x6172, 0x6465, 0x6e00, 0, 0, 0, 0x100).to_bits();
+const MAX_NAMES: usize = 20_000;
+
+#[derive(Default)]
+pub struct Names {
+    list: Vec<String>,
+    places: HashMap<String, u32>,
+}
+
+fn lines_of(file: &str) -> Vec<Vec<String>> {
+    let text = std::fs::read_to_string(file).unwrap_or_default();
+    text.lines()
+        .map(|line| {
+            line.split('#').next().unwrap_or_default().split_whitespace().map(str::to_lowercase).collect()
+        })
+        .collect()
+}
+
+/// The names that `/etc/hosts` gives an address. Of this machine's own, only those that a rule is about.
+pub fn aliases(address: IpAddr, policy: &Policy) -> Vec<String> {
+    let lines = lines_of("/etc/hosts")
+        .into_iter()
+        .filter(|words| words.first().and_then(|word| word.parse().ok()) == Some(address));
+    let names = lines.flat_map(|words| words.into_iter().skip(1)).filter_map(|name| canonical(&name));
+    let mut names: Vec<_> = names
+        .filter(|name| name != LOCALHOST && (!address.is_loopback() || policy.names_host(name)))
+        .collect();
+    names.sort_by_key(|name| !policy.names_host(name));
+    names
+}
+
+/// Whether a resolver has only added a search domain to the name that was meant, and will try that next.
+fn is_guess(name: &str, policy: &Policy) -> bool {
+    let lines = lines_of("/etc/resolv.conf")
+        .into_iter()
+        .filter(|words| words.first().is_some_and(|word| word == "search" || word == "domain"));
+    let mut meant = lines
+        .flat_map(|words| words.into_iter().skip(1))
+        .filter_map(|domain| name.strip_suffix(&format!(".{}", domain.trim_end_matches('.'))));
+    meant.any(|meant| policy.names_host(meant) || (meant.contains('.') && !policy.names_host(name)))
+}
+
+impl Names {
+    pub fn from_notes(notes: &[Note]) -> Self {
+        let mut names = Self::default();
+        notes.iter().for_each(|note| {
+            if let Note::Name(name) = note {
+                _ = names.add(name)
+            }
+        });
+        names
+    }
+
+    fn add(&mut self, name: &str) -> u32 {
+        self.list.push(name.into());
+        *self.places.entry(name.into()).or_insert(self.list.len() as u32 - 1)
+    }
+
+    pub fn behind(&self, address: IpAddr) -> Option<String> {
+        let place = match address {
+            IpAddr::V4(address) => address.to_bits().checked_sub(FIRST_V4)?.into(),
+            IpAddr::V6(address) => address.to_bits().checked_sub(FIRST_V6)?,
+        };
+        self.list.get(usize::try_from(place).ok()?).cloned()
+    }
+}
+
+impl Gate {
+    pub(super) fn look_up(&self, name: &str) -> Option<(Ipv4Addr, Ipv6Addr)> {
+        if name == LOCALHOST || name.ends_with(".localhost") {
+            return Some((Ipv4Addr::LOCALHOST, Ipv6Addr::LOCALHOST));
+        }
+        let name = canonical(name).filter(|host| host == name && !host.ends_with(".invalid"))?;
+        let mut names = lock(&self.net.names);
+        let place = match names.places.get(&name) {
+            Some(place) => *place,
+            None if names.list.len() >= MAX_NAMES || is_guess(&name, &self.policy()) => return None,
+            None => self.notes.add(&Note::Name(name.clone())).map(|()| names.add(&name)).ok()?,
+        };
+        Some((Ipv4Addr::from_bits(FIRST_V4 + place), Ipv6Addr::from_bits(FIRST_V6 + u128::from(place))))
+    }
+}

@@ -1,0 +1,101 @@
+//! The method and path of a request: their one spelling, and the patterns that rules name them with.
+
+use percent_encoding::percent_decode_str;
+
+use crate::glob;
+
+#[derive(Clone, Debug)]
+pub(crate) struct RequestPattern {
+    method: String,
+    path: String,
+}
+
+/// The path that is both judged and sent: no dot segments, no doubled slashes, and no needless escapes.
+pub fn normalised(path: &str) -> Result<String, &'static str> {
+    let mut steps: Vec<String> = Vec::new();
+    for step in path.strip_prefix('/').ok_or("its path does not begin with a slash")?.split('/') {
+        let mut pieces = step.split('%');
+        let mut plain = pieces.next().unwrap_or_default().to_owned();
+        for piece in pieces {
+            let digits =
+                piece.get(..2).filter(|digits| digits.bytes().all(|digit| digit.is_ascii_hexdigit()));
+            match digits.and_then(|digits| u8::from_str_radix(digits, 16).ok()) {
+                Some(byte) if byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) => {
+                    plain.extend([byte.into()].into_iter().chain(piece[2..].chars()))
+                }
+                Some(_) => plain.extend(["%", piece]),
+                None => plain.extend(["%25", piece]),
+            }
+        }
+        // An empty last step stands for a final slash.
+        steps.pop_if(|last| last.is_empty());
+        match plain.as_str() {
+            "." => {}
+            ".." => drop(steps.pop()),
+            _ if loosest(&plain).split('/').any(|part| part == "..") => {
+                return Err("servers differ on whether its path climbs out of a folder");
+            }
+            _ => {
+                steps.push(plain);
+                continue;
+            }
+        }
+        steps.push(String::new());
+    }
+    Ok(format!("/{}", steps.join("/")))
+}
+
+/// A path as the most lenient server would read it.
+fn loosest(path: &str) -> String {
+    let once = percent_decode_str(path).decode_utf8_lossy();
+    let twice = percent_decode_str(&once).decode_utf8_lossy().to_lowercase();
+    let steps = twice.split(['/', '\\']).map(|step| step.split([';', '\0']).next().unwrap_or_default());
+    steps.filter(|step| !matches!(*step, "" | ".")).flat_map(|step| ["/", step]).collect()
+}
+
+/// Whether a request only fetches. Git and npm fetch some things by POST.
+pub(crate) fn is_download(method: &str, path: &str) -> bool {
+    let is_query = path.ends_with("/git-upload-pack")
+        || path.ends_with("/info/lfs/objects/batch")
+        || path.contains("/-/npm/v1/security/");
+    matches!(method, "GET" | "HEAD") || (method == "POST" && is_query)
+}
+
+fn fits(pattern: &str, path: &str) -> bool {
+    let is_whole = pattern
+        .strip_suffix("/**")
+        .is_some_and(|folder| glob::matches_path(folder.as_bytes(), path.as_bytes()));
+    is_whole || glob::matches_path(pattern.as_bytes(), path.as_bytes())
+}
+
+impl RequestPattern {
+    pub fn parse(written: &str) -> Result<Self, String> {
+        match written.split_whitespace().collect::<Vec<_>>()[..] {
+            [method, path] if path.starts_with('/') => glob::validate(path.as_bytes())
+                .map(|()| Self { method: method.to_uppercase(), path: path.into() }),
+            _ => Err(format!(
+                "`{written}` is not a request; write a method and a path, such as \"GET /v1/**\""
+            )),
+        }
+    }
+
+    pub fn is_everything(&self) -> bool {
+        self.method == "*" && self.path == "/**"
+    }
+
+    fn has_method(&self, method: &str) -> bool {
+        glob::matches_word(self.method.as_bytes(), method.as_bytes())
+            || (self.method == "GET" && method == "HEAD")
+    }
+
+    pub fn matches(&self, method: &str, path: &str) -> bool {
+        self.has_method(method) && fits(&self.path, path)
+    }
+
+    /// For a deny: whether any server might take the request for one that matches.
+    pub fn may_match(&self, method: &str, path: &str) -> bool {
+        self.has_method(&method.to_uppercase())
+            && (fits(&self.path, path)
+                || fits(self.path.to_lowercase().trim_end_matches('/'), &loosest(path)))
+    }
+}

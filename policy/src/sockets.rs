@@ -1,0 +1,69 @@
+//! Which Unix sockets may be reached.
+
+use warden_protocol::{Decision, Grant, Kind, Layer, Risk, places, text};
+
+use crate::files::standing;
+use crate::format::{Error, Network, Text};
+use crate::lists::{Entry, Lists, Reading};
+use crate::{Policy, Verdict, paths};
+
+#[derive(Default)]
+pub struct SocketRules {
+    granted: Lists,
+    denied: Lists,
+    muted: Lists,
+}
+
+/// `deny` and `mute` list both sockets and hosts.
+pub(crate) fn is_socket(written: &&Text) -> bool {
+    let written = written.get_ref().trim_start_matches('!');
+    written.starts_with(['/', '~', '$', '@']) || written.starts_with("**/")
+}
+
+impl SocketRules {
+    pub fn add(&mut self, network: &Network, reading: &Reading<'_>) -> Result<(), Error> {
+        self.granted.add(&network.sockets, reading, true)?;
+        self.denied.add(network.deny.iter().filter(is_socket), reading, false)?;
+        self.muted.add(network.mute.iter().filter(is_socket), reading, false)
+    }
+}
+
+impl Policy {
+    /// The verdict on a Unix socket that the run did not make: a path with no links, or `@name`.
+    pub fn socket(&self, path: &[u8]) -> Verdict {
+        let verdict = |decision, reason: &str| {
+            let subject = format!("connecting to {}", text::visible(path));
+            Verdict { risk: Risk::High, ..Verdict::new(decision, Kind::Socket, subject, reason) }
+        };
+        let sealed = self.context.sealed.iter().any(|place| paths::is_within(path, place));
+        if sealed || paths::name(path) == places::SOCKET_NAME.as_bytes() {
+            return Verdict {
+                rule: "built in".into(),
+                ..verdict(Decision::Deny, "it is warden's own approval channel")
+            };
+        }
+        let grant = paths::portable(path, &self.context).map(Grant::Socket);
+        let grants: Vec<&Entry> =
+            self.sockets.granted.matching(path).filter(|grant| self.may_grant(grant.origin)).collect();
+        for (lists, muted) in [(&self.sockets.denied, false), (&self.sockets.muted, true)] {
+            if let Some(deny) = standing(lists.covering(path), &grants) {
+                let built_in = deny.origin.layer == Layer::Builtin;
+                let reason = if built_in && !muted {
+                    "this socket is a way out of the guard"
+                } else {
+                    "the policy refuses this socket"
+                };
+                let grant = grant.filter(|_| built_in && !self.locked);
+                return self.ruled(Verdict { muted, grant, ..verdict(Decision::Deny, reason) }, deny.origin);
+            }
+        }
+        match grants.last() {
+            Some(grant) => {
+                self.ruled(verdict(Decision::Allow, "the policy allows this socket"), grant.origin)
+            }
+            None => {
+                self.unmatched(verdict(Decision::Ask, "the program behind it runs outside the guard"), grant)
+            }
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! One connection of the run: finds what it is, has it judged, and passes it on or opens it.
+
+use std::io;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::Uri;
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
+use warden_policy::hosts::{Endpoint, LOCALHOST, Passage, canonical};
+
+use crate::greeting::Greeting;
+use crate::{Destination, Judge, PATIENCE, Refusal, Shared, http, relay, upstream};
+
+/// How long a client is given to speak first, where it need not.
+const GLIMPSE: Duration = Duration::from_millis(200);
+/// The same, where only the form of its refusal depends on it.
+const HEARING: Duration = Duration::from_secs(1);
+
+pub enum Failure {
+    Refused(Refusal),
+    Broken(anyhow::Error),
+}
+
+impl<E: Into<anyhow::Error>> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self::Broken(error.into())
+    }
+}
+
+pub struct Session {
+    pub shared: Arc<Shared>,
+    pub to: Endpoint,
+    pub address: Option<IpAddr>,
+    /// The name that the client would have verified, if it gave one.
+    pub tls_name: Option<String>,
+    judge: Arc<dyn Judge>,
+    /// Whether the client knows that it speaks to a proxy.
+    is_explicit: bool,
+}
+
+/// What a client that knows of the proxy wants. A `CONNECT` is taken and answered; any other request is left.
+async fn read_wish(client: &mut TcpStream) -> io::Result<Endpoint> {
+    let (mut bytes, bad) = (vec![0; 8 << 10], || io::Error::from(io::ErrorKind::InvalidData));
+    Greeting::of(client).await?;
+    let length = client.peek(&mut bytes).await?;
+    let mut words = bytes[..length].split(|byte| *byte == b' ');
+    let (is_tunnel, uri) =
+        (words.next() == Some(b"CONNECT"), Uri::try_from(words.next().ok_or_else(bad)?).map_err(|_| bad())?);
+    if is_tunnel {
+        upstream::read_head(client).await?;
+        client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
+    }
+    Ok(Endpoint { host: uri.host().and_then(canonical).ok_or_else(bad)?, port: uri.port_u16().unwrap_or(80) })
+}
+
+impl Session {
+    pub async fn ask<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(&dyn Judge, &Endpoint) -> Result<T, Refusal> + Send + 'static,
+    ) -> Result<T, Failure> {
+        let (judge, to) = (Arc::clone(&self.judge), self.to.clone());
+        tokio::task::spawn_blocking(move || question(&*judge, &to)).await?.map_err(Failure::Refused)
+    }
+
+    pub async fn refuse<T: Send + 'static>(&self, reason: impl Into<String>) -> Result<T, Failure> {
+        let reason = reason.into();
+        self.ask(move |judge, to| Err(judge.refuse(to, &reason))).await
+    }
+
+    /// Refuses a client that names another host than it has connected to.
+    pub async fn agree(&self, what: &str, named: Option<&String>) -> Result<(), Failure> {
+        match named.filter(|named| **named != self.to.host) {
+            Some(named) => self.refuse(format!("its {what} names another host, {named}")).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn check(&self, greeting: &Greeting) -> Result<(), Failure> {
+        match greeting {
+            Greeting::Garbled => self.refuse("its first message is malformed").await,
+            Greeting::Tls(named) => self.agree("TLS handshake", named.as_ref()).await,
+            greeting => self.agree("Host header", greeting.host()).await,
+        }
+    }
+
+    pub async fn connect(&self, is_secure: bool) -> Result<TcpStream, Failure> {
+        match self.shared.upstream.proxy_for(&self.to, is_secure) {
+            Some(proxy) => Ok(upstream::tunnel(&proxy, &self.to).await?),
+            None => self.dial().await,
+        }
+    }
+
+    /// Gives the origin's socket if the bytes are to pass unread, and `None` if they are to be served as HTTP.
+    async fn decide(&self, client: &TcpStream) -> Result<Option<TcpStream>, Failure> {
+        let passage = self.ask(|judge, to| judge.host(to)).await?;
+        if passage == Passage::Opaque && self.to.is_address() {
+            return self.dial().await.map(Some);
+        }
+        let greeting =
+            match timeout(if passage == Passage::Opaque { GLIMPSE } else { PATIENCE }, Greeting::of(client))
+                .await
+            {
+                Err(_) if passage == Passage::Opaque => {
+                    // The server may be the one to speak first. If it is not, what the client says is still checked.
+                    let origin = self.dial().await?;
+                    let mut byte = [0];
+                    tokio::select! {
+                        greeting = Greeting::of(client) => self.check(&greeting?).await?,
+                        _ = origin.peek(&mut byte) => {}
+                    }
+                    return Ok(Some(origin));
+                }
+                greeting => greeting??,
+            };
+        self.check(&greeting).await?;
+        match (greeting, passage) {
+            (Greeting::Http(_), Passage::Web | Passage::Inspected)
+            | (Greeting::Tls(_), Passage::Inspected) => Ok(None),
+            (Greeting::Tls(_), _) => self.connect(true).await.map(Some),
+            // A company's proxy, and a client that takes us for one, need each request rewritten.
+            (Greeting::Http(_), _) if self.is_proxied() => Ok(None),
+            (_, Passage::Opaque) => self.dial().await.map(Some),
+            _ if client.peek(&mut [0]).await? == 0 => {
+                Err(io::Error::from(io::ErrorKind::UnexpectedEof).into())
+            }
+            _ => {
+                self.ask(|judge, to| judge.opaque(to)).await?;
+                self.dial().await.map(Some)
+            }
+        }
+    }
+
+    fn is_proxied(&self) -> bool {
+        self.is_explicit || self.shared.upstream.proxy_for(&self.to, false).is_some()
+    }
+
+    /// Serves HTTP, inside TLS if the client begins with that. With a `failure`, each request gets it as its reply.
+    async fn open(mut self, client: TcpStream, failure: Option<Failure>) -> anyhow::Result<()> {
+        match timeout(HEARING, Greeting::of(&client)).await {
+            Ok(Ok(Greeting::Http(_))) => http::serve(self, client, false, failure).await,
+            Ok(Ok(Greeting::Tls(named))) => {
+                self.tls_name.clone_from(&named);
+                let host = named.unwrap_or(self.to.host.clone());
+                let more = if host == LOCALHOST { &["127.0.0.1", "::1"][..] } else { &[] };
+                let config = self
+                    .shared
+                    .tls
+                    .server([host].into_iter().chain(more.iter().map(|name| (*name).into())).collect())?;
+                http::serve(
+                    self,
+                    timeout(PATIENCE, TlsAcceptor::from(config).accept(client)).await??,
+                    true,
+                    failure,
+                )
+                .await
+            }
+            _ => relay::spoil(&client),
+        }
+        Ok(())
+    }
+
+    pub async fn serve(
+        shared: Arc<Shared>,
+        judge: Arc<dyn Judge>,
+        destination: Destination,
+        mut client: TcpStream,
+    ) -> io::Result<()> {
+        let is_explicit = matches!(destination, Destination::Proxy);
+        let (to, address) = match destination {
+            Destination::Proxy => (timeout(PATIENCE, read_wish(&mut client)).await??, None),
+            Destination::Host { to, address, aliases } if aliases.is_empty() => (to, address),
+            Destination::Host { to, address, aliases } => {
+                let greeting = timeout(GLIMPSE, Greeting::of(&client)).await.ok().transpose()?;
+                let host = match greeting.as_ref().and_then(Greeting::host) {
+                    Some(named) => aliases.into_iter().find(|alias| alias == named),
+                    None => aliases.into_iter().next().filter(|_| to.host != LOCALHOST),
+                };
+                (Endpoint { host: host.unwrap_or(to.host), ..to }, address)
+            }
+        };
+        let session = Self { shared, to, address, tls_name: None, judge, is_explicit };
+        match session.decide(&client).await {
+            Ok(Some(origin)) => relay::splice(&client, &origin).await,
+            Ok(None) => session.open(client, None).await.map_err(io::Error::other),
+            // TLS is not opened just to say that its host is down.
+            Err(Failure::Broken(error)) => {
+                relay::spoil(&client);
+                Err(io::Error::other(error))
+            }
+            Err(refusal) => session.open(client, Some(refusal)).await.map_err(io::Error::other),
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Real tools against local servers: they work where allowed, and nothing arrives where not.
+
+use crate::internet::Internet;
+use crate::rig::{Job, ROOT, USER_POLICY, until};
+
+const ALLOWED: &str = "[[network.http]]\nhost = \"api.example.com\"\nrequests = [\"GET /**\"]";
+
+fn publish(net: &Internet, script: &str) {
+    net.as_root(&format!("set -e; export HOME={ROOT}/net; cd ~/www; {script}")).ok();
+}
+
+#[test]
+fn node_python_and_a_static_go_program_need_no_set_up() {
+    let net = Internet::new(ALLOWED);
+    net.write("get.go", "package main\nimport (\"net/http\"; \"os\")\nfunc main() { r, e := http.Get(os.Args[1]); if e != nil { panic(e) }; println(r.StatusCode) }\n");
+    net.sh("CGO_ENABLED=0 go build get.go").ok();
+    for client in [
+        "./get",
+        "node -e 'fetch(process.argv[1]).then(r => console.log(r.status))'",
+        "python3 -c 'import sys, urllib.request as r; print(r.urlopen(sys.argv[1]).status)'",
+    ] {
+        net.guarded(&format!("{client} https://api.example.com/")).exits(0).says("200");
+        net.is_stopped(&format!("{client} https://other.example.com/")).says("403");
+    }
+}
+
+#[test]
+fn the_registries_in_the_users_own_settings_give_downloads_and_take_nothing() {
+    let net = Internet::new("");
+    publish(
+        &net,
+        r#"mkdir -p npm/package pip/dep crates/3/d dep-1.0.0/src
+        echo '{"name": "dep", "version": "1.0.0"}' > npm/package/package.json; tar -C npm -czf npm/dep.tgz package
+        echo '{"name": "dep", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": {"name": "dep", "version": "1.0.0", "dist": {"tarball": "https://npm.example.com/npm/dep.tgz"}}}}' > npm/dep
+        mkdir dep-1.0.dist-info; printf 'Metadata-Version: 2.1\nName: dep\nVersion: 1.0\n' > dep-1.0.dist-info/METADATA
+        printf 'Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n' > dep-1.0.dist-info/WHEEL; touch dep-1.0.dist-info/RECORD
+        python3 -m zipfile -c pip/dep/dep-1.0-py3-none-any.whl dep-1.0.dist-info; echo '<a href="dep-1.0-py3-none-any.whl">dep</a>' > pip/dep/index.html
+        printf '[package]\nname = "dep"\nversion = "1.0.0"\n' > dep-1.0.0/Cargo.toml; touch dep-1.0.0/src/lib.rs; tar -czf crates/dep.crate dep-1.0.0
+        echo '{"dl": "https://crates.example.com/crates/{crate}.crate"}' > crates/config.json
+        echo "{\"name\": \"dep\", \"vers\": \"1.0.0\", \"deps\": [], \"features\": {}, \"cksum\": \"$(sha256sum < crates/dep.crate | cut -c-64)\"}" > crates/3/d/dep"#,
+    );
+    net.write(
+        "../.npmrc",
+        "registry=https://npm.example.com/npm/\ncafile=/etc/ssl/certs/ca-certificates.crt\nfetch-retries=0\n",
+    );
+    net.write(
+        "../.config/pip/pip.conf",
+        "[global]\nindex-url = https://pip.example.com/pip/\ndisable-pip-version-check = true\n",
+    );
+    net.write("../.cargo/config.toml", "[source.crates-io]\nreplace-with = \"own\"\n[source.own]\nregistry = \"sparse+https://crates.example.com/crates/\"\n");
+    net.write("Cargo.toml", "[package]\nname = \"own\"\nedition = \"2021\"\n[lib]\npath = \"file\"\n[dependencies]\ndep = \"1\"\n");
+    let rust = net.lend_rust();
+    net.sh("/usr/bin/python3 -m venv .venv; echo {} > package.json").ok();
+    let script = "set -e; npm install --no-update-notifier dep; .venv/bin/pip install dep; cargo fetch";
+    net.start_guarded(rust, script)
+        .finish()
+        .exits(0)
+        .says("added 1 package")
+        .says("Successfully installed dep")
+        .says("Downloaded dep")
+        .says("0 cards");
+
+    net.is_stopped("curl -K - https://npm.example.com/npm/mine <<< upload-file=file")
+        .says("no rule for this host allows this request");
+    net.write(".npmrc", "registry=https://other.example.com/npm/\n");
+    for script in [
+        "npm view --prefer-online dep",
+        ".venv/bin/pip download --retries 0 -i https://other.example.com/pip/ dep",
+    ] {
+        net.is_stopped(script).says("refused reaching other.example.com");
+    }
+    net.is_stopped(&format!("{rust} cargo info dep --index sparse+https://other.example.com/crates/"))
+        .says("refused");
+}
+
+#[test]
+fn git_fetches_from_its_remote_and_an_approved_push_gets_that_host_alone() {
+    let net = Internet::new("");
+    publish(&net, "git init -q --bare -b main own.git; git init -q --bare other.git");
+    net.sh("git remote add origin https://git.example.com/own.git; git push -q origin main").ok();
+    net.guarded("git fetch && git clone -q https://git.example.com/own.git copy").exits(0).says("0 cards");
+    net.is_stopped("git ls-remote https://git.example.com/other.git").exits(128);
+    net.is_stopped("git remote set-url --push origin https://new.example.com/own.git; git ls-remote https://new.example.com/own.git").exits(128);
+    net.cards().iter().for_each(|_| net.answer("deny"));
+
+    let _owner = net.approver();
+    let job = net.start_guarded(
+        "",
+        "git commit -qam work; git push origin main && echo pushed && curl -s https://new.example.com/",
+    );
+    net.answer("approve");
+    job.expect("pushed");
+    net.answer("deny");
+    job.finish().says("2 cards");
+    publish(&net, "git -C own.git log --oneline | grep work");
+}
+
+#[test]
+fn git_over_ssh_gets_its_host_and_the_agent_for_the_approved_push_only() {
+    let net = Internet::new("");
+    net.as_root("mkdir /run/sshd; sed -i \"s,^nobody:.*,nobody:*:65534:65534::$HOME:/bin/sh,\" /etc/passwd
+        ssh-keygen -qN '' -t ed25519 -f /etc/ssh/rig; echo \"git.example.com $(cat /etc/ssh/rig.pub)\" > ~/.ssh/known_hosts").ok();
+    net.sh("rm ~/.ssh/id_ed25519; ssh-keygen -qN '' -t ed25519 -f ~/.ssh/key; cp ~/.ssh/key.pub ~/.ssh/authorized_keys
+        git init -q --bare ~/own.git; git remote add origin git.example.com:own.git").ok();
+    let server = Job::start(net.command(
+        0,
+        &[],
+        "exec /usr/sbin/sshd -De -f /dev/null -h /etc/ssh/rig -o StrictModes=no",
+    ));
+    server.expect("listening");
+    let agent = "export SSH_AUTH_SOCK=~/agent;";
+    let _agent = net.start("exec ssh-agent -Da ~/agent");
+    until("the agent has the key", || {
+        (net.sh(&format!("{agent} ssh-add ~/.ssh/key")).status == 0).then_some(())
+    });
+
+    net.start_guarded(agent, "git ls-remote").finish().exits(128).says("refused reaching git.example.com:22");
+    net.answer("deny");
+    let _owner = net.approver();
+    let job = net.start_guarded(agent, "git push origin main && echo pushed && ssh-add -l");
+    net.answer("approve");
+    job.expect("pushed");
+    net.answer("deny");
+    job.finish().exits(2).says("2 cards");
+    net.write(USER_POLICY, "[network]\ntcp = [\"git.example.com:22\"]\nsockets = [\"~/agent\"]");
+    net.start_guarded(agent, "git ls-remote").finish().exits(0).says("refs/heads/main");
+}
