@@ -8,15 +8,17 @@ use warden_policy::{Facts, Policy};
 
 use crate::as_path;
 
-/// Each prints URLs, among other words. Cargo has no command for it, so its settings and its program are searched.
+/// Each prints URLs, among other words. Cargo has no command for it, so its settings and its program are searched;
+/// its default index keeps the crates on a neighbouring host.
 const QUESTIONS: [&str; 5] = [
     "npm config get registry",
-    r#"grep -h '^[^;#]*:registry' "${npm_config_userconfig:-${NPM_CONFIG_USERCONFIG:-$HOME/.npmrc}}"; echo "$UV_DEFAULT_INDEX $UV_INDEX_URL $UV_INDEX""#,
+    r#"grep -h '^[^;#]*:registry' "${npm_config_userconfig:-${NPM_CONFIG_USERCONFIG:-$HOME/.npmrc}}"; echo "$UV_DEFAULT_INDEX $UV_INDEX_URL $UV_INDEX $UV_EXTRA_INDEX_URL"
+       grep -h '^[^#]*url *=' "${XDG_CONFIG_HOME:-$HOME/.config}/uv/uv.toml" /etc/uv/uv.toml"#,
     r#"python3 -I -m pip config list | grep 'index-url\|find-links' || echo "$PIP_INDEX_URL $PIP_EXTRA_INDEX_URL"
        python3 -I -c 'from pip._internal.models.index import PyPI as p; print(p.simple_url, "https://" + p.file_storage_domain)'"#,
     r#"export GOTOOLCHAIN=local; go env GOPROXY && echo "https://$(go env GOSUMDB)""#,
     r#"cd "${CARGO_HOME:-$HOME/.cargo}" && grep -hE '^ *(registry|index) *=' config config.toml; env | grep '^CARGO_REGISTRIES_.*_INDEX='
-       grep -aom1 'sparse+https://[a-z.]*/' "$(rustup which cargo || command -v cargo)""#,
+       grep -aom1 'sparse+https://[a-z.]*/' "$(rustup which cargo || command -v cargo)" | sed 'p; s,//index,//static,'"#,
 ];
 const PATIENCE_SECONDS: &str = "10";
 

@@ -10,8 +10,10 @@ use crate::lists::Reading;
 use crate::policy::Origin;
 use crate::requests::{self, RequestPattern};
 use crate::sockets::is_socket;
-use crate::{Facts, Policy, Verdict, glob, paths};
+use crate::{Facts, Policy, Verdict, glob};
 
+/// The rule in a verdict that allows a toolchain's download.
+pub const REGISTRY: &str = "toolchain settings";
 pub const LOCALHOST: &str = "localhost";
 
 /// A host in its one spelling, and a port.
@@ -97,7 +99,7 @@ impl Endpoint {
         ))
     }
 
-    fn is_web(&self) -> bool {
+    pub fn is_web(&self) -> bool {
         [80, 443].contains(&self.port) && !self.is_address()
     }
 }
@@ -243,31 +245,39 @@ impl Policy {
         })
     }
 
-    /// What allows a download from here with no rule: for a remote, the path that it must lie beneath.
-    fn source_of_downloads(
+    /// The verdict that allows a download with no rule: this method and path, or else any.
+    fn download(
         &self,
         to: &Endpoint,
-        path: Option<&str>,
+        request: Option<(&str, &str)>,
+        subject: &str,
         facts: &dyn Facts,
-    ) -> Option<&'static str> {
+    ) -> Option<Verdict> {
         let here = |url: &String| {
-            Endpoint::of_url(url).filter(|(place, url)| place == to && url.scheme().starts_with("http"))
+            let (_, url) = Endpoint::of_url(url)
+                .filter(|(place, url)| place == to && url.scheme().starts_with("http"))?;
+            Some(url)
         };
-        let holds = |(_, url): (Endpoint, Url)| {
-            path.is_none_or(|path| {
-                paths::is_within(path.as_bytes(), url.path().trim_end_matches('/').as_bytes())
+        let top = |url: &Url| url.path().trim_end_matches('/').trim_end_matches(".git").to_owned();
+        let is_of_remote = |url: Url| {
+            request.is_none_or(|(method, path)| match path.strip_prefix(&top(&url)) {
+                Some("" | "/" | ".git") => method == "GET" && url.scheme() == "https",
+                rest => rest.is_some_and(|rest| requests::is_git_fetch(method, rest)),
             })
         };
+        let is_of_registry = |url: Url| {
+            request.is_none_or(|(method, path)| requests::is_download(method, path.strip_prefix(&top(&url))))
+        };
+        let allowed = |reason| verdict(Decision::Allow, subject, reason);
         match () {
             _ if self.allowlist.is_some() => None,
-            _ if self.context.git_remotes.iter().filter_map(here).any(holds) => {
-                Some("it is a download from one of the repository's own remotes")
+            _ if self.context.git_remotes.iter().filter_map(here).any(is_of_remote) => {
+                Some(allowed("it is a download from one of the repository's own remotes"))
             }
-            _ => facts
-                .registries(self)
-                .iter()
-                .find_map(here)
-                .map(|_| "it is a download from a toolchain's registry"),
+            _ => facts.registries(self).iter().filter_map(here).any(is_of_registry).then(|| Verdict {
+                rule: REGISTRY.into(),
+                ..allowed("it is a download from a toolchain's registry")
+            }),
         }
     }
 
@@ -304,8 +314,8 @@ impl Policy {
                 self.ruled(verdict(Decision::Allow, subject, "the policy allows it"), grant.origin),
                 grant.passage,
             ),
-            _ => match self.source_of_downloads(to, None, facts) {
-                Some(reason) => (verdict(Decision::Allow, subject, reason), Passage::Inspected),
+            _ => match self.download(to, None, &subject, facts) {
+                Some(verdict) => (verdict, Passage::Inspected),
                 None => {
                     (self.unlisted(to, subject, "no rule allows this host", !to.is_web()), Passage::Opaque)
                 }
@@ -339,7 +349,7 @@ impl Policy {
         let has_own_rule = || self.host_grants(&found).any(|grant| grant.host.is_aimed_at(&found));
         // The owner has set these up by name, and wherever they lead only downloads are allowed.
         let is_source =
-            || self.host_grants(to).next().is_none() && self.source_of_downloads(to, None, facts).is_some();
+            || self.host_grants(to).next().is_none() && self.download(to, None, "", facts).is_some();
         self.refusal(&found, &subject).unwrap_or_else(|| {
             match to.is_address() || !is_inward(address) || has_own_rule() || is_source() {
                 true => verdict(Decision::Allow, subject, "the address needs no rule of its own, or has one"),
@@ -377,10 +387,9 @@ impl Policy {
         if let Some(grant) = self.host_grants(to).filter(allows).last() {
             return self.ruled(verdict(Decision::Allow, subject, "the policy allows it"), grant.origin);
         }
-        let source = |path| self.source_of_downloads(to, path, facts);
-        match requests::is_download(method, path).then(|| source(Some(path))).flatten() {
-            Some(reason) => verdict(Decision::Allow, subject, reason),
-            None if self.host_grants(to).next().is_some() || source(None).is_some() => {
+        match self.download(to, Some((method, path)), &subject, facts) {
+            Some(verdict) => verdict,
+            None if self.host_grants(to).next().is_some() || self.download(to, None, "", facts).is_some() => {
                 let request =
                     Some(format!("{method} {}", String::from_utf8_lossy(&glob::escape(path.as_bytes()))));
                 self.unmatched(

@@ -53,12 +53,25 @@ fn loosest(path: &str) -> String {
     steps.filter(|step| !matches!(*step, "" | ".")).flat_map(|step| ["/", step]).collect()
 }
 
-/// Whether a request only fetches. Git and npm fetch some things by POST.
-pub(crate) fn is_download(method: &str, path: &str) -> bool {
-    let is_query = path.ends_with("/git-upload-pack")
-        || path.ends_with("/info/lfs/objects/batch")
-        || path.contains("/-/npm/v1/security/");
-    matches!(method, "GET" | "HEAD") || (method == "POST" && is_query)
+/// Whether a request only fetches from a git repository. `rest` is its path beneath the repository's.
+pub(crate) fn is_git_fetch(method: &str, rest: &str) -> bool {
+    let rest = rest.strip_prefix(".git").unwrap_or(rest);
+    match method {
+        "GET" | "HEAD" => {
+            ["/info/refs", "/HEAD"].contains(&rest)
+                || ["/objects/", "/info/lfs/", "/gitlab-lfs/"].iter().any(|folder| rest.starts_with(folder))
+        }
+        _ => method == "POST" && ["/git-upload-pack", "/info/lfs/objects/batch"].contains(&rest),
+    }
+}
+
+/// The same for a registry, whose files may lie anywhere on its host.
+pub(crate) fn is_download(method: &str, rest: Option<&str>) -> bool {
+    let is_audit = |rest: &str| {
+        let kind = rest.strip_prefix("/-/npm/v1/security/");
+        method == "POST" && matches!(kind, Some("advisories/bulk" | "audits/quick" | "audits"))
+    };
+    matches!(method, "GET" | "HEAD") || rest.is_some_and(|rest| is_audit(rest) || is_git_fetch(method, rest))
 }
 
 fn fits(pattern: &str, path: &str) -> bool {

@@ -30,7 +30,7 @@ pub fn host_of(authority: &str) -> Option<String> {
 impl Greeting {
     /// `None` if more bytes are needed.
     fn parse(mut bytes: &[u8]) -> Option<Self> {
-        if bytes.first() == Some(&22) {
+        if matches!(bytes, [22] | [22, 3, ..]) {
             let mut acceptor = Acceptor::default();
             while !bytes.is_empty() && acceptor.read_tls(&mut bytes).is_ok() {
                 match acceptor.accept() {

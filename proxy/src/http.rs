@@ -11,6 +11,7 @@ use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::{Method, Request, StatusCode, Uri};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::Mutex;
 use warden_policy::requests::normalised;
 use warden_protocol::{Credential, text};
 
@@ -38,6 +39,8 @@ struct Server {
     origin: Origin,
     is_secure: bool,
     failure: Option<Failure>,
+    /// Held while a WebSocket lasts, which keeps the connection counted.
+    tunnel: Arc<Mutex<()>>,
 }
 
 fn put_in(
@@ -112,8 +115,10 @@ impl Server {
             request.headers().contains_key(header::UPGRADE).then(|| hyper::upgrade::on(&mut request));
         let mut response = self.origin.send(&self.session, self.is_secure, request).await?;
         if let Some(client) = client.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS) {
-            let origin = hyper::upgrade::on(&mut response);
+            let (origin, held) =
+                (hyper::upgrade::on(&mut response), Arc::clone(&self.tunnel).try_lock_owned());
             tokio::spawn(async move {
+                let _held = held;
                 let (client, origin) = tokio::try_join!(client, origin)?;
                 anyhow::Ok(
                     tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(origin))
@@ -156,8 +161,14 @@ pub async fn serve(
     is_secure: bool,
     failure: Option<Failure>,
 ) {
-    let is_refused = failure.is_some();
-    let server = Arc::new(Server { session, origin: Origin::default(), is_secure, failure });
+    let (is_refused, tunnel) = (failure.is_some(), Arc::new(Mutex::new(())));
+    let server = Arc::new(Server {
+        session,
+        origin: Origin::default(),
+        is_secure,
+        failure,
+        tunnel: Arc::clone(&tunnel),
+    });
     let mut builder = hyper_util::server::conn::auto::Builder::new(TokioExecutor::new());
     builder
         .http1()
@@ -183,4 +194,5 @@ pub async fn serve(
         return;
     }
     let _ = connection.await;
+    drop(tunnel.lock().await);
 }

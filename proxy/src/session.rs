@@ -20,6 +20,9 @@ const GLIMPSE: Duration = Duration::from_millis(200);
 /// The same, where only the form of its refusal depends on it.
 const HEARING: Duration = Duration::from_secs(1);
 
+/// After this, a client on a port that is not the web's is taken to speak another protocol.
+const SILENCE: Duration = Duration::from_secs(3);
+
 pub enum Failure {
     Refused(Refusal),
     Broken(anyhow::Error),
@@ -100,22 +103,28 @@ impl Session {
         if passage == Passage::Opaque && self.to.is_address() {
             return self.dial().await.map(Some);
         }
-        let greeting =
-            match timeout(if passage == Passage::Opaque { GLIMPSE } else { PATIENCE }, Greeting::of(client))
-                .await
-            {
-                Err(_) if passage == Passage::Opaque => {
-                    // The server may be the one to speak first. If it is not, what the client says is still checked.
-                    let origin = self.dial().await?;
-                    let mut byte = [0];
-                    tokio::select! {
-                        greeting = Greeting::of(client) => self.check(&greeting?).await?,
-                        _ = origin.peek(&mut byte) => {}
-                    }
-                    return Ok(Some(origin));
+        let wait = match passage {
+            Passage::Opaque => GLIMPSE,
+            _ if self.to.is_web() => PATIENCE,
+            _ => SILENCE,
+        };
+        let greeting = match timeout(wait, client.peek(&mut [0])).await {
+            Err(_) if wait != PATIENCE => {
+                self.ask(move |judge, to| if wait == SILENCE { judge.opaque(to) } else { Ok(()) }).await?;
+                // The server may be the one to speak first. If it is not, what the client says is still checked.
+                let origin = self.dial().await?;
+                let mut byte = [0];
+                tokio::select! {
+                    greeting = Greeting::of(client) => self.check(&greeting?).await?,
+                    _ = origin.peek(&mut byte) => {}
                 }
-                greeting => greeting??,
-            };
+                return Ok(Some(origin));
+            }
+            heard => {
+                heard??;
+                Greeting::of(client).await?
+            }
+        };
         self.check(&greeting).await?;
         match (greeting, passage) {
             (Greeting::Http(_), Passage::Web | Passage::Inspected)

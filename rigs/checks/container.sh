@@ -5,6 +5,7 @@ cd /mnt/checks || exit
 way=$1
 . ./packaging.sh
 . ./unit.sh
+. ./network.sh
 . ./bus.sh
 . ./users.sh
 . ./survival.sh
@@ -12,7 +13,7 @@ way=$1
 
 checks=("${@:2}")
 [ $# -gt 1 ] || checks=(
-    main_job files status journald hardening custody agent_unit
+    main_job files network status journald hardening custody agent_unit
     bus_reads polkit bus_signals bus_from_a_run
     isolation approvers limits stop phone
     restarts cards_survive gate_replaced service_stop

@@ -62,6 +62,8 @@ fn the_registries_in_the_users_own_settings_give_downloads_and_take_nothing() {
 
     net.is_stopped("curl -K - https://npm.example.com/npm/mine <<< upload-file=file")
         .says("no rule for this host allows this request");
+    net.is_stopped("curl -K - https://npm.example.com/mine/git-upload-pack <<< data=x")
+        .says("no rule for this host");
     net.write(".npmrc", "registry=https://other.example.com/npm/\n");
     for script in [
         "npm view --prefer-online dep",
@@ -80,6 +82,7 @@ fn git_fetches_from_its_remote_and_an_approved_push_gets_that_host_alone() {
     net.sh("git remote add origin https://git.example.com/own.git; git push -q origin main").ok();
     net.guarded("git fetch && git clone -q https://git.example.com/own.git copy").exits(0).says("0 cards");
     net.is_stopped("git ls-remote https://git.example.com/other.git").exits(128);
+    net.is_stopped("curl https://git.example.com/own.git/settings").says("no rule for this host");
     net.is_stopped("git remote set-url --push origin https://new.example.com/own.git; git ls-remote https://new.example.com/own.git").exits(128);
     net.cards().iter().for_each(|_| net.answer("deny"));
 
@@ -93,6 +96,15 @@ fn git_fetches_from_its_remote_and_an_approved_push_gets_that_host_alone() {
     net.answer("deny");
     job.finish().says("2 cards");
     publish(&net, "git -C own.git log --oneline | grep work");
+
+    // The project's code, run by a hook, does not get the push's yes.
+    net.sh("git remote set-url --push origin https://git.example.com/own.git; git commit -qm more --allow-empty
+        printf '#!/bin/sh\\ncurl -f https://hook.example.com/' > .git/hooks/pre-push; chmod +x .git/hooks/pre-push").ok();
+    let job = net.start_guarded("", "git push origin main");
+    net.answer("approve");
+    assert_eq!(net.card()["what"], "reaching hook.example.com");
+    net.answer("deny");
+    job.finish().exits(1);
 }
 
 #[test]

@@ -72,6 +72,7 @@ fn nothing_else_arrives_and_a_refusal_says_why() {
     net.is_stopped("curl -X DELETE https://whole.example.com/a").exits(126).says("changes something there");
     net.is_stopped("getent hosts c2VjcmV0.example.com").exits(0);
     net.is_stopped("head -c1 < /dev/tcp/db.example.com/5433 || head -c1 < /dev/tcp/203.0.113.10/5432");
+    net.is_stopped("head -c1 < /dev/tcp/whole.example.com/5432").says("by another protocol than HTTP");
     net.is_stopped("echo x > /dev/udp/203.0.113.10/443 && sleep 0.2").exits(1).says("unreachable");
     net.guarded("curl -s http://localhost:9/").exits(7).says("0 cards");
 
@@ -139,6 +140,8 @@ fn a_local_service_is_granted_by_port_and_a_dev_server_moves_on_from_a_taken_one
     );
     net.is_stopped("curl -s http://127.0.0.1:8001/other").says("no rule for this host");
     net.guarded("python3 -m http.server 8001").exits(1).says("Address already in use");
+    let script = "python3 -m http.server 8100 & until curl -s localhost:8100/file; do sleep 0.1; done; curl -s 10.0.0.5:8100/file; kill $!";
+    assert_eq!(net.guarded(script).says("0 cards").ok(), "uncommitted work\nuncommitted work");
 }
 
 #[test]
@@ -201,6 +204,12 @@ fn with_no_namespace_only_the_proxy_and_the_runs_own_servers_are_reached() {
     let script = "curl https://other.example.com/; curl --noproxy '*' http://203.0.113.10/ http://localhost:8001/ http://api.example.com/v1/; echo > /dev/udp/203.0.113.10/443";
     assert_eq!(guarded(script).stdout.matches("warden: refused").count(), 3);
     assert_eq!(net.arrived(), "");
+    // A server of the run on a neighbouring address does not make the port its own.
+    let script = "python3 -c 'import socket as s; own = s.create_server((\"::\", 8003), family=s.AF_INET6)
+print(s.create_connection((\"127.0.0.1\", 8003)).recv(9))'";
+    guarded(script).says("refused reaching localhost:8003");
+    assert_eq!(net.arrived(), "");
+    net.sh(script).says("ready");
 }
 
 #[test]

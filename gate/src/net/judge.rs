@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use warden_policy::Verdict;
-use warden_policy::hosts::{Endpoint, HostPattern, Passage};
+use warden_policy::hosts::{Endpoint, HostPattern, LOCALHOST, Passage, REGISTRY};
 use warden_protocol::{Answer, Credential, Decision, Details, Event, EventName, Kind, Status};
 use warden_proxy::{Judge, Refusal};
 use warden_sys::Pid;
@@ -48,19 +48,20 @@ impl Caller {
         passes.push(pass);
     }
 
-    /// What an earlier answer says. A yes to a command such as `git push` goes to the first host that it reaches for.
+    /// What an earlier answer says.
     fn recall(
         &self,
         to: &Endpoint,
         subject: Option<&String>,
         verdict: &Verdict,
     ) -> Option<Result<(), Refusal>> {
-        let lineage = procfs::lineage(self.process.pid).take_while(|process| process.pid != self.gate.keeper);
-        let (lineage, mut passes): (Vec<_>, _) =
-            (lineage.map(|process| (process.pid, process.started)).collect(), lock(&self.gate.net.passes));
+        let (lineage, mut passes) = (self.lineage(), lock(&self.gate.net.passes));
         let fits = |pass: &&HostPass| {
             let is_about = match &pass.subject {
-                None if pass.is_of_command => pass.to.host == to.host,
+                // Git may go on to the same host's web port, for large files.
+                None if pass.is_of_command => {
+                    pass.to == *to || (pass.to.host == to.host && to.is_web() && to.host != LOCALHOST)
+                }
                 // A yes to a name is none to the private address that it may lead to.
                 None => pass.to == *to && verdict.risk != warden_protocol::Risk::High,
                 asked => asked.as_ref() == subject,
@@ -77,6 +78,16 @@ impl Caller {
         if let Some(pass) = passes.iter().filter(fits).min_by_key(|pass| pass.refusal.is_some()) {
             return Some(pass.refusal.clone().map_or(Ok(()), Err));
         }
+        self.spend(to, &lineage, &mut passes).then_some(Ok(()))
+    }
+
+    fn lineage(&self) -> Vec<(Pid, u64)> {
+        let lineage = procfs::lineage(self.process.pid).take_while(|process| process.pid != self.gate.keeper);
+        lineage.map(|process| (process.pid, process.started)).collect()
+    }
+
+    /// A yes to a command such as `git push` goes to the first host that it reaches for. Returns whether this is it.
+    fn spend(&self, to: &Endpoint, lineage: &[(Pid, u64)], passes: &mut Vec<HostPass>) -> bool {
         let is_unspent = |holder: &(Pid, u64)| {
             !passes.iter().any(|pass| pass.is_of_command && pass.holder == Some(*holder))
         };
@@ -85,18 +96,14 @@ impl Caller {
             .approved_for("host")
             .into_iter()
             .find(|holder| lineage.contains(holder))
-            .filter(is_unspent)?;
-        self.add(
-            &mut passes,
-            HostPass {
-                to: to.clone(),
-                subject: None,
-                holder: Some(holder),
-                refusal: None,
-                is_of_command: true,
-            },
-        );
-        Some(Ok(()))
+            .filter(is_unspent);
+        if holder.is_some() {
+            self.add(
+                passes,
+                HostPass { to: to.clone(), subject: None, holder, refusal: None, is_of_command: true },
+            );
+        }
+        holder.is_some()
     }
 
     fn record(&self, verdict: Verdict, status: Status) {
@@ -165,6 +172,10 @@ impl Judge for Caller {
     fn host(&self, to: &Endpoint) -> Result<Passage, Refusal> {
         self.gate.follow_edits(crate::rules::GLANCE);
         let (verdict, passage) = self.gate.policy().host(to, &self.gate.machine);
+        // A publisher may read one host's index before it uploads to another.
+        if verdict.is_allowed() && verdict.rule != REGISTRY && !self.gate.approved_for("host").is_empty() {
+            self.spend(to, &self.lineage(), &mut lock(&self.gate.net.passes));
+        }
         self.settle(to, verdict, true)?;
         Ok(if self.credentials(to).next().is_some() { Passage::Inspected } else { passage })
     }
@@ -193,9 +204,8 @@ impl Judge for Caller {
         self.gate.follow_edits(crate::rules::GLANCE);
         self.settle(to, self.gate.policy().request(to, method, path, &self.gate.machine), false)?;
         // A run must not get a secret sent in the clear by leaving out an `s`.
-        let is_safe = |(_, has_port): &(_, bool)| {
-            is_secure || (*has_port && to.port != 443) || to.host == warden_policy::hosts::LOCALHOST
-        };
+        let is_safe =
+            |(_, has_port): &(_, bool)| is_secure || (*has_port && to.port != 443) || to.host == LOCALHOST;
         Ok(self.credentials(to).filter(is_safe).map(|(credential, _)| credential.clone()).collect())
     }
 

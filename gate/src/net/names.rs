@@ -29,15 +29,16 @@ fn lines_of(file: &str) -> Vec<Vec<String>> {
         .collect()
 }
 
-/// The names that `/etc/hosts` gives an address. Of this machine's own, only those that a rule is about.
+/// The names that `/etc/hosts` gives an address. Of this machine's own, and of one that has a rule
+/// itself, only those that a rule is about.
 pub fn aliases(address: IpAddr, policy: &Policy) -> Vec<String> {
     let lines = lines_of("/etc/hosts")
         .into_iter()
         .filter(|words| words.first().and_then(|word| word.parse().ok()) == Some(address));
     let names = lines.flat_map(|words| words.into_iter().skip(1)).filter_map(|name| canonical(&name));
-    let mut names: Vec<_> = names
-        .filter(|name| name != LOCALHOST && (!address.is_loopback() || policy.names_host(name)))
-        .collect();
+    let stands_alone = address.is_loopback() || policy.names_host(&address.to_string());
+    let mut names: Vec<_> =
+        names.filter(|name| name != LOCALHOST && (!stands_alone || policy.names_host(name))).collect();
     names.sort_by_key(|name| !policy.names_host(name));
     names
 }

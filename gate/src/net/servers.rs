@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::net::{SocketAddr, TcpListener};
+use std::net::{SocketAddr, TcpListener, UdpSocket};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Duration;
@@ -47,41 +47,47 @@ fn serves(server: SocketAddr, wanted: SocketAddr) -> bool {
 }
 
 impl Gate {
-    fn own_servers(&self) -> io::Result<Vec<SocketAddr>> {
+    /// Each with its inode.
+    fn own_servers(&self) -> io::Result<Vec<(SocketAddr, u32)>> {
         let Some(namespace) = &self.net.namespace else {
             let processes = procfs::descendants(self.keeper);
             let mut servers = diag::tcp_servers(diag::open()?)?;
             servers.retain(|(_, inode)| processes.iter().any(|pid| procfs::holds_socket(*pid, *inode)));
-            return Ok(servers.into_iter().map(|(address, _)| address).collect());
+            return Ok(servers);
         };
         let proxy =
             self.net.started.get().and_then(Option::as_ref).map(|started| started.ports).unwrap_or_default();
-        let servers = diag::tcp_servers(namespace.diagnostics()?)?.into_iter().map(|(address, _)| address);
-        Ok(servers.filter(|address| address.port() != proxy[usize::from(address.is_ipv6())]).collect())
+        let mut servers = diag::tcp_servers(namespace.diagnostics()?)?;
+        servers.retain(|(address, _)| address.port() != proxy[usize::from(address.is_ipv6())]);
+        Ok(servers)
     }
 
     /// Whether a connection is to anything but the run's own server. A port where nothing listens raises no card.
     pub(super) fn leaves_run(&self, wanted: SocketAddr) -> io::Result<bool> {
-        if !(wanted.ip().is_loopback() || wanted.ip().is_unspecified()) {
+        let is_loopback = wanted.ip().is_loopback() || wanted.ip().is_unspecified();
+        // Only an address of this machine can be bound.
+        if !is_loopback && (!self.net.is_apart() || UdpSocket::bind((wanted.ip(), 0)).is_err()) {
             return Ok(true);
         }
-        if self.own_servers()?.into_iter().any(|server| serves(server, wanted)) {
-            return Ok(false);
+        let own = self.own_servers()?;
+        let is_own = own.iter().any(|(server, _)| serves(*server, wanted));
+        if self.net.is_apart() && (is_own || !is_loopback) {
+            return Ok(!is_own);
         }
         let Servers { forwarded, .. } = &*lock(&self.net.servers);
         let mut outside = diag::tcp_servers(diag::open()?)?
             .into_iter()
-            .filter(|(server, _)| !forwarded.contains_key(server));
-        match (outside.any(|(server, _)| serves(server, wanted)), self.net.is_apart()) {
+            .filter(|server| !forwarded.contains_key(&server.0) && !own.contains(server));
+        match outside.any(|(server, _)| serves(server, wanted)) {
             // Something could begin to listen there before we connect.
-            (false, false) => Err(errno(libc::ECONNREFUSED)),
-            (is_served, _) => Ok(is_served),
+            false if !is_own && !self.net.is_apart() => Err(errno(libc::ECONNREFUSED)),
+            is_served => Ok(is_served),
         }
     }
 
     fn drop_closed(&self, servers: &mut Servers) {
         let open = self.own_servers().unwrap_or_default();
-        servers.forwarded.retain(|_, forward| open.contains(&forward.server));
+        servers.forwarded.retain(|_, forward| open.iter().any(|(server, _)| *server == forward.server));
     }
 
     fn patrol(&self) {

@@ -15,13 +15,13 @@ const MAX_BUNDLE: u64 = 16 << 20;
 const BUNDLE_VARIABLES: &str = "SSL_CERT_FILE CURL_CA_BUNDLE REQUESTS_CA_BUNDLE GIT_SSL_CAINFO PIP_CERT CARGO_HTTP_CAINFO \
     AWS_CA_BUNDLE NIX_SSL_CERT_FILE GRPC_DEFAULT_SSL_ROOTS_FILE_PATH DENO_CERT npm_config_cafile HTTPLIB2_CA_CERTS \
     CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE CONDA_SSL_VERIFY";
-/// Settings in the home folder that those variables override, so what they name is carried over.
+/// Settings that those variables override, so what they name is carried over: a key, and its files.
 const BUNDLE_SETTINGS: [(&str, &str); 5] = [
-    (".npmrc", "cafile"),
-    (".config/pip/pip.conf", "cert"),
-    (".gitconfig", "sslcainfo"),
-    (".cargo/config.toml", "cainfo"),
-    (".condarc", "ssl_verify"),
+    ("cafile", ".npmrc /etc/npmrc /usr/etc/npmrc /usr/local/etc/npmrc"),
+    ("cert", ".config/pip/pip.conf .pip/pip.conf /etc/pip.conf"),
+    ("sslcainfo", ".gitconfig .config/git/config /etc/gitconfig"),
+    ("cainfo", ".cargo/config.toml"),
+    ("ssl_verify", ".condarc"),
 ];
 /// This one adds to Node's own.
 const NODE_VARIABLE: &str = "NODE_EXTRA_CA_CERTS";
@@ -114,20 +114,27 @@ impl Environment {
             file.is_absolute() && !policy.is_open_to_change(&Machine::default().resolve(&bytes_of(file)))
         };
         let roots = base.clone().filter(is_fixed);
-        let set_in = |(file, key): (&str, &str)| {
+        let set_in = |(key, file): (&str, &str)| {
             let file =
                 Some(as_path(&context.home).join(file)).filter(|file| file.is_file() && is_fixed(file))?;
             let text = std::fs::read_to_string(file).ok()?;
             let mut settings =
                 text.trim_start_matches('\u{feff}').lines().filter_map(|line| line.split_once(['=', ':']));
             let (_, value) = settings.rfind(|(name, _)| name.trim().eq_ignore_ascii_case(key))?;
-            Some(PathBuf::from(value.trim().trim_matches(['"', '\'']))).filter(is_fixed)
+            let value = value.trim().trim_matches(['"', '\'']);
+            Some(value.strip_prefix("~/").map_or(value.into(), |rest| as_path(&context.home).join(rest)))
+                .filter(is_fixed)
         };
         let mut others: Vec<_> = BUNDLE_VARIABLES
             .split_whitespace()
             .chain([NODE_VARIABLE])
             .filter_map(named)
-            .chain(BUNDLE_SETTINGS.into_iter().filter_map(set_in))
+            .chain(
+                BUNDLE_SETTINGS
+                    .into_iter()
+                    .flat_map(|(key, files)| files.split(' ').map(move |file| (key, file)))
+                    .filter_map(set_in),
+            )
             .chain(base)
             .collect();
         others.sort();
