@@ -65,13 +65,18 @@ pub fn server(title: &str, names: Vec<String>, days: i64) -> Result<CertificateP
     Ok(server)
 }
 
+/// The default curve would add two milliseconds to the start of each run.
+fn new_key() -> Result<KeyPair> {
+    Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
+}
+
 fn of_run() -> Result<CertificateParams> {
     authority("warden, for one run", 3650)
 }
 
 /// A new authority for one run: its certificate and its key, in PEM.
 pub fn new_authority() -> Result<(String, String)> {
-    let key = KeyPair::generate()?;
+    let key = new_key()?;
     Ok((of_run()?.self_signed(&key)?.pem(), key.serialize_pem()))
 }
 
@@ -143,8 +148,7 @@ impl Tls {
         if let Some(config) = known.get(&names) {
             return Ok(Arc::clone(config));
         }
-        let (issuer, key) =
-            (Issuer::new(of_run()?, KeyPair::from_pem(&self.network.authority)?), KeyPair::generate()?);
+        let (issuer, key) = (Issuer::new(of_run()?, KeyPair::from_pem(&self.network.authority)?), new_key()?);
         let certificate = server("warden", names.clone(), 365)?.signed_by(&key, &issuer)?;
         let config = ServerConfig::builder_with_provider(crypto().into())
             .with_safe_default_protocol_versions()?
