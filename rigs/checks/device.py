@@ -9,7 +9,7 @@ import subprocess
 import sys
 import urllib.error
 import urllib.request
-from datetime import datetime, timedelta, timezone
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 action, place, *rest = sys.argv[1:]
@@ -25,7 +25,7 @@ def public():
 
 
 def send(**wish):
-    expires = (datetime.now(timezone.utc) + timedelta(minutes=1)).isoformat()
+    expires = (datetime.now(UTC) + timedelta(minutes=1)).isoformat()
     text = json.dumps({"v": 1, "nonce": secrets.token_hex(16), "expires": expires, **wish})
     text_file.write_text(f"warden request\n{text}")
     signature = openssl("pkeyutl", "-sign", "-rawin", "-inkey", key_file, "-in", text_file)

@@ -110,6 +110,7 @@ main_job() {
     gives 0 undone as "$1" 'warden undo --yes'
     has_work "$1"
     gives 1 'Permission denied' as "$1" 'echo secret > ~/notes; warden run --non-interactive -- cat ~/notes'
+    # shellcheck disable=SC2016 # the run expands it
     gives 0 '0 refusals' as "$1" 'warden run -- sh -ec "mkdir -p a/b; ln -s b a/c; mkfifo a/f; rm -r a; rm \$(mktemp); script -qc tty /dev/null"'
     end "approver-$1"
 }

@@ -94,7 +94,7 @@ fn an_origin_that_the_client_would_not_trust_is_refused() {
     net.start_guarded(&format!("CURL_CA_BUNDLE={ROOT}/net/ca.pem"), "curl -s https://api.example.com/")
         .finish()
         .says("hello");
-    net.write("../.gitconfig", &format!("[http]\r\n\tsslCAInfo = \"{ROOT}/net/ca.pem\"\r\n"));
+    net.write("../.gitconfig", format!("[http]\r\n\tsslCAInfo = \"{ROOT}/net/ca.pem\"\r\n"));
     net.guarded("curl -s https://api.example.com/").says("hello");
 }
 

@@ -16,7 +16,7 @@ use crate::errno;
 impl Alteration {
     fn apply(&self, file: &Pinned) -> io::Result<()> {
         let given = |id: u32| (id != u32::MAX).then_some(id);
-        Ok(match self {
+        match self {
             Self::Length(length) => file.open(OFlags::WRONLY | OFlags::NONBLOCK)?.set_len(*length as u64)?,
             Self::Mode(_) if file.kind() == FileType::Symlink => return Err(errno(libc::EOPNOTSUPP)),
             Self::Mode(mode) => fs::fchmod(file, Mode::from_raw_mode(*mode))
@@ -33,7 +33,8 @@ impl Alteration {
                 fs::setxattr(file.handle(), name.as_slice(), value, XattrFlags::from_bits_retain(*flags))?
             }
             Self::RemoveAttribute(name) => fs::removexattr(file.handle(), name.as_slice())?,
-        })
+        }
+        Ok(())
     }
 
     fn is_possible(&self, file: &Pinned) -> io::Result<()> {

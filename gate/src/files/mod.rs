@@ -88,7 +88,7 @@ enum Done {
     Succeeded,
     Opened(OwnedFd, OFlags),
     /// To be opened with no lock held: once a FIFO's other end is, or a lease has been given up.
-    Pending(Pinned, OFlags),
+    Pending(Box<Pinned>, OFlags),
 }
 
 enum Halt {

@@ -143,13 +143,13 @@ impl Job<'_> {
     /// Opens a file that was found and judged. A lease on it must not hold up the gate.
     fn reopen(&self, file: &Pinned, flags: OFlags) -> Result<Done, Halt> {
         match file.kind() {
-            FileType::Fifo => return Ok(Done::Pending(file.again()?, flags)),
+            FileType::Fifo => return Ok(Done::Pending(file.again()?.into(), flags)),
             FileType::CharacterDevice | FileType::BlockDevice => self.slowly()?,
             _ => {}
         }
         let opened = match file.open(flags & !FINDING | OFlags::NONBLOCK) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                return Ok(Done::Pending(file.again()?, flags));
+                return Ok(Done::Pending(file.again()?.into(), flags));
             }
             opened => opened?,
         };

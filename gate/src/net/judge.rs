@@ -122,14 +122,14 @@ impl Caller {
             return Err(self.refuse(to, &format!("it could not be recorded: {problem}")));
         }
         let subject = (!is_whole).then(|| verdict.subject.clone());
-        match verdict.decision {
-            Decision::Allow => return Ok(self.record(verdict, Status::Allowed)),
-            Decision::Ask => {
-                if let Some(answer) = self.recall(to, subject.as_ref(), &verdict) {
-                    return answer.map(|()| self.record(verdict, Status::Approved));
-                }
-            }
-            Decision::Deny => {}
+        if verdict.is_allowed() {
+            self.record(verdict, Status::Allowed);
+            return Ok(());
+        }
+        if verdict.decision == Decision::Ask
+            && let Some(answer) = self.recall(to, subject.as_ref(), &verdict)
+        {
+            return answer.map(|()| self.record(verdict, Status::Approved));
         }
         let mut attempt = Attempt::by(self.process.pid, verdict);
         attempt.grants = Some(format!(
