@@ -124,7 +124,7 @@ pub fn undo(Undo { scope, yes, skip_edited, force, output }: Undo) -> Result<u8>
     let (id, is_undo) =
         (&chosen.id, chosen.record.as_ref().is_some_and(|record| record.header.undoes.is_some()));
     ensure!(
-        !is_active(id) && !(is_undo && chosen.store.is_in_use(id)),
+        !(is_active(id) || (is_undo && chosen.store.is_in_use(id))),
         "run {id} is still going; `warden stop {id}` ends it"
     );
     if !is_undo {
