@@ -47,7 +47,7 @@ check_polkit() {
     has_work alice
 
     polkit_says yes
-    gives 1 'deny, once, run or always' as alice "$(bus AnswerCard ss "$id" sure)"
+    gives 1 'deny, once, run, always' as alice "$(bus AnswerCard ss "$id" sure)"
     gives 0 true as alice "$(bus AnswerCard ss "$id" once)"
     eventually prints 'is now at' cat /tmp/job.reset
     gives 0 "by D-Bus, uid $(id -u alice)" warden audit query --event answer --run "$run"
