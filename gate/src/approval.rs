@@ -240,12 +240,9 @@ impl Gate {
 
     /// Drops the objections that a yes to this process or one above it has answered.
     fn apply_tree_grants(&self, attempt: &mut Attempt) {
-        let lineage: Vec<_> =
-            procfs::lineage(attempt.pid).take_while(|process| process.pid != self.keeper).collect();
+        let holders = self.holders(attempt.pid);
         let grants = lock(&self.grants);
-        let above = |(pid, started, _): &&(Pid, u64, Verdict)| {
-            lineage.iter().any(|process| (process.pid, process.started) == (*pid, *started))
-        };
+        let above = |(pid, started, _): &&(Pid, u64, Verdict)| holders.contains(&(*pid, *started));
         attempt.objections.retain(|objection| {
             !grants.trees.iter().filter(above).any(|(.., approved)| approved.covers(objection))
         });
@@ -253,9 +250,7 @@ impl Gate {
 
     fn grant(&self, attempt: &Attempt, started: u64, question: &Question, answer: Answer) {
         let mut grants = lock(&self.grants);
-        grants
-            .trees
-            .retain(|(pid, started, _)| procfs::stat(*pid).is_ok_and(|process| process.started == *started));
+        grants.trees.retain(|(pid, started, _)| procfs::is_same(*pid, *started));
         // A yes to a file or a host is kept with its name, as a pass.
         let objections =
             attempt.objections.iter().filter(|_| ![Kind::File, Kind::Network].contains(&attempt.kind));

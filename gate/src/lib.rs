@@ -110,6 +110,16 @@ impl Gate {
         procfs::lineage(pid).any(|process| process.parent == self.keeper)
     }
 
+    /// A process, and those above it within the run.
+    fn lineage(&self, pid: Pid) -> impl Iterator<Item = procfs::Stat> {
+        procfs::lineage(pid).take_while(|process| process.pid != self.keeper)
+    }
+
+    /// The same by id and start time, as a yes names its holder.
+    fn holders(&self, pid: Pid) -> Vec<(Pid, u64)> {
+        self.lineage(pid).map(|process| (process.pid, process.started)).collect()
+    }
+
     fn dispatch(self: &Arc<Self>, call: Call, tracer: &mut Tracer) {
         self.follow_edits(rules::GLANCE);
         let handler: fn(&Arc<Self>, Call) = match traps::classify(call.number) {

@@ -69,6 +69,11 @@ pub fn stat(pid: Pid) -> io::Result<Stat> {
     parse().ok_or_else(|| io::ErrorKind::InvalidData.into())
 }
 
+/// Whether this id still belongs to the process that began at that time.
+pub fn is_same(pid: Pid, started: u64) -> bool {
+    stat(pid).is_ok_and(|process| process.started == started)
+}
+
 /// A process, then its parent, and so on. It ends early where one has exited.
 pub fn lineage(pid: Pid) -> impl Iterator<Item = Stat> {
     std::iter::successors(stat(pid).ok(), |child| stat(child.parent).ok()).take(MAX_DEPTH)

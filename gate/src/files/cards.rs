@@ -68,8 +68,7 @@ impl Job<'_> {
                 .find(|place| paths::is_within(path, place));
             Some(Search { process, root })
         };
-        let nearby =
-            procfs::lineage(caller.pid).take_while(|process| process.pid != self.gate.keeper).take(3);
+        let nearby = self.gate.lineage(caller.pid).take(3);
         nearby
             .filter_map(searches)
             .last()

@@ -85,11 +85,7 @@ impl Files {
         // A successor that lacks them only asks again.
         new.iter().for_each(|pass| _ = gate.notes.add(&Note::Pass(pass.clone())));
         let Passes(passes) = &mut *lock(&self.passes);
-        passes.retain(|pass| {
-            pass.holder.is_none_or(|(pid, started)| {
-                procfs::stat(pid).is_ok_and(|process| process.started == started)
-            })
-        });
+        passes.retain(|pass| pass.holder.is_none_or(|(pid, started)| procfs::is_same(pid, started)));
         passes.extend(new);
     }
 
@@ -124,8 +120,7 @@ impl Job<'_> {
     pub(super) fn holds<'p>(&self, passes: impl Iterator<Item = &'p Pass>, objection: &Objection) -> bool {
         let lineage = LazyCell::new(|| {
             let process = procfs::status(self.call.tid).map_or(self.call.tid, |status| status.process);
-            let within_run = procfs::lineage(process).take_while(|process| process.pid != self.gate.keeper);
-            within_run.map(|process| (process.pid, process.started)).collect::<Vec<_>>()
+            self.gate.holders(process)
         });
         passes
             .filter(|pass| pass.fits(objection))

@@ -40,9 +40,7 @@ impl Caller {
     }
 
     fn add(&self, passes: &mut Vec<HostPass>, pass: HostPass) {
-        passes.retain(|pass| {
-            pass.holder.is_none_or(|(pid, started)| procfs::stat(pid).is_ok_and(|now| now.started == started))
-        });
+        passes.retain(|pass| pass.holder.is_none_or(|(pid, started)| procfs::is_same(pid, started)));
         // A successor that lacks it only asks again.
         let _ = self.gate.notes.add(&Note::Host(pass.clone()));
         passes.push(pass);
@@ -55,7 +53,7 @@ impl Caller {
         subject: Option<&String>,
         verdict: &Verdict,
     ) -> Option<Result<(), Refusal>> {
-        let (lineage, mut passes) = (self.lineage(), lock(&self.gate.net.passes));
+        let (lineage, mut passes) = (self.gate.holders(self.process.pid), lock(&self.gate.net.passes));
         let fits = |pass: &&HostPass| {
             let is_about = match &pass.subject {
                 // Git may go on to the same host's web port, for large files.
@@ -79,11 +77,6 @@ impl Caller {
             return Some(pass.refusal.clone().map_or(Ok(()), Err));
         }
         self.spend(to, &lineage, &mut passes).then_some(Ok(()))
-    }
-
-    fn lineage(&self) -> Vec<(Pid, u64)> {
-        let lineage = procfs::lineage(self.process.pid).take_while(|process| process.pid != self.gate.keeper);
-        lineage.map(|process| (process.pid, process.started)).collect()
     }
 
     /// A yes to a command such as `git push` goes to the first host that it reaches for. Returns whether this is it.
@@ -174,7 +167,7 @@ impl Judge for Caller {
         let (verdict, passage) = self.gate.policy().host(to, &self.gate.machine);
         // A publisher may read one host's index before it uploads to another.
         if verdict.is_allowed() && verdict.rule != REGISTRY && !self.gate.approved_for("host").is_empty() {
-            self.spend(to, &self.lineage(), &mut lock(&self.gate.net.passes));
+            self.spend(to, &self.gate.holders(self.process.pid), &mut lock(&self.gate.net.passes));
         }
         self.settle(to, verdict, true)?;
         Ok(if self.credentials(to).next().is_some() { Passage::Inspected } else { passage })
