@@ -14,6 +14,7 @@ use warden_policy::Policy;
 use warden_protocol::exit;
 use warden_sys::notify::Call;
 use warden_sys::process::{self, Change};
+use warden_sys::tether::Tether;
 use warden_sys::{Bell, Pid, procfs, trace};
 
 use crate::Gate;
@@ -27,7 +28,7 @@ type Alive = Arc<AtomicBool>;
 
 enum Phase {
     /// Inside `execve`, which was given the path at this address.
-    Loading(u64),
+    Loading(u64, Option<Tether>),
     Held(Alive),
     /// Refused or killed, and on its way to exit.
     Exiting,
@@ -90,7 +91,7 @@ impl Tracer {
         if self
             .traced
             .iter()
-            .any(|(tid, phase)| matches!(phase, Phase::Loading(_)) && *tid != call.tid && is_sibling(tid))
+            .any(|(tid, phase)| matches!(phase, Phase::Loading(..)) && *tid != call.tid && is_sibling(tid))
         {
             return self.deferred.push(call);
         }
@@ -98,7 +99,10 @@ impl Tracer {
             Ok(()) => {
                 self.traced.insert(
                     call.tid,
-                    Phase::Loading(call.args[usize::from(call.number == libc::SYS_execveat)]),
+                    Phase::Loading(
+                        call.args[usize::from(call.number == libc::SYS_execveat)],
+                        Tether::of(call.tid),
+                    ),
                 );
                 call.proceed();
             }
@@ -124,20 +128,25 @@ impl Tracer {
     /// Handles every stop and exit that is waiting.
     pub fn collect(&mut self) {
         while let Ok(Some((pid, change))) = process::next_change() {
-            match (change, self.traced.remove(&pid)) {
+            let mut phase = self.traced.remove(&pid);
+            // A thread that execs takes over the id of its process.
+            if change == Change::Loaded
+                && phase.is_none()
+                && let Ok(tid) = trace::former_tid(pid)
+            {
+                phase = self.traced.remove(&tid);
+            }
+            if let Some(Phase::Loading(_, tether)) = &mut phase {
+                tether.take().iter_mut().for_each(|tether| tether.follow(pid));
+            }
+            match (change, phase) {
                 (Change::Exited(_) | Change::Killed(_), Some(Phase::Held(alive))) => {
                     alive.store(false, Ordering::Relaxed)
                 }
                 (Change::Exited(_) | Change::Killed(_), _) => {}
                 (_, Some(Phase::Exiting)) => self.kill(pid),
-                (Change::Loaded, known) => {
-                    // A thread that execs takes over the id of its process.
-                    if let Some(tid) = known.is_none().then(|| trace::former_tid(pid).ok()).flatten() {
-                        self.traced.remove(&tid);
-                    }
-                    self.loaded(pid);
-                }
-                (Change::Interrupted, Some(Phase::Loading(path)))
+                (Change::Loaded, _) => self.loaded(pid),
+                (Change::Interrupted, Some(Phase::Loading(path, _)))
                     if trace::failure(pid).is_ok_and(|errno| errno == libc::EACCES) =>
                 {
                     self.hold(pid, move |gate, _| {

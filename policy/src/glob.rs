@@ -33,7 +33,7 @@ pub fn first_wildcard(glob: &[u8]) -> Option<usize> {
 }
 
 /// The runs of plain text in a glob's steps, or none if it has more than `*` and `?`.
-pub fn literals(glob: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
+pub fn literals(glob: &[u8]) -> impl Iterator<Item = &[u8]> {
     let is_simple = glob.find_byteset(b"[{\\").is_none();
     glob.split(|byte| b"*?/".contains(byte)).filter(move |run| is_simple && !run.is_empty())
 }

@@ -21,6 +21,7 @@ mod policy;
 mod reach;
 pub mod requests;
 pub mod shell;
+mod sieve;
 mod sockets;
 mod verdict;
 

@@ -5,6 +5,7 @@ use warden_protocol::{Context, Layer, Source};
 
 use crate::format::{Error, Text};
 use crate::paths::{self, PathPattern};
+use crate::sieve::Sieve;
 use crate::{Facts, policy::Origin};
 
 #[derive(Clone, Debug)]
@@ -17,7 +18,22 @@ pub struct Entry {
 #[derive(Clone, Debug, Default)]
 struct List {
     entries: Vec<Entry>,
+    /// One for each entry, kept apart so that a pass over them touches little memory.
+    sieves: Vec<Sieve>,
     exceptions: Vec<PathPattern>,
+}
+
+/// A path that is being looked up.
+#[derive(Clone, Copy)]
+pub struct Sought<'a> {
+    path: &'a [u8],
+    sieve: Sieve,
+}
+
+impl<'a, T: AsRef<[u8]> + ?Sized> From<&'a T> for Sought<'a> {
+    fn from(path: &'a T) -> Self {
+        Self { path: path.as_ref(), sieve: Sieve::of(path.as_ref()) }
+    }
 }
 
 /// The same key across all files.
@@ -58,6 +74,12 @@ impl Reading<'_> {
     }
 }
 
+impl List {
+    fn sift(&mut self) {
+        self.sieves = self.entries.iter().map(|entry| entry.pattern.sieve()).collect();
+    }
+}
+
 impl Lists {
     pub fn add<'a>(
         &mut self,
@@ -82,13 +104,17 @@ impl Lists {
             }
         }
         if !list.entries.is_empty() && (reading.source.trusted || !grants) {
+            list.sift();
             self.0.push(list);
         }
         Ok(())
     }
 
     pub fn retain(&mut self, mut keep: impl FnMut(&Entry) -> bool) {
-        self.0.iter_mut().for_each(|list| list.entries.retain(&mut keep));
+        for list in &mut self.0 {
+            list.entries.retain(&mut keep);
+            list.sift();
+        }
     }
 
     pub fn entries(&self) -> impl Iterator<Item = &Entry> {
@@ -102,29 +128,31 @@ impl Lists {
 
     fn select<'a>(
         &'a self,
-        path: &'a [u8],
+        Sought { path, sieve }: Sought<'a>,
         test: fn(&PathPattern, &[u8]) -> bool,
         excepts: fn(&PathPattern, &[u8]) -> bool,
     ) -> impl Iterator<Item = &'a Entry> {
         self.0.iter().flat_map(move |list| {
-            let mut found = list.entries.iter().filter(move |entry| test(&entry.pattern, path)).peekable();
+            let likely = list.sieves.iter().zip(&list.entries).filter(move |(own, _)| own.may_be_in(&sieve));
+            let mut found =
+                likely.map(|(_, entry)| entry).filter(move |entry| test(&entry.pattern, path)).peekable();
             let stands =
                 found.peek().is_some() && !list.exceptions.iter().any(|exception| excepts(exception, path));
             found.take(if stands { usize::MAX } else { 0 })
         })
     }
 
-    pub fn matching<'a>(&'a self, path: &'a [u8]) -> impl Iterator<Item = &'a Entry> {
-        self.select(path, PathPattern::matches, PathPattern::covers)
+    pub fn matching<'a>(&'a self, path: impl Into<Sought<'a>>) -> impl Iterator<Item = &'a Entry> {
+        self.select(path.into(), PathPattern::matches, PathPattern::covers)
     }
 
     /// As `matching`, where an exception too is only for what it names, and not for all in a folder of that name.
-    pub fn naming<'a>(&'a self, path: &'a [u8]) -> impl Iterator<Item = &'a Entry> {
-        self.select(path, PathPattern::matches, PathPattern::matches)
+    pub fn naming<'a>(&'a self, path: impl Into<Sought<'a>>) -> impl Iterator<Item = &'a Entry> {
+        self.select(path.into(), PathPattern::matches, PathPattern::matches)
     }
 
     /// The entries that match the path or a folder above it.
-    pub fn covering<'a>(&'a self, path: &'a [u8]) -> impl Iterator<Item = &'a Entry> {
-        self.select(path, PathPattern::covers, PathPattern::covers)
+    pub fn covering<'a>(&'a self, path: impl Into<Sought<'a>>) -> impl Iterator<Item = &'a Entry> {
+        self.select(path.into(), PathPattern::covers, PathPattern::covers)
     }
 }

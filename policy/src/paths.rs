@@ -1,9 +1,10 @@
 //! Paths as bytes, and the patterns that rules name them with.
 
-use bstr::{BString, ByteSlice, Finder};
+use bstr::{BString, ByteSlice};
 use warden_protocol::Context;
 
 use crate::glob;
+use crate::sieve::Sieve;
 
 /// `path` as seen from `folder`, with `.` and `..` removed by their spelling alone.
 pub fn join(folder: &[u8], path: &[u8]) -> BString {
@@ -15,7 +16,7 @@ pub fn join(folder: &[u8], path: &[u8]) -> BString {
         return whole;
     }
     let mut parts: Vec<&[u8]> = Vec::new();
-    for part in whole.split_str("/") {
+    for part in whole.split(|byte| *byte == b'/') {
         match part {
             b"" | b"." => {}
             b".." => drop(parts.pop()),
@@ -35,7 +36,7 @@ pub fn attach(folder: &[u8], path: &[u8]) -> BString {
 
 /// The last component.
 pub fn name(path: &[u8]) -> &[u8] {
-    path.rsplit_str("/").find(|part| !part.is_empty()).unwrap_or_default()
+    path.rsplit(|byte| *byte == b'/').find(|part| !part.is_empty()).unwrap_or_default()
 }
 
 /// The path, its folder, that folder's folder, and so on up to `/`.
@@ -43,6 +44,11 @@ pub fn ancestors(path: &[u8]) -> impl Iterator<Item = &[u8]> {
     std::iter::successors(Some(path), |path| {
         path.rfind_byte(b'/').filter(|_| path.len() > 1).map(|at| &path[..at.max(1)])
     })
+}
+
+/// Whether any step of the path begins with two dots.
+pub fn may_climb(path: &[u8]) -> bool {
+    path.windows(3).any(|bytes| bytes == b"/..")
 }
 
 /// The way from `folder` down to `path`: empty if they are the same, `None` if it is elsewhere.
@@ -81,8 +87,6 @@ pub struct PathPattern {
     pub rest: Option<BString>,
     /// Whether it was written with no wildcard at all.
     pub literal: bool,
-    /// Text that every match holds. Looking for it is much quicker than matching.
-    pub(crate) needles: Vec<Finder<'static>>,
 }
 
 /// The folders that a pattern's first word stands for, and the rest of the pattern.
@@ -134,7 +138,6 @@ impl PathPattern {
                 base: "@".into(),
                 rest: Some(written.into()),
                 literal: !written.contains('*'),
-                needles: Vec::new(),
             }]);
         }
         let (folders, rest) = roots(written.as_bytes(), context)?;
@@ -154,7 +157,6 @@ impl PathPattern {
                 base: join(b"/", &[folder, &glob::unescape(fixed)[..]].concat()),
                 rest: cut.map(|_| wild.into()),
                 literal,
-                needles: glob::literals(wild).rev().map(|text| Finder::new(text).into_owned()).collect(),
             }));
         }
         Ok(patterns)
@@ -165,7 +167,7 @@ impl PathPattern {
             (Some(name), _) if self.base == "@" => glob::matches_word(name, path),
             (_, None) => false,
             (None, Some(_)) => true,
-            (_, Some(way)) if !self.has_needles(way) => false,
+
             (Some(rest), Some(way)) => {
                 let folder = rest.strip_suffix(b"/**");
                 (!way.is_empty() && glob::matches_path(rest, way))
@@ -176,18 +178,18 @@ impl PathPattern {
 
     /// Whether it matches the path or a folder above it.
     pub fn covers(&self, path: &[u8]) -> bool {
-        let may_match = self.rest.is_some() && self.base != "@";
-        match may_match {
-            true => {
-                relative(path, &self.base).is_some_and(|way| self.has_needles(way))
-                    && ancestors(path).any(|folder| self.matches(folder))
-            }
+        match self.rest.is_some() && self.base != "@" {
+            true => ancestors(path)
+                .take_while(|folder| is_within(folder, &self.base))
+                .any(|folder| self.matches(folder)),
             false => self.matches(path),
         }
     }
 
-    fn has_needles(&self, way: &[u8]) -> bool {
-        self.needles.iter().all(|needle| needle.find(way).is_some())
+    /// The text that every path holds which it matches or covers.
+    pub(crate) fn sieve(&self) -> Sieve {
+        let wild = self.rest.iter().filter(|_| self.base != "@").flat_map(|rest| glob::literals(rest));
+        wild.fold(Sieve::of(&self.base), Sieve::with)
     }
 
     /// Whether it names `folder` on the way to something beneath it. A leading `**` names nothing.

@@ -17,6 +17,7 @@ pub mod process;
 pub mod procfs;
 pub mod signals;
 pub mod socket;
+pub mod tether;
 pub mod trace;
 
 use std::io;

@@ -6,9 +6,8 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use rustix::thread::{self, CpuSet};
-
 use crate::ledger::Ledger;
+use crate::tether::Tether;
 use crate::{Pid, check, process};
 
 /// `SECCOMP_IOCTL_NOTIF_SET_FLAGS` and its one flag, from Linux 6.6.
@@ -166,19 +165,11 @@ impl Call {
     }
 
     /// Ends the call with a descriptor as its result.
-    ///
-    /// The caller has to wake to take it, and an idle CPU is slow to wake. So for that moment both
-    /// stay on this one. The caller runs none of its own code until it is free to move again.
     pub fn finish_with(self, ours: OwnedFd, close_on_exec: bool) {
-        let mut here = CpuSet::new();
-        here.set(thread::sched_getcpu().min(CpuSet::MAX_CPU - 1));
-        let hold = |thread| {
-            let before = thread::sched_getaffinity(thread).ok()?;
-            thread::sched_setaffinity(thread, &here).ok().map(|()| (thread, before))
-        };
-        let held = [process::id(self.tid).ok().and_then(|caller| hold(Some(caller))), hold(None)];
+        // The caller has to wake to take it.
+        let held = [Tether::of(self.tid), Tether::of_ourselves()];
         let number = self.add_descriptor(ours.as_fd(), None, close_on_exec);
-        held.iter().flatten().for_each(|(thread, before)| _ = thread::sched_setaffinity(*thread, before));
+        drop(held);
         // While our copy is open, the caller could not run what it writes.
         drop(ours);
         self.finish(number);

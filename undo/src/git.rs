@@ -8,21 +8,22 @@ const OWN_NAMES: &str = "HEAD logs objects packed-refs refs worktrees";
 
 /// The outermost git folder that `path` is, or lies in.
 pub fn git_folder(path: &[u8]) -> Option<&[u8]> {
-    let ends = [".git", "/.bare"].into_iter().flat_map(|name| path.find_iter(name).map(|at| at + name.len()));
-    let is_named = |end: &usize| path.get(*end).is_none_or(|byte| *byte == b'/');
+    let ends = (0..=path.len()).filter(|end| path.get(*end).is_none_or(|byte| *byte == b'/'));
+    let is_named = |end: &usize| path[..*end].ends_with(b".git") || path[..*end].ends_with(b"/.bare");
     // A folder such as `project.git` may be a work tree, so there only git's own names count.
     let is_gits = |end: &usize| {
         path[..*end].ends_with(b"/.git")
             || OWN_NAMES.split(' ').any(|name| path[*end..].split_str("/").nth(1) == Some(name.as_bytes()))
     };
-    let end = ends.filter(is_named).filter(is_gits).min()?;
+    let end = ends.filter(is_named).find(is_gits)?;
     Some(&path[..end])
 }
 
 /// Whether this is in git's store of objects, where a name always means the same content.
 pub fn is_object(path: &[u8]) -> bool {
     let way = git_folder(path).map_or(&b""[..], |folder| &path[folder.len()..]);
-    let mut steps = way.split_str("/").skip(1).take_while(|step| !matches!(*step, b"refs" | b"logs"));
+    let mut steps =
+        way.split(|byte| *byte == b'/').skip(1).take_while(|step| !matches!(*step, b"refs" | b"logs"));
     steps.any(|step| step == b"objects")
 }
 

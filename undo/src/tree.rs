@@ -18,7 +18,7 @@ pub struct Tree {
 }
 
 pub(crate) fn split(path: &[u8]) -> (&[u8], &[u8]) {
-    path.rsplit_once_str("/").unwrap_or((b"", path))
+    path.rfind_byte(b'/').map_or((b"", path), |at| (&path[..at], &path[at + 1..]))
 }
 
 impl Tree {

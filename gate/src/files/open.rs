@@ -3,7 +3,6 @@
 use std::io;
 use std::os::fd::OwnedFd;
 
-use bstr::ByteSlice;
 use rustix::fs::{Access as Rights, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use warden_host::Pinned;
@@ -52,7 +51,7 @@ impl Job<'_> {
         let is_system =
             |path: &[u8]| LIBRARIES.iter().any(|folder| paths::is_within(path, folder.as_bytes()));
         is_system(path)
-            && !path.contains_str("/..")
+            && !paths::may_climb(path)
             && !self.policy.context().workspace.as_ref().is_some_and(|top| top == "/usr" || is_system(top))
     }
 

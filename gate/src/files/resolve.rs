@@ -209,9 +209,9 @@ impl Job<'_> {
     /// Most paths have no link and no `..` in them, and then the path is known without asking the kernel.
     fn resolve_plainly(&self, name: &Name, last: Last) -> Option<Place> {
         let spelt = self.spelt(name)?;
-        let (above, leaf) =
-            spelt.rsplit_once_str("/").filter(|(_, leaf)| !matches!(*leaf, b"" | b"." | b".."))?;
-        let way = Some([b".", above].concat()).filter(|way| !way.contains_str("/.."))?;
+        let (above, leaf) = spelt.split_at(spelt.rfind_byte(b'/')?);
+        let leaf = leaf.get(1..).filter(|leaf| !matches!(*leaf, b"" | b"." | b".."))?;
+        let way = Some([b".", above].concat()).filter(|way| !paths::may_climb(way))?;
         let holder = rustix::fs::openat2(
             &self.files.root,
             way,
