@@ -1,5 +1,6 @@
 //! The policy files that the daemon itself reads. It checks and keeps them; gates apply them.
 
+use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 use std::path::Path;
 
@@ -74,8 +75,10 @@ pub fn read(mode: Mode) -> Result<Rules> {
             .extend(layers::read_layer(Layer::User, &[UserFolders::find()?.config.join("policy.toml")])?.0);
     }
     let anywhere = Context { home: "/home/user".into(), tmpdir: "/tmp".into(), ..Context::default() };
-    Policy::compile(&sources, anywhere, &NoFacts)?;
-    sources.iter().try_for_each(|source| rules.apply(source))?;
+    for zone in sources.iter().map(|source| source.zone.clone()).chain([None]).collect::<BTreeSet<_>>() {
+        Policy::compile(&sources, Context { zone, ..anywhere.clone() }, &NoFacts)?;
+    }
+    sources.iter().filter(|source| source.zone.is_none()).try_for_each(|source| rules.apply(source))?;
     if mode == Mode::System {
         rules.limits.journal.get_or_insert(rules.journal_size / 4);
     }

@@ -190,6 +190,7 @@ impl Daemon {
             folder: Some(launch.folder.clone()),
             workspace: launch.workspace.clone(),
             pid: Some(launcher.pid),
+            reason: launch.learning.then(|| "learn mode".into()),
             ..Details::default()
         };
         let run = Run {

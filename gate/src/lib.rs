@@ -7,6 +7,7 @@ mod approval;
 mod familiar;
 mod files;
 mod inside;
+mod learning;
 mod link;
 mod net;
 pub mod notes;
@@ -37,6 +38,7 @@ use warden_sys::{Pid, poll, process, procfs, readable, socket};
 use crate::approval::Grants;
 use crate::files::Files;
 pub use crate::files::backstop::Backstop;
+use crate::learning::Learner;
 use crate::link::Link;
 use crate::net::Net;
 pub use crate::net::{Namespace, PROXY};
@@ -76,6 +78,8 @@ struct Gate {
     /// Absent with `--files kernel`.
     files: Option<Files>,
     net: Net,
+    /// Present in learn mode.
+    learner: Option<Learner>,
     notes: Notes,
     machine: Machine,
     keeper: Pid,
@@ -210,6 +214,7 @@ pub fn serve(post: Post) -> Result<()> {
     let gate = Arc::new(Gate {
         files: files.transpose()?,
         net: Net::new(namespace, &earlier),
+        learner: setup.learning.as_ref().map(Learner::new).transpose()?,
         edits: Edits::of(&setup, mode).into(),
         run,
         mode,
@@ -245,6 +250,7 @@ pub fn serve(post: Post) -> Result<()> {
     // The keeper takes a closed lifeline for a lost guard, so the guard outlasts it.
     while poll([readable(&keeper_exit)], None)?[0].is_empty() {}
     gate.close_ports();
+    gate.learner.iter().for_each(Learner::flush);
     gate.files.iter().for_each(|files| files.end(&gate));
     gate.link.end();
     let _ = link.join();

@@ -156,7 +156,10 @@ impl Session<'_> {
 
     fn handle(&mut self, message: ToGate) -> Result<()> {
         let (ticket, error) = match message {
-            ToGate::Flush { ticket } => (ticket, None),
+            ToGate::Flush { ticket } => {
+                self.gate.learner.iter().for_each(|learner| learner.flush());
+                (ticket, None)
+            }
             ToGate::Reload { ticket, system } => {
                 (ticket, self.gate.reload(system).err().map(|error| format!("{error:#}")))
             }

@@ -5,6 +5,7 @@ use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 
 use bstr::BString;
+use warden_policy::draft::{Need, Use};
 use warden_policy::{Access, Exec, Facts, Judgement, Verdict, paths};
 use warden_protocol::{Decision, Details, Event, EventName, Kind, Status, text};
 use warden_sys::notify::Call;
@@ -139,6 +140,17 @@ impl Gate {
             // "Always" for a bare `sh` would let every download through.
             judgement.objections.push(Verdict { grant: None, ..objection });
         }
+        if self.learner.is_some() {
+            self.learn_program(&program.file);
+            let (policy, deletes) = (self.policy(), &judgement.deletes);
+            // A file or a host that it names is noted when it gets there.
+            judgement.objections.retain(|verdict| match verdict.kind {
+                Kind::Command => {
+                    !self.learns(verdict, None, || Need::of_command(verdict, deletes, &self.machine))
+                }
+                _ => !policy.waives(verdict),
+            });
+        }
         // The gate explains each brokered file when it is opened.
         judgement.outside_floor.retain(|_| self.files.is_none());
         if let Some(problem) = self.link.failure() {
@@ -149,6 +161,15 @@ impl Gate {
             });
         }
         judgement
+    }
+
+    /// Learn mode's floor lets programs start that an ordinary run's would not.
+    fn learn_program(&self, file: &BString) {
+        let is_named = self.setup.brokered.iter().any(|floor| floor.programs.contains(file));
+        let verdict = self.policy().file(file, Access::Read);
+        if !verdict.is_allowed() && !is_named && !file.starts_with(b"/memfd:") {
+            self.learns(&verdict, None, || Need::File(file.clone(), Use::Run));
+        }
     }
 
     pub(crate) fn record_allowed(&self, program: &Program) {
@@ -231,6 +252,17 @@ impl Gate {
         match &self.files {
             _ if !self.machine.is_readable(&path) => {}
             Some(files) if files.is_in_floor(&path) => {}
+            _ if self.learner.is_some() && self.policy().waives(&verdict) => {
+                self.learn_program(&path);
+                let reason = "its folder is newer than the run, so it could not be started; draft again to see what it needs";
+                let verdict = Verdict {
+                    rule: "built in".into(),
+                    ..Verdict::new(Decision::Deny, Kind::File, subject, reason)
+                };
+                self.learns(&verdict, None, || {
+                    Need::other("exec", &self.policy().token_form(&path), &verdict)
+                });
+            }
             None if verdict.is_allowed() || self.policy().is_open_to_change(&path) => {}
             _ if verdict.is_allowed() => {
                 let verdict =

@@ -4,6 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 
 use bstr::ByteSlice;
+use warden_policy::draft::Need;
 use warden_sys::notify::Call;
 use warden_sys::{Pid, process, procfs};
 
@@ -73,7 +74,11 @@ impl Gate {
         let asks_parent = call.number == libc::SYS_ptrace && call.args[0] as u32 == libc::PTRACE_TRACEME;
         let tracer = if asks_parent { caller.parent } else { caller.pid };
         let verdict = self.policy().trace();
-        if tracer != self.keeper && (verdict.is_allowed() || self.permits_call(&call, tracer, verdict)) {
+        if tracer != self.keeper
+            && (verdict.is_allowed()
+                || self.learns(&verdict, None, || Need::Trace)
+                || self.permits_call(&call, tracer, verdict))
+        {
             call.proceed();
         }
     }

@@ -130,7 +130,7 @@ impl Gate {
     /// Applies an edit of the policy, unless its files were looked at within `since`.
     pub(crate) fn follow_edits(&self, since: Duration) {
         let mut edits = lock(&self.edits);
-        if edits.looked.elapsed() < since || !edits.has_news() {
+        if self.learner.is_some() || edits.looked.elapsed() < since || !edits.has_news() {
             return;
         }
         let system = (self.mode == Mode::System).then(|| lock(&self.rules).system.clone());
@@ -159,7 +159,8 @@ impl Gate {
         system.iter().try_for_each(|system| self.set_system(system.clone()))?;
         // One at a time, so that an older system layer is never put back.
         let _edits = lock(&self.edits);
-        self.reload_with(system)
+        // A draft measures its whole run against one policy.
+        if self.learner.is_some() { Ok(()) } else { self.reload_with(system) }
     }
 
     fn reload_with(&self, system: Option<Vec<Source>>) -> Result<()> {

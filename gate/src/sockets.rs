@@ -11,6 +11,7 @@ use bstr::ByteSlice;
 use rustix::event::PollFlags;
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags, StatxFlags};
 use rustix::net::{AddressFamily, sockopt};
+use warden_policy::draft::Need;
 use warden_policy::paths;
 use warden_protocol::{Decision, places};
 use warden_sys::diag::{self, Server};
@@ -169,8 +170,9 @@ impl Gate {
             original.decision == Decision::Deny && original.layer.is_some() && bound_as.is_some_and(is_moved)
         });
         let verdict = original.unwrap_or(verdict);
-        let permitted =
-            verdict.is_allowed() || self.permits_call(call, procfs::status(call.tid)?.process, verdict);
+        let permitted = verdict.is_allowed()
+            || self.learns(&verdict, None, || Need::Socket(path.into()))
+            || self.permits_call(call, procfs::status(call.tid)?.process, verdict);
         if permitted { Ok(()) } else { Err(errno(libc::EACCES)) }
     }
 

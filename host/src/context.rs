@@ -115,6 +115,8 @@ pub fn discover(folder: &Path, user: &UserFolders, user_policy: &Path) -> Contex
         variables: variables.collect(),
         home,
         workspace,
+        profile: None,
+        zone: None,
     }
 }
 

@@ -1,13 +1,14 @@
 //! Reads the files of each policy layer, and adds grants to the user's.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, Result, anyhow, bail};
-use warden_policy::format::{self, Document, Error};
+use anyhow::{Context as _, Result, anyhow, bail, ensure};
+use warden_policy::format::{self, Document, Error, Zones};
 use warden_policy::{Facts, builtin, edit};
-use warden_protocol::{Context, Grant, Layer, Source, places, text};
+use warden_protocol::{Context, Grant, Layer, Profile, Source, places, text};
 
 use crate::machine::read_regular;
 use crate::trust::WorkspacePolicy;
@@ -15,6 +16,7 @@ use crate::{Machine, as_path, bytes_of};
 
 /// The most files in one layer, fragments included.
 const MAX_FILES: usize = 256;
+const MAX_REWRITES: usize = 5;
 
 /// The text of a file of settings, or `None` if there is no such file.
 pub fn read(path: &Path) -> Result<Option<String>> {
@@ -36,6 +38,7 @@ pub fn read(path: &Path) -> Result<Option<String>> {
 /// Reads one layer's files with the fragments that they include, each file once.
 struct Reader {
     layer: Layer,
+    zone: Option<String>,
     seen: Vec<PathBuf>,
     /// The paths by which those were reached, which may lead through links.
     named: Vec<PathBuf>,
@@ -55,7 +58,7 @@ impl Reader {
         if self.seen.len() > MAX_FILES {
             bail!("{}: a layer may have at most {MAX_FILES} files", text::path(path));
         }
-        let source = Source { layer: self.layer, name: text::path(path), text: content, trusted: true };
+        let source = Source { zone: self.zone.clone(), ..Source::new(self.layer, text::path(path), content) };
         for include in Document::parse(&source)?.include {
             let name = include.get_ref();
             if builtin::names().any(|builtin| builtin.eq_ignore_ascii_case(name)) {
@@ -83,16 +86,45 @@ impl Reader {
     }
 }
 
-/// The sources of a layer made of `files`, and the files that they were read from. A missing file adds nothing.
-pub fn read_layer(layer: Layer, files: &[PathBuf]) -> Result<(Vec<Source>, Vec<PathBuf>)> {
-    let mut reader = Reader { layer, seen: Vec::new(), named: Vec::new(), sources: Vec::new() };
+fn read_files(layer: Layer, zone: Option<String>, files: &[PathBuf]) -> Result<(Vec<Source>, Vec<PathBuf>)> {
+    let mut reader = Reader { layer, zone, seen: Vec::new(), named: Vec::new(), sources: Vec::new() };
     for file in files {
         reader.add(file)?;
     }
     Ok((reader.sources, reader.named))
 }
 
-/// `policy.toml`, then the files of `policy.d` by name.
+/// The sources of a layer made of `files`, and the files that they were read from. A missing file adds nothing.
+pub fn read_layer(layer: Layer, files: &[PathBuf]) -> Result<(Vec<Source>, Vec<PathBuf>)> {
+    read_files(layer, None, files)
+}
+
+/// Adds every zone that is defined in `folder` to a layer.
+fn add_zones(layer: Layer, folder: &Path, (sources, files): &mut (Vec<Source>, Vec<PathBuf>)) -> Result<()> {
+    let file = folder.join(places::ZONES);
+    let zones = Zones::parse(&Source::new(layer, text::path(&file), read(&file)?.unwrap_or_default()))?.zone;
+    ensure!(zones.len() <= MAX_FILES, "{}: there may be at most {MAX_FILES} zones", text::path(&file));
+    for name in zones.into_keys() {
+        let zone = read_files(layer, Some(name), std::slice::from_ref(&file))?;
+        sources.extend(zone.0);
+        files.extend(zone.1);
+    }
+    Ok(())
+}
+
+fn ensure_zone(chosen: &str, sources: &[Source]) -> Result<()> {
+    let names: BTreeSet<_> = sources.iter().filter_map(|source| source.zone.as_deref()).collect();
+    ensure!(
+        names.iter().any(|name| name.eq_ignore_ascii_case(chosen)),
+        "there is no zone `{}`; {} beside the system's policy and yours define: {}",
+        text::visible(chosen),
+        places::ZONES,
+        if names.is_empty() { "none".into() } else { text::visible(Vec::from_iter(names).join(", ")) }
+    );
+    Ok(())
+}
+
+/// `policy.toml`, then the files of `policy.d` by name, then the zones.
 pub fn system() -> Result<(Vec<Source>, Vec<PathBuf>)> {
     let folder = Path::new(places::SYSTEM_CONFIG);
     let mut files = match fs::read_dir(folder.join("policy.d")) {
@@ -104,7 +136,8 @@ pub fn system() -> Result<(Vec<Source>, Vec<PathBuf>)> {
     files.retain(|file| file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")));
     files.sort();
     files.insert(0, folder.join("policy.toml"));
-    read_layer(Layer::System, &files)
+    let mut layer = read_layer(Layer::System, &files)?;
+    add_zones(Layer::System, folder, &mut layer).map(|()| layer)
 }
 
 /// Every layer that people write.
@@ -112,6 +145,14 @@ pub struct Layers {
     /// In the order that [`warden_policy::Policy::compile`] takes.
     pub sources: Vec<Source>,
     pub workspace: Option<WorkspacePolicy>,
+}
+
+impl Layers {
+    /// The sources as they would be with or without trust in the workspace's policy.
+    pub fn with_trust(&self, trusted: bool) -> Vec<Source> {
+        let earlier = self.sources.iter().filter(|source| source.layer < Layer::Workspace).cloned();
+        earlier.chain(self.workspace.iter().flat_map(|workspace| workspace.sources(trusted))).collect()
+    }
 }
 
 /// Reads the layers, and adds the user's files to those that a run cannot change.
@@ -123,8 +164,18 @@ pub fn load(
     context: &mut Context,
 ) -> Result<Layers> {
     let mut sources = system.map_or_else(|| self::system().map(|(sources, _)| sources), Ok)?;
-    let (user, files) = read_layer(Layer::User, &[user_policy.into()])?;
+    let profile = match &context.profile {
+        Some(Profile::File(file)) => Some(as_path(file).to_owned()),
+        _ => None,
+    };
+    let mut user =
+        read_layer(Layer::User, &[user_policy.into()].into_iter().chain(profile).collect::<Vec<_>>())?;
+    if context.zone.is_some() {
+        add_zones(Layer::User, as_path(&context.config), &mut user)?;
+    }
+    let (user, files) = user;
     sources.extend(user);
+    context.zone.iter().try_for_each(|zone| ensure_zone(zone, &sources))?;
     for file in files.iter().map(|file| Machine::default().resolve(&bytes_of(file))) {
         if !context.frozen.contains(&file) {
             context.frozen.push(file);
@@ -137,7 +188,7 @@ pub fn load(
 }
 
 /// Replaces a file in one step, keeping its mode. A new file is for its owner alone.
-pub(crate) fn save(path: &Path, content: &[u8]) -> io::Result<()> {
+pub fn save(path: &Path, content: &[u8]) -> io::Result<()> {
     let folder = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
     fs::create_dir_all(folder)?;
     let mut draft = tempfile::NamedTempFile::new_in(folder)?;
@@ -150,16 +201,29 @@ pub(crate) fn save(path: &Path, content: &[u8]) -> io::Result<()> {
     Ok(())
 }
 
+/// Replaces the text of a file with what `edit` makes of it, if that differs. Two edits at once both arrive.
+pub fn rewrite<T>(path: &Path, mut edit: impl FnMut(&str) -> Result<(String, T)>) -> Result<T> {
+    let folder = path.parent().unwrap_or(path);
+    let lock = fs::create_dir_all(folder).and_then(|()| fs::File::open(folder))?;
+    lock.lock()?;
+    for _ in 0..MAX_REWRITES {
+        let before = read(path)?;
+        let (after, outcome) = edit(before.as_deref().unwrap_or_default())?;
+        // An editor takes no lock.
+        if read(path)? == before {
+            return Ok(if before.as_ref() == Some(&after) {
+                outcome
+            } else {
+                save(path, after.as_bytes()).map(|()| outcome)?
+            });
+        }
+    }
+    bail!("something else keeps changing it")
+}
+
 /// Adds `grant` to the policy file at `path`, which must be absolute.
 pub fn add_grant(path: &Path, grant: &Grant) -> Result<()> {
     let target = Machine::default().resolve(&bytes_of(path));
-    let (path, failed) = (as_path(&target), || format!("cannot add the rule to {}", text::path(path)));
-    // Locked, so that two answers at once both arrive.
-    let folder = path.parent().unwrap_or(path);
-    let lock = fs::create_dir_all(folder).and_then(|()| fs::File::open(folder)).with_context(failed)?;
-    lock.lock().with_context(failed)?;
-    let edited = edit::with_grant(&read(path)?.unwrap_or_default(), grant)
-        .map_err(anyhow::Error::msg)
-        .with_context(failed)?;
-    save(path, edited.as_bytes()).with_context(failed)
+    rewrite(as_path(&target), |text| Ok((edit::with_grant(text, grant).map_err(anyhow::Error::msg)?, ())))
+        .with_context(|| format!("cannot add the rule to {}", text::path(path)))
 }

@@ -114,12 +114,16 @@ impl WorkspacePolicy {
     }
 
     pub fn in_force(&self) -> Vec<Source> {
+        self.sources(self.is_trusted())
+    }
+
+    /// The layer as it is with or without trust.
+    pub fn sources(&self, trusted: bool) -> Vec<Source> {
         let earlier = |held: &Source| Source {
             name: format!("{} (earlier version)", held.name),
             trusted: false,
             ..held.clone()
         };
-        let trusted = self.is_trusted();
         self.still_held()
             .map(earlier)
             .chain(self.current.iter().map(|source| Source { trusted, ..source.clone() }))

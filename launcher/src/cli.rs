@@ -63,7 +63,7 @@ pub enum Command {
         #[command(flatten)]
         output: Output,
     },
-    /// Show, check or trust the policy
+    /// Show, check, draft or trust the policy
     #[command(subcommand)]
     Policy(Policy),
     /// Verify, search or export the journal
@@ -86,17 +86,23 @@ pub struct Output {
     pub json: bool,
 }
 
-#[derive(Args)]
-pub struct PolicyFile {
+#[derive(Args, Default)]
+pub struct Choice {
     /// Use this file in place of your own policy
     #[arg(long, value_name = "FILE", global = true)]
     pub policy: Option<PathBuf>,
+    /// Add a fragment: a built-in one, one in your `fragments` folder, or a file
+    #[arg(long, value_name = "NAME|PATH", global = true)]
+    pub profile: Option<PathBuf>,
+    /// Add one of the zones in zones.toml
+    #[arg(long, value_name = "NAME", global = true)]
+    pub zone: Option<String>,
 }
 
 #[derive(Args)]
 pub struct Run {
     #[command(flatten)]
-    pub file: PolicyFile,
+    pub choice: Choice,
     /// How files are guarded
     #[arg(long, value_enum, default_value_t = Files::Brokered)]
     pub files: Files,
@@ -159,7 +165,7 @@ pub struct Check {
     #[command(subcommand)]
     pub subject: Subject,
     #[command(flatten)]
-    pub file: PolicyFile,
+    pub choice: Choice,
     #[command(flatten)]
     pub output: Output,
 }
@@ -229,7 +235,7 @@ pub enum Policy {
     /// List the merged rules, each with its source
     Show {
         #[command(flatten)]
-        file: PolicyFile,
+        choice: Choice,
         #[command(flatten)]
         output: Output,
     },
@@ -239,10 +245,15 @@ pub enum Policy {
         #[arg(value_name = "FILE", conflicts_with = "policy")]
         path: Option<PathBuf>,
         #[command(flatten)]
-        file: PolicyFile,
+        choice: Choice,
         #[command(flatten)]
         output: Output,
     },
+    /// Run a command in learn mode, which is no sandbox, and draft the grants that it lacks
+    #[command(
+        after_help = "Exits as `warden run` does. The draft takes effect only after `warden policy trust`."
+    )]
+    Draft(Draft),
     /// Let what this workspace's policy widens take effect
     Trust {
         /// Do not ask first
@@ -251,6 +262,43 @@ pub enum Policy {
         #[command(flatten)]
         output: Output,
     },
+}
+
+#[derive(Args)]
+pub struct Draft {
+    #[command(flatten)]
+    pub choice: Choice,
+    /// Write nothing, and put the missing grants on standard output
+    #[arg(long)]
+    pub print: bool,
+    /// The form of the report
+    #[arg(long, value_enum, ignore_case = true, default_value_t = Report::Pretty)]
+    pub output: Report,
+    /// The same as --output json
+    #[arg(long, conflicts_with = "output")]
+    pub json: bool,
+    /// Also list the workspace's grants that the run never needed
+    #[arg(long)]
+    pub unused: bool,
+    /// In a first draft, include the detected toolchains' fragments without asking
+    #[arg(long, short)]
+    pub yes: bool,
+    /// In a first draft, do not look for toolchains
+    #[arg(long)]
+    pub no_init: bool,
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Report {
+    /// Aligned columns, in which a folder's many files share a row
+    Pretty,
+    /// A line for each thing, with tabs between its fields
+    Text,
+    /// One document on standard output
+    Json,
 }
 
 #[derive(Args)]

@@ -39,6 +39,9 @@ fn main() -> ExitCode {
         Command::Undo(options) => (commands::undo::undo(options), exit::FAILURE),
         Command::Runs { all, output } => (commands::runs::list(all, output), exit::FAILURE),
         Command::Stop { run, output } => (commands::runs::stop(&run, output), exit::FAILURE),
+        Command::Policy(command @ cli::Policy::Draft(_)) => {
+            (commands::policy::policy(command), exit::GUARD_FAILED)
+        }
         Command::Policy(command) => (commands::policy::policy(command), exit::FAILURE),
         Command::Audit(options) => (commands::audit::audit(options), exit::INTERNAL),
         Command::Probe => (run::probe(), exit::FAILURE),

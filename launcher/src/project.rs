@@ -3,11 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, ensure};
-use warden_host::Snapshot;
 use warden_host::layers::{self, Layers};
-use warden_policy::Policy;
-use warden_protocol::places::UserFolders;
-use warden_protocol::{Context, Source, text};
+use warden_host::{Snapshot, bytes_of};
+use warden_policy::{Policy, builtin, format};
+use warden_protocol::places::{self, UserFolders};
+use warden_protocol::{Context, Profile, Source, text};
+
+use crate::cli::Choice;
 
 pub struct Project {
     pub folder: PathBuf,
@@ -18,9 +20,35 @@ pub struct Project {
     pub facts: Snapshot,
 }
 
+fn find_profile(name: &Path, folder: &Path, user: &UserFolders) -> Result<Profile> {
+    let shown = text::path(name);
+    if let Some(name) = builtin::names().find(|known| known.eq_ignore_ascii_case(&shown)) {
+        return Ok(Profile::Builtin(name.into()));
+    }
+    let files = match shown.contains('/') || shown.ends_with(".toml") {
+        true => vec![folder.join(name)],
+        false => [&user.config, Path::new(places::SYSTEM_CONFIG)]
+            .map(|beside| beside.join(format!("fragments/{shown}.toml")))
+            .into(),
+    };
+    let file = files.iter().find(|file| file.exists()).with_context(|| {
+        let hint = format::nearest(&shown, builtin::names()).map(|near| format!("; did you mean `{near}`?"));
+        format!(
+            "the profile `{shown}` is not built in, and {} does not exist{}",
+            text::path(&files[0]),
+            hint.unwrap_or_default()
+        )
+    })?;
+    Ok(Profile::File(bytes_of(file)))
+}
+
 impl Project {
-    /// `policy` stands in for the user layer.
-    pub fn here(policy: Option<&Path>) -> Result<Self> {
+    pub fn here() -> Result<Self> {
+        Self::with(&Choice::default())
+    }
+
+    pub fn with(Choice { policy, profile, zone }: &Choice) -> Result<Self> {
+        let policy = policy.as_ref();
         let folder = std::env::current_dir().context("cannot find the current folder")?;
         let user = UserFolders::find()?;
         let user_policy = policy.map_or_else(|| user.config.join("policy.toml"), |file| folder.join(file));
@@ -29,8 +57,13 @@ impl Project {
             "the policy {} does not exist",
             text::path(&user_policy)
         );
+        let profile = profile.as_ref().map(|name| find_profile(name, &folder, &user)).transpose()?;
         Ok(Self {
-            context: warden_host::discover(&folder, &user, &user_policy),
+            context: Context {
+                profile,
+                zone: zone.clone(),
+                ..warden_host::discover(&folder, &user, &user_policy)
+            },
             folder,
             user,
             user_policy,
@@ -43,7 +76,7 @@ impl Project {
         layers::load(system, &self.user_policy, &self.user.state, &mut self.context)
     }
 
-    pub fn compile(&self, layers: &Layers) -> Result<Policy> {
-        Ok(Policy::compile(&layers.sources, self.context.clone(), &self.facts)?)
+    pub fn compile(&self, sources: &[Source]) -> Result<Policy> {
+        Ok(Policy::compile(sources, self.context.clone(), &self.facts)?)
     }
 }

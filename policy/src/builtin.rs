@@ -27,13 +27,7 @@ pub(crate) fn source_name(name: &str) -> String {
 }
 
 pub(crate) fn sources() -> impl Iterator<Item = Source> {
-    let source = |(name, text): &(&str, &str)| Source {
-        layer: Layer::Builtin,
-        name: source_name(name),
-        text: (*text).into(),
-        trusted: true,
-    };
-    FRAGMENTS.iter().map(source)
+    FRAGMENTS.iter().map(|(name, text)| Source::new(Layer::Builtin, source_name(name), *text))
 }
 
 /// Whether a fragment has rules for places. The others matter only to whoever judges a command.
@@ -51,4 +45,13 @@ pub(crate) fn document(index: usize, source: &Source) -> Result<&'static Documen
 /// Parses every fragment now, for a gate that has time before its run begins.
 pub fn prepare() -> Result<(), Error> {
     sources().enumerate().try_for_each(|(index, source)| document(index, &source).map(drop))
+}
+
+/// The toolchains' fragments, each with the files that mark a project as using it.
+pub fn toolchains() -> impl Iterator<Item = (&'static str, &'static [String])> {
+    let markers =
+        sources().enumerate().map(|(index, source)| document(index, &source).map(|found| &found.markers[..]));
+    names()
+        .zip(markers)
+        .filter_map(|(name, markers)| Some((name, markers.ok().filter(|all| !all.is_empty())?)))
 }

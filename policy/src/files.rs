@@ -58,16 +58,14 @@ impl FileRules {
 }
 
 /// The deny that stands against `grants`: any that a person wrote, or a built-in one that none is beneath.
-pub(crate) fn standing<'a>(
-    mut denies: impl Iterator<Item = &'a Entry>,
-    grants: &[&Entry],
-) -> Option<&'a Entry> {
-    denies.find(|deny| {
+pub(crate) fn standing<'a>(denies: impl Iterator<Item = &'a Entry>, grants: &[&Entry]) -> Option<&'a Entry> {
+    let stands = |deny: &&Entry| {
         let lifts = |grant: &&Entry| {
             grant.origin.layer > Layer::Builtin && grant.pattern.is_narrower_than(&deny.pattern)
         };
         deny.origin.layer > Layer::Builtin || !grants.iter().any(lifts)
-    })
+    };
+    denies.filter(stands).min_by_key(|deny| deny.origin.rank())
 }
 
 /// What decides a path, before it is put into words.

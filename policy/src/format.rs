@@ -1,5 +1,6 @@
 //! A policy file as it is written. `docs/policy.md` is the reference.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::num::NonZeroUsize;
 use std::time::Duration;
@@ -7,7 +8,7 @@ use std::time::Duration;
 use serde::de::{self, Deserializer};
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
-use warden_protocol::{Decision, Risk, Source, Way, text};
+use warden_protocol::{Decision, Risk, Source, Way, places, text};
 
 /// The version of the format that this release reads and writes.
 pub const VERSION: u32 = 1;
@@ -82,6 +83,8 @@ pub struct Document {
     pub locked: Option<Spanned<bool>>,
     /// The programs whose presence shows that this fragment's toolchain is installed.
     pub detect: Vec<String>,
+    /// The files whose presence shows that a project uses it.
+    pub markers: Vec<String>,
     pub files: Files,
     pub command: Vec<Spanned<Command>>,
     pub program: Vec<Spanned<Program>>,
@@ -94,6 +97,24 @@ pub struct Document {
     pub journal: Journal,
     pub undo: Option<Spanned<Undo>>,
     pub limits: Option<Spanned<Limits>>,
+    pub learn: Option<Spanned<Learn>>,
+}
+
+/// A `zones.toml`. Each zone has the keys of a policy file.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Zones {
+    version: Option<Spanned<u32>>,
+    #[serde(alias = "zones")]
+    pub zone: BTreeMap<String, Document>,
+}
+
+/// What the system allows of learn mode.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Learn {
+    pub allowed: Option<bool>,
+    pub keep_denials: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
@@ -398,15 +419,27 @@ pub fn parse<T: de::DeserializeOwned>(source: &Source) -> Result<T, Error> {
     })
 }
 
+fn check_version(source: &Source, version: Option<&Spanned<u32>>) -> Result<(), Error> {
+    version.filter(|version| *version.get_ref() != VERSION).map_or(Ok(()), |version| {
+        let cause = format!("this warden reads policy version {VERSION}, not {}", version.get_ref());
+        Err(Error::at(source, version.span().start, cause))
+    })
+}
+
+impl Zones {
+    pub fn parse(source: &Source) -> Result<Self, Error> {
+        let zones: Self = parse(source)?;
+        check_version(source, zones.version.as_ref()).map(|()| zones)
+    }
+}
+
 impl Document {
     pub fn parse(source: &Source) -> Result<Self, Error> {
-        let document: Self = parse(source)?;
-        match &document.version {
-            Some(version) if *version.get_ref() != VERSION => {
-                let cause = format!("this warden reads policy version {VERSION}, not {}", version.get_ref());
-                Err(Error::at(source, version.span().start, cause))
-            }
-            _ => Ok(document),
-        }
+        let document =
+            match source.zone.as_ref().filter(|_| source.name.rsplit('/').next() == Some(places::ZONES)) {
+                Some(zone) => Zones::parse(source)?.zone.remove(zone).unwrap_or_default(),
+                None => parse::<Self>(source)?,
+            };
+        check_version(source, document.version.as_ref()).map(|()| document)
     }
 }

@@ -17,7 +17,7 @@ pub const REGISTRY: &str = "toolchain settings";
 pub const LOCALHOST: &str = "localhost";
 
 /// A host in its one spelling, and a port.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Endpoint {
     pub host: String,
     pub port: u16,
@@ -89,6 +89,15 @@ impl Endpoint {
         if self.host.contains(':') { format!("[{}]", self.host) } else { self.host.clone() }
     }
 
+    pub fn with_port(&self) -> String {
+        format!("{}:{}", self.name(), self.port)
+    }
+
+    /// The same port, at an address that the name leads to.
+    pub(crate) fn at(&self, address: IpAddr) -> Self {
+        Self { host: name_of(address), port: self.port }
+    }
+
     fn of_url(written: &str) -> Option<(Self, Url)> {
         let url =
             Url::parse(&if written.contains("://") { written.into() } else { format!("https://{written}") })
@@ -109,7 +118,7 @@ impl std::fmt::Display for Endpoint {
         if self.is_web() || self.port == 0 {
             out.write_str(&self.name())
         } else {
-            write!(out, "{}:{}", self.name(), self.port)
+            out.write_str(&self.with_port())
         }
     }
 }
@@ -159,7 +168,7 @@ struct HostGrant {
     host: HostPattern,
     origin: Origin,
     passage: Passage,
-    requests: Vec<RequestPattern>,
+    requests: Vec<(RequestPattern, Origin)>,
 }
 
 #[derive(Default)]
@@ -199,8 +208,12 @@ impl HostRules {
             for denied in rule.deny.iter().chain(excepted) {
                 self.denied_requests.push((host.clone(), parse(denied)?, reading.origin.at(denied)));
             }
-            let requests: Vec<_> = listed.into_iter().map(parse).collect::<Result<_, _>>()?;
-            let is_whole = rule.requests.is_none() || requests.iter().any(RequestPattern::is_everything);
+            let requests: Vec<_> = listed
+                .into_iter()
+                .map(|text| Ok((parse(text)?, reading.origin.at(text))))
+                .collect::<Result<_, _>>()?;
+            let is_whole =
+                rule.requests.is_none() || requests.iter().any(|(request, _)| request.is_everything());
             granted.push(HostGrant {
                 host,
                 origin,
@@ -223,26 +236,65 @@ impl Policy {
     }
 
     fn refusal(&self, to: &Endpoint, subject: &str) -> Option<Verdict> {
-        let is_lifted = |origin: &Origin| {
-            origin.layer == Layer::Builtin && self.host_grants(to).any(|grant| grant.host.name == to.host)
-        };
-        let mut lists =
-            self.hosts.refused.iter().filter(|list| !list.exceptions.iter().any(|but| but.matches(to)));
-        lists.find_map(|list| {
-            let (_, origin) =
-                list.hosts.iter().find(|(host, origin)| host.matches(to) && !is_lifted(origin))?;
-            let reason = match (list.muted, origin.layer) {
-                (true, _) => "the policy mutes this host",
-                (false, Layer::Builtin) => "it is a link-local or cloud metadata address",
-                (false, _) => "the policy denies this host",
+        // A grant of this very name lifts what is built in, and a mute that is not the system's.
+        let is_lifted = |origin: &Origin, muted: bool| {
+            let lifts = |grant: &HostGrant| {
+                origin.layer == Layer::Builtin
+                    || (muted && origin.layer > Layer::System && grant.origin.layer >= origin.layer)
             };
-            Some(
-                self.ruled(
-                    Verdict { muted: list.muted, ..verdict(Decision::Deny, subject, reason) },
-                    *origin,
-                ),
-            )
-        })
+            self.host_grants(to).any(|grant| grant.host.name == to.host && lifts(grant))
+        };
+        let lists =
+            self.hosts.refused.iter().filter(|list| !list.exceptions.iter().any(|but| but.matches(to)));
+        let found = lists.filter_map(|list| {
+            let (_, origin) = list
+                .hosts
+                .iter()
+                .find(|(host, origin)| host.matches(to) && !is_lifted(origin, list.muted))?;
+            Some((list.muted, *origin))
+        });
+        let (muted, origin) =
+            found.min_by_key(|(muted, origin)| (origin.layer != Layer::System, *muted, origin.rank()))?;
+        let reason = match (muted, origin.layer) {
+            (true, _) => "the policy mutes this host",
+            (false, Layer::Builtin) => "it is a link-local or cloud metadata address",
+            (false, _) => "the policy denies this host",
+        };
+        Some(self.ruled(Verdict { muted, ..verdict(Decision::Deny, subject, reason) }, origin))
+    }
+
+    /// The grants that let a connection, or this request on it, go ahead.
+    pub(crate) fn grants_for(&self, to: &Endpoint, request: Option<(&str, &str)>) -> Vec<Origin> {
+        let mut found = Vec::new();
+        for grant in self.host_grants(to) {
+            let fits = |(pattern, _): &&(RequestPattern, Origin)| {
+                request.is_none_or(|(method, path)| pattern.matches(method, path))
+            };
+            let is_whole = grant.passage != Passage::Inspected;
+            found.extend(
+                grant
+                    .requests
+                    .iter()
+                    .filter(|_| is_whole || request.is_some())
+                    .filter(fits)
+                    .map(|(_, origin)| *origin),
+            );
+            found.push(grant.origin);
+        }
+        found
+    }
+
+    /// The hosts that the workspace's layer grants with no look at their requests.
+    pub fn whole_hosts(&self) -> Vec<String> {
+        let whole =
+            self.hosts.granted.iter().filter(|grant| {
+                grant.origin.layer == Layer::Workspace && grant.passage != Passage::Inspected
+            });
+        let written = |HostPattern { name, port }: &HostPattern| {
+            let name = if name.contains(':') { format!("[{name}]") } else { name.clone() };
+            format!("{name}:{}", port.map_or("*".into(), |port| port.to_string()))
+        };
+        whole.map(|grant| written(&grant.host)).collect()
     }
 
     /// The verdict that allows a download with no rule: this method and path, or else any.
@@ -283,7 +335,7 @@ impl Policy {
 
     fn unlisted(&self, to: &Endpoint, subject: String, reason: &str, is_opaque: bool) -> Verdict {
         let grant = if is_opaque {
-            Grant::Tcp(format!("{}:{}", to.name(), to.port))
+            Grant::Tcp(to.with_port())
         } else {
             Grant::Http { host: to.to_string(), request: None }
         };
@@ -301,10 +353,13 @@ impl Policy {
         hosts.into_iter().any(|pattern| glob::matches_word(pattern.name.as_bytes(), host.as_bytes()))
     }
 
+    pub fn has_denied_requests(&self, to: &Endpoint) -> bool {
+        self.hosts.denied_requests.iter().any(|(host, ..)| host.matches(to))
+    }
+
     /// The verdict on connecting, and how closely what follows has to be watched.
     pub fn host(&self, to: &Endpoint, facts: &dyn Facts) -> (Verdict, Passage) {
         let subject = format!("reaching {to}");
-        let has_denied_requests = self.hosts.denied_requests.iter().any(|(host, ..)| host.matches(to));
         let (verdict, passage) = match (
             self.refusal(to, &subject),
             self.host_grants(to).min_by_key(|grant| grant.passage as u8),
@@ -321,7 +376,7 @@ impl Policy {
                 }
             },
         };
-        (verdict, if has_denied_requests { Passage::Inspected } else { passage })
+        (verdict, if self.has_denied_requests(to) { Passage::Inspected } else { passage })
     }
 
     /// Whether the rules for this URL's host list its requests, so that each is judged as it is sent.
@@ -344,7 +399,7 @@ impl Policy {
 
     /// The verdict on where an allowed name has turned out to lead.
     pub fn address(&self, to: &Endpoint, address: IpAddr, facts: &dyn Facts) -> Verdict {
-        let found = Endpoint { host: name_of(address), port: to.port };
+        let found = to.at(address);
         let subject = format!("reaching {to} at {address}");
         let has_own_rule = || self.host_grants(&found).any(|grant| grant.host.is_aimed_at(&found));
         // The owner has set these up by name, and wherever they lead only downloads are allowed.
@@ -369,20 +424,18 @@ impl Policy {
     /// The verdict on one request. `path` must be normalised.
     pub fn request(&self, to: &Endpoint, method: &str, path: &str, facts: &dyn Facts) -> Verdict {
         let subject = format!("{method} {to}{}", text::shortened(text::visible(path), 1024));
-        if let Some(refusal) = self.refusal(to, &subject) {
+        let mut denied = self.hosts.denied_requests.iter();
+        let denied = denied.find(|(host, request, _)| host.matches(to) && request.may_match(method, path));
+        let denied = denied.map(|(.., origin)| {
+            self.ruled(verdict(Decision::Deny, &subject, "the policy denies this request"), *origin)
+        });
+        let refusals = self.refusal(to, &subject).into_iter().chain(denied);
+        if let Some(refusal) = refusals.min_by_key(|refusal| refusal.layer != Some(Layer::System)) {
             return refusal;
-        }
-        if let Some((.., origin)) = self
-            .hosts
-            .denied_requests
-            .iter()
-            .find(|(host, request, _)| host.matches(to) && request.may_match(method, path))
-        {
-            return self.ruled(verdict(Decision::Deny, subject, "the policy denies this request"), *origin);
         }
         let allows = |grant: &&HostGrant| {
             grant.passage != Passage::Inspected
-                || grant.requests.iter().any(|request| request.matches(method, path))
+                || grant.requests.iter().any(|(request, _)| request.matches(method, path))
         };
         if let Some(grant) = self.host_grants(to).filter(allows).last() {
             return self.ruled(verdict(Decision::Allow, subject, "the policy allows it"), grant.origin);
@@ -390,8 +443,7 @@ impl Policy {
         match self.download(to, Some((method, path)), &subject, facts) {
             Some(verdict) => verdict,
             None if self.host_grants(to).next().is_some() || self.download(to, None, "", facts).is_some() => {
-                let request =
-                    Some(format!("{method} {}", String::from_utf8_lossy(&glob::escape(path.as_bytes()))));
+                let request = Some(requests::exact(method, path));
                 self.unmatched(
                     verdict(Decision::Ask, subject, "no rule for this host allows this request"),
                     Some(Grant::Http { host: to.to_string(), request }),

@@ -5,6 +5,7 @@
 
 pub mod builtin;
 mod command;
+pub mod draft;
 pub mod edit;
 mod environment;
 mod facts;

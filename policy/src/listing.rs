@@ -4,7 +4,7 @@ use serde::Serialize;
 use toml::Spanned;
 use warden_protocol::{Decision, Layer, Source, text};
 
-use crate::format::{Command, Credential, Document, Limits, Mode, Text, line_at};
+use crate::format::{Command, Credential, Document, Learn, Limits, Mode, Text, line_at};
 use crate::{Facts, Policy, paths};
 
 /// One rule of one file.
@@ -29,7 +29,7 @@ impl Listed {
     }
 }
 
-fn describe(rule: &Command) -> String {
+pub(crate) fn describe(rule: &Command) -> String {
     let conditions: Vec<_> = rule.when.iter().filter_map(|when| toml::Value::try_from(when).ok()).collect();
     let conditions: Vec<String> =
         conditions.iter().filter_map(|when| when.as_str().map(Into::into)).collect();
@@ -151,6 +151,15 @@ pub fn list(source: &Source, document: &Document) -> Vec<Listed> {
     if let Some(approvers) = &document.approval.approvers {
         let names: Vec<_> = approvers.get_ref().iter().map(ToString::to_string).collect();
         add(approvers.span().start, "approval.approvers", names.join(", "), false);
+    }
+    if let Some(learn) = &document.learn {
+        let Learn { allowed, keep_denials } = *learn.get_ref();
+        add(
+            learn.span().start,
+            "learn",
+            format!("allowed {}, keep_denials {keep_denials}", allowed != Some(false)),
+            false,
+        );
     }
     if let Some(limits) = &document.limits {
         let Limits { runs, connections, cards, journal } = limits.get_ref();

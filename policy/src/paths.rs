@@ -71,11 +71,20 @@ pub fn is_beneath(path: &[u8], folder: &[u8]) -> bool {
     path != folder && is_within(path, folder)
 }
 
+/// The words that a policy has for places, each with its folder. One that may lie in another comes before it.
+pub(crate) fn places(context: &Context) -> impl Iterator<Item = (&'static str, &BString)> {
+    let workspace = context.workspace.iter().map(|top| ("$WORKDIR/", top));
+    workspace.chain([("~/", &context.home), ("$TMPDIR/", &context.tmpdir)])
+}
+
+/// The word for the place that `path` lies in, if any, and the way from there.
+pub(crate) fn by_place<'a>(path: &'a [u8], context: &Context) -> (&'static str, &'a [u8]) {
+    places(context).find_map(|(token, place)| Some((token, relative(path, place)?))).unwrap_or(("", path))
+}
+
 /// A pattern that matches `path` alone and works in another checkout, if a policy file can hold it.
 pub fn portable(path: &[u8], context: &Context) -> Option<String> {
-    let places = [("$WORKDIR/", context.workspace.as_ref()), ("~/", Some(&context.home))];
-    let short = places.into_iter().find_map(|(token, place)| Some((token, relative(path, place?)?)));
-    let (token, rest) = short.unwrap_or(("", path));
+    let (token, rest) = by_place(path, context);
     Some(format!("{token}{}", glob::escape(rest).to_str().ok()?))
 }
 

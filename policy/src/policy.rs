@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use toml::Spanned;
-use warden_protocol::{Check, Checked, Context, Decision, Grant, Kind, Layer, Risk, Source, Way};
+use warden_protocol::{Check, Checked, Context, Decision, Grant, Kind, Layer, Profile, Risk, Source, Way};
 
 use crate::command::{CommandRules, Judge};
 use crate::files::FileRules;
@@ -39,6 +39,11 @@ pub struct Origin {
 }
 
 impl Origin {
+    /// Of several denies, the one that is hardest to lift is cited: the system's first, and a built-in one last.
+    pub fn rank(self) -> (bool, Layer) {
+        (self.layer == Layer::Builtin, self.layer)
+    }
+
     pub fn at<T>(self, value: &Spanned<T>) -> Self {
         Self { offset: value.span().start, ..self }
     }
@@ -57,7 +62,11 @@ pub struct Policy {
     pub(crate) allowlist: Option<Origin>,
     /// Whether the system layer has locked itself and the built-in one.
     pub(crate) locked: bool,
-    trace: Option<(Decision, Origin)>,
+    pub(crate) trace: Option<(Decision, Origin)>,
+    /// The rule that forbids learn mode.
+    pub(crate) learning_ban: Option<Origin>,
+    /// Whether the system layer's denials hold in learn mode.
+    pub keeps_denials: bool,
     pub timeout: Duration,
     pub undo: UndoLimits,
     /// The ways to say yes that the user's and the workspace's layers leave. The daemon applies the system's.
@@ -67,7 +76,13 @@ pub struct Policy {
 impl Policy {
     /// Compiles the built-in fragments and then `sources`, which must be in the order of their layers.
     pub fn compile(sources: &[Source], context: Context, facts: &dyn Facts) -> Result<Self, Error> {
-        let written = sources.iter().map(|source| Ok((source.clone(), Some(Document::parse(source)?))));
+        let applies = |source: &&Source| {
+            source.zone.as_ref().is_none_or(|zone| {
+                context.zone.as_ref().is_some_and(|chosen| chosen.eq_ignore_ascii_case(zone))
+            })
+        };
+        let written =
+            sources.iter().filter(applies).map(|source| Ok((source.clone(), Some(Document::parse(source)?))));
         let sources = builtin::sources()
             .map(|source| Ok((source, None)))
             .chain(written)
@@ -82,6 +97,8 @@ impl Policy {
             allowlist: None,
             locked: false,
             trace: None,
+            learning_ban: None,
+            keeps_denials: false,
             timeout: DEFAULT_TIMEOUT,
             undo: UndoLimits::default(),
             approvers: None,
@@ -121,7 +138,12 @@ impl Policy {
             self.sources.iter().filter(|(source, _)| source.trusted).flat_map(|(_, document)| document);
         let included: Vec<String> = trusted
             .flat_map(|document| &document.include)
-            .map(|name| builtin::source_name(name.get_ref()))
+            .map(Spanned::get_ref)
+            .chain(match &self.context.profile {
+                Some(Profile::Builtin(name)) => Some(name),
+                _ => None,
+            })
+            .map(|name| builtin::source_name(name))
             .collect();
         let mut commands = CommandRules::default();
         for (index, (source, _)) in self.sources.iter().enumerate() {
@@ -155,11 +177,27 @@ impl Policy {
         {
             return Err(Error::at(source, lock.start, "only the system policy can lock rules"));
         }
-        if origin.layer != Layer::System {
+        if origin.layer != Layer::System || source.zone.is_some() {
             if let Some(limits) = &document.limits {
-                return Err(Error::at(source, limits.span().start, "only the system policy can set limits"));
+                return Err(Error::at(
+                    source,
+                    limits.span().start,
+                    "only the system policy can set limits for each user",
+                ));
+            }
+            if let Some(learn) = &document.learn {
+                return Err(Error::at(
+                    source,
+                    learn.span().start,
+                    "only the system policy can restrict learn mode",
+                ));
             }
             document.approval.approvers.iter().try_for_each(|list| self.narrow_approvers(source, list))?;
+        }
+        if let Some(learn) = &document.learn {
+            self.learning_ban =
+                self.learning_ban.or((learn.get_ref().allowed == Some(false)).then(|| origin.at(learn)));
+            self.keeps_denials |= learn.get_ref().keep_denials;
         }
         let may_widen = source.trusted && !(self.locked && origin.layer > Layer::System);
         self.locked |= document.locked.as_ref().is_some_and(|locked| *locked.get_ref());

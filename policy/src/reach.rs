@@ -17,7 +17,9 @@ impl Policy {
 
     /// Whether something is granted beneath this folder, which is then of no use without it.
     pub fn leads_to_grant(&self, folder: &[u8], access: Access) -> bool {
-        self.grants(access).any(|grant| paths::is_beneath(&grant.pattern.base, folder))
+        self.grants(access).any(|Entry { pattern, .. }| {
+            paths::is_beneath(&pattern.base, folder) || (pattern.base == folder && pattern.rest.is_some())
+        })
     }
 
     /// Why a folder may not be listed. Names are private only in the home folder, and where a rule denies them.

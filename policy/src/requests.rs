@@ -74,6 +74,11 @@ pub(crate) fn is_download(method: &str, rest: Option<&str>) -> bool {
     matches!(method, "GET" | "HEAD") || rest.is_some_and(|rest| is_audit(rest) || is_git_fetch(method, rest))
 }
 
+/// The pattern that matches this request and no other.
+pub(crate) fn exact(method: &str, path: &str) -> String {
+    String::from_utf8_lossy(&glob::escape(format!("{method} {path}").as_bytes())).into()
+}
+
 fn fits(pattern: &str, path: &str) -> bool {
     let is_whole = pattern
         .strip_suffix("/**")

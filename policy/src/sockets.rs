@@ -9,7 +9,7 @@ use crate::{Policy, Verdict, paths};
 
 #[derive(Default)]
 pub struct SocketRules {
-    granted: Lists,
+    pub(crate) granted: Lists,
     denied: Lists,
     muted: Lists,
 }

@@ -129,7 +129,7 @@ pub struct Always {
 }
 
 /// The narrowest rule that allows one thing.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Grant {
     Command {

@@ -155,6 +155,8 @@ pub struct Launch {
     pub workspace: Option<String>,
     /// Whether the launcher shows cards on its terminal.
     pub terminal: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub learning: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

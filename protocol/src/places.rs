@@ -13,6 +13,8 @@ pub const HELPER_SOCKET: &str = "/run/warden/gate.sock";
 /// The same, for the web helper.
 pub const WEB_SOCKET: &str = "/run/warden/web.sock";
 pub const JOURNAL_FILE: &str = "journal/journal.jsonl";
+/// Beside the system's policy, and the user's.
+pub const ZONES: &str = "zones.toml";
 pub const WORKSPACE_POLICY: &str = ".warden/policy.toml";
 
 const UNIT_FOLDERS: [&str; 3] =

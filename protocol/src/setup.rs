@@ -26,6 +26,16 @@ pub struct Source {
     pub text: String,
     /// Whether what it widens applies. What it narrows always does.
     pub trusted: bool,
+    /// Present if it applies only to runs in this zone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub zone: Option<String>,
+}
+
+impl Source {
+    /// A trusted file that belongs to no zone.
+    pub fn new(layer: Layer, name: impl Into<String>, text: impl Into<String>) -> Self {
+        Self { layer, name: name.into(), text: text.into(), trusted: true, zone: None }
+    }
 }
 
 /// The places that a policy's paths refer to. All are absolute, with links resolved.
@@ -50,6 +60,18 @@ pub struct Context {
     pub frozen: Vec<BString>,
     /// The launcher's environment.
     pub variables: BTreeMap<String, BString>,
+    #[serde(default)]
+    pub profile: Option<Profile>,
+    #[serde(default)]
+    pub zone: Option<String>,
+}
+
+/// One more fragment, for a single run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Profile {
+    Builtin(String),
+    File(BString),
 }
 
 /// Written by the launcher and read by the gate. The daemon passes it on unread.
@@ -68,6 +90,17 @@ pub struct Setup {
     #[serde(default)]
     pub brokered: Option<Brokered>,
     pub network: Network,
+    /// Present in learn mode.
+    #[serde(default)]
+    pub learning: Option<Learning>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Learning {
+    /// Where the gate notes what the policy objects to.
+    pub lessons: BString,
+    /// The hosts that the workspace's policy grants whole, whose TLS is therefore not opened.
+    pub spliced: Vec<String>,
 }
 
 /// What a run's proxy needs, and the run must not see.

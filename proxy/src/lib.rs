@@ -48,6 +48,10 @@ pub trait Judge: Send + Sync {
         method: &str,
         path: &str,
     ) -> Result<Vec<Credential>, Refusal>;
+    /// Whether the host is inspected only to learn about it, and has yet to be tried for that.
+    fn may_probe(&self, to: &Endpoint) -> bool;
+    /// Notes that such a host cannot be inspected, and whether the client has lost a connection to it.
+    fn give_up_inspecting(&self, to: &Endpoint, has_failed: bool);
     /// Records what the proxy refuses whatever the policy says.
     fn refuse(&self, to: &Endpoint, reason: &str) -> Refusal;
 }

@@ -6,9 +6,11 @@ use hyper::header::{self, HeaderValue};
 use hyper::{Request, Response, Version};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
 use tokio_rustls::rustls::pki_types::ServerName;
 
 use crate::session::{Failure, Session};
@@ -51,6 +53,21 @@ async fn greet(
     Ok(Sender::One(sender))
 }
 
+/// Makes the TLS handshake with the origin. `named` is the name that the client gave.
+pub async fn secure(
+    session: &Session,
+    stream: TcpStream,
+    named: Option<&String>,
+    wants_h2: bool,
+) -> anyhow::Result<TlsStream<TcpStream>> {
+    let name = named
+        .cloned()
+        .or(session.address.map(|address| address.to_string()))
+        .unwrap_or(session.to.host.clone());
+    let connector = TlsConnector::from(std::sync::Arc::new(session.shared.tls.client(wants_h2)?));
+    Ok(timeout(PATIENCE, connector.connect(ServerName::try_from(name)?, stream)).await??)
+}
+
 async fn connect(session: &Session, is_secure: bool, wants_h2: bool) -> Result<Sender, Failure> {
     if !is_secure {
         let stream = match session.shared.upstream.proxy_for(&session.to, false) {
@@ -60,16 +77,7 @@ async fn connect(session: &Session, is_secure: bool, wants_h2: bool) -> Result<S
         };
         return Ok(greet(stream, wants_h2).await?);
     }
-    let name = session
-        .tls_name
-        .clone()
-        .or(session.address.map(|address| address.to_string()))
-        .unwrap_or(session.to.host.clone());
-    let (connector, stream) = (
-        TlsConnector::from(std::sync::Arc::new(session.shared.tls.client(wants_h2)?)),
-        session.connect(true).await?,
-    );
-    let stream = timeout(PATIENCE, connector.connect(ServerName::try_from(name)?, stream)).await??;
+    let stream = secure(session, session.connect(true).await?, session.tls_name.as_ref(), wants_h2).await?;
     let is_h2 = stream.get_ref().1.alpn_protocol() == Some(H2);
     Ok(greet(stream, is_h2).await?)
 }
@@ -91,7 +99,7 @@ fn downgrade(session: &Session, is_secure: bool, request: &mut Request<Incoming>
     match session.shared.upstream.proxy_for(&session.to, false).filter(|_| !is_secure) {
         Some(proxy) => {
             // The company's proxy goes by this port, so it must be the one that was judged.
-            let place = format!("{}:{}", session.to.name(), session.to.port);
+            let place = session.to.with_port();
             *request.uri_mut() = format!(
                 "http://{}{}",
                 place.trim_end_matches(":80"),

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hyper::Uri;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use warden_policy::hosts::{Endpoint, LOCALHOST, Passage, canonical};
 
 use crate::greeting::Greeting;
-use crate::{Destination, Judge, PATIENCE, Refusal, Shared, http, relay, upstream};
+use crate::{Destination, Judge, PATIENCE, Refusal, Shared, http, origin, relay, upstream};
 
 /// How long a client is given to speak first, where it need not.
 const GLIMPSE: Duration = Duration::from_millis(200);
@@ -127,6 +127,9 @@ impl Session {
         };
         self.check(&greeting).await?;
         match (greeting, passage) {
+            (Greeting::Tls(named), Passage::Inspected) if self.turns_us_away(named.as_ref()).await? => {
+                self.connect(true).await.map(Some)
+            }
             (Greeting::Http(_), Passage::Web | Passage::Inspected)
             | (Greeting::Tls(_), Passage::Inspected) => Ok(None),
             (Greeting::Tls(_), _) => self.connect(true).await.map(Some),
@@ -141,6 +144,22 @@ impl Session {
                 self.dial().await.map(Some)
             }
         }
+    }
+
+    /// In learn mode: whether the origin and the proxy cannot agree on TLS, as the origin and the client may.
+    async fn turns_us_away(&self, named: Option<&String>) -> Result<bool, Failure> {
+        if !self.ask(|judge, to| Ok(judge.may_probe(to))).await? {
+            return Ok(false);
+        }
+        let is_refused = match origin::secure(self, self.connect(true).await?, named, false).await {
+            // One that wants a client's certificate says so only after the handshake.
+            Ok(mut stream) => timeout(GLIMPSE, stream.read(&mut [0])).await.is_ok_and(|read| read.is_err()),
+            Err(_) => true,
+        };
+        if is_refused {
+            self.judge.give_up_inspecting(&self.to, false);
+        }
+        Ok(is_refused)
     }
 
     fn is_proxied(&self) -> bool {
@@ -159,13 +178,9 @@ impl Session {
                     .shared
                     .tls
                     .server([host].into_iter().chain(more.iter().map(|name| (*name).into())).collect())?;
-                http::serve(
-                    self,
-                    timeout(PATIENCE, TlsAcceptor::from(config).accept(client)).await??,
-                    true,
-                    failure,
-                )
-                .await
+                let stream = timeout(PATIENCE, TlsAcceptor::from(config).accept(client)).await?;
+                let stream = stream.inspect_err(|_| self.judge.give_up_inspecting(&self.to, true))?;
+                http::serve(self, stream, true, failure).await
             }
             _ => relay::spoil(&client),
         }

@@ -35,11 +35,7 @@ impl Upstream {
     }
 
     pub fn proxy_for(&self, to: &Endpoint, is_secure: bool) -> Option<Intercept> {
-        let uri = Uri::builder().scheme(if is_secure { "https" } else { "http" }).authority(format!(
-            "{}:{}",
-            to.name(),
-            to.port
-        ));
+        let uri = Uri::builder().scheme(if is_secure { "https" } else { "http" }).authority(to.with_port());
         let is_here =
             to.host == LOCALHOST || to.host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
         self.0.intercept(&uri.path_and_query("/").build().ok()?).filter(|_| !is_here)
@@ -67,7 +63,7 @@ pub async fn connect_to(proxy: &Intercept) -> io::Result<TcpStream> {
 }
 
 pub async fn tunnel(proxy: &Intercept, to: &Endpoint) -> io::Result<TcpStream> {
-    let (mut stream, place) = (connect_to(proxy).await?, format!("{}:{}", to.name(), to.port));
+    let (mut stream, place) = (connect_to(proxy).await?, to.with_port());
     let login = proxy
         .basic_auth()
         .and_then(|login| Some(format!("Proxy-Authorization: {}\r\n", login.to_str().ok()?)));

@@ -89,6 +89,11 @@ pub struct Call {
 }
 
 impl Call {
+    /// No other call of the run has it.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
     /// Fails unless the caller still waits, which proves that `tid` has not gone to another thread.
     pub fn confirm(&self) -> io::Result<()> {
         self.listener.request(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut { self.id }).map(drop)

@@ -5,7 +5,18 @@ use crate::rig::{Job, ROOT, USER_POLICY, until};
 
 const ALLOWED: &str = "[[network.http]]\nhost = \"api.example.com\"\nrequests = [\"GET /**\"]";
 
-fn publish(net: &Internet, script: &str) {
+/// Makes one package, `dep`, for each of npm, pip and cargo.
+pub const PACKAGES: &str = r#"mkdir -p npm/package pip/dep crates/3/d dep-1.0.0/src
+        echo '{"name": "dep", "version": "1.0.0"}' > npm/package/package.json; tar -C npm -czf npm/dep.tgz package
+        echo '{"name": "dep", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": {"name": "dep", "version": "1.0.0", "dist": {"tarball": "https://npm.example.com/npm/dep.tgz"}}}}' > npm/dep
+        mkdir dep-1.0.dist-info; printf 'Metadata-Version: 2.1\nName: dep\nVersion: 1.0\n' > dep-1.0.dist-info/METADATA
+        printf 'Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n' > dep-1.0.dist-info/WHEEL; touch dep-1.0.dist-info/RECORD
+        python3 -m zipfile -c pip/dep/dep-1.0-py3-none-any.whl dep-1.0.dist-info; echo '<a href="dep-1.0-py3-none-any.whl">dep</a>' > pip/dep/index.html
+        printf '[package]\nname = "dep"\nversion = "1.0.0"\n' > dep-1.0.0/Cargo.toml; touch dep-1.0.0/src/lib.rs; tar -czf crates/dep.crate dep-1.0.0
+        echo '{"dl": "https://crates.example.com/crates/{crate}.crate"}' > crates/config.json
+        echo "{\"name\": \"dep\", \"vers\": \"1.0.0\", \"deps\": [], \"features\": {}, \"cksum\": \"$(sha256sum < crates/dep.crate | cut -c-64)\"}" > crates/3/d/dep"#;
+
+pub fn publish(net: &Internet, script: &str) {
     net.as_root(&format!("set -e; export HOME={ROOT}/net; cd ~/www; {script}")).ok();
 }
 
@@ -27,18 +38,7 @@ fn node_python_and_a_static_go_program_need_no_set_up() {
 #[test]
 fn the_registries_in_the_users_own_settings_give_downloads_and_take_nothing() {
     let net = Internet::new("");
-    publish(
-        &net,
-        r#"mkdir -p npm/package pip/dep crates/3/d dep-1.0.0/src
-        echo '{"name": "dep", "version": "1.0.0"}' > npm/package/package.json; tar -C npm -czf npm/dep.tgz package
-        echo '{"name": "dep", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": {"name": "dep", "version": "1.0.0", "dist": {"tarball": "https://npm.example.com/npm/dep.tgz"}}}}' > npm/dep
-        mkdir dep-1.0.dist-info; printf 'Metadata-Version: 2.1\nName: dep\nVersion: 1.0\n' > dep-1.0.dist-info/METADATA
-        printf 'Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n' > dep-1.0.dist-info/WHEEL; touch dep-1.0.dist-info/RECORD
-        python3 -m zipfile -c pip/dep/dep-1.0-py3-none-any.whl dep-1.0.dist-info; echo '<a href="dep-1.0-py3-none-any.whl">dep</a>' > pip/dep/index.html
-        printf '[package]\nname = "dep"\nversion = "1.0.0"\n' > dep-1.0.0/Cargo.toml; touch dep-1.0.0/src/lib.rs; tar -czf crates/dep.crate dep-1.0.0
-        echo '{"dl": "https://crates.example.com/crates/{crate}.crate"}' > crates/config.json
-        echo "{\"name\": \"dep\", \"vers\": \"1.0.0\", \"deps\": [], \"features\": {}, \"cksum\": \"$(sha256sum < crates/dep.crate | cut -c-64)\"}" > crates/3/d/dep"#,
-    );
+    publish(&net, PACKAGES);
     net.write(
         "../.npmrc",
         "registry=https://npm.example.com/npm/\ncafile=/etc/ssl/certs/ca-certificates.crt\nfetch-retries=0\n",

@@ -7,6 +7,8 @@ mod cards;
 mod daemon;
 mod device;
 mod downloads;
+mod draft;
+mod draft_network;
 mod file_cards;
 mod floor;
 mod internet;

@@ -152,11 +152,7 @@ pub fn read(mode: Mode) -> Result<Settings> {
         custody::ensure_root_only(file)?;
     }
     let text = layers::read(file)?.unwrap_or_default();
-    let reader = Reader {
-        mode,
-        file,
-        source: Source { layer: Layer::System, name: text::path(file), text, trusted: true },
-    };
+    let reader = Reader { mode, file, source: Source::new(Layer::System, text::path(file), text) };
     let document: Document = format::parse(&reader.source)?;
     if let Some(version) = document.version.as_ref().filter(|version| *version.get_ref() != VERSION) {
         return Err(reader.error(version, format!("this warden reads version {VERSION}, not {version}")));

@@ -49,7 +49,9 @@ fn remember<T>(recent: &mut VecDeque<T>, item: T) {
 
 impl Job<'_> {
     pub(super) fn note_listing(&self, folder: &[u8]) {
-        if let Ok(status) = procfs::status(self.call.tid) {
+        if self.gate.learner.is_none()
+            && let Ok(status) = procfs::status(self.call.tid)
+        {
             remember(&mut lock(&self.files.recent).listed, (status.process, folder.into(), Instant::now()));
         }
     }
@@ -73,6 +75,11 @@ impl Job<'_> {
             .filter_map(searches)
             .last()
             .filter(|search| search.root.as_ref().is_none_or(|root| root != path))
+    }
+
+    pub(super) fn is_searching(&self, path: &[u8]) -> bool {
+        let caller = procfs::status(self.call.tid).and_then(|status| procfs::stat(status.process));
+        caller.is_ok_and(|caller| self.search(&caller, path).is_some())
     }
 
     /// Whether one card may be for all of this folder.

@@ -119,7 +119,7 @@ impl Job<'_> {
 
     pub(super) fn change_objection(&self, saver: &Saver, path: &[u8], deed: Deed) -> Option<Objection> {
         let objection = |path: &[u8], verdict| Objection {
-            is_removal: matches!(deed, Deed::Folder | Deed::Remove),
+            deed,
             ..Objection::new(path, Access::Write, deed == Deed::Folder, verdict)
         };
         let shelter = || self.policy.shelter(path).filter(|_| deed == Deed::Link);

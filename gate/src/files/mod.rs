@@ -77,6 +77,7 @@ struct Job<'a> {
     gate: &'a Gate,
     files: &'a Files,
     call: &'a Call,
+    request: &'a Request,
     policy: Arc<Policy>,
     /// False on the thread that receives calls.
     may_wait: bool,
@@ -196,8 +197,8 @@ impl<'a> Job<'a> {
         Ok(made)
     }
 
-    fn attempt(&self, request: &Request) -> Result<Done, Halt> {
-        match request {
+    fn attempt(&self) -> Result<Done, Halt> {
+        match self.request {
             Request::Open(open) => return self.open(open),
             Request::PtyPeer(master, flags) => return self.pty_peer(*master, *flags),
             Request::Harmless => return Ok(Done::Continue),
@@ -220,8 +221,15 @@ impl Gate {
             Ok(request) => request,
             Err(error) => return call.finish(Err(error)),
         };
-        match (Job { gate: self, files, call: &call, policy: self.policy(), may_wait: false })
-            .attempt(&request)
+        match (Job {
+            gate: self,
+            files,
+            call: &call,
+            request: &request,
+            policy: self.policy(),
+            may_wait: false,
+        })
+        .attempt()
         {
             Ok(Done::Pending(..)) | Err(Halt::Slow | Halt::Objects(_)) => {
                 let gate = Arc::clone(self);
@@ -240,8 +248,8 @@ impl Gate {
         for _ in 0..MAX_QUESTIONS {
             self.follow_edits(Duration::ZERO);
             files.settle_stages(self);
-            let job = Job { gate: self, files, call, policy: self.policy(), may_wait: true };
-            match job.attempt(request) {
+            let job = Job { gate: self, files, call, request, policy: self.policy(), may_wait: true };
+            match job.attempt() {
                 Ok(Done::Pending(file, flags)) => {
                     return Ok(Done::Opened(job.open_patiently(&file, flags)?, flags));
                 }

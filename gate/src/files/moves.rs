@@ -188,7 +188,8 @@ impl Job<'_> {
         }
         // A second name would let a later run change the file unjudged or unsaved. Programs copy instead.
         let is_work = |path: &[u8]| self.is_saved(path, false);
-        let is_foreign = self.protection(&from.path).is_some_and(|(verdict, _)| verdict.layer.is_none());
+        let is_foreign = self.gate.learner.is_none()
+            && self.protection(&from.path).is_some_and(|(verdict, _)| verdict.layer.is_none());
         if file.stat.stx_nlink > 0 {
             if is_foreign || is_work(&from.path) != is_work(&to.path) {
                 return fail(libc::EXDEV);

@@ -3,11 +3,15 @@
 use std::cell::LazyCell;
 
 use bstr::BString;
+use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
+use warden_policy::draft::{Need, Use};
 use warden_policy::{Access, Verdict, category, paths};
 use warden_protocol::Decision;
 use warden_sys::{Pid, procfs};
 
+use super::calls::Request;
+use super::judge::Deed;
 use super::{Files, Halt, Job};
 use crate::notes::Note;
 use crate::{Gate, lock};
@@ -23,7 +27,7 @@ pub struct Objection {
     pub is_tree: bool,
     /// A yes on one ground is none on another: to a folder, say, and to the secrets in it.
     pub ground: String,
-    pub is_removal: bool,
+    pub deed: Deed,
     pub verdict: Verdict,
 }
 
@@ -45,7 +49,7 @@ impl Objection {
     pub fn new(path: &[u8], access: Access, is_tree: bool, verdict: Verdict) -> Self {
         let is_written = verdict.category == category::GUARDED || verdict.decision == Decision::Deny;
         let ground = if is_written { verdict.rule.clone() } else { verdict.category.clone() };
-        Self { path: path.into(), access, is_tree, ground, is_removal: false, verdict }
+        Self { path: path.into(), access, is_tree, ground, deed: Deed::Change, verdict }
     }
 
     pub fn pass(&self, holder: Option<Holder>) -> Pass {
@@ -64,7 +68,8 @@ impl Pass {
         };
         is_there
             && self.ground == objection.ground
-            && ((self.access == Access::Write && (objection.is_removal || !self.only_removes))
+            && ((self.access == Access::Write
+                && (matches!(objection.deed, Deed::Folder | Deed::Remove) || !self.only_removes))
                 || objection.access == Access::Read)
     }
 }
@@ -127,10 +132,43 @@ impl Job<'_> {
             .any(|pass| pass.holder.is_none_or(|holder| lineage.contains(&holder)))
     }
 
-    /// Goes on only if the owner has already said yes.
+    fn need(&self, Objection { path, access, is_tree, deed, verdict, .. }: &Objection) -> Need {
+        let used = match (access, deed, self.request) {
+            (Access::Read, ..) if *is_tree => Use::List,
+            (Access::Read, ..) => Use::Read,
+            (_, Deed::Create | Deed::Link, _) => Use::Create,
+            (.., Request::Rename(..)) => Use::Move,
+            (.., Request::Remove(..)) => Use::Remove,
+            (_, Deed::Folder, _) => Use::MakeFolder,
+            (.., Request::Open(open)) if open.flags.contains(OFlags::TMPFILE) => Use::Create,
+            _ => Use::Change,
+        };
+        let other = |verdict| {
+            Need::other(
+                if *access == Access::Read { "read" } else { "write" },
+                &self.policy.token_form(path),
+                verdict,
+            )
+        };
+        match verdict.category.as_str() {
+            category::SECRET if self.is_searching(path) => {
+                other(&Verdict { reason: "a search passes over secrets".into(), ..verdict.clone() })
+            }
+            category::GIT_SETTING | category::UNSAVED => other(verdict),
+            // It is not the file's own rule that objects.
+            _ if verdict.layer.is_some() && self.policy.file(path, *access).rule != verdict.rule => {
+                other(verdict)
+            }
+            _ if verdict.layer.is_none() && verdict.rule == "built in" => other(verdict),
+            _ => Need::File(path.clone(), used),
+        }
+    }
+
+    /// Goes on only if the owner has already said yes, or in learn mode.
     pub(super) fn require(&self, objection: Objection) -> Result<(), Halt> {
         let has_pass = objection.verdict.decision == Decision::Ask
             && self.holds(lock(&self.files.passes).0.iter().rev(), &objection);
-        if has_pass { Ok(()) } else { Err(Halt::Objects(objection.into())) }
+        let is_learned = || self.gate.learns(&objection.verdict, Some(self.call), || self.need(&objection));
+        if has_pass || is_learned() { Ok(()) } else { Err(Halt::Objects(objection.into())) }
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use warden_policy::Verdict;
+use warden_policy::draft::Need;
 use warden_policy::hosts::{Endpoint, HostPattern, LOCALHOST, Passage, REGISTRY};
 use warden_protocol::{Answer, Credential, Decision, Details, Event, EventName, Kind, Status};
 use warden_proxy::{Judge, Refusal};
@@ -149,6 +150,21 @@ impl Caller {
         answer.map(drop).map_err(|refused| refused.line)
     }
 
+    /// Whether this is learn mode, and it lets through what the policy would not.
+    fn learns(&self, verdict: &Verdict, need: impl FnOnce() -> Need) -> bool {
+        !verdict.is_allowed() && self.gate.link.failure().is_none() && self.gate.learns(verdict, None, need)
+    }
+
+    /// Whether a host is inspected only to learn its requests.
+    fn is_guessing(&self, to: &Endpoint) -> bool {
+        let policy = self.gate.policy();
+        let verdict = policy.host(to, &self.gate.machine).0;
+        !verdict.is_allowed()
+            && policy.waives(&verdict)
+            && !policy.has_denied_requests(to)
+            && self.credentials(to).next().is_none()
+    }
+
     /// Each with whether its rule names the port.
     fn credentials<'a>(&'a self, to: &'a Endpoint) -> impl Iterator<Item = (&'a Credential, bool)> {
         let bound = |credential: &'a Credential| {
@@ -169,22 +185,48 @@ impl Judge for Caller {
         if verdict.is_allowed() && verdict.rule != REGISTRY && !self.gate.approved_for("host").is_empty() {
             self.spend(to, &self.gate.holders(self.process.pid), &mut lock(&self.gate.net.passes));
         }
-        self.settle(to, verdict, true)?;
+        let passage = match &self.gate.learner {
+            Some(learner) if self.learns(&verdict, || Need::Connect(to.clone())) => {
+                if learner.splices(to) && !self.gate.policy().has_denied_requests(to) {
+                    Passage::Opaque
+                } else {
+                    Passage::Inspected
+                }
+            }
+            _ => self.settle(to, verdict, true).map(|()| passage)?,
+        };
         Ok(if self.credentials(to).next().is_some() { Passage::Inspected } else { passage })
     }
 
     fn opaque(&self, to: &Endpoint) -> Result<(), Refusal> {
         let policy = self.gate.policy();
-        match policy.host(to, &self.gate.machine) {
+        let (verdict, (host, passage)) = (policy.opaque(to), policy.host(to, &self.gate.machine));
+        if (!host.is_allowed() || passage != Passage::Opaque)
+            && self.learns(&verdict, || Need::Opaque(to.clone()))
+        {
+            self.gate.learner.iter().for_each(|learner| learner.splice(to));
+            return Ok(());
+        }
+        match passage {
             // It is watched only for the sake of a credential, and has been allowed as it is.
-            (_, Passage::Opaque) => Ok(()),
-            _ => self.settle(to, policy.opaque(to), false),
+            Passage::Opaque => Ok(()),
+            _ => self.settle(to, verdict, false),
         }
     }
 
     fn address(&self, to: &Endpoint, address: IpAddr) -> Result<(), Refusal> {
         let verdict = self.gate.policy().address(to, address, &self.gate.machine);
-        if verdict.is_allowed() { Ok(()) } else { self.settle(to, verdict, false) }
+        let need = || Need::Address(to.clone(), address);
+        // A registry's address needs no rule, until a draft gives its host one.
+        if let Some(learner) = self.gate.learner.as_ref().filter(|_| verdict.is_allowed() && !to.is_address())
+        {
+            learner.note(need(), None);
+        }
+        if verdict.is_allowed() || self.learns(&verdict, need) {
+            Ok(())
+        } else {
+            self.settle(to, verdict, false)
+        }
     }
 
     fn request(
@@ -195,11 +237,25 @@ impl Judge for Caller {
         path: &str,
     ) -> Result<Vec<Credential>, Refusal> {
         self.gate.follow_edits(crate::rules::GLANCE);
-        self.settle(to, self.gate.policy().request(to, method, path, &self.gate.machine), false)?;
+        let verdict = self.gate.policy().request(to, method, path, &self.gate.machine);
+        if !self.learns(&verdict, || Need::Request(to.clone(), method.into(), path.into())) {
+            self.settle(to, verdict, false)?;
+        }
         // A run must not get a secret sent in the clear by leaving out an `s`.
         let is_safe =
             |(_, has_port): &(_, bool)| is_secure || (*has_port && to.port != 443) || to.host == LOCALHOST;
         Ok(self.credentials(to).filter(is_safe).map(|(credential, _)| credential.clone()).collect())
+    }
+
+    fn may_probe(&self, to: &Endpoint) -> bool {
+        self.gate.learner.as_ref().is_some_and(|learner| self.is_guessing(to) && learner.may_probe(to))
+    }
+
+    fn give_up_inspecting(&self, to: &Endpoint, has_failed: bool) {
+        if let Some(learner) = self.gate.learner.as_ref().filter(|_| self.is_guessing(to)) {
+            learner.splice(to);
+            learner.note(Need::Uninspectable(to.clone(), has_failed), None);
+        }
     }
 
     fn refuse(&self, to: &Endpoint, reason: &str) -> Refusal {

@@ -7,6 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
+use warden_policy::draft::Need;
 use warden_proxy::AbortHandle;
 use warden_sys::notify::Call;
 use warden_sys::{diag, procfs};
@@ -166,7 +167,15 @@ impl Gate {
             // A Unix socket's clients are told who made this call.
             Ok(Ok(false)) if self.net.is_apart() => call.proceed(),
             _ => {
-                let result = socket.and_then(|socket| self.try_listen(socket.as_fd(), call.args[1] as i32));
+                let result = socket.and_then(|socket| {
+                    self.try_listen(socket.as_fd(), call.args[1] as i32)?;
+                    if let Some(learner) = &self.learner
+                        && let Ok(address) = local_address(socket.as_fd())
+                    {
+                        learner.note(Need::Listen(address.port()), None);
+                    }
+                    Ok(())
+                });
                 call.finish(result.map(|()| 0));
             }
         }

@@ -142,12 +142,20 @@ fn answer_on_terminal(mut feed: Feed, mut terminal: Terminal) -> Result<u8> {
     }
 }
 
-/// Asks a yes-or-no question on the terminal, or gives `None` if there is none. Keys typed ahead do not count.
-pub fn confirm(question: &str) -> Result<Option<bool>> {
+/// Reads a line from the terminal, in lower case, or gives `None` if there is none. Keys typed ahead do not count.
+pub fn ask(question: &str) -> Result<Option<String>> {
     let Some(terminal) = Terminal::find()?.filter(Terminal::is_foreground) else { return Ok(None) };
     terminal.discard_input();
-    terminal.write(format!("{question} [y/N] ").as_bytes());
+    terminal.write(question.as_bytes());
     let mut line = Vec::new();
     io::BufReader::new(terminal.file()).read_until(b'\n', &mut line)?;
-    Ok(Some([&b"y"[..], b"yes"].iter().any(|yes| line.trim_ascii().eq_ignore_ascii_case(yes))))
+    Ok(Some(if line.is_empty() {
+        "no".into()
+    } else {
+        String::from_utf8_lossy(line.trim_ascii()).to_lowercase()
+    }))
+}
+
+pub fn confirm(question: &str) -> Result<Option<bool>> {
+    Ok(ask(&format!("{question} [y/N] "))?.map(|answer| answer == "y" || answer == "yes"))
 }

@@ -50,7 +50,7 @@ impl Chosen {
         );
         let inside = Client::find().ok().flatten().and_then(|client| client.welcome.inside);
         ensure!(inside.is_none(), "this cannot be done from inside a run");
-        let project = Project::here(None)?;
+        let project = Project::here()?;
         let store = Store::new(&project.user.state);
         let mut here = store.headers();
         let first = words.first().and_then(|word| word.to_str()).map(|word| word.trim().to_lowercase());

@@ -33,11 +33,15 @@ fn request(subject: Subject, project: &Project) -> Result<Check> {
 /// Inside a run its gate answers, from the policy in force there. Elsewhere no daemon is needed,
 /// though a running service has the last good system layer.
 fn decide(options: cli::Check) -> Result<Checked> {
-    let mut project = Project::here(options.file.policy.as_deref())?;
+    let mut project = Project::with(&options.choice)?;
     let check = request(options.subject, &project)?;
     let system = match Client::find().ok().flatten() {
         Some(mut gate) if gate.welcome.inside.is_some() => {
-            anyhow::ensure!(options.file.policy.is_none(), "--policy cannot be used from inside a run");
+            let cli::Choice { policy, profile, zone } = options.choice;
+            anyhow::ensure!(
+                policy.or(profile).is_none() && zone.is_none(),
+                "--policy, --profile and --zone cannot be used from inside a run"
+            );
             let Reply::Checked(checked) = gate.request(&Request::Check(check))? else {
                 return Err(unexpected().into());
             };
@@ -47,7 +51,7 @@ fn decide(options: cli::Check) -> Result<Checked> {
         None => None,
     };
     let layers = project.layers(system)?;
-    Ok(project.compile(&layers)?.check(&check, &Machine::default()))
+    Ok(project.compile(&layers.sources)?.check(&check, &Machine::default()))
 }
 
 pub fn check(options: cli::Check) -> Result<u8> {

@@ -132,8 +132,8 @@ pub fn diff(Diff { scope, stat, color, output }: Diff) -> Result<u8> {
         .map(|record| record.outcomes(chosen.store.is_in_use(&chosen.id)))
         .transpose()?
         .unwrap_or_default();
-    let policy = Project::here(None)
-        .and_then(|mut project| project.layers(None).and_then(|layers| project.compile(&layers)))
+    let policy = Project::here()
+        .and_then(|mut project| project.layers(None).and_then(|layers| project.compile(&layers.sources)))
         .ok();
     let (mut tree, mut changes, mut of_git) = (Tree::new()?, Vec::new(), Vec::new());
     for (record, outcome) in

@@ -5,6 +5,7 @@ pub mod audit;
 mod changes;
 pub mod check;
 pub mod diff;
+mod draft;
 pub mod generate;
 pub mod policy;
 pub mod runs;

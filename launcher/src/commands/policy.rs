@@ -1,7 +1,5 @@
 //! `warden policy show`, `lint` and `trust`.
 
-use std::path::Path;
-
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use warden_host::Machine;
@@ -12,7 +10,7 @@ use warden_protocol::{Client, daemon, exit, text};
 
 use super::approve::confirm;
 use super::{name_of, print, print_json};
-use crate::cli::{Output, Policy};
+use crate::cli::{Choice, Output, Policy};
 use crate::project::Project;
 use crate::say;
 
@@ -23,18 +21,24 @@ pub fn policy(command: Policy) -> Result<u8> {
         "this cannot be done from inside a run"
     );
     match command {
-        Policy::Show { file, output } => {
-            let mut project = Project::here(file.policy.as_deref())?;
+        Policy::Show { choice, output } => {
+            let mut project = Project::with(&choice)?;
             let layers = project.layers(client.as_mut().map(daemon::system_policy).transpose()?.flatten())?;
             show(&project, &layers, output)
         }
-        Policy::Lint { path, file, output } => lint(path.or(file.policy).as_deref(), output),
+        Policy::Lint { path, choice, output } => {
+            lint(&Choice { policy: path.or(choice.policy), ..choice }, output)
+        }
+        Policy::Draft(options) => {
+            drop(client);
+            super::draft::draft(options)
+        }
         Policy::Trust { yes, output } => trust(yes, output),
     }
 }
 
 fn show(project: &Project, layers: &Layers, output: Output) -> Result<u8> {
-    let policy = project.compile(layers)?;
+    let policy = project.compile(&layers.sources)?;
     let (rules, workspace) = (policy.listing(), project.context.workspace.as_ref().map(text::visible));
     if output.json {
         print_json(
@@ -68,16 +72,16 @@ fn show(project: &Project, layers: &Layers, output: Output) -> Result<u8> {
     Ok(0)
 }
 
-fn findings(file: Option<&Path>) -> Result<(usize, Vec<String>)> {
-    let mut project = Project::here(file)?;
+fn findings(choice: &Choice) -> Result<(usize, Vec<String>)> {
+    let mut project = Project::with(choice)?;
     let layers = project.layers(None)?;
-    let mut warnings = project.compile(&layers)?.warnings(&Machine::default());
+    let mut warnings = project.compile(&layers.sources)?.warnings(&Machine::default());
     warnings.extend(layers.workspace.as_ref().and_then(pending_note));
     Ok((layers.sources.len(), warnings))
 }
 
-fn lint(file: Option<&Path>, output: Output) -> Result<u8> {
-    let (files, warnings, error) = match findings(file) {
+fn lint(choice: &Choice, output: Output) -> Result<u8> {
+    let (files, warnings, error) = match findings(choice) {
         Ok((files, warnings)) => (files, warnings, None),
         Err(error) => (0, Vec::new(), Some(format!("{error:#}"))),
     };
@@ -124,9 +128,9 @@ pub fn review(workspace: &WorkspacePolicy) -> Result<Option<bool>> {
 }
 
 fn trust(yes: bool, output: Output) -> Result<u8> {
-    let mut project = Project::here(None)?;
+    let mut project = Project::here()?;
     let layers = project.layers(None)?;
-    project.compile(&layers)?;
+    project.compile(&layers.sources)?;
     let mut workspace = layers.workspace.context("there is no workspace here")?;
     let (changes, file) = (pending_changes(&workspace), text::path(&workspace.file));
     ensure!(workspace.exists() || !changes.is_empty(), "{file} does not exist");

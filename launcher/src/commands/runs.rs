@@ -33,7 +33,13 @@ pub fn recorded_runs() -> Result<Vec<Run>> {
             if event == EventName::RunStart {
                 let (command, folder) =
                     (details.what.unwrap_or_default(), details.folder.unwrap_or_default());
-                let launch = Launch { command, folder, workspace: details.workspace, terminal: false };
+                let launch = Launch {
+                    command,
+                    folder,
+                    workspace: details.workspace,
+                    terminal: false,
+                    learning: details.reason.is_some(),
+                };
                 runs.push(Run {
                     id,
                     uid,
@@ -113,7 +119,7 @@ pub fn why(id: Option<String>, output: Output) -> Result<u8> {
             .rfind(|run| run.id.eq_ignore_ascii_case(&id))
             .with_context(|| format!("the journal has no run {}", text::visible(&id)))?,
         None => {
-            let workspace = Project::here(None)?.context.workspace.map(text::visible);
+            let workspace = Project::here()?.context.workspace.map(text::visible);
             let here = runs.iter().rposition(|run| run.launch.workspace == workspace);
             here.or(runs.len().checked_sub(1))
                 .map(|index| runs.swap_remove(index))

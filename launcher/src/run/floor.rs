@@ -130,7 +130,7 @@ pub fn prepare(
     landlock: u32,
     files: Files,
     program: &OsStr,
-    trust: &Path,
+    readable: impl Iterator<Item = bstr::BString>,
 ) -> Result<Prepared> {
     let (machine, missing) = (Machine::default(), policy.missing_folders(facts));
     for folder in &missing {
@@ -152,7 +152,7 @@ pub fn prepare(
         .into_iter()
         .chain(std::env::current_exe().map(bytes_of))
         .collect();
-    floor.read.extend(programs.iter().cloned().chain([bytes_of(trust)]));
+    floor.read.extend(programs.iter().cloned().chain(readable));
     Ok(Prepared {
         ruleset: ruleset(&floor, landlock, files).context("cannot build the Landlock floor")?,
         brokered: (files == Files::Brokered).then(|| Brokered { readable: floor.read.clone(), programs }),

@@ -10,12 +10,15 @@ mod confine;
 mod environment;
 mod floor;
 mod keeper;
+mod learning;
 mod notices;
 mod supervise;
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use warden_gate::{Namespace, Origin, Post};
@@ -33,7 +36,8 @@ use warden_undo::Store;
 use self::confine::Confinement;
 use self::environment::Environment;
 use self::keeper::{Keeper, Report};
-use crate::cli;
+use self::supervise::Supervisor;
+use crate::cli::{self, Files};
 use crate::commands::policy::{pending_changes, review};
 use crate::project::Project;
 use crate::say;
@@ -48,7 +52,7 @@ fn layers(project: &mut Project, client: &mut Client, is_interactive: bool) -> R
         .as_ref()
         .is_some_and(|workspace| is_interactive && !pending_changes(workspace).is_empty())
     {
-        project.compile(&layers)?;
+        project.compile(&layers.sources)?;
         if let Some(workspace) = &mut layers.workspace
             && review(workspace)? == Some(true)
         {
@@ -106,9 +110,25 @@ pub fn probe() -> Result<u8> {
     Ok(0)
 }
 
+/// What is to be run, and how.
+pub struct Plan {
+    pub command: Vec<OsString>,
+    pub project: Project,
+    pub files: Files,
+    pub is_interactive: bool,
+    /// Present in learn mode: the file in which the gate notes what the policy objects to.
+    pub lessons: Option<PathBuf>,
+}
+
 pub fn run(options: cli::Run) -> Result<u8> {
-    let is_interactive = !options.non_interactive;
-    let mut project = Project::here(options.file.policy.as_deref())?;
+    let (project, is_interactive) = (Project::with(&options.choice)?, !options.non_interactive);
+    let plan =
+        Plan { command: options.command, project, files: options.files, is_interactive, lessons: None };
+    Ok(launch(plan)?.supervise()?.pass_on())
+}
+
+/// Starts the command. The caller must have one thread.
+pub fn launch(Plan { command, mut project, files, is_interactive, lessons }: Plan) -> Result<Supervisor> {
     let mut client = daemon::connect()?;
     if let Some(run) = &client.welcome.inside {
         bail!("this is inside run {run} already, and runs do not nest");
@@ -121,32 +141,40 @@ pub fn run(options: cli::Run) -> Result<u8> {
         .create_state()
         .with_context(|| format!("cannot make {}", text::path(&project.user.state)))?;
     let mut layers = layers(&mut project, &mut client, is_interactive)?;
-    let mut policy = project.compile(&layers)?;
+    let mut policy = project.compile(&layers.sources)?;
     let secret_files = environment::secret_files(&policy)?;
     if !secret_files.is_empty() {
         project.context.sealed.extend(secret_files);
-        policy = project.compile(&layers)?;
+        policy = project.compile(&layers.sources)?;
     }
     let (environment, network) = Environment::prepare(&policy)?;
     layers.workspace.iter_mut().try_for_each(|workspace| workspace.remember())?;
+    let more = lessons
+        .as_ref()
+        .map(|_| learning::floor(&project, &layers, &policy))
+        .transpose()?
+        .unwrap_or_default();
     let floor = floor::prepare(
         &policy,
         &project.facts,
         landlock,
-        options.files,
-        &options.command[0],
-        &environment.folder,
+        files,
+        &command[0],
+        more.into_iter().chain([bytes_of(&environment.folder)]),
     )?;
     let mut notices = notices::gather(&project, &policy, &layers, &floor, landlock);
     notices.extend(environment.notices.clone());
 
+    let learning =
+        lessons.map(|file| learning::prepare(&project, &mut layers, &mut policy, &file)).transpose()?;
     let terminal = Terminal::find()?;
     let pty = terminal.as_ref().map(Pty::like).transpose().context("cannot make a pty for the run")?;
     let launch = Launch {
-        command: masked(&text::command_line(&options.command.iter().map(bytes_of).collect::<Vec<_>>())),
+        command: masked(&text::command_line(&command.iter().map(bytes_of).collect::<Vec<_>>())),
         folder: text::path(&project.folder),
         workspace: project.context.workspace.as_ref().map(text::visible),
         terminal: terminal.is_some() && is_interactive,
+        learning: learning.is_some(),
     };
     let setup = Setup {
         context: project.context,
@@ -157,6 +185,7 @@ pub fn run(options: cli::Run) -> Result<u8> {
         landlock,
         brokered: floor.brokered.clone(),
         network,
+        learning,
     };
     let namespace = namespace.and_then(Namespace::ready);
     let has_namespace = namespace.is_some();
@@ -165,13 +194,8 @@ pub fn run(options: cli::Run) -> Result<u8> {
     let mask = Mask::block(&supervise::SIGNALS)?;
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
     let ((mut to_keeper, from_launcher), (to_gate, gate_end)) = (Channel::pair()?, Channel::pair()?);
-    let confinement = Confinement {
-        command: options.command,
-        environment,
-        floor,
-        rules: warden_gate::traps::rules(&setup, mode),
-        mask,
-    };
+    let confinement =
+        Confinement { command, environment, floor, rules: warden_gate::traps::rules(&setup, mode), mask };
     let Some(child) = process::fork()? else {
         drop((client, to_keeper, to_gate));
         let (slave, has_keyboard) = pty.map(|pty| (pty.slave, pty.has_keyboard)).unzip();
@@ -207,7 +231,7 @@ pub fn run(options: cli::Run) -> Result<u8> {
     // Only now, so that the command's first words come after ours and find the terminal ready.
     to_keeper.send(&keeper::Order::Start(powers))?;
     let store = setup.brokered.is_some().then(|| Store::new(as_path(&setup.state)));
-    supervise::Supervisor { run, command, store, client, keeper: to_keeper, signals, relay }.supervise()
+    Ok(Supervisor { run, command, store, client, keeper: to_keeper, signals, relay })
 }
 
 /// Passes the listener of the confined process to the daemon, and to a gate of our own.

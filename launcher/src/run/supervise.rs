@@ -34,6 +34,25 @@ pub struct Supervisor {
     pub relay: Option<Relay>,
 }
 
+/// How the command ended.
+pub struct Ending {
+    pub status: u8,
+    pub signal: Option<i32>,
+    /// Whether it had the keyboard through us, so that a Ctrl-C has reached nobody else.
+    relayed_keys: bool,
+}
+
+impl Ending {
+    /// The status to exit with.
+    pub fn pass_on(self) -> u8 {
+        // A shell leaves a loop only if its child died of the interrupt, not if it exited with 130.
+        if self.signal == Some(SIGINT) && self.relayed_keys {
+            signals::suffer(process::own_id(), SIGINT);
+        }
+        self.status
+    }
+}
+
 impl Supervisor {
     fn pass_on(&mut self, signal: i32) {
         match (signal, &mut self.relay) {
@@ -124,7 +143,7 @@ impl Supervisor {
         }
     }
 
-    pub fn supervise(mut self) -> Result<u8> {
+    pub fn supervise(mut self) -> Result<Ending> {
         let report = self.wait();
         let relayed_keys = self.relay.take().is_some_and(|mut relay| {
             relay.release();
@@ -146,10 +165,6 @@ impl Supervisor {
                 self.run
             ));
         }
-        // A shell leaves a loop only if its child died of the interrupt, not if it exited with 130.
-        if signal == Some(SIGINT) && relayed_keys {
-            signals::suffer(process::own_id(), SIGINT);
-        }
-        Ok(status)
+        Ok(Ending { status, signal, relayed_keys })
     }
 }

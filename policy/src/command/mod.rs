@@ -19,6 +19,7 @@ use warden_protocol::text;
 
 pub(crate) use judge::Judge;
 pub use judge::{Exec, Judgement};
+pub(crate) use pattern::{quoted, words};
 pub(crate) use rules::CommandRules;
 
 use crate::shell::{DOWNLOADED, UNKNOWN};

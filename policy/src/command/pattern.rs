@@ -44,15 +44,27 @@ pub fn words(written: &str) -> Result<Vec<BString>, String> {
     }
 }
 
+/// The word of a pattern that matches this one and no other.
+pub fn quoted(word: &[u8]) -> Option<String> {
+    let text = word.to_str().ok().filter(|text| !text.contains('\0'))?;
+    let plain = !text.is_empty()
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-+=/.:@%^~".contains(&byte));
+    Some(if plain { text.to_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) })
+}
+
 /// The pattern that matches these words and no others.
 pub fn exact<'a>(words: impl Iterator<Item = &'a [u8]>) -> Option<String> {
-    let quoted = |word: &[u8]| {
-        let text = word.to_str().ok().filter(|text| !text.contains('\0'))?;
-        let plain = !text.is_empty()
-            && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-+=/.:@%^~".contains(&byte));
-        Some(if plain { text.to_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) })
-    };
     Some(words.map(quoted).collect::<Option<Vec<_>>>()?.join(" "))
+}
+
+/// `written` with the folders in the place of `~/` and its like at the start of an argument, if it has any.
+pub fn with_places(written: &str, context: &Context) -> Option<String> {
+    let put_in = |text: String, (token, place): (&str, &BString)| {
+        Some(text.replace(&format!(" {token}"), &format!(" {}/", quoted(place)?)))
+    };
+    paths::places(context)
+        .try_fold(written.to_owned(), put_in)
+        .filter(|text| text != written && words(text).is_ok())
 }
 
 #[derive(Debug)]

@@ -135,7 +135,11 @@ impl CommandRules {
                 .chain(any)
                 .filter(|_| may_allow || role == Role::Restricts)
             {
-                self.index.add(self.rules.len(), role, pattern, &self.syntaxes).map_err(fail)?;
+                let placed =
+                    (origin.layer > Layer::Builtin).then(|| pattern::with_places(pattern, reading.context));
+                for pattern in [Some(pattern), placed.flatten().as_deref()].into_iter().flatten() {
+                    self.index.add(self.rules.len(), role, pattern, &self.syntaxes).map_err(fail)?;
+                }
             }
             self.rules.push(Rule {
                 written: written.clone(),
@@ -187,6 +191,19 @@ fn is_found(
     regex.as_ref().is_some_and(|regex| texts.any(|text| regex.is_match(&text.as_ref().to_str_lossy())))
 }
 
+impl Rule {
+    /// Whether its folders and its regular expression match.
+    fn fits(&self, view: &View<'_>, folder: &[u8]) -> bool {
+        let line =
+            |name| bstr::join(" ", [name].into_iter().chain(view.words.iter().map(|word| word.as_bytes())));
+        let is_here = |own: &PathPattern| if own.literal { own.base == folder } else { own.matches(folder) };
+        (self.written.folders.is_empty() || self.folders.iter().any(is_here))
+            && self.written.regex.as_ref().is_none_or(|regex| {
+                is_found(&self.regex, regex, [view.name, view.canonical].into_iter().map(line))
+            })
+    }
+}
+
 impl Policy {
     pub(super) fn matcher(&self) -> Matcher<'_> {
         Matcher { syntaxes: &self.commands().syntaxes, context: &self.context }
@@ -226,26 +243,17 @@ impl Policy {
     }
 
     fn applies(&self, rule: &Rule, view: &View<'_>, around: &Circumstances<'_>) -> bool {
-        let Rule { written, folders, .. } = rule;
-        let line = || {
-            [view.name, view.canonical].map(|name| {
-                bstr::join(" ", [name].into_iter().chain(view.words.iter().map(|word| word.as_bytes())))
-            })
-        };
+        let written = &rule.written;
         let values = view.arguments.flags.iter().filter_map(|flag| flag.value.as_ref());
         let texts = view.words.iter().chain(values).map(|word| word.as_bytes()).chain([around.input()]);
-        let is_here = |folder: &PathPattern| {
-            if folder.literal { folder.base == view.folder } else { folder.matches(&view.folder) }
-        };
         let started_by_exception = || {
             let parent = around.parent().unwrap_or_default();
             parent.split_first().is_some_and(|(name, words)| {
                 self.matcher().excepts(&written.unless_parent, &self.view(name, None, words, b"/"))
             })
         };
-        (written.folders.is_empty() || folders.iter().any(is_here))
+        rule.fits(view, &view.folder)
             && written.when.iter().all(|&condition| around.holds(condition))
-            && written.regex.as_ref().is_none_or(|regex| is_found(&rule.regex, regex, line().into_iter()))
             && written.text.as_ref().is_none_or(|regex| is_found(&rule.text, regex, texts))
             && !self.matcher().excepts(&written.unless, view)
             && (written.unless_parent.is_empty() || !started_by_exception())
@@ -257,6 +265,27 @@ impl Policy {
         // In full: `$WORKDIR` would let one project's answer stand for every project.
         let folder = glob::escape(&view.folder).to_str().ok()?.to_owned();
         (pattern.len() <= warden_protocol::text::MAX_SHOWN).then_some(Grant::Command { pattern, folder })
+    }
+
+    /// The rules that allow this program and these arguments in `folder`, whatever their conditions.
+    pub(crate) fn allowing(&self, words: &[BString], folder: &[u8]) -> Vec<Origin> {
+        let (Some((name, words)), rules) = (words.split_first(), &self.commands().rules) else {
+            return Vec::new();
+        };
+        let view = self.view(name, None, words, folder);
+        let is_allow = |item: usize| {
+            rules[item].written.verdict == Decision::Allow && self.may_grant(rules[item].origin)
+        };
+        let found = self
+            .commands()
+            .index
+            .find(&view, self.matcher(), is_allow)
+            .into_iter()
+            .map(|(item, ..)| &rules[item]);
+        found
+            .filter(|rule| rule.fits(&view, folder) && !self.matcher().excepts(&rule.written.unless, &view))
+            .map(|rule| rule.origin)
+            .collect()
     }
 
     pub(super) fn rule_on(&self, view: &View<'_>, around: &Circumstances<'_>) -> Ruling {

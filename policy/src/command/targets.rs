@@ -115,12 +115,13 @@ impl Judge<'_> {
         let in_workspace = policy.is_in_workspace(&path);
         let verdict = policy.file(&path, Access::Write);
         let is_free = verdict.is_allowed() && {
+            let is_tree = recursive && self.facts.kind(&path).is_none_or(|kind| kind == FileKind::Folder);
             let holds = |place: &BString| paths::is_within(place, &path);
             let is_whole = |folder: &[u8]| path == folder || path == paths::attach(folder, b"*");
             let mut grants = policy.files.write.matching(&path).filter(|grant| policy.reaches(grant, &path));
             !context.workspace.iter().chain([&context.home]).any(holds)
                 && (policy.files.scratch.matching(&path).any(|scratch| !is_whole(&scratch.pattern.base))
-                    || grants.any(|grant| !recursive || grant.origin.layer == Layer::Builtin))
+                    || grants.any(|grant| !is_tree || grant.origin.layer == Layer::Builtin))
         };
         let is_refused = verdict.decision == Decision::Deny && verdict.layer.is_some();
         if is_refused || (in_workspace && self.scope == Scope::Text) {

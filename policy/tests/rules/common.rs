@@ -5,7 +5,7 @@ use warden_protocol::{Check, Context, Decision, Layer, Source};
 pub const PROJECT: &str = "/home/dev/project";
 
 pub fn source(layer: Layer, text: &str) -> Source {
-    Source { layer, name: "policy.toml".into(), text: text.into(), trusted: true }
+    Source::new(layer, "policy.toml", text)
 }
 
 pub fn compile(sources: &[Source]) -> Result<Policy, Error> {

@@ -1,0 +1,109 @@
+//! `warden policy draft`: runs a command in learn mode, and proposes the grants that it lacked.
+
+mod lessons;
+mod report;
+mod scribe;
+mod toolchains;
+
+use std::fs::File;
+use std::os::fd::AsFd;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use warden_host::{Machine, as_path};
+use warden_protocol::{daemon, places, text};
+
+use self::lessons::Lessons;
+use self::report::Findings;
+use self::scribe::Scribe;
+use crate::cli::{Draft, Files, Report};
+use crate::project::Project;
+use crate::run::{self, Plan};
+use crate::say;
+
+/// How often what has been learned is saved.
+const SAVING: Duration = Duration::from_secs(2);
+
+/// Sends the command's output to standard error, and gives what was standard output.
+fn divert_output() -> Result<File> {
+    let ours = std::io::stdout().as_fd().try_clone_to_owned()?;
+    rustix::stdio::dup2_stdout(std::io::stderr())?;
+    Ok(ours.into())
+}
+
+pub fn draft(options: Draft) -> Result<u8> {
+    let (mut project, form) =
+        (Project::with(&options.choice)?, if options.json { Report::Json } else { options.output });
+    let Some(top) = project.context.workspace.as_ref().map(|top| as_path(top).to_owned()) else {
+        bail!(
+            "{} is or holds your home folder, and cannot have a policy; draft in a project's folder",
+            text::path(&project.folder)
+        );
+    };
+    let file = top.join(places::WORKSPACE_POLICY);
+    // A clone could otherwise have the draft written into a policy that is in force.
+    ensure!(
+        !file.ancestors().take(2).any(|place| place.is_symlink()),
+        "{} is reached through a link, so it is not written",
+        text::path(&file)
+    );
+    let layers = project.layers(daemon::system_policy(&mut daemon::connect()?)?)?;
+    let (sources, context) = (layers.with_trust(true), project.context.clone());
+    let before = project.compile(&sources)?;
+    if let Some(rule) = before.learning_ban() {
+        bail!("the system policy forbids learn mode ({rule})");
+    }
+    let is_first = !file.exists() && !options.no_init && (options.yes || !options.print);
+    let fragments =
+        if is_first { toolchains::choose(&[&project.folder, &top], options.yes)? } else { Vec::new() };
+    let mut scribe = Scribe::new((!options.print).then(|| file.clone()), sources, context, fragments);
+    let mut lessons = Lessons::create(&project.user).context("cannot make a file for what is learned")?;
+    let output = (options.print || form == Report::Json).then(divert_output).transpose()?;
+
+    let (command, noted) = (options.command.clone(), Some(lessons.file().into()));
+    let supervisor = run::launch(Plan {
+        command,
+        project,
+        files: Files::Brokered,
+        is_interactive: false,
+        lessons: noted,
+    })?;
+    let (facts, (running, ended)) = (Machine::default(), mpsc::channel::<()>());
+    let ending = std::thread::scope(|scope| {
+        let (scribe, lessons, facts) = (&mut scribe, &mut lessons, &facts);
+        std::thread::Builder::new().spawn_scoped(scope, move || {
+            let mut is_saved = true;
+            while !options.print && ended.recv_timeout(SAVING) == Err(RecvTimeoutError::Timeout) {
+                // The file may be in the middle of an edit. The last save says what is still wrong then.
+                is_saved =
+                    (!lessons.catch_up() && is_saved) || scribe.save(&lessons.all, facts, false).is_ok();
+            }
+        })?;
+        let ending = supervisor.supervise();
+        drop(running);
+        ending
+    });
+
+    lessons.catch_up();
+    let saved = scribe.save(&lessons.all, &facts, true);
+    let is_written = saved.is_ok() && !options.print;
+    let proposal = saved.or_else(|error| {
+        say(format_args!("{} is left as it is: {error:#}", text::path(&file)));
+        scribe.propose(None, &lessons.all, &facts)
+    })?;
+    let ending = ending?;
+    let findings = Findings {
+        command: options.command.iter().map(text::path).collect(),
+        exit_status: ending.signal.is_none().then_some(ending.status),
+        denials: before.denials(&lessons.all, &facts),
+        draft: scribe.fragment(&proposal)?,
+        advisories: proposal.advisories(&lessons.all, &facts),
+        written: is_written.then(|| text::path(&file)),
+        added: is_written.then(|| scribe.additions(&proposal)),
+        unused: options.unused.then(|| before.unused(&lessons.all)),
+    };
+    findings.tell(form, output)?;
+    drop(lessons);
+    Ok(ending.pass_on())
+}
