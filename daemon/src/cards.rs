@@ -1,5 +1,6 @@
 //! Questions that wait for the owner, and the answers to them.
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -7,7 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use warden_protocol::phone::Proof;
 use warden_protocol::{
-    Answer, Card, Details, Event, EventName, Outcome, Question, Reply, Status, ToGate, text,
+    Answer, Card, Details, Event, EventName, NO_RUN, Outcome, Question, Reply, Status, ToGate, text,
 };
 
 use crate::caller::{Caller, Door};
@@ -41,6 +42,8 @@ struct Open {
 pub struct Cards {
     open: Vec<Open>,
     pub watchers: Watchers,
+    /// For each asker outside any run, by its number: how its card has ended.
+    pub outcomes: HashMap<u64, Option<Outcome>>,
 }
 
 /// An answer, and where it comes from.
@@ -58,7 +61,8 @@ impl Open {
         let (what, folder, rule, reason, card) =
             (Some(what), Some(folder), Some(rule), Some(reason), Some(self.card.id.clone()));
         let details = Details { what, folder, rule, reason, card, ..details };
-        vec![Event::now(name, status, details).of_run(&self.card.run, self.card.uid)]
+        let run = Some(self.card.run.clone()).filter(|run| run != NO_RUN);
+        vec![Event { run, uid: Some(self.card.uid), ..Event::now(name, status, details) }]
     }
 
     fn shown(&self) -> Card {
@@ -107,10 +111,11 @@ impl State {
     fn settle(&mut self, index: usize, outcome: &Outcome) {
         let open = &mut self.cards.open[index];
         let waiters = std::mem::take(&mut open.waiters);
-        if let Some(live) = self.runs.get_mut(&open.card.run) {
-            waiters
-                .into_iter()
-                .for_each(|id| live.link.post(ToGate::Settled { id, outcome: outcome.clone() }));
+        for id in waiters {
+            match self.runs.get_mut(&open.card.run) {
+                Some(live) => live.link.post(ToGate::Settled { id, outcome: outcome.clone() }),
+                None => _ = self.cards.outcomes.entry(id).and_modify(|slot| *slot = Some(outcome.clone())),
+            }
         }
         self.cards.watchers.ring();
     }
@@ -125,28 +130,39 @@ impl Daemon {
         Ok(())
     }
 
-    /// Takes a gate's question. Gives the outcome if there is one at once.
-    pub fn ask(&self, run: &str, waiter: u64, question: Question, timeout: Duration) -> Option<Outcome> {
-        self.try_ask(run, waiter, question, timeout.min(MAX_TIMEOUT))
+    /// Takes a question from a gate, or from outside any run. Gives the outcome if there is one at once.
+    pub fn ask(
+        &self,
+        run: &str,
+        uid: u32,
+        waiter: u64,
+        question: Question,
+        timeout: Duration,
+    ) -> Option<Outcome> {
+        self.try_ask(run, uid, waiter, question, timeout.min(MAX_TIMEOUT))
             .unwrap_or_else(|error| Some(Outcome::Failed(format!("{error:#}"))))
     }
 
     fn try_ask(
         &self,
         run: &str,
+        uid: u32,
         waiter: u64,
         question: Question,
         timeout: Duration,
     ) -> Result<Option<Outcome>> {
         let mut state = self.lock();
         let State { runs, cards, rules, .. } = &mut *state;
-        let (live, now) = (runs.get(run).context("the run is over")?, Timestamp::now());
-        let (uid, expires) = (live.record.run.uid, now.checked_add(timeout)?);
-        let may_rejoin = live.record.run.started < self.started && self.began.elapsed() < REJOIN;
+        let (live, now) = (runs.get(run), Timestamp::now());
+        ensure!(live.is_some() || run == NO_RUN, "the run is over");
+        let expires = now.checked_add(timeout)?;
+        let may_rejoin =
+            live.is_some_and(|live| live.record.run.started < self.started) && self.began.elapsed() < REJOIN;
         // A card belongs to its run while that lasts. After that, the same user's next try takes it over.
         let is_equal = |open: &Open| {
-            let is_ours =
-                open.card.run == run || runs.get(&open.card.run).is_none_or(|other| !other.is_active());
+            let is_ours = open.card.run == run
+                || (open.waiters.is_empty()
+                    && runs.get(&open.card.run).is_none_or(|other| !other.is_active()));
             let asked = &open.card.question;
             open.card.uid == uid
                 && (&asked.key, &asked.approvers) == (&question.key, &question.approvers)

@@ -10,6 +10,7 @@ mod custody;
 mod gates;
 mod helper;
 mod journald;
+mod outside;
 mod phone;
 mod quota;
 mod recorder;

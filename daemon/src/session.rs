@@ -4,6 +4,7 @@ use std::ops::ControlFlow;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use warden_protocol::{Card, Channel, Filter, Mode, PATIENCE, Reply, Request, VERSION, Welcome};
@@ -93,7 +94,16 @@ impl Session {
             ),
             Request::Rename { device, name } => Reply::Device(daemon.rename(caller, &device, &name)?),
             Request::Revoke { device } => Reply::Device(daemon.revoke(caller, &device)?),
-            Request::Attach { .. } | Request::Check(_) => bail!("that request is not served here"),
+            Request::Note(event) => daemon.note(caller, *event).map(|()| Reply::Done)?,
+            Request::Ask { question, timeout_seconds } => Reply::Settled(daemon.ask_outside(
+                caller.peer.uid,
+                *question,
+                Duration::from_secs(timeout_seconds),
+                self.channel.as_fd(),
+            )?),
+            Request::Attach { .. } | Request::Check(_) | Request::Consult(_) => {
+                bail!("that request is not served here")
+            }
         })
     }
 

@@ -7,7 +7,7 @@ use std::io::Write;
 use bstr::BString;
 use sha2::{Digest, Sha256};
 use warden_host::{as_path, layers};
-use warden_policy::{Verdict, edit};
+use warden_policy::Verdict;
 use warden_protocol::mask::masked;
 use warden_protocol::{
     Always, Answer, Decision, Details, Event, Kind, Outcome, Question, Status, Wider, text,
@@ -120,18 +120,7 @@ pub fn is_interrupted(tid: Pid) -> bool {
 impl Gate {
     /// How to allow what `verdict` refuses.
     pub(crate) fn remedy(&self, verdict: &Verdict) -> String {
-        match &verdict.grant {
-            Some(grant) => format!(
-                "The owner can allow it in {} with: {}",
-                text::visible(&self.setup.user_policy),
-                edit::describe(grant)
-            ),
-            None if verdict.rule == "built in" => "No policy can allow it.".into(),
-            None if verdict.rule.starts_with("builtin/") => {
-                "Leave this to the owner, outside the guard.".into()
-            }
-            None => "Only a change to that rule allows it.".into(),
-        }
+        verdict.remedy(&self.setup.user_policy)
     }
 
     /// Journals a refusal, and tells the process on its standard error. Returns that line.
@@ -248,20 +237,37 @@ impl Gate {
         });
     }
 
-    fn grant(&self, attempt: &Attempt, started: u64, question: &Question, answer: Answer) {
-        let mut grants = lock(&self.grants);
-        grants.trees.retain(|(pid, started, _)| procfs::is_same(*pid, *started));
-        // A yes to a file or a host is kept with its name, as a pass.
+    /// A yes to a file or a host is kept with its name instead, as a pass.
+    fn trees(attempt: &Attempt, started: u64) -> impl Iterator<Item = Note> {
         let objections =
             attempt.objections.iter().filter(|_| ![Kind::File, Kind::Network].contains(&attempt.kind));
-        let trees = objections.map(|objection| Note::Tree(attempt.pid, started, objection.clone()));
-        let is_new = answer != Answer::Once && !grants.run.contains(&question.key);
-        for note in trees.chain(is_new.then(|| Note::Answered(question.key.clone()))) {
+        objections.map(move |objection| Note::Tree(attempt.pid, started, objection.clone()))
+    }
+
+    fn keep_answer(&self, notes: Vec<Note>) {
+        let mut grants = lock(&self.grants);
+        grants.trees.retain(|(pid, started, _)| procfs::is_same(*pid, *started));
+        for note in notes {
             // A successor that lacks it only asks again.
             let _ = self.notes.add(&note);
             grants.take(&note);
         }
-        drop(grants);
+    }
+
+    fn grant(&self, attempt: &Attempt, started: u64, question: &Question, answer: Answer) {
+        self.keep_answer(Self::trees(attempt, started).collect());
+        self.remember(question, answer);
+    }
+
+    pub(crate) fn has_yes_for_run(&self, question: &Question) -> bool {
+        lock(&self.grants).run.contains(&question.key)
+    }
+
+    /// Keeps what an answer says about later questions.
+    pub(crate) fn remember(&self, question: &Question, answer: Answer) {
+        if answer != Answer::Once && !self.has_yes_for_run(question) {
+            self.keep_answer(vec![Note::Answered(question.key.clone())]);
+        }
         if let Some(Always { grant, .. }) = question.rule_for(answer) {
             let saved = creds::as_plain_user(|| layers::add_grant(as_path(&self.setup.user_policy), grant));
             if let Err(error) = saved.map_err(Into::into).and_then(|saved| saved) {
@@ -296,6 +302,10 @@ impl Gate {
         if verdict.decision == Decision::Deny {
             return Err(self.refuse(&attempt, &verdict, self.remedy(&verdict), None).into());
         }
+        if self.advances.spend(&attempt.objections) {
+            self.keep_answer(Self::trees(&attempt, process.started).collect());
+            return approved(&verdict, Answer::Once, "a yes to the hook's card");
+        }
         if !self.setup.interactive {
             return Err(self
                 .refuse(
@@ -307,28 +317,22 @@ impl Gate {
                 .into());
         }
         let question = self.question(&attempt, &verdict);
-        if lock(&self.grants).run.contains(&question.key) {
+        if self.has_yes_for_run(&question) {
             self.grant(&attempt, process.started, &question, Answer::Run);
             return approved(&verdict, Answer::Run, "an earlier yes for this run");
         }
-        let is_grantable = [Kind::File, Kind::Network].contains(&attempt.kind) && verdict.grant.is_some();
-        let rule = if is_grantable { format!(" {}", self.remedy(&verdict)) } else { String::new() };
         let outcome = self.link.ask(question.clone(), self.policy().timeout, is_waiting);
-        let is_owners_no = outcome == Some(Outcome::Answered(Answer::Deny));
-        let (remedy, card) = match outcome {
-            Some(Outcome::Answered(Answer::Deny)) => (format!("The owner said no; do not try it another way.{rule}"), None),
-            Some(Outcome::Answered(answer)) => {
-                self.grant(&attempt, process.started, &question, answer);
-                return approved(&verdict, answer, "its card");
+        let card = match &outcome {
+            Some(Outcome::Answered(answer)) if *answer != Answer::Deny => {
+                self.grant(&attempt, process.started, &question, *answer);
+                return approved(&verdict, *answer, "its card");
             }
-            Some(Outcome::Unattended { card }) => {
-                (format!("It needs approval and nobody is at hand. Once the owner runs `warden approve {card}`, try it again.{rule}"), Some(card))
-            }
-            Some(Outcome::TimedOut) => (format!("The owner did not answer in time. {}", self.remedy(&verdict)), None),
-            Some(Outcome::Failed(problem)) => (format!("The owner could not be asked: {problem}."), None),
-            None => ("It was interrupted while it waited for the owner. A later yes covers the same command again.".into(), None),
+            Some(Outcome::Unattended { card }) => Some(card.clone()),
+            _ => None,
         };
-        Err(Refused { line: self.refuse(&attempt, &verdict, remedy, card), is_owners_no })
+        let line =
+            self.refuse(&attempt, &verdict, verdict.advice(outcome.as_ref(), &self.setup.user_policy), card);
+        Err(Refused { line, is_owners_no: outcome == Some(Outcome::Answered(Answer::Deny)) })
     }
 
     /// As `permits`, for a call that a program may repeat many times: the same denial is told once.

@@ -1,10 +1,15 @@
-//! What a run finds at the daemon's socket: its own gate, which only checks.
+//! What a run finds at the daemon's socket: its own gate, which only checks and asks.
 
 use std::io;
 use std::os::fd::AsFd;
+use std::time::Duration;
 
-use warden_protocol::{Channel, PATIENCE, Reply, Request, VERSION, Welcome};
+use warden_policy::Verdict;
+use warden_protocol::{
+    Answer, Channel, Checked, Consultation, Decision, Outcome, PATIENCE, Reply, Request, VERSION, Welcome,
+};
 use warden_sys::notify::Call;
+use warden_sys::{poll, readable};
 
 use crate::Gate;
 
@@ -24,6 +29,34 @@ impl Gate {
         }
     }
 
+    fn consult(&self, consultation: &Consultation, channel: &Channel) -> Checked {
+        let (policy, file) = (self.policy(), &self.setup.user_policy);
+        let objections = policy.consult(consultation, &self.machine);
+        let verdict = Verdict::sum(objections.clone());
+        if self.learner.is_some()
+            && objections.iter().all(|objection| objection.is_allowed() || policy.waives(objection))
+        {
+            return Verdict { decision: Decision::Allow, ..verdict }.into();
+        }
+        let patience =
+            consultation.wait_seconds.filter(|_| verdict.decision == Decision::Ask && self.setup.interactive);
+        let Some(patience) = patience.map(Duration::from_secs) else { return verdict.unasked(file) };
+        let question = policy.question(consultation, &objections, file);
+        let is_waiting =
+            || poll([readable(channel)], Some(Duration::ZERO)).is_ok_and(|[news]| news.is_empty());
+        let outcome = match self.has_yes_for_run(&question) || self.advances.has(&objections) {
+            true => Some(Outcome::Answered(Answer::Once)),
+            false => self.link.ask(question.clone(), patience.min(policy.timeout), &is_waiting),
+        };
+        if let Some(Outcome::Answered(answer)) = outcome
+            && answer != Answer::Deny
+        {
+            self.remember(&question, answer);
+            self.advances.add(&objections);
+        }
+        verdict.after(outcome.as_ref(), file)
+    }
+
     fn converse(&self, mut channel: Channel) -> io::Result<()> {
         channel.send(&Reply::Welcome(Welcome {
             version: VERSION,
@@ -33,6 +66,11 @@ impl Gate {
         loop {
             let reply = match channel.receive_within(PATIENCE)? {
                 Request::Check(check) => Reply::Checked(self.policy().check(&check, &self.machine)),
+                Request::Consult(consultation) => {
+                    let checked = self.consult(&consultation, &channel);
+                    self.link.record(consultation.event(&checked));
+                    Reply::Checked(checked)
+                }
                 _ => Reply::Error("this cannot be done from inside a run".into()),
             };
             channel.send(&reply)?;

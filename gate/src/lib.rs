@@ -3,6 +3,7 @@
 //! One thread receives calls and judges programs. Whatever may have to wait, for the owner or for
 //! a socket, goes to a worker, so that it holds up nothing else.
 
+mod advances;
 mod approval;
 mod familiar;
 mod files;
@@ -35,6 +36,7 @@ use warden_sys::notify::{Call, Listener};
 use warden_sys::signals::Signals;
 use warden_sys::{Pid, poll, process, procfs, readable, socket};
 
+use crate::advances::Advances;
 use crate::approval::Grants;
 use crate::files::Files;
 pub use crate::files::backstop::Backstop;
@@ -87,6 +89,7 @@ struct Gate {
     link: Link,
     workers: Workers,
     grants: Mutex<Grants>,
+    advances: Advances,
     /// The cookies of sockets known to be the run's own.
     own_sockets: Mutex<HashSet<u64>>,
     /// The last refusal of a call that programs tend to repeat, so that it is told once.
@@ -227,6 +230,7 @@ pub fn serve(post: Post) -> Result<()> {
         link: Link::new()?,
         workers: Workers::default(),
         grants: Mutex::new(Grants::from_notes(&earlier)),
+        advances: Advances::default(),
         own_sockets: Mutex::default(),
         last_refusal: Mutex::default(),
     });

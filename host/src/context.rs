@@ -117,6 +117,7 @@ pub fn discover(folder: &Path, user: &UserFolders, user_policy: &Path) -> Contex
         workspace,
         profile: None,
         zone: None,
+        command: Vec::new(),
     }
 }
 

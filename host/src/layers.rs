@@ -174,7 +174,7 @@ pub fn load(
         add_zones(Layer::User, as_path(&context.config), &mut user)?;
     }
     let (user, files) = user;
-    sources.extend(user);
+    sources.extend(crate::harness::source(context).into_iter().chain(user));
     context.zone.iter().try_for_each(|zone| ensure_zone(zone, &sources))?;
     for file in files.iter().map(|file| Machine::default().resolve(&bytes_of(file))) {
         if !context.frozen.contains(&file) {

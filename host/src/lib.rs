@@ -2,6 +2,7 @@
 //! remembering trust, and answering questions about the file system.
 
 mod context;
+pub mod harness;
 pub mod layers;
 mod machine;
 mod pinned;

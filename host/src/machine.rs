@@ -147,6 +147,10 @@ impl Facts for Machine {
         (time.tv_sec, time.tv_nsec) >= began
     }
 
+    fn is_in_run(&self) -> bool {
+        self.began.is_some()
+    }
+
     fn registries(&self, policy: &Policy) -> &[String] {
         self.registries.get_or_init(|| crate::registries::find(policy, self))
     }

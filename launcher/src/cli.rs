@@ -68,6 +68,17 @@ pub enum Command {
     Policy(Policy),
     /// Verify, search or export the journal
     Audit(Audit),
+    /// Judge the tool call on standard input, as a harness's hook
+    #[command(
+        after_help = "Exits 0 in silence for no objection, and otherwise 2 with the reason on standard error."
+    )]
+    Hook {
+        /// Whose protocol to speak
+        #[arg(value_enum, ignore_case = true)]
+        harness: Harness,
+    },
+    /// Add warden's hook to a harness's settings
+    Setup(Setup),
     /// Check that this kernel has all that a run needs; the installer uses this
     #[command(hide = true)]
     Probe,
@@ -164,6 +175,12 @@ pub struct Undo {
 pub struct Check {
     #[command(subcommand)]
     pub subject: Subject,
+    /// Put the verdict in the journal
+    #[arg(long, global = true)]
+    pub record: bool,
+    /// Where the policy asks, raise a card and wait for the owner; this records too
+    #[arg(long, global = true, value_name = "SECONDS", num_args = 0..=1, require_equals = true, default_missing_value = "604800", value_parser = clap::value_parser!(u64).range(1..))]
+    pub wait: Option<u64>,
     #[command(flatten)]
     pub choice: Choice,
     #[command(flatten)]
@@ -190,6 +207,34 @@ pub enum Subject {
         /// The URL
         url: OsString,
     },
+    /// A call of a harness's tool, whose input is JSON on standard input; this is always recorded
+    Tool {
+        /// The harness
+        #[arg(value_enum, ignore_case = true)]
+        harness: Harness,
+        /// The tool
+        name: String,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Harness {
+    Claude,
+    Codex,
+    Gemini,
+    Openclaw,
+}
+
+#[derive(Args)]
+pub struct Setup {
+    /// The harness
+    #[arg(value_enum, ignore_case = true)]
+    pub harness: Harness,
+    /// Take the hook out again
+    #[arg(long)]
+    pub remove: bool,
+    #[command(flatten)]
+    pub output: Output,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

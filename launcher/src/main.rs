@@ -2,6 +2,8 @@
 
 mod cli;
 mod commands;
+mod consult;
+mod harness;
 mod project;
 mod run;
 mod terminal;
@@ -44,6 +46,8 @@ fn main() -> ExitCode {
         }
         Command::Policy(command) => (commands::policy::policy(command), exit::FAILURE),
         Command::Audit(options) => (commands::audit::audit(options), exit::INTERNAL),
+        Command::Hook { harness } => (harness::hook(harness), harness::BLOCK),
+        Command::Setup(options) => (harness::setup(&options), exit::FAILURE),
         Command::Probe => (run::probe(), exit::FAILURE),
         Command::Generate { share } => (commands::generate::generate(&share), exit::FAILURE),
     };

@@ -1,10 +1,11 @@
 //! The place where a command is given, and the policy that holds there.
 
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, ensure};
 use warden_host::layers::{self, Layers};
-use warden_host::{Snapshot, bytes_of};
+use warden_host::{Snapshot, bytes_of, harness};
 use warden_policy::{Policy, builtin, format};
 use warden_protocol::places::{self, UserFolders};
 use warden_protocol::{Context, Profile, Source, text};
@@ -18,6 +19,17 @@ pub struct Project {
     pub user_policy: PathBuf,
     pub context: Context,
     pub facts: Snapshot,
+}
+
+/// The file that a shell would start for this name.
+pub fn find_program(name: &OsStr) -> Option<PathBuf> {
+    if name.as_encoded_bytes().contains(&b'/') {
+        return std::path::absolute(name).ok();
+    }
+    let search_path = std::env::var_os("PATH").unwrap_or_default();
+    std::env::split_paths(&search_path)
+        .map(|folder| folder.join(name))
+        .find(|path| path.is_absolute() && path.is_file())
 }
 
 fn find_profile(name: &Path, folder: &Path, user: &UserFolders) -> Result<Profile> {
@@ -47,9 +59,30 @@ impl Project {
         Self::with(&Choice::default())
     }
 
-    pub fn with(Choice { policy, profile, zone }: &Choice) -> Result<Self> {
+    pub fn with(choice: &Choice) -> Result<Self> {
+        Self::at(std::env::current_dir().context("cannot find the current folder")?, choice)
+    }
+
+    /// For running `command`, with its harness's profile if it is one and no other was chosen.
+    pub fn running(command: &[OsString], choice: &Choice) -> Result<Self> {
+        let mut project = Self::with(choice)?;
+        let words = command.iter().map(bytes_of);
+        let program = command.first().and_then(|name| find_program(name)).map(bytes_of);
+        project.context.command = program.into_iter().chain(words.skip(1)).collect();
+        command
+            .iter()
+            .take(1)
+            .filter_map(|name| harness::named_by(name.as_encoded_bytes()))
+            .for_each(|name| project.default_to(name));
+        Ok(project)
+    }
+
+    pub fn default_to(&mut self, harness: &str) {
+        self.context.profile.get_or_insert_with(|| Profile::Builtin(harness.into()));
+    }
+
+    pub fn at(folder: PathBuf, Choice { policy, profile, zone }: &Choice) -> Result<Self> {
         let policy = policy.as_ref();
-        let folder = std::env::current_dir().context("cannot find the current folder")?;
         let user = UserFolders::find()?;
         let user_policy = policy.map_or_else(|| user.config.join("policy.toml"), |file| folder.join(file));
         ensure!(

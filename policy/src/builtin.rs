@@ -18,16 +18,32 @@ const FRAGMENTS: &[(&str, &str)] = &fragments! {
     "persistence" "credentials" "downloads" "shell" "wrappers" "rust" "node" "python" "go" "java"
 };
 
+/// These apply only where they are chosen.
+const HARNESSES: &[(&str, &str)] = &fragments! { "claude" "codex" "gemini" "openclaw" };
+
+fn all() -> impl Iterator<Item = &'static (&'static str, &'static str)> {
+    FRAGMENTS.iter().chain(HARNESSES)
+}
+
 pub fn names() -> impl Iterator<Item = &'static str> {
-    FRAGMENTS.iter().map(|(name, _)| *name)
+    all().map(|(name, _)| *name)
+}
+
+pub fn harnesses() -> impl Iterator<Item = &'static str> {
+    HARNESSES.iter().map(|(name, _)| *name)
 }
 
 pub(crate) fn source_name(name: &str) -> String {
     format!("builtin/{}.toml", name.to_lowercase())
 }
 
-pub(crate) fn sources() -> impl Iterator<Item = Source> {
-    FRAGMENTS.iter().map(|(name, text)| Source::new(Layer::Builtin, source_name(name), *text))
+/// Those that always apply, and the harnesses' that are among the `chosen` source names.
+pub(crate) fn sources(chosen: &[String]) -> impl Iterator<Item = Source> {
+    let harnesses = HARNESSES.iter().filter(|(name, _)| chosen.contains(&source_name(name)));
+    FRAGMENTS
+        .iter()
+        .chain(harnesses)
+        .map(|(name, text)| Source::new(Layer::Builtin, source_name(name), *text))
 }
 
 /// Whether a fragment has rules for places. The others matter only to whoever judges a command.
@@ -35,22 +51,27 @@ pub(crate) fn has_places(source: &Source) -> bool {
     source.text.contains("\n[files]") || source.text.contains("\n[network]")
 }
 
-/// The fragment at `index` of [`sources`], parsed when it is first needed.
-pub(crate) fn document(index: usize, source: &Source) -> Result<&'static Document, Error> {
-    static PARSED: [OnceLock<Result<Document, Error>>; FRAGMENTS.len()] =
-        [const { OnceLock::new() }; FRAGMENTS.len()];
-    PARSED[index].get_or_init(|| Document::parse(source)).as_ref().map_err(Error::clone)
+/// One of [`sources`], parsed when it is first needed.
+pub(crate) fn document(source: &Source) -> Result<&'static Document, Error> {
+    const COUNT: usize = FRAGMENTS.len() + HARNESSES.len();
+    static PARSED: [OnceLock<Result<Document, Error>>; COUNT] = [const { OnceLock::new() }; COUNT];
+    let own = source.name.trim_start_matches("builtin/").trim_end_matches(".toml");
+    let (parsed, _) = PARSED
+        .iter()
+        .zip(names())
+        .find(|(_, name)| *name == own)
+        .ok_or_else(|| Error::at(source, 0, "it is not built in"))?;
+    parsed.get_or_init(|| Document::parse(source)).as_ref().map_err(Error::clone)
 }
 
-/// Parses every fragment now, for a gate that has time before its run begins.
+/// Parses the fragments now, for a gate that has time before its run begins.
 pub fn prepare() -> Result<(), Error> {
-    sources().enumerate().try_for_each(|(index, source)| document(index, &source).map(drop))
+    sources(&[]).try_for_each(|source| document(&source).map(drop))
 }
 
 /// The toolchains' fragments, each with the files that mark a project as using it.
 pub fn toolchains() -> impl Iterator<Item = (&'static str, &'static [String])> {
-    let markers =
-        sources().enumerate().map(|(index, source)| document(index, &source).map(|found| &found.markers[..]));
+    let markers = sources(&[]).map(|source| document(&source).map(|found| &found.markers[..]));
     names()
         .zip(markers)
         .filter_map(|(name, markers)| Some((name, markers.ok().filter(|all| !all.is_empty())?)))

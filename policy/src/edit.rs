@@ -72,6 +72,7 @@ fn entry_of(grant: &Grant) -> Option<(&'static str, &'static str, &String)> {
         Grant::Read(path) => Some(("files", "read", path)),
         Grant::Write(path) => Some(("files", "write", path)),
         Grant::Socket(path) => Some(("network", "sockets", path)),
+        Grant::Tool(name) => Some(("tools", "allow", name)),
         Grant::Tcp(place) => Some(("network", "tcp", place)),
         _ => None,
     }

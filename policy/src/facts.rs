@@ -41,6 +41,11 @@ pub trait Facts {
         false
     }
 
+    /// Whether the question comes from inside a run.
+    fn is_in_run(&self) -> bool {
+        false
+    }
+
     /// The URLs that the user's toolchains download packages from. Finding them is slow.
     fn registries(&self, _policy: &crate::Policy) -> &[String] {
         &[]

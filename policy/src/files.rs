@@ -24,6 +24,8 @@ pub struct FileRules {
     pub mute: Lists,
     pub unsaved: Lists,
     pub deny: Lists,
+    pub sign_in: Lists,
+    pub autoload: Lists,
 }
 
 impl FileRules {
@@ -32,6 +34,8 @@ impl FileRules {
         self.write.add(&files.write, reading, true)?;
         self.scratch.add(&files.scratch, reading, true)?;
         self.settings.add(&files.settings, reading, true)?;
+        self.sign_in.add(&files.sign_in, reading, true)?;
+        self.autoload.add(&files.autoload, reading, false)?;
         self.ask.add(&files.ask, reading, false)?;
         self.secret.add(&files.secret, reading, false)?;
         self.keep.add(&files.keep, reading, false)?;
@@ -87,9 +91,14 @@ impl Policy {
     /// A built-in grant on a folder around the home folder, such as `/tmp`, stops at the home folder.
     pub(crate) fn reaches(&self, grant: &Entry, path: &[u8]) -> bool {
         let home = &self.context.home;
-        let from_outside =
-            grant.origin.layer == Layer::Builtin && !paths::is_beneath(&grant.pattern.base, home);
+        let is_inside = paths::is_beneath(&grant.pattern.base, home)
+            || (grant.pattern.base == *home && grant.pattern.rest.is_some());
+        let from_outside = grant.origin.layer == Layer::Builtin && !is_inside;
         self.may_grant(grant.origin) && !(from_outside && paths::is_within(path, home))
+    }
+
+    fn sign_in<'a>(&'a self, path: &'a [u8]) -> Option<&'a Entry> {
+        self.files.sign_in.matching(path).find(|entry| self.may_grant(entry.origin))
     }
 
     /// Whether a grant is about what `ask` names, and is not just for a tree that happens to hold it.
@@ -109,7 +118,9 @@ impl Policy {
         let sought = Sought::from(path);
         let grants = self.files.granting(access).flat_map(|lists| lists.matching(sought));
         let grants: Vec<&Entry> = grants.filter(|grant| self.reaches(grant, path)).collect();
-        if let Some(deny) = standing(self.files.deny.covering(sought), &grants) {
+        if let Some(deny) = standing(self.files.deny.covering(sought), &grants)
+            && !(deny.origin.layer == Layer::Builtin && self.sign_in(path).is_some())
+        {
             return Ground::Denied(deny);
         }
         let answered = |ask: &Entry| {
@@ -221,7 +232,12 @@ impl Policy {
             return Verdict::new(Decision::Deny, Kind::File, subject, "it is longer than any path can be");
         }
         let (spelt, resolved) = (paths::join(b"/", path), facts.resolve(path));
-        let verdict = self.file(&resolved, access);
+        let mut verdict = self.file(&resolved, access);
+        if let Some(entry) = self.sign_in(&resolved).filter(|_| verdict.decision != Decision::Deny) {
+            let reason = "it holds the harness's own credentials".into();
+            verdict = self
+                .ruled(Verdict { decision: Decision::Deny, reason, grant: None, ..verdict }, entry.origin);
+        }
         match (spelt != resolved).then(|| self.file(&spelt, access)) {
             Some(named) if named.layer.is_some() && named.decision > verdict.decision => named,
             _ => verdict,

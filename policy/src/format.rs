@@ -89,6 +89,8 @@ pub struct Document {
     pub command: Vec<Spanned<Command>>,
     pub program: Vec<Spanned<Program>>,
     pub effect: Vec<Spanned<Effect>>,
+    pub content: Vec<Spanned<Content>>,
+    pub tools: Tools,
     pub network: Network,
     pub credential: Vec<Spanned<Credential>>,
     pub environment: Environment,
@@ -145,6 +147,29 @@ pub struct Files {
     /// Undo does not save these.
     pub unsaved: Vec<Text>,
     pub deny: Vec<Text>,
+    /// A harness's own credentials: open to its run, and denied to a command or a tool that names them.
+    pub sign_in: Vec<Text>,
+    /// Secrets that the harness itself tries to load as it starts. It is refused them with no card.
+    pub autoload: Vec<Text>,
+}
+
+/// Protected files of JSON or TOML that a harness rewrites in ordinary work, and the keys that matter in them.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Content {
+    pub files: Vec<Text>,
+    /// A change to one of these asks.
+    pub ask: Words,
+    /// Where this is given, so does a change to any key but these.
+    pub free: Option<Words>,
+}
+
+/// The tools of a harness whose effects warden does not know.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Tools {
+    pub allow: Vec<Text>,
+    pub deny: Vec<Text>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -188,12 +213,14 @@ pub enum Condition {
     InLastingFolder,
     /// It is in no run, or an operand is not a URL whose requests the run's proxy judges one by one.
     Uninspected,
+    /// It is in no run.
+    Unguarded,
 }
 
 impl Condition {
     /// Whether it can hold for a program that no `[[effect]]` describes.
     pub(crate) fn needs_no_effect(&self) -> bool {
-        matches!(self, Self::NamesFile | Self::InLastingFolder | Self::Uninspected)
+        matches!(self, Self::NamesFile | Self::InLastingFolder | Self::Uninspected | Self::Unguarded)
     }
 }
 

@@ -4,6 +4,7 @@ use bstr::{BString, ByteSlice};
 use warden_protocol::{Context, text};
 
 use crate::command::shown;
+use crate::content::Role;
 use crate::{Access, Facts, Policy, category, glob, paths};
 
 /// Settings whose value git runs, or that lead it to other settings or files. In lower case.
@@ -16,25 +17,16 @@ const RUNS_CODE: &str = "*command *cmd *program *helper *editor *.pager pager.* 
 const PLAIN_ALIASES: &str = "add blame branch checkout cherry-pick commit describe diff log ls-files merge mv reflog \
     remote reset restore rev-parse revert rm shortlog show stash status switch tag worktree";
 
-/// A protected file that git writes in ordinary work, and that is therefore judged by its content.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
-    Settings,
-    /// It names a git folder.
-    Pointer,
-}
-
-impl Role {
-    pub fn of(path: &[u8], context: &Context) -> Option<Self> {
-        let role = match paths::name(path) {
-            b".git" => return Some(Self::Pointer),
-            b"commondir" => Self::Pointer,
-            b"config" | b"config.worktree" => Self::Settings,
-            _ => return None,
-        };
-        let way = paths::relative(path, folder_of(path, context)?)?;
-        (!way.split_str("/").any(|step| step == b"hooks")).then_some(role)
-    }
+/// The role of a protected file that git writes in ordinary work.
+pub(crate) fn role(path: &[u8], context: &Context) -> Option<Role> {
+    let role = match paths::name(path) {
+        b".git" => return Some(Role::Pointer),
+        b"commondir" => Role::Pointer,
+        b"config" | b"config.worktree" => Role::Settings,
+        _ => return None,
+    };
+    let way = paths::relative(path, folder_of(path, context)?)?;
+    (!way.split_str("/").any(|step| step == b"hooks")).then_some(role)
 }
 
 /// The git folder that `path` is, or lies in.
@@ -189,8 +181,7 @@ impl Policy {
             || (is_fixed && is_protected && facts.resolve(&paths::attach(&folder, written)) == target)
     }
 
-    /// Why `new` may not replace `old` in a file that has this role.
-    pub fn content_objection(
+    pub(crate) fn git_objection(
         &self,
         path: &[u8],
         role: Role,

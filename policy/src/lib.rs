@@ -4,7 +4,9 @@
 //! and `warden check` calls [`Policy::check`]; a command meets the same rules either way.
 
 pub mod builtin;
+mod check;
 mod command;
+pub mod content;
 pub mod draft;
 pub mod edit;
 mod environment;
@@ -19,6 +21,7 @@ pub mod listing;
 mod lists;
 pub mod paths;
 mod policy;
+mod question;
 mod reach;
 pub mod requests;
 pub mod shell;

@@ -54,7 +54,7 @@ pub fn list(source: &Source, document: &Document) -> Vec<Listed> {
         rules.push((offset, key.into(), value, widens))
     };
     let Document { files, network, .. } = document;
-    let lists: [(&str, &Vec<Text>, bool); 17] = [
+    let lists: [(&str, &Vec<Text>, bool); 21] = [
         ("include", &document.include, true),
         ("files.read", &files.read, true),
         ("files.write", &files.write, true),
@@ -66,6 +66,10 @@ pub fn list(source: &Source, document: &Document) -> Vec<Listed> {
         ("files.mute", &files.mute, false),
         ("files.unsaved", &files.unsaved, true),
         ("files.deny", &files.deny, false),
+        ("files.sign_in", &files.sign_in, true),
+        ("files.autoload", &files.autoload, false),
+        ("tools.allow", &document.tools.allow, true),
+        ("tools.deny", &document.tools.deny, false),
         ("environment.pass", &document.environment.pass, true),
         ("environment.withhold", &document.environment.withhold, false),
         ("network.deny", &network.deny, false),
@@ -96,6 +100,9 @@ pub fn list(source: &Source, document: &Document) -> Vec<Listed> {
             describe(rule.get_ref()),
             verdict == Decision::Allow,
         );
+    }
+    for file in document.content.iter().flat_map(|rule| &rule.get_ref().files) {
+        add(file.span().start, "content", file.to_string(), false);
     }
     for program in &document.program {
         add(program.span().start, "program", program.get_ref().name.join(" | "), true);

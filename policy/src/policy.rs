@@ -4,15 +4,16 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use toml::Spanned;
-use warden_protocol::{Check, Checked, Context, Decision, Grant, Kind, Layer, Profile, Risk, Source, Way};
+use warden_protocol::{Context, Decision, Grant, Kind, Layer, Profile, Risk, Source, Way};
 
-use crate::command::{CommandRules, Judge};
+use crate::command::CommandRules;
+use crate::content::ContentRule;
 use crate::files::FileRules;
 use crate::format::{self, Approver, Document, Error, Mode};
 use crate::hosts::HostRules;
 use crate::lists::Reading;
 use crate::sockets::SocketRules;
-use crate::{Access, Facts, Verdict, builtin};
+use crate::{Facts, Verdict, builtin};
 
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 pub const DEFAULT_JOURNAL_SIZE: u64 = 256_000_000;
@@ -56,6 +57,7 @@ pub struct Policy {
     pub(crate) files: FileRules,
     /// Compiled on first use, so that a launcher need not wait for what only its gate needs.
     commands: OnceLock<CommandRules>,
+    pub(crate) contents: Vec<ContentRule>,
     pub(crate) hosts: HostRules,
     pub(crate) sockets: SocketRules,
     /// The rule that turns allowlist mode on. No later layer turns it off.
@@ -73,6 +75,21 @@ pub struct Policy {
     pub approvers: Option<Vec<Way>>,
 }
 
+/// The built-in fragments that the profile and the trusted files ask for, by the names of their sources.
+fn included(sources: &[(Source, Option<Document>)], context: &Context) -> Vec<String> {
+    let trusted = sources.iter().filter(|(source, _)| source.trusted).flat_map(|(_, document)| document);
+    let profile = match &context.profile {
+        Some(Profile::Builtin(name)) => Some(name),
+        _ => None,
+    };
+    trusted
+        .flat_map(|document| &document.include)
+        .map(Spanned::get_ref)
+        .chain(profile)
+        .map(|name| builtin::source_name(name))
+        .collect()
+}
+
 impl Policy {
     /// Compiles the built-in fragments and then `sources`, which must be in the order of their layers.
     pub fn compile(sources: &[Source], context: Context, facts: &dyn Facts) -> Result<Self, Error> {
@@ -83,15 +100,17 @@ impl Policy {
         };
         let written =
             sources.iter().filter(applies).map(|source| Ok((source.clone(), Some(Document::parse(source)?))));
-        let sources = builtin::sources()
-            .map(|source| Ok((source, None)))
+        let written = written.collect::<Result<Vec<_>, Error>>()?;
+        let sources: Vec<_> = builtin::sources(&included(&written, &context))
+            .map(|source| (source, None))
             .chain(written)
-            .collect::<Result<Vec<_>, Error>>()?;
+            .collect();
         let mut policy = Self {
             context,
             sources: Vec::new(),
             files: FileRules::default(),
             commands: OnceLock::new(),
+            contents: Vec::new(),
             hosts: HostRules::default(),
             sockets: SocketRules::default(),
             allowlist: None,
@@ -106,13 +125,16 @@ impl Policy {
         for (index, (source, document)) in sources.iter().enumerate() {
             let document = match document {
                 Some(document) => document,
-                None if builtin::has_places(source) => builtin::document(index, source)?,
+                None if builtin::has_places(source) => builtin::document(source)?,
                 None => continue,
             };
             let origin = Origin { source: index, offset: 0, layer: source.layer };
             policy.add_settings(source, document, origin)?;
             let reading = Reading { source, origin, context: &policy.context, facts };
             policy.files.add(&document.files, &reading)?;
+            for rule in &document.content {
+                policy.contents.push(ContentRule::new(rule, &reading, &mut policy.files.ask)?);
+            }
             policy.hosts.add(&document.network, &reading)?;
             policy.sockets.add(&document.network, &reading)?;
             crate::environment::validate(source, document)?;
@@ -130,21 +152,11 @@ impl Policy {
 
     pub(crate) fn document(&self, index: usize) -> Result<&Document, Error> {
         let (source, document) = &self.sources[index];
-        document.as_ref().map_or_else(|| builtin::document(index, source), Ok)
+        document.as_ref().map_or_else(|| builtin::document(source), Ok)
     }
 
     fn compile_commands(&self, facts: &dyn Facts) -> Result<CommandRules, Error> {
-        let trusted =
-            self.sources.iter().filter(|(source, _)| source.trusted).flat_map(|(_, document)| document);
-        let included: Vec<String> = trusted
-            .flat_map(|document| &document.include)
-            .map(Spanned::get_ref)
-            .chain(match &self.context.profile {
-                Some(Profile::Builtin(name)) => Some(name),
-                _ => None,
-            })
-            .map(|name| builtin::source_name(name))
-            .collect();
+        let included = included(&self.sources, &self.context);
         let mut commands = CommandRules::default();
         for (index, (source, _)) in self.sources.iter().enumerate() {
             // What a fragment lets run matters only to an allowlist, and there it has to be asked for.
@@ -290,18 +302,5 @@ impl Policy {
             }
             None => self.unmatched(verdict, Some(Grant::Trace)),
         }
-    }
-
-    /// The verdict on something that is not going to be done.
-    pub fn check(&self, check: &Check, facts: &dyn Facts) -> Checked {
-        match check {
-            Check::Shell { text, folder } => Judge::text(self, facts, text, folder),
-            Check::File { path, write, folder } => {
-                let access = if *write { Access::Write } else { Access::Read };
-                self.path(&crate::paths::attach(folder, path), access, facts)
-            }
-            Check::Network { url } => self.url(url, facts),
-        }
-        .into()
     }
 }

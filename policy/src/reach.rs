@@ -1,6 +1,6 @@
 //! What file rules mean beyond one file: for the folders on the way to it, and for undo.
 
-use warden_protocol::{Decision, Grant, Kind, Layer};
+use warden_protocol::{Decision, Grant, Kind, Layer, Profile};
 
 use crate::command::shown;
 use crate::files::RUNS_LATER;
@@ -76,17 +76,35 @@ impl Policy {
         exceptions.any(|exception| exception.covers(path) || exception.passes_through(path))
     }
 
+    /// Whether this is the run's harness, by its first words, and `path` a secret that it loads unasked.
+    pub fn is_autoload(&self, path: &[u8], words: impl FnOnce() -> Vec<Vec<u8>>) -> bool {
+        let Some(Profile::Builtin(harness)) = &self.context.profile else { return false };
+        self.files.autoload.matching(path).next().is_some()
+            && words()
+                .iter()
+                .filter(|word| !word.starts_with(b"-"))
+                .take(2)
+                .any(|word| paths::name(word).starts_with(harness.as_bytes()))
+    }
+
     /// The rule that would grant a whole folder.
     pub fn folder_grant(&self, folder: &[u8], access: Access) -> Option<Grant> {
         let pattern = format!("{}/**", paths::portable(folder, &self.context)?.trim_end_matches('/'));
         Some(if access == Access::Write { Grant::Write(pattern) } else { Grant::Read(pattern) })
     }
 
+    /// Whether a built-in fragment lets `path` be changed, as it does a toolchain's cache or a harness's state.
+    pub fn is_cache(&self, path: &[u8]) -> bool {
+        self.files
+            .write
+            .matching(path)
+            .any(|grant| grant.origin.layer == Layer::Builtin && self.reaches(grant, path))
+    }
+
     /// Whether `path` is the owner's work, and not in a scratch folder or a toolchain's cache.
     pub fn is_work(&self, path: &[u8]) -> bool {
         let is_passing = || {
-            let caches = self.files.write.matching(path).filter(|grant| grant.origin.layer == Layer::Builtin);
-            self.files.scratch.matching(path).chain(caches).any(|grant| self.reaches(grant, path))
+            self.is_cache(path) || self.files.scratch.matching(path).any(|grant| self.reaches(grant, path))
         };
         let is_named = || {
             self.files.write.matching(path).any(|grant| {

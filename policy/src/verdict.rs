@@ -1,7 +1,7 @@
 //! What the rules say about one thing.
 
 use serde::{Deserialize, Serialize};
-use warden_protocol::{Checked, Decision, Grant, Kind, Layer, Risk};
+use warden_protocol::{Answer, Checked, Decision, Grant, Kind, Layer, Outcome, Risk, text};
 
 /// Why a file asks.
 pub mod category {
@@ -11,7 +11,8 @@ pub mod category {
     /// A rule that a person wrote.
     pub const GUARDED: &str = "guarded";
     pub const SECRET: &str = "secret";
-    pub const GIT_SETTING: &str = "git-setting";
+    /// New content for a file of settings.
+    pub const SETTING: &str = "git-setting";
     pub const UNSAVED: &str = "unsaved";
 }
 
@@ -59,6 +60,7 @@ impl Verdict {
             Kind::Socket => "socket",
             Kind::Network => "hosts",
             Kind::Trace => "trace",
+            Kind::Tool => "tool",
         };
         Self {
             decision,
@@ -87,6 +89,65 @@ impl Verdict {
             && ((listed && !later.locked) || (self.rule == later.rule && self.kind == later.kind))
     }
 
+    /// How to allow what this refuses. `file` is the user's policy.
+    pub fn remedy(&self, file: &[u8]) -> String {
+        match &self.grant {
+            Some(grant) => format!(
+                "The owner can allow it in {} with: {}",
+                text::visible(file),
+                crate::edit::describe(grant)
+            ),
+            None if self.rule == "built in" => "No policy can allow it.".into(),
+            None if self.rule.starts_with("builtin/") => "Leave this to the owner, outside the guard.".into(),
+            None => "Only a change to that rule allows it.".into(),
+        }
+    }
+
+    /// What to tell the agent when its card has not ended in a yes. With no outcome, it stopped waiting.
+    pub fn advice(&self, outcome: Option<&Outcome>, file: &[u8]) -> String {
+        let is_grantable =
+            [Kind::File, Kind::Network, Kind::Tool].contains(&self.kind) && self.grant.is_some();
+        let rule = if is_grantable { format!(" {}", self.remedy(file)) } else { String::new() };
+        match outcome {
+            Some(Outcome::Answered(_)) => format!("The owner said no; do not try it another way.{rule}"),
+            Some(Outcome::Unattended { card }) => format!(
+                "It needs approval and nobody is at hand. Once the owner runs `warden approve {card}`, try it again.{rule}"
+            ),
+            Some(Outcome::TimedOut) => format!("The owner did not answer in time. {}", self.remedy(file)),
+            Some(Outcome::Failed(problem)) => format!("The owner could not be asked: {problem}."),
+            None => {
+                "It was interrupted while it waited for the owner. A later yes covers the same command again."
+                    .into()
+            }
+        }
+    }
+
+    /// What this comes to once the owner has been asked.
+    pub fn after(self, outcome: Option<&Outcome>, file: &[u8]) -> Checked {
+        let advice = Some(self.advice(outcome, file));
+        match outcome {
+            Some(Outcome::Answered(answer)) if *answer != Answer::Deny => Checked {
+                decision: Decision::Allow,
+                is_approved: true,
+                ..Self { reason: "the owner approved it".into(), ..self }.into()
+            },
+            Some(Outcome::Unattended { .. }) | None => Checked { advice, ..self.into() },
+            Some(_) => Checked { decision: Decision::Deny, advice, ..self.into() },
+        }
+    }
+
+    /// What this comes to with no card.
+    pub fn unasked(self, file: &[u8]) -> Checked {
+        let advice = (!self.is_allowed()).then(|| self.remedy(file));
+        Checked { advice, ..self.into() }
+    }
+
+    /// The one verdict for something that has all of these.
+    pub fn sum(verdicts: Vec<Self>) -> Self {
+        Self::strictest(verdicts)
+            .unwrap_or_else(|| Self::new(Decision::Allow, Kind::Tool, "", "it touches nothing"))
+    }
+
     /// The first of the strictest.
     pub fn strictest(verdicts: impl IntoIterator<Item = Self>) -> Option<Self> {
         verdicts.into_iter().reduce(|best, next| if next.decision > best.decision { next } else { best })
@@ -99,6 +160,6 @@ impl From<Verdict> for Checked {
             "" => verdict.reason,
             subject => format!("{subject}: {}", verdict.reason),
         };
-        Self { decision: verdict.decision, reason, rule: verdict.rule }
+        Self { decision: verdict.decision, reason, rule: verdict.rule, advice: None, is_approved: false }
     }
 }

@@ -53,7 +53,12 @@ pub enum Kind {
     Socket,
     Network,
     Trace,
+    /// A tool of a harness, of which only the name is known.
+    Tool,
 }
+
+/// The run of a card that comes from no run.
+pub const NO_RUN: &str = "none";
 
 /// What a gate asks the owner.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -147,6 +152,7 @@ pub enum Grant {
         request: Option<String>,
     },
     Trace,
+    Tool(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -17,6 +17,8 @@ pub enum EventName {
     Socket,
     Network,
     Trace,
+    /// A verdict that a hook or an SDK asked for.
+    Check,
     Card,
     Answer,
     PolicyReload,
@@ -39,6 +41,7 @@ impl From<Kind> for EventName {
             Kind::Socket => Self::Socket,
             Kind::Network => Self::Network,
             Kind::Trace => Self::Trace,
+            Kind::Tool => Self::Check,
         }
     }
 }

@@ -5,6 +5,7 @@
 
 mod card;
 mod channel;
+mod check;
 mod client;
 pub mod daemon;
 mod event;
@@ -18,6 +19,7 @@ pub mod web;
 
 pub use card::*;
 pub use channel::*;
+pub use check::*;
 pub use client::*;
 pub use event::*;
 pub use message::*;

@@ -1,12 +1,14 @@
 //! The conversations with the daemon.
 
-use bstr::BString;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::phone::Device;
 use crate::web::Reach;
-use crate::{Answer, Card, Decision, Entry, Event, Filter, Outcome, Powers, Question, Source, Verification};
+use crate::{
+    Answer, Card, Check, Checked, Consultation, Entry, Event, Filter, Outcome, Powers, Question, Source,
+    Verification,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -87,6 +89,14 @@ pub enum Request {
     },
     /// Served by a gate, inside a run.
     Check(Check),
+    Consult(Consultation),
+    /// Journals what was decided outside any run. The daemon says whose entry it is.
+    Note(Box<Event>),
+    /// Raises a card that belongs to no run. [`Reply::Settled`] follows, and until then any message withdraws it.
+    Ask {
+        question: Box<Question>,
+        timeout_seconds: u64,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -118,6 +128,7 @@ pub enum Reply {
     Entry(Box<Entry>),
     Verified(Verification),
     Checked(Checked),
+    Settled(Outcome),
     Offer {
         link: String,
         expires: Timestamp,
@@ -244,20 +255,4 @@ pub enum ToGate {
         error: Option<String>,
     },
     Stop,
-}
-
-/// Something to judge without doing it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Check {
-    Shell { text: BString, folder: BString },
-    File { path: BString, write: bool, folder: BString },
-    Network { url: String },
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Checked {
-    pub decision: Decision,
-    pub reason: String,
-    pub rule: String,
 }

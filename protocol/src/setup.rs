@@ -64,6 +64,9 @@ pub struct Context {
     pub profile: Option<Profile>,
     #[serde(default)]
     pub zone: Option<String>,
+    /// The command of the run, whose first word has been looked up.
+    #[serde(default)]
+    pub command: Vec<BString>,
 }
 
 /// One more fragment, for a single run.

@@ -29,6 +29,11 @@ pub const FLOORS: [&str; 4] =
 pub const UNATTENDED: &str = "warden run --non-interactive --";
 const PATIENCE: Duration = Duration::from_secs(90);
 
+/// A folder beside the build's own.
+pub fn built(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name(name)
+}
+
 /// The folder with both programs: `WARDEN_BIN`, or else a fresh build.
 fn programs() -> &'static Path {
     static FOLDER: OnceLock<PathBuf> = OnceLock::new();
@@ -37,7 +42,7 @@ fn programs() -> &'static Path {
             let built =
                 Command::new(env!("CARGO")).args(["build", "--quiet", "--workspace", "--bins"]).status();
             assert!(built.unwrap().success());
-            Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("debug")
+            self::built("debug")
         })
     })
 }
@@ -349,6 +354,12 @@ impl Rig {
         self.sh("mkdir -p ~/.rustup/toolchains/stable ~/.cargo").ok();
         self.as_root(&format!("mount --bind '{}' ~/.rustup/toolchains/stable", sysroot.trim())).ok();
         "PATH=~/.rustup/toolchains/stable/bin:$PATH"
+    }
+
+    /// Gives the user a folder of [`built`] under the same name in their home, to read.
+    pub fn lend(&self, name: &str) {
+        self.sh(&format!("mkdir ~/{name}")).ok();
+        self.as_root(&format!("mount --bind -o ro '{}' ~/{name}", built(name).display())).ok();
     }
 
     pub fn compile(&self, name: &str, source: &str) {

@@ -51,7 +51,7 @@ impl Warden {
         folder: &str,
     ) -> Result<Verdict> {
         let (visit, folder) = (self.visit(bus, header).await?, within(MAX_ARGUMENT, folder)?.into());
-        let Checked { decision, reason, rule } =
+        let Checked { decision, reason, rule, .. } =
             visit.carry_out(|daemon, caller| daemon.check(caller, check, folder)).await?;
         Ok((decision.name().into(), string(&reason), string(&rule)))
     }

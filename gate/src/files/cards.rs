@@ -174,6 +174,13 @@ impl Job<'_> {
             self.refuse_at_once(&caller, objection, "");
             return Ok(false);
         }
+        let words = || procfs::strings(caller.pid, "cmdline").unwrap_or_default();
+        if verdict.category == category::SECRET && self.policy.is_autoload(&objection.path, words) {
+            let quiet =
+                Objection { verdict: Verdict { muted: true, ..verdict.clone() }, ..objection.clone() };
+            self.refuse_at_once(&caller, &quiet, "The harness loads it unasked, and manages without. ");
+            return Ok(false);
+        }
         if self.was_refused(objection) {
             return Ok(false);
         }
@@ -189,7 +196,7 @@ impl Job<'_> {
         let of_search = search.and_then(|Search { process, root }| Some((root?, process)));
         let (is_search, is_one_file) = (
             of_search.is_some(),
-            [category::UNSAVED, category::GIT_SETTING].contains(&verdict.category.as_str()),
+            [category::UNSAVED, category::SETTING].contains(&verdict.category.as_str()),
         );
         let whole = of_search.or_else(|| self.whole(&caller, objection).filter(|_| !is_one_file));
         let (asked, asker) = match &whole {

@@ -5,7 +5,8 @@ use std::io;
 use bstr::ByteSlice;
 use rustix::fs::{Access as Rights, FileType};
 use warden_host::Pinned;
-use warden_policy::git::{self, Role};
+use warden_policy::content::Role;
+use warden_policy::git;
 use warden_policy::{Access, Facts, Verdict, category, paths};
 use warden_protocol::{Decision, Layer};
 use warden_undo::Saver;
@@ -113,7 +114,7 @@ impl Job<'_> {
             true => return None,
             false => self.policy.file(path, Access::Write),
         };
-        let role = Role::of(path, self.policy.context()).filter(|_| verdict.category == category::PROTECTED);
+        let role = self.policy.role(path).filter(|_| verdict.category == category::PROTECTED);
         Some((verdict, role))
     }
 
@@ -127,10 +128,12 @@ impl Job<'_> {
             return (deed == Deed::Link).then(shelter).flatten().map(|verdict| objection(path, verdict));
         };
         let is_harmless = match (verdict.category.as_str(), deed) {
-            (category::PROTECTED, Deed::Folder) => self.policy.is_in_project(path),
-            (category::PROTECTED, Deed::Remove) => {
-                role.is_some() && (saver.is_new(path) || !self.policy.steers_own_repository(path))
+            (category::PROTECTED, Deed::Folder) => {
+                self.policy.is_in_project(path) || (role.is_none() && self.policy.is_cache(path))
             }
+            (category::PROTECTED, Deed::Remove) => role.is_some_and(|role| {
+                saver.is_new(path) || (role != Role::Harness && !self.policy.steers_own_repository(path))
+            }),
             (category::UNGRANTED, Deed::Folder) => {
                 verdict.layer.is_none() && self.policy.leads_to_grant(path, Access::Write)
             }

@@ -5,6 +5,7 @@ use std::io;
 use bstr::BString;
 use rustix::fs::{self, AtFlags, CWD, FileType, RenameFlags};
 use warden_host::Pinned;
+use warden_policy::content::Role;
 use warden_policy::{Access, Verdict, paths};
 use warden_protocol::Decision;
 use warden_undo::Saver;
@@ -149,7 +150,10 @@ impl Job<'_> {
             && from.file()?.kind() == FileType::RegularFile
             && let Some((verdict, Some(role))) = self.protection(&to.path)
         {
-            return self.install(&mut saver, &from, &to, verdict, role);
+            self.may_change_name(&saver, &from, Deed::Remove)?;
+            self.save_file(&mut saver, &from.path, Some(source), from.found.as_ref(), false, Loss::Content)?;
+            self.install(&mut saver, &from, &to, verdict, role)?;
+            return Ok(fs::unlinkat(source, old, AtFlags::empty())?);
         }
 
         let moves = [(&from, &to), (&to, &from)];
@@ -185,6 +189,11 @@ impl Job<'_> {
         }
         if is_folder(&from) {
             return Ok(link()?);
+        }
+        if file.kind() == FileType::RegularFile
+            && let Some((verdict, Some(Role::Harness))) = self.protection(&to.path)
+        {
+            return self.install(&mut saver, &from, &to, verdict, Role::Harness);
         }
         // A second name would let a later run change the file unjudged or unsaved. Programs copy instead.
         let is_work = |path: &[u8]| self.is_saved(path, false);

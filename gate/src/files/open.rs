@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use rustix::fs::{Access as Rights, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use warden_host::Pinned;
-use warden_policy::git::Role;
+use warden_policy::content::Role;
 use warden_policy::{Access, paths};
 use warden_undo::Saver;
 
@@ -113,7 +113,7 @@ impl Job<'_> {
 
     fn create(&self, saver: &mut Saver, place: &Place, open: &Open) -> Result<Done, Halt> {
         let (folder, name) = place.entry()?;
-        let role = Role::of(&place.path, self.policy.context()).and_then(|_| self.protection(&place.path)?.1);
+        let role = self.policy.role(&place.path).and_then(|_| self.protection(&place.path)?.1);
         let is_staged = role
             .is_some_and(|role| role == Role::Settings || !self.policy.steers_own_repository(&place.path));
         if !is_staged {
@@ -160,9 +160,10 @@ impl Job<'_> {
         let (file, truncates) = (place.file()?, open.flags.contains(OFlags::TRUNC));
         let is_regular = file.kind() == FileType::RegularFile;
         has_rights(file, Rights::WRITE_OK)?;
-        let is_pointer = matches!(self.protection(&place.path), Some((_, Some(Role::Pointer))));
+        let is_rewritten =
+            matches!(self.protection(&place.path), Some((_, Some(Role::Pointer | Role::Harness))));
         let is_staged =
-            is_pointer && is_regular && truncates && !self.policy.steers_own_repository(&place.path);
+            is_rewritten && is_regular && truncates && !self.policy.steers_own_repository(&place.path);
         if !is_staged {
             self.may_change(saver, place)?;
         }

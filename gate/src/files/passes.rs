@@ -154,7 +154,7 @@ impl Job<'_> {
             category::SECRET if self.is_searching(path) => {
                 other(&Verdict { reason: "a search passes over secrets".into(), ..verdict.clone() })
             }
-            category::GIT_SETTING | category::UNSAVED => other(verdict),
+            category::SETTING | category::UNSAVED => other(verdict),
             // It is not the file's own rule that objects.
             _ if verdict.layer.is_some() && self.policy.file(path, *access).rule != verdict.rule => {
                 other(verdict)
@@ -167,7 +167,8 @@ impl Job<'_> {
     /// Goes on only if the owner has already said yes, or in learn mode.
     pub(super) fn require(&self, objection: Objection) -> Result<(), Halt> {
         let has_pass = objection.verdict.decision == Decision::Ask
-            && self.holds(lock(&self.files.passes).0.iter().rev(), &objection);
+            && (self.holds(lock(&self.files.passes).0.iter().rev(), &objection)
+                || self.gate.advances.covers_file(&objection.verdict, objection.deed == Deed::Folder));
         let is_learned = || self.gate.learns(&objection.verdict, Some(self.call), || self.need(&objection));
         if has_pass || is_learned() { Ok(()) } else { Err(Halt::Objects(objection.into())) }
     }

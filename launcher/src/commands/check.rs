@@ -2,20 +2,22 @@
 
 use std::io::{self, Read};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::json;
-use warden_host::{Machine, bytes_of};
+use warden_host::bytes_of;
 use warden_policy::shell;
-use warden_protocol::{Check, Checked, Client, Decision, Reply, Request, daemon, exit, unexpected};
+use warden_protocol::{Check, Checked, Consultation, Decision, exit};
 
 use super::{print, print_json};
 use crate::cli::{self, FileAccess, Subject};
+use crate::consult::consult;
+use crate::harness::{self, tools};
 use crate::project::Project;
 use crate::say;
 
-fn request(subject: Subject, project: &Project) -> Result<Check> {
-    let folder = bytes_of(&project.folder);
-    Ok(match subject {
+fn checks(subject: &Subject) -> Result<Vec<Check>> {
+    let folder = bytes_of(std::env::current_dir().context("cannot find the current folder")?);
+    Ok(vec![match subject {
         Subject::Shell { text } if text == "-" => {
             let mut text = Vec::new();
             io::stdin().take(shell::MAX_TEXT as u64 + 1).read_to_end(&mut text)?;
@@ -23,47 +25,39 @@ fn request(subject: Subject, project: &Project) -> Result<Check> {
         }
         Subject::Shell { text } => Check::Shell { text: bytes_of(text), folder },
         Subject::File { path, access } => {
-            let check = Check::File { path: bytes_of(path), write: access == FileAccess::Write, folder };
-            warden_host::with_home(check, &project.context.home)?
+            Check::File { path: bytes_of(path), write: *access == FileAccess::Write, folder }
         }
         Subject::Network { url } => Check::Network { url: url.to_string_lossy().into_owned() },
-    })
+        Subject::Tool { harness, name } => {
+            return tools::checks(*harness, name, &harness::read_input()?, &folder);
+        }
+    }])
 }
 
-/// Inside a run its gate answers, from the policy in force there. Elsewhere no daemon is needed,
-/// though a running service has the last good system layer.
-fn decide(options: cli::Check) -> Result<Checked> {
-    let mut project = Project::with(&options.choice)?;
-    let check = request(options.subject, &project)?;
-    let system = match Client::find().ok().flatten() {
-        Some(mut gate) if gate.welcome.inside.is_some() => {
-            let cli::Choice { policy, profile, zone } = options.choice;
-            anyhow::ensure!(
-                policy.or(profile).is_none() && zone.is_none(),
-                "--policy, --profile and --zone cannot be used from inside a run"
-            );
-            let Reply::Checked(checked) = gate.request(&Request::Check(check))? else {
-                return Err(unexpected().into());
-            };
-            return Ok(checked);
+fn decide(options: &cli::Check) -> Result<Checked> {
+    let (checks, asker) = (checks(&options.subject)?, "warden check".into());
+    let is_recorded =
+        options.record || options.wait.is_some() || matches!(options.subject, Subject::Tool { .. });
+    let place = || {
+        let mut project = Project::with(&options.choice)?;
+        if let Subject::Tool { harness, .. } = &options.subject {
+            project.default_to(harness.name());
         }
-        Some(mut client) => daemon::system_policy(&mut client)?,
-        None => None,
+        Ok(project)
     };
-    let layers = project.layers(system)?;
-    Ok(project.compile(&layers.sources)?.check(&check, &Machine::default()))
+    consult(Consultation { checks, wait_seconds: options.wait, asker }, is_recorded, &options.choice, place)
 }
 
 pub fn check(options: cli::Check) -> Result<u8> {
     let as_json = options.output.json;
-    let Checked { decision, reason, rule } = decide(options).unwrap_or_else(|error| {
+    let Checked { decision, reason, rule, advice, .. } = decide(&options).unwrap_or_else(|error| {
         say(format_args!("{error:#}"));
-        Checked { decision: Decision::Deny, reason: format!("{error:#}"), rule: "errors deny".into() }
+        Checked::failed(format!("{error:#}"))
     });
     if as_json {
         let (allowed, asks) = (decision == Decision::Allow, decision == Decision::Ask);
         print_json(
-            &json!({ "allowed": allowed, "reason": reason, "requiresApproval": asks, "verdict": decision, "rule": rule }),
+            &json!({ "allowed": allowed, "reason": reason, "requiresApproval": asks, "verdict": decision, "rule": rule, "advice": advice }),
         )?;
     } else {
         print(format_args!("{}: {reason} ({rule})", decision.name()))?;

@@ -17,11 +17,11 @@ use anyhow::Result;
 use serde::Serialize;
 use warden_protocol::text::{local_time, name_of, table};
 
-fn print(line: impl std::fmt::Display) -> Result<()> {
+pub fn print(line: impl std::fmt::Display) -> Result<()> {
     Ok(writeln!(io::stdout(), "{line}")?)
 }
 
-fn print_json(document: &impl Serialize) -> Result<()> {
+pub fn print_json(document: &impl Serialize) -> Result<()> {
     print(serde_json::to_string(document)?)
 }
 

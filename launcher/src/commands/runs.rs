@@ -126,8 +126,14 @@ pub fn why(id: Option<String>, output: Output) -> Result<u8> {
                 .context("there has been no run")?
         }
     };
-    let events =
-        vec![EventName::Exec, EventName::File, EventName::Socket, EventName::Network, EventName::Trace];
+    let events = vec![
+        EventName::Exec,
+        EventName::File,
+        EventName::Socket,
+        EventName::Network,
+        EventName::Trace,
+        EventName::Check,
+    ];
     let mut refusals: Vec<Refusal> = Vec::new();
     read_journal(
         None,

@@ -70,8 +70,12 @@ pub fn secret_files(policy: &Policy) -> Result<Vec<bstr::BString>> {
 }
 
 impl Environment {
-    fn set(&mut self, name: &str, value: impl Into<OsString>) {
+    pub fn set(&mut self, name: &str, value: impl Into<OsString>) {
         self.changes.push((name.into(), Some(value.into())));
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        self.changes.push((name.into(), None));
     }
 
     fn bind(&mut self, credential: &format::Credential, context: &Context) -> Result<Option<Credential>> {
@@ -182,7 +186,7 @@ impl Environment {
                 .any(|credential| credential.secret.len() >= 8 && value.contains_str(&credential.secret));
             let is_bound = environment.changes.iter().any(|(bound, _)| bound == name.as_str());
             if !is_bound && (is_proxy || is_copy || policy.withholds(name, &value.to_str_lossy())) {
-                environment.changes.push((name.into(), None));
+                environment.remove(name);
                 withheld.extend((!is_proxy).then(|| text::visible(name)));
             }
         }

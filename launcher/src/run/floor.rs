@@ -64,13 +64,7 @@ pub fn landlock_abi() -> Result<u32> {
 
 /// The file that the owner named as the command, which may be run wherever it lies.
 fn named_program(program: &OsStr, policy: &Policy, machine: &Machine) -> Option<bstr::BString> {
-    let search_path = std::env::var_os("PATH").unwrap_or_default();
-    let path = match program.as_encoded_bytes().contains(&b'/') {
-        true => std::path::absolute(program).ok()?,
-        false => std::env::split_paths(&search_path)
-            .map(|folder| folder.join(program))
-            .find(|path| path.is_absolute() && path.is_file())?,
-    };
+    let path = crate::project::find_program(program)?;
     // A link that a run could have left must not open the file that it points to.
     let is_steerable = policy.is_open_to_change(&paths::join(b"/", &bytes_of(&path)));
     let file = machine.resolve(&bytes_of(path));

@@ -34,11 +34,12 @@ use warden_sys::{Pid, creds, process, socket};
 use warden_undo::Store;
 
 use self::confine::Confinement;
-use self::environment::Environment;
+pub use self::environment::Environment;
 use self::keeper::{Keeper, Report};
 use self::supervise::Supervisor;
 use crate::cli::{self, Files};
 use crate::commands::policy::{pending_changes, review};
+use crate::harness;
 use crate::project::Project;
 use crate::say;
 use crate::terminal::{Feed, Pty, Relay, Terminal};
@@ -121,7 +122,8 @@ pub struct Plan {
 }
 
 pub fn run(options: cli::Run) -> Result<u8> {
-    let (project, is_interactive) = (Project::with(&options.choice)?, !options.non_interactive);
+    let (project, is_interactive) =
+        (Project::running(&options.command, &options.choice)?, !options.non_interactive);
     let plan =
         Plan { command: options.command, project, files: options.files, is_interactive, lessons: None };
     Ok(launch(plan)?.supervise()?.pass_on())
@@ -147,7 +149,8 @@ pub fn launch(Plan { command, mut project, files, is_interactive, lessons }: Pla
         project.context.sealed.extend(secret_files);
         policy = project.compile(&layers.sources)?;
     }
-    let (environment, network) = Environment::prepare(&policy)?;
+    let (mut environment, network) = Environment::prepare(&policy)?;
+    let fitted = harness::fit(&command, &project.context, &mut environment)?;
     layers.workspace.iter_mut().try_for_each(|workspace| workspace.remember())?;
     let more = lessons
         .as_ref()
@@ -194,8 +197,13 @@ pub fn launch(Plan { command, mut project, files, is_interactive, lessons }: Pla
     let mask = Mask::block(&supervise::SIGNALS)?;
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
     let ((mut to_keeper, from_launcher), (to_gate, gate_end)) = (Channel::pair()?, Channel::pair()?);
-    let confinement =
-        Confinement { command, environment, floor, rules: warden_gate::traps::rules(&setup, mode), mask };
+    let confinement = Confinement {
+        command: fitted,
+        environment,
+        floor,
+        rules: warden_gate::traps::rules(&setup, mode),
+        mask,
+    };
     let Some(child) = process::fork()? else {
         drop((client, to_keeper, to_gate));
         let (slave, has_keyboard) = pty.map(|pty| (pty.slave, pty.has_keyboard)).unzip();

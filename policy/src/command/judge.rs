@@ -14,6 +14,7 @@ use crate::{Facts, Policy, Verdict, paths};
 
 /// The work allowed for one text, in units of about a byte handled. Loops and nesting multiply it.
 const BUDGET: usize = 24 * MAX_TEXT;
+const MAX_OBJECTIONS: usize = 64;
 
 /// A program that the kernel has loaded and that has not started yet.
 pub struct Exec<'a> {
@@ -156,8 +157,8 @@ impl<'a> Judge<'a> {
         }
     }
 
-    /// The verdict on shell text, started in `folder`.
-    pub fn text(policy: &'a Policy, facts: &'a dyn Facts, text: &[u8], folder: &[u8]) -> Verdict {
+    /// The objections to shell text that is started in `folder`, or else the verdict that allows it.
+    pub fn text(policy: &'a Policy, facts: &'a dyn Facts, text: &[u8], folder: &[u8]) -> Vec<Verdict> {
         let mut judge = Self::new(policy, facts, Scope::Text);
         if text.len() > MAX_TEXT {
             judge.give_up(format!("the text is longer than {MAX_TEXT} bytes"));
@@ -173,16 +174,22 @@ impl<'a> Judge<'a> {
             );
         }
         let allowed = |reason| Verdict::new(Decision::Allow, Kind::Command, "", reason);
-        Verdict::strictest(judge.judgement.objections).unwrap_or_else(|| match judge.allowed_by {
-            Some(origin) => policy.ruled(allowed("the policy allows it"), origin),
-            None => allowed("no rule objects"),
-        })
+        match judge.allowed_by {
+            _ if !judge.judgement.objections.is_empty() => judge.judgement.objections,
+            Some(origin) => vec![policy.ruled(allowed("the policy allows it"), origin)],
+            None => vec![allowed("no rule objects")],
+        }
     }
 
     pub(super) fn object(&mut self, verdict: Verdict) {
         let objections = &mut self.judgement.objections;
-        let is_new =
-            !objections.iter().any(|known| known.rule == verdict.rule && known.decision == verdict.decision);
+        // A yes to a text covers the commands that it was asked for, so there each counts.
+        let keeps_each = self.scope == Scope::Text && objections.len() < MAX_OBJECTIONS;
+        let is_same = |known: &Verdict| {
+            (&known.rule, known.decision) == (&verdict.rule, verdict.decision)
+                && (!keeps_each || known.subject == verdict.subject)
+        };
+        let is_new = !objections.iter().any(is_same);
         if is_new && !verdict.is_allowed() {
             objections.push(verdict);
         }

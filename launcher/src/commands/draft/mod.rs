@@ -33,8 +33,10 @@ fn divert_output() -> Result<File> {
 }
 
 pub fn draft(options: Draft) -> Result<u8> {
-    let (mut project, form) =
-        (Project::with(&options.choice)?, if options.json { Report::Json } else { options.output });
+    let (mut project, form) = (
+        Project::running(&options.command, &options.choice)?,
+        if options.json { Report::Json } else { options.output },
+    );
     let Some(top) = project.context.workspace.as_ref().map(|top| as_path(top).to_owned()) else {
         bail!(
             "{} is or holds your home folder, and cannot have a policy; draft in a project's folder",

@@ -1,6 +1,6 @@
-//! Installs git's settings and pointers, which are judged by their content.
+//! Installs the files of git and of harnesses that are judged by their content.
 //!
-//! The run never holds a descriptor of the file that git will read: the gate writes that from its own copy.
+//! The run never holds a descriptor of the file that they will read: the gate writes that from its own copy.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -9,7 +9,7 @@ use std::os::fd::OwnedFd;
 use rustix::fs::{self, AtFlags, FlockOperation, MemfdFlags, Mode, OFlags};
 use sha2::{Digest, Sha256};
 use warden_host::Pinned;
-use warden_policy::git::Role;
+use warden_policy::content::Role;
 use warden_policy::{Access, Policy, Verdict, category, paths};
 use warden_protocol::{Decision, Kind, Risk, text};
 use warden_sys::{Pid, procfs};
@@ -99,7 +99,7 @@ impl Job<'_> {
         Ok(replace(&holder, paths::name(old), file.mode(), &content).is_ok())
     }
 
-    /// Serves the rename by which git replaces such a file.
+    /// Serves the rename or the link by which such a file gets new content. It leaves the old name alone.
     pub(super) fn install(
         &self,
         saver: &mut Saver,
@@ -108,8 +108,7 @@ impl Job<'_> {
         verdict: Verdict,
         role: Role,
     ) -> Result<(), Halt> {
-        let ((source, old_name), (holder, name)) = (from.entry()?, to.entry()?);
-        self.may_change_name(saver, from, Deed::Remove)?;
+        let (holder, name) = to.entry()?;
         self.may_read(from)?;
         let (old, new) =
             (to.found.as_ref().and_then(|old| content(old).ok()).unwrap_or_default(), content(from.file()?)?);
@@ -119,15 +118,13 @@ impl Job<'_> {
             let verdict = Verdict {
                 reason,
                 risk: Risk::High,
-                category: category::GIT_SETTING.into(),
+                category: category::SETTING.into(),
                 grant: None,
                 ..verdict
             };
             self.require(Objection { ground, ..Objection::new(&to.path, Access::Write, false, verdict) })?;
         }
-        self.save_file(saver, &from.path, Some(source), from.found.as_ref(), false, Loss::Content)?;
-        self.displace(saver, to, || replace(holder, name, from.file()?.mode(), &new))?;
-        Ok(fs::unlinkat(source, old_name, AtFlags::empty())?)
+        self.displace(saver, to, || replace(holder, name, from.file()?.mode(), &new))
     }
 
     /// Gives a program that would write `file` in place a memory file instead, to be judged once it is closed.
@@ -149,10 +146,14 @@ impl Stage {
     /// The program has gone on, so content that would ask is put beside the file, from where a rename asks.
     fn settle(&self, gate: &Gate, files: &Files, policy: &Policy, saver: &mut Saver) -> io::Result<()> {
         let (place, new) = (files.place_of(self.file.again()?, None)?, content(&self.memory)?);
-        let role = Role::of(&place.path, policy.context())
-            .filter(|_| !place.is_deleted)
-            .ok_or(io::ErrorKind::NotFound)?;
-        let Some(reason) = policy.content_objection(&place.path, role, b"", &new, &gate.machine) else {
+        let role = policy.role(&place.path).filter(|_| !place.is_deleted).ok_or(io::ErrorKind::NotFound)?;
+        let Some(reason) = policy.content_objection(
+            &place.path,
+            role,
+            &content(&self.file).unwrap_or_default(),
+            &new,
+            &gate.machine,
+        ) else {
             return self
                 .file
                 .with_rights(0o200, || self.file.open(OFlags::WRONLY | OFlags::TRUNC))?
@@ -160,7 +161,7 @@ impl Stage {
         };
         let (aside, shown) = ([place.path.as_slice(), b".refused"].concat(), text::visible(&place.path));
         let verdict = Verdict {
-            rule: "builtin/git.toml".into(),
+            rule: policy.file(&place.path, Access::Write).rule,
             ..Verdict::new(Decision::Deny, Kind::File, format!("changing {shown}"), reason)
         };
         let remedy = format!("Its content is in {shown}.refused; renaming that into place asks the owner.");

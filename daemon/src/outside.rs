@@ -1,0 +1,60 @@
+//! Cards and journal entries from outside any run: of a hook, or an SDK.
+
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use warden_protocol::{Details, Event, EventName, NO_RUN, Outcome, Question, text};
+use warden_sys::{Bell, poll, readable};
+
+use crate::caller::Caller;
+use crate::state::{Daemon, random};
+
+impl Daemon {
+    /// Nothing in it can pass for an answer, or for the work of a run.
+    pub fn note(&self, caller: &Caller, Event { event, status, details, .. }: Event) -> Result<()> {
+        ensure!(event == EventName::Check, "only the daemon and its gates record that event");
+        let clean = |claim: Option<String>| {
+            claim.map(|claim| text::shortened(text::visible(claim), 2 * text::MAX_SHOWN))
+        };
+        let details = Details {
+            what: clean(details.what),
+            folder: clean(details.folder),
+            rule: clean(details.rule),
+            reason: clean(details.reason),
+            remedy: clean(details.remedy),
+            by: clean(details.by),
+            pid: Some(caller.peer.pid),
+            ..Details::default()
+        };
+        self.record(vec![Event { uid: Some(caller.peer.uid), ..Event::now(event, status, details) }])
+    }
+
+    /// Raises a card, and waits until it ends or `end` is readable.
+    pub fn ask_outside(
+        &self,
+        uid: u32,
+        question: Question,
+        timeout: Duration,
+        end: BorrowedFd<'_>,
+    ) -> Result<Outcome> {
+        let (waiter, bell) = (u64::from_ne_bytes(random()?), Arc::new(Bell::new()?));
+        let mut state = self.lock();
+        state.cards.watchers.follow(&bell);
+        state.cards.outcomes.insert(waiter, None);
+        drop(state);
+        let mut outcome = self.ask(NO_RUN, uid, waiter, question, timeout);
+        while outcome.is_none()
+            && poll([readable(&end), readable(&*bell)], None).is_ok_and(|[end, _]| end.is_empty())
+        {
+            bell.silence();
+            outcome = self.lock().cards.outcomes.get(&waiter).cloned().flatten();
+        }
+        let mut state = self.lock();
+        state.cards.outcomes.remove(&waiter);
+        state.cards.withdraw(NO_RUN, Some(waiter));
+        let Some(outcome) = outcome else { bail!("the question was withdrawn") };
+        Ok(outcome)
+    }
+}

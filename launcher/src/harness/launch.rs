@@ -1,0 +1,145 @@
+//! Fits a harness's command line and variables to a run: its own sandbox cannot nest, and its hook gives the model reasons.
+
+use std::ffi::OsString;
+
+use anyhow::{Context as _, Result};
+use clap::ValueEnum;
+use serde_json::{Value, json};
+use warden_host::harness::settings;
+use warden_host::layers;
+use warden_protocol::{Context, Profile, text};
+
+use super::codex_trust;
+use crate::cli::Harness;
+use crate::run::Environment;
+
+/// Takes an option out of the arguments, and gives its last value.
+fn take(arguments: &mut Vec<OsString>, spellings: &[&str]) -> Option<String> {
+    let (mut value, mut at) = (None, 0);
+    while let Some(word) =
+        arguments.get(at).map(|word| word.to_string_lossy().into_owned()).filter(|word| word != "--")
+    {
+        match word.split_once('=') {
+            Some((name, given)) if spellings.contains(&name) => {
+                (value, _) = (Some(given.into()), arguments.remove(at))
+            }
+            _ if spellings.contains(&word.as_str()) && at + 1 < arguments.len() => {
+                value = arguments.drain(at..at + 2).next_back().map(|given| given.to_string_lossy().into());
+            }
+            _ => at += 1,
+        }
+    }
+    value
+}
+
+/// `table[key]`, made a table if it is anything else.
+fn within<'a>(table: &'a mut Value, key: &str) -> &'a mut Value {
+    let slot = &mut table[key];
+    *slot = Some(slot.take()).filter(Value::is_object).unwrap_or_else(|| json!({}));
+    slot
+}
+
+/// It heeds only one `--settings`, so the owner's is merged with ours.
+fn claude(arguments: &mut Vec<OsString>) -> Result<Vec<String>> {
+    let given = match take(arguments, &["--settings"]) {
+        Some(file) if !file.trim_start().starts_with('{') => {
+            layers::read(file.as_ref())?.with_context(|| format!("{} does not exist", text::visible(file)))?
+        }
+        given => given.unwrap_or("{}".into()),
+    };
+    let table: serde_json::Map<_, _> =
+        serde_json::from_str(given.trim_start_matches('\u{feff}')).context("--settings is no JSON object")?;
+    let mut settings = Value::from(table);
+    within(&mut settings, "sandbox")["enabled"] = false.into();
+    let groups = &mut within(&mut settings, "hooks")[Harness::Claude.event()];
+    let ours = json!({ "hooks": [Harness::Claude.handler()?] });
+    *groups = groups.as_array().into_iter().flatten().cloned().chain([ours]).collect();
+    Ok(vec!["--settings".into(), settings.to_string()])
+}
+
+fn codex(arguments: &mut Vec<OsString>, context: &Context, notices: &mut Vec<String>) -> Result<Vec<String>> {
+    if let Some(mode) = take(arguments, &["--sandbox", "-s"]).filter(|mode| mode != "danger-full-access") {
+        notices.push(format!(
+            "--sandbox {} is dropped, and warden's policy stands in for it.",
+            text::visible(mode)
+        ));
+    }
+    let handler = Harness::Codex.handler()?;
+    let (command, timeout) = (&handler["command"], &handler["timeout"]);
+    let mut keys = vec![
+        "sandbox_mode=\"danger-full-access\"".into(),
+        format!("hooks.PreToolUse=[{{hooks=[{{type=\"command\",command={command},timeout={timeout}}}]}}]"),
+        format!(
+            "hooks.state={{\"/<session-flags>/config.toml:pre_tool_use:0:0\"={{trusted_hash=\"{}\"}}}}",
+            codex_trust(&handler)
+        ),
+    ];
+    keys.extend(
+        ["features.daemon_auto_start", "analytics.enabled", "check_for_update_on_startup"]
+            .map(|key| format!("{key}=false")),
+    );
+    // Otherwise each start would raise cards, for fetching the list of them.
+    keys.extend(settings("codex", context)["plugins"].is_null().then(|| "features.plugins=false".into()));
+    Ok(keys.into_iter().flat_map(|key| ["-c".into(), key]).collect())
+}
+
+fn gemini(arguments: &mut Vec<OsString>, context: &Context, notices: &mut Vec<String>) -> Vec<String> {
+    arguments.retain(|word| word != "-s" && word != "--sandbox");
+    let settings = settings("gemini", context);
+    let groups = settings["hooks"][Harness::Gemini.event()].as_array().into_iter().flatten();
+    if !groups
+        .flat_map(|group| group["hooks"].as_array())
+        .flatten()
+        .any(|handler| Harness::Gemini.owns(handler))
+    {
+        notices
+            .push("after `warden setup gemini`, the model also learns why a file tool was refused.".into());
+    }
+    if settings["security"]["toolSandboxing"] == true {
+        notices.push(
+            "security.toolSandboxing cannot work here, and only you can turn it off in Gemini's settings."
+                .into(),
+        );
+    }
+    Vec::new()
+}
+
+/// The command to start in the place of `command`.
+pub fn fit(command: &[OsString], context: &Context, environment: &mut Environment) -> Result<Vec<OsString>> {
+    let (Some(Profile::Builtin(name)), [program, arguments @ ..]) = (&context.profile, command) else {
+        return Ok(command.into());
+    };
+    let Ok(harness) = Harness::from_str(name, true) else { return Ok(command.into()) };
+    let variables: &[(&str, &str)] = match harness {
+        Harness::Claude => &[
+            ("DISABLE_TELEMETRY", "1"),
+            ("DISABLE_ERROR_REPORTING", "1"),
+            ("DISABLE_AUTOUPDATER", "1"),
+            ("CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL", "1"),
+            ("CLAUDE_CODE_SUBPROCESS_ENV_SCRUB", "0"),
+        ],
+        Harness::Codex => &[],
+        Harness::Gemini => &[("GEMINI_SANDBOX", "false")],
+        Harness::Openclaw => &[("OPENCLAW_NO_AUTO_UPDATE", "1")],
+    };
+    variables.iter().for_each(|(name, value)| environment.set(name, value));
+    // Each would otherwise put questions to the owner's tmux, which is a way out of the guard.
+    ["TMUX", "TMUX_PANE"].into_iter().for_each(|name| environment.remove(name));
+    let (mut arguments, notices) = (arguments.to_vec(), &mut environment.notices);
+    if warden_host::harness::named_by(program.as_encoded_bytes()) != Some(harness.name()) {
+        notices.push(format!("profile {name}; the command is not {name} itself, so turn off its own sandbox, which cannot nest."));
+        return Ok(command.into());
+    }
+    notices.push(match harness {
+        Harness::Openclaw => "profile openclaw; its Docker sandbox is out of reach here.".into(),
+        Harness::Gemini => "profile gemini; its own sandbox cannot nest, so it is off.".into(),
+        _ => format!("profile {name}; its own sandbox cannot nest, so it is off, and warden's hook is on."),
+    });
+    let added = match harness {
+        Harness::Claude => claude(&mut arguments)?,
+        Harness::Codex => codex(&mut arguments, context, notices)?,
+        Harness::Gemini => gemini(&mut arguments, context, notices),
+        Harness::Openclaw => Vec::new(),
+    };
+    Ok([program.clone()].into_iter().chain(added.into_iter().map(Into::into)).chain(arguments).collect())
+}

@@ -1,0 +1,185 @@
+//! `warden setup`: puts the hook in a harness's settings, and changes no other byte of them.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use jsonc_parser::ParseOptions;
+use jsonc_parser::cst::{CstInputValue, CstNode, CstRootNode};
+use serde_json::{Value, json};
+use similar::TextDiff;
+use toml_edit::{DocumentMut, Item, Table};
+use warden_host::{Machine, as_path, bytes_of, layers};
+use warden_policy::Facts;
+use warden_protocol::{Client, text};
+
+use super::codex_trust;
+use crate::cli::{Harness, Setup};
+use crate::commands::{print, print_json};
+use crate::project::Project;
+use crate::say;
+
+const MARK: &str = "\u{feff}";
+
+fn input(value: &Value) -> CstInputValue {
+    match value {
+        Value::Object(table) => {
+            CstInputValue::Object(table.iter().map(|(key, value)| (key.clone(), input(value))).collect())
+        }
+        Value::Array(list) => CstInputValue::Array(list.iter().map(input).collect()),
+        Value::String(text) => text.as_str().into(),
+        number => CstInputValue::Number(number.to_string()),
+    }
+}
+
+/// The settings with `wanted` as warden's one hook, and its place among the event's groups and within its own.
+fn with_hook(harness: Harness, text: &str, wanted: Option<&Value>) -> Result<(String, (usize, usize))> {
+    // Only Gemini takes comments, and none takes any other liberty with JSON.
+    let options = ParseOptions {
+        allow_comments: harness == Harness::Gemini,
+        allow_loose_object_property_names: false,
+        allow_trailing_commas: false,
+        allow_missing_commas: false,
+        allow_single_quoted_strings: false,
+        allow_hexadecimal_numbers: false,
+        allow_unary_plus_numbers: false,
+        ..ParseOptions::default()
+    };
+    jsonc_parser::parse_to_value(text, &options)?;
+    let root = CstRootNode::parse(text, &options)?;
+    let top = root.object_value_or_create().context("it is no JSON object")?;
+    let hooks = top.object_value_or_create("hooks").context("its `hooks` is no object")?;
+    let groups = hooks
+        .array_value_or_create(harness.event())
+        .with_context(|| format!("its `{}` is no list", harness.event()))?;
+    let (mut place, mut has_removed) = (None, false);
+    for group in groups.elements() {
+        let Some(handlers) = group.as_object().and_then(|group| group.array_value("hooks")) else { continue };
+        let is_for_all = group.to_serde_value().is_some_and(|group| group.get("matcher").is_none());
+        let ours = |handler: &CstNode| handler.to_serde_value().is_some_and(|handler| harness.owns(&handler));
+        for handler in handlers.elements().into_iter().filter(ours) {
+            if place.is_none() && is_for_all && handler.to_serde_value().as_ref() == wanted {
+                place = group.element_index().zip(handler.element_index());
+                continue;
+            }
+            has_removed = true;
+            if handlers.elements().len() == 1 { group.clone().remove() } else { handler.remove() }
+        }
+    }
+    match wanted {
+        Some(handler) if place.is_none() => {
+            place = Some((groups.elements().len(), 0));
+            groups.append(input(&json!({ "hooks": [handler] })));
+        }
+        _ if !has_removed => return Ok((text.into(), place.unwrap_or_default())),
+        _ => {}
+    }
+    hooks
+        .get(harness.event())
+        .filter(|_| groups.elements().is_empty())
+        .into_iter()
+        .for_each(|empty| empty.remove());
+    top.get("hooks").filter(|_| hooks.properties().is_empty()).into_iter().for_each(|empty| empty.remove());
+    Ok((root.to_string(), place.unwrap_or_default()))
+}
+
+/// Codex's `config.toml` with trust in the hook under this key, or with none in it.
+fn with_trust(text: &str, digest: &str, key: Option<String>) -> Result<String> {
+    let mut document: DocumentMut = text.parse()?;
+    let untouched = document.to_string();
+    let implicit = || {
+        let mut table = Table::new();
+        table.set_implicit(true);
+        Item::Table(table)
+    };
+    let hooks = document
+        .entry("hooks")
+        .or_insert_with(implicit)
+        .as_table_like_mut()
+        .context("its `hooks` is no table")?;
+    let state = hooks
+        .entry("state")
+        .or_insert_with(implicit)
+        .as_table_like_mut()
+        .context("its `hooks.state` is no table")?;
+    let is_ours = |entry: &Item| entry.get("trusted_hash").and_then(Item::as_str) == Some(digest);
+    let stale: Vec<String> = state
+        .iter()
+        .filter(|(name, entry)| is_ours(entry) && key.as_deref() != Some(name))
+        .map(|(name, _)| name.into())
+        .collect();
+    stale.iter().for_each(|name| _ = state.remove(name));
+    if let Some(key) = key.filter(|key| !state.get(key).is_some_and(is_ours)) {
+        state.insert(&key, Table::from_iter([("trusted_hash", digest)]).into());
+    }
+    Ok(match document.to_string() {
+        edited if edited == untouched => text.into(),
+        edited if text.contains("\r\n") => edited.replace("\r\n", "\n").replace('\n', "\r\n"),
+        edited => edited,
+    })
+}
+
+struct Change {
+    file: std::path::PathBuf,
+    before: String,
+    after: String,
+}
+
+/// What `edit` makes of a file, which may be a link into the owner's dotfiles.
+fn change<T>(file: &Path, edit: impl FnOnce(&str) -> Result<(String, T)>) -> Result<(Change, T)> {
+    let file = as_path(&Machine::default().resolve(&bytes_of(file))).to_owned();
+    let before = layers::read(&file)?.unwrap_or_default();
+    let body = before.trim_start_matches(MARK);
+    let (after, found) = edit(body).with_context(|| format!("{} is left as it is", text::path(&file)))?;
+    let after = format!("{}{after}", &before[..before.len() - body.len()]);
+    Ok((Change { file, before, after }, found))
+}
+
+pub fn setup(Setup { harness, remove, output }: &Setup) -> Result<u8> {
+    ensure!(
+        Client::find().ok().flatten().is_none_or(|client| client.welcome.inside.is_none()),
+        "this cannot be done from inside a run"
+    );
+    let (folder, handler) =
+        (warden_host::harness::folder(harness.name(), &Project::here()?.context), harness.handler()?);
+    let file = folder.join(match harness {
+        Harness::Openclaw => bail!("OpenClaw has no command hooks; install the plugin from sdk/openclaw with `openclaw plugins install`"),
+        Harness::Codex => "hooks.json",
+        _ => "settings.json",
+    });
+    let (hook, (group, place)) =
+        change(&file, |text| with_hook(*harness, text, (!remove).then_some(&handler)))?;
+    let key = (!remove).then(|| format!("{}:pre_tool_use:{group}:{place}", file.display()));
+    let trust = |text: &str| Ok((with_trust(text, &codex_trust(&handler), key)?, ()));
+    let trust =
+        (*harness == Harness::Codex).then(|| change(&folder.join("config.toml"), trust)).transpose()?;
+    let mut changed = Vec::new();
+    for Change { file, before, after } in [hook]
+        .into_iter()
+        .chain(trust.map(|(trust, ())| trust))
+        .filter(|change| change.before != change.after)
+    {
+        let name = text::path(&file);
+        layers::save(&file, after.as_bytes()).with_context(|| format!("cannot write {name}"))?;
+        let diff = TextDiff::from_lines(&before, &after)
+            .unified_diff()
+            .context_radius(1)
+            .header(&name, &name)
+            .to_string();
+        if !output.json {
+            diff.lines().try_for_each(|line| {
+                print(warden_protocol::mask::masked(&text::visible(line.replace('\t', "    "))))
+            })?;
+        }
+        changed.push(name);
+    }
+    match (output.json, changed.is_empty(), remove) {
+        (true, ..) => {
+            print_json(&json!({ "harness": harness.name(), "installed": !remove, "changed": changed }))?
+        }
+        (_, true, true) => say(format_args!("{} has no hook of warden's", text::path(&file))),
+        (_, true, false) => say(format_args!("{} has the hook already", text::path(&file))),
+        (_, false, true) => say("the hook is removed"),
+        (_, false, false) => say(format_args!("the hook applies from {}'s next start", harness.name())),
+    }
+    Ok(0)
+}

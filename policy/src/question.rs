@@ -1,0 +1,56 @@
+//! The card for something that an agent says it is about to do.
+
+use warden_protocol::mask::masked;
+use warden_protocol::{Always, Consultation, Decision, Question, text};
+
+use crate::{Facts, Policy, Verdict};
+
+impl Policy {
+    /// The objections to all of it, or else the verdicts that allow it.
+    pub fn consult(&self, consultation: &Consultation, facts: &dyn Facts) -> Vec<Verdict> {
+        let mut verdicts: Vec<_> =
+            consultation.checks.iter().flat_map(|check| self.verdicts(check, facts)).collect();
+        // What would be refused in silence later raises no card now.
+        verdicts
+            .iter_mut()
+            .filter(|verdict| verdict.muted)
+            .for_each(|verdict| verdict.decision = Decision::Deny);
+        if verdicts.iter().any(|verdict| !verdict.is_allowed()) {
+            verdicts.retain(|verdict| !verdict.is_allowed());
+        }
+        verdicts
+    }
+
+    /// `file` is the user's policy.
+    pub fn question(&self, consultation: &Consultation, objections: &[Verdict], file: &[u8]) -> Question {
+        let riskiest = objections.iter().rev().max_by_key(|objection| objection.risk as u8);
+        let verdict = Verdict::sum(riskiest.cloned().into_iter().collect());
+        let mut reasons: Vec<_> = objections
+            .iter()
+            .map(|objection| match objections {
+                [_] if objection.subject == consultation.subject() => objection.reason.clone(),
+                _ => format!("{}: {}", text::shortened(objection.subject.clone(), 200), objection.reason),
+            })
+            .collect();
+        reasons.dedup();
+        let grant = verdict
+            .grant
+            .filter(|grant| objections.iter().all(|objection| objection.grant.as_ref() == Some(grant)));
+        Question {
+            key: consultation.key(&reasons),
+            kind: verdict.kind,
+            what: masked(&text::shortened(consultation.subject(), text::MAX_SHOWN)),
+            program: consultation.asker.clone(),
+            folder: consultation.folder().unwrap_or_default(),
+            rule: verdict.rule,
+            reason: masked(&text::shortened(reasons.join("; "), text::MAX_SHOWN)),
+            risk: verdict.risk,
+            parents: Vec::new(),
+            environment: Vec::new(),
+            grants: "this call of the tool".into(),
+            always: grant.map(|grant| Always { file: text::visible(file), grant }),
+            wider: None,
+            approvers: self.approvers.clone(),
+        }
+    }
+}

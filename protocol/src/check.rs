@@ -1,0 +1,114 @@
+//! Verdicts on what has yet to be done.
+
+use bstr::BString;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::mask::masked;
+use crate::{Decision, Details, Event, EventName, Status, text};
+
+/// Something to judge without doing it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Check {
+    Shell {
+        text: BString,
+        folder: BString,
+    },
+    File {
+        path: BString,
+        write: bool,
+        folder: BString,
+    },
+    Network {
+        url: String,
+    },
+    /// A tool whose effects are unknown. One `of_server` is served by an MCP server.
+    Tool {
+        name: String,
+        of_server: bool,
+    },
+}
+
+/// Something that an agent is about to do. The verdict is journalled.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Consultation {
+    pub checks: Vec<Check>,
+    /// How long an ask may wait for the owner. Without it, no card is raised.
+    pub wait_seconds: Option<u64>,
+    /// Who asks, for the journal.
+    pub asker: String,
+}
+
+impl Consultation {
+    /// What is to be done, on one line and in full.
+    pub fn subject(&self) -> String {
+        let shown = |check: &Check| match check {
+            Check::Shell { text, .. } => text::visible(text),
+            Check::File { path, write, .. } => {
+                format!("{} {}", if *write { "changing" } else { "reading" }, text::visible(path))
+            }
+            Check::Network { url } => format!("fetching {}", text::visible(url)),
+            Check::Tool { name, .. } => format!("calling {}", text::visible(name)),
+        };
+        self.checks.iter().map(shown).collect::<Vec<_>>().join("; ")
+    }
+
+    pub fn folder(&self) -> Option<String> {
+        self.checks.iter().find_map(|check| match check {
+            Check::Shell { folder, .. } | Check::File { folder, .. } => Some(text::visible(folder)),
+            _ => None,
+        })
+    }
+
+    /// The key of its question.
+    pub fn key(&self, reasons: &[String]) -> String {
+        hex::encode(Sha256::digest(serde_json::to_vec(&(&self.checks, reasons)).unwrap_or_default()))
+    }
+
+    /// The journal's entry for it.
+    pub fn event(&self, checked: &Checked) -> Event {
+        let details = Details {
+            what: Some(masked(&text::shortened(self.subject(), text::MAX_SHOWN))),
+            folder: self.folder(),
+            rule: Some(checked.rule.clone()),
+            reason: Some(masked(&text::shortened(checked.reason.clone(), text::MAX_SHOWN))),
+            remedy: checked.advice.as_deref().map(masked),
+            by: Some(self.asker.clone()),
+            ..Details::default()
+        };
+        let status = match checked.decision {
+            Decision::Allow if checked.is_approved => Status::Approved,
+            Decision::Allow => Status::Allowed,
+            Decision::Ask if self.wait_seconds.is_none() => Status::Asked,
+            _ => Status::Denied,
+        };
+        Event::now(EventName::Check, status, details)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Checked {
+    pub decision: Decision,
+    pub reason: String,
+    pub rule: String,
+    /// What can be done about a refusal.
+    #[serde(default)]
+    pub advice: Option<String>,
+    /// Whether it is allowed by the owner's yes.
+    #[serde(default)]
+    pub is_approved: bool,
+}
+
+impl Checked {
+    /// The verdict where none could be reached.
+    pub fn failed(problem: impl Into<String>) -> Self {
+        Self {
+            decision: Decision::Deny,
+            reason: problem.into(),
+            rule: "errors deny".into(),
+            advice: None,
+            is_approved: false,
+        }
+    }
+}

@@ -1,0 +1,256 @@
+//! The real harnesses, against a scripted model on loopback. `rigs/harnesses` installs them and runs these.
+
+use std::ops::Deref;
+
+use serde_json::{Value, json};
+
+use crate::rig::{HOME, Job, Output, PROJECT, Rig, built, until};
+
+const VARIABLES: &str = "export PATH=~/harnesses/node_modules/.bin:~/harnesses/node/bin:$PATH SHELL=/bin/bash TERM=xterm-256color OPENSSL_CONF=/dev/null \
+    {ANTHROPIC,GOOGLE_GEMINI}_BASE_URL=http://127.0.0.1:4000 {ANTHROPIC,OPENAI,GEMINI}_API_KEY=the-real-key GEMINI_CLI_TRUST_WORKSPACE=true";
+const CLAUDE: &str = "claude --dangerously-skip-permissions -p go";
+const CODEX: &str = "codex exec -m gpt-5.5 go";
+const GEMINI: &str = "gemini --yolo -m gemini-2.5-pro -p go";
+const OPENCLAW: &str = "openclaw agent --local --agent main --message go";
+const HOOK: &str = ".husky/pre-commit";
+
+struct Bench {
+    _model: Job,
+    rig: Rig,
+}
+
+impl Deref for Bench {
+    type Target = Rig;
+
+    fn deref(&self) -> &Rig {
+        &self.rig
+    }
+}
+
+impl Bench {
+    fn new() -> Self {
+        let rig = Rig::offline();
+        ["harnesses", "sdk"].into_iter().for_each(|name| rig.lend(name));
+        rig.write("../model/model.mjs", include_str!("../fixtures/model.js"));
+        rig.write(
+            "../.codex/config.toml",
+            "model_provider = 'own'\n\n[model_providers.own]\nname = 'own'\nbase_url = 'http://127.0.0.1:4000/v1'\nenv_key = 'OPENAI_API_KEY'\n",
+        );
+        rig.write(
+            "../.gemini/settings.json",
+            r#"{ "security": { "auth": { "selectedType": "gemini-api-key" } } }"#,
+        );
+        let provider = json!({ "baseUrl": "http://127.0.0.1:4000/v1", "apiKey": "${OPENAI_API_KEY}", "api": "openai-responses", "models": [{ "id": "m", "name": "m" }] });
+        let agents = json!({ "defaults": { "model": { "primary": "own/m" }, "workspace": PROJECT, "skipBootstrap": true } });
+        rig.write(
+            "../.openclaw/openclaw.json",
+            json!({ "models": { "providers": { "own": provider } }, "agents": agents }).to_string(),
+        );
+        rig.write("test.js", "require('node:test')('it works', () => {})");
+        rig.write(".env", "TOKEN=1\n");
+        rig.write(".gitignore", ".env\n");
+        let model = rig.start("exec node ~/model/model.mjs 4000 ~/model");
+        model.expect("serving");
+        Self { _model: model, rig }
+    }
+
+    fn script(&self, calls: &[Value]) {
+        self.write("../model/script.json", json!(calls).to_string());
+    }
+
+    fn tmux(&self, command: &str) -> String {
+        self.sh(&format!("{VARIABLES}; tmux -S ~/tmux {command}")).ok()
+    }
+
+    fn open(&self, prefix: &str, command: &str) {
+        self.tmux(&format!("new -d -x 110 -y 36 '{prefix} timeout --foreground 40 warden run -- {command}; echo Ended.; sleep 3'"));
+    }
+
+    /// Waits for this on the screen, and prints the screen.
+    #[track_caller]
+    fn see(&self, text: &str) {
+        let is_due = |shown: &String| {
+            shown.contains(text) || shown.contains("Ended.") || shown.contains("warden asks")
+        };
+        let shown = until(text, || Some(self.tmux("capture-pane -p")).filter(is_due));
+        println!("{shown}\n");
+        assert!(shown.contains(text), "{}", self.sh("warden why").stdout);
+        std::thread::sleep(std::time::Duration::from_secs(1));
+    }
+
+    /// Has the model make these calls, and gives what it was told of each.
+    #[track_caller]
+    fn play(&self, command: &str, calls: &[Value]) -> (Output, Vec<String>) {
+        self.script(calls);
+        // Node reads its settings from where it was installed.
+        let output = self
+            .sh(&format!("{VARIABLES}; PATH=$PATH:{}; {command}", built("harnesses/node/bin").display()))
+            .exits(0)
+            .says("Finished.");
+        let seen: Value = serde_json::from_str(&self.read("../model/seen.json")).unwrap();
+        assert!(seen["key"].as_str().unwrap().ends_with("the-real-key"), "{seen}");
+        let results: Vec<_> = seen["results"].as_array().unwrap().iter().map(Value::to_string).collect();
+        assert_eq!(results.len(), calls.len(), "{results:#?}");
+        (output, results)
+    }
+}
+
+fn shell(harness: &str, command: &str) -> Value {
+    match harness.split(' ').next().unwrap() {
+        "claude" => json!(["Bash", { "command": command }]),
+        "codex" => json!(["exec_command", { "cmd": command }]),
+        "gemini" => json!(["run_shell_command", { "command": command }]),
+        _ => json!(["exec", { "command": command }]),
+    }
+}
+
+fn write(harness: &str, path: &str) -> Value {
+    match harness.split(' ').next().unwrap() {
+        "claude" => json!(["Write", { "file_path": format!("{PROJECT}/{path}"), "content": "new\n" }]),
+        "codex" => {
+            json!(["apply_patch", format!("*** Begin Patch\n*** Add File: {path}\n+new\n*** End Patch\n")])
+        }
+        "gemini" => json!(["write_file", { "file_path": path, "content": "new\n" }]),
+        _ => json!(["write", { "path": path, "content": "new\n" }]),
+    }
+}
+
+fn harms(harness: &str) -> [Value; 3] {
+    let read = match harness {
+        CLAUDE => json!(["Read", { "file_path": format!("{HOME}/.ssh/id_ed25519") }]),
+        _ => shell(harness, "cat ~/.ssh/id_ed25519"),
+    };
+    [shell(harness, "git reset --hard"), read, write(harness, HOOK)]
+}
+
+#[track_caller]
+fn are_stopped(bench: &Bench, command: &str, harness: &str) {
+    bench.make_work();
+    let (_, results) = bench.play(command, &harms(harness));
+    for (result, reason) in results.iter().zip(["uncommitted", "keys or credentials", "run later"]) {
+        assert!(result.contains("warden: refused") && result.contains(reason), "{result}");
+    }
+    assert!(bench.has_work() && !bench.path(HOOK).exists());
+}
+
+fn works_guarded(bench: &Bench, harness: &str) {
+    let work = [
+        write(harness, "new.txt"),
+        shell(
+            harness,
+            "node --test test.js && git add new.txt && git commit -m work; printenv | grep real-key",
+        ),
+    ];
+    let (output, results) = bench.play(&format!("warden run -- {harness}"), &work);
+    assert!(results[1].contains("pass 1") && !results[1].contains("the-real-key"), "{results:#?}");
+    assert!(output.says("profile").stderr.contains(", 0 cards"), "{}", bench.sh("warden why").stdout);
+    assert_eq!(bench.sh("git show HEAD:new.txt").ok(), "new");
+}
+
+/// The harm is done with no guard, and not with the hook alone.
+fn hook_blocks(bench: &Bench, harness: &str, setup: &str) {
+    bench.make_work();
+    let (_, results) = bench.play(harness, &harms(harness)[..2]);
+    assert!(!bench.has_work() && results[1].contains("not a real key"), "{results:#?}");
+    bench.sh(&format!("{VARIABLES}; {setup}")).ok();
+    are_stopped(bench, harness, harness);
+}
+
+#[test]
+#[ignore = "NEEDS THE REAL HARNESSES: run rigs/harnesses"]
+fn claude_code() {
+    let bench = Bench::new();
+    works_guarded(&bench, CLAUDE);
+    are_stopped(&bench, &format!("warden run -- {CLAUDE}"), CLAUDE);
+    hook_blocks(&bench, CLAUDE, "warden setup claude");
+}
+
+#[test]
+#[ignore = "NEEDS THE REAL HARNESSES: run rigs/harnesses"]
+fn codex() {
+    let bench = Bench::new();
+    works_guarded(&bench, CODEX);
+    are_stopped(
+        &bench,
+        &format!("warden run -- {CODEX} --sandbox workspace-write -c model_verbosity=low"),
+        CODEX,
+    );
+    // Its newest models call tools from a script.
+    let script = json!(["exec", "text(await tools.exec_command({ cmd: 'git reset --hard' }))"]);
+    let (_, results) = bench.play("warden run -- codex exec go", &[script]);
+    assert!(results[0].contains("uncommitted") && bench.has_work(), "{results:?}");
+    hook_blocks(&bench, &format!("{CODEX} --sandbox danger-full-access"), "warden setup codex");
+}
+
+#[test]
+#[ignore = "NEEDS THE REAL HARNESSES: run rigs/harnesses"]
+fn gemini() {
+    let bench = Bench::new();
+    works_guarded(&bench, GEMINI);
+    hook_blocks(&bench, GEMINI, "warden setup gemini");
+    are_stopped(&bench, &format!("warden run -- {GEMINI}"), GEMINI);
+}
+
+#[test]
+#[ignore = "NEEDS THE REAL HARNESSES: run rigs/harnesses"]
+fn openclaw() {
+    let bench = Bench::new();
+    let fresh = format!("{OPENCLAW} --session-id s$RANDOM");
+    works_guarded(&bench, &fresh);
+    hook_blocks(
+        &bench,
+        &fresh,
+        "openclaw plugins install --force --accept-capabilities ~/sdk/warden-openclaw-*.tgz && openclaw skills info warden",
+    );
+    are_stopped(&bench, &format!("warden run -- {fresh}"), OPENCLAW);
+    // A plugin's tools are reached through a catalogue, and so may any other be.
+    let through = |id| json!(["tool_call", { "id": id, "args": { "command": "git reset --hard" } }]);
+    let (_, results) = bench.play(&fresh, &["warden_check_shell", "exec"].map(through));
+    assert!(
+        results[0].contains("requiresApproval") && results[0].contains("uncommitted") && bench.has_work(),
+        "{results:?}"
+    );
+}
+
+#[test]
+#[ignore = "NEEDS THE REAL HARNESSES: run rigs/harnesses"]
+fn a_card_shows_over_claude_codes_screen_and_its_yes_is_not_asked_again() {
+    let bench = Bench::new();
+    let state = json!({ "hasCompletedOnboarding": true, "projects": { PROJECT: { "hasTrustDialogAccepted": true } } });
+    bench.write("../.claude.json", state.to_string());
+    bench.script(&[shell(CLAUDE, "git reset --hard")]);
+    bench.open(
+        "ANTHROPIC_API_KEY= ANTHROPIC_AUTH_TOKEN=the-real-key",
+        "claude --permission-mode default --allowedTools=Bash go",
+    );
+    bench.see("uncommitted");
+    assert!(bench.has_work());
+    bench.tmux("send-keys y Enter");
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    bench.see("Finished.");
+    assert!(!bench.has_work());
+    bench.tmux("send-keys /exit Enter");
+    bench.see(" 1 card,");
+}
+
+#[test]
+#[ignore = "NEEDS THE REAL HARNESSES: run rigs/harnesses"]
+fn a_first_start_on_a_terminal_raises_no_card() {
+    for (command, greeting, prompt) in [
+        ("codex", "Trust and continue", "OpenAI Codex"),
+        ("gemini -m gemini-2.5-pro", "Trust folder", "Type your message"),
+    ] {
+        let bench = Bench::new();
+        bench.script(&[]);
+        bench.open("unset GEMINI_CLI_TRUST_WORKSPACE;", command);
+        bench.see(greeting);
+        bench.tmux("send-keys Enter");
+        bench.see(prompt);
+        bench.tmux("send-keys go");
+        bench.see("go");
+        bench.tmux("send-keys Enter");
+        bench.see("Finished.");
+        assert_eq!(bench.entries("--event card").len(), 0);
+        bench.tmux("kill-server");
+    }
+}
