@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use warden_protocol::phone::Proof;
 use warden_protocol::{
-    Answer, Card, Details, Event, EventName, NO_RUN, Outcome, Question, Reply, Status, ToGate, text,
+    Answer, Card, Details, Event, EventName, Kind, NO_RUN, Outcome, Question, Reply, Status, ToGate, text,
 };
 
 use crate::caller::{Caller, Door};
@@ -130,12 +130,13 @@ impl Daemon {
         Ok(())
     }
 
-    /// Takes a question from a gate, or from outside any run. Gives the outcome if there is one at once.
+    /// Takes a question from a gate, or from outside any run. Gives the outcome if there is one at once,
+    /// as there always is with no `waiter`.
     pub fn ask(
         &self,
         run: &str,
         uid: u32,
-        waiter: u64,
+        waiter: Option<u64>,
         question: Question,
         timeout: Duration,
     ) -> Option<Outcome> {
@@ -147,7 +148,7 @@ impl Daemon {
         &self,
         run: &str,
         uid: u32,
-        waiter: u64,
+        waiter: Option<u64>,
         question: Question,
         timeout: Duration,
     ) -> Result<Option<Outcome>> {
@@ -188,6 +189,9 @@ impl Daemon {
             }
         };
         let open = &mut cards.open[index];
+        if waiter.is_none() && open.late.is_some() {
+            return Ok(Some(Outcome::Unattended { card: open.card.id.clone() }));
+        }
         if let Some(answer) = open.late {
             // Gone from the disk before it is used, so that it cannot be used twice.
             self.kept_cards.remove(&open.card.id)?;
@@ -205,14 +209,29 @@ impl Daemon {
         let has_approver = state.has_approver(&state.cards.open[index].card);
         let open = &mut state.cards.open[index];
         open.is_attended |= has_approver;
-        let waits = open.is_attended || may_rejoin;
-        open.waiters.extend(waits.then_some(waiter));
+        let waits = waiter.is_some() && (open.is_attended || may_rejoin);
+        open.waiters.extend(waiter.filter(|_| waits));
         // Without its file, the card is only asked anew after a restart.
         let _ = self.kept_cards.put(&open.card.id, open);
         let outcome = (!waits).then(|| Outcome::Unattended { card: open.card.id.clone() });
         state.cards.watchers.ring();
         self.alarm.ring();
         Ok(outcome)
+    }
+
+    /// Uses up the yes to a card that belongs to no run.
+    pub fn collect(&self, uid: u32, key: &str, id: Option<&str>) -> Result<Outcome> {
+        let open = &mut self.lock().cards.open;
+        let is_meant = |Open { card, .. }: &Open| {
+            (card.uid, card.run.as_str(), card.question.key.as_str()) == (uid, NO_RUN, key)
+                && id.is_none_or(|id| id == card.id)
+        };
+        let Some(index) = open.iter().position(is_meant) else { return Ok(Outcome::Answered(Answer::Deny)) };
+        let Some(answer) = open[index].late else {
+            return Ok(Outcome::Unattended { card: open[index].card.id.clone() });
+        };
+        self.kept_cards.remove(&open.remove(index).card.id)?;
+        Ok(Outcome::Answered(answer))
     }
 
     /// The cards that the caller owns or may approve, oldest first. For one run, only the latter.
@@ -284,7 +303,9 @@ impl Daemon {
         if is_yes && !delivered {
             let open = &mut state.cards.open[index];
             open.late = Some(if writes_rule { answer.without_rule() } else { answer });
-            open.card.expires = Timestamp::now().checked_add(RETRY_WINDOW)?;
+            // Whoever asked for a contract comes back in their own time.
+            let floor = Some(open.card.expires).filter(|_| open.card.question.kind == Kind::Contract);
+            open.card.expires = Timestamp::now().checked_add(RETRY_WINDOW)?.max(floor.unwrap_or_default());
             let _ = self.kept_cards.put(id, open);
         } else {
             state.cards.open.remove(index);

@@ -119,7 +119,7 @@ impl Daemon {
                     }
                     FromGate::Ask { id: waiter, question, timeout_seconds } => {
                         let outcome =
-                            self.ask(id, uid, waiter, *question, Duration::from_secs(timeout_seconds));
+                            self.ask(id, uid, Some(waiter), *question, Duration::from_secs(timeout_seconds));
                         outcome
                             .into_iter()
                             .try_for_each(|outcome| channel.send(&ToGate::Settled { id: waiter, outcome }))?;

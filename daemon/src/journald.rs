@@ -39,8 +39,8 @@ fn write(entry: &Event) {
     }
     match entry.status {
         Status::Allowed => at!(Level::DEBUG),
-        Status::Ok | Status::Asked | Status::Approved => at!(Level::INFO),
-        Status::Failed | Status::Denied | Status::Expired => at!(Level::WARN),
+        Status::Ok | Status::Success | Status::Asked | Status::Approved => at!(Level::INFO),
+        _ => at!(Level::WARN),
     }
 }
 

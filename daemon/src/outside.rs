@@ -1,11 +1,11 @@
-//! Cards and journal entries from outside any run: of a hook, or an SDK.
+//! Cards and journal entries from outside any run: of a hook, an SDK or a contract.
 
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use warden_protocol::{Details, Event, EventName, NO_RUN, Outcome, Question, text};
+use warden_protocol::{Details, Event, NO_RUN, Outcome, Question, text};
 use warden_sys::{Bell, poll, readable};
 
 use crate::caller::Caller;
@@ -14,7 +14,7 @@ use crate::state::{Daemon, random};
 impl Daemon {
     /// Nothing in it can pass for an answer, or for the work of a run.
     pub fn note(&self, caller: &Caller, Event { event, status, details, .. }: Event) -> Result<()> {
-        ensure!(event == EventName::Check, "only the daemon and its gates record that event");
+        ensure!(event.is_claimed(), "only the daemon and its gates record that event");
         let clean = |claim: Option<String>| {
             claim.map(|claim| text::shortened(text::visible(claim), 2 * text::MAX_SHOWN))
         };
@@ -25,6 +25,10 @@ impl Daemon {
             reason: clean(details.reason),
             remedy: clean(details.remedy),
             by: clean(details.by),
+            trace_id: clean(details.trace_id),
+            manifest_hash: clean(details.manifest_hash),
+            step_id: clean(details.step_id),
+            exit_status: details.exit_status,
             pid: Some(caller.peer.pid),
             ..Details::default()
         };
@@ -44,7 +48,7 @@ impl Daemon {
         state.cards.watchers.follow(&bell);
         state.cards.outcomes.insert(waiter, None);
         drop(state);
-        let mut outcome = self.ask(NO_RUN, uid, waiter, question, timeout);
+        let mut outcome = self.ask(NO_RUN, uid, Some(waiter), question, timeout);
         while outcome.is_none()
             && poll([readable(&end), readable(&*bell)], None).is_ok_and(|[end, _]| end.is_empty())
         {

@@ -6,8 +6,8 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
-use warden_protocol::{Card, Channel, Filter, Mode, PATIENCE, Reply, Request, VERSION, Welcome};
+use anyhow::{Context, Result, bail, ensure};
+use warden_protocol::{Card, Channel, Filter, Mode, NO_RUN, PATIENCE, Reply, Request, VERSION, Welcome};
 use warden_sys::socket;
 
 use crate::caller::{Caller, Door, Seat, Use};
@@ -101,6 +101,19 @@ impl Session {
                 Duration::from_secs(timeout_seconds),
                 self.channel.as_fd(),
             )?),
+            Request::Post { question, timeout_seconds } => {
+                let outcome = daemon.ask(
+                    NO_RUN,
+                    caller.peer.uid,
+                    None,
+                    *question,
+                    Duration::from_secs(timeout_seconds),
+                );
+                Reply::Settled(outcome.context("the card was not raised")?)
+            }
+            Request::Collect { key, card } => {
+                Reply::Settled(daemon.collect(caller.peer.uid, &key, card.as_deref())?)
+            }
             Request::Attach { .. } | Request::Check(_) | Request::Consult(_) => {
                 bail!("that request is not served here")
             }

@@ -1,10 +1,10 @@
-//! The yeses that a hook or an SDK has got for what has yet to be done, so that doing it does not ask again.
+//! The yeses that a hook, an SDK or a contract has got for what has yet to be done, so that doing it does not ask again.
 
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use warden_policy::Verdict;
-use warden_protocol::Kind;
+use warden_protocol::{Decision, Kind, Layer};
 
 use crate::lock;
 
@@ -12,6 +12,7 @@ use crate::lock;
 const LIFE: Duration = Duration::from_secs(600);
 /// A tool opens one file several times to edit it. From the first time on, a yes lasts this long.
 const EDITING: Duration = Duration::from_secs(5);
+const CONTRACT_LIFE: Duration = Duration::from_secs(365 * 24 * 3600);
 const MAX_KEPT: usize = 1024;
 
 #[derive(Default)]
@@ -51,10 +52,22 @@ fn is_on_the_way(earlier: &Verdict, later: &Verdict, is_folder: bool) -> bool {
 
 impl Advances {
     pub fn add(&self, objections: &[Verdict]) {
+        self.keep(objections, LIFE);
+    }
+
+    /// The owner has seen what the built-in rules say of a contract. Rules that people wrote still ask.
+    pub fn add_approved(&self, mut verdicts: Vec<Verdict>) {
+        verdicts.retain(|verdict| {
+            verdict.decision == Decision::Ask && verdict.layer.is_none_or(|layer| layer == Layer::Builtin)
+        });
+        self.keep(&verdicts, CONTRACT_LIFE);
+    }
+
+    fn keep(&self, objections: &[Verdict], life: Duration) {
         let mut kept = lock(&self.0);
         kept.retain(|(earlier, end)| Instant::now() < *end && !objections.contains(earlier));
         let room = MAX_KEPT.saturating_sub(kept.len());
-        kept.extend(objections.iter().take(room).map(|objection| (objection.clone(), Instant::now() + LIFE)));
+        kept.extend(objections.iter().take(room).map(|objection| (objection.clone(), Instant::now() + life)));
     }
 
     /// Whether each has a yes that is still unused, as when a harness runs its hook twice.

@@ -26,7 +26,7 @@ use std::collections::HashSet;
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::panic::AssertUnwindSafe;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use anyhow::Result;
 use rustix::event::PollFlags;
@@ -85,6 +85,8 @@ struct Gate {
     notes: Notes,
     machine: Machine,
     keeper: Pid,
+    /// The first process to start a program, by id and start time. A successor knows of none.
+    command: OnceLock<(Pid, u64)>,
     lifeline: Option<OwnedFd>,
     link: Link,
     workers: Workers,
@@ -231,10 +233,14 @@ pub fn serve(post: Post) -> Result<()> {
         workers: Workers::default(),
         grants: Mutex::new(Grants::from_notes(&earlier)),
         advances: Advances::default(),
+        command: if earlier.is_empty() { OnceLock::new() } else { (0, 0).into() },
         own_sockets: Mutex::default(),
         last_refusal: Mutex::default(),
     });
     let tracer = Tracer::new(Arc::clone(&gate), &earlier)?;
+    if let Some(terms) = gate.setup.context.terms.as_ref().filter(|_| earlier.is_empty()) {
+        gate.advances.add_approved(gate.policy().verdicts(&terms.approved, &gate.machine));
+    }
     drop(earlier);
     files::backstop::start(&gate)?;
     let linked = Arc::clone(&gate);

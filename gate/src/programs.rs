@@ -6,7 +6,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 
 use bstr::BString;
 use warden_policy::draft::{Need, Use};
-use warden_policy::{Access, Exec, Facts, Judgement, Verdict, paths};
+use warden_policy::{Access, Exec, Facts, Judgement, Policy, Verdict, paths};
 use warden_protocol::{Decision, Details, Event, EventName, Kind, Status, text};
 use warden_sys::notify::Call;
 use warden_sys::trace::Start;
@@ -151,6 +151,7 @@ impl Gate {
                 _ => !policy.waives(verdict),
             });
         }
+        judgement.objections.extend(self.breach_by(program));
         // The gate explains each brokered file when it is opened.
         judgement.outside_floor.retain(|_| self.files.is_none());
         if let Some(problem) = self.link.failure() {
@@ -161,6 +162,19 @@ impl Gate {
             });
         }
         judgement
+    }
+
+    /// A contract that lists its programs lets only its command, and whatever that becomes, be any other.
+    fn breach_by(&self, program: &Program) -> Option<Verdict> {
+        let listed = self.setup.context.terms.as_ref()?.programs.as_ref()?;
+        let script = self.machine.resolve(&paths::attach(&program.folder, &program.invoked));
+        let is_listed = |file: &BString| listed.contains(file) && !self.machine.is_new(file);
+        let is_command = procfs::stat(program.pid).is_ok_and(|process| {
+            *self.command.get_or_init(|| (process.pid, process.started)) == (process.pid, process.started)
+        });
+        let reason = "the contract does not let its command start this program";
+        (!is_command && !is_listed(&program.file) && !is_listed(&script))
+            .then(|| Policy::breach(Kind::Command, program.command_line(), reason))
     }
 
     /// Learn mode's floor lets programs start that an ordinary run's would not.

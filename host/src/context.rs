@@ -118,6 +118,7 @@ pub fn discover(folder: &Path, user: &UserFolders, user_policy: &Path) -> Contex
         profile: None,
         zone: None,
         command: Vec::new(),
+        terms: None,
     }
 }
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use warden_policy::format::{self, Document, Error, Zones};
-use warden_policy::{Facts, builtin, edit};
+use warden_policy::{CONTRACT, Facts, builtin, edit};
 use warden_protocol::{Context, Grant, Layer, Profile, Source, places, text};
 
 use crate::machine::read_regular;
@@ -175,6 +175,7 @@ pub fn load(
     }
     let (user, files) = user;
     sources.extend(crate::harness::source(context).into_iter().chain(user));
+    sources.extend(context.terms.iter().map(|terms| Source::new(Layer::User, CONTRACT, &terms.rules)));
     context.zone.iter().try_for_each(|zone| ensure_zone(zone, &sources))?;
     for file in files.iter().map(|file| Machine::default().resolve(&bytes_of(file))) {
         if !context.frozen.contains(&file) {

@@ -16,6 +16,8 @@ const PUBLIC_KEY: &str = "warden-ed25519-public-v1 ";
 #[derive(Clone)]
 pub struct Files {
     pub current: PathBuf,
+    /// The head and the keys lie beside this.
+    pub anchor: PathBuf,
 }
 
 /// Replaces a file in one step, and only once the new content is on disk.
@@ -35,9 +37,30 @@ fn read_key(path: &Path, label: &str) -> io::Result<[u8; 32]> {
     key.ok_or_else(|| io::Error::other(format!("{} is not a warden key", path.display())))
 }
 
+fn read_or_make_key(path: &Path) -> io::Result<(SigningKey, bool)> {
+    match read_key(path, PRIVATE_KEY) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            let mut seed = [0; 32];
+            getrandom::fill(&mut seed).map_err(|error| io::Error::other(error.to_string()))?;
+            Ok((SigningKey::from_bytes(&seed), true))
+        }
+        seed => Ok((SigningKey::from_bytes(&seed?), false)),
+    }
+}
+
+/// The key in `path`, which is made if there is none. The caller keeps others out.
+pub fn own_key(path: &Path) -> io::Result<SigningKey> {
+    let files = Files { current: path.into(), anchor: path.into() };
+    let (key, is_new) = files.signing_key()?;
+    if is_new {
+        files.write_keys(&key)?;
+    }
+    Ok(key)
+}
+
 impl Files {
     pub fn beside(&self, extension: &str) -> PathBuf {
-        self.current.with_extension(extension)
+        self.anchor.with_extension(extension)
     }
 
     pub fn folder(&self) -> &Path {
@@ -63,8 +86,9 @@ impl Files {
         files
     }
 
-    pub fn signing_key(&self) -> io::Result<SigningKey> {
-        read_key(&self.beside("key"), PRIVATE_KEY).map(|seed| SigningKey::from_bytes(&seed))
+    /// With whether it is new, and so has yet to be written.
+    pub fn signing_key(&self) -> io::Result<(SigningKey, bool)> {
+        read_or_make_key(&self.beside("key"))
     }
 
     pub fn public_key(&self) -> io::Result<VerifyingKey> {

@@ -10,7 +10,7 @@ mod search;
 pub mod signing;
 mod writer;
 
-pub use files::replace;
+pub use files::{own_key, replace};
 pub use reader::read;
 pub use writer::{Journal, Limits};
 

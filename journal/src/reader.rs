@@ -89,13 +89,13 @@ impl Walk {
 type Visit<'a> = dyn FnMut(Entry) -> ControlFlow<()> + 'a;
 
 /// Opens every file at once, so that a rotation meanwhile cannot hide one.
-fn snapshot(files: &Files, anchor: &Files) -> (Anchor, Vec<Opened>) {
+fn snapshot(files: &Files) -> (Anchor, Vec<Opened>) {
     loop {
         let rotated = files.rotated();
         let key =
-            anchor.public_key().map_err(|error| (anchor.beside("pub"), format!("no public key: {error}")));
+            files.public_key().map_err(|error| (files.beside("pub"), format!("no public key: {error}")));
         let ends =
-            key.and_then(|key| Ok((key, anchor.head(&key).map_err(|why| (anchor.beside("head"), why))?)));
+            key.and_then(|key| Ok((key, files.head(&key).map_err(|why| (files.beside("head"), why))?)));
         // A crash can leave a file that the head already counts as removed.
         let pruned = ends.as_ref().map_or(0, |(_, head)| head.pruned.seq);
         let kept = rotated.iter().filter(|(last, _)| *last > pruned).map(|(_, path)| path);
@@ -114,7 +114,7 @@ type Opened = (PathBuf, io::Result<File>);
 ///
 /// `visit` sees every line that parses as an entry, oldest first, those after a fault too.
 pub fn read(path: &Path, anchor: &Path, mut visit: impl FnMut(Entry) -> ControlFlow<()>) -> Verification {
-    let (ends, opened) = snapshot(&Files { current: path.into() }, &Files { current: anchor.into() });
+    let (ends, opened) = snapshot(&Files { current: path.into(), anchor: anchor.into() });
     let mut walk = Walk {
         anchor: None,
         link: Link::default(),

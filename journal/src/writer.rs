@@ -63,24 +63,23 @@ fn note(event: EventName, status: Status, reason: String) -> Event {
 impl Journal {
     /// Opens or creates the journal whose current file is `path`. Reads only its end.
     pub fn open(path: &Path, limits: Limits) -> io::Result<Self> {
-        let files = Files { current: path.into() };
+        Self::open_anchored(path, path, limits)
+    }
+
+    /// The same for one whose head and keys lie elsewhere, beside `anchor`.
+    pub fn open_anchored(path: &Path, anchor: &Path, limits: Limits) -> io::Result<Self> {
+        let files = Files { current: path.into(), anchor: anchor.into() };
         fs::DirBuilder::new().recursive(true).mode(0o700).create(files.folder())?;
         let file = open_for_append(path)?;
         let length = file.metadata()?.len();
-        let key = match files.signing_key() {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                let mut seed = [0; 32];
-                getrandom::fill(&mut seed).map_err(|error| io::Error::other(error.to_string()))?;
-                let key = SigningKey::from_bytes(&seed);
-                if length == 0 && files.rotated().is_empty() {
-                    files.write_head(&Head::new(Link::default(), Link::default(), 0, &key))?;
-                }
-                files.write_keys(&key)?;
-                File::open(files.folder())?.sync_all()?;
-                key
+        let (key, is_new) = files.signing_key()?;
+        if is_new {
+            if length == 0 && files.rotated().is_empty() {
+                files.write_head(&Head::new(Link::default(), Link::default(), 0, &key))?;
             }
-            key => key?,
-        };
+            files.write_keys(&key)?;
+            File::open(files.folder())?.sync_all()?;
+        }
         let (pruned, last, synced) = Default::default();
         let mut journal = Self { files, key, file, length, pruned, last, synced, limits };
         if let Some(finding) = journal.resume()? {

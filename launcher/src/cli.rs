@@ -7,6 +7,8 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use jiff::Timestamp;
 use warden_protocol::{Answer, EventName, Status};
 
+use crate::contract::cli as contract;
+
 /// Leave a coding agent working unattended: ordinary work goes ahead, and what cannot be undone waits for you.
 #[derive(Parser)]
 #[command(name = "warden", version)]
@@ -68,6 +70,22 @@ pub enum Command {
     Policy(Policy),
     /// Verify, search or export the journal
     Audit(Audit),
+    /// Approve one exact command, and run it within its bounds
+    #[command(subcommand)]
+    Contract(contract::Contract),
+    /// Check or run several steps under one approval
+    #[command(subcommand)]
+    Workflow(contract::Workflow),
+    /// Find, write and share recipes, which `contract run --recipe` runs
+    Recipe(contract::Recipes),
+    /// Check and explain templates, which `contract run --template` runs
+    Template(contract::Templates),
+    /// Offer checks and contracts to an agent over MCP
+    #[command(subcommand)]
+    Mcp(crate::mcp::Mcp),
+    /// Run one contract for another warden process
+    #[command(hide = true)]
+    Guarded,
     /// Judge the tool call on standard input, as a harness's hook
     #[command(
         after_help = "Exits 0 in silence for no objection, and otherwise 2 with the reason on standard error."
@@ -399,9 +417,15 @@ pub struct Selection {
     /// Only these: run_start, run_end, exec, file, socket, card, answer and others
     #[arg(long, value_delimiter = ',', value_parser = named::<EventName>)]
     pub event: Vec<EventName>,
+    /// Only this run of a contract
+    #[arg(long, value_name = "ID")]
+    pub trace_id: Option<String>,
+    /// Only the contract, workflow, recipe or template with this hash
+    #[arg(long, value_name = "HASH")]
+    pub manifest_hash: Option<String>,
 }
 
-fn named<T: serde::de::DeserializeOwned>(name: &str) -> Result<T, String> {
+pub fn named<T: serde::de::DeserializeOwned>(name: &str) -> Result<T, String> {
     serde_json::from_value(name.trim().to_lowercase().replace('-', "_").into())
         .map_err(|error| error.to_string())
 }

@@ -3,7 +3,10 @@
 mod cli;
 mod commands;
 mod consult;
+mod contract;
 mod harness;
+mod http;
+mod mcp;
 mod project;
 mod run;
 mod terminal;
@@ -46,6 +49,12 @@ fn main() -> ExitCode {
         }
         Command::Policy(command) => (commands::policy::policy(command), exit::FAILURE),
         Command::Audit(options) => (commands::audit::audit(options), exit::INTERNAL),
+        Command::Contract(action) => (contract::contract(action), exit::FAILURE),
+        Command::Workflow(action) => (contract::workflow(action), exit::FAILURE),
+        Command::Recipe(options) => (contract::recipes::recipe(options), exit::FAILURE),
+        Command::Template(options) => (contract::templates::template(options), exit::FAILURE),
+        Command::Mcp(action) => (mcp::serve(action), exit::FAILURE),
+        Command::Guarded => (contract::guarded::serve(), exit::GUARD_FAILED),
         Command::Hook { harness } => (harness::hook(harness), harness::BLOCK),
         Command::Setup(options) => (harness::setup(&options), exit::FAILURE),
         Command::Probe => (run::probe(), exit::FAILURE),

@@ -117,7 +117,9 @@ impl Policy {
         }
         let sought = Sought::from(path);
         let grants = self.files.granting(access).flat_map(|lists| lists.matching(sought));
-        let grants: Vec<&Entry> = grants.filter(|grant| self.reaches(grant, path)).collect();
+        let grants: Vec<&Entry> = grants
+            .filter(|grant| self.reaches(grant, path) && self.terms_keep(grant, path, access))
+            .collect();
         if let Some(deny) = standing(self.files.deny.covering(sought), &grants)
             && !(deny.origin.layer == Layer::Builtin && self.sign_in(path).is_some())
         {
@@ -140,6 +142,7 @@ impl Policy {
             self.context.workspace.as_ref().is_some_and(|workspace| paths::is_within(workspace, path));
         match (ask, grants.iter().max_by_key(|grant| grant.origin.layer)) {
             (Some(ask), Some(_)) => Ground::Asks(ask),
+            (Some(_), None) if !self.is_within_terms(path, access) => Ground::Nothing,
             (Some(ask), None) if ask.origin.layer > Layer::Builtin || self.allowlist.is_none() => {
                 Ground::Asks(ask)
             }
@@ -217,10 +220,11 @@ impl Policy {
             }
             Ground::Nothing => {
                 let verdict = verdict(Decision::Ask, "it is outside the workspace and every grant");
-                self.unmatched(
-                    Verdict { muted: self.files.mute.covering(path).next().is_some(), ..verdict },
-                    grant(),
-                )
+                let verdict = match self.is_within_terms(path, access) {
+                    true => self.unmatched(verdict, grant()),
+                    false => Self::breach(Kind::File, verdict.subject, "it is outside the contract's paths"),
+                };
+                Verdict { muted: self.files.mute.covering(path).next().is_some(), ..verdict }
             }
         }
     }

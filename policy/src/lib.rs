@@ -27,10 +27,12 @@ pub mod requests;
 pub mod shell;
 mod sieve;
 mod sockets;
+mod terms;
 mod verdict;
 
 pub use command::{Exec, Judgement};
 pub use facts::{Facts, FileKind, NoFacts};
 pub use floor::Floor;
 pub use policy::{DEFAULT_JOURNAL_SIZE, Policy, UndoLimits};
+pub use terms::CONTRACT;
 pub use verdict::{Access, Verdict, category};

@@ -82,10 +82,15 @@ pub(crate) fn by_place<'a>(path: &'a [u8], context: &Context) -> (&'static str, 
     places(context).find_map(|(token, place)| Some((token, relative(path, place)?))).unwrap_or(("", path))
 }
 
+/// A pattern that matches `path` alone, if a policy file can hold it.
+pub fn exact(path: &[u8]) -> Option<String> {
+    String::from_utf8(glob::escape(path)).ok()
+}
+
 /// A pattern that matches `path` alone and works in another checkout, if a policy file can hold it.
 pub fn portable(path: &[u8], context: &Context) -> Option<String> {
     let (token, rest) = by_place(path, context);
-    Some(format!("{token}{}", glob::escape(rest).to_str().ok()?))
+    Some(format!("{token}{}", exact(rest)?))
 }
 
 #[derive(Clone, Debug)]

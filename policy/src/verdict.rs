@@ -61,6 +61,7 @@ impl Verdict {
             Kind::Network => "hosts",
             Kind::Trace => "trace",
             Kind::Tool => "tool",
+            Kind::Contract => "contract",
         };
         Self {
             decision,
@@ -98,6 +99,9 @@ impl Verdict {
                 crate::edit::describe(grant)
             ),
             None if self.rule == "built in" => "No policy can allow it.".into(),
+            None if self.rule.starts_with(crate::CONTRACT) => {
+                "Only a new approval of a wider contract allows it.".into()
+            }
             None if self.rule.starts_with("builtin/") => "Leave this to the owner, outside the guard.".into(),
             None => "Only a change to that rule allows it.".into(),
         }

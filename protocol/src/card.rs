@@ -55,6 +55,7 @@ pub enum Kind {
     Trace,
     /// A tool of a harness, of which only the name is known.
     Tool,
+    Contract,
 }
 
 /// The run of a card that comes from no run.

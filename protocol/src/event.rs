@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::phone::Proof;
-use crate::{Answer, Kind};
+use crate::{Answer, Kind, exit};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -21,6 +21,18 @@ pub enum EventName {
     Check,
     Card,
     Answer,
+    /// A contract's manifest was approved.
+    Approval,
+    Revocation,
+    /// A contract was not run.
+    Blocked,
+    ExecutionStart,
+    ExecutionEnd,
+    ExecutionFailed,
+    StepCompleted,
+    StepFailed,
+    McpToolAllowed,
+    McpToolDenied,
     PolicyReload,
     GateReplaced,
     DevicePaired,
@@ -33,6 +45,27 @@ pub enum EventName {
     JournalPruned,
 }
 
+impl EventName {
+    /// Whether a user's own programs record it. The others come from the daemon and its gates alone.
+    pub fn is_claimed(self) -> bool {
+        use EventName::*;
+        matches!(
+            self,
+            Check
+                | Approval
+                | Revocation
+                | Blocked
+                | ExecutionStart
+                | ExecutionEnd
+                | ExecutionFailed
+                | StepCompleted
+                | StepFailed
+                | McpToolAllowed
+                | McpToolDenied
+        )
+    }
+}
+
 impl From<Kind> for EventName {
     fn from(kind: Kind) -> Self {
         match kind {
@@ -42,6 +75,7 @@ impl From<Kind> for EventName {
             Kind::Network => Self::Network,
             Kind::Trace => Self::Trace,
             Kind::Tool => Self::Check,
+            Kind::Contract => Self::Approval,
         }
     }
 }
@@ -56,6 +90,41 @@ pub enum Status {
     Approved,
     Denied,
     Expired,
+    // How a contract's run ends.
+    Success,
+    ApprovalRequired,
+    ApprovalDenied,
+    DriftDetected,
+    ValidationFailed,
+    UpdateDenied,
+    Timeout,
+    PolicyViolation,
+    Unsupported,
+    ProtocolError,
+    InternalError,
+    TimePolicyViolated,
+    ConcurrentBlocked,
+}
+
+impl Status {
+    /// What a command that runs a contract exits with.
+    pub fn exit_code(self) -> u8 {
+        match self {
+            Self::Success => 0,
+            Self::ApprovalRequired => exit::ASK,
+            Self::ApprovalDenied => exit::DECLINED,
+            Self::DriftDetected => 12,
+            Self::ValidationFailed => 13,
+            Self::UpdateDenied => 14,
+            Self::Timeout => 15,
+            Self::PolicyViolation => exit::DENY,
+            Self::Unsupported => exit::NO_TERMINAL,
+            Self::ProtocolError => 18,
+            Self::TimePolicyViolated => 20,
+            Self::ConcurrentBlocked => 21,
+            _ => exit::INTERNAL,
+        }
+    }
 }
 
 /// The particulars of an event. Each kind of event fills the fields that apply to it.
@@ -89,6 +158,13 @@ pub struct Details {
     pub by: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exit_status: Option<u8>,
+    /// One run of a contract, which may take several runs of the guard.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trace_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub manifest_hash: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub step_id: Option<String>,
     /// The public key of a device.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub device: Option<String>,
@@ -171,11 +247,15 @@ pub struct Filter {
     pub before: Option<Timestamp>,
     pub statuses: Vec<Status>,
     pub events: Vec<EventName>,
+    pub trace_id: Option<String>,
+    pub manifest_hash: Option<String>,
 }
 
 impl Filter {
     pub fn matches(&self, event: &Event) -> bool {
         (self.run.is_none() || self.run == event.run)
+            && (self.trace_id.is_none() || self.trace_id == event.details.trace_id)
+            && (self.manifest_hash.is_none() || self.manifest_hash == event.details.manifest_hash)
             && self.after.is_none_or(|after| event.time >= after)
             && self.before.is_none_or(|before| event.time < before)
             && (self.statuses.is_empty() || self.statuses.contains(&event.status))

@@ -90,6 +90,16 @@ pub enum Request {
     /// Served by a gate, inside a run.
     Check(Check),
     Consult(Consultation),
+    /// Raises a card that belongs to no run, or finds the equal one, and names it in [`Outcome::Unattended`].
+    Post {
+        question: Box<Question>,
+        timeout_seconds: u64,
+    },
+    /// Uses up the yes to such a card, which must have this key, and this id if one is given.
+    Collect {
+        key: String,
+        card: Option<String>,
+    },
     /// Journals what was decided outside any run. The daemon says whose entry it is.
     Note(Box<Event>),
     /// Raises a card that belongs to no run. [`Reply::Settled`] follows, and until then any message withdraws it.

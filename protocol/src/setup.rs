@@ -67,6 +67,22 @@ pub struct Context {
     /// The command of the run, whose first word has been looked up.
     #[serde(default)]
     pub command: Vec<BString>,
+    #[serde(default)]
+    pub terms: Option<Terms>,
+}
+
+/// How a contract narrows its run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Terms {
+    /// Beside these, only what toolchains need is open.
+    pub readable: Vec<BString>,
+    pub writable: Vec<BString>,
+    /// The files that the command may start, if that is not left to the policy.
+    pub programs: Option<Vec<BString>>,
+    /// The contract's grants and its rules for hosts, as a policy file.
+    pub rules: String,
+    /// What the owner has approved. What a built-in rule asks about it is answered.
+    pub approved: Check,
 }
 
 /// One more fragment, for a single run.

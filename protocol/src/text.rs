@@ -58,6 +58,13 @@ pub fn quoted(word: &[u8]) -> String {
     }
 }
 
+/// One argument for any shell to run, and not for people to read.
+pub fn shell_word(word: &str) -> String {
+    let is_plain = !word.is_empty()
+        && word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/._-:@,+".contains(&byte));
+    if is_plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}
+
 /// `text` within `limit` bytes, saying how much was left out.
 pub fn shortened(mut text: String, limit: usize) -> String {
     if text.len() > limit {

@@ -174,6 +174,18 @@ pub fn holds_socket(pid: Pid, inode: u32) -> bool {
     entries(format!("/proc/{pid}/fd")).any(|fd| fs::read_link(fd).is_ok_and(|target| target == wanted))
 }
 
+/// The TCP ports on which a process listens.
+pub fn listening_ports(pid: Pid) -> Vec<u16> {
+    const LISTEN: &str = "0A";
+    // Its socket may belong to its own network, or have been made in ours.
+let tables = [pid, crate::process::own_id()].map(|viewer| ["net/tcp", "net/tcp6"].map(|name| read(viewer, name).unwrap_or_default()).concat()).concat();
+    let port = |row: &str| match Vec::from_iter(row.split_whitespace())[..] {
+        [_, local, _, LISTEN, _, _, _, _, _, inode, ..] if holds_socket(pid, inode.parse().ok()?) => u16::from_str_radix(local.rsplit_once(':')?.1, 16).ok(),
+        _ => None,
+    };
+    String::from_utf8_lossy(&tables).lines().filter_map(port).collect()
+}
+
 /// The major and minor number of the file system behind one of a process's mounts.
 pub fn mount_device(pid: Pid, mount: u64) -> Option<(u32, u32)> {
     let table = read(pid, "mountinfo").ok()?;

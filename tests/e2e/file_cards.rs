@@ -21,7 +21,7 @@ fn a_yes_to_a_file_or_its_folder_applies_at_once() {
         rig.answer(answer);
     }
     assert_eq!(job.finish().exits(1).says("4 cards, 1 refusal").stdout, "needle\n".repeat(4));
-    assert!(rig.read(USER_POLICY).contains(r#"write = ["~/docs/1/**"]"#));
+    assert!(rig.read(USER_POLICY).contains("write = [\n  \"~/docs/1/**\",\n]"));
     rig.sh("warden why").says(r#"read = ["~/docs/2/2.txt"]"#);
     assert_eq!(rig.sh("warden undo --yes >&2; cat ~/docs/1/1.txt; test ! -e ~/docs/1/new").ok(), "needle");
 

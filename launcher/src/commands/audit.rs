@@ -16,7 +16,7 @@ use super::{local_time, name_of, print, print_json};
 use crate::cli::{Audit, AuditAction, Format, Selection};
 use crate::say;
 
-const COLUMNS: [&str; 21] = [
+const COLUMNS: [&str; 24] = [
     "seq",
     "time",
     "event",
@@ -38,6 +38,9 @@ const COLUMNS: [&str; 21] = [
     "prev",
     "hash",
     "device",
+    "trace_id",
+    "manifest_hash",
+    "step_id",
 ];
 
 /// Verifies a journal, and gives `visit` the entries that `filter` selects. With no `path` it is the caller's own.
@@ -71,8 +74,11 @@ pub fn read_journal(
     }
     let path = path.unwrap_or(&own);
     let has_own_anchor = ["head", "pub"].iter().any(|extension| path.with_extension(extension).exists());
-    let mut result = Ok(());
-    let verification = warden_journal::read(path, if has_own_anchor { path } else { &own }, |entry| {
+    // A project's audit file that was written here has its anchor where the project cannot reach it.
+    let kept = UserFolders::find().map(|user| warden_contracts::audit::anchor(path, &user.state));
+    let kept = kept.ok().filter(|anchor| anchor.with_extension("head").exists());
+    let (anchor, mut result) = (kept.as_deref().unwrap_or(if has_own_anchor { path } else { &own }), Ok(()));
+    let verification = warden_journal::read(path, anchor, |entry| {
         if filter.as_ref().is_some_and(|filter| filter.matches(&entry.event)) {
             result = visit(entry);
         }
@@ -144,9 +150,16 @@ fn write_entries(
     format: Option<Format>,
     out: &mut dyn Write,
 ) -> Result<Verification> {
-    let Selection { run, after, before, status, event } = selection;
-    let filter =
-        Some(Filter { run: run.map(|id| id.to_lowercase()), after, before, statuses: status, events: event });
+    let Selection { run, after, before, status, event, trace_id, manifest_hash } = selection;
+    let filter = Some(Filter {
+        run: run.map(|id| id.to_lowercase()),
+        after,
+        before,
+        statuses: status,
+        events: event,
+        trace_id,
+        manifest_hash,
+    });
     match format {
         None => read_journal(path, filter, |entry| Ok(writeln!(out, "{}", summary(&entry))?)),
         Some(Format::Json) => {

@@ -31,13 +31,6 @@ pub fn read_input() -> Result<Value> {
     Ok(input)
 }
 
-/// A word for any shell.
-fn quoted(word: &str) -> String {
-    let is_plain =
-        !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/._-".contains(&byte));
-    if is_plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
-}
-
 impl Harness {
     pub fn name(self) -> &'static str {
         match self {
@@ -57,7 +50,7 @@ impl Harness {
         let program = std::env::current_exe().context("cannot find warden's own file")?;
         let command = format!(
             "{} hook {} || {{ [ $? = 2 ] || echo 'warden: its hook failed, so this is refused.' >&2; exit 2; }}",
-            quoted(program.to_str().context("warden's own path is not UTF-8")?),
+            warden_protocol::text::shell_word(program.to_str().context("warden's own path is not UTF-8")?),
             self.name()
         );
         Ok(match self {

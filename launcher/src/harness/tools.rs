@@ -120,7 +120,9 @@ fn commands(input: &Value, field: &str) -> Result<Vec<String>> {
     let words = required(input, field)?;
     let is_list = field.split('|').any(|name| input[name].is_array());
     Ok(match is_list {
-        true => vec![words.iter().map(|word| super::quoted(word)).collect::<Vec<_>>().join(" ")],
+        true => vec![
+            words.iter().map(|word| warden_protocol::text::shell_word(word)).collect::<Vec<_>>().join(" "),
+        ],
         false => words.into_iter().map(Into::into).collect(),
     })
 }

@@ -26,6 +26,8 @@ pub struct Confinement {
     pub rules: Vec<Rule>,
     /// The signal mask that warden was started with.
     pub mask: Mask,
+    /// In place of the launcher's output and errors.
+    pub streams: Option<[OwnedFd; 2]>,
 }
 
 pub fn install_filter(rules: &[Rule]) -> Result<OwnedFd> {
@@ -73,6 +75,9 @@ impl Confinement {
         let mut command = Command::new(&self.command[0]);
         command.args(&self.command[1..]).envs(self.floor.private_tmp.map(|folder| ("TMPDIR", folder)));
         self.environment.apply(&mut command);
+        if let Some([output, errors]) = self.streams {
+            command.stdout(output).stderr(errors);
+        }
         Ok(command)
     }
 

@@ -119,18 +119,34 @@ pub struct Plan {
     pub is_interactive: bool,
     /// Present in learn mode: the file in which the gate notes what the policy objects to.
     pub lessons: Option<PathBuf>,
+    pub narrowing: Option<Narrowing>,
+}
+
+/// What a contract changes about a launch, beside the terms in its context.
+pub struct Narrowing {
+    pub environment: warden_contracts::contract::Environment,
+    /// The command's output and errors.
+    pub streams: [OwnedFd; 2],
 }
 
 pub fn run(options: cli::Run) -> Result<u8> {
     let (project, is_interactive) =
         (Project::running(&options.command, &options.choice)?, !options.non_interactive);
-    let plan =
-        Plan { command: options.command, project, files: options.files, is_interactive, lessons: None };
+    let plan = Plan {
+        command: options.command,
+        project,
+        files: options.files,
+        is_interactive,
+        lessons: None,
+        narrowing: None,
+    };
     Ok(launch(plan)?.supervise()?.pass_on())
 }
 
 /// Starts the command. The caller must have one thread.
-pub fn launch(Plan { command, mut project, files, is_interactive, lessons }: Plan) -> Result<Supervisor> {
+pub fn launch(
+    Plan { command, mut project, files, is_interactive, lessons, narrowing }: Plan,
+) -> Result<Supervisor> {
     let mut client = daemon::connect()?;
     if let Some(run) = &client.welcome.inside {
         bail!("this is inside run {run} already, and runs do not nest");
@@ -150,6 +166,7 @@ pub fn launch(Plan { command, mut project, files, is_interactive, lessons }: Pla
         policy = project.compile(&layers.sources)?;
     }
     let (mut environment, network) = Environment::prepare(&policy)?;
+    narrowing.iter().for_each(|narrowing| environment.narrow(&narrowing.environment, &project.context));
     let fitted = harness::fit(&command, &project.context, &mut environment)?;
     layers.workspace.iter_mut().try_for_each(|workspace| workspace.remember())?;
     let more = lessons
@@ -170,7 +187,7 @@ pub fn launch(Plan { command, mut project, files, is_interactive, lessons }: Pla
 
     let learning =
         lessons.map(|file| learning::prepare(&project, &mut layers, &mut policy, &file)).transpose()?;
-    let terminal = Terminal::find()?;
+    let terminal = Terminal::find()?.filter(|_| is_interactive || narrowing.is_none());
     let pty = terminal.as_ref().map(Pty::like).transpose().context("cannot make a pty for the run")?;
     let launch = Launch {
         command: masked(&text::command_line(&command.iter().map(bytes_of).collect::<Vec<_>>())),
@@ -203,6 +220,7 @@ pub fn launch(Plan { command, mut project, files, is_interactive, lessons }: Pla
         floor,
         rules: warden_gate::traps::rules(&setup, mode),
         mask,
+        streams: narrowing.map(|narrowing| narrowing.streams),
     };
     let Some(child) = process::fork()? else {
         drop((client, to_keeper, to_gate));

@@ -38,6 +38,7 @@ pub struct Supervisor {
 pub struct Ending {
     pub status: u8,
     pub signal: Option<i32>,
+    pub refusals: usize,
     /// Whether it had the keyboard through us, so that a Ctrl-C has reached nobody else.
     relayed_keys: bool,
 }
@@ -131,16 +132,17 @@ impl Supervisor {
         }
     }
 
-    fn report(&mut self, status: u8, lingering: bool) {
+    fn report(&mut self, status: u8, lingering: bool) -> Tally {
         let finish = Request::Finish { run: self.run.clone(), status, lingering };
         // Unreported, the end is recorded without its status.
         let reply = warden_protocol::daemon::insist(&mut self.client, &finish, &[]);
+        let tally = if let Ok(Reply::Finished(tally)) = reply { tally } else { Tally::default() };
         if let Some(store) = &self.store {
-            let tally = if let Ok(Reply::Finished(tally)) = reply { tally } else { Tally::default() };
             let changes = (!lingering)
                 .then(|| store.conclude(&self.run).inspect_err(|error| say(format_args!("{error:#}"))).ok());
             say(super::notices::summary(&self.run, changes.flatten(), tally));
         }
+        tally
     }
 
     pub fn supervise(mut self) -> Result<Ending> {
@@ -156,7 +158,7 @@ impl Supervisor {
             self.report(exit::GUARD_FAILED, false);
             bail!("run {} lost its guard, so all its processes were ended", self.run);
         };
-        self.report(status, lingering);
+        let Tally { refusals, .. } = self.report(status, lingering);
         if by_owner {
             say(format_args!("run {} was stopped", self.run));
         } else if lingering {
@@ -165,6 +167,6 @@ impl Supervisor {
                 self.run
             ));
         }
-        Ok(Ending { status, signal, relayed_keys })
+        Ok(Ending { status, signal, refusals, relayed_keys })
     }
 }

@@ -235,6 +235,7 @@ impl Policy {
         let needs_no_effect =
             |item: usize| commands.rules[item].written.when.iter().all(Condition::needs_no_effect);
         self.allowlist.is_none()
+            && self.context.terms.as_ref().is_none_or(|terms| terms.programs.is_none())
             && commands.error.is_none()
             && !name.starts_with(b"git-")
             && view.canonical != b"find"

@@ -76,7 +76,9 @@ impl Judge<'_> {
                 None => access == Access::Write,
             };
             match grants.any(|grant| policy.reaches(grant, &path)) {
-                true if verdict.decision == Decision::Deny => self.object(verdict),
+                true if verdict.decision == Decision::Deny && verdict.rule != crate::CONTRACT => {
+                    self.object(verdict)
+                }
                 false if would_fail && self.judgement.outside_floor.len() < 3 => {
                     self.judgement.outside_floor.push(verdict)
                 }

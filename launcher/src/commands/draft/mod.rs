@@ -70,6 +70,7 @@ pub fn draft(options: Draft) -> Result<u8> {
         files: Files::Brokered,
         is_interactive: false,
         lessons: noted,
+        narrowing: None,
     })?;
     let (facts, (running, ended)) = (Machine::default(), mpsc::channel::<()>());
     let ending = std::thread::scope(|scope| {

@@ -1,0 +1,56 @@
+//! `.warden/audit.jsonl`: a journal of one project's contracts. Its key and its head lie in warden's state, out of the project's reach.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use warden_journal::{Journal, Limits, signing};
+use warden_protocol::{Event, text};
+
+use crate::Site;
+
+const SIZE: u64 = 256_000_000;
+/// What is of this checkout alone.
+const IGNORED: &str = "/audit*\n/counters\n/locks\n";
+
+/// Beside this lie the head and the keys of the audit file at `path`, if it was written here.
+pub fn anchor(path: &Path, state: &Path) -> PathBuf {
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let path = folder.canonicalize().unwrap_or_default().join(path.file_name().unwrap_or_default());
+    state.join(format!("audits/{}.jsonl", signing::hash(path.as_os_str().as_encoded_bytes())))
+}
+
+fn try_append(file: &Path, events: Vec<Event>, site: &Site) -> Result<()> {
+    site.user.create_state()?;
+    [site.own(""), site.user.state.join("audits")].iter().try_for_each(fs::create_dir_all)?;
+    let (anchor, writing) = (anchor(file, &site.user.state), File::open(site.own(""))?);
+    writing.lock()?;
+    if !site.own(".gitignore").exists() {
+        warden_host::layers::save(&site.own(".gitignore"), IGNORED.as_bytes())?;
+    }
+    let is_ours = fs::read(file.with_extension("pub")).ok()
+        == Some(fs::read(anchor.with_extension("pub")).unwrap_or_default());
+    if !is_ours && !(file.exists() && anchor.with_extension("head").exists()) {
+        // It is a new checkout, or a copy with another's entries, which are kept beside the new ones.
+        let aside = site.own(&format!("audit.{}.jsonl", jiff::Timestamp::now().as_millisecond()));
+        for extension in ["jsonl", "head", "pub"] {
+            let _ = fs::rename(file.with_extension(extension), aside.with_extension(extension));
+        }
+        let _ = fs::remove_file(anchor.with_extension("key"));
+    }
+    anyhow::ensure!(!file.is_symlink(), "it is a link");
+    let mut journal = Journal::open_anchored(file, &anchor, Limits::for_total(SIZE))?;
+    journal.append(events).and_then(|()| journal.sync())?;
+    // With these a copy of the folder can be verified elsewhere.
+    ["pub", "head"].into_iter().try_for_each(|extension| {
+        Ok(warden_host::layers::save(
+            &file.with_extension(extension),
+            &fs::read(anchor.with_extension(extension))?,
+        )?)
+    })
+}
+
+pub fn append(events: Vec<Event>, site: &Site) -> Result<()> {
+    let file = site.own("audit.jsonl");
+    try_append(&file, events, site).with_context(|| format!("cannot write {}", text::path(&file)))
+}

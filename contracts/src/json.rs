@@ -1,0 +1,98 @@
+//! Reading, hashing and writing the JSON files.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use warden_host::layers;
+use warden_journal::signing;
+use warden_protocol::text;
+
+pub const MAX_SIZE: usize = 1 << 20;
+
+pub fn parse(bytes: &[u8]) -> Result<Value> {
+    ensure!(bytes.len() <= MAX_SIZE, "it is longer than {MAX_SIZE} bytes");
+    ensure!(
+        !bytes.starts_with(b"\xff\xfe") && !bytes.starts_with(b"\xfe\xff"),
+        "it is UTF-16; save it as UTF-8"
+    );
+    serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes))
+        .context("it is not JSON")
+}
+
+pub fn read(path: &Path) -> Result<Value> {
+    let bytes = warden_host::read_regular(path, MAX_SIZE as u64 + 1);
+    bytes
+        .map_err(Into::into)
+        .and_then(|bytes| parse(&bytes))
+        .with_context(|| format!("cannot read {}", text::path(path)))
+}
+
+/// An error names the field.
+pub fn typed<T: DeserializeOwned>(value: &Value) -> Result<T> {
+    serde_path_to_error::deserialize(value)
+        .map_err(|error| anyhow!(text::shortened(text::visible(error.to_string()), 400)))
+}
+
+pub fn write(path: &Path, value: &Value) -> Result<()> {
+    let text = serde_json::to_string_pretty(value)? + "\n";
+    layers::save(&std::path::absolute(path)?, text.as_bytes())
+        .with_context(|| format!("cannot write {}", text::path(path)))
+}
+
+/// No blanks, and keys in the order of their UTF-16 code units, as JavaScript sorts them.
+pub fn canonical(value: &Value) -> String {
+    match value {
+        Value::Array(items) => format!("[{}]", items.iter().map(canonical).collect::<Vec<_>>().join(",")),
+        Value::Object(table) => {
+            let mut fields: Vec<_> = table.iter().collect();
+            fields.sort_by(|(one, _), (other, _)| one.encode_utf16().cmp(other.encode_utf16()));
+            let field =
+                |(key, value): (&String, _)| format!("{}:{}", Value::from(key.as_str()), canonical(value));
+            format!("{{{}}}", fields.into_iter().map(field).collect::<Vec<_>>().join(","))
+        }
+        Value::Number(number) if number.is_f64() => number.as_f64().unwrap_or_default().to_string(),
+        scalar => scalar.to_string(),
+    }
+}
+
+pub fn hash(value: &Value) -> String {
+    signing::hash(canonical(value))
+}
+
+/// The table without these keys.
+pub fn without(table: &Value, keys: &[&str]) -> Value {
+    let kept = table.as_object().into_iter().flatten().filter(|(key, _)| !keys.contains(&key.as_str()));
+    Value::Object(kept.map(|(key, value)| (key.clone(), value.clone())).collect())
+}
+
+/// Lays `over` on `base`: tables key by key, and anything else whole.
+pub fn merge(base: &mut Value, over: &Value) {
+    match (base, over) {
+        (Value::Object(base), Value::Object(over)) => {
+            over.iter().for_each(|(key, value)| merge(base.entry(key).or_insert(Value::Null), value))
+        }
+        (base, over) => *base = over.clone(),
+    }
+}
+
+/// A string as it is, and anything else as JSON.
+pub fn plain(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), Into::into)
+}
+
+/// A pattern that gives up before it takes long.
+pub fn regex(pattern: &str) -> Result<fancy_regex::Regex> {
+    let built = fancy_regex::RegexBuilder::new(pattern).delegate_size_limit(4 << 20).build();
+    built.with_context(|| format!("`{}` is no regular expression", text::visible(pattern)))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn keys_sort_as_in_javascript() {
+        let value = serde_json::json!({ "\u{ff5e}": [1.0, 1.5, null], "\u{1f600}": "é/\n", "a": {} });
+        assert_eq!(super::canonical(&value), "{\"a\":{},\"\u{1f600}\":\"é/\\n\",\"\u{ff5e}\":[1,1.5,null]}");
+    }
+}

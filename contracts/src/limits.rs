@@ -1,0 +1,135 @@
+//! When and how often an approval may be used, and by one run at a time.
+
+use std::fs::{self, File, TryLockError};
+
+use anyhow::{Context, Result, anyhow};
+use jiff::civil::Time;
+use jiff::{Timestamp, tz::TimeZone};
+use serde::{Deserialize, Serialize};
+use warden_protocol::{Status, text};
+
+use crate::{Site, Stop, json};
+
+#[derive(Clone, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Limits {
+    pub valid_until: Option<String>,
+    /// `HH:MM-HH:MM` in local time, both ends included. It may cross midnight.
+    pub allowed_window: Option<String>,
+    pub max_runs: Option<u64>,
+    pub max_executions_per_minute: Option<usize>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Counter {
+    version: u32,
+    runs: u64,
+    /// The starts of the last minute.
+    recent: Vec<Timestamp>,
+}
+
+fn violated(error: anyhow::Error) -> Stop {
+    Stop::new(Status::TimePolicyViolated, format!("{error:#}"))
+}
+
+fn is_in_window(window: &str, now: Time) -> Option<bool> {
+    let (start, end) = window.split_once('-')?;
+    let minute = |time: Time| (time.hour(), time.minute());
+    let [start, end] = [start, end].map(|time| Time::strptime("%H:%M", time.trim()).ok().map(minute));
+    let (start, end, now) = (start?, end?, minute(now));
+    Some(if start <= end { (start..=end).contains(&now) } else { now >= start || now <= end })
+}
+
+impl Limits {
+    pub fn check_time(&self, now: Timestamp) -> Result<(), Stop> {
+        let check = || {
+            if let Some(written) = &self.valid_until {
+                let local = || {
+                    written
+                        .parse::<jiff::civil::DateTime>()
+                        .ok()?
+                        .to_zoned_datetime(TimeZone::system())
+                        .ok()
+                        .map(|time| time.timestamp())
+                };
+                let end = written.parse().ok().or_else(local).with_context(|| {
+                    format!("validUntil: `{}` is no time such as 2027-03-01T14:00Z", text::visible(written))
+                })?;
+                anyhow::ensure!(now <= end, "time_window_expired: the approval was valid until {end}");
+            }
+            if let Some(window) = self.allowed_window.as_ref().map(text::visible) {
+                let is_open = is_in_window(&window, now.to_zoned_datetime(TimeZone::system()).time());
+                let is_open = is_open
+                    .with_context(|| format!("allowedWindow: `{window}` is not of the form HH:MM-HH:MM"))?;
+                anyhow::ensure!(is_open, "outside_allowed_window: it may run only at {window}");
+            }
+            Ok(())
+        };
+        check().map_err(violated)
+    }
+
+    /// Counts one run against the approval with this id. The caller holds the [`lock`].
+    pub fn count(&self, approval: &str, now: Timestamp, site: &Site) -> Result<(), Stop> {
+        if self.max_runs.is_none() && self.max_executions_per_minute.is_none() {
+            return Ok(());
+        }
+        let file = site.own(&format!("counters/{approval}-runs.json"));
+        let count = || {
+            let read = || {
+                json::typed(&json::read(&file)?)
+                    .with_context(|| format!("the counter {} is corrupt", text::path(&file)))
+            };
+            let mut counter: Counter = if file.exists() { read()? } else { Counter::default() };
+            counter.recent.retain(|start| now.duration_since(*start).as_secs() < 60);
+            if let Some(most) = self.max_runs.filter(|most| counter.runs >= *most) {
+                return Err(anyhow!(
+                    "max_runs_exhausted: the approval was for {}",
+                    text::counted(most as usize, "run")
+                ));
+            }
+            if let Some(most) = self.max_executions_per_minute.filter(|most| counter.recent.len() >= *most) {
+                return Err(anyhow!(
+                    "rate_limit_exceeded: it may start {} a minute",
+                    text::counted(most, "time")
+                ));
+            }
+            counter.recent.extend(self.max_executions_per_minute.map(|_| now));
+            json::write(
+                &file,
+                &serde_json::to_value(Counter {
+                    version: 1,
+                    runs: counter.runs.saturating_add(1),
+                    ..counter
+                })?,
+            )
+        };
+        count().map_err(violated)
+    }
+}
+
+/// Held until it is dropped or its process dies, so it is never stale, and never runs out.
+pub fn lock(hash: &str, site: &Site) -> Result<File, Stop> {
+    let (folder, name) = (site.own("locks"), format!("{hash}.lock"));
+    let open = || {
+        fs::create_dir_all(&folder)
+            .and_then(|()| File::options().append(true).create(true).open(folder.join(name)))
+    };
+    let file = open().with_context(|| format!("cannot make a lock in {}", text::path(&folder)))?;
+    match file.try_lock() {
+        Err(TryLockError::WouldBlock) => {
+            Err(Stop::new(Status::ConcurrentBlocked, "another run of it is going on"))
+        }
+        locked => Ok(locked.map(|()| file).context("cannot take the lock")?),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_window_includes_its_ends_and_may_cross_midnight() {
+        let at = |window, hour, minute| super::is_in_window(window, jiff::civil::time(hour, minute, 30, 0));
+        assert_eq!([at("09:00-17:00", 17, 0), at("09:00-17:00", 17, 1)], [Some(true), Some(false)]);
+        assert_eq!([at("22:00-06:00", 1, 0), at("22:00-06:00", 12, 0)], [Some(true), Some(false)]);
+        assert_eq!([at("25:00-06:00", 1, 0), at("always", 1, 0)], [None, None]);
+    }
+}

@@ -1,0 +1,177 @@
+//! Green, yellow or red, from what the commands mean. It rests on the built-in rules alone, so that it is the same on any machine.
+
+use anyhow::Result;
+use bstr::BString;
+use serde::{Deserialize, Serialize};
+use warden_host::{Machine, bytes_of};
+use warden_policy::{Access, Facts, FileKind, Policy, Verdict};
+use warden_protocol::mask::is_secret_variable;
+use warden_protocol::{Decision, Kind, Layer, Risk, Source};
+
+use crate::Site;
+use crate::contract::{Contract, Mode, NOTHING};
+use crate::plan::Plan;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    #[default]
+    #[serde(alias = "low")]
+    Green,
+    #[serde(alias = "medium")]
+    Yellow,
+    #[serde(alias = "high")]
+    Red,
+}
+
+/// Where a definition is said to come from. It can raise the risk, and never lowers what the commands mean.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Trust {
+    ReviewedInternal,
+    PinnedExternal,
+    Generated,
+    #[default]
+    Unknown,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Assessment {
+    pub trust_class: Trust,
+    pub risk_level: Level,
+    pub reasons: Vec<String>,
+    pub requires_strong_confirmation: bool,
+    /// The steps that no approval lets run, each with why.
+    #[serde(skip)]
+    pub denied: Vec<(String, String)>,
+    /// Those that no recipe may have.
+    #[serde(skip)]
+    pub reckless: Vec<(String, String)>,
+}
+
+/// This machine's files, and none of its registries.
+#[derive(Default)]
+struct Files(Machine);
+
+impl Facts for Files {
+    fn resolve(&self, path: &[u8]) -> BString {
+        self.0.resolve(path)
+    }
+
+    fn kind(&self, path: &[u8]) -> Option<FileKind> {
+        self.0.kind(path)
+    }
+}
+
+impl Level {
+    /// As recipes have it.
+    pub fn grade(self) -> Risk {
+        match self {
+            Self::Green => Risk::Low,
+            Self::Yellow => Risk::Medium,
+            Self::Red => Risk::High,
+        }
+    }
+}
+
+impl Assessment {
+    pub fn raise(&mut self, level: Level, reason: &str) {
+        self.risk_level = self.risk_level.max(level);
+        self.requires_strong_confirmation = self.risk_level == Level::Red;
+        if !self.reasons.iter().any(|known| known == reason) {
+            self.reasons.push(reason.into());
+        }
+    }
+
+    fn weigh_command(&mut self, step: &str, verdict: Verdict) {
+        let about = (step.to_owned(), format!("{}: {}", verdict.subject, verdict.reason));
+        match (verdict.kind, verdict.decision) {
+            (_, Decision::Allow) => return,
+            (Kind::Command, Decision::Deny) => self.denied.push(about),
+            (Kind::Command, _) if ["unsafe", "deletion"].contains(&verdict.category.as_str()) => {
+                self.reckless.push(about)
+            }
+            _ => {}
+        }
+        let level = if verdict.risk == Risk::High || verdict.decision == Decision::Deny {
+            Level::Red
+        } else {
+            Level::Yellow
+        };
+        match verdict.kind {
+            Kind::Command => self.raise(level, &verdict.reason),
+            Kind::File => self.raise(level, &format!("of a file that it names, {}", verdict.reason)),
+            _ => self.raise(level, &verdict.subject),
+        }
+    }
+
+    fn weigh(&mut self, contract: &Contract, policy: &Policy, site: &Site) {
+        let is_outside = |path: &&String| *path != NOTHING && !site.absolute(path).starts_with(&site.root);
+        let is_closed = |path: &String| {
+            policy.file(&bytes_of(site.absolute(path).join("*")), Access::Read).decision == Decision::Deny
+                || policy.file(&bytes_of(site.absolute(path)), Access::Read).decision == Decision::Deny
+        };
+        let environment = &contract.env_policy;
+        let has_secret = environment
+            .allow
+            .iter()
+            .chain(environment.inject.keys())
+            .any(|name| is_secret_variable(name, "x"));
+        let traits = [
+            (contract.mode == Mode::Shell, Level::Yellow, "shell mode enabled"),
+            (
+                contract.writable_paths.iter().any(|path| is_outside(&path)),
+                Level::Red,
+                "writes outside repo root",
+            ),
+            (
+                contract.readable_paths.iter().any(|path| is_outside(&path)),
+                Level::Yellow,
+                "reads outside repo root",
+            ),
+            (
+                contract.readable_paths.iter().filter(is_outside).any(is_closed),
+                Level::Red,
+                "reads keys or credentials",
+            ),
+            (!contract.allowed_hosts.is_empty(), Level::Yellow, "reaches hosts of its own"),
+            (!contract.allowed_sockets.is_empty(), Level::Red, "reaches a program outside the guard"),
+            (contract.project_program.is_some(), Level::Yellow, "its program is found inside the project"),
+            (
+                has_secret,
+                if contract.mode == Mode::Shell { Level::Red } else { Level::Yellow },
+                "secret injection enabled",
+            ),
+            (environment.inherit, Level::Yellow, "environment variable inheritance enabled"),
+        ];
+        traits
+            .into_iter()
+            .filter(|(holds, ..)| *holds)
+            .for_each(|(_, level, reason)| self.raise(level, reason));
+    }
+
+    pub fn of(plan: &Plan, trust: Trust, site: &Site) -> Result<Self> {
+        let mut assessment = Self { trust_class: trust, ..Self::default() };
+        match trust {
+            Trust::Generated => assessment.raise(Level::Red, "generated workflow source"),
+            Trust::Unknown => assessment.raise(Level::Red, "unknown workflow provenance"),
+            _ => {}
+        }
+        let (rules, facts) =
+            ([Source::new(Layer::User, "risk", include_str!("risk.toml"))], Files::default());
+        let context = warden_protocol::Context { git_remotes: Vec::new(), ..site.context.clone() };
+        let policy = Policy::compile(&rules, context, &facts)?;
+        for (step, contract) in plan.contracts() {
+            assessment.weigh(contract, &policy, site);
+            policy
+                .verdicts(&contract.check(site), &facts)
+                .into_iter()
+                .for_each(|verdict| assessment.weigh_command(step, verdict));
+        }
+        if !plan.services.is_empty() {
+            assessment.raise(Level::Yellow, "service lifecycle capability");
+        }
+        Ok(assessment)
+    }
+}

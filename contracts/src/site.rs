@@ -1,0 +1,86 @@
+//! The project in which contracts are given, and how a manifest names paths so that it fits another checkout.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result, ensure};
+use bstr::BString;
+use sha2::{Digest, Sha256};
+use warden_host::{Machine, as_path, bytes_of};
+use warden_policy::{Facts, paths};
+use warden_protocol::places::UserFolders;
+use warden_protocol::{Context, text};
+
+#[derive(Clone)]
+pub struct Site {
+    /// The workspace, which holds `.warden`.
+    pub root: PathBuf,
+    /// Where the command was given.
+    pub folder: PathBuf,
+    pub user: UserFolders,
+    pub context: Context,
+}
+
+impl Site {
+    pub fn at(folder: &Path) -> Result<Self> {
+        let user = UserFolders::find()?;
+        let context = warden_host::discover(folder, &user, &user.config.join("policy.toml"));
+        let root = context.workspace.as_ref().map_or(folder, |top| as_path(top)).to_owned();
+        Ok(Self { root, folder: folder.into(), user, context })
+    }
+
+    pub fn here() -> Result<Self> {
+        Self::at(&std::env::current_dir().context("cannot find the current folder")?)
+    }
+
+    pub fn own(&self, name: &str) -> PathBuf {
+        self.root.join(".warden").join(name)
+    }
+
+    fn resolve(&self, written: &[u8], from: &Path) -> BString {
+        let path = paths::relative(written, b"~").map_or_else(
+            || paths::attach(&bytes_of(from), written),
+            |rest| paths::attach(&self.context.home, rest),
+        );
+        Machine::default().resolve(&path)
+    }
+
+    /// A path as a manifest has it: with no links, and from the project or the home folder if it lies there or beside it.
+    pub fn portable(&self, written: impl AsRef<Path>, from: &Path) -> Result<String> {
+        let (path, root) = (self.resolve(&bytes_of(written.as_ref()), from), bytes_of(&self.root));
+        let above =
+            paths::ancestors(&root).nth(1).filter(|above| !paths::is_within(&self.context.home, above));
+        let places = [("", Some(root.as_slice())), ("../", above), ("~/", Some(&self.context.home))];
+        let (token, rest) = places
+            .into_iter()
+            .find_map(|(token, place)| Some((token, paths::relative(&path, place?)?)))
+            .unwrap_or(("", &path));
+        let rest = str::from_utf8(rest)
+            .with_context(|| format!("{} is not UTF-8, so no manifest can hold it", text::visible(&path)))?;
+        Ok(match (token, rest) {
+            ("", "") => ".".into(),
+            ("", rest) if rest.starts_with('~') => format!("./{rest}"),
+            _ => format!("{token}{rest}"),
+        })
+    }
+
+    pub fn absolute(&self, portable: &str) -> PathBuf {
+        as_path(&self.resolve(portable.as_bytes(), &self.root)).into()
+    }
+
+    /// The SHA-256 of a file's content.
+    pub fn digest(path: &Path) -> Result<String> {
+        let read = || {
+            ensure!(path.metadata()?.is_file(), "it is no regular file");
+            let (mut file, mut digest, mut buffer) = (File::open(path)?, Sha256::new(), vec![0; 64 << 10]);
+            loop {
+                match file.read(&mut buffer)? {
+                    0 => return Ok(hex::encode(digest.finalize())),
+                    length => digest.update(&buffer[..length]),
+                }
+            }
+        };
+        read().with_context(|| format!("cannot hash {}", text::path(path)))
+    }
+}

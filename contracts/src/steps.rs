@@ -1,0 +1,245 @@
+//! What recipes and templates share: steps in order, with inputs put in.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+use warden_host::{Machine, bytes_of};
+use warden_policy::{Facts, git};
+
+use crate::contract::Contract;
+use crate::inputs::{self, ApprovalMode, Inputs, Resolved};
+use crate::plan::{Step, Validator};
+use crate::{Site, json, workflow};
+
+const MAX_STEPS: usize = 200;
+/// The lists of a contract that a caller's flags add to.
+const LISTS: [&str; 6] =
+    ["writablePaths", "readablePaths", "allowedHosts", "allowedSockets", "allowedBinaries", "args"];
+
+#[derive(Clone, Deserialize)]
+pub struct WrittenStep {
+    pub id: String,
+    #[serde(default)]
+    pub description: String,
+    pub run: Map<String, Value>,
+    pub idempotent: Option<bool>,
+    #[serde(default)]
+    pub validator: Validator,
+    pub skip_if: Option<Value>,
+    pub composed_recipe: Option<Value>,
+}
+
+pub fn strings(value: &Value) -> Vec<&str> {
+    match value {
+        Value::String(text) => vec![text],
+        Value::Array(items) => items.iter().flat_map(strings).collect(),
+        Value::Object(table) => table.values().flat_map(strings).collect(),
+        _ => Vec::new(),
+    }
+}
+
+/// Every mistake in these inputs and steps.
+pub fn mistakes(inputs: &Inputs, list: &str, steps: &[WrittenStep]) -> Vec<String> {
+    let check = |step: &WrittenStep| {
+        let run = Value::from(step.run.clone());
+        ensure!(
+            run["command"].as_str().is_some_and(|command| !command.trim().is_empty()),
+            "run.command: it is missing"
+        );
+        ensure!(
+            run["mode"].is_null() || run["mode"] == "structured",
+            "run.mode: only `structured` is allowed"
+        );
+        json::typed::<Option<Vec<String>>>(&run["args"]).context("run.args")?;
+        if let Some(name) =
+            strings(&run).into_iter().flat_map(inputs::names_in).find(|name| !inputs.contains_key(*name))
+        {
+            anyhow::bail!("it uses the undeclared input `{name}`");
+        }
+        step.skip_if
+            .iter()
+            .try_for_each(|condition| Resolved::default().holds(condition, inputs).map(drop))?;
+        workflow::check_validator(&step.validator)
+    };
+    let bounded = || {
+        ensure!(steps.len() <= MAX_STEPS, "{list}: there may be at most {MAX_STEPS}");
+        workflow::check_ids(list, steps.iter().map(|step| &step.id))
+    };
+    let results =
+        steps.iter().take(MAX_STEPS).map(|step| check(step).with_context(|| format!("{list}.{}", step.id)));
+    results.chain([bounded()]).filter_map(Result::err).map(|error| format!("{error:#}")).collect()
+}
+
+pub fn input_mistakes(inputs: &Inputs) -> impl Iterator<Item = String> {
+    inputs.iter().filter_map(|(name, input)| Some(format!("inputs.{name}: {:#}", input.validate().err()?)))
+}
+
+fn filled(value: &Value, resolved: &Resolved) -> Value {
+    match value {
+        Value::String(text) => resolved.fill(text).join(",").into(),
+        Value::Array(items) => {
+            let each = |item: &Value| {
+                item.as_str().map_or_else(
+                    || vec![item.clone()],
+                    |text| resolved.fill(text).into_iter().map(Into::into).collect(),
+                )
+            };
+            items.iter().flat_map(each).collect()
+        }
+        Value::Object(table) => {
+            Value::Object(table.iter().map(|(key, value)| (key.clone(), filled(value, resolved))).collect())
+        }
+        other => other.clone(),
+    }
+}
+
+pub struct Planner<'a> {
+    pub inputs: &'a Inputs,
+    pub resolved: Resolved,
+    /// The variables that each step gets.
+    pub environment: Value,
+    /// What the caller's flags say of each contract.
+    pub flags: &'a Value,
+    pub site: &'a Site,
+}
+
+impl Planner<'_> {
+    /// The content of each file that an input binds, by its path.
+    pub fn content_hashes(&self) -> Result<BTreeMap<String, String>> {
+        let mut hashes = BTreeMap::new();
+        for (name, input) in self.inputs.iter().filter(|(_, input)| input.content_hash) {
+            let base = input
+                .base_dir_input
+                .as_ref()
+                .and_then(|base| self.resolved.values.get(base)?.as_str())
+                .unwrap_or(".");
+            for file in self.resolved.values.get(name).into_iter().flat_map(strings) {
+                let file = self.site.portable(file, &self.site.folder.join(base))?;
+                hashes.insert(
+                    file.clone(),
+                    Site::digest(&self.site.absolute(&file)).with_context(|| format!("input `{name}`"))?,
+                );
+            }
+        }
+        Ok(hashes)
+    }
+
+    /// The folder of a repository's remote, if that is on this machine.
+    fn local_remote(&self, folder: &str, name: &str) -> Option<String> {
+        let config = Machine::default().read(&bytes_of(self.site.folder.join(folder).join(".git/config")))?;
+        let url = git::parse(&config)?
+            .into_iter()
+            .rfind(|setting| setting.key == format!("remote.{name}.url"))?
+            .value
+            .to_string();
+        Some(url.trim_start_matches("file://").to_owned()).filter(|path| !path.contains(':'))
+    }
+
+    fn contract(&self, run: &Map<String, Value>, more: Vec<String>) -> Result<Contract> {
+        let run = filled(&run.clone().into(), &self.resolved);
+        let folder = run["cwd"].as_str().unwrap_or(".").to_owned();
+        let remote = run["pushesTo"].as_str().and_then(|name| self.local_remote(&folder, name));
+        let mut flags = json::without(self.flags, &LISTS);
+        for key in LISTS {
+            let added = self.flags[key].as_array().into_iter().flatten().cloned();
+            let own = match key {
+                "args" => more.iter().map(|word| word.as_str().into()).collect(),
+                "writablePaths" => Vec::from_iter(remote.iter().map(|path| path.as_str().into())),
+                _ => Vec::new(),
+            };
+            let added: Vec<Value> = added.chain(own).collect();
+            let usual = match key {
+                "writablePaths" if !added.is_empty() => json!(["."]),
+                "readablePaths" if !added.is_empty() => json!([self.site.root.to_string_lossy()]),
+                _ => json!([]),
+            };
+            flags[key] = run
+                .get(key)
+                .unwrap_or(&usual)
+                .as_array()
+                .into_iter()
+                .flatten()
+                .cloned()
+                .chain(added)
+                .collect();
+        }
+        let names = strings(&self.environment["allow"])
+            .into_iter()
+            .chain(strings(&run["envPolicy"]["allow"]))
+            .chain(strings(&self.flags["envPolicy"]["allow"]));
+        let mut environment = json!({ "envPolicy": { "allow": Vec::from_iter(names), "inherit": self.environment["inherit"] == true } });
+        // A template's `env` holds values. Where it has the form of a policy instead, `requires_env` says it all.
+        let values = run["env"].as_object().into_iter().flatten().filter(|(_, value)| value.is_string());
+        environment["envPolicy"]["inject"] =
+            Value::Object(values.map(|(name, value)| (name.clone(), value.clone())).collect());
+        let mut contract = Contract::new(&[&run, &flags, &environment], &self.site.folder, self.site)?;
+        contract.pinned_files.extend(self.content_hashes()?);
+        Ok(contract)
+    }
+
+    /// The steps that are not skipped. `compose` gives the words of a recipe that a step carries.
+    pub fn steps(
+        &self,
+        written: &[WrittenStep],
+        compose: &dyn Fn(&Value, &Resolved) -> Result<Vec<String>>,
+    ) -> Result<Vec<Step>> {
+        let mut steps = Vec::new();
+        for step in written {
+            if step
+                .skip_if
+                .as_ref()
+                .or(step.run.get("skip_if"))
+                .map_or(Ok(false), |condition| self.resolved.holds(condition, self.inputs))?
+            {
+                continue;
+            }
+            let carried = step
+                .composed_recipe
+                .as_ref()
+                .map(|recipe| compose(&filled(recipe, &self.resolved), &self.resolved))
+                .transpose()?;
+            let contract = self
+                .contract(&step.run, carried.unwrap_or_default())
+                .with_context(|| format!("steps.{}", step.id))?;
+            steps.push(Step {
+                validator: step.validator.clone(),
+                idempotent: step.idempotent.unwrap_or(true),
+                ..Step::task(&step.id, contract)
+            });
+        }
+        Ok(steps)
+    }
+
+    /// What a manifest records of the inputs. Only one that asks for it may vary within its bounds.
+    pub fn record(&self) -> Result<Value> {
+        let varies = |name: &String| {
+            let input = self.inputs.get(name).filter(|input| !input.content_hash);
+            matches!(input.and_then(|input| input.approval_mode), Some(ApprovalMode::Range))
+        };
+        let (free, fixed): (Map<_, _>, Map<_, _>) =
+            self.resolved.values.clone().into_iter().partition(|(name, _)| varies(name));
+        Ok(json!({
+            "resolvedInputs": fixed, "inputApprovalEnvelopes": Vec::from_iter(free.keys()), "inputContentHashes": self.content_hashes()?,
+            "envIntersection": self.environment["allow"], "cwd": self.site.portable(".", &self.site.folder)?, "flags": self.flags,
+        }))
+    }
+
+    pub fn is_single_use(&self) -> bool {
+        let is_reviewed = |name: &String| {
+            self.inputs
+                .get(name)
+                .is_some_and(|input| input.approval_mode == Some(ApprovalMode::ReviewEachTime))
+        };
+        self.resolved.values.keys().any(is_reviewed)
+    }
+}
+
+/// What each step may touch, for the manifest. Its arguments follow from the inputs.
+pub fn bounds(steps: &[&Step]) -> Value {
+    let bounds = |step: &&Step| {
+        json::without(&serde_json::to_value(step).unwrap_or_default()["run"], &["args", "pinnedFiles"])
+    };
+    Value::Object(steps.iter().map(|step| (step.id.clone(), bounds(step))).collect())
+}

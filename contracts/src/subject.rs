@@ -1,0 +1,170 @@
+//! Something to approve and run.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde::Serialize;
+use serde_json::{Value, json};
+use warden_protocol::mask::masked;
+use warden_protocol::{Question, text};
+
+use crate::contract::Contract;
+use crate::plan::{Plan, Step, UpdateSource, Validator};
+use crate::risk::{Assessment, Trust};
+use crate::{Site, json};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Command,
+    Workflow,
+    Recipe,
+    Template,
+}
+
+#[derive(Clone)]
+pub struct Subject {
+    pub kind: Kind,
+    /// Its own hash, which its manifest and its result call `contractHash`, `recipeHash` and so on.
+    pub hash: String,
+    /// What its manifest records, beside the risk. Any change to it is drift.
+    pub fields: Value,
+    pub risk: Assessment,
+    pub plan: Plan,
+    /// More fields for its result.
+    pub about: Value,
+    /// It has an input whose approval is never reused.
+    pub is_single_use: bool,
+}
+
+impl Subject {
+    pub fn command(
+        contract: Contract,
+        validator: Validator,
+        update_source: UpdateSource,
+        trust: Trust,
+        site: &Site,
+    ) -> Result<Self> {
+        let written = serde_json::to_value(&contract)?;
+        let (hash, name) = (json::hash(&written), contract.text());
+        let workflow = json!({ "validator": validator, "updateSource": update_source });
+        let plan = Plan::linear(
+            &name,
+            vec![Step { validator, update_source, ..Step::task("command", contract) }],
+            Vec::new(),
+        );
+        Ok(Self {
+            kind: Kind::Command,
+            fields: json!({ "contract": written, "workflow": workflow, "contractHash": hash }),
+            about: json!({ "contractHash": hash }),
+            risk: Assessment::of(&plan, trust, site)?,
+            hash,
+            plan,
+            is_single_use: false,
+        })
+    }
+
+    pub fn default_manifest(&self, site: &Site) -> PathBuf {
+        site.own(&match self.kind {
+            Kind::Command => "approved.json".into(),
+            Kind::Workflow => "workflows/default.approved.json".into(),
+            kind => format!("{}s/{}.approved.json", text::name_of(&kind), self.plan.name),
+        })
+    }
+
+    /// All that an approval is of.
+    pub fn body(&self) -> Value {
+        let mut body = json!({ "kind": self.kind, "projectRoot": ".", "riskAssessment": self.risk });
+        json::merge(&mut body, &self.fields);
+        body
+    }
+
+    /// What one contract may do, on one line.
+    pub fn bounds(contract: &Contract) -> String {
+        let Contract { env_policy: environment, .. } = contract;
+        let injected = environment.inject.iter().map(|(name, value)| format!("{name}={value}"));
+        let variables = environment
+            .inherit
+            .then(|| "yours".into())
+            .into_iter()
+            .chain(environment.allow.clone())
+            .chain(injected);
+        let pinned = contract
+            .file_hash
+            .iter()
+            .map(|_| contract.command.clone())
+            .chain(contract.pinned_files.keys().cloned());
+        let listed = contract.allowed_binaries.iter().filter(|name| **name != contract.command).cloned();
+        let clauses = [
+            ("in", vec![contract.cwd.clone()]),
+            ("writes", contract.writable_paths.clone()),
+            ("reads", contract.readable_paths.clone()),
+            ("variables", variables.collect()),
+            ("programs", [text::name_of(&contract.child_process_policy)].into_iter().chain(listed).collect()),
+            (
+                "network",
+                [
+                    &[text::name_of(&contract.network_policy)],
+                    &contract.allowed_hosts[..],
+                    &contract.allowed_sockets,
+                ]
+                .concat(),
+            ),
+            ("pins", pinned.collect()),
+            ("time-out", vec![format!("{} s", contract.timeout_ms as f64 / 1000.0)]),
+            (
+                "retries",
+                Vec::from_iter(
+                    Some(contract.retry_policy.max_retries)
+                        .filter(|count| *count > 0)
+                        .map(|count| count.to_string()),
+                ),
+            ),
+        ];
+        let present = clauses.into_iter().filter(|(_, items)| !items.is_empty());
+        text::visible(
+            present
+                .map(|(label, items)| format!("{label}: {}", items.join(", ")))
+                .collect::<Vec<_>>()
+                .join("; "),
+        )
+    }
+
+    /// Its card. `asker` and the project are part of what a yes is to.
+    pub fn question(&self, asker: &str, grants: &str, site: &Site) -> Question {
+        let contracts = self.plan.contracts();
+        let commands = contracts
+            .iter()
+            .map(|(_, contract)| text::visible(contract.text()))
+            .collect::<Vec<_>>()
+            .join(" ;; ");
+        let mut bounds: Vec<_> = contracts.iter().map(|(_, contract)| Self::bounds(contract)).collect();
+        bounds.dedup();
+        let (folder, kind) = (text::path(&site.root), text::name_of(&self.kind));
+        let fit = |line: String| masked(&text::shortened(line, text::MAX_SHOWN));
+        Question {
+            key: json::hash(&json!([self.body(), self.plan, asker, folder])),
+            kind: warden_protocol::Kind::Contract,
+            what: fit(if self.kind == Kind::Command {
+                commands
+            } else {
+                format!("{kind} {}: {commands}", text::visible(&self.plan.name))
+            }),
+            program: text::visible(asker),
+            folder,
+            rule: format!("{kind} {}", &self.hash[..12]),
+            reason: fit(format!(
+                "{} risk: {}",
+                text::name_of(&self.risk.risk_level),
+                text::visible(self.risk.reasons.join("; "))
+            )),
+            risk: self.risk.risk_level.grade(),
+            parents: Vec::new(),
+            environment: Vec::new(),
+            grants: fit(format!("{grants} ({})", bounds.join(" | "))),
+            always: None,
+            wider: None,
+            approvers: None,
+        }
+    }
+}

@@ -1,0 +1,198 @@
+//! Templates: a command or a few steps with typed inputs, kept in the project.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use warden_protocol::mask::is_secret_variable;
+use warden_protocol::text;
+
+use crate::inputs::{self, Inputs};
+use crate::plan::Plan;
+use crate::recipe::{Request, is_kebab};
+use crate::risk::{Assessment, Level, Trust};
+use crate::steps::{self, Planner, WrittenStep};
+use crate::{Kind, Site, Subject, json};
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Form {
+    Template,
+    WorkflowTemplate,
+}
+
+#[derive(Default, Deserialize)]
+struct Rollback {
+    steps: Vec<WrittenStep>,
+}
+
+#[derive(Deserialize)]
+struct Fields {
+    version: u32,
+    kind: Form,
+    name: String,
+    description: String,
+    trust_class: Trust,
+    risk: Level,
+    #[serde(default)]
+    risk_reasons: Vec<String>,
+    inputs: Inputs,
+    #[serde(default)]
+    steps: Vec<WrittenStep>,
+    #[serde(default)]
+    rollback: Rollback,
+    #[serde(default)]
+    requires_env: Vec<String>,
+}
+
+pub struct Template {
+    pub document: Value,
+    fields: Fields,
+}
+
+impl Template {
+    fn parse(document: Value) -> Result<Self> {
+        let mut fields: Fields = json::typed(&document)?;
+        ensure!(fields.version == 1, "version: this warden reads version 1");
+        ensure!(is_kebab(&fields.name), "name: it must be lower-case letters, digits and hyphens");
+        ensure!(!fields.description.trim().is_empty(), "description: it is empty");
+        if fields.kind == Form::Template {
+            let mut step = json::without(&document, &["steps", "skip_if"]);
+            step["id"] = "main".into();
+            fields.steps = vec![json::typed(&step)?];
+        }
+        ensure!(!fields.steps.is_empty(), "steps: there is none");
+        let Fields { inputs, steps: written, rollback, .. } = &fields;
+        let is_lasting = written.iter().any(|step| step.idempotent == Some(false))
+            && fields.kind == Form::WorkflowTemplate;
+        ensure!(
+            !is_lasting || !rollback.steps.is_empty(),
+            "rollback.steps: a step that is not idempotent needs them"
+        );
+        let mut mistakes: Vec<_> =
+            steps::input_mistakes(inputs).chain(steps::mistakes(inputs, "steps", written)).collect();
+        mistakes.extend(steps::mistakes(inputs, "rollback.steps", &rollback.steps));
+        ensure!(mistakes.is_empty(), mistakes.join("; "));
+        Ok(Self { document, fields })
+    }
+
+    pub fn read(file: &Path) -> Result<Self> {
+        Self::parse(json::read(file)?).with_context(|| text::path(file))
+    }
+
+    /// By its path, or by its name in `folder`.
+    pub fn find(name: &Path, folder: &Path, site: &Site) -> Result<Self> {
+        let named = folder.join(name).with_extension("json");
+        Self::read(&if !site.folder.join(name).is_file() && named.is_file() {
+            named
+        } else {
+            site.folder.join(name)
+        })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.fields.name
+    }
+
+    pub fn hash(&self) -> String {
+        json::hash(&json::without(&self.document, &["_source"]))
+    }
+
+    /// One that was edited after it was imported is no longer what its source vouched for.
+    fn trust(&self) -> Trust {
+        let imported = self.document["_source"]["content_hash"].as_str();
+        if imported.is_some_and(|hash| hash != self.hash()) {
+            Trust::Unknown
+        } else {
+            self.fields.trust_class
+        }
+    }
+
+    pub fn summary(&self) -> Value {
+        let Fields { name, description, risk, requires_env, .. } = &self.fields;
+        json!({
+            "name": name, "kind": self.document["kind"], "description": description, "trust_class": self.trust(), "risk": risk,
+            "requires_env": requires_env, "templateDefHash": self.hash(), "inputs": self.document["inputs"],
+        })
+    }
+
+    fn plan(&self, planner: &Planner<'_>) -> Result<Plan> {
+        let steps =
+            |written| planner.steps(written, &|_, _| bail!("composed_recipe: only a recipe can have one"));
+        Ok(Plan::linear(self.name(), steps(&self.fields.steps)?, steps(&self.fields.rollback.steps)?))
+    }
+
+    /// Its plan with each input left as its name, for showing and linting.
+    pub fn outline(&self, site: &Site) -> Result<Plan> {
+        let values = self
+            .fields
+            .inputs
+            .keys()
+            .map(|name| (name.clone(), format!("{{{{inputs.{name}}}}}").into()))
+            .collect();
+        let (resolved, environment) =
+            (inputs::Resolved { values, flagged: Vec::new() }, json!({ "allow": ["PATH"] }));
+        let unbound =
+            self.fields.inputs.keys().map(|name| (name.clone(), inputs::Input::default())).collect();
+        self.plan(&Planner { inputs: &unbound, resolved, environment, flags: &Value::Null, site })
+    }
+
+    /// What is valid, and unwise.
+    pub fn warnings(&self, site: &Site) -> Result<Vec<String>> {
+        let computed = Assessment::of(&self.outline(site)?, Trust::ReviewedInternal, site)?;
+        let secrets = self.fields.requires_env.iter().filter(|name| is_secret_variable(name, "x"));
+        let mut warnings: Vec<_> =
+            secrets.map(|name| format!("requires_env: {name} looks like a secret")).collect();
+        if computed.risk_level > self.fields.risk {
+            warnings.push(format!(
+                "risk: it is understated, and comes to {}: {}",
+                text::name_of(&computed.risk_level),
+                computed.reasons.join("; ")
+            ));
+        }
+        Ok(warnings)
+    }
+
+    pub fn subject(&self, request: &Request, site: &Site) -> Result<Subject> {
+        let Fields { name, inputs, requires_env, .. } = &self.fields;
+        let mut allowed = Vec::from_iter(
+            requires_env.iter().filter(|name| request.env_allow.contains(name)).map(String::as_str),
+        );
+        allowed.sort();
+        let names = [&allowed[..], &["PATH"]].concat();
+        let environment = json!({ "allow": names });
+        let planner = Planner {
+            inputs,
+            resolved: inputs::resolve(inputs, &request.inputs)?,
+            environment,
+            flags: &request.flags,
+            site,
+        };
+        let (plan, mut fields) = (self.plan(&planner)?, planner.record()?);
+        let mut risk = Assessment::of(&plan, request.trust.unwrap_or(self.trust()), site)?;
+        risk.raise(
+            self.fields.risk,
+            &format!("the template declares {} risk", text::name_of(&self.fields.risk)),
+        );
+        self.fields.risk_reasons.iter().for_each(|reason| risk.raise(Level::Green, reason));
+        planner.resolved.flagged.iter().for_each(|reason| risk.raise(Level::Yellow, reason));
+        let parts = [&self.document, &fields["resolvedInputs"], &json!(allowed)].map(json::canonical);
+        let (hash, bounds) = (
+            warden_journal::signing::hash(parts.join("+")),
+            steps::bounds(&Vec::from_iter(plan.steps.iter().chain(&plan.rollback))),
+        );
+        let about = json!({ "template": name, "templateHash": hash, "templateDefHash": self.hash() });
+        json::merge(&mut fields, &about);
+        json::merge(&mut fields, &json!({ "templateKind": self.document["kind"], "bounds": bounds }));
+        Ok(Subject {
+            kind: Kind::Template,
+            hash,
+            fields,
+            risk,
+            about,
+            is_single_use: planner.is_single_use(),
+            plan,
+        })
+    }
+}

@@ -1,0 +1,374 @@
+//! Workflow definitions: reading one, and finding its mistakes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+use warden_protocol::text;
+
+use crate::contract::{Contract, Mode, state_reference};
+use crate::library::Library;
+use crate::plan::{
+    ABORT, Action, DONE, Output, Plan, SUCCESS, Service, Step, Stopping, UpdateSource, Validator,
+};
+use crate::recipe::Request;
+use crate::risk::{Assessment, Level, Trust};
+use crate::{Kind, Site, Subject, json};
+
+const MAX_STEPS: usize = 1000;
+const MAX_ITERATIONS: u32 = 10_000;
+const FAILURES: [&str; 4] = ["failure", "validation_failed", "error", "timeout"];
+pub const SIGNALS: [&str; 7] = ["SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGKILL"];
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Definition {
+    version: u32,
+    kind: String,
+    name: String,
+    project_root: Option<String>,
+    entry_step: String,
+    max_iterations: Option<u32>,
+    services: Vec<WrittenService>,
+    steps: Vec<WrittenStep>,
+    #[serde(rename = "rollback_policy")]
+    rollback_policy: Option<RollbackPolicy>,
+    #[serde(rename = "rollback_none_reason")]
+    rollback_none_reason: Option<String>,
+    rollback: Option<Rollback>,
+}
+
+#[derive(PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum RollbackPolicy {
+    Required,
+    None,
+}
+
+#[derive(Deserialize)]
+struct Rollback {
+    steps: Vec<WrittenStep>,
+}
+
+#[derive(Clone, Deserialize)]
+pub struct WrittenService {
+    #[serde(default)]
+    pub id: String,
+    start: Map<String, Value>,
+    #[serde(default)]
+    stop: Stopping,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum StepType {
+    #[default]
+    Task,
+    ServiceStart,
+    ServiceStop,
+    ServiceRestart,
+    RecipeRef,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct WrittenStep {
+    id: String,
+    #[serde(default, rename = "type")]
+    kind: StepType,
+    run: Option<Map<String, Value>>,
+    service_id: Option<String>,
+    recipe: Option<String>,
+    #[serde(default)]
+    inputs: Map<String, Value>,
+    #[serde(default, rename = "allow_unverified")]
+    allow_unverified: bool,
+    #[serde(default)]
+    on: BTreeMap<String, String>,
+    #[serde(default)]
+    idempotent: bool,
+    #[serde(default)]
+    validator: Validator,
+    #[serde(default)]
+    update_source: UpdateSource,
+    #[serde(default)]
+    outputs: BTreeMap<String, Output>,
+}
+
+pub struct Workflow {
+    plan: Plan,
+    /// What the recipes that it refers to add to its risk.
+    recipe_risks: Vec<(Level, String)>,
+    pub errors: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+/// Unlike a command's, a workflow's contracts inherit the environment.
+fn contract(run: &Map<String, Value>, base: &Path, site: &Site) -> Result<Contract> {
+    Contract::new(
+        &[&json!({ "envPolicy": { "inherit": true, "allow": [] } }), &run.clone().into()],
+        base,
+        site,
+    )
+}
+
+/// A validator's pattern meets a worker's output, so one that could take very long is refused.
+pub(crate) fn check_validator(validator: &Validator) -> Result<()> {
+    let Validator::Regex(pattern) = validator else { return Ok(()) };
+    let is_unsafe = json::regex(r"(?<!\\)\((?:[^()\\]|\\.)*[+*|](?:[^()\\]|\\.)*\)[+*]|\.\*\.\*")?
+        .is_match(pattern)
+        .unwrap_or(true);
+    ensure!(!is_unsafe, "validator: `{}` may backtrack badly", text::visible(pattern));
+    json::regex(pattern).map(drop).context("validator")
+}
+
+impl WrittenService {
+    pub fn plan(&self, base: &Path, site: &Site) -> Result<Service> {
+        ensure!(
+            SIGNALS.contains(&self.stop.signal.as_str()),
+            "stop.signal: it must be one of {}",
+            SIGNALS.join(", ")
+        );
+        Ok(Service {
+            id: self.id.clone(),
+            start: contract(&self.start, base, site).context("start")?,
+            stop: self.stop.clone(),
+        })
+    }
+}
+
+struct Reader<'a> {
+    base: &'a Path,
+    site: &'a Site,
+    library: &'a Library,
+    /// What holds for each recipe that it refers to.
+    request: &'a Request,
+    recipe_risks: Vec<(Level, String)>,
+}
+
+impl Reader<'_> {
+    fn recipe(&mut self, step: &WrittenStep) -> Result<Action> {
+        let name = step.recipe.as_ref().context("recipe: it is missing")?;
+        let allow_unverified = step.allow_unverified || self.request.allow_unverified;
+        let request = Request { inputs: step.inputs.clone(), allow_unverified, ..self.request.clone() };
+        let site = Site { folder: self.base.into(), ..self.site.clone() };
+        let Subject { hash, plan, risk, .. } = self
+            .library
+            .find(name)?
+            .subject(&request, self.library, &site)
+            .map_err(|stop| anyhow::anyhow!(stop.reason))?;
+        self.recipe_risks.push((risk.risk_level, format!("step {} runs the recipe {}", step.id, plan.name)));
+        Ok(Action::RecipeRef { recipe: name.clone(), recipe_hash: hash, plan })
+    }
+
+    fn step(&mut self, step: &WrittenStep) -> Result<Step> {
+        let service = || step.service_id.clone().context("serviceId: it is missing");
+        let action = match step.kind {
+            StepType::Task => Action::Task {
+                run: contract(step.run.as_ref().context("run: it is missing")?, self.base, self.site)
+                    .context("run")?
+                    .into(),
+            },
+            StepType::ServiceStart => Action::ServiceStart { service_id: service()? },
+            StepType::ServiceStop => Action::ServiceStop { service_id: service()? },
+            StepType::ServiceRestart => Action::ServiceRestart { service_id: service()? },
+            StepType::RecipeRef => self.recipe(step)?,
+        };
+        check_validator(&step.validator)?;
+        let WrittenStep { id, on, idempotent, validator, update_source, outputs, .. } = step;
+        let (on, validator, outputs) = (on.clone(), validator.clone(), outputs.clone());
+        Ok(Step {
+            on,
+            idempotent: *idempotent,
+            validator,
+            update_source: *update_source,
+            outputs,
+            ..Step::new(id, action)
+        })
+    }
+
+    fn steps(&mut self, list: &str, steps: &[WrittenStep]) -> Result<Vec<Step>> {
+        ensure!(steps.len() <= MAX_STEPS, "{list}: there may be at most {MAX_STEPS}");
+        check_ids(list, steps.iter().map(|step| &step.id))?;
+        steps
+            .iter()
+            .map(|step| self.step(step).with_context(|| format!("{list}.{}", text::visible(&step.id))))
+            .collect()
+    }
+}
+
+pub(crate) fn check_ids<'a>(list: &str, ids: impl Iterator<Item = &'a String>) -> Result<()> {
+    let mut seen = BTreeSet::new();
+    for id in ids {
+        ensure!(
+            !["", DONE, ABORT].contains(&id.as_str()) && seen.insert(id),
+            "{list}: the id `{}` is empty, reserved or used twice",
+            text::visible(id)
+        );
+    }
+    Ok(())
+}
+
+/// The outputs that a step uses, each by its step and key.
+fn references(step: &Step) -> Vec<(&str, &str)> {
+    let arguments = match &step.action {
+        Action::Task { run } => run.args.iter().collect(),
+        Action::RecipeRef { plan, .. } => {
+            plan.contracts().into_iter().flat_map(|(_, run)| &run.args).collect()
+        }
+        _ => Vec::new(),
+    };
+    arguments.into_iter().filter_map(|argument| state_reference(argument)).collect()
+}
+
+/// The steps that `next` leads to from `start`, by any number of moves but none.
+fn reachable<'a>(
+    plan: &'a Plan,
+    start: &'a Step,
+    next: impl Fn(&'a Step) -> Vec<&'a str>,
+) -> BTreeSet<&'a str> {
+    let (mut found, mut pending) = (BTreeSet::new(), next(start));
+    while let Some(id) = pending.pop() {
+        if found.insert(id) {
+            pending.extend(plan.steps.iter().filter(|step| step.id == id).flat_map(&next));
+        }
+    }
+    found
+}
+
+fn check_links(plan: &Plan, step: &Step) -> Result<()> {
+    let named = |id: &str| plan.steps.iter().find(|step| step.id == id);
+    ensure!(
+        step.on.contains_key(SUCCESS) && step.on.len() > 1,
+        "on: it needs `success` and one more outcome"
+    );
+    if let Some((outcome, target)) = step
+        .on
+        .iter()
+        .find(|(_, target)| ![DONE, ABORT].contains(&target.as_str()) && named(target).is_none())
+    {
+        bail!("on.{outcome}: there is no step `{target}`");
+    }
+    if let Action::ServiceStart { service_id }
+    | Action::ServiceStop { service_id }
+    | Action::ServiceRestart { service_id } = &step.action
+    {
+        ensure!(
+            plan.services.iter().any(|service| service.id == *service_id),
+            "serviceId: there is no service `{service_id}`"
+        );
+    }
+    for (source, key) in references(step) {
+        ensure!(
+            named(source).is_some_and(|source| source.outputs.contains_key(key)),
+            "no step `{source}` has an output `{key}`"
+        );
+    }
+    let sources =
+        reachable(plan, step, |step| references(step).into_iter().map(|(source, _)| source).collect());
+    ensure!(!sources.contains(step.id.as_str()), "its outputs depend on themselves");
+    Ok(())
+}
+
+impl Workflow {
+    fn parse(definition: &Definition, mut reader: Reader<'_>) -> Result<Self> {
+        let Definition { name, entry_step, rollback_policy, .. } = definition;
+        ensure!(definition.version == 1, "version: this warden reads version 1");
+        ensure!(definition.kind == "workflow_definition", "kind: it must be `workflow_definition`");
+        ensure!(!name.trim().is_empty(), "name: it is empty");
+        let (max_iterations, needs_rollback) =
+            (definition.max_iterations.unwrap_or(10), *rollback_policy != Some(RollbackPolicy::None));
+        ensure!(
+            (1..=MAX_ITERATIONS).contains(&max_iterations),
+            "maxIterations: it must be from 1 to {MAX_ITERATIONS}"
+        );
+        ensure!(
+            needs_rollback || definition.rollback_none_reason.is_some(),
+            "rollback_none_reason: the policy `none` needs one"
+        );
+        check_ids("services", definition.services.iter().map(|service| &service.id))?;
+        let service = |service: &WrittenService| {
+            service.plan(reader.base, reader.site).with_context(|| format!("services.{}", service.id))
+        };
+        let mut plan = Plan {
+            name: name.clone(),
+            entry_step: entry_step.clone(),
+            max_iterations,
+            services: definition.services.iter().map(service).collect::<Result<_>>()?,
+            steps: reader.steps("steps", &definition.steps)?,
+            rollback: reader.steps(
+                "rollback.steps",
+                definition.rollback.as_ref().map_or(&[], |rollback| &rollback.steps),
+            )?,
+        };
+        plan.steps.sort_by(|one, other| one.id.cmp(&other.id));
+        let entry = plan
+            .steps
+            .iter()
+            .find(|step| step.id == *entry_step)
+            .with_context(|| format!("entryStep: there is no step `{entry_step}`"))?;
+        let used = reachable(&plan, entry, |step| step.on.values().map(String::as_str).collect());
+        let (mut errors, mut warnings) = (Vec::new(), Vec::new());
+        for step @ Step { id, .. } in &plan.steps {
+            check_links(&plan, step).with_context(|| format!("steps.{id}"))?;
+            let hidden = FAILURES
+                .into_iter()
+                .filter(|outcome| step.on.get(*outcome).is_some_and(|target| target == DONE));
+            errors.extend(hidden.map(|outcome| {
+                format!("steps.{id}.on.{outcome}: a failure that leads to `done` would pass for success")
+            }));
+            let unknown =
+                step.on.keys().filter(|outcome| *outcome != SUCCESS && !FAILURES.contains(&outcome.as_str()));
+            warnings.extend(unknown.map(|outcome| format!("steps.{id}.on.{outcome}: no step ends so")));
+            warnings.extend(
+                (id != entry_step && !used.contains(id.as_str()))
+                    .then(|| format!("steps.{id}: it is unreachable")),
+            );
+        }
+        let in_shell = plan.contracts().into_iter().filter(|(_, contract)| contract.mode == Mode::Shell);
+        errors.extend(in_shell.map(|(id, _)| format!("{id}: shell mode is not allowed in a workflow")));
+        let is_lasting = |step: &&Step| {
+            !step.idempotent && matches!(step.action, Action::Task { .. } | Action::RecipeRef { .. })
+        };
+        if let Some(step) =
+            plan.steps.iter().find(is_lasting).filter(|_| needs_rollback && plan.rollback.is_empty())
+        {
+            warnings.push(format!("steps.{}: it is not idempotent, and there is no rollback", step.id));
+        }
+        Ok(Self { plan, recipe_risks: reader.recipe_risks, errors, warnings })
+    }
+
+    pub fn read(file: &Path, request: &Request, library: &Library, site: &Site) -> Result<Self> {
+        let document = json::read(file)?;
+        let parse = || {
+            let definition: Definition = json::typed(&document)?;
+            let base = std::path::absolute(file)?
+                .with_file_name("")
+                .join(definition.project_root.as_deref().unwrap_or("."));
+            Self::parse(&definition, Reader { base: &base, site, library, request, recipe_risks: Vec::new() })
+        };
+        parse().with_context(|| text::path(file))
+    }
+
+    pub fn subject(self, trust: Trust, site: &Site) -> Result<Subject> {
+        ensure!(self.errors.is_empty(), "the workflow does not pass its lint: {}", self.errors.join("; "));
+        let (mut risk, written) =
+            (Assessment::of(&self.plan, trust, site)?, serde_json::to_value(&self.plan)?);
+        if self.plan.steps.len() > 1 {
+            risk.reasons.insert(0, "multi-step workflow".into());
+        }
+        self.recipe_risks.iter().for_each(|(level, reason)| risk.raise(*level, reason));
+        let hash = json::hash(&written);
+        Ok(Subject {
+            kind: Kind::Workflow,
+            fields: json!({ "workflow": written, "workflowHash": hash }),
+            about: json!({ "workflowHash": hash, "workflowName": self.plan.name }),
+            hash,
+            risk,
+            plan: self.plan,
+            is_single_use: false,
+        })
+    }
+}

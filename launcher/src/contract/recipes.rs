@@ -1,0 +1,205 @@
+//! `warden recipe`.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+use warden_contracts::library::Library;
+use warden_contracts::recipe::{self, PURPOSE, Recipe};
+use warden_contracts::registry::{self, Place};
+use warden_contracts::risk::Level;
+use warden_contracts::{Site, json, manifest};
+use warden_protocol::text;
+
+use super::cli::{self, Label, Search, Wanted};
+use super::{approved_command, create};
+use crate::cli::Output;
+use crate::commands::print;
+use crate::{http, say};
+
+impl Label {
+    fn put_on(&self, mut document: Value, library: &Library) -> Result<Recipe> {
+        let Self { name, category, description, version, author } = self;
+        let fields = [
+            ("id", name),
+            ("name", name),
+            ("category", category),
+            ("description", description),
+            ("version", version),
+            ("author", author),
+        ];
+        for (key, value) in fields {
+            value.iter().for_each(|value| document[key] = value.as_str().into());
+        }
+        Recipe::new(json::without(&document, &["signature"]), "the new recipe", &library.keys)
+    }
+}
+
+impl Wanted {
+    fn admits(&self, recipe: &Recipe) -> bool {
+        let fields = &recipe.fields;
+        let is = |wanted: &Option<String>, value: &str| {
+            wanted.as_ref().is_none_or(|wanted| wanted.eq_ignore_ascii_case(value))
+        };
+        let words = format!("{} {} {}", fields.id, fields.name, fields.description).to_lowercase();
+        is(&self.category, recipe.category())
+            && is(&self.channel, recipe.channel())
+            && (self.tag.is_none() || fields.tags.iter().any(|tag| is(&self.tag, tag)))
+            && self.risk.is_none_or(|risk| risk == fields.risk_level)
+            && self.search.as_ref().is_none_or(|wanted| words.contains(&wanted.to_lowercase()))
+    }
+}
+
+fn signed(mut recipe: Recipe, site: &Site) -> Result<Recipe> {
+    recipe.document["signature"] =
+        manifest::signature(&manifest::own_key(site)?, PURPOSE, &recipe.document).into();
+    Ok(recipe)
+}
+
+fn list(wanted: &Wanted, library: &Library, output: Output) -> Result<u8> {
+    let (recipes, broken) = library.all();
+    broken.iter().for_each(|(_, error)| say(format_args!("{error:#}")));
+    let found = Vec::from_iter(recipes.iter().filter(|recipe| wanted.admits(recipe)).map(Recipe::summary));
+    let row = |summary: &Value| {
+        ["id", "version", "risk_level", "channel", "description"]
+            .map(|key| text::visible(json::plain(&summary[key])))
+    };
+    output.show(&json!(found), text::table(&Vec::from_iter(found.iter().map(row))).trim_end())
+}
+
+fn validate(file: &Path, output: Output) -> Result<u8> {
+    let document = json::read(file).and_then(recipe::unpacked);
+    let errors = document.as_ref().map_or_else(|error| vec![format!("{error:#}")], recipe::mistakes);
+    match document.ok().filter(|_| errors.is_empty()) {
+        Some(document) => output.show(
+            &json!({ "valid": true, "id": document["id"], "version": document["version"] }),
+            "The recipe is valid.",
+        ),
+        None => output.show(&json!({ "valid": false, "errors": errors }), errors.join("\n")).map(|_| 1),
+    }
+}
+
+fn inspect(file: &Path, library: &Library, output: Output) -> Result<u8> {
+    let pack = json::read(file)?;
+    let document =
+        pack.get("recipe").with_context(|| format!("{} is no pack: it has no `recipe`", text::path(file)))?;
+    let (computed, signer) = (recipe::content_hash(document), manifest::signer(PURPOSE, document));
+    let is_whole = pack["content_hash"] == computed && signer.is_ok();
+    let signer = signer.ok().flatten();
+    let is_trusted = signer.as_ref().is_some_and(|key| library.keys.has(key));
+    let words = match &signer {
+        _ if !is_whole => "It was edited after it was packed.".into(),
+        Some(key) => format!(
+            "It is whole, and signed by {key}, which you {}.",
+            if is_trusted { "trust" } else { "do not trust" }
+        ),
+        None => "It is whole, and not signed.".into(),
+    };
+    let found = json!({
+        "recipe": document, "verified": is_whole, "contentHash": pack["content_hash"], "computedHash": computed,
+        "packedAt": pack["packed_at"], "signer": signer, "trusted": is_trusted,
+    });
+    output.show(&found, words).map(|_| u8::from(!is_whole))
+}
+
+fn fetch(source: &str, registry: Option<&str>, library: &Library) -> Result<Recipe> {
+    let read = |place| match place {
+        Place::File(file) => Recipe::read(&file, &library.keys),
+        Place::Web(url) => {
+            let document = http::download(&url, json::MAX_SIZE).and_then(|bytes| json::parse(&bytes));
+            Recipe::new(document.with_context(|| url.to_string())?, url.as_str(), &library.keys)
+        }
+    };
+    let Some(registry) = registry else { return read(registry::place(source, library)?) };
+    let (place, id, version) = registry::coordinate(source, registry, library)?;
+    let recipe = read(place)?;
+    ensure!(
+        recipe.fields.id == id && recipe.fields.version == version,
+        "the registry has another recipe under that name"
+    );
+    Ok(recipe)
+}
+
+pub fn recipe(cli::Recipes { action, recipe_search_dir, trusted_key, form }: cli::Recipes) -> Result<u8> {
+    let site = &Site::here()?;
+    let library = &Search { recipe_search_dir, trusted_key }.library(site)?;
+    match action {
+        cli::Recipe::List(wanted) => list(&wanted, library, form),
+        cli::Recipe::Create { label, risk, output } => {
+            let run = json!({ "command": "echo", "args": ["hello"], "mode": "structured" });
+            let recipe = label.put_on(
+                recipe::skeleton(label.name.as_deref().unwrap_or_default(), "custom", risk, run),
+                library,
+            )?;
+            create(
+                &output.unwrap_or_else(|| format!("{}.recipe.json", recipe.fields.id).into()),
+                &recipe.document,
+                form,
+            )
+        }
+        cli::Recipe::Validate { file } => validate(&file, form),
+        cli::Recipe::Pack { file, output } => {
+            let Recipe { document, fields, .. } = signed(Recipe::read(&file, &library.keys)?, site)?;
+            let (hash, now) = (recipe::content_hash(&document), jiff::Timestamp::now());
+            let file = output.unwrap_or_else(|| file.with_file_name(format!("{}.packed.json", fields.id)));
+            json::write(
+                &file,
+                &json!({ "schema_version": 1, "recipe": document, "content_hash": hash, "packed_at": now, "immutable": true }),
+            )?;
+            form.show(
+                &json!({ "status": "packed", "path": text::path(&file), "contentHash": hash }),
+                format_args!("Wrote {}", text::path(&file)),
+            )
+        }
+        cli::Recipe::Inspect { file } => inspect(&file, library, form),
+        cli::Recipe::Install { source, registry, overwrite } => {
+            let recipe = fetch(&source, registry.as_deref(), library)?;
+            let ((file, is_new), fields) = (library.install(&recipe, overwrite)?, &recipe.fields);
+            let found = json!({ "installed": is_new, "id": fields.id, "version": fields.version, "channel": recipe.channel(), "path": text::path(file) });
+            let state = if is_new { "is installed" } else { "was installed already" };
+            form.show(
+                &found,
+                format_args!("{}@{} ({}) {state}.", fields.id, fields.version, recipe.channel()),
+            )
+        }
+        cli::Recipe::Versions { id } => {
+            let found = library.all().0.into_iter().filter(|recipe| recipe.fields.id == id);
+            let mut versions = Vec::from_iter(found.map(|recipe| recipe.fields.version));
+            versions.dedup();
+            form.show(
+                &json!({ "id": id, "versions": versions }),
+                if versions.is_empty() { "There is none.".into() } else { versions.join("\n") },
+            )
+        }
+        cli::Recipe::Compose { transport, transport_step, exec, output, mut label } => {
+            let (transport, exec) = (library.find(&transport)?, library.find(&exec)?);
+            label.name.get_or_insert_with(|| format!("{}-{}", transport.fields.id, exec.fields.id));
+            create(
+                &output,
+                &label.put_on(transport.carrying(&exec, transport_step.as_deref())?, library)?.document,
+                form,
+            )
+        }
+        cli::Recipe::Publish { file, manifest, registry, dry_run, label } => {
+            let document = match file {
+                Some(file) => Recipe::read(&file, &library.keys)?.document,
+                None => {
+                    let (run, manifest) = approved_command(manifest, site)?;
+                    let risk = json::typed(&manifest["riskAssessment"]["riskLevel"])?;
+                    ensure!(risk != Level::Red, "the command's risk is red, so it is not published");
+                    ensure!(
+                        !run.to_string().contains(&*text::path(&site.user.home)),
+                        "the command names your home folder"
+                    );
+                    recipe::skeleton(label.name.as_deref().unwrap_or_default(), "custom", risk, run)
+                }
+            };
+            let recipe = signed(label.put_on(document, library)?, site)?;
+            let Some(registry) = registry.filter(|_| !dry_run) else {
+                return print(format_args!("{:#}", recipe.document)).map(|()| 0);
+            };
+            let file = text::path(registry::publish(&recipe, &registry)?);
+            form.show(&json!({ "status": "published", "path": file }), format_args!("Wrote {file}"))
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! `warden template`.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+use warden_contracts::manifest::Manifest;
+use warden_contracts::plan::Plan;
+use warden_contracts::template::Template;
+use warden_contracts::{Site, Subject, drift, json, recipe};
+use warden_protocol::{Status, text};
+
+use super::cli::{self, Chosen};
+use super::{approval, approved_command, create, findings};
+use crate::cli::Output;
+use crate::say;
+
+pub fn steps(plan: &Plan) -> Vec<Value> {
+    let contracts = plan.contracts().into_iter();
+    contracts.map(|(id, run)| json!({ "id": id, "command": run.command, "args": run.args, "cwd": run.cwd, "bounds": Subject::bounds(run) })).collect()
+}
+
+pub fn simulation(subject: &Subject) -> Value {
+    let mut found = json!({
+        "status": "dry_run", "steps": steps(&subject.plan), "resolvedInputs": subject.fields["resolvedInputs"],
+        "riskLevel": subject.risk.risk_level, "riskReasons": subject.risk.reasons,
+    });
+    json::merge(&mut found, &subject.about);
+    found
+}
+
+pub fn simulate(subject: &Subject, output: Output) -> Result<u8> {
+    output.show(&simulation(subject), approval::review(subject) + "This was a dry run; nothing was run.")
+}
+
+fn input_lines(template: &Template) -> Vec<String> {
+    let inputs = template.document["inputs"].as_object().into_iter().flatten();
+    inputs.map(|(name, rules)| text::visible(format!("{name}: {rules}"))).collect()
+}
+
+fn explain(template: &Template, output: Output, site: &Site) -> Result<u8> {
+    let (mut summary, plan) = (template.summary(), template.outline(site)?);
+    let facts = ["name", "description", "trust_class", "risk", "requires_env"]
+        .map(|key| format!("{key}: {}", json::plain(&summary[key])));
+    let commands = plan
+        .contracts()
+        .into_iter()
+        .map(|(id, run)| format!("step {id}: {} ({})", run.text(), Subject::bounds(run)));
+    let inputs = input_lines(template).into_iter().map(|line| format!("input {line}"));
+    let words = Vec::from_iter(facts.into_iter().chain(commands).map(text::visible).chain(inputs)).join("\n");
+    summary["steps"] = steps(&plan).into();
+    output.show(&summary, words)
+}
+
+fn diff(template: &Template, chosen: &Chosen, output: Output, site: &Site) -> Result<u8> {
+    let file = chosen
+        .manifest
+        .clone()
+        .unwrap_or_else(|| site.own(&format!("templates/{}.approved.json", template.name())));
+    let manifest = match Manifest::load(
+        &file,
+        chosen.manifest.is_some(),
+        &chosen.given.search.library(site)?.keys,
+        site,
+    ) {
+        Ok(manifest) => manifest,
+        Err(error) => {
+            let reason = format!("{error:#}");
+            output.show(&json!({ "status": Status::ApprovalRequired, "reason": reason }), &reason)?;
+            return Ok(Status::ApprovalRequired.exit_code());
+        }
+    };
+    // What is not given here is taken to be as approved.
+    let (approved, mut request) =
+        (manifest.body(), chosen.given.request(manifest.document["flags"].clone())?);
+    for (name, value) in approved["resolvedInputs"].as_object().into_iter().flatten() {
+        if template.document["inputs"].get(name).is_some() && *value != "" {
+            request.inputs.entry(name).or_insert(value.clone());
+        }
+    }
+    if request.env_allow.is_empty() {
+        request.env_allow = json::typed(&approved["envIntersection"])?;
+    }
+    let subject = template.subject(&request, site)?;
+    let differences = drift::between(&json::without(&approved, &["runtimeLimits"]), &subject.body());
+    let lines = Vec::from_iter(differences.iter().map(|difference| difference.describe(false)));
+    let found = json!({ "changed": !lines.is_empty(), "approvedHash": approved["templateHash"], "currentHash": subject.hash, "diffs": lines });
+    output.show(&found, if lines.is_empty() { "No changes.".into() } else { lines.join("\n") })?;
+    Ok(if lines.is_empty() { 0 } else { Status::DriftDetected.exit_code() })
+}
+
+fn list(folder: &Path, output: Output) -> Result<u8> {
+    let is_template = |name: &str| name.ends_with(".json") && !name.ends_with(".approved.json");
+    let files = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let mut files = Vec::from_iter(files.filter(|file| is_template(&file.to_string_lossy())));
+    files.sort();
+    let read = |file: &std::path::PathBuf| {
+        Template::read(file).inspect_err(|error| say(format_args!("{error:#}"))).ok()
+    };
+    let found = Vec::from_iter(files.iter().filter_map(read).map(|template| template.summary()));
+    let rows =
+        Vec::from_iter(found.iter().map(|summary| {
+            ["name", "risk", "description"].map(|key| text::visible(json::plain(&summary[key])))
+        }));
+    output.show(
+        &json!(found),
+        if rows.is_empty() { "There is no template.".into() } else { text::table(&rows) }.trim_end(),
+    )
+}
+
+pub fn template(cli::Templates { action, templates_dir, form }: cli::Templates) -> Result<u8> {
+    let site = &Site::here()?;
+    let folder = templates_dir.unwrap_or_else(|| site.own("templates"));
+    let find = |chosen: &Chosen| Template::find(&chosen.template, &folder, site);
+    match action {
+        cli::Template::Lint(chosen) => {
+            let found = find(&chosen).and_then(|template| template.warnings(site));
+            let (errors, warnings) = found.map_or_else(
+                |error| (vec![format!("{error:#}")], Vec::new()),
+                |warnings| (Vec::new(), warnings),
+            );
+            findings(&errors, &warnings, form).map(|_| u8::from(errors.len() + warnings.len() > 0))
+        }
+        cli::Template::Explain(chosen) => explain(&find(&chosen)?, form, site),
+        cli::Template::Schema(chosen) => {
+            let template = find(&chosen)?;
+            form.show(
+                &json!({ "name": template.name(), "inputs": template.document["inputs"] }),
+                input_lines(&template).join("\n"),
+            )
+        }
+        cli::Template::Simulate(chosen) => {
+            simulate(&find(&chosen)?.subject(&chosen.given.request(json!({}))?, site)?, form)
+        }
+        cli::Template::Diff(chosen) => diff(&find(&chosen)?, &chosen, form, site),
+        cli::Template::Create { from_manifest, name, output } => {
+            ensure!(recipe::is_kebab(&name), "--name must be lower-case letters, digits and hyphens");
+            let (run, manifest) = approved_command(from_manifest, site)?;
+            let document = json!({
+                "version": 1, "kind": "template", "name": name, "description": format!("Runs {}", json::plain(&run["command"])), "inputs": {},
+                "trust_class": manifest["riskAssessment"]["trustClass"], "risk": manifest["riskAssessment"]["riskLevel"], "run": run,
+            });
+            create(&output.unwrap_or_else(|| folder.join(format!("{name}.json"))), &document, form)
+        }
+        cli::Template::List => list(&folder, form),
+    }
+}

@@ -1,0 +1,36 @@
+//! What a contract takes away from the policy.
+
+use warden_protocol::{Decision, Kind, Layer};
+
+use crate::lists::Entry;
+use crate::{Access, Policy, Verdict, paths};
+
+/// The name of a contract's rules.
+pub const CONTRACT: &str = "the contract";
+
+impl Policy {
+    pub(crate) fn is_within_terms(&self, path: &[u8], access: Access) -> bool {
+        self.context.terms.as_ref().is_none_or(|terms| {
+            let readable = terms.readable.iter().filter(|_| access == Access::Read);
+            terms.writable.iter().chain(readable).any(|place| paths::is_within(path, place))
+        })
+    }
+
+    /// Outside its paths, a contract leaves what toolchains and harnesses need, and a scratch folder of the run's own.
+    pub(crate) fn terms_keep(&self, grant: &Entry, path: &[u8], access: Access) -> bool {
+        let is_for_tools = || {
+            let is_shared_scratch = grant.pattern.base == "/tmp" || grant.pattern.base == "/var/tmp";
+            let is_installation =
+                access == Access::Read && paths::name(&grant.pattern.base) == b"node_modules";
+            (grant.origin.layer == Layer::Builtin || is_installation)
+                && !is_shared_scratch
+                && !self.is_in_workspace(path)
+        };
+        self.is_within_terms(path, access) || is_for_tools()
+    }
+
+    /// A refusal for a contract's sake, which no card lifts.
+    pub fn breach(kind: Kind, subject: String, reason: &str) -> Verdict {
+        Verdict { rule: CONTRACT.into(), ..Verdict::new(Decision::Deny, kind, subject, reason) }
+    }
+}

@@ -1,0 +1,119 @@
+//! Workflows, workers' proposals and templates.
+
+use serde_json::{Value, json};
+
+use crate::contracts::RUN;
+use crate::rig::Rig;
+
+const FLOW: &str = "warden workflow run --definition flow.json --json";
+
+fn task(id: &str, script: &str, success: &str, failure: &str) -> Value {
+    json!({ "id": id, "type": "task", "idempotent": true, "run": { "command": "sh", "args": ["-c", script] }, "on": { "success": success, "failure": failure } })
+}
+
+fn define(rig: &Rig, steps: Value, more: Value) {
+    let mut flow = json!({ "version": 1, "kind": "workflow_definition", "name": "flow", "entryStep": steps[0]["id"], "steps": steps, "services": [] });
+    flow.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    rig.write("flow.json", flow.to_string());
+}
+
+#[test]
+fn services_outputs_and_drift() {
+    let rig = Rig::offline();
+    let server = json!({ "id": "web", "start": { "command": "/usr/bin/python3", "args": ["-m", "http.server", "8123", "--bind", "127.0.0.1"] } });
+    let start = json!({ "id": "up", "type": "service_start", "serviceId": "web", "on": { "success": "get", "failure": "abort" } });
+    let mut get = task(
+        "get",
+        r#"printf '{"type":"SUCCESS","payload":{"text":"%s and more"}}\n' "$(curl -sS 127.0.0.1:8123/file)""#,
+        "use",
+        "abort",
+    );
+    get["validator"] = "ndjson".into();
+    get["outputs"] = json!({ "text": { "type": "string", "from": "protocolMessages.0.payload.text" } });
+    let mut last = task("use", "", "done", "abort");
+    last["run"] = json!({ "command": "touch", "args": ["{{state.get.text}}"] });
+    define(&rig, json!([start, get, last]), json!({ "services": [server] }));
+    rig.sh("warden workflow lint --definition flow.json").ok();
+    assert_eq!(rig.approving(FLOW).exits(0).json()["stepsExecuted"], 3);
+    assert!(rig.path("uncommitted work and more").exists());
+    assert_eq!(rig.sh("warden runs --json").ok(), "[]");
+
+    define(&rig, json!([task("use", "true", "done", "abort")]), json!({}));
+    assert_eq!(rig.sh("warden workflow lint --definition flow.json").ok(), "No issues found.");
+    let drifted = rig.sh(&format!("{FLOW} --non-interactive")).exits(12).says("Remove step: get");
+    assert_eq!(drifted.json()["negotiationRequest"]["human_required"], true);
+}
+
+#[test]
+fn failures_roll_back_in_order_and_loops_are_bounded() {
+    let rig = Rig::new();
+    let undo = |id: &str| json!({ "id": id, "run": { "command": "sh", "args": ["-c", format!("echo {id} >> log; false")] } });
+    define(
+        &rig,
+        json!([task("a", "false", "done", "b"), task("b", "echo cleanup >> log", "abort", "abort")]),
+        json!({ "rollback": { "steps": [undo("z"), undo("y")] } }),
+    );
+    assert_eq!(rig.approving(FLOW).exits(13).json()["rollbackRan"], true);
+    assert_eq!(rig.read("log"), "cleanup\nz\ny\n");
+    define(&rig, json!([task("a", "false", "done", "a")]), json!({ "maxIterations": 2 }));
+    rig.approving(FLOW).exits(19).says("maxIterations");
+    define(&rig, json!([task("a", "touch ran", "done", "done")]), json!({}));
+    rig.sh("warden workflow lint --definition flow.json").exits(1);
+    rig.sh(FLOW).exits(19).says("lint");
+    define(&rig, json!([task("a", "true", "done", "abort")]), json!({ "maxIterations": "many" }));
+    rig.sh(FLOW).exits(19).says("maxIterations");
+}
+
+#[test]
+fn a_worker_may_propose_a_patch_and_no_other_command() {
+    let rig = Rig::new();
+    let propose = |update: Value| {
+        rig.write("proposal", json!({ "type": "VALIDATION_FAILED_REQUIRE_UPDATE", "payload": { "validationSignature": "s", "proposedUpdate": update } }).to_string());
+    };
+    rig.write("worker", r#"if grep -q fixed file; then echo '{"type":"SUCCESS"}'; else cat proposal; fi"#);
+    let run = format!("{RUN} --validator ndjson --update-source worker_proposal -- sh worker");
+    propose(json!({ "action": "apply_patch", "command": "sh", "args": ["-c", "touch wider"] }));
+    rig.approving(&run).exits(14);
+    assert!(!rig.path("wider").exists());
+    propose(
+        json!({ "action": "apply_patch", "patch": "--- a/file\n+++ b/file\n@@ -1 +1 @@\n-committed\n+fixed\n" }),
+    );
+    rig.sh(&format!("git checkout -q file; {run}")).ok();
+    assert_eq!(rig.read("file"), "fixed\n");
+}
+
+#[test]
+fn a_template_is_approved_with_its_inputs() {
+    let rig = Rig::new();
+    let template = json!({
+        "version": 1, "kind": "template", "name": "greet", "description": "Greets", "trust_class": "reviewed_internal", "risk": "green",
+        "inputs": { "to": { "type": "string", "enum": ["staging area", "production"] } },
+        "run": { "command": "printf", "args": ["[%s]", "{{inputs.to}}"], "mode": "structured" },
+    });
+    rig.write(".warden/templates/greet.json", template.to_string());
+    let about =
+        |action: &str| rig.sh(&format!("warden template {action} --template .warden/templates/greet.json"));
+    assert_eq!(about("lint").ok(), "No issues found.");
+    assert!(about("explain").ok().contains("step main: printf"));
+    assert_eq!(about("schema --json").json()["inputs"], template["inputs"]);
+    assert_eq!(about("simulate --json --input to=production").json()["steps"][0]["args"][1], "production");
+    about("diff").exits(10);
+    assert_eq!(
+        rig.approving(&format!("{RUN} --template greet --input 'to=staging area'")).ok(),
+        "[staging area]"
+    );
+    about("diff").ok();
+    assert!(
+        about("diff --input to=production")
+            .exits(12)
+            .stdout
+            .contains(r#"~ input "to": staging area -> production"#)
+    );
+    rig.sh(&format!("{RUN} --non-interactive --template greet --input to=production")).exits(12);
+    rig.sh(&format!("{RUN} --template greet --input to=mars")).exits(1).says("to");
+
+    rig.approving(&format!("{RUN} --trust reviewed_internal -- head -1 file")).ok();
+    rig.sh("warden template create --name show && warden template lint --template show").ok();
+    assert_eq!(rig.sh("warden template list --json").json()[1]["name"], "show");
+    assert_eq!(rig.approving(&format!("{RUN} --template show")).ok(), "uncommitted work");
+}
