@@ -20,7 +20,8 @@ impl Daemon {
         };
         let details = Details {
             what: clean(details.what),
-            folder: clean(details.folder),
+            program: clean(details.program),
+folder: clean(details.folder),
             rule: clean(details.rule),
             reason: clean(details.reason),
             remedy: clean(details.remedy),

@@ -176,14 +176,13 @@ pub fn holds_socket(pid: Pid, inode: u32) -> bool {
 
 /// The TCP ports on which a process listens.
 pub fn listening_ports(pid: Pid) -> Vec<u16> {
-    const LISTEN: &str = "0A";
-    // Its socket may belong to its own network, or have been made in ours.
-let tables = [pid, crate::process::own_id()].map(|viewer| ["net/tcp", "net/tcp6"].map(|name| read(viewer, name).unwrap_or_default()).concat()).concat();
-    let port = |row: &str| match Vec::from_iter(row.split_whitespace())[..] {
-        [_, local, _, LISTEN, _, _, _, _, _, inode, ..] if holds_socket(pid, inode.parse().ok()?) => u16::from_str_radix(local.rsplit_once(':')?.1, 16).ok(),
-        _ => None,
+    // Its sockets may belong to another network than it does, so /proc's tables would miss them.
+    let port = |entry: std::path::PathBuf| {
+        let socket = crate::process::descriptor(pid, entry.file_name()?.to_str()?.parse().ok()?).ok()?;
+        rustix::net::sockopt::socket_acceptconn(&socket).ok()?.then_some(())?;
+        Some(std::net::TcpListener::from(socket).local_addr().ok()?.port())
     };
-    String::from_utf8_lossy(&tables).lines().filter_map(port).collect()
+    entries(format!("/proc/{pid}/fd")).filter_map(port).collect()
 }
 
 /// The major and minor number of the file system behind one of a process's mounts.
