@@ -30,7 +30,8 @@ fn try_append(file: &Path, events: Vec<Event>, site: &Site) -> Result<()> {
     }
     let is_ours = fs::read(file.with_extension("pub")).ok()
         == Some(fs::read(anchor.with_extension("pub")).unwrap_or_default());
-    if !is_ours && !(file.exists() && anchor.with_extension("head").exists()) {
+    let is_anchored = file.exists() && anchor.with_extension("head").exists();
+    if !is_ours && !is_anchored {
         // It is a new checkout, or a copy with another's entries, which are kept beside the new ones.
         let aside = site.own(&format!("audit.{}.jsonl", jiff::Timestamp::now().as_millisecond()));
         for extension in ["jsonl", "head", "pub"] {

@@ -1,7 +1,7 @@
 //! Carries out a plan: steps, their transitions and outputs, retries, workers' proposals, services and rollback.
 
 use std::collections::{HashMap, HashSet};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -47,10 +47,8 @@ pub struct Engine<'a> {
     pub progress: Progress,
 }
 
-fn pause(contract: &Contract, round: u32) {
-    let waits = &contract.retry_policy.backoff;
-    let wait = waits.get(round as usize).or(waits.last()).copied().unwrap_or(0);
-    std::thread::sleep(Duration::from_millis(wait.min(MAX_BACKOFF_MS)));
+fn interrupted() -> Stop {
+    Stop::new(Status::InternalError, "it was interrupted")
 }
 
 /// The keys of `on` that an ending follows, the most exact first.
@@ -72,12 +70,21 @@ impl<'a> Engine<'a> {
     fn iterate(&mut self, plan: &Plan) -> Result<(), Stop> {
         self.iterations += 1;
         match () {
-            _ if self.host.is_interrupted() => Err(Stop::new(Status::InternalError, "it was interrupted")),
+            _ if self.host.is_interrupted() => Err(interrupted()),
             _ if self.iterations > plan.max_iterations => Err(Stop::new(
                 Status::InternalError,
                 format!("maxIterations: the limit of {} was reached", plan.max_iterations),
             )),
             _ => Ok(()),
+        }
+    }
+
+    fn pause(&mut self, contract: &Contract) {
+        let waits = &contract.retry_policy.backoff;
+        let wait = waits.get(self.progress.attempt as usize - 1).or(waits.last()).copied().unwrap_or(0);
+        let end = Instant::now() + Duration::from_millis(wait.min(MAX_BACKOFF_MS));
+        while Instant::now() < end && !self.host.is_interrupted() {
+            std::thread::sleep(Duration::from_millis(20));
         }
     }
 
@@ -126,6 +133,9 @@ impl<'a> Engine<'a> {
             contract.check_pins(self.site)?;
             self.progress.attempt += 1;
             self.progress.worker = self.host.run(&contract, approved)?;
+            if self.progress.worker.was_interrupted {
+                return Err(interrupted());
+            }
             match self.progress.worker.validate(&step.validator, &contract)? {
                 Finding::Passed => return Ok(()),
                 Finding::Proposes(_) if step.update_source == UpdateSource::None => {
@@ -138,8 +148,8 @@ impl<'a> Engine<'a> {
                 Finding::Failed(stop) if retries >= contract.retry_policy.max_retries => return Err(stop),
                 Finding::Failed(_) => retries += 1,
             }
+            self.pause(&contract);
             self.iterate(plan)?;
-            pause(&contract, self.progress.attempt - 1);
         }
     }
 
@@ -245,11 +255,21 @@ impl<'a> Engine<'a> {
     }
 
     pub fn run(&mut self, plan: &Plan) -> Result<(), Stop> {
-        let result = self.follow(plan);
-        if result.is_err() && !plan.rollback.is_empty() {
+        let mut result = self.follow(plan);
+        if let Err(stop) = &mut result
+            && !plan.rollback.is_empty()
+        {
             let (unbounded, before) =
                 (Plan::linear("", Vec::new(), Vec::new()), std::mem::take(&mut self.progress));
-            plan.rollback.iter().for_each(|step| _ = self.step(&unbounded, step));
+            for step in &plan.rollback {
+                if let Err(failure) = self.step(&unbounded, step) {
+                    stop.reason += &format!(
+                        "; the rollback step {} failed too: {}",
+                        text::visible(&step.id),
+                        failure.reason
+                    );
+                }
+            }
             self.progress = Progress { rollback_ran: true, ..before };
         }
         let stopped =

@@ -78,8 +78,10 @@ impl Library {
         let of_project = ["recipes", "node_modules/.guardrail/recipes"]
             .into_iter()
             .flat_map(|way| [site.folder.join(way), site.root.join(way)]);
-        let of_user =
-            roots.iter().map(|root| site.absolute(&root.to_string_lossy())).chain([installed.clone()]);
+        let of_user = roots
+            .iter()
+            .map(|root| site.absolute(&root.to_string_lossy()))
+            .chain([installed.clone(), site.user.home.join(".guardrail/recipes")]);
         let folders =
             search.iter().map(|folder| site.folder.join(folder)).chain(of_project).chain(of_user).collect();
         Ok(Self { keys, folders, installed, settings_file, trusted_sources })

@@ -284,8 +284,10 @@ impl Recipe {
             self.fields.risk_level,
             &format!("the recipe declares {} risk", self.fields.risk_level.grade().name()),
         );
-        let traits =
-            [(!self.is_verified, "the recipe is not verified"), (plan.steps.len() > 1, "it has several steps")];
+        let traits = [
+            (!self.is_verified, "the recipe is not verified"),
+            (plan.steps.len() > 1, "it has several steps"),
+        ];
         let doubts = traits
             .into_iter()
             .filter(|(holds, _)| *holds)

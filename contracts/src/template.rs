@@ -83,12 +83,12 @@ impl Template {
 
     /// By its path, or by its name in `folder`.
     pub fn find(name: &Path, folder: &Path, site: &Site) -> Result<Self> {
-        let named = folder.join(name).with_extension("json");
-        Self::read(&if !site.folder.join(name).is_file() && named.is_file() {
-            named
-        } else {
-            site.folder.join(name)
-        })
+        let named = [folder, &site.root.join(".guardrail/templates")]
+            .map(|folder| folder.join(name).with_extension("json"));
+        let file = [site.folder.join(name)].into_iter().chain(named).find(|file| file.is_file());
+        Self::read(&file.with_context(|| {
+            format!("{} is no file, and no template in {}", text::path(name), text::path(folder))
+        })?)
     }
 
     pub fn name(&self) -> &str {

@@ -28,6 +28,9 @@ pub struct Worker {
     /// The end of its output, where that was too long to keep whole.
     #[serde(skip)]
     pub tail: String,
+    /// It was ended early at the caller's wish, so whatever it exited with is no result.
+    #[serde(skip)]
+    pub was_interrupted: bool,
 }
 
 pub(crate) enum Finding {
@@ -71,7 +74,9 @@ impl Worker {
             }
             _ if self.exit_code != Some(0) => exited(),
             (Validator::Regex(pattern), _)
-                if !json::regex(pattern)?.is_match(&self.stdout).unwrap_or(false) =>
+                if !json::regex(pattern)?
+                    .is_match(&[self.stdout.as_str(), &self.tail].concat())
+                    .unwrap_or(false) =>
             {
                 failed(
                     Status::ValidationFailed,

@@ -112,9 +112,10 @@ impl State {
         let open = &mut self.cards.open[index];
         let waiters = std::mem::take(&mut open.waiters);
         for id in waiters {
-            match self.runs.get_mut(&open.card.run) {
-                Some(live) => live.link.post(ToGate::Settled { id, outcome: outcome.clone() }),
-                None => _ = self.cards.outcomes.entry(id).and_modify(|slot| *slot = Some(outcome.clone())),
+            match (self.cards.outcomes.get_mut(&id), self.runs.get_mut(&open.card.run)) {
+                (Some(slot), _) => *slot = Some(outcome.clone()),
+                (None, Some(live)) => live.link.post(ToGate::Settled { id, outcome: outcome.clone() }),
+                (None, None) => {}
             }
         }
         self.cards.watchers.ring();
@@ -125,6 +126,10 @@ impl Daemon {
     /// Takes over the cards of the daemon before this one. Their gates will ask again.
     pub fn restore_cards(&self) -> Result<()> {
         let mut open: Vec<Open> = self.kept_cards.all()?;
+        // Whoever waited for an action has been cut off, and asks anew.
+        for action in open.extract_if(.., |open| open.card.question.kind == Kind::Action) {
+            let _ = self.kept_cards.remove(&action.card.id);
+        }
         open.sort_by_key(|open| open.card.created);
         self.lock().cards.open = open;
         Ok(())
@@ -217,6 +222,19 @@ impl Daemon {
         state.cards.watchers.ring();
         self.alarm.ring();
         Ok(outcome)
+    }
+
+    /// Takes away the card with this key, for which no late answer can count.
+    pub fn close_card(&self, key: &str) {
+        let mut state = self.lock();
+        let Some(index) = state.cards.open.iter().position(|open| open.card.question.key == key) else {
+            return;
+        };
+        let open = state.cards.open.remove(index);
+        let _ = self.kept_cards.remove(&open.card.id);
+        let _ = self.record(open.event(EventName::Answer, Status::Expired, Details::default()));
+        state.note_ending(&open.card, None, None);
+        state.cards.watchers.ring();
     }
 
     /// Uses up the yes to a card that belongs to no run.

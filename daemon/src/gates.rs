@@ -72,6 +72,13 @@ impl Daemon {
         tickets.iter().filter_map(answer).collect()
     }
 
+    /// The user whose run it is, if the caller is that run's gate.
+    pub fn owner_for_gate(&self, caller: &Caller, id: &str) -> Result<u32> {
+        let state = self.lock();
+        let live = state.runs.get(id).filter(|live| Identity::of(caller.peer.pid) == Some(live.record.gate));
+        Ok(live.context("you are not the gate of that run")?.record.run.uid)
+    }
+
     /// Serves a gate until its run ends or its connection does. Only the process on record can attach.
     pub fn attach(&self, caller: &Caller, id: &str, channel: &mut Channel) -> Result<()> {
         let bell = Arc::new(Bell::new()?);

@@ -7,6 +7,7 @@ mod caller;
 mod cards;
 mod cli;
 mod custody;
+mod elevation;
 mod gates;
 mod helper;
 mod journald;

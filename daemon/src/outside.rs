@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use warden_protocol::{Details, Event, NO_RUN, Outcome, Question, text};
+use warden_protocol::{Details, Event, Outcome, Question, text};
 use warden_sys::{Bell, poll, readable};
 
 use crate::caller::Caller;
@@ -21,7 +21,7 @@ impl Daemon {
         let details = Details {
             what: clean(details.what),
             program: clean(details.program),
-folder: clean(details.folder),
+            folder: clean(details.folder),
             rule: clean(details.rule),
             reason: clean(details.reason),
             remedy: clean(details.remedy),
@@ -37,8 +37,9 @@ folder: clean(details.folder),
     }
 
     /// Raises a card, and waits until it ends or `end` is readable.
-    pub fn ask_outside(
+    pub fn await_card(
         &self,
+        run: &str,
         uid: u32,
         question: Question,
         timeout: Duration,
@@ -49,7 +50,7 @@ folder: clean(details.folder),
         state.cards.watchers.follow(&bell);
         state.cards.outcomes.insert(waiter, None);
         drop(state);
-        let mut outcome = self.ask(NO_RUN, uid, Some(waiter), question, timeout);
+        let mut outcome = self.ask(run, uid, Some(waiter), question, timeout);
         while outcome.is_none()
             && poll([readable(&end), readable(&*bell)], None).is_ok_and(|[end, _]| end.is_empty())
         {
@@ -58,7 +59,7 @@ folder: clean(details.folder),
         }
         let mut state = self.lock();
         state.cards.outcomes.remove(&waiter);
-        state.cards.withdraw(NO_RUN, Some(waiter));
+        state.cards.withdraw(run, Some(waiter));
         let Some(outcome) = outcome else { bail!("the question was withdrawn") };
         Ok(outcome)
     }

@@ -55,6 +55,11 @@ impl Session {
         if let Request::Attach { run } = &request {
             return daemon.attach(&self.caller, run, &mut self.channel);
         }
+        if let Request::Elevate { wish, run: Some(run) } = &request {
+            let elevated =
+                daemon.elevate(run, daemon.owner_for_gate(&self.caller, run)?, wish, self.channel.as_fd());
+            return Ok(self.channel.send(&Reply::Elevated(elevated))?);
+        }
         self.caller.ensure_outside_runs()?;
         loop {
             let reply = self.handle(request).unwrap_or_else(|error| Reply::Error(format!("{error:#}")));
@@ -95,7 +100,8 @@ impl Session {
             Request::Rename { device, name } => Reply::Device(daemon.rename(caller, &device, &name)?),
             Request::Revoke { device } => Reply::Device(daemon.revoke(caller, &device)?),
             Request::Note(event) => daemon.note(caller, *event).map(|()| Reply::Done)?,
-            Request::Ask { question, timeout_seconds } => Reply::Settled(daemon.ask_outside(
+            Request::Ask { question, timeout_seconds } => Reply::Settled(daemon.await_card(
+                NO_RUN,
                 caller.peer.uid,
                 *question,
                 Duration::from_secs(timeout_seconds),
@@ -114,7 +120,10 @@ impl Session {
             Request::Collect { key, card } => {
                 Reply::Settled(daemon.collect(caller.peer.uid, &key, card.as_deref())?)
             }
-            Request::Attach { .. } | Request::Check(_) | Request::Consult(_) => {
+            Request::Elevate { wish, run: None } => {
+                Reply::Elevated(daemon.elevate(NO_RUN, caller.peer.uid, &wish, self.channel.as_fd()))
+            }
+            Request::Attach { .. } | Request::Elevate { .. } | Request::Check(_) | Request::Consult(_) => {
                 bail!("that request is not served here")
             }
         })

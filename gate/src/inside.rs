@@ -1,12 +1,14 @@
-//! What a run finds at the daemon's socket: its own gate, which only checks and asks.
+//! What a run finds at the daemon's socket: its own gate, which only checks, asks and passes on a wish for an action.
 
 use std::io;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
 use warden_policy::Verdict;
+use warden_protocol::elevation::{Effect, Elevated, Elevation};
 use warden_protocol::{
-    Answer, Channel, Checked, Consultation, Decision, Outcome, PATIENCE, Reply, Request, VERSION, Welcome,
+    Answer, Channel, Checked, Client, Consultation, Decision, Mode, Outcome, PATIENCE, Reply, Request,
+    VERSION, Welcome, places,
 };
 use warden_sys::notify::Call;
 use warden_sys::{poll, readable};
@@ -57,6 +59,25 @@ impl Gate {
         verdict.after(outcome.as_ref(), file)
     }
 
+    /// Passes a wish on to the service as this run's, for as long as the asker waits.
+    fn elevate(&self, wish: Elevation, asker: &Channel) -> io::Result<Reply> {
+        let ended = |result, why: &str| Ok(Reply::Elevated(Elevated { result, output: why.into() }));
+        if self.mode != Mode::System {
+            return ended(
+                Effect::Refused,
+                "an action needs root, and so the system service; this is user mode",
+            );
+        } else if !self.setup.interactive {
+            return ended(Effect::NobodyAtHand, "");
+        }
+        let mut service = Client::connect(&places::system_socket())?;
+        service.channel.send(&Request::Elevate { wish, run: Some(self.run.clone()) })?;
+        if !poll([readable(asker), readable(&service.channel)], None)?[0].is_empty() {
+            service.channel.stream().shutdown(std::net::Shutdown::Write)?;
+        }
+        service.reply()
+    }
+
     fn converse(&self, mut channel: Channel) -> io::Result<()> {
         channel.send(&Reply::Welcome(Welcome {
             version: VERSION,
@@ -70,6 +91,9 @@ impl Gate {
                     let checked = self.consult(&consultation, &channel);
                     self.link.record(consultation.event(&checked));
                     Reply::Checked(checked)
+                }
+                Request::Elevate { wish, .. } => {
+                    self.elevate(wish, &channel).unwrap_or_else(|error| Reply::Error(error.to_string()))
                 }
                 _ => Reply::Error("this cannot be done from inside a run".into()),
             };

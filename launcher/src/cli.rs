@@ -83,6 +83,13 @@ pub enum Command {
     /// Offer checks and contracts to an agent over MCP
     #[command(subcommand)]
     Mcp(crate::mcp::Mcp),
+    /// Look for faults in this machine, and propose repairs
+    Doctor(crate::doctor::Options),
+    /// Ask for one listed action to be done as root
+    #[command(
+        after_help = "Exits 16 if it is not listed or not allowed, 11 if it is declined, 10 if nobody is at hand, and 13 if it did not work."
+    )]
+    Elevate(crate::doctor::elevate::Elevate),
     /// Run one contract for another warden process
     #[command(hide = true)]
     Guarded,

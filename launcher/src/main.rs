@@ -4,6 +4,7 @@ mod cli;
 mod commands;
 mod consult;
 mod contract;
+mod doctor;
 mod harness;
 mod http;
 mod mcp;
@@ -54,6 +55,8 @@ fn main() -> ExitCode {
         Command::Recipe(options) => (contract::recipes::recipe(options), exit::FAILURE),
         Command::Template(options) => (contract::templates::template(options), exit::FAILURE),
         Command::Mcp(action) => (mcp::serve(action), exit::FAILURE),
+        Command::Doctor(options) => (doctor::doctor(options), exit::FAILURE),
+        Command::Elevate(options) => (doctor::elevate::elevate(options), exit::FAILURE),
         Command::Guarded => (contract::guarded::serve(), exit::GUARD_FAILED),
         Command::Hook { harness } => (harness::hook(harness), harness::BLOCK),
         Command::Setup(options) => (harness::setup(&options), exit::FAILURE),

@@ -236,10 +236,15 @@ impl Policy {
     }
 
     fn refusal(&self, to: &Endpoint, subject: &str) -> Option<Verdict> {
-self.refusal_among(to, subject, |_| true)
-}
+        self.refusal_among(to, subject, |_| true)
+    }
 
-fn refusal_among(&self, to: &Endpoint, subject: &str, counts: fn(&HostPattern) -> bool) -> Option<Verdict> {
+    fn refusal_among(
+        &self,
+        to: &Endpoint,
+        subject: &str,
+        counts: fn(&HostPattern) -> bool,
+    ) -> Option<Verdict> {
         // A grant of this very name lifts what is built in, and a mute that is not the system's.
         let is_lifted = |origin: &Origin, muted: bool| {
             let lifts = |grant: &HostGrant| {
@@ -410,7 +415,7 @@ fn refusal_among(&self, to: &Endpoint, subject: &str, counts: fn(&HostPattern) -
         let is_source =
             || self.host_grants(to).next().is_none() && self.download(to, None, "", facts).is_some();
         // A name that is excepted from `*` has to lead somewhere.
-self.refusal_among(&found, &subject, |host| host.name != "*").unwrap_or_else(|| {
+        self.refusal_among(&found, &subject, |host| host.name != "*").unwrap_or_else(|| {
             match to.is_address() || !is_inward(address) || has_own_rule() || is_source() {
                 true => verdict(Decision::Allow, subject, "the address needs no rule of its own, or has one"),
                 false => Verdict {

@@ -62,6 +62,7 @@ impl Verdict {
             Kind::Trace => "trace",
             Kind::Tool => "tool",
             Kind::Contract => "contract",
+Kind::Action => "privilege",
         };
         Self {
             decision,

@@ -56,6 +56,8 @@ pub enum Kind {
     /// A tool of a harness, of which only the name is known.
     Tool,
     Contract,
+    /// A listed action as root.
+    Action,
 }
 
 /// The run of a card that comes from no run.

@@ -33,6 +33,8 @@ pub enum EventName {
     StepFailed,
     McpToolAllowed,
     McpToolDenied,
+    /// A listed action has run as root.
+    Action,
     PolicyReload,
     GateReplaced,
     DevicePaired,
@@ -76,6 +78,7 @@ impl From<Kind> for EventName {
             Kind::Trace => Self::Trace,
             Kind::Tool => Self::Check,
             Kind::Contract => Self::Approval,
+            Kind::Action => Self::Action,
         }
     }
 }

@@ -8,6 +8,7 @@ mod channel;
 mod check;
 mod client;
 pub mod daemon;
+pub mod elevation;
 mod event;
 pub mod mask;
 mod message;

@@ -100,6 +100,11 @@ pub enum Request {
         key: String,
         card: Option<String>,
     },
+    /// Asks for a listed action. Until it is approved, any message withdraws it. Only a run's gate may name a run.
+    Elevate {
+        wish: crate::elevation::Elevation,
+        run: Option<String>,
+    },
     /// Journals what was decided outside any run. The daemon says whose entry it is.
     Note(Box<Event>),
     /// Raises a card that belongs to no run. [`Reply::Settled`] follows, and until then any message withdraws it.
@@ -138,6 +143,7 @@ pub enum Reply {
     Entry(Box<Entry>),
     Verified(Verification),
     Checked(Checked),
+    Elevated(crate::elevation::Elevated),
     Settled(Outcome),
     Offer {
         link: String,

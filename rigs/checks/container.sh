@@ -10,12 +10,13 @@ way=$1
 . ./users.sh
 . ./survival.sh
 . ./phone.sh
+. ./doctor.sh
 
 checks=("${@:2}")
 [ $# -gt 1 ] || checks=(
     main_job files network status journald hardening custody agent_unit
     bus_reads polkit bus_signals bus_from_a_run
-    isolation approvers limits stop phone
+    isolation approvers limits stop phone elevate doctor
     restarts cards_survive gate_replaced service_stop
     upgrade failed_upgrade destdir uninstall
 )

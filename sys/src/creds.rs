@@ -65,6 +65,14 @@ pub fn group_named(name: &str) -> Option<u32> {
     nix::unistd::Group::from_name(name).ok().flatten().map(|group| group.gid.as_raw())
 }
 
+/// All of a user's groups in the user database.
+pub fn groups_of(uid: u32) -> Vec<u32> {
+    let user = nix::unistd::User::from_uid(uid.into()).ok().flatten();
+    let groups = user
+        .and_then(|user| nix::unistd::getgrouplist(&std::ffi::CString::new(user.name).ok()?, user.gid).ok());
+    groups.into_iter().flatten().map(nix::unistd::Gid::as_raw).collect()
+}
+
 /// The primary group in the user database.
 pub fn group_of(uid: u32) -> Option<u32> {
     nix::unistd::User::from_uid(uid.into()).ok().flatten().map(|user| user.gid.as_raw())

@@ -14,7 +14,9 @@ impl Rig {
     #[track_caller]
     pub fn approving(&self, script: &str) -> Output {
         let first = self.sh(script);
-        let Some((_, card)) = first.stderr.split_once("no terminal; run it on one, or give `") else { return first };
+        let Some((_, card)) = first.stderr.split_once("no terminal; run it on one, or give `") else {
+            return first;
+        };
         self.sh(card.split('`').next().unwrap()).ok();
         self.sh(script)
     }
@@ -158,6 +160,8 @@ fn a_time_out_ends_the_whole_tree_and_only_a_contract_retries() {
         json!([2, 3, "once\ntwice\ntwice\n"])
     );
     rig.approving(&format!("{RUN} --validator ndjson -- true")).exits(18);
+    let polite = "--shell 'trap \"exit 0\" TERM; echo waiting; sleep 60 & wait'";
+    rig.approving(&format!("{RUN} {polite} & until ! kill -0 $!; do sleep .1; warden runs | grep -q trap && sleep 1 && kill $!; done; wait $!")).exits(19).says("interrupted");
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod cards;
 mod contracts;
 mod daemon;
 mod device;
+mod doctor;
 mod downloads;
 mod draft;
 mod draft_network;

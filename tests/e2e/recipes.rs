@@ -97,7 +97,11 @@ fn the_others_give_the_right_dry_run() {
         ("openclaw-wrapper", "flow_id=f", "openclaw agent exec Carry out the flow f."),
         ("openclaw-fix-tests", "", "tests"),
         ("openclaw-debug-ci", "", "CI"),
-        ("openclaw-deploy", "environment=preview service_manifest=file release_file=file", "Deploy the release in file to preview"),
+        (
+            "openclaw-deploy",
+            "environment=preview service_manifest=file release_file=file",
+            "Deploy the release in file to preview",
+        ),
         ("claude-exec", "prompt=hello", "--print"),
         ("codex-exec", "prompt=hello", "codex exec"),
         ("cmux-claude-exec", "prompt=hello workspace_name=w", "cmux"),

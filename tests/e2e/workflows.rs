@@ -53,7 +53,7 @@ fn failures_roll_back_in_order_and_loops_are_bounded() {
         json!([task("a", "false", "done", "b"), task("b", "echo cleanup >> log", "abort", "abort")]),
         json!({ "rollback": { "steps": [undo("z"), undo("y")] } }),
     );
-    assert_eq!(rig.approving(FLOW).exits(13).json()["rollbackRan"], true);
+    assert_eq!(rig.approving(FLOW).exits(13).says("the rollback step y failed").json()["rollbackRan"], true);
     assert_eq!(rig.read("log"), "cleanup\nz\ny\n");
     define(&rig, json!([task("a", "false", "done", "a")]), json!({ "maxIterations": 2 }));
     rig.approving(FLOW).exits(19).says("maxIterations");

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use warden_host::layers;
-use warden_protocol::{Answer, Card, Client, Reply, Request, daemon, unexpected};
+use warden_protocol::{Answer, Card, Client, Kind, Reply, Request, daemon, unexpected};
 use warden_sys::signals::Signals;
 use warden_sys::{poll, readable};
 
@@ -74,7 +74,7 @@ pub fn approve(options: Approve) -> Result<u8> {
             feed.wait_until_registered()?;
             say("waiting for cards; Ctrl-C ends this");
             match Terminal::find()?.filter(|_| io::stdin().is_terminal() && !options.output.json) {
-                Some(terminal) => answer_on_terminal(feed, terminal),
+                Some(terminal) => answer_on_terminal(feed, terminal, None).map(|_| 0),
                 None => announce(feed, options.output),
             }
         }
@@ -101,11 +101,23 @@ fn announce(mut feed: Feed, output: Output) -> Result<u8> {
     }
 }
 
-fn answer_on_terminal(mut feed: Feed, mut terminal: Terminal) -> Result<u8> {
+/// With `only`, it shows cards of that kind until the function says that it is over. Gives false if it is interrupted.
+pub fn answer_on_terminal(
+    mut feed: Feed,
+    mut terminal: Terminal,
+    mut only: Option<(Kind, &mut dyn FnMut() -> bool)>,
+) -> Result<bool> {
     let signals = Signals::catch(&[libc::SIGTERM, libc::SIGHUP, libc::SIGINT])?;
     terminal.lock();
     let mut prompt: Option<Prompt> = None;
     loop {
+        if let Some((kind, is_over)) = &mut only {
+            feed.cards.retain(|card| card.question.kind == *kind);
+            if is_over() {
+                terminal.write(b"\r\n");
+                return Ok(true);
+            }
+        }
         if prompt.as_ref().is_some_and(|shown| !feed.cards.iter().any(|card| card.id == shown.card.id)) {
             prompt = None;
             terminal.write(b"\r\n  It was answered elsewhere, or has expired.\r\n");
@@ -119,12 +131,15 @@ fn answer_on_terminal(mut feed: Feed, mut terminal: Terminal) -> Result<u8> {
             terminal.restore();
         }
         let timeout =
-            [feed.timeout(), prompt.as_ref().map(|_| Duration::from_millis(100))].into_iter().flatten().min();
+            [feed.timeout(), (prompt.is_some() || only.is_some()).then_some(Duration::from_millis(100))]
+                .into_iter()
+                .flatten()
+                .min();
         let [news, keys, signal] = poll([feed.pollable(), readable(&terminal), readable(&signals)], timeout)?;
         let typed = if keys.is_empty() { Some(Vec::new()) } else { terminal.read() };
         let Some(typed) = typed.filter(|typed| signal.is_empty() && !typed.contains(&0x03)) else {
             terminal.write(b"\r\n");
-            return Ok(0);
+            return Ok(false);
         };
         if let Some((shown, answer)) = prompt
             .as_mut()

@@ -96,7 +96,9 @@ impl Guarded {
     pub fn ports(&self) -> Vec<u16> {
         let launcher = self.launcher.id() as Pid;
         let is_program = |pid: &Pid| procfs::link(*pid, "exe").ok() != procfs::link(launcher, "exe").ok();
-        let mut ports = Vec::from_iter(procfs::descendants(launcher).into_iter().filter(is_program).flat_map(procfs::listening_ports));
+        let mut ports = Vec::from_iter(
+            procfs::descendants(launcher).into_iter().filter(is_program).flat_map(procfs::listening_ports),
+        );
         ports.sort();
         ports.dedup();
         ports

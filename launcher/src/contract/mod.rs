@@ -116,7 +116,12 @@ fn attempt(
         work(subject, &file, &mut report)
     });
     if let Err(stop) = &ending {
-        say(format_args!("{}: {}", text::name_of(&stop.status), text::visible(&stop.reason)));
+        let step = report
+            .progress
+            .as_ref()
+            .and_then(|progress| progress.failed_step.as_ref())
+            .filter(|_| kind != Kind::Command);
+        say(text::visible(step.map_or(String::new(), |step| format!("step {step}: ")) + &stop.reason));
     }
     let (status, mut result) = report.finish(ending);
     // A mistake on the command line is no failure of ours.

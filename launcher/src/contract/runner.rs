@@ -84,7 +84,9 @@ impl Runner<'_> {
     /// A step may reach the services of its own plan.
     fn with_services(&self, contract: &Contract) -> Contract {
         let mut contract = contract.clone();
-        contract.allowed_hosts.extend(self.services.values().flat_map(Guarded::ports).map(|port| format!("localhost:{port}")));
+        contract
+            .allowed_hosts
+            .extend(self.services.values().flat_map(Guarded::ports).map(|port| format!("localhost:{port}")));
         contract
     }
 
@@ -113,11 +115,12 @@ impl Host for Runner<'_> {
             if self.manner.owns_output { Box::new(io::stdout()) } else { Box::new(io::stderr()) };
         let output = std::thread::Builder::new().spawn(|| relay(output, shown))?;
         let errors = std::thread::Builder::new().spawn(|| relay(errors, io::stderr()))?;
-        let timed_out = loop {
+        let (timed_out, was_interrupted) = loop {
             let left = deadline.saturating_duration_since(Instant::now());
             match () {
-                _ if guarded.has_ended(left.min(TICK))? || self.take_signal() => break false,
-                _ if left.is_zero() => break true,
+                _ if guarded.has_ended(left.min(TICK))? => break (false, self.take_signal()),
+                _ if self.take_signal() => break (false, true),
+                _ if left.is_zero() => break (true, false),
                 _ => {}
             }
         };
@@ -132,6 +135,7 @@ impl Host for Runner<'_> {
             launched: true,
             exit_code: (!timed_out).then_some(ended.status),
             timed_out,
+            was_interrupted,
             interactive_prompt_detected: false,
             stdout_truncated: !tail.is_empty(),
             stderr_truncated: !more_errors.is_empty(),

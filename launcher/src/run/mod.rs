@@ -35,6 +35,7 @@ use warden_undo::Store;
 
 use self::confine::Confinement;
 pub use self::environment::Environment;
+pub use self::floor::landlock_abi;
 use self::keeper::{Keeper, Report};
 use self::supervise::Supervisor;
 use crate::cli::{self, Files};

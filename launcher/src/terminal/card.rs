@@ -28,6 +28,11 @@ pub fn render(card: &Card, style: Style) -> Vec<String> {
         format!("  {} {}", style.paint("2", &format!("{label:8}")), fit(value, style.room / 4))
     };
     let minutes = (card.expires.duration_since(Timestamp::now()).as_secs().max(0) as u64).div_ceil(60);
+    let left = if question.kind == warden_protocol::Kind::Action {
+        String::new()
+    } else {
+        format!(" · {minutes} min left")
+    };
     let risk = style.paint(
         if question.risk == Risk::High { "1;31" } else { "1;33" },
         &format!("{} risk", question.risk.name()),
@@ -35,7 +40,7 @@ pub fn render(card: &Card, style: Style) -> Vec<String> {
 
     let what = fit(&question.what, style.room);
     let mut lines = vec![
-        format!("{} · {risk} · card {} · {minutes} min left", style.paint("1;7", " warden asks "), card.id),
+        format!("{} · {risk} · card {}{left}", style.paint("1;7", " warden asks "), card.id),
         String::new(),
         format!("  {}", style.paint("1", &what)),
     ];

@@ -1,0 +1,180 @@
+//! The rules that turn readings into symptoms.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use serde_json::Value;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Symptom {
+    pub code: &'static str,
+    /// The unit, mount point or device. It is empty for the whole machine.
+    pub subject: String,
+    pub collector: &'static str,
+    pub detail: String,
+    /// For the actions that answer it.
+    pub parameters: BTreeMap<String, String>,
+}
+
+impl Symptom {
+    pub fn is(&self, other: &Self) -> bool {
+        (self.code, &self.subject) == (other.code, &other.subject)
+    }
+
+    /// How many readings in a row must show it.
+    pub(crate) fn samples(&self) -> u32 {
+        if self.collector == "thermal" { 5 } else { 2 }
+    }
+}
+
+/// The first fault on the way out. What lies behind it is not reported.
+fn network(link: &Value, adapters: &[Value]) -> Option<(&'static str, &'static str, Value, &'static str)> {
+    let (has_no_route, at) = (link["has_route"] == false, "net.connectivity");
+    let (is_resolver_mute, is_target_mute) =
+        (link["resolver_answers"] == false, link["target_answers"] == false);
+    Some(match adapters.first().filter(|_| has_no_route) {
+        Some(adapter) if adapter["blocked"] == true => (
+            "NET.WIFI.RADIO_OFF",
+            "net.wifi",
+            adapter["name"].clone(),
+            "the Wi-Fi radio is off, and there is no other route",
+        ),
+        Some(adapter) if adapter["connected"] == false => (
+            "NET.WIFI.DISCONNECTED",
+            "net.wifi",
+            adapter["name"].clone(),
+            "Wi-Fi is not connected, and there is no other route",
+        ),
+        _ if has_no_route && link["wired"][0].is_string() => {
+            ("NET.LINK.DOWN", at, link["wired"][0].clone(), "there is no route to the outside")
+        }
+        _ if link["gateway_answers"] == false && link["target_answers"] != true => {
+            ("NET.GATEWAY.UNREACHABLE", at, link["interface"].clone(), "the gateway does not answer")
+        }
+        _ if has_no_route && link["resolver_is_local"] == false => return None,
+        _ if is_resolver_mute => {
+            ("NET.DNS.FAILURE", at, Value::Null, "no resolver in /etc/resolv.conf answers")
+        }
+        _ if is_target_mute => {
+            ("NET.INTERNET.UNREACHABLE", at, Value::Null, "none of your targets can be reached")
+        }
+        _ => return None,
+    })
+}
+
+fn service(unit: &Value) -> Option<(&'static str, &'static str)> {
+    let is_skipped = unit["ConditionResult"] == "no" && unit["ConditionTimestampMonotonic"] != "0";
+    let is_meant_to_run = unit["UnitFileState"] == "enabled" && unit["Type"] != "oneshot" && !is_skipped;
+    match unit["ActiveState"].as_str()? {
+        "inactive" | "failed" if unit["LoadState"] == "masked" => {
+            Some(("SERVICE.MASKED", "is masked, so it cannot start"))
+        }
+        "failed" if is_meant_to_run => Some(("SERVICE.STOPPED", "has failed")),
+        // One that a socket starts is at rest.
+        "inactive" if is_meant_to_run && unit["TriggeredBy"] == "" => {
+            Some(("SERVICE.STOPPED", "is enabled, and not running"))
+        }
+        _ => None,
+    }
+}
+
+/// What the latest readings show. `value` gives a collector's.
+pub(crate) fn find<'a>(value: impl Fn(&str) -> &'a Value) -> Vec<Symptom> {
+    let (mut found, items) =
+        (Vec::new(), |collector: &str| value(collector).as_array().map_or(&[][..], Vec::as_slice));
+    let mut raise = |code, collector, subject: &Value, parameter: Option<&str>, detail: &str| {
+        let subject = subject.as_str().unwrap_or_default().to_owned();
+        let parameters = parameter
+            .filter(|_| !subject.is_empty())
+            .map(|name| (name.into(), subject.clone()))
+            .into_iter()
+            .collect();
+        found.push(Symptom {
+            code,
+            collector,
+            detail: format!("{subject} {detail}").trim().into(),
+            subject,
+            parameters,
+        });
+    };
+    let number = |value: &Value| value.as_f64().unwrap_or(f64::NAN);
+    if let Some((code, collector, interface, detail)) = network(value("net.connectivity"), items("net.wifi"))
+    {
+        raise(code, collector, &interface, Some("interface"), detail);
+    }
+    for unit in items("sys.services") {
+        service(unit)
+            .into_iter()
+            .for_each(|(code, detail)| raise(code, "sys.services", &unit["Id"], Some("unit"), detail));
+    }
+    for disk in items("sys.disks")
+        .iter()
+        .filter(|disk| number(&disk["used_share"]) >= 0.92 && number(&disk["free_bytes"]) <= 12e9)
+    {
+        raise(
+            "SYS.DISK_LOW",
+            "sys.disks",
+            &disk["name"],
+            None,
+            &format!("is {:.0}% full", 100.0 * number(&disk["used_share"])),
+        );
+    }
+    let (heat, load, clock, whole) = (value("thermal"), value("sys.perf"), value("sys.time"), &Value::Null);
+    if number(&heat["load_per_core"]) >= 0.8 && number(&heat["clock_share"]) <= 0.85 {
+        raise(
+            "THERMAL.SUSTAINED_THROTTLE",
+            "thermal",
+            whole,
+            None,
+            "the processor is busy, and held below its rated clock",
+        );
+    } else if number(&heat["peak_celsius"]) >= 90.0 {
+        raise(
+            "THERMAL.HIGH_TEMPERATURE",
+            "thermal",
+            whole,
+            None,
+            &format!("a sensor reads {} C", heat["peak_celsius"]),
+        );
+    }
+    if number(&load["available_kb"]) < 0.03 * number(&load["memory_kb"]) {
+        raise("SYS.MEMORY_LOW", "sys.perf", whole, None, "under 3% of the memory is available");
+    }
+    if clock["CanNTP"] == true
+        && clock["NTPSynchronized"] == false
+        && value("net.connectivity")["has_route"] == true
+    {
+        raise("TIME.NOT_SYNCHRONISED", "sys.time", whole, None, "the clock is not synchronised");
+    }
+    for battery in items("hw.battery").iter().filter(|battery| number(&battery["health"]) < 0.8) {
+        raise(
+            "POWER.BATTERY_WORN",
+            "hw.battery",
+            &battery["name"],
+            None,
+            "holds under 80% of what it was made to",
+        );
+    }
+    for drive in items("hw.storage").iter().filter(|drive| {
+        number(&drive["missing_members"]) > 0.0 || drive["state"] == "offline" || drive["state"] == "dead"
+    }) {
+        raise(
+            "STORAGE.DISK_UNHEALTHY",
+            "hw.storage",
+            &drive["name"],
+            None,
+            "is offline, or has lost a member",
+        );
+    }
+    // A plain display controller, as in a virtual machine, works with the firmware's help.
+    for device in items("sys.devices").iter().filter(|device| {
+        device["has_driver"] == false
+            && device["class"].as_str().is_some_and(|class| !class.starts_with("0x03"))
+    }) {
+        raise("DEV.DEVICE_FAULT", "sys.devices", &device["name"], None, "has no driver");
+    }
+    if let Some(fault) = value("guard")["fault"].as_str() {
+        raise("GUARD.FAULT", "guard", whole, None, fault);
+    }
+    found
+}

@@ -1,0 +1,35 @@
+//! Asking for a listed action to be done as root.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Elevation {
+    pub action: String,
+    pub parameters: BTreeMap<String, String>,
+    /// What the asker takes the action to run. The daemon builds its own, and refuses one that differs.
+    pub argv: Vec<String>,
+    /// Why, and who chose it. Both are the asker's claims.
+    pub reason: String,
+    pub chooser: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Effect {
+    Worked,
+    DidNotWork,
+    CouldNotTell,
+    /// A gate has stopped it.
+    Refused,
+    Declined,
+    NobodyAtHand,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Elevated {
+    pub result: Effect,
+    /// Why it was not run, or the end of what it printed.
+    pub output: String,
+}

@@ -1,0 +1,124 @@
+//! The doctor with no service: its report, and what it makes of a model. `rigs/container` has the repairs.
+
+use serde_json::{Value, json};
+
+use crate::pty::Screen;
+use crate::rig::Rig;
+
+/// Answers with the file `reply`, and keeps what it was sent.
+const MODEL: &str = "
+import http.server, json, sys
+class Model(http.server.BaseHTTPRequestHandler):
+    def do_POST(self):
+        open('sent', 'wb').write(self.rfile.read(int(self.headers['content-length'])))
+        self.send_response(200); self.end_headers()
+        self.wfile.write(json.dumps({'choices': [{'message': {'content': open('reply').read()}}]}).encode())
+server = http.server.HTTPServer(('127.0.0.1', 8080), Model)
+print('serving', flush=True); server.serve_forever()";
+const SETTINGS: &str = "../.config/warden/doctor.toml";
+
+fn with_a_full_disk() -> Rig {
+    let rig = Rig::offline();
+    rig.as_root("rm -f /etc/resolv.conf; mkdir /run/small").ok();
+    rig.tmpfs("/run/small", "size=1M");
+    rig.write("model.py", MODEL);
+    rig.sh("head -c 1000K /dev/zero > /run/small/full").ok();
+    rig
+}
+
+fn disk_incident(rig: &Rig) -> Value {
+    let report = rig.sh("warden doctor --json").exits(0).json();
+    let mut found = report["incidents"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|incident| incident["symptom"]["subject"] == "/run/small");
+    let incident = found.next().unwrap();
+    assert!(found.next().is_none());
+    incident.clone()
+}
+
+#[test]
+fn user_mode_reports_and_refuses_root() {
+    let rig = with_a_full_disk();
+    let incident = disk_incident(&rig);
+    assert_eq!(
+        json!([incident["state"], incident["attempts"][0]["chosen_by"]]),
+        json!(["proposed", "the rules"])
+    );
+    rig.write(SETTINGS, "\u{feff}mute = [\"sys.disk_low\"]\r\n");
+    assert!(!rig.sh("warden doctor").ok().contains("DISK_LOW"));
+    rig.sh("warden elevate sys.tmp.clean").exits(16).says("user mode");
+    rig.guarded("warden elevate sys.tmp.clean").exits(16).says("user mode");
+    rig.sh("warden elevate rm path=x").exits(16).says("no listed action");
+    assert!(rig.sh("warden check shell 'sudo apt install jq'").exits(16).stdout.contains("warden elevate"));
+}
+
+#[test]
+fn a_model_can_pick_only_what_is_permitted() {
+    let rig = with_a_full_disk();
+    let model = rig.start("exec /usr/bin/python3 model.py");
+    model.expect("serving");
+    rig.write(SETTINGS, "[model]\nurl = \"http://127.0.0.1:8080/v1\"\n");
+    for (reply, state, chooser) in [
+        (r#"{"explanation": "\u001b[2J", "action": "pkg.apt.clean"}"#, "proposed", json!("the local model")),
+        (
+            r#"{"explanation": "", "action": "pkg.apt.install", "parameters": {"package": "x"}}"#,
+            "proposed",
+            json!("the rules"),
+        ),
+        (
+            r#"{"explanation": "", "action": "pkg.apt.clean", "parameters": {"path": "/"}}"#,
+            "proposed",
+            json!("the rules"),
+        ),
+        (
+            r#"{"explanation": "", "action": "own_command", "command": ["id"]}"#,
+            "proposed",
+            json!("the rules"),
+        ),
+        ("nonsense", "proposed", json!("the rules")),
+        (
+            r#"{"explanation": "", "action": "needs_technician", "command": ["id"]}"#,
+            "needs_technician",
+            Value::Null,
+        ),
+    ] {
+        rig.write("reply", reply);
+        let incident = disk_incident(&rig);
+        assert_eq!(
+            json!([incident["state"], incident["attempts"][0]["chosen_by"]]),
+            json!([state, chooser]),
+            "{reply}"
+        );
+        assert_eq!(incident["notes"] == json!([]), chooser == "the local model");
+        assert!(!incident.to_string().contains("\\u001b"));
+    }
+}
+
+#[test]
+fn a_cloud_model_gets_only_what_was_shown_and_its_command_is_guarded() {
+    let rig = with_a_full_disk();
+    let model = rig.start("exec /usr/bin/python3 model.py");
+    model.expect("serving");
+    rig.write(SETTINGS, "[cloud]\nurl = \"http://127.0.0.1:8080/v1\"\n");
+    rig.sh("warden doctor ask it hums").says("it hums").says("nothing was sent");
+    assert!(!rig.path("sent").exists());
+    for (command, answers, ending) in [
+        (json!(["git", "reset", "--hard"]), 1, "the policy objects"),
+        (json!(["touch", "made"]), 2, "not verified"),
+    ] {
+        rig.write(
+            "reply",
+            json!({ "explanation": "", "action": "own_command", "command": command }).to_string(),
+        );
+        let mut screen = Screen::start(&rig, "warden doctor ask it hums");
+        for question in ["Send it?", "Run it under the guard?"].into_iter().take(answers) {
+            screen.expect(question);
+            screen.send("y\r");
+        }
+        screen.expect(ending);
+        assert_eq!((screen.finish(), rig.path("made").exists()), (Some(0), answers == 2));
+    }
+    assert!(rig.has_work());
+}
