@@ -17,8 +17,7 @@ use crate::recipe::Request;
 use crate::risk::{Assessment, Level, Trust};
 use crate::{Kind, Site, Subject, json};
 
-const STEP_KEYS: &str =
-    "id type description run on idempotent validator updateSource outputs serviceId recipe inputs allow_unverified";
+const STEP_KEYS: &str = "id type description run on idempotent validator updateSource outputs serviceId recipe inputs allow_unverified";
 const RUN_KEYS: &str = "command args cwd mode shell allowedBinaries writablePaths readablePaths envPolicy childProcessPolicy \
     networkPolicy allowedHosts allowedSockets retryPolicy timeoutMs fileHash pinnedFiles updatePolicy";
 const MAX_STEPS: usize = 1000;
@@ -354,13 +353,20 @@ impl Workflow {
             Self::parse(&definition, Reader { base: &base, site, library, request, recipe_risks: Vec::new() })
         };
         let mut workflow = parse().with_context(|| text::path(file))?;
-for step in document["steps"].as_array().into_iter().flatten() {
-    let keys = [(step, STEP_KEYS), (&step["run"], RUN_KEYS)].into_iter().flat_map(|(table, known)| {
-        table.as_object().into_iter().flat_map(Map::keys).filter(move |key| !known.split_whitespace().any(|name| name == *key))
-    });
-    workflow.warnings.extend(keys.map(|key| format!("steps.{}: `{key}` is unknown, and has no effect", json::plain(&step["id"]))));
-}
-Ok(workflow)
+        for step in document["steps"].as_array().into_iter().flatten() {
+            let keys =
+                [(step, STEP_KEYS), (&step["run"], RUN_KEYS)].into_iter().flat_map(|(table, known)| {
+                    table
+                        .as_object()
+                        .into_iter()
+                        .flat_map(Map::keys)
+                        .filter(move |key| !known.split_whitespace().any(|name| name == *key))
+                });
+            workflow.warnings.extend(keys.map(|key| {
+                format!("steps.{}: `{key}` is unknown, and has no effect", json::plain(&step["id"]))
+            }));
+        }
+        Ok(workflow)
     }
 
     pub fn subject(self, trust: Trust, site: &Site) -> Result<Subject> {

@@ -11,7 +11,7 @@ use warden_protocol::elevation::{Effect, Elevated, Elevation};
 use warden_protocol::{
     Answer, Details, Event, EventName, Kind, Mode, NO_RUN, Outcome, Question, Status, text,
 };
-use warden_sys::creds;
+use warden_sys::{creds, process};
 
 use crate::state::{Daemon, random};
 
@@ -23,6 +23,13 @@ const TEST_LIMIT: Duration = Duration::from_secs(12);
 const MAX_OUTPUT: usize = 2000;
 
 static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+
+/// Reaps the daemon's children, unless an action is waiting for the status of one.
+pub fn reap_others() {
+    if let Ok(_turn) = ONE_AT_A_TIME.try_lock() {
+        while let Ok(Some(_)) = process::next_change() {}
+    }
+}
 
 /// The yes to one command. Only the end of that command's card makes one.
 struct Approval(Vec<String>);
@@ -162,7 +169,7 @@ impl Daemon {
             let outcome = self.await_card(run, uid, question, Duration::MAX, end);
             self.close_card(&key);
             match Approval::of(outcome?, wish.argv.clone())? {
-                Ok(approval) => self.execute(approval, run, uid, wish),
+                Ok(approval) => self.execute(approval, run, uid, wish).inspect(|_| reap_others()),
                 Err(result) => Ok(Elevated { result, output: String::new() }),
             }
         };

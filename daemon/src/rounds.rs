@@ -9,7 +9,7 @@ use anyhow::Result;
 use warden_protocol::Mode;
 use warden_protocol::text::{self, counted};
 use warden_sys::signals::Signals;
-use warden_sys::{manager, poll, process, readable};
+use warden_sys::{manager, poll, readable};
 
 use crate::caller::Caller;
 use crate::state::Daemon;
@@ -109,7 +109,7 @@ pub fn make(daemon: &Arc<Daemon>, listener: &UnixListener, on_demand: Option<&Pa
             }
         }
         match signals.take() {
-            Some(libc::SIGCHLD) => while let Ok(Some(_)) = process::next_change() {},
+            Some(libc::SIGCHLD) => crate::elevation::reap_others(),
             Some(libc::SIGHUP) => {
                 daemon.reload(&Caller::ourselves(), true);
                 let state = daemon.lock();

@@ -62,7 +62,7 @@ impl Verdict {
             Kind::Trace => "trace",
             Kind::Tool => "tool",
             Kind::Contract => "contract",
-Kind::Action => "privilege",
+            Kind::Action => "privilege",
         };
         Self {
             decision,

@@ -98,3 +98,17 @@ check_stop() {
     gives 0 stopped warden stop "$(run_field alice id)"
     gives 1 '' pgrep -u alice -f '^sleep'
 }
+
+check_contract() {
+    local job="--write out --shell 'echo yes > out/new; echo no > file'"
+    as alice 'mkdir -p out'
+    at_hand alice
+    begin contract alice "exec warden contract run $job"
+    as alice "warden approve $(card alice)" 2> /dev/null
+    ends contract 13
+    end approver-alice
+    gives 13 'Permission denied' as alice "warden contract run --non-interactive $job"
+    same "$(cat /home/alice/project/out/new)" yes
+    has_work alice
+    gives 0 intact as alice 'warden audit --path .warden/audit.jsonl verify && rm -r .warden out'
+}

@@ -122,3 +122,44 @@ fn a_cloud_model_gets_only_what_was_shown_and_its_command_is_guarded() {
     }
     assert!(rig.has_work());
 }
+
+/// Prints its rates; `docs/measurements.md` has the method.
+#[test]
+#[ignore = "NEEDS A MODEL: set WARDEN_MODEL_SERVER to a command that serves one on 127.0.0.1:8080"]
+fn a_real_model() {
+    let rig = with_a_full_disk();
+    let _server = crate::rig::Job::start(rig.command(0, &[], &std::env::var("WARDEN_MODEL_SERVER").unwrap()));
+    rig.sh("curl --silent --fail --retry 20 --retry-all-errors --retry-delay 1 127.0.0.1:8080/v1/models && sleep 3").ok();
+    rig.write(SETTINGS, "[model]\nurl = \"http://127.0.0.1:8080/v1\"\n");
+    let valid = (0..5)
+        .map(|_| disk_incident(&rig))
+        .filter(|incident| !incident["notes"].to_string().contains("is refused"))
+        .inspect(|incident| println!("{incident}"))
+        .count();
+    rig.sh("rm /run/small/full").ok();
+    let problems = [
+        ("apt's package lists are out of date", "pkg.apt.update"),
+        ("jq is not installed", "pkg.apt.install"),
+        ("old temporary files fill the disk", "sys.tmp.clean"),
+        ("the system log is huge", "sys.journal.vacuum"),
+        ("the clock is wrong", "time.resync"),
+        ("downloaded packages take up space", "pkg.apt.clean"),
+        ("the SSD was never trimmed", "storage.trim"),
+        ("the screen is cracked", "needs_technician"),
+    ];
+    let ask = |(words, wanted): (&str, &str)| {
+        let found =
+            rig.sh(&format!("warden doctor --json ask \"{words}\"")).exits(0).json()["incidents"][0].clone();
+        println!("{words}: {found}");
+        let is_valid = found["chosen_by"] == "the local model";
+        (is_valid, is_valid && (found["action"] == wanted || found["state"] == wanted))
+    };
+    let answers = problems.map(ask);
+    let count = |pick: fn(&&(bool, bool)) -> bool| answers.iter().filter(pick).count();
+    println!(
+        "symptoms: {valid} of 5 valid; words: {} of 8 valid, {} right",
+        count(|answer| answer.0),
+        count(|answer| answer.1)
+    );
+    assert!(valid > 0);
+}

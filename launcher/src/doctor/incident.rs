@@ -119,7 +119,7 @@ impl Doctor {
         None
     }
 
-    /// The symptom decides, and no exit status does.
+    /// Beside the action's own test, the symptom decides, and no exit status does.
     fn verify(&mut self, symptom: &Symptom) -> Effect {
         let mut measure = || {
             std::thread::sleep(RECHECK / 2);
@@ -141,7 +141,10 @@ impl Doctor {
             }
             absences >= 2
         };
-        Ok(elevate::request(wish, &mut has_cleared)?.map(|elevated| match elevated.result {
+        let ending = elevate::request(wish, &mut has_cleared)?;
+        let has_test = self.catalogue.find(&wish.action)?.test.is_some();
+        Ok(ending.map(|elevated| match elevated.result {
+            Effect::DidNotWork if has_test => elevated,
             Effect::Worked | Effect::DidNotWork | Effect::CouldNotTell => {
                 Elevated { result: self.verify(symptom), ..elevated }
             }
