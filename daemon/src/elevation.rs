@@ -164,7 +164,7 @@ impl Daemon {
                 grants: format!("one run as root; it has worked if {}", claim(test)),
                 always: None,
                 wider: None,
-                approvers: None,
+                approvers: wish.approvers.clone(),
             };
             let outcome = self.await_card(run, uid, question, Duration::MAX, end);
             self.close_card(&key);

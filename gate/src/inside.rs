@@ -70,6 +70,11 @@ impl Gate {
         } else if !self.setup.interactive {
             return ended(Effect::NobodyAtHand, "");
         }
+        let wish = Elevation {
+            chooser: "the guarded run".into(),
+            approvers: self.policy().approvers.clone(),
+            ..wish
+        };
         let mut service = Client::connect(&places::system_socket())?;
         service.channel.send(&Request::Elevate { wish, run: Some(self.run.clone()) })?;
         if !poll([readable(asker), readable(&service.channel)], None)?[0].is_empty() {

@@ -109,6 +109,13 @@ impl Project {
         layers::load(system, &self.user_policy, &self.user.state, &mut self.context)
     }
 
+    /// The ways of approving that the user's own policy keeps to, if it names any.
+    pub fn approvers(mut self) -> Result<Option<Vec<warden_protocol::Way>>> {
+        let layers =
+            self.layers(warden_protocol::daemon::system_policy(&mut warden_protocol::daemon::connect()?)?)?;
+        Ok(self.compile(&layers.sources)?.approvers)
+    }
+
     pub fn compile(&self, sources: &[Source]) -> Result<Policy> {
         Ok(Policy::compile(sources, self.context.clone(), &self.facts)?)
     }

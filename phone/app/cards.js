@@ -146,6 +146,8 @@ function timeLeft(ms) {
   const seconds = Math.ceil(ms / 1000);
   const minutes = Math.floor(seconds / 60);
   if (seconds <= 0) return "Expired";
+  // A card with no timer still ends after a week.
+  if (minutes > 6 * 24 * 60) return "";
   if (minutes >= 60) return `${Math.floor(minutes / 60)} h ${minutes % 60} min left`;
   return `${minutes}:${String(seconds % 60).padStart(2, "0")} left`;
 }

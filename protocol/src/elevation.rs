@@ -13,6 +13,9 @@ pub struct Elevation {
     /// Why, and who chose it. Both are the asker's claims.
     pub reason: String,
     pub chooser: String,
+    /// Present if the asker's own policy allows a yes only in these ways.
+    #[serde(default)]
+    pub approvers: Option<Vec<crate::Way>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -41,6 +41,12 @@ link.sendall(json.dumps(dict(elevate=dict(wish=wish, run=None))).encode() + b\"\
     gives 0 active systemctl is-active demo
     same "$(entries --event action)" 1
 
+    gives 0 paired python3 device.py pair /tmp/pocket --user alice
+    begin agent alice "exec $ask"
+    eventually python3 device.py answer /tmp/pocket once
+    ends agent 0
+    gives 0 revoked wardend devices revoke Rig
+
     mkdir -p /etc/warden/actions.d
     printf '[[action]]\nid = "mark"\neffect = "marks"\nrisk = "low"\nargv = ["touch", "/run/mark-{n}"]\nparameters = { n = { between = [1, 9] } }
 test = { says = "it is marked", argv = ["test", "-e", "/run/mark-{n}"] }\n' | install --mode 644 /dev/stdin /etc/warden/actions.d/mark.toml
@@ -95,6 +101,13 @@ check_doctor() {
     systemctl start demo
     ends doctor 0
     same "$(incident SERVICE.STOPPED) $(entries --event action) $(as alice 'warden approve list --json')" "cleared none $before []"
+
+    service cups 'sleep 1000'
+    systemctl start cups
+    begin doctor alice 'exec warden doctor --repair ask printing hangs'
+    approves 'systemctl restart cups.service'
+    ends doctor 0
+    has_said doctor 'it worked'
 
     # The first repair fails, and the next one differs.
     mkdir -p /srv/small

@@ -4,7 +4,8 @@ use serde_json::json;
 
 use crate::internet::Internet;
 use crate::pty::Screen;
-use crate::rig::{Output, Rig};
+use crate::device::{Device, answer};
+use crate::rig::{Output, Rig, UID};
 
 pub const RUN: &str = "warden contract run";
 const CI: &str = "warden contract run --non-interactive";
@@ -58,9 +59,9 @@ fn a_typed_approval_is_reused_exactly() {
 
 #[test]
 fn a_manifest_counts_by_its_signature_until_it_is_revoked() {
-    let rig = Rig::new();
-    let (_owner, job) = (rig.approver(), rig.start(&format!("{RUN} -- cat file")));
-    rig.answer("approve");
+    let rig = Rig::offline();
+    let (phone, job) = (Device::paired(&rig, UID, ""), rig.start(&format!("{RUN} -- cat file")));
+    phone.send(answer(&phone.card(), "once"));
     job.finish().ok();
     let key = rig.sh("warden contract key").ok();
     rig.sh("git add .warden && git commit -qm approval && git clone -q . ~/elsewhere && mkdir ~/ci").ok();
@@ -93,6 +94,9 @@ fn a_run_cannot_approve_its_own() {
     rig.sh(&format!("{RUN} -- true")).exits(17);
     assert_ne!(rig.guarded(&format!("warden approve {}", rig.card()["id"].as_str().unwrap())).status, 0);
     assert!(!rig.path(".warden/approved.json").exists());
+    rig.write(crate::rig::USER_POLICY, "[approval]\napprovers = [\"device\"]\n");
+    rig.sh(&format!("(echo APPROVE; sleep 1; echo no) | script -qec '{RUN} -- true' /dev/null")).exits(11);
+    rig.write(crate::rig::USER_POLICY, "");
     rig.sh(&typed).ok();
 }
 

@@ -8,7 +8,7 @@ use anyhow::Result;
 use serde_json::json;
 use warden_contracts::drift::{self, Difference};
 use warden_contracts::manifest::{Keyring, Manifest};
-use warden_contracts::{Stop, Subject, json};
+use warden_contracts::{Site, Stop, Subject, json};
 use warden_protocol::mask::masked;
 use warden_protocol::{
     Answer, Details, EventName, Outcome, Question, Reply, Request, Status, daemon, text, unexpected,
@@ -18,7 +18,9 @@ use warden_sys::{poll, readable};
 
 use super::cli::Approval;
 use super::report::Report;
+use crate::cli::Choice;
 use crate::commands::approve::send_answer;
+use crate::project::Project;
 use crate::{consult, say};
 
 const CARD_SECONDS: u64 = 3600;
@@ -30,6 +32,11 @@ pub fn settle(request: &Request) -> Result<Outcome> {
         Reply::Settled(outcome) => Ok(outcome),
         _ => Err(unexpected().into()),
     }
+}
+
+pub fn question(subject: &Subject, asker: &str, grants: &str, site: &Site) -> Result<Question> {
+    let approvers = Project::at(site.folder.clone(), &Choice::default())?.approvers()?;
+    Ok(Question { approvers, ..subject.question(asker, grants, site) })
 }
 
 /// Gives the id of the card.
@@ -108,7 +115,7 @@ fn ask_here(question: &Question, signals: &Signals) -> Result<Option<String>> {
 pub fn approve(subject: &Subject, file: &Path, report: &Report<'_>) -> Result<Manifest, Stop> {
     let _ = io::stderr().write_all(review(subject).as_bytes());
     report.stream("approval_pending", "pending", json!({}));
-    let question = subject.question("warden contract", "every later run of exactly this", report.site);
+    let question = question(subject, "warden contract", "every later run of exactly this", report.site)?;
     let by = if io::stdin().is_terminal() {
         let signals = Signals::catch(&super::INTERRUPTS).map_err(anyhow::Error::from)?;
         ask_here(&question, &signals)?

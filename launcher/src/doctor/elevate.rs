@@ -15,6 +15,7 @@ use warden_sys::{poll, readable};
 use crate::cli::Output;
 use crate::commands::approve::answer_on_terminal;
 use crate::commands::{print, print_json};
+use crate::project::Project;
 use crate::say;
 use crate::terminal::{Feed, Terminal};
 
@@ -39,7 +40,14 @@ pub fn wish(
     chooser: &str,
 ) -> Result<Elevation> {
     let (argv, reason) = (action.render(&action.argv, &parameters)?, text::shortened(reason.into(), 1000));
-    Ok(Elevation { action: action.id.clone(), parameters, argv, reason, chooser: chooser.into() })
+    Ok(Elevation {
+        action: action.id.clone(),
+        parameters,
+        argv,
+        reason,
+        chooser: chooser.into(),
+        approvers: None,
+    })
 }
 
 /// Waits for the result. While the card is open, `is_moot` can close it, which gives `None`.
@@ -49,7 +57,9 @@ pub fn request(wish: &Elevation, is_moot: &mut dyn FnMut() -> bool) -> Result<Op
     let terminal = Terminal::find()?.filter(|_| is_served && !is_inside && io::stdin().is_terminal());
     let mut feed = terminal.as_ref().map(|_| Feed::new(None));
     feed.iter_mut().try_for_each(Feed::wait_until_registered)?;
-    client.channel.send(&Request::Elevate { wish: wish.clone(), run: None })?;
+    // Inside a run, its gate adds these.
+    let approvers = if is_inside { None } else { Project::here()?.approvers()? };
+    client.channel.send(&Request::Elevate { wish: Elevation { approvers, ..wish.clone() }, run: None })?;
     let (channel, mut is_withdrawn) = (&client.channel, false);
     let mut is_over = |wait| {
         if !is_withdrawn && is_moot() {

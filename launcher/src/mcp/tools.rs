@@ -117,7 +117,10 @@ impl Call<'_> {
     fn ask_owner(&self, subject: &Subject) -> Result<Value, Refusal> {
         approval::ensure_possible(subject)?;
         let seconds = self.arguments.expires_in_seconds.unwrap_or(DAY).clamp(1, 7 * DAY);
-        let card = approval::post(&subject.question(self.agent, "one run of this", &self.site), seconds)?;
+        let card = approval::post(
+            &approval::question(subject, self.agent, "one run of this", &self.site)?,
+            seconds,
+        )?;
         Ok(
             json!({ "status": "pending", "approval_request_id": card, "next": format!("The owner answers with `warden approve {card}`, or on a paired device.") }),
         )

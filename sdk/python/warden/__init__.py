@@ -72,7 +72,7 @@ class Warden:
             limit = self.timeout + (self.approval_timeout if wait else 0)
             mode = f"--wait={math.ceil(self.approval_timeout)}" if wait else "--record"
             return await asyncio.wait_for(self._run(["check", "--json", mode, *words], os.fsencode(given)), limit)
-        except asyncio.TimeoutError:
+        except asyncio.TimeoutError:  # noqa: UP041 (before Python 3.11 it is a class of its own)
             return Verdict(False, "warden did not answer in time")
         except (OSError, ValueError, TypeError, KeyError, RecursionError) as error:
             return Verdict(False, f"warden could not be asked: {error}")
