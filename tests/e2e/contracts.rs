@@ -2,9 +2,9 @@
 
 use serde_json::json;
 
+use crate::device::{Device, answer};
 use crate::internet::Internet;
 use crate::pty::Screen;
-use crate::device::{Device, answer};
 use crate::rig::{Output, Rig, UID};
 
 pub const RUN: &str = "warden contract run";
