@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use warden_protocol::phone::{self, Card, Proof, Request, Wish};
-use warden_protocol::{Answer, Event, EventName, Signer, Status};
+use warden_protocol::{Answer, Event, EventName, NO_RUN, Signer, Status};
 
 use crate::signing::{hash, is_authentic};
 
@@ -27,7 +27,7 @@ fn proves(Proof { card: shown, request }: &Proof, event: &Event) -> Option<bool>
             && (details.device.as_ref()?, details.card.as_ref()?, details.answer?)
                 == (&request.key, &id, answer)
             && (details.what.as_ref()?, details.folder.as_ref()?) == (&card.what, &card.folder)
-            && (event.run.as_ref()?, event.uid?) == (&card.run, card.uid)
+            && (event.run.as_deref().unwrap_or(NO_RUN), event.uid?) == (&card.run, card.uid)
             && (event.status == Status::Approved) == (answer != Answer::Deny),
     )
 }

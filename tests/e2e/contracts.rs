@@ -63,6 +63,7 @@ fn a_manifest_counts_by_its_signature_until_it_is_revoked() {
     let (phone, job) = (Device::paired(&rig, UID, ""), rig.start(&format!("{RUN} -- cat file")));
     phone.send(answer(&phone.card(), "once"));
     job.finish().ok();
+    assert!(rig.sh("warden audit verify").ok().contains("signed 1 yes"));
     let key = rig.sh("warden contract key").ok();
     rig.sh("git add .warden && git commit -qm approval && git clone -q . ~/elsewhere && mkdir ~/ci").ok();
     // Another state folder has none of the approver's keys, as in CI.
