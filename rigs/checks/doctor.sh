@@ -41,6 +41,20 @@ link.sendall(json.dumps(dict(elevate=dict(wish=wish, run=None))).encode() + b\"\
     gives 0 active systemctl is-active demo
     same "$(entries --event action)" 1
 
+    mkdir -p /srv/tool/DEBIAN /srv/apt
+    printf 'Package: tool\nVersion: 1\nArchitecture: all\nMaintainer: rig\nDescription: a fixture\n' > /srv/tool/DEBIAN/control
+    dpkg-deb --build /srv/tool /srv/apt/tool.deb > /dev/null
+    { cat /srv/tool/DEBIAN/control; echo 'Filename: ./tool.deb'; stat -c 'Size: %s' /srv/apt/tool.deb; } > /srv/apt/Packages
+    echo "SHA256: $(sha256sum < /srv/apt/tool.deb | cut -c-64)" >> /srv/apt/Packages
+    echo 'deb [trusted=yes] file:/srv/apt ./' > /etc/apt/sources.list
+    begin agent alice "exec warden run -- sh -c 'warden elevate pkg.apt.update && warden elevate pkg.apt.install package=tool'"
+    approves 'apt-get update'
+    eventually has_said agent 'could not tell'
+    as alice "warden approve $(card alice)" 2> /dev/null
+    ends agent 0
+    has_said agent 'it worked'
+    gives 0 'ok installed' dpkg --status tool
+
     gives 0 paired python3 device.py pair /tmp/pocket --user alice
     begin agent alice "exec $ask"
     eventually python3 device.py answer /tmp/pocket once
