@@ -44,15 +44,7 @@ impl Limits {
     pub fn check_time(&self, now: Timestamp) -> Result<(), Stop> {
         let check = || {
             if let Some(written) = &self.valid_until {
-                let local = || {
-                    written
-                        .parse::<jiff::civil::DateTime>()
-                        .ok()?
-                        .to_zoned_datetime(TimeZone::system())
-                        .ok()
-                        .map(|time| time.timestamp())
-                };
-                let end = written.parse().ok().or_else(local).with_context(|| {
+                let end = text::parse_time(written).with_context(|| {
                     format!("validUntil: `{}` is no time such as 2027-03-01T14:00Z", text::visible(written))
                 })?;
                 anyhow::ensure!(now <= end, "time_window_expired: the approval was valid until {end}");

@@ -224,17 +224,23 @@ impl Daemon {
         Ok(outcome)
     }
 
+    fn expire(&self, state: &mut State, index: usize) {
+        state.settle(index, &Outcome::TimedOut);
+        let open = state.cards.open.remove(index);
+        let _ = self.kept_cards.remove(&open.card.id);
+        if open.late.is_none() {
+            let _ = self.record(open.event(EventName::Answer, Status::Expired, Details::default()));
+            state.note_ending(&open.card, None, None);
+        }
+    }
+
     /// Takes away the card with this key, for which no late answer can count.
     pub fn close_card(&self, key: &str) {
         let mut state = self.lock();
         let Some(index) = state.cards.open.iter().position(|open| open.card.question.key == key) else {
             return;
         };
-        let open = state.cards.open.remove(index);
-        let _ = self.kept_cards.remove(&open.card.id);
-        let _ = self.record(open.event(EventName::Answer, Status::Expired, Details::default()));
-        state.note_ending(&open.card, None, None);
-        state.cards.watchers.ring();
+        self.expire(&mut state, index);
     }
 
     /// Uses up the yes to a card that belongs to no run.
@@ -337,13 +343,7 @@ impl Daemon {
     pub fn expire_cards(&self) -> Option<Instant> {
         let (mut state, now) = (self.lock(), Timestamp::now());
         while let Some(index) = state.cards.open.iter().position(|open| open.card.expires <= now) {
-            state.settle(index, &Outcome::TimedOut);
-            let open = state.cards.open.remove(index);
-            let _ = self.kept_cards.remove(&open.card.id);
-            if open.late.is_none() {
-                let _ = self.record(open.event(EventName::Answer, Status::Expired, Details::default()));
-                state.note_ending(&open.card, None, None);
-            }
+            self.expire(&mut state, index);
         }
         let is_in_doubt = |open: &Open| !open.is_attended && !open.waiters.is_empty();
         while let Some(index) = state.cards.open.iter().position(is_in_doubt) {

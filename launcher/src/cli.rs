@@ -437,21 +437,10 @@ pub fn named<T: serde::de::DeserializeOwned>(name: &str) -> Result<T, String> {
         .map_err(|error| error.to_string())
 }
 
-/// A time with no offset is local.
+/// A time, or an age.
 fn time(written: &str) -> Result<Timestamp, String> {
-    let local = || {
-        written
-            .parse::<jiff::civil::DateTime>()
-            .ok()?
-            .to_zoned_datetime(jiff::tz::TimeZone::system())
-            .ok()
-            .map(|time| time.timestamp())
-    };
     let ago = || Timestamp::now().checked_sub(humantime::parse_duration(written).ok()?).ok();
-    written
-        .parse()
-        .ok()
-        .or_else(local)
+    warden_protocol::text::parse_time(written)
         .or_else(ago)
         .ok_or_else(|| "write it as 2026-03-01, 2026-03-01T14:00Z or 2h".into())
 }

@@ -58,6 +58,14 @@ pub fn quoted(word: &[u8]) -> String {
     }
 }
 
+/// A time with no offset is local.
+pub fn parse_time(written: &str) -> Option<jiff::Timestamp> {
+    let local = || {
+        written.parse::<jiff::civil::DateTime>().ok()?.to_zoned_datetime(jiff::tz::TimeZone::system()).ok()
+    };
+    written.parse().ok().or_else(|| local().map(|time| time.timestamp()))
+}
+
 /// One argument for any shell to run, and not for people to read.
 pub fn shell_word(word: &str) -> String {
     let is_plain = !word.is_empty()
