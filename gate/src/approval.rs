@@ -3,6 +3,8 @@
 use std::collections::HashSet;
 use std::fs::File;
 use std::io::Write;
+use std::sync::mpsc;
+use std::time::Duration;
 
 use bstr::BString;
 use sha2::{Digest, Sha256};
@@ -14,6 +16,7 @@ use warden_protocol::{
 };
 use warden_sys::{Pid, creds, process, procfs};
 
+use crate::interruptions::is_interrupted;
 use crate::notes::Note;
 use crate::{Gate, lock};
 
@@ -22,6 +25,8 @@ const TELLING_VARIABLES: &str = "LD_* PATH HOME GIT_* BASH_ENV ENV NODE_OPTIONS 
     JAVA_TOOL_OPTIONS RUSTC_WRAPPER SSH_ASKPASS DOCKER_HOST KUBECONFIG AWS_PROFILE AWS_REGION AWS_ENDPOINT_URL \
     TF_CLI_ARGS* TF_WORKSPACE PGHOST PGDATABASE DATABASE_URL npm_config_registry NPM_CONFIG_REGISTRY";
 const MAX_PARENTS: usize = 8;
+/// How long a refusal waits for its line to be taken.
+const TELLING: Duration = Duration::from_millis(200);
 
 /// The answers that still count.
 #[derive(Default)]
@@ -110,13 +115,6 @@ impl Attempt {
     }
 }
 
-/// Whether someone wants a thread to stop waiting. The kernel holds such signals back while the gate has it.
-pub fn is_interrupted(tid: Pid) -> bool {
-    let signals = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGKILL, libc::SIGALRM, libc::SIGTERM];
-    procfs::status(tid)
-        .map_or(true, |status| signals.iter().any(|signal| status.deliverable & 1 << (signal - 1) != 0))
-}
-
 impl Gate {
     /// How to allow what `verdict` refuses.
     pub(crate) fn remedy(&self, verdict: &Verdict) -> String {
@@ -144,7 +142,10 @@ impl Gate {
         if !verdict.muted
             && let Ok(stderr) = process::descriptor(attempt.pid, libc::STDERR_FILENO)
         {
-            let _ = File::from(stderr).write_all(line.as_bytes());
+            // Whoever reads it may be waiting for the gate.
+            let ((writing, written), line) = (mpsc::channel::<()>(), line.clone());
+            self.workers.run(move || drop((File::from(stderr).write_all(line.as_bytes()), writing)));
+            let _ = written.recv_timeout(TELLING);
         }
         line
     }

@@ -8,6 +8,7 @@ mod approval;
 mod familiar;
 mod files;
 mod inside;
+mod interruptions;
 mod learning;
 mod link;
 mod net;
@@ -241,8 +242,8 @@ pub fn serve(post: Post) -> Result<()> {
     if let Some(terms) = gate.setup.context.terms.as_ref().filter(|_| earlier.is_empty()) {
         gate.advances.add_approved(gate.policy().verdicts(&terms.approved, &gate.machine));
     }
+    files::backstop::start(&gate, !earlier.is_empty())?;
     drop(earlier);
-    files::backstop::start(&gate)?;
     let linked = Arc::clone(&gate);
     let link = std::thread::Builder::new().spawn(move || link::maintain(&linked, &*connect))?;
 

@@ -13,8 +13,9 @@ use warden_sys::trace::Start;
 use warden_sys::{Pid, process, procfs};
 
 use crate::Gate;
-use crate::approval::{Attempt, is_interrupted};
+use crate::approval::Attempt;
 use crate::familiar::Familiar;
+use crate::interruptions::is_interrupted;
 
 /// How many recent pipes are remembered.
 const MAX_PIPES: usize = 64;
@@ -168,7 +169,7 @@ impl Gate {
     fn breach_by(&self, program: &Program) -> Option<Verdict> {
         let listed = self.setup.context.terms.as_ref()?.programs.as_ref()?;
         let script = self.machine.resolve(&paths::attach(&program.folder, &program.invoked));
-        let is_listed = |file: &BString| listed.contains(file) && !self.machine.is_new(file);
+        let is_listed = |file: &BString| listed.contains(file) && !self.machine.may_be_new(file);
         let is_command = procfs::stat(program.pid).is_ok_and(|process| {
             *self.command.get_or_init(|| (process.pid, process.started)) == (process.pid, process.started)
         });

@@ -18,7 +18,7 @@ use warden_sys::diag::{self, Server};
 use warden_sys::notify::Call;
 use warden_sys::{poll, process, procfs, socket};
 
-use crate::approval::is_interrupted;
+use crate::interruptions::keep_waiting;
 use crate::traps::SCOPES_SOCKETS;
 use crate::{Gate, errno, lock};
 
@@ -113,10 +113,7 @@ pub fn patiently<T>(
             std::thread::sleep(Duration::from_millis(1));
         }
         was_ready = !poll([Some((socket, PollFlags::OUT))], Some(Duration::from_millis(50)))?[0].is_empty();
-        call.confirm()?;
-        if is_interrupted(call.tid) {
-            return Err(errno(libc::EINTR));
-        }
+        keep_waiting(call, deadline.is_some())?;
         if deadline.is_some_and(|deadline| Instant::now() > deadline) {
             return Err(error);
         }

@@ -18,8 +18,8 @@ use warden_sys::tether::Tether;
 use warden_sys::{Bell, Pid, procfs, trace};
 
 use crate::Gate;
-use crate::approval::is_interrupted;
 use crate::familiar::Familiar;
+use crate::interruptions::is_interrupted;
 use crate::notes::Note;
 use crate::programs::{Pipes, Program};
 
@@ -129,10 +129,15 @@ impl Tracer {
     pub fn collect(&mut self) {
         while let Ok(Some((pid, change))) = process::next_change() {
             let mut phase = self.traced.remove(&pid);
+            // A held thread can only have been ended, perhaps by another's exec. Its decision is void.
+            if let Some(Phase::Held(alive)) = &phase {
+                alive.store(false, Ordering::Relaxed);
+            }
             // A thread that execs takes over the id of its process.
             if change == Change::Loaded
-                && phase.is_none()
+                && !matches!(phase, Some(Phase::Loading(..)))
                 && let Ok(tid) = trace::former_tid(pid)
+                && tid != pid
             {
                 phase = self.traced.remove(&tid);
             }
@@ -140,9 +145,6 @@ impl Tracer {
                 tether.take().iter_mut().for_each(|tether| tether.follow(pid));
             }
             match (change, phase) {
-                (Change::Exited(_) | Change::Killed(_), Some(Phase::Held(alive))) => {
-                    alive.store(false, Ordering::Relaxed)
-                }
                 (Change::Exited(_) | Change::Killed(_), _) => {}
                 (_, Some(Phase::Exiting)) => self.kill(pid),
                 (Change::Loaded, _) => self.loaded(pid),

@@ -6,6 +6,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::OnceLock;
+use std::time::Instant;
 
 use bstr::{BString, ByteSlice};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxFlags};
@@ -48,10 +49,19 @@ fn kind_of(kind: fs::FileType) -> FileKind {
     }
 }
 
+/// A folder's change time moves with its entries. A file that was rewritten or renamed is as good as new.
+fn made(path: &[u8]) -> Option<(i64, u32)> {
+    let wanted = StatxFlags::TYPE | StatxFlags::BTIME | StatxFlags::CTIME;
+    let file = rustix::fs::statx(CWD, path, AtFlags::SYMLINK_NOFOLLOW, wanted).ok()?;
+    let is_folder = rustix::fs::FileType::from_raw_mode(file.stx_mode.into()).is_dir();
+    let time = if is_folder { file.stx_btime } else { file.stx_ctime };
+    Some((time.tv_sec, time.tv_nsec))
+}
+
 #[derive(Default)]
 pub struct Machine {
-    /// When the run began, by the clock that stamps files.
-    began: Option<(i64, u32)>,
+    /// When the run began, by the clock that stamps files; and when that was learnt, by one that is never set.
+    began: Option<((i64, u32), Instant)>,
     /// The installed programs that have rules, by fingerprint.
     installed: OnceLock<HashMap<Vec<u8>, BTreeSet<BString>>>,
     registries: OnceLock<Vec<String>>,
@@ -66,7 +76,7 @@ impl Machine {
 
     /// The machine as seen by a run that began at that time.
     pub fn since(began: (i64, u32)) -> Self {
-        Self { began: Some(began), ..Self::default() }
+        Self { began: Some((began, Instant::now())), ..Self::default() }
     }
 
     fn index(&self, policy: &Policy) -> HashMap<Vec<u8>, BTreeSet<BString>> {
@@ -135,16 +145,15 @@ impl Facts for Machine {
     }
 
     fn is_new(&self, path: &[u8]) -> bool {
-        let wanted = StatxFlags::TYPE | StatxFlags::BTIME | StatxFlags::CTIME;
-        let (Some(began), Ok(file)) =
-            (self.began, rustix::fs::statx(CWD, path, AtFlags::SYMLINK_NOFOLLOW, wanted))
-        else {
-            return false;
-        };
-        // A folder's change time moves with its entries. A file that was rewritten or renamed is as good as new.
-        let is_folder = rustix::fs::FileType::from_raw_mode(file.stx_mode.into()).is_dir();
-        let time = if is_folder { file.stx_btime } else { file.stx_ctime };
-        (time.tv_sec, time.tv_nsec) >= began
+        self.began.is_some_and(|(began, _)| made(path) >= Some(began))
+    }
+
+    fn may_be_new(&self, path: &[u8]) -> bool {
+        self.began.is_some_and(|(began, since)| {
+            // Where the start falls on the clock as it is set now, give or take a second of rounding.
+            let recounted = Self::now().0 - since.elapsed().as_secs() as i64;
+            made(path) >= Some(if recounted + 1 < began.0 { (recounted - 1, 0) } else { began })
+        })
     }
 
     fn is_in_run(&self) -> bool {
@@ -160,5 +169,19 @@ impl Facts for Machine {
         let names = self.installed.get_or_init(|| self.index(policy)).get(&fingerprint)?;
         // One file under many names goes by the name it is called with.
         names.first().filter(|_| names.len() == 1).cloned()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_written_after_the_clock_was_set_back_may_be_new() {
+        let (folder, (now, _)) = (tempfile::tempdir().unwrap(), Machine::now());
+        let path = bytes_of(folder.path());
+        let set_back = Machine::since((now + 3600, 0));
+        assert!(!set_back.is_new(&path) && set_back.may_be_new(&path));
+        assert!(!set_back.may_be_new(b"/usr/bin/env"));
     }
 }

@@ -41,6 +41,11 @@ pub trait Facts {
         false
     }
 
+    /// As `is_new`, but also true where a clock that was set back leaves it open.
+    fn may_be_new(&self, path: &[u8]) -> bool {
+        self.is_new(path)
+    }
+
     /// Whether the question comes from inside a run.
     fn is_in_run(&self) -> bool {
         false

@@ -133,10 +133,13 @@ impl Call {
     /// Stores a result in the caller's memory.
     pub fn write(&self, address: u64, bytes: &[u8]) -> io::Result<()> {
         use std::os::unix::fs::FileExt;
-        // Unlike a thread id, the open file cannot come to mean another process.
-        let memory = std::fs::File::options().write(true).open(format!("/proc/{}/mem", self.tid))?;
+        // Unlike a thread id, the open file cannot come to mean another process. An undumpable one's is root's.
+        let memory = std::fs::File::options().write(true).open(format!("/proc/{}/mem", self.tid));
         self.confirm()?;
-        memory.write_all_at(bytes, address)
+        match memory {
+            Ok(memory) => memory.write_all_at(bytes, address),
+            Err(_) => process::write_memory(self.tid, address, bytes),
+        }
     }
 
     /// Our own copy of one of the caller's descriptors.
@@ -150,7 +153,7 @@ impl Call {
             if let Some(Ok(copy)) = known.map(|(_, thread)| process::copy_descriptor(thread, fd)) {
                 return Ok(copy);
             }
-            process::copy_descriptor(&last.insert((self.tid, process::open_thread(self.tid)?)).1, fd)
+            process::copy_descriptor(&last.insert(process::open_thread(self.tid)?).1, fd)
         })?;
         self.confirm().map(|()| copy)
     }

@@ -61,10 +61,12 @@ pub(crate) fn copy_descriptor(process: &OwnedFd, fd: RawFd) -> io::Result<OwnedF
     Ok(rustix::process::pidfd_getfd(process, fd, PidfdGetfdFlags::empty())?)
 }
 
-/// A descriptor for a thread or, before Linux 6.9, for its process.
-pub(crate) fn open_thread(tid: Pid) -> io::Result<OwnedFd> {
-    let thread = PidfdFlags::from_bits_retain(libc::O_EXCL as u32);
-    rustix::process::pidfd_open(id(tid)?, thread).or_else(|_| open(procfs::status(tid)?.process))
+/// A descriptor for a thread or, before Linux 6.9, for its process; and the id that it stands for.
+pub(crate) fn open_thread(tid: Pid) -> io::Result<(Pid, OwnedFd)> {
+    match rustix::process::pidfd_open(id(tid)?, PidfdFlags::from_bits_retain(libc::O_EXCL as u32)) {
+        Ok(thread) => Ok((tid, thread)),
+        Err(_) => procfs::status(tid).and_then(|status| Ok((status.process, open(status.process)?))),
+    }
 }
 
 /// Copies up to `length` bytes of another process's memory, stopping where it is not mapped.
@@ -76,6 +78,13 @@ pub fn read_memory(pid: Pid, address: u64, length: usize) -> io::Result<Vec<u8>>
     let read = check(unsafe { libc::process_vm_readv(pid, &local, 1, &remote, 1, 0) } as i64)?;
     bytes.truncate(read as usize);
     Ok(bytes)
+}
+
+pub(crate) fn write_memory(pid: Pid, address: u64, bytes: &[u8]) -> io::Result<()> {
+    let local = libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
+    let remote = libc::iovec { iov_base: address as *mut _, iov_len: bytes.len() };
+    // SAFETY: `local` is only read; the kernel checks `remote`.
+    check(unsafe { libc::process_vm_writev(pid, &local, 1, &remote, 1, 0) } as i64).map(drop)
 }
 
 /// Copies a C string out of another process.

@@ -87,6 +87,8 @@ pub struct Status {
     pub shares_our_pids: bool,
     /// Pending signals that are neither blocked nor ignored; bit 0 is signal 1.
     pub deliverable: u64,
+    /// Whether one of those can go to no other thread.
+    pub must_take_signal: bool,
 }
 
 pub fn status(tid: Pid) -> io::Result<Status> {
@@ -95,11 +97,14 @@ pub fn status(tid: Pid) -> io::Result<Status> {
     let field = |name: &str| text.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
     let mask = |name: &str| u64::from_str_radix(field(name)?, 16).ok();
     let parse = || {
+        let open = !mask("SigBlk:")? & !mask("SigIgn:")?;
+        let (own, shared) = (mask("SigPnd:")? & open, mask("ShdPnd:")? & open);
         Some(Status {
             process: field("Tgid:")?.parse().ok()?,
             tracer: field("TracerPid:")?.parse().ok()?,
             shares_our_pids: field("NSpid:").is_none_or(|ids| !ids.contains('\t')),
-            deliverable: (mask("SigPnd:")? | mask("ShdPnd:")?) & !mask("SigBlk:")? & !mask("SigIgn:")?,
+            deliverable: own | shared,
+            must_take_signal: own != 0 || (shared != 0 && field("Threads:")? == "1"),
         })
     };
     parse().ok_or_else(|| io::ErrorKind::InvalidData.into())

@@ -94,6 +94,43 @@ master, slave = os.openpty(); name = os.ttyname(slave); os.close(slave); open(na
 }
 
 #[test]
+fn a_waiting_call_takes_a_signal_and_is_restarted_or_not_as_its_handler_says() {
+    is_as_bare(
+        &Rig::new(),
+        r#"
+import signal, time
+libc = ctypes.CDLL(None, use_errno=True); os.mkfifo('fifo')
+for number, restarts in [(signal.SIGUSR1, False), (signal.SIGUSR1, True), (signal.SIGALRM, True)]:
+    signal.signal(number, lambda *_: None); signal.siginterrupt(number, not restarts)
+    if os.fork() == 0:
+        time.sleep(0.2); os.kill(os.getppid(), number); time.sleep(0.5)
+        os.open('fifo', os.O_RDONLY | os.O_NONBLOCK); time.sleep(0.2); os._exit(0)
+    print(libc.open(b'fifo', os.O_WRONLY) < 0 and ctypes.get_errno()); os.wait()"#,
+    );
+}
+
+#[test]
+fn a_lease_holds_up_only_the_change_that_breaks_it() {
+    let code = "import signal, time
+signal.signal(signal.SIGIO, signal.SIG_IGN); leased = os.open('file', os.O_RDWR); fcntl.fcntl(leased, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+print('leased', flush=True)
+while not os.path.exists('read'): time.sleep(0.01)
+print(fcntl.fcntl(leased, fcntl.F_GETLEASE) == fcntl.F_WRLCK)";
+    let rig = Rig::new();
+    rig.write("../bin/lease.py", format!("import fcntl, os\n{code}"));
+    let holder = rig.start("exec /usr/bin/python3 ~/bin/lease.py");
+    holder.expect("leased");
+    let job = rig.start_guarded("", "echo new > file & sleep 0.3; cat .git/HEAD; wait");
+    job.expect("refs/heads/main");
+    assert_eq!(std::fs::metadata(rig.path("file")).unwrap().len(), "uncommitted work\n".len() as u64);
+    rig.write("read", "");
+    holder.finish().says("False");
+    job.finish().ok();
+    rig.sh("warden undo --yes").ok();
+    assert!(rig.has_work());
+}
+
+#[test]
 fn what_was_just_written_can_be_run_and_a_workspace_may_lie_in_a_scratch_folder() {
     let rig = Rig::new();
     rig.tmpfs("/tmp", "mode=1777");

@@ -165,3 +165,19 @@ fn a_program_that_is_killed_as_it_starts_can_be_waited_for() {
     let code = "import subprocess\nfor _ in range(300):\n child = subprocess.Popen(['sort', '/dev/zero']); child.kill(); child.wait()";
     Rig::new().python("warden run --", code).ok();
 }
+
+#[test]
+fn a_decision_on_one_thread_does_not_release_the_program_of_another() {
+    let rig = Rig::new();
+    rig.compile("overtake", include_str!("../fixtures/overtake.c"));
+    rig.sh("cp /bin/true ~/outside").ok();
+    let _owner = rig.approver();
+    let job = rig.start_guarded("", "./overtake ~/outside /usr/bin/git reset --hard; echo status $?");
+    rig.card();
+    rig.sh("sleep 1").ok();
+    assert!(rig.has_work());
+    rig.answer("deny");
+    job.finish().says("status 126");
+    rig.sh("./overtake ~/missing /usr/bin/git reset --hard").ok();
+    assert!(!rig.has_work());
+}

@@ -103,6 +103,29 @@ fn races_never_change_a_protected_file() {
 }
 
 #[test]
+fn the_oldest_floor_lets_no_race_empty_a_file() {
+    let rig = Rig::new();
+    rig.compile("swap", include_str!("../fixtures/swap.c"));
+    let swap = "./swap memory empty /dev/null ~/.gitconfig";
+    assert_eq!(rig.sh(&format!("{} {UNATTENDED} {swap}", KERNELS[1])).ok(), "held");
+    assert_eq!(rig.sh(swap).ok(), "reached");
+}
+
+#[test]
+fn a_setting_that_cannot_be_written_or_told_of_holds_nothing_up() {
+    let rig = Rig::new();
+    let clogged =
+        "out, into = os.pipe(); os.write(into, bytes(65536)); os.dup2(into, 2); os.makedirs('a/.git')
+open('a/.git/config', 'w').write('[core]\\npager = x'); print(open('file').read())";
+    rig.python(UNATTENDED, clogged).exits(0).says("uncommitted work").says("1 refusal");
+
+    rig.sh("mkdir small").ok();
+    rig.tmpfs(&format!("{}/small", crate::rig::PROJECT), "size=8k,mode=777");
+    let full = "mkdir -p small/.git; cat /dev/zero > small/filler; echo '[user]' > small/.git/config; ls";
+    rig.guarded(full).says("small/.git/config: it could not be written: No space left");
+}
+
+#[test]
 fn ordinary_git_settings_and_repositories_go_ahead() {
     let rig = Rig::new();
     let script = "set -e; git init -q new; git clone -q . copy; git init -q --bare bare.git; git remote add origin \"$PWD/bare.git\"

@@ -87,6 +87,20 @@ fn in_system_mode_a_race_reads_no_secret_and_the_owner_is_not_held_up() {
 }
 
 #[test]
+fn a_gates_successor_guards_every_secret_from_its_first_call() {
+    let rig = with_secrets();
+    rig.compile("swap", include_str!("../fixtures/swap.c"));
+    rig.sh("mkdir -p app/{1..4000}").ok();
+    let _service = rig.serve("");
+    let script = "echo ready; until [ -e go ]; do :; done; ./swap memory read .gitignore app/deep/.env.local";
+    let job = rig.start(&format!("{UNATTENDED} sh -c '{script}'"));
+    job.expect("ready");
+    crate::rig::kill(&rig.active_run()["gate_pid"], libc::SIGKILL);
+    rig.write("go", "");
+    assert_eq!(job.finish().stdout, "ready\nheld\n");
+}
+
+#[test]
 fn git_may_reread_a_secret_that_it_tracks_and_a_diff_does_not_show_one() {
     let rig = with_secrets();
     rig.sh("git add -f .env; git commit -qm env; touch .env").ok();

@@ -135,6 +135,16 @@ fn what_cannot_be_saved_asks_or_fails() {
 }
 
 #[test]
+fn a_saved_copy_that_was_cut_short_is_not_put_back() {
+    let rig = Rig::new();
+    rig.guarded("echo agent > file").ok();
+    rig.sh(&format!("truncate -s 3 {STATE}/undo/*/*-*-*; warden undo --yes"))
+        .exits(1)
+        .says("file cannot be put back");
+    assert_eq!(rig.read("file"), "agent\n");
+}
+
+#[test]
 fn the_store_keeps_to_its_size_and_age_and_is_out_of_reach() {
     let rig = Rig::new();
     rig.write(USER_POLICY, "[undo]\nmax_size = \"250KB\"\nmax_age = \"1h\"\n");

@@ -120,11 +120,7 @@ impl Record {
             }
             let needs_content = matches!(effect, Effect::Deleted | Effect::Modified);
             match wanted {
-                Some(file @ State { kind: Kind::File(_), .. })
-                    if needs_content && self.content(file)?.is_none() =>
-                {
-                    plan.lost.push(path.clone())
-                }
+                Some(file) if needs_content && self.lacks_content(file)? => plan.lost.push(path.clone()),
                 _ => {
                     let is_notable = effect != Effect::Touched && self.is_notable(outcome);
                     plan.steps.push(Step { path: path.clone(), effect, is_notable, wanted: wanted.cloned() });

@@ -14,7 +14,7 @@ use warden_host::{Inode, Pinned, bytes_of};
 use warden_policy::paths;
 use warden_protocol::text;
 
-use crate::state::{self, Bytes, State};
+use crate::state::{self, Bytes, Kind, State};
 
 const VERSION: u32 = 1;
 /// Its writer holds a lock on it.
@@ -99,6 +99,12 @@ impl Record {
 
     pub(crate) fn content_file(&self, inode: Inode) -> PathBuf {
         self.folder.join(inode.to_string())
+    }
+
+    /// Whether this was a file whose content was not saved, or was cut short by a loss of power.
+    pub(crate) fn lacks_content(&self, state: &State) -> io::Result<bool> {
+        let Kind::File(size) = state.kind else { return Ok(false) };
+        self.content(state)?.map_or(Ok(true), |saved| Ok(saved.metadata()?.len() < size))
     }
 
     /// A file's saved content. There is none if it never changed, or if it could not be saved.

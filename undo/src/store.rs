@@ -65,7 +65,9 @@ impl Store {
     }
 
     pub fn record(&self, id: &str) -> Result<Option<Record>> {
-        self.folder(id).join(LOG).exists().then(|| Record::read(self.folder(id))).transpose()
+        // A full disk can leave a log with no header, and then nothing was changed under it.
+        let is_begun = fs::metadata(self.folder(id).join(LOG)).is_ok_and(|log| log.len() > 0);
+        is_begun.then(|| Record::read(self.folder(id))).transpose()
     }
 
     /// Whether a gate or an undo is still writing it.

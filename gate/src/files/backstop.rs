@@ -86,14 +86,18 @@ impl Backstop {
         folders
     }
 
+    fn search_all(&self, files: &Files, policy: &Policy, workspace: &BString) {
+        let mut pending = VecDeque::from([workspace.clone()]);
+        while let Some(folder) = pending.pop_front() {
+            pending.extend(self.search(files, policy, &folder));
+        }
+    }
+
     fn keep_marking(&self, gate: &Gate, files: &Files, workspace: &BString) {
         let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), 10);
         loop {
-            let (began, policy, mut pending) =
-                (Instant::now(), gate.policy(), VecDeque::from([workspace.clone()]));
-            while let Some(folder) = pending.pop_front() {
-                pending.extend(self.search(files, &policy, &folder));
-            }
+            let began = Instant::now();
+            self.search_all(files, &gate.policy(), workspace);
             std::thread::sleep(DUTY * began.elapsed());
             while !self.is_active.swap(false, Ordering::Relaxed) {
                 std::thread::sleep(SHORTEST_REST);
@@ -138,8 +142,9 @@ impl Backstop {
     }
 }
 
-/// The top folder is marked before the run starts, and the rest in the background.
-pub(crate) fn start(gate: &Arc<Gate>) -> std::io::Result<()> {
+/// The top folder is marked before the run starts, and the rest in the background. A gate's marks go with it,
+/// so its successor sets them all before it answers a call.
+pub(crate) fn start(gate: &Arc<Gate>, is_successor: bool) -> std::io::Result<()> {
     fn parts(gate: &Gate) -> Option<(&Files, &Backstop, &BString)> {
         let files = gate.files.as_ref()?;
         Some((files, files.backstop.as_ref()?, gate.setup.context.workspace.as_ref()?))
@@ -148,7 +153,10 @@ pub(crate) fn start(gate: &Arc<Gate>) -> std::io::Result<()> {
     let (answering, marking) = (Arc::clone(gate), Arc::clone(gate));
     std::thread::Builder::new()
         .spawn(move || parts(&answering).map(|(files, backstop, _)| backstop.answer(&answering, files)))?;
-    backstop.search(files, &gate.policy(), workspace);
+    match is_successor {
+        true => backstop.search_all(files, &gate.policy(), workspace),
+        false => drop(backstop.search(files, &gate.policy(), workspace)),
+    }
     std::thread::Builder::new().spawn(move || {
         parts(&marking).map(|(files, backstop, top)| backstop.keep_marking(&marking, files, top))
     })?;

@@ -12,7 +12,8 @@ use warden_sys::procfs::{self, Stat};
 
 use super::Job;
 use super::passes::{Objection, Pass};
-use crate::approval::{Attempt, is_interrupted};
+use crate::approval::Attempt;
+use crate::interruptions::is_interrupted;
 use crate::lock;
 
 /// After this many cards with no longer pause between them, the next is for the folder that holds them all.

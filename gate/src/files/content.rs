@@ -6,7 +6,8 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
 
-use rustix::fs::{self, AtFlags, FlockOperation, MemfdFlags, Mode, OFlags};
+use rustix::fs::{self, AtFlags, FallocateFlags, FlockOperation, MemfdFlags, Mode, OFlags};
+use rustix::io::Errno;
 use sha2::{Digest, Sha256};
 use warden_host::Pinned;
 use warden_policy::content::Role;
@@ -143,10 +144,31 @@ impl Job<'_> {
 }
 
 impl Stage {
+    /// A full disk leaves the old content whole.
+    fn write_out(&self, content: &[u8]) -> io::Result<()> {
+        let (mut file, length) =
+            (self.file.with_rights(0o200, || self.file.open(OFlags::WRONLY))?, content.len() as u64);
+        match fs::fallocate(&file, FallocateFlags::KEEP_SIZE, 0, length) {
+            Err(error @ (Errno::NOSPC | Errno::DQUOT)) => Err(error.into()),
+            _ => file.write_all(content).and_then(|()| file.set_len(length)),
+        }
+    }
+
+    /// The program took its writing for done, so it has to be told.
+    fn report(&self, gate: &Gate, path: &[u8], error: &io::Error) {
+        let (subject, reason) =
+            (format!("changing {}", text::visible(path)), format!("it could not be written: {error}"));
+        let verdict =
+            Verdict { rule: "built in".into(), ..Verdict::new(Decision::Deny, Kind::File, subject, reason) };
+        gate.refuse(&Attempt::by(self.writer, verdict.clone()), &verdict, "Write it again.".into(), None);
+    }
+
     /// The program has gone on, so content that would ask is put beside the file, from where a rename asks.
     fn settle(&self, gate: &Gate, files: &Files, policy: &Policy, saver: &mut Saver) -> io::Result<()> {
-        let (place, new) = (files.place_of(self.file.again()?, None)?, content(&self.memory)?);
+        let place = files.place_of(self.file.again()?, None)?;
         let role = policy.role(&place.path).filter(|_| !place.is_deleted).ok_or(io::ErrorKind::NotFound)?;
+        let report = |error: &io::Error| self.report(gate, &place.path, error);
+        let new = content(&self.memory).inspect_err(report)?;
         let Some(reason) = policy.content_objection(
             &place.path,
             role,
@@ -154,10 +176,7 @@ impl Stage {
             &new,
             &gate.machine,
         ) else {
-            return self
-                .file
-                .with_rights(0o200, || self.file.open(OFlags::WRONLY | OFlags::TRUNC))?
-                .write_all(&new);
+            return self.write_out(&new).inspect_err(report);
         };
         let (aside, shown) = ([place.path.as_slice(), b".refused"].concat(), text::visible(&place.path));
         let verdict = Verdict {

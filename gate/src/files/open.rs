@@ -17,6 +17,7 @@ use super::resolve::{HANDLE, Last, Place, is_proc};
 use super::save::Loss;
 use super::{Done, Halt, Job, fail};
 use crate::lock;
+use crate::traps::COVERS_TRUNCATE;
 
 /// The flags that say how a file is found, and have no part in opening it again by its handle.
 pub const FINDING: OFlags = OFlags::NOFOLLOW.union(OFlags::CREATE).union(OFlags::EXCL);
@@ -180,6 +181,17 @@ impl Job<'_> {
     }
 
     pub(super) fn open(&self, open: &Open) -> Result<Done, Halt> {
+        // The oldest floor takes such an open for a read, whichever file its path has come to name.
+        let escapes_floor = self.gate.setup.landlock < COVERS_TRUNCATE
+            && open.flags.contains(OFlags::TRUNC)
+            && ![OFlags::WRONLY, OFlags::RDWR].contains(&(open.flags & OFlags::RWMODE));
+        match self.open_or_leave(open)? {
+            Done::Continue if escapes_floor => fail(libc::EACCES),
+            done => Ok(done),
+        }
+    }
+
+    fn open_or_leave(&self, open: &Open) -> Result<Done, Halt> {
         let (flags, creates) = (open.flags, open.flags.contains(OFlags::CREATE));
         let changes = open.writes() || creates;
         if open.resolve.is_empty()

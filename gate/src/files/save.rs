@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::io;
 
 use bstr::BString;
-use rustix::fs::FileType;
+use rustix::fs::{FileType, OFlags};
 use warden_host::{Pinned, as_path};
 use warden_policy::{Access, Verdict, category, paths};
 use warden_protocol::{Decision, Kind, Risk, text};
@@ -104,7 +104,11 @@ impl Job<'_> {
         {
             return Ok(());
         }
-        if file.stat.stx_size > QUICK_COPY {
+        let is_leased = || {
+            let opened = file.open(OFlags::RDONLY | OFlags::NONBLOCK);
+            opened.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+        };
+        if file.stat.stx_size > QUICK_COPY || is_leased() {
             self.slowly()?;
         }
         Ok(saver.keep_by_copying(file, limit)?)

@@ -15,8 +15,7 @@ use super::open::FINDING;
 use super::passes::Objection;
 use super::resolve::Place;
 use super::{Done, Halt, Job};
-use crate::approval::is_interrupted;
-use crate::errno;
+use crate::interruptions::keep_waiting;
 
 const PTY_MAJOR: u32 = 136;
 
@@ -27,9 +26,7 @@ impl Job<'_> {
         let mut rest = || {
             std::thread::sleep(pause);
             pause = Duration::from_millis(10).min(2 * pause);
-            self.call
-                .confirm()
-                .and_then(|()| if is_interrupted(self.call.tid) { Err(errno(libc::EINTR)) } else { Ok(()) })
+            keep_waiting(self.call, false)
         };
         let file = loop {
             match fifo.open(flags & !FINDING | OFlags::NONBLOCK) {

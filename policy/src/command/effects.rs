@@ -159,7 +159,7 @@ impl Judge<'_> {
         if let Some((program, words)) = self.select(&effect.becomes, view).split_first() {
             let path = paths::join(&view.folder, program);
             // A name alone is no proof: `python -m ls` runs whatever ls.py is at hand.
-            let vouched = program.starts_with(b"/") && !self.facts.is_new(&path);
+            let vouched = program.starts_with(b"/") && !self.facts.may_be_new(&path);
             let output = self.file_as_program(&path, words, vouched, world, input, standing);
             outcome.output = outcome.output.take().or(output);
         }

@@ -93,7 +93,7 @@ impl Policy {
             .position(|word| word == exec.invoked)
             .filter(|_| facts.resolve(&invoked) != exec.file);
         // In an allowlist, a name counts only if the run did not give it.
-        let vouched = |path: &[u8]| self.allowlist.is_none() || !facts.is_new(path);
+        let vouched = |path: &[u8]| self.allowlist.is_none() || !facts.may_be_new(path);
 
         let mut seen = Vec::new();
         if let Some(at) = script {
