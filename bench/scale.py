@@ -1,0 +1,137 @@
+"""Shows how the guard's cost grows: with the rules, the runs at once, the workspace and the journal."""
+
+import argparse
+import json
+import os
+import signal
+import statistics
+import subprocess
+import time
+from pathlib import Path
+
+from workloads import WORKLOADS, move_in, output, timed
+
+RUN = ["warden", "run", "--"]
+JOURNAL = '[journal]\nmax_size = "8GB"\n'
+
+
+def milliseconds(guard: list[str], script: str, project: Path, rounds: int) -> str:
+    times = [timed(guard, script, project)[0] for _ in range(rounds + 1)]
+    return f"{statistics.median(times[1:]) * 1000:.0f} ms"
+
+
+def set_policy(project: Path, text: str) -> None:
+    file = project.parent / ".config/warden/policy.toml"
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(text)
+
+
+def daemon() -> int:
+    return int(json.loads(output("wardend", "status", "--json"))["pid"])
+
+
+def stop_daemon() -> None:
+    pid = daemon()
+    os.kill(pid, signal.SIGTERM)
+    while Path(f"/proc/{pid}/exe").exists():
+        time.sleep(0.01)
+
+
+def field(file: Path, name: str) -> int:
+    return sum(int(line.split()[1]) for line in file.read_text().splitlines() if line.startswith(name))
+
+
+def megabytes(pid: int, kind: str) -> float:
+    return field(Path(f"/proc/{pid}/smaps_rollup"), f"{kind}:") / 1000
+
+
+def family(pid: int) -> list[int]:
+    children = (int(child) for file in Path(f"/proc/{pid}/task").glob("*/children") for child in file.read_text().split())
+    return [pid, *(member for child in children for member in family(child))]
+
+
+def rules(project: Path, rounds: int) -> None:
+    """A fifth each of denied paths, granted paths, secret patterns, commands and hosts."""
+    for count in (0, 1000, 10_000):
+        numbers = range(count // 5)
+        lists = {
+            "files.deny": [f"$WORKDIR/private/area{n}/**" for n in numbers],
+            "files.read": [f"~/shared/team{n}/**" for n in numbers],
+            "files.secret": [f"**/*.vault{n}" for n in numbers],
+            "network.allow": [f"host{n}.example.com" for n in numbers],
+        }
+        commands = (f'[[command]]\nmatch = "tool{n} deploy **"\nverdict = "deny"\n' for n in numbers)
+        set_policy(project, "".join([*(f"{key} = {json.dumps(items)}\n" for key, items in lists.items()), *commands]))
+        times = (f"{name} {milliseconds(RUN, WORKLOADS[name], project, rounds)}" for name in ("start", "spawn", "search", "unpack"))
+        print(f"{count} rules: {', '.join(times)}", flush=True)
+    set_policy(project, "")
+
+
+def runs(project: Path, _rounds: int) -> None:
+    for count in (1, 10, 100):
+        command = [*RUN, "sh", "-c", "grep -rl FIXME src/0 > /dev/null; echo ready; exec cat"]
+        began, pipe = time.perf_counter(), subprocess.PIPE
+        jobs = [
+            subprocess.Popen(command, cwd=project, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, start_new_session=True)
+            for _ in range(count)
+        ]
+        ready = sum(job.stdout is not None and job.stdout.readline() == b"ready\n" for job in jobs)
+        elapsed = time.perf_counter() - began
+        guards = [pid for job in jobs for pid in family(job.pid) if Path(f"/proc/{pid}/comm").read_text() != "cat\n"]
+        each = sum(megabytes(pid, "Pss") for pid in guards) / count
+        print(f"{ready} of {count} runs at work in {elapsed * 1000:.0f} ms: {each:.1f} MB each, ", end="")
+        print(f"daemon {megabytes(daemon(), 'Rss'):.1f} MB", flush=True)
+        for job in jobs:
+            job.communicate()
+
+    def wakings() -> int:
+        return sum(field(file, "voluntary_ctxt") for file in Path(f"/proc/{pid}/task").glob("*/status"))
+
+    pid = daemon()
+    time.sleep(3)
+    before = wakings()
+    time.sleep(20)
+    print(f"idle daemon, after those: {megabytes(pid, 'Rss'):.1f} MB, woken {wakings() - before} times in 20 s", flush=True)
+
+
+def workspace(project: Path, rounds: int) -> None:
+    made = 0
+    for count in (10_000, 1_000_000):
+        for number in range(made, count):
+            folder = f"{project}/many/{number // 100_000}/{number // 100}"
+            if number % 100 == 0:
+                os.makedirs(folder)
+            os.mknod(f"{folder}/{number}")
+        made = count
+        os.sync()
+        start, edit = (milliseconds(RUN, script, project, rounds) for script in ("true", "echo >> sums.c"))
+        print(f"{count} files: start {start}, a run that edits one {edit}", flush=True)
+
+
+def journal(project: Path, rounds: int) -> None:
+    set_policy(project, JOURNAL)
+    for count in (0, 1_000_000, 9_000_000):
+        timed(RUN, "true", project)
+        stop_daemon()
+        entries = output("fill", str(project.parent / ".local/state/warden/journal.jsonl"), str(count)).strip()
+        os.sync()
+        first = timed(RUN, "echo >> sums.c", project)[0] * 1000
+        why, diff = (milliseconds([], f"warden {command}", project, rounds) for command in ("why", "diff"))
+        start = milliseconds(RUN, "true", project, rounds)
+        print(f"{entries} entries: start {start}, or {first:.0f} ms with the daemon's; why {why}; diff {diff}", flush=True)
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (rules, runs, workspace, journal)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="an empty folder outside /tmp, with 5 GB free, used as the home folder")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    options = parser.parse_args()
+    project = move_in(options.folder.resolve(), [])
+    for name in options.only:
+        parts[name](project, options.rounds)
+
+
+if __name__ == "__main__":
+    main()
