@@ -132,8 +132,7 @@ impl Daemon {
             details,
         );
         // Its yes is on disk already.
-        let _ =
-            self.record(vec![Event { uid: Some(uid), run: (run != NO_RUN).then(|| run.into()), ..event }]);
+        self.record_fact(vec![Event { uid: Some(uid), run: (run != NO_RUN).then(|| run.into()), ..event }]);
         Ok(Elevated { result, output })
     }
 

@@ -109,21 +109,27 @@ impl Daemon {
         result
     }
 
+    fn store(&self, id: &str, uid: u32, events: Vec<Event>, are_last: bool) -> ToGate {
+        let refusals = events.iter().filter(|event| event.status == Status::Denied).count();
+        let events = events.into_iter().map(|event| event.of_run(id, uid)).collect();
+        let error = if are_last {
+            self.record_fact(events);
+            None
+        } else {
+            self.record(events).err().map(|error| format!("{error:#}"))
+        };
+        if refusals > 0 && error.is_none() {
+            self.count(&mut self.lock().runs, id, |tally| tally.refusals += refusals);
+        }
+        ToGate::Stored { error }
+    }
+
     fn converse(&self, id: &str, uid: u32, channel: &mut Channel, bell: &Bell) -> Result<()> {
         loop {
             while let Some(message) = channel.buffered()? {
                 match message {
-                    FromGate::Events(events) => {
-                        let refusals = events.iter().filter(|event| event.status == Status::Denied).count();
-                        let stored = self
-                            .record(events.into_iter().map(|event: Event| event.of_run(id, uid)).collect());
-                        if refusals > 0 && stored.is_ok() {
-                            self.count(&mut self.lock().runs, id, |tally| tally.refusals += refusals);
-                        }
-                        channel.send(&ToGate::Stored {
-                            error: stored.err().map(|error| format!("{error:#}")),
-                        })?;
-                    }
+                    FromGate::Events(events) => channel.send(&self.store(id, uid, events, false))?,
+                    FromGate::LastEvents(events) => channel.send(&self.store(id, uid, events, true))?,
                     FromGate::Ask { id: waiter, question, timeout_seconds } => {
                         let outcome =
                             self.ask(id, uid, Some(waiter), *question, Duration::from_secs(timeout_seconds));

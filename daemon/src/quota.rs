@@ -24,6 +24,9 @@ struct Account {
     told: Option<Instant>,
 }
 
+/// A user's account as it will stand once some entries have been written.
+pub struct Bill(Option<(u32, Account)>);
+
 #[derive(Default)]
 pub struct Quota {
     /// Bytes a day, or `None` for no limit.
@@ -43,10 +46,14 @@ impl Quota {
         self.share.is_some_and(|share| self.account(uid, share as f64, now).spent >= share as f64)
     }
 
-    /// Charges one user's events, and gives those that are to be written.
-    pub fn charge(&mut self, events: Vec<Event>, now: Instant) -> Result<Vec<Event>> {
+    pub fn charge(&mut self, bill: Bill) {
+        self.accounts.extend(bill.0);
+    }
+
+    /// Gives those of one user's events that are to be written, and what to charge if they are.
+    pub fn price(&self, events: Vec<Event>, now: Instant) -> Result<(Vec<Event>, Bill)> {
         let Some((share, uid)) = self.share.zip(events.first().and_then(|event| event.uid)) else {
-            return Ok(events);
+            return Ok((events, Bill(None)));
         };
         let (share, mut kept) = (share as f64, Vec::with_capacity(events.len()));
         let mut account = self.account(uid, share, now);
@@ -69,8 +76,7 @@ impl Quota {
             account.spent += (serde_json::to_vec(&event)?.len() + CHAIN) as f64;
             kept.push(event);
         }
-        self.accounts.insert(uid, account);
-        Ok(kept)
+        Ok((kept, Bill(Some((uid, account)))))
     }
 }
 
@@ -80,7 +86,9 @@ mod tests {
 
     fn charge(quota: &mut Quota, uid: u32, status: Status, now: Instant) -> Option<Vec<EventName>> {
         let event = Event::now(EventName::Exec, status, Details::default()).of_run("run", uid);
-        quota.charge(vec![event], now).ok().map(|events| events.iter().map(|event| event.event).collect())
+        let (events, bill) = quota.price(vec![event], now).ok()?;
+        quota.charge(bill);
+        Some(events.iter().map(|event| event.event).collect())
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! The daemon's journal: appended to at once, and put on disk in groups.
 
+use std::collections::VecDeque;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -15,6 +17,8 @@ use crate::rules::Rules;
 
 /// How long an entry other than an answer may wait for the disk.
 const GROUP: Duration = Duration::from_millis(250);
+/// How many bytes of entries may wait in memory for a journal that cannot be written.
+const MAX_OWED: usize = 4 << 20;
 
 struct Inner {
     journal: Journal,
@@ -22,12 +26,14 @@ struct Inner {
     due: Option<Instant>,
     error: Option<String>,
     quota: Quota,
+    journald: Option<Journald>,
+    /// What happened while the journal could not be written, oldest first, each batch with its size.
+    owed: VecDeque<(Vec<Event>, usize)>,
 }
 
 pub struct Recorder {
     pub path: PathBuf,
     inner: Mutex<Inner>,
-    journald: Option<Journald>,
 }
 
 pub struct Standing {
@@ -39,7 +45,38 @@ pub struct Standing {
 }
 
 impl Inner {
-    fn note(&mut self, result: std::io::Result<()>) -> Result<()> {
+    fn write(&mut self, events: Vec<Event>) -> io::Result<()> {
+        let copies = self.journald.as_ref().map(|journald| (journald, events.clone()));
+        self.journal.append(events)?;
+        if let Some((journald, events)) = copies {
+            events.into_iter().for_each(|event| journald.copy(event));
+        }
+        Ok(())
+    }
+
+    fn write_owed(&mut self) -> io::Result<()> {
+        while let Some((events, _)) = self.owed.front() {
+            match self.write(events.clone()) {
+                // An entry that is too long would hold up all others for good.
+                Err(error) if error.kind() != io::ErrorKind::InvalidInput => return Err(error),
+                _ => (_, self.error) = (self.owed.pop_front(), None),
+            }
+        }
+        Ok(())
+    }
+
+    fn owe(&mut self, events: Vec<Event>) -> bool {
+        let size = serde_json::to_vec(&events).map_or(MAX_OWED, |bytes| bytes.len());
+        let has_room = self.owed.iter().map(|(_, size)| size).sum::<usize>() + size <= MAX_OWED;
+        self.owed.extend(has_room.then_some((events, size)));
+        has_room
+    }
+
+    fn sync(&mut self) -> io::Result<()> {
+        self.write_owed().and(self.journal.sync())
+    }
+
+    fn note(&mut self, result: io::Result<()>) -> Result<()> {
         self.error = result.as_ref().err().map(ToString::to_string);
         result.context("the journal cannot be written")
     }
@@ -49,8 +86,9 @@ impl Recorder {
     pub fn open(path: &Path, rules: &Rules, journald: Option<Journald>) -> Result<Self> {
         let journal = Journal::open(path, Limits::for_total(rules.journal_size));
         let journal = journal.with_context(|| format!("cannot open the journal {}", text::path(path)))?;
-        let inner = Mutex::new(Inner { journal, due: None, error: None, quota: Quota::default() });
-        let recorder = Self { path: path.into(), inner, journald };
+        let (due, error, quota, owed) = Default::default();
+        let inner = Mutex::new(Inner { journal, due, error, quota, journald, owed });
+        let recorder = Self { path: path.into(), inner };
         recorder.set_limits(rules);
         Ok(recorder)
     }
@@ -59,25 +97,30 @@ impl Recorder {
         self.inner.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Takes the events of one user.
-    pub fn append(&self, events: Vec<Event>) -> Result<()> {
+    /// Takes the events of one user. With `may_wait`, those that cannot be written now are kept until they can.
+    pub fn append(&self, events: Vec<Event>, may_wait: bool) -> Result<()> {
         let mut inner = self.lock();
-        let events = inner.quota.charge(events, Instant::now())?;
+        let (events, bill) = inner.quota.price(events, Instant::now())?;
         if events.is_empty() {
             return Ok(());
         }
         inner.due.get_or_insert(Instant::now() + GROUP);
-        let copies = self.journald.as_ref().map(|journald| (journald, events.clone()));
-        let result = inner.journal.append(events);
-        if let Some((journald, events)) = copies.filter(|_| result.is_ok()) {
-            events.into_iter().for_each(|event| journald.copy(event));
+        let spare = may_wait.then(|| events.clone());
+        let result = inner.write_owed().and_then(|()| inner.write(events));
+        if result.is_ok() || spare.is_some_and(|events| inner.owe(events)) {
+            inner.quota.charge(bill);
         }
         inner.note(result)
     }
 
+    /// Whether entries would be lost if the daemon exited now.
+    pub fn owes(&self) -> bool {
+        !self.lock().owed.is_empty()
+    }
+
     pub fn sync(&self) -> Result<()> {
         let mut inner = self.lock();
-        let result = inner.journal.sync();
+        let result = inner.sync();
         inner.due = result.is_err().then(|| Instant::now() + 4 * GROUP);
         if result.is_ok() { Ok(()) } else { inner.note(result) }
     }
@@ -93,7 +136,7 @@ impl Recorder {
     /// Syncs, and lets no thread begin another write, so that the process can exit without tearing one.
     pub fn close(&self) -> Result<()> {
         let mut inner = std::mem::ManuallyDrop::new(self.lock());
-        inner.journal.sync().context("the journal cannot be written")
+        inner.sync().context("the journal cannot be written")
     }
 
     pub fn set_limits(&self, rules: &Rules) {

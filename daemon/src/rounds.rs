@@ -80,7 +80,7 @@ pub fn make(daemon: &Arc<Daemon>, listener: &UnixListener, on_demand: Option<&Pa
             // Devices show the runs too.
             daemon.relay_bell.ring();
         }
-        if has_clients || !state.cards.is_empty() || state.phone.is_in_use() {
+        if has_clients || !state.cards.is_empty() || state.phone.is_in_use() || daemon.recorder.owes() {
             last_busy = Instant::now();
         }
         let lacks_gate = state.runs.values().any(|live| !live.link.is_attached() && !live.is_over);

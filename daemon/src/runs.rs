@@ -65,6 +65,8 @@ pub struct Live {
     /// The command has exited and left no process behind.
     is_empty: bool,
     is_stopping: bool,
+    /// It began under an earlier daemon.
+    pub is_inherited: bool,
     /// The gate has reported the end, or has died and will not be replaced.
     pub is_over: bool,
 }
@@ -74,7 +76,7 @@ pub type Runs = BTreeMap<String, Live>;
 impl Live {
     pub fn new(record: Record, kit: Option<Kit>) -> Self {
         let (link, kit) = (GateLink::default(), kit.map(Arc::new));
-        Self { record, link, kit, is_empty: false, is_stopping: false, is_over: false }
+        Self { record, link, kit, is_empty: false, is_stopping: false, is_inherited: false, is_over: false }
     }
 
     pub fn is_active(&self) -> bool {
@@ -247,7 +249,9 @@ impl Daemon {
         (live.record.run.exit_status, live.is_empty) = (Some(status), !lingering);
         let details = Details { exit_status: Some(status), ..Details::default() };
         let outcome = if status == 0 { Status::Ok } else { Status::Failed };
-        self.record(live.event(EventName::RunEnd, outcome, details)).and(self.save(&live.record))?;
+        self.record_fact(live.event(EventName::RunEnd, outcome, details));
+        // Unsaved, the end is at worst recorded again by the next daemon.
+        let _ = self.save(&live.record);
         Ok(live.record.tally)
     }
 
@@ -273,8 +277,7 @@ impl Daemon {
         let live = live
             .with_context(|| format!("no run {} is active; `warden runs` lists them", text::visible(id)))?;
         if !live.is_stopping {
-            // A run is stopped even if that cannot be recorded.
-            let _ = self.record(live.event(
+            self.record_fact(live.event(
                 EventName::RunStop,
                 Status::Ok,
                 Details { by: Some(by), ..Details::default() },
@@ -308,10 +311,11 @@ impl Daemon {
                     reason: Some("its launcher ended without a report".into()),
                     ..Details::default()
                 };
-                let _ = self.record(live.event(EventName::RunEnd, Status::Failed, details));
+                self.record_fact(live.event(EventName::RunEnd, Status::Failed, details));
             }
             self.release(&live.record.run.id);
             let _ = self.kept_runs.remove(&live.record.run.id);
         }
+        self.drop_receipts(&mut state);
     }
 }

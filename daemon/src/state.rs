@@ -72,9 +72,15 @@ impl Daemon {
 
     /// Journals events. They reach the disk within a moment.
     pub fn record(&self, events: Vec<Event>) -> Result<()> {
-        let result = self.recorder.append(events);
+        let result = self.recorder.append(events, false);
         self.alarm.ring();
         result
+    }
+
+    /// Journals what stands whether or not that succeeds. On a full disk it is written once there is room.
+    pub fn record_fact(&self, events: Vec<Event>) {
+        let _ = self.recorder.append(events, true);
+        self.alarm.ring();
     }
 
     /// Puts all that the caller's runs have done so far on disk.
@@ -133,7 +139,7 @@ impl Daemon {
         let status = if failures.is_empty() { Status::Ok } else { Status::Failed };
         let details =
             Details { by: Some(caller.describe()), reason: failures.first().cloned(), ..Details::default() };
-        let _ = self.record(vec![Event {
+        self.record_fact(vec![Event {
             uid: Some(caller.peer.uid),
             ..Event::now(EventName::PolicyReload, status, details)
         }]);

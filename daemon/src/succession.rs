@@ -77,6 +77,7 @@ impl Daemon {
         for record in self.kept_runs.all::<Record>()? {
             let id = record.run.id.clone();
             let mut live = Live::new(record, parts.remove(&id).and_then(assemble));
+            live.is_inherited = true;
             // A run that could no longer be stopped is not kept alive.
             if live.kit.is_none() {
                 self.release(&id);
@@ -109,7 +110,7 @@ impl Daemon {
         self.save(&live.record)?;
         let reason = Some(format!("gate {dead} died; its last entries may be missing"));
         let details = Details { reason, pid: Some(recruit.identity.pid), ..Details::default() };
-        let _ = self.record(live.event(EventName::GateReplaced, Status::Ok, details));
+        self.record_fact(live.event(EventName::GateReplaced, Status::Ok, details));
         drop(state);
         self.post_gate(id, &recruit);
         Ok(())

@@ -126,7 +126,7 @@ struct Session<'a> {
 }
 
 impl Session<'_> {
-    fn send_events(&mut self) -> Result<()> {
+    fn send_events(&mut self, message: fn(Vec<Event>) -> FromGate) -> Result<()> {
         let mut state = lock(&self.gate.link.state);
         let mut events = Vec::from(std::mem::take(&mut state.events));
         state.due = None;
@@ -139,7 +139,7 @@ impl Session<'_> {
         let first = self.unconfirmed.len();
         self.unconfirmed.extend(events.chunks(BATCH).map(<[Event]>::to_vec));
         for batch in self.unconfirmed.iter().skip(first) {
-            self.channel.send(&FromGate::Events(batch.clone()))?;
+            self.channel.send(&message(batch.clone()))?;
             // Taken off the socket as they come, so that the daemon's confirmations never block it.
             if !poll([readable(&self.channel)], Some(Duration::ZERO))?[0].is_empty() {
                 self.channel.fill()?;
@@ -180,8 +180,24 @@ impl Session<'_> {
                 return Ok(());
             }
         };
-        self.send_events()?;
+        self.send_events(FromGate::Events)?;
         Ok(self.channel.send(&FromGate::Ack { ticket, error })?)
+    }
+
+    fn await_confirmations(&mut self) -> Result<()> {
+        while !self.unconfirmed.is_empty() {
+            if let stored @ ToGate::Stored { .. } = self.channel.receive_within(PATIENCE)? {
+                self.handle(stored)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn end(&mut self) -> Result<()> {
+        self.await_confirmations()?;
+        self.send_events(FromGate::LastEvents)?;
+        self.channel.send(&FromGate::Ended)?;
+        self.await_confirmations()
     }
 
     /// Returns `Ok` once the run has ended and the daemon knows.
@@ -204,19 +220,13 @@ impl Session<'_> {
             let (ended, wait) =
                 (state.ended, state.due.map(|due| due.saturating_duration_since(Instant::now())));
             drop(state);
-            if ended || !messages.is_empty() || wait == Some(Duration::ZERO) {
-                self.send_events()?;
+            if ended {
+                return self.end();
+            }
+            if !messages.is_empty() || wait == Some(Duration::ZERO) {
+                self.send_events(FromGate::Events)?;
             }
             messages.iter().try_for_each(|message| self.channel.send(message))?;
-            if ended {
-                self.channel.send(&FromGate::Ended)?;
-                while !self.unconfirmed.is_empty() {
-                    if let ToGate::Stored { .. } = self.channel.receive_within(PATIENCE)? {
-                        self.unconfirmed.pop_front();
-                    }
-                }
-                return Ok(());
-            }
             let mut handled = false;
             while let Some(message) = self.channel.buffered()? {
                 self.handle(message)?;

@@ -232,6 +232,8 @@ pub struct ServiceStatus {
 #[serde(rename_all = "snake_case")]
 pub enum FromGate {
     Events(Vec<Event>),
+    /// Those of a run that has ended. The gate cannot keep them, so the daemon does if it cannot write them.
+    LastEvents(Vec<Event>),
     Ask {
         id: u64,
         question: Box<Question>,

@@ -186,7 +186,7 @@ impl Daemon {
         let devices = &mut self.lock().phone.devices;
         let renamed = Paired { name: tidy_name(name)?, ..devices.managed_by(caller, wanted)? };
         devices.change_one(&renamed.key, |device| device.name.clone_from(&renamed.name))?;
-        let _ = self.record(renamed.events(EventName::DeviceRenamed, caller));
+        self.record_fact(renamed.events(EventName::DeviceRenamed, caller));
         Ok(renamed.listed())
     }
 
@@ -199,7 +199,7 @@ impl Daemon {
         }
         phone.linger(FAREWELL);
         self.relay_bell.ring();
-        let _ = self.record(revoked.events(EventName::DeviceRevoked, caller));
+        self.record_fact(revoked.events(EventName::DeviceRevoked, caller));
         phone.devices.change(|_| {}).context("it is revoked only until wardend stops")?;
         Ok(revoked.listed())
     }

@@ -1,5 +1,8 @@
 //! Questions that wait for the owner, and the answers to them.
 
+mod expiry;
+mod receipts;
+
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
@@ -11,6 +14,8 @@ use warden_protocol::{
     Answer, Card, Details, Event, EventName, Kind, NO_RUN, Outcome, Question, Reply, Status, ToGate, text,
 };
 
+use self::expiry::Expiry;
+use self::receipts::Receipt;
 use crate::caller::{Caller, Door};
 use crate::state::{Daemon, State, new_id};
 use crate::watchers::Watchers;
@@ -26,8 +31,13 @@ const REJOIN: Duration = Duration::from_secs(2);
 #[derive(Serialize, Deserialize)]
 struct Open {
     card: Card,
-    /// A yes that came when no call was waiting. Nobody sees the card any more.
+    /// Its yes. Nobody sees the card any more. With no `receipt`, no call was waiting, and it waits for a retry.
     late: Option<Answer>,
+    #[serde(default)]
+    receipt: Option<Receipt>,
+    /// When it ends even if the wall clock is put back.
+    #[serde(default)]
+    expiry: Expiry,
     /// Whether someone was at hand for the calls that wait. If not, they may be about to come back.
     is_attended: bool,
     /// The notices of it that have been delivered.
@@ -63,6 +73,15 @@ impl Open {
         let details = Details { what, folder, rule, reason, card, ..details };
         let run = Some(self.card.run.clone()).filter(|run| run != NO_RUN);
         vec![Event { run, uid: Some(self.card.uid), ..Event::now(name, status, details) }]
+    }
+
+    fn expire_in(&mut self, time: Duration) -> Result<()> {
+        (self.card.expires, self.expiry) = (Timestamp::now().checked_add(time)?, Expiry::after(time));
+        Ok(())
+    }
+
+    fn time_left(&self) -> Duration {
+        self.expiry.time_left(self.card.expires)
     }
 
     fn shown(&self) -> Card {
@@ -161,18 +180,21 @@ impl Daemon {
         let State { runs, cards, rules, .. } = &mut *state;
         let (live, now) = (runs.get(run), Timestamp::now());
         ensure!(live.is_some() || run == NO_RUN, "the run is over");
-        let expires = now.checked_add(timeout)?;
-        let may_rejoin =
-            live.is_some_and(|live| live.record.run.started < self.started) && self.began.elapsed() < REJOIN;
+        let may_rejoin = live.is_some_and(|live| live.is_inherited) && self.began.elapsed() < REJOIN;
+        let is_same = |open: &Open| {
+            let asked = &open.card.question;
+            open.card.uid == uid && (&asked.key, &asked.approvers) == (&question.key, &question.approvers)
+        };
+        let mut earlier = cards.open.iter().filter(|open| open.card.run == run && is_same(open));
+        if let Some(answer) = earlier.find_map(|open| open.missed_by(live?.record.gate, waiter?)) {
+            return Ok(Some(Outcome::Answered(answer)));
+        }
         // A card belongs to its run while that lasts. After that, the same user's next try takes it over.
         let is_equal = |open: &Open| {
             let is_ours = open.card.run == run
                 || (open.waiters.is_empty()
                     && runs.get(&open.card.run).is_none_or(|other| !other.is_active()));
-            let asked = &open.card.question;
-            open.card.uid == uid
-                && (&asked.key, &asked.approvers) == (&question.key, &question.approvers)
-                && is_ours
+            open.receipt.is_none() && is_same(open) && is_ours && !open.time_left().is_zero()
         };
         let index = match cards.open.iter().position(is_equal) {
             Some(index) => index,
@@ -183,10 +205,10 @@ impl Daemon {
                     count < rules.limits.cards,
                     "you have reached your limit of {count} waiting cards ([limits] cards)"
                 );
-                let (id, question) = (new_id()?, question.clone());
+                let (id, question, expires) = (new_id()?, question.clone(), now.checked_add(timeout)?);
                 let card = Card { id, run: run.into(), uid, created: now, expires, waiting: false, question };
-                let open =
-                    Open { card, late: None, is_attended: false, notified: Vec::new(), waiters: Vec::new() };
+                let (late, receipt, expiry, is_attended, notified, waiters) = Default::default();
+                let open = Open { card, late, receipt, expiry, is_attended, notified, waiters };
                 self.record(open.event(EventName::Card, Status::Asked, Details::default()))?;
                 self.count(runs, run, |tally| tally.cards += 1);
                 cards.open.push(open);
@@ -198,18 +220,15 @@ impl Daemon {
             return Ok(Some(Outcome::Unattended { card: open.card.id.clone() }));
         }
         if let Some(answer) = open.late {
-            // Gone from the disk before it is used, so that it cannot be used twice.
-            self.kept_cards.remove(&open.card.id)?;
-            let is_other_run = cards.open.remove(index).card.run != run;
-            return Ok(Some(Outcome::Answered(if is_other_run && answer == Answer::Run {
-                Answer::Once
-            } else {
-                answer
-            })));
+            let answer = if open.card.run != run && answer == Answer::Run { Answer::Once } else { answer };
+            open.card.run = run.into();
+            self.hand_over(&mut state, index, answer, waiter.into_iter().collect())?;
+            return Ok(Some(Outcome::Answered(answer)));
         }
         if open.waiters.is_empty() {
             open.is_attended &= open.card.run == run;
-            (open.card.run, open.card.question, open.card.expires) = (run.into(), question, expires);
+            (open.card.run, open.card.question) = (run.into(), question);
+            open.expire_in(timeout)?;
         }
         let has_approver = state.has_approver(&state.cards.open[index].card);
         let open = &mut state.cards.open[index];
@@ -229,7 +248,7 @@ impl Daemon {
         let open = state.cards.open.remove(index);
         let _ = self.kept_cards.remove(&open.card.id);
         if open.late.is_none() {
-            let _ = self.record(open.event(EventName::Answer, Status::Expired, Details::default()));
+            self.record_fact(open.event(EventName::Answer, Status::Expired, Details::default()));
             state.note_ending(&open.card, None, None);
         }
     }
@@ -316,24 +335,30 @@ impl Daemon {
             Details { answer: Some(answer), by: Some(by.clone()), device, proof, ..Details::default() };
         let status = if is_yes { Status::Approved } else { Status::Denied };
         // A yes takes effect only once it is on disk. A no does regardless.
-        let recorded =
-            self.record(open.event(EventName::Answer, status, details)).and_then(|()| self.recorder.sync());
+        let event = open.event(EventName::Answer, status, details);
         if is_yes {
-            recorded?;
+            self.record(event).and_then(|()| self.recorder.sync())?;
+        } else {
+            self.record_fact(event);
+            let _ = self.recorder.sync();
         }
-        let (card, delivered) = (Box::new(open.card.clone()), !open.waiters.is_empty());
+        let (card, waiters) = (Box::new(open.card.clone()), open.waiters.clone());
+        let delivered = !waiters.is_empty();
+        // The gate hears of it only once the lock on the state has been given up.
         state.settle(index, &Outcome::Answered(answer));
         state.note_ending(&card, Some(answer), Some(by));
-        if is_yes && !delivered {
+        if !is_yes {
+            state.cards.open.remove(index);
+            let _ = self.kept_cards.remove(id);
+        } else if delivered {
+            let _ = self.hand_over(state, index, answer, waiters);
+        } else {
             let open = &mut state.cards.open[index];
             open.late = Some(if writes_rule { answer.without_rule() } else { answer });
             // Whoever asked for a contract comes back in their own time.
-            let floor = Some(open.card.expires).filter(|_| open.card.question.kind == Kind::Contract);
-            open.card.expires = Timestamp::now().checked_add(RETRY_WINDOW)?.max(floor.unwrap_or_default());
+            let is_contract = open.card.question.kind == Kind::Contract;
+            open.expire_in(if is_contract { open.time_left().max(RETRY_WINDOW) } else { RETRY_WINDOW })?;
             let _ = self.kept_cards.put(id, open);
-        } else {
-            state.cards.open.remove(index);
-            let _ = self.kept_cards.remove(id);
         }
         Ok(Reply::Answered { card, delivered })
     }
@@ -341,8 +366,8 @@ impl Daemon {
     /// Times out the cards that are due, and turns away the calls whose approver has not come back.
     /// Returns when to do so next.
     pub fn expire_cards(&self) -> Option<Instant> {
-        let (mut state, now) = (self.lock(), Timestamp::now());
-        while let Some(index) = state.cards.open.iter().position(|open| open.card.expires <= now) {
+        let mut state = self.lock();
+        while let Some(index) = state.cards.open.iter().position(|open| open.time_left().is_zero()) {
             self.expire(&mut state, index);
         }
         let is_in_doubt = |open: &Open| !open.is_attended && !open.waiters.is_empty();
@@ -357,7 +382,6 @@ impl Daemon {
                 state.settle(index, &outcome);
             }
         }
-        let next = state.cards.open.iter().map(|open| open.card.expires).min()?;
-        Some(Instant::now() + next.duration_since(now).unsigned_abs())
+        Some(Instant::now() + state.cards.open.iter().map(Open::time_left).min()?)
     }
 }
