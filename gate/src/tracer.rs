@@ -23,6 +23,9 @@ use crate::interruptions::is_interrupted;
 use crate::notes::Note;
 use crate::programs::{Pipes, Program};
 
+/// The signals that mean that a refused process could not carry out its exit.
+const FAULTS: [i32; 5] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGSYS, libc::SIGTRAP];
+
 /// Set while a process waits for a worker's decision, and cleared if it dies meanwhile.
 type Alive = Arc<AtomicBool>;
 
@@ -125,6 +128,11 @@ impl Tracer {
         self.traced.insert(pid, Phase::Exiting);
     }
 
+    fn let_exit(&mut self, pid: Pid) {
+        self.traced.insert(pid, Phase::Exiting);
+        trace::resume(pid);
+    }
+
     /// Handles every stop and exit that is waiting.
     pub fn collect(&mut self) {
         while let Ok(Some((pid, change))) = process::next_change() {
@@ -146,6 +154,13 @@ impl Tracer {
             }
             match (change, phase) {
                 (Change::Exited(_) | Change::Killed(_), _) => {}
+                // A child of ours that someone has stopped, such as the keeper.
+                (Change::Stopped(_), None) => _ = trace::release(pid, 0),
+                // A signal that came too late to matter does not change the status of a refusal.
+                (Change::Interrupted, Some(Phase::Exiting)) => self.let_exit(pid),
+                (Change::Stopped(signal), Some(Phase::Exiting)) if !FAULTS.contains(&signal) => {
+                    self.let_exit(pid)
+                }
                 (_, Some(Phase::Exiting)) => self.kill(pid),
                 (Change::Loaded, _) => self.loaded(pid),
                 (Change::Interrupted, Some(Phase::Loading(path, _)))
@@ -230,8 +245,7 @@ impl Tracer {
             } else if is_doomed() {
                 self.release(pid, 0);
             } else {
-                self.traced.insert(pid, Phase::Exiting);
-                trace::resume(pid);
+                self.let_exit(pid);
             }
         }
     }
