@@ -5,6 +5,7 @@
 
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -53,6 +54,19 @@ pub struct Keeper {
     pub has_keyboard: bool,
 }
 
+/// The temporary folders of a run. Its keeper removes them, or the launcher if the keeper is killed.
+pub struct OwnFolders([Option<PathBuf>; 2]);
+
+impl OwnFolders {
+    pub fn of(confinement: &Confinement) -> Self {
+        Self([confinement.floor.private_tmp.clone(), Some(confinement.environment.folder.clone())])
+    }
+
+    pub fn remove(&self) {
+        self.0.iter().flatten().for_each(|folder| _ = std::fs::remove_dir_all(folder));
+    }
+}
+
 struct Watch {
     command: Pid,
     /// How the command ended, as a status and a signal.
@@ -67,8 +81,7 @@ impl Keeper {
         self.slave.iter().try_for_each(rustix::process::ioctl_tiocsctty)?;
         let signals = Signals::catch(&[libc::SIGCHLD])?;
         let ((lifeline, far_end), (starter, start)) = (UnixStream::pair()?, Channel::pair()?);
-        let own_folders =
-            [confinement.floor.private_tmp.clone(), Some(confinement.environment.folder.clone())];
+        let own_folders = OwnFolders::of(&confinement);
         let Some(command) = process::fork()? else {
             drop((lifeline, starter));
             process::exit_now(
@@ -84,7 +97,7 @@ impl Keeper {
         let result =
             self.watch(Watch { command, ending: None, stop_by: None }, &lifeline, &starter, &signals);
         process::kill_descendants();
-        own_folders.iter().flatten().for_each(|folder| _ = std::fs::remove_dir_all(folder));
+        own_folders.remove();
         result
     }
 

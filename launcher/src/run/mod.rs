@@ -36,7 +36,7 @@ use warden_undo::Store;
 use self::confine::Confinement;
 pub use self::environment::Environment;
 pub use self::floor::landlock_abi;
-use self::keeper::{Keeper, Report};
+use self::keeper::{Keeper, OwnFolders, Report};
 use self::supervise::Supervisor;
 use crate::cli::{self, Files};
 use crate::commands::policy::{pending_changes, review};
@@ -241,6 +241,7 @@ pub fn launch(
         };
         process::exit_now(result.map_or(exit::GUARD_FAILED.into(), |()| 0));
     };
+    let own_folders = OwnFolders::of(&confinement);
     drop((from_launcher, gate_end, confinement, namespace));
     // Freeing these would copy each page that they lie on, since those are now shared with the child.
     std::mem::forget((policy, project.facts));
@@ -248,7 +249,10 @@ pub fn launch(
     let signals = Signals::catch(&supervise::SIGNALS)?;
     let own_gate = (mode == Mode::User).then_some((child, to_gate));
     let registered = register(&mut client, &mut to_keeper, launch.clone(), own_gate, &setup, &mut notices);
-    let (run, command, powers) = registered.inspect_err(|_| process::kill_descendants())?;
+    let (run, command, powers) = registered.inspect_err(|_| {
+        process::kill_descendants();
+        own_folders.remove();
+    })?;
     let powers = Powers { has_namespace: has_namespace || powers.has_namespace, ..powers };
     say(notices::banner(&run, mode, &launch));
     notices::limits(&setup, powers).chain(notices).for_each(say);
@@ -256,9 +260,10 @@ pub fn launch(
         Relay::new(terminal, pty, is_interactive.then(|| Feed::new(Some(run.clone()))))
     });
     // Only now, so that the command's first words come after ours and find the terminal ready.
-    to_keeper.send(&keeper::Order::Start(powers))?;
+    // A keeper that has gone by now is the supervisor's to notice.
+    let _ = to_keeper.send(&keeper::Order::Start(powers));
     let store = setup.brokered.is_some().then(|| Store::new(as_path(&setup.state)));
-    Ok(Supervisor { run, command, store, client, keeper: to_keeper, signals, relay })
+    Ok(Supervisor { run, command, store, client, keeper: to_keeper, own_folders, signals, relay })
 }
 
 /// Passes the listener of the confined process to the daemon, and to a gate of our own.

@@ -13,7 +13,7 @@ use warden_sys::signals::{self, Signals};
 use warden_sys::{Pid, poll, process, readable};
 use warden_undo::Store;
 
-use super::keeper::{Order, Report};
+use super::keeper::{Order, OwnFolders, Report};
 use crate::say;
 use crate::terminal::Relay;
 
@@ -30,6 +30,7 @@ pub struct Supervisor {
     pub store: Option<Store>,
     pub client: Client,
     pub keeper: Channel,
+    pub own_folders: OwnFolders,
     pub signals: Signals,
     pub relay: Option<Relay>,
 }
@@ -154,6 +155,7 @@ impl Supervisor {
         let Ok(Report::Ended { status, signal, lingering, by_owner }) = report else {
             if !matches!(report, Ok(Report::GuardLost)) {
                 process::kill_descendants();
+                self.own_folders.remove();
             }
             self.report(exit::GUARD_FAILED, false);
             bail!("run {} lost its guard, so all its processes were ended", self.run);
