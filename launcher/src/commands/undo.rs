@@ -113,9 +113,15 @@ fn carry_out(
     let failures = plan
         .carry_out(record, &mut saver)
         .context("nothing was changed, since what is there now cannot be saved")?;
-    saver
-        .seal(&mut Tree::new()?)
-        .context("the files are back, but this undo could not be recorded in full")?;
+    let lacks_room = |(_, error): &(_, io::Error)| {
+        matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+    };
+    // Unsealed, it is finished by the next undo, which would otherwise take it back.
+    if !failures.iter().any(lacks_room) {
+        saver
+            .seal(&mut Tree::new()?)
+            .context("the files are back, but this undo could not be recorded in full")?;
+    }
     Ok((header.id, failures))
 }
 
