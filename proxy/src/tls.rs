@@ -70,8 +70,14 @@ fn new_key() -> Result<KeyPair> {
     Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
 }
 
+/// So that a run's certificates hold when the clock is put back.
+fn backdated(mut parameters: CertificateParams) -> CertificateParams {
+    parameters.not_before = rcgen::date_time_ymd(2000, 1, 1);
+    parameters
+}
+
 fn of_run() -> Result<CertificateParams> {
-    authority("warden, for one run", 3650)
+    authority("warden, for one run", 3650).map(backdated)
 }
 
 /// A new authority for one run: its certificate and its key, in PEM.
@@ -149,7 +155,7 @@ impl Tls {
             return Ok(Arc::clone(config));
         }
         let (issuer, key) = (Issuer::new(of_run()?, KeyPair::from_pem(&self.network.authority)?), new_key()?);
-        let certificate = server("warden", names.clone(), 365)?.signed_by(&key, &issuer)?;
+        let certificate = backdated(server("warden", names.clone(), 365)?).signed_by(&key, &issuer)?;
         let config = ServerConfig::builder_with_provider(crypto().into())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth();
