@@ -126,7 +126,8 @@ impl Job {
         Self { child: command.spawn().unwrap(), output }
     }
 
-    fn printed(&self, index: usize) -> String {
+    /// Its output (0) or its errors (1) so far.
+    pub fn printed(&self, index: usize) -> String {
         use std::os::fd::AsRawFd;
         let mut bytes = Vec::new();
         let path = format!("/proc/self/fd/{}", self.output[index].as_raw_fd());
