@@ -8,6 +8,8 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use warden_protocol::{Risk, places, text};
 
+/// Where an action's program is looked for.
+pub const SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// Their restart would end the guard or the machine, or open a root shell.
 const SPARED_UNITS: [&str; 11] = [
     "warden",
@@ -122,6 +124,12 @@ impl Action {
                 .with_context(|| text::shortened(text::visible(format!("{name}={value}")), 300))?;
             Ok(words.iter().map(|word| word.replace(&format!("{{{name}}}"), &value)).collect())
         })
+    }
+
+    /// Whether its program is on this machine.
+    pub fn is_installed(&self) -> bool {
+        let has = |program| SEARCH_PATH.split(':').any(|folder| Path::new(folder).join(program).is_file());
+        self.argv.first().is_some_and(has)
     }
 
     fn validate(&self) -> Result<()> {

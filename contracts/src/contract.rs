@@ -224,6 +224,50 @@ impl Contract {
             .unwrap_or_else(|| self.words().iter().map(word).collect::<Vec<_>>().join(" "))
     }
 
+    /// What it may do, on one line.
+    pub fn bounds(&self) -> String {
+        let environment = &self.env_policy;
+        let injected = environment.inject.iter().map(|(name, value)| format!("{name}={value}"));
+        let variables = environment
+            .inherit
+            .then(|| "yours".into())
+            .into_iter()
+            .chain(environment.allow.clone())
+            .chain(injected);
+        let pinned =
+            self.file_hash.iter().map(|_| self.command.clone()).chain(self.pinned_files.keys().cloned());
+        let listed = self.allowed_binaries.iter().filter(|name| **name != self.command).cloned();
+        let clauses = [
+            ("in", vec![self.cwd.clone()]),
+            ("writes", self.writable_paths.clone()),
+            ("reads", self.readable_paths.clone()),
+            ("variables", variables.collect()),
+            ("programs", [text::name_of(&self.child_process_policy)].into_iter().chain(listed).collect()),
+            (
+                "network",
+                [&[text::name_of(&self.network_policy)], &self.allowed_hosts[..], &self.allowed_sockets]
+                    .concat(),
+            ),
+            ("pins", pinned.collect()),
+            ("time-out", vec![format!("{} s", self.timeout_ms as f64 / 1000.0)]),
+            (
+                "retries",
+                Vec::from_iter(
+                    Some(self.retry_policy.max_retries)
+                        .filter(|count| *count > 0)
+                        .map(|count| count.to_string()),
+                ),
+            ),
+        ];
+        let present = clauses.into_iter().filter(|(_, items)| !items.is_empty());
+        text::visible(
+            present
+                .map(|(label, items)| format!("{label}: {}", items.join(", ")))
+                .collect::<Vec<_>>()
+                .join("; "),
+        )
+    }
+
     pub fn check(&self, site: &Site) -> Check {
         Check::Shell { text: self.text().into(), folder: bytes_of(site.absolute(&self.cwd)) }
     }

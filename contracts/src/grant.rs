@@ -7,7 +7,8 @@ use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-use url::{Host, Url};
+use url::Url;
+use warden_policy::hosts::is_loopback;
 use warden_protocol::text;
 
 use crate::plan::Service;
@@ -149,12 +150,6 @@ impl Tool {
     }
 
     pub fn check_request(&self, url: &Url, method: &str, headers: &BTreeMap<String, String>) -> Result<()> {
-        let is_loopback = match url.host() {
-            Some(Host::Domain(name)) => name == "localhost",
-            Some(Host::Ipv4(address)) => address.is_loopback(),
-            Some(Host::Ipv6(address)) => address.is_loopback(),
-            None => false,
-        };
         let has = |list: &[String], word: &str| {
             list.iter().any(|listed| {
                 listed.trim_matches(['[', ']']).eq_ignore_ascii_case(word.trim_matches(['[', ']']))
@@ -168,7 +163,7 @@ impl Tool {
             "the URL must be http or https, with no login"
         );
         ensure!(
-            is_loopback || (self.allow_remote_hosts && self.hosts.is_some()),
+            is_loopback(host) || (self.allow_remote_hosts && self.hosts.is_some()),
             "the grant allows only loopback"
         );
         ensure!(

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use crate::contract::Contract;
 
@@ -143,6 +144,12 @@ impl Plan {
             steps,
             rollback,
         }
+    }
+
+    /// Its contracts, as a dry run reports them.
+    pub fn listing(&self) -> Vec<Value> {
+        let row = |(id, run): (&str, &Contract)| json!({ "id": id, "command": run.command, "args": run.args, "cwd": run.cwd, "bounds": run.bounds() });
+        self.contracts().into_iter().map(row).collect()
     }
 
     /// Each contract that it could run, with the id of its step or service.

@@ -60,7 +60,7 @@ pub struct Fields {
     #[serde(default)]
     pub tags: Vec<String>,
     #[serde(default)]
-    requires_env: Vec<String>,
+    pub(crate) requires_env: Vec<String>,
     #[serde(default)]
     requires_auth: Vec<Value>,
     #[serde(default)]
@@ -94,6 +94,11 @@ pub fn is_kebab(name: &str) -> bool {
     (1..=100).contains(&name.len())
         && !name.starts_with('-')
         && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+}
+
+/// The recipe that a `composed_recipe` names.
+fn carried_name(written: &Value) -> Option<&str> {
+    written.as_str().or(written["recipe"].as_str()).or(written["id"].as_str())
 }
 
 fn hash_of(document: &Value, keys: &[&str]) -> String {
@@ -215,11 +220,7 @@ impl Recipe {
         library: &Library,
         site: &Site,
     ) -> Result<Vec<String>> {
-        let name = written
-            .as_str()
-            .or(written["recipe"].as_str())
-            .or(written["id"].as_str())
-            .context("composed_recipe: it names no recipe")?;
+        let name = carried_name(written).context("composed_recipe: it names no recipe")?;
         let inner = library.find(name)?;
         ensure!(inner.is_verified || request.allow_unverified, "composed_recipe: {name} is not verified");
         let shared = outer.values.iter().chain(written["inputs"].as_object().into_iter().flatten());
@@ -251,12 +252,7 @@ impl Recipe {
     }
 
     /// As [`Self::subject`], whether or not it may run. Gives what is flagged too.
-    pub fn prepare(
-        &self,
-        request: &Request,
-        library: &Library,
-        site: &Site,
-    ) -> Result<(Subject, Vec<String>)> {
+    fn prepare(&self, request: &Request, library: &Library, site: &Site) -> Result<(Subject, Vec<String>)> {
         let (Fields { id, name, version, steps: written, .. }, planner) =
             (&self.fields, self.planner(request, site)?);
         let mut steps: Vec<_> = (0..self.fields.requires_auth.len())
@@ -267,10 +263,8 @@ impl Recipe {
                 .steps(written, &|carried, outer| Self::carried(carried, outer, request, library, site))?,
         );
         let (hash, mut fields) = (self.hash(), planner.record()?);
-        let carried = written
-            .iter()
-            .filter_map(|step| step.composed_recipe.as_ref())
-            .filter_map(|inner| inner.as_str().or(inner["recipe"].as_str()).or(inner["id"].as_str()));
+        let carried =
+            written.iter().filter_map(|step| step.composed_recipe.as_ref()).filter_map(carried_name);
         let carried: Vec<_> = carried.map(|name| Ok(library.find(name)?.hash())).collect::<Result<_>>()?;
         let recipe = json!({ "id": id, "name": name, "version": version, "channel": self.channel() });
         json::merge(
@@ -310,6 +304,12 @@ impl Recipe {
         Ok((subject, planner.resolved.flagged))
     }
 
+    /// Says which of the variables that it requires the caller has not allowed.
+    pub(crate) fn unmet_need(&self, request: &Request) -> Option<String> {
+        let name = self.fields.requires_env.iter().find(|name| !request.env_allow.contains(name))?;
+        Some(format!("the recipe {} needs a variable; pass --env-allow {name}", self.fields.id))
+    }
+
     pub fn subject(&self, request: &Request, library: &Library, site: &Site) -> Result<Subject, Stop> {
         let (refused, id) =
             (|reason: String| Err(Stop::new(Status::PolicyViolation, reason)), &self.fields.id);
@@ -319,8 +319,8 @@ impl Recipe {
                 "the recipe {id} has no signature of a trusted key; read it, and pass --allow-unverified"
             ));
         }
-        if let Some(name) = self.fields.requires_env.iter().find(|name| !request.env_allow.contains(name)) {
-            return refused(format!("the recipe {id} needs a variable; pass --env-allow {name}"));
+        if let Some(need) = self.unmet_need(request) {
+            return refused(need);
         }
         match subject.risk.reckless.first() {
             Some((step, why)) => refused(format!("no recipe may have a step such as {step}: {why}")),
@@ -328,22 +328,26 @@ impl Recipe {
         }
     }
 
-    pub fn dry_run(&self, request: &Request, library: &Library, site: &Site) -> Result<Value> {
-        let (Subject { plan, risk, hash, .. }, flagged) = self.prepare(request, library, site)?;
+    /// What would be approved, whether or not it may run, and a report on that.
+    pub fn dry_run(&self, request: &Request, library: &Library, site: &Site) -> Result<(Subject, Value)> {
+        let (subject, flagged) = self.prepare(request, library, site)?;
+        let Subject { plan, risk, hash, .. } = &subject;
         let blocked: Vec<_> = risk
             .denied
             .iter()
             .chain(&risk.reckless)
             .map(|(step, why)| json!({ "stepId": step, "reason": why }))
             .collect();
-        let described =
-            |id: &str| self.fields.steps.iter().find(|step| step.id == id).map(|step| &step.description);
-        let step = |(id, run): (&str, &Contract)| json!({ "id": id, "description": described(id), "command": run.command, "args": run.args, "cwd": run.cwd, "bounds": Subject::bounds(run) });
-        Ok(json!({
+        let mut steps = plan.listing();
+        for step in &mut steps {
+            let written = self.fields.steps.iter().find(|written| step["id"] == written.id);
+            step["description"] = json!(written.map(|written| &written.description));
+        }
+        let report = json!({
             "status": "dry_run", "recipe": self.summary(), "recipeHash": hash, "sourcePath": self.source, "flagged": flagged,
-            "steps": Vec::from_iter(plan.contracts().into_iter().map(step)), "safe": blocked.is_empty(), "blocked": blocked,
-            "riskLevel": risk.risk_level, "riskReasons": risk.reasons,
-        }))
+            "steps": steps, "safe": blocked.is_empty(), "blocked": blocked, "riskLevel": risk.risk_level, "riskReasons": risk.reasons,
+        });
+        Ok((subject, report))
     }
 
     /// This recipe with `carried` after the arguments of one of its steps, under one approval.

@@ -107,7 +107,7 @@ pub struct Planner<'a> {
 
 impl Planner<'_> {
     /// The content of each file that an input binds, by its path.
-    pub fn content_hashes(&self) -> Result<BTreeMap<String, String>> {
+    fn content_hashes(&self) -> Result<BTreeMap<String, String>> {
         let mut hashes = BTreeMap::new();
         for (name, input) in self.inputs.iter().filter(|(_, input)| input.content_hash) {
             let base = input

@@ -79,57 +79,6 @@ impl Subject {
         body
     }
 
-    /// What one contract may do, on one line.
-    pub fn bounds(contract: &Contract) -> String {
-        let Contract { env_policy: environment, .. } = contract;
-        let injected = environment.inject.iter().map(|(name, value)| format!("{name}={value}"));
-        let variables = environment
-            .inherit
-            .then(|| "yours".into())
-            .into_iter()
-            .chain(environment.allow.clone())
-            .chain(injected);
-        let pinned = contract
-            .file_hash
-            .iter()
-            .map(|_| contract.command.clone())
-            .chain(contract.pinned_files.keys().cloned());
-        let listed = contract.allowed_binaries.iter().filter(|name| **name != contract.command).cloned();
-        let clauses = [
-            ("in", vec![contract.cwd.clone()]),
-            ("writes", contract.writable_paths.clone()),
-            ("reads", contract.readable_paths.clone()),
-            ("variables", variables.collect()),
-            ("programs", [text::name_of(&contract.child_process_policy)].into_iter().chain(listed).collect()),
-            (
-                "network",
-                [
-                    &[text::name_of(&contract.network_policy)],
-                    &contract.allowed_hosts[..],
-                    &contract.allowed_sockets,
-                ]
-                .concat(),
-            ),
-            ("pins", pinned.collect()),
-            ("time-out", vec![format!("{} s", contract.timeout_ms as f64 / 1000.0)]),
-            (
-                "retries",
-                Vec::from_iter(
-                    Some(contract.retry_policy.max_retries)
-                        .filter(|count| *count > 0)
-                        .map(|count| count.to_string()),
-                ),
-            ),
-        ];
-        let present = clauses.into_iter().filter(|(_, items)| !items.is_empty());
-        text::visible(
-            present
-                .map(|(label, items)| format!("{label}: {}", items.join(", ")))
-                .collect::<Vec<_>>()
-                .join("; "),
-        )
-    }
-
     /// Its card. `asker` and the project are part of what a yes is to.
     pub fn question(&self, asker: &str, grants: &str, site: &Site) -> Question {
         let contracts = self.plan.contracts();
@@ -138,7 +87,7 @@ impl Subject {
             .map(|(_, contract)| text::visible(contract.text()))
             .collect::<Vec<_>>()
             .join(" ;; ");
-        let mut bounds: Vec<_> = contracts.iter().map(|(_, contract)| Self::bounds(contract)).collect();
+        let mut bounds: Vec<_> = contracts.iter().map(|(_, contract)| contract.bounds()).collect();
         bounds.dedup();
         let (folder, kind) = (text::path(&site.root), text::name_of(&self.kind));
         let fit = |line: String| masked(&text::shortened(line, text::MAX_SHOWN));

@@ -1,6 +1,6 @@
 //! Templates: a command or a few steps with typed inputs, kept in the project.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
@@ -51,6 +51,11 @@ pub struct Template {
     fields: Fields,
 }
 
+/// Where templates are looked for, in order.
+fn folders(first: &Path, site: &Site) -> [PathBuf; 2] {
+    [first.into(), site.root.join(".guardrail/templates")]
+}
+
 impl Template {
     fn parse(document: Value) -> Result<Self> {
         let mut fields: Fields = json::typed(&document)?;
@@ -83,12 +88,23 @@ impl Template {
 
     /// By its path, or by its name in `folder`.
     pub fn find(name: &Path, folder: &Path, site: &Site) -> Result<Self> {
-        let named = [folder, &site.root.join(".guardrail/templates")]
-            .map(|folder| folder.join(name).with_extension("json"));
+        let named = folders(folder, site).map(|folder| folder.join(name).with_extension("json"));
         let file = [site.folder.join(name)].into_iter().chain(named).find(|file| file.is_file());
         Self::read(&file.with_context(|| {
             format!("{} is no file, and no template in {}", text::path(name), text::path(folder))
         })?)
+    }
+
+    /// Each file that [`Self::find`] would find by its name.
+    pub fn files(folder: &Path, site: &Site) -> Vec<PathBuf> {
+        let is_template = |name: &str| name.ends_with(".json") && !name.ends_with(".approved.json");
+        let entries =
+            folders(folder, site).into_iter().flat_map(|folder| folder.read_dir()).flatten().flatten();
+        let mut files = Vec::from_iter(entries.map(|entry| entry.path()));
+        files.retain(|file| is_template(&file.to_string_lossy()));
+        files.sort_by(|one, other| one.file_name().cmp(&other.file_name()));
+        files.dedup_by(|one, other| one.file_name() == other.file_name());
+        files
     }
 
     pub fn name(&self) -> &str {

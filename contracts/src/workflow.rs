@@ -104,6 +104,8 @@ pub struct Workflow {
     plan: Plan,
     /// What the recipes that it refers to add to its risk.
     recipe_risks: Vec<(Level, String)>,
+    /// The variables that those need, and that the caller has not allowed. They stop a run, and not a lint.
+    pub unmet_needs: Vec<String>,
     pub errors: Vec<String>,
     pub warnings: Vec<String>,
 }
@@ -149,19 +151,21 @@ struct Reader<'a> {
     /// What holds for each recipe that it refers to.
     request: &'a Request,
     recipe_risks: Vec<(Level, String)>,
+    unmet_needs: Vec<String>,
 }
 
 impl Reader<'_> {
     fn recipe(&mut self, step: &WrittenStep) -> Result<Action> {
         let name = step.recipe.as_ref().context("recipe: it is missing")?;
         let allow_unverified = step.allow_unverified || self.request.allow_unverified;
-        let request = Request { inputs: step.inputs.clone(), allow_unverified, ..self.request.clone() };
+        let recipe = self.library.find(name)?;
+        self.unmet_needs
+            .extend(recipe.unmet_need(self.request).map(|need| format!("steps.{}: {need}", step.id)));
+        let (inputs, env_allow) = (step.inputs.clone(), recipe.fields.requires_env.clone());
+        let request = Request { inputs, env_allow, allow_unverified, ..self.request.clone() };
         let site = Site { folder: self.base.into(), ..self.site.clone() };
-        let Subject { hash, plan, risk, .. } = self
-            .library
-            .find(name)?
-            .subject(&request, self.library, &site)
-            .map_err(|stop| anyhow::anyhow!(stop.reason))?;
+        let Subject { hash, plan, risk, .. } =
+            recipe.subject(&request, self.library, &site).map_err(|stop| anyhow::anyhow!(stop.reason))?;
         self.recipe_risks.push((risk.risk_level, format!("step {} runs the recipe {}", step.id, plan.name)));
         Ok(Action::RecipeRef { recipe: name.clone(), recipe_hash: hash, plan })
     }
@@ -340,7 +344,13 @@ impl Workflow {
         {
             warnings.push(format!("steps.{}: it is not idempotent, and there is no rollback", step.id));
         }
-        Ok(Self { plan, recipe_risks: reader.recipe_risks, errors, warnings })
+        Ok(Self {
+            plan,
+            recipe_risks: reader.recipe_risks,
+            unmet_needs: reader.unmet_needs,
+            errors,
+            warnings,
+        })
     }
 
     pub fn read(file: &Path, request: &Request, library: &Library, site: &Site) -> Result<Self> {
@@ -350,7 +360,17 @@ impl Workflow {
             let base = std::path::absolute(file)?
                 .with_file_name("")
                 .join(definition.project_root.as_deref().unwrap_or("."));
-            Self::parse(&definition, Reader { base: &base, site, library, request, recipe_risks: Vec::new() })
+            Self::parse(
+                &definition,
+                Reader {
+                    base: &base,
+                    site,
+                    library,
+                    request,
+                    recipe_risks: Vec::new(),
+                    unmet_needs: Vec::new(),
+                },
+            )
         };
         let mut workflow = parse().with_context(|| text::path(file))?;
         for step in document["steps"].as_array().into_iter().flatten() {
@@ -371,6 +391,7 @@ impl Workflow {
 
     pub fn subject(self, trust: Trust, site: &Site) -> Result<Subject> {
         ensure!(self.errors.is_empty(), "the workflow does not pass its lint: {}", self.errors.join("; "));
+        ensure!(self.unmet_needs.is_empty(), self.unmet_needs.join("; "));
         let (mut risk, written) =
             (Assessment::of(&self.plan, trust, site)?, serde_json::to_value(&self.plan)?);
         if self.plan.steps.len() > 1 {

@@ -60,7 +60,7 @@ fn run_as(user: &str, seconds: u64, argv: &[String]) -> Result<(bool, String)> {
         .args([format!("--uid={user}"), format!("--property=RuntimeMaxSec={seconds}"), "--".into()])
         .args(argv.iter().map(|word| word.replace('$', "$$")))
         .env_clear()
-        .env("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")
+        .env("PATH", warden_actions::SEARCH_PATH)
         .stdin(Stdio::null())
         .stdout(writer.try_clone()?)
         .stderr(writer)

@@ -219,7 +219,7 @@ pub fn serve(post: Post) -> Result<()> {
         .map(|floor| Files::new(&run, &root, &setup, floor, began, &earlier, backstop));
     let gate = Arc::new(Gate {
         files: files.transpose()?,
-        net: Net::new(namespace, &earlier),
+        net: Net::new(namespace, &earlier, &setup.network.credentials),
         learner: setup.learning.as_ref().map(Learner::new).transpose()?,
         edits: Edits::of(&setup, mode).into(),
         run,

@@ -30,7 +30,8 @@ fn question(query: &[u8]) -> Option<(String, usize)> {
     is_query.then(|| (name, query.len() - rest.len() + 4))
 }
 
-fn reply(query: &[u8], look_up: &dyn Fn(&str) -> Option<(Ipv4Addr, Ipv6Addr)>) -> Option<Vec<u8>> {
+/// The answer to one datagram, if it is a query.
+pub fn reply(query: &[u8], look_up: &dyn Fn(&str) -> Option<(Ipv4Addr, Ipv6Addr)>) -> Option<Vec<u8>> {
     let (name, end) = question(query)?;
     let (mut reply, kind) = (query[..end].to_vec(), [query[end - 4], query[end - 3]]);
     let found = (!name.is_empty() && !name.ends_with(".arpa")).then(|| look_up(&name)).flatten();

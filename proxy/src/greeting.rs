@@ -29,7 +29,7 @@ pub fn host_of(authority: &str) -> Option<String> {
 
 impl Greeting {
     /// `None` if more bytes are needed.
-    fn parse(mut bytes: &[u8]) -> Option<Self> {
+    pub fn parse(mut bytes: &[u8]) -> Option<Self> {
         if matches!(bytes, [22] | [22, 3, ..]) {
             let mut acceptor = Acceptor::default();
             while !bytes.is_empty() && acceptor.read_tls(&mut bytes).is_ok() {

@@ -22,6 +22,7 @@ pub use tokio::task::AbortHandle;
 use warden_policy::hosts::{Endpoint, Passage};
 use warden_protocol::{Context, Credential, Network};
 
+pub use crate::greeting::Greeting;
 use crate::session::Session;
 use crate::tls::Tls;
 use crate::upstream::Upstream;

@@ -1,7 +1,7 @@
 //! Reaches a host that has been allowed: directly, or through the company's proxy.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use hyper::Uri;
@@ -9,7 +9,7 @@ use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
-use warden_policy::hosts::{Endpoint, LOCALHOST};
+use warden_policy::hosts::{Endpoint, is_loopback};
 use warden_protocol::Context;
 
 use crate::session::{Failure, Session};
@@ -36,9 +36,7 @@ impl Upstream {
 
     pub fn proxy_for(&self, to: &Endpoint, is_secure: bool) -> Option<Intercept> {
         let uri = Uri::builder().scheme(if is_secure { "https" } else { "http" }).authority(to.with_port());
-        let is_here =
-            to.host == LOCALHOST || to.host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
-        self.0.intercept(&uri.path_and_query("/").build().ok()?).filter(|_| !is_here)
+        self.0.intercept(&uri.path_and_query("/").build().ok()?).filter(|_| !is_loopback(&to.host))
     }
 }
 

@@ -65,6 +65,19 @@ fn failures_roll_back_in_order_and_loops_are_bounded() {
 }
 
 #[test]
+fn a_variable_that_a_recipe_needs_stops_the_run_and_not_the_lint() {
+    let rig = Rig::new();
+    let mut recipe = rig.sh("warden recipe create --name greet >&2 && cat greet.recipe.json").json();
+    recipe["requires_env"] = json!(["GREETING"]);
+    rig.write("recipes/greet.recipe.json", recipe.to_string());
+    let step = json!({ "id": "a", "type": "recipe_ref", "recipe": "greet", "allow_unverified": true, "on": { "success": "done", "failure": "abort" } });
+    define(&rig, json!([step]), json!({}));
+    rig.sh("warden workflow lint --definition flow.json").exits(0).says("--env-allow GREETING");
+    rig.sh(FLOW).exits(19).says("--env-allow GREETING");
+    rig.approving(&format!("{FLOW} --env-allow GREETING")).exits(0);
+}
+
+#[test]
 fn a_worker_may_propose_a_patch_and_no_other_command() {
     let rig = Rig::new();
     let propose = |update: Value| {
@@ -116,4 +129,8 @@ fn a_template_is_approved_with_its_inputs() {
     rig.sh("warden template create --name show && warden template lint --template show").ok();
     assert_eq!(rig.sh("warden template list --json").json()[1]["name"], "show");
     assert_eq!(rig.approving(&format!("{RUN} --template show")).ok(), "uncommitted work");
+
+    let listed = rig.sh("warden template list").ok();
+    rig.sh("mkdir .guardrail && cp -r .warden/templates .guardrail && rm .warden/templates/show.json").ok();
+    assert_eq!(rig.sh("warden template list").ok(), listed);
 }

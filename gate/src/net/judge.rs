@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use warden_policy::Verdict;
 use warden_policy::draft::Need;
-use warden_policy::hosts::{Endpoint, HostPattern, LOCALHOST, Passage, REGISTRY};
+use warden_policy::hosts::{Endpoint, LOCALHOST, Passage, REGISTRY};
 use warden_protocol::{Answer, Credential, Decision, Details, Event, EventName, Kind, Status};
 use warden_proxy::{Judge, Refusal};
 use warden_sys::Pid;
@@ -167,13 +167,8 @@ impl Caller {
 
     /// Each with whether its rule names the port.
     fn credentials<'a>(&'a self, to: &'a Endpoint) -> impl Iterator<Item = (&'a Credential, bool)> {
-        let bound = |credential: &'a Credential| {
-            HostPattern::parse(&credential.host)
-                .ok()
-                .filter(|host| host.matches(to))
-                .map(|host| (credential, host.port.is_some()))
-        };
-        self.gate.setup.network.credentials.iter().filter_map(bound)
+        let bound = self.gate.net.credentials.iter().filter(|(host, _)| host.matches(to));
+        bound.map(|(host, credential)| (credential, host.port.is_some()))
     }
 }
 

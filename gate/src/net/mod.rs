@@ -15,7 +15,8 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use rustix::net::{AddressFamily, SocketType, sockopt};
-use warden_policy::hosts::{Endpoint, name_of};
+use warden_policy::hosts::{Endpoint, HostPattern, name_of};
+use warden_protocol::Credential;
 use warden_proxy::{Destination, Judge, Proxy};
 use warden_sys::notify::Call;
 use warden_sys::procfs;
@@ -46,6 +47,7 @@ pub struct Net {
     names: Mutex<Names>,
     servers: Mutex<Servers>,
     passes: Mutex<Vec<HostPass>>,
+    credentials: Vec<(HostPattern, Credential)>,
 }
 
 struct Started {
@@ -93,7 +95,9 @@ fn is_tcp(socket: BorrowedFd<'_>) -> io::Result<bool> {
 }
 
 impl Net {
-    pub fn new(namespace: Option<Namespace>, notes: &[Note]) -> Self {
+    pub fn new(namespace: Option<Namespace>, notes: &[Note], credentials: &[Credential]) -> Self {
+        let bound =
+            |credential: &Credential| Some((HostPattern::parse(&credential.host).ok()?, credential.clone()));
         let passes = notes
             .iter()
             .filter_map(|note| if let Note::Host(pass) = note { Some(pass.clone()) } else { None });
@@ -102,6 +106,7 @@ impl Net {
             namespace,
             started,
             intents,
+            credentials: credentials.iter().filter_map(bound).collect(),
             names: Names::from_notes(notes).into(),
             servers,
             passes: Mutex::new(passes.collect()),

@@ -67,8 +67,7 @@ pub fn review(subject: &Subject) -> String {
     let (risk, plan) = (&subject.risk, &subject.plan);
     let mut lines = vec![format!("{} {} ({})", text::name_of(&subject.kind), plan.name, subject.hash)];
     for (id, contract) in plan.contracts() {
-        lines
-            .extend([format!("  {id}: {}", contract.text()), format!("      {}", Subject::bounds(contract))]);
+        lines.extend([format!("  {id}: {}", contract.text()), format!("      {}", contract.bounds())]);
     }
     let routes = plan.steps.iter().filter(|step| step.on.len() > 1);
     lines.extend(routes.map(|step| format!("  after {}: {}", step.id, json!(step.on))));

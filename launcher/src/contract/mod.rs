@@ -186,6 +186,10 @@ fn command(options: &cli::Run, site: &Site) -> Result<Subject> {
     )
 }
 
+fn show_dry_run(subject: &Subject, report: &Value, output: Output) -> Result<u8> {
+    output.show(report, approval::review(subject) + "This was a dry run; nothing was run.")
+}
+
 fn run_contract(options: &cli::Run, site: &Site) -> Result<u8> {
     let (library, approval) = (options.given.search.library(site)?, &options.approval);
     let (request, output) = (
@@ -194,10 +198,8 @@ fn run_contract(options: &cli::Run, site: &Site) -> Result<u8> {
     );
     let (kind, subject) = match (&options.recipe, &options.template) {
         (Some(name), _) if options.dry_run => {
-            let (recipe, request) = (library.find(name)?, request()?);
-            let (found, (subject, _)) =
-                (recipe.dry_run(&request, &library, site)?, recipe.prepare(&request, &library, site)?);
-            return output.show(&found, approval::review(&subject) + "This was a dry run; nothing was run.");
+            let (subject, found) = library.find(name)?.dry_run(&request()?, &library, site)?;
+            return show_dry_run(&subject, &found, output);
         }
         (Some(name), _) => (Kind::Recipe, (|| library.find(name)?.subject(&request()?, &library, site))()),
         (_, Some(name)) => {
@@ -289,7 +291,7 @@ pub fn workflow(action: cli::Workflow) -> Result<u8> {
         cli::Workflow::Lint { output, .. } => {
             let (errors, warnings) = workflow.map_or_else(
                 |error| (vec![format!("{error:#}")], Vec::new()),
-                |found| (found.errors, found.warnings),
+                |found| (found.errors, [found.warnings, found.unmet_needs].concat()),
             );
             findings(&errors, &warnings, *output).map(|_| u8::from(!errors.is_empty()))
         }

@@ -5,24 +5,18 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use warden_contracts::manifest::Manifest;
-use warden_contracts::plan::Plan;
 use warden_contracts::template::Template;
 use warden_contracts::{Site, Subject, drift, json, recipe};
 use warden_protocol::{Status, text};
 
 use super::cli::{self, Chosen};
-use super::{approval, approved_command, create, findings};
+use super::{approved_command, create, findings, show_dry_run};
 use crate::cli::Output;
 use crate::say;
 
-pub fn steps(plan: &Plan) -> Vec<Value> {
-    let contracts = plan.contracts().into_iter();
-    contracts.map(|(id, run)| json!({ "id": id, "command": run.command, "args": run.args, "cwd": run.cwd, "bounds": Subject::bounds(run) })).collect()
-}
-
 pub fn simulation(subject: &Subject) -> Value {
     let mut found = json!({
-        "status": "dry_run", "steps": steps(&subject.plan), "resolvedInputs": subject.fields["resolvedInputs"],
+        "status": "dry_run", "steps": subject.plan.listing(), "resolvedInputs": subject.fields["resolvedInputs"],
         "riskLevel": subject.risk.risk_level, "riskReasons": subject.risk.reasons,
     });
     json::merge(&mut found, &subject.about);
@@ -30,7 +24,7 @@ pub fn simulation(subject: &Subject) -> Value {
 }
 
 pub fn simulate(subject: &Subject, output: Output) -> Result<u8> {
-    output.show(&simulation(subject), approval::review(subject) + "This was a dry run; nothing was run.")
+    show_dry_run(subject, &simulation(subject), output)
 }
 
 fn input_lines(template: &Template) -> Vec<String> {
@@ -42,13 +36,11 @@ fn explain(template: &Template, output: Output, site: &Site) -> Result<u8> {
     let (mut summary, plan) = (template.summary(), template.outline(site)?);
     let facts = ["name", "description", "trust_class", "risk", "requires_env"]
         .map(|key| format!("{key}: {}", json::plain(&summary[key])));
-    let commands = plan
-        .contracts()
-        .into_iter()
-        .map(|(id, run)| format!("step {id}: {} ({})", run.text(), Subject::bounds(run)));
+    let commands =
+        plan.contracts().into_iter().map(|(id, run)| format!("step {id}: {} ({})", run.text(), run.bounds()));
     let inputs = input_lines(template).into_iter().map(|line| format!("input {line}"));
     let words = Vec::from_iter(facts.into_iter().chain(commands).map(text::visible).chain(inputs)).join("\n");
-    summary["steps"] = steps(&plan).into();
+    summary["steps"] = plan.listing().into();
     output.show(&summary, words)
 }
 
@@ -89,15 +81,13 @@ fn diff(template: &Template, chosen: &Chosen, output: Output, site: &Site) -> Re
     Ok(if lines.is_empty() { 0 } else { Status::DriftDetected.exit_code() })
 }
 
-fn list(folder: &Path, output: Output) -> Result<u8> {
-    let is_template = |name: &str| name.ends_with(".json") && !name.ends_with(".approved.json");
-    let files = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-    let mut files = Vec::from_iter(files.filter(|file| is_template(&file.to_string_lossy())));
-    files.sort();
+fn list(folder: &Path, output: Output, site: &Site) -> Result<u8> {
     let read = |file: &std::path::PathBuf| {
         Template::read(file).inspect_err(|error| say(format_args!("{error:#}"))).ok()
     };
-    let found = Vec::from_iter(files.iter().filter_map(read).map(|template| template.summary()));
+    let found = Vec::from_iter(
+        Template::files(folder, site).iter().filter_map(read).map(|template| template.summary()),
+    );
     let rows =
         Vec::from_iter(found.iter().map(|summary| {
             ["name", "risk", "description"].map(|key| text::visible(json::plain(&summary[key])))
@@ -142,6 +132,6 @@ pub fn template(cli::Templates { action, templates_dir, form }: cli::Templates) 
             });
             create(&output.unwrap_or_else(|| folder.join(format!("{name}.json"))), &document, form)
         }
-        cli::Template::List => list(&folder, form),
+        cli::Template::List => list(&folder, form, site),
     }
 }

@@ -46,13 +46,6 @@ pub struct Doctor {
     pub repairs: bool,
 }
 
-/// Whether an action's program is on this machine.
-pub fn is_installed(action: &Action) -> bool {
-    ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"]
-        .iter()
-        .any(|folder| std::path::Path::new(folder).join(&action.argv[0]).is_file())
-}
-
 impl Incident {
     fn note(&mut self, note: String) {
         say(&note);
@@ -77,7 +70,7 @@ impl Doctor {
         let is_permitted = |action: &&Action| {
             action.symptoms.iter().any(|code| code.eq_ignore_ascii_case(symptom.code))
                 && !incident.attempts.iter().any(|attempt| attempt.action == action.id)
-                && is_installed(action)
+                && action.is_installed()
                 && by_rules(action).is_some()
         };
         let actions = Vec::from_iter(self.catalogue.0.iter().filter(is_permitted));

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use warden_actions::{Action, Type};
 use warden_doctor::Endpoint;
+use warden_policy::hosts::is_loopback;
 use warden_protocol::text;
 
 use crate::http;
@@ -122,8 +123,5 @@ impl<'a> Consultation<'a> {
 }
 
 pub fn is_local(url: &str) -> bool {
-    let host =
-        reqwest::Url::parse(url).ok().and_then(|url| url.host_str().map(str::to_owned)).unwrap_or_default();
-    host == "localhost"
-        || host.trim_matches(['[', ']']).parse().is_ok_and(|address: std::net::IpAddr| address.is_loopback())
+    reqwest::Url::parse(url).is_ok_and(|url| url.host_str().is_some_and(is_loopback))
 }

@@ -11,7 +11,7 @@ use warden_protocol::elevation::Elevation;
 use warden_protocol::{Check, Decision, text};
 
 use super::elevate;
-use super::incident::{Doctor, is_installed};
+use super::incident::Doctor;
 use super::model::{Advice, Consultation};
 use crate::cli::Choice;
 use crate::commands::approve::confirm;
@@ -54,7 +54,7 @@ impl Doctor {
             starts.split(' ').any(|start| lower.split_whitespace().any(|word| word.starts_with(start)))
         };
         HINTS.into_iter().filter(|(starts, ..)| is_meant(starts)).find_map(|(_, id, unit)| {
-            let action = self.catalogue.find(id).ok().filter(|action| is_installed(action))?;
+            let action = self.catalogue.find(id).ok().filter(|action| action.is_installed())?;
             let wish = elevate::wish(
                 action,
                 unit.map(|unit| ("unit".into(), unit.into())).into_iter().collect(),
@@ -79,7 +79,7 @@ impl Doctor {
 
     pub fn hear(&self, words: &str, cloud: Option<&Endpoint>) -> Result<Value> {
         ensure!(words.len() <= MAX_WORDS, "describe it in at most {MAX_WORDS} bytes");
-        let actions = Vec::from_iter(self.catalogue.0.iter().filter(|action| is_installed(action)));
+        let actions = Vec::from_iter(self.catalogue.0.iter().filter(|action| action.is_installed()));
         let units = self.monitor.readings.get("sys.services").and_then(|reading| reading.value.as_array());
         let units =
             Vec::from_iter(units.into_iter().flatten().map(|unit| [&unit["Id"], &unit["ActiveState"]]));

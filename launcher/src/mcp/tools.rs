@@ -190,7 +190,7 @@ impl Call<'_> {
                 json!({ "recipe": recipe.summary(), "inputs": recipe.document["inputs"], "steps": recipe.document["steps"] }),
             ),
             "recipe_prepare" => {
-                let mut found = recipe.dry_run(&self.request(&pin)?, &library, site)?;
+                let (_, mut found) = recipe.dry_run(&self.request(&pin)?, &library, site)?;
                 found["grant_snippet"] = json!({ "recipes": { &recipe.fields.id: { "recipe_hash": hash, "inputs": self.exact_inputs() } } });
                 Ok(found)
             }

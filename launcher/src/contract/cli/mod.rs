@@ -1,4 +1,7 @@
-//! The command line of contracts, workflows, recipes and templates.
+//! The command line of contracts and workflows.
+
+mod recipes;
+mod templates;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -6,8 +9,10 @@ use std::time::Duration;
 use clap::{Args, Subcommand};
 use warden_contracts::contract::{Children, Network};
 use warden_contracts::plan::{UpdateSource, Validator};
-use warden_contracts::risk::{Level, Trust};
+use warden_contracts::risk::Trust;
 
+pub use self::recipes::*;
+pub use self::templates::*;
 use crate::cli::{Output, named};
 
 #[derive(Subcommand)]
@@ -192,196 +197,6 @@ pub enum Workflow {
         #[command(flatten)]
         approval: Approval,
     },
-}
-
-#[derive(Args)]
-pub struct Recipes {
-    #[command(subcommand)]
-    pub action: Recipe,
-    /// Look for recipes here too
-    #[arg(long, value_name = "FOLDER", global = true)]
-    pub recipe_search_dir: Vec<PathBuf>,
-    /// Trust this public key, or those in this file
-    #[arg(long, value_name = "KEY|FILE", env = "WARDEN_TRUSTED_KEYS", value_delimiter = ',', global = true)]
-    pub trusted_key: Vec<String>,
-    #[command(flatten)]
-    pub form: Output,
-}
-
-/// What a new recipe says of itself.
-#[derive(Args)]
-pub struct Label {
-    /// Its id
-    #[arg(long)]
-    pub name: Option<String>,
-    /// Its category
-    #[arg(long)]
-    pub category: Option<String>,
-    /// What it does
-    #[arg(long)]
-    pub description: Option<String>,
-    /// Its version
-    #[arg(long)]
-    pub version: Option<String>,
-    /// Who wrote it
-    #[arg(long)]
-    pub author: Option<String>,
-}
-
-#[derive(Subcommand)]
-pub enum Recipe {
-    /// List the recipes that can be run here
-    List(Wanted),
-    /// Write a new recipe with one step
-    #[command(mut_arg("name", |name| name.required(true)))]
-    Create {
-        #[command(flatten)]
-        label: Label,
-        /// low, medium or high
-        #[arg(long, value_parser = named::<Level>, default_value = "medium")]
-        risk: Level,
-        /// The file [default: NAME.recipe.json]
-        #[arg(long, value_name = "FILE")]
-        output: Option<PathBuf>,
-    },
-    /// Check a recipe; exits 1 if it has a mistake
-    Validate {
-        /// The recipe
-        file: PathBuf,
-    },
-    /// Sign a recipe, and write it with its hash
-    Pack {
-        /// The recipe
-        file: PathBuf,
-        /// The file [default: ID.packed.json beside the recipe]
-        #[arg(long, value_name = "FILE")]
-        output: Option<PathBuf>,
-    },
-    /// Check a pack's hash and signature; exits 1 if it was edited
-    Inspect {
-        /// The pack
-        file: PathBuf,
-    },
-    /// Install a recipe for yourself
-    Install {
-        /// A path, an HTTPS URL, github://OWNER/REPO/PATH@COMMIT, or CATEGORY/ID@VERSION
-        source: String,
-        /// The folder or HTTPS URL of the registry that has it
-        #[arg(long, value_name = "ROOT")]
-        registry: Option<String>,
-        /// Replace other content of the same version
-        #[arg(long)]
-        overwrite: bool,
-    },
-    /// List the versions of a recipe
-    Versions {
-        /// The recipe
-        id: String,
-    },
-    /// Write a recipe in which one carries the command of another
-    Compose {
-        /// The one that carries
-        #[arg(long, value_name = "ID")]
-        transport: String,
-        /// The step that carries [default: its last]
-        #[arg(long, value_name = "ID")]
-        transport_step: Option<String>,
-        /// The one that is carried
-        #[arg(long, value_name = "ID")]
-        exec: String,
-        /// The file
-        #[arg(long, value_name = "FILE")]
-        output: PathBuf,
-        #[command(flatten)]
-        label: Label,
-    },
-    /// Sign a recipe, or an approved command, and add it to a registry folder
-    Publish {
-        /// The recipe [default: the approved command]
-        #[arg(required_unless_present = "name")]
-        file: Option<PathBuf>,
-        /// The approved command [default: .warden/approved.json]
-        #[arg(long, value_name = "FILE", conflicts_with = "file")]
-        manifest: Option<PathBuf>,
-        /// The registry
-        #[arg(long, value_name = "FOLDER", required_unless_present = "dry_run")]
-        registry: Option<PathBuf>,
-        /// Only print the recipe
-        #[arg(long)]
-        dry_run: bool,
-        #[command(flatten)]
-        label: Label,
-    },
-}
-
-#[derive(Args)]
-pub struct Wanted {
-    /// Only this category
-    #[arg(long)]
-    pub category: Option<String>,
-    /// Only with this tag
-    #[arg(long)]
-    pub tag: Option<String>,
-    /// Only with this in the id, name or description
-    #[arg(long, value_name = "TEXT")]
-    pub search: Option<String>,
-    /// Only low, medium or high
-    #[arg(long, value_parser = named::<Level>)]
-    pub risk: Option<Level>,
-    /// Only verified or community
-    #[arg(long, value_parser = ["verified", "community"], ignore_case = true)]
-    pub channel: Option<String>,
-}
-
-#[derive(Args)]
-pub struct Templates {
-    #[command(subcommand)]
-    pub action: Template,
-    /// Where templates are kept [default: .warden/templates]
-    #[arg(long, value_name = "FOLDER", global = true)]
-    pub templates_dir: Option<PathBuf>,
-    #[command(flatten)]
-    pub form: Output,
-}
-
-#[derive(Args)]
-pub struct Chosen {
-    /// The template
-    #[arg(long, value_name = "NAME|FILE")]
-    pub template: PathBuf,
-    /// Its approval [default: .warden/templates/NAME.approved.json]
-    #[arg(long, value_name = "FILE")]
-    pub manifest: Option<PathBuf>,
-    #[command(flatten)]
-    pub given: Given,
-}
-
-#[derive(Subcommand)]
-pub enum Template {
-    /// Check a template; exits 1 on any mistake or warning
-    Lint(Chosen),
-    /// Say what it does, and what it may do
-    Explain(Chosen),
-    /// Show its inputs
-    Schema(Chosen),
-    /// Show the commands that these inputs give, and run nothing
-    Simulate(Chosen),
-    /// Compare it with its approval; exits 12 if it differs, and 10 if there is none
-    Diff(Chosen),
-    /// Make a template of an approved command
-    Create {
-        /// The approved command [default: .warden/approved.json]
-        #[arg(long, value_name = "FILE")]
-        from_manifest: Option<PathBuf>,
-        /// Its name
-        #[arg(long)]
-        name: String,
-        /// The file [default: .warden/templates/NAME.json]
-        #[arg(long, value_name = "FILE")]
-        output: Option<PathBuf>,
-    },
-    /// List the project's templates
-    List,
 }
 
 fn pair(written: &str) -> Result<(String, String), &'static str> {

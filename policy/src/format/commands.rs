@@ -1,0 +1,112 @@
+//! The tables about commands: `[[command]]`, `[[program]]` and `[[effect]]`.
+
+use serde::{Deserialize, Serialize};
+use warden_protocol::{Decision, Risk};
+
+use super::Words;
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Command {
+    #[serde(default, rename = "match")]
+    pub patterns: Words,
+    pub regex: Option<String>,
+    pub verdict: Decision,
+    pub reason: Option<String>,
+    #[serde(default)]
+    pub risk: Risk,
+    pub category: Option<String>,
+    pub covers: Option<Vec<String>>,
+    #[serde(default)]
+    pub unless: Words,
+    #[serde(default)]
+    pub unless_parent: Words,
+    /// A regular expression that an argument or the standard input must match.
+    pub text: Option<String>,
+    #[serde(default)]
+    pub when: Vec<Condition>,
+    /// The folders in which the rule applies.
+    #[serde(default, rename = "in")]
+    pub folders: Words,
+    #[serde(default)]
+    pub locked: bool,
+}
+
+/// Something about a command that its words alone do not show.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Condition {
+    DeletesOutside,
+    DeletesWorkspace,
+    DeletesUnknown,
+    RunsDownload,
+    /// An operand after the first names a file, and no branch.
+    NamesFile,
+    /// Its folder is no cache, and no scratch folder that the run made.
+    InLastingFolder,
+    /// It is in no run, or an operand is not a URL whose requests the run's proxy judges one by one.
+    Uninspected,
+    /// It is in no run.
+    Unguarded,
+}
+
+impl Condition {
+    /// Whether it can hold for a program that no `[[effect]]` describes.
+    pub(crate) fn needs_no_effect(&self) -> bool {
+        matches!(self, Self::NamesFile | Self::InLastingFolder | Self::Uninspected | Self::Unguarded)
+    }
+}
+
+/// How a program reads its arguments.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Program {
+    /// Programs, or a program and its subcommand.
+    pub name: Words,
+    /// Other names of the first program. These may be globs.
+    pub aliases: Words,
+    /// Separated by spaces: the spellings of one option joined by `|`, and `=` if it takes a value.
+    pub options: String,
+    /// Options that count only before the first operand.
+    pub leading: String,
+    /// `-name` is one long option, as in Go programs.
+    pub single_dash: bool,
+    /// The first argument is options even without a dash, as in `tar xf`.
+    pub bundled: bool,
+    /// From this operand on, nothing is an option.
+    pub stop: Option<usize>,
+    /// After one of these, nothing is an option.
+    pub stop_after: Words,
+    /// The option that changes the folder.
+    pub chdir: Option<String>,
+}
+
+/// What a command does with its arguments. Each list holds selectors, such as `2..` or `-o`.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Effect {
+    #[serde(rename = "match")]
+    pub patterns: Words,
+    pub unless: Words,
+    pub reads: Words,
+    pub writes: Words,
+    pub deletes: Words,
+    /// Folders that it goes through, and may read nothing of.
+    pub walks: Words,
+    /// What it reads, writes or deletes includes everything beneath.
+    pub recursive: bool,
+    /// A command that it starts.
+    pub runs: Words,
+    /// A command that the same process carries out.
+    pub becomes: Words,
+    /// Shell text that it runs.
+    pub shell: Words,
+    pub shell_file: Words,
+    /// Code in another language that it runs.
+    pub code: Words,
+    pub code_file: Words,
+    /// Addresses that it connects to.
+    pub fetches: Words,
+    /// Where it puts content that nobody has read.
+    pub downloads: Words,
+}

@@ -1,0 +1,216 @@
+//! A policy file as it is written. `docs/policy.md` is the reference.
+
+mod commands;
+mod reading;
+mod settings;
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::de::{self, Deserializer};
+use serde::{Deserialize, Serialize};
+use toml::Spanned;
+use warden_protocol::{Decision, Source, places};
+
+pub use self::commands::*;
+pub use self::reading::*;
+pub use self::settings::*;
+
+/// The version of the format that this release reads and writes.
+pub const VERSION: u32 = 1;
+
+pub type Text = Spanned<String>;
+
+/// One string or a list of them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Words(pub Vec<String>);
+
+impl<'de> Deserialize<'de> for Words {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Visitor;
+        impl<'de> de::Visitor<'de> for Visitor {
+            type Value = Vec<String>;
+
+            fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+                out.write_str("a string or a list of strings")
+            }
+
+            fn visit_str<E>(self, word: &str) -> Result<Self::Value, E> {
+                Ok(vec![word.into()])
+            }
+
+            fn visit_seq<A: de::SeqAccess<'de>>(self, words: A) -> Result<Self::Value, A::Error> {
+                Vec::deserialize(de::value::SeqAccessDeserializer::new(words))
+            }
+        }
+        deserializer.deserialize_any(Visitor).map(Self)
+    }
+}
+
+impl std::ops::Deref for Words {
+    type Target = [String];
+
+    fn deref(&self) -> &[String] {
+        &self.0
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Document {
+    pub version: Option<Spanned<u32>>,
+    pub include: Vec<Text>,
+    pub mode: Option<Spanned<Mode>>,
+    pub locked: Option<Spanned<bool>>,
+    /// The programs whose presence shows that this fragment's toolchain is installed.
+    pub detect: Vec<String>,
+    /// The files whose presence shows that a project uses it.
+    pub markers: Vec<String>,
+    pub files: Files,
+    pub command: Vec<Spanned<Command>>,
+    pub program: Vec<Spanned<Program>>,
+    pub effect: Vec<Spanned<Effect>>,
+    pub content: Vec<Spanned<Content>>,
+    pub tools: Tools,
+    pub network: Network,
+    pub credential: Vec<Spanned<Credential>>,
+    pub environment: Environment,
+    pub process: Process,
+    pub approval: Approval,
+    pub journal: Journal,
+    pub undo: Option<Spanned<Undo>>,
+    pub limits: Option<Spanned<Limits>>,
+    pub learn: Option<Spanned<Learn>>,
+}
+
+/// A `zones.toml`. Each zone has the keys of a policy file.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Zones {
+    version: Option<Spanned<u32>>,
+    #[serde(alias = "zones")]
+    pub zone: BTreeMap<String, Document>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    #[serde(alias = "Guard", alias = "GUARD")]
+    Guard,
+    #[serde(alias = "Allowlist", alias = "ALLOWLIST")]
+    Allowlist,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Files {
+    pub read: Vec<Text>,
+    pub write: Vec<Text>,
+    /// Like `write`, and a command may also delete whole trees here.
+    pub scratch: Vec<Text>,
+    /// Like `read`, for each file that holds no credential.
+    pub settings: Vec<Text>,
+    pub ask: Vec<Text>,
+    /// Reading asks.
+    pub secret: Vec<Text>,
+    /// Deleting by command counts as deleting the workspace.
+    pub keep: Vec<Text>,
+    /// What would ask here, for want of a grant, is refused with no card.
+    pub mute: Vec<Text>,
+    /// Undo does not save these.
+    pub unsaved: Vec<Text>,
+    pub deny: Vec<Text>,
+    /// A harness's own credentials: open to its run, and denied to a command or a tool that names them.
+    pub sign_in: Vec<Text>,
+    /// Secrets that the harness itself tries to load as it starts. It is refused them with no card.
+    pub autoload: Vec<Text>,
+}
+
+/// Protected files of JSON or TOML that a harness rewrites in ordinary work, and the keys that matter in them.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Content {
+    pub files: Vec<Text>,
+    /// A change to one of these asks.
+    pub ask: Words,
+    /// Where this is given, so does a change to any key but these.
+    pub free: Option<Words>,
+}
+
+/// The tools of a harness whose effects warden does not know.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Tools {
+    pub allow: Vec<Text>,
+    pub deny: Vec<Text>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Network {
+    pub deny: Vec<Text>,
+    pub mute: Vec<Text>,
+    pub tcp: Vec<Text>,
+    pub sockets: Vec<Text>,
+    pub http: Vec<Spanned<Http>>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Http {
+    pub host: String,
+    pub requests: Option<Vec<Text>>,
+    #[serde(default)]
+    pub deny: Vec<Text>,
+}
+
+/// A secret that the proxy puts into one header, for one host.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Credential {
+    pub host: String,
+    pub header: String,
+    /// The variable in which the run gets a placeholder. It is also the source, unless one is named.
+    pub env: Option<String>,
+    pub file: Option<String>,
+    pub systemd: Option<String>,
+    pub format: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Environment {
+    pub pass: Vec<Text>,
+    pub withhold: Vec<Text>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Process {
+    pub trace: Option<Spanned<Decision>>,
+}
+
+fn check_version(source: &Source, version: Option<&Spanned<u32>>) -> Result<(), Error> {
+    version.filter(|version| *version.get_ref() != VERSION).map_or(Ok(()), |version| {
+        let cause = format!("this warden reads policy version {VERSION}, not {}", version.get_ref());
+        Err(Error::at(source, version.span().start, cause))
+    })
+}
+
+impl Zones {
+    pub fn parse(source: &Source) -> Result<Self, Error> {
+        let zones: Self = parse(source)?;
+        check_version(source, zones.version.as_ref()).map(|()| zones)
+    }
+}
+
+impl Document {
+    pub fn parse(source: &Source) -> Result<Self, Error> {
+        let document =
+            match source.zone.as_ref().filter(|_| source.name.rsplit('/').next() == Some(places::ZONES)) {
+                Some(zone) => Zones::parse(source)?.zone.remove(zone).unwrap_or_default(),
+                None => parse::<Self>(source)?,
+            };
+        check_version(source, document.version.as_ref()).map(|()| document)
+    }
+}
