@@ -90,6 +90,24 @@ pub fn alternatives(glob: &[u8]) -> Vec<Vec<u8>> {
     done
 }
 
+/// How many globs its braces stand for. A match may have to try each.
+pub fn choices(glob: &[u8]) -> usize {
+    // For each open group: the choices before it, and those of its finished branches.
+    let (mut open, mut count) = (Vec::new(), 1usize);
+    for (_, byte, _) in tokens(glob).filter(|&(_, _, escaped)| !escaped) {
+        match (byte, open.last_mut()) {
+            (b'{', _) => open.push((std::mem::replace(&mut count, 1), 0usize)),
+            (b',', Some((_, done))) => *done = done.saturating_add(std::mem::replace(&mut count, 1)),
+            (b'}', Some(&mut (before, done))) => {
+                count = done.saturating_add(count).saturating_mul(before);
+                open.pop();
+            }
+            _ => {}
+        }
+    }
+    open.iter().rev().fold(count, |count, (before, done)| done.saturating_add(count).saturating_mul(*before))
+}
+
 pub fn validate(glob: &[u8]) -> Result<(), String> {
     fast_glob::validate(glob).map_err(|error| error.to_string())
 }

@@ -79,8 +79,14 @@ impl Syntaxes {
     /// Reads `words` for the program with the canonical name `program`.
     pub fn read(&self, program: &[u8], words: &[BString]) -> Arguments {
         let programs = self.get(program).into_iter().collect();
-        let mut reader =
-            Reader { programs, words, found: Arguments::default(), undecided: None, stopped: false };
+        let mut reader = Reader {
+            programs,
+            words,
+            found: Arguments::default(),
+            undecided: None,
+            stopped: false,
+            undone: HashMap::new(),
+        };
         let mut subcommand = BString::from(program);
         if let Some(letters) =
             words.first().filter(|first| reader.any(|program| program.bundled) && !first.starts_with(b"-"))
@@ -100,7 +106,12 @@ impl Syntaxes {
             }
             reader.stopped |= reader.any(|program| program.stop == Some(count));
         }
-        reader.found
+        let (Reader { mut found, undone, .. }, mut place) = (reader, 0);
+        found.flags.retain(|flag| {
+            place += 1;
+            undone.get(&flag.name).is_none_or(|taken_back| place > *taken_back)
+        });
+        found
     }
 }
 
@@ -111,6 +122,8 @@ struct Reader<'a> {
     found: Arguments,
     undecided: Option<BString>,
     stopped: bool,
+    /// Each option that was taken back, and how many had been read by then.
+    undone: HashMap<BString, usize>,
 }
 
 impl<'a> Reader<'a> {
@@ -152,10 +165,15 @@ impl<'a> Reader<'a> {
         if let Some(undone) =
             if is_off { Some(name.as_bytes()) } else { negated.map(|(name, _)| name.as_bytes()) }
         {
-            self.found.flags.retain(|flag| flag.name != undone);
+            self.undone.insert(undone.into(), self.found.flags.len());
         }
         if self.any(|program| program.chdir.as_ref().is_some_and(|chdir| name == *chdir)) && takes_value {
-            self.found.folders.extend(value.clone());
+            match (self.found.folders.last_mut(), value.as_ref().map(|value| value.as_slice())) {
+                (Some(last), Some(step @ [first, ..])) if !last.is_empty() && !b"/\0".contains(first) => {
+                    last.extend(b"/".iter().chain(step))
+                }
+                _ => self.found.folders.extend(value.clone()),
+            }
         }
         self.stopped |= self.any(|program| program.stop_after.iter().any(|last| name == *last));
         self.undecided = (described.is_none() && value.is_none()).then(|| name.clone());
@@ -185,8 +203,14 @@ impl<'a> Reader<'a> {
                 self.option(name, attached);
             }
             [b'-', letters @ ..] if !letters.is_empty() => {
-                for (index, &letter) in letters.iter().enumerate().take(64) {
-                    let rest = &letters[index + 1..];
+                let mut seen = [0u8; 256];
+                for (index, &letter) in letters.iter().enumerate() {
+                    let (rest, count) = (&letters[index + 1..], &mut seen[usize::from(letter)]);
+                    // Past `-vvvv`, one more of the same letter says nothing.
+                    *count = count.saturating_add(1);
+                    if *count > 4 && !rest.starts_with(b"=") {
+                        continue;
+                    }
                     let takes_rest = rest.starts_with(b"=")
                         || self.describe(&[b'-', letter]).is_some_and(|(_, value)| value);
                     let value = Some(rest.strip_prefix(b"=").unwrap_or(rest))

@@ -5,7 +5,7 @@ use warden_protocol::Decision;
 
 use super::View;
 use super::inline::{self, Call};
-use super::judge::{Judge, Scope, Standing};
+use super::judge::{BUDGET, Judge, Scope, Standing};
 use crate::format::{Condition, Effect, Words};
 use crate::shell::{self, DOWNLOADED, Stream, World};
 use crate::{Access, FileKind, paths};
@@ -72,7 +72,8 @@ impl Judge<'_> {
                     let into = is_folder || target.ends_with(b"/") || target.ends_with(b".");
                     let inside =
                         operands.filter(|_| into).map(|source| paths::attach(&target, paths::name(&source)));
-                    inside.chain([target.clone()]).collect()
+                    // Text with more than these is denied for its cost.
+                    inside.take(BUDGET / (target.len() + 1) + 1).chain([target.clone()]).collect()
                 }
                 Selector::Option(name) => view.arguments.values(name).cloned().collect(),
                 Selector::Fixed(word) => vec![word.into()],
@@ -141,8 +142,8 @@ impl Judge<'_> {
                 outcome.output = Some(Stream::Download);
                 self.judgement.downloads |= self.scope == Scope::Exec;
             } else {
-                self.store(paths::join(&view.folder, paths::name(&target)), Stream::Download);
-                self.store(paths::join(&view.folder, &target), Stream::Download);
+                self.store(paths::name(&target), &view.folder, &Stream::Download);
+                self.store(&target, &view.folder, &Stream::Download);
             }
         }
     }
@@ -183,7 +184,7 @@ impl Judge<'_> {
         let load = |judge: &mut Self, path: &BString| match path.as_bytes() {
             b"-" | b"/dev/stdin" | b"/dev/fd/0" | b"/proc/self/fd/0" => {
                 judge.judgement.runs_input |= judge.scope == Scope::Exec;
-                input.clone()
+                if judge.spend(input.size()) { input.clone() } else { Stream::Unknown }
             }
             _ => judge.content(path, &view.folder),
         };
@@ -232,7 +233,7 @@ impl Judge<'_> {
     fn mentions(&mut self, view: &View<'_>) {
         let values = view.arguments.flags.iter().filter_map(|flag| flag.value.as_ref());
         for word in view.arguments.operands.iter().map(|operand| &operand.text).chain(values) {
-            if word.len() < 512 && self.spend(256) {
+            if word.len() < 512 && self.spend_on_path(word, &view.folder) {
                 let verdict = self.policy.path(&paths::attach(&view.folder, word), Access::Read, self.facts);
                 let is_path = word.contains(&b'/') || !self.policy.is_in_workspace(&view.folder);
                 if verdict.decision == Decision::Deny && verdict.layer.is_some() && is_path {

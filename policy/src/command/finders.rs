@@ -5,20 +5,34 @@ use bstr::{BString, ByteSlice};
 use super::View;
 use super::effects::Outcome;
 use super::judge::{Judge, Scope};
-use crate::shell::{Stream, UNKNOWN, World};
+use crate::shell::{Stream, UNKNOWN, World, size_of_words};
 use crate::{Access, paths};
 
 /// Tests and options of `find` that leave every file under its roots in play.
 const UNSELECTIVE: &str =
     "-type -mindepth -depth -xdev -mount -print -print0 -delete -prune -follow -o -a -not";
 
-/// `template` once for each item, with the item in the place of `placeholder`.
-fn filled(template: &[BString], placeholder: &[u8], items: &[BString]) -> Vec<Vec<BString>> {
-    let fill = |item: &BString| template.iter().map(|word| word.replace(placeholder, item).into()).collect();
-    items.iter().map(fill).collect()
-}
-
 impl Judge<'_> {
+    /// Judges `template` once for each item, with the item in the place of `placeholder`.
+    fn each_filled(
+        &mut self,
+        template: &[BString],
+        placeholder: &[u8],
+        items: &[BString],
+        world: &World,
+    ) -> Stream {
+        let places: usize = template.iter().map(|word| word.find_iter(placeholder).count()).sum();
+        let (size, mut output) = (size_of_words(template) + 16, Stream::default());
+        for item in items {
+            if !self.spend(size.saturating_add(places.saturating_mul(item.len()))) {
+                break;
+            }
+            let words = Vec::from_iter(template.iter().map(|word| word.replace(placeholder, item).into()));
+            output.append(self.command(&words, world, &Stream::Unknown));
+        }
+        output
+    }
+
     pub(super) fn find(&mut self, view: &View<'_>, world: &World, outcome: &mut Outcome) {
         let is_option =
             |word: &&BString| matches!(word.as_bytes(), b"-H" | b"-L" | b"-P" | b"--" | [b'-', b'O', ..]);
@@ -61,11 +75,16 @@ impl Judge<'_> {
 
         let here = [BString::from(".")];
         let mut found = Vec::new();
+        names.truncate(64);
+        let size = size_of_words(names.iter().copied());
         for root in if roots.is_empty() { &here } else { roots } {
+            if !self.spend(size + root.len() * names.len()) {
+                break;
+            }
             match names.as_slice() {
                 [] if selective => found.push(paths::attach(root, b"*")),
                 [] => found.push(root.clone()),
-                _ => found.extend(names.iter().take(64).map(|name| paths::attach(root, name))),
+                _ => found.extend(names.iter().map(|name| paths::attach(root, name))),
             }
         }
         // Even in a run a deletion is asked about here, once, and not at each `rm` that follows.
@@ -79,9 +98,7 @@ impl Judge<'_> {
         let mut output = if commands.is_empty() { Stream::Paths(found.clone()) } else { Stream::default() };
         let follows = self.scope != Scope::Exec;
         for command in commands.iter().filter(|_| follows) {
-            for words in filled(command, b"{}", &found) {
-                output.append(self.command(&words, world, &Stream::Unknown));
-            }
+            output.append(self.each_filled(command, b"{}", &found, world));
         }
         outcome.output = Some(output);
     }
@@ -94,24 +111,10 @@ impl Judge<'_> {
             view.arguments.values("-I").next().map(|text| text.as_bytes()).or(has("-i").then_some(b"{}"));
         let items =
             if *input == Stream::default() || has("-a") { vec![UNKNOWN.into()] } else { input.lines() };
-        let commands = match placeholder.filter(|placeholder| !placeholder.is_empty()) {
-            Some(placeholder) => filled(&template, placeholder, &items),
-            None => vec![
-                template
-                    .into_iter()
-                    .chain(
-                        items
-                            .iter()
-                            .flat_map(|line| line.fields_with(char::is_whitespace))
-                            .map(BString::from),
-                    )
-                    .collect(),
-            ],
-        };
-        let mut output = Stream::default();
-        for words in commands {
-            output.append(self.command(&words, world, &Stream::Unknown));
+        if let Some(placeholder) = placeholder.filter(|placeholder| !placeholder.is_empty()) {
+            return self.each_filled(&template, placeholder, &items, world);
         }
-        output
+        let items = items.iter().flat_map(|line| line.fields_with(char::is_whitespace)).map(BString::from);
+        self.command(&Vec::from_iter(template.into_iter().chain(items)), world, &Stream::Unknown)
     }
 }

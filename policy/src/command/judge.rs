@@ -12,8 +12,9 @@ use crate::policy::Origin;
 use crate::shell::{self, MAX_DEPTH, MAX_TEXT, Stream, World};
 use crate::{Facts, Policy, Verdict, paths};
 
-/// The work allowed for one text, in units of about a byte handled. Loops and nesting multiply it.
-const BUDGET: usize = 24 * MAX_TEXT;
+/// The work allowed for one text, in units of about a byte handled. Loops and nesting multiply it,
+/// so whatever is copied or searched once for each word, item or command is paid for first.
+pub(super) const BUDGET: usize = 24 * MAX_TEXT;
 const MAX_OBJECTIONS: usize = 64;
 
 /// A program that the kernel has loaded and that has not started yet.
@@ -212,6 +213,11 @@ impl<'a> Judge<'a> {
         self.budget > 0
     }
 
+    /// Accounts for the passing copies of a command's surroundings, which cost less than reading them.
+    pub fn spend_on_state(&mut self, world: &World, input: &Stream) -> bool {
+        self.spend((world.size() + input.size()) / 8)
+    }
+
     /// Goes one command deeper, if allowed. The caller then lowers `depth` again.
     pub fn descend(&mut self) -> bool {
         if self.depth >= MAX_DEPTH {
@@ -225,7 +231,9 @@ impl<'a> Judge<'a> {
     /// Judges a command in shell text, and returns what it would print.
     pub fn command(&mut self, words: &[BString], world: &World, input: &Stream) -> Stream {
         let Some((program, words)) = words.split_first() else { return Stream::default() };
-        self.spend(words.iter().map(|word| word.len() + 16).sum());
+        if !self.spend(shell::size_of_words(words)) || !self.spend_on_state(world, input) {
+            return Stream::Unknown;
+        }
         let mut standing = Standing::default();
         let output = if program.contains(&b'/') {
             let path = paths::join(&world.folder, program);

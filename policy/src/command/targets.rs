@@ -8,6 +8,9 @@ use crate::format::Condition;
 use crate::shell::Stream;
 use crate::{Access, FileKind, glob, paths};
 
+/// The longest path that the kernel takes.
+const MAX_PATH: usize = 4096;
+
 fn has_wildcard(path: &[u8]) -> bool {
     path.find_byteset(b"*?[").is_some()
 }
@@ -24,9 +27,18 @@ fn along(pattern: &[u8], place: &[u8]) -> Option<BString> {
 }
 
 impl Judge<'_> {
+    /// Accounts for a path in shell text. A rule may be tried on each folder on the way to it.
+    pub(super) fn spend_on_path(&mut self, path: &[u8], folder: &[u8]) -> bool {
+        let length = path.len() + folder.len();
+        let steps = || path.iter().chain(folder).filter(|byte| **byte == b'/').count();
+        self.scope != Scope::Text
+            || (self.spend(256 + length) && self.spend(length.min(MAX_PATH) * steps() / 4))
+    }
+
     /// `path` itself and, if it is a glob in shell text, each place with a rule that it could match.
     fn candidates(&mut self, path: BString) -> Vec<BString> {
-        if self.scope != Scope::Text || !has_wildcard(&path) || path.len() > 4096 || !self.spend(4096) {
+        let is_glob = self.scope == Scope::Text && has_wildcard(&path) && path.len() <= MAX_PATH;
+        if !is_glob || !self.spend(glob::choices(&path).saturating_mul(4096)) {
             return vec![path];
         }
         let (files, context, pattern) = (&self.policy.files, &self.policy.context, paths::join(b"/", &path));
@@ -51,12 +63,15 @@ impl Judge<'_> {
 
     /// Judges a read or a change of `path`.
     pub fn touch(&mut self, path: &[u8], access: Access, folder: &[u8]) {
-        let whole = paths::attach(folder, path);
-        if self.scope == Scope::Span || path.is_empty() || !whole.starts_with(b"/") {
+        if self.scope == Scope::Span || path.is_empty() || !self.spend_on_path(path, folder) {
             return;
         }
-        for path in self.candidates(whole) {
-            if self.scope == Scope::Text && !self.spend(256) {
+        let whole = paths::attach(folder, path);
+        if !whole.starts_with(b"/") {
+            return;
+        }
+        for (index, path) in self.candidates(whole).into_iter().enumerate() {
+            if index > 0 && !self.spend_on_path(&path, b"") {
                 return;
             }
             let verdict = self.policy.path(&path, access, self.facts);
@@ -89,9 +104,12 @@ impl Judge<'_> {
 
     /// What is special about deleting `path`, if anything.
     pub(super) fn delete(&mut self, path: &[u8], recursive: bool, folder: &[u8]) -> Option<Condition> {
-        let whole = paths::attach(folder, path);
-        if self.scope == Scope::Span || path.is_empty() {
+        if self.scope == Scope::Span || path.is_empty() || !self.spend_on_path(path, folder) {
             return None;
+        }
+        let whole = paths::attach(folder, path);
+        if whole.len() > 2 * MAX_PATH {
+            return Some(Condition::DeletesUnknown);
         }
         if !whole.starts_with(b"/") {
             return recursive.then_some(Condition::DeletesUnknown);
@@ -138,18 +156,23 @@ impl Judge<'_> {
     }
 
     /// Notes what the text itself puts in a file, in case it runs that file later.
-    pub fn store(&mut self, path: BString, content: Stream) {
-        self.written.insert(path, content);
+    pub fn store(&mut self, path: &[u8], folder: &[u8], content: &Stream) {
+        if self.spend(path.len() + folder.len() + content.size()) {
+            self.written.insert(paths::join(folder, path), content.clone());
+        }
     }
 
-    pub fn content(&self, path: &[u8], folder: &[u8]) -> Stream {
-        self.written.get(&paths::join(folder, path)).cloned().unwrap_or(Stream::Unknown)
+    pub fn content(&mut self, path: &[u8], folder: &[u8]) -> Stream {
+        let key = self.spend(path.len() + folder.len()).then(|| paths::join(folder, path));
+        let Some(key) = key else { return Stream::Unknown };
+        let is_paid = self.spend(self.written.get(&key).map_or(0, Stream::size));
+        self.written.get(&key).filter(|_| is_paid).cloned().unwrap_or(Stream::Unknown)
     }
 
     /// The name of a pipe that delivers `content`, as a process substitution gives.
-    pub fn pipe_with(&mut self, content: Stream) -> BString {
+    pub fn pipe_with(&mut self, content: &Stream) -> BString {
         let name = BString::from(format!("/dev/fd/{}", 63 + self.written.len()));
-        self.store(name.clone(), content);
+        self.store(&name, b"/", content);
         name
     }
 }

@@ -1,5 +1,6 @@
 //! A policy file as it is written. `docs/policy.md` is the reference.
 
+mod braces;
 mod commands;
 mod reading;
 mod settings;
@@ -211,6 +212,7 @@ impl Document {
                 Some(zone) => Zones::parse(source)?.zone.remove(zone).unwrap_or_default(),
                 None => parse::<Self>(source)?,
             };
-        check_version(source, document.version.as_ref()).map(|()| document)
+        check_version(source, document.version.as_ref())?;
+        document.check_braces(source).map(|()| document)
     }
 }

@@ -7,6 +7,7 @@ use url::{Host, Url};
 use crate::glob;
 
 pub const LOCALHOST: &str = "localhost";
+const WILDCARDS: [char; 2] = ['*', '{'];
 
 /// A host in its one spelling, and a port.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
@@ -23,19 +24,19 @@ pub struct HostPattern {
 }
 
 /// One spelling for each host: lower case, no final dot, and addresses in their usual form.
+/// A name with a wildcard is no host, or a rule that is written for it would cover others.
 pub fn canonical(written: &str) -> Option<String> {
-    Some(
-        match written
-            .parse()
-            .map(|address| Ok(Host::Ipv6(address)))
-            .unwrap_or_else(|_| Host::parse(written))
-            .ok()?
-        {
-            Host::Domain(name) => name.trim_end_matches('.').to_lowercase(),
-            Host::Ipv4(address) => name_of(address.into()),
-            Host::Ipv6(address) => name_of(address.into()),
-        },
-    )
+    // Without its final dots, a name may turn out to be an address.
+    let host =
+        written.parse().map(Host::Ipv6).or_else(|_| Host::parse(written)).and_then(|host| match host {
+            Host::Domain(name) if name.ends_with('.') => Host::parse(name.trim_end_matches('.')),
+            host => Ok(host),
+        });
+    match host.ok()? {
+        Host::Domain(name) => Some(name.to_lowercase()).filter(|name| !name.contains(WILDCARDS)),
+        Host::Ipv4(address) => Some(name_of(address.into())),
+        Host::Ipv6(address) => Some(name_of(address.into())),
+    }
 }
 
 pub fn name_of(address: IpAddr) -> String {
@@ -123,8 +124,9 @@ impl HostPattern {
             Some((name, port)) => (name, Some(port.parse().map_err(|_| format!("`{port}` is not a port"))?)),
             None => (written, None),
         };
-        let name = match name.contains('*') {
+        let name = match name.contains(WILDCARDS) {
             true => name
+                .trim_end_matches('.')
                 .strip_prefix('[')
                 .and_then(|inner| inner.strip_suffix(']'))
                 .unwrap_or(name)

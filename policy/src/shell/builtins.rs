@@ -3,7 +3,7 @@
 use bstr::{BString, ByteSlice};
 
 use super::evaluate::{Shell, World};
-use super::{DOWNLOADED, Stream, UNKNOWN, printed};
+use super::{DOWNLOADED, Stream, UNKNOWN, printed, size_of_words};
 use crate::Access;
 
 /// These start no program and change nothing that a later command depends on.
@@ -44,7 +44,7 @@ impl Shell<'_, '_> {
             b"unset" => operands(arguments).for_each(|name| _ = world.assign(&[name, &b"="[..]].concat())),
             b"read" | b"mapfile" | b"readarray" => {
                 let values = if *input == Stream::default() { vec![UNKNOWN.into()] } else { input.lines() };
-                for name in operands(arguments) {
+                for name in operands(arguments).take_while(|_| self.judge.spend(size_of_words(&values))) {
                     world.variables.insert(name.to_string(), values.clone());
                 }
             }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use bstr::{BString, ByteSlice};
 
 use super::syntax::{Node, Redirect, Word, is_assignment};
-use super::{Stream, UNKNOWN, parser};
+use super::{Stream, UNKNOWN, parser, size_of_words};
 use crate::command::Judge;
 use crate::{Access, paths};
 
@@ -55,14 +55,11 @@ impl World {
         true
     }
 
-    fn size(&self) -> usize {
-        self.variables
-            .values()
-            .flatten()
-            .chain(&self.arguments)
-            .chain(&self.stack)
-            .map(|value| value.len() + 16)
-            .sum()
+    /// About how many bytes a copy takes.
+    pub fn size(&self) -> usize {
+        let lists = self.variables.values().chain([&self.arguments, &self.stack]);
+        let names: usize = self.variables.keys().map(String::len).sum();
+        names + size_of_words(lists.flatten().chain([&self.folder, &self.previous]))
     }
 }
 
@@ -91,7 +88,9 @@ impl Shell<'_, '_> {
     }
 
     pub(super) fn subshell(&mut self, node: &Node, world: &World, input: &Stream) -> Stream {
-        self.judge.spend(world.size());
+        if !self.judge.spend(world.size()) {
+            return Stream::Unknown;
+        }
         self.node(node, &mut vec![world.clone()], input)
     }
 
@@ -116,6 +115,7 @@ impl Shell<'_, '_> {
             }
             _ => {
                 for (index, world) in std::mem::take(worlds).into_iter().enumerate() {
+                    self.judge.spend_on_state(&world, input);
                     let mut results = Vec::new();
                     let printed = self.in_one_world(node, world, &mut results, input);
                     if index == 0 || printed != output {
@@ -193,7 +193,7 @@ impl Shell<'_, '_> {
         after: &mut Vec<World>,
         input: &Stream,
     ) -> Stream {
-        let (mut input, mut sinks) = (input.clone(), Vec::new());
+        let (mut input, mut sink) = (input.clone(), None);
         for redirect in redirects {
             match redirect {
                 Redirect::Text(body) => {
@@ -210,16 +210,17 @@ impl Shell<'_, '_> {
                 Redirect::Write { target, stdout } => {
                     for path in self.fields(target, &mut world, &input) {
                         self.judge.touch(&path, Access::Write, &world.folder);
-                        sinks.extend(stdout.then(|| paths::join(&world.folder, &path)));
+                        sink = stdout.then_some(path).or(sink);
                     }
                 }
             }
         }
+        let folder = world.folder.clone();
         after.push(world);
         let output = self.node(node, after, &input);
-        match sinks.pop() {
+        match sink {
             Some(path) => {
-                self.judge.store(path, output);
+                self.judge.store(&path, &folder, &output);
                 Stream::default()
             }
             None => output,

@@ -4,8 +4,11 @@ use bstr::{BString, ByteSlice};
 
 use super::evaluate::{Shell, World};
 use super::syntax::{Part, Word, is_assignment};
-use super::{Stream, UNKNOWN};
+use super::{Stream, UNKNOWN, size_of_words};
 use crate::glob;
+
+/// The most work for one `${name%…}`, which tries its pattern at each cut. Past it, the result is unknown.
+const MAX_TRIMMING: usize = 1 << 21;
 
 /// Collects fields. Quoted text is kept escaped, so that braces are expanded only where bare.
 #[derive(Default)]
@@ -62,14 +65,15 @@ impl Shell<'_, '_> {
     pub(super) fn fields(&mut self, word: &Word, world: &mut World, input: &Stream) -> Vec<BString> {
         let fields = self.expand(word, world, input, !is_assignment(word));
         let alternatives = fields.iter().flat_map(|field| glob::alternatives(field));
-        let fields: Vec<BString> = alternatives.map(|field| glob::unescape(&field).into()).collect();
-        self.judge.spend(fields.iter().map(|field| field.len() + 16).sum());
-        fields
+        let paid = alternatives.take_while(|field| self.judge.spend(field.len() + 16));
+        paid.map(|field| glob::unescape(&field).into()).collect()
     }
 
     /// `word` as one string, as in a here-document.
     pub(super) fn string(&mut self, word: &Word, world: &mut World, input: &Stream) -> BString {
-        glob::unescape(&self.expand(word, world, input, false).join(&b' ')).into()
+        let text = self.expand(word, world, input, false).join(&b' ');
+        self.judge.spend(text.len());
+        glob::unescape(&text).into()
     }
 
     fn expand(&mut self, word: &Word, world: &mut World, input: &Stream, split: bool) -> Vec<Vec<u8>> {
@@ -87,17 +91,18 @@ impl Shell<'_, '_> {
                 Part::Parameter { name, operator, argument, quoted } => {
                     let argument = self.string(argument, world, input);
                     let values = self.parameter(name, operator, argument, world);
-                    self.judge.spend(values.iter().map(|value| value.len()).sum());
+                    self.judge.spend(size_of_words(&values));
                     fields.values(&values, split && !quoted);
                 }
                 Part::Output { command, quoted } => {
                     let output = self.subshell(command, world, input);
+                    self.judge.spend(output.size());
                     fields.values(&output.values(), split && !quoted);
                 }
                 Part::Process { command, consumes } => {
                     let output =
                         self.subshell(command, world, if *consumes { input } else { &Stream::Unknown });
-                    fields.literal(&self.judge.pipe_with(output));
+                    fields.literal(&self.judge.pipe_with(&output));
                 }
                 Part::Arithmetic(expression) => {
                     self.string(expression, world, input);
@@ -152,8 +157,15 @@ impl Shell<'_, '_> {
         }
     }
 
-    fn parameter(&self, name: &str, operator: &[u8], argument: BString, world: &mut World) -> Vec<BString> {
+    fn parameter(
+        &mut self,
+        name: &str,
+        operator: &[u8],
+        argument: BString,
+        world: &mut World,
+    ) -> Vec<BString> {
         let value = self.variable(name, world);
+        self.judge.spend(size_of_words(value.iter().flatten()) / 8);
         let is_set = value.as_ref().is_some_and(|values| values.iter().any(|value| !value.is_empty()));
         match (operator, value) {
             (b":-" | b"-", _) if !is_set => vec![argument],
@@ -161,8 +173,15 @@ impl Shell<'_, '_> {
                 world.variables.entry(name.into()).or_insert(vec![argument]).clone()
             }
             (b":+" | b"+", _) => vec![argument],
-            (b"%" | b"%%" | b"#" | b"##", Some(values)) if values.iter().all(|value| value.len() < 4096) => {
-                values.iter().map(|value| trimmed(value, operator, &argument)).collect()
+            (b"%" | b"%%" | b"#" | b"##", Some(values)) => {
+                let each = (argument.len() + 1).saturating_mul(glob::choices(&argument));
+                let work = |value: &BString| each.saturating_mul((value.len() + 4).saturating_pow(2) / 16);
+                let mut trim =
+                    |value: &BString| match work(value) <= MAX_TRIMMING && self.judge.spend(work(value)) {
+                        true => trimmed(value, operator, &argument),
+                        false => UNKNOWN.into(),
+                    };
+                values.iter().map(&mut trim).collect()
             }
             (b"" | b":-" | b"-" | b":=" | b"=" | b":?" | b"?", Some(values)) => values,
             // A substitution within the value is taken to leave it in the same folder.

@@ -26,6 +26,11 @@ pub(crate) const UNKNOWN: &[u8] = b"\0U";
 /// Stands for text that was downloaded.
 pub(crate) const DOWNLOADED: &[u8] = b"\0D";
 
+/// About how many bytes a copy of these words takes.
+pub(crate) fn size_of_words<'a>(words: impl IntoIterator<Item = &'a bstr::BString>) -> usize {
+    words.into_iter().map(|word| word.len() + 16).sum()
+}
+
 /// Checks that `text` is valid shell.
 pub fn validate(text: &[u8]) -> Result<(), String> {
     parser::parse(text, 0).map(drop)

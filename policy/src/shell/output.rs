@@ -3,7 +3,7 @@
 use bstr::{BString, ByteSlice};
 
 use super::words::unescape;
-use super::{DOWNLOADED, MAX_TEXT, UNKNOWN, World};
+use super::{DOWNLOADED, MAX_TEXT, UNKNOWN, World, size_of_words};
 use crate::command::Judge;
 use crate::paths;
 
@@ -39,6 +39,15 @@ impl Stream {
             }
             _ => Self::Unknown,
         };
+    }
+
+    /// About how many bytes a copy takes.
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Text(text) => text.len(),
+            Self::Paths(paths) => size_of_words(paths),
+            Self::Download | Self::Unknown => 0,
+        }
     }
 
     /// The stream as the value of a command substitution.
@@ -154,7 +163,7 @@ pub fn printed(
             all
         }),
         (b"cat" | b"tee", _) => {
-            operands.iter().for_each(|path| judge.store(paths::join(&world.folder, path), input.clone()));
+            operands.iter().for_each(|path| judge.store(path, &world.folder, input));
             input.clone()
         }
         (b":" | b"[" | b"test" | b"true" | b"false" | b"mkdir", _) => Stream::default(),

@@ -26,6 +26,8 @@ pub struct Parser<'a> {
     pub text: &'a [u8],
     pub at: usize,
     pub depth: usize,
+    /// How many bytes have been searched for the end of a `((`.
+    pub counted: usize,
     documents: Vec<PendingDocument>,
 }
 
@@ -41,7 +43,7 @@ pub fn ends_word(byte: u8) -> bool {
 
 impl<'a> Parser<'a> {
     pub fn new(text: &'a [u8], depth: usize) -> Self {
-        Self { text, at: 0, depth, documents: Vec::new() }
+        Self { text, at: 0, depth, counted: 0, documents: Vec::new() }
     }
 
     pub fn rest(&self) -> &'a [u8] {

@@ -2,6 +2,7 @@
 
 use bstr::{ByteSlice, ByteVec};
 
+use super::MAX_DEPTH;
 use super::parser::{Parsed, Parser, ends_word, parse};
 use super::syntax::{Part, Word, is_assignment};
 
@@ -139,7 +140,7 @@ impl<'a> Parser<'a> {
         let consumes = self.sees(">(");
         if self.eat("<(") || self.eat(">(") {
             word.push(Part::Process { command: self.list_until(")")?, consumes });
-        } else if last == Some(b'=') && is_assignment(word) && self.eat("(") {
+        } else if last == Some(b'=') && word.len() == 1 && is_assignment(word) && self.eat("(") {
             let mut items = Vec::new();
             while !self.eat(")") {
                 let before = self.at;
@@ -175,6 +176,11 @@ impl<'a> Parser<'a> {
             open = open + usize::from(*byte == b'(') - usize::from(*byte == b')');
             open == 0
         });
+        // Nesting alone has each byte counted at most once for each level.
+        self.counted += close.unwrap_or(self.rest().len());
+        if self.counted > (MAX_DEPTH + 1) * self.text.len() {
+            return Err(self.error("too many `((` are left open"));
+        }
         if close.is_none_or(|close| self.rest().get(close + 3) != Some(&b')')) {
             return Ok(None);
         }

@@ -141,6 +141,9 @@ fn mistakes_name_their_line_and_cause() {
         ("[files]\nread = ['/a/[b']", "2: unclosed character class"),
         ("[network]\ntcp = ['https://a.example']", "2: `https://a.example` is not a host"),
         ("[approval]\ntimeout = 'soon'", "2: a timeout is"),
+        (&format!("[files]\ndeny = ['/{}']", "{a,b,c,d}".repeat(9)), "2: the braces in one file"),
+        (&format!("[tools]\ndeny = ['{}']", "{,,,}".repeat(9)), "2: the braces in one file"),
+        (&rule(&format!("git {}", "-{a,b,c,d} ".repeat(9)), "deny"), "1: the braces in one file"),
         ("locked = true", "1: only the system policy"),
         ("[[program]]\nname = 'git'\nleading = '--hard='", "1: `git` cannot be described here"),
     ] {
@@ -242,4 +245,12 @@ fn a_path_has_one_form() {
     for doubtful in ["*", "/a/..%2Fb", "/a/..;x/b", "/a/..\\b", "/a/%252e%252e/b"] {
         assert!(warden_policy::requests::normalised(doubtful).is_err(), "{doubtful}");
     }
+}
+
+#[test]
+fn a_host_has_one_spelling_and_is_no_pattern() {
+    use warden_policy::hosts::canonical;
+    assert_eq!(canonical("API.example.com.").as_deref(), Some("api.example.com"));
+    assert_eq!(canonical("0x7f.1..").as_deref(), Some("localhost"));
+    assert_eq!([".", "*.example.com", "{a,b}.example.com"].map(canonical), [None, None, None]);
 }

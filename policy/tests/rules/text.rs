@@ -99,6 +99,52 @@ fn what_cannot_be_followed_is_denied_with_the_cause() {
     }
 }
 
+/// Unpaid for, each of these takes gigabytes or minutes.
+#[test]
+fn text_cannot_multiply_the_work_of_judging_it() {
+    let (policy, big, many) = (layers(&[]), "x".repeat(100_000), |word: &str| word.repeat(20_000));
+    let names: String = (0..20_000).map(|number| format!(" v{number}")).collect();
+    for text in [
+        format!("echo {big} | xargs -I@ echo {}", many("@")),
+        format!("find {} -exec echo {big} ';'", many("a ")),
+        format!("find {} -name {big}", many("a ")),
+        format!("echo {big} > f; x={}", many("$(<f cat)")),
+        format!("echo {big} > f; cat {}", many("f ")),
+        format!("echo {big} | read{names}"),
+        format!("echo {big} | tee{names}"),
+        format!("x={big}; {}", many("cd .;")),
+        format!("cd {big}; cat {}", many("a ")),
+        format!("cp {} {big}/", many("a ")),
+        format!("cat '/{}b*'", "{,,,,,,,,,}".repeat(10)),
+        format!("x={}; {}", &big[..100], many(": ${x%*xxxxxxxy};")),
+        many("((echo '((((') );"),
+    ] {
+        let checked = shell(&policy, &text);
+        assert!(checked.decision == Deny && checked.reason.contains("too m"), "{}: {checked:?}", &text[..20]);
+    }
+}
+
+#[test]
+fn a_large_text_of_the_usual_kind_is_judged() {
+    let (policy, body) = (layers(&[]), "a line of a long document\n".repeat(35_000));
+    expect(
+        &policy,
+        Allow,
+        &[&format!("cat <<END | tee a.md > b.md\n{body}END"), &"cp a/b.txt c/; ".repeat(3000)],
+    );
+}
+
+#[test]
+fn padding_hides_no_option() {
+    let quiet = "q".repeat(1000);
+    expect(
+        &layers(&[]),
+        Ask,
+        &[&format!("git clean -{quiet}f"), "git -C .. -C project -C '' -C . clean -n --no-dry-run -f"],
+    );
+    expect(&layers(&[]), Allow, &[&format!("git clean --no-dry-run -f{quiet}n")]);
+}
+
 #[test]
 fn whatever_bash_accepts_is_parsed() {
     for (_, text) in cases() {
