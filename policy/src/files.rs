@@ -4,7 +4,7 @@ use bstr::ByteSlice;
 use warden_protocol::{Decision, Grant, Kind, Layer, text};
 
 use crate::format::{Error, Files};
-use crate::lists::{Entry, Lists, Reading, Sought};
+use crate::lists::{Entry, Lists, Reading};
 use crate::{Access, Facts, Policy, Verdict, category, paths};
 
 pub(crate) const RUNS_LATER: &str = "it can make code run later, outside the guard";
@@ -115,12 +115,11 @@ impl Policy {
         if self.is_own(path, access) {
             return Ground::Own;
         }
-        let sought = Sought::from(path);
-        let grants = self.files.granting(access).flat_map(|lists| lists.matching(sought));
+        let grants = self.files.granting(access).flat_map(|lists| lists.matching(path));
         let grants: Vec<&Entry> = grants
             .filter(|grant| self.reaches(grant, path) && self.terms_keep(grant, path, access))
             .collect();
-        if let Some(deny) = standing(self.files.deny.covering(sought), &grants)
+        if let Some(deny) = standing(self.files.deny.covering(path), &grants)
             && !(deny.origin.layer == Layer::Builtin && self.sign_in(path).is_some())
         {
             return Ground::Denied(deny);
@@ -135,8 +134,8 @@ impl Policy {
             })
         };
         let ask = match access {
-            Access::Write => self.files.ask.covering(sought).filter(|ask| !answered(ask)).last(),
-            Access::Read => self.files.secret.naming(sought).filter(|ask| !answered(ask)).last(),
+            Access::Write => self.files.ask.covering(path).filter(|ask| !answered(ask)).last(),
+            Access::Read => self.files.secret.naming(path).filter(|ask| !answered(ask)).last(),
         };
         let above =
             self.context.workspace.as_ref().is_some_and(|workspace| paths::is_within(workspace, path));

@@ -14,31 +14,15 @@ pub struct Entry {
     pub origin: Origin,
 }
 
-/// One key of one file.
-#[derive(Clone, Debug, Default)]
-struct List {
-    entries: Vec<Entry>,
-    /// One for each entry, kept apart so that a pass over them touches little memory.
-    sieves: Vec<Sieve>,
-    exceptions: Vec<PathPattern>,
-}
-
-/// A path that is being looked up.
-#[derive(Clone, Copy)]
-pub struct Sought<'a> {
-    path: &'a [u8],
-    sieve: Sieve,
-}
-
-impl<'a, T: AsRef<[u8]> + ?Sized> From<&'a T> for Sought<'a> {
-    fn from(path: &'a T) -> Self {
-        Self { path: path.as_ref(), sieve: Sieve::of(path.as_ref()) }
-    }
-}
-
 /// The same key across all files.
 #[derive(Clone, Debug, Default)]
-pub struct Lists(Vec<List>);
+pub struct Lists {
+    /// Each with the number of its list.
+    entries: Vec<(Entry, usize)>,
+    /// For each list.
+    exceptions: Vec<Vec<PathPattern>>,
+    sieve: Sieve,
+}
 
 /// What adding a list needs to know.
 pub struct Reading<'a> {
@@ -74,12 +58,6 @@ impl Reading<'_> {
     }
 }
 
-impl List {
-    fn sift(&mut self) {
-        self.sieves = self.entries.iter().map(|entry| entry.pattern.sieve()).collect();
-    }
-}
-
 impl Lists {
     pub fn add<'a>(
         &mut self,
@@ -87,72 +65,73 @@ impl Lists {
         reading: &Reading<'_>,
         grants: bool,
     ) -> Result<(), Error> {
-        let mut list = List::default();
+        let (mut entries, mut exceptions) = (Vec::new(), Vec::new());
         for text in written {
             let origin = reading.origin.at(text);
             match text.get_ref().strip_prefix('!') {
-                Some(exception) => {
-                    list.exceptions.extend(reading.patterns(exception, origin.offset, !grants)?)
-                }
+                Some(exception) => exceptions.extend(reading.patterns(exception, origin.offset, !grants)?),
                 None => {
                     let mut patterns = reading.patterns(text.get_ref(), origin.offset, grants)?;
                     // A variable such as GOROOT=/ must not open the whole machine.
                     patterns
                         .retain(|pattern| !(grants && origin.layer == Layer::Builtin && pattern.base == "/"));
-                    list.entries.extend(patterns.into_iter().map(|pattern| Entry { pattern, origin }));
+                    entries.extend(patterns.into_iter().map(|pattern| Entry { pattern, origin }));
                 }
             }
         }
-        if !list.entries.is_empty() && (reading.source.trusted || !grants) {
-            list.sift();
-            self.0.push(list);
+        if !entries.is_empty() && (reading.source.trusted || !grants) {
+            let list = self.exceptions.len();
+            entries.into_iter().for_each(|entry| self.push(entry, list));
+            self.exceptions.push(exceptions);
         }
         Ok(())
     }
 
+    fn push(&mut self, entry: Entry, list: usize) {
+        self.sieve.add(self.entries.len(), &entry.pattern.plain_texts());
+        self.entries.push((entry, list));
+    }
+
     pub fn retain(&mut self, mut keep: impl FnMut(&Entry) -> bool) {
-        for list in &mut self.0 {
-            list.entries.retain(&mut keep);
-            list.sift();
+        self.sieve = Sieve::default();
+        for (entry, list) in std::mem::take(&mut self.entries).into_iter().filter(|(entry, _)| keep(entry)) {
+            self.push(entry, list);
         }
     }
 
     pub fn entries(&self) -> impl Iterator<Item = &Entry> {
-        self.0.iter().flat_map(|list| &list.entries)
+        self.entries.iter().map(|(entry, _)| entry)
     }
 
     /// The paths that lists except from their own entries.
     pub fn exceptions(&self) -> impl Iterator<Item = &PathPattern> {
-        self.0.iter().flat_map(|list| &list.exceptions)
+        self.exceptions.iter().flatten()
     }
 
     fn select<'a>(
         &'a self,
-        Sought { path, sieve }: Sought<'a>,
+        path: &'a [u8],
         test: fn(&PathPattern, &[u8]) -> bool,
         excepts: fn(&PathPattern, &[u8]) -> bool,
     ) -> impl Iterator<Item = &'a Entry> {
-        self.0.iter().flat_map(move |list| {
-            let likely = list.sieves.iter().zip(&list.entries).filter(move |(own, _)| own.may_be_in(&sieve));
-            let mut found =
-                likely.map(|(_, entry)| entry).filter(move |entry| test(&entry.pattern, path)).peekable();
-            let stands =
-                found.peek().is_some() && !list.exceptions.iter().any(|exception| excepts(exception, path));
-            found.take(if stands { usize::MAX } else { 0 })
+        self.sieve.candidates(path).into_iter().filter_map(move |number| {
+            let (entry, list) = &self.entries[number];
+            let is_excepted = || self.exceptions[*list].iter().any(|exception| excepts(exception, path));
+            (test(&entry.pattern, path) && !is_excepted()).then_some(entry)
         })
     }
 
-    pub fn matching<'a>(&'a self, path: impl Into<Sought<'a>>) -> impl Iterator<Item = &'a Entry> {
-        self.select(path.into(), PathPattern::matches, PathPattern::covers)
+    pub fn matching<'a>(&'a self, path: &'a [u8]) -> impl Iterator<Item = &'a Entry> {
+        self.select(path, PathPattern::matches, PathPattern::covers)
     }
 
     /// As `matching`, where an exception too is only for what it names, and not for all in a folder of that name.
-    pub fn naming<'a>(&'a self, path: impl Into<Sought<'a>>) -> impl Iterator<Item = &'a Entry> {
-        self.select(path.into(), PathPattern::matches, PathPattern::matches)
+    pub fn naming<'a>(&'a self, path: &'a [u8]) -> impl Iterator<Item = &'a Entry> {
+        self.select(path, PathPattern::matches, PathPattern::matches)
     }
 
     /// The entries that match the path or a folder above it.
-    pub fn covering<'a>(&'a self, path: impl Into<Sought<'a>>) -> impl Iterator<Item = &'a Entry> {
-        self.select(path.into(), PathPattern::covers, PathPattern::covers)
+    pub fn covering<'a>(&'a self, path: &'a [u8]) -> impl Iterator<Item = &'a Entry> {
+        self.select(path, PathPattern::covers, PathPattern::covers)
     }
 }

@@ -4,7 +4,6 @@ use bstr::{BString, ByteSlice};
 use warden_protocol::Context;
 
 use crate::glob;
-use crate::sieve::Sieve;
 
 /// `path` as seen from `folder`, with `.` and `..` removed by their spelling alone.
 pub fn join(folder: &[u8], path: &[u8]) -> BString {
@@ -201,9 +200,9 @@ impl PathPattern {
     }
 
     /// The text that every path holds which it matches or covers.
-    pub(crate) fn sieve(&self) -> Sieve {
+    pub(crate) fn plain_texts(&self) -> Vec<&[u8]> {
         let wild = self.rest.iter().filter(|_| self.base != "@").flat_map(|rest| glob::literals(rest));
-        wild.fold(Sieve::of(&self.base), Sieve::with)
+        [self.base.as_slice()].into_iter().chain(wild).collect()
     }
 
     /// Whether it names `folder` on the way to something beneath it. A leading `**` names nothing.

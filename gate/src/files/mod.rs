@@ -55,6 +55,8 @@ pub struct Files {
     /// The gate's own `/proc/self/fd`.
     descriptors: OwnedFd,
     has_changed_root: AtomicBool,
+    /// Whether `/lib`, where each program finds its libraries, leads to `/usr/lib`.
+    has_merged_lib: bool,
     /// The floor's folders that are still those that it was built on.
     readable: Mutex<HashSet<BString>>,
     programs: Vec<BString>,
@@ -126,6 +128,8 @@ impl Files {
             root: Pinned::of(open(root)?)?,
             descriptors: open("/proc/self/fd")?,
             has_changed_root: notes.iter().any(|note| matches!(note, Note::ChangedRoot)).into(),
+            has_merged_lib: std::fs::read_link(format!("{root}/lib"))
+                .is_ok_and(|target| target.as_os_str() == "usr/lib"),
             readable: Mutex::new(floor.readable.iter().cloned().collect()),
             programs: floor.programs.clone(),
             began,

@@ -22,7 +22,7 @@ use crate::traps::COVERS_TRUNCATE;
 /// The flags that say how a file is found, and have no part in opening it again by its handle.
 pub const FINDING: OFlags = OFlags::NOFOLLOW.union(OFlags::CREATE).union(OFlags::EXCL);
 
-const LIBRARIES: [&str; 4] = ["/usr/lib", "/usr/lib64", "/usr/include", "/lib"];
+const LIBRARIES: [&str; 5] = ["/etc/ld.so.cache", "/usr/lib", "/usr/lib64", "/usr/include", "/lib"];
 
 impl Open {
     fn reads(&self) -> bool {
@@ -63,7 +63,8 @@ impl Job<'_> {
         let is_open =
             |path: &[u8]| self.files.is_in_floor(path) && self.policy.is_granted(path, Access::Read);
         if self.is_installed(&spelt) {
-            return is_open(&spelt);
+            let is_merged = self.files.has_merged_lib && spelt.starts_with(b"/lib/");
+            return is_open(&[if is_merged { &b"/usr"[..] } else { b"" }, &spelt].concat());
         }
         let (root, way) = (&self.files.root, [b".", spelt.as_slice()].concat());
         // Where it starts has no link in it, so a bare name needs one look at most.
