@@ -1,5 +1,6 @@
 //! One client's connection: who it is, and what it may ask.
 
+use std::io;
 use std::ops::ControlFlow;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
@@ -7,7 +8,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use warden_protocol::{Card, Channel, Filter, Mode, NO_RUN, PATIENCE, Reply, Request, VERSION, Welcome};
+use warden_protocol::{
+    Card, Channel, Entry, Filter, Mode, NO_RUN, PATIENCE, Recall, Reply, Request, VERSION, Welcome,
+};
 use warden_sys::socket;
 
 use crate::caller::{Caller, Door, Seat, Use};
@@ -64,6 +67,7 @@ impl Session {
         loop {
             let reply = self.handle(request).unwrap_or_else(|error| Reply::Error(format!("{error:#}")));
             self.channel.send(&reply)?;
+            self.channel.stream().set_write_timeout(Some(PATIENCE))?;
             request = self.channel.receive()?;
         }
     }
@@ -89,6 +93,7 @@ impl Session {
             Request::Status => Reply::Status(daemon.status(caller)),
             Request::Reload => daemon.reload(caller, caller.peer.uid == 0),
             Request::Query(filter) => self.read_journal(Some(&filter))?,
+            Request::Recall(wanted) => self.recall(&wanted)?,
             Request::Flush => daemon.flush(caller).map(|()| Reply::Done)?,
             Request::Verify => self.read_journal(None)?,
             Request::Pair { uids } => daemon.offer(caller, uids)?,
@@ -129,21 +134,43 @@ impl Session {
         })
     }
 
+    /// Gets ready to send entries for as long as the caller takes, who may have a pager.
+    fn begin_reading(&self) -> Result<Seat> {
+        let seat = Seat::take(&self.daemon, &self.caller, Use::Reading)?;
+        let _ = self.daemon.flush(&self.caller);
+        self.channel.stream().set_write_timeout(None)?;
+        Ok(seat)
+    }
+
+    fn may_see(&self, uid: Option<u32>) -> bool {
+        self.daemon.mode == Mode::User || self.caller.owns(uid.unwrap_or(0))
+    }
+
+    fn send(&self, entry: Entry) -> io::Result<()> {
+        self.channel.send(&Reply::Entry(Box::new(entry)))
+    }
+
+    fn recall(&self, wanted: &Recall) -> Result<Reply> {
+        let (_seat, path) = (self.begin_reading()?, &self.daemon.recorder.path);
+        warden_journal::recall(
+            path,
+            wanted,
+            |entry| self.may_see(entry.event.uid),
+            |entry| self.send(entry),
+        )?;
+        Ok(Reply::Done)
+    }
+
     /// Verifies the whole journal, and sends those of the caller's entries that `filter` selects.
     fn read_journal(&self, filter: Option<&Filter>) -> Result<Reply> {
-        let (daemon, caller) = (&self.daemon, &self.caller);
-        let _seat = Seat::take(daemon, caller, Use::Reading)?;
-        let _ = daemon.flush(caller);
-        let is_visible = |uid: u32| daemon.mode == Mode::User || caller.owns(uid);
-        let mut found = warden_journal::read(&daemon.recorder.path, &daemon.recorder.path, |entry| {
-            let is_wanted = is_visible(entry.event.uid.unwrap_or(0))
-                && filter.is_some_and(|filter| filter.matches(&entry.event));
-            match is_wanted && self.channel.send(&Reply::Entry(Box::new(entry))).is_err() {
-                true => ControlFlow::Break(()),
-                false => ControlFlow::Continue(()),
+        let (_seat, path, mut sent) = (self.begin_reading()?, &self.daemon.recorder.path, Ok(()));
+        let mut found = warden_journal::read(path, path, |entry| {
+            if self.may_see(entry.event.uid) && filter.is_some_and(|filter| filter.matches(&entry.event)) {
+                sent = self.send(entry);
             }
+            if sent.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         });
-        found.signers.retain(|signer| is_visible(signer.uid));
-        Ok(Reply::Verified(found))
+        found.signers.retain(|signer| self.may_see(Some(signer.uid)));
+        Ok(sent.map(|()| Reply::Verified(found))?)
     }
 }

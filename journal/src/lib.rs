@@ -12,6 +12,7 @@ mod writer;
 
 pub use files::{own_key, replace};
 pub use reader::read;
+pub use search::recall;
 pub use writer::{Journal, Limits};
 
 /// The version of the format, in each entry and in the head.

@@ -89,7 +89,7 @@ impl Walk {
 type Visit<'a> = dyn FnMut(Entry) -> ControlFlow<()> + 'a;
 
 /// Opens every file at once, so that a rotation meanwhile cannot hide one.
-fn snapshot(files: &Files) -> (Anchor, Vec<Opened>) {
+pub(crate) fn snapshot(files: &Files) -> (Anchor, Vec<Opened>) {
     loop {
         let rotated = files.rotated();
         let key =

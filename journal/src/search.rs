@@ -1,13 +1,54 @@
-//! Finds one entry without reading the others.
+//! Finds a few entries without parsing the others.
 
 use std::cmp::Ordering;
 use std::fs::File;
-use std::io::{BufReader, Seek, SeekFrom};
+use std::io::{self, BufReader, Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
 
-use warden_protocol::Entry;
+use bstr::{ByteSlice, Finder};
+use warden_protocol::{Entry, Recall};
 
+use crate::MAX_LINE;
 use crate::files::Files;
-use crate::reader::next_line;
+use crate::reader::{next_line, snapshot};
+
+/// Gives `visit` what is wanted, newest first. Entries that are not `is_visible` count for nothing.
+pub fn recall(
+    path: &Path,
+    wanted: &Recall,
+    is_visible: impl Fn(&Entry) -> bool,
+    mut visit: impl FnMut(Entry) -> io::Result<()>,
+) -> io::Result<()> {
+    let (clue, mut block) = (wanted.clue(), Vec::new());
+    let (finder, (_, opened)) =
+        (Finder::new(&clue), snapshot(&Files { current: path.into(), anchor: path.into() }));
+    for file in opened.into_iter().rev().filter_map(|(_, file)| file.ok()) {
+        let mut end = file.metadata()?.len();
+        while end > 0 {
+            let start = end.saturating_sub(MAX_LINE + 1);
+            block.resize((end - start) as usize, 0);
+            file.read_exact_at(&mut block, start)?;
+            // The first line may be cut, and is left for the next block.
+            let cut = block.find_byte(b'\n').map(|at| at + 1).filter(|at| start > 0 && *at < block.len());
+            let lines = &block[cut.unwrap_or(0)..];
+            end -= lines.len() as u64;
+            let lines = finder.find(lines).into_iter().flat_map(|_| lines.rsplit_str("\n"));
+            let entries =
+                lines.filter(|line| finder.find(line).is_some()).flat_map(serde_json::from_slice::<Entry>);
+            for entry in entries.filter(&is_visible) {
+                let is_last = wanted.ends_at(&entry.event);
+                if wanted.wants(&entry.event) {
+                    visit(entry)?;
+                }
+                if is_last {
+                    return Ok(());
+                }
+            }
+        }
+    }
+    Ok(())
+}
 
 /// Entry `seq` and its line, by bisecting the file that should hold it.
 pub fn find(files: &Files, seq: u64) -> Option<(Vec<u8>, Entry)> {

@@ -98,7 +98,8 @@ impl Journal {
                 return self.damaged(problem).map(Some);
             }
         };
-        (self.pruned, self.last) = (head.pruned, head.last);
+        // So that an intact journal opens on a full disk, with nothing written.
+        (self.pruned, self.synced, self.last) = (head.pruned, head.last.clone(), head.last);
         let rotated = self.files.rotated_name(self.last.seq).exists();
         let mut sound = if rotated { 0 } else { head.length };
         if sound > 0 && entry_before(&self.file, sound).is_none_or(|entry| entry.hash != self.last.hash) {

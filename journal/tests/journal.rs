@@ -10,7 +10,7 @@ use serde_json::json;
 use warden_journal::signing::{hash, signed};
 use warden_journal::{Journal, Limits};
 use warden_protocol::phone::{self, Presence};
-use warden_protocol::{Details, Event, EventName, Link, Status, Verification};
+use warden_protocol::{Details, Event, EventName, Link, Recall, Status, Verification};
 
 const ROOMY: Limits = Limits { file: 1 << 30, total: 1 << 31 };
 
@@ -154,4 +154,52 @@ fn the_journals_own_key_cannot_make_up_a_devices_answer() {
     {
         assert!(fault(honest.to_string().replace(from, to)).unwrap().problem.contains("device signed"));
     }
+}
+
+#[test]
+fn a_run_is_recalled_whole_across_blocks_and_files() {
+    let (_folder, path, mut journal) = filled(Limits { file: 3 << 20, total: 1 << 30 }, 1);
+    let event = |name, status, run: &str, uid, what: String| {
+        let details = Details { what: Some(what), workspace: Some(format!("/{run}")), ..Details::default() };
+        Event::now(name, status, details).of_run(run, uid)
+    };
+    let starts = [("a", 1), ("b", 1), ("c", 2)]
+        .map(|(run, uid)| event(EventName::RunStart, Status::Ok, run, uid, String::new()));
+    journal.append(starts.into()).unwrap();
+    let (mut random, mut refused) = (fastrand::Rng::with_seed(3), Vec::new());
+    for number in 0..60 {
+        let (run, is_refused) = (["a", "b"][random.usize(..2)], random.bool());
+        let what = format!(r#"{number} "run":"a" {}"#, "x".repeat(random.usize(..150_000)));
+        refused.extend((run == "a" && is_refused).then(|| what.clone()));
+        let status = if is_refused { Status::Denied } else { Status::Allowed };
+        journal.append(vec![event(EventName::Exec, status, run, 1, what)]).unwrap();
+    }
+    let recalled = |wanted: Recall| {
+        let mut found = Vec::new();
+        let keep = |entry: warden_protocol::Entry| {
+            found.insert(0, entry.event);
+            Ok(())
+        };
+        warden_journal::recall(&path, &wanted, |entry| entry.event.uid == Some(1), keep).unwrap();
+        found
+    };
+    let runs = |wanted| Vec::from_iter(recalled(wanted).into_iter().map(|event| event.run.unwrap()));
+    assert!(
+        recalled(Recall::Refusals("a".into()))
+            .into_iter()
+            .map(|event| event.details.what.unwrap())
+            .eq(refused)
+    );
+    assert_eq!(runs(Recall::LatestStart), ["b"]);
+    assert_eq!(runs(Recall::LatestStartIn(Some("/a".into()))), ["a"]);
+    assert_eq!(runs(Recall::Start("a".into())), ["a"]);
+    assert!(runs(Recall::Start("c".into())).is_empty() && runs(Recall::LatestStartIn(None)).is_empty());
+}
+
+#[test]
+fn an_intact_journal_opens_with_nothing_written() {
+    let (_folder, path, journal) = filled(ROOMY, 2);
+    drop(journal);
+    fs::create_dir(path.with_extension("head.draft")).unwrap();
+    assert_eq!(Journal::open(&path, ROOMY).unwrap().entries(), 6);
 }

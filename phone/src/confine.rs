@@ -7,14 +7,16 @@ use warden_sys::creds;
 use warden_sys::signals::Mask;
 
 const NOBODY: u32 = 65534;
-/// Name resolution and the trusted certificates.
-const READABLE: [&str; 8] = [
+/// Name resolution and the trusted certificates. `resolv.conf` may be a link to a file that gets replaced.
+const READABLE: [&str; 10] = [
     "/etc",
     "/usr",
     "/lib",
     "/lib64",
     "/nix/store",
     "/run/systemd/resolve",
+    "/run/NetworkManager",
+    "/run/resolvconf",
     "/var/lib/ca-certificates",
     "/etc/resolv.conf",
 ];

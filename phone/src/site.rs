@@ -120,7 +120,9 @@ fn secure(certificate: &str, key: &str) -> Result<(Arc<ServerConfig>, String)> {
 pub fn open(listener: TcpListener, site: &Site, orders: &Orders, memory: &mut Memory) -> Result<Opened> {
     let listen = listener.local_addr()?;
     let address = if listen.ip().is_unspecified() {
-        own_address().unwrap_or(Ipv4Addr::LOCALHOST.into())
+        // Early in a boot there may be none yet, and the one that phones were last given is the best guess.
+        let last = || memory.certificate.as_ref()?.names.last()?.parse().ok();
+        own_address().ok().or_else(last).unwrap_or(Ipv4Addr::LOCALHOST.into())
     } else {
         listen.ip()
     };

@@ -266,6 +266,40 @@ impl Filter {
     }
 }
 
+/// What is wanted of one run. It is looked for from the journal's end, with nothing verified.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Recall {
+    Start(String),
+    Refusals(String),
+    LatestStart,
+    /// In this workspace, or in none.
+    LatestStartIn(Option<String>),
+}
+
+impl Recall {
+    /// Text that is in the line of each entry that matters.
+    pub fn clue(&self) -> String {
+        match self {
+            Self::Start(run) | Self::Refusals(run) => format!(r#""run":"{run}""#),
+            Self::LatestStart | Self::LatestStartIn(_) => r#""event":"run_start""#.into(),
+        }
+    }
+
+    /// Whether this is the run's start, where the search ends.
+    pub fn ends_at(&self, event: &Event) -> bool {
+        event.event == EventName::RunStart
+            && match self {
+                Self::LatestStartIn(workspace) => event.details.workspace == *workspace,
+                _ => true,
+            }
+    }
+
+    pub fn wants(&self, event: &Event) -> bool {
+        if matches!(self, Self::Refusals(_)) { event.status == Status::Denied } else { self.ends_at(event) }
+    }
+}
+
 /// The result of verifying a journal.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Verification {

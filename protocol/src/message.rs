@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use crate::phone::Device;
 use crate::web::Reach;
 use crate::{
-    Answer, Card, Check, Checked, Consultation, Entry, Event, Filter, Outcome, Powers, Question, Source,
-    Verification,
+    Answer, Card, Check, Checked, Consultation, Entry, Event, Filter, Outcome, Powers, Question, Recall,
+    Source, Verification,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,6 +65,8 @@ pub enum Request {
     Reload,
     /// Answered with [`Reply::Entry`] for each match, then [`Reply::Verified`].
     Query(Filter),
+    /// Answered with [`Reply::Entry`] for each match, newest first, then [`Reply::Done`].
+    Recall(Recall),
     Verify,
     /// Puts all that the caller's runs have done so far on disk.
     Flush,

@@ -1,28 +1,44 @@
 //! Passes bytes both ways between two sockets, without copying them.
 
 use std::io;
+use std::ops::ControlFlow;
+use std::time::Duration;
 
 use rustix::net::Shutdown;
 use rustix::pipe::{self, PipeFlags, SpliceFlags};
 use tokio::io::Interest;
 use tokio::net::TcpStream;
+use tokio::time::timeout;
 
 /// A pipe grows to this once as much has gone through it. Each user has only so many pages for pipes.
 const WIDE: usize = 1 << 20;
+/// After this long with nothing to carry, a connection gives up its pipe.
+const IDLE: Duration = Duration::from_secs(1);
 
 async fn pour(from: &TcpStream, to: &TcpStream) -> io::Result<()> {
+    loop {
+        from.readable().await?;
+        if pour_while_busy(from, to).await?.is_break() {
+            let _ = rustix::net::shutdown(to, Shutdown::Write);
+            return Ok(());
+        }
+    }
+}
+
+/// Breaks at the end of the data.
+async fn pour_while_busy(from: &TcpStream, to: &TcpStream) -> io::Result<ControlFlow<()>> {
     let ((outlet, inlet), flags) = (
         pipe::pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?,
         SpliceFlags::NONBLOCK | SpliceFlags::MOVE,
     );
     let mut total = 0;
     loop {
-        let mut held = from
-            .async_io(Interest::READABLE, || Ok(pipe::splice(from, None, &inlet, None, WIDE, flags)?))
-            .await?;
+        let filling =
+            from.async_io(Interest::READABLE, || Ok(pipe::splice(from, None, &inlet, None, WIDE, flags)?));
+        let Ok(held) = timeout(IDLE, filling).await else { return Ok(ControlFlow::Continue(())) };
+        let mut held = held?;
         if held == 0 {
-            let _ = rustix::net::shutdown(to, Shutdown::Write);
-            return Ok(());
+            return Ok(ControlFlow::Break(()));
         }
         if total < WIDE && total + held >= WIDE {
             let _ = pipe::fcntl_setpipe_size(&inlet, WIDE);
@@ -38,7 +54,7 @@ async fn pour(from: &TcpStream, to: &TcpStream) -> io::Result<()> {
 
 /// Makes closing the socket show as a failure, and not as the end of its data.
 pub fn spoil(socket: &TcpStream) {
-    let _ = rustix::net::sockopt::set_socket_linger(socket, Some(std::time::Duration::ZERO));
+    let _ = rustix::net::sockopt::set_socket_linger(socket, Some(Duration::ZERO));
 }
 
 pub async fn splice(one: &TcpStream, other: &TcpStream) -> io::Result<()> {

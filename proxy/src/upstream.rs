@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use hyper::Uri;
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
+use rustix::net::sockopt;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -17,6 +18,8 @@ use crate::session::{Failure, Session};
 const MAX_HEAD: usize = 16 << 10;
 /// How long one address is tried while there is another.
 const TURN: Duration = Duration::from_secs(2);
+/// How long a connection is silent before it is probed.
+const QUIET: Duration = Duration::from_secs(45);
 
 pub struct Upstream(Matcher);
 
@@ -49,6 +52,13 @@ pub async fn read_head(stream: &mut TcpStream) -> io::Result<String> {
     Ok(String::from_utf8_lossy(&head).into())
 }
 
+/// A program's own keep-alive probes end at the proxy, which therefore sends some in their place.
+fn tuned(stream: TcpStream) -> io::Result<TcpStream> {
+    sockopt::set_socket_keepalive(&stream, true)?;
+    sockopt::set_tcp_keepidle(&stream, QUIET)?;
+    stream.set_nodelay(true).map(|()| stream)
+}
+
 pub async fn connect_to(proxy: &Intercept) -> io::Result<TcpStream> {
     let uri = proxy.uri();
     if uri.scheme_str() != Some("http") {
@@ -57,7 +67,7 @@ pub async fn connect_to(proxy: &Intercept) -> io::Result<TcpStream> {
         ));
     }
     let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
-    timeout(crate::PATIENCE, TcpStream::connect((host, uri.port_u16().unwrap_or(80)))).await?
+    tuned(timeout(crate::PATIENCE, TcpStream::connect((host, uri.port_u16().unwrap_or(80)))).await??)
 }
 
 pub async fn tunnel(proxy: &Intercept, to: &Endpoint) -> io::Result<TcpStream> {
@@ -96,7 +106,7 @@ impl Session {
             )
             .await
             {
-                Ok(Ok(stream)) => return Ok(stream.set_nodelay(true).map(|()| stream)?),
+                Ok(Ok(stream)) => return Ok(tuned(stream)?),
                 Ok(Err(error)) => failure = error,
                 Err(elapsed) => failure = elapsed.into(),
             }

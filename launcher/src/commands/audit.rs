@@ -3,13 +3,14 @@
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::ops::ControlFlow;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use warden_protocol::places::{self, UserFolders};
 use warden_protocol::{
-    Client, Entry, Filter, Reply, Request, Signer, Verification, daemon, exit, text, unexpected,
+    Client, Entry, Event, Filter, Recall, Reply, Request, Signer, Verification, daemon, exit, text,
+    unexpected,
 };
 
 use super::{local_time, name_of, print, print_json};
@@ -43,6 +44,34 @@ const COLUMNS: [&str; 24] = [
     "step_id",
 ];
 
+fn own_journal() -> Result<PathBuf> {
+    let folder = match places::system_service_installed() {
+        true => places::SYSTEM_STATE.into(),
+        false => UserFolders::find()?.state,
+    };
+    Ok(folder.join(places::JOURNAL_FILE))
+}
+
+/// What the caller's own journal has of one run, oldest first.
+pub fn recall(wanted: Recall) -> Result<Vec<Event>> {
+    let mut events = Vec::new();
+    if let Some(mut client) = Client::find()? {
+        let mut reply = client.request(&Request::Recall(wanted))?;
+        while let Reply::Entry(entry) = reply {
+            events.push(entry.event);
+            reply = client.reply()?;
+        }
+    } else {
+        let keep = |entry: Entry| {
+            events.push(entry.event);
+            Ok(())
+        };
+        warden_journal::recall(&own_journal()?, &wanted, |_| true, keep)?;
+    }
+    events.reverse();
+    Ok(events)
+}
+
 /// Verifies a journal, and gives `visit` the entries that `filter` selects. With no `path` it is the caller's own.
 pub fn read_journal(
     path: Option<&Path>,
@@ -65,10 +94,7 @@ pub fn read_journal(
         // The path may be the live journal's, whose head should not lag behind it.
         let _ = client.request(&Request::Flush);
     }
-    let own = match places::system_service_installed() {
-        true => Path::new(places::SYSTEM_STATE).join(places::JOURNAL_FILE),
-        false => UserFolders::find()?.state.join(places::JOURNAL_FILE),
-    };
+    let own = own_journal()?;
     if path.is_none() && own.parent().is_some_and(|folder| !folder.exists()) {
         return Ok(Verification::default());
     }

@@ -4,10 +4,10 @@ use anyhow::{Context, Result, bail, ensure};
 use bstr::BString;
 use warden_host::{Machine, bytes_of};
 use warden_policy::{Facts, paths};
-use warden_protocol::{Client, text};
+use warden_protocol::{Client, Recall, text};
 use warden_undo::{Header, Record, Store, Undoes};
 
-use super::runs::recorded_runs;
+use super::runs::recorded_run;
 use crate::cli::Scope;
 use crate::project::Project;
 
@@ -28,8 +28,7 @@ pub struct Chosen {
 fn latest(workspace: Option<&BString>, store: &Store, here: &[Header], has_paths: bool) -> Result<String> {
     let workspace = workspace.map(text::visible);
     // Undo must work even where the journal does not.
-    let last_run =
-        recorded_runs().unwrap_or_default().into_iter().rfind(|run| run.launch.workspace == workspace);
+    let last_run = recorded_run(Recall::LatestStartIn(workspace)).unwrap_or_default();
     match (here.last(), last_run) {
         (None, None) => bail!("there has been no run in this workspace"),
         (last, Some(run)) if last.is_none_or(|last| last.began < run.started) => Ok(run.id),
@@ -57,7 +56,7 @@ impl Chosen {
         let is_run = |id: &String| {
             let looks_like_one = id.len() == 8 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
             here.iter().any(|header| header.id == *id)
-                || (looks_like_one && recorded_runs().is_ok_and(|runs| runs.iter().any(|run| run.id == *id)))
+                || (looks_like_one && recorded_run(Recall::Start(id.clone())).is_ok_and(|run| run.is_some()))
         };
         let named = first.filter(is_run);
         // With no git, a folder inside a run's workspace is a workspace of its own.

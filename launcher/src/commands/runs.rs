@@ -4,10 +4,10 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use serde_json::json;
 use warden_protocol::{
-    Client, Event, EventName, Filter, Launch, Reply, Request, Run, Status, text, unexpected,
+    Client, Entry, Event, EventName, Filter, Launch, Recall, Reply, Request, Run, text, unexpected,
 };
 
-use super::audit::read_journal;
+use super::audit::{read_journal, recall};
 use super::{local_time, print, print_json, print_table};
 use crate::cli::Output;
 use crate::project::Project;
@@ -20,41 +20,35 @@ struct Listed {
     active: bool,
 }
 
+fn started(Event { time, run, uid, details, .. }: Event) -> Option<Run> {
+    let launch = Launch {
+        command: details.what.unwrap_or_default(),
+        folder: details.folder.unwrap_or_default(),
+        workspace: details.workspace,
+        terminal: false,
+        learning: details.reason.is_some(),
+    };
+    let launcher_pid = details.pid.unwrap_or(0);
+    Some(Run { id: run?, uid: uid?, started: time, launcher_pid, gate_pid: None, exit_status: None, launch })
+}
+
+/// One run in the journal, as it started.
+pub fn recorded_run(start: Recall) -> Result<Option<Run>> {
+    Ok(recall(start)?.pop().and_then(started))
+}
+
 /// Every run in the journal, oldest first.
-pub fn recorded_runs() -> Result<Vec<Run>> {
+fn recorded_runs() -> Result<Vec<Run>> {
     let mut runs: Vec<Run> = Vec::new();
-    read_journal(
-        None,
-        Some(Filter { events: vec![EventName::RunStart, EventName::RunEnd], ..Filter::default() }),
-        |entry| {
-            let Event { time, event, run: Some(id), uid: Some(uid), details, .. } = entry.event else {
-                return Ok(());
-            };
-            if event == EventName::RunStart {
-                let (command, folder) =
-                    (details.what.unwrap_or_default(), details.folder.unwrap_or_default());
-                let launch = Launch {
-                    command,
-                    folder,
-                    workspace: details.workspace,
-                    terminal: false,
-                    learning: details.reason.is_some(),
-                };
-                runs.push(Run {
-                    id,
-                    uid,
-                    started: time,
-                    launcher_pid: details.pid.unwrap_or(0),
-                    gate_pid: None,
-                    exit_status: None,
-                    launch,
-                });
-            } else if let Some(run) = runs.iter_mut().rfind(|run| run.id == id) {
-                run.exit_status = details.exit_status;
-            }
-            Ok(())
-        },
-    )?;
+    let filter = Filter { events: vec![EventName::RunStart, EventName::RunEnd], ..Filter::default() };
+    read_journal(None, Some(filter), |Entry { event, .. }| {
+        if event.event == EventName::RunStart {
+            runs.extend(started(event));
+        } else if let Some(run) = runs.iter_mut().rfind(|run| event.run.as_ref() == Some(&run.id)) {
+            run.exit_status = event.details.exit_status;
+        }
+        Ok(())
+    })?;
     Ok(runs)
 }
 
@@ -112,49 +106,32 @@ struct Refusal {
 }
 
 pub fn why(id: Option<String>, output: Output) -> Result<u8> {
-    let mut runs = recorded_runs()?;
     let run = match id {
-        Some(id) => runs
-            .into_iter()
-            .rfind(|run| run.id.eq_ignore_ascii_case(&id))
+        Some(id) => recorded_run(Recall::Start(id.to_lowercase()))?
             .with_context(|| format!("the journal has no run {}", text::visible(&id)))?,
         None => {
-            let workspace = Project::here()?.context.workspace.map(text::visible);
-            let here = runs.iter().rposition(|run| run.launch.workspace == workspace);
-            here.or(runs.len().checked_sub(1))
-                .map(|index| runs.swap_remove(index))
-                .context("there has been no run")?
+            match recorded_run(Recall::LatestStartIn(Project::here()?.context.workspace.map(text::visible)))?
+            {
+                Some(run) => run,
+                None => recorded_run(Recall::LatestStart)?.context("there has been no run")?,
+            }
         }
     };
-    let events = vec![
-        EventName::Exec,
-        EventName::File,
-        EventName::Socket,
-        EventName::Network,
-        EventName::Trace,
-        EventName::Check,
-    ];
+    let is_of_a_call = |event: &Event| {
+        use EventName::{Check, Exec, File, Network, Socket, Trace};
+        matches!(event.event, Exec | File | Socket | Network | Trace | Check)
+    };
     let mut refusals: Vec<Refusal> = Vec::new();
-    read_journal(
-        None,
-        Some(Filter {
-            run: Some(run.id.clone()),
-            statuses: vec![Status::Denied],
-            events,
-            ..Filter::default()
-        }),
-        |entry| {
-            let is_same = |known: &&mut Refusal| {
-                (&known.first.details.what, &known.first.details.remedy)
-                    == (&entry.event.details.what, &entry.event.details.remedy)
-            };
-            match refusals.iter_mut().rev().take(1000).find(is_same) {
-                Some(known) => known.count += 1,
-                None => refusals.push(Refusal { first: entry.event, count: 1 }),
-            }
-            Ok(())
-        },
-    )?;
+    for event in recall(Recall::Refusals(run.id.clone()))?.into_iter().filter(is_of_a_call) {
+        let is_same = |known: &&mut Refusal| {
+            (&known.first.details.what, &known.first.details.remedy)
+                == (&event.details.what, &event.details.remedy)
+        };
+        match refusals.iter_mut().rev().take(1000).find(is_same) {
+            Some(known) => known.count += 1,
+            None => refusals.push(Refusal { first: event, count: 1 }),
+        }
+    }
     if output.json {
         print_json(&json!({ "run": run.id, "command": run.launch.command, "refusals": refusals }))?;
         return Ok(0);

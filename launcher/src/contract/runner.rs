@@ -10,12 +10,12 @@ use warden_contracts::contract::Contract;
 use warden_contracts::engine::{Engine, Host};
 use warden_contracts::plan::{Service, Step};
 use warden_contracts::{Stop, Subject, Worker, audit};
-use warden_protocol::{Details, Event, EventName, Filter, Status};
+use warden_protocol::{Details, Event, EventName, Recall, Status};
 use warden_sys::signals::Signals;
 
 use super::guarded::Guarded;
 use super::report::Report;
-use crate::commands::audit::read_journal;
+use crate::commands::audit::recall;
 
 const MAX_KEPT: usize = 1 << 20;
 const MAX_TAIL: usize = 128 << 10;
@@ -91,15 +91,9 @@ impl Runner<'_> {
     }
 
     fn copy_refusals(&self, run: &str) -> Result<()> {
-        let (filter, mut events) = (
-            Filter { run: Some(run.into()), statuses: vec![Status::Denied], ..Filter::default() },
-            Vec::new(),
-        );
-        read_journal(None, Some(filter), |entry| {
-            let event = Event { details: self.report.mark(entry.event.details), ..entry.event };
-            events.extend((events.len() < MAX_COPIED_REFUSALS).then_some(event));
-            Ok(())
-        })?;
+        let refusals = recall(Recall::Refusals(run.into()))?.into_iter().take(MAX_COPIED_REFUSALS);
+        let events =
+            refusals.map(|event| Event { details: self.report.mark(event.details), ..event }).collect();
         audit::append(events, self.report.site)
     }
 }
