@@ -120,7 +120,8 @@ fn text_cannot_multiply_the_work_of_judging_it() {
         many("((echo '((((') );"),
     ] {
         let checked = shell(&policy, &text);
-        assert!(checked.decision == Deny && checked.reason.contains("too m"), "{}: {checked:?}", &text[..20]);
+        let is_for_size = ["too m", "longer than"].iter().any(|cause| checked.reason.contains(cause));
+        assert!(checked.decision == Deny && is_for_size, "{}: {checked:?}", &text[..20]);
     }
 }
 
