@@ -41,8 +41,8 @@ def field(file: Path, name: str) -> int:
     return sum(int(line.split()[1]) for line in file.read_text().splitlines() if line.startswith(name))
 
 
-def megabytes(pid: int, kind: str) -> float:
-    return field(Path(f"/proc/{pid}/smaps_rollup"), f"{kind}:") / 1000
+def megabytes(pid: int, *kinds: str) -> float:
+    return sum(field(Path(f"/proc/{pid}/status"), f"{kind}:") for kind in kinds) * 1024 / 1e6
 
 
 def family(pid: int) -> list[int]:
@@ -58,7 +58,7 @@ def rules(project: Path, rounds: int) -> None:
             "files.deny": [f"$WORKDIR/private/area{n}/**" for n in numbers],
             "files.read": [f"~/shared/team{n}/**" for n in numbers],
             "files.secret": [f"**/*.vault{n}" for n in numbers],
-            "network.allow": [f"host{n}.example.com" for n in numbers],
+            "network.tcp": [f"host{n}.example.com:443" for n in numbers],
         }
         commands = (f'[[command]]\nmatch = "tool{n} deploy **"\nverdict = "deny"\n' for n in numbers)
         set_policy(project, "".join([*(f"{key} = {json.dumps(items)}\n" for key, items in lists.items()), *commands]))
@@ -68,6 +68,7 @@ def rules(project: Path, rounds: int) -> None:
 
 
 def runs(project: Path, _rounds: int) -> None:
+    """A run's memory is that of all its helpers, without the pages of the program, which all runs share."""
     for count in (1, 10, 100):
         command = [*RUN, "sh", "-c", "grep -rl FIXME src/0 > /dev/null; echo ready; exec cat"]
         began, pipe = time.perf_counter(), subprocess.PIPE
@@ -78,9 +79,9 @@ def runs(project: Path, _rounds: int) -> None:
         ready = sum(job.stdout is not None and job.stdout.readline() == b"ready\n" for job in jobs)
         elapsed = time.perf_counter() - began
         guards = [pid for job in jobs for pid in family(job.pid) if Path(f"/proc/{pid}/comm").read_text() != "cat\n"]
-        each = sum(megabytes(pid, "Pss") for pid in guards) / count
+        each = sum(megabytes(pid, "RssAnon", "RssShmem", "VmPTE") for pid in guards) / count
         print(f"{ready} of {count} runs at work in {elapsed * 1000:.0f} ms: {each:.1f} MB each, ", end="")
-        print(f"daemon {megabytes(daemon(), 'Rss'):.1f} MB", flush=True)
+        print(f"daemon {megabytes(daemon(), 'VmRSS'):.1f} MB", flush=True)
         for job in jobs:
             job.communicate()
 
@@ -91,7 +92,7 @@ def runs(project: Path, _rounds: int) -> None:
     time.sleep(3)
     before = wakings()
     time.sleep(20)
-    print(f"idle daemon, after those: {megabytes(pid, 'Rss'):.1f} MB, woken {wakings() - before} times in 20 s", flush=True)
+    print(f"idle daemon, after those: {megabytes(pid, 'VmRSS'):.1f} MB, woken {wakings() - before} times in 20 s", flush=True)
 
 
 def workspace(project: Path, rounds: int) -> None:
