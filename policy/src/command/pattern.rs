@@ -26,6 +26,13 @@ pub fn words(written: &str) -> Result<Vec<BString>, String> {
     let (mut words, mut word, mut quote) = (Vec::new(), None::<BString>, None);
     let mut bytes = written.bytes();
     while let Some(byte) = bytes.next() {
+        let character = written.get(written.len() - bytes.len() - 1..).and_then(|rest| rest.chars().next());
+        if let Some(blank) = character.filter(|it| quote.is_none() && it.is_whitespace() && !it.is_ascii()) {
+            let number = u32::from(blank);
+            return Err(format!(
+                "U+{number:04X} only looks like a space; type a plain one, or put it in quotes"
+            ));
+        }
         match (byte, quote) {
             (_, Some(open)) if byte == open => quote = None,
             (_, Some(_)) => word.get_or_insert_default().extend(glob::escape(&[byte])),

@@ -7,6 +7,8 @@ use url::{Host, Url};
 use crate::glob;
 
 pub const LOCALHOST: &str = "localhost";
+/// The 253 letters that DNS allows, of up to four bytes each.
+const MAX_WRITTEN: usize = 1024;
 const WILDCARDS: [char; 2] = ['*', '{'];
 
 /// A host in its one spelling, and a port.
@@ -26,6 +28,7 @@ pub struct HostPattern {
 /// One spelling for each host: lower case, no final dot, and addresses in their usual form.
 /// A name with a wildcard is no host, or a rule that is written for it would cover others.
 pub fn canonical(written: &str) -> Option<String> {
+    let written = Some(written).filter(|written| written.len() <= MAX_WRITTEN)?;
     // Without its final dots, a name may turn out to be an address.
     let host =
         written.parse().map(Host::Ipv6).or_else(|_| Host::parse(written)).and_then(|host| match host {

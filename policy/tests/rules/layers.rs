@@ -144,6 +144,7 @@ fn mistakes_name_their_line_and_cause() {
         (&format!("[files]\ndeny = ['/{}']", "{a,b,c,d}".repeat(9)), "2: the braces in one file"),
         (&format!("[tools]\ndeny = ['{}']", "{,,,}".repeat(9)), "2: the braces in one file"),
         (&rule(&format!("git {}", "-{a,b,c,d} ".repeat(9)), "deny"), "1: the braces in one file"),
+        (&rule("make\u{a0}deploy", "deny"), "1: in `make\u{a0}deploy`: U+00A0 only looks like a space"),
         ("locked = true", "1: only the system policy"),
         ("[[program]]\nname = 'git'\nleading = '--hard='", "1: `git` cannot be described here"),
     ] {
@@ -253,4 +254,5 @@ fn a_host_has_one_spelling_and_is_no_pattern() {
     assert_eq!(canonical("API.example.com.").as_deref(), Some("api.example.com"));
     assert_eq!(canonical("0x7f.1..").as_deref(), Some("localhost"));
     assert_eq!([".", "*.example.com", "{a,b}.example.com"].map(canonical), [None, None, None]);
+    assert_eq!(canonical(&"a.".repeat(600)), None);
 }
