@@ -28,6 +28,7 @@ use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Duration;
 
 use anyhow::Result;
 use rustix::event::PollFlags;
@@ -51,6 +52,8 @@ use crate::rules::{Edits, Rules};
 use crate::tracer::Tracer;
 use crate::traps::Trap;
 use crate::workers::Workers;
+
+const LAST_WRITES: Duration = Duration::from_secs(3);
 
 /// Everything that a gate starts with.
 pub struct Post {
@@ -247,7 +250,7 @@ pub fn serve(post: Post) -> Result<()> {
     let linked = Arc::clone(&gate);
     let link = std::thread::Builder::new().spawn(move || link::maintain(&linked, &*connect))?;
 
-    let receiving = Arc::clone(&gate);
+    let (receiving, callers) = (Arc::clone(&gate), listener.clone());
     std::thread::Builder::new().spawn(move || {
         let outcome =
             std::panic::catch_unwind(AssertUnwindSafe(|| receiving.receive(&listener, &children, tracer)));
@@ -260,6 +263,8 @@ pub fn serve(post: Post) -> Result<()> {
 
     // The keeper takes a closed lifeline for a lost guard, so the guard outlasts it.
     while poll([readable(&keeper_exit)], None)?[0].is_empty() {}
+    // If it was killed, the others live until `warden` ends them, and what they write till then is the run's.
+    callers.await_desertion(LAST_WRITES);
     gate.close_ports();
     gate.learner.iter().for_each(Learner::flush);
     gate.files.iter().for_each(|files| files.end(&gate));

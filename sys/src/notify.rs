@@ -5,6 +5,9 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use rustix::event::PollFlags;
 
 use crate::ledger::Ledger;
 use crate::tether::Tether;
@@ -52,6 +55,12 @@ impl Listener {
         };
         let args = std::array::from_fn(|index| word(4 + index));
         Ok(Call { listener: self.clone(), id, entry: Some(entry), tid, number, args })
+    }
+
+    /// Waits at most this long until no process has the filter.
+    pub fn await_desertion(&self, patience: Duration) {
+        // A hang-up is reported without being asked for.
+        let _ = crate::poll([Some((self.as_fd(), PollFlags::empty()))], Some(patience));
     }
 
     fn respond(&self, id: u64, val: i64, errno: i32, flags: u32) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use libc::{SIGKILL, SIGSTOP};
+use libc::{SIGCONT, SIGKILL, SIGSTOP};
 use serde_json::Value;
 
 use crate::rig::{Job, Output, Rig, is_alive, kill, until};
@@ -169,6 +169,26 @@ fn random_kills_lose_nothing_in_user_mode() {
 #[test]
 fn random_kills_lose_nothing_in_system_mode() {
     kills(Mode::System);
+}
+
+#[test]
+fn what_a_run_writes_after_its_keeper_is_killed_is_undone_too() {
+    let trial = Trial::new(Mode::System, "1MB");
+    let script =
+        "exec 3> made; echo ready; until [ -e ../cue ]; do :; done; echo late >&3; echo written; sleep 60";
+    let job = trial.start(&format!("exec warden run -- sh -c '{script}'"));
+    job.expect("ready");
+    let (launcher, keeper) = (job.child.id() as i32, trial.find(Part::Keeper, &job));
+    warden_sys::process::kill(launcher, SIGSTOP);
+    warden_sys::process::kill(keeper, SIGKILL);
+    std::thread::sleep(Duration::from_millis(200));
+    trial.write("../cue", "");
+    job.expect("written");
+    warden_sys::process::kill(launcher, SIGCONT);
+    job.finish().exits(125);
+    until("the run is over", || (trial.warden("runs --json").ok() == "[]").then_some(()));
+    trial.warden("undo --yes").ok();
+    assert!(!trial.path("made").exists());
 }
 
 /// Waits until the run has ended, or has asked again.
