@@ -22,12 +22,13 @@ def each(flag: str, paths: list[str], times: int = 1) -> list[str]:
 
 
 def peers(installed: Path, project: Path) -> dict[str, list[str]]:
-    """Each may change the project, /tmp and the caches; may read the system; and has neither the network nor `.env`."""
+    """Each may change the project, /tmp and the caches; may read the system; and has no network. All but nono hide `.env`."""
     home, secret = project.parent, str(project / ".env")
     changed = [str(project), "/tmp", str(home / ".npm"), str(home / ".cargo")]
     tools = [folder for folder in [os.environ.get("RUSTUP_HOME")] if folder]
     identity = [str(home / ".gitconfig")]
     system = ["/usr", "/lib", "/lib64", "/bin", "/etc", "/proc", "/sys", "/dev"]
+    os.environ["NONO_NO_UPDATE_CHECK"] = "1"
     settings = home / "srt.json"
     files = {"denyRead": [str(home), secret], "allowRead": changed + identity, "allowWrite": changed, "denyWrite": []}
     settings.write_text(json.dumps({"network": {"allowedDomains": [], "deniedDomains": []}, "filesystem": files}))
@@ -47,7 +48,7 @@ def peers(installed: Path, project: Path) -> dict[str, list[str]]:
         "nono": [
             *[str(installed / "bin/nono"), "run", "--silent", "--block-net"],
             *each("--allow", changed),
-            *each("--read", tools),
+            *each("--read", ["/usr", *tools]),
             *each("--read-file", identity),
             "--",
         ],
