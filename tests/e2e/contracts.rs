@@ -155,6 +155,11 @@ fn a_time_out_ends_the_whole_tree_and_only_a_contract_retries() {
     rig.approving(&format!("{RUN} --timeout 1 --shell 'setsid sleep 60 & echo $! > pid; sleep 60'"))
         .exits(15);
     assert!(!crate::rig::is_alive(rig.read("pid").trim().parse().unwrap()));
+    let left = rig.approving(&format!("{RUN} --shell 'sleep 60 & echo $! > pid'")).exits(0);
+    assert!(!(left.stdout + &left.stderr).contains("go on in the background"));
+    crate::rig::until("it ends", || {
+        (!crate::rig::is_alive(rig.read("pid").trim().parse().unwrap())).then_some(())
+    });
     rig.approving(&format!("{RUN} --shell 'echo once >> tries; exit 3'")).exits(13);
     let result = rig
         .approving(&format!("{RUN} --json --retries 1 --shell 'echo twice >> tries; exit 3'"))

@@ -42,11 +42,18 @@ pub struct Ending {
     pub refusals: usize,
     /// Whether it had the keyboard through us, so that a Ctrl-C has reached nobody else.
     relayed_keys: bool,
+    /// The run, if it has processes left.
+    lingering: Option<String>,
 }
 
 impl Ending {
-    /// The status to exit with.
+    /// Leaves the run to itself, and gives the status to exit with.
     pub fn pass_on(self) -> u8 {
+        if let Some(run) = &self.lingering {
+            say(format_args!(
+                "processes of this run go on in the background, still guarded; `warden stop {run}` ends them"
+            ));
+        }
         // A shell leaves a loop only if its child died of the interrupt, not if it exited with 130.
         if self.signal == Some(SIGINT) && self.relayed_keys {
             signals::suffer(process::own_id(), SIGINT);
@@ -163,12 +170,8 @@ impl Supervisor {
         let Tally { refusals, .. } = self.report(status, lingering);
         if by_owner {
             say(format_args!("run {} was stopped", self.run));
-        } else if lingering {
-            say(format_args!(
-                "processes of this run go on in the background, still guarded; `warden stop {}` ends them",
-                self.run
-            ));
         }
-        Ok(Ending { status, signal, refusals, relayed_keys })
+        let lingering = (lingering && !by_owner).then_some(self.run);
+        Ok(Ending { status, signal, refusals, relayed_keys, lingering })
     }
 }
