@@ -102,7 +102,10 @@ fn dump<T>(socket: impl AsFd, request: &[u32], server: impl Fn(&[u8]) -> Option<
             let body = rest.get(HEADER..length).ok_or(io::ErrorKind::InvalidData)?;
             match field(rest, 4).map(u16::from_ne_bytes) {
                 Some(SOCK_DIAG_BY_FAMILY) => servers.extend(server(body)),
-                Some(kind) if i32::from(kind) == libc::NLMSG_DONE => return Ok(servers),
+                // It carries an error if the kernel has nothing for this protocol.
+                Some(kind) if i32::from(kind) == libc::NLMSG_DONE && field(body, 0) == Some([0; 4]) => {
+                    return Ok(servers);
+                }
                 _ => return Err(io::Error::other("the kernel lacks unix_diag or tcp_diag")),
             }
             rest = rest.get(length.next_multiple_of(4)..).unwrap_or_default();

@@ -5,6 +5,7 @@ use warden_host::layers::Layers;
 use warden_host::{Machine, bytes_of};
 use warden_policy::{Facts, Policy};
 use warden_protocol::{Launch, Mode, Powers, Setup, Tally, Way, text};
+use warden_sys::diag;
 use warden_undo::Summary;
 
 use super::floor::Prepared;
@@ -54,6 +55,10 @@ pub fn gather(
         || (!gaps.is_empty() && std::env::var_os(super::floor::ABI_VARIABLE).is_some())
     {
         notices.push(format!("with Landlock ABI {landlock}, {}.", gaps.join("; ")));
+    }
+    if diag::open().and_then(diag::tcp_servers).is_err() {
+        notices
+            .push("the kernel's tcp_diag cannot be used here, so the run can make no TCP connection.".into());
     }
     for (folder, hole) in &prepared.floor.split {
         let instead =
