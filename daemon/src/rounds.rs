@@ -1,11 +1,13 @@
 //! The main thread: accepts clients, takes signals, and does what has fallen due.
 
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixListener;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use warden_protocol::Mode;
 use warden_protocol::text::{self, counted};
 use warden_sys::signals::Signals;
@@ -61,16 +63,27 @@ fn shut_down(daemon: &Daemon) {
     }
 }
 
+/// Becomes readable when the socket or its folder is removed or renamed. A user may have no watch to spare.
+fn watch(socket: &Path) -> Option<OwnedFd> {
+    let watch = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok()?;
+    for path in [socket, socket.parent()?] {
+        inotify::add_watch(&watch, path, WatchFlags::ATTRIB | WatchFlags::MOVE_SELF).ok()?;
+    }
+    Some(watch)
+}
+
 /// Returns when the daemon is to exit. Given its socket's path, it does so when idle or when that has gone.
 pub fn make(daemon: &Arc<Daemon>, listener: &UnixListener, on_demand: Option<&PathBuf>) -> Result<()> {
     let signals = Signals::catch(&SIGNALS)?;
     let (mut last_busy, mut reporter) = (Instant::now(), Reporter { line: String::new(), due: None });
+    let (watch, mut is_busy) = (on_demand.and_then(|socket| watch(socket)), false);
     if daemon.mode == Mode::System {
         reporter.report(daemon);
         manager::report_ready();
     }
     loop {
         daemon.alarm.silence();
+        watch.iter().for_each(|watch| _ = rustix::io::read(watch, &mut [0; 4096]));
         daemon.tend_gates();
         daemon.forget_ended_runs();
         let (cards_due, sync_due) = (daemon.expire_cards(), daemon.recorder.tick());
@@ -80,13 +93,16 @@ pub fn make(daemon: &Arc<Daemon>, listener: &UnixListener, on_demand: Option<&Pa
             // Devices show the runs too.
             daemon.relay_bell.ring();
         }
-        if has_clients || !state.cards.is_empty() || state.phone.is_in_use() || daemon.recorder.owes() {
+        let was_busy = is_busy;
+        is_busy = has_clients || !state.cards.is_empty() || state.phone.is_in_use() || daemon.recorder.owes();
+        if was_busy || is_busy {
             last_busy = Instant::now();
         }
         let lacks_gate = state.runs.values().any(|live| !live.link.is_attached() && !live.is_over);
-        let patrols = on_demand.is_some() || state.runs.values().any(|live| live.is_over);
+        let patrols =
+            (on_demand.is_some() && watch.is_none()) || state.runs.values().any(|live| live.is_over);
         drop(state);
-        if on_demand.is_some_and(|socket| last_busy.elapsed() > IDLE || !(has_clients || socket.exists())) {
+        if on_demand.is_some_and(|socket| last_busy.elapsed() >= IDLE || !(has_clients || socket.exists())) {
             return Ok(());
         }
         if daemon.mode == Mode::System {
@@ -99,9 +115,11 @@ pub fn make(daemon: &Arc<Daemon>, listener: &UnixListener, on_demand: Option<&Pa
 
         let look =
             lacks_gate.then_some(SEARCH).or(patrols.then_some(PATROL)).map(|pause| Instant::now() + pause);
-        let due = [cards_due, sync_due, reporter.due, look].into_iter().flatten().min();
+        let retirement = on_demand.map(|_| last_busy + IDLE);
+        let due = [cards_due, sync_due, reporter.due, look, retirement].into_iter().flatten().min();
         let timeout = due.map(|due| due.saturating_duration_since(Instant::now()));
-        poll([readable(listener), readable(&signals), readable(&daemon.alarm)], timeout)?;
+        let removal = watch.as_ref().and_then(readable);
+        poll([readable(listener), readable(&signals), readable(&daemon.alarm), removal], timeout)?;
         for stream in listener.incoming().map_while(Result::ok).take(ACCEPTS_PER_ROUND) {
             last_busy = Instant::now();
             if let Err(error) = session::accept(daemon, stream) {

@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 
-use crate::rig::{Rig, STATE, kill, until};
+use crate::rig::{Rig, STATE, is_alive, kill, until};
 
 #[test]
 fn many_first_runs_at_once_share_one_daemon() {
@@ -13,6 +13,21 @@ fn many_first_runs_at_once_share_one_daemon() {
     jobs.into_iter().for_each(|job| drop(job.finish().ok()));
     assert_eq!(rig.entries("--event run_end --status ok").len(), 12);
     rig.sh("warden audit verify").ok();
+}
+
+#[test]
+fn an_idle_daemon_sleeps_and_leaves_with_its_socket() {
+    let rig = Rig::new();
+    rig.guarded("true").ok();
+    let first = rig.daemon();
+    let switches = format!("cat /proc/{first}/task/*/status | grep ctxt_switches");
+    until("none of its threads wakes", || {
+        (rig.sh(&format!("a=$({switches}); sleep 2; [ \"$a\" = \"$({switches})\" ]")).status == 0)
+            .then_some(())
+    });
+    // The next daemon cannot start while this one holds the lock.
+    rig.sh(&format!("rm {STATE}/wardend.sock; sleep 1; warden run -- true")).ok();
+    assert!(!is_alive(first.as_i64().unwrap() as i32));
 }
 
 #[test]
