@@ -189,13 +189,24 @@ fn a_company_proxy_is_honoured() {
 }
 
 #[test]
+fn a_kernel_that_cannot_list_its_servers_is_named_and_nothing_is_reached() {
+    let net = Internet::new(POLICY);
+    net.compile("forbid", include_str!("../fixtures/forbid.c"));
+    let script = "curl -sS http://localhost:8001/";
+    net.sh(&format!("./forbid diag warden run -- {script}")).exits(7).says("tcp_diag cannot be used");
+    assert_eq!(net.arrived(), "");
+    net.sh(&format!("./forbid diag {script}")).ok();
+    assert_ne!(net.arrived(), "");
+}
+
+#[test]
 fn with_no_namespace_only_the_proxy_and_the_runs_own_servers_are_reached() {
     let net = Internet::new(POLICY);
     // A filter stands in for a system that forbids namespaces.
     net.compile("forbid", include_str!("../fixtures/forbid.c"));
     let guarded = |script: &str| {
         net.write("script", script);
-        net.sh("./forbid warden run -- bash script").says("forbids a network namespace")
+        net.sh("./forbid namespaces warden run -- bash script").says("forbids a network namespace")
     };
     let script = "curl -sS https://api.example.com/v1/ http://whole.example.com/ http://[2001:db8::10]/ --noproxy ::1,2001:db8::10
         python3 -m http.server 8100 & curl -s --retry 20 --retry-delay 1 --retry-connrefused localhost:8100/file; kill $!";
