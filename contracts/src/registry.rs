@@ -1,9 +1,10 @@
 //! Where a recipe is installed from, and the static folder that one is published to.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use url::Url;
 use warden_protocol::text;
 
@@ -58,32 +59,58 @@ pub fn coordinate<'a>(
     let (category, (id, version)) = parts
         .filter(is_sound)
         .with_context(|| format!("`{}` is not of the form CATEGORY/ID@VERSION", text::visible(written)))?;
-    Ok((
-        place(&format!("{}/{}", registry.trim_end_matches('/'), way(category, id, version)), library)?,
-        id,
-        version,
-    ))
+    Ok((beneath(registry, &way(category, id, version), library)?, id, version))
 }
 
-/// Adds a recipe to a registry. A version that is there keeps its content.
-pub fn publish(recipe: &Recipe, registry: &Path) -> Result<PathBuf> {
-    let (id, version, index_file) = (&recipe.fields.id, &recipe.fields.version, registry.join(INDEX));
-    let way = way(recipe.category(), id, version);
-    let file = registry.join(&way);
-    let is_same = |present: Value| {
-        json::without(&present, &["signature"]) == json::without(&recipe.document, &["signature"])
-    };
-    ensure!(
-        !file.exists() || is_same(json::read(&file)?),
-        "{id}@{version} is published with other content; give it a new version"
-    );
+fn beneath(registry: &str, way: &str, library: &Library) -> Result<Place> {
+    place(&format!("{}/{way}", registry.trim_end_matches('/')), library)
+}
+
+/// Where a registry lists its recipes.
+pub fn index(registry: &str, library: &Library) -> Result<Place> {
+    beneath(registry, INDEX, library)
+}
+
+/// What an index says of each recipe.
+pub fn entries(index: &Value) -> Result<Vec<Value>> {
+    ensure!(index["version"].is_null() || index["version"] == 1, "version: this warden reads version 1");
+    let entries: Vec<Map<String, Value>> = json::typed(&index["recipes"]).context("recipes")?;
+    Ok(entries.into_iter().map(Value::Object).collect())
+}
+
+/// Adds all these recipes to a registry, or none, and gives their files. A version that is there keeps its content.
+pub fn publish(recipes: &[Recipe], registry: &Path) -> Result<Vec<PathBuf>> {
+    let (index_file, mut documents) = (registry.join(INDEX), BTreeMap::new());
     let index = if index_file.exists() { json::read(&index_file)? } else { json!({ "recipes": [] }) };
-    let mut entries: Vec<Value> =
-        json::typed(&index["recipes"]).with_context(|| format!("{}: recipes", text::path(&index_file)))?;
-    entries.retain(|entry| entry["path"] != way);
-    let mut entry = json::without(&recipe.summary(), &["sourcePath", "channel"]);
-    entry["path"] = way.into();
-    entries.push(entry);
-    json::write(&file, &recipe.document)?;
-    json::write(&index_file, &json!({ "version": 1, "recipes": entries })).map(|()| file)
+    let mut entries = entries(&index).with_context(|| text::path(&index_file))?;
+    for recipe in recipes {
+        let (id, version) = (&recipe.fields.id, &recipe.fields.version);
+        let way = way(recipe.category(), id, version);
+        let file = registry.join(&way);
+        let present = match documents.remove(&file) {
+            None if file.exists() => Some(json::read(&file)?),
+            earlier => earlier,
+        };
+        let content = |document| json::without(document, &["signature"]);
+        ensure!(
+            present.iter().all(|present| content(present) == content(&recipe.document)),
+            "{id}@{version} is published with other content; give it a new version"
+        );
+        // An unsigned copy does not take the place of a signed one.
+        let kept = present.clone().filter(|_| recipe.document.get("signature").is_none());
+        documents.insert(file, kept.unwrap_or_else(|| recipe.document.clone()));
+        let mut entry = json::without(&recipe.summary(), &["sourcePath", "channel"]);
+        entries.retain(|entry| entry["path"] != way);
+        entry["path"] = way.into();
+        entries.push(entry);
+    }
+    let index = json!({ "version": 1, "recipes": entries });
+    let is_readable = |document: &Value| format!("{document:#}").len() < json::MAX_SIZE;
+    ensure!(
+        documents.values().chain([&index]).all(is_readable),
+        "a recipe or the index would be longer than {} bytes",
+        json::MAX_SIZE
+    );
+    documents.iter().try_for_each(|(file, document)| json::write(file, document))?;
+    json::write(&index_file, &index).map(|()| documents.into_keys().collect())
 }

@@ -10,7 +10,7 @@ use warden_protocol::text;
 
 use crate::inputs::{self, Inputs};
 use crate::plan::Plan;
-use crate::recipe::{Request, is_kebab};
+use crate::recipe::{self, Request, is_kebab};
 use crate::risk::{Assessment, Level, Trust};
 use crate::steps::{self, Planner, WrittenStep};
 use crate::{Kind, Site, Subject, json};
@@ -56,6 +56,13 @@ fn folders(first: &Path, site: &Site) -> [PathBuf; 2] {
     [first.into(), site.root.join(".guardrail/templates")]
 }
 
+/// A template of one command has that step's fields among its own.
+fn only_step(document: &Value) -> Value {
+    let kept = ["description", "run", "idempotent", "validator", "composed_recipe"];
+    let fields = kept.into_iter().filter_map(|key| Some((key, document.get(key)?.clone())));
+    Value::from_iter(fields.chain([("id", "main".into())]))
+}
+
 impl Template {
     fn parse(document: Value) -> Result<Self> {
         let mut fields: Fields = json::typed(&document)?;
@@ -63,9 +70,7 @@ impl Template {
         ensure!(is_kebab(&fields.name), "name: it must be lower-case letters, digits and hyphens");
         ensure!(!fields.description.trim().is_empty(), "description: it is empty");
         if fields.kind == Form::Template {
-            let mut step = json::without(&document, &["steps", "skip_if"]);
-            step["id"] = "main".into();
-            fields.steps = vec![json::typed(&step)?];
+            fields.steps = vec![json::typed(&only_step(&document))?];
         }
         ensure!(!fields.steps.is_empty(), "steps: there is none");
         let Fields { inputs, steps: written, rollback, .. } = &fields;
@@ -168,6 +173,23 @@ impl Template {
             ));
         }
         Ok(warnings)
+    }
+
+    /// The recipe that does the same, and its risk.
+    pub fn recipe(&self, site: &Site) -> Result<(Value, Level)> {
+        let Fields { kind, name, description, risk, rollback, requires_env, .. } = &self.fields;
+        ensure!(rollback.steps.is_empty(), "rollback.steps: a recipe cannot have them");
+        let risk = Assessment::of(&self.outline(site)?, Trust::ReviewedInternal, site)?.risk_level.max(*risk);
+        let steps = match kind {
+            Form::Template => json!([only_step(&self.document)]),
+            Form::WorkflowTemplate => self.document["steps"].clone(),
+        };
+        let mut document = recipe::skeleton(name, "custom", risk, Value::Null);
+        json::merge(
+            &mut document,
+            &json!({ "description": description, "inputs": self.document["inputs"], "steps": steps, "requires_env": requires_env }),
+        );
+        Ok((document, risk))
     }
 
     pub fn subject(&self, request: &Request, site: &Site) -> Result<Subject> {

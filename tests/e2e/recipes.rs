@@ -145,6 +145,7 @@ fn a_recipe_is_written_signed_published_and_installed() {
     net.sh(&install.replace("https", "http")).exits(1).says("HTTPS");
     net.sh("warden recipe install https://a.example.com/registry/big").exits(1).says("longer than");
     net.sh("warden recipe install github://o/r/hello.json@main").exits(1).says("a branch can move");
+    net.sh("warden recipe registry list https://a.example.com/registry").exits(0).says("local  hello  1.0.0");
     assert_eq!(net.sh(&format!("{install} --json")).json()["channel"], "verified");
     assert_eq!(net.sh("warden recipe versions hello --json").json()["versions"], json!(["0.1.0", "1.0.0"]));
     assert_eq!(net.approving(&format!("{RUN} --recipe hello")).ok(), "hello");
@@ -154,4 +155,25 @@ fn a_recipe_is_written_signed_published_and_installed() {
     net.approving(&format!("{RUN} --trust reviewed_internal -- head -1 file")).ok();
     net.sh("warden recipe publish --name show --registry ~/registry && warden recipe install custom/show@0.1.0 --registry ~/registry").ok();
     assert_eq!(net.approving(&format!("{RUN} --recipe show")).ok(), "uncommitted work");
+}
+
+#[test]
+fn a_registry_is_exported_whole_or_not_at_all() {
+    let rig = Rig::new();
+    let count = || rig.sh("warden recipe registry list ~/registry --json").json().as_array().unwrap().len();
+    rig.sh("mkdir recipes; cd recipes; warden recipe create --name hello; warden recipe publish hello.recipe.json --registry ~/registry").ok();
+    rig.sh("sed -i s/echo/printf/ recipes/*; warden recipe registry export ~/registry")
+        .exits(1)
+        .says("other content");
+    assert_eq!((count(), rig.sh("find ~/registry -type f | wc -l").ok()), (1, "2".into()));
+
+    rig.sh("sed -i s/printf/echo/ recipes/*; warden recipe registry export ~/registry")
+        .exits(0)
+        .says("26 recipes");
+    assert_eq!(count(), 26);
+    let installed = rig.sh("warden recipe install custom/hello@0.1.0 --registry ~/registry --json").json();
+    assert_eq!(installed["channel"], "verified");
+
+    rig.write("../registry/v1/recipes/index.json", r#"{"recipes": [7]}"#);
+    rig.sh("warden recipe registry list ~/registry").exits(1).says("index.json: recipes");
 }

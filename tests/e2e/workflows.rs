@@ -125,6 +125,13 @@ fn a_template_is_approved_with_its_inputs() {
     rig.sh(&format!("{RUN} --non-interactive --template greet --input to=production")).exits(12);
     rig.sh(&format!("{RUN} --template greet --input to=mars")).exits(1).says("to");
 
+    about("publish --registry ~/registry --category demo").ok();
+    rig.sh("warden recipe install demo/greet@0.1.0 --registry ~/registry").ok();
+    assert_eq!(rig.approving(&format!("{RUN} --recipe greet --input to=production")).ok(), "[production]");
+    rig.sh(&format!("{RUN} --recipe greet --input to=mars")).exits(1).says("to");
+    rig.write("red.json", template.to_string().replace("green", "red"));
+    rig.sh("warden template publish --template red.json --dry-run").exits(1).says("risk is red");
+
     rig.approving(&format!("{RUN} --trust reviewed_internal -- head -1 file")).ok();
     rig.sh("warden template create --name show && warden template lint --template show").ok();
     assert_eq!(rig.sh("warden template list --json").json()[1]["name"], "show");

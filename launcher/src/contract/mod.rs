@@ -4,6 +4,7 @@ pub mod approval;
 pub mod cli;
 pub mod guarded;
 pub mod recipes;
+mod registries;
 pub mod report;
 pub mod runner;
 pub mod templates;

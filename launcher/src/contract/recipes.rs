@@ -2,23 +2,20 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use warden_contracts::library::Library;
 use warden_contracts::recipe::{self, PURPOSE, Recipe};
-use warden_contracts::registry::{self, Place};
-use warden_contracts::risk::Level;
 use warden_contracts::{Site, json, manifest};
 use warden_protocol::text;
 
 use super::cli::{self, Label, Search, Wanted};
-use super::{approved_command, create};
+use super::{approved_command, create, registries};
 use crate::cli::Output;
-use crate::commands::print;
-use crate::{http, say};
+use crate::say;
 
 impl Label {
-    fn put_on(&self, mut document: Value, library: &Library) -> Result<Recipe> {
+    pub(super) fn put_on(&self, mut document: Value, library: &Library) -> Result<Recipe> {
         let Self { name, category, description, version, author } = self;
         let fields = [
             ("id", name),
@@ -50,21 +47,28 @@ impl Wanted {
     }
 }
 
-fn signed(mut recipe: Recipe, site: &Site) -> Result<Recipe> {
+pub(super) fn signed(mut recipe: Recipe, site: &Site) -> Result<Recipe> {
     recipe.document["signature"] =
         manifest::signature(&manifest::own_key(site)?, PURPOSE, &recipe.document).into();
     Ok(recipe)
 }
 
-fn list(wanted: &Wanted, library: &Library, output: Output) -> Result<u8> {
+/// Every recipe, after a word on each file that is none.
+pub(super) fn sound(library: &Library) -> Vec<Recipe> {
     let (recipes, broken) = library.all();
     broken.iter().for_each(|(_, error)| say(format_args!("{error:#}")));
-    let found = Vec::from_iter(recipes.iter().filter(|recipe| wanted.admits(recipe)).map(Recipe::summary));
-    let row = |summary: &Value| {
-        ["id", "version", "risk_level", "channel", "description"]
-            .map(|key| text::visible(json::plain(&summary[key])))
-    };
-    output.show(&json!(found), text::table(&Vec::from_iter(found.iter().map(row))).trim_end())
+    recipes
+}
+
+pub(super) fn show_table(summaries: &[Value], columns: [&str; 5], output: Output) -> Result<u8> {
+    let row = |summary: &Value| columns.map(|key| text::visible(json::plain(&summary[key])));
+    output.show(&json!(summaries), text::table(&Vec::from_iter(summaries.iter().map(row))).trim_end())
+}
+
+fn list(wanted: &Wanted, library: &Library, output: Output) -> Result<u8> {
+    let found =
+        Vec::from_iter(sound(library).iter().filter(|recipe| wanted.admits(recipe)).map(Recipe::summary));
+    show_table(&found, ["id", "version", "risk_level", "channel", "description"], output)
 }
 
 fn validate(file: &Path, output: Output) -> Result<u8> {
@@ -102,24 +106,6 @@ fn inspect(file: &Path, library: &Library, output: Output) -> Result<u8> {
     output.show(&found, words).map(|_| u8::from(!is_whole))
 }
 
-fn fetch(source: &str, registry: Option<&str>, library: &Library) -> Result<Recipe> {
-    let read = |place| match place {
-        Place::File(file) => Recipe::read(&file, &library.keys),
-        Place::Web(url) => {
-            let document = http::download(&url, json::MAX_SIZE).and_then(|bytes| json::parse(&bytes));
-            Recipe::new(document.with_context(|| url.to_string())?, url.as_str(), &library.keys)
-        }
-    };
-    let Some(registry) = registry else { return read(registry::place(source, library)?) };
-    let (place, id, version) = registry::coordinate(source, registry, library)?;
-    let recipe = read(place)?;
-    ensure!(
-        recipe.fields.id == id && recipe.fields.version == version,
-        "the registry has another recipe under that name"
-    );
-    Ok(recipe)
-}
-
 pub fn recipe(cli::Recipes { action, recipe_search_dir, trusted_key, form }: cli::Recipes) -> Result<u8> {
     let site = &Site::here()?;
     let library = &Search { recipe_search_dir, trusted_key }.library(site)?;
@@ -153,7 +139,7 @@ pub fn recipe(cli::Recipes { action, recipe_search_dir, trusted_key, form }: cli
         }
         cli::Recipe::Inspect { file } => inspect(&file, library, form),
         cli::Recipe::Install { source, registry, overwrite } => {
-            let recipe = fetch(&source, registry.as_deref(), library)?;
+            let recipe = registries::fetch(&source, registry.as_deref(), library)?;
             let ((file, is_new), fields) = (library.install(&recipe, overwrite)?, &recipe.fields);
             let found = json!({ "installed": is_new, "id": fields.id, "version": fields.version, "channel": recipe.channel(), "path": text::path(file) });
             let state = if is_new { "is installed" } else { "was installed already" };
@@ -180,26 +166,17 @@ pub fn recipe(cli::Recipes { action, recipe_search_dir, trusted_key, form }: cli
                 form,
             )
         }
-        cli::Recipe::Publish { file, manifest, registry, dry_run, label } => {
-            let document = match file {
-                Some(file) => Recipe::read(&file, &library.keys)?.document,
-                None => {
-                    let (run, manifest) = approved_command(manifest, site)?;
-                    let risk = json::typed(&manifest["riskAssessment"]["riskLevel"])?;
-                    ensure!(risk != Level::Red, "the command's risk is red, so it is not published");
-                    ensure!(
-                        !run.to_string().contains(&*text::path(&site.user.home)),
-                        "the command names your home folder"
-                    );
-                    recipe::skeleton(label.name.as_deref().unwrap_or_default(), "custom", risk, run)
-                }
-            };
-            let recipe = signed(label.put_on(document, library)?, site)?;
-            let Some(registry) = registry.filter(|_| !dry_run) else {
-                return print(format_args!("{:#}", recipe.document)).map(|()| 0);
-            };
-            let file = text::path(registry::publish(&recipe, &registry)?);
-            form.show(&json!({ "status": "published", "path": file }), format_args!("Wrote {file}"))
+        cli::Recipe::Publish { file: Some(file), publication, .. } => {
+            publication.publish(Recipe::read(&file, &library.keys)?.document, library, site, form)
         }
+        cli::Recipe::Publish { file: None, manifest, publication } => {
+            let (run, manifest) = approved_command(manifest, site)?;
+            let risk = json::typed(&manifest["riskAssessment"]["riskLevel"])?;
+            registries::ensure_shareable(&run, risk, site)?;
+            let name = publication.label.name.as_deref().unwrap_or_default();
+            publication.publish(recipe::skeleton(name, "custom", risk, run), library, site, form)
+        }
+        cli::Recipe::Registry(cli::Registry::Export { folder }) => registries::export(&folder, library, form),
+        cli::Recipe::Registry(cli::Registry::List { root }) => registries::list(&root, library, form),
     }
 }

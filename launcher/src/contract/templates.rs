@@ -9,8 +9,8 @@ use warden_contracts::template::Template;
 use warden_contracts::{Site, Subject, drift, json, recipe};
 use warden_protocol::{Status, text};
 
-use super::cli::{self, Chosen};
-use super::{approved_command, create, findings, show_dry_run};
+use super::cli::{self, Chosen, Search};
+use super::{approved_command, create, findings, registries, show_dry_run};
 use crate::cli::Output;
 use crate::say;
 
@@ -133,5 +133,10 @@ pub fn template(cli::Templates { action, templates_dir, form }: cli::Templates) 
             create(&output.unwrap_or_else(|| folder.join(format!("{name}.json"))), &document, form)
         }
         cli::Template::List => list(&folder, form, site),
+        cli::Template::Publish { template, publication } => {
+            let (document, risk) = Template::find(&template, &folder, site)?.recipe(site)?;
+            registries::ensure_shareable(&document, risk, site)?;
+            publication.publish(document, &Search::default().library(site)?, site, form)
+        }
     }
 }

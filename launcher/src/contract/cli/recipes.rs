@@ -116,14 +116,37 @@ pub enum Recipe {
         /// The approved command [default: .warden/approved.json]
         #[arg(long, value_name = "FILE", conflicts_with = "file")]
         manifest: Option<PathBuf>,
-        /// The registry
-        #[arg(long, value_name = "FOLDER", required_unless_present = "dry_run")]
-        registry: Option<PathBuf>,
-        /// Only print the recipe
-        #[arg(long)]
-        dry_run: bool,
         #[command(flatten)]
-        label: Label,
+        publication: Publication,
+    },
+    /// Write or read a registry
+    #[command(subcommand)]
+    Registry(Registry),
+}
+
+#[derive(Args)]
+pub struct Publication {
+    /// The registry
+    #[arg(long, value_name = "FOLDER", required_unless_present = "dry_run")]
+    pub registry: Option<PathBuf>,
+    /// Only print the recipe
+    #[arg(long)]
+    pub dry_run: bool,
+    #[command(flatten)]
+    pub label: Label,
+}
+
+#[derive(Subcommand)]
+pub enum Registry {
+    /// Add every recipe that can be run here to a registry folder, with the signature that it has
+    Export {
+        /// The registry
+        folder: PathBuf,
+    },
+    /// List the recipes of a registry
+    List {
+        /// Its folder or HTTPS URL
+        root: String,
     },
 }
 

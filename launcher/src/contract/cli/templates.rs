@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 
-use super::Given;
+use super::{Given, Publication};
 use crate::cli::Output;
 
 #[derive(Args)]
@@ -56,4 +56,12 @@ pub enum Template {
     },
     /// List the project's templates
     List,
+    /// Make a signed recipe of a template, and add it to a registry folder
+    Publish {
+        /// The template
+        #[arg(long, value_name = "NAME|FILE")]
+        template: PathBuf,
+        #[command(flatten)]
+        publication: Publication,
+    },
 }

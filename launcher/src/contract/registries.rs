@@ -1,0 +1,79 @@
+//! Recipes on their way to and from a registry.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+use warden_contracts::library::Library;
+use warden_contracts::recipe::Recipe;
+use warden_contracts::registry::{self, Place};
+use warden_contracts::risk::Level;
+use warden_contracts::{Site, json};
+use warden_protocol::text;
+
+use super::cli::Publication;
+use super::recipes::{show_table, signed, sound};
+use crate::cli::Output;
+use crate::commands::print;
+use crate::http;
+
+/// The document, and a name for where it was.
+fn read(place: Place) -> Result<(Value, String)> {
+    match place {
+        Place::File(file) => Ok((json::read(&file)?, text::path(&file))),
+        Place::Web(url) => {
+            let document = http::download(&url, json::MAX_SIZE).and_then(|bytes| json::parse(&bytes));
+            Ok((document.with_context(|| url.to_string())?, url.into()))
+        }
+    }
+}
+
+pub fn fetch(source: &str, registry: Option<&str>, library: &Library) -> Result<Recipe> {
+    let at = |place| read(place).and_then(|(document, name)| Recipe::new(document, &name, &library.keys));
+    let Some(registry) = registry else { return at(registry::place(source, library)?) };
+    let (place, id, version) = registry::coordinate(source, registry, library)?;
+    let recipe = at(place)?;
+    ensure!(
+        recipe.fields.id == id && recipe.fields.version == version,
+        "the registry has another recipe under that name"
+    );
+    Ok(recipe)
+}
+
+pub fn list(root: &str, library: &Library, output: Output) -> Result<u8> {
+    let (index, name) = read(registry::index(root, library)?)?;
+    let entries = registry::entries(&index).context(name)?;
+    show_table(&entries, ["category", "id", "version", "risk_level", "description"], output)
+}
+
+pub fn export(folder: &Path, library: &Library, output: Output) -> Result<u8> {
+    let (count, folder) = (registry::publish(&sound(library), folder)?.len(), text::path(folder));
+    output.show(
+        &json!({ "status": "exported", "path": folder, "count": count }),
+        format_args!("Wrote {} to {folder}", text::counted(count, "recipe")),
+    )
+}
+
+/// For what was written to run here, and is about to become a recipe.
+pub fn ensure_shareable(written: &Value, risk: Level, site: &Site) -> Result<()> {
+    ensure!(risk != Level::Red, "its risk is red, so it is not published");
+    ensure!(!written.to_string().contains(&*text::path(&site.user.home)), "it names your home folder");
+    Ok(())
+}
+
+impl Publication {
+    pub(super) fn publish(
+        &self,
+        document: Value,
+        library: &Library,
+        site: &Site,
+        output: Output,
+    ) -> Result<u8> {
+        let recipe = signed(self.label.put_on(document, library)?, site)?;
+        let Some(registry) = self.registry.as_ref().filter(|_| !self.dry_run) else {
+            return print(format_args!("{:#}", recipe.document)).map(|()| 0);
+        };
+        let file = String::from_iter(registry::publish(&[recipe], registry)?.iter().map(text::path));
+        output.show(&json!({ "status": "published", "path": file }), format_args!("Wrote {file}"))
+    }
+}
