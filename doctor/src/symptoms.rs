@@ -37,19 +37,19 @@ fn network(link: &Value, adapters: &[Value]) -> Option<(&'static str, &'static s
             "NET.WIFI.RADIO_OFF",
             "net.wifi",
             adapter["name"].clone(),
-            "the Wi-Fi radio is off, and there is no other route",
+            "has its radio off, and there is no other route",
         ),
         Some(adapter) if adapter["connected"] == false => (
             "NET.WIFI.DISCONNECTED",
             "net.wifi",
             adapter["name"].clone(),
-            "Wi-Fi is not connected, and there is no other route",
+            "is not connected, and there is no other route",
         ),
         _ if has_no_route && link["wired"][0].is_string() => {
-            ("NET.LINK.DOWN", at, link["wired"][0].clone(), "there is no route to the outside")
+            ("NET.LINK.DOWN", at, link["wired"][0].clone(), "has no route to the outside")
         }
         _ if link["gateway_answers"] == false && link["target_answers"] != true => {
-            ("NET.GATEWAY.UNREACHABLE", at, link["interface"].clone(), "the gateway does not answer")
+            ("NET.GATEWAY.UNREACHABLE", at, link["interface"].clone(), "gets no answer from its gateway")
         }
         _ if has_no_route && link["resolver_is_local"] == false => return None,
         _ if is_resolver_mute => {
