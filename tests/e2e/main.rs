@@ -20,6 +20,7 @@ mod hooks;
 mod internet;
 mod kills;
 mod launch;
+mod manual;
 mod mcp;
 mod network;
 mod notify;
