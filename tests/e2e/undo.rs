@@ -54,6 +54,10 @@ fn later_edits_are_never_overwritten_unasked() {
     assert!(rig.has_work());
     rig.sh(&format!("warden undo --yes {}", undo["undo"].as_str().unwrap())).ok();
     assert_eq!(rig.read("file"), "owner\n");
+
+    rig.guarded("echo agent > file").ok();
+    rig.sh("echo later >> file; warden undo --yes --force && warden undo --yes").ok();
+    assert_eq!(rig.read("file"), "agent\nlater\n");
 }
 
 #[test]

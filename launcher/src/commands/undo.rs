@@ -96,10 +96,11 @@ fn carry_out(
     chosen: &Chosen,
     record: &Record,
     plan: &Plan,
+    edited: Edited,
     begun: Option<Record>,
 ) -> Result<(String, Vec<(BString, io::Error)>)> {
-    let undoes =
-        Undoes { run: chosen.id.clone(), is_whole: chosen.only.is_empty() && plan.edited.is_empty() };
+    let is_whole = chosen.only.is_empty() && (plan.edited.is_empty() || edited == Edited::Overwrite);
+    let undoes = Undoes { run: chosen.id.clone(), is_whole };
     let fresh = || {
         Header::new(
             &format!("{:08x}", fastrand::u32(..)),
@@ -193,7 +194,7 @@ pub fn undo(Undo { scope, yes, skip_edited, force, output }: Undo) -> Result<u8>
         say(format_args!("nothing was changed: {why}"));
         return report(&plan, None, Vec::new()).map(|()| status);
     }
-    let (undo, failures) = carry_out(&chosen, record, &plan, begun)?;
+    let (undo, failures) = carry_out(&chosen, record, &plan, edited, begun)?;
     let is_occupied = |error: &io::Error| error.kind() == io::ErrorKind::DirectoryNotEmpty;
     let (kept, failed): (Vec<_>, Vec<_>) =
         failures.iter().partition(|(path, error)| is_occupied(error) && record.before(path).is_none());
