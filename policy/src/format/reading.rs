@@ -57,6 +57,13 @@ pub fn parse<T: de::DeserializeOwned>(source: &Source) -> Result<T, Error> {
         return Err(Error::at(source, 0, format!("a policy file may hold at most {MAX_SIZE} bytes")));
     }
     toml::from_str(&source.text).map_err(|error: toml::de::Error| {
-        Error::at(source, error.span().map_or(0, |span| span.start), with_suggestion(error.message().trim()))
+        let at = error.span().map_or(0, |span| span.start);
+        // As a refusal shows it: `[files] read = […]`.
+        let line = source.text.get(..at).and_then(|before| before.rsplit('\n').next()).unwrap_or_default().trim();
+        let message = match line.starts_with('[') && line.ends_with(']') && error.message().contains("newline") {
+            true => format!("put {line} on a line of its own, and each key on its own line below it, with no comma between"),
+            false => with_suggestion(error.message().trim()),
+        };
+        Error::at(source, at, message)
     })
 }

@@ -134,6 +134,8 @@ fn mistakes_name_their_line_and_cause() {
         ("version = 2", "1: this warden reads policy version 1"),
         ("\n[Files]", "2: unknown key `Files`; did you mean `files`?"),
         ("[[command]]\nmatch = 'x'\nverdict = 'alow'", "3: unknown value `alow`; did you mean `allow`?"),
+        ("\n[[command]] match = 'x', verdict = 'allow'", "2: put [[command]] on a line of its own"),
+        ("[files] read = ['/a']", "1: put [files] on a line of its own"),
         ("[[command]]\nverdict = 'ask'", "1: a [[command]] needs `match` or `regex`"),
         ("[[command]]\nregex = '('\nverdict = 'ask'", "1: the regular expression `(` is wrong"),
         ("[files]\ndeny = [\n'.env']", "3: a path must be absolute"),
