@@ -1,6 +1,8 @@
 //! Where a recipe is installed from, and the static folder that one is published to.
 
 use std::collections::BTreeMap;
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -74,12 +76,21 @@ pub fn index(registry: &str, library: &Library) -> Result<Place> {
 /// What an index says of each recipe.
 pub fn entries(index: &Value) -> Result<Vec<Value>> {
     ensure!(index["version"].is_null() || index["version"] == 1, "version: this warden reads version 1");
+    ensure!(index["recipes"].is_array(), "recipes: the list is missing");
     let entries: Vec<Map<String, Value>> = json::typed(&index["recipes"]).context("recipes")?;
     Ok(entries.into_iter().map(Value::Object).collect())
 }
 
 /// Adds all these recipes to a registry, or none, and gives their files. A version that is there keeps its content.
 pub fn publish(recipes: &[Recipe], registry: &Path) -> Result<Vec<PathBuf>> {
+    ensure!(
+        !text::path(registry).contains("://"),
+        "a registry is written to a folder; copy that to your server"
+    );
+    let lock = fs::create_dir_all(registry).and_then(|()| File::open(registry));
+    let _lock = lock
+        .and_then(|lock| lock.lock().map(|()| lock))
+        .with_context(|| format!("cannot write in {}", text::path(registry)))?;
     let (index_file, mut documents) = (registry.join(INDEX), BTreeMap::new());
     let index = if index_file.exists() { json::read(&index_file)? } else { json!({ "recipes": [] }) };
     let mut entries = entries(&index).with_context(|| text::path(&index_file))?;
@@ -111,6 +122,10 @@ pub fn publish(recipes: &[Recipe], registry: &Path) -> Result<Vec<PathBuf>> {
         "a recipe or the index would be longer than {} bytes",
         json::MAX_SIZE
     );
-    documents.iter().try_for_each(|(file, document)| json::write(file, document))?;
-    json::write(&index_file, &index).map(|()| documents.into_keys().collect())
+    for (file, document) in documents.iter().chain([(&index_file, &index)]) {
+        json::write(file, document)?;
+        // A web server reads it under an account of its own.
+        fs::set_permissions(file, Permissions::from_mode(0o644))?;
+    }
+    Ok(documents.into_keys().collect())
 }

@@ -101,7 +101,7 @@ impl Assessment {
         };
         match verdict.kind {
             Kind::Command => self.raise(level, &verdict.reason),
-            Kind::File => self.raise(level, &format!("of a file that it names, {}", verdict.reason)),
+            Kind::File => self.raise(level, &format!("it names a file: {}", verdict.reason)),
             _ => self.raise(level, &verdict.subject),
         }
     }

@@ -179,7 +179,7 @@ impl Template {
     pub fn recipe(&self, site: &Site) -> Result<(Value, Level)> {
         let Fields { kind, name, description, risk, rollback, requires_env, .. } = &self.fields;
         ensure!(rollback.steps.is_empty(), "rollback.steps: a recipe cannot have them");
-        let risk = Assessment::of(&self.outline(site)?, Trust::ReviewedInternal, site)?.risk_level.max(*risk);
+        let risk = Assessment::of(&self.outline(site)?, self.trust(), site)?.risk_level.max(*risk);
         let steps = match kind {
             Form::Template => json!([only_step(&self.document)]),
             Form::WorkflowTemplate => self.document["steps"].clone(),

@@ -174,6 +174,13 @@ fn a_registry_is_exported_whole_or_not_at_all() {
     let installed = rig.sh("warden recipe install custom/hello@0.1.0 --registry ~/registry --json").json();
     assert_eq!(installed["channel"], "verified");
 
+    rig.sh(
+        "for n in 1 2 3 4; do warden recipe publish recipes/* --name c$n --registry ~/registry & done; wait",
+    )
+    .ok();
+    assert_eq!((count(), rig.sh("find ~/registry ! -perm -o=r").ok()), (30, String::new()));
+    rig.sh("warden recipe registry export https://a.example.com/").exits(1).says("to a folder");
+
     rig.write("../registry/v1/recipes/index.json", r#"{"recipes": [7]}"#);
     rig.sh("warden recipe registry list ~/registry").exits(1).says("index.json: recipes");
 }

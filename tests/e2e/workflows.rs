@@ -129,8 +129,15 @@ fn a_template_is_approved_with_its_inputs() {
     rig.sh("warden recipe install demo/greet@0.1.0 --registry ~/registry").ok();
     assert_eq!(rig.approving(&format!("{RUN} --recipe greet --input to=production")).ok(), "[production]");
     rig.sh(&format!("{RUN} --recipe greet --input to=mars")).exits(1).says("to");
-    rig.write("red.json", template.to_string().replace("green", "red"));
-    rig.sh("warden template publish --template red.json --dry-run").exits(1).says("risk is red");
+    for (old, new, why) in [
+        ("green", "red", "risk is red"),
+        ("reviewed_internal", "generated", "risk is red"),
+        ("[%s]", "/var/lib/rig/home/x", "home folder"),
+        (r#""mode""#, r#""env":{"API_TOKEN":"abc"},"mode""#, "API_TOKEN"),
+    ] {
+        rig.write("private.json", template.to_string().replace(old, new));
+        rig.sh("warden template publish --template private.json --dry-run").exits(1).says(why);
+    }
 
     rig.approving(&format!("{RUN} --trust reviewed_internal -- head -1 file")).ok();
     rig.sh("warden template create --name show && warden template lint --template show").ok();
