@@ -1,6 +1,6 @@
 //! `.warden/audit.jsonl`: a journal of one project's contracts. Its key and its head lie in warden's state, out of the project's reach.
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -22,9 +22,9 @@ pub fn anchor(path: &Path, state: &Path) -> PathBuf {
 
 fn try_append(file: &Path, events: Vec<Event>, site: &Site) -> Result<()> {
     site.user.create_state()?;
-    [site.own(""), site.user.state.join("audits")].iter().try_for_each(fs::create_dir_all)?;
-    let (anchor, writing) = (anchor(file, &site.user.state), File::open(site.own(""))?);
-    writing.lock()?;
+    fs::create_dir_all(site.user.state.join("audits"))?;
+    let _lock = warden_host::layers::lock_folder(&site.own(""))?;
+    let anchor = anchor(file, &site.user.state);
     if !site.own(".gitignore").exists() {
         warden_host::layers::save(&site.own(".gitignore"), IGNORED.as_bytes())?;
     }

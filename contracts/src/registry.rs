@@ -1,13 +1,14 @@
 //! Where a recipe is installed from, and the static folder that one is published to.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File, Permissions};
+use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Map, Value, json};
 use url::Url;
+use warden_host::layers;
 use warden_protocol::text;
 
 use crate::json;
@@ -87,10 +88,8 @@ pub fn publish(recipes: &[Recipe], registry: &Path) -> Result<Vec<PathBuf>> {
         !text::path(registry).contains("://"),
         "a registry is written to a folder; copy that to your server"
     );
-    let lock = fs::create_dir_all(registry).and_then(|()| File::open(registry));
-    let _lock = lock
-        .and_then(|lock| lock.lock().map(|()| lock))
-        .with_context(|| format!("cannot write in {}", text::path(registry)))?;
+    let _lock =
+        layers::lock_folder(registry).with_context(|| format!("cannot write in {}", text::path(registry)))?;
     let (index_file, mut documents) = (registry.join(INDEX), BTreeMap::new());
     let index = if index_file.exists() { json::read(&index_file)? } else { json!({ "recipes": [] }) };
     let mut entries = entries(&index).with_context(|| text::path(&index_file))?;

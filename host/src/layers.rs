@@ -202,11 +202,16 @@ pub fn save(path: &Path, content: &[u8]) -> io::Result<()> {
     Ok(())
 }
 
+/// Makes the folder if need be, and keeps others who call this waiting until the result is dropped.
+pub fn lock_folder(folder: &Path) -> io::Result<fs::File> {
+    fs::create_dir_all(folder)?;
+    let lock = fs::File::open(folder)?;
+    lock.lock().map(|()| lock)
+}
+
 /// Replaces the text of a file with what `edit` makes of it, if that differs. Two edits at once both arrive.
 pub fn rewrite<T>(path: &Path, mut edit: impl FnMut(&str) -> Result<(String, T)>) -> Result<T> {
-    let folder = path.parent().unwrap_or(path);
-    let lock = fs::create_dir_all(folder).and_then(|()| fs::File::open(folder))?;
-    lock.lock()?;
+    let _lock = lock_folder(path.parent().unwrap_or(path))?;
     for _ in 0..MAX_REWRITES {
         let before = read(path)?;
         let (after, outcome) = edit(before.as_deref().unwrap_or_default())?;
