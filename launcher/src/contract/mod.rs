@@ -245,6 +245,12 @@ fn approved_command(file: Option<PathBuf>, site: &Site) -> Result<(Value, Value)
     Ok((json::without(&document["contract"], &own), document))
 }
 
+/// A row for each summary, with these of its fields.
+fn table<const N: usize>(summaries: &[Value], columns: [&str; N]) -> String {
+    let row = |summary: &Value| columns.map(|key| text::visible(json::plain(&summary[key])));
+    text::table(&Vec::from_iter(summaries.iter().map(row))).trim_end().into()
+}
+
 /// Writes a file that does not exist yet.
 fn create(file: &Path, document: &Value, output: Output) -> Result<u8> {
     ensure!(!file.exists(), "{} exists already", text::path(file));

@@ -6,16 +6,17 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use warden_contracts::library::Library;
 use warden_contracts::recipe::{self, PURPOSE, Recipe};
-use warden_contracts::{Site, json, manifest};
+use warden_contracts::{Site, json, manifest, registry};
 use warden_protocol::text;
 
-use super::cli::{self, Label, Search, Wanted};
-use super::{approved_command, create, registries};
+use super::cli::{self, Label, Publication, Search, Wanted};
+use super::{approved_command, create, registries, table};
 use crate::cli::Output;
+use crate::commands::print;
 use crate::say;
 
 impl Label {
-    pub(super) fn put_on(&self, mut document: Value, library: &Library) -> Result<Recipe> {
+    fn put_on(&self, mut document: Value, library: &Library) -> Result<Recipe> {
         let Self { name, category, description, version, author } = self;
         let fields = [
             ("id", name),
@@ -29,6 +30,23 @@ impl Label {
             value.iter().for_each(|value| document[key] = value.as_str().into());
         }
         Recipe::new(json::without(&document, &["signature"]), "the new recipe", &library.keys)
+    }
+}
+
+impl Publication {
+    pub(super) fn publish(
+        &self,
+        document: Value,
+        library: &Library,
+        site: &Site,
+        output: Output,
+    ) -> Result<u8> {
+        let recipe = signed(self.label.put_on(document, library)?, site)?;
+        let Some(registry) = self.registry.as_ref().filter(|_| !self.dry_run) else {
+            return print(format_args!("{:#}", recipe.document)).map(|()| 0);
+        };
+        let file = String::from_iter(registry::publish(&[recipe], registry)?.iter().map(text::path));
+        output.show(&json!({ "status": "published", "path": file }), format_args!("Wrote {file}"))
     }
 }
 
@@ -47,28 +65,23 @@ impl Wanted {
     }
 }
 
-pub(super) fn signed(mut recipe: Recipe, site: &Site) -> Result<Recipe> {
+fn signed(mut recipe: Recipe, site: &Site) -> Result<Recipe> {
     recipe.document["signature"] =
         manifest::signature(&manifest::own_key(site)?, PURPOSE, &recipe.document).into();
     Ok(recipe)
 }
 
 /// Every recipe, after a word on each file that is none.
-pub(super) fn sound(library: &Library) -> Vec<Recipe> {
+fn sound(library: &Library) -> Vec<Recipe> {
     let (recipes, broken) = library.all();
     broken.iter().for_each(|(_, error)| say(format_args!("{error:#}")));
     recipes
 }
 
-pub(super) fn show_table(summaries: &[Value], columns: [&str; 5], output: Output) -> Result<u8> {
-    let row = |summary: &Value| columns.map(|key| text::visible(json::plain(&summary[key])));
-    output.show(&json!(summaries), text::table(&Vec::from_iter(summaries.iter().map(row))).trim_end())
-}
-
 fn list(wanted: &Wanted, library: &Library, output: Output) -> Result<u8> {
     let found =
         Vec::from_iter(sound(library).iter().filter(|recipe| wanted.admits(recipe)).map(Recipe::summary));
-    show_table(&found, ["id", "version", "risk_level", "channel", "description"], output)
+    output.show(&json!(found), table(&found, ["id", "version", "risk_level", "channel", "description"]))
 }
 
 fn validate(file: &Path, output: Output) -> Result<u8> {
@@ -176,7 +189,9 @@ pub fn recipe(cli::Recipes { action, recipe_search_dir, trusted_key, form }: cli
             let name = publication.label.name.as_deref().unwrap_or_default();
             publication.publish(recipe::skeleton(name, "custom", risk, run), library, site, form)
         }
-        cli::Recipe::Registry(cli::Registry::Export { folder }) => registries::export(&folder, library, form),
+        cli::Recipe::Registry(cli::Registry::Export { folder }) => {
+            registries::export(&sound(library), &folder, form)
+        }
         cli::Recipe::Registry(cli::Registry::List { root }) => registries::list(&root, library, form),
     }
 }

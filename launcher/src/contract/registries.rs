@@ -12,10 +12,8 @@ use warden_contracts::{Site, json};
 use warden_protocol::mask::is_secret_variable;
 use warden_protocol::text;
 
-use super::cli::Publication;
-use super::recipes::{show_table, signed, sound};
+use super::table;
 use crate::cli::Output;
-use crate::commands::print;
 use crate::http;
 
 /// The document, and a name for where it was.
@@ -46,11 +44,11 @@ pub fn fetch(source: &str, registry: Option<&str>, library: &Library) -> Result<
 pub fn list(root: &str, library: &Library, output: Output) -> Result<u8> {
     let (index, name) = read(registry::index(root, library)?)?;
     let entries = registry::entries(&index).context(name)?;
-    show_table(&entries, ["category", "id", "version", "risk_level", "description"], output)
+    output.show(&json!(entries), table(&entries, ["category", "id", "version", "risk_level", "description"]))
 }
 
-pub fn export(folder: &Path, library: &Library, output: Output) -> Result<u8> {
-    let (count, folder) = (registry::publish(&sound(library), folder)?.len(), text::path(folder));
+pub fn export(recipes: &[Recipe], folder: &Path, output: Output) -> Result<u8> {
+    let (count, folder) = (registry::publish(recipes, folder)?.len(), text::path(folder));
     output.show(
         &json!({ "status": "exported", "path": folder, "count": count }),
         format_args!("Wrote {} to {folder}", text::counted(count, "recipe")),
@@ -80,21 +78,4 @@ pub fn ensure_shareable(written: &Value, risk: Level, site: &Site) -> Result<()>
     ensure!(whole.split(&home).skip(1).all(goes_on), "it names your home folder, {home}");
     written_secret(written)
         .map_or(Ok(()), |name| bail!("it sets {}, which looks like a secret", text::visible(name)))
-}
-
-impl Publication {
-    pub(super) fn publish(
-        &self,
-        document: Value,
-        library: &Library,
-        site: &Site,
-        output: Output,
-    ) -> Result<u8> {
-        let recipe = signed(self.label.put_on(document, library)?, site)?;
-        let Some(registry) = self.registry.as_ref().filter(|_| !self.dry_run) else {
-            return print(format_args!("{:#}", recipe.document)).map(|()| 0);
-        };
-        let file = String::from_iter(registry::publish(&[recipe], registry)?.iter().map(text::path));
-        output.show(&json!({ "status": "published", "path": file }), format_args!("Wrote {file}"))
-    }
 }

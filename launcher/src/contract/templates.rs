@@ -10,7 +10,7 @@ use warden_contracts::{Site, Subject, drift, json, recipe};
 use warden_protocol::{Status, text};
 
 use super::cli::{self, Chosen, Search};
-use super::{approved_command, create, findings, registries, show_dry_run};
+use super::{approved_command, create, findings, registries, show_dry_run, table};
 use crate::cli::Output;
 use crate::say;
 
@@ -88,14 +88,11 @@ fn list(folder: &Path, output: Output, site: &Site) -> Result<u8> {
     let found = Vec::from_iter(
         Template::files(folder, site).iter().filter_map(read).map(|template| template.summary()),
     );
-    let rows =
-        Vec::from_iter(found.iter().map(|summary| {
-            ["name", "risk", "description"].map(|key| text::visible(json::plain(&summary[key])))
-        }));
-    output.show(
-        &json!(found),
-        if rows.is_empty() { "There is no template.".into() } else { text::table(&rows) }.trim_end(),
-    )
+    let words = match found.is_empty() {
+        true => "There is no template.".into(),
+        false => table(&found, ["name", "risk", "description"]),
+    };
+    output.show(&json!(found), words)
 }
 
 pub fn template(cli::Templates { action, templates_dir, form }: cli::Templates) -> Result<u8> {
