@@ -83,7 +83,6 @@ pub fn make(daemon: &Arc<Daemon>, listener: &UnixListener, on_demand: Option<&Pa
     }
     loop {
         daemon.alarm.silence();
-        watch.iter().for_each(|watch| _ = rustix::io::read(watch, &mut [0; 4096]));
         daemon.tend_gates();
         daemon.forget_ended_runs();
         let (cards_due, sync_due) = (daemon.expire_cards(), daemon.recorder.tick());
@@ -119,7 +118,11 @@ pub fn make(daemon: &Arc<Daemon>, listener: &UnixListener, on_demand: Option<&Pa
         let due = [cards_due, sync_due, reporter.due, look, retirement].into_iter().flatten().min();
         let timeout = due.map(|due| due.saturating_duration_since(Instant::now()));
         let removal = watch.as_ref().and_then(readable);
-        poll([readable(listener), readable(&signals), readable(&daemon.alarm), removal], timeout)?;
+        let [.., noticed] =
+            poll([readable(listener), readable(&signals), readable(&daemon.alarm), removal], timeout)?;
+        if let Some(watch) = watch.as_ref().filter(|_| !noticed.is_empty()) {
+            let _ = rustix::io::read(watch, &mut [0; 4096]);
+        }
         for stream in listener.incoming().map_while(Result::ok).take(ACCEPTS_PER_ROUND) {
             last_busy = Instant::now();
             if let Err(error) = session::accept(daemon, stream) {
