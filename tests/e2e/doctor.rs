@@ -17,7 +17,7 @@ server = http.server.HTTPServer(('127.0.0.1', 8080), Model)
 print('serving', flush=True); server.serve_forever()";
 const SETTINGS: &str = "../.config/warden/doctor.toml";
 
-fn with_a_full_disk() -> Rig {
+pub fn with_a_full_disk() -> Rig {
     let rig = Rig::offline();
     rig.as_root("rm -f /etc/resolv.conf; mkdir /run/small").ok();
     rig.tmpfs("/run/small", "size=1M");

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use crate::device::Offer;
+use crate::doctor::with_a_full_disk;
 use crate::rig::{Rig, USER_POLICY};
 
 fn examples(page: &str, language: &str) -> Vec<String> {
@@ -66,17 +67,13 @@ fn the_phone_is_served_as_each_recipe_says() {
 
 #[test]
 fn the_doctor_takes_its_settings_and_an_action() {
-    let rig = Rig::offline();
+    let rig = with_a_full_disk();
     let [action, settings] = examples("doctor", "toml").try_into().unwrap();
     std::fs::create_dir_all("/etc/warden/actions.d").unwrap();
     std::fs::write("/etc/warden/actions.d/cache.toml", action).unwrap();
     rig.sh("warden elevate").exits(0).says("site.cache.drop");
     rig.write("../.config/warden/doctor.toml", settings);
-    rig.as_root("rm -f /etc/resolv.conf; mkdir /run/small").ok();
-    rig.tmpfs("/run/small", "size=1M");
-    rig.sh("head -c 1000K /dev/zero > /run/small/full; warden doctor --json")
-        .exits(0)
-        .says("127.0.0.1:11434");
+    rig.sh("warden doctor --json").exits(0).says("127.0.0.1:11434");
 }
 
 #[test]
