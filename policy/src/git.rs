@@ -35,6 +35,13 @@ pub fn folder_of<'a>(path: &'a [u8], context: &Context) -> Option<&'a [u8]> {
     paths::ancestors(path).find(|folder| folder.ends_with(b"/.git") || is_shared(folder))
 }
 
+/// For a run in a linked worktree: the git folder of the worktree that `path` is, or lies in.
+pub fn worktree_of<'a>(path: &'a [u8], context: &Context) -> Option<&'a [u8]> {
+    let (own, _) = context.git_folders.as_ref().filter(|(own, shared)| own != shared)?;
+    let list = paths::ancestors(own).nth(1);
+    paths::ancestors(path).find(|folder| paths::ancestors(folder).nth(1) == list)
+}
+
 /// One `section.subsection.name = value`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Setting {

@@ -127,6 +127,13 @@ impl Job<'_> {
         let Some((verdict, role)) = self.protection(path) else {
             return (deed == Deed::Link).then(shelter).flatten().map(|verdict| objection(path, verdict));
         };
+        // No rule can say "only those that the run makes", and the others may be other agents'.
+        let is_adding_worktree = || {
+            let is_unruled = verdict.decision == Decision::Ask && verdict.layer.is_none();
+            git::worktree_of(path, self.policy.context())
+                .filter(|_| is_unruled && deed != Deed::Link)
+                .is_some_and(|top| if top == path { deed == Deed::Folder } else { saver.is_new(top) })
+        };
         let is_harmless = match (verdict.category.as_str(), deed) {
             (category::PROTECTED, Deed::Folder) => {
                 self.policy.is_in_project(path) || (role.is_none() && self.policy.is_cache(path))
@@ -134,6 +141,7 @@ impl Job<'_> {
             (category::PROTECTED, Deed::Remove) => role.is_some_and(|role| {
                 saver.is_new(path) || (role != Role::Harness && !self.policy.steers_own_repository(path))
             }),
+            (category::UNGRANTED, _) if is_adding_worktree() => true,
             (category::UNGRANTED, Deed::Folder) => {
                 verdict.layer.is_none() && self.policy.leads_to_grant(path, Access::Write)
             }
@@ -145,7 +153,8 @@ impl Job<'_> {
             }
             // The lock through which a file is replaced counts as that file.
             let locked = path.strip_suffix(b".lock").filter(|file| {
-                matches!(deed, Deed::Create | Deed::Remove)
+                !is_harmless
+                    && matches!(deed, Deed::Create | Deed::Remove)
                     && self.gate.machine.kind(file) == Some(warden_policy::FileKind::Other)
             });
             if let Some(file) = locked {
