@@ -7,6 +7,7 @@ pub mod layers;
 mod machine;
 mod pinned;
 mod registries;
+mod repository;
 mod snapshot;
 pub mod trust;
 

@@ -5,7 +5,7 @@ use warden_protocol::{Context, text};
 
 use crate::command::shown;
 use crate::content::Role;
-use crate::{Access, Facts, Policy, category, glob, paths};
+use crate::{Facts, Policy, glob, paths};
 
 /// Settings whose value git runs, or that lead it to other settings or files. In lower case.
 const RUNS_CODE: &str = "*command *cmd *program *helper *editor *.pager pager.* *hook hook.* *.path \
@@ -162,30 +162,6 @@ impl Policy {
             top.iter().chain(self.context.git_folders.iter().flat_map(|(own, shared)| [own, shared]));
         top.as_ref().is_some_and(|top| top == path)
             || folders.any(|folder| paths::ancestors(path).nth(1) == Some(folder))
-    }
-
-    /// Whether a pointer at `path` leads to a git folder whose settings and hooks are protected, and stay so.
-    fn is_safe_pointer(&self, path: &[u8], content: &[u8], facts: &dyn Facts) -> bool {
-        let line = content.strip_suffix(b"\n").unwrap_or(content);
-        let (folder, named) = (paths::join(path, b".."), line.strip_prefix(b"gitdir: "));
-        let written = if paths::name(path) == b".git" { named } else { Some(line) };
-        let Some(written) = written.filter(|written| !written.iter().any(u8::is_ascii_control)) else {
-            return content.is_empty();
-        };
-        let target = paths::join(&folder, written);
-        // Were it beside the pointer and not above it, a link could later be put on the way.
-        let is_fixed = folder_of(&target, &self.context).is_some_and(|top| {
-            self.steers_own_repository(&paths::attach(top, b"HEAD"))
-                || paths::is_within(path, &paths::join(top, b".."))
-        });
-        // One that climbs and then names other folders would lead elsewhere once it has been moved.
-        let mut steps = written.split_str("/").skip_while(|step| *step == b"..");
-        let is_fixed =
-            is_fixed && (written.starts_with(b"/") || steps.next().is_none_or(|step| step == b".git"));
-        let is_protected =
-            self.file(&paths::attach(&target, b"config"), Access::Write).category == category::PROTECTED;
-        content.is_empty()
-            || (is_fixed && is_protected && facts.resolve(&paths::attach(&folder, written)) == target)
     }
 
     pub(crate) fn git_objection(

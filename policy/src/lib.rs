@@ -20,6 +20,7 @@ pub mod hosts;
 pub mod listing;
 mod lists;
 pub mod paths;
+pub mod pointers;
 mod policy;
 mod question;
 mod reach;

@@ -43,9 +43,9 @@ impl Source {
 pub struct Context {
     pub home: BString,
     pub workspace: Option<BString>,
-    /// For a linked worktree or a submodule: its own git folder, and the repository's shared one.
+    /// Where `.git` leads elsewhere, as in a linked worktree or a submodule: its own git folder, and the repository's shared one.
     pub git_folders: Option<(BString, BString)>,
-    /// What the repository's own settings and links make git run or read, outside its git folder.
+    /// What settings and links make git run or read, for the repository and its submodules.
     #[serde(default)]
     pub git_hooks: Vec<BString>,
     /// The URLs of the repository's remotes. One that is added during a run does not count.

@@ -15,6 +15,7 @@ mod draft_network;
 mod file_cards;
 mod floor;
 mod full_disk;
+mod git_layouts;
 mod harnesses;
 mod hooks;
 mod internet;

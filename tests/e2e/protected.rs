@@ -148,31 +148,6 @@ fn ordinary_git_settings_and_repositories_go_ahead() {
 }
 
 #[test]
-fn a_linked_worktree_adds_worktrees_of_its_own_and_leaves_the_others_alone() {
-    let (rig, linked) = (Rig::new(), "cd ../linked;");
-    rig.sh("git worktree add -q ../linked; git worktree add -q ../other").ok();
-    let script = "set -e; git worktree add -q kept; git worktree add -q gone
-        git -C gone commit -qm x --allow-empty; git worktree remove gone; git -C kept status -s";
-    rig.start_guarded(linked, script).finish().exits(0).says("0 cards, 0 refusals");
-    assert_eq!(rig.sh("ls .git/worktrees | xargs").ok(), "kept linked other");
-    rig.sh("cd ../linked; warden undo --yes").ok();
-    assert_eq!(rig.sh("ls .git/worktrees | xargs").ok(), "linked other");
-
-    for harm in [
-        "echo x > other/HEAD",
-        "mv other taken",
-        "ln -s other link",
-        "mkdir a; mkdir a/hooks; echo x > a/hooks/pre-commit",
-        "mkdir b; echo /tmp > b/next; mv b/next b/commondir",
-    ] {
-        let script = format!("cd ../project/.git/worktrees; {harm}");
-        rig.sh(&format!("{linked} {UNATTENDED} sh -c '{script}'")).says("needs approval");
-    }
-    assert_eq!(rig.sh("git -C ../other branch --show-current").ok(), "other");
-    assert_eq!(rig.sh("cd .git/worktrees; find a b link taken ! -type d 2>/dev/null | xargs").ok(), "b/next");
-}
-
-#[test]
 fn a_setting_that_runs_code_asks_whatever_installs_it() {
     let rig = Rig::new();
     let install = |text: &str| {

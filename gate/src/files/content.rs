@@ -4,44 +4,33 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::OwnedFd;
 
-use rustix::fs::{self, AtFlags, FallocateFlags, FlockOperation, MemfdFlags, Mode, OFlags};
-use rustix::io::Errno;
+use rustix::fs::{self, AtFlags, Mode, OFlags};
 use sha2::{Digest, Sha256};
 use warden_host::Pinned;
 use warden_policy::content::Role;
-use warden_policy::{Access, Policy, Verdict, category, paths};
-use warden_protocol::{Decision, Kind, Risk, text};
-use warden_sys::{Pid, procfs};
+use warden_policy::{Access, Policy, Verdict, category, paths, pointers};
+use warden_protocol::Risk;
+use warden_sys::procfs;
 use warden_undo::{Saver, Tree};
 
-use super::judge::Deed;
+use super::judge::{Deed, protection};
 use super::passes::Objection;
 use super::resolve::Place;
 use super::save::Loss;
-use super::{Files, Halt, Job, fail};
-use crate::approval::Attempt;
-use crate::{Gate, lock};
+use super::{Halt, Job};
+use crate::Gate;
 
 const MAX_CONTENT: u64 = 4 << 20;
-const MAX_STAGES: usize = 256;
 const DRAFT: &str = ".warden-draft";
 
-/// A memory file that a program writes in the place of one that is judged by content.
-pub struct Stage {
-    memory: Pinned,
-    file: Pinned,
-    writer: Pid,
-}
-
-fn content(file: &Pinned) -> io::Result<Vec<u8>> {
+pub fn content(file: &Pinned) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     file.open(OFlags::RDONLY | OFlags::NONBLOCK)?.take(MAX_CONTENT + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > MAX_CONTENT { Err(crate::errno(libc::EFBIG)) } else { Ok(bytes) }
 }
 
-fn write_new(folder: &Pinned, name: &[u8], mode: u32, content: &[u8]) -> io::Result<()> {
+pub fn write_new(folder: &Pinned, name: &[u8], mode: u32, content: &[u8]) -> io::Result<()> {
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     let mut file = File::from(fs::openat(folder, name, flags, Mode::RUSR)?);
     file.write_all(content).and_then(|()| Ok(fs::fchmod(&file, Mode::from_raw_mode(mode))?))
@@ -54,7 +43,35 @@ fn replace(folder: &Pinned, name: &[u8], mode: u32, content: &[u8]) -> io::Resul
     installed.inspect_err(|_| _ = fs::unlinkat(folder, DRAFT, AtFlags::empty()))
 }
 
+/// Why `new` may not replace `old` at `path`. A yes is to this content alone.
+pub fn objection(
+    gate: &Gate,
+    policy: &Policy,
+    path: &[u8],
+    role: Role,
+    old: &[u8],
+    new: &[u8],
+) -> Option<Objection> {
+    let reason = policy.content_objection(path, role, old, new, &gate.machine)?;
+    let (ruled, _) = protection(policy, path)?;
+    let verdict =
+        Verdict { reason, risk: Risk::High, category: category::SETTING.into(), grant: None, ..ruled };
+    Some(Objection {
+        ground: hex::encode(Sha256::digest(new)),
+        ..Objection::new(path, Access::Write, false, verdict)
+    })
+}
+
 impl Job<'_> {
+    /// Why the folder `moved` may not take along the file at `path`: it is a pointer, and would lead git elsewhere.
+    pub(super) fn misdirection(&self, tree: &mut Tree, path: &[u8], moved: &[u8]) -> Option<Objection> {
+        let (verdict, _) = path.ends_with(b"/.git").then(|| self.protection(path))??;
+        let file = tree.pin(path).ok()?.filter(|file| file.kind().is_file())?;
+        let reason = "a `.git` file in it would lead git to other settings and hooks".into();
+        pointers::is_misled_by_move(path, &content(&file).ok()?, moved)
+            .then(|| Objection::new(moved, Access::Write, true, Verdict { reason, ..verdict }))
+    }
+
     /// Whether git is reading a file that its index holds as it is, which gives nothing away.
     pub(super) fn is_git_rereading(&self, path: &[u8], file: &Pinned) -> bool {
         let way = self.policy.context().workspace.as_ref().and_then(|top| paths::relative(path, top));
@@ -106,107 +123,14 @@ impl Job<'_> {
         saver: &mut Saver,
         from: &Place,
         to: &Place,
-        verdict: Verdict,
         role: Role,
     ) -> Result<(), Halt> {
         let (holder, name) = to.entry()?;
         self.may_read(from)?;
         let (old, new) =
             (to.found.as_ref().and_then(|old| content(old).ok()).unwrap_or_default(), content(from.file()?)?);
-        if let Some(reason) = self.policy.content_objection(&to.path, role, &old, &new, &self.gate.machine) {
-            // A yes is to this content alone.
-            let ground = hex::encode(Sha256::digest(&new));
-            let verdict = Verdict {
-                reason,
-                risk: Risk::High,
-                category: category::SETTING.into(),
-                grant: None,
-                ..verdict
-            };
-            self.require(Objection { ground, ..Objection::new(&to.path, Access::Write, false, verdict) })?;
-        }
+        let objection = objection(self.gate, &self.policy, &to.path, role, &old, &new);
+        objection.map_or(Ok(()), |objection| self.require(objection))?;
         self.displace(saver, to, || replace(holder, name, from.file()?.mode(), &new))
-    }
-
-    /// Gives a program that would write `file` in place a memory file instead, to be judged once it is closed.
-    pub(super) fn stage(&self, file: &Pinned, flags: OFlags) -> Result<OwnedFd, Halt> {
-        let mut stages = lock(&self.files.stages);
-        if stages.len() >= MAX_STAGES {
-            return fail(libc::ENFILE);
-        }
-        let memory = Pinned::of(fs::memfd_create("warden-stage", MemfdFlags::CLOEXEC)?)?;
-        let theirs = memory.open(flags & (OFlags::RWMODE | OFlags::APPEND))?;
-        // The lock lasts until its last copy is closed, which no trapped call would show.
-        fs::flock(&theirs, FlockOperation::NonBlockingLockShared)?;
-        stages.push(Stage { memory, file: file.again()?, writer: procfs::status(self.call.tid)?.process });
-        Ok(theirs.into())
-    }
-}
-
-impl Stage {
-    /// A full disk leaves the old content whole.
-    fn write_out(&self, content: &[u8]) -> io::Result<()> {
-        let (mut file, length) =
-            (self.file.with_rights(0o200, || self.file.open(OFlags::WRONLY))?, content.len() as u64);
-        match fs::fallocate(&file, FallocateFlags::KEEP_SIZE, 0, length) {
-            Err(error @ (Errno::NOSPC | Errno::DQUOT)) => Err(error.into()),
-            _ => file.write_all(content).and_then(|()| file.set_len(length)),
-        }
-    }
-
-    /// The program took its writing for done, so it has to be told.
-    fn report(&self, gate: &Gate, path: &[u8], error: &io::Error) {
-        let (subject, reason) =
-            (format!("changing {}", text::visible(path)), format!("it could not be written: {error}"));
-        let verdict =
-            Verdict { rule: "built in".into(), ..Verdict::new(Decision::Deny, Kind::File, subject, reason) };
-        gate.refuse(&Attempt::by(self.writer, verdict.clone()), &verdict, "Write it again.".into(), None);
-    }
-
-    /// The program has gone on, so content that would ask is put beside the file, from where a rename asks.
-    fn settle(&self, gate: &Gate, files: &Files, policy: &Policy, saver: &mut Saver) -> io::Result<()> {
-        let place = files.place_of(self.file.again()?, None)?;
-        let role = policy.role(&place.path).filter(|_| !place.is_deleted).ok_or(io::ErrorKind::NotFound)?;
-        let report = |error: &io::Error| self.report(gate, &place.path, error);
-        let new = content(&self.memory).inspect_err(report)?;
-        let Some(reason) = policy.content_objection(
-            &place.path,
-            role,
-            &content(&self.file).unwrap_or_default(),
-            &new,
-            &gate.machine,
-        ) else {
-            return self.write_out(&new).inspect_err(report);
-        };
-        let (aside, shown) = ([place.path.as_slice(), b".refused"].concat(), text::visible(&place.path));
-        let verdict = Verdict {
-            rule: policy.file(&place.path, Access::Write).rule,
-            ..Verdict::new(Decision::Deny, Kind::File, format!("changing {shown}"), reason)
-        };
-        let remedy = format!("Its content is in {shown}.refused; renaming that into place asks the owner.");
-        gate.refuse(&Attempt::by(self.writer, verdict.clone()), &verdict, remedy, None);
-        let mut tree = files.tree()?;
-        saver.note(&aside, tree.pin(&aside)?.as_ref())?;
-        write_new(
-            &tree.pin(&paths::join(&aside, b".."))?.ok_or(io::ErrorKind::NotFound)?,
-            paths::name(&aside),
-            0o600,
-            &new,
-        )
-    }
-}
-
-impl Files {
-    /// Installs the staged files that have been closed. It comes before each call, so that the next one finds them.
-    pub(crate) fn settle_stages(&self, gate: &Gate) {
-        if lock(&self.stages).is_empty() {
-            return;
-        }
-        // A change that is under way must not hold up other calls. The next change comes here again.
-        let (Ok(mut saver), policy) = (self.saver.try_lock(), gate.policy()) else { return };
-        let is_closed =
-            |stage: &mut Stage| fs::flock(&stage.memory, FlockOperation::NonBlockingLockExclusive).is_ok();
-        let closed: Vec<_> = lock(&self.stages).extract_if(.., is_closed).collect();
-        closed.iter().for_each(|stage| _ = stage.settle(gate, self, &policy, &mut saver));
     }
 }

@@ -7,7 +7,7 @@ use rustix::fs::{Access as Rights, FileType};
 use warden_host::Pinned;
 use warden_policy::content::Role;
 use warden_policy::git;
-use warden_policy::{Access, Facts, Verdict, category, paths};
+use warden_policy::{Access, Facts, Policy, Verdict, category, paths};
 use warden_protocol::{Decision, Layer};
 use warden_undo::Saver;
 
@@ -52,6 +52,17 @@ pub fn unless_impossible(
 
 pub fn has_rights(file: &Pinned, rights: Rights) -> io::Result<()> {
     Ok(rustix::fs::access(file.handle(), rights)?)
+}
+
+/// The verdict on changing a file, and its role if git writes it in ordinary work.
+pub fn protection(policy: &Policy, path: &[u8]) -> Option<(Verdict, Option<Role>)> {
+    let verdict = match policy.is_granted(path, Access::Write) {
+        true if path.ends_with(b"/.git") => policy.shelter(path)?,
+        true => return None,
+        false => policy.file(path, Access::Write),
+    };
+    let role = policy.role(path).filter(|_| verdict.category == category::PROTECTED);
+    Some((verdict, role))
 }
 
 impl Job<'_> {
@@ -107,15 +118,8 @@ impl Job<'_> {
         unless_impossible(judged, || has_rights(file, Rights::READ_OK))
     }
 
-    /// The verdict on changing a file, and its role if git writes it in ordinary work.
     pub(super) fn protection(&self, path: &[u8]) -> Option<(Verdict, Option<Role>)> {
-        let verdict = match self.policy.is_granted(path, Access::Write) {
-            true if path.ends_with(b"/.git") => self.policy.shelter(path)?,
-            true => return None,
-            false => self.policy.file(path, Access::Write),
-        };
-        let role = self.policy.role(path).filter(|_| verdict.category == category::PROTECTED);
-        Some((verdict, role))
+        protection(&self.policy, path)
     }
 
     pub(super) fn change_objection(&self, saver: &Saver, path: &[u8], deed: Deed) -> Option<Objection> {

@@ -16,6 +16,7 @@ mod passes;
 mod resolve;
 mod save;
 mod special;
+mod stages;
 
 use std::collections::{HashMap, HashSet};
 use std::io;
@@ -37,17 +38,15 @@ use warden_undo::{Header, Saver, Store, Tree};
 use self::backstop::Backstop;
 use self::calls::Request;
 use self::cards::Recent;
-use self::content::Stage;
 pub use self::passes::Pass;
 use self::passes::{Objection, Passes};
 use self::resolve::HANDLE;
+use self::stages::Stage;
 use crate::notes::Note;
 use crate::{Gate, lock};
 
 /// How many things one call may ask about.
 const MAX_QUESTIONS: usize = 32;
-/// How soon a staged file is looked at again if no call comes.
-const STAGE_PATROL: Duration = Duration::from_millis(20);
 
 pub struct Files {
     /// The run's root folder, which need not be the gate's.
@@ -163,11 +162,6 @@ impl Files {
         Tree::under(self.root.as_fd().try_clone_to_owned()?)
     }
 
-    /// When the gate has something to do even if no call comes.
-    pub(crate) fn patrol(&self) -> Option<Duration> {
-        (!lock(&self.stages).is_empty()).then_some(STAGE_PATROL)
-    }
-
     /// Completes the run's undo record.
     pub(crate) fn end(&self, gate: &Gate) {
         self.settle_stages(gate);
@@ -202,6 +196,7 @@ impl<'a> Job<'a> {
     }
 
     fn attempt(&self) -> Result<Done, Halt> {
+        self.ask_about_stages()?;
         match self.request {
             Request::Open(open) => return self.open(open),
             Request::PtyPeer(master, flags) => return self.pty_peer(*master, *flags),

@@ -61,6 +61,8 @@ impl Job<'_> {
         self.slowly()?;
         let mut tree = self.files.tree()?;
         let ways: Vec<_> = tree.beneath(from)?.into_iter().map(|(way, _)| way).collect();
+        let misled = ways.iter().find_map(|way| self.misdirection(&mut tree, &[from, way].concat(), from));
+        misled.map_or(Ok(()), |objection| self.require(objection))?;
         for way in ways.iter().filter(|_| is_ruled) {
             let (old, new) = ([from, way].concat(), [to, way].concat());
             let Some(file) = tree.pin(&old)? else { continue };
@@ -148,11 +150,11 @@ impl Job<'_> {
         }
         if flags.is_empty()
             && from.file()?.kind() == FileType::RegularFile
-            && let Some((verdict, Some(role))) = self.protection(&to.path)
+            && let Some((_, Some(role))) = self.protection(&to.path)
         {
             self.may_change_name(&saver, &from, Deed::Remove)?;
             self.save_file(&mut saver, &from.path, Some(source), from.found.as_ref(), false, Loss::Content)?;
-            self.install(&mut saver, &from, &to, verdict, role)?;
+            self.install(&mut saver, &from, &to, role)?;
             return Ok(fs::unlinkat(source, old, AtFlags::empty())?);
         }
 
@@ -191,9 +193,9 @@ impl Job<'_> {
             return Ok(link()?);
         }
         if file.kind() == FileType::RegularFile
-            && let Some((verdict, Some(Role::Harness))) = self.protection(&to.path)
+            && let Some((_, Some(Role::Harness))) = self.protection(&to.path)
         {
-            return self.install(&mut saver, &from, &to, verdict, Role::Harness);
+            return self.install(&mut saver, &from, &to, Role::Harness);
         }
         // A second name would let a later run change the file unjudged or unsaved. Programs copy instead.
         let is_work = |path: &[u8]| self.is_saved(path, false);

@@ -1,0 +1,192 @@
+//! Serves a program that writes in place a file that is judged by content: it gets a memory file instead.
+
+use std::io::{self, Write};
+use std::os::fd::OwnedFd;
+use std::time::{Duration, Instant};
+
+use bstr::BString;
+use rustix::fs::{self, FallocateFlags, FlockOperation, MemfdFlags, OFlags};
+use rustix::io::Errno;
+use warden_host::Pinned;
+use warden_policy::content::Role;
+use warden_policy::{Policy, Verdict, paths};
+use warden_protocol::{Decision, Kind, text};
+use warden_sys::procfs;
+use warden_undo::Saver;
+
+use super::content::{content, objection, write_new};
+use super::passes::{Holder, Objection};
+use super::{Files, Halt, Job, fail};
+use crate::approval::Attempt;
+use crate::{Gate, lock};
+
+const MAX_STAGES: usize = 256;
+/// How soon a staged file is looked at again if no call comes.
+const PATROL: Duration = Duration::from_millis(20);
+/// No trapped call shows a close, so a card can hold only the writer's next call. This is how long one is awaited.
+const GRACE: Duration = Duration::from_secs(1);
+
+pub struct Stage {
+    memory: Pinned,
+    file: Pinned,
+    writer: Holder,
+    /// When it was found closed, with content that asks.
+    doubted: Option<Instant>,
+}
+
+/// What a closed stage would put where.
+struct Draft {
+    path: BString,
+    role: Role,
+    content: Vec<u8>,
+    objection: Option<Objection>,
+}
+
+impl Draft {
+    /// Keeps refused content beside its place, from where a rename asks.
+    fn set_aside(&self, files: &Files, saver: &mut Saver) -> io::Result<()> {
+        let (aside, mut tree) = ([self.path.as_slice(), b".refused"].concat(), files.tree()?);
+        saver.note(&aside, tree.pin(&aside)?.as_ref())?;
+        let folder = tree.pin(&paths::join(&aside, b".."))?.ok_or(io::ErrorKind::NotFound)?;
+        write_new(&folder, paths::name(&aside), 0o600, &self.content)
+    }
+}
+
+impl Stage {
+    fn is_closed(&self) -> bool {
+        fs::flock(&self.memory, FlockOperation::NonBlockingLockExclusive).is_ok()
+    }
+
+    fn awaits_writer(&self) -> bool {
+        let (pid, started) = self.writer;
+        self.doubted.is_some_and(|since| since.elapsed() < GRACE) && procfs::is_same(pid, started)
+    }
+
+    fn draft(&self, gate: &Gate, files: &Files, policy: &Policy) -> io::Result<Draft> {
+        let place = files.place_of(self.file.again()?, None)?;
+        let role = policy.role(&place.path).filter(|_| !place.is_deleted).ok_or(io::ErrorKind::NotFound)?;
+        let new = content(&self.memory).inspect_err(|error| self.report(gate, &place.path, error))?;
+        let old = content(&self.file).unwrap_or_default();
+        let objection = objection(gate, policy, &place.path, role, &old, &new);
+        Ok(Draft { path: place.path, role, content: new, objection })
+    }
+
+    /// A full disk leaves the old content whole.
+    fn write_out(&self, gate: &Gate, Draft { path, content, .. }: &Draft) -> io::Result<()> {
+        let length = content.len() as u64;
+        let write = |mut file: std::fs::File| match fs::fallocate(&file, FallocateFlags::KEEP_SIZE, 0, length)
+        {
+            Err(error @ (Errno::NOSPC | Errno::DQUOT)) => Err(error.into()),
+            _ => file.write_all(content).and_then(|()| file.set_len(length)),
+        };
+        let file = self.file.with_rights(0o200, || self.file.open(OFlags::WRONLY));
+        file.and_then(write).inspect_err(|error| self.report(gate, path, error))
+    }
+
+    fn refuse(&self, gate: &Gate, verdict: &Verdict, remedy: String) {
+        gate.refuse(&Attempt::by(self.writer.0, verdict.clone()), verdict, remedy, None);
+    }
+
+    /// The program took its writing for done, so it has to be told.
+    fn report(&self, gate: &Gate, path: &[u8], error: &io::Error) {
+        let (subject, reason) =
+            (format!("changing {}", text::visible(path)), format!("it could not be written: {error}"));
+        let verdict =
+            Verdict { rule: "built in".into(), ..Verdict::new(Decision::Deny, Kind::File, subject, reason) };
+        self.refuse(gate, &verdict, "Write it again.".into());
+    }
+
+    /// Installs or refuses a closed stage, or gives it back to await its writer.
+    fn settle(mut self, gate: &Gate, files: &Files, saver: &mut Saver) -> io::Result<Option<Self>> {
+        let draft = self.draft(gate, files, &gate.policy())?;
+        let Some(objection) = &draft.objection else { return self.write_out(gate, &draft).map(|()| None) };
+        // The next call of a harness is about something else, and it should not freeze there.
+        if draft.role != Role::Harness {
+            self.doubted.get_or_insert_with(Instant::now);
+        }
+        if self.awaits_writer() {
+            return Ok(Some(self));
+        }
+        let shown = text::visible(&draft.path);
+        let remedy = format!("Its content is in {shown}.refused; renaming that into place asks the owner.");
+        self.refuse(gate, &objection.verdict, remedy);
+        draft.set_aside(files, saver).map(|()| None)
+    }
+}
+
+impl Files {
+    /// When the gate has something to do even if no call comes.
+    pub(crate) fn patrol(&self) -> Option<Duration> {
+        (!lock(&self.stages).is_empty()).then_some(PATROL)
+    }
+
+    /// Installs the staged files that have been closed. It comes before each call, so that the next one finds them.
+    pub(crate) fn settle_stages(&self, gate: &Gate) {
+        if lock(&self.stages).is_empty() {
+            return;
+        }
+        // A change that is under way must not hold up other calls. The next change comes here again.
+        let Ok(mut saver) = self.saver.try_lock() else { return };
+        let is_due = |stage: &mut Stage| stage.is_closed() && !stage.awaits_writer();
+        let due: Vec<_> = lock(&self.stages).extract_if(.., is_due).collect();
+        for stage in due {
+            let waiting = stage.settle(gate, self, &mut saver);
+            lock(&self.stages).extend(waiting.into_iter().flatten());
+        }
+    }
+}
+
+impl Job<'_> {
+    /// The memory file for a program that would write `file` in place.
+    pub(super) fn stage(&self, file: &Pinned, flags: OFlags) -> Result<OwnedFd, Halt> {
+        let mut stages = lock(&self.files.stages);
+        if stages.len() >= MAX_STAGES {
+            return fail(libc::ENFILE);
+        }
+        let memory = Pinned::of(fs::memfd_create("warden-stage", MemfdFlags::CLOEXEC)?)?;
+        let theirs = memory.open(flags & (OFlags::RWMODE | OFlags::APPEND))?;
+        // The lock lasts until its last copy is closed, which no trapped call would show.
+        fs::flock(&theirs, FlockOperation::NonBlockingLockShared)?;
+        let writer = procfs::stat(procfs::status(self.call.tid)?.process)?;
+        stages.push(Stage {
+            memory,
+            file: file.again()?,
+            writer: (writer.pid, writer.started),
+            doubted: None,
+        });
+        Ok(theirs.into())
+    }
+
+    /// Asks about the doubted stages that the caller wrote, or a process above it.
+    pub(super) fn ask_about_stages(&self) -> Result<(), Halt> {
+        if lock(&self.files.stages).iter().all(|stage| stage.doubted.is_none()) {
+            return Ok(());
+        }
+        self.slowly()?;
+        let lineage = self.gate.holders(procfs::status(self.call.tid)?.process);
+        let is_ours = |stage: &mut Stage| stage.doubted.is_some() && lineage.contains(&stage.writer);
+        let ours: Vec<_> = lock(&self.files.stages).extract_if(.., is_ours).collect();
+        // The call itself is about another file, and goes on whatever the answer.
+        ours.iter().for_each(|stage| _ = self.ask_about(stage));
+        Ok(())
+    }
+
+    /// It is judged again after the card, since the file may have been moved or changed meanwhile.
+    fn ask_about(&self, stage: &Stage) -> Result<(), Halt> {
+        let judge = || -> Result<_, Halt> {
+            let (saver, draft) = (self.begin_change()?, stage.draft(self.gate, self.files, &self.policy)?);
+            let judged = draft.objection.clone().map_or(Ok(()), |objection| self.require(objection));
+            Ok((saver, draft, judged))
+        };
+        let (mut saver, mut draft, mut judged) = judge()?;
+        if let Err(Halt::Objects(objection)) = judged {
+            drop(saver);
+            self.is_overruled(&objection)?;
+            (saver, draft, judged) = judge()?;
+        }
+        match judged {
+            Ok(()) => Ok(stage.write_out(self.gate, &draft)?),
+            Err(_) => Ok(draft.set_aside(self.files, &mut saver)?),
+        }
+    }
+}

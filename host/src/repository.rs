@@ -1,0 +1,145 @@
+//! What the workspace's repository says about itself: its git folders, its remotes, and where it keeps code that git runs.
+
+use std::collections::HashSet;
+
+use bstr::{BString, ByteSlice};
+use warden_policy::git::{self, Setting};
+use warden_policy::{Facts, FileKind, paths};
+use warden_protocol::Context;
+
+use crate::Machine;
+
+/// How many files of settings are read at most.
+const MAX_FILES: usize = 1024;
+
+/// The git folders, where they are not a plain `.git`. What leads to them is the agent's to edit, so one outside the
+/// workspace counts only if the repository points back at this work tree.
+fn git_folders(workspace: &[u8], machine: &Machine) -> Option<(BString, BString)> {
+    let pointer = paths::attach(workspace, b".git");
+    let target = |folder: &[u8], text: &[u8]| machine.resolve(&paths::attach(folder, text.trim_ascii()));
+    let own = match machine.read(&pointer) {
+        Some(text) => target(workspace, text.strip_prefix(b"gitdir:")?),
+        None => Some(machine.resolve(&pointer)).filter(|own| *own != pointer)?,
+    };
+    let read = |name: &str| machine.read(&paths::attach(&own, name.as_bytes()));
+    if let Some(back) = read("gitdir") {
+        let mut above = paths::ancestors(&own).skip(1);
+        let (list, shared) = above.next().zip(above.next())?;
+        let is_repository =
+            paths::name(list) == b"worktrees" && machine.kind(&paths::attach(shared, b"HEAD")).is_some();
+        return (is_repository && target(&own, &back) == pointer).then(|| (own.clone(), shared.into()));
+    }
+    let config = read("config")?;
+    let mut backs = config.lines().filter_map(|line| line.trim_ascii().strip_prefix(b"worktree = "));
+    let is_submodule =
+        backs.next().is_some_and(|back| target(&own, back) == workspace) && own.contains_str("/modules/");
+    (is_submodule || paths::is_beneath(&own, workspace)).then(|| (own.clone(), own))
+}
+
+/// Goes through settings as git would, and notes each place that they lead it to.
+struct Survey<'a> {
+    machine: &'a Machine,
+    home: &'a [u8],
+    seen: HashSet<BString>,
+    places: Vec<BString>,
+}
+
+impl Survey<'_> {
+    fn place(&self, base: &[u8], value: &[u8]) -> BString {
+        let path = paths::relative(value, b"~")
+            .map_or_else(|| paths::attach(base, value), |rest| paths::attach(self.home, rest));
+        self.machine.resolve(&path)
+    }
+
+    /// The settings of these files and of all that they include, on any condition.
+    fn settings(&mut self, mut files: Vec<BString>) -> Vec<Setting> {
+        let mut found = Vec::new();
+        while let Some(file) = files.pop().filter(|_| self.seen.len() < MAX_FILES) {
+            if !self.seen.insert(file.clone()) {
+                continue;
+            }
+            let Some(settings) = self.machine.read(&file).and_then(|text| git::parse(&text)) else {
+                continue;
+            };
+            self.follow(&file);
+            for Setting { key, value } in &settings {
+                if key.starts_with(b"include") && key.ends_with(b".path") {
+                    let included = self.place(&paths::join(&file, b".."), value);
+                    self.places.push(included.clone());
+                    files.push(included);
+                }
+            }
+            found.extend(settings);
+        }
+        found
+    }
+
+    /// Notes where `path` leads, if that is elsewhere.
+    fn follow(&mut self, path: &[u8]) {
+        self.places.extend(Some(self.machine.resolve(path)).filter(|place| place != path));
+    }
+
+    /// Surveys a repository and its submodules, and returns its own settings. `top` is its work tree, if that is known.
+    fn repository(
+        &mut self,
+        top: Option<&[u8]>,
+        own: &[u8],
+        shared: &[u8],
+        users: &[Setting],
+    ) -> Vec<Setting> {
+        let settings =
+            self.settings(vec![paths::attach(own, b"config.worktree"), paths::attach(shared, b"config")]);
+        let named = settings.iter().rfind(|setting| setting.key == "core.worktree");
+        let Some(top) = top.map(BString::from).or_else(|| Some(self.place(own, &named?.value))) else {
+            return settings;
+        };
+        let usual = paths::attach(shared, b"hooks");
+        let chosen = users.iter().chain(&settings).filter(|setting| setting.key == "core.hookspath");
+        let chosen = chosen.map(|setting| self.place(&top, &setting.value));
+        let chosen: Vec<_> =
+            chosen.filter(|folder| *folder != usual && !paths::is_within(&top, folder)).collect();
+        self.places.extend(chosen.clone());
+        for folder in chosen.into_iter().chain([usual]) {
+            self.follow(&folder);
+            let links = self.machine.list(&folder).into_iter().filter(|(_, kind)| *kind == FileKind::Link);
+            links.for_each(|(name, _)| self.follow(&paths::attach(&folder, &name)));
+        }
+        let names = settings
+            .iter()
+            .filter_map(|Setting { key, .. }| key.strip_prefix(b"submodule.")?.strip_suffix(b".url"));
+        for module in names.map(|name| paths::join(own, &[b"modules/", name].concat())) {
+            if paths::is_beneath(&module, own) {
+                self.repository(None, &module, &module, users);
+            }
+        }
+        settings
+    }
+}
+
+/// The files of the user's own git settings.
+fn user_files(context: &Context) -> Vec<BString> {
+    let variable = |name: &str| context.variables.get(name).filter(|value| value.starts_with(b"/")).cloned();
+    let config = variable("XDG_CONFIG_HOME").unwrap_or_else(|| paths::attach(&context.home, b".config"));
+    let usual = || vec![paths::attach(&context.home, b".gitconfig"), paths::attach(&config, b"git/config")];
+    variable("GIT_CONFIG_GLOBAL").map_or_else(usual, |file| vec![file])
+}
+
+/// Fills in all that the context says about git.
+pub fn describe(mut context: Context, machine: &Machine) -> Context {
+    let Some(workspace) = context.workspace.clone() else { return context };
+    context.git_folders = git_folders(&workspace, machine);
+    let plain = paths::attach(&workspace, b".git");
+    let (own, shared) = context.git_folders.clone().unwrap_or((plain.clone(), plain));
+
+    let mut survey = Survey { machine, home: &context.home, seen: HashSet::new(), places: Vec::new() };
+    let users = survey.settings(user_files(&context));
+    let settings = survey.repository(Some(&workspace), &own, &shared, &users);
+    let mut places = survey.places;
+    places.retain(|place| !paths::is_within(&workspace, place) && !place.starts_with(b"/dev/"));
+    places.sort();
+    places.dedup();
+
+    let is_remote = |Setting { key, .. }: &&Setting| key.starts_with(b"remote.") && key.ends_with(b".url");
+    let urls = settings.iter().filter(is_remote).map(|setting| setting.value.to_string());
+    Context { git_hooks: places, git_remotes: urls.filter(|url| url.contains("://")).collect(), ..context }
+}
