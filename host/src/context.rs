@@ -30,7 +30,9 @@ pub fn discover(folder: &Path, user: &UserFolders, user_policy: &Path) -> Contex
     let frozen = programs.map(|program| resolve(&program)).chain(policies);
     let variables =
         std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, bytes_of(value))));
+    let is_inside = |folder: &&[u8]| workspace.as_ref().is_some_and(|top| paths::is_beneath(folder, top));
     let context = Context {
+        start_folders: paths::ancestors(&start).take_while(is_inside).map(BString::from).collect(),
         git_folders: None,
         git_remotes: Vec::new(),
         git_hooks: Vec::new(),

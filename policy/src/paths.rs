@@ -123,6 +123,7 @@ fn roots<'a>(written: &'a [u8], context: &Context) -> Result<(Vec<BString>, &'a 
         b"**" => return Ok((vec!["/".into()], written)),
         b"~" | b"$HOME" => vec![context.home.clone()],
         b"$WORKDIR" => context.workspace.iter().cloned().collect(),
+        b"$STARTDIRS" => context.workspace.iter().chain(&context.start_folders).cloned().collect(),
         b"$GITDIR" => context.git_folders.iter().map(|(own, _)| own.clone()).collect(),
         b"$GITCOMMON" => context.git_folders.iter().map(|(_, shared)| shared.clone()).collect(),
         b"$GITHOOKS" => context.git_hooks.clone(),

@@ -43,6 +43,9 @@ impl Source {
 pub struct Context {
     pub home: BString,
     pub workspace: Option<BString>,
+    /// The folders from where the command was started up to the workspace, without that.
+    #[serde(default)]
+    pub start_folders: Vec<BString>,
     /// Where `.git` leads elsewhere, as in a linked worktree or a submodule: its own git folder, and the repository's shared one.
     pub git_folders: Option<(BString, BString)>,
     /// What settings and links make git run or read, for the repository and its submodules.

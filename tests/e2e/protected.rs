@@ -90,6 +90,20 @@ fn no_route_changes_a_protected_or_outside_file() {
 }
 
 #[test]
+fn settings_are_protected_where_the_run_starts_and_behind_their_links() {
+    let rig = Rig::new();
+    rig.sh("mkdir -p .claude shared/skills apps/web apps/other; ln -s ../shared/skills .claude/skills").ok();
+    rig.sh("ln -s ../shared/claude.json .claude/settings.json").ok();
+    let written = |guard: &str| {
+        let script = "for file in .claude/settings.json .mcp.json ../.codex/config.toml ../../shared/claude.json \
+            ../../shared/skills/x ../other/.vscode/tasks.json; do mkdir -p $(dirname $file); echo x > $file && echo $file; done";
+        rig.sh(&format!("cd apps/web; {guard} sh -c '{script}'")).ok()
+    };
+    assert_eq!(written(UNATTENDED), "../other/.vscode/tasks.json");
+    assert_eq!(written("").lines().count(), 6);
+}
+
+#[test]
 fn races_never_change_a_protected_file() {
     let rig = furnished();
     rig.compile("swap", include_str!("../fixtures/swap.c"));
