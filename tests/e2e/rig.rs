@@ -359,8 +359,12 @@ impl Rig {
 
     /// Gives the user a folder of [`built`] under the same name in their home, to read.
     pub fn lend(&self, name: &str) {
+        self.lend_folder(&built(name), name);
+    }
+
+    pub fn lend_folder(&self, folder: &Path, name: &str) {
         self.sh(&format!("mkdir ~/{name}")).ok();
-        self.as_root(&format!("mount --bind -o ro '{}' ~/{name}", built(name).display())).ok();
+        self.as_root(&format!("mount --bind -o ro '{}' ~/{name}", folder.display())).ok();
     }
 
     pub fn compile(&self, name: &str, source: &str) {

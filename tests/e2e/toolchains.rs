@@ -1,6 +1,7 @@
 //! Real work with no policy file. None of it may raise a card or meet a refusal.
 
 use std::io::{Read, Write};
+use std::path::Path;
 
 use crate::rig::{FLOORS, KERNEL_FILES, KERNELS, Rig, USER_POLICY, until};
 
@@ -30,6 +31,18 @@ fn npm_installs_and_tests() {
     let script =
         "export npm_config_offline=true npm_config_update_notifier=false; npm install --no-audit; npm test";
     assert!(goes_ahead(&rig, "", script).contains("pass 1"));
+}
+
+#[test]
+fn pnpm_finds_the_store_that_it_uses_unguarded() {
+    let rig = Rig::new();
+    rig.lend_folder(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../node_modules/pnpm"), ".npm-global");
+    rig.write("web/package.json", "{}");
+    rig.write("web/dep/package.json", r#"{"name": "dep", "version": "1.0.0"}"#);
+    let script =
+        "cd web; pnpm() { node ~/.npm-global/bin/pnpm.cjs \"$@\"; }; export npm_config_update_notifier=false
+        tar czf dep.tgz dep; pnpm add --offline --silent ./dep.tgz; ls node_modules; pnpm store path";
+    assert_eq!(goes_ahead(&rig, "", script), rig.sh(script).ok());
 }
 
 #[test]

@@ -201,8 +201,10 @@ impl Job<'_> {
         let is_work = |path: &[u8]| self.is_saved(path, false);
         let is_foreign = self.gate.learner.is_none()
             && self.protection(&from.path).is_some_and(|(verdict, _)| verdict.layer.is_none());
+        // With such a file pnpm finds out whether it can use its store.
+        let is_probe = file.kind().is_file() && file.stat.stx_size == 0 && self.is_born_in_run(file);
         if file.stat.stx_nlink > 0 {
-            if is_foreign || is_work(&from.path) != is_work(&to.path) {
+            if is_foreign || (!is_probe && is_work(&from.path) != is_work(&to.path)) {
                 return fail(libc::EXDEV);
             }
             self.may_change(&saver, &from)?;
