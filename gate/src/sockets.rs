@@ -25,6 +25,8 @@ use crate::{Gate, errno, lock};
 pub const UNIX: [u8; 2] = (libc::AF_UNIX as u16).to_ne_bytes();
 /// The size of `sockaddr_storage`.
 const MAX_ADDRESS: usize = 128;
+/// How often the servers at one address are listed, while they keep changing.
+const MAX_LOOKS: usize = 16;
 
 /// An address that the gate has judged, in a form that the run can no longer change.
 pub struct Destination {
@@ -173,17 +175,44 @@ impl Gate {
         if permitted { Ok(()) } else { Err(errno(libc::EACCES)) }
     }
 
+    /// The servers that `is_it` picks, unless they are the run's own. `check` fails if nothing is there to ask about.
+    fn strangers(
+        &self,
+        is_it: impl Fn(&Server) -> bool,
+        check: impl Fn(Option<&[Server]>) -> io::Result<()>,
+    ) -> io::Result<Option<Vec<Server>>> {
+        let look = || {
+            let listed = diag::unix_servers().ok();
+            let is_known = listed.is_some();
+            let (ready, starting): (Vec<_>, Vec<_>) =
+                listed.into_iter().flatten().filter(&is_it).partition(|server| server.is_ready);
+            match ready.is_empty() {
+                true if !starting.is_empty() => Err(errno(libc::ECONNREFUSED)),
+                false if ready.iter().all(|server| self.is_own(server)) => Ok(None),
+                _ => check(is_known.then_some(&ready)).map(|()| Some(ready)),
+            }
+        };
+        // A server of the run that starts or stops during a look passes for a stranger, so two must agree.
+        let mut seen = None;
+        for _ in 0..MAX_LOOKS {
+            let found = look()?;
+            if found.is_none() || found == seen {
+                return Ok(found);
+            }
+            seen = found;
+        }
+        Ok(seen)
+    }
+
     /// Judges the address of a Unix socket.
     pub(crate) fn destination(&self, call: &Call, address: Vec<u8>) -> io::Result<Destination> {
         let Some(name) = unix_name(&address) else { return Ok(Destination::unjudged(address)) };
-        let servers = diag::unix_servers();
         if let Some(label) = name.strip_prefix(b"\0") {
-            let known = servers.is_ok();
-            let bound: Vec<_> = servers.into_iter().flatten().filter(|server| server.name == name).collect();
-            if known && bound.is_empty() {
-                return Err(errno(libc::ECONNREFUSED));
-            }
-            let is_own = known && bound.iter().all(|server| self.is_own(server));
+            let is_bound = |listed: Option<&[Server]>| match listed {
+                Some([]) => Err(errno(libc::ECONNREFUSED)),
+                _ => Ok(()),
+            };
+            let is_own = self.strangers(|server| server.name == name, is_bound)?.is_none();
             if !is_own {
                 self.permits_socket(call, &[b"@", label].concat(), None)?;
             }
@@ -209,17 +238,16 @@ impl Gate {
         let is_here = |server: &Server| {
             server.file.is_some_and(|(device, inode)| inode == file.stx_ino as u32 && is_device(device))
         };
-        let bound: Vec<_> = servers.into_iter().flatten().filter(is_here).collect();
-        let is_own = !bound.is_empty() && bound.iter().all(|server| self.is_own(server));
-        if !is_own {
-            // A leftover file, or one that the user may not use, gets the kernel's answer and no
-            // card. A datagram socket finds that out without the server noticing.
-            match UnixDatagram::unbound()?.connect(&through) {
-                Err(error) if matches!(error.raw_os_error(), Some(libc::ECONNREFUSED | libc::EACCES)) => {
-                    return Err(error);
-                }
-                _ => {}
+        // A leftover file, or one that the user may not use, gets the kernel's answer and no card.
+        // A datagram socket finds that out without the server noticing, even one in another network.
+        let is_usable = |_: Option<&[Server]>| match UnixDatagram::unbound()?.connect(&through) {
+            Err(error) if matches!(error.raw_os_error(), Some(libc::ECONNREFUSED | libc::EACCES)) => {
+                Err(error)
             }
+            _ => Ok(()),
+        };
+        let strangers = self.strangers(is_here, is_usable)?;
+        if let Some(bound) = &strangers {
             let path = procfs::link(process::own_id(), &format!("fd/{}", pinned.as_raw_fd()))?;
             self.permits_socket(
                 call,
@@ -229,7 +257,7 @@ impl Gate {
         }
         Ok(Destination {
             address: [&UNIX, through.as_bytes()].concat(),
-            is_within_floor: is_own,
+            is_within_floor: strangers.is_none(),
             _pinned: Some(pinned),
         })
     }

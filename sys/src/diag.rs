@@ -10,17 +10,20 @@ const SOCK_DIAG_BY_FAMILY: u16 = 20;
 const SHOW_NAME_AND_FILE: u32 = 0b11;
 const ATTRIBUTE_NAME: u16 = 0;
 const ATTRIBUTE_FILE: u16 = 1;
+const STATE_UNCONNECTED: u8 = 7;
 const STATE_LISTEN: u8 = 10;
 /// The size of `nlmsghdr`, and of `unix_diag_msg`.
 const HEADER: usize = 16;
 
-/// A Unix socket that others can connect or send to.
-#[derive(Debug, Default)]
+/// A Unix socket that others can connect or send to, or that is bound and may come to listen.
+#[derive(Debug, Default, PartialEq)]
 pub struct Server {
     /// As in `socket:[inode]`.
     pub inode: u32,
     /// Unlike the inode, never used for another socket.
     pub cookie: u64,
+    /// False until it listens.
+    pub is_ready: bool,
     /// What it was bound to. An abstract name starts with a zero byte.
     pub name: Vec<u8>,
     /// The file system's device and the low bits of the file's inode.
@@ -33,11 +36,12 @@ fn field<const N: usize>(bytes: &[u8], offset: usize) -> Option<[u8; N]> {
 
 fn server(body: &[u8]) -> Option<Server> {
     let [_, kind, state, _] = field(body, 0)?;
-    if state != STATE_LISTEN && i32::from(kind) != libc::SOCK_DGRAM {
+    let is_ready = state == STATE_LISTEN || i32::from(kind) == libc::SOCK_DGRAM;
+    if !is_ready && state != STATE_UNCONNECTED {
         return None;
     }
     let (inode, cookie) = (u32::from_ne_bytes(field(body, 4)?), u64::from_ne_bytes(field(body, 8)?));
-    let mut server = Server { inode, cookie, ..Server::default() };
+    let mut server = Server { inode, cookie, is_ready, ..Server::default() };
     let mut rest = body.get(HEADER..)?;
     while let Some(length) = field(rest, 0).map(|length| usize::from(u16::from_ne_bytes(length))) {
         let value = rest.get(4..length)?;

@@ -1,6 +1,6 @@
 //! Unix sockets, on this kernel's Landlock and on the oldest, where the gate makes the calls.
 
-use crate::rig::{Job, KERNELS, Rig, STATE, USER_POLICY, until};
+use crate::rig::{Job, KERNELS, Rig, STATE, UNATTENDED, USER_POLICY, until};
 
 fn rig() -> Rig {
     let rig = Rig::new();
@@ -31,6 +31,15 @@ fn its_own_sockets_and_pairs_work_with_no_card() {
         rig.start_guarded(kernel, agent).finish().says("no identities");
     }
     assert!(rig.cards().is_empty());
+}
+
+#[test]
+fn waiting_for_its_own_server_gets_the_kernels_answers() {
+    let (rig, answers) = (rig(), format!("0 {0}\n0 {0}", libc::ECONNREFUSED));
+    assert_eq!(rig.sh("python3 sockets.py poll").ok(), answers);
+    for kernel in KERNELS {
+        assert_eq!(rig.sh(&format!("{kernel} {UNATTENDED} python3 sockets.py poll")).ok(), answers);
+    }
 }
 
 #[test]

@@ -70,6 +70,11 @@ impl Gate {
         if !is_loopback && (!self.net.is_apart() || UdpSocket::bind((wanted.ip(), 0)).is_err()) {
             return Ok(true);
         }
+        // A server of the run that starts or stops during one look passes for a stranger.
+        Ok(self.has_stranger(wanted, is_loopback)? && self.has_stranger(wanted, is_loopback)?)
+    }
+
+    fn has_stranger(&self, wanted: SocketAddr, is_loopback: bool) -> io::Result<bool> {
         let own = self.own_servers()?;
         let is_own = own.iter().any(|(server, _)| serves(*server, wanted));
         if self.net.is_apart() && (is_own || !is_loopback) {
@@ -165,7 +170,11 @@ impl Gate {
         let socket = call.descriptor(call.args[0] as i32);
         match socket.as_ref().map(|socket| is_tcp(socket.as_fd())) {
             // A Unix socket's clients are told who made this call.
-            Ok(Ok(false)) if self.net.is_apart() => call.proceed(),
+            Ok(Ok(false)) if self.net.is_apart() => {
+                // Our copy would keep a server that closes at once listening.
+                drop(socket);
+                call.proceed();
+            }
             _ => {
                 let result = socket.and_then(|socket| {
                     self.try_listen(socket.as_fd(), call.args[1] as i32)?;
