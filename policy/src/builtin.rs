@@ -15,7 +15,7 @@ macro_rules! fragments {
 /// Where two rules are equally strict, the one in the earlier fragment gives the reason.
 const FRAGMENTS: &[(&str, &str)] = &fragments! {
     "base" "privilege" "devices" "deletion" "git" "git-commands" "publishing" "remote" "cloud" "databases" "containers"
-    "persistence" "credentials" "downloads" "shell" "wrappers" "rust" "node" "python" "go" "java"
+    "persistence" "credentials" "downloads" "shell" "wrappers" "rust" "node" "python" "go" "java" "zig"
 };
 
 /// These apply only where they are chosen.
