@@ -158,6 +158,7 @@ impl Session<'_> {
         let (ticket, error) = match message {
             ToGate::Flush { ticket } => {
                 self.gate.learner.iter().for_each(|learner| learner.flush());
+                self.gate.files.iter().for_each(|files| files.settle_stages(self.gate));
                 (ticket, None)
             }
             ToGate::Reload { ticket, system } => {

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use bstr::ByteSlice;
 use serde_json::Value;
 use toml::Spanned;
 use warden_protocol::{Layer, text};
 
+use crate::files::RUNS_LATER;
 use crate::format::{Content, Error};
 use crate::lists::{Lists, Reading};
 use crate::{Facts, Policy, git, glob};
@@ -18,6 +20,8 @@ pub enum Role {
     Pointer,
     /// A harness's settings or state.
     Harness,
+    /// One of the hooks that husky writes again at each install.
+    Shim,
 }
 
 pub(crate) struct ContentRule {
@@ -104,7 +108,10 @@ impl Policy {
     }
 
     pub fn role(&self, path: &[u8]) -> Option<Role> {
-        git::role(path, &self.context).or_else(|| self.content_rule(path).map(|_| Role::Harness))
+        let is_shim = || path.rsplit_once_str("/").is_some_and(|(folder, _)| folder.ends_with(b"/.husky/_"));
+        git::role(path, &self.context)
+            .or_else(|| self.content_rule(path).map(|_| Role::Harness))
+            .or_else(|| is_shim().then_some(Role::Shim))
     }
 
     /// Why `new` may not replace `old` in a file that has this role.
@@ -118,6 +125,7 @@ impl Policy {
     ) -> Option<String> {
         match self.content_rule(path) {
             Some(rule) => rule.objection(path, old, new),
+            None if role == Role::Shim => (old != new).then(|| RUNS_LATER.into()),
             None => self.git_objection(path, role, old, new, facts),
         }
     }

@@ -362,7 +362,15 @@ impl Rig {
         self.lend_folder(&built(name), name);
     }
 
-    pub fn lend_folder(&self, folder: &Path, name: &str) {
+    /// Gives the user one of this repository's npm packages, as `~/.npm-global`.
+    pub fn lend_package(&self, name: &str) {
+        self.lend_folder(
+            &Path::new(env!("CARGO_MANIFEST_DIR")).join("../node_modules").join(name),
+            ".npm-global",
+        );
+    }
+
+    fn lend_folder(&self, folder: &Path, name: &str) {
         self.sh(&format!("mkdir ~/{name}")).ok();
         self.as_root(&format!("mount --bind -o ro '{}' ~/{name}", folder.display())).ok();
     }

@@ -1,9 +1,8 @@
 //! Real work with no policy file. None of it may raise a card or meet a refusal.
 
 use std::io::{Read, Write};
-use std::path::Path;
 
-use crate::rig::{FLOORS, KERNEL_FILES, KERNELS, Rig, USER_POLICY, until};
+use crate::rig::{FLOORS, KERNEL_FILES, KERNELS, Rig, UNATTENDED, USER_POLICY, until};
 
 #[track_caller]
 fn goes_ahead(rig: &Rig, prefix: &str, script: &str) -> String {
@@ -36,13 +35,49 @@ fn npm_installs_and_tests() {
 #[test]
 fn pnpm_finds_the_store_that_it_uses_unguarded() {
     let rig = Rig::new();
-    rig.lend_folder(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../node_modules/pnpm"), ".npm-global");
+    rig.lend_package("pnpm");
     rig.write("web/package.json", "{}");
     rig.write("web/dep/package.json", r#"{"name": "dep", "version": "1.0.0"}"#);
     let script =
         "cd web; pnpm() { node ~/.npm-global/bin/pnpm.cjs \"$@\"; }; export npm_config_update_notifier=false
         tar czf dep.tgz dep; pnpm add --offline --silent ./dep.tgz; ls node_modules; pnpm store path";
     assert_eq!(goes_ahead(&rig, "", script), rig.sh(script).ok());
+}
+
+#[test]
+fn husky_installs_its_hooks_again_and_nothing_else_does() {
+    let rig = Rig::new();
+    rig.lend_package("husky");
+    let install = "node ~/.npm-global/bin.js .husky";
+    let hooks = || rig.sh("cd .husky/_; rm -f *.refused; ls -l | cut -c1-10; tail -n+1 *").ok();
+    rig.sh(install).ok();
+    let installed = hooks();
+    goes_ahead(&rig, "", &format!("{install}; {install}"));
+    assert_eq!(hooks(), installed);
+
+    let posing = |code: &str| format!("node -e \"{code}\" husky");
+    for harm in [
+        "sh -c 'echo x >> h'".into(),
+        "rm husky.sh".into(),
+        posing("fs.appendFileSync('h', 'x')"),
+        posing("fs.writeFileSync('pre-push', 'x'); fs.readFileSync('h')"),
+        posing("fs.writeFileSync('other', 'x')"),
+        posing("fs.rmSync('pre-push')"),
+        posing("fs.chmodSync('pre-push', 0o644)"),
+    ] {
+        rig.sh(&format!("cd .husky/_; {UNATTENDED} {harm}")).says("`warden why`");
+        assert_eq!(hooks(), installed, "{harm}");
+    }
+    let replace = posing("fs.rmSync('husky.sh'); fs.writeFileSync('husky.sh', 'x')");
+    rig.sh(&format!("cd .husky/_; {UNATTENDED} {replace}")).says("1 refusal");
+    assert_eq!(rig.read(".husky/_/husky.sh"), "");
+}
+
+#[test]
+fn headless_chromium_takes_a_picture() {
+    let script =
+        "chromium --headless --no-sandbox --screenshot=page.png \"file://$PWD/file\" 2>&1; head -c4 page.png";
+    assert!(Rig::offline().guarded(script).ok().ends_with("PNG"));
 }
 
 #[test]

@@ -90,6 +90,12 @@ impl Saver {
         self.record.before.get(bstr::BStr::new(path)).is_some_and(Option::is_none)
     }
 
+    /// The saved content of what had this path when the run first came to it.
+    pub fn first_content(&self, path: &[u8]) -> Option<Pinned> {
+        let state = self.record.before.get(bstr::BStr::new(path))?.as_ref()?;
+        Pinned::at(CWD, &bytes_of(self.record.content_file(state.inode))).ok()?
+    }
+
     /// Records what is at `path`, the first time.
     pub fn note(&mut self, path: &[u8], found: Option<&Pinned>) -> io::Result<()> {
         if self.has_noted(path) {

@@ -9,6 +9,7 @@ use warden_policy::content::Role;
 use warden_policy::git;
 use warden_policy::{Access, Facts, Policy, Verdict, category, paths};
 use warden_protocol::{Decision, Layer};
+use warden_sys::procfs;
 use warden_undo::Saver;
 
 use super::passes::Objection;
@@ -95,8 +96,7 @@ impl Job<'_> {
             });
             holds_no_key
                 && verdict.layer == Some(Layer::Builtin)
-                && warden_sys::procfs::link(self.call.tid, "exe")
-                    .is_ok_and(|program| program == b"/usr/bin/ssh")
+                && procfs::link(self.call.tid, "exe").is_ok_and(|program| program == b"/usr/bin/ssh")
         };
         (!verdict.is_allowed() && !is_for_ssh() && !is_command && !is_fixture && !is_tracked())
             .then_some(verdict)
@@ -119,7 +119,17 @@ impl Job<'_> {
     }
 
     pub(super) fn protection(&self, path: &[u8]) -> Option<(Verdict, Option<Role>)> {
-        protection(&self.policy, path)
+        let (verdict, role) = protection(&self.policy, path)?;
+        Some((verdict, role.filter(|role| *role != Role::Shim || self.is_husky())))
+    }
+
+    /// Any other program is better asked at once. One that poses as husky is still held to the old content.
+    fn is_husky(&self) -> bool {
+        let words = procfs::strings(self.call.tid, "cmdline").unwrap_or_default();
+        words.split_first().is_some_and(|(program, arguments)| {
+            matches!(paths::name(program), b"node" | b"bun")
+                && arguments.iter().any(|word| word.contains_str("husky"))
+        })
     }
 
     pub(super) fn change_objection(&self, saver: &Saver, path: &[u8], deed: Deed) -> Option<Objection> {
@@ -142,8 +152,12 @@ impl Job<'_> {
             (category::PROTECTED, Deed::Folder) => {
                 self.policy.is_in_project(path) || (role.is_none() && self.policy.is_cache(path))
             }
-            (category::PROTECTED, Deed::Remove) => role.is_some_and(|role| {
-                saver.is_new(path) || (role != Role::Harness && !self.policy.steers_own_repository(path))
+            (category::PROTECTED, Deed::Remove) => role.is_some_and(|role| match role {
+                _ if saver.is_new(path) => true,
+                Role::Settings | Role::Pointer => !self.policy.steers_own_repository(path),
+                Role::Harness => false,
+                // Husky removes this one first. A hook that needs it fails without it.
+                Role::Shim => path.ends_with(b"/husky.sh"),
             }),
             (category::UNGRANTED, _) if is_adding_worktree() => true,
             (category::UNGRANTED, Deed::Folder) => {

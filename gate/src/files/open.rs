@@ -116,8 +116,11 @@ impl Job<'_> {
     fn create(&self, saver: &mut Saver, place: &Place, open: &Open) -> Result<Done, Halt> {
         let (folder, name) = place.entry()?;
         let role = self.policy.role(&place.path).and_then(|_| self.protection(&place.path)?.1);
-        let is_staged = role
-            .is_some_and(|role| role == Role::Settings || !self.policy.steers_own_repository(&place.path));
+        let is_staged = role.is_some_and(|role| match role {
+            Role::Settings => true,
+            Role::Pointer | Role::Harness => !self.policy.steers_own_repository(&place.path),
+            Role::Shim => saver.first_content(&place.path).is_some(),
+        });
         if !is_staged {
             self.may_change_name(saver, place, Deed::Create)?;
         }
@@ -162,10 +165,13 @@ impl Job<'_> {
         let (file, truncates) = (place.file()?, open.flags.contains(OFlags::TRUNC));
         let is_regular = file.kind() == FileType::RegularFile;
         has_rights(file, Rights::WRITE_OK)?;
-        let is_rewritten =
-            matches!(self.protection(&place.path), Some((_, Some(Role::Pointer | Role::Harness))));
-        let is_staged =
-            is_rewritten && is_regular && truncates && !self.policy.steers_own_repository(&place.path);
+        let is_staged = match self.protection(&place.path).and_then(|(_, role)| role).filter(|_| is_regular) {
+            Some(Role::Pointer | Role::Harness) => {
+                truncates && !self.policy.steers_own_repository(&place.path)
+            }
+            Some(Role::Shim) => !open.reads(),
+            Some(Role::Settings) | None => false,
+        };
         if !is_staged {
             self.may_change(saver, place)?;
         }

@@ -9,7 +9,7 @@ use rustix::fs::{self, FallocateFlags, FlockOperation, MemfdFlags, OFlags};
 use rustix::io::Errno;
 use warden_host::Pinned;
 use warden_policy::content::Role;
-use warden_policy::{Policy, Verdict, paths};
+use warden_policy::{Verdict, paths};
 use warden_protocol::{Decision, Kind, text};
 use warden_sys::procfs;
 use warden_undo::Saver;
@@ -62,12 +62,15 @@ impl Stage {
         self.doubted.is_some_and(|since| since.elapsed() < GRACE) && procfs::is_same(pid, started)
     }
 
-    fn draft(&self, gate: &Gate, files: &Files, policy: &Policy) -> io::Result<Draft> {
+    fn draft(&self, gate: &Gate, files: &Files, saver: &Saver) -> io::Result<Draft> {
+        let policy = gate.policy();
         let place = files.place_of(self.file.again()?, None)?;
         let role = policy.role(&place.path).filter(|_| !place.is_deleted).ok_or(io::ErrorKind::NotFound)?;
         let new = content(&self.memory).inspect_err(|error| self.report(gate, &place.path, error))?;
-        let old = content(&self.file).unwrap_or_default();
-        let objection = objection(gate, policy, &place.path, role, &old, &new);
+        // A shim may get back what it held before it was removed.
+        let first = saver.first_content(&place.path).filter(|_| role == Role::Shim);
+        let old = content(first.as_ref().unwrap_or(&self.file)).unwrap_or_default();
+        let objection = objection(gate, &policy, &place.path, role, &old, &new);
         Ok(Draft { path: place.path, role, content: new, objection })
     }
 
@@ -98,7 +101,7 @@ impl Stage {
 
     /// Installs or refuses a closed stage, or gives it back to await its writer.
     fn settle(mut self, gate: &Gate, files: &Files, saver: &mut Saver) -> io::Result<Option<Self>> {
-        let draft = self.draft(gate, files, &gate.policy())?;
+        let draft = self.draft(gate, files, saver)?;
         let Some(objection) = &draft.objection else { return self.write_out(gate, &draft).map(|()| None) };
         // The next call of a harness is about something else, and it should not freeze there.
         if draft.role != Role::Harness {
@@ -144,6 +147,9 @@ impl Job<'_> {
             return fail(libc::ENFILE);
         }
         let memory = Pinned::of(fs::memfd_create("warden-stage", MemfdFlags::CLOEXEC)?)?;
+        if !flags.contains(OFlags::TRUNC) && file.stat.stx_size > 0 {
+            memory.open(OFlags::WRONLY)?.write_all(&content(file)?)?;
+        }
         let theirs = memory.open(flags & (OFlags::RWMODE | OFlags::APPEND))?;
         // The lock lasts until its last copy is closed, which no trapped call would show.
         fs::flock(&theirs, FlockOperation::NonBlockingLockShared)?;
@@ -174,7 +180,8 @@ impl Job<'_> {
     /// It is judged again after the card, since the file may have been moved or changed meanwhile.
     fn ask_about(&self, stage: &Stage) -> Result<(), Halt> {
         let judge = || -> Result<_, Halt> {
-            let (saver, draft) = (self.begin_change()?, stage.draft(self.gate, self.files, &self.policy)?);
+            let saver = self.begin_change()?;
+            let draft = stage.draft(self.gate, self.files, &saver)?;
             let judged = draft.objection.clone().map_or(Ok(()), |objection| self.require(objection));
             Ok((saver, draft, judged))
         };
