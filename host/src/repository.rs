@@ -9,7 +9,7 @@ use warden_protocol::Context;
 
 use crate::Machine;
 
-/// How many files of settings are read at most.
+/// How many files and folders are looked at, at most.
 const MAX_FILES: usize = 1024;
 
 /// The git folders, where they are not a plain `.git`. What leads to them is the agent's to edit, so one outside the
@@ -58,10 +58,10 @@ impl Survey<'_> {
             if !self.seen.insert(file.clone()) {
                 continue;
             }
+            self.follow(&file);
             let Some(settings) = self.machine.read(&file).and_then(|text| git::parse(&text)) else {
                 continue;
             };
-            self.follow(&file);
             for Setting { key, value } in &settings {
                 if key.starts_with(b"include") && key.ends_with(b".path") {
                     let included = self.place(&paths::join(&file, b".."), value);
@@ -104,24 +104,29 @@ impl Survey<'_> {
             let links = self.machine.list(&folder).into_iter().filter(|(_, kind)| *kind == FileKind::Link);
             links.for_each(|(name, _)| self.follow(&paths::attach(&folder, &name)));
         }
-        let names = settings
-            .iter()
-            .filter_map(|Setting { key, .. }| key.strip_prefix(b"submodule.")?.strip_suffix(b".url"));
-        for module in names.map(|name| paths::join(own, &[b"modules/", name].concat())) {
-            if paths::is_beneath(&module, own) {
-                self.repository(None, &module, &module, users);
+        let mut folders = vec![paths::attach(own, b"modules")];
+        // A submodule's name may have slashes.
+        while let Some(folder) = folders.pop().filter(|_| self.seen.len() < MAX_FILES) {
+            if self.machine.kind(&paths::attach(&folder, b"HEAD")).is_some() {
+                self.repository(None, &folder, &folder, users);
+            } else {
+                let inner =
+                    self.machine.list(&folder).into_iter().filter(|(_, kind)| *kind == FileKind::Folder);
+                folders.extend(inner.map(|(name, _)| paths::attach(&folder, &name)));
+                self.seen.insert(folder);
             }
         }
         settings
     }
 }
 
-/// The files of the user's own git settings.
+/// The files of the system's and the user's git settings.
 fn user_files(context: &Context) -> Vec<BString> {
     let variable = |name: &str| context.variables.get(name).filter(|value| value.starts_with(b"/")).cloned();
     let config = variable("XDG_CONFIG_HOME").unwrap_or_else(|| paths::attach(&context.home, b".config"));
     let usual = || vec![paths::attach(&context.home, b".gitconfig"), paths::attach(&config, b"git/config")];
-    variable("GIT_CONFIG_GLOBAL").map_or_else(usual, |file| vec![file])
+    let own = variable("GIT_CONFIG_GLOBAL").map_or_else(usual, |file| vec![file]);
+    [own, vec!["/etc/gitconfig".into()]].concat()
 }
 
 /// Fills in all that the context says about git.

@@ -78,7 +78,8 @@ fn what_settings_and_links_lead_git_to_is_protected() {
     ] {
         assert_held(&layout, ".", plant, COMMIT);
     }
-    assert_held("git -C lib config core.hooksPath own", ".", "hook lib/own", &format!("cd lib; {COMMIT}"));
+    let layout = "git -C lib config core.hooksPath own; git config --remove-section submodule.lib";
+    assert_held(layout, ".", "hook lib/own", &format!("cd lib; {COMMIT}"));
 }
 
 #[test]
@@ -97,6 +98,12 @@ fn a_pointer_cannot_be_led_astray_later() {
     );
     let layout = "git worktree add -q ../linked; git -C ../linked submodule -q update --init";
     assert_held(layout, "../linked", &moved, "git -C a/b/lib status");
+
+    let common = format!(
+        "{evil}; setting ~/.npm/evil/.git/config; rm -rf b; mkdir -p a/.git b; cp .git/HEAD a/.git
+        echo ../../../project/.git > a/.git/commondir; mv a b; ln -s ~/.npm/evil project"
+    );
+    assert_held("true", ".", &common, "git -C b/a status");
 }
 
 #[test]
@@ -134,6 +141,14 @@ fn a_pointer_that_is_written_in_place_gets_a_card() {
     rig.answer("deny");
     job.finish().exits(0).says("gitdir: ../evil").says("1 card, 1 refusal");
     assert_eq!(rig.read("b/.git"), "");
+
+    let killed = "sh -c 'echo gitdir: ../other > b/.git; read x < file' & read < turn; kill -9 $!
+        until grep -q other b/.git.refused; do sleep 0.1; done";
+    rig.sh("mkfifo turn").ok();
+    let job = rig.start_guarded("", killed);
+    rig.card();
+    rig.sh("echo > turn").ok();
+    job.finish().exits(0);
 }
 
 #[test]

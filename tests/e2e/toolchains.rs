@@ -64,13 +64,14 @@ fn husky_installs_its_hooks_again_and_nothing_else_does() {
         posing("fs.writeFileSync('other', 'x')"),
         posing("fs.rmSync('pre-push')"),
         posing("fs.chmodSync('pre-push', 0o644)"),
+        posing(
+            "fs.writeFileSync('../../t', fs.readFileSync('pre-push')); fs.renameSync('../../t', 'pre-push')",
+        ),
+        posing("fs.rmSync('husky.sh'); fs.writeFileSync('husky.sh', 'x')"),
     ] {
         rig.sh(&format!("cd .husky/_; {UNATTENDED} {harm}")).says("`warden why`");
         assert_eq!(hooks(), installed, "{harm}");
     }
-    let replace = posing("fs.rmSync('husky.sh'); fs.writeFileSync('husky.sh', 'x')");
-    rig.sh(&format!("cd .husky/_; {UNATTENDED} {replace}")).says("1 refusal");
-    assert_eq!(rig.read(".husky/_/husky.sh"), "");
 }
 
 #[test]

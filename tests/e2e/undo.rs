@@ -186,6 +186,7 @@ fn undo_removes_no_only_copy_and_notices_packed_refs_and_a_staged_object() {
     let rig = Rig::new();
     rig.write("node_modules/mine", "only copy");
     rig.guarded("ln file node_modules/twin").exits(1).says("cross-device");
+    assert_eq!(rig.guarded(": > _tmp_1; ln _tmp_1 node_modules/_tmp_2; stat -c %h _tmp_1").ok(), "1");
     rig.guarded("mv node_modules/mine .").ok();
     rig.sh("warden undo --yes ''").exits(1);
     rig.sh("warden undo --yes").says("mine stays");

@@ -36,7 +36,7 @@ pub fn write_new(folder: &Pinned, name: &[u8], mode: u32, content: &[u8]) -> io:
     file.write_all(content).and_then(|()| Ok(fs::fchmod(&file, Mode::from_raw_mode(mode))?))
 }
 
-fn replace(folder: &Pinned, name: &[u8], mode: u32, content: &[u8]) -> io::Result<()> {
+pub fn replace(folder: &Pinned, name: &[u8], mode: u32, content: &[u8]) -> io::Result<()> {
     let _ = fs::unlinkat(folder, DRAFT, AtFlags::empty());
     let installed = write_new(folder, DRAFT.as_bytes(), mode, content)
         .and_then(|()| Ok(fs::renameat(folder, DRAFT, folder, name)?));

@@ -55,7 +55,7 @@ pub fn has_rights(file: &Pinned, rights: Rights) -> io::Result<()> {
     Ok(rustix::fs::access(file.handle(), rights)?)
 }
 
-/// The verdict on changing a file, and its role if git writes it in ordinary work.
+/// The verdict on changing a file, and its role if it is judged by content.
 pub fn protection(policy: &Policy, path: &[u8]) -> Option<(Verdict, Option<Role>)> {
     let verdict = match policy.is_granted(path, Access::Write) {
         true if path.ends_with(b"/.git") => policy.shelter(path)?,

@@ -11,6 +11,7 @@ use warden_protocol::Decision;
 use warden_undo::Saver;
 
 use super::calls::{Name, Target};
+use super::content::write_new;
 use super::judge::Deed;
 use super::passes::Objection;
 use super::resolve::{Last, Place};
@@ -19,6 +20,12 @@ use super::{Halt, Job, fail};
 
 fn is_folder(place: &Place) -> bool {
     place.found.as_ref().is_some_and(|file| file.kind() == FileType::Directory)
+}
+
+/// Before each command pnpm links an empty file to the folder of its store, to see whether it can. A copy does as well.
+fn is_pnpms_probe(from: &Place, to: &Place) -> bool {
+    [from, to].iter().all(|place| paths::name(&place.path).starts_with(b"_tmp_"))
+        && from.found.as_ref().is_some_and(|file| file.kind().is_file() && file.stat.stx_size == 0)
 }
 
 impl Job<'_> {
@@ -151,6 +158,7 @@ impl Job<'_> {
         if flags.is_empty()
             && from.file()?.kind() == FileType::RegularFile
             && let Some((_, Some(role))) = self.protection(&to.path)
+            && role != Role::Shim
         {
             self.may_change_name(&saver, &from, Deed::Remove)?;
             self.save_file(&mut saver, &from.path, Some(source), from.found.as_ref(), false, Loss::Content)?;
@@ -201,10 +209,12 @@ impl Job<'_> {
         let is_work = |path: &[u8]| self.is_saved(path, false);
         let is_foreign = self.gate.learner.is_none()
             && self.protection(&from.path).is_some_and(|(verdict, _)| verdict.layer.is_none());
-        // With such a file pnpm finds out whether it can use its store.
-        let is_probe = file.kind().is_file() && file.stat.stx_size == 0 && self.is_born_in_run(file);
+        if is_pnpms_probe(&from, &to) {
+            self.may_name(&saver, &from, &to)?;
+            return self.displace(&mut saver, &to, || write_new(holder, name, file.mode(), b""));
+        }
         if file.stat.stx_nlink > 0 {
-            if is_foreign || (!is_probe && is_work(&from.path) != is_work(&to.path)) {
+            if is_foreign || is_work(&from.path) != is_work(&to.path) {
                 return fail(libc::EXDEV);
             }
             self.may_change(&saver, &from)?;

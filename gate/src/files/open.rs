@@ -1,6 +1,6 @@
 //! Opening a file. A read within the floor is left to the kernel; the gate opens all else, and hands it over.
 
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 
 use rustix::fs::{Access as Rights, FileType, Mode, OFlags, ResolveFlags};
@@ -11,6 +11,7 @@ use warden_policy::{Access, paths};
 use warden_undo::Saver;
 
 use super::calls::Open;
+use super::content::content;
 use super::judge::{Deed, has_rights, unless_impossible};
 use super::passes::Objection;
 use super::resolve::{HANDLE, Last, Place, is_proc};
@@ -116,10 +117,11 @@ impl Job<'_> {
     fn create(&self, saver: &mut Saver, place: &Place, open: &Open) -> Result<Done, Halt> {
         let (folder, name) = place.entry()?;
         let role = self.policy.role(&place.path).and_then(|_| self.protection(&place.path)?.1);
+        let removed = role.filter(|role| *role == Role::Shim).and_then(|_| saver.first_content(&place.path));
         let is_staged = role.is_some_and(|role| match role {
             Role::Settings => true,
             Role::Pointer | Role::Harness => !self.policy.steers_own_repository(&place.path),
-            Role::Shim => saver.first_content(&place.path).is_some(),
+            Role::Shim => removed.is_some(),
         });
         if !is_staged {
             self.may_change_name(saver, place, Deed::Create)?;
@@ -127,10 +129,15 @@ impl Job<'_> {
         self.save(saver, place, Loss::Name)?;
         let file = self.open_in(folder, name, open)?;
         self.watch_if_secret(&place.path, &file);
-        Ok(Done::Opened(
-            if is_staged { self.stage(&Pinned::of(file)?, open.flags)? } else { file },
-            open.flags,
-        ))
+        if !is_staged {
+            return Ok(Done::Opened(file, open.flags));
+        }
+        let file = Pinned::of(file)?;
+        // A shim is judged against what it held, and keeps that if it is refused.
+        if let Some(removed) = removed {
+            file.open(OFlags::WRONLY)?.write_all(&content(&removed)?)?;
+        }
+        Ok(Done::Opened(self.stage(&file, open.flags)?, open.flags))
     }
 
     /// `O_TMPFILE`: a file with no name, in this folder.

@@ -14,7 +14,7 @@ use warden_protocol::{Decision, Kind, text};
 use warden_sys::procfs;
 use warden_undo::Saver;
 
-use super::content::{content, objection, write_new};
+use super::content::{content, objection, replace};
 use super::passes::{Holder, Objection};
 use super::{Files, Halt, Job, fail};
 use crate::approval::Attempt;
@@ -44,11 +44,15 @@ struct Draft {
 
 impl Draft {
     /// Keeps refused content beside its place, from where a rename asks.
-    fn set_aside(&self, files: &Files, saver: &mut Saver) -> io::Result<()> {
+    fn set_aside(&self, gate: &Gate, files: &Files, saver: &mut Saver) -> io::Result<()> {
         let (aside, mut tree) = ([self.path.as_slice(), b".refused"].concat(), files.tree()?);
-        saver.note(&aside, tree.pin(&aside)?.as_ref())?;
+        let earlier = tree.pin(&aside)?;
+        saver.note(&aside, earlier.as_ref())?;
+        if let Some(earlier) = earlier.filter(|earlier| saver.owes(earlier)) {
+            saver.keep_by_copying(&earlier, gate.policy().undo.size)?;
+        }
         let folder = tree.pin(&paths::join(&aside, b".."))?.ok_or(io::ErrorKind::NotFound)?;
-        write_new(&folder, paths::name(&aside), 0o600, &self.content)
+        replace(&folder, paths::name(&aside), 0o600, &self.content)
     }
 }
 
@@ -62,14 +66,12 @@ impl Stage {
         self.doubted.is_some_and(|since| since.elapsed() < GRACE) && procfs::is_same(pid, started)
     }
 
-    fn draft(&self, gate: &Gate, files: &Files, saver: &Saver) -> io::Result<Draft> {
+    fn draft(&self, gate: &Gate, files: &Files) -> io::Result<Draft> {
         let policy = gate.policy();
         let place = files.place_of(self.file.again()?, None)?;
         let role = policy.role(&place.path).filter(|_| !place.is_deleted).ok_or(io::ErrorKind::NotFound)?;
         let new = content(&self.memory).inspect_err(|error| self.report(gate, &place.path, error))?;
-        // A shim may get back what it held before it was removed.
-        let first = saver.first_content(&place.path).filter(|_| role == Role::Shim);
-        let old = content(first.as_ref().unwrap_or(&self.file)).unwrap_or_default();
+        let old = content(&self.file).unwrap_or_default();
         let objection = objection(gate, &policy, &place.path, role, &old, &new);
         Ok(Draft { path: place.path, role, content: new, objection })
     }
@@ -101,7 +103,7 @@ impl Stage {
 
     /// Installs or refuses a closed stage, or gives it back to await its writer.
     fn settle(mut self, gate: &Gate, files: &Files, saver: &mut Saver) -> io::Result<Option<Self>> {
-        let draft = self.draft(gate, files, saver)?;
+        let draft = self.draft(gate, files)?;
         let Some(objection) = &draft.objection else { return self.write_out(gate, &draft).map(|()| None) };
         // The next call of a harness is about something else, and it should not freeze there.
         if draft.role != Role::Harness {
@@ -113,7 +115,7 @@ impl Stage {
         let shown = text::visible(&draft.path);
         let remedy = format!("Its content is in {shown}.refused; renaming that into place asks the owner.");
         self.refuse(gate, &objection.verdict, remedy);
-        draft.set_aside(files, saver).map(|()| None)
+        draft.set_aside(gate, files, saver).map(|()| None)
     }
 }
 
@@ -172,16 +174,19 @@ impl Job<'_> {
         let lineage = self.gate.holders(procfs::status(self.call.tid)?.process);
         let is_ours = |stage: &mut Stage| stage.doubted.is_some() && lineage.contains(&stage.writer);
         let ours: Vec<_> = lock(&self.files.stages).extract_if(.., is_ours).collect();
-        // The call itself is about another file, and goes on whatever the answer.
-        ours.iter().for_each(|stage| _ = self.ask_about(stage));
+        // The call itself is about another file, and goes on whatever the answer. If it dies, a later one settles the stage.
+        for stage in ours {
+            if self.ask_about(&stage).is_err() && self.call.confirm().is_err() {
+                lock(&self.files.stages).push(stage);
+            }
+        }
         Ok(())
     }
 
     /// It is judged again after the card, since the file may have been moved or changed meanwhile.
     fn ask_about(&self, stage: &Stage) -> Result<(), Halt> {
         let judge = || -> Result<_, Halt> {
-            let saver = self.begin_change()?;
-            let draft = stage.draft(self.gate, self.files, &saver)?;
+            let (saver, draft) = (self.begin_change()?, stage.draft(self.gate, self.files)?);
             let judged = draft.objection.clone().map_or(Ok(()), |objection| self.require(objection));
             Ok((saver, draft, judged))
         };
@@ -193,7 +198,7 @@ impl Job<'_> {
         }
         match judged {
             Ok(()) => Ok(stage.write_out(self.gate, &draft)?),
-            Err(_) => Ok(draft.set_aside(self.files, &mut saver)?),
+            Err(_) => Ok(draft.set_aside(self.gate, self.files, &mut saver)?),
         }
     }
 }
