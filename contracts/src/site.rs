@@ -39,10 +39,7 @@ impl Site {
     }
 
     fn resolve(&self, written: &[u8], from: &Path) -> BString {
-        let path = paths::relative(written, b"~").map_or_else(
-            || paths::attach(&bytes_of(from), written),
-            |rest| paths::attach(&self.context.home, rest),
-        );
+        let path = paths::attach(&bytes_of(from), &paths::expand_home(&self.context.home, written));
         Machine::default().resolve(&path)
     }
 

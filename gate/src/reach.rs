@@ -68,7 +68,7 @@ impl Gate {
     /// Serves attaching to, or writing into, another process. Landlock keeps that within the run,
     /// where the target may hold a grant that the caller does not.
     pub(crate) fn trace(&self, call: Call) {
-        let Ok(caller) = procfs::status(call.tid).and_then(|status| procfs::stat(status.process)) else {
+        let Ok(caller) = procfs::process_of(call.tid) else {
             return;
         };
         let asks_parent = call.number == libc::SYS_ptrace && call.args[0] as u32 == libc::PTRACE_TRACEME;

@@ -63,9 +63,7 @@ pub fn discover(folder: &Path, user: &UserFolders, user_policy: &Path) -> Contex
 pub fn with_home(mut check: Check, home: &[u8]) -> anyhow::Result<Check> {
     if let Check::File { path, .. } = &mut check {
         anyhow::ensure!(!path.is_empty(), "the path is empty");
-        if let Some(rest) = paths::relative(path, b"~") {
-            *path = paths::attach(home, rest);
-        }
+        *path = paths::expand_home(home, path);
     }
     Ok(check)
 }

@@ -46,9 +46,7 @@ struct Survey<'a> {
 
 impl Survey<'_> {
     fn place(&self, base: &[u8], value: &[u8]) -> BString {
-        let path = paths::relative(value, b"~")
-            .map_or_else(|| paths::attach(base, value), |rest| paths::attach(self.home, rest));
-        self.machine.resolve(&path)
+        self.machine.resolve(&paths::attach(base, &paths::expand_home(self.home, value)))
     }
 
     /// The settings of these files and of all that they include, on any condition.

@@ -33,6 +33,11 @@ pub fn attach(folder: &[u8], path: &[u8]) -> BString {
     }
 }
 
+/// `path` with a leading `~` read as `home`.
+pub fn expand_home(home: &[u8], path: &[u8]) -> BString {
+    relative(path, b"~").map_or_else(|| path.into(), |rest| attach(home, rest))
+}
+
 /// The last component.
 pub fn name(path: &[u8]) -> &[u8] {
     path.rsplit(|byte| *byte == b'/').find(|part| !part.is_empty()).unwrap_or_default()

@@ -43,9 +43,10 @@ pub fn is_misled_by_move(path: &[u8], content: &[u8], moved: &[u8]) -> bool {
 impl Policy {
     /// Whether a pointer at `path` leads to a git folder whose settings and hooks are protected, and stay so.
     pub(crate) fn is_safe_pointer(&self, path: &[u8], content: &[u8], facts: &dyn Facts) -> bool {
-        let Some(pointer) = Pointer::read(path, content).filter(|_| !content.is_empty()) else {
-            return content.is_empty();
-        };
+        if content.is_empty() {
+            return true;
+        }
+        let Some(pointer) = Pointer::read(path, content) else { return false };
         let target = pointer.target();
         let is_fixed = folder_of(&target, &self.context).is_some_and(|top| {
             match self.steers_own_repository(&paths::attach(top, b"HEAD")) {

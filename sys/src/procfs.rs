@@ -110,6 +110,11 @@ pub fn status(tid: Pid) -> io::Result<Status> {
     parse().ok_or_else(|| io::ErrorKind::InvalidData.into())
 }
 
+/// The process that a thread belongs to.
+pub fn process_of(tid: Pid) -> io::Result<Stat> {
+    stat(status(tid)?.process)
+}
+
 /// The path of a thread's open folder or, for `AT_FDCWD`, of its current one.
 pub fn folder(tid: Pid, fd: i32) -> io::Result<Vec<u8>> {
     thread_local! {

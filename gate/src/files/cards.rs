@@ -79,7 +79,7 @@ impl Job<'_> {
     }
 
     pub(super) fn is_searching(&self, path: &[u8]) -> bool {
-        let caller = procfs::status(self.call.tid).and_then(|status| procfs::stat(status.process));
+        let caller = procfs::process_of(self.call.tid);
         caller.is_ok_and(|caller| self.search(&caller, path).is_some())
     }
 
@@ -170,7 +170,7 @@ impl Job<'_> {
 
     /// Asks the owner where that is right. A refusal has been explained when this returns.
     pub(super) fn is_overruled(&self, objection: &Objection) -> io::Result<bool> {
-        let (caller, verdict) = (procfs::stat(procfs::status(self.call.tid)?.process)?, &objection.verdict);
+        let (caller, verdict) = (procfs::process_of(self.call.tid)?, &objection.verdict);
         if verdict.decision == Decision::Deny || verdict.muted {
             self.refuse_at_once(&caller, objection, "");
             return Ok(false);

@@ -63,9 +63,9 @@ pub fn objection(
 }
 
 impl Job<'_> {
-    /// Why the folder `moved` may not take along the file at `path`: it is a pointer, and would lead git elsewhere.
+    /// Why the folder `moved` may not take along the `.git` at `path`: it would lead git elsewhere.
     pub(super) fn misdirection(&self, tree: &mut Tree, path: &[u8], moved: &[u8]) -> Option<Objection> {
-        let (verdict, _) = path.ends_with(b"/.git").then(|| self.protection(path))??;
+        let (verdict, _) = self.protection(path)?;
         let file = tree.pin(path).ok()?.filter(|file| file.kind().is_file())?;
         let reason = "a `.git` file in it would lead git to other settings and hooks".into();
         pointers::is_misled_by_move(path, &content(&file).ok()?, moved)

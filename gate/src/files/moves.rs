@@ -68,7 +68,8 @@ impl Job<'_> {
         self.slowly()?;
         let mut tree = self.files.tree()?;
         let ways: Vec<_> = tree.beneath(from)?.into_iter().map(|(way, _)| way).collect();
-        let misled = ways.iter().find_map(|way| self.misdirection(&mut tree, &[from, way].concat(), from));
+        let mut pointers = ways.iter().filter(|way| way.ends_with(b"/.git"));
+        let misled = pointers.find_map(|way| self.misdirection(&mut tree, &[from, way].concat(), from));
         misled.map_or(Ok(()), |objection| self.require(objection))?;
         for way in ways.iter().filter(|_| is_ruled) {
             let (old, new) = ([from, way].concat(), [to, way].concat());
@@ -205,14 +206,14 @@ impl Job<'_> {
         {
             return self.install(&mut saver, &from, &to, Role::Harness);
         }
-        // A second name would let a later run change the file unjudged or unsaved. Programs copy instead.
-        let is_work = |path: &[u8]| self.is_saved(path, false);
-        let is_foreign = self.gate.learner.is_none()
-            && self.protection(&from.path).is_some_and(|(verdict, _)| verdict.layer.is_none());
         if is_pnpms_probe(&from, &to) {
             self.may_name(&saver, &from, &to)?;
             return self.displace(&mut saver, &to, || write_new(holder, name, file.mode(), b""));
         }
+        // A second name would let a later run change the file unjudged or unsaved. Programs copy instead.
+        let is_work = |path: &[u8]| self.is_saved(path, false);
+        let is_foreign = self.gate.learner.is_none()
+            && self.protection(&from.path).is_some_and(|(verdict, _)| verdict.layer.is_none());
         if file.stat.stx_nlink > 0 {
             if is_foreign || is_work(&from.path) != is_work(&to.path) {
                 return fail(libc::EXDEV);

@@ -149,13 +149,14 @@ impl Job<'_> {
             return fail(libc::ENFILE);
         }
         let memory = Pinned::of(fs::memfd_create("warden-stage", MemfdFlags::CLOEXEC)?)?;
+        // The size is as when it was pinned, so a file that this open has made starts empty.
         if !flags.contains(OFlags::TRUNC) && file.stat.stx_size > 0 {
             memory.open(OFlags::WRONLY)?.write_all(&content(file)?)?;
         }
         let theirs = memory.open(flags & (OFlags::RWMODE | OFlags::APPEND))?;
         // The lock lasts until its last copy is closed, which no trapped call would show.
         fs::flock(&theirs, FlockOperation::NonBlockingLockShared)?;
-        let writer = procfs::stat(procfs::status(self.call.tid)?.process)?;
+        let writer = procfs::process_of(self.call.tid)?;
         stages.push(Stage {
             memory,
             file: file.again()?,

@@ -202,7 +202,7 @@ impl Gate {
         socket: BorrowedFd<'_>,
         asked: SocketAddr,
     ) -> io::Result<i64> {
-        let (wanted, process) = (plain(asked), procfs::stat(procfs::status(call.tid)?.process)?);
+        let (wanted, process) = (plain(asked), procfs::process_of(call.tid)?);
         let is_v6 = wanted.is_ipv6();
         // In the namespace every address leads to the proxy, so the program sees the one that it asked for.
         let address = match (self.net.is_apart(), asked.is_ipv6() && !is_v6) {

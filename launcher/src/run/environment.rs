@@ -52,8 +52,7 @@ fn source_file(credential: &format::Credential, context: &Context) -> Result<Opt
         return Ok(Some(as_path(folder).join(name)));
     }
     let Some(written) = &credential.file else { return Ok(None) };
-    let file = paths::relative(written.as_bytes(), b"~")
-        .map_or(written.as_str().into(), |rest| paths::attach(&context.home, rest));
+    let file = paths::expand_home(&context.home, written.as_bytes());
     ensure!(
         file.starts_with(b"/"),
         "a credential's file must begin with / or ~, unlike {}",

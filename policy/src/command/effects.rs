@@ -196,8 +196,7 @@ impl Judge<'_> {
             .conditions
             .extend(code.iter().any(|code| code.starts_with(DOWNLOADED)).then_some(Condition::RunsDownload));
         for (call, text) in code.iter().flat_map(|code| inline::calls(code)) {
-            let home = &self.policy.context.home;
-            let path = paths::relative(&text, b"~").map_or(text.clone(), |rest| paths::attach(home, rest));
+            let path = paths::expand_home(&self.policy.context.home, &text);
             match call {
                 Call::Shell => {
                     scripts.extend(shell::validate(&text).is_ok().then_some((text, Stream::Unknown, 0)))
