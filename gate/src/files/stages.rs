@@ -127,17 +127,17 @@ impl Files {
 
     /// Installs the staged files that have been closed. It comes before each call, so that the next one finds them.
     pub(crate) fn settle_stages(&self, gate: &Gate) {
-        if lock(&self.stages).is_empty() {
+        // Held throughout, so that a flush waits for a refusal that another thread is making.
+        let mut stages = lock(&self.stages);
+        if stages.is_empty() {
             return;
         }
         // A change that is under way must not hold up other calls. The next change comes here again.
         let Ok(mut saver) = self.saver.try_lock() else { return };
         let is_due = |stage: &mut Stage| stage.is_closed() && !stage.awaits_writer();
-        let due: Vec<_> = lock(&self.stages).extract_if(.., is_due).collect();
-        for stage in due {
-            let waiting = stage.settle(gate, self, &mut saver);
-            lock(&self.stages).extend(waiting.into_iter().flatten());
-        }
+        let due: Vec<_> = stages.extract_if(.., is_due).collect();
+        stages
+            .extend(due.into_iter().filter_map(|stage| stage.settle(gate, self, &mut saver).ok().flatten()));
     }
 }
 
