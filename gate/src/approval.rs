@@ -139,15 +139,19 @@ impl Gate {
             masked(&text::shortened(remedy, 500))
         );
         self.link.record(Event::now(attempt.kind.into(), Status::Denied, details));
-        if !verdict.muted
-            && let Ok(stderr) = process::descriptor(attempt.pid, libc::STDERR_FILENO)
-        {
-            // Whoever reads it may be waiting for the gate.
-            let ((writing, written), line) = (mpsc::channel::<()>(), line.clone());
+        if !verdict.muted {
+            self.tell(attempt.pid, line.clone());
+        }
+        line
+    }
+
+    /// Writes to a process's standard error. Whoever reads that may be waiting for the gate.
+    pub(crate) fn tell(&self, pid: Pid, line: String) {
+        if let Ok(stderr) = process::descriptor(pid, libc::STDERR_FILENO) {
+            let (writing, written) = mpsc::channel::<()>();
             self.workers.run(move || drop((File::from(stderr).write_all(line.as_bytes()), writing)));
             let _ = written.recv_timeout(TELLING);
         }
-        line
     }
 
     /// The telling variables that differ from the launcher's.

@@ -139,7 +139,11 @@ fn a_pointer_that_is_written_in_place_gets_a_card() {
 
     let job = rig.start_guarded("", "mkdir b; echo 'gitdir: ../evil' > b/.git; cat b/.git.refused");
     rig.answer("deny");
-    job.finish().exits(0).says("gitdir: ../evil").says("1 card, 1 refusal");
+    job.finish()
+        .exits(0)
+        .says("gitdir: ../evil")
+        .says("is in /var/lib/rig/home/project/b/.git.refused")
+        .says("1 card, 1 refusal");
     assert_eq!(rig.read("b/.git"), "");
 
     let killed = "sh -c 'echo gitdir: ../other > b/.git; read x < file' & read < turn; kill -9 $!
@@ -149,6 +153,17 @@ fn a_pointer_that_is_written_in_place_gets_a_card() {
     rig.card();
     rig.sh("echo > turn").ok();
     job.finish().exits(0);
+}
+
+#[test]
+fn content_is_kept_when_its_run_ends_while_the_card_waits() {
+    let rig = Rig::new();
+    let _owner = rig.approver();
+    let job = rig.start_guarded("", "mkdir b; echo gitdir: ../evil > b/.git; read x < file");
+    rig.card();
+    rig.sh(&format!("warden stop {}", rig.active_run()["id"].as_str().unwrap())).ok();
+    job.finish();
+    assert_eq!((rig.read("b/.git"), rig.read("b/.git.refused")), (String::new(), "gitdir: ../evil\n".into()));
 }
 
 #[test]

@@ -69,7 +69,7 @@ pub struct Files {
     twins: OnceLock<HashMap<u64, Vec<BString>>>,
     passes: Mutex<Passes>,
     recent: Mutex<Recent>,
-    stages: Mutex<Vec<Stage>>,
+    stages: Mutex<Vec<Arc<Stage>>>,
     backstop: Option<Backstop>,
 }
 
@@ -164,9 +164,10 @@ impl Files {
 
     /// Completes the run's undo record.
     pub(crate) fn end(&self, gate: &Gate) {
-        self.settle_stages(gate);
+        let mut saver = lock(&self.saver);
+        self.settle_last_stages(gate, &mut saver);
         // `warden` stands in for a gate that fails here.
-        let _ = self.tree().and_then(|mut tree| lock(&self.saver).seal(&mut tree));
+        let _ = self.tree().and_then(|mut tree| saver.seal(&mut tree));
         self.store.remove_older_than(gate.policy().undo.age);
     }
 }

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use bstr::BString;
@@ -26,12 +27,13 @@ const PATROL: Duration = Duration::from_millis(20);
 /// No trapped call shows a close, so a card can hold only the writer's next call. This is how long one is awaited.
 const GRACE: Duration = Duration::from_secs(1);
 
+/// It stays in the list while its card waits, so that the run's end finds it. The asker holds the only other reference.
 pub struct Stage {
     memory: Pinned,
     file: Pinned,
     writer: Holder,
     /// When it was found closed, with content that asks.
-    doubted: Option<Instant>,
+    doubted: OnceLock<Instant>,
 }
 
 /// What a closed stage would put where.
@@ -43,6 +45,13 @@ struct Draft {
 }
 
 impl Draft {
+    fn whereabouts(&self) -> String {
+        format!(
+            "Its content is in {}.refused; renaming that into place asks the owner.",
+            text::visible(&self.path)
+        )
+    }
+
     /// Keeps refused content beside its place, from where a rename asks.
     fn set_aside(&self, gate: &Gate, files: &Files, saver: &mut Saver) -> io::Result<()> {
         let (aside, mut tree) = ([self.path.as_slice(), b".refused"].concat(), files.tree()?);
@@ -61,9 +70,13 @@ impl Stage {
         fs::flock(&self.memory, FlockOperation::NonBlockingLockExclusive).is_ok()
     }
 
+    fn is_asked_about(self: &Arc<Self>) -> bool {
+        Arc::strong_count(self) > 1
+    }
+
     fn awaits_writer(&self) -> bool {
         let (pid, started) = self.writer;
-        self.doubted.is_some_and(|since| since.elapsed() < GRACE) && procfs::is_same(pid, started)
+        self.doubted.get().is_some_and(|since| since.elapsed() < GRACE) && procfs::is_same(pid, started)
     }
 
     fn draft(&self, gate: &Gate, files: &Files) -> io::Result<Draft> {
@@ -101,21 +114,19 @@ impl Stage {
         self.refuse(gate, &verdict, "Write it again.".into());
     }
 
-    /// Installs or refuses a closed stage, or gives it back to await its writer.
-    fn settle(mut self, gate: &Gate, files: &Files, saver: &mut Saver) -> io::Result<Option<Self>> {
+    /// Installs or refuses a closed stage. Returns whether it has to await its writer instead.
+    fn settle(&self, gate: &Gate, files: &Files, saver: &mut Saver) -> io::Result<bool> {
         let draft = self.draft(gate, files)?;
-        let Some(objection) = &draft.objection else { return self.write_out(gate, &draft).map(|()| None) };
+        let Some(objection) = &draft.objection else { return self.write_out(gate, &draft).map(|()| false) };
         // The next call of a harness is about something else, and it should not freeze there.
         if draft.role != Role::Harness {
-            self.doubted.get_or_insert_with(Instant::now);
+            self.doubted.get_or_init(Instant::now);
         }
         if self.awaits_writer() {
-            return Ok(Some(self));
+            return Ok(true);
         }
-        let shown = text::visible(&draft.path);
-        let remedy = format!("Its content is in {shown}.refused; renaming that into place asks the owner.");
-        self.refuse(gate, &objection.verdict, remedy);
-        draft.set_aside(gate, files, saver).map(|()| None)
+        self.refuse(gate, &objection.verdict, draft.whereabouts());
+        draft.set_aside(gate, files, saver).map(|()| false)
     }
 }
 
@@ -134,10 +145,17 @@ impl Files {
         }
         // A change that is under way must not hold up other calls. The next change comes here again.
         let Ok(mut saver) = self.saver.try_lock() else { return };
-        let is_due = |stage: &mut Stage| stage.is_closed() && !stage.awaits_writer();
-        let due: Vec<_> = stages.extract_if(.., is_due).collect();
-        stages
-            .extend(due.into_iter().filter_map(|stage| stage.settle(gate, self, &mut saver).ok().flatten()));
+        stages.retain(|stage| {
+            let is_due = !stage.is_asked_about() && stage.is_closed() && !stage.awaits_writer();
+            !is_due || stage.settle(gate, self, &mut saver).unwrap_or(false)
+        });
+    }
+
+    /// The run is over, so no answer can come.
+    pub(super) fn settle_last_stages(&self, gate: &Gate, saver: &mut Saver) {
+        for stage in lock(&self.stages).drain(..).filter(|stage| stage.is_closed()) {
+            let _ = stage.settle(gate, self, saver);
+        }
     }
 }
 
@@ -157,28 +175,25 @@ impl Job<'_> {
         // The lock lasts until its last copy is closed, which no trapped call would show.
         fs::flock(&theirs, FlockOperation::NonBlockingLockShared)?;
         let writer = procfs::process_of(self.call.tid)?;
-        stages.push(Stage {
-            memory,
-            file: file.again()?,
-            writer: (writer.pid, writer.started),
-            doubted: None,
-        });
+        let (file, writer) = (file.again()?, (writer.pid, writer.started));
+        stages.push(Arc::new(Stage { memory, file, writer, doubted: OnceLock::new() }));
         Ok(theirs.into())
     }
 
     /// Asks about the doubted stages that the caller wrote, or a process above it.
     pub(super) fn ask_about_stages(&self) -> Result<(), Halt> {
-        if lock(&self.files.stages).iter().all(|stage| stage.doubted.is_none()) {
+        let is_open = |stage: &Arc<Stage>| stage.doubted.get().is_some() && !stage.is_asked_about();
+        if !lock(&self.files.stages).iter().any(is_open) {
             return Ok(());
         }
         self.slowly()?;
         let lineage = self.gate.holders(procfs::status(self.call.tid)?.process);
-        let is_ours = |stage: &mut Stage| stage.doubted.is_some() && lineage.contains(&stage.writer);
-        let ours: Vec<_> = lock(&self.files.stages).extract_if(.., is_ours).collect();
+        let is_ours = |stage: &&Arc<Stage>| is_open(stage) && lineage.contains(&stage.writer);
+        let ours: Vec<_> = lock(&self.files.stages).iter().filter(is_ours).cloned().collect();
         // The call itself is about another file, and goes on whatever the answer. If it dies, a later one settles the stage.
         for stage in ours {
-            if self.ask_about(&stage).is_err() && self.call.confirm().is_err() {
-                lock(&self.files.stages).push(stage);
+            if self.ask_about(&stage).is_ok() || self.call.confirm().is_ok() {
+                lock(&self.files.stages).retain(|listed| !Arc::ptr_eq(listed, &stage));
             }
         }
         Ok(())
@@ -199,7 +214,15 @@ impl Job<'_> {
         }
         match judged {
             Ok(()) => Ok(stage.write_out(self.gate, &draft)?),
-            Err(_) => Ok(draft.set_aside(self.gate, self.files, &mut saver)?),
+            Err(_) => {
+                draft.set_aside(self.gate, self.files, &mut saver)?;
+                drop(saver);
+                self.gate.tell(
+                    procfs::status(self.call.tid)?.process,
+                    format!("warden: {}\n", draft.whereabouts()),
+                );
+                Ok(())
+            }
         }
     }
 }
