@@ -47,13 +47,12 @@ fn version_of(recipe: &Recipe) -> Option<Version> {
     Version::parse(&recipe.fields.version).ok()
 }
 
+pub(crate) fn list(folder: &Path) -> Vec<PathBuf> {
+    folder.read_dir().into_iter().flatten().flatten().take(MAX_FILES).map(|entry| entry.path()).collect()
+}
+
 /// The files in a folder that may be recipes: `ID.recipe.json`, and `ID/VERSION.json`.
-fn files_in(folder: &Path) -> Vec<PathBuf> {
-    let list = |folder: &Path| {
-        Vec::from_iter(
-            folder.read_dir().into_iter().flatten().flatten().take(MAX_FILES).map(|entry| entry.path()),
-        )
-    };
+pub(crate) fn files_in(folder: &Path) -> Vec<PathBuf> {
     let is_version = |file: &PathBuf| {
         file.file_name().and_then(|name| Version::parse(name.to_str()?.strip_suffix(".json")?).ok()).is_some()
     };

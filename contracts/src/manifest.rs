@@ -21,6 +21,7 @@ const TRUSTED_KEYS: &str = "trusted-keys";
 const REVOKED: &str = "revoked";
 
 /// The public keys whose signatures count.
+#[derive(Default)]
 pub struct Keyring {
     known: Vec<String>,
     /// Whether the caller has named keys, so that a path alone vouches for nothing.

@@ -12,7 +12,8 @@ use warden_host::layers;
 use warden_protocol::text;
 
 use crate::json;
-use crate::library::Library;
+use crate::library::{Library, files_in, list};
+use crate::manifest::Keyring;
 use crate::recipe::{Recipe, is_kebab};
 
 const INDEX: &str = "v1/recipes/index.json";
@@ -82,6 +83,21 @@ pub fn entries(index: &Value) -> Result<Vec<Value>> {
     Ok(entries.into_iter().map(Value::Object).collect())
 }
 
+fn entry(recipe: &Recipe) -> Value {
+    let mut entry = json::without(&recipe.summary(), &["sourcePath", "channel"]);
+    entry["path"] = way(recipe.category(), &recipe.fields.id, &recipe.fields.version).into();
+    entry
+}
+
+/// The entries of a registry that has no index.
+fn entries_of_files(registry: &Path) -> Result<Vec<Value>> {
+    let categories = list(&registry.join("v1/recipes"));
+    let mut files =
+        Vec::from_iter(categories.iter().flat_map(|category| list(category)).flat_map(|id| files_in(&id)));
+    files.sort();
+    files.iter().map(|file| Ok(entry(&Recipe::read(file, &Keyring::default())?))).collect()
+}
+
 /// Adds all these recipes to a registry, or none, and gives their files. A version that is there keeps its content.
 pub fn publish(recipes: &[Recipe], registry: &Path) -> Result<Vec<PathBuf>> {
     ensure!(
@@ -91,8 +107,10 @@ pub fn publish(recipes: &[Recipe], registry: &Path) -> Result<Vec<PathBuf>> {
     let _lock =
         layers::lock_folder(registry).with_context(|| format!("cannot write in {}", text::path(registry)))?;
     let (index_file, mut documents) = (registry.join(INDEX), BTreeMap::new());
-    let index = if index_file.exists() { json::read(&index_file)? } else { json!({ "recipes": [] }) };
-    let mut entries = entries(&index).with_context(|| text::path(&index_file))?;
+    let mut entries = match index_file.exists() {
+        true => entries(&json::read(&index_file)?).with_context(|| text::path(&index_file))?,
+        false => entries_of_files(registry)?,
+    };
     for recipe in recipes {
         let (id, version) = (&recipe.fields.id, &recipe.fields.version);
         let way = way(recipe.category(), id, version);
@@ -109,10 +127,8 @@ pub fn publish(recipes: &[Recipe], registry: &Path) -> Result<Vec<PathBuf>> {
         // An unsigned copy does not take the place of a signed one.
         let kept = present.clone().filter(|_| recipe.document.get("signature").is_none());
         documents.insert(file, kept.unwrap_or_else(|| recipe.document.clone()));
-        let mut entry = json::without(&recipe.summary(), &["sourcePath", "channel"]);
         entries.retain(|entry| entry["path"] != way);
-        entry["path"] = way.into();
-        entries.push(entry);
+        entries.push(entry(recipe));
     }
     let index = json!({ "version": 1, "recipes": entries });
     let is_readable = |document: &Value| format!("{document:#}").len() < json::MAX_SIZE;

@@ -179,6 +179,8 @@ fn a_registry_is_exported_whole_or_not_at_all() {
     )
     .ok();
     assert_eq!((count(), rig.sh("find ~/registry ! -perm -o=r").ok()), (30, String::new()));
+    rig.sh("rm ~/registry/v1/recipes/index.json; warden recipe publish recipes/* --registry ~/registry").ok();
+    assert_eq!(count(), 30);
     rig.sh("warden recipe registry export https://a.example.com/").exits(1).says("to a folder");
 
     rig.write("../registry/v1/recipes/index.json", r#"{"recipes": [7]}"#);
