@@ -192,7 +192,7 @@ impl Daemon {
             folder: Some(launch.folder.clone()),
             workspace: launch.workspace.clone(),
             pid: Some(launcher.pid),
-            reason: launch.learning.then(|| "learn mode".into()),
+            reason: launch.manner().map(Into::into),
             ..Details::default()
         };
         let run = Run {

@@ -186,6 +186,19 @@ pub struct Launch {
     pub terminal: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub learning: bool,
+    /// Whether it has `--files kernel`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub kernel_files: bool,
+}
+
+impl Launch {
+    pub const LEARNING: &str = "learn mode";
+    pub const KERNEL_FILES: &str = "--files kernel";
+
+    /// What the journal says of an unusual run, as the reason of its start.
+    pub fn manner(&self) -> Option<&'static str> {
+        self.learning.then_some(Self::LEARNING).or(self.kernel_files.then_some(Self::KERNEL_FILES))
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

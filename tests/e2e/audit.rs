@@ -18,7 +18,15 @@ fn filters_select_by_run_time_status_and_event() {
     assert_eq!(rig.entries("--status denied --since 1h")[0]["what"], "git reset --hard");
     let answer = rig.sh("warden audit query --json --event card").json();
     assert!(answer["chainValid"] == true && answer["entries"].as_array().unwrap().len() == 1);
+    assert_eq!(rig.sh("warden audit query --run zzzz").says("no entry matches").ok(), "");
     rig.sh("warden audit query --status refused").exits(2).says("denied");
+}
+
+#[test]
+fn why_says_that_files_are_refused_unseen_only_where_they_are() {
+    let rig = Rig::new();
+    assert!(rig.sh("warden run -- true; warden why").ok().ends_with("warden refused nothing."));
+    rig.sh("warden run --files kernel -- git reset --hard; warden why").says("why:").says("unseen");
 }
 
 #[test]

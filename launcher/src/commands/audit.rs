@@ -187,7 +187,17 @@ fn write_entries(
         manifest_hash,
     });
     match format {
-        None => read_journal(path, filter, |entry| Ok(writeln!(out, "{}", summary(&entry))?)),
+        None => {
+            let mut is_empty = true;
+            let found = read_journal(path, filter, |entry| {
+                is_empty = false;
+                Ok(writeln!(out, "{}", summary(&entry))?)
+            })?;
+            if is_empty {
+                say("no entry matches");
+            }
+            Ok(found)
+        }
         Some(Format::Json) => {
             let mut separator = "";
             write!(out, "[")?;

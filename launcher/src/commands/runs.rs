@@ -26,7 +26,8 @@ fn started(Event { time, run, uid, details, .. }: Event) -> Option<Run> {
         folder: details.folder.unwrap_or_default(),
         workspace: details.workspace,
         terminal: false,
-        learning: details.reason.is_some(),
+        learning: details.reason.as_deref() == Some(Launch::LEARNING),
+        kernel_files: details.reason.as_deref() == Some(Launch::KERNEL_FILES),
     };
     let launcher_pid = details.pid.unwrap_or(0);
     Some(Run { id: run?, uid: uid?, started: time, launcher_pid, gate_pid: None, exit_status: None, launch })
@@ -144,9 +145,10 @@ pub fn why(id: Option<String>, output: Output) -> Result<u8> {
         run.launch.command
     ))?;
     if refusals.is_empty() {
-        print(
-            "warden refused nothing. With --files kernel, the kernel refuses files unseen: try `warden check file PATH read`.",
-        )?;
+        print("warden refused nothing.")?;
+    }
+    if run.launch.kernel_files {
+        print("With --files kernel, the kernel refuses files unseen: try `warden check file PATH read`.")?;
     }
     for Refusal { first: Event { details, .. }, count } in refusals {
         let times = if count > 1 { format!(" ({count} times)") } else { String::new() };

@@ -196,6 +196,7 @@ pub fn launch(
         workspace: project.context.workspace.as_ref().map(text::visible),
         terminal: terminal.is_some() && is_interactive,
         learning: learning.is_some(),
+        kernel_files: floor.brokered.is_none(),
     };
     let setup = Setup {
         context: project.context,
