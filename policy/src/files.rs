@@ -1,16 +1,12 @@
 //! Which files may be read and changed.
 
-use bstr::ByteSlice;
 use warden_protocol::{Decision, Grant, Kind, Layer, text};
 
 use crate::format::{Error, Files};
 use crate::lists::{Entry, Lists, Reading};
-use crate::{Access, Facts, Policy, Verdict, category, paths};
+use crate::{Access, Facts, Policy, Verdict, category, paths, settings};
 
 pub(crate) const RUNS_LATER: &str = "it can make code run later, outside the guard";
-/// Words that mark a settings file as holding a credential.
-const CREDENTIAL_WORDS: [&str; 7] =
-    ["token", "password", "passphrase", "secret", "_auth", "authident", "apikey"];
 
 #[derive(Default)]
 pub struct FileRules {
@@ -18,6 +14,8 @@ pub struct FileRules {
     pub write: Lists,
     pub scratch: Lists,
     pub settings: Lists,
+    /// `settings` with those that are withheld. Their tools try to read them unasked.
+    tried: Lists,
     pub ask: Lists,
     pub secret: Lists,
     pub keep: Lists,
@@ -41,17 +39,14 @@ impl FileRules {
         self.keep.add(&files.keep, reading, false)?;
         self.mute.add(&files.mute, reading, false)?;
         self.unsaved.add(&files.unsaved, reading, true)?;
-        // A settings file that is withheld is one that its tool tries by itself.
-        self.mute.add(&files.settings, reading, true)?;
         self.deny.add(&files.deny, reading, false)
     }
 
     /// Drops from `settings` each file that holds a credential, or that could come to.
     pub fn withhold_credentials(&mut self, facts: &dyn Facts) {
-        self.settings.retain(|entry| {
-            let content = facts.read(&entry.pattern.base).map(|content| content.to_ascii_lowercase());
-            content.is_some_and(|content| !CREDENTIAL_WORDS.iter().any(|word| content.contains_str(word)))
-        });
+        self.tried = self.settings.clone();
+        let is_harmless = |content: Vec<u8>| !settings::holds_credential(&content);
+        self.settings.retain(|entry| facts.read(&entry.pattern.base).is_some_and(is_harmless));
     }
 
     /// The lists that grant `access`. Changing includes reading.
@@ -223,7 +218,8 @@ impl Policy {
                     true => self.unmatched(verdict, grant()),
                     false => Self::breach(Kind::File, verdict.subject, "it is outside the contract's paths"),
                 };
-                Verdict { muted: self.files.mute.covering(path).next().is_some(), ..verdict }
+                let is_tried = access == Access::Read && self.files.tried.covering(path).next().is_some();
+                Verdict { muted: is_tried || self.files.mute.covering(path).next().is_some(), ..verdict }
             }
         }
     }

@@ -25,6 +25,7 @@ mod policy;
 mod question;
 mod reach;
 pub mod requests;
+mod settings;
 pub mod shell;
 mod sieve;
 mod sockets;

@@ -70,6 +70,16 @@ fn what_is_missing_impossible_or_muted_raises_no_card() {
 }
 
 #[test]
+fn changing_a_tools_settings_asks() {
+    let rig = Rig::new();
+    let _owner = rig.approver();
+    let job = rig.start_guarded("", "echo fund=false > ~/.npmrc");
+    rig.answer("approve");
+    job.finish().exits(0).says("1 card");
+    assert_eq!(rig.read("../.npmrc"), "fund=false\n");
+}
+
+#[test]
 fn a_yes_to_a_deletion_is_the_only_card_and_can_be_undone() {
     let rig = with_documents();
     let (before, _owner) = (rig.tree("~/docs") + &rig.tree("."), rig.approver());

@@ -1,6 +1,6 @@
 //! Secret files in the workspace.
 
-use crate::rig::{Rig, UNATTENDED, USER_POLICY};
+use crate::rig::{KERNEL_FILES, Rig, UNATTENDED, USER_POLICY};
 
 fn with_secrets() -> Rig {
     let rig = Rig::new();
@@ -31,6 +31,21 @@ fn no_route_reads_a_secret_even_under_a_broad_grant() {
         rig.python(UNATTENDED, route).exits(1).says("may hold secrets");
         rig.python("", route).ok();
     }
+}
+
+#[test]
+fn a_tools_settings_are_withheld_when_they_hold_a_login() {
+    let rig = Rig::new();
+    for (login, is_read) in [("", true), ("ann:hunter2@", false)] {
+        rig.write("../.pip/pip.conf", format!("[global]\nindex-url = https://{login}pip.example.com/\n"));
+        let script = "/usr/bin/python3 -m pip config list";
+        assert!(rig.sh(script).ok().contains(&format!("{login}pip.example.com")));
+        for floor in ["", KERNEL_FILES] {
+            let printed = rig.start_guarded(floor, script).finish().ok();
+            assert_eq!(printed.contains("pip.example.com"), is_read, "{printed}");
+        }
+    }
+    assert!(rig.cards().is_empty());
 }
 
 #[test]
