@@ -104,7 +104,9 @@ pub fn is_alive(pid: i32) -> bool {
 pub fn kill(pid: &Value, signal: i32) {
     let pid = pid.as_i64().unwrap() as i32;
     warden_sys::process::kill(pid, signal);
-    until("it is gone", || (!is_alive(pid)).then_some(()));
+    // Its first thread may end before the others, and a gate takes calls on another.
+    let threads = || std::fs::read_dir(format!("/proc/{pid}/task")).map_or(0, Iterator::count);
+    until("it is gone", || (!is_alive(pid) && threads() <= 1).then_some(()));
 }
 
 /// A command in the background. It is killed when dropped.
