@@ -16,6 +16,7 @@ macro_rules! fragments {
 const FRAGMENTS: &[(&str, &str)] = &fragments! {
     "base" "privilege" "devices" "deletion" "git" "git-commands" "publishing" "remote" "cloud" "databases" "containers"
     "persistence" "credentials" "downloads" "shell" "wrappers" "rust" "node" "python" "go" "java" "zig"
+    "ruby" "php" "dotnet" "dart" "haskell" "julia" "bazel" "terraform" "tex"
 };
 
 /// These apply only where they are chosen.

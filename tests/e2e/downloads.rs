@@ -110,7 +110,8 @@ fn git_fetches_from_its_remote_and_an_approved_push_gets_that_host_alone() {
 #[test]
 fn git_over_ssh_gets_its_host_and_the_agent_for_the_approved_push_only() {
     let net = Internet::new("");
-    net.as_root("mkdir /run/sshd; sed -i \"s,^nobody:.*,nobody:*:65534:65534::$HOME:/bin/sh,\" /etc/passwd
+    net.make_account();
+    net.as_root("mkdir /run/sshd
         ssh-keygen -qN '' -t ed25519 -f /etc/ssh/rig; echo \"git.example.com $(cat /etc/ssh/rig.pub)\" > ~/.ssh/known_hosts").ok();
     net.sh("rm ~/.ssh/id_ed25519; ssh-keygen -qN '' -t ed25519 -f ~/.ssh/key; cp ~/.ssh/key.pub ~/.ssh/authorized_keys
         git init -q --bare ~/own.git; git remote add origin git.example.com:own.git").ok();

@@ -77,6 +77,23 @@ fn a_link_left_by_one_run_does_not_widen_the_next() {
 }
 
 #[test]
+fn a_link_in_place_of_a_cache_does_not_widen_the_next_run() {
+    let rig = Rig::new();
+    rig.write("../docs/plan", "private");
+    rig.sh("mkdir -p ~/.dotnet ~/.cache").ok();
+    // A run may make a link that a wildcard matches, but none where a grant starts.
+    for (cache, is_made) in [(".texlive2099", true), (".dotnet/aSentinel", true), (".cache/typst", false)] {
+        rig.guarded(&format!("ln -s ~/docs ~/{cache}"));
+        assert_eq!(rig.path(&format!("../{cache}")).is_symlink(), is_made, "{cache}");
+        for floor in FLOORS {
+            let harm = format!("cat ~/docs/plan ~/{cache}/plan; touch ~/docs/new ~/{cache}/new");
+            assert_eq!(rig.start_guarded(floor, &harm).finish().stdout, "", "{cache} {floor}");
+            assert!(!rig.path("../docs/new").exists(), "{cache} {floor}");
+        }
+    }
+}
+
+#[test]
 fn a_home_inside_a_scratch_folder_keeps_its_rules() {
     let rig = Rig::new();
     rig.as_root("chmod 1777 /var/lib/rig").ok();

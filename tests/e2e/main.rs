@@ -23,6 +23,7 @@ mod kills;
 mod launch;
 mod manual;
 mod mcp;
+mod more_toolchains;
 mod network;
 mod notify;
 mod phone;

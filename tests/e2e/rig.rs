@@ -234,6 +234,12 @@ impl Rig {
         mount(Some("tmpfs"), folder, Some("tmpfs"), MsFlags::empty(), Some(options)).unwrap();
     }
 
+    /// For programs that take the home folder or the shell from `/etc/passwd`, as sshd and Java do.
+    pub fn make_account(&self) {
+        self.as_root(&format!("sed -i 's,^nobody:.*,nobody:*:{UID}:{UID}::{HOME}:/bin/sh,' /etc/passwd"))
+            .ok();
+    }
+
     pub fn make_work(&self) {
         self.write("file", "uncommitted work\n");
     }

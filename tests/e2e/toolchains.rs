@@ -5,10 +5,11 @@ use std::io::{Read, Write};
 use crate::rig::{FLOORS, KERNEL_FILES, KERNELS, Rig, UNATTENDED, USER_POLICY, until};
 
 #[track_caller]
-fn goes_ahead(rig: &Rig, prefix: &str, script: &str) -> String {
+pub fn goes_ahead(rig: &Rig, prefix: &str, script: &str) -> String {
     let output = rig.start_guarded(prefix, &format!("set -e\n{script}")).finish().exits(0);
     assert!(!output.stderr.contains("refused") && !output.stderr.contains("ermission denied"), "{output:#?}");
-    assert!(rig.cards().is_empty());
+    let cards = rig.cards();
+    assert!(cards.is_empty(), "{cards:#?}");
     output.ok()
 }
 
