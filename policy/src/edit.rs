@@ -265,19 +265,23 @@ pub fn with_grant(text: &str, grant: &Grant) -> Result<String, String> {
     editor.add(grant, None).map(|()| editor.text())
 }
 
-/// The grant on one line, as it would be typed.
+/// The grant as one line of a policy file, to stand above its first table.
 pub fn describe(grant: &Grant) -> String {
     match grant {
         Grant::Http { host, request } => {
             let requests = request.as_ref().map(|request| format!(", requests = [{}]", quoted(request)));
-            format!("[[network.http]] host = {}{}", quoted(host), requests.unwrap_or_default())
+            format!("network.http = [{{ host = {}{} }}]", quoted(host), requests.unwrap_or_default())
         }
-        Grant::Trace => "[process] trace = \"allow\"".into(),
-        Grant::Command { pattern, .. } => {
-            format!("[[command]] match = {}, verdict = \"allow\"", quoted(pattern))
+        Grant::Trace => "process.trace = \"allow\"".into(),
+        Grant::Command { pattern, folder } => {
+            format!(
+                "command = [{{ match = {}, in = {}, verdict = \"allow\" }}]",
+                quoted(pattern),
+                quoted(folder)
+            )
         }
         _ => entry_of(grant)
-            .map(|(table, key, entry)| format!("[{table}] {key} = [{}]", quoted(entry)))
+            .map(|(table, key, entry)| format!("{table}.{key} = [{}]", quoted(entry)))
             .unwrap_or_default(),
     }
 }

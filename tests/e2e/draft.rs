@@ -120,7 +120,7 @@ fn json_is_one_document_and_print_writes_nothing() {
     let report = rig.sh(&format!("{DRAFT} --json sh -c 'cat ~/notes.txt; kill -9 $$'")).exits(137).json();
     assert_eq!(report["exit_status"], json!(null));
     assert_eq!(report["written"], rig.path(FILE).to_str().unwrap());
-    assert_eq!(report["added"], json!(["[files] read = [\"~/notes.txt\"]"]));
+    assert_eq!(report["added"], json!(["files.read = [\"~/notes.txt\"]"]));
 }
 
 #[test]

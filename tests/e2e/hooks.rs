@@ -39,7 +39,7 @@ fn each_harness_gets_silence_or_a_reason() {
         ("claude", "Grep", json!({ "pattern": "x", "path": HOME }), "outside the workspace"),
         ("claude", "WebFetch", json!({ "url": "https://example.com/" }), "no rule allows this host"),
         ("claude", "TodoWrite", json!({ "todos": [] }), ""),
-        ("claude", "Novel", json!({}), "[tools] allow = [\"Novel\"]"),
+        ("claude", "Novel", json!({}), "tools.allow = [\"Novel\"]"),
         ("claude", "mcp__db__drop", json!({}), "its server is not guarded"),
         ("codex", "Bash", json!({ "command": ["bash", "-c", RESET] }), "uncommitted"),
         ("codex", "apply_patch", patch("Add File: new"), ""),

@@ -52,7 +52,7 @@ fn nothing_else_arrives_and_a_refusal_says_why() {
     let net = Internet::new(POLICY);
     let body = |script: &str| net.is_stopped(&format!("curl -s -w '%{{http_code}}' {script}")).stdout;
     for (script, why) in [
-        ("https://secret-data.example.com/", r#"[[network.http]] host = "secret-data.example.com""#),
+        ("https://secret-data.example.com/", r#"network.http = [{ host = "secret-data.example.com" }]"#),
         ("-K - <<< url=http://a.tracker.example.com/", "denies this host"),
         ("-K - <<< url=https://telemetry.example.com/", "mutes this host"),
         ("http://203.0.113.10/", "no rule allows this host"),

@@ -57,13 +57,17 @@ pub fn parse<T: de::DeserializeOwned>(source: &Source) -> Result<T, Error> {
         return Err(Error::at(source, 0, format!("a policy file may hold at most {MAX_SIZE} bytes")));
     }
     toml::from_str(&source.text).map_err(|error: toml::de::Error| {
-        let at = error.span().map_or(0, |span| span.start);
-        // As a refusal shows it: `[files] read = […]`.
-        let line = source.text.get(..at).and_then(|before| before.rsplit('\n').next()).unwrap_or_default().trim();
-        let message = match line.starts_with('[') && line.ends_with(']') && error.message().contains("newline") {
-            true => format!("put {line} on a line of its own, and each key on its own line below it, with no comma between"),
-            false => with_suggestion(error.message().trim()),
+        let (span, message) = (error.span().unwrap_or_default(), error.message().trim());
+        let line = source.text.lines().nth(line_at(source, span.start) - 1).unwrap_or_default();
+        let key = source.text.get(span.clone()).unwrap_or_default();
+        // Both come of pasting the line that a refusal shows.
+        let message = match message {
+            "duplicate key" => format!("`{key}` is set twice; keep all of its entries in one place"),
+            _ if message.starts_with("unknown field") && toml::from_str::<T>(line).is_ok() => {
+                format!("`{key}` is no key of the table above it; move this line above the first table")
+            }
+            _ => with_suggestion(message),
         };
-        Error::at(source, at, message)
+        Error::at(source, span.start, message)
     })
 }

@@ -134,8 +134,10 @@ fn mistakes_name_their_line_and_cause() {
         ("version = 2", "1: this warden reads policy version 1"),
         ("\n[Files]", "2: unknown key `Files`; did you mean `files`?"),
         ("[[command]]\nmatch = 'x'\nverdict = 'alow'", "3: unknown value `alow`; did you mean `allow`?"),
-        ("\n[[command]] match = 'x', verdict = 'allow'", "2: put [[command]] on a line of its own"),
-        ("[files] read = ['/a']", "1: put [files] on a line of its own"),
+        ("[network]\r\nfiles.read = ['/a']\r\n", "2: `files` is no key of the table above it; move"),
+        ("[files]\nmode = 'allowlist'", "2: `mode` is no key of the table above it; move"),
+        ("files.read = ['/a']\nfiles.read = ['/b']", "2: `read` is set twice"),
+        ("files.read = ['/a']\n[files]", "2: `files` is set twice"),
         ("[[command]]\nverdict = 'ask'", "1: a [[command]] needs `match` or `regex`"),
         ("[[command]]\nregex = '('\nverdict = 'ask'", "1: the regular expression `(` is wrong"),
         ("[files]\ndeny = [\n'.env']", "3: a path must be absolute"),
@@ -257,4 +259,32 @@ fn a_host_has_one_spelling_and_is_no_pattern() {
     assert_eq!(canonical("0x7f.1..").as_deref(), Some("localhost"));
     assert_eq!([".", "*.example.com", "{a,b}.example.com"].map(canonical), [None, None, None]);
     assert_eq!(canonical(&"a.".repeat(600)), None);
+}
+
+#[test]
+fn the_line_that_a_refusal_shows_is_the_rule_that_always_writes() {
+    let http =
+        |request: Option<&str>| Grant::Http { host: "a.example".into(), request: request.map(Into::into) };
+    let grants = [
+        Grant::Command { pattern: "git clean -f".into(), folder: PROJECT.into() },
+        Grant::Read("~/a \"b\"".into()),
+        Grant::Write("~/c".into()),
+        Grant::Socket("/run/d.sock".into()),
+        Grant::Tcp("a.example:22".into()),
+        Grant::Tool("search".into()),
+        Grant::Trace,
+        http(None),
+        http(Some("POST /v1")),
+    ];
+    let meaning = |text: &str| toml::from_str::<toml::Table>(text).unwrap();
+    for grant in &grants {
+        let (pasted, written) =
+            (format!("version = 1\n{}\n", edit::describe(grant)), edit::with_grant("", grant).unwrap());
+        assert_eq!(meaning(&pasted), meaning(&written));
+        for later in &grants {
+            let [pasted, written] = [&pasted, &written].map(|text| edit::with_grant(text, later).unwrap());
+            assert_eq!(meaning(&pasted), meaning(&written));
+            compile(&[source(User, &pasted)]).unwrap();
+        }
+    }
 }
