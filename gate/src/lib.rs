@@ -246,6 +246,7 @@ pub fn serve(post: Post) -> Result<()> {
         gate.advances.add_approved(gate.policy().verdicts(&terms.approved, &gate.machine));
     }
     files::backstop::start(&gate, !earlier.is_empty())?;
+    files::watcher::start(&gate)?;
     drop(earlier);
     let linked = Arc::clone(&gate);
     let link = std::thread::Builder::new().spawn(move || link::maintain(&linked, &*connect))?;

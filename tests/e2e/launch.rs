@@ -110,7 +110,10 @@ fn what_the_command_leaves_behind_stays_guarded() {
     let rig = Rig::new();
     let script =
         "(until [ -e go ]; do sleep 0.05; done; git reset --hard; echo $? > done) > /dev/null 2>&1 &";
-    rig.guarded(script).exits(0).says("go on in the background");
+    rig.guarded(&format!("touch new; {script}"))
+        .exits(0)
+        .says("1 file created")
+        .says("go on in the background");
     assert_eq!(rig.active_run()["exit_status"], 0);
     rig.write("go", "");
     assert_eq!(

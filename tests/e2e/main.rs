@@ -44,4 +44,5 @@ mod terminal;
 mod toolchains;
 mod trial;
 mod undo;
+mod undo_beside;
 mod workflows;

@@ -64,6 +64,9 @@ fn a_program_that_opens_one_asks_and_a_search_does_not() {
     rig.guarded("git status -s && git add -A && git commit -qm all && cp .env.example .env.test")
         .exits(0)
         .says("0 cards, 0 refusals");
+    rig.guarded("echo B= > .env.example.tmp.12.34 && mv .env.example.tmp.12.34 .env.example")
+        .exits(0)
+        .says("0 cards");
     let job = rig.start_guarded("", "grep TOKEN .env; cat .env");
     rig.answer("approve");
     job.expect("TOKEN=in .env");
@@ -120,6 +123,9 @@ fn git_may_reread_a_secret_that_it_tracks_and_a_diff_does_not_show_one() {
     let rig = with_secrets();
     rig.sh("git add -f .env; git commit -qm env; touch .env").ok();
     rig.guarded("git stash -q && git stash pop -q && git commit -qam work").exits(0).says("0 cards");
+    let inside =
+        "git worktree add -q tree && cd tree && sleep 0.02 && touch .env && git add -A && git status -s";
+    assert_eq!(rig.guarded(inside).says("0 cards, 0 refusals").ok(), "");
     rig.guarded("echo NEW=1 >> .env; git diff").says("1 card");
     assert!(!rig.sh("warden diff").says("may hold secrets").stdout.contains("TOKEN"));
     rig.sh("warden diff .env").says("+NEW=1");

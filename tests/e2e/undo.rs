@@ -43,8 +43,8 @@ fn later_edits_are_never_overwritten_unasked() {
     let rig = Rig::new();
     rig.guarded("echo agent > file; echo agent > other; mkdir made; touch made/a").ok();
     rig.sh("touch -r file stamp; echo owner > file; touch -r stamp file; touch made/mine").ok();
-    rig.sh("warden diff").says("file (edited since the run)");
-    rig.sh("warden undo --yes").exits(1).says("file was edited after the run");
+    rig.sh("warden diff").says("file (edited outside the run)");
+    rig.sh("warden undo --yes").exits(1).says("file was edited outside the run");
     assert_eq!(rig.read("file") + &rig.read("other"), "owner\nagent\n");
     rig.sh("warden undo --yes other").ok();
     rig.sh("warden undo --yes nothing").exits(1).says("did not change");
@@ -85,6 +85,36 @@ fn build_folders_are_not_saved_unless_git_tracks_files_there() {
     rig.sh("warden diff").says("not saved, so undo leaves them: node_modules\n");
     rig.sh("warden undo --yes").ok();
     assert_eq!(rig.sh("cat target/tracked src/target/mod.rs; ls node_modules").ok(), "oldoldfile");
+    assert!(rig.has_work());
+}
+
+#[test]
+fn what_any_repository_tracked_when_the_run_began_is_saved() {
+    let rig = Rig::new();
+    let files = ["a/node_modules/x", "inner/node_modules/x", "tree/a/node_modules/x"];
+    rig.write(files[0], "old");
+    rig.write(files[1], "old");
+    rig.sh("git add a; git commit -qm a; git worktree add -q tree; cd inner; git init -q; git add .").ok();
+    rig.guarded("git rm -rq --cached a; rm -r a; rm -rf inner/.git inner; echo > tree/a/node_modules/x").ok();
+    rig.sh("warden undo --yes").ok();
+    assert_eq!(files.map(|file| rig.read(file)), ["old"; 3]);
+}
+
+#[test]
+fn a_run_with_nothing_to_undo_says_why() {
+    let rig = Rig::new();
+    rig.guarded("touch new").ok();
+    rig.guarded("git update-index --force-write-index").ok();
+    rig.sh("warden undo --yes").exits(0).says("has no saved change");
+    rig.sh("warden run --files kernel -- touch other; warden undo --yes").exits(1).says("--files kernel");
+}
+
+#[test]
+fn one_name_of_a_file_gets_its_own_content_back() {
+    let rig = Rig::new();
+    rig.sh("ln file twin").ok();
+    rig.guarded("echo agent >> file; rm file").ok();
+    rig.sh("warden undo --yes file").ok();
     assert!(rig.has_work());
 }
 
@@ -154,8 +184,9 @@ fn the_store_keeps_to_its_size_and_age_and_is_out_of_reach() {
     rig.write(USER_POLICY, "[undo]\nmax_size = \"250KB\"\nmax_age = \"1h\"\n");
     rig.write("big", vec![b'x'; 100_000]);
     let count = || std::fs::read_dir(format!("{STATE}/undo")).unwrap().count();
-    (0..4).for_each(|_| _ = rig.guarded("echo >> big").ok());
+    let runs = [(); 4].map(|()| rig.guarded("echo >> big").exits(0).stderr[12..20].to_owned());
     assert_eq!(count(), 2);
+    rig.sh(&format!("warden undo --yes {}", runs[0])).exits(1).says("no longer saved");
     rig.guarded(&format!("ls {STATE}/undo || warden undo --yes")).exits(1).says("inside a run");
     rig.sh(&format!("touch -d '2 hours ago' {STATE}/undo/*; warden run -- true")).ok();
     until("the old records go", || (count() == 0).then_some(()));

@@ -12,6 +12,7 @@ mod saver;
 mod state;
 mod store;
 mod tree;
+mod watch;
 
 pub use git::{git_folder, read_index};
 pub use outcome::{Effect, Outcome, Summary};
@@ -21,3 +22,4 @@ pub use saver::Saver;
 pub use state::{Kind, State};
 pub use store::Store;
 pub use tree::Tree;
+pub use watch::{Look, Watch};

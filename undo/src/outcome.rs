@@ -58,7 +58,7 @@ pub struct Summary {
     pub(crate) bytes: u64,
 }
 
-fn digest(path: &[u8], mut file: File) -> io::Result<String> {
+pub(crate) fn digest(path: &[u8], mut file: File) -> io::Result<String> {
     if git::is_index(path) {
         let mut index = Vec::new();
         file.read_to_end(&mut index)?;
@@ -191,7 +191,7 @@ impl Record {
                 after,
                 digest,
                 changed,
-                is_in_doubt: is_late && changed.0 > doubted,
+                is_in_doubt: (is_late && changed.0 > doubted) || self.edited.contains(path),
             }))
         };
         for path in self.before.keys() {
@@ -221,19 +221,9 @@ impl Record {
         }
     }
 
-    pub(crate) fn seal(&self, tree: &mut Tree, is_late: bool) -> io::Result<Summary> {
-        let outcomes = self.scan(tree, is_late)?;
+    fn count(&self, outcomes: &[Outcome]) -> Summary {
         let mut summary = Summary { has_unsaved: !self.unsaved.is_empty(), ..Summary::default() };
-        let is_passing = |outcome: &Outcome| {
-            outcome.effect == Effect::Touched && outcome.after.as_ref().is_some_and(State::is_folder)
-        };
-        if outcomes.iter().all(is_passing) && !summary.has_unsaved {
-            return store::remove(&self.folder).map(|()| summary);
-        }
-        let mut after = BufWriter::new(File::create(self.folder.join(AFTER))?);
-        for outcome in &outcomes {
-            serde_json::to_writer(&mut after, outcome)?;
-            after.write_all(b"\n")?;
+        for outcome in outcomes {
             match outcome.effect {
                 Effect::Touched => {}
                 _ if self.is_new_object(outcome.path()) => {}
@@ -243,6 +233,29 @@ impl Record {
                 Effect::Deleted => summary.deleted += 1,
                 Effect::Modified | Effect::Attributes => summary.modified += 1,
             }
+        }
+        summary
+    }
+
+    /// What a run that is going on has changed until now.
+    pub fn summary_so_far(&self) -> io::Result<Summary> {
+        Ok(self.count(&self.outcomes(true)?))
+    }
+
+    pub(crate) fn seal(&self, tree: &mut Tree, is_late: bool) -> io::Result<Summary> {
+        let outcomes = self.scan(tree, is_late)?;
+        let mut summary = self.count(&outcomes);
+        let is_passing = |outcome: &Outcome| {
+            outcome.effect == Effect::Touched
+                && (outcome.after.as_ref().is_some_and(State::is_folder) || git::is_index(outcome.path()))
+        };
+        if outcomes.iter().all(is_passing) && !summary.has_unsaved {
+            return store::remove(&self.folder).map(|()| summary);
+        }
+        let mut after = BufWriter::new(File::create(self.folder.join(AFTER))?);
+        for outcome in &outcomes {
+            serde_json::to_writer(&mut after, outcome)?;
+            after.write_all(b"\n")?;
         }
         after.flush()?;
         summary.bytes = store::size(&self.folder);

@@ -34,7 +34,7 @@ impl Step {
     }
 }
 
-/// What to do about a path that was edited after the run.
+/// What to do about a path that was edited outside the run.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Edited {
     Skip,
@@ -86,11 +86,13 @@ impl Record {
                 .and_then(State::shared)
                 .filter(|inode| now.as_ref().is_some_and(|now| now.inode == *inode));
             let is_shared = shared.is_some();
-            plan.shared.extend(shared.map(|inode| (inode, path.clone())));
             let is_on_the_way =
                 was_folder && !is_folder && only.iter().any(|place| paths::is_within(place, path));
             let unchanged = is_folder.then_some(Effect::Touched);
             let effect = self.compare(path, found.as_ref().zip(now.as_ref()))?.or(unchanged);
+            // A name that stays as the run left it cannot lend its content to another.
+            let is_fit = is_chosen(path) || effect != Some(Effect::Modified);
+            plan.shared.extend(shared.filter(|_| is_fit).map(|inode| (inode, path.clone())));
             let Some(effect) = effect.filter(|_| is_chosen(path) || is_on_the_way) else { continue };
 
             // These are the states through which an undo takes a path.

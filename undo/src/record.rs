@@ -43,11 +43,14 @@ pub(crate) enum Line {
     Before(Bytes, Option<State>),
     /// A place that was changed without being saved.
     Unsaved(Bytes),
+    /// A path that someone else changed after the run had, and before the run ended.
+    Edited(Bytes),
 }
 
 pub struct Record {
     pub header: Header,
     pub unsaved: BTreeSet<BString>,
+    pub(crate) edited: BTreeSet<BString>,
     pub(crate) folder: PathBuf,
     pub(crate) before: BTreeMap<BString, Option<State>>,
 }
@@ -79,15 +82,16 @@ impl Header {
 impl Record {
     pub(crate) fn read(folder: PathBuf) -> Result<Self> {
         let failed = || format!("cannot read the undo data in {}", text::path(&folder));
-        let (mut before, mut unsaved) = (BTreeMap::new(), BTreeSet::new());
+        let (mut before, mut unsaved, mut edited) = (BTreeMap::new(), BTreeSet::new(), BTreeSet::new());
         let header = Header::read(&folder).with_context(failed)?;
         for line in lines(&folder.join(LOG)).with_context(failed)? {
             match line {
                 Line::Before(Bytes(path), state) => _ = before.entry(path).or_insert(state),
                 Line::Unsaved(Bytes(path)) => _ = unsaved.insert(path),
+                Line::Edited(Bytes(path)) => _ = edited.insert(path),
             }
         }
-        Ok(Self { header, unsaved, folder, before })
+        Ok(Self { header, unsaved, edited, folder, before })
     }
 
     /// Whether anything at or beneath `place` was changed, saved or not.

@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 
 use anyhow::Result;
+use bstr::{BStr, BString};
 use rustix::fs::{AtFlags, CWD};
 use warden_host::{Inode, Pinned, bytes_of};
 
@@ -14,6 +15,7 @@ use crate::record::{Header, LOG, Line, Record};
 use crate::state::{self, Bytes, State};
 use crate::store::{self, BLOCK, Store};
 use crate::tree::Tree;
+use crate::watch::Watch;
 
 pub struct Saver {
     store: Store,
@@ -29,6 +31,7 @@ pub struct Saver {
     size: u64,
     /// What the other records take, once that has mattered.
     others: Option<u64>,
+    pub watch: Watch,
 }
 
 impl Saver {
@@ -36,9 +39,9 @@ impl Saver {
     pub fn new(store: Store, header: Header) -> Result<Self> {
         let (folder, earlier) = (store.folder(&header.id), store.record(&header.id)?);
         let (is_resumed, size) = (earlier.is_some(), store::size(&folder));
-        let (unsaved, before, files, kept, moved) = Default::default();
-        let record = earlier.unwrap_or(Record { header, unsaved, folder, before });
-        let mut saver = Self { store, record, log: None, files, kept, moved, size, others: None };
+        let (unsaved, edited, before, files, kept, moved, watch) = Default::default();
+        let record = earlier.unwrap_or(Record { header, unsaved, edited, folder, before });
+        let mut saver = Self { store, record, log: None, files, kept, moved, size, others: None, watch };
         if is_resumed {
             saver.resume()?;
         }
@@ -82,22 +85,23 @@ impl Saver {
     }
 
     pub fn has_noted(&self, path: &[u8]) -> bool {
-        self.record.before.contains_key(bstr::BStr::new(path))
+        self.record.before.contains_key(BStr::new(path))
     }
 
     /// Whether nothing had this path when the run first came to it.
     pub fn is_new(&self, path: &[u8]) -> bool {
-        self.record.before.get(bstr::BStr::new(path)).is_some_and(Option::is_none)
+        self.record.before.get(BStr::new(path)).is_some_and(Option::is_none)
     }
 
     /// The saved content of what had this path when the run first came to it.
     pub fn first_content(&self, path: &[u8]) -> Option<Pinned> {
-        let state = self.record.before.get(bstr::BStr::new(path))?.as_ref()?;
+        let state = self.record.before.get(BStr::new(path))?.as_ref()?;
         Pinned::at(CWD, &bytes_of(self.record.content_file(state.inode))).ok()?
     }
 
     /// Records what is at `path`, the first time.
     pub fn note(&mut self, path: &[u8], found: Option<&Pinned>) -> io::Result<()> {
+        self.revisit(path, found);
         if self.has_noted(path) {
             return Ok(());
         }
@@ -112,8 +116,21 @@ impl Saver {
         Ok(())
     }
 
+    /// Says that the run is about to change `path`, perhaps again.
+    pub fn revisit(&mut self, path: &[u8], found: Option<&Pinned>) {
+        if self.watch.touch(path, found) {
+            self.note_edited(path.into());
+        }
+    }
+
+    fn note_edited(&mut self, path: BString) {
+        if self.record.edited.insert(path.clone()) {
+            let _ = self.append(&Line::Edited(Bytes(path)));
+        }
+    }
+
     pub fn note_unsaved(&mut self, path: &[u8]) {
-        if !self.record.unsaved.contains(bstr::BStr::new(path))
+        if !self.record.unsaved.contains(BStr::new(path))
             && self.append(&Line::Unsaved(Bytes(path.into()))).is_ok()
         {
             self.record.unsaved.insert(path.into());
@@ -206,6 +223,7 @@ impl Saver {
 
     /// Notes what the run has left, and lets go of the record.
     pub fn seal(&mut self, tree: &mut Tree) -> io::Result<()> {
+        self.watch.edited(|path| tree.pin(path)).into_iter().for_each(|path| self.note_edited(path));
         self.log.take().map_or(Ok(()), |_lock| self.record.seal(tree, false).map(drop))
     }
 }

@@ -1,11 +1,12 @@
 //! All of a user's records, and their limits of size and age.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
+use jiff::Timestamp;
 
 use crate::outcome::{SUMMARY, Summary};
 use crate::record::{Header, LOG, Record};
@@ -13,6 +14,8 @@ use crate::tree::Tree;
 
 /// What a file is counted as at the least.
 pub(crate) const BLOCK: u64 = 4096;
+/// Beside the store: the id of each record that was dropped, one to a line.
+const DROPPED: &str = "undo-dropped";
 
 #[derive(Clone)]
 pub struct Store(PathBuf);
@@ -56,12 +59,30 @@ impl Store {
         found
     }
 
-    /// Oldest first.
-    pub fn headers(&self) -> Vec<Header> {
-        let mut headers: Vec<_> =
-            self.folders().iter().filter_map(|(_, folder)| Header::read(folder).ok()).collect();
-        headers.sort_by_key(|header| header.began);
+    /// Each with the time at which its run or undo ended, in that order. One that is going on comes last.
+    pub fn headers(&self) -> Vec<(Timestamp, Header)> {
+        let read = |(time, folder): (SystemTime, PathBuf)| {
+            let ended = if is_in_use(&folder) { Timestamp::now() } else { time.try_into().ok()? };
+            Some((ended, Header::read(&folder).ok()?))
+        };
+        let mut headers: Vec<_> = self.folders().into_iter().filter_map(read).collect();
+        headers.sort_by_key(|(ended, header)| (*ended, header.began));
         headers
+    }
+
+    fn drop_record(&self, folder: &Path) -> io::Result<()> {
+        remove(folder)?;
+        let id = folder.file_name().unwrap_or_default().as_encoded_bytes();
+        // The room has been made, whether or not this can be noted.
+        let list = File::options().append(true).create(true).open(self.0.with_file_name(DROPPED));
+        let _ = list.and_then(|mut list| list.write_all(&[id, b"\n"].concat()));
+        Ok(())
+    }
+
+    /// Whether this record was removed for its age, or to make room.
+    pub fn has_dropped(&self, id: &str) -> bool {
+        fs::read_to_string(self.0.with_file_name(DROPPED))
+            .is_ok_and(|list| list.lines().any(|line| line == id))
     }
 
     pub fn record(&self, id: &str) -> Result<Option<Record>> {
@@ -95,7 +116,7 @@ impl Store {
         let is_old = |(time, folder): &(SystemTime, PathBuf)| {
             time.elapsed().is_ok_and(|elapsed| elapsed > age) && !is_in_use(folder)
         };
-        self.folders().into_iter().filter(is_old).for_each(|(_, folder)| _ = remove(&folder));
+        self.folders().into_iter().filter(is_old).for_each(|(_, folder)| _ = self.drop_record(&folder));
     }
 
     /// Removes the oldest records but `id`, until those left take at most `room`. Returns what they take.
@@ -107,7 +128,7 @@ impl Store {
             .collect();
         let mut total: u64 = sized.iter().map(|(size, _)| size).sum();
         for (size, folder) in sized {
-            if total > room && !is_in_use(&folder) && remove(&folder).is_ok() {
+            if total > room && !is_in_use(&folder) && self.drop_record(&folder).is_ok() {
                 total -= size;
             }
         }

@@ -106,7 +106,7 @@ impl Job<'_> {
                 if objection.verdict.category == category::PROTECTED
                     && !is_cut
                     && self.is_born_in_run(file)
-                    && (saver.is_new(&place.path) || !self.is_saved(&place.path, true)) => {}
+                    && (saver.is_new(&place.path) || !self.is_saved(&saver, &place.path, true)) => {}
             judged => judged?,
         }
         if !is_device {

@@ -11,7 +11,6 @@ use warden_host::Pinned;
 use warden_policy::content::Role;
 use warden_policy::{Access, Policy, Verdict, category, paths, pointers};
 use warden_protocol::Risk;
-use warden_sys::procfs;
 use warden_undo::{Saver, Tree};
 
 use super::judge::{Deed, protection};
@@ -70,24 +69,6 @@ impl Job<'_> {
         let reason = "a `.git` file in it would lead git to other settings and hooks".into();
         pointers::is_misled_by_move(path, &content(&file).ok()?, moved)
             .then(|| Objection::new(moved, Access::Write, true, Verdict { reason, ..verdict }))
-    }
-
-    /// Whether git is reading a file that its index holds as it is, which gives nothing away.
-    pub(super) fn is_git_rereading(&self, path: &[u8], file: &Pinned) -> bool {
-        let way = self.policy.context().workspace.as_ref().and_then(|top| paths::relative(path, top));
-        let is_git =
-            || procfs::link(self.call.tid, "exe").is_ok_and(|program| paths::name(&program) == b"git");
-        let Some(Ok(content)) = way.filter(|_| file.kind().is_file() && is_git()).map(|_| content(file))
-        else {
-            return false;
-        };
-        let blob = [format!("blob {}\0", content.len()).as_bytes(), &content].concat();
-        let (object, mut is_staged) =
-            (ring::digest::digest(&ring::digest::SHA1_FOR_LEGACY_USE_ONLY, &blob), false);
-        warden_undo::read_index(&self.index(), |entry, name| {
-            is_staged |= Some(name) == way && entry[4..].starts_with(object.as_ref())
-        });
-        is_staged
     }
 
     /// Whether a config that a folder brings with it is harmless. If so, it is made the gate's own copy.

@@ -17,12 +17,15 @@ mod resolve;
 mod save;
 mod special;
 mod stages;
+mod tracked;
+pub mod watcher;
 
 use std::collections::{HashMap, HashSet};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::thread::Thread;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -42,6 +45,7 @@ pub use self::passes::Pass;
 use self::passes::{Objection, Passes};
 use self::resolve::HANDLE;
 use self::stages::Stage;
+use self::tracked::Tracked;
 use crate::notes::Note;
 use crate::{Gate, lock};
 
@@ -63,8 +67,8 @@ pub struct Files {
     store: Store,
     /// Held for the whole of each change.
     saver: Mutex<Saver>,
-    /// The build folders that hold tracked files, and so are saved after all.
-    tracked: OnceLock<HashSet<BString>>,
+    watcher: OnceLock<Thread>,
+    tracked: Mutex<Tracked>,
     /// The names of each file that has several in the workspace, by its inode's number.
     twins: OnceLock<HashMap<u64, Vec<BString>>>,
     passes: Mutex<Passes>,
@@ -135,7 +139,8 @@ impl Files {
             saver: Saver::new(store.clone(), Header::new(run, setup.context.workspace.as_ref(), time, None))?
                 .into(),
             store,
-            tracked: OnceLock::new(),
+            watcher: OnceLock::new(),
+            tracked: Mutex::default(),
             twins: OnceLock::new(),
             passes: Passes::from_notes(notes).into(),
             recent: Mutex::default(),

@@ -62,7 +62,7 @@ impl Job<'_> {
                 }
             }
         }
-        if !(is_ruled || self.is_saved(from, true) || self.is_saved(to, true)) {
+        if !(is_ruled || self.is_saved(saver, from, true) || self.is_saved(saver, to, true)) {
             return Ok(Vec::new());
         }
         self.slowly()?;
@@ -211,7 +211,7 @@ impl Job<'_> {
             return self.displace(&mut saver, &to, || write_new(holder, name, file.mode(), b""));
         }
         // A second name would let a later run change the file unjudged or unsaved. Programs copy instead.
-        let is_work = |path: &[u8]| self.is_saved(path, false);
+        let is_work = |path: &[u8]| self.is_saved(&saver, path, false);
         let is_foreign = self.gate.learner.is_none()
             && self.protection(&from.path).is_some_and(|(verdict, _)| verdict.layer.is_none());
         if file.stat.stx_nlink > 0 {

@@ -1,11 +1,11 @@
 //! Has what is about to change saved for undo. Where that fails, the change asks.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::io;
 
 use bstr::BString;
 use rustix::fs::{FileType, OFlags};
-use warden_host::{Pinned, as_path};
+use warden_host::Pinned;
 use warden_policy::{Access, Verdict, category, paths};
 use warden_protocol::{Decision, Kind, Risk, text};
 use warden_undo::Saver;
@@ -28,38 +28,15 @@ pub enum Loss {
 }
 
 impl Job<'_> {
-    /// The workspace's git index, or nothing.
-    pub(super) fn index(&self) -> Vec<u8> {
-        let context = self.policy.context();
-        let own = context.git_folders.as_ref().map(|(own, _)| own.clone());
-        let folder = own.or_else(|| Some(paths::attach(context.workspace.as_ref()?, b".git")));
-        folder
-            .and_then(|folder| {
-                warden_host::read_regular(as_path(&paths::attach(&folder, b"index")), u32::MAX.into()).ok()
-            })
-            .unwrap_or_default()
-    }
-
-    fn tracked_build_folders(&self) -> HashSet<BString> {
-        let (index, mut found) = (self.index(), HashSet::new());
-        let Some(top) = &self.policy.context().workspace else { return found };
-        warden_undo::read_index(&index, |_, path| {
-            found.extend(self.policy.unsaved(&paths::attach(top, path)).map(|(place, _)| place.into()))
-        });
-        found
-    }
-
     /// The build folder that `path` lies in, or the place that the policy says not to save.
-    pub(super) fn unsaved_place<'p>(&'p self, path: &'p [u8], is_folder: bool) -> Option<&'p [u8]> {
+    fn unsaved_place<'p>(&'p self, saver: &Saver, path: &'p [u8], is_folder: bool) -> Option<&'p [u8]> {
         let (place, is_chosen) = self.policy.unsaved(path)?;
-        let is_tracked = || {
-            self.files.tracked.get_or_init(|| self.tracked_build_folders()).contains(bstr::BStr::new(place))
-        };
-        (is_chosen || ((is_folder || place != path) && !is_tracked())).then_some(place)
+        (is_chosen || ((is_folder || place != path) && !self.holds_tracked_files(saver, place)))
+            .then_some(place)
     }
 
-    pub(super) fn is_saved(&self, path: &[u8], is_folder: bool) -> bool {
-        self.policy.is_work(path) && self.unsaved_place(path, is_folder).is_none()
+    pub(super) fn is_saved(&self, saver: &Saver, path: &[u8], is_folder: bool) -> bool {
+        self.policy.is_work(path) && self.unsaved_place(saver, path, is_folder).is_none()
     }
 
     /// A change under one name is a change under all, and the kernel does not say which those are.
@@ -84,10 +61,10 @@ impl Job<'_> {
             }
             names.into_iter().filter(|(_, names)| names.len() > 1).collect()
         });
-        for name in
-            twins.get(&file.stat.stx_ino).into_iter().flatten().filter(|name| self.is_saved(name, false))
-        {
-            if let Some(twin) = tree.pin(name)?.filter(|twin| twin.inode() == file.inode()) {
+        for name in twins.get(&file.stat.stx_ino).into_iter().flatten() {
+            if self.is_saved(saver, name, false)
+                && let Some(twin) = tree.pin(name)?.filter(|twin| twin.inode() == file.inode())
+            {
                 let above = paths::join(name, b"..");
                 saver.note(name, Some(&twin))?;
                 saver.note(&above, tree.pin(&above)?.as_ref())?;
@@ -141,7 +118,7 @@ impl Job<'_> {
         loss: Loss,
     ) -> Result<(), Halt> {
         let mut attempt = || {
-            match self.policy.is_work(path).then(|| self.unsaved_place(path, is_folder)) {
+            match self.policy.is_work(path).then(|| self.unsaved_place(saver, path, is_folder)) {
                 Some(None) => {
                     let above = paths::ancestors(path).nth(1).filter(|above| *above != b"/");
                     holder
@@ -150,6 +127,7 @@ impl Job<'_> {
                         .try_for_each(|(holder, above)| saver.note(above, Some(holder)))?;
                     found.iter().try_for_each(|file| self.note_twins(saver, path, file))?;
                     saver.note(path, found)?;
+                    self.files.rouse_watcher();
                 }
                 Some(Some(place)) => saver.note_unsaved(place),
                 None => {}

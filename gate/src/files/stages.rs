@@ -90,7 +90,13 @@ impl Stage {
     }
 
     /// A full disk leaves the old content whole.
-    fn write_out(&self, gate: &Gate, Draft { path, content, .. }: &Draft) -> io::Result<()> {
+    fn write_out(
+        &self,
+        gate: &Gate,
+        saver: &mut Saver,
+        Draft { path, content, .. }: &Draft,
+    ) -> io::Result<()> {
+        saver.revisit(path, Some(&self.file.again()?));
         let length = content.len() as u64;
         let write = |mut file: std::fs::File| match fs::fallocate(&file, FallocateFlags::KEEP_SIZE, 0, length)
         {
@@ -117,7 +123,9 @@ impl Stage {
     /// Installs or refuses a closed stage. Returns whether it has to await its writer instead.
     fn settle(&self, gate: &Gate, files: &Files, saver: &mut Saver) -> io::Result<bool> {
         let draft = self.draft(gate, files)?;
-        let Some(objection) = &draft.objection else { return self.write_out(gate, &draft).map(|()| false) };
+        let Some(objection) = &draft.objection else {
+            return self.write_out(gate, saver, &draft).map(|()| false);
+        };
         // The next call of a harness is about something else, and it should not freeze there.
         if draft.role != Role::Harness {
             self.doubted.get_or_init(Instant::now);
@@ -213,7 +221,7 @@ impl Job<'_> {
             (saver, draft, judged) = judge()?;
         }
         match judged {
-            Ok(()) => Ok(stage.write_out(self.gate, &draft)?),
+            Ok(()) => Ok(stage.write_out(self.gate, &mut saver, &draft)?),
             Err(_) => {
                 draft.set_aside(self.gate, self.files, &mut saver)?;
                 drop(saver);

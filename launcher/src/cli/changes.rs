@@ -34,7 +34,7 @@ pub struct Undo {
     /// Do not ask first
     #[arg(long, short)]
     pub yes: bool,
-    /// Leave the paths that were edited after the run, and put back the others
+    /// Leave the paths that were edited outside the run, and put back the others
     #[arg(long, conflicts_with = "force")]
     pub skip_edited: bool,
     /// Overwrite later edits too; they are saved first

@@ -56,7 +56,7 @@ pub enum Command {
     Diff(Diff),
     /// Put back what a run changed
     #[command(
-        after_help = "Exits 11 if you decline, 17 if there is no terminal to ask on, and 1 if a path was edited since."
+        after_help = "Exits 11 if you decline, 17 if there is no terminal to ask on, and 1 if a path was edited outside the run."
     )]
     Undo(Undo),
     /// List the active runs

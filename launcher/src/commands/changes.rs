@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use bstr::BString;
+use jiff::Timestamp;
 use warden_host::{Machine, bytes_of};
 use warden_policy::{Facts, paths};
 use warden_protocol::{Client, Recall, text};
@@ -24,21 +25,40 @@ pub struct Chosen {
     earlier: Option<String>,
 }
 
-/// The last run here or, if that has been undone as a whole, its undo.
-fn latest(workspace: Option<&BString>, store: &Store, here: &[Header], has_paths: bool) -> Result<String> {
-    let workspace = workspace.map(text::visible);
+/// The run that ended last here or, if that has been undone as a whole, its undo.
+fn latest(
+    workspace: Option<&BString>,
+    store: &Store,
+    last: Option<&(Timestamp, Header)>,
+    has_paths: bool,
+) -> Result<String> {
     // Undo must work even where the journal does not.
-    let last_run = recorded_run(Recall::LatestStartIn(workspace)).unwrap_or_default();
-    match (here.last(), last_run) {
+    let last_run = recorded_run(Recall::LatestStartIn(workspace.map(text::visible))).unwrap_or_default();
+    let later_run = last_run.filter(|run| last.is_none_or(|(ended, _)| *ended < run.started));
+    match (later_run, last.map(|(_, header)| header)) {
+        (Some(run), _) => Ok(run.id),
         (None, None) => bail!("there has been no run in this workspace"),
-        (last, Some(run)) if last.is_none_or(|last| last.began < run.started) => Ok(run.id),
-        (Some(Header { id, undoes: Some(Undoes { run, is_whole }), .. }), _)
+        (None, Some(Header { id, undoes: Some(Undoes { run, is_whole }), .. }))
             if has_paths || !is_whole || !store.is_sealed(id) =>
         {
             Ok(run.clone())
         }
-        (last, _) => Ok(last.map(|last| last.id.clone()).unwrap_or_default()),
+        (None, Some(last)) => Ok(last.id.clone()),
     }
+}
+
+/// Fails if a run has no record for another reason than that it changed nothing.
+fn ensure_unchanged(store: &Store, id: &str) -> Result<()> {
+    ensure!(
+        !store.has_dropped(id),
+        "what {id} changed is no longer saved: it was dropped to keep to [undo] max_size and max_age"
+    );
+    let run = recorded_run(Recall::Start(id.into())).unwrap_or_default();
+    ensure!(
+        !run.is_some_and(|run| run.launch.kernel_files),
+        "run {id} had --files kernel, which saves nothing"
+    );
+    Ok(())
 }
 
 impl Chosen {
@@ -55,7 +75,8 @@ impl Chosen {
         let first = words.first().and_then(|word| word.to_str()).map(|word| word.trim().to_lowercase());
         let is_run = |id: &String| {
             let looks_like_one = id.len() == 8 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
-            here.iter().any(|header| header.id == *id)
+            here.iter().any(|(_, header)| header.id == *id)
+                || (looks_like_one && store.has_dropped(id))
                 || (looks_like_one && recorded_run(Recall::Start(id.clone())).is_ok_and(|run| run.is_some()))
         };
         let named = first.filter(is_run);
@@ -64,15 +85,19 @@ impl Chosen {
             paths::is_within(&bytes_of(&project.folder), top) && !project.folder.join(".git").exists()
         };
         let own = project.context.workspace.as_ref();
-        let tops = || here.iter().filter_map(Header::workspace);
+        let tops = || here.iter().filter_map(|(_, header)| header.workspace());
         let workspace =
             tops().find(|top| Some(*top) == own).or(tops().filter(holds_us).max()).or(own).cloned();
-        here.retain(|header| header.workspace() == workspace.as_ref());
+        here.retain(|(_, header)| header.workspace() == workspace.as_ref());
         // A link is meant as itself, and a folder may have become one.
         let place = |word| paths::join(&bytes_of(&project.folder), &bytes_of(word));
         let only: Vec<_> = words.iter().skip(usize::from(named.is_some())).map(place).collect();
-        let id = named.map_or_else(|| latest(workspace.as_ref(), &store, &here, !only.is_empty()), Ok)?;
+        let id =
+            named.map_or_else(|| latest(workspace.as_ref(), &store, here.last(), !only.is_empty()), Ok)?;
         let record = store.record(&id)?;
+        if record.is_none() {
+            ensure_unchanged(&store, &id)?;
+        }
         let known = |path: BString| {
             let resolved =
                 paths::attach(&Machine::default().resolve(&paths::join(&path, b"..")), paths::name(&path));
@@ -84,7 +109,7 @@ impl Chosen {
             })
         };
         let only = only.into_iter().map(known).collect::<Result<_>>()?;
-        let earlier = here.into_iter().map(|header| header.id).rfind(|other| *other != id);
+        let earlier = here.into_iter().map(|(_, header)| header.id).rfind(|other| *other != id);
         Ok(Self { store, id, record, only, earlier })
     }
 

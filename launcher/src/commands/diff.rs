@@ -85,7 +85,7 @@ impl Change<'_> {
         let remarks = [
             after.or(self.before).filter(|state| state.is_folder()).map(|_| "/".to_owned()),
             modes.map(|(old, new)| format!(" (mode {:o} → {:o})", old.mode, new.mode)),
-            self.is_edited.then(|| " (edited since the run)".into()),
+            self.is_edited.then(|| " (edited outside the run)".into()),
             self.is_undone.then(|| " (undone)".into()),
         ];
         format!("{:10} {}{}", name_of(&effect), self.name, remarks.into_iter().flatten().collect::<String>())

@@ -7,7 +7,8 @@ use anyhow::{Context, Result, ensure};
 use bstr::{BString, ByteSlice};
 use jiff::Timestamp;
 use serde_json::json;
-use warden_protocol::text::counted;
+use warden_host::as_path;
+use warden_protocol::text::{self, counted};
 use warden_protocol::{Client, Reply, Request, exit};
 use warden_undo::{Edited, Effect, Header, Plan, Record, Saver, Step, Tree, Undoes, git_folder};
 
@@ -31,7 +32,9 @@ fn begun(chosen: &Chosen) -> Result<Option<Record>> {
         header.undoes.as_ref().is_some_and(|undoes| undoes.run == chosen.id)
             && !chosen.store.is_sealed(&header.id)
     };
-    let Some(header) = chosen.store.headers().into_iter().rfind(is_begun) else { return Ok(None) };
+    let Some(header) = chosen.store.headers().into_iter().map(|(_, header)| header).rfind(is_begun) else {
+        return Ok(None);
+    };
     ensure!(!chosen.store.is_in_use(&header.id), "another `warden undo` is at work on run {}", chosen.id);
     chosen.store.record(&header.id)
 }
@@ -74,7 +77,7 @@ fn preview(chosen: &Chosen, record: &Record, plan: &Plan) -> Result<()> {
         ))?;
     }
     for (paths, remark) in [
-        (&plan.edited, "was edited after the run"),
+        (&plan.edited, "was edited outside the run"),
         (&plan.strays, "stays: the run moved it here from a place that is not saved"),
         (&plan.lost, "cannot be put back: its content was not saved"),
     ] {
@@ -83,8 +86,19 @@ fn preview(chosen: &Chosen, record: &Record, plan: &Plan) -> Result<()> {
             .take(MAX_LINES)
             .try_for_each(|path| print(format_args!("  ! {} {remark}", chosen.shown(path))))?;
     }
-    if plan.edited.iter().any(|path| git_folder(path).is_some() && path.contains_str("/refs/")) {
-        print("  ! a branch has moved since the run: --force takes the later commits off it too")?;
+    let edited_of_git = || plan.edited.iter().filter(|path| git_folder(path).is_some());
+    if edited_of_git().next().is_some() {
+        print(
+            "  ! git's state goes back whole or not at all: --skip-edited leaves the run's commits and branches",
+        )?;
+    }
+    if edited_of_git().any(|path| path.contains_str("/refs/")) {
+        print("  ! a branch was moved outside the run: --force takes those commits off it too")?;
+    }
+    if let Some(top) =
+        record.header.workspace().filter(|top| plan.edited.contains(top) && !as_path(top).exists())
+    {
+        print(format_args!("  ! {} is gone: if you moved it, move it back first", text::visible(top)))?;
     }
     let stale =
         |note| print(format_args!("{note}. Restored files get their old times, so rebuild from clean."));
@@ -182,7 +196,7 @@ pub fn undo(Undo { scope, yes, skip_edited, force, output }: Undo) -> Result<u8>
         _ if is_blocked(&plan) => Some((
             exit::FAILURE,
             format!(
-                "{} was edited after the run. --skip-edited leaves such paths, and --force overwrites them",
+                "{} was edited outside the run. --skip-edited leaves such paths, and --force overwrites them",
                 chosen.shown(&plan.edited[0])
             ),
         )),

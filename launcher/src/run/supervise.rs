@@ -22,6 +22,9 @@ pub const SIGNALS: [i32; 13] = [
     SIGWINCH, SIGCHLD,
 ];
 
+/// How long what the command leaves behind has to end, before it counts as going on. `git commit` leaves a brief check.
+const STRAGGLING: Duration = Duration::from_millis(150);
+
 pub struct Supervisor {
     pub run: String,
     /// The command, which leads its own process group.
@@ -146,9 +149,13 @@ impl Supervisor {
         let reply = warden_protocol::daemon::insist(&mut self.client, &finish, &[]);
         let tally = if let Ok(Reply::Finished(tally)) = reply { tally } else { Tally::default() };
         if let Some(store) = &self.store {
-            let changes = (!lingering)
-                .then(|| store.conclude(&self.run).inspect_err(|error| say(format_args!("{error:#}"))).ok());
-            say(super::notices::summary(&self.run, changes.flatten(), tally));
+            let so_far = || {
+                let record = store.record(&self.run)?;
+                Ok(record.map(|record| record.summary_so_far()).transpose()?.unwrap_or_default())
+            };
+            let changes = if lingering { so_far() } else { store.conclude(&self.run) };
+            let changes = changes.inspect_err(|error| say(format_args!("{error:#}"))).ok();
+            say(super::notices::summary(&self.run, changes, tally));
         }
         tally
     }
@@ -167,6 +174,8 @@ impl Supervisor {
             self.report(exit::GUARD_FAILED, false);
             bail!("run {} lost its guard, so all its processes were ended", self.run);
         };
+        // The keeper goes with the last process.
+        let lingering = lingering && poll([readable(&self.keeper)], Some(STRAGGLING))?[0].is_empty();
         let Tally { refusals, .. } = self.report(status, lingering);
         if by_owner {
             say(format_args!("run {} was stopped", self.run));
