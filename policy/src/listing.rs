@@ -210,6 +210,15 @@ impl Policy {
         for (source, document) in
             self.sources.iter().filter_map(|(source, document)| Some((source, document.as_ref()?)))
         {
+            for rule in &document.command {
+                for start in rule.get_ref().patterns.iter().filter_map(|pattern| pattern.strip_suffix(":*")) {
+                    let line = line_at(source, rule.span().start);
+                    warnings.push(format!(
+                        "{}:{line}: this matches only a last word with a colon; for any further arguments, write `{start} **`",
+                        source.name
+                    ));
+                }
+            }
             for rule in document.command.iter().filter(|rule| rule.get_ref().verdict == Decision::Allow) {
                 if rule.get_ref().regex.as_ref().is_some_and(|regex| !regex.starts_with('^')) {
                     let line = line_at(source, rule.span().start);

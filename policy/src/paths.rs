@@ -86,9 +86,14 @@ pub(crate) fn by_place<'a>(path: &'a [u8], context: &Context) -> (&'static str, 
     places(context).find_map(|(token, place)| Some((token, relative(path, place)?))).unwrap_or(("", path))
 }
 
-/// A pattern that matches `path` alone, if a policy file can hold it.
+/// A pattern that matches `path` alone.
+pub(crate) fn escape(path: &[u8]) -> Vec<u8> {
+    glob::escape(path).replace("$", "\\$")
+}
+
+/// The same, if a policy file can hold it.
 pub fn exact(path: &[u8]) -> Option<String> {
-    String::from_utf8(glob::escape(path)).ok()
+    String::from_utf8(escape(path)).ok()
 }
 
 /// A pattern that matches `path` alone and works in another checkout, if a policy file can hold it.
@@ -114,6 +119,9 @@ fn roots<'a>(written: &'a [u8], context: &Context) -> Result<(Vec<BString>, &'a 
     let absolute =
         |name: &str| variable(name).filter(|path| path.starts_with(b"/")).map(BString::from).collect();
     if let Some((name, rest)) = written.strip_prefix(b"${").and_then(|inner| inner.split_once_str("}")) {
+        if [&b"WORKDIR"[..], b"HOME", b"TMPDIR"].contains(&name) {
+            return Ok((roots(&[b"$", name].concat(), context)?.0, rest));
+        }
         let (name, default) = name.split_once_str(":-").unwrap_or((name, b""));
         let mut found: Vec<BString> = absolute(&name.to_str_lossy());
         if found.is_empty() && !default.is_empty() {
@@ -149,6 +157,25 @@ fn roots<'a>(written: &'a [u8], context: &Context) -> Result<(Vec<BString>, &'a 
     Ok((folders, rest))
 }
 
+/// Refuses a glob without braces that would not match what its author meant.
+fn validate_steps(glob: &[u8]) -> Result<(), String> {
+    for step in glob.split_str("/").map(ByteSlice::as_bstr) {
+        let is_name = |name: &[u8]| name.iter().all(|byte| byte.is_ascii_uppercase() || *byte == b'_');
+        let is_variable = step.strip_prefix(b"$").is_some_and(|name| !name.is_empty() && is_name(name));
+        if is_variable || step.replace(r"\$", "").contains_str("${") {
+            return Err(format!(
+                r"a variable can only begin a path; if `{step}` is a name, put a \ before the $"
+            ));
+        }
+        if step != "**" && step.replace(r"\*", "").contains_str("**") {
+            return Err(format!(
+                "`{step}` stays in one folder; `**` crosses folders only between slashes, as in `**/*.rs`"
+            ));
+        }
+    }
+    Ok(())
+}
+
 impl PathPattern {
     /// The patterns that `written` stands for here. There are none where its place does not exist.
     pub fn expand(written: &str, context: &Context) -> Result<Vec<Self>, String> {
@@ -162,7 +189,7 @@ impl PathPattern {
         let (folders, rest) = roots(written.as_bytes(), context)?;
         let mut patterns = Vec::new();
         for rest in glob::alternatives(rest) {
-            glob::validate(&rest)?;
+            glob::validate(&rest).and_then(|()| validate_steps(&rest))?;
             let literal = glob::first_wildcard(&rest).is_none();
             let rest = rest
                 .strip_suffix(b"/**")

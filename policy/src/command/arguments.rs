@@ -48,8 +48,8 @@ pub struct Syntaxes {
 
 impl Syntaxes {
     pub fn add(&mut self, program: &Program) {
-        for name in program.name.iter() {
-            self.by_name.entry(name.as_str().into()).or_insert(self.programs.len());
+        for name in program.name.iter().flat_map(|name| glob::alternatives(name.as_bytes())) {
+            self.by_name.entry(name.into()).or_insert(self.programs.len());
         }
         for (alias, name) in program.aliases.iter().zip(program.name.first().into_iter().cycle()) {
             let pair = (alias.as_str().into(), name.as_str().into());

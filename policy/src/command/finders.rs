@@ -82,6 +82,10 @@ impl Judge<'_> {
                 break;
             }
             match names.as_slice() {
+                // Some of the workspace is not all of it, as `*` would be.
+                [] if selective && self.policy.is_in_workspace(&paths::join(&view.folder, root)) => {
+                    found.push(paths::attach(root, b"?*"))
+                }
                 [] if selective => found.push(paths::attach(root, b"*")),
                 [] => found.push(root.clone()),
                 _ => found.extend(names.iter().map(|name| paths::attach(root, name))),

@@ -36,10 +36,33 @@ pub struct CommandRules {
     pub(super) error: Option<Error>,
 }
 
+/// Why this is shell text or another tool's rule, which no command would match.
+fn foreign_form(written: &str) -> Option<&'static str> {
+    // A quoted word is an argument, whatever it says.
+    let bare = written.split(['\'', '"']).next().unwrap_or_default();
+    let first = bare.split_whitespace().next()?;
+    match () {
+        _ if first.starts_with("Bash(") || first.ends_with(":*") => {
+            Some("write a program and its arguments, as in `make **`")
+        }
+        _ if first
+            .split_once('=')
+            .is_some_and(|(name, _)| name.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_')) =>
+        {
+            Some("a pattern begins with the program, and cannot name a variable")
+        }
+        _ if bare.split_whitespace().any(|word| ["|", "||", "&&"].contains(&word)) => {
+            Some("a pattern is one command, and each of a pipe or a list is judged by itself")
+        }
+        _ => None,
+    }
+}
+
 fn validate_patterns<'a>(patterns: impl IntoIterator<Item = &'a String>) -> Result<(), String> {
     for written in patterns {
         let valid =
             pattern::words(written).and_then(|words| words.iter().try_for_each(|word| glob::validate(word)));
+        let valid = foreign_form(written).map_or(valid, |cause| Err(cause.into()));
         valid.map_err(|cause| format!("in `{written}`: {cause}"))?;
     }
     Ok(())
@@ -264,7 +287,7 @@ impl Policy {
         let pattern =
             pattern::exact([view.name].into_iter().chain(view.words.iter().map(|word| word.as_bytes())))?;
         // In full: `$WORKDIR` would let one project's answer stand for every project.
-        let folder = glob::escape(&view.folder).to_str().ok()?.to_owned();
+        let folder = paths::exact(&view.folder)?;
         (pattern.len() <= warden_protocol::text::MAX_SHOWN).then_some(Grant::Command { pattern, folder })
     }
 

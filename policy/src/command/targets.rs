@@ -43,9 +43,10 @@ impl Judge<'_> {
         }
         let (files, context, pattern) = (&self.policy.files, &self.policy.context, paths::join(b"/", &path));
         let folder = paths::ancestors(&pattern).nth(1).unwrap_or(b"/");
-        let entries = [&files.deny, &files.ask, &files.secret, &files.keep]
-            .into_iter()
-            .flat_map(|lists| lists.entries());
+        // A wildcard makes no file, so one that is protected only against being made is out of its reach.
+        let protected = files.ask.entries().filter(|entry| self.facts.kind(&entry.pattern.base).is_some());
+        let entries = [&files.deny, &files.secret, &files.keep].into_iter().flat_map(|lists| lists.entries());
+        let entries = entries.chain(protected);
         let places = entries.map(|entry| {
             match entry.pattern.rest.as_ref().and_then(|rest| rest.strip_prefix(b"**/")) {
                 Some(name) if !has_wildcard(name) => paths::attach(folder, name),
@@ -128,7 +129,10 @@ impl Judge<'_> {
             _ => self.facts.resolve(spelt),
         };
         let (policy, context) = (self.policy, &self.policy.context);
-        if context.workspace.as_ref() == Some(&path) || policy.files.keep.covering(&path).next().is_some() {
+        let is_all = |top: &BString| {
+            path == *top || (recursive && self.scope == Scope::Text && path == paths::attach(top, b"*"))
+        };
+        if context.workspace.iter().any(is_all) || policy.files.keep.covering(&path).next().is_some() {
             self.judgement.deletes.push(path);
             return Some(Condition::DeletesWorkspace);
         }

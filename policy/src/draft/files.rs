@@ -6,7 +6,7 @@ use bstr::{BString, ByteSlice};
 use warden_protocol::Grant;
 
 use super::need::Use;
-use crate::{Access, Policy, Verdict, category, glob, paths};
+use crate::{Access, Policy, Verdict, category, paths};
 
 /// With more patterns than this beneath it, a folder is granted whole.
 const MAX_IN_FOLDER: usize = 12;
@@ -146,7 +146,7 @@ impl Files<'_> {
 
     fn pattern(&self, path: &[u8], shape: Shape) -> String {
         let (token, rest) = paths::by_place(path, &self.policy.context);
-        let escaped = glob::escape(rest);
+        let escaped = paths::escape(rest);
         // TOML holds only UTF-8, so any other byte becomes a wildcard for one.
         let chunks = <[u8]>::utf8_chunks(&escaped)
             .map(|chunk| chunk.valid().to_owned() + &"?".repeat(chunk.invalid().len()));

@@ -122,6 +122,9 @@ impl HostPattern {
                 "`{written}` is not a host; write it as name or name:port, with no scheme or path"
             ));
         }
+        if written.starts_with('.') {
+            return Err(format!("`{written}` is not a host; for all names beneath it, write `*{written}`"));
+        }
         let (name, port) = match written.rsplit_once(':').filter(|_| !written.ends_with(']')) {
             Some((name, "*")) => (name, None),
             Some((name, port)) => (name, Some(port.parse().map_err(|_| format!("`{port}` is not a port"))?)),

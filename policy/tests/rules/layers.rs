@@ -142,6 +142,13 @@ fn mistakes_name_their_line_and_cause() {
         ("[[command]]\nregex = '('\nverdict = 'ask'", "1: the regular expression `(` is wrong"),
         ("[files]\ndeny = [\n'.env']", "3: a path must be absolute"),
         ("[files]\nread = ['$PROJECT/x']", "2: $PROJECT is unknown"),
+        ("[files]\ndeny = ['/home/$USER/x']", "2: a variable can only begin a path"),
+        ("[files]\ndeny = ['$WORKDIR/a-${D}/**']", "2: a variable can only begin a path"),
+        ("[files]\ndeny = ['$WORKDIR/**.rs']", "2: `**.rs` stays in one folder"),
+        ("[network]\ndeny = ['.example.com']", "2: `.example.com` is not a host; for all names"),
+        (&rule("FOO=1 make **", "deny"), "1: in `FOO=1 make **`: a pattern begins with the program"),
+        (&rule("make a && make b", "deny"), "1: in `make a && make b`: a pattern is one command"),
+        (&rule("Bash(make:*)", "deny"), "1: in `Bash(make:*)`: write a program"),
         ("[files]\nread = ['/a/[b']", "2: unclosed character class"),
         ("[network]\ntcp = ['https://a.example']", "2: `https://a.example` is not a host"),
         ("[approval]\ntimeout = 'soon'", "2: a timeout is"),
@@ -287,4 +294,16 @@ fn the_line_that_a_refusal_shows_is_the_rule_that_always_writes() {
             compile(&[source(User, &pasted)]).unwrap();
         }
     }
+}
+
+#[test]
+fn a_deny_holds_as_people_write_it() {
+    let files = r"files.deny = ['${WORKDIR}/src/**', '${TMPDIR}/x', '~/routes/$id.tsx', '~/\$NAME']";
+    let policy = layers(&[(User, files), (User, &rule("git commit --no-verify **", "deny"))]);
+    for path in ["~/project/src/a.rs", "/tmp/x", "~/routes/$id.tsx", "~/$NAME"] {
+        assert_eq!(file(&policy, path, Access::Read), Deny, "{path}");
+    }
+    expect(&policy, Deny, &["git commit -qn -m x"]);
+    let warnings = layers(&[(User, &rule("git push:*", "deny"))]).warnings(&NoFacts);
+    assert!(warnings[0].contains("write `git push **`"), "{warnings:?}");
 }
