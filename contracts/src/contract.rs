@@ -114,8 +114,14 @@ impl Contract {
         contract.validate()?;
         contract.cwd = site.portable(&contract.cwd, base)?;
         let folder = site.absolute(&contract.cwd);
-        let place =
-            |path: &String| if path == NOTHING { Ok(path.clone()) } else { site.portable(path, &folder) };
+        let place = |path: &String| {
+            if path == NOTHING {
+                Ok(path.clone())
+            } else {
+                // A folder includes all beneath it, as a policy says with `/**`.
+                site.portable(path.strip_suffix("/**").unwrap_or(path), &folder)
+            }
+        };
         for (list, usual) in [
             (&mut contract.writable_paths, Some(contract.cwd.as_str())),
             (&mut contract.readable_paths, Some(".")),

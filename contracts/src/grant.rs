@@ -15,6 +15,11 @@ use crate::plan::Service;
 use crate::workflow::WrittenService;
 use crate::{Site, json};
 
+const GRANT_KEYS: &str = "agent repo_path expires_at services allow_elicitation";
+const TOOL_KEYS: &str = "enabled repo_paths recipes templates actions services hosts ports methods allowed_headers \
+    allow_remote_hosts max_body_bytes max_timeout_ms";
+const PIN_KEYS: &str = "hash recipe_hash template_hash allow_unverified env_allow inputs";
+
 /// What a grant says of one recipe or template.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
@@ -24,6 +29,8 @@ pub struct Pin {
     pub allow_unverified: bool,
     pub env_allow: Vec<String>,
     inputs: Option<Map<String, Value>>,
+    #[serde(flatten)]
+    others: json::Others,
 }
 
 #[derive(Clone, Deserialize)]
@@ -49,6 +56,8 @@ pub struct Tool {
     allow_remote_hosts: bool,
     pub max_body_bytes: Option<usize>,
     pub max_timeout_ms: Option<u64>,
+    #[serde(flatten)]
+    others: json::Others,
 }
 
 #[derive(Deserialize)]
@@ -63,6 +72,8 @@ struct Fields {
     /// Whether a form that the agent's host shows counts as the owner's yes.
     #[serde(default)]
     allow_elicitation: bool,
+    #[serde(flatten)]
+    others: json::Others,
 }
 
 pub struct Grant {
@@ -78,10 +89,17 @@ pub fn bare(name: &str) -> &str {
 }
 
 fn tool(settings: &Value) -> Result<Tool> {
-    settings.as_bool().map_or_else(
-        || json::typed(settings),
-        |enabled| Ok(Tool { enabled: Some(enabled), ..Tool::default() }),
-    )
+    if let Some(enabled) = settings.as_bool() {
+        return Ok(Tool { enabled: Some(enabled), ..Tool::default() });
+    }
+    let found: Tool = json::typed(settings)?;
+    json::refuse_misspelt(&found.others, TOOL_KEYS)?;
+    for named in found.recipes.iter().chain(&found.templates) {
+        if let Named::Table(pins) = named {
+            pins.values().try_for_each(|pin| json::refuse_misspelt(&pin.others, PIN_KEYS))?;
+        }
+    }
+    Ok(found)
 }
 
 /// A rule is `true`, a value, a list of values, or a table of bounds.
@@ -189,6 +207,7 @@ impl Tool {
 impl Grant {
     fn parse(document: Value, file: &Path, agent: &str, folder: &Path) -> Result<Self> {
         let fields: Fields = json::typed(&document)?;
+        json::refuse_misspelt(&fields.others, GRANT_KEYS)?;
         ensure!(fields.version == 1, "version: this warden reads version 1");
         ensure!(
             fields.agent.as_ref().is_none_or(|own| own == agent),

@@ -13,6 +13,8 @@ use crate::json;
 pub const MAX_LENGTH: usize = 4096;
 const MAX_ITEMS: usize = 100;
 const MAX_SEGMENTS: usize = 20;
+const INPUT_KEYS: &str = "type default required pattern enum min max approval_mode item_validator max_items rules content_hash base_dir_input";
+const RULE_KEYS: &str = "must_be_relative deny_segments allowed_roots max_depth allowed_extensions";
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -45,6 +47,8 @@ struct PathRules {
     allowed_roots: Vec<String>,
     max_depth: Option<usize>,
     allowed_extensions: Vec<String>,
+    #[serde(flatten)]
+    others: json::Others,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -65,6 +69,8 @@ pub struct Input {
     rules: Option<PathRules>,
     pub content_hash: bool,
     pub base_dir_input: Option<String>,
+    #[serde(flatten)]
+    others: json::Others,
 }
 
 pub type Inputs = BTreeMap<String, Input>;
@@ -85,9 +91,10 @@ impl PathRules {
         );
         ensure!(!(self.must_be_relative && path.starts_with(['/', '~'])), "the path must be relative");
         ensure!(segments.len() <= MAX_SEGMENTS, "a path has at most {MAX_SEGMENTS} segments");
-        if let Some(segment) = segments
-            .iter()
-            .find(|segment| **segment == ".." || self.deny_segments.iter().any(|denied| denied == *segment))
+        let enclosed = format!("/{}/", segments.join("/"));
+        let mut denied = self.deny_segments.iter().map(|denied| denied.trim_matches('/')).chain([".."]);
+        if let Some(segment) =
+            denied.find(|denied| !denied.is_empty() && enclosed.contains(&format!("/{denied}/")))
         {
             bail!("the path may not have `{segment}` in it");
         }
@@ -116,7 +123,23 @@ impl Input {
         self.kind == Type::List || self.approval_mode == Some(ApprovalMode::List)
     }
 
+    /// Refuses a bound that would have no effect.
+    fn validate_bounds(&self) -> Result<()> {
+        json::refuse_misspelt(&self.others, INPUT_KEYS)?;
+        let has_range = self.min.is_some() || self.max.is_some();
+        ensure!(
+            !has_range || self.kind != Type::String || self.is_list(),
+            "`min` and `max` are for an integer"
+        );
+        self.rules
+            .iter()
+            .try_for_each(|rules| json::refuse_misspelt(&rules.others, RULE_KEYS))
+            .context("rules")?;
+        self.item_validator.iter().try_for_each(|item| item.validate_bounds()).context("item_validator")
+    }
+
     pub(crate) fn validate(&self) -> Result<()> {
+        self.validate_bounds()?;
         let is_bounded = self.pattern.is_some() || self.choices.is_some() || self.approval_mode.is_some();
         ensure!(
             self.kind != Type::String || is_bounded,
@@ -301,6 +324,14 @@ impl Resolved {
 #[cfg(test)]
 mod tests {
     use serde_json::json;
+
+    #[test]
+    fn a_denied_segment_may_have_several_steps() {
+        let rules = super::PathRules { deny_segments: vec!["secret/keys".into()], ..Default::default() };
+        let passes = ["a/secret/./keys/b", "a/../b", "secret/keyset"]
+            .map(|path| rules.check(path, &mut Vec::new()).is_ok());
+        assert_eq!(passes, [false, false, true]);
+    }
 
     #[test]
     fn a_value_never_splits_an_argument_or_names_another_input() {

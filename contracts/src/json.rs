@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use warden_host::layers;
@@ -33,6 +33,21 @@ pub fn read(path: &Path) -> Result<Value> {
 pub fn typed<T: DeserializeOwned>(value: &Value) -> Result<T> {
     serde_path_to_error::deserialize(value)
         .map_err(|error| anyhow!(text::shortened(text::visible(error.to_string()), 400)))
+}
+
+/// The keys of a table that warden has no use for. Files from Guardrail have some.
+pub type Others = serde_json::Map<String, Value>;
+
+/// Refuses a key that looks like one of the `known`: ignored, it would drop the bound that it was meant to set.
+pub fn refuse_misspelt(others: &Others, known: &str) -> Result<()> {
+    for key in others.keys() {
+        let likeness = |name: &&str| strsim::jaro_winkler(&key.to_lowercase(), name);
+        let nearest = known.split_whitespace().max_by(|one, other| likeness(one).total_cmp(&likeness(other)));
+        if let Some(meant) = nearest.filter(|name| likeness(name) > 0.85) {
+            bail!("unknown key `{}`; did you mean `{meant}`?", text::visible(key));
+        }
+    }
+    Ok(())
 }
 
 pub fn write(path: &Path, value: &Value) -> Result<()> {

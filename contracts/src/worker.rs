@@ -73,18 +73,20 @@ impl Worker {
                 failed(Status::ProtocolError, "it printed no protocol message with a result".into())
             }
             _ if self.exit_code != Some(0) => exited(),
-            (Validator::Regex(pattern), _)
-                if !json::regex(pattern)?
-                    .is_match(&[self.stdout.as_str(), &self.tail].concat())
-                    .unwrap_or(false) =>
-            {
-                failed(
-                    Status::ValidationFailed,
-                    format!("its output does not match `{}`", text::visible(pattern)),
-                )
-            }
+            (Validator::Regex(pattern), _) if !self.has_printed(pattern)? => failed(
+                Status::ValidationFailed,
+                format!("its output does not match `{}`", text::visible(pattern)),
+            ),
             _ => Ok(Finding::Passed),
         }
+    }
+
+    /// `$` matches before a final line end too.
+    fn has_printed(&self, pattern: &str) -> Result<bool> {
+        let (regex, output) = (json::regex(pattern)?, [self.stdout.as_str(), &self.tail].concat());
+        Ok([&output, output.trim_end_matches(['\r', '\n'])]
+            .iter()
+            .any(|text| regex.is_match(text).unwrap_or(false)))
     }
 }
 

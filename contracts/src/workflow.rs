@@ -334,6 +334,21 @@ impl Workflow {
                     .then(|| format!("steps.{id}: it is unreachable")),
             );
         }
+        let next = |step: &&Step| plan.steps.iter().find(|next| step.on.get(SUCCESS) == Some(&next.id));
+        let length = std::iter::successors(Some(entry), next).take(MAX_STEPS + 1).count();
+        if length > max_iterations as usize && length <= plan.steps.len() {
+            warnings.push(format!("maxIterations: it is {max_iterations}, and success takes {length} steps"));
+        }
+        for (id, contract) in plan.contracts() {
+            let is_unfilled = |word: &&String| {
+                state_reference(word).is_none()
+                    && ["{{state.", "{{inputs."].iter().any(|start| word.contains(start))
+            };
+            warnings.extend(contract.args.iter().filter(is_unfilled).map(|word| {
+                let word = text::visible(word);
+                format!("{id}: `{word}` is passed as it stands; only a whole argument {{{{state.STEP.KEY}}}} is filled in")
+            }));
+        }
         let in_shell = plan.contracts().into_iter().filter(|(_, contract)| contract.mode == Mode::Shell);
         errors.extend(in_shell.map(|(id, _)| format!("{id}: shell mode is not allowed in a workflow")));
         let is_lasting = |step: &&Step| {

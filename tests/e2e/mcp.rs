@@ -21,4 +21,12 @@ fn a_grant_that_is_corrupt_or_in_reach_is_refused() {
     rig.sh("warden mcp serve --agent a --grant grant.json").exits(1).says("could edit it");
     rig.write("../grant.json", r#"{"version": 1, "tools": [], "expires_at": "soon"}"#);
     rig.sh("warden mcp serve --agent a --grant ../grant.json").exits(1).says("expires_at");
+    for (more, meant) in [
+        (r#"[], "expiresAt": "2020-01-01T00:00:00Z""#, "`expires_at`?"),
+        (r#"{"http_request": {"port": [1]}}"#, "`ports`?"),
+        (r#"{"run_recipe": {"recipes": {"a": {"input": {}}}}}"#, "`inputs`?"),
+    ] {
+        rig.write("../grant.json", format!(r#"{{"version": 1, "description": "x", "tools": {more}}}"#));
+        rig.sh("warden mcp serve --agent a --grant ../grant.json").exits(1).says(meant);
+    }
 }

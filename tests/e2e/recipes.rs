@@ -128,6 +128,7 @@ fn a_recipe_is_written_signed_published_and_installed() {
     net.sh("warden recipe install hello.recipe.json").ok();
     net.sh(&format!("{RUN} --recipe hello")).exits(16).says("--allow-unverified");
     net.sh("warden recipe pack hello.recipe.json && warden recipe inspect hello.packed.json").ok();
+    net.sh("warden recipe pack hello.recipe.json --output file").exits(1).says("is no pack");
     net.sh("sed -i s/echo/rm/ hello.packed.json; warden recipe inspect hello.packed.json").exits(1);
     net.sh("warden recipe install hello.packed.json").exits(1).says("edited");
 

@@ -148,3 +148,42 @@ fn a_template_is_approved_with_its_inputs() {
     rig.sh("mkdir .guardrail && cp -r .warden/templates .guardrail && rm .warden/templates/show.json").ok();
     assert_eq!(rig.sh("warden template list").ok(), listed);
 }
+
+#[test]
+fn a_bound_that_would_have_no_effect_is_named() {
+    let rig = Rig::new();
+    for (bounds, cause) in [
+        (json!({ "rules": { "must_be_relativ": true } }), "`must_be_relative`?"),
+        (json!({ "content_hsh": true }), "`content_hash`?"),
+        (json!({ "max": 3 }), "for an integer"),
+    ] {
+        let mut template = json!({
+            "version": 1, "kind": "template", "name": "t", "description": "T", "trust_class": "reviewed_internal", "risk": "green",
+            "inputs": { "a": bounds }, "run": { "command": "true" },
+        });
+        template["inputs"]["a"]["pattern"] = ".".into();
+        rig.write("t.json", template.to_string());
+        rig.sh("warden template lint --template t.json").exits(1).says(cause);
+    }
+    let mut last = task("b", "echo ok", "done", "abort");
+    last["validator"] = json!({ "regex": "^ok$" });
+    let steps = json!([task("a", ": --to={{state.b.c}}", "b", "abort"), last]);
+    define(&rig, steps.clone(), json!({ "maxIterations": 1 }));
+    rig.sh("warden workflow lint --definition flow.json").says("success takes 2 steps").says("as it stands");
+    define(&rig, steps, json!({}));
+    rig.approving(FLOW).exits(0);
+}
+
+#[test]
+fn a_template_keeps_the_pins_of_its_command() {
+    let rig = Rig::new();
+    rig.write("script", "echo first > sub/out");
+    rig.write("sub/out", "");
+    let flags = "--trust reviewed_internal --pin --pin-file script --write 'sub/**' --max-runs 5";
+    rig.approving(&format!("{RUN} {flags} -- sh script")).ok();
+    rig.sh("warden template create --name pinned").exits(0).says("left out: the limits");
+    rig.approving(&format!("{RUN} --template pinned")).ok();
+    rig.write("script", "echo edited > sub/out");
+    rig.sh(&format!("{RUN} --template pinned")).exits(16);
+    assert_eq!(rig.read("sub/out"), "first\n");
+}

@@ -241,7 +241,13 @@ fn import(file: &Path, options: &Approval, site: &Site) -> Result<u8> {
 fn approved_command(file: Option<PathBuf>, site: &Site) -> Result<(Value, Value)> {
     let Manifest { document, .. } = Manifest::read(&file.unwrap_or_else(|| site.own(APPROVED)))?;
     ensure!(document["contract"]["mode"] == "structured", "the manifest is not of a command without a shell");
-    let own = ["projectProgram", "shell", "shellFeatures", "fileHash", "pinnedFiles", "updatePolicy"];
+    if document["workflow"]["validator"] == "ndjson" {
+        crate::say("left out: the ndjson validator, which a step can name");
+    }
+    if document.get("runtimeLimits").is_some() {
+        crate::say("left out: the limits on times and runs, which are flags of `warden contract run`");
+    }
+    let own = ["projectProgram", "shell", "shellFeatures", "updatePolicy"];
     Ok((json::without(&document["contract"], &own), document))
 }
 

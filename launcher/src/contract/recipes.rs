@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use warden_contracts::library::Library;
 use warden_contracts::recipe::{self, PURPOSE, Recipe};
@@ -81,7 +81,11 @@ fn sound(library: &Library) -> Vec<Recipe> {
 fn list(wanted: &Wanted, library: &Library, output: Output) -> Result<u8> {
     let found =
         Vec::from_iter(sound(library).iter().filter(|recipe| wanted.admits(recipe)).map(Recipe::summary));
-    output.show(&json!(found), table(&found, ["id", "version", "risk_level", "channel", "description"]))
+    let words = match found.is_empty() {
+        true => "No recipe matches.".into(),
+        false => table(&found, ["id", "version", "risk_level", "channel", "description"]),
+    };
+    output.show(&json!(found), words)
 }
 
 fn validate(file: &Path, output: Output) -> Result<u8> {
@@ -141,6 +145,8 @@ pub fn recipe(cli::Recipes { action, recipe_search_dir, trusted_key, form }: cli
             let Recipe { document, fields, .. } = signed(Recipe::read(&file, &library.keys)?, site)?;
             let (hash, now) = (recipe::content_hash(&document), jiff::Timestamp::now());
             let file = output.unwrap_or_else(|| file.with_file_name(format!("{}.packed.json", fields.id)));
+            let is_free = !file.exists() || json::read(&file).is_ok_and(|old| old.get("packed_at").is_some());
+            ensure!(is_free, "{} exists already, and is no pack", text::path(&file));
             json::write(
                 &file,
                 &json!({ "schema_version": 1, "recipe": document, "content_hash": hash, "packed_at": now, "immutable": true }),
