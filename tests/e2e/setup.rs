@@ -42,6 +42,13 @@ fn its_command_blocks_even_when_warden_is_gone() {
 }
 
 #[test]
+fn settings_that_turn_hooks_off_get_a_warning() {
+    let rig = Rig::new();
+    rig.write("../.claude/settings.json", r#"{"disableAllHooks": true}"#);
+    rig.sh("warden setup claude").exits(0).says("keeps the hook from running");
+}
+
+#[test]
 fn settings_that_do_not_parse_are_left_alone() {
     let rig = Rig::new();
     for text in ["{\"a\": 1,}", "[]", "{\"hooks\": 1}", "{ // no\n}"] {

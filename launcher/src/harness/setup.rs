@@ -148,6 +148,11 @@ pub fn setup(Setup { harness, remove, output }: &Setup) -> Result<u8> {
     });
     let (hook, (group, place)) =
         change(&file, |text| with_hook(*harness, text, (!remove).then_some(&handler)))?;
+    let is_disabled = serde_json::from_str(&hook.after)
+        .is_ok_and(|settings: serde_json::Value| settings["disableAllHooks"] == true);
+    if is_disabled && !remove {
+        say(format_args!("warning: `disableAllHooks` in {} keeps the hook from running", text::path(&file)));
+    }
     let key = (!remove).then(|| format!("{}:pre_tool_use:{group}:{place}", file.display()));
     let trust = |text: &str| Ok((with_trust(text, &codex_trust(&handler), key)?, ()));
     let trust =
