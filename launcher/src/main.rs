@@ -70,6 +70,11 @@ fn main() -> ExitCode {
         if !reader_left {
             say(format_args!("{error:#}"));
         }
-        on_error
+        // The statuses of a run, a check and a hook mean more.
+        if reader_left && [exit::FAILURE, exit::INTERNAL].contains(&on_error) {
+            exit::READER_LEFT
+        } else {
+            on_error
+        }
     }))
 }

@@ -45,4 +45,6 @@ pub mod exit {
     pub const GUARD_FAILED: u8 = 125;
     pub const REFUSED: u8 = 126;
     pub const NOT_FOUND: u8 = 127;
+    /// As if by `SIGPIPE`.
+    pub const READER_LEFT: u8 = 141;
 }

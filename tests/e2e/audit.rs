@@ -41,6 +41,15 @@ fn csv_holds_the_same_entries_and_no_formula() {
 }
 
 #[test]
+fn an_export_never_replaces_its_journal() {
+    let rig = Rig::new();
+    rig.guarded("true").ok();
+    rig.sh(&format!("warden audit export -o {}", journal())).exits(19).says("the journal itself");
+    rig.sh(&format!("cp {} copy; warden audit export --path copy -o ./copy", journal())).exits(19);
+    assert!(rig.sh("warden audit verify && warden audit export --path copy -o -").ok().contains("run_start"));
+}
+
+#[test]
 fn each_kind_of_tampering_exits_22_and_names_the_place() {
     let rig = Rig::new();
     rig.guarded("ls; ls; ls; ls").ok();

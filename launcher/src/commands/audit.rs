@@ -3,9 +3,10 @@
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::ops::ControlFlow;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use warden_protocol::places::{self, UserFolders};
 use warden_protocol::{
@@ -235,8 +236,12 @@ pub fn audit(Audit { action, path, output }: Audit) -> Result<u8> {
     if let Some(path) = path {
         File::open(path).with_context(|| format!("cannot read {}", text::path(path)))?;
     }
-    let mut out: BufWriter<Box<dyn Write>> = BufWriter::new(match file {
+    let mut out: BufWriter<Box<dyn Write>> = BufWriter::new(match file.filter(|file| file != "-") {
         Some(file) => {
+            let identity = |file: &Path| file.metadata().ok().map(|file| (file.dev(), file.ino()));
+            let journals = [path, own_journal().ok().as_deref()].map(|journal| journal.and_then(identity));
+            let is_journal = identity(&file).is_some_and(|file| journals.contains(&Some(file)));
+            ensure!(!is_journal, "{} is the journal itself", text::path(&file));
             Box::new(File::create(&file).with_context(|| format!("cannot write {}", text::path(&file)))?)
         }
         None => Box::new(io::stdout().lock()),
