@@ -211,7 +211,9 @@ impl Policy {
             self.sources.iter().filter_map(|(source, document)| Some((source, document.as_ref()?)))
         {
             for rule in &document.command {
-                for start in rule.get_ref().patterns.iter().filter_map(|pattern| pattern.strip_suffix(":*")) {
+                // Claude Code's form. After `npm run` and its like, it is more likely a script's name.
+                let starts = rule.get_ref().patterns.iter().filter_map(|pattern| pattern.strip_suffix(":*"));
+                for start in starts.filter(|start| start.split_whitespace().count() == 2) {
                     let line = line_at(source, rule.span().start);
                     warnings.push(format!(
                         "{}:{line}: this matches only a last word with a colon; for any further arguments, write `{start} **`",

@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStringExt;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use rustix::fs::{Mode, OFlags};
@@ -182,13 +182,6 @@ pub fn descendants(root: Pid) -> Vec<Pid> {
 pub fn holds_socket(pid: Pid, inode: u32) -> bool {
     let wanted = OsString::from(format!("socket:[{inode}]"));
     entries(format!("/proc/{pid}/fd")).any(|fd| fs::read_link(fd).is_ok_and(|target| target == wanted))
-}
-
-/// The inode numbers of the files that a process has open for writing.
-pub fn written_files(pid: Pid) -> impl Iterator<Item = u64> {
-    // The mode of each link shows how its file was opened.
-    let is_written = |fd: &PathBuf| fs::symlink_metadata(fd).is_ok_and(|link| link.mode() & 0o200 != 0);
-    entries(format!("/proc/{pid}/fd")).filter(is_written).filter_map(|fd| Some(fs::metadata(fd).ok()?.ino()))
 }
 
 /// The TCP ports on which a process listens.

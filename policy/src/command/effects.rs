@@ -23,6 +23,8 @@ pub enum Selector<'a> {
     Into,
     /// The values of an option.
     Option(&'a str),
+    /// Every word after this one, as for `--..`.
+    After(&'a str),
     /// `stdin`, `stdout` or `.`, which stand for themselves.
     Fixed(&'a str),
 }
@@ -37,7 +39,9 @@ impl<'a> Selector<'a> {
             "into" => Self::Into,
             "stdin" | "stdout" => Self::Fixed("-"),
             "." => Self::Fixed("."),
-            _ if selector.starts_with('-') => Self::Option(selector),
+            _ if selector.starts_with('-') => {
+                selector.strip_suffix("..").map_or(Self::Option(selector), Self::After)
+            }
             _ => {
                 let first = selector.trim_end_matches("..").parse::<usize>().ok()?.checked_sub(1)?;
                 Self::From { first, to_end: selector.ends_with("..") }
@@ -76,6 +80,9 @@ impl Judge<'_> {
                     inside.take(BUDGET / (target.len() + 1) + 1).chain([target.clone()]).collect()
                 }
                 Selector::Option(name) => view.arguments.values(name).cloned().collect(),
+                Selector::After(mark) => {
+                    view.words.iter().skip_while(|word| *word != mark).skip(1).cloned().collect()
+                }
                 Selector::Fixed(word) => vec![word.into()],
             };
             let after_prefix = |word: BString| match word.strip_prefix(prefix.as_bytes()) {

@@ -11,6 +11,8 @@ use crate::{Access, paths};
 /// Tests and options of `find` that leave every file under its roots in play.
 const UNSELECTIVE: &str =
     "-type -mindepth -depth -xdev -mount -print -print0 -delete -prune -follow -o -a -not";
+/// Those that pick files by what git's own are not.
+const SPARING: &str = "-empty -path -ipath -wholename -regex -iregex -xtype -lname";
 
 impl Judge<'_> {
     /// Judges `template` once for each item, with the item in the place of `placeholder`.
@@ -42,6 +44,7 @@ impl Judge<'_> {
 
         let (mut names, mut commands, mut selective, mut deletes, mut negated) =
             (Vec::new(), Vec::new(), false, false, false);
+        let mut is_sparing = false;
         while let Some(word) = expression.split_off_first() {
             match word.as_bytes() {
                 b"-exec" | b"-execdir" | b"-ok" | b"-okdir" => {
@@ -70,6 +73,8 @@ impl Judge<'_> {
                 }
             }
             deletes |= word == "-delete";
+            let is_pruned = expression.get(1).is_some_and(|next| next == "-prune");
+            is_sparing |= !negated && !is_pruned && SPARING.split(' ').any(|known| word == known);
             negated = word == "!" || word == "-not";
         }
 
@@ -83,7 +88,7 @@ impl Judge<'_> {
             }
             match names.as_slice() {
                 // Some of the workspace is not all of it, as `*` would be.
-                [] if selective && self.policy.is_in_workspace(&paths::join(&view.folder, root)) => {
+                [] if is_sparing && self.policy.is_in_workspace(&paths::join(&view.folder, root)) => {
                     found.push(paths::attach(root, b"?*"))
                 }
                 [] if selective => found.push(paths::attach(root, b"*")),
