@@ -126,6 +126,9 @@ impl Input {
     /// Refuses a bound that would have no effect.
     fn validate_bounds(&self) -> Result<()> {
         json::refuse_misspelt(&self.others, INPUT_KEYS)?;
+        if let Some(key) = RULE_KEYS.split(' ').find(|key| self.others.contains_key(*key)) {
+            bail!("`{key}` belongs inside `rules`");
+        }
         let has_range = self.min.is_some() || self.max.is_some();
         ensure!(
             !has_range || self.kind != Type::String || self.is_list(),

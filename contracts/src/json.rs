@@ -43,7 +43,9 @@ pub fn refuse_misspelt(others: &Others, known: &str) -> Result<()> {
     for key in others.keys() {
         let likeness = |name: &&str| strsim::jaro_winkler(&key.to_lowercase(), name);
         let nearest = known.split_whitespace().max_by(|one, other| likeness(one).total_cmp(&likeness(other)));
-        if let Some(meant) = nearest.filter(|name| likeness(name) > 0.85) {
+        if let Some(meant) =
+            nearest.filter(|name| likeness(name) > 0.85 && key.len().abs_diff(name.len()) <= 3)
+        {
             bail!("unknown key `{}`; did you mean `{meant}`?", text::visible(key));
         }
     }
