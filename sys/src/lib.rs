@@ -9,6 +9,7 @@ pub mod creds;
 pub mod diag;
 mod events;
 pub mod filter;
+pub mod lease;
 pub mod ledger;
 pub mod manager;
 pub mod netns;

@@ -24,14 +24,14 @@ fn what_the_owner_edits_while_the_run_goes_on_is_not_overwritten() {
     let rig = Rig::new();
     beside(
         &rig,
-        "for name in appended replaced between alone gone; do echo agent > $name; done; rm gone",
-        "echo owner | tee -a appended between gone && sed -i s/agent/owner/ replaced",
-        "echo agent >> between; echo agent >> alone",
+        "mkdir folder; for name in appended replaced between alone gone folder/moved; do echo agent > $name; done; rm gone",
+        "echo owner | tee -a appended between gone folder/moved && sed -i s/agent/owner/ replaced",
+        "echo agent >> between; echo agent >> alone; mv folder other",
     );
     let edited = rig.sh("warden undo --yes --json").exits(1).json()["edited"].to_string();
-    assert_eq!(edited, r#"["appended","between","gone","replaced"]"#);
+    assert_eq!(edited, r#"["appended","between","gone","other/moved","replaced"]"#);
     rig.sh("warden undo --yes --skip-edited && test ! -e alone").ok();
-    assert_eq!(rig.sh("grep -l owner *").ok(), "appended\nbetween\ngone\nreplaced");
+    assert_eq!(rig.sh("grep -rl owner *").ok(), "appended\nbetween\ngone\nother/moved\nreplaced");
 }
 
 #[test]
@@ -64,9 +64,31 @@ fn a_file_that_the_run_keeps_open_and_the_owners_git_status_are_no_edits() {
 }
 
 #[test]
+fn a_mapping_and_names_that_change_their_kind_are_no_edits() {
+    let rig = Rig::new();
+    rig.compile(
+        "mapper",
+        "#include <fcntl.h>\n#include <sys/mman.h>\n#include <unistd.h>\nint main() { int fd = open(\"mapped\", O_RDWR | O_CREAT, 0600);\
+         ftruncate(fd, 1); char *map = mmap(0, 1, PROT_WRITE, MAP_SHARED, fd, 0); close(fd); sleep(1); *map = 1; }",
+    );
+    rig.write("src/a", "");
+    let script = "ln -s x .venv; rm .venv; mv src lib; ln -s lib src; ./mapper; mkdir .venv; rm src; mv lib src; echo > src/a";
+    rig.guarded(script).ok();
+    assert_eq!(rig.sh("warden undo --yes --json").exits(0).json()["edited"].to_string(), "[]");
+}
+
+#[test]
+fn the_owner_may_stage_beside_a_run_that_only_looked_at_git() {
+    let rig = Rig::new();
+    beside(&rig, "git update-index --force-write-index; touch new", "git add file", "true");
+    assert_eq!(rig.sh("warden undo --yes >&2; git status -s").ok(), "M  file");
+}
+
+#[test]
 fn with_no_id_it_undoes_the_run_that_ended_last() {
     let rig = Rig::new();
-    let long = waiting(&rig, "true", "touch long");
+    rig.guarded("(until [ -e ~/never ]; do sleep 0.1; done) > server.log 2>&1 &").exits(0);
+    let long = waiting(&rig, "touch long", "true");
     rig.guarded("touch short").ok();
     rig.write("../proceed", "");
     long.finish().exits(0);

@@ -22,4 +22,4 @@ pub use saver::Saver;
 pub use state::{Kind, State};
 pub use store::Store;
 pub use tree::Tree;
-pub use watch::{Look, Watch};
+pub use watch::Watch;

@@ -71,6 +71,16 @@ fn news(folder: &Path, time: i64, known: &BTreeSet<&BString>) -> Vec<BString> {
 }
 
 impl Record {
+    /// Whether this is an index that someone else changed during the run, in a repository where the run did no more than look.
+    fn has_only_refreshed(&self, path: &BString, outcomes: &[Outcome]) -> bool {
+        let is_deed = |other: &Outcome| {
+            other.effect != Effect::Touched
+                && other.path() != path
+                && git::git_folder(other.path()) == git::git_folder(path)
+        };
+        git::is_index(path) && self.edited.contains(path) && !outcomes.iter().any(is_deed)
+    }
+
     /// `only` are the paths to keep to, if any. `begun` is the record of an undo that was cut short.
     pub fn plan(&self, only: &[BString], edited: Edited, begun: Option<&Record>) -> io::Result<Plan> {
         let (mut plan, mut tree, outcomes) = (Plan::default(), Tree::new()?, self.outcomes(false)?);
@@ -102,7 +112,11 @@ impl Record {
                 // No work is lost by leaving these as they are.
                 let is_idle = effect == Effect::Touched
                     || (outcome.effect == Effect::Touched && was_folder == is_folder);
-                if is_idle || git::is_object(path) || paths::name(path) == b"FETCH_HEAD" {
+                if is_idle
+                    || self.has_only_refreshed(path, &outcomes)
+                    || git::is_object(path)
+                    || paths::name(path) == b"FETCH_HEAD"
+                {
                     left_alone.insert(path);
                     continue;
                 }

@@ -123,6 +123,13 @@ impl Saver {
         }
     }
 
+    /// A file that someone else has edited takes that with it to a new name.
+    pub fn note_move(&mut self, from: &[u8], to: &[u8]) {
+        if self.record.edited.contains(BStr::new(from)) {
+            self.note_edited(to.into());
+        }
+    }
+
     fn note_edited(&mut self, path: BString) {
         if self.record.edited.insert(path.clone()) {
             let _ = self.append(&Line::Edited(Bytes(path)));

@@ -16,6 +16,7 @@ use crate::tree::Tree;
 pub(crate) const BLOCK: u64 = 4096;
 /// Beside the store: the id of each record that was dropped, one to a line.
 const DROPPED: &str = "undo-dropped";
+const ENDED: &str = "ended";
 
 #[derive(Clone)]
 pub struct Store(PathBuf);
@@ -59,11 +60,18 @@ impl Store {
         found
     }
 
-    /// Each with the time at which its run or undo ended, in that order. One that is going on comes last.
+    /// Notes that a run's command has ended, though what it started may go on.
+    pub fn note_end(&self, id: &str) {
+        // A run that has changed nothing has no folder.
+        let _ = File::create(self.folder(id).join(ENDED));
+    }
+
+    /// Each with the time at which its command ended, or else of its last entry, in that order.
     pub fn headers(&self) -> Vec<(Timestamp, Header)> {
-        let read = |(time, folder): (SystemTime, PathBuf)| {
-            let ended = if is_in_use(&folder) { Timestamp::now() } else { time.try_into().ok()? };
-            Some((ended, Header::read(&folder).ok()?))
+        let read = |(_, folder): (SystemTime, PathBuf)| {
+            let ended =
+                [ENDED, LOG].iter().find_map(|file| folder.join(file).metadata().ok()?.modified().ok())?;
+            Some((ended.try_into().ok()?, Header::read(&folder).ok()?))
         };
         let mut headers: Vec<_> = self.folders().into_iter().filter_map(read).collect();
         headers.sort_by_key(|(ended, header)| (*ended, header.began));

@@ -13,7 +13,7 @@ use warden_host::{Inode, Pinned};
 use crate::{git, outcome, state};
 
 /// What was at a path when the run had finished with it.
-pub struct Look {
+struct Look {
     stamp: Option<Stamp>,
     /// Of git's index, which any `git status` writes anew.
     staged: Option<String>,
@@ -34,7 +34,7 @@ fn staged(path: &[u8], found: Option<&Pinned>) -> Option<String> {
 
 impl Look {
     /// There is none of what the run can change without naming this path: a folder, a FIFO, a file with other names.
-    pub fn at(path: &[u8], found: Option<&Pinned>) -> Option<Self> {
+    fn at(path: &[u8], found: Option<&Pinned>) -> Option<Self> {
         let is_single = |file: &Pinned| {
             matches!(file.kind(), FileType::RegularFile | FileType::Symlink) && file.stat.stx_nlink == 1
         };
@@ -48,7 +48,7 @@ impl Look {
 
 #[derive(Default)]
 pub struct Watch {
-    /// The paths that the run has come to since they were last taken.
+    /// The paths that the run has come to since they were last looked at.
     fresh: HashSet<BString>,
     left: BTreeMap<BString, Look>,
 }
@@ -64,15 +64,22 @@ impl Watch {
         left.is_some_and(|left| !left.fits(path, found))
     }
 
-    pub fn take_fresh(&mut self) -> HashSet<BString> {
-        std::mem::take(&mut self.fresh)
-    }
-
-    /// The look is void if the run has come to the path again since that was taken.
-    pub fn settle(&mut self, path: BString, look: Look) {
-        if !self.fresh.contains(&path) {
-            self.left.insert(path, look);
+    /// Looks at up to `most` fresh paths. One for which `finished` would block stays fresh.
+    /// Returns how many it is done with, and how many are left.
+    pub fn settle(
+        &mut self,
+        most: usize,
+        finished: impl Fn(&[u8]) -> io::Result<Option<Pinned>>,
+    ) -> (usize, usize) {
+        let before = self.fresh.len();
+        for path in Vec::from_iter(self.fresh.extract_if(|_| true).take(most)) {
+            match finished(&path) {
+                Ok(found) => self.left.extend(Look::at(&path, found.as_ref()).map(|look| (path, look))),
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => _ = self.fresh.insert(path),
+                Err(_) => {}
+            }
         }
+        (before - self.fresh.len(), self.fresh.len())
     }
 
     /// The paths that are no longer as the run left them.

@@ -113,6 +113,7 @@ impl Job<'_> {
             is_folder(from),
             Loss::Attributes,
         )?;
+        saver.note_move(&from.path, &to.path);
         if ways.is_empty() {
             return Ok(());
         }
@@ -123,6 +124,7 @@ impl Job<'_> {
             let is_folder = file.kind() == FileType::Directory;
             self.save_file(saver, &old, None, Some(&file), is_folder, Loss::Content)?;
             self.save_file(saver, &new, None, arriving.pin(&new)?.as_ref(), is_folder, Loss::Attributes)?;
+            saver.note_move(&old, &new);
         }
         Ok(())
     }

@@ -129,7 +129,13 @@ impl Job<'_> {
                     saver.note(path, found)?;
                     self.files.rouse_watcher();
                 }
-                Some(Some(place)) => saver.note_unsaved(place),
+                Some(Some(place)) => {
+                    // This name was saved while a link or a file had it.
+                    if place == path {
+                        saver.revisit(path, found);
+                    }
+                    saver.note_unsaved(place)
+                }
                 None => {}
             }
             // Even here: it may be a saved file under another name.

@@ -154,6 +154,7 @@ impl Supervisor {
                 Ok(record.map(|record| record.summary_so_far()).transpose()?.unwrap_or_default())
             };
             let changes = if lingering { so_far() } else { store.conclude(&self.run) };
+            store.note_end(&self.run);
             let changes = changes.inspect_err(|error| say(format_args!("{error:#}"))).ok();
             say(super::notices::summary(&self.run, changes, tally));
         }
