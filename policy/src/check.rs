@@ -3,31 +3,43 @@
 use warden_protocol::{Check, Checked, Decision, Grant, Kind, text};
 
 use crate::command::Judge;
-use crate::format::Text;
+use crate::format::{Text, Tools};
+use crate::lists::entry_for;
 use crate::policy::Origin;
 use crate::{Access, Facts, Policy, Verdict, glob, paths};
 
+fn about_tool(name: &str, decision: Decision, reason: &str) -> Verdict {
+    Verdict::new(decision, Kind::Tool, format!("calling {}", text::visible(name)), reason)
+}
+
 impl Policy {
-    /// `is_in_run` says that whatever the tool starts on this machine is guarded anyway.
-    fn tool(&self, name: &str, of_server: bool, is_in_run: bool) -> Verdict {
-        let verdict = |decision, reason: &str| {
-            Verdict::new(decision, Kind::Tool, format!("calling {}", text::visible(name)), reason)
+    /// Where the `list` of each file's `[tools]` names this one.
+    fn tool_rules<'a>(&'a self, name: &'a str, list: fn(&Tools) -> &[Text]) -> impl Iterator<Item = Origin> {
+        // As in Claude Code's settings, a server's name stands for all of its tools.
+        let server =
+            name.match_indices("__").nth(1).filter(|_| name.starts_with("mcp__")).map(|(at, _)| &name[..at]);
+        let fits = move |pattern: &str| {
+            server == Some(pattern) || glob::matches_word(pattern.as_bytes(), name.as_bytes())
         };
-        let names =
-            |pattern: &&Text| glob::matches_word(pattern.get_ref().trim().as_bytes(), name.as_bytes());
-        let mut allowed = None;
-        for (index, (source, document)) in self.sources.iter().enumerate() {
-            let (origin, tools) = (
-                Origin { source: index, offset: 0, layer: source.layer },
-                document.iter().map(|document| &document.tools),
-            );
-            if let Some(rule) = tools.clone().flat_map(|tools| &tools.deny).find(names) {
-                return self.ruled(verdict(Decision::Deny, "the policy denies this tool"), origin.at(rule));
-            }
-            let allows =
-                tools.flat_map(|tools| &tools.allow).filter(|_| source.trusted && self.may_grant(origin));
-            allowed = allows.filter(names).map(|rule| origin.at(rule)).last().or(allowed);
+        self.sources.iter().enumerate().filter_map(move |(index, (source, document))| {
+            let rule = entry_for(list(&document.as_ref()?.tools), fits)?;
+            Some(Origin { source: index, offset: 0, layer: source.layer }.at(rule))
+        })
+    }
+
+    pub(crate) fn tool_denial(&self, name: &str) -> Option<Verdict> {
+        let origin = self.tool_rules(name, |tools| &tools.deny).next()?;
+        Some(self.ruled(about_tool(name, Decision::Deny, "the policy denies this tool"), origin))
+    }
+
+    /// One that warden does not know. `is_in_run` says that whatever it starts on this machine is guarded anyway.
+    fn tool(&self, name: &str, of_server: bool, is_in_run: bool) -> Verdict {
+        if let Some(denial) = self.tool_denial(name) {
+            return denial;
         }
+        let verdict = |decision, reason: &str| about_tool(name, decision, reason);
+        let counts = |origin: &Origin| self.sources[origin.source].0.trusted && self.may_grant(*origin);
+        let allowed = self.tool_rules(name, |tools| &tools.allow).filter(counts).last();
         let grant = String::from_utf8(glob::escape(name.as_bytes())).ok().map(Grant::Tool);
         match allowed {
             Some(origin) => self.ruled(verdict(Decision::Allow, "the policy allows this tool"), origin),

@@ -5,6 +5,7 @@ use warden_protocol::{Layer, Source};
 
 use crate::format::{Credential, Document, Error, Text};
 use crate::hosts::HostPattern;
+use crate::lists::entry_for;
 use crate::{Policy, glob};
 
 pub(crate) fn validate(source: &Source, document: &Document) -> Result<(), Error> {
@@ -27,6 +28,9 @@ pub(crate) fn validate(source: &Source, document: &Document) -> Result<(), Error
             }
             _ if file.is_some() && systemd.is_some() => {
                 Some("a credential comes from `file` or `systemd`, not both")
+            }
+            _ if file.as_ref().is_some_and(|file| !file.starts_with('/') && !file.starts_with("~/")) => {
+                Some("a credential's `file` begins with / or ~/")
             }
             _ if env.is_none() && (format.is_none() || (file.is_none() && systemd.is_none())) => {
                 Some("a credential needs `env`, or else `format` and a `file` or `systemd`")
@@ -57,10 +61,8 @@ impl Policy {
     }
 
     pub fn withholds(&self, name: &str, value: &str) -> bool {
-        let names = |list: &[Text]| {
-            list.iter()
-                .any(|pattern| glob::matches_word(pattern.get_ref().trim().as_bytes(), name.as_bytes()))
-        };
+        let fits = |pattern: &str| glob::matches_word(pattern.as_bytes(), name.as_bytes());
+        let names = |list: &[Text]| entry_for(list, fits).is_some();
         let is_passed =
             || self.written().any(|(document, widens)| widens && names(&document.environment.pass));
         self.written().any(|(document, _)| names(&document.environment.withhold))

@@ -119,11 +119,16 @@ pub fn list(source: &Source, document: &Document) -> Vec<Listed> {
         let requests = requests.map_or("* /**".into(), |requests| requests.join(", "));
         add(http.span().start, "network.http", format!("{}: {requests}", http.get_ref().host), true);
         let listed = http.get_ref().requests.iter().flatten().filter(|text| text.get_ref().starts_with('!'));
-        for denied in http.get_ref().deny.iter().chain(listed) {
+        let (exceptions, entries): (Vec<_>, Vec<_>) =
+            http.get_ref().deny.iter().partition(|text| text.get_ref().starts_with('!'));
+        let but: String = exceptions.iter().map(|text| format!(" {text}")).collect();
+        for (denied, but) in
+            entries.into_iter().map(|text| (text, &but[..])).chain(listed.map(|text| (text, "")))
+        {
             add(
                 denied.span().start,
                 "network.http.deny",
-                format!("{}: {denied}", http.get_ref().host),
+                format!("{}: {denied}{but}", http.get_ref().host),
                 false,
             );
         }

@@ -40,6 +40,12 @@ pub(crate) fn is_open_to_runs(path: &[u8], context: &Context) -> bool {
         || (!paths::is_within(path, home) && scratch.iter().any(|folder| paths::is_beneath(path, folder)))
 }
 
+/// The entry of a list of names that `fits`, unless one of the list's exceptions does too.
+pub(crate) fn entry_for(list: &[Text], fits: impl Fn(&str) -> bool) -> Option<&Text> {
+    let is_excepted = list.iter().filter_map(|text| text.get_ref().trim().strip_prefix('!')).any(&fits);
+    list.iter().find(|text| !is_excepted && fits(text.get_ref().trim()))
+}
+
 impl Reading<'_> {
     /// `written` as patterns, both as spelt and where its links lead.
     pub fn patterns(&self, written: &str, offset: usize, grants: bool) -> Result<Vec<PathPattern>, Error> {

@@ -1,15 +1,29 @@
 //! The card for something that an agent says it is about to do.
 
 use warden_protocol::mask::masked;
-use warden_protocol::{Always, Consultation, Decision, Question, text};
+use warden_protocol::{Always, Check, Consultation, Decision, Question, text};
 
+use crate::hosts::{Endpoint, LOCALHOST};
 use crate::{Facts, Policy, Verdict};
 
 impl Policy {
     /// The objections to all of it, or else the verdicts that allow it.
     pub fn consult(&self, consultation: &Consultation, facts: &dyn Facts) -> Vec<Verdict> {
-        let mut verdicts: Vec<_> =
-            consultation.checks.iter().flat_map(|check| self.verdicts(check, facts)).collect();
+        if let Some(denial) = consultation.tool.as_ref().and_then(|name| self.tool_denial(name)) {
+            return vec![denial];
+        }
+        // Only the gate can tell the run's own server from another, and it does when the connection is made.
+        let is_left_to_gate = |check: &Check, verdict: &Verdict| {
+            let is_local = |url: &str| Endpoint::of_url(url).is_some_and(|(to, _)| to.host == LOCALHOST);
+            consultation.tool.is_some()
+                && facts.is_in_run()
+                && verdict.decision == Decision::Ask
+                && matches!(check, Check::Network { url } if is_local(url))
+        };
+        let of_check = |check| {
+            self.verdicts(check, facts).into_iter().filter(move |verdict| !is_left_to_gate(check, verdict))
+        };
+        let mut verdicts: Vec<_> = consultation.checks.iter().flat_map(of_check).collect();
         // What would be refused in silence later raises no card now.
         verdicts
             .iter_mut()

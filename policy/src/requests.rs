@@ -1,8 +1,10 @@
 //! The method and path of a request: their one spelling, and the patterns that rules name them with.
 
-use percent_encoding::percent_decode_str;
+use percent_encoding::{CONTROLS, percent_decode_str, utf8_percent_encode};
 
 use crate::glob;
+
+const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
 
 #[derive(Clone, Debug)]
 pub(crate) struct RequestPattern {
@@ -97,6 +99,27 @@ impl RequestPattern {
         }
     }
 
+    /// Refuses the ways of writing a request that would deny nothing.
+    pub fn validate_as_deny(&self) -> Result<(), String> {
+        let Self { method, path } = self;
+        let is_placeholder = |step: &&str| {
+            step.starts_with(':') || (step.starts_with('{') && step.ends_with('}') && !step.contains(','))
+        };
+        let is_several = method.contains('|') || (method.contains(',') && !method.contains('{'));
+        let meant = METHODS.iter().find(|known| strsim::damerau_levenshtein(known, method) == 1);
+        match (path.split('/').find(is_placeholder), meant.filter(|_| !method.contains(['*', '?']))) {
+            _ if is_several || method == "ANY" || method == "ALL" => {
+                Err(format!("`{method}` is no method; write `*` for all, or `{{POST,DELETE}}` for some"))
+            }
+            (_, Some(meant)) => Err(format!("`{method}` is no method; did you mean `{meant}`?")),
+            (Some(step), _) => Err(format!("`{step}` matches only itself; write `*` for any one step")),
+            _ if path.split_once('?').is_some_and(|(_, query)| query.contains('=')) => {
+                Err(format!("a rule does not see the query in `{path}`; leave it out"))
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub fn is_everything(&self) -> bool {
         self.method == "*" && self.path == "/**"
     }
@@ -107,13 +130,13 @@ impl RequestPattern {
     }
 
     pub fn matches(&self, method: &str, path: &str) -> bool {
-        self.has_method(method) && fits(&self.path, path)
+        self.has_method(method) && fits(&utf8_percent_encode(&self.path, CONTROLS).to_string(), path)
     }
 
     /// For a deny: whether any server might take the request for one that matches.
     pub fn may_match(&self, method: &str, path: &str) -> bool {
+        let loose = [self.path.to_lowercase().trim_end_matches('/').into(), loosest(&self.path)];
         self.has_method(&method.to_uppercase())
-            && (fits(&self.path, path)
-                || fits(self.path.to_lowercase().trim_end_matches('/'), &loosest(path)))
+            && (fits(&self.path, path) || loose.iter().any(|pattern| fits(pattern, &loosest(path))))
     }
 }

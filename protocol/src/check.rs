@@ -34,6 +34,8 @@ pub enum Check {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Consultation {
     pub checks: Vec<Check>,
+    /// The harness's tool that would do it.
+    pub tool: Option<String>,
     /// How long an ask may wait for the owner. Without it, no card is raised.
     pub wait_seconds: Option<u64>,
     /// Who asks, for the journal.
@@ -51,7 +53,10 @@ impl Consultation {
             Check::Network { url } => format!("fetching {}", text::visible(url)),
             Check::Tool { name, .. } => format!("calling {}", text::visible(name)),
         };
-        self.checks.iter().map(shown).collect::<Vec<_>>().join("; ")
+        match &self.tool {
+            Some(name) if self.checks.is_empty() => format!("calling {}", text::visible(name)),
+            _ => self.checks.iter().map(shown).collect::<Vec<_>>().join("; "),
+        }
     }
 
     pub fn folder(&self) -> Option<String> {

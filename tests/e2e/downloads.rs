@@ -108,6 +108,20 @@ fn git_fetches_from_its_remote_and_an_approved_push_gets_that_host_alone() {
 }
 
 #[test]
+fn always_for_a_push_and_for_its_request_leaves_no_card() {
+    let net = Internet::new("");
+    publish(&net, "git init -q --bare -b main own.git");
+    net.sh("git remote add origin https://git.example.com/own.git").ok();
+    let (_owner, push) = (net.approver(), "git commit -qm more --allow-empty; git push -q origin main");
+    for _ in 0..2 {
+        let job = net.start_guarded("", push);
+        net.sh(&format!("warden approve {} --always", net.card()["id"].as_str().unwrap())).ok();
+        job.finish().exits(0).says("1 card");
+    }
+    net.guarded(push).exits(0).says("0 cards");
+}
+
+#[test]
 fn git_over_ssh_gets_its_host_and_the_agent_for_the_approved_push_only() {
     let net = Internet::new("");
     net.make_account();

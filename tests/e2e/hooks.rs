@@ -37,6 +37,9 @@ fn each_harness_gets_silence_or_a_reason() {
         ("claude", "Edit", json!({ "file_path": ".env" }), "secrets"),
         ("claude", "Grep", json!({ "pattern": "x" }), ""),
         ("claude", "Grep", json!({ "pattern": "x", "path": HOME }), "outside the workspace"),
+        ("claude", "Grep", json!({ "pattern": "x", "glob": "**/*.{ts,tsx}" }), ""),
+        ("claude", "Grep", json!({ "pattern": "x", "glob": "**/.env*" }), "secrets"),
+        ("claude", "WebFetch", json!({ "url": "http://localhost:5173/" }), "no rule allows this host"),
         ("claude", "WebFetch", json!({ "url": "https://example.com/" }), "no rule allows this host"),
         ("claude", "TodoWrite", json!({ "todos": [] }), ""),
         ("claude", "Novel", json!({}), "tools.allow = [\"Novel\"]"),
@@ -63,7 +66,14 @@ fn each_harness_gets_silence_or_a_reason() {
     }
     let entries = rig.entries("--event check --status denied");
     assert_eq!((&entries[0]["what"], &entries[0]["by"]), (&json!(RESET), &json!("claude's hook")));
-    rig.write(USER_POLICY, "tools = { allow = ['Novel', 'mcp__db__*'], deny = ['*__drop'] }");
+    rig.write(
+        USER_POLICY,
+        "tools = { allow = ['Novel', 'mcp__db__*'], deny = ['*__drop', 'WebSearch', 'Bash'] }",
+    );
+    blocks(hook(&rig, "claude", call("WebSearch", json!({}))), "denies this tool");
+    blocks(hook(&rig, "claude", call("Bash", json!({ "command": "ls" }))), "denies this tool");
+    rig.write("call.json", call("WebFetch", json!({ "url": "http://localhost:5173/" })));
+    rig.guarded("warden hook claude < call.json").exits(0).says("0 cards");
     hook(&rig, "claude", call("Novel", json!({}))).ok();
     blocks(hook(&rig, "claude", call("mcp__db__drop", json!({}))), "denies this tool");
 }

@@ -45,7 +45,12 @@ fn decide(options: &cli::Check) -> Result<Checked> {
         }
         Ok(project)
     };
-    consult(Consultation { checks, wait_seconds: options.wait, asker }, is_recorded, &options.choice, place)
+    consult(
+        Consultation { checks, tool: None, wait_seconds: options.wait, asker },
+        is_recorded,
+        &options.choice,
+        place,
+    )
 }
 
 pub fn check(options: cli::Check) -> Result<u8> {

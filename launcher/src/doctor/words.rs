@@ -135,8 +135,12 @@ fn run_own(argv: &[String]) -> Result<Value> {
     ensure!(!rustix::process::geteuid().is_root(), "a model's own command never runs as root");
     let line = Vec::from_iter(argv.iter().map(|word| text::shell_word(word))).join(" ");
     let checks = vec![Check::Shell { text: line.into(), folder: bytes_of(std::env::current_dir()?) }];
-    let consultation =
-        warden_protocol::Consultation { checks, wait_seconds: None, asker: "warden doctor".into() };
+    let consultation = warden_protocol::Consultation {
+        checks,
+        tool: None,
+        wait_seconds: None,
+        asker: "warden doctor".into(),
+    };
     let found = consult(consultation, true, &Choice::default(), Project::here)?;
     if found.decision != Decision::Allow {
         bail!("the policy objects to its own command `{}`: {}", text::command_line(argv), found.reason);

@@ -43,7 +43,7 @@ fn watchdog() -> Result<mpsc::Sender<()>> {
     Ok(progress)
 }
 
-fn judge(harness: Harness) -> Result<Option<Checked>> {
+fn judge(harness: Harness) -> Result<Checked> {
     let progress = watchdog()?;
     let call = read_input()?;
     progress.send(())?;
@@ -63,9 +63,6 @@ fn judge(harness: Harness) -> Result<Option<Checked>> {
         None => std::env::current_dir()?,
     };
     let checks = tools::checks(harness, name, &call["tool_input"], &bytes_of(&folder))?;
-    if checks.is_empty() {
-        return Ok(None);
-    }
     let place = || {
         // The agent's own folder moves with each `cd`, and the workspace must not.
         let top =
@@ -76,14 +73,19 @@ fn judge(harness: Harness) -> Result<Option<Checked>> {
         Ok(project)
     };
     let (wait_seconds, asker) = (Some(HOOK_SECONDS - MARGIN_SECONDS), format!("{}'s hook", harness.name()));
-    consult(Consultation { checks, wait_seconds, asker }, true, &Choice::default(), place).map(Some)
+    consult(
+        Consultation { checks, tool: Some(name.into()), wait_seconds, asker },
+        true,
+        &Choice::default(),
+        place,
+    )
 }
 
 pub fn hook(harness: Harness) -> Result<u8> {
     std::panic::set_hook(Box::new(|_| process::exit_now(refuse("the hook crashed").into())));
     Ok(match judge(harness) {
-        Ok(Some(Checked { decision: Decision::Allow, .. }) | None) => 0,
-        Ok(Some(Checked { reason, rule, advice, .. })) => {
+        Ok(Checked { decision: Decision::Allow, .. }) => 0,
+        Ok(Checked { reason, rule, advice, .. }) => {
             say(masked(&format!(
                 "refused {} ({rule}). {}",
                 text::shortened(reason, 1000),

@@ -162,7 +162,17 @@ fn touched(does: Does, input: &Value, folder: &BString) -> Result<Vec<Check>> {
         Edit(field) => Ok([files(field, true)?, files(field, false)?].concat()),
         List(field) => Ok(vec![file(place(field)?, false)]),
         // The folders above the workspace may be listed, and not searched.
-        Search(field) => Ok(vec![file(place(field)?, false), file(&format!("{}/*", place(field)?), false)]),
+        Search(field) => {
+            // Without its stars, a filter such as `.env*` names the plainest file that it is aimed at.
+            let filters =
+                strings(input, "glob|include|include_pattern")?.into_iter().map(|glob| glob.replace('*', ""));
+            let aims = filters.filter(|name| !name.starts_with('!')).chain(["*".into()]);
+            let top = place(field)?;
+            Ok([file(top, false)]
+                .into_iter()
+                .chain(aims.map(|name| file(&format!("{top}/{name}"), false)))
+                .collect())
+        }
         Patch(field) => {
             let lines = required(input, field)?.into_iter().flat_map(str::lines).map(str::trim);
             let named = lines.filter_map(|line| {

@@ -88,7 +88,8 @@ struct Call<'a> {
 
 impl Call<'_> {
     fn check(&self, check: Check) -> Result<Value> {
-        let consultation = Consultation { checks: vec![check], wait_seconds: None, asker: self.agent.into() };
+        let consultation =
+            Consultation { checks: vec![check], tool: None, wait_seconds: None, asker: self.agent.into() };
         let found = consult(consultation, true, &Choice::default(), || {
             Project::at(self.site.folder.clone(), &Choice::default())
         })?;

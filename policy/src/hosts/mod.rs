@@ -22,7 +22,6 @@ pub enum Passage {
     Inspected,
 }
 
-#[derive(Default)]
 struct HostList {
     hosts: Vec<(HostPattern, Origin)>,
     exceptions: Vec<HostPattern>,
@@ -31,35 +30,58 @@ struct HostList {
 
 struct HostGrant {
     host: HostPattern,
+    exceptions: Vec<HostPattern>,
     origin: Origin,
     passage: Passage,
     requests: Vec<(RequestPattern, Origin)>,
+}
+
+struct DeniedRequest {
+    host: HostPattern,
+    request: RequestPattern,
+    exceptions: Vec<RequestPattern>,
+    origin: Origin,
 }
 
 #[derive(Default)]
 pub struct HostRules {
     refused: Vec<HostList>,
     granted: Vec<HostGrant>,
-    denied_requests: Vec<(HostPattern, RequestPattern, Origin)>,
+    denied_requests: Vec<DeniedRequest>,
+}
+
+/// A list's exceptions, and its other entries.
+fn split<'a>(list: impl IntoIterator<Item = &'a Text>) -> (Vec<&'a Text>, Vec<&'a Text>) {
+    list.into_iter().partition(|text| text.get_ref().starts_with('!'))
 }
 
 impl HostRules {
     pub fn add(&mut self, network: &Network, reading: &Reading<'_>) -> Result<(), Error> {
         let error = |origin: Origin| move |cause: String| Error::at(reading.source, origin.offset, cause);
+        let host_of = |text: &Text| {
+            HostPattern::parse(text.get_ref().trim_start_matches('!')).map_err(error(reading.origin.at(text)))
+        };
+        let hosts_of = |list: Vec<&Text>| list.into_iter().map(host_of).collect::<Result<Vec<_>, _>>();
         for (written, muted) in [(&network.deny, false), (&network.mute, true)] {
-            let mut list = HostList { muted, ..HostList::default() };
-            for text in written.iter().filter(|text| !is_socket(text)) {
-                let (origin, exception) = (reading.origin.at(text), text.get_ref().strip_prefix('!'));
-                let host = HostPattern::parse(exception.unwrap_or(text.get_ref())).map_err(error(origin))?;
-                if exception.is_some() { list.exceptions.push(host) } else { list.hosts.push((host, origin)) }
-            }
-            self.refused.push(list);
+            let (exceptions, entries) = split(written.iter().filter(|text| !is_socket(text)));
+            let hosts = entries.into_iter().map(|text| Ok((host_of(text)?, reading.origin.at(text))));
+            self.refused.push(HostList {
+                hosts: hosts.collect::<Result<_, _>>()?,
+                exceptions: hosts_of(exceptions)?,
+                muted,
+            });
         }
-        let mut granted = Vec::new();
-        for text in &network.tcp {
-            let origin = reading.origin.at(text);
-            let host = HostPattern::parse(text.get_ref()).map_err(error(origin))?;
-            granted.push(HostGrant { host, origin, passage: Passage::Opaque, requests: Vec::new() });
+        let (exceptions, entries) = split(&network.tcp);
+        let (exceptions, mut granted) = (hosts_of(exceptions)?, Vec::new());
+        for text in entries {
+            let (host, origin, exceptions) = (host_of(text)?, reading.origin.at(text), exceptions.clone());
+            granted.push(HostGrant {
+                host,
+                exceptions,
+                origin,
+                passage: Passage::Opaque,
+                requests: Vec::new(),
+            });
         }
         for http in &network.http {
             let (origin, rule) = (reading.origin.at(http), http.get_ref());
@@ -68,10 +90,16 @@ impl HostRules {
                 RequestPattern::parse(text.get_ref().trim_start_matches('!'))
                     .map_err(error(reading.origin.at(text)))
             };
-            let (excepted, listed): (Vec<_>, Vec<_>) =
-                rule.requests.iter().flatten().partition(|text| text.get_ref().starts_with('!'));
-            for denied in rule.deny.iter().chain(excepted) {
-                self.denied_requests.push((host.clone(), parse(denied)?, reading.origin.at(denied)));
+            let ((excepted, listed), (spared, denied)) =
+                (split(rule.requests.iter().flatten()), split(&rule.deny));
+            let spared = spared.into_iter().map(parse).collect::<Result<Vec<_>, _>>()?;
+            for (texts, exceptions) in [(denied, spared), (excepted, Vec::new())] {
+                for text in texts {
+                    let (request, origin) = (parse(text)?, reading.origin.at(text));
+                    request.validate_as_deny().map_err(error(origin))?;
+                    let (host, exceptions) = (host.clone(), exceptions.clone());
+                    self.denied_requests.push(DeniedRequest { host, request, exceptions, origin });
+                }
             }
             let requests: Vec<_> = listed
                 .into_iter()
@@ -81,6 +109,7 @@ impl HostRules {
                 rule.requests.is_none() || requests.iter().any(|(request, _)| request.is_everything());
             granted.push(HostGrant {
                 host,
+                exceptions: Vec::new(),
                 origin,
                 passage: if is_whole { Passage::Web } else { Passage::Inspected },
                 requests,

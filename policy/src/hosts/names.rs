@@ -89,7 +89,7 @@ impl Endpoint {
         Self { host: name_of(address), port: self.port }
     }
 
-    pub(super) fn of_url(written: &str) -> Option<(Self, Url)> {
+    pub(crate) fn of_url(written: &str) -> Option<(Self, Url)> {
         let url =
             Url::parse(&if written.contains("://") { written.into() } else { format!("https://{written}") })
                 .ok()?;
@@ -120,6 +120,11 @@ impl HostPattern {
         if written.contains('/') {
             return Err(format!(
                 "`{written}` is not a host; write it as name or name:port, with no scheme or path"
+            ));
+        }
+        if written.starts_with('!') {
+            return Err(format!(
+                "`{written}` is no exception here; to refuse the host, put it in `[network] deny`"
             ));
         }
         if written.starts_with('.') {

@@ -6,7 +6,7 @@ use url::Url;
 use warden_protocol::{Decision, Grant, Kind, Layer, Risk, text};
 
 use super::names::is_inward;
-use super::{Endpoint, HostGrant, HostPattern, Passage};
+use super::{DeniedRequest, Endpoint, HostGrant, HostPattern, Passage};
 use crate::policy::Origin;
 use crate::requests::{self, RequestPattern};
 use crate::{Facts, Policy, Verdict, glob};
@@ -20,7 +20,9 @@ fn verdict(decision: Decision, subject: impl Into<String>, reason: &str) -> Verd
 
 impl Policy {
     fn host_grants<'a>(&'a self, to: &'a Endpoint) -> impl Iterator<Item = &'a HostGrant> {
-        self.hosts.granted.iter().filter(|grant| grant.host.matches(to) && self.may_grant(grant.origin))
+        let is_for =
+            |grant: &HostGrant| grant.host.matches(to) && !grant.exceptions.iter().any(|but| but.matches(to));
+        self.hosts.granted.iter().filter(move |grant| is_for(grant) && self.may_grant(grant.origin))
     }
 
     fn refusal(&self, to: &Endpoint, subject: &str) -> Option<Verdict> {
@@ -151,7 +153,7 @@ impl Policy {
     }
 
     pub fn has_denied_requests(&self, to: &Endpoint) -> bool {
-        self.hosts.denied_requests.iter().any(|(host, ..)| host.matches(to))
+        self.hosts.denied_requests.iter().any(|denied| denied.host.matches(to))
     }
 
     /// The verdict on connecting, and how closely what follows has to be watched.
@@ -185,8 +187,8 @@ impl Policy {
     /// The verdict on a protocol that is neither HTTP nor TLS, where only those are allowed.
     pub fn opaque(&self, to: &Endpoint) -> Verdict {
         let subject = format!("reaching {to} by another protocol than HTTP");
-        match self.hosts.denied_requests.iter().find(|(host, ..)| host.matches(to)) {
-            Some((.., origin)) => self.ruled(
+        match self.hosts.denied_requests.iter().find(|denied| denied.host.matches(to)) {
+            Some(DeniedRequest { origin, .. }) => self.ruled(
                 verdict(Decision::Deny, subject, "the policy denies some requests here, so it must see them"),
                 *origin,
             ),
@@ -223,8 +225,12 @@ impl Policy {
     pub fn request(&self, to: &Endpoint, method: &str, path: &str, facts: &dyn Facts) -> Verdict {
         let subject = format!("{method} {to}{}", text::shortened(text::visible(path), 1024));
         let mut denied = self.hosts.denied_requests.iter();
-        let denied = denied.find(|(host, request, _)| host.matches(to) && request.may_match(method, path));
-        let denied = denied.map(|(.., origin)| {
+        let denied = denied.find(|DeniedRequest { host, request, exceptions, .. }| {
+            host.matches(to)
+                && request.may_match(method, path)
+                && !exceptions.iter().any(|but| but.matches(method, path))
+        });
+        let denied = denied.map(|DeniedRequest { origin, .. }| {
             self.ruled(verdict(Decision::Deny, &subject, "the policy denies this request"), *origin)
         });
         let refusals = self.refusal(to, &subject).into_iter().chain(denied);

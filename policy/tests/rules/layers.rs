@@ -3,7 +3,7 @@
 use warden_policy::{Access, NoFacts, Policy, edit};
 use warden_protocol::Decision::{self, Allow, Ask, Deny};
 use warden_protocol::Layer::{System, User, Workspace};
-use warden_protocol::{Grant, Source};
+use warden_protocol::{Check, Grant, Source};
 
 use crate::common::{PROJECT, compile, expect, layers, source};
 
@@ -146,6 +146,15 @@ fn mistakes_name_their_line_and_cause() {
         ("[files]\ndeny = ['$WORKDIR/a-${D}/**']", "2: a variable can only begin a path"),
         ("[files]\ndeny = ['$WORKDIR/**.rs']", "2: `**.rs` stays in one folder"),
         ("[network]\ndeny = ['.example.com']", "2: `.example.com` is not a host; for all names"),
+        ("[[network.http]]\nhost = '!a.example'", "1: `!a.example` is no exception here"),
+        ("[[network.http]]\nhost = 'a'\ndeny = ['DELETE /users/{id}']", "3: `{id}` matches only itself"),
+        ("[[network.http]]\nhost = 'a'\ndeny = ['POST,DELETE /**']", "3: `POST,DELETE` is no method"),
+        ("[[network.http]]\nhost = 'a'\ndeny = ['DELTE /**']", "3: `DELTE` is no method; did you mean"),
+        ("[[network.http]]\nhost = 'a'\nrequests = ['!GET /a?b=c']", "3: a rule does not see the query"),
+        (
+            "[[credential]]\nhost = 'a'\nheader = 'A'\nenv = 'A'\nfile = 'a'",
+            "1: a credential's `file` begins",
+        ),
         (&rule("FOO=1 make **", "deny"), "1: in `FOO=1 make **`: a pattern begins with the program"),
         (&rule("make a && make b", "deny"), "1: in `make a && make b`: a pattern is one command"),
         (&rule("Bash(make:*)", "deny"), "1: in `Bash(make:*)`: write a program"),
@@ -306,4 +315,42 @@ fn a_deny_holds_as_people_write_it() {
     expect(&policy, Deny, &["git commit -qn -m x"]);
     let warnings = layers(&[(User, &rule("git push:*", "deny"))]).warnings(&NoFacts);
     assert!(warnings[0].contains("write `git push **`"), "{warnings:?}");
+}
+
+#[test]
+fn every_list_takes_exceptions_and_a_request_has_one_spelling() {
+    let text = "network.tcp = ['localhost:*', '!localhost:5432']
+        environment = { pass = ['T_*', '!T_PROD_TOKEN'], withhold = ['MY_*', '!MY_B'] }
+        tools = { allow = ['mcp__pg', '!mcp__pg__query', 'mcp__gh__*'], deny = ['*__delete*', '!*__delete_draft'] }
+        [[network.http]]\nhost = 'a.example'\ndeny = ['* /admin/**', '!GET /admin/health', '* /%7Ebob/**', '* /g%2Fp']
+        [[network.http]]\nhost = 'b.example'\nrequests = ['GET /thé/**']";
+    let policy = layers(&[(User, text)]);
+    let names = ["T_TOKEN", "T_PROD_TOKEN", "MY_A", "MY_B"];
+    assert_eq!(names.map(|name| policy.withholds(name, "x")), [false, true, true, false]);
+    for (url, decision) in [
+        ("http://localhost:80", Allow),
+        ("http://localhost:5432", Ask),
+        ("a.example/admin/health", Allow),
+        ("a.example/admin/health/../users", Deny),
+        ("a.example/%7ebob/x", Deny),
+        ("a.example/g%2fp", Deny),
+        ("b.example/th%C3%A9/x", Allow),
+    ] {
+        assert_eq!(policy.url(url, &NoFacts).decision, decision, "{url}");
+    }
+    let tool =
+        |name: &str| policy.check(&Check::Tool { name: name.into(), of_server: true }, &NoFacts).decision;
+    let names = ["mcp__pg__list", "mcp__pg__query", "mcp__gh__delete_repo", "mcp__gh__delete_draft"];
+    assert_eq!(names.map(tool), [Allow, Ask, Deny, Allow]);
+}
+
+#[test]
+fn a_new_exception_changes_the_deny_that_it_cuts_into() {
+    let denies = |list: &str| {
+        let listing =
+            layers(&[(Workspace, &format!("[[network.http]]\nhost = 'a'\ndeny = [{list}]"))]).listing();
+        Vec::from_iter(listing.into_iter().filter(|rule| rule.layer == Workspace && !rule.widens))
+    };
+    let (before, after) = (denies("'* /admin'"), denies("'* /admin', '!* /**'"));
+    assert!(!after.iter().any(|rule| rule.says_the_same(&before[0])));
 }
