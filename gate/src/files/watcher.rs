@@ -15,7 +15,7 @@ use super::Files;
 use super::resolve::HANDLE;
 use crate::{Gate, lock};
 
-/// No change is made during a round, so rounds are short, and this far apart.
+/// No call is served during a round, so rounds are short, and this far apart.
 const REST: Duration = Duration::from_millis(200);
 const PATHS_PER_ROUND: usize = 256;
 /// How often a file that the run keeps open is looked at, while nothing else changes.
@@ -45,16 +45,22 @@ impl Files {
         }
     }
 
+    /// How many paths it is done with, and how many are left. There is no round while a change is under way.
+    fn round(&self) -> Option<(usize, usize)> {
+        // A call that found only the saver taken would pass a closed stage by, and read the old content.
+        let _stages = lock(&self.stages);
+        Some(self.saver.try_lock().ok()?.watch.settle(PATHS_PER_ROUND, |path| self.finished(path)))
+    }
+
     fn keep_watching(&self) {
-        let (mut settled, mut waiting) = (0, 0);
+        thread::park();
         loop {
-            match (settled, waiting) {
-                (_, 0) => thread::park(),
-                (0, _) => thread::park_timeout(PATROL),
+            thread::sleep(REST);
+            match self.round() {
+                Some((_, 0)) => thread::park(),
+                Some((0, _)) => thread::park_timeout(PATROL),
                 _ => {}
             }
-            thread::sleep(REST);
-            (settled, waiting) = lock(&self.saver).watch.settle(PATHS_PER_ROUND, |path| self.finished(path));
         }
     }
 }
