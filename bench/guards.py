@@ -9,11 +9,13 @@ from workloads import REPOSITORY
 
 
 def own(home: Path) -> dict[str, list[str]]:
-    subprocess.run(["cc", "-O2", "-pthread", "-o", home / "trap", REPOSITORY / "bench/trap.c"], check=True)
+    for name, flags in [("trap", []), ("broker", ["-DBROKER"])]:
+        subprocess.run(["cc", "-O2", "-pthread", *flags, "-o", home / name, REPOSITORY / "bench/trap.c"], check=True)
     return {
         "default": ["warden", "run", "--"],
         "kernel": ["warden", "run", "--files", "kernel", "--"],
         "trap": [str(home / "trap")],
+        "broker": [str(home / "broker")],
     }
 
 

@@ -1,4 +1,5 @@
 // Traps program starts and file calls, and lets each go on unread. No guard that traps them can cost less.
+// With -DBROKER it also does what broker.h says.
 #define _GNU_SOURCE
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -12,6 +13,10 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+#ifdef BROKER
+#include "broker.h"
+#endif
 
 static const int CALLS[] = {
     SYS_execve, SYS_openat, SYS_mkdirat, SYS_unlinkat, SYS_renameat2, SYS_linkat, SYS_symlinkat,
@@ -31,8 +36,12 @@ static void *answer(void *unused) {
     ioctl(listener, _IOW('!', 4, uint64_t), 1);
     while (listener >= 0) {
         struct seccomp_notif call = {0};
-        if (ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &call) == 0)
-            ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &(struct seccomp_notif_resp){call.id, 0, 0, SECCOMP_USER_NOTIF_FLAG_CONTINUE});
+        if (ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &call)) continue;
+        struct seccomp_notif_resp reply = {call.id, 0, 0, SECCOMP_USER_NOTIF_FLAG_CONTINUE};
+#ifdef BROKER
+        broker(listener, &call, &reply);
+#endif
+        ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &reply);
     }
     return unused;
 }
