@@ -7,6 +7,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use warden_host::layers;
 use warden_journal::signing;
+use warden_policy::format;
 use warden_protocol::text;
 
 pub const MAX_SIZE: usize = 1 << 20;
@@ -41,11 +42,10 @@ pub type Others = serde_json::Map<String, Value>;
 /// Refuses a key that looks like one of the `known`: ignored, it would drop the bound that it was meant to set.
 pub fn refuse_misspelt(others: &Others, known: &str) -> Result<()> {
     for key in others.keys() {
-        let likeness = |name: &&str| strsim::jaro_winkler(&key.to_lowercase(), name);
-        let nearest = known.split_whitespace().max_by(|one, other| likeness(one).total_cmp(&likeness(other)));
-        if let Some(meant) =
-            nearest.filter(|name| likeness(name) > 0.85 && key.len().abs_diff(name.len()) <= 3)
-        {
+        let is_close = |name: &&str| {
+            strsim::jaro_winkler(&key.to_lowercase(), name) > 0.85 && key.len().abs_diff(name.len()) <= 3
+        };
+        if let Some(meant) = format::nearest(key, known.split_whitespace()).filter(is_close) {
             bail!("unknown key `{}`; did you mean `{meant}`?", text::visible(key));
         }
     }

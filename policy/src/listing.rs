@@ -5,6 +5,7 @@ use toml::Spanned;
 use warden_protocol::{Decision, Layer, Source, text};
 
 use crate::format::{Command, Credential, Document, Learn, Limits, Mode, Text, line_at};
+use crate::lists::split;
 use crate::{Facts, Policy, paths};
 
 /// One rule of one file.
@@ -47,6 +48,17 @@ pub(crate) fn describe(rule: &Command) -> String {
     present.map(|(label, value)| format!("{label}{value}")).collect::<Vec<_>>().join("; ")
 }
 
+/// Each entry of a list that restricts, with the exceptions after it. They are part of it, so a new one changes the rule.
+fn restrictions(list: &[Text]) -> Vec<(&Text, String)> {
+    let (exceptions, entries) = split(list);
+    let but: String = exceptions.iter().map(|text| format!(" {text}")).collect();
+    entries.into_iter().map(|text| (text, format!("{text}{but}"))).collect()
+}
+
+fn as_written(text: &Text) -> (&Text, String) {
+    (text, text.to_string())
+}
+
 /// The rules of one file, in the order written.
 pub fn list(source: &Source, document: &Document) -> Vec<Listed> {
     let mut rules: Vec<(usize, String, String, bool)> = Vec::new();
@@ -78,13 +90,8 @@ pub fn list(source: &Source, document: &Document) -> Vec<Listed> {
         ("network.sockets", &network.sockets, true),
     ];
     for (key, list, widens) in lists {
-        // Exceptions are part of each restriction that they cut into, so a new one changes the rule.
-        let (exceptions, entries): (Vec<_>, Vec<_>) =
-            list.iter().partition(|text| !widens && text.get_ref().starts_with('!'));
-        let but: String = exceptions.iter().map(|text| format!(" {}", text.get_ref())).collect();
-        entries
-            .iter()
-            .for_each(|text| add(text.span().start, key, format!("{}{but}", text.get_ref()), widens));
+        let entries = if widens { list.iter().map(as_written).collect() } else { restrictions(list) };
+        entries.into_iter().for_each(|(text, value)| add(text.span().start, key, value, widens));
     }
     if let Some(mode) = document.mode.as_ref().filter(|mode| *mode.get_ref() == Mode::Allowlist) {
         add(mode.span().start, "mode", "allowlist".into(), false);
@@ -118,19 +125,11 @@ pub fn list(source: &Source, document: &Document) -> Vec<Listed> {
             .map(|list| list.iter().map(Spanned::to_string).collect::<Vec<_>>());
         let requests = requests.map_or("* /**".into(), |requests| requests.join(", "));
         add(http.span().start, "network.http", format!("{}: {requests}", http.get_ref().host), true);
-        let listed = http.get_ref().requests.iter().flatten().filter(|text| text.get_ref().starts_with('!'));
-        let (exceptions, entries): (Vec<_>, Vec<_>) =
-            http.get_ref().deny.iter().partition(|text| text.get_ref().starts_with('!'));
-        let but: String = exceptions.iter().map(|text| format!(" {text}")).collect();
-        for (denied, but) in
-            entries.into_iter().map(|text| (text, &but[..])).chain(listed.map(|text| (text, "")))
+        let (excepted, _) = split(http.get_ref().requests.iter().flatten());
+        for (text, value) in
+            restrictions(&http.get_ref().deny).into_iter().chain(excepted.into_iter().map(as_written))
         {
-            add(
-                denied.span().start,
-                "network.http.deny",
-                format!("{}: {denied}{but}", http.get_ref().host),
-                false,
-            );
+            add(text.span().start, "network.http.deny", format!("{}: {value}", http.get_ref().host), false);
         }
     }
     for credential in &document.credential {

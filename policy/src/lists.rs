@@ -40,6 +40,11 @@ pub(crate) fn is_open_to_runs(path: &[u8], context: &Context) -> bool {
         || (!paths::is_within(path, home) && scratch.iter().any(|folder| paths::is_beneath(path, folder)))
 }
 
+/// A list's exceptions, and its other entries.
+pub(crate) fn split<'a>(list: impl IntoIterator<Item = &'a Text>) -> (Vec<&'a Text>, Vec<&'a Text>) {
+    list.into_iter().partition(|text| text.get_ref().starts_with('!'))
+}
+
 /// The entry of a list of names that `fits`, unless one of the list's exceptions does too.
 pub(crate) fn entry_for(list: &[Text], fits: impl Fn(&str) -> bool) -> Option<&Text> {
     let is_excepted = list.iter().filter_map(|text| text.get_ref().trim().strip_prefix('!')).any(&fits);

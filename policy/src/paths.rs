@@ -159,7 +159,8 @@ fn roots<'a>(written: &'a [u8], context: &Context) -> Result<(Vec<BString>, &'a 
 
 /// Refuses a glob without braces that would not match what its author meant.
 fn validate_steps(glob: &[u8]) -> Result<(), String> {
-    for step in glob.split_str("/").map(ByteSlice::as_bstr) {
+    for step in glob.split_str("/").filter(|step| step.find_byteset(b"$*").is_some()).map(ByteSlice::as_bstr)
+    {
         let is_name = |name: &[u8]| name.iter().all(|byte| byte.is_ascii_uppercase() || *byte == b'_');
         let is_variable = step.strip_prefix(b"$").is_some_and(|name| !name.is_empty() && is_name(name));
         if is_variable || step.replace(r"\$", "").contains_str("${") {

@@ -10,6 +10,10 @@ const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OP
 pub(crate) struct RequestPattern {
     method: String,
     path: String,
+    /// The path as a client would send it.
+    encoded: String,
+    /// The path as lenient servers would read it.
+    loose: [String; 2],
 }
 
 /// The path that is both judged and sent: no dot segments, no doubled slashes, and no needless escapes.
@@ -91,8 +95,12 @@ fn fits(pattern: &str, path: &str) -> bool {
 impl RequestPattern {
     pub fn parse(written: &str) -> Result<Self, String> {
         match written.split_whitespace().collect::<Vec<_>>()[..] {
-            [method, path] if path.starts_with('/') => glob::validate(path.as_bytes())
-                .map(|()| Self { method: method.to_uppercase(), path: path.into() }),
+            [method, path] if path.starts_with('/') => glob::validate(path.as_bytes()).map(|()| Self {
+                method: method.to_uppercase(),
+                path: path.into(),
+                encoded: utf8_percent_encode(path, CONTROLS).to_string(),
+                loose: [path.to_lowercase().trim_end_matches('/').into(), loosest(path)],
+            }),
             _ => Err(format!(
                 "`{written}` is not a request; write a method and a path, such as \"GET /v1/**\""
             )),
@@ -101,7 +109,7 @@ impl RequestPattern {
 
     /// Refuses the ways of writing a request that would deny nothing.
     pub fn validate_as_deny(&self) -> Result<(), String> {
-        let Self { method, path } = self;
+        let Self { method, path, .. } = self;
         let is_placeholder = |step: &&str| {
             step.starts_with(':') || (step.starts_with('{') && step.ends_with('}') && !step.contains(','))
         };
@@ -130,13 +138,12 @@ impl RequestPattern {
     }
 
     pub fn matches(&self, method: &str, path: &str) -> bool {
-        self.has_method(method) && fits(&utf8_percent_encode(&self.path, CONTROLS).to_string(), path)
+        self.has_method(method) && fits(&self.encoded, path)
     }
 
     /// For a deny: whether any server might take the request for one that matches.
     pub fn may_match(&self, method: &str, path: &str) -> bool {
-        let loose = [self.path.to_lowercase().trim_end_matches('/').into(), loosest(&self.path)];
-        self.has_method(&method.to_uppercase())
-            && (fits(&self.path, path) || loose.iter().any(|pattern| fits(pattern, &loosest(path))))
+        let fits_loosely = |path: String| self.loose.iter().any(|pattern| fits(pattern, &path));
+        self.has_method(&method.to_uppercase()) && (fits(&self.path, path) || fits_loosely(loosest(path)))
     }
 }

@@ -75,9 +75,9 @@ impl Chosen {
         let first = words.first().and_then(|word| word.to_str()).map(|word| word.trim().to_lowercase());
         let is_run = |id: &String| {
             let looks_like_one = id.len() == 8 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
+            let is_journalled = || recorded_run(Recall::Start(id.clone())).is_ok_and(|run| run.is_some());
             here.iter().any(|(_, header)| header.id == *id)
-                || (looks_like_one && store.has_dropped(id))
-                || (looks_like_one && recorded_run(Recall::Start(id.clone())).is_ok_and(|run| run.is_some()))
+                || (looks_like_one && (store.has_dropped(id) || is_journalled()))
         };
         let named = first.filter(is_run);
         // With no git, a folder inside a run's workspace is a workspace of its own.

@@ -5,6 +5,7 @@ use warden_protocol::{Decision, Layer};
 
 use super::judge::{Judge, Scope};
 use crate::format::Condition;
+use crate::lists::Entry;
 use crate::shell::Stream;
 use crate::{Access, FileKind, glob, paths};
 
@@ -43,19 +44,22 @@ impl Judge<'_> {
         }
         let (files, context, pattern) = (&self.policy.files, &self.policy.context, paths::join(b"/", &path));
         let folder = paths::ancestors(&pattern).nth(1).unwrap_or(b"/");
-        // A wildcard makes no file, so one that is protected only against being made is out of its reach.
-        let protected = files.ask.entries().filter(|entry| self.facts.kind(&entry.pattern.base).is_some());
-        let entries = [&files.deny, &files.secret, &files.keep].into_iter().flat_map(|lists| lists.entries());
-        let entries = entries.chain(protected);
-        let places = entries.map(|entry| {
-            match entry.pattern.rest.as_ref().and_then(|rest| rest.strip_prefix(b"**/")) {
+        let reached = |place: BString| {
+            Some(place).filter(|place| place != "/").and_then(|place| along(&pattern, &place))
+        };
+        let of_entry = |entry: &Entry| {
+            reached(match entry.pattern.rest.as_ref().and_then(|rest| rest.strip_prefix(b"**/")) {
                 Some(name) if !has_wildcard(name) => paths::attach(folder, name),
                 _ => entry.pattern.base.clone(),
-            }
-        });
-        let places = places.chain(context.workspace.iter().chain(&context.sealed).cloned());
-        let mut found: Vec<BString> =
-            places.filter(|place| place != "/").filter_map(|place| along(&pattern, &place)).collect();
+            })
+        };
+        // A wildcard makes no file, so one that is protected only against being made is out of its reach.
+        let of_existing =
+            |entry: &Entry| of_entry(entry).filter(|_| self.facts.kind(&entry.pattern.base).is_some());
+        let entries = [&files.deny, &files.secret, &files.keep].into_iter().flat_map(|lists| lists.entries());
+        let mut found: Vec<BString> = entries.filter_map(of_entry).collect();
+        found.extend(files.ask.entries().filter_map(of_existing));
+        found.extend(context.workspace.iter().chain(&context.sealed).cloned().filter_map(reached));
         found.push(path);
         found.sort();
         found.dedup();

@@ -6,7 +6,7 @@ mod verdicts;
 pub use self::names::{Endpoint, HostPattern, LOCALHOST, canonical, is_loopback, name_of};
 pub use self::verdicts::REGISTRY;
 use crate::format::{Error, Network, Text};
-use crate::lists::Reading;
+use crate::lists::{Reading, split};
 use crate::policy::Origin;
 use crate::requests::RequestPattern;
 use crate::sockets::is_socket;
@@ -48,11 +48,6 @@ pub struct HostRules {
     refused: Vec<HostList>,
     granted: Vec<HostGrant>,
     denied_requests: Vec<DeniedRequest>,
-}
-
-/// A list's exceptions, and its other entries.
-fn split<'a>(list: impl IntoIterator<Item = &'a Text>) -> (Vec<&'a Text>, Vec<&'a Text>) {
-    list.into_iter().partition(|text| text.get_ref().starts_with('!'))
 }
 
 impl HostRules {
