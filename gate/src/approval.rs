@@ -1,10 +1,6 @@
 //! From an objection to a yes or a refusal: earlier answers, the card, and the line for the agent.
 
 use std::collections::HashSet;
-use std::fs::File;
-use std::io::Write;
-use std::sync::mpsc;
-use std::time::Duration;
 
 use bstr::BString;
 use sha2::{Digest, Sha256};
@@ -14,7 +10,7 @@ use warden_protocol::mask::masked;
 use warden_protocol::{
     Always, Answer, Decision, Details, Event, Kind, Outcome, Question, Status, Wider, text,
 };
-use warden_sys::{Pid, creds, process, procfs};
+use warden_sys::{Pid, creds, procfs};
 
 use crate::interruptions::is_interrupted;
 use crate::notes::Note;
@@ -25,8 +21,6 @@ const TELLING_VARIABLES: &str = "LD_* PATH HOME GIT_* BASH_ENV ENV NODE_OPTIONS 
     JAVA_TOOL_OPTIONS RUSTC_WRAPPER SSH_ASKPASS DOCKER_HOST KUBECONFIG AWS_PROFILE AWS_REGION AWS_ENDPOINT_URL \
     TF_CLI_ARGS* TF_WORKSPACE PGHOST PGDATABASE DATABASE_URL npm_config_registry NPM_CONFIG_REGISTRY";
 const MAX_PARENTS: usize = 8;
-/// How long a refusal waits for its line to be taken.
-const TELLING: Duration = Duration::from_millis(200);
 
 /// The answers that still count.
 #[derive(Default)]
@@ -143,15 +137,6 @@ impl Gate {
             self.tell(attempt.pid, line.clone());
         }
         line
-    }
-
-    /// Writes to a process's standard error. Whoever reads that may be waiting for the gate.
-    pub(crate) fn tell(&self, pid: Pid, line: String) {
-        if let Ok(stderr) = process::descriptor(pid, libc::STDERR_FILENO) {
-            let (writing, written) = mpsc::channel::<()>();
-            self.workers.run(move || drop((File::from(stderr).write_all(line.as_bytes()), writing)));
-            let _ = written.recv_timeout(TELLING);
-        }
     }
 
     /// The telling variables that differ from the launcher's.

@@ -18,6 +18,7 @@ mod reach;
 mod rules;
 mod sends;
 mod sockets;
+mod stderr;
 mod tracer;
 pub mod traps;
 mod workers;
