@@ -79,6 +79,11 @@ impl Device {
         }
     }
 
+    /// One that was paired earlier.
+    pub fn with_seed(url: &str, seed: [u8; 32]) -> Self {
+        Self { url: url.into(), key: SigningKey::from_bytes(&seed) }
+    }
+
     pub fn paired(rig: &Rig, uid: u32, options: &str) -> Self {
         let mut offer = Offer::new(rig, uid, options);
         let device = Self::new(&offer);

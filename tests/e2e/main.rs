@@ -32,6 +32,7 @@ mod programs;
 mod protected;
 mod pty;
 mod recipes;
+mod released;
 mod rig;
 mod sdk;
 mod secrets;
