@@ -115,6 +115,7 @@ fn cleaned(launch: Launch) -> Launch {
         command: clean(launch.command),
         folder: clean(launch.folder),
         workspace: launch.workspace.map(clean),
+        state_home: launch.state_home.map(clean),
         ..launch
     }
 }
@@ -191,6 +192,7 @@ impl Daemon {
             what: Some(launch.command.clone()),
             folder: Some(launch.folder.clone()),
             workspace: launch.workspace.clone(),
+            state_home: launch.state_home.clone(),
             pid: Some(launcher.pid),
             reason: launch.manner().map(Into::into),
             ..Details::default()

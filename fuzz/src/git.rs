@@ -22,5 +22,7 @@ pub fn config(content: &[u8]) {
 }
 
 pub fn index(index: &[u8]) {
-    warden_undo::read_index(index, |_, path| assert!(path.len() < index.len() && !path.contains(&0)));
+    if let Some(parsed) = warden_undo::Index::parse(index) {
+        parsed.for_each(|entry| assert!(entry.path.len() < index.len() && !entry.path.contains(&0)));
+    }
 }

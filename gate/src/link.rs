@@ -158,7 +158,11 @@ impl Session<'_> {
         let (ticket, error) = match message {
             ToGate::Flush { ticket } => {
                 self.gate.learner.iter().for_each(|learner| learner.flush());
-                self.gate.files.iter().for_each(|files| files.settle_stages(self.gate));
+                if let Some(files) = &self.gate.files {
+                    files.settle_stages(self.gate);
+                    // The launcher waits for this flush, and then announces what was dropped.
+                    files.enforce_retention(self.gate);
+                }
                 (ticket, None)
             }
             ToGate::Reload { ticket, system } => {

@@ -59,6 +59,12 @@ impl Project {
         Self::with(&Choice::default())
     }
 
+    /// The folder that `XDG_STATE_HOME` names or stands for, as the journal has it.
+    pub fn state_home(&self) -> String {
+        let folder = self.user.state.parent().unwrap_or(&self.user.state);
+        text::path(folder.canonicalize().as_deref().unwrap_or(folder))
+    }
+
     pub fn with(choice: &Choice) -> Result<Self> {
         Self::at(std::env::current_dir().context("cannot find the current folder")?, choice)
     }

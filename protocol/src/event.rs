@@ -37,6 +37,8 @@ pub enum EventName {
     Action,
     PolicyReload,
     GateReplaced,
+    /// An earlier run's undo data was removed, for its age or to make room.
+    UndoDropped,
     DevicePaired,
     DeviceRenamed,
     DeviceRevoked,
@@ -143,6 +145,9 @@ pub struct Details {
     pub folder: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub workspace: Option<String>,
+    /// The `XDG_STATE_HOME` under which a run keeps its undo data.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub state_home: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pid: Option<i32>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -189,6 +189,9 @@ pub struct Launch {
     /// Whether it has `--files kernel`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub kernel_files: bool,
+    /// The `XDG_STATE_HOME` under which it keeps its undo data.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub state_home: Option<String>,
 }
 
 impl Launch {

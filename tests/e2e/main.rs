@@ -46,4 +46,5 @@ mod toolchains;
 mod trial;
 mod undo;
 mod undo_beside;
+mod undo_store;
 mod workflows;

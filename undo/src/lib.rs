@@ -3,7 +3,10 @@
 //! A gate writes a run's record through a [`Saver`]. An undo writes one of its own in the same way, and so
 //! can be undone.
 
+mod dropped;
+mod eviction;
 mod git;
+mod index;
 mod outcome;
 mod plan;
 mod record;
@@ -14,7 +17,9 @@ mod store;
 mod tree;
 mod watch;
 
-pub use git::{git_folder, read_index};
+pub use dropped::{Cause, DropList, Dropped};
+pub use git::git_folder;
+pub use index::{Index, IndexEntry};
 pub use outcome::{Effect, Outcome, Summary};
 pub use plan::{Edited, Plan, Step};
 pub use record::{Header, Record, Undoes};

@@ -1,20 +1,23 @@
 //! All of a user's records, and their limits of size and age.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
+use bstr::BString;
 use jiff::Timestamp;
 
+use crate::dropped::{Cause, DropList, Dropped};
+use crate::eviction::{self, Stored};
 use crate::outcome::{SUMMARY, Summary};
 use crate::record::{Header, LOG, Record};
 use crate::tree::Tree;
 
 /// What a file is counted as at the least.
 pub(crate) const BLOCK: u64 = 4096;
-/// Beside the store: the id of each record that was dropped, one to a line.
+/// Beside the store: the records that were dropped.
 const DROPPED: &str = "undo-dropped";
 const ENDED: &str = "ended";
 
@@ -27,6 +30,10 @@ fn is_in_use(folder: &Path) -> bool {
 
 fn summary(folder: &Path) -> Option<Summary> {
     serde_json::from_slice(&fs::read(folder.join(SUMMARY)).ok()?).ok()
+}
+
+fn workspace(folder: &Path) -> Option<BString> {
+    Header::read(folder).ok()?.workspace().cloned()
 }
 
 pub(crate) fn size(folder: &Path) -> u64 {
@@ -78,19 +85,22 @@ impl Store {
         headers
     }
 
-    fn drop_record(&self, folder: &Path) -> io::Result<()> {
+    /// `by` is the run that has it dropped.
+    fn drop_record(&self, folder: &Path, cause: Cause, by: &str) -> io::Result<()> {
+        let id = folder.file_name().unwrap_or_default().to_string_lossy();
+        let dropped = Dropped::new(&id, workspace(folder), cause, by);
+        // Noted first, so that no record is ever gone unexplained. A full disk has room for the note only afterwards.
+        let noted = self.drop_list().add(&dropped);
         remove(folder)?;
-        let id = folder.file_name().unwrap_or_default().as_encoded_bytes();
-        // The room has been made, whether or not this can be noted.
-        let list = File::options().append(true).create(true).open(self.0.with_file_name(DROPPED));
-        let _ = list.and_then(|mut list| list.write_all(&[id, b"\n"].concat()));
+        if noted.is_err() {
+            let _ = self.drop_list().add(&dropped);
+        }
         Ok(())
     }
 
-    /// Whether this record was removed for its age, or to make room.
-    pub fn has_dropped(&self, id: &str) -> bool {
-        fs::read_to_string(self.0.with_file_name(DROPPED))
-            .is_ok_and(|list| list.lines().any(|line| line == id))
+    /// The records that were removed for their age, or to make room.
+    pub fn drop_list(&self) -> DropList {
+        DropList::new(self.0.with_file_name(DROPPED))
     }
 
     pub fn record(&self, id: &str) -> Result<Option<Record>> {
@@ -120,24 +130,39 @@ impl Store {
         }
     }
 
-    pub fn remove_older_than(&self, age: Duration) {
-        let is_old = |(time, folder): &(SystemTime, PathBuf)| {
-            time.elapsed().is_ok_and(|elapsed| elapsed > age) && !is_in_use(folder)
-        };
-        self.folders().into_iter().filter(is_old).for_each(|(_, folder)| _ = self.drop_record(&folder));
+    /// `id` is the run that does so. Its own record stays.
+    pub fn remove_older_than(&self, id: &str, age: Duration) {
+        for (time, folder) in self.folders() {
+            let is_old = time.elapsed().is_ok_and(|elapsed| elapsed > age);
+            if is_old && folder != self.folder(id) && !is_in_use(&folder) {
+                let _ = self.drop_record(&folder, Cause::Age, id);
+            }
+        }
     }
 
-    /// Removes the oldest records but `id`, until those left take at most `room`. Returns what they take.
+    /// Removes other records than `id`, until those left take at most `room`. Returns what they take.
     pub(crate) fn shrink(&self, id: &str, room: u64) -> u64 {
-        let others =
-            self.folders().into_iter().map(|(_, folder)| folder).filter(|folder| *folder != self.folder(id));
-        let sized: Vec<_> = others
-            .map(|folder| (summary(&folder).map_or_else(|| size(&folder), |summary| summary.bytes), folder))
-            .collect();
-        let mut total: u64 = sized.iter().map(|(size, _)| size).sum();
-        for (size, folder) in sized {
-            if total > room && !is_in_use(&folder) && self.drop_record(&folder).is_ok() {
-                total -= size;
+        let own = self.folder(id);
+        let mut folders: Vec<_> = self.folders().into_iter().map(|(_, folder)| folder).collect();
+        folders.retain(|folder| *folder != own);
+        let stored_size =
+            |folder: &Path| summary(folder).map_or_else(|| size(folder), |summary| summary.bytes);
+        let sizes: Vec<u64> = folders.iter().map(|folder| stored_size(folder)).collect();
+        let mut total: u64 = sizes.iter().sum();
+        if total <= room {
+            return total;
+        }
+
+        let mut records = Vec::new();
+        for (folder, size) in folders.iter().zip(&sizes) {
+            records.push(Stored { workspace: workspace(folder), size: *size, is_in_use: is_in_use(folder) });
+        }
+        records.push(Stored { workspace: workspace(&own), size: size(&own), is_in_use: true });
+        for number in eviction::choose(&records, total - room) {
+            let folder = &folders[number];
+            // Another run may have dropped it meanwhile.
+            if !folder.exists() || self.drop_record(folder, Cause::Size, id).is_ok() {
+                total -= sizes[number];
             }
         }
         total

@@ -14,6 +14,7 @@ mod names;
 mod open;
 mod passes;
 mod resolve;
+mod retention;
 mod save;
 mod special;
 mod stages;
@@ -44,6 +45,7 @@ use self::cards::Recent;
 pub use self::passes::Pass;
 use self::passes::{Objection, Passes};
 use self::resolve::HANDLE;
+use self::retention::Retention;
 use self::stages::Stage;
 use self::tracked::Tracked;
 use crate::notes::Note;
@@ -64,7 +66,7 @@ pub struct Files {
     readable: Mutex<HashSet<BString>>,
     programs: Vec<BString>,
     began: (i64, u32),
-    store: Store,
+    retention: Retention,
     /// Held for the whole of each change.
     saver: Mutex<Saver>,
     watcher: OnceLock<Thread>,
@@ -138,7 +140,7 @@ impl Files {
             began,
             saver: Saver::new(store.clone(), Header::new(run, setup.context.workspace.as_ref(), time, None))?
                 .into(),
-            store,
+            retention: Retention::new(run, store),
             watcher: OnceLock::new(),
             tracked: Mutex::default(),
             twins: OnceLock::new(),
@@ -173,7 +175,11 @@ impl Files {
         self.settle_last_stages(gate, &mut saver);
         // `warden` stands in for a gate that fails here.
         let _ = self.tree().and_then(|mut tree| saver.seal(&mut tree));
-        self.store.remove_older_than(gate.policy().undo.age);
+        self.enforce_retention(gate);
+    }
+
+    pub(crate) fn enforce_retention(&self, gate: &Gate) {
+        self.retention.enforce(gate.policy().undo.age, &gate.link);
     }
 }
 

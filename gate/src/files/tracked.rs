@@ -8,7 +8,7 @@ use rustix::fs::OFlags;
 use warden_host::Pinned;
 use warden_policy::{Facts, paths};
 use warden_sys::procfs;
-use warden_undo::Saver;
+use warden_undo::{Index, Saver};
 
 use super::Job;
 use super::content::content;
@@ -23,11 +23,13 @@ pub struct Tracked {
     answers: HashMap<BString, bool>,
 }
 
-fn read_index(file: &Pinned, visit: impl FnMut(&[u8], &[u8])) {
+fn read_index(file: &Pinned, mut visit: impl FnMut(&[u8], &[u8])) {
     let mut index = Vec::new();
     let opened = file.open(OFlags::RDONLY | OFlags::NONBLOCK);
     if opened.and_then(|file| file.take(MAX_INDEX).read_to_end(&mut index)).is_ok() {
-        warden_undo::read_index(&index, visit);
+        Index::parse(&index)
+            .into_iter()
+            .for_each(|index| index.for_each(|entry| visit(entry.object, entry.path)));
     }
 }
 
@@ -86,9 +88,7 @@ impl Job<'_> {
         let blob = [format!("blob {}\0", content.len()).as_bytes(), &content].concat();
         let object = ring::digest::digest(&ring::digest::SHA1_FOR_LEGACY_USE_ONLY, &blob);
         let (way, mut is_staged) = (paths::relative(path, top), false);
-        read_index(&index, |entry, name| {
-            is_staged |= Some(name) == way && entry[4..].starts_with(object.as_ref())
-        });
+        read_index(&index, |staged, name| is_staged |= Some(name) == way && staged == object.as_ref());
         is_staged
     }
 }

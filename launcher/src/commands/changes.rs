@@ -8,11 +8,13 @@ use warden_policy::{Facts, paths};
 use warden_protocol::{Client, Recall, text};
 use warden_undo::{Header, Record, Store, Undoes};
 
+use super::missing;
 use super::runs::recorded_run;
 use crate::cli::Scope;
 use crate::project::Project;
 
 const MAX_UNSAVED: usize = 8;
+const ELSEWHERE: &str = "a run is found only by its own account, and with the XDG_STATE_HOME that it had";
 
 pub struct Chosen {
     pub store: Store,
@@ -37,7 +39,10 @@ fn latest(
     let later_run = last_run.filter(|run| last.is_none_or(|(ended, _)| *ended < run.started));
     match (later_run, last.map(|(_, header)| header)) {
         (Some(run), _) => Ok(run.id),
-        (None, None) => bail!("there has been no run in this workspace"),
+        (None, None) => match missing::last_dropped(store, workspace) {
+            Some(id) => Ok(id),
+            None => bail!("there has been no run in this workspace; {ELSEWHERE}"),
+        },
         (None, Some(Header { id, undoes: Some(Undoes { run, is_whole }), .. }))
             if has_paths || !is_whole || !store.is_sealed(id) =>
         {
@@ -47,18 +52,8 @@ fn latest(
     }
 }
 
-/// Fails if a run has no record for another reason than that it changed nothing.
-fn ensure_unchanged(store: &Store, id: &str) -> Result<()> {
-    ensure!(
-        !store.has_dropped(id),
-        "what {id} changed is no longer saved: it was dropped to keep to [undo] max_size and max_age"
-    );
-    let run = recorded_run(Recall::Start(id.into())).unwrap_or_default();
-    ensure!(
-        !run.is_some_and(|run| run.launch.kernel_files),
-        "run {id} had --files kernel, which saves nothing"
-    );
-    Ok(())
+fn looks_like_id(word: &[u8]) -> bool {
+    word.len() == 8 && word.iter().all(u8::is_ascii_hexdigit)
 }
 
 impl Chosen {
@@ -70,14 +65,15 @@ impl Chosen {
         let inside = Client::find().ok().flatten().and_then(|client| client.welcome.inside);
         ensure!(inside.is_none(), "this cannot be done from inside a run");
         let project = Project::here()?;
+        missing::ensure_own(&project.user.state)?;
         let store = Store::new(&project.user.state);
         let mut here = store.headers();
         let first = words.first().and_then(|word| word.to_str()).map(|word| word.trim().to_lowercase());
         let is_run = |id: &String| {
-            let looks_like_one = id.len() == 8 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
             let is_journalled = || recorded_run(Recall::Start(id.clone())).is_ok_and(|run| run.is_some());
             here.iter().any(|(_, header)| header.id == *id)
-                || (looks_like_one && (store.has_dropped(id) || is_journalled()))
+                || (looks_like_id(id.as_bytes())
+                    && (missing::dropped(&store, id).is_some() || is_journalled()))
         };
         let named = first.filter(is_run);
         // With no git, a folder inside a run's workspace is a workspace of its own.
@@ -96,7 +92,7 @@ impl Chosen {
             named.map_or_else(|| latest(workspace.as_ref(), &store, here.last(), !only.is_empty()), Ok)?;
         let record = store.record(&id)?;
         if record.is_none() {
-            ensure_unchanged(&store, &id)?;
+            missing::ensure_unchanged(&store, &project.state_home(), &id)?;
         }
         let known = |path: BString| {
             let resolved =
@@ -105,7 +101,9 @@ impl Chosen {
                 .into_iter()
                 .find(|path| record.as_ref().is_some_and(|record| record.mentions(path)));
             found.cloned().with_context(|| {
-                format!("run {id} did not change {}, and no run has that name", text::visible(&path))
+                let problem =
+                    format!("run {id} did not change {}, and no run has that name", text::visible(&path));
+                if looks_like_id(paths::name(&path)) { format!("{problem}; {ELSEWHERE}") } else { problem }
             })
         };
         let only = only.into_iter().map(known).collect::<Result<_>>()?;

@@ -7,6 +7,7 @@ pub mod check;
 pub mod diff;
 mod draft;
 pub mod generate;
+mod missing;
 pub mod policy;
 pub mod runs;
 pub mod undo;

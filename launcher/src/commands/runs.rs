@@ -25,6 +25,7 @@ fn started(Event { time, run, uid, details, .. }: Event) -> Option<Run> {
         command: details.what.unwrap_or_default(),
         folder: details.folder.unwrap_or_default(),
         workspace: details.workspace,
+        state_home: details.state_home,
         terminal: false,
         learning: details.reason.as_deref() == Some(Launch::LEARNING),
         kernel_files: details.reason.as_deref() == Some(Launch::KERNEL_FILES),

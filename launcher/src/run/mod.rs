@@ -7,6 +7,7 @@
 //! A user's gate is an ancestor of the command because Yama lets it trace only its descendants.
 
 mod confine;
+mod dropped;
 mod environment;
 mod floor;
 mod keeper;
@@ -197,6 +198,7 @@ pub fn launch(
         terminal: terminal.is_some() && is_interactive,
         learning: learning.is_some(),
         kernel_files: floor.brokered.is_none(),
+        state_home: Some(project.state_home()),
     };
     let setup = Setup {
         context: project.context,
@@ -248,6 +250,8 @@ pub fn launch(
     std::mem::forget((policy, project.facts));
 
     let signals = Signals::catch(&supervise::SIGNALS)?;
+    let store = Store::new(as_path(&setup.state));
+    let dropped = store.drop_list().skip_earlier();
     let own_gate = (mode == Mode::User).then_some((child, to_gate));
     let registered = register(&mut client, &mut to_keeper, launch.clone(), own_gate, &setup, &mut notices);
     let (run, command, powers) = registered.inspect_err(|_| {
@@ -263,8 +267,8 @@ pub fn launch(
     // Only now, so that the command's first words come after ours and find the terminal ready.
     // A keeper that has gone by now is the supervisor's to notice.
     let _ = to_keeper.send(&keeper::Order::Start(powers));
-    let store = setup.brokered.is_some().then(|| Store::new(as_path(&setup.state)));
-    Ok(Supervisor { run, command, store, client, keeper: to_keeper, own_folders, signals, relay })
+    let store = setup.brokered.is_some().then_some(store);
+    Ok(Supervisor { run, command, store, dropped, client, keeper: to_keeper, own_folders, signals, relay })
 }
 
 /// Passes the listener of the confined process to the daemon, and to a gate of our own.

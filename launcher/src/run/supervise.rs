@@ -11,7 +11,7 @@ use libc::{
 use warden_protocol::{Channel, Client, Reply, Request, Tally, exit};
 use warden_sys::signals::{self, Signals};
 use warden_sys::{Pid, poll, process, readable};
-use warden_undo::Store;
+use warden_undo::{DropList, Store};
 
 use super::keeper::{Order, OwnFolders, Report};
 use crate::say;
@@ -31,6 +31,8 @@ pub struct Supervisor {
     pub command: Pid,
     /// Absent with `--files kernel`.
     pub store: Option<Store>,
+    /// What the store has dropped since the run began.
+    pub dropped: DropList,
     pub client: Client,
     pub keeper: Channel,
     pub own_folders: OwnFolders,
@@ -156,6 +158,7 @@ impl Supervisor {
             let changes = if lingering { so_far() } else { store.conclude(&self.run) };
             store.note_end(&self.run);
             let changes = changes.inspect_err(|error| say(format_args!("{error:#}"))).ok();
+            super::dropped::announcements(&self.run, &self.dropped.read()).into_iter().for_each(say);
             say(super::notices::summary(&self.run, changes, tally));
         }
         tally
