@@ -90,7 +90,7 @@ impl Subject {
         let mut bounds: Vec<_> = contracts.iter().map(|(_, contract)| contract.bounds()).collect();
         bounds.dedup();
         let (folder, kind) = (text::path(&site.root), text::name_of(&self.kind));
-        let fit = |line: String| masked(&text::shortened(line, text::MAX_SHOWN));
+        let fit = |line: String| text::shortened(masked(&line), text::MAX_SHOWN);
         Question {
             key: json::hash(&json!([self.body(), self.plan, asker, folder])),
             kind: warden_protocol::Kind::Contract,
@@ -114,6 +114,8 @@ impl Subject {
             always: None,
             wider: None,
             approvers: None,
+            project: None,
+            follows: None,
         }
     }
 }

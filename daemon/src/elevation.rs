@@ -164,6 +164,8 @@ impl Daemon {
                 always: None,
                 wider: None,
                 approvers: wish.approvers.clone(),
+                project: None,
+                follows: None,
             };
             let outcome = self.await_card(run, uid, question, Duration::MAX, end);
             self.close_card(&key);

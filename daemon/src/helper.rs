@@ -63,6 +63,7 @@ pub fn serve() -> Result<()> {
             Ok(channel
                 .send(&verdict.map_or_else(|error| Reply::Error(format!("{error:#}")), Reply::Checked))?)
         }
+        Task::AddRule(always) => crate::cards::rule_writer::serve(&always, &mut channel),
         Task::Guard { run, keeper } => {
             let [listener, setup, notes] = channel.descriptors()?;
             warden_gate::serve(Post {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
+use warden_protocol::mask::masked;
 use warden_protocol::{Details, Event, Outcome, Question, text};
 use warden_sys::{Bell, poll, readable};
 
@@ -19,12 +20,12 @@ impl Daemon {
             claim.map(|claim| text::shortened(text::visible(claim), 2 * text::MAX_SHOWN))
         };
         let details = Details {
-            what: clean(details.what),
+            what: clean(details.what.as_deref().map(masked)),
             program: clean(details.program),
             folder: clean(details.folder),
             rule: clean(details.rule),
-            reason: clean(details.reason),
-            remedy: clean(details.remedy),
+            reason: clean(details.reason.as_deref().map(masked)),
+            remedy: clean(details.remedy.as_deref().map(masked)),
             by: clean(details.by),
             trace_id: clean(details.trace_id),
             manifest_hash: clean(details.manifest_hash),

@@ -11,7 +11,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, bail};
 use bstr::BString;
-use warden_protocol::{Channel, Check, Checked, Orders, PATIENCE, Powers, Reply, Task, places};
+use warden_protocol::{Account, Channel, Check, Checked, Orders, PATIENCE, Powers, Reply, Task, places};
 
 use crate::caller::Caller;
 use crate::runs::Identity;
@@ -33,6 +33,12 @@ impl Recruit {
             powers,
             identity: identity.context("a gate did not start; see `journalctl -u 'wardend*'`")?,
         })
+    }
+
+    /// Gives it a task that needs no policy, and returns the channel on which it answers.
+    pub fn assign(self, account: Account, task: Task) -> Result<Channel> {
+        self.order(&Orders { account, system: Vec::new(), task }, &[])?;
+        Ok(self.channel)
     }
 
     pub fn order(&self, orders: &Orders, descriptors: &[BorrowedFd<'_>]) -> Result<()> {

@@ -4,13 +4,10 @@ use std::collections::HashSet;
 
 use bstr::BString;
 use sha2::{Digest, Sha256};
-use warden_host::{as_path, layers};
 use warden_policy::Verdict;
 use warden_protocol::mask::masked;
-use warden_protocol::{
-    Always, Answer, Decision, Details, Event, Kind, Outcome, Question, Status, Wider, text,
-};
-use warden_sys::{Pid, creds, procfs};
+use warden_protocol::{Answer, Decision, Details, Event, Kind, Outcome, Question, Status, Wider, text};
+use warden_sys::{Pid, procfs};
 
 use crate::interruptions::is_interrupted;
 use crate::notes::Note;
@@ -73,6 +70,8 @@ pub struct Attempt {
     /// What a yes covers, where that is not the usual.
     pub grants: Option<String>,
     pub wider: Option<Wider>,
+    /// See [`Question::follows`].
+    pub follows: Option<String>,
 }
 
 impl Attempt {
@@ -80,7 +79,8 @@ impl Attempt {
     pub fn by(pid: Pid, verdict: Verdict) -> Self {
         let link = |name| text::visible(procfs::link(pid, name).unwrap_or_default());
         let (kind, what) = (verdict.kind, verdict.subject.clone());
-        let exact = vec![what.as_str().into()];
+        let exact =
+            vec![what.as_str().into(), serde_json::to_vec(&verdict.target).unwrap_or_default().into()];
         Self {
             kind,
             pid,
@@ -91,6 +91,7 @@ impl Attempt {
             objections: vec![verdict],
             grants: None,
             wider: None,
+            follows: None,
         }
     }
 
@@ -103,7 +104,7 @@ impl Attempt {
             folder: Some(self.folder.clone()),
             pid: Some(self.pid),
             rule: Some(verdict.rule.clone()),
-            reason: Some(format!("{about}{}", verdict.reason)),
+            reason: Some(masked(&format!("{about}{}", verdict.reason))),
             ..Details::default()
         }
     }
@@ -124,13 +125,13 @@ impl Gate {
         card: Option<String>,
     ) -> String {
         let details = Details { remedy: Some(remedy.clone()), card, ..attempt.details(verdict) };
-        let what = masked(&text::shortened(attempt.what.clone(), 300));
+        let what = text::shortened(masked(&attempt.what), 300);
         let what = if attempt.kind == Kind::Command { format!("`{what}`") } else { what };
         let reason = details.reason.as_deref().unwrap_or_default();
         let line = format!(
             "warden: refused {what}: {reason} ({}). {}\n",
             verdict.rule,
-            masked(&text::shortened(remedy, 500))
+            text::shortened(masked(&remedy), 500)
         );
         self.link.record(Event::now(attempt.kind.into(), Status::Denied, details));
         if !verdict.muted {
@@ -165,7 +166,7 @@ impl Gate {
             .collect()
     }
 
-    fn question(&self, attempt: &Attempt, verdict: &Verdict) -> Question {
+    pub(crate) fn question(&self, attempt: &Attempt, verdict: &Verdict) -> Question {
         let environment = self.environment(attempt.pid);
         let rules = attempt.objections.iter().map(|objection| &objection.reason);
         let texts = [&attempt.program, &attempt.folder]
@@ -174,7 +175,7 @@ impl Gate {
             .chain(rules)
             .map(String::as_bytes);
         let digests = attempt.exact.iter().map(|word| word.as_slice()).chain(texts).map(Sha256::digest);
-        let brief = |text: String| masked(&text::shortened(text, 400));
+        let brief = |text: String| text::shortened(masked(&text), 400);
         let above = procfs::lineage(attempt.pid).skip(usize::from(attempt.kind == Kind::Command));
         let parents = above.take_while(|process| process.pid != self.keeper).take(MAX_PARENTS);
         let mut reasons: Vec<&str> =
@@ -185,8 +186,7 @@ impl Gate {
             (Kind::Command, Some(_)) => "this command and its own helpers",
             _ => "this program and what it starts",
         };
-        let one_rule_suffices = attempt.objections.iter().all(|objection| objection.grant == verdict.grant);
-        let grant = verdict.grant.clone().filter(|_| one_rule_suffices);
+        let policy = self.policy();
         Question {
             key: hex::encode(digests.fold(Sha256::new(), Sha256::chain_update).finalize()),
             kind: attempt.kind,
@@ -194,7 +194,7 @@ impl Gate {
             program: attempt.program.clone(),
             folder: attempt.folder.clone(),
             rule: verdict.rule.clone(),
-            reason: reasons.join("; "),
+            reason: masked(&reasons.join("; ")),
             risk: verdict.risk,
             parents: parents
                 .map(|process| {
@@ -204,8 +204,10 @@ impl Gate {
             environment: environment.into_iter().take(32).map(brief).collect(),
             grants: attempt.grants.clone().unwrap_or(usual.into()),
             wider: attempt.wider.clone(),
-            approvers: self.policy().approvers.clone(),
-            always: grant.map(|grant| Always { file: text::visible(&self.setup.user_policy), grant }),
+            approvers: policy.approvers.clone(),
+            always: policy.always(&attempt.objections, &self.setup.user_policy, &self.machine),
+            project: Some(text::visible(policy.context().project())),
+            follows: attempt.follows.clone(),
         }
     }
 
@@ -253,17 +255,10 @@ impl Gate {
         lock(&self.grants).run.contains(&question.key)
     }
 
-    /// Keeps what an answer says about later questions.
+    /// Keeps what an answer says about later questions. The daemon has had the rule of an "always" written.
     pub(crate) fn remember(&self, question: &Question, answer: Answer) {
         if answer != Answer::Once && !self.has_yes_for_run(question) {
             self.keep_answer(vec![Note::Answered(question.key.clone())]);
-        }
-        if let Some(Always { grant, .. }) = question.rule_for(answer) {
-            let saved = creds::as_plain_user(|| layers::add_grant(as_path(&self.setup.user_policy), grant));
-            if let Err(error) = saved.map_err(Into::into).and_then(|saved| saved) {
-                let details = Details { reason: Some(format!("{error:#}")), ..Details::default() };
-                self.link.record(Event::now(warden_protocol::EventName::Answer, Status::Failed, details));
-            }
         }
     }
 
@@ -292,7 +287,7 @@ impl Gate {
         if verdict.decision == Decision::Deny {
             return Err(self.refuse(&attempt, &verdict, self.remedy(&verdict), None).into());
         }
-        if self.advances.spend(&attempt.objections) {
+        if self.preapprovals.spend(&attempt.objections) {
             self.keep_answer(Self::trees(&attempt, process.started).collect());
             return approved(&verdict, Answer::Once, "a yes to the hook's card");
         }

@@ -43,10 +43,10 @@ impl Gate {
         let patience =
             consultation.wait_seconds.filter(|_| verdict.decision == Decision::Ask && self.setup.interactive);
         let Some(patience) = patience.map(Duration::from_secs) else { return verdict.unasked(file) };
-        let question = policy.question(consultation, &objections, file);
+        let question = policy.question(consultation, &objections, file, &self.machine);
         let is_waiting =
             || poll([readable(channel)], Some(Duration::ZERO)).is_ok_and(|[news]| news.is_empty());
-        let outcome = match self.has_yes_for_run(&question) || self.advances.has(&objections) {
+        let outcome = match self.has_yes_for_run(&question) || self.preapprovals.has(&objections) {
             true => Some(Outcome::Answered(Answer::Once)),
             false => self.link.ask(question.clone(), patience.min(policy.timeout), &is_waiting),
         };
@@ -54,7 +54,7 @@ impl Gate {
             && answer != Answer::Deny
         {
             self.remember(&question, answer);
-            self.advances.add(&objections);
+            self.preapprovals.add(&objections);
         }
         verdict.after(outcome.as_ref(), file)
     }

@@ -3,7 +3,6 @@
 //! One thread receives calls and judges programs. Whatever may have to wait, for the owner or for
 //! a socket, goes to a worker, so that it holds up nothing else.
 
-mod advances;
 mod approval;
 mod familiar;
 mod files;
@@ -13,6 +12,7 @@ mod learning;
 mod link;
 mod net;
 pub mod notes;
+mod preapprovals;
 mod programs;
 mod reach;
 mod rules;
@@ -39,7 +39,6 @@ use warden_sys::notify::{Call, Listener};
 use warden_sys::signals::Signals;
 use warden_sys::{Pid, poll, process, procfs, readable, socket};
 
-use crate::advances::Advances;
 use crate::approval::Grants;
 use crate::files::Files;
 pub use crate::files::backstop::Backstop;
@@ -48,6 +47,7 @@ use crate::link::Link;
 use crate::net::Net;
 pub use crate::net::{Namespace, PROXY};
 use crate::notes::{Note, Notes};
+use crate::preapprovals::PreApprovals;
 pub use crate::rules::Origin;
 use crate::rules::{Edits, Rules};
 use crate::tracer::Tracer;
@@ -96,7 +96,7 @@ struct Gate {
     link: Link,
     workers: Workers,
     grants: Mutex<Grants>,
-    advances: Advances,
+    preapprovals: PreApprovals,
     /// The cookies of sockets known to be the run's own.
     own_sockets: Mutex<HashSet<u64>>,
     /// The last refusal of a call that programs tend to repeat, so that it is told once.
@@ -237,14 +237,14 @@ pub fn serve(post: Post) -> Result<()> {
         link: Link::new()?,
         workers: Workers::default(),
         grants: Mutex::new(Grants::from_notes(&earlier)),
-        advances: Advances::default(),
+        preapprovals: PreApprovals::default(),
         command: if earlier.is_empty() { OnceLock::new() } else { (0, 0).into() },
         own_sockets: Mutex::default(),
         last_refusal: Mutex::default(),
     });
     let tracer = Tracer::new(Arc::clone(&gate), &earlier)?;
     if let Some(terms) = gate.setup.context.terms.as_ref().filter(|_| earlier.is_empty()) {
-        gate.advances.add_approved(gate.policy().verdicts(&terms.approved, &gate.machine));
+        gate.preapprovals.add_approved(gate.policy().verdicts(&terms.approved, &gate.machine));
     }
     files::backstop::start(&gate, !earlier.is_empty())?;
     files::watcher::start(&gate)?;

@@ -242,6 +242,7 @@ impl Gate {
             objections,
             grants: floor_holds.then(|| grants.into()),
             wider: None,
+            follows: None,
         };
         let permitted = self.permits(attempt, is_waiting);
         if let Some(files) = self.files.as_ref().filter(|_| permitted && was_asked) {

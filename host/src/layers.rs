@@ -1,4 +1,4 @@
-//! Reads the files of each policy layer, and adds grants to the user's.
+//! Reads the files of each policy layer, and rewrites one.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use warden_policy::format::{self, Document, Error, Zones};
-use warden_policy::{CONTRACT, Facts, builtin, edit};
-use warden_protocol::{Context, Grant, Layer, Profile, Source, places, text};
+use warden_policy::{CONTRACT, Facts, builtin};
+use warden_protocol::{Context, Layer, Profile, Source, places, text};
 
 use crate::machine::read_regular;
 use crate::trust::WorkspacePolicy;
@@ -225,11 +225,4 @@ pub fn rewrite<T>(path: &Path, mut edit: impl FnMut(&str) -> Result<(String, T)>
         }
     }
     bail!("something else keeps changing it")
-}
-
-/// Adds `grant` to the policy file at `path`, which must be absolute.
-pub fn add_grant(path: &Path, grant: &Grant) -> Result<()> {
-    let target = Machine::default().resolve(&bytes_of(path));
-    rewrite(as_path(&target), |text| Ok((edit::with_grant(text, grant).map_err(anyhow::Error::msg)?, ())))
-        .with_context(|| format!("cannot add the rule to {}", text::path(path)))
 }

@@ -1,6 +1,7 @@
 //! The I/O that the policy crate leaves out: finding the workspace, reading and saving policy files,
 //! remembering trust, and answering questions about the file system.
 
+mod always;
 mod context;
 pub mod harness;
 pub mod layers;
@@ -17,6 +18,7 @@ use std::path::Path;
 
 use bstr::BString;
 
+pub use always::AddedRule;
 pub use context::{discover, with_home};
 pub use machine::{Machine, read_regular};
 pub use pinned::{Inode, Pinned, list};

@@ -1,9 +1,7 @@
 //! Gets the verdict on what an agent is about to do: from its run's gate, or else from the policy and the daemon.
 
-use std::path::Path;
-
 use anyhow::{Result, ensure};
-use warden_host::{Machine, bytes_of, layers};
+use warden_host::{Machine, bytes_of};
 use warden_policy::Verdict;
 use warden_protocol::places::UserFolders;
 use warden_protocol::{
@@ -67,13 +65,8 @@ pub fn consult(
     let verdict = Verdict::sum(objections.clone());
     let checked = match consultation.wait_seconds.filter(|_| verdict.decision == Decision::Ask) {
         Some(patience) => {
-            let question = policy.question(&consultation, &objections, &file);
+            let question = policy.question(&consultation, &objections, &file, &Machine::default());
             let outcome = ask(&mut client, &question, patience.min(policy.timeout.as_secs()))?;
-            if let Outcome::Answered(answer) = outcome
-                && let Some(always) = question.rule_for(answer)
-            {
-                layers::add_grant(Path::new(&project.user_policy), &always.grant)?;
-            }
             verdict.after(Some(&outcome), &file)
         }
         None => verdict.unasked(&file),

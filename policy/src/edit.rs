@@ -259,10 +259,22 @@ pub fn without_stale_suggestions(text: &str, places: &[(String, &str)]) -> Strin
     text.split_inclusive('\n').filter(|line| !is_stale(line.trim())).collect()
 }
 
-/// The text of a policy file with `grant` added.
-pub fn with_grant(text: &str, grant: &Grant) -> Result<String, String> {
+/// The table under this key, which is made if it is missing.
+fn subtable<'a>(holder: &'a mut Table, key: &str) -> Result<&'a mut Table, String> {
+    let mut fresh = Table::new();
+    fresh.set_implicit(true);
+    let table = holder.entry(key).or_insert(fresh.into()).as_table_mut();
+    table.ok_or_else(|| format!("`{key}` is not written as a table with a [header]"))
+}
+
+/// The text of a policy file with `grant` added to the rules of the project in this folder.
+pub fn with_grant(text: &str, project: &str, grant: &Grant) -> Result<String, String> {
     let mut editor = Editor::open(text)?;
-    editor.add(grant, None).map(|()| editor.text())
+    let rules = subtable(subtable(&mut editor.document, "project")?, project)?;
+    let mut part = Editor { document: std::mem::take(rules).into(), has_mark: false, has_crlf: false };
+    part.add(grant, None)?;
+    *rules = part.document.into_table();
+    Ok(editor.text())
 }
 
 /// The grant as one line of a policy file, to stand above its first table.

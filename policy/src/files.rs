@@ -4,7 +4,7 @@ use warden_protocol::{Decision, Grant, Kind, Layer, text};
 
 use crate::format::{Error, Files};
 use crate::lists::{Entry, Lists, Reading};
-use crate::{Access, Facts, Policy, Verdict, category, paths, settings};
+use crate::{Access, Facts, Policy, Target, Verdict, category, paths, settings};
 
 pub(crate) const RUNS_LATER: &str = "it can make code run later, outside the guard";
 
@@ -165,6 +165,7 @@ impl Policy {
         let verb = if access == Access::Write { "changing" } else { "reading" };
         let verdict = |decision, reason: &str| {
             Verdict::new(decision, Kind::File, format!("{verb} {}", crate::command::shown(path)), reason)
+                .about(Target::file(path, access))
         };
         let grant = || {
             paths::portable(path, &self.context).map(if access == Access::Write {

@@ -3,6 +3,7 @@
 //! [`Policy::compile`] merges the layers. A gate then calls [`Policy::exec`] and [`Policy::socket`],
 //! and `warden check` calls [`Policy::check`]; a command meets the same rules either way.
 
+mod always;
 pub mod builtin;
 mod check;
 mod command;
@@ -29,12 +30,15 @@ mod settings;
 pub mod shell;
 mod sieve;
 mod sockets;
+mod target;
 mod terms;
 mod verdict;
 
+pub use always::holds_secret;
 pub use command::{Exec, Judgement};
 pub use facts::{Facts, FileKind, NoFacts};
 pub use floor::Floor;
 pub use policy::{DEFAULT_JOURNAL_SIZE, Policy, UndoLimits};
+pub use target::{Target, Word};
 pub use terms::CONTRACT;
 pub use verdict::{Access, Verdict, category};

@@ -98,9 +98,12 @@ impl Policy {
                 context.zone.as_ref().is_some_and(|chosen| chosen.eq_ignore_ascii_case(zone))
             })
         };
-        let written =
-            sources.iter().filter(applies).map(|source| Ok((source.clone(), Some(Document::parse(source)?))));
-        let written = written.collect::<Result<Vec<_>, Error>>()?;
+        let mut written = Vec::new();
+        for source in sources.iter().filter(applies) {
+            let document = Document::parse(source)?;
+            let of_project = document.for_project(context.project(), &context.home, facts);
+            written.extend([document].into_iter().chain(of_project).map(|part| (source.clone(), Some(part))));
+        }
         let sources: Vec<_> = builtin::sources(&included(&written, &context))
             .map(|source| (source, None))
             .chain(written)

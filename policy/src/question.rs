@@ -1,7 +1,7 @@
 //! The card for something that an agent says it is about to do.
 
 use warden_protocol::mask::masked;
-use warden_protocol::{Always, Check, Consultation, Decision, Question, text};
+use warden_protocol::{Check, Consultation, Decision, Question, text};
 
 use crate::hosts::{Endpoint, LOCALHOST};
 use crate::{Facts, Policy, Verdict};
@@ -36,35 +36,40 @@ impl Policy {
     }
 
     /// `file` is the user's policy.
-    pub fn question(&self, consultation: &Consultation, objections: &[Verdict], file: &[u8]) -> Question {
+    pub fn question(
+        &self,
+        consultation: &Consultation,
+        objections: &[Verdict],
+        file: &[u8],
+        facts: &dyn Facts,
+    ) -> Question {
         let riskiest = objections.iter().rev().max_by_key(|objection| objection.risk as u8);
         let verdict = Verdict::sum(riskiest.cloned().into_iter().collect());
         let mut reasons: Vec<_> = objections
             .iter()
             .map(|objection| match objections {
                 [_] if objection.subject == consultation.subject() => objection.reason.clone(),
-                _ => format!("{}: {}", text::shortened(objection.subject.clone(), 200), objection.reason),
+                _ => format!("{}: {}", text::shortened(masked(&objection.subject), 200), objection.reason),
             })
             .collect();
         reasons.dedup();
-        let grant = verdict
-            .grant
-            .filter(|grant| objections.iter().all(|objection| objection.grant.as_ref() == Some(grant)));
         Question {
             key: consultation.key(&reasons),
             kind: verdict.kind,
-            what: masked(&text::shortened(consultation.subject(), text::MAX_SHOWN)),
+            what: text::shortened(masked(&consultation.subject()), text::MAX_SHOWN),
             program: consultation.asker.clone(),
             folder: consultation.folder().unwrap_or_default(),
             rule: verdict.rule,
-            reason: masked(&text::shortened(reasons.join("; "), text::MAX_SHOWN)),
+            reason: text::shortened(masked(&reasons.join("; ")), text::MAX_SHOWN),
             risk: verdict.risk,
             parents: Vec::new(),
             environment: Vec::new(),
             grants: "this call of the tool".into(),
-            always: grant.map(|grant| Always { file: text::visible(file), grant }),
+            always: self.always(objections, file, facts),
             wider: None,
             approvers: self.approvers.clone(),
+            project: Some(text::visible(self.context.project())),
+            follows: None,
         }
     }
 }

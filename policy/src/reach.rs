@@ -5,7 +5,7 @@ use warden_protocol::{Decision, Grant, Kind, Layer, Profile};
 use crate::command::shown;
 use crate::files::RUNS_LATER;
 use crate::lists::{Entry, is_open_to_runs};
-use crate::{Access, Policy, Verdict, category, paths};
+use crate::{Access, Policy, Target, Verdict, category, paths};
 
 impl Policy {
     fn grants(&self, access: Access) -> impl Iterator<Item = &Entry> {
@@ -38,6 +38,7 @@ impl Policy {
     pub fn shelter(&self, path: &[u8]) -> Option<Verdict> {
         let verdict = |decision, reason: &str| {
             Verdict::new(decision, Kind::File, format!("changing {}", shown(path)), reason)
+                .about(Target::file(path, Access::Write))
         };
         let mut own = self.context.sealed.iter().chain(&self.context.frozen);
         if own.any(|place| paths::is_beneath(place, path)) {

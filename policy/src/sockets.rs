@@ -5,7 +5,7 @@ use warden_protocol::{Decision, Grant, Kind, Layer, Risk, places, text};
 use crate::files::standing;
 use crate::format::{Error, Network, Text};
 use crate::lists::{Entry, Lists, Reading};
-use crate::{Policy, Verdict, paths};
+use crate::{Policy, Target, Verdict, paths};
 
 #[derive(Default)]
 pub struct SocketRules {
@@ -33,7 +33,11 @@ impl Policy {
     pub fn socket(&self, path: &[u8]) -> Verdict {
         let verdict = |decision, reason: &str| {
             let subject = format!("connecting to {}", text::visible(path));
-            Verdict { risk: Risk::High, ..Verdict::new(decision, Kind::Socket, subject, reason) }
+            Verdict {
+                risk: Risk::High,
+                target: Target::Socket(path.into()),
+                ..Verdict::new(decision, Kind::Socket, subject, reason)
+            }
         };
         let sealed = self.context.sealed.iter().any(|place| paths::is_within(path, place));
         if sealed || paths::name(path) == places::SOCKET_NAME.as_bytes() {

@@ -1,7 +1,11 @@
 //! What the rules say about one thing.
 
 use serde::{Deserialize, Serialize};
+use warden_protocol::mask::masked;
 use warden_protocol::{Answer, Checked, Decision, Grant, Kind, Layer, Outcome, Risk, text};
+
+use crate::Target;
+use crate::always::holds_secret;
 
 /// Why a file asks.
 pub mod category {
@@ -27,8 +31,10 @@ pub enum Access {
 pub struct Verdict {
     pub decision: Decision,
     pub kind: Kind,
-    /// The command, path or address that was judged.
+    /// The command, path or address that was judged, as text for people.
     pub subject: String,
+    #[serde(default)]
+    pub target: Target,
     pub reason: String,
     /// Where the deciding rule is written, as `file:line`, or `default`.
     pub rule: String,
@@ -68,6 +74,7 @@ impl Verdict {
             decision,
             kind,
             subject: subject.into(),
+            target: Target::Other,
             reason: reason.into(),
             rule: "default".into(),
             risk: Risk::default(),
@@ -80,6 +87,10 @@ impl Verdict {
         }
     }
 
+    pub fn about(self, target: Target) -> Self {
+        Self { target, ..self }
+    }
+
     pub fn is_allowed(&self) -> bool {
         self.decision == Decision::Allow
     }
@@ -87,13 +98,19 @@ impl Verdict {
     /// Whether a yes to this also answers `later`, when that arises beneath the approved process.
     pub fn covers(&self, later: &Self) -> bool {
         let listed = self.covers.as_ref().is_none_or(|categories| categories.contains(&later.category));
-        later.decision == Decision::Ask
-            && ((listed && !later.locked) || (self.rule == later.rule && self.kind == later.kind))
+        // A command's helpers meet its rule again. One socket has nothing to do with the next.
+        let is_repeat = self.rule == later.rule
+            && self.kind == later.kind
+            && (self.kind != Kind::Socket || self.target.includes(&later.target));
+        later.decision == Decision::Ask && ((listed && !later.locked) || is_repeat)
     }
 
     /// How to allow what this refuses. `file` is the user's policy.
     pub fn remedy(&self, file: &[u8]) -> String {
         match &self.grant {
+            Some(grant) if holds_secret(grant) => {
+                "A rule for it would hold a secret, so pass that some other way.".into()
+            }
             Some(grant) => format!(
                 "The owner can allow it in {} with: {}",
                 text::visible(file),
@@ -165,6 +182,12 @@ impl From<Verdict> for Checked {
             "" => verdict.reason,
             subject => format!("{subject}: {}", verdict.reason),
         };
-        Self { decision: verdict.decision, reason, rule: verdict.rule, advice: None, is_approved: false }
+        Self {
+            decision: verdict.decision,
+            reason: masked(&reason),
+            rule: verdict.rule,
+            advice: None,
+            is_approved: false,
+        }
     }
 }

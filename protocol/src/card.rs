@@ -92,6 +92,13 @@ pub struct Question {
     /// Present if the run's own policy allows a yes only in these ways.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub approvers: Option<Vec<Way>>,
+    /// The folder of the project in which it is asked. A late yes counts in no other.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub project: Option<String>,
+    /// The key of a question that each try has to get past before it comes to this one, and that a yes to this
+    /// one answers too. The card for a private address has that of its host's name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub follows: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -110,11 +117,11 @@ impl Question {
         }
     }
 
-    pub fn offers(&self, answer: Answer) -> bool {
-        match answer {
-            Answer::Deny | Answer::Once | Answer::Run => true,
-            Answer::Folder => self.wider.is_some(),
-            Answer::Always | Answer::AlwaysFolder => self.rule_for(answer).is_some(),
+    /// Stops offering each answer whose rule is unfit.
+    pub fn withdraw_rules(&mut self, is_unfit: impl Fn(&Always) -> bool) {
+        self.always.take_if(|always| is_unfit(always));
+        if let Some(wider) = &mut self.wider {
+            wider.always.take_if(|always| is_unfit(always));
         }
     }
 }
@@ -133,6 +140,9 @@ pub enum Way {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Always {
     pub file: String,
+    /// The folder of the one project in which the rule holds. A card of release 0.1.0 has none.
+    #[serde(default)]
+    pub project: String,
     pub grant: Grant,
 }
 
@@ -167,8 +177,22 @@ pub struct Card {
     pub expires: Timestamp,
     /// Whether a call waits for the answer. If not, a yes covers an identical retry.
     pub waiting: bool,
+    /// Whether it has a run that is still going.
+    #[serde(default)]
+    pub run_active: bool,
     #[serde(flatten)]
     pub question: Question,
+}
+
+impl Card {
+    pub fn offers(&self, answer: Answer) -> bool {
+        match answer {
+            Answer::Deny | Answer::Once => true,
+            Answer::Run => self.run_active,
+            Answer::Folder => self.run_active && self.question.wider.is_some(),
+            Answer::Always | Answer::AlwaysFolder => self.question.rule_for(answer).is_some(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -74,10 +74,10 @@ impl Consultation {
     /// The journal's entry for it.
     pub fn event(&self, checked: &Checked) -> Event {
         let details = Details {
-            what: Some(masked(&text::shortened(self.subject(), text::MAX_SHOWN))),
+            what: Some(text::shortened(masked(&self.subject()), text::MAX_SHOWN)),
             folder: self.folder(),
             rule: Some(checked.rule.clone()),
-            reason: Some(masked(&text::shortened(checked.reason.clone(), text::MAX_SHOWN))),
+            reason: Some(text::shortened(masked(&checked.reason), text::MAX_SHOWN)),
             remedy: checked.advice.as_deref().map(masked),
             by: Some(self.asker.clone()),
             ..Details::default()

@@ -147,6 +147,9 @@ pub struct Card {
     pub created: Timestamp,
     pub expires: Timestamp,
     pub waiting: bool,
+    /// Whether it has a run that is still going, so that a yes can be for that run.
+    #[serde(default)]
+    pub run_active: bool,
     /// The digest of all that was judged, which `what` may shorten or mask.
     pub question: String,
     pub kind: Kind,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use bstr::BString;
 use serde::{Deserialize, Serialize};
 
-use crate::Check;
+use crate::{Always, Check};
 
 /// Policy layers, earliest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -72,6 +72,13 @@ pub struct Context {
     pub command: Vec<BString>,
     #[serde(default)]
     pub terms: Option<Terms>,
+}
+
+impl Context {
+    /// The folder that an answer belongs to. Runs with no workspace share the home folder's answers.
+    pub fn project(&self) -> &BString {
+        self.workspace.as_ref().unwrap_or(&self.home)
+    }
 }
 
 /// How a contract narrows its run.
@@ -188,4 +195,6 @@ pub enum Task {
     Guard { run: String, keeper: i32 },
     /// Judge as `warden check` would in `folder`, and send back a [`crate::Checked`].
     Check { check: Check, folder: BString },
+    /// Add the rule of an "always" and say so. It stays if the daemon then sends [`crate::Reply::Done`].
+    AddRule(Always),
 }

@@ -111,7 +111,7 @@ fn an_unknown_host_raises_one_card_and_a_private_address_another() {
     assert_eq!(net.card()["what"], "reaching inner.example.com at 10.0.0.5");
     net.answer("deny");
     assert_eq!(job.finish().exits(22).says("3 cards").stdout.matches("hello").count(), 7);
-    assert!(net.read(USER_POLICY).contains("host = \"new.example.com\""));
+    assert!(net.read(USER_POLICY).contains("host = \"new.example.com:443\""));
 }
 
 #[test]

@@ -1,26 +1,30 @@
 //! Questions that wait for the owner, and the answers to them.
 
+mod answers;
 mod expiry;
 mod receipts;
+pub mod rule_writer;
+mod shares;
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use warden_protocol::phone::Proof;
+use warden_policy::holds_secret;
 use warden_protocol::{
-    Answer, Card, Details, Event, EventName, Kind, NO_RUN, Outcome, Question, Reply, Status, ToGate, text,
+    Answer, Card, Details, Event, EventName, Kind, NO_RUN, Outcome, Question, Status, ToGate,
 };
 
+pub use self::answers::Ruling;
 use self::expiry::Expiry;
 use self::receipts::Receipt;
-use crate::caller::{Caller, Door};
+use crate::caller::Caller;
+use crate::runs::{Live, Runs};
 use crate::state::{Daemon, State, new_id};
 use crate::watchers::Watchers;
 
-const NO_RULE: &str = "no rule of yours could allow this always; answer once or for the run";
 const MAX_TIMEOUT: Duration = Duration::from_secs(7 * 24 * 3600);
 /// How long a yes that came after its call waits for the retry.
 const RETRY_WINDOW: Duration = Duration::from_secs(600);
@@ -56,13 +60,18 @@ pub struct Cards {
     pub outcomes: HashMap<u64, Option<Outcome>>,
 }
 
-/// An answer, and where it comes from.
-pub struct Ruling {
-    pub answer: Answer,
-    pub by: String,
-    pub proof: Option<Box<Proof>>,
-    /// Whether the answerer writes the rule of an "always" itself, when no gate is waiting to.
-    pub writes_rule: bool,
+fn is_active(runs: &Runs, id: &str) -> bool {
+    runs.get(id).is_some_and(Live::is_active)
+}
+
+/// The rules on a card of release 0.1.0 name no project, and may hold a secret. Its folder is all that is known
+/// of where it was asked.
+fn migrate_rules(question: &mut Question) {
+    question.withdraw_rules(|always| holds_secret(&always.grant));
+    let for_folder = question.wider.as_mut().and_then(|wider| wider.always.as_mut());
+    for always in question.always.iter_mut().chain(for_folder) {
+        always.project = question.folder.clone();
+    }
 }
 
 impl Open {
@@ -84,8 +93,25 @@ impl Open {
         self.expiry.time_left(self.card.expires)
     }
 
-    fn shown(&self) -> Card {
-        Card { waiting: !self.waiters.is_empty(), ..self.card.clone() }
+    /// Whether it asks what `question` does, of the same people and in the same project.
+    fn is_about(&self, uid: u32, question: &Question) -> bool {
+        self.card.question.key == question.key && self.shares_setting(uid, question)
+    }
+
+    fn shares_setting(&self, uid: u32, question: &Question) -> bool {
+        let asked = &self.card.question;
+        self.card.uid == uid
+            && asked.approvers == question.approvers
+            && (asked.project.is_none() || asked.project == question.project)
+    }
+
+    /// Whether a try of this run can take it. A card belongs to its run while that lasts, and then to the
+    /// user's next try. A yes for the run ends with that run.
+    fn is_open_to(&self, run: &str, runs: &Runs) -> bool {
+        let is_free = self.waiters.is_empty()
+            && !is_active(runs, &self.card.run)
+            && matches!(self.late, None | Some(Answer::Once));
+        self.receipt.is_none() && !self.time_left().is_zero() && (self.card.run == run || is_free)
     }
 }
 
@@ -99,12 +125,6 @@ impl Cards {
         self.watchers.ring();
     }
 
-    /// The unanswered cards of these users, oldest first, each with the notices of it that have been delivered.
-    pub fn of_users(&self, is_wanted: impl Fn(u32) -> bool) -> impl Iterator<Item = (Card, &[String])> {
-        let wanted = self.open.iter().filter(move |open| open.late.is_none() && is_wanted(open.card.uid));
-        wanted.map(|open| (open.shown(), open.notified.as_slice()))
-    }
-
     pub fn is_empty(&self) -> bool {
         self.open.is_empty()
     }
@@ -115,6 +135,18 @@ impl Cards {
 }
 
 impl State {
+    fn shown(&self, open: &Open) -> Card {
+        let run_active = is_active(&self.runs, &open.card.run);
+        Card { waiting: !open.waiters.is_empty(), run_active, ..open.card.clone() }
+    }
+
+    /// The unanswered cards of these users, oldest first, each with the notices of it that have been delivered.
+    pub fn cards_of(&self, is_wanted: impl Fn(u32) -> bool) -> impl Iterator<Item = (Card, &[String])> {
+        let wanted =
+            self.cards.open.iter().filter(move |open| open.late.is_none() && is_wanted(open.card.uid));
+        wanted.map(|open| (self.shown(open), open.notified.as_slice()))
+    }
+
     fn is_visible(&self, caller: &Caller, open: &Open) -> bool {
         open.late.is_none() && (caller.owns(open.card.uid) || self.may_approve(caller, &open.card))
     }
@@ -149,6 +181,10 @@ impl Daemon {
         for action in open.extract_if(.., |open| open.card.question.kind == Kind::Action) {
             let _ = self.kept_cards.remove(&action.card.id);
         }
+        for old in open.iter_mut().filter(|open| open.card.question.project.is_none()) {
+            migrate_rules(&mut old.card.question);
+            let _ = self.kept_cards.put(&old.card.id, old);
+        }
         open.sort_by_key(|open| open.card.created);
         self.lock().cards.open = open;
         Ok(())
@@ -173,40 +209,57 @@ impl Daemon {
         run: &str,
         uid: u32,
         waiter: Option<u64>,
-        question: Question,
+        mut question: Question,
         timeout: Duration,
     ) -> Result<Option<Outcome>> {
+        // A gate that has outlived an upgrade would write a rule for all projects.
+        question.withdraw_rules(|always| always.project.is_empty());
         let mut state = self.lock();
+        while let Some(index) = shares::surplus(&state.cards.open, &state.runs, uid, state.rules.limits.cards)
+        {
+            self.expire(&mut state, index);
+        }
         let State { runs, cards, rules, .. } = &mut *state;
         let (live, now) = (runs.get(run), Timestamp::now());
         ensure!(live.is_some() || run == NO_RUN, "the run is over");
         let may_rejoin = live.is_some_and(|live| live.is_inherited) && self.began.elapsed() < REJOIN;
-        let is_same = |open: &Open| {
-            let asked = &open.card.question;
-            open.card.uid == uid && (&asked.key, &asked.approvers) == (&question.key, &question.approvers)
-        };
-        let mut earlier = cards.open.iter().filter(|open| open.card.run == run && is_same(open));
+        let mut earlier =
+            cards.open.iter().filter(|open| open.card.run == run && open.is_about(uid, &question));
         if let Some(answer) = earlier.find_map(|open| open.missed_by(live?.record.gate, waiter?)) {
             return Ok(Some(Outcome::Answered(answer)));
         }
-        // A card belongs to its run while that lasts. After that, the same user's next try takes it over.
-        let is_equal = |open: &Open| {
-            let is_ours = open.card.run == run
-                || (open.waiters.is_empty()
-                    && runs.get(&open.card.run).is_none_or(|other| !other.is_active()));
-            open.receipt.is_none() && is_same(open) && is_ours && !open.time_left().is_zero()
+        // Without this, the try for which a late yes waits would be refused before it got there.
+        let is_approved_sequel = |open: &&mut Open| {
+            open.late.is_some()
+                && open.card.question.follows.as_ref() == Some(&question.key)
+                && open.shares_setting(uid, &question)
+                && open.is_open_to(run, runs)
         };
+        if let Some(sequel) = cards.open.iter_mut().find(is_approved_sequel) {
+            sequel.card.question.follows = None;
+            self.kept_cards.put(&sequel.card.id, sequel)?;
+            return Ok(Some(Outcome::Answered(Answer::Once)));
+        }
+        let is_equal = |open: &Open| open.is_about(uid, &question) && open.is_open_to(run, runs);
         let index = match cards.open.iter().position(is_equal) {
-            Some(index) => index,
+            Some(index) => {
+                if cards.open[index].card.run != run {
+                    self.count(runs, run, |tally| tally.cards += 1);
+                }
+                index
+            }
             None => {
-                let count =
-                    cards.open.iter().filter(|open| open.card.uid == uid && open.late.is_none()).count();
-                ensure!(
-                    count < rules.limits.cards,
-                    "you have reached your limit of {count} waiting cards ([limits] cards)"
-                );
-                let (id, question, expires) = (new_id()?, question.clone(), now.checked_add(timeout)?);
-                let card = Card { id, run: run.into(), uid, created: now, expires, waiting: false, question };
+                shares::ensure_room(&cards.open, uid, run, rules.limits.cards)?;
+                let card = Card {
+                    id: new_id()?,
+                    run: run.into(),
+                    uid,
+                    created: now,
+                    expires: now.checked_add(timeout)?,
+                    waiting: false,
+                    run_active: false,
+                    question: question.clone(),
+                };
                 let (late, receipt, expiry, is_attended, notified, waiters) = Default::default();
                 let open = Open { card, late, receipt, expiry, is_attended, notified, waiters };
                 self.record(open.event(EventName::Card, Status::Asked, Details::default()))?;
@@ -220,7 +273,6 @@ impl Daemon {
             return Ok(Some(Outcome::Unattended { card: open.card.id.clone() }));
         }
         if let Some(answer) = open.late {
-            let answer = if open.card.run != run && answer == Answer::Run { Answer::Once } else { answer };
             open.card.run = run.into();
             self.hand_over(&mut state, index, answer, waiter.into_iter().collect())?;
             return Ok(Some(Outcome::Answered(answer)));
@@ -284,7 +336,7 @@ impl Daemon {
             run.is_none_or(|run| run == open.card.run && state.may_approve(caller, &open.card))
                 && state.is_visible(caller, open)
         };
-        state.cards.open.iter().filter(is_wanted).map(Open::shown).collect()
+        state.cards.open.iter().filter(is_wanted).map(|open| state.shown(open)).collect()
     }
 
     pub fn note_notified(&self, card: &str, notice: &str) {
@@ -292,75 +344,6 @@ impl Daemon {
             open.notified.push(notice.into());
             let _ = self.kept_cards.put(card, open);
         }
-    }
-
-    pub fn answer(&self, caller: &Caller, id: &str, answer: Answer) -> Result<Reply> {
-        let mut state = self.lock();
-        let is_meant =
-            |open: &Open| open.card.id.eq_ignore_ascii_case(id.trim()) && state.is_visible(caller, open);
-        let card = state.cards.open.iter().find(|open| is_meant(open)).map(|open| &open.card).with_context(
-            || {
-                format!(
-                    "no card {} is waiting; `warden approve list` shows those that are",
-                    text::visible(id)
-                )
-            },
-        )?;
-        ensure!(
-            answer == Answer::Deny || state.may_approve(caller, card),
-            "you may not approve this card; the policy leaves that to: {}",
-            state.approvers_of(card).names()
-        );
-        ensure!(!answer.writes_rule() || caller.owns(card.uid), NO_RULE);
-        let place = match caller.door {
-            Door::Bus => "D-Bus",
-            Door::Socket if state.is_terminal_of(caller, card) => "the run's terminal",
-            Door::Socket => "warden approve",
-        };
-        let writes_rule = caller.door == Door::Socket && caller.peer.uid == card.uid;
-        let (id, by) = (card.id.clone(), format!("{place}, {}", caller.describe()));
-        self.rule_on(&mut state, &id, Ruling { answer, by, proof: None, writes_rule })
-    }
-
-    /// Settles a card everywhere, for someone who has been found entitled to.
-    pub fn rule_on(&self, state: &mut State, id: &str, ruling: Ruling) -> Result<Reply> {
-        let Ruling { answer, by, proof, writes_rule } = ruling;
-        let index = state.cards.open.iter().position(|open| open.card.id == id).context("no such card")?;
-        let (open, is_yes) = (&state.cards.open[index], answer != Answer::Deny);
-        let question = &open.card.question;
-        ensure!(question.offers(answer.without_rule()), "this card offers no folder");
-        ensure!(question.offers(answer), NO_RULE);
-        let device = proof.as_ref().map(|proof| proof.request.key.clone());
-        let details =
-            Details { answer: Some(answer), by: Some(by.clone()), device, proof, ..Details::default() };
-        let status = if is_yes { Status::Approved } else { Status::Denied };
-        // A yes takes effect only once it is on disk. A no does regardless.
-        let event = open.event(EventName::Answer, status, details);
-        if is_yes {
-            self.record(event).and_then(|()| self.recorder.sync())?;
-        } else {
-            self.record_fact(event);
-            let _ = self.recorder.sync();
-        }
-        let (card, waiters) = (Box::new(open.card.clone()), open.waiters.clone());
-        let delivered = !waiters.is_empty();
-        // The gate hears of it only once the lock on the state has been given up.
-        state.settle(index, &Outcome::Answered(answer));
-        state.note_ending(&card, Some(answer), Some(by));
-        if !is_yes {
-            state.cards.open.remove(index);
-            let _ = self.kept_cards.remove(id);
-        } else if delivered {
-            let _ = self.hand_over(state, index, answer, waiters);
-        } else {
-            let open = &mut state.cards.open[index];
-            open.late = Some(if writes_rule { answer.without_rule() } else { answer });
-            // Whoever asked for a contract comes back in their own time.
-            let is_contract = open.card.question.kind == Kind::Contract;
-            open.expire_in(if is_contract { open.time_left().max(RETRY_WINDOW) } else { RETRY_WINDOW })?;
-            let _ = self.kept_cards.put(id, open);
-        }
-        Ok(Reply::Answered { card, delivered })
     }
 
     /// Times out the cards that are due, and turns away the calls whose approver has not come back.

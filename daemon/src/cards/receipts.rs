@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use warden_protocol::{Answer, Kind};
+use warden_protocol::{Answer, Kind, NO_RUN};
 
 use super::{Open, RETRY_WINDOW};
 use crate::runs::Identity;
@@ -30,9 +30,13 @@ impl Open {
 }
 
 impl Daemon {
-    /// Drops the receipts of runs that are over.
+    /// Drops the receipts of runs that are over, and the late yeses that were for such a run alone.
     pub fn drop_receipts(&self, State { cards, runs, .. }: &mut State) {
-        let is_spent = |open: &mut Open| open.receipt.is_some() && !runs.contains_key(&open.card.run);
+        let is_spent = |open: &mut Open| {
+            let is_for_run =
+                open.card.run != NO_RUN && matches!(open.late, Some(Answer::Run | Answer::Folder));
+            (open.receipt.is_some() || is_for_run) && !runs.contains_key(&open.card.run)
+        };
         cards.open.extract_if(.., is_spent).for_each(|open| _ = self.kept_cards.remove(&open.card.id));
     }
 

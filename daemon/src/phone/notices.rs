@@ -54,9 +54,10 @@ fn owed(card: &Card, target: Target, label: String, details: bool) -> Owed {
     Owed { notice, label, uid: card.uid }
 }
 
-fn all_owed(State { cards, phone, .. }: &State) -> HashMap<String, Owed> {
+fn all_owed(state: &State) -> HashMap<String, Owed> {
+    let phone = &state.phone;
     let mut all = HashMap::new();
-    for (card, delivered) in cards.of_users(|_| true) {
+    for (card, delivered) in state.cards_of(|_| true) {
         let recipients = phone.settings.recipients.iter();
         let named = recipients
             .filter(|to| to.uids.as_ref().is_none_or(|uids| uids.contains(&card.uid)))

@@ -83,8 +83,7 @@ impl Refusals {
         };
         let is_meant = |id: &String| card.as_ref() == Some(id);
         let waiting = state
-            .cards
-            .of_users(|_| true)
+            .cards_of(|_| true)
             .find(|(open, _)| is_meant(&open.id))
             .map(|(open, _)| (open.run, open.uid));
         let ended = state.phone.history.endings.iter().find(|ending| is_meant(&ending.card));

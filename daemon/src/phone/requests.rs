@@ -62,13 +62,10 @@ fn reply(daemon: &Daemon, id: u64, nonce: Option<String>, outcome: Outcome) -> T
 }
 
 fn answer(daemon: &Daemon, request: &Signed, id: &str, seen: &str, answer: Answer) -> Result<(), Refusal> {
-    let mut state = daemon.lock();
+    let state = daemon.lock();
     let device = known(&state, &request.key)?;
-    let (card, _) = state
-        .cards
-        .of_users(|_| true)
-        .find(|(card, _)| card.id == id)
-        .context("the card is no longer waiting")?;
+    let (card, _) =
+        state.cards_of(|_| true).find(|(card, _)| card.id == id).context("the card is no longer waiting")?;
     if !device.uids.contains(&card.uid) {
         Err(anyhow!("the card is another user's"))?;
     }
@@ -76,17 +73,18 @@ fn answer(daemon: &Daemon, request: &Signed, id: &str, seen: &str, answer: Answe
     if answer != Answer::Deny && !approvers.allow(Way::Device) {
         Err(anyhow!("the policy leaves a yes to: {}", approvers.names()))?;
     }
-    // Whether a call waits is no part of what is approved, and can change as the owner taps.
+    // Whether a call waits, or its run lasts, is no part of what is approved, and can change as the owner taps.
     let key = state.phone.devices.key().context("there is no key")?;
-    let forms = [true, false]
-        .map(|waiting| state.signed_card(key, device, warden_protocol::Card { waiting, ..card.clone() }));
+    let forms = [(true, true), (false, true), (true, false), (false, false)].map(|(waiting, run_active)| {
+        state.signed_card(key, device, warden_protocol::Card { waiting, run_active, ..card.clone() })
+    });
     let shown = forms.into_iter().flatten().find(|shown| hash(&shown.text) == seen);
     let proof = Proof {
         card: shown.context("the card is not as it was signed; look at it again")?,
         request: request.clone(),
     };
-    let ruling = Ruling { answer, by: device.describe(), proof: Some(Box::new(proof)), writes_rule: false };
-    daemon.rule_on(&mut state, id, ruling)?;
+    let ruling = Ruling { answer, by: device.describe(), proof: Some(Box::new(proof)) };
+    daemon.rule_on(state, id, ruling)?;
     Ok(())
 }
 

@@ -24,7 +24,7 @@ impl State {
         card: Card,
     ) -> serde_json::Result<Signed> {
         let may_approve = self.approvers_of(&card).allow(Way::Device);
-        let Card { id, run, uid, created, expires, waiting, question } = card;
+        let Card { id, run, uid, created, expires, waiting, run_active, question } = card;
         let Question {
             key: question,
             kind,
@@ -41,9 +41,8 @@ impl State {
             wider,
             ..
         } = question;
-        let describe = |always: Always| {
-            let rule = text::shortened(masked(&edit::describe(&always.grant)), 1000);
-            format!("{}: {rule}", always.file)
+        let describe = |Always { file, project, grant }| {
+            format!("{file}, for the project {project} only: {}", edit::describe(&grant))
         };
         let (wider, wider_always) = wider.map(|wider| (wider.folder, wider.always.map(describe))).unzip();
         let user = device.user(uid).cloned().unwrap_or_default();
@@ -55,6 +54,7 @@ impl State {
             created,
             expires,
             waiting,
+            run_active,
             question,
             kind,
             what,
@@ -76,7 +76,12 @@ impl State {
 
     pub(super) fn view(&self, key: &SigningKey, device: &Paired) -> serde_json::Result<View> {
         let is_its = |uid: u32| device.uids.contains(&uid);
-        let mut cards = self.cards.of_users(is_its).map(|(card, _)| card);
+        let mut cards: Vec<_> = self.cards_of(is_its).map(|(card, _)| card).collect();
+        // What ended runs have left must not crowd out a card for which a call waits.
+        if cards.len() > MAX_CARDS {
+            cards.sort_by_key(|card| (!card.waiting, !card.run_active));
+        }
+        let mut cards = cards.into_iter();
         let run = |live: &Live| {
             let run = &live.record.run;
             Some(phone::Run {

@@ -5,8 +5,8 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use bstr::BString;
-use warden_policy::{Access, Facts, Verdict, category, paths};
-use warden_protocol::{Always, Answer, Decision, Wider, text};
+use warden_policy::{Access, Facts, Target, Verdict, category, paths};
+use warden_protocol::{Answer, Decision, Wider, text};
 use warden_sys::Pid;
 use warden_sys::procfs::{self, Stat};
 
@@ -84,9 +84,8 @@ impl Job<'_> {
     }
 
     /// Whether one card may be for all of this folder.
-    fn may_widen(&self, folder: &[u8], access: Access) -> bool {
-        let context = self.policy.context();
-        folder != b"/" && (access == Access::Read || !paths::is_within(&context.home, folder))
+    fn may_widen(&self, folder: &[u8]) -> bool {
+        !self.policy.is_too_wide(folder, &self.gate.machine)
     }
 
     /// The folder to ask about in the place of one of its files, and the process whose question that is.
@@ -117,21 +116,23 @@ impl Job<'_> {
         let is_one_process =
             kin.iter().all(|(_, pid, _)| *pid == caller.pid) || caller.parent == self.gate.keeper;
         let asker = if is_one_process { caller.clone() } else { procfs::stat(caller.parent).ok()? };
-        (kin.len() >= STREAK
-            && objection.ground != category::SECRET
-            && self.may_widen(common, objection.access))
-        .then(|| (common.into(), asker))
+        (kin.len() >= STREAK && objection.ground != category::SECRET && self.may_widen(common))
+            .then(|| (common.into(), asker))
     }
 
     fn about_folder(&self, objection: &Objection, folder: &[u8]) -> Objection {
         let (verb, verdict) =
             (if objection.access == Access::Write { "changing" } else { "reading" }, &objection.verdict);
         let subject = format!("{verb} {} and all in it", text::visible(folder));
-        let grant = verdict.grant.as_ref().and_then(|_| self.policy.folder_grant(folder, objection.access));
+        let grant = match &verdict.grant {
+            Some(_) if self.may_widen(folder) => self.policy.folder_grant(folder, objection.access),
+            narrower => narrower.clone(),
+        };
+        let target = Target::Folder { path: folder.into(), access: objection.access };
         Objection {
             path: folder.into(),
             is_tree: true,
-            verdict: Verdict { subject, grant, ..verdict.clone() },
+            verdict: Verdict { subject, target, grant, ..verdict.clone() },
             ..objection.clone()
         }
     }
@@ -140,9 +141,8 @@ impl Job<'_> {
     fn widened(&self, objection: &Objection) -> Option<Objection> {
         let is_offered =
             [category::UNGRANTED, category::GUARDED].contains(&objection.verdict.category.as_str());
-        let folder = paths::ancestors(&objection.path)
-            .nth(1)
-            .filter(|folder| is_offered && self.may_widen(folder, objection.access))?;
+        let folder =
+            paths::ancestors(&objection.path).nth(1).filter(|folder| is_offered && self.may_widen(folder))?;
         Some(self.about_folder(objection, folder))
     }
 
@@ -210,12 +210,15 @@ impl Job<'_> {
 
         let (wider, holder) =
             (self.widened(&asked).filter(|_| whole.is_none()), Some((asker.pid, asker.started)));
-        let always = |grant| Always { file: text::visible(&self.gate.setup.user_policy), grant };
         let mut attempt = Attempt::by(asker.pid, asked.verdict.clone());
         attempt.exact.push(asked.ground.as_str().into());
         attempt.wider = wider.as_ref().map(|wider| Wider {
             folder: text::visible(&wider.path),
-            always: wider.verdict.grant.clone().map(always),
+            always: self.policy.always(
+                std::slice::from_ref(&wider.verdict),
+                &self.gate.setup.user_policy,
+                &self.gate.machine,
+            ),
         });
         attempt.grants = Some(match (verdict.category.as_str(), asked.is_tree) {
             (category::UNSAVED, _) => {
@@ -237,6 +240,8 @@ impl Job<'_> {
         recent.streak.push((objection.clone(), caller.pid, Instant::now()));
         let pass = match answer.map(Answer::without_rule) {
             Some(Answer::Once) => asked.pass(holder),
+            // "This run" answers the same search again, and opens the home folder to no other program.
+            Some(Answer::Run) if asked.is_tree && !self.may_widen(&asked.path) => asked.pass(holder),
             Some(Answer::Folder) => wider.unwrap_or(asked).pass(None),
             Some(_) => asked.pass(None),
             None if whole.is_some() || verdict.category == category::UNSAVED => {

@@ -168,7 +168,11 @@ impl Job<'_> {
     pub(super) fn require(&self, objection: Objection) -> Result<(), Halt> {
         let has_pass = objection.verdict.decision == Decision::Ask
             && (self.holds(lock(&self.files.passes).0.iter().rev(), &objection)
-                || self.gate.advances.covers_file(&objection.verdict, objection.deed == Deed::Folder));
+                || self.gate.preapprovals.covers_file(
+                    &objection.verdict,
+                    objection.deed == Deed::Folder,
+                    &self.gate.machine,
+                ));
         let is_learned = || self.gate.learns(&objection.verdict, Some(self.call), || self.need(&objection));
         if has_pass || is_learned() { Ok(()) } else { Err(Halt::Objects(objection.into())) }
     }

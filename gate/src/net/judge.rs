@@ -4,9 +4,9 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use warden_policy::Verdict;
 use warden_policy::draft::Need;
 use warden_policy::hosts::{Endpoint, LOCALHOST, Passage, REGISTRY};
+use warden_policy::{Target, Verdict};
 use warden_protocol::{Answer, Credential, Decision, Details, Event, EventName, Kind, Status};
 use warden_proxy::{Judge, Refusal};
 use warden_sys::Pid;
@@ -22,6 +22,9 @@ pub struct HostPass {
     to: Endpoint,
     /// What was asked, if that was less than the whole host.
     subject: Option<String>,
+    /// The same, exactly.
+    #[serde(default)]
+    target: Target,
     /// A process with all that it starts, by id and start time. Absent if it holds for the whole run.
     holder: Option<(Pid, u64)>,
     /// A no is kept too, since programs retry.
@@ -48,12 +51,7 @@ impl Caller {
     }
 
     /// What an earlier answer says.
-    fn recall(
-        &self,
-        to: &Endpoint,
-        subject: Option<&String>,
-        verdict: &Verdict,
-    ) -> Option<Result<(), Refusal>> {
+    fn recall(&self, to: &Endpoint, is_whole: bool, verdict: &Verdict) -> Option<Result<(), Refusal>> {
         let (lineage, mut passes) = (self.gate.holders(self.process.pid), lock(&self.gate.net.passes));
         let fits = |pass: &&HostPass| {
             let is_about = match &pass.subject {
@@ -63,7 +61,7 @@ impl Caller {
                 }
                 // A yes to a name is none to the private address that it may lead to.
                 None => pass.to == *to && verdict.risk != warden_protocol::Risk::High,
-                asked => asked.as_ref() == subject,
+                Some(_) => !is_whole && pass.target.includes(&verdict.target),
             };
             is_about
                 && pass.holder.is_none_or(|holder| {
@@ -94,7 +92,14 @@ impl Caller {
         if holder.is_some() {
             self.add(
                 passes,
-                HostPass { to: to.clone(), subject: None, holder, refusal: None, is_of_command: true },
+                HostPass {
+                    to: to.clone(),
+                    subject: None,
+                    target: Target::Other,
+                    holder,
+                    refusal: None,
+                    is_of_command: true,
+                },
             );
         }
         holder.is_some()
@@ -110,6 +115,12 @@ impl Caller {
         self.gate.link.record(Event::now(EventName::Network, status, details));
     }
 
+    /// The key of the question whether this process may reach a host.
+    fn key_of_host(&self, to: &Endpoint) -> String {
+        let (verdict, _) = self.gate.policy().host(to, &self.gate.machine);
+        self.gate.question(&Attempt::by(self.process.pid, verdict.clone()), &verdict).key
+    }
+
     /// `is_whole` says that the verdict is about the host as such.
     fn settle(&self, to: &Endpoint, verdict: Verdict, is_whole: bool) -> Result<(), Refusal> {
         if let Some(problem) = self.gate.link.failure() {
@@ -121,11 +132,15 @@ impl Caller {
             return Ok(());
         }
         if verdict.decision == Decision::Ask
-            && let Some(answer) = self.recall(to, subject.as_ref(), &verdict)
+            && let Some(answer) = self.recall(to, is_whole, &verdict)
         {
             return answer.map(|()| self.record(verdict, Status::Approved));
         }
+        let target = verdict.target.clone();
         let mut attempt = Attempt::by(self.process.pid, verdict);
+        if matches!(target, Target::Address { .. }) {
+            attempt.follows = Some(self.key_of_host(to));
+        }
         attempt.grants = Some(format!(
             "this {}, to this program and what it starts",
             if is_whole { "host and port" } else { "and nothing else of the host" }
@@ -133,6 +148,7 @@ impl Caller {
         let pass = HostPass {
             to: to.clone(),
             subject,
+            target,
             holder: Some((self.process.pid, self.process.started)),
             refusal: None,
             is_of_command: false,

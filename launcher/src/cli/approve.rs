@@ -15,7 +15,7 @@ pub struct Approve {
     /// For the same command until its run ends
     #[arg(long, group = "scope", requires = "id")]
     pub run: bool,
-    /// For good, by adding the narrowest rule to your policy
+    /// For good in this project, by adding the narrowest rule to your policy
     #[arg(long, group = "scope", requires = "id")]
     pub always: bool,
     /// For a file's whole folder: until the run ends, or with --always for good

@@ -1,12 +1,10 @@
 //! `warden approve` and `warden deny`: answering cards from another terminal.
 
 use std::io::{self, BufRead, IsTerminal};
-use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
-use warden_host::layers;
 use warden_protocol::{Answer, Card, Client, Kind, Reply, Request, daemon, unexpected};
 use warden_sys::signals::Signals;
 use warden_sys::{poll, readable};
@@ -24,11 +22,6 @@ pub fn send_answer(id: &str, answer: Answer) -> Result<(Card, bool)> {
     else {
         return Err(unexpected().into());
     };
-    // Another user's rule is written by their gate, at the next try: we would write wherever their run pointed.
-    let is_ours_to_write = !delivered && card.uid == rustix::process::geteuid().as_raw();
-    if let Some(always) = card.question.rule_for(answer).filter(|_| is_ours_to_write) {
-        layers::add_grant(Path::new(&always.file), &always.grant)?;
-    }
     Ok((*card, delivered))
 }
 
@@ -110,6 +103,7 @@ pub fn answer_on_terminal(
     let signals = Signals::catch(&[libc::SIGTERM, libc::SIGHUP, libc::SIGINT])?;
     terminal.lock();
     let mut prompt: Option<Prompt> = None;
+    let mut withdrawn = None;
     loop {
         if let Some((kind, is_over)) = &mut only {
             feed.cards.retain(|card| card.question.kind == *kind);
@@ -118,14 +112,14 @@ pub fn answer_on_terminal(
                 return Ok(true);
             }
         }
-        if prompt.as_ref().is_some_and(|shown| !feed.cards.iter().any(|card| card.id == shown.card.id)) {
-            prompt = None;
-            terminal.write(b"\r\n  It was answered elsewhere, or has expired.\r\n");
+        if prompt.take_if(|shown| !shown.is_current(&feed.cards)).is_some() {
+            terminal.write(b"\r\n  It was answered elsewhere, has expired or has changed.\r\n");
+            withdrawn = Some(Instant::now());
         }
-        if let (None, Some(next)) = (&prompt, feed.cards.first()) {
+        if let (None, Some(next)) = (&prompt, feed.next_card()) {
             terminal.take_raw(false)?;
             terminal.write(b"\r\n");
-            prompt = Some(Prompt::show(next.clone(), &terminal));
+            prompt = Some(Prompt::show(next.clone(), &terminal, withdrawn));
         }
         if prompt.is_none() {
             terminal.restore();
@@ -145,12 +139,14 @@ pub fn answer_on_terminal(
             .as_mut()
             .and_then(|shown| shown.feed(&typed, &terminal).map(|answer| (shown.card.clone(), answer)))
         {
-            let report = send_answer(&shown.id, answer).map_or_else(
-                |error| format!("{error:#}"),
-                |(card, delivered)| card::outcome(&card, answer, delivered),
-            );
+            let report = match send_answer(&shown.id, answer) {
+                Ok((card, delivered)) => {
+                    feed.cards.retain(|other| other.id != card.id);
+                    card::outcome(&card, answer, delivered)
+                }
+                Err(error) => card::failure(&error),
+            };
             terminal.write(format!("\r\n  {report}\r\n").as_bytes());
-            feed.cards.retain(|card| card.id != shown.id);
             prompt = None;
         }
         feed.update(!news.is_empty());

@@ -2,8 +2,7 @@
 
 use jiff::Timestamp;
 use warden_policy::edit;
-use warden_protocol::mask::masked;
-use warden_protocol::{Answer, Card, Risk, text};
+use warden_protocol::{Always, Answer, Card, Risk, text};
 
 #[derive(Clone, Copy)]
 pub struct Style {
@@ -14,6 +13,11 @@ pub struct Style {
 
 impl Style {
     pub const PLAIN: Self = Self { colour: false, room: usize::MAX };
+
+    /// Whether the screen has room for all of this rule.
+    pub fn fits(self, always: &Always) -> bool {
+        edit::describe(&always.grant).len() <= self.room
+    }
 
     pub fn paint(self, code: &str, text: &str) -> String {
         if self.colour { format!("\x1b[{code}m{text}\x1b[0m") } else { text.into() }
@@ -73,18 +77,20 @@ pub fn render(card: &Card, style: Style) -> Vec<String> {
         "a yes",
         &format!("covers {}{}", if card.waiting { "" } else { "the next try of " }, question.grants),
     ));
-    let rule = |label: &str, answer: Answer| {
-        let always = question.rule_for(answer)?;
-        Some(field(label, &format!("adds to {}: {}", always.file, masked(&edit::describe(&always.grant)))))
+    let rule = |label: &str, always: &Always| {
+        let rule = fit(&edit::describe(&always.grant), style.room);
+        format!("  {} adds {rule}", style.paint("2", &format!("{label:8}")))
     };
-    lines.extend(rule("always", Answer::Always));
-    lines.extend(
-        question
-            .wider
-            .iter()
-            .map(|wider| field("folder", &format!("widens a yes to all of {}", wider.folder))),
-    );
-    lines.extend(rule("keep", Answer::AlwaysFolder));
+    let for_file = question.rule_for(Answer::Always);
+    let for_folder = question.rule_for(Answer::AlwaysFolder);
+    lines.extend(for_file.map(|always| rule("always", always)));
+    if let Some(wider) = &question.wider {
+        lines.push(field("folder", &format!("widens a yes to all of {}", wider.folder)));
+    }
+    lines.extend(for_folder.map(|always| rule("keep", always)));
+    if let Some(Always { file, project, .. }) = for_file.or(for_folder) {
+        lines.push(field("", &format!("to {file}, for this project only ({project})")));
+    }
     lines
 }
 
@@ -95,12 +101,21 @@ pub fn outcome(card: &Card, answer: Answer, delivered: bool) -> String {
         Answer::Deny => return format!("denied: {what}"),
         Answer::Once => "once",
         Answer::Run => "for this run",
-        Answer::Always => "always",
+        Answer::Always => "always, in this project",
         Answer::Folder => "with its folder, for this run",
-        Answer::AlwaysFolder => "with its folder, always",
+        Answer::AlwaysFolder => "with its folder, always, in this project",
     };
     format!(
         "approved {done}: {what}{}",
-        if delivered { "" } else { " (nothing is waiting; this covers the next try)" }
+        if delivered || answer.writes_rule() {
+            ""
+        } else {
+            " (nothing is waiting; this covers the next try)"
+        }
     )
+}
+
+/// Why an answer did nothing.
+pub fn failure(error: &anyhow::Error) -> String {
+    format!("not answered: {}", text::visible(format!("{error:#}")))
 }

@@ -41,6 +41,11 @@ impl Feed {
         Ok(())
     }
 
+    /// The card to show: the oldest for which a call waits, or else the oldest.
+    pub fn next_card(&self) -> Option<&Card> {
+        self.cards.iter().min_by_key(|card| !card.waiting)
+    }
+
     pub fn pollable(&self) -> Option<(BorrowedFd<'_>, PollFlags)> {
         warden_sys::readable(&self.client.as_ref()?.channel)
     }

@@ -10,6 +10,8 @@ use super::card::{self, Style};
 
 /// How long the keyboard must have been quiet before a key can begin an answer.
 const QUIET: Duration = Duration::from_millis(400);
+/// How long after a card has been withdrawn the owner's keys may still be meant for it.
+const REACTION: Duration = Duration::from_millis(1500);
 const CTRL_C: u8 = 0x03;
 /// Each answer's word, whose first letter is enough.
 const CHOICES: [(&str, &str, Answer); 6] = [
@@ -51,22 +53,24 @@ pub struct Prompt {
     style: Style,
     parser: vte::Parser,
     keys: Keys,
-    /// When the card came up, or the last key that was not part of an answer.
-    disturbed: Instant,
+    /// When keys begin to count, if none is pressed until then.
+    ready_at: Instant,
     is_ready: bool,
     typed: String,
 }
 
 impl Prompt {
-    /// Draws the card from where the cursor is. The terminal must be raw.
-    pub fn show(card: Card, terminal: &Terminal) -> Self {
+    /// Draws the card from where the cursor is. The terminal must be raw. `withdrawn` is when a card last went
+    /// from the screen unanswered.
+    pub fn show(mut card: Card, terminal: &Terminal, withdrawn: Option<Instant>) -> Self {
         terminal.discard_input();
         let size = terminal.size();
         let room = usize::from(size.ws_col.max(40)) * (usize::from(size.ws_row).max(24) - 16) * 2 / 3;
         let style = Style { colour: std::env::var_os("NO_COLOR").is_none(), room };
+        card.question.withdraw_rules(|always| !style.fits(always));
         let choices: Vec<_> = CHOICES
             .iter()
-            .filter(|(.., answer)| card.question.offers(*answer))
+            .filter(|(.., answer)| card.offers(*answer))
             .map(|(word, meaning, _)| format!("{} {meaning}", style.paint("1", &format!("[{}]", &word[..1]))))
             .collect();
         terminal.write(
@@ -82,9 +86,29 @@ impl Prompt {
             .as_bytes(),
         );
         let (parser, keys, typed) = Default::default();
-        let prompt = Self { card, style, parser, keys, disturbed: Instant::now(), is_ready: false, typed };
+        let quiet = Instant::now() + QUIET;
+        let ready_at = withdrawn.map_or(quiet, |time| quiet.max(time + REACTION));
+        let prompt = Self { card, style, parser, keys, ready_at, is_ready: false, typed };
         prompt.draw_input(terminal);
         prompt
+    }
+
+    /// Whether its card still waits, for the same run.
+    pub fn is_current(&self, cards: &[Card]) -> bool {
+        let Card { id, run, run_active, .. } = &self.card;
+        cards.iter().any(|card| card.id == *id && card.run == *run && card.run_active == *run_active)
+    }
+
+    /// Takes another answer, after one that has failed.
+    pub fn start_over(&mut self, terminal: &Terminal) {
+        self.disturb();
+        self.draw_input(terminal);
+    }
+
+    fn disturb(&mut self) {
+        self.typed.clear();
+        self.is_ready = false;
+        self.ready_at = self.ready_at.max(Instant::now() + QUIET);
     }
 
     fn draw_input(&self, terminal: &Terminal) {
@@ -99,7 +123,7 @@ impl Prompt {
     fn words(&self) -> impl Iterator<Item = (&'static str, Answer)> {
         let words = CHOICES.into_iter().map(|(word, _, answer)| (word, answer));
         let words = words.chain([("once", Answer::Once), ("deny", Answer::Deny)]);
-        words.filter(|(_, answer)| self.card.question.offers(*answer))
+        words.filter(|(_, answer)| self.card.offers(*answer))
     }
 
     fn press(&mut self, key: char) -> Option<Answer> {
@@ -114,7 +138,7 @@ impl Prompt {
             _ if self.is_ready && self.words().any(|(word, _)| word.starts_with(&longer)) => {
                 self.typed = longer
             }
-            _ => (self.typed, self.is_ready, self.disturbed) = (String::new(), false, Instant::now()),
+            _ => self.disturb(),
         }
         None
     }
@@ -126,7 +150,8 @@ impl Prompt {
         if input == [CTRL_C] || (input == b"\x1b" && self.is_ready) {
             return Some(Answer::Deny);
         }
-        self.is_ready |= self.disturbed.elapsed() >= QUIET;
+        // Keys that are read late may have been typed early, so only a look that finds none ends the pause.
+        self.is_ready |= input.is_empty() && Instant::now() >= self.ready_at;
         self.parser.advance(&mut self.keys, input);
         let answer = std::mem::take(&mut self.keys.keys).into_iter().find_map(|key| self.press(key));
         if answer.is_none() && before != (self.is_ready, self.typed.clone()) {

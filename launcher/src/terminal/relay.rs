@@ -12,7 +12,7 @@ use rustix::pty::OpenptFlags;
 use rustix::termios::{self, OptionalActions};
 use warden_sys::{poll, readable};
 
-use super::{Feed, Prompt, Terminal};
+use super::{Feed, Prompt, Terminal, card};
 use crate::commands::approve::send_answer;
 
 /// How much output is kept while a card is up. After that the run waits.
@@ -68,6 +68,8 @@ pub struct Relay {
     pty: Pty,
     feed: Option<Feed>,
     prompt: Option<Prompt>,
+    /// When a card last went from the screen with no answer from here.
+    withdrawn: Option<Instant>,
     /// Keys that the run has not taken yet.
     input: Vec<u8>,
     /// Output that waits for a card to go.
@@ -88,6 +90,7 @@ impl Relay {
             pty,
             feed,
             prompt: None,
+            withdrawn: None,
             input,
             held,
             is_alternate: false,
@@ -180,11 +183,13 @@ impl Relay {
     }
 
     fn update_card(&mut self) {
-        let cards = self.feed.as_ref().map(|feed| feed.cards.as_slice()).unwrap_or_default();
-        if self.prompt.as_ref().is_some_and(|shown| cards.iter().any(|card| card.id == shown.card.id)) {
-            return;
+        let Some(feed) = &self.feed else { return };
+        match &self.prompt {
+            Some(shown) if shown.is_current(&feed.cards) => return,
+            Some(_) => self.withdrawn = Some(Instant::now()),
+            None => {}
         }
-        let next = cards.first().cloned();
+        let next = feed.next_card().cloned();
         self.close_card();
         let Some(card) = next else { return };
         if !self.terminal.is_foreground() {
@@ -199,7 +204,7 @@ impl Relay {
             self.input.clear();
             let enter = if self.is_alternate { b"" } else { ENTER_ALTERNATE };
             self.terminal.write(&[b"\x18\x1b\\", enter, RESET, PUSH_KEYBOARD, b"\x07"].concat());
-            self.prompt = Some(Prompt::show(card, &self.terminal));
+            self.prompt = Some(Prompt::show(card, &self.terminal, self.withdrawn));
         }
     }
 
@@ -208,8 +213,16 @@ impl Relay {
         let Some(answer) = prompt.feed(keys, &self.terminal) else { return };
         let id = prompt.card.id.clone();
         match send_answer(&id, answer) {
-            Ok(_) => self.feed.iter_mut().for_each(|feed| feed.cards.retain(|card| card.id != id)),
-            Err(error) => self.terminal.write(format!("\r\n  {error:#}\r\n").as_bytes()),
+            Ok(_) => {
+                if let Some(feed) = &mut self.feed {
+                    feed.cards.retain(|card| card.id != id);
+                }
+                self.close_card();
+            }
+            Err(error) => {
+                self.terminal.write(format!("\r\n  {}\r\n", card::failure(&error)).as_bytes());
+                prompt.start_over(&self.terminal);
+            }
         }
     }
 

@@ -10,12 +10,15 @@ use super::circumstances::Circumstances;
 use crate::format::Condition;
 use crate::policy::Origin;
 use crate::shell::{self, MAX_DEPTH, MAX_TEXT, Stream, World};
-use crate::{Facts, Policy, Verdict, paths};
+use crate::target::Wildcards;
+use crate::{Facts, Policy, Target, Verdict, Word, paths};
 
 /// The work allowed for one text, in units of about a byte handled. Loops and nesting multiply it,
 /// so whatever is copied or searched once for each word, item or command is paid for first.
 pub(super) const BUDGET: usize = 24 * MAX_TEXT;
 const MAX_OBJECTIONS: usize = 64;
+/// The longest path that the kernel takes.
+pub(super) const MAX_PATH: usize = 4096;
 
 /// A program that the kernel has loaded and that has not started yet.
 pub struct Exec<'a> {
@@ -68,6 +71,7 @@ pub(super) struct Standing {
 pub struct Judge<'a> {
     pub policy: &'a Policy,
     pub depth: usize,
+    pub wildcards: Wildcards,
     pub(super) facts: &'a dyn Facts,
     pub(super) scope: Scope,
     pub(super) judgement: Judgement,
@@ -147,6 +151,7 @@ impl<'a> Judge<'a> {
         Self {
             policy,
             depth: 0,
+            wildcards: Wildcards::default(),
             facts,
             scope,
             judgement,
@@ -174,6 +179,9 @@ impl<'a> Judge<'a> {
                 &Stream::default(),
             );
         }
+        for objection in &mut judge.judgement.objections {
+            judge.wildcards.apply(&mut objection.target);
+        }
         let allowed = |reason| Verdict::new(Decision::Allow, Kind::Command, "", reason);
         match judge.allowed_by {
             _ if !judge.judgement.objections.is_empty() => judge.judgement.objections,
@@ -182,13 +190,20 @@ impl<'a> Judge<'a> {
         }
     }
 
-    pub(super) fn object(&mut self, verdict: Verdict) {
+    pub(super) fn object(&mut self, mut verdict: Verdict) {
+        // Shell text may reach a folder through a link, while a process is always in the real one.
+        if let Target::Command { folder: Word::Exact(folder), .. } = &mut verdict.target
+            && folder.starts_with(b"/")
+            && folder.len() <= MAX_PATH
+        {
+            *folder = self.facts.resolve(folder);
+        }
         let objections = &mut self.judgement.objections;
         // A yes to a text covers the commands that it was asked for, so there each counts.
         let keeps_each = self.scope == Scope::Text && objections.len() < MAX_OBJECTIONS;
         let is_same = |known: &Verdict| {
             (&known.rule, known.decision) == (&verdict.rule, verdict.decision)
-                && (!keeps_each || known.subject == verdict.subject)
+                && (!keeps_each || (known.subject == verdict.subject && known.target == verdict.target))
         };
         let is_new = !objections.iter().any(is_same);
         if is_new && !verdict.is_allowed() {

@@ -55,8 +55,14 @@ pub fn words(written: &str) -> Result<Vec<BString>, String> {
 pub fn quoted(word: &[u8]) -> Option<String> {
     let text = word.to_str().ok().filter(|text| !text.contains('\0'))?;
     let plain = !text.is_empty()
+        && !text.starts_with("~/")
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-+=/.:@%^~".contains(&byte));
-    Some(if plain { text.to_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) })
+    if plain {
+        return Some(text.to_owned());
+    }
+    // After a blank, `with_places` would take `~/` and its like for a folder.
+    let escaped = text.replace('\'', r"'\''").replace(" ~/", " ''~/").replace(" $", " ''$");
+    Some(format!("'{escaped}'"))
 }
 
 /// The pattern that matches these words and no others.

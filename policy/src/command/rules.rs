@@ -16,7 +16,7 @@ use crate::format::{Command, Condition, Document, Effect, Error, Program};
 use crate::lists::Reading;
 use crate::paths::{self, PathPattern};
 use crate::policy::Origin;
-use crate::{Policy, Verdict, glob};
+use crate::{Policy, Target, Verdict, Word, glob};
 
 pub struct Rule {
     written: Command,
@@ -353,7 +353,9 @@ impl Policy {
                 "the policy denies it"
             };
             let reason = warden_protocol::text::visible(written.reason.as_deref().unwrap_or(fallback));
+            let words = [view.name.into()].into_iter().chain(view.words.iter().cloned()).map(Word::Exact);
             let verdict = Verdict {
+                target: Target::Command { words: words.collect(), folder: Word::Exact(view.folder.clone()) },
                 risk: written.risk,
                 category: written.category.clone().unwrap_or_else(|| "command".into()),
                 covers: written.covers.clone().or_else(|| built_in.then(Vec::new)),

@@ -3,14 +3,11 @@
 use bstr::{BString, ByteSlice};
 use warden_protocol::{Decision, Layer};
 
-use super::judge::{Judge, Scope};
+use super::judge::{Judge, MAX_PATH, Scope};
 use crate::format::Condition;
 use crate::lists::Entry;
 use crate::shell::Stream;
 use crate::{Access, FileKind, glob, paths};
-
-/// The longest path that the kernel takes.
-const MAX_PATH: usize = 4096;
 
 fn has_wildcard(path: &[u8]) -> bool {
     path.find_byteset(b"*?[").is_some()

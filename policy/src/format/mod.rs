@@ -2,6 +2,7 @@
 
 mod braces;
 mod commands;
+mod project;
 mod reading;
 mod settings;
 
@@ -14,6 +15,7 @@ use toml::Spanned;
 use warden_protocol::{Decision, Source, places};
 
 pub use self::commands::*;
+pub use self::project::Project;
 pub use self::reading::*;
 pub use self::settings::*;
 
@@ -82,6 +84,8 @@ pub struct Document {
     pub undo: Option<Spanned<Undo>>,
     pub limits: Option<Spanned<Limits>>,
     pub learn: Option<Spanned<Learn>>,
+    /// By the project's folder.
+    pub project: BTreeMap<Text, Project>,
 }
 
 /// A `zones.toml`. Each zone has the keys of a policy file.
@@ -213,6 +217,7 @@ impl Document {
                 None => parse::<Self>(source)?,
             };
         check_version(source, document.version.as_ref())?;
+        document.check_projects(source)?;
         document.check_braces(source).map(|()| document)
     }
 }

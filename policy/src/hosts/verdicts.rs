@@ -9,7 +9,7 @@ use super::names::is_inward;
 use super::{DeniedRequest, Endpoint, HostGrant, HostPattern, Passage};
 use crate::policy::Origin;
 use crate::requests::{self, RequestPattern};
-use crate::{Facts, Policy, Verdict, glob};
+use crate::{Facts, Policy, Target, Verdict, glob};
 
 /// The rule in a verdict that allows a toolchain's download.
 pub const REGISTRY: &str = "toolchain settings";
@@ -138,7 +138,7 @@ impl Policy {
         } else {
             Grant::Http { host: to.to_string(), request: None }
         };
-        self.unmatched(verdict(Decision::Ask, subject, reason), Some(grant))
+        self.unmatched(verdict(Decision::Ask, subject, reason).about(Target::Host(to.clone())), Some(grant))
     }
 
     /// Whether any rule is about this host.
@@ -210,6 +210,7 @@ impl Policy {
                 true => verdict(Decision::Allow, subject, "the address needs no rule of its own, or has one"),
                 false => Verdict {
                     risk: Risk::High,
+                    target: Target::Address { to: to.clone(), address },
                     ..self.unlisted(
                         &found,
                         subject,
@@ -248,8 +249,10 @@ impl Policy {
             Some(verdict) => verdict,
             None if self.host_grants(to).next().is_some() || self.download(to, None, "", facts).is_some() => {
                 let request = Some(requests::exact(method, path));
+                let target = Target::Request { to: to.clone(), method: method.into(), path: path.into() };
                 self.unmatched(
-                    verdict(Decision::Ask, subject, "no rule for this host allows this request"),
+                    verdict(Decision::Ask, subject, "no rule for this host allows this request")
+                        .about(target),
                     Some(Grant::Http { host: to.to_string(), request }),
                 )
             }

@@ -64,9 +64,15 @@ impl Shell<'_, '_> {
     /// The arguments that `word` becomes.
     pub(super) fn fields(&mut self, word: &Word, world: &mut World, input: &Stream) -> Vec<BString> {
         let fields = self.expand(word, world, input, !is_assignment(word));
-        let alternatives = fields.iter().flat_map(|field| glob::alternatives(field));
-        let paid = alternatives.take_while(|field| self.judge.spend(field.len() + 16));
-        paid.map(|field| glob::unescape(&field).into()).collect()
+        let mut arguments = Vec::new();
+        for field in fields.iter().flat_map(|field| glob::alternatives(field)) {
+            if !self.judge.spend(field.len() + 16) {
+                break;
+            }
+            self.judge.wildcards.note(&field);
+            arguments.push(glob::unescape(&field).into());
+        }
+        arguments
     }
 
     /// `word` as one string, as in a here-document.

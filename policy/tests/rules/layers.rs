@@ -176,9 +176,12 @@ fn mistakes_name_their_line_and_cause() {
 #[test]
 fn a_file_saved_on_windows_reads_and_edits_the_same() {
     let text = format!("\u{feff}# note\n\n{}", rule("make **", "deny")).replace('\n', "\r\n");
-    let edited =
-        edit::with_grant(&text, &Grant::Command { pattern: "git clean -f".into(), folder: PROJECT.into() })
-            .unwrap();
+    let edited = edit::with_grant(
+        &text,
+        PROJECT,
+        &Grant::Command { pattern: "git clean -f".into(), folder: PROJECT.into() },
+    )
+    .unwrap();
     assert!(edited.contains("# note\r\n") && !edited.replace("\r\n", "").contains('\n'));
     let policy = layers(&[(User, &edited)]);
     expect(&policy, Deny, &["make"]);
@@ -208,7 +211,7 @@ fn the_rule_for_always_allows_exactly_the_command_whatever_its_words() {
             policy.exec(&exec, &NoFacts).objections.pop()
         };
         let grant = judge(&default, &word).unwrap().grant.unwrap();
-        let policy = layers(&[(User, &edit::with_grant("", &grant).unwrap())]);
+        let policy = layers(&[(User, &edit::with_grant("", PROJECT, &grant).unwrap())]);
         assert!(judge(&policy, &word).is_none(), "{word:?}");
         assert!(judge(&policy, &format!("{word}a")).is_some(), "{word:?}");
     }
@@ -294,11 +297,12 @@ fn the_line_that_a_refusal_shows_is_the_rule_that_always_writes() {
     ];
     let meaning = |text: &str| toml::from_str::<toml::Table>(text).unwrap();
     for grant in &grants {
-        let (pasted, written) =
-            (format!("version = 1\n{}\n", edit::describe(grant)), edit::with_grant("", grant).unwrap());
+        let pasted = format!("version = 1\n[project.\"{PROJECT}\"]\n{}\n", edit::describe(grant));
+        let written = edit::with_grant("", PROJECT, grant).unwrap();
         assert_eq!(meaning(&pasted), meaning(&written));
         for later in &grants {
-            let [pasted, written] = [&pasted, &written].map(|text| edit::with_grant(text, later).unwrap());
+            let [pasted, written] =
+                [&pasted, &written].map(|text| edit::with_grant(text, PROJECT, later).unwrap());
             assert_eq!(meaning(&pasted), meaning(&written));
             compile(&[source(User, &pasted)]).unwrap();
         }

@@ -1,0 +1,62 @@
+//! Has the rule of an "always" written by a process of the card's user. The system daemon touches no user's files.
+
+use anyhow::{Context, Result, bail};
+use warden_host::AddedRule;
+use warden_protocol::{Account, Always, Channel, Mode, PATIENCE, Reply, Task, unexpected};
+use warden_sys::creds;
+
+use crate::recruits::Recruiter;
+
+/// The group of an account that the user database does not have.
+const NO_GROUP: u32 = 65534;
+
+/// A rule that is on disk while its answer is being journalled.
+pub enum WrittenRule {
+    Here(AddedRule),
+    /// The helper takes the rule out again if its channel closes with no word.
+    ByHelper(Channel),
+}
+
+impl WrittenRule {
+    pub fn write(always: &Always, uid: u32, mode: Mode, recruiter: &Recruiter) -> Result<Self> {
+        if mode == Mode::User {
+            return AddedRule::add(always).map(Self::Here);
+        }
+        let account =
+            Account { uid, gid: creds::group_of(uid).unwrap_or(NO_GROUP), groups: creds::groups_of(uid) };
+        let mut channel = recruiter.take()?.assign(account, Task::AddRule(always.clone()))?;
+        match channel.receive_within(PATIENCE).context("the rule was not written in time")? {
+            Reply::Done => Ok(Self::ByHelper(channel)),
+            Reply::Error(problem) => bail!(problem),
+            _ => Err(unexpected().into()),
+        }
+    }
+
+    pub fn keep(self) {
+        if let Self::ByHelper(channel) = self {
+            // A helper that has died takes nothing out.
+            let _ = channel.send(&Reply::Done);
+        }
+    }
+
+    pub fn take_back(self) {
+        if let Self::Here(rule) = self
+            && let Err(error) = rule.take_back()
+        {
+            crate::log(format_args!("the rule of a failed answer stays: {error:#}"));
+        }
+    }
+}
+
+/// The helper's side, once it has become the card's user.
+pub fn serve(always: &Always, daemon: &mut Channel) -> Result<()> {
+    creds::drop_privileges()?;
+    let rule = match AddedRule::add(always) {
+        Ok(rule) => rule,
+        Err(error) => return Ok(daemon.send(&Reply::Error(format!("{error:#}")))?),
+    };
+    match daemon.send(&Reply::Done).and_then(|()| daemon.receive()) {
+        Ok(Reply::Done) => Ok(()),
+        _ => rule.take_back(),
+    }
+}
