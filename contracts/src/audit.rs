@@ -33,11 +33,16 @@ fn try_append(file: &Path, events: Vec<Event>, site: &Site) -> Result<()> {
     let is_anchored = file.exists() && anchor.with_extension("head").exists();
     if !is_ours && !is_anchored {
         // It is a new checkout, or a copy with another's entries, which are kept beside the new ones.
-        let aside = site.own(&format!("audit.{}.jsonl", jiff::Timestamp::now().as_millisecond()));
+        let now = jiff::Timestamp::now().as_millisecond();
+        let aside = site.own(&format!("audit.{now}.jsonl"));
         for extension in ["jsonl", "head", "pub"] {
             let _ = fs::rename(file.with_extension(extension), aside.with_extension(extension));
         }
-        let _ = fs::remove_file(anchor.with_extension("key"));
+        // The earlier checkout's key and head are kept, for whoever has a copy of its entries.
+        for extension in ["key", "pub", "head"] {
+            let kept = anchor.with_extension(format!("{now}.{extension}"));
+            let _ = fs::rename(anchor.with_extension(extension), kept);
+        }
     }
     anyhow::ensure!(!file.is_symlink(), "it is a link");
     let mut journal = Journal::open_anchored(file, &anchor, Limits::for_total(SIZE))?;

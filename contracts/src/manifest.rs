@@ -1,6 +1,7 @@
 //! Approvals: signing them, finding out whether one holds, and taking one back.
 
 use std::fs;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -40,7 +41,18 @@ pub fn own_key(site: &Site) -> Result<SigningKey> {
     site.user.create_state()?;
     let making = fs::File::create(site.user.state.join("approver.lock"))?;
     making.lock()?;
-    warden_journal::own_key(&site.user.state.join("approver.key")).context("cannot read the approver's key")
+    let file = site.user.state.join("approver.key");
+    let own = warden_journal::own_key(&file).context("cannot read the approver's key")?;
+    if own.replaces_lost {
+        let _ = writeln!(
+            io::stderr(),
+            "warden: your key {} was removed, so a new one signs from now on. Earlier approvals still count. \
+             Wherever your key is trusted, as in CI, add {}",
+            text::path(&file),
+            public(&own.key)
+        );
+    }
+    Ok(own.key)
 }
 
 pub fn public(key: &SigningKey) -> String {

@@ -36,6 +36,12 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Clear the alerts that the status shows; a journal that does not verify is moved aside, whole
+    Acknowledge {
+        /// Print one JSON document
+        #[arg(long)]
+        json: bool,
+    },
     /// Pair a phone, so that it can answer cards
     Pair(Pair),
     /// List, rename or revoke the paired devices

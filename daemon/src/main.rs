@@ -9,6 +9,7 @@ mod cli;
 mod custody;
 mod elevation;
 mod gates;
+mod health;
 mod helper;
 mod journald;
 mod outside;
@@ -39,6 +40,7 @@ fn main() -> ExitCode {
         Command::Serve { user, detach, .. } => service::serve(user, detach).map(|()| 0),
         Command::Status { json } => admin::status(json),
         Command::Reload { json } => admin::reload(json),
+        Command::Acknowledge { json } => admin::acknowledge(json),
         Command::Pair(options) => admin::pair(options),
         Command::Devices { action, json } => admin::devices(action, json),
         Command::Web => warden_phone::serve().map(|()| 0),

@@ -139,6 +139,34 @@ impl Recorder {
         inner.sync().context("the journal cannot be written")
     }
 
+    /// Looks at the journal's files, and gives the entries for all that has been found wrong since the last call.
+    pub fn inspect(&self) -> Vec<Event> {
+        let mut inner = self.lock();
+        if let Err(error) = inner.journal.inspect() {
+            inner.error = Some(error.to_string());
+        }
+        let findings = inner.journal.take_findings();
+        if !findings.is_empty() {
+            inner.due.get_or_insert(Instant::now());
+        }
+        if let Some(journald) = &inner.journald {
+            findings.iter().for_each(|event| journald.copy(event.clone()));
+        }
+        findings
+    }
+
+    pub fn take_suspicion(&self) -> bool {
+        self.lock().journal.take_suspicion()
+    }
+
+    pub fn first_key(&self) -> String {
+        self.lock().journal.first_key()
+    }
+
+    pub fn set_aside(&self) -> Result<PathBuf> {
+        self.lock().journal.set_aside().context("the journal cannot be set aside")
+    }
+
     pub fn set_limits(&self, rules: &Rules) {
         let mut inner = self.lock();
         (inner.journal.limits, inner.quota.share) =

@@ -36,11 +36,13 @@ struct Reporter {
 impl Reporter {
     /// Takes the daemon's locks first, so that a deadlock starves the watchdog.
     fn report(&mut self, daemon: &Daemon) {
+        let alerts: Vec<_> = daemon.health.known().iter().map(ToString::to_string).collect();
         let state = daemon.lock();
         let runs = state.runs.values().filter(|live| live.is_active()).count();
         let parts = [
             Some(format!("{}, {} waiting", counted(runs, "run"), counted(state.cards.unanswered(), "card"))),
             daemon.recorder.standing().error.map(|error| format!("the journal cannot be written: {error}")),
+            (!alerts.is_empty()).then(|| format!("alert: {}", alerts.join("; "))),
             state.policy_error.as_ref().map(|error| format!("the last good policy is in force: {error}")),
             state.phone.error().map(|error| format!("phone: {error}")),
         ];
@@ -85,6 +87,7 @@ pub fn make(daemon: &Arc<Daemon>, listener: &UnixListener, on_demand: Option<&Pa
         daemon.alarm.silence();
         daemon.tend_gates();
         daemon.forget_ended_runs();
+        daemon.health.tick(&daemon.recorder);
         let (cards_due, sync_due) = (daemon.expire_cards(), daemon.recorder.tick());
         let state = daemon.lock();
         let has_clients = !(state.runs.is_empty() && state.seats.is_empty());

@@ -120,6 +120,17 @@ fn cleaned(launch: Launch) -> Launch {
     }
 }
 
+/// What a run's end repeats of its start, which may have been pruned by then.
+fn whereabouts(launch: &Launch) -> Details {
+    Details {
+        folder: Some(launch.folder.clone()),
+        workspace: launch.workspace.clone(),
+        state_home: launch.state_home.clone(),
+        reason: launch.manner().map(Into::into),
+        ..Details::default()
+    }
+}
+
 fn ensure_room(state: &State, uid: u32) -> Result<()> {
     let is_counted = |live: &&Live| live.record.run.uid == uid && live.is_active();
     let (count, limit) = (state.runs.values().filter(is_counted).count(), state.rules.limits.runs);
@@ -249,7 +260,7 @@ impl Daemon {
             return Ok(live.record.tally);
         }
         (live.record.run.exit_status, live.is_empty) = (Some(status), !lingering);
-        let details = Details { exit_status: Some(status), ..Details::default() };
+        let details = Details { exit_status: Some(status), ..whereabouts(&live.record.run.launch) };
         let outcome = if status == 0 { Status::Ok } else { Status::Failed };
         self.record_fact(live.event(EventName::RunEnd, outcome, details));
         // Unsaved, the end is at worst recorded again by the next daemon.
@@ -311,7 +322,7 @@ impl Daemon {
             if live.record.run.exit_status.is_none() {
                 let details = Details {
                     reason: Some("its launcher ended without a report".into()),
-                    ..Details::default()
+                    ..whereabouts(&live.record.run.launch)
                 };
                 self.record_fact(live.event(EventName::RunEnd, Status::Failed, details));
             }

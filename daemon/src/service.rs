@@ -16,6 +16,7 @@ use warden_protocol::{Channel, Mode, Reply, text};
 use warden_sys::signals::Mask;
 use warden_sys::{Bell, manager, poll, process, readable, socket};
 
+use crate::health::Health;
 use crate::journald::Journald;
 use crate::phone::{self, Phone};
 use crate::recorder::Recorder;
@@ -68,6 +69,9 @@ fn open(
     let journald = is_unit.then(Journald::start).and_then(|started| {
         started.inspect_err(|error| log(format_args!("entries will not reach journald: {error}"))).ok()
     });
+    let health = Health::open(state);
+    let recorder = Recorder::open(&state.join(places::JOURNAL_FILE), &rules, journald)?;
+    health.inspect(&recorder);
     let daemon = Arc::new(Daemon {
         mode,
         is_unit,
@@ -75,7 +79,8 @@ fn open(
         began: Instant::now(),
         kept_runs: Shelf::open(runtime.join("runs"))?,
         kept_cards: Shelf::open(runtime.join("cards"))?,
-        recorder: Recorder::open(&state.join(places::JOURNAL_FILE), &rules, journald)?,
+        recorder,
+        health,
         state: Mutex::new(State { rules, policy_error, phone: Phone::open(mode, state), ..State::default() }),
         recruiter: Recruiter::new(is_unit),
         changed: Condvar::new(),
@@ -148,6 +153,7 @@ pub fn serve(as_user: bool, detach: bool) -> Result<()> {
     if !daemon.is_unit {
         let _ = fs::remove_file(socket);
     }
+    daemon.health.inspect(&daemon.recorder);
     // No thread is left half-way through a change to a run or a card.
     std::mem::forget(daemon.lock());
     result.and(daemon.recorder.close())

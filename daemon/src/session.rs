@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use warden_journal::alerts;
 use warden_protocol::{
     Card, Channel, Entry, Filter, Mode, NO_RUN, PATIENCE, Recall, Reply, Request, VERSION, Welcome,
 };
@@ -77,7 +78,11 @@ impl Session {
         Ok(match request {
             Request::SystemPolicy => Reply::SystemPolicy(daemon.lock().rules.system.clone()),
             Request::Launch { launch, gate } => {
-                daemon.launch(caller, launch, gate, self.channel.descriptors()?)?
+                let mut reply = daemon.launch(caller, launch, gate, self.channel.descriptors()?)?;
+                if let Reply::Launched { notices, .. } = &mut reply {
+                    notices.extend(self.alert_notice());
+                }
+                reply
             }
             Request::Finish { run, status, lingering } => {
                 daemon.finish(caller, &run, status, lingering).map(Reply::Finished)?
@@ -90,8 +95,15 @@ impl Session {
             Request::Answer { card, answer } => daemon.answer(caller, &card, answer)?,
             Request::Runs => Reply::Runs(daemon.runs(caller)),
             Request::Stop { run } => daemon.stop(caller, &run).map(|()| Reply::Done)?,
-            Request::Status => Reply::Status(daemon.status(caller)),
+            Request::Status => Reply::Status(daemon.status(caller).into()),
             Request::Reload => daemon.reload(caller, caller.peer.uid == 0),
+            Request::Acknowledge => {
+                ensure!(self.is_administrator(), "this needs root");
+                let acknowledged =
+                    daemon.health.acknowledge(&daemon.recorder, caller.peer.uid, &caller.describe());
+                daemon.alarm.ring();
+                Reply::Acknowledged(acknowledged?)
+            }
             Request::Query(filter) => self.read_journal(Some(&filter))?,
             Request::Recall(wanted) => self.recall(&wanted)?,
             Request::Flush => daemon.flush(caller).map(|()| Reply::Done)?,
@@ -134,9 +146,23 @@ impl Session {
         })
     }
 
+    fn is_administrator(&self) -> bool {
+        self.daemon.mode == Mode::User || self.caller.owns(0)
+    }
+
+    /// The first alert, for a run's first lines. Only whoever can clear it is told.
+    fn alert_notice(&self) -> Option<String> {
+        if !self.is_administrator() {
+            return None;
+        }
+        let alert = self.daemon.health.known().into_iter().next()?;
+        Some(format!("{alert}. See `wardend status`; {}.", alerts::ADVICE))
+    }
+
     /// Gets ready to send entries for as long as the caller takes, who may have a pager.
     fn begin_reading(&self) -> Result<Seat> {
         let seat = Seat::take(&self.daemon, &self.caller, Use::Reading)?;
+        self.daemon.health.inspect(&self.daemon.recorder);
         let _ = self.daemon.flush(&self.caller);
         self.channel.stream().set_write_timeout(None)?;
         Ok(seat)
@@ -170,6 +196,10 @@ impl Session {
             }
             if sent.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         });
+        if let Some(fault) = &found.fault {
+            self.daemon.health.report(fault);
+            self.daemon.alarm.ring();
+        }
         found.signers.retain(|signer| self.may_see(Some(signer.uid)));
         Ok(sent.map(|()| Reply::Verified(found))?)
     }

@@ -6,11 +6,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use jiff::Timestamp;
+use warden_journal::alerts::{Alert, Concern};
 use warden_protocol::{Details, Event, EventName, Mode, Reply, ServiceStatus, Status, ToGate, text};
 use warden_sys::{Bell, process};
 
 use crate::caller::{Caller, Use};
 use crate::cards::Cards;
+use crate::health::Health;
 use crate::phone::Phone;
 use crate::recorder::Recorder;
 use crate::recruits::Recruiter;
@@ -27,6 +29,7 @@ pub struct Daemon {
     pub kept_runs: Shelf,
     pub kept_cards: Shelf,
     pub recorder: Recorder,
+    pub health: Arc<Health>,
     pub recruiter: Recruiter,
     pub state: Mutex<State>,
     /// Signalled when a gate attaches, acknowledges or ends, and when the web helper has started or failed.
@@ -91,6 +94,10 @@ impl Daemon {
 
     pub fn status(&self, caller: &Caller) -> ServiceStatus {
         let (runs, cards) = (self.runs(caller).len(), self.cards(caller, None).len());
+        let alerts = self.health.current(&self.recorder);
+        let of_journal =
+            alerts.iter().find(|alert| matches!(alert.concern, Concern::Damage | Concern::Journal));
+        self.alarm.ring();
         let (journal, state) = (self.recorder.standing(), self.lock());
         ServiceStatus {
             version: env!("CARGO_PKG_VERSION").into(),
@@ -103,7 +110,9 @@ impl Daemon {
             journal_entries: journal.entries,
             journal_head: journal.last_hash,
             journal_key: journal.key,
-            journal_error: journal.error,
+            journal_writable: journal.error.is_none(),
+            journal_error: journal.error.or(of_journal.map(Alert::to_string)),
+            alerts: alerts.iter().map(Alert::to_string).collect(),
             policy_error: state.policy_error.clone(),
             devices: state.phone.devices.seen_by(caller).count(),
             phone_url: state.phone.reach().map(|reach| reach.url.clone()),

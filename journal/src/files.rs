@@ -3,15 +3,15 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use ed25519_dalek::{SigningKey, VerifyingKey};
+use ed25519_dalek::SigningKey;
+use jiff::Timestamp;
+use warden_protocol::Link;
 
 use crate::chain::Head;
-
-const PRIVATE_KEY: &str = "warden-ed25519-private-v1 ";
-const PUBLIC_KEY: &str = "warden-ed25519-public-v1 ";
+use crate::keys::PublicKeys;
 
 #[derive(Clone)]
 pub struct Files {
@@ -31,34 +31,16 @@ pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     fs::rename(draft, path)
 }
 
-fn read_key(path: &Path, label: &str) -> io::Result<[u8; 32]> {
-    let text = fs::read_to_string(path)?;
-    let key = text.trim().strip_prefix(label).and_then(|digits| hex::decode(digits).ok()?.try_into().ok());
-    key.ok_or_else(|| io::Error::other(format!("{} is not a warden key", path.display())))
-}
-
-fn read_or_make_key(path: &Path) -> io::Result<(SigningKey, bool)> {
-    match read_key(path, PRIVATE_KEY) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            let mut seed = [0; 32];
-            getrandom::fill(&mut seed).map_err(|error| io::Error::other(error.to_string()))?;
-            Ok((SigningKey::from_bytes(&seed), true))
-        }
-        seed => Ok((SigningKey::from_bytes(&seed?), false)),
-    }
-}
-
-/// The key in `path`, which is made if there is none. The caller keeps others out.
-pub fn own_key(path: &Path) -> io::Result<SigningKey> {
-    let files = Files { current: path.into(), anchor: path.into() };
-    let (key, is_new) = files.signing_key()?;
-    if is_new {
-        files.write_keys(&key)?;
-    }
-    Ok(key)
+/// Part of the name of what is kept as evidence.
+pub fn damaged_now() -> String {
+    format!("damaged-{}", Timestamp::now().strftime("%Y%m%dT%H%M%S%.6fZ"))
 }
 
 impl Files {
+    pub fn at(path: &Path) -> Self {
+        Self { current: path.into(), anchor: path.into() }
+    }
+
     pub fn beside(&self, extension: &str) -> PathBuf {
         self.anchor.with_extension(extension)
     }
@@ -86,26 +68,46 @@ impl Files {
         files
     }
 
-    /// With whether it is new, and so has yet to be written.
-    pub fn signing_key(&self) -> io::Result<(SigningKey, bool)> {
-        read_or_make_key(&self.beside("key"))
+    /// The rotated files, and then the current one.
+    pub fn entry_files(&self) -> Vec<PathBuf> {
+        self.rotated().into_iter().map(|(_, path)| path).chain([self.current.clone()]).collect()
     }
 
-    pub fn public_key(&self) -> io::Result<VerifyingKey> {
-        VerifyingKey::from_bytes(&read_key(&self.beside("pub"), PUBLIC_KEY)?).map_err(io::Error::other)
+    pub fn has_entries(&self) -> bool {
+        self.entry_files().iter().any(|path| fs::metadata(path).is_ok_and(|file| file.len() > 0))
     }
 
-    pub fn write_keys(&self, key: &SigningKey) -> io::Result<()> {
-        let public = format!("{PUBLIC_KEY}{}\n", hex::encode(key.verifying_key().as_bytes()));
-        replace(&self.beside("pub"), public.as_bytes())?;
-        replace(&self.beside("key"), format!("{PRIVATE_KEY}{}\n", hex::encode(key.as_bytes())).as_bytes())
+    /// Whether a journal has been begun here.
+    pub fn exists(&self) -> bool {
+        self.has_entries() || self.beside("head").exists()
     }
 
-    pub fn head(&self, key: &VerifyingKey) -> Result<Head, String> {
+    pub fn make_folder(&self) -> io::Result<()> {
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(self.folder())
+    }
+
+    pub fn sync_folder(&self) -> io::Result<()> {
+        File::open(self.folder())?.sync_all()
+    }
+
+    /// Renames the head or a key, if it exists, so that writing a new one destroys no evidence.
+    pub fn keep_aside(&self, extension: &str) -> io::Result<()> {
+        match fs::rename(self.beside(extension), self.beside(&format!("{extension}.{}", damaged_now()))) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            result => result,
+        }
+    }
+
+    pub fn head(&self, keys: &PublicKeys) -> Result<Head, String> {
         let bytes =
             fs::read(self.beside("head")).map_err(|error| format!("the head cannot be read: {error}"))?;
-        let head = serde_json::from_slice::<Head>(&bytes).ok().filter(|head| head.is_authentic(key));
-        head.ok_or_else(|| "the head was edited, or signed with another key".into())
+        let head = serde_json::from_slice::<Head>(&bytes).ok();
+        head.filter(|head| head.is_authentic(keys.of_entry(head.last.seq)))
+            .ok_or_else(|| "the head was edited, or signed with another key".into())
+    }
+
+    pub fn write_first_head(&self, key: &SigningKey) -> io::Result<()> {
+        self.write_head(&Head::new(Link::default(), Link::default(), 0, key))
     }
 
     pub fn write_head(&self, head: &Head) -> io::Result<()> {

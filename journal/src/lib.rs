@@ -2,15 +2,22 @@
 //!
 //! `docs/journal.md` gives the format.
 
+pub mod alerts;
 mod chain;
 mod files;
+mod health;
+mod keys;
 mod proofs;
 mod reader;
 mod search;
+mod signer;
 pub mod signing;
 mod writer;
 
-pub use files::{own_key, replace};
+use warden_protocol::{Details, Event, EventName, Status};
+
+pub use files::replace;
+pub use keys::{OwnKey, own_key};
 pub use reader::read;
 pub use search::recall;
 pub use writer::{Journal, Limits};
@@ -19,3 +26,8 @@ pub use writer::{Journal, Limits};
 const FORMAT: u32 = 1;
 /// The longest entry, in bytes.
 const MAX_LINE: u64 = 1 << 20;
+
+/// The entry for something that was found wrong with the journal's own files.
+fn finding(event: EventName, reason: String) -> Event {
+    Event::now(event, Status::Failed, Details { reason: Some(reason), ..Details::default() })
+}

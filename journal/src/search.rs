@@ -21,8 +21,7 @@ pub fn recall(
     mut visit: impl FnMut(Entry) -> io::Result<()>,
 ) -> io::Result<()> {
     let (clue, mut block) = (wanted.clue(), Vec::new());
-    let (finder, (_, opened)) =
-        (Finder::new(&clue), snapshot(&Files { current: path.into(), anchor: path.into() }));
+    let (finder, (_, opened)) = (Finder::new(&clue), snapshot(&Files::at(path)));
     for file in opened.into_iter().rev().filter_map(|(_, file)| file.ok()) {
         let mut end = file.metadata()?.len();
         while end > 0 {
@@ -48,6 +47,13 @@ pub fn recall(
         }
     }
     Ok(())
+}
+
+/// The entry on a file's first line.
+pub fn first(path: &Path) -> Option<Entry> {
+    let mut line = Vec::new();
+    next_line(&mut BufReader::new(File::open(path).ok()?), &mut line).ok()?;
+    serde_json::from_slice(&line).ok()
 }
 
 /// Entry `seq` and its line, by bisecting the file that should hold it.

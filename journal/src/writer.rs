@@ -2,17 +2,19 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
-use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
-use std::path::Path;
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
 
-use ed25519_dalek::SigningKey;
 use warden_protocol::phone::Presence;
 use warden_protocol::{Details, Entry, Event, EventName, Link, Status, text};
 
 use crate::chain::{Head, authenticate, extend, follow};
-use crate::files::{Files, replace};
-use crate::reader::next_line;
-use crate::{MAX_LINE, search};
+use crate::files::{Files, damaged_now, replace};
+use crate::health::{self, ChangeTime};
+use crate::keys::encode;
+use crate::reader::{link_before, next_line};
+use crate::signer::Signer;
+use crate::{MAX_LINE, finding, search};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
@@ -31,12 +33,18 @@ impl Limits {
 /// The one writer of a journal. The caller keeps others out.
 pub struct Journal {
     files: Files,
-    key: SigningKey,
+    signer: Signer,
     file: File,
     length: u64,
     pruned: Link,
     last: Link,
     synced: Link,
+    /// What has been found wrong and recorded, until [`Self::take_findings`].
+    findings: Vec<Event>,
+    /// Whether there are signs of a change by someone else that only verifying would show.
+    is_suspect: bool,
+    /// The last such change that was noticed.
+    noticed: Option<ChangeTime>,
     pub limits: Limits,
 }
 
@@ -56,8 +64,8 @@ fn last_link(file: &File) -> Option<Link> {
     entry_before(file, file.metadata().ok()?.len()).map(|entry| Link { seq: entry.seq, hash: entry.hash })
 }
 
-fn note(event: EventName, status: Status, reason: String) -> Event {
-    Event::now(event, status, Details { reason: Some(reason), ..Details::default() })
+fn note(event: EventName, reason: String) -> Event {
+    Event::now(event, Status::Ok, Details { reason: Some(reason), ..Details::default() })
 }
 
 impl Journal {
@@ -69,32 +77,43 @@ impl Journal {
     /// The same for one whose head and keys lie elsewhere, beside `anchor`.
     pub fn open_anchored(path: &Path, anchor: &Path, limits: Limits) -> io::Result<Self> {
         let files = Files { current: path.into(), anchor: anchor.into() };
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(files.folder())?;
+        files.make_folder()?;
+        let noticed = health::changed_after_head(&files);
         let file = open_for_append(path)?;
         let length = file.metadata()?.len();
-        let (key, is_new) = files.signing_key()?;
-        if is_new {
-            if length == 0 && files.rotated().is_empty() {
-                files.write_head(&Head::new(Link::default(), Link::default(), 0, &key))?;
-            }
-            files.write_keys(&key)?;
-            File::open(files.folder())?.sync_all()?;
-        }
-        let (pruned, last, synced) = Default::default();
-        let mut journal = Self { files, key, file, length, pruned, last, synced, limits };
-        if let Some(finding) = journal.resume()? {
-            journal.append(vec![finding])?;
-        }
+        let mut findings = Vec::new();
+        let signer = Signer::open(&files, &mut findings)?;
+        let mut journal = Self {
+            files,
+            signer,
+            file,
+            length,
+            pruned: Link::default(),
+            last: Link::default(),
+            synced: Link::default(),
+            findings: Vec::new(),
+            is_suspect: noticed.is_some() || !findings.is_empty(),
+            noticed,
+            limits,
+        };
+        findings.extend(journal.resume()?);
+        findings.splice(..0, journal.signer.take_over(&journal.files, journal.last.seq + 1)?);
+        journal.record(findings)?;
         journal.sync()?;
         Ok(journal)
     }
 
     /// Finds where the chain goes on. Returns the event to record if all was not in order.
     fn resume(&mut self) -> io::Result<Option<Event>> {
-        let head = match self.files.head(&self.key.verifying_key()) {
+        let head = match self.files.head(&self.signer.public) {
             Ok(head) => head,
             Err(problem) => {
-                self.last = last_link(&self.file).unwrap_or_default();
+                let paths = self.files.entry_files();
+                let first = paths.iter().find_map(|path| search::first(path));
+                self.pruned = first.as_ref().map(link_before).unwrap_or_default();
+                let last = paths.iter().rev().find_map(|path| last_link(&File::open(path).ok()?));
+                self.last = last.unwrap_or_default();
+                self.files.keep_aside("head")?;
                 return self.damaged(problem).map(Some);
             }
         };
@@ -103,9 +122,14 @@ impl Journal {
         let rotated = self.files.rotated_name(self.last.seq).exists();
         let mut sound = if rotated { 0 } else { head.length };
         if sound > 0 && entry_before(&self.file, sound).is_none_or(|entry| entry.hash != self.last.hash) {
-            return self
-                .damaged(format!("entry {} is not where the head records it", self.last.seq))
-                .map(Some);
+            let mishap = match self.length {
+                0 => "removed or emptied",
+                length if length < sound => "cut short or edited",
+                _ => "edited",
+            };
+            let (file, seq) = (text::path(&self.files.current), self.last.seq);
+            let problem = format!("{file} was {mishap}: entry {seq} is not where the head records it");
+            return self.damaged(problem).map(Some);
         }
 
         // What was written after the last sync counts up to its last good signature.
@@ -114,8 +138,8 @@ impl Journal {
         let (mut line, mut link, mut offset) = (Vec::new(), self.last.clone(), sound);
         while next_line(&mut reader, &mut line)? {
             let Ok(entry) = serde_json::from_slice::<Entry>(&line) else { break };
-            let key = self.key.verifying_key();
-            let Ok(next) = authenticate(&line, &entry, &key).and_then(|()| follow(&link, &entry)) else {
+            let key = self.signer.public.of_entry(entry.seq);
+            let Ok(next) = authenticate(&line, &entry, key).and_then(|()| follow(&link, &entry)) else {
                 break;
             };
             (link, offset) = (next, offset + line.len() as u64);
@@ -134,7 +158,7 @@ impl Journal {
         self.file.set_len(sound)?;
         self.length = sound;
         let reason = format!("a torn write of {} bytes was moved to {}", torn.len(), text::path(kept));
-        Ok(Some(note(EventName::JournalRecovered, Status::Ok, reason)))
+        Ok(Some(note(EventName::JournalRecovered, reason)))
     }
 
     /// Leaves the evidence as it is, and gets ready to go on after it.
@@ -144,19 +168,97 @@ impl Journal {
             self.file.write_all(b"\n")?;
             self.length += 1;
         }
-        Ok(note(EventName::JournalDamaged, Status::Failed, problem))
+        Ok(finding(EventName::JournalDamaged, problem))
+    }
+
+    fn record(&mut self, findings: Vec<Event>) -> io::Result<()> {
+        self.findings.extend(findings.iter().filter(|event| event.status == Status::Failed).cloned());
+        self.write(findings)
+    }
+
+    /// Notices what others have done to the files of entries. Entries written to a deleted one would be lost.
+    fn watch_entries(&mut self) -> io::Result<()> {
+        let found = fs::metadata(&self.files.current).ok().map(|file| (file.ino(), file.len()));
+        if found != Some((self.file.metadata()?.ino(), self.length)) {
+            self.files.make_folder()?;
+            self.file = open_for_append(&self.files.current)?;
+            self.length = self.file.metadata()?.len();
+            let mishap = if found.is_none() { "removed" } else { "changed" };
+            let file = text::path(&self.files.current);
+            let finding = self.damaged(format!("{file} was {mishap} after entry {}", self.last.seq))?;
+            return self.record(vec![finding]);
+        }
+        // Once this writer has added to the files, their times say nothing of others.
+        if self.is_synced()
+            && let Some(time) = health::changed_after_head(&self.files)
+        {
+            self.is_suspect |= self.noticed.replace(time) != Some(time);
+        }
+        Ok(())
+    }
+
+    /// Looks at all of the journal's files without reading the entries. Records what is wrong, and writes again
+    /// the keys and the head if they have been lost.
+    pub fn inspect(&mut self) -> io::Result<()> {
+        self.watch_entries()?;
+        let mut findings = Vec::new();
+        let restored = self.signer.restore(&self.files, &mut findings);
+        if restored.is_ok()
+            && let Err(problem) = self.files.head(&self.signer.public)
+        {
+            self.files.keep_aside("head")?;
+            findings.push(finding(
+                EventName::JournalRepaired,
+                format!("{problem}; wardend has written it again"),
+            ));
+        }
+        self.is_suspect |= health::has_gap(&self.files, self.pruned.seq, self.last.seq);
+        if !findings.is_empty() {
+            self.record(findings)?;
+            self.sync()?;
+        }
+        restored
+    }
+
+    /// The entries that record what was found wrong since the last call.
+    pub fn take_findings(&mut self) -> Vec<Event> {
+        std::mem::take(&mut self.findings)
+    }
+
+    /// Whether the journal should be verified, for what has been noticed since the last call.
+    pub fn take_suspicion(&mut self) -> bool {
+        std::mem::take(&mut self.is_suspect)
+    }
+
+    /// Moves all entries into a new folder, with what verifies them, and gives that folder.
+    /// The chain goes on from its last entry, as after pruning.
+    pub fn set_aside(&mut self) -> io::Result<PathBuf> {
+        self.inspect()?;
+        self.sync()?;
+        let folder = self.files.folder().join(damaged_now());
+        fs::create_dir(&folder)?;
+        let kept = |path: &Path| folder.join(path.file_name().unwrap_or_default());
+        for path in ["pub", "head"].map(|extension| self.files.beside(extension)) {
+            replace(&kept(&path), &fs::read(&path)?)?;
+        }
+        for path in self.files.entry_files() {
+            fs::rename(&path, kept(&path))?;
+        }
+        File::open(&folder)?.sync_all()?;
+        self.file = open_for_append(&self.files.current)?;
+        self.length = 0;
+        self.pruned = self.last.clone();
+        self.write_head()?;
+        let reason = format!("entries up to {} were moved to {}", self.last.seq, text::path(&folder));
+        self.write(vec![note(EventName::JournalSetAside, reason)])?;
+        self.sync()?;
+        self.files.sync_folder()?;
+        Ok(folder)
     }
 
     /// Writes and signs `events`, all or none. They survive a crash of the machine only after `sync`.
     pub fn append(&mut self, events: Vec<Event>) -> io::Result<()> {
-        let found = fs::metadata(&self.files.current).ok().map(|file| (file.ino(), file.len()));
-        if found != Some((self.file.metadata()?.ino(), self.length)) {
-            // Someone else changed the file. Entries written to a deleted one would be lost.
-            self.file = open_for_append(&self.files.current)?;
-            self.length = self.file.metadata()?.len();
-            let finding = self.damaged(format!("the file was changed after entry {}", self.last.seq))?;
-            self.write(vec![finding])?;
-        }
+        self.watch_entries()?;
         if self.length >= self.limits.file {
             self.rotate()?;
         }
@@ -166,7 +268,7 @@ impl Journal {
     fn write(&mut self, events: Vec<Event>) -> io::Result<()> {
         let (mut bytes, mut link, count) = (Vec::new(), self.last.clone(), events.len());
         for (index, event) in events.into_iter().enumerate() {
-            let (mut line, next) = extend(&link, event, (index + 1 == count).then_some(&self.key))?;
+            let (mut line, next) = extend(&link, event, (index + 1 == count).then_some(&self.signer.key))?;
             if line.len() as u64 >= MAX_LINE {
                 return Err(io::Error::new(
                     io::ErrorKind::InvalidInput,
@@ -207,7 +309,8 @@ impl Journal {
     /// Whether the files, as they are now, hold that very entry.
     pub fn presence(&self, link: &Link) -> Presence {
         let is_it = |(line, entry): (Vec<u8>, Entry)| {
-            entry.hash == link.hash && authenticate(&line, &entry, &self.key.verifying_key()).is_ok()
+            entry.hash == link.hash
+                && authenticate(&line, &entry, self.signer.public.of_entry(entry.seq)).is_ok()
         };
         if *link == self.pruned || link.seq < self.pruned.seq {
             Presence::Pruned
@@ -229,11 +332,21 @@ impl Journal {
     }
 
     pub fn public_key(&self) -> String {
-        hex::encode(self.key.verifying_key().as_bytes())
+        encode(&self.signer.key.verifying_key())
+    }
+
+    /// The key that it began with, by which it is told from any other journal.
+    pub fn first_key(&self) -> String {
+        encode(self.signer.public.first())
     }
 
     fn write_head(&self) -> io::Result<()> {
-        self.files.write_head(&Head::new(self.pruned.clone(), self.last.clone(), self.length, &self.key))
+        self.files.write_head(&Head::new(
+            self.pruned.clone(),
+            self.last.clone(),
+            self.length,
+            &self.signer.key,
+        ))
     }
 
     fn rotate(&mut self) -> io::Result<()> {
@@ -244,7 +357,7 @@ impl Journal {
         fs::rename(fresh, &self.files.current)?;
         (self.file, self.length) = (file, 0);
         self.write_head()?;
-        File::open(self.files.folder())?.sync_all()?;
+        self.files.sync_folder()?;
         self.prune()
     }
 
@@ -269,6 +382,6 @@ impl Journal {
             return Ok(());
         }
         let reason = format!("the size limit removed entries {} to {}", before + 1, self.pruned.seq);
-        self.write(vec![note(EventName::JournalPruned, Status::Ok, reason)])
+        self.write(vec![note(EventName::JournalPruned, reason)])
     }
 }

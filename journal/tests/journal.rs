@@ -203,3 +203,41 @@ fn an_intact_journal_opens_with_nothing_written() {
     fs::create_dir(path.with_extension("head.draft")).unwrap();
     assert_eq!(Journal::open(&path, ROOMY).unwrap().entries(), 6);
 }
+
+#[test]
+fn a_later_key_cannot_vouch_for_entries_in_the_name_of_an_earlier_one() {
+    let ((_a, path, owners), (_b, forged, _)) = (filled(ROOMY, 1), filled(ROOMY, 1));
+    let public = |path: &Path| fs::read_to_string(path.with_extension("pub")).unwrap();
+    // Only the last of the three forged entries is signed.
+    let keys = format!("{}{} from 3\n", public(&path), public(&forged).trim());
+    assert!(keys.contains(&owners.public_key()));
+    fs::write(forged.with_extension("pub"), keys).unwrap();
+    assert!(verify(&forged).fault.unwrap().problem.contains("has not signed it"));
+}
+
+#[test]
+fn a_change_of_key_that_a_crash_cut_short_is_still_recorded() {
+    let (_folder, path, journal) = filled(ROOMY, 2);
+    drop(journal);
+    let files = [path.clone(), path.with_extension("head")].map(|file| (fs::read(&file).unwrap(), file));
+    fs::remove_file(path.with_extension("key")).unwrap();
+    Journal::open(&path, ROOMY).unwrap();
+    files.iter().for_each(|(content, file)| fs::write(file, content).unwrap());
+    let findings = Journal::open(&path, ROOMY).unwrap().take_findings();
+    assert!(matches!(findings[..], [Event { event: EventName::JournalKeyChanged, .. }]));
+    let found = verify(&path);
+    assert_eq!((found.fault, found.entries, found.earlier_keys.len()), (None, 7, 1));
+}
+
+#[test]
+fn its_own_writing_never_makes_a_journal_suspect() {
+    let (_folder, _, mut journal) = filled(Limits::for_total(32_000), 0);
+    for round in 0..200 {
+        journal.append(events(3)).unwrap();
+        if round % 3 > 0 {
+            journal.sync().unwrap();
+        }
+        journal.inspect().unwrap();
+        assert!(!journal.take_suspicion() && journal.take_findings().is_empty(), "round {round}");
+    }
+}

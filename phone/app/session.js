@@ -59,6 +59,7 @@ async function show(identity, view) {
   const { name, id, users } = view.device;
   say("host", view.host);
   say("device", `${name} (${id}) answers for ${users.join(", ")}.`);
+  say("alerts", view.alerts.length > 0 ? `On the machine, ${view.alerts.join("; ")}. Run wardend status there.` : "");
   showScreen("paired");
   showConnection("Live");
   showCards(identity, cards, view.more_cards);

@@ -38,6 +38,7 @@ type View = {
   runs: Run[];
   history: Ending[];
   push_key: string | null;
+  alerts: string[];
 };
 
 type Reply = { nonce: string | null; now: string } & (

@@ -47,6 +47,14 @@ pub enum EventName {
     JournalRecovered,
     JournalDamaged,
     JournalPruned,
+    /// Its private key was lost or replaced, and another signs from here on.
+    JournalKeyChanged,
+    /// Its head or a file of keys was written again.
+    JournalRepaired,
+    JournalSetAside,
+    /// One of the daemon's files has gone.
+    Alert,
+    AlertAcknowledged,
 }
 
 impl EventName {
@@ -280,24 +288,44 @@ pub enum Recall {
     LatestStart,
     /// In this workspace, or in none.
     LatestStartIn(Option<String>),
+    /// This run's last entry. This and the next two find a run whose start has been pruned.
+    LastOf(String),
+    /// The last entry of any run.
+    Last,
+    /// The last entry of a run that names this workspace, or a folder in it.
+    LastIn(String),
 }
 
 impl Recall {
     /// Text that is in the line of each entry that matters.
     pub fn clue(&self) -> String {
         match self {
-            Self::Start(run) | Self::Refusals(run) => format!(r#""run":"{run}""#),
+            Self::Start(run) | Self::Refusals(run) | Self::LastOf(run) => format!(r#""run":"{run}""#),
             Self::LatestStart | Self::LatestStartIn(_) => r#""event":"run_start""#.into(),
+            Self::Last => r#""run":""#.into(),
+            Self::LastIn(workspace) => {
+                let mut quoted = serde_json::Value::from(workspace.as_str()).to_string();
+                quoted.pop();
+                quoted
+            }
         }
     }
 
-    /// Whether this is the run's start, where the search ends.
+    /// Whether the search ends at this entry.
     pub fn ends_at(&self, event: &Event) -> bool {
-        event.event == EventName::RunStart
-            && match self {
-                Self::LatestStartIn(workspace) => event.details.workspace == *workspace,
-                _ => true,
-            }
+        let is_start = event.event == EventName::RunStart;
+        let Details { workspace, folder, .. } = &event.details;
+        match self {
+            Self::Start(_) | Self::Refusals(_) | Self::LatestStart => is_start,
+            Self::LatestStartIn(wanted) => is_start && workspace == wanted,
+            Self::LastOf(_) | Self::Last => event.run.is_some(),
+            Self::LastIn(wanted) => match (workspace, folder) {
+                _ if event.run.is_none() => false,
+                (Some(workspace), _) => workspace == wanted,
+                (None, Some(folder)) => std::path::Path::new(folder).starts_with(wanted),
+                (None, None) => false,
+            },
+        }
     }
 
     pub fn wants(&self, event: &Event) -> bool {
@@ -313,10 +341,23 @@ pub struct Verification {
     /// Bytes after the last signature: a write in progress, or one that a crash tore.
     pub unsigned_bytes: u64,
     pub key: Option<String>,
+    #[serde(default)]
+    pub earlier_keys: Vec<EarlierKey>,
+    /// How many entries at its start have been removed or set aside.
+    #[serde(default)]
+    pub pruned: u64,
     /// The devices whose signatures were checked.
     #[serde(default)]
     pub signers: Vec<Signer>,
     pub fault: Option<Fault>,
+}
+
+/// A key that signed the journal until it was lost or replaced.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct EarlierKey {
+    pub key: String,
+    pub last_entry: u64,
 }
 
 /// A device, with how many cards of one user it has answered.

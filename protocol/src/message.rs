@@ -63,6 +63,8 @@ pub enum Request {
     },
     Status,
     Reload,
+    /// Clears the alerts, and sets a journal that does not verify aside.
+    Acknowledge,
     /// Answered with [`Reply::Entry`] for each match, then [`Reply::Verified`].
     Query(Filter),
     /// Answered with [`Reply::Entry`] for each match, newest first, then [`Reply::Done`].
@@ -136,7 +138,8 @@ pub enum Reply {
         delivered: bool,
     },
     Runs(Vec<Run>),
-    Status(ServiceStatus),
+    Status(Box<ServiceStatus>),
+    Acknowledged(Acknowledged),
     /// `failures` are those of runs that kept their last good policy.
     Reloaded {
         runs: usize,
@@ -218,6 +221,13 @@ pub struct Run {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Acknowledged {
+    pub alerts: Vec<String>,
+    /// The folder to which a journal that did not verify was moved.
+    pub set_aside: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ServiceStatus {
     pub version: String,
     pub mode: Mode,
@@ -231,7 +241,13 @@ pub struct ServiceStatus {
     pub journal_head: String,
     /// The public key that verifies the journal.
     pub journal_key: String,
+    /// Why the journal cannot be written, or else the first alert about it.
     pub journal_error: Option<String>,
+    #[serde(default)]
+    pub journal_writable: bool,
+    /// What has happened to the journal, its keys and the daemon's other files, until it is acknowledged.
+    #[serde(default)]
+    pub alerts: Vec<String>,
     /// Why the last reload kept the earlier policy.
     pub policy_error: Option<String>,
     /// How many devices are paired for the caller.

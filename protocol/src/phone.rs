@@ -135,6 +135,8 @@ pub struct View {
     pub history: Vec<Ending>,
     /// The key with which to subscribe to Web Push.
     pub push_key: Option<String>,
+    /// As in the daemon's status.
+    pub alerts: Vec<String>,
 }
 
 /// A card as devices see it, and as their answers name it.

@@ -1,5 +1,6 @@
 //! The real programs on the real kernel, run as an unprivileged user.
 
+mod alerts;
 mod audit;
 mod brokering;
 mod browser;
@@ -30,6 +31,7 @@ mod phone;
 mod policy;
 mod programs;
 mod protected;
+mod pruned;
 mod pty;
 mod recipes;
 mod released;

@@ -7,7 +7,9 @@ use std::io::{Write, stdout};
 
 use anyhow::Result;
 use serde_json::json;
-use warden_protocol::{Client, Mode, Reply, Request, exit, unexpected};
+use warden_journal::alerts::{self, Alerts};
+use warden_protocol::places::UserFolders;
+use warden_protocol::{Client, Mode, Reply, Request, daemon, exit, unexpected};
 
 pub use self::devices::devices;
 pub use self::pair::pair;
@@ -15,6 +17,17 @@ use crate::{log, rules};
 
 /// The status of a daemon that is not running, as `systemctl status` gives it.
 const NOT_RUNNING: u8 = 3;
+
+fn print_alerts(alerts: &[String]) -> Result<()> {
+    let mut out = stdout().lock();
+    for alert in alerts {
+        writeln!(out, "alert:   {alert}")?;
+    }
+    if !alerts.is_empty() {
+        writeln!(out, "         {}", alerts::ADVICE)?;
+    }
+    Ok(())
+}
 
 pub fn status(as_json: bool) -> Result<u8> {
     let mut client = match Client::find() {
@@ -26,8 +39,14 @@ pub fn status(as_json: bool) -> Result<u8> {
                     (Mode::User, "not running; `warden run` starts one of your own when it is needed".into())
                 }
             };
+            let alerts = match mode {
+                Mode::User => Alerts::at_rest(&UserFolders::find()?.state),
+                Mode::System => Vec::new(),
+            };
             if as_json {
-                writeln!(stdout(), "{}", json!({ "running": false, "mode": mode }))?;
+                writeln!(stdout(), "{}", json!({ "running": false, "mode": mode, "alerts": alerts }))?;
+            } else {
+                print_alerts(&alerts)?;
             }
             log(problem);
             return Ok(NOT_RUNNING);
@@ -49,7 +68,9 @@ pub fn status(as_json: bool) -> Result<u8> {
     )?;
     writeln!(out, "runs:    {}\ncards:   {} waiting", status.runs, status.cards)?;
     writeln!(out, "journal: {} entries in {}", status.journal_entries, status.journal)?;
-    if let Some(error) = &status.journal_error {
+    if !status.journal_writable
+        && let Some(error) = &status.journal_error
+    {
         writeln!(out, "         cannot be written, so nothing starts: {error}")?;
     }
     if let Some(error) = &status.policy_error {
@@ -64,6 +85,29 @@ pub fn status(as_json: bool) -> Result<u8> {
     }
     for failure in &status.notification_errors {
         writeln!(out, "notify:  failed, {failure}")?;
+    }
+    print_alerts(&status.alerts)?;
+    Ok(0)
+}
+
+pub fn acknowledge(as_json: bool) -> Result<u8> {
+    let Reply::Acknowledged(done) = daemon::connect()?.request(&Request::Acknowledge)? else {
+        return Err(unexpected().into());
+    };
+    if as_json {
+        writeln!(stdout(), "{}", serde_json::to_value(&done)?)?;
+        return Ok(0);
+    }
+    if done.alerts.is_empty() {
+        log("there is no alert, and the journal verifies");
+    }
+    for alert in &done.alerts {
+        log(format_args!("acknowledged: {alert}"));
+    }
+    if let Some(folder) = &done.set_aside {
+        log(format_args!(
+            "the journal starts afresh. Read the damaged one with `warden audit query --path {folder}/journal.jsonl`"
+        ));
     }
     Ok(0)
 }

@@ -272,7 +272,7 @@ impl Warden {
         Ok(self.status(bus, header).await?.cards as u32)
     }
 
-    /// Why the journal cannot be written, or empty.
+    /// What is wrong with the journal or its key, or empty.
     #[zbus(property(emits_changed_signal = "false"))]
     async fn journal_error(
         &self,
@@ -280,6 +280,16 @@ impl Warden {
         #[zbus(header)] header: Option<Header<'_>>,
     ) -> Result<String> {
         Ok(string(&self.status(bus, header).await?.journal_error.unwrap_or_default()))
+    }
+
+    /// What has happened to the journal, its keys and the other stored files, until root acknowledges it.
+    #[zbus(property(emits_changed_signal = "false"))]
+    async fn alerts(
+        &self,
+        #[zbus(connection)] bus: &Connection,
+        #[zbus(header)] header: Option<Header<'_>>,
+    ) -> Result<Vec<String>> {
+        Ok(self.status(bus, header).await?.alerts.iter().map(|alert| string(alert)).collect())
     }
 
     /// Why the last reload kept the earlier policy, or empty.

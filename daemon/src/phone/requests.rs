@@ -91,10 +91,13 @@ fn answer(daemon: &Daemon, request: &Signed, id: &str, seen: &str, answer: Answe
 impl Poll {
     /// The reply, if it is time for one.
     fn outcome(&self, daemon: &Daemon) -> Result<Option<Outcome>, Refusal> {
+        let alerts = daemon.health.known().iter().map(ToString::to_string).collect();
         let state = daemon.lock();
-        let view = Box::new(
-            state.view(state.phone.devices.key().context("there is no key")?, known(&state, &self.key)?)?,
-        );
+        let view = Box::new(state.view(
+            state.phone.devices.key().context("there is no key")?,
+            known(&state, &self.key)?,
+            alerts,
+        )?);
         drop(state);
         let digest = hash(serde_json::to_vec(&view)?);
         if self.seen.as_ref() == Some(&digest) && Instant::now() < self.due {

@@ -74,7 +74,12 @@ impl State {
         Ok(signed(key, phone::CARD, serde_json::to_string(&shown)?))
     }
 
-    pub(super) fn view(&self, key: &SigningKey, device: &Paired) -> serde_json::Result<View> {
+    pub(super) fn view(
+        &self,
+        key: &SigningKey,
+        device: &Paired,
+        alerts: Vec<String>,
+    ) -> serde_json::Result<View> {
         let is_its = |uid: u32| device.uids.contains(&uid);
         let mut cards: Vec<_> = self.cards_of(is_its).map(|(card, _)| card).collect();
         // What ended runs have left must not crowd out a card for which a call waits.
@@ -107,6 +112,7 @@ impl State {
             more_cards: cards.count(),
             runs,
             history: endings.take(history::LENGTH).cloned().collect(),
+            alerts,
             push_key: self.phone.serving().map(|serving| serving.push_key.clone()),
         })
     }

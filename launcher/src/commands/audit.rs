@@ -8,10 +8,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
+use warden_journal::alerts::{self, Alerts};
 use warden_protocol::places::{self, UserFolders};
 use warden_protocol::{
-    Client, Entry, Event, Filter, Recall, Reply, Request, Signer, Verification, daemon, exit, text,
-    unexpected,
+    Client, EarlierKey, Entry, Event, Filter, Recall, Reply, Request, Signer, Verification, daemon, exit,
+    text, unexpected,
 };
 
 use super::{local_time, name_of, print, print_json};
@@ -51,6 +52,13 @@ fn own_journal() -> Result<PathBuf> {
         false => UserFolders::find()?.state,
     };
     Ok(folder.join(places::JOURNAL_FILE))
+}
+
+/// What has happened to the caller's journal, its keys and the daemon's other files, and is not yet acknowledged.
+pub fn pending_alerts() -> Result<Vec<String>> {
+    let Some(mut client) = Client::find()? else { return Ok(Alerts::at_rest(&UserFolders::find()?.state)) };
+    let Reply::Status(status) = client.request(&Request::Status)? else { return Err(unexpected().into()) };
+    Ok(status.alerts)
 }
 
 /// What the caller's own journal has of one run, oldest first.
@@ -121,17 +129,24 @@ fn verify(path: Option<&Path>, as_json: bool) -> Result<u8> {
         daemon::connect()?;
         found = read_journal(None, None, |_| Ok(()))?;
     }
-    let Verification { entries, unsigned_bytes, key, signers, fault } = found;
+    let Verification { entries, unsigned_bytes, key, earlier_keys, signers, fault, .. } = found;
+    let alerts = if path.is_none() { pending_alerts()? } else { Vec::new() };
     let error = fault.as_ref().map(ToString::to_string);
     if as_json {
         print_json(
-            &json!({ "valid": fault.is_none(), "entries": entries, "error": error, "brokenAt": fault, "unsignedBytes": unsigned_bytes, "key": key, "devices": signers }),
+            &json!({ "valid": fault.is_none(), "entries": entries, "error": error, "brokenAt": fault, "unsignedBytes": unsigned_bytes, "key": key, "earlierKeys": earlier_keys, "devices": signers, "alerts": alerts }),
         )?;
     } else if fault.is_none() {
-        print(format_args!(
-            "The journal is intact: {entries} entries{}.",
-            key.map(|key| format!(", signed by {key}")).unwrap_or_default()
-        ))?;
+        match key {
+            Some(key) => print(format_args!("The journal is intact: {entries} entries, signed by {key}."))?,
+            None if alerts.is_empty() => print("The journal is intact: 0 entries.")?,
+            None => print("There is no journal.")?,
+        }
+        for EarlierKey { key, last_entry } in &earlier_keys {
+            print(format_args!(
+                "Its key changed after entry {last_entry}. Until then it was signed by {key}."
+            ))?;
+        }
         for Signer { by, uid, approved, denied, key } in &signers {
             let by = text::visible(by);
             print(format_args!(
@@ -140,11 +155,15 @@ fn verify(path: Option<&Path>, as_json: bool) -> Result<u8> {
         }
     }
     match error {
-        Some(error) => say(format_args!("the journal is broken at {error}")),
+        Some(error) => say(format_args!("the journal is broken at {error}. Entries that verify: {entries}")),
         None if unsigned_bytes > 0 => say(format_args!(
             "the last {unsigned_bytes} bytes are not signed: a write in progress, or torn by a crash"
         )),
         None => {}
+    }
+    if !as_json && !alerts.is_empty() {
+        alerts.iter().for_each(|alert| say(format_args!("alert: {alert}")));
+        say(alerts::ADVICE);
     }
     Ok(if fault.is_some() { exit::JOURNAL_BROKEN } else { 0 })
 }
@@ -246,6 +265,7 @@ pub fn audit(Audit { action, path, output }: Audit) -> Result<u8> {
         }
         None => Box::new(io::stdout().lock()),
     });
+    let run = selection.run.as_deref().map(str::to_lowercase);
     let is_wrapped = is_query && output.json;
     write!(out, "{}", if is_wrapped { "{\"entries\":" } else { "" })?;
     let found = write_entries(path, selection, format, &mut out)?;
@@ -254,6 +274,17 @@ pub fn audit(Audit { action, path, output }: Audit) -> Result<u8> {
     }
     write!(out, "{}", if format == Some(Format::Json) { "\n" } else { "" })?;
     out.flush()?;
+    if found.pruned > 0
+        && path.is_none()
+        && let Some(run) = run
+        && recall(Recall::Start(run.clone()))?.is_empty()
+    {
+        let run = text::visible(run);
+        say(format_args!(
+            "the start of run {run} is not in the journal, which no longer has its first {} entries",
+            found.pruned
+        ));
+    }
     found.fault.iter().for_each(|fault| say(format_args!("warning: the journal is broken at {fault}")));
     Ok(0)
 }

@@ -36,7 +36,8 @@ fn latest(
 ) -> Result<String> {
     // Undo must work even where the journal does not.
     let last_run = recorded_run(Recall::LatestStartIn(workspace.map(text::visible))).unwrap_or_default();
-    let later_run = last_run.filter(|run| last.is_none_or(|(ended, _)| *ended < run.started));
+    let later_run =
+        last_run.filter(|run| last.is_none_or(|(ended, header)| *ended < run.started && header.id != run.id));
     match (later_run, last.map(|(_, header)| header)) {
         (Some(run), _) => Ok(run.id),
         (None, None) => match missing::last_dropped(store, workspace) {

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use serde_json::json;
 use warden_protocol::{
-    Client, Entry, Event, EventName, Filter, Launch, Recall, Reply, Request, Run, text, unexpected,
+    Client, Details, Entry, Event, EventName, Filter, Launch, Recall, Reply, Request, Run, text, unexpected,
 };
 
 use super::audit::{read_journal, recall};
@@ -34,9 +34,43 @@ fn started(Event { time, run, uid, details, .. }: Event) -> Option<Run> {
     Some(Run { id: run?, uid: uid?, started: time, launcher_pid, gate_pid: None, exit_status: None, launch })
 }
 
-/// One run in the journal, as it started.
+/// A run as the journal has it.
+struct Recorded {
+    run: Run,
+    /// Without its start, `run` has no command, and the time of a later entry.
+    has_start: bool,
+}
+
+/// What a later entry says of its run.
+fn remains(event: Event) -> Option<Run> {
+    let details = match event.event {
+        EventName::RunEnd => event.details,
+        _ => Details { folder: event.details.folder, ..Details::default() },
+    };
+    started(Event { details, ..event })
+}
+
+fn find_run(start: Recall) -> Result<Option<Recorded>> {
+    let later = match &start {
+        Recall::Start(run) => Some(Recall::LastOf(run.clone())),
+        Recall::LatestStartIn(workspace) => workspace.clone().map(Recall::LastIn),
+        _ => Some(Recall::Last),
+    };
+    if let Some(run) = recall(start)?.pop().and_then(started) {
+        return Ok(Some(Recorded { run, has_start: true }));
+    }
+    let Some(later) = later else { return Ok(None) };
+    let Some(run) = recall(later)?.pop().and_then(remains) else { return Ok(None) };
+    // One whose start is there was only visiting from another workspace.
+    if !recall(Recall::Start(run.id.clone()))?.is_empty() {
+        return Ok(None);
+    }
+    Ok(Some(Recorded { run, has_start: false }))
+}
+
+/// One run in the journal, as it started. If its start has been pruned, as far as its last entry tells.
 pub fn recorded_run(start: Recall) -> Result<Option<Run>> {
-    Ok(recall(start)?.pop().and_then(started))
+    Ok(find_run(start)?.map(|recorded| recorded.run))
 }
 
 /// Every run in the journal, oldest first.
@@ -48,6 +82,9 @@ fn recorded_runs() -> Result<Vec<Run>> {
             runs.extend(started(event));
         } else if let Some(run) = runs.iter_mut().rfind(|run| event.run.as_ref() == Some(&run.id)) {
             run.exit_status = event.details.exit_status;
+        } else {
+            let exit_status = event.details.exit_status;
+            runs.extend(remains(event).map(|run| Run { exit_status, ..run }));
         }
         Ok(())
     })?;
@@ -75,13 +112,11 @@ pub fn list(all: bool, output: Output) -> Result<u8> {
                 (true, Some(_)) => "background".into(),
                 (false, status) => status.map_or("ended".into(), |status| format!("exit {status}")),
             };
-            [
-                run.id,
-                local_time(run.started),
-                state,
-                run.launch.folder,
-                text::shortened(run.launch.command, 100),
-            ]
+            let command = match run.launch.command.as_str() {
+                "" => "(its start is no longer in the journal)".into(),
+                _ => text::shortened(run.launch.command, 100),
+            };
+            [run.id, local_time(run.started), state, run.launch.folder, command]
         };
         let header = ["RUN", "STARTED", "STATE", "FOLDER", "COMMAND"].map(String::from);
         print_table(&[header].into_iter().chain(runs.into_iter().map(row)).collect::<Vec<_>>())?;
@@ -108,16 +143,16 @@ struct Refusal {
 }
 
 pub fn why(id: Option<String>, output: Output) -> Result<u8> {
-    let run = match id {
-        Some(id) => recorded_run(Recall::Start(id.to_lowercase()))?
-            .with_context(|| format!("the journal has no run {}", text::visible(&id)))?,
-        None => {
-            match recorded_run(Recall::LatestStartIn(Project::here()?.context.workspace.map(text::visible)))?
-            {
-                Some(run) => run,
-                None => recorded_run(Recall::LatestStart)?.context("there has been no run")?,
-            }
-        }
+    let Recorded { run, has_start } = match id {
+        Some(id) => find_run(Recall::Start(id.trim().to_lowercase()))?.with_context(|| {
+            let id = text::visible(&id);
+            format!("the journal has no run {id}; past [journal] max_size, it drops its oldest entries")
+        })?,
+        None => match find_run(Recall::LatestStartIn(Project::here()?.context.workspace.map(text::visible)))?
+        {
+            Some(recorded) => recorded,
+            None => find_run(Recall::LatestStart)?.context("the journal has no run")?,
+        },
     };
     let is_of_a_call = |event: &Event| {
         use EventName::{Check, Exec, File, Network, Socket, Trace};
@@ -135,18 +170,23 @@ pub fn why(id: Option<String>, output: Output) -> Result<u8> {
         }
     }
     if output.json {
-        print_json(&json!({ "run": run.id, "command": run.launch.command, "refusals": refusals }))?;
+        print_json(
+            &json!({ "run": run.id, "command": run.launch.command, "refusals": refusals, "complete": has_start }),
+        )?;
         return Ok(0);
     }
-    print(format_args!(
-        "Run {}, started {} in {}: {}",
-        run.id,
-        local_time(run.started),
-        run.launch.folder,
-        run.launch.command
-    ))?;
+    if has_start {
+        let Launch { folder, command, .. } = &run.launch;
+        print(format_args!("Run {}, started {} in {folder}: {command}", run.id, local_time(run.started)))?;
+    } else {
+        let time = local_time(run.started);
+        print(format_args!(
+            "Run {}, last seen {time}. Its start is no longer in the journal, so earlier refusals may be missing.",
+            run.id
+        ))?;
+    }
     if refusals.is_empty() {
-        print("warden refused nothing.")?;
+        print(if has_start { "warden refused nothing." } else { "What is left of it has no refusal." })?;
     }
     if run.launch.kernel_files {
         print("With --files kernel, the kernel refuses files unseen: try `warden check file PATH read`.")?;

@@ -14,10 +14,12 @@ use serde_json::{Value, json};
 use warden_actions::Catalogue;
 use warden_doctor::collectors::{self, Found, collector};
 use warden_doctor::{Machine, Monitor, Settings, Symptom};
+use warden_journal::alerts;
 use warden_protocol::{Client, Reply, Request, places, text};
 
 use self::incident::{Doctor, Incident};
 use crate::cli::Output;
+use crate::commands::audit::pending_alerts;
 use crate::commands::{print, print_json};
 
 /// How long a symptom must be gone before its return is a new incident.
@@ -54,11 +56,21 @@ fn guard(_: &Machine) -> Found {
         if let Some(Reply::Status(status)) = ask(Request::Status) { json!(status) } else { Value::Null };
     let devices =
         if let Some(Reply::Devices(devices)) = ask(Request::Devices) { Some(devices.len()) } else { None };
+    let unwritable = match &status["journal_error"] {
+        Value::String(error) if status["journal_writable"] == false => {
+            Some(format!("the journal cannot be written: {error}"))
+        }
+        _ => None,
+    };
+    let alerts = pending_alerts().unwrap_or_default();
+    let alert = (!alerts.is_empty()).then(|| format!("{}; {}", alerts.join("; "), alerts::ADVICE));
     let fault = landlock
         .as_ref()
         .err()
         .map(|error| format!("{error:#}"))
-        .or(client.err().map(|error| error.to_string()));
+        .or(client.err().map(|error| error.to_string()))
+        .or(unwritable)
+        .or(alert);
     let mode = if places::system_service_installed() { "system" } else { "user" };
     Ok(Some(
         json!({ "landlock_abi": landlock.ok(), "mode": mode, "service": status, "devices": devices, "fault": fault }),

@@ -1,0 +1,96 @@
+//! The keys that a journal's writer holds, and what it does when their files are not as it left them.
+
+use std::io;
+
+use ed25519_dalek::SigningKey;
+use warden_protocol::{Event, EventName, text};
+
+use crate::files::Files;
+use crate::finding;
+use crate::keys::{self, PublicKeys, Stored, Successor, encode};
+
+pub struct Signer {
+    pub key: SigningKey,
+    pub public: PublicKeys,
+    /// What had happened to the private key's file, should this key turn out not to be the journal's.
+    mishap: &'static str,
+}
+
+fn restored(files: &Files, extension: &str, mishap: &str) -> Event {
+    let file = text::path(files.beside(extension));
+    finding(EventName::JournalRepaired, format!("{file} was {mishap}, and wardend has written it again"))
+}
+
+impl Signer {
+    /// Reads the keys, and makes what is missing. Adds to `findings` what the journal should record of that.
+    pub fn open(files: &Files, findings: &mut Vec<Event>) -> io::Result<Self> {
+        let private = keys::read_private(&files.beside("key"))?;
+        let mishap = private.mishap();
+        let key = match private {
+            Stored::Found(key) => key,
+            Stored::Missing | Stored::Damaged => {
+                let key = keys::generate()?;
+                files.keep_aside("key")?;
+                keys::write_private(&files.beside("key"), &key)?;
+                key
+            }
+        };
+        let own = PublicKeys::new(key.verifying_key());
+        // Where the two files disagree, the head shows which of them is the journal's.
+        let public = match PublicKeys::read(&files.beside("pub"))? {
+            Stored::Found(public) if files.head(&public).is_ok() || files.head(&own).is_err() => public,
+            stored => {
+                if !files.exists() {
+                    files.write_first_head(&key)?;
+                }
+                if files.has_entries() {
+                    findings.push(restored(files, "pub", stored.mishap()));
+                }
+                files.keep_aside("pub")?;
+                own.write(&files.beside("pub"))?;
+                files.sync_folder()?;
+                own
+            }
+        };
+        Ok(Self { key, public, mishap })
+    }
+
+    /// Lists this key as the one that signs from entry `next` on. If another did before, gives the event that says so.
+    pub fn take_over(&mut self, files: &Files, next: u64) -> io::Result<Option<Event>> {
+        let own = Successor { key: self.key.verifying_key(), first_entry: next };
+        if *self.public.of_entry(next) != own.key {
+            self.public.successors.push(own);
+            self.public.write(&files.beside("pub"))?;
+            files.sync_folder()?;
+        }
+        // It is listed already if a crash came between the list and the event.
+        if self.public.successors.last() != Some(&own) {
+            return Ok(None);
+        }
+        let reason = format!(
+            "the journal's key, {}, was {}. Entries from {next} on are signed by {}, and earlier ones verify with {}",
+            text::path(files.beside("key")),
+            self.mishap,
+            encode(&own.key),
+            encode(self.public.of_entry(next - 1)),
+        );
+        Ok(Some(finding(EventName::JournalKeyChanged, reason)))
+    }
+
+    /// Writes again each file of keys that no longer holds what is in memory.
+    pub fn restore(&self, files: &Files, findings: &mut Vec<Event>) -> io::Result<()> {
+        let private = keys::read_private(&files.beside("key"))?;
+        if !matches!(&private, Stored::Found(key) if *key == self.key) {
+            files.keep_aside("key")?;
+            keys::write_private(&files.beside("key"), &self.key)?;
+            findings.push(restored(files, "key", private.mishap()));
+        }
+        let public = PublicKeys::read(&files.beside("pub"))?;
+        if !matches!(&public, Stored::Found(public) if *public == self.public) {
+            files.keep_aside("pub")?;
+            self.public.write(&files.beside("pub"))?;
+            findings.push(restored(files, "pub", public.mishap()));
+        }
+        Ok(())
+    }
+}
