@@ -23,13 +23,16 @@ fn every_policy_is_valid_and_does_what_its_page_says() {
         rig.write(USER_POLICY, &examples(page, "toml")[0]);
         rig.sh("warden policy lint").ok();
     }
-    let [first, zone, program] = examples("policy", "toml").try_into().unwrap();
+    let [first, zone, project, program] = examples("policy", "toml").try_into().unwrap();
     rig.write(USER_POLICY, first);
     rig.sh("warden check shell 'make deploy now'").exits(10).says("the live site");
     rig.sh("warden check file ~/notes/private/a read").exits(16);
     rig.write("../.config/warden/zones.toml", zone);
     rig.sh("warden run -- /usr/bin/python3 -V && warden run --zone review -- git status").ok();
     rig.sh("warden run --zone review -- /usr/bin/python3 -V").exits(126);
+    rig.write(USER_POLICY, project);
+    rig.sh("warden check file .env read").ok();
+    rig.sh("mkdir ../other; cd ../other; warden check file .env read").exits(10);
     rig.write(USER_POLICY, program);
     rig.sh("warden check shell 'purge --all build'").ok();
     rig.sh("warden check shell 'purge --all ~/notes.txt'").exits(10);
