@@ -145,6 +145,17 @@ impl Shell<'_, '_> {
         fields.bare(rest);
     }
 
+    /// Whether a variable of the launcher's is kept from runs. A verdict quotes the expanded command, and goes
+    /// to the run, to cards and to the journal.
+    fn is_secret(&self, name: &str) -> bool {
+        let policy = self.judge.policy;
+        let variables = &policy.context().variables;
+        let Some(value) = variables.get(name) else { return false };
+        let mut bound = policy.credentials().filter_map(|credential| variables.get(credential.env.as_ref()?));
+        policy.withholds(name, &value.to_str_lossy())
+            || bound.any(|secret| !secret.is_empty() && value.contains_str(secret))
+    }
+
     pub(super) fn variable(&self, name: &str, world: &World) -> Option<Vec<BString>> {
         let context = self.judge.policy.context();
         let one = |value: &BString| Some(vec![value.clone()]);
@@ -158,6 +169,7 @@ impl Shell<'_, '_> {
             (_, "$" | "?" | "!" | "#" | "RANDOM") => one(&"0".into()),
             _ => match name.parse::<usize>() {
                 Ok(position) => world.arguments.get(position).and_then(one),
+                Err(_) if self.is_secret(name) => None,
                 Err(_) => context.variables.get(name).and_then(one),
             },
         }
