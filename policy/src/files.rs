@@ -21,6 +21,7 @@ pub struct FileRules {
     pub keep: Lists,
     pub mute: Lists,
     pub unsaved: Lists,
+    pub packages: Lists,
     pub deny: Lists,
     pub sign_in: Lists,
     pub autoload: Lists,
@@ -39,6 +40,7 @@ impl FileRules {
         self.keep.add(&files.keep, reading, false)?;
         self.mute.add(&files.mute, reading, false)?;
         self.unsaved.add(&files.unsaved, reading, true)?;
+        self.packages.add(&files.packages, reading, false)?;
         self.deny.add(&files.deny, reading, false)
     }
 

@@ -4,6 +4,7 @@
 //! and `warden check` calls [`Policy::check`]; a command meets the same rules either way.
 
 mod always;
+pub mod build_folders;
 pub mod builtin;
 mod check;
 mod command;
@@ -26,6 +27,7 @@ mod policy;
 mod question;
 mod reach;
 pub mod requests;
+mod saving;
 mod settings;
 pub mod shell;
 mod sieve;
@@ -39,6 +41,7 @@ pub use command::{Exec, Judgement};
 pub use facts::{Facts, FileKind, NoFacts};
 pub use floor::Floor;
 pub use policy::{DEFAULT_JOURNAL_SIZE, Policy, UndoLimits};
+pub use saving::Area;
 pub use target::{Target, Word};
 pub use terms::CONTRACT;
 pub use verdict::{Access, Verdict, category};

@@ -66,7 +66,7 @@ pub fn list(source: &Source, document: &Document) -> Vec<Listed> {
         rules.push((offset, key.into(), value, widens))
     };
     let Document { files, network, .. } = document;
-    let lists: [(&str, &Vec<Text>, bool); 21] = [
+    let lists: [(&str, &Vec<Text>, bool); 22] = [
         ("include", &document.include, true),
         ("files.read", &files.read, true),
         ("files.write", &files.write, true),
@@ -77,6 +77,7 @@ pub fn list(source: &Source, document: &Document) -> Vec<Listed> {
         ("files.keep", &files.keep, false),
         ("files.mute", &files.mute, false),
         ("files.unsaved", &files.unsaved, true),
+        ("files.packages", &files.packages, false),
         ("files.deny", &files.deny, false),
         ("files.sign_in", &files.sign_in, true),
         ("files.autoload", &files.autoload, false),

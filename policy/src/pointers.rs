@@ -51,7 +51,7 @@ impl Policy {
         let is_fixed = folder_of(&target, &self.context).is_some_and(|top| {
             match self.steers_own_repository(&paths::attach(top, b"HEAD")) {
                 // The gate looks for a `.git` in each folder that is moved, but only where undo saves.
-                true => !pointer.is_loose() || (path.ends_with(b"/.git") && self.unsaved(path).is_none()),
+                true => !pointer.is_loose() || (path.ends_with(b"/.git") && !self.may_be_unsaved(path)),
                 // Were it beside the pointer and not above it, a link could later be put on the way.
                 false => !pointer.is_loose() && paths::is_within(path, &paths::join(top, b"..")),
             }

@@ -120,19 +120,4 @@ impl Policy {
         let mut folders = self.context.git_folders.iter().flat_map(|(own, shared)| [own, shared]);
         self.is_in_workspace(path) || folders.any(|folder| paths::is_within(path, folder))
     }
-
-    /// The outermost place at or above `path` that undo does not save, and whether a person named it.
-    pub fn unsaved<'a>(&'a self, path: &'a [u8]) -> Option<(&'a [u8], bool)> {
-        let counts = |entry: &&Entry| {
-            // A branch may have any name.
-            let is_built_in = entry.origin.layer == Layer::Builtin;
-            self.may_grant(entry.origin)
-                && !(is_built_in && crate::git::folder_of(path, &self.context).is_some())
-        };
-        let outermost = |entry: &Entry| {
-            let place = paths::ancestors(path).filter(|above| entry.pattern.matches(above)).last()?;
-            Some((place, entry.origin.layer > Layer::Builtin))
-        };
-        self.files.unsaved.covering(path).filter(counts).filter_map(outermost).min()
-    }
 }

@@ -30,9 +30,17 @@ pub enum Loss {
 impl Job<'_> {
     /// The build folder that `path` lies in, or the place that the policy says not to save.
     fn unsaved_place<'p>(&'p self, saver: &Saver, path: &'p [u8], is_folder: bool) -> Option<&'p [u8]> {
-        let (place, is_chosen) = self.policy.unsaved(path)?;
-        (is_chosen || ((is_folder || place != path) && !self.holds_tracked_files(saver, place)))
-            .then_some(place)
+        if let Some(place) = self.policy.excluded_place(path) {
+            return Some(place);
+        }
+        if !self.policy.is_in_workspace(path)
+            || warden_policy::git::folder_of(path, self.policy.context()).is_some()
+        {
+            return None;
+        }
+        let folders = paths::ancestors(path).skip(usize::from(!is_folder));
+        let place = folders.filter(|place| self.policy.build_folder(place).is_some()).last()?;
+        (!self.holds_tracked_files(saver, place)).then_some(place)
     }
 
     pub(super) fn is_saved(&self, saver: &Saver, path: &[u8], is_folder: bool) -> bool {

@@ -66,8 +66,10 @@ impl Job<'_> {
             let places = by_work_tree.entry(top.into()).or_insert_with(|| {
                 let mut found = HashSet::new();
                 read_index(&index, |_, path| {
-                    found
-                        .extend(self.policy.unsaved(&paths::attach(top, path)).map(|(place, _)| place.into()))
+                    let path = paths::attach(top, path);
+                    let places =
+                        paths::ancestors(&path).filter(|place| self.policy.build_folder(place).is_some());
+                    found.extend(places.map(BString::from));
                 });
                 found
             });

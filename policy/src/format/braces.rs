@@ -22,13 +22,16 @@ impl Document {
             keep,
             mute,
             unsaved,
+            packages,
             deny,
             sign_in,
             autoload,
         } = &self.files;
         let Network { deny: denied, mute: muted, tcp, sockets, http } = &self.network;
-        let files =
-            [read, write, scratch, settings, ask, secret, keep, mute, unsaved, deny, sign_in, autoload];
+        let files = [
+            read, write, scratch, settings, ask, secret, keep, mute, unsaved, packages, deny, sign_in,
+            autoload,
+        ];
         let names = [&self.tools.allow, &self.tools.deny, &self.environment.pass, &self.environment.withhold];
         let requests =
             http.iter().flat_map(|rule| rule.get_ref().requests.iter().chain([&rule.get_ref().deny]));

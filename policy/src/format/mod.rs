@@ -124,6 +124,8 @@ pub struct Files {
     pub mute: Vec<Text>,
     /// Undo does not save these.
     pub unsaved: Vec<Text>,
+    /// Folders in a cache that each hold one package. Undo covers what is added to one.
+    pub packages: Vec<Text>,
     pub deny: Vec<Text>,
     /// A harness's own credentials: open to its run, and denied to a command or a tool that names them.
     pub sign_in: Vec<Text>,
