@@ -99,6 +99,13 @@ impl Machine {
 }
 
 impl Facts for Machine {
+    fn account_home(&self) -> Option<BString> {
+        // Some accounts that have no home are given `/`.
+        let home =
+            warden_protocol::places::account_home().filter(|home| home.is_absolute() && home != "/")?;
+        Some(self.resolve(&bytes_of(home)))
+    }
+
     fn resolve(&self, path: &[u8]) -> BString {
         let flags = OFlags::PATH | OFlags::CLOEXEC;
         let opened = rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS);

@@ -48,6 +48,10 @@ impl Facts for Snapshot {
         self.machine.list(folder)
     }
 
+    fn account_home(&self) -> Option<BString> {
+        self.machine.account_home()
+    }
+
     fn registries(&self, policy: &Policy) -> &[String] {
         self.machine.registries(policy)
     }

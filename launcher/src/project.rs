@@ -122,7 +122,15 @@ impl Project {
         Ok(self.compile(&layers.sources)?.approvers)
     }
 
-    pub fn compile(&self, sources: &[Source]) -> Result<Policy> {
+    /// The policy, for showing it. It may have restrictions that match nothing here.
+    pub fn compile_as_written(&self, sources: &[Source]) -> Result<Policy> {
         Ok(Policy::compile(sources, self.context.clone(), &self.facts)?)
+    }
+
+    /// The policy, for deciding by it.
+    pub fn compile(&self, sources: &[Source]) -> Result<Policy> {
+        let policy = self.compile_as_written(sources)?;
+        policy.ensure_no_flaw()?;
+        Ok(policy)
     }
 }

@@ -2,10 +2,11 @@
 
 use warden_protocol::{Check, Checked, Decision, Grant, Kind, text};
 
-use crate::command::Judge;
+use crate::command::{Judge, Role};
 use crate::format::{Text, Tools};
 use crate::lists::entry_for;
 use crate::policy::Origin;
+use crate::spelling::fits_name;
 use crate::{Access, Facts, Policy, Verdict, glob, paths};
 
 fn about_tool(name: &str, decision: Decision, reason: &str) -> Verdict {
@@ -14,13 +15,16 @@ fn about_tool(name: &str, decision: Decision, reason: &str) -> Verdict {
 
 impl Policy {
     /// Where the `list` of each file's `[tools]` names this one.
-    fn tool_rules<'a>(&'a self, name: &'a str, list: fn(&Tools) -> &[Text]) -> impl Iterator<Item = Origin> {
+    fn tool_rules<'a>(
+        &'a self,
+        name: &'a str,
+        role: Role,
+        list: fn(&Tools) -> &[Text],
+    ) -> impl Iterator<Item = Origin> {
         // As in Claude Code's settings, a server's name stands for all of its tools.
         let server =
             name.match_indices("__").nth(1).filter(|_| name.starts_with("mcp__")).map(|(at, _)| &name[..at]);
-        let fits = move |pattern: &str| {
-            server == Some(pattern) || glob::matches_word(pattern.as_bytes(), name.as_bytes())
-        };
+        let fits = move |pattern: &str| server == Some(pattern) || fits_name(pattern, name, role);
         self.sources.iter().enumerate().filter_map(move |(index, (source, document))| {
             let rule = entry_for(list(&document.as_ref()?.tools), fits)?;
             Some(Origin { source: index, offset: 0, layer: source.layer }.at(rule))
@@ -28,7 +32,7 @@ impl Policy {
     }
 
     pub(crate) fn tool_denial(&self, name: &str) -> Option<Verdict> {
-        let origin = self.tool_rules(name, |tools| &tools.deny).next()?;
+        let origin = self.tool_rules(name, Role::Restricts, |tools| &tools.deny).next()?;
         Some(self.ruled(about_tool(name, Decision::Deny, "the policy denies this tool"), origin))
     }
 
@@ -39,7 +43,7 @@ impl Policy {
         }
         let verdict = |decision, reason: &str| about_tool(name, decision, reason);
         let counts = |origin: &Origin| self.sources[origin.source].0.trusted && self.may_grant(*origin);
-        let allowed = self.tool_rules(name, |tools| &tools.allow).filter(counts).last();
+        let allowed = self.tool_rules(name, Role::Permits, |tools| &tools.allow).filter(counts).last();
         let grant = String::from_utf8(glob::escape(name.as_bytes())).ok().map(Grant::Tool);
         match allowed {
             Some(origin) => self.ruled(verdict(Decision::Allow, "the policy allows this tool"), origin),

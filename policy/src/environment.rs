@@ -1,12 +1,14 @@
 //! Which of the launcher's variables a run gets, and the secrets that are bound to a host instead.
 
+use warden_protocol::Source;
 use warden_protocol::mask::is_secret_variable;
-use warden_protocol::{Layer, Source};
 
+use crate::Policy;
+use crate::command::Role;
 use crate::format::{Credential, Document, Error, Text};
 use crate::hosts::HostPattern;
 use crate::lists::entry_for;
-use crate::{Policy, glob};
+use crate::spelling::fits_name;
 
 pub(crate) fn validate(source: &Source, document: &Document) -> Result<(), Error> {
     for credential in &document.credential {
@@ -48,9 +50,7 @@ pub(crate) fn validate(source: &Source, document: &Document) -> Result<(), Error
 impl Policy {
     /// Each written document, and whether what it widens applies.
     fn written(&self) -> impl Iterator<Item = (&Document, bool)> {
-        self.sources.iter().filter_map(|(source, document)| {
-            Some((document.as_ref()?, source.trusted && (!self.locked || source.layer <= Layer::System)))
-        })
+        self.sources.iter().filter_map(|(source, document)| Some((document.as_ref()?, source.trusted)))
     }
 
     pub fn credentials(&self) -> impl Iterator<Item = &Credential> {
@@ -61,11 +61,12 @@ impl Policy {
     }
 
     pub fn withholds(&self, name: &str, value: &str) -> bool {
-        let fits = |pattern: &str| glob::matches_word(pattern.as_bytes(), name.as_bytes());
-        let names = |list: &[Text]| entry_for(list, fits).is_some();
-        let is_passed =
-            || self.written().any(|(document, widens)| widens && names(&document.environment.pass));
-        self.written().any(|(document, _)| names(&document.environment.withhold))
+        let names = |list: &[Text], role| entry_for(list, |pattern| fits_name(pattern, name, role)).is_some();
+        let is_passed = || {
+            self.written()
+                .any(|(document, widens)| widens && names(&document.environment.pass, Role::Permits))
+        };
+        self.written().any(|(document, _)| names(&document.environment.withhold, Role::Restricts))
             || (is_secret_variable(name, value) && !is_passed())
     }
 }

@@ -46,6 +46,11 @@ pub trait Facts {
         self.is_new(path)
     }
 
+    /// The user's home folder in the user database, with its links followed.
+    fn account_home(&self) -> Option<BString> {
+        None
+    }
+
     /// Whether the question comes from inside a run.
     fn is_in_run(&self) -> bool {
         false

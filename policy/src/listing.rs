@@ -242,11 +242,7 @@ impl Policy {
             for grant in lists.entries().filter(|grant| grant.origin.layer > Layer::Builtin) {
                 let (base, place) = (&grant.pattern.base, self.cite(grant.origin));
                 let verdict = self.path(base, access, facts);
-                if !self.may_grant(grant.origin) {
-                    warnings.push(format!(
-                        "{place}: this grant has no effect, since the system policy is locked"
-                    ));
-                } else if verdict.decision == Decision::Deny && verdict.layer.is_some() {
+                if verdict.decision == Decision::Deny && verdict.layer.is_some() {
                     warnings.push(format!(
                         "{place}: this grant has no effect: {} ({})",
                         verdict.reason, verdict.rule

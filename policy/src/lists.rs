@@ -29,6 +29,8 @@ pub struct Reading<'a> {
     pub source: &'a Source,
     pub origin: Origin,
     pub context: &'a Context,
+    /// Under a locked system policy: the places of a launch that sets no variable.
+    pub usual: Option<&'a Context>,
     pub facts: &'a dyn Facts,
 }
 
@@ -52,10 +54,22 @@ pub(crate) fn entry_for(list: &[Text], fits: impl Fn(&str) -> bool) -> Option<&T
 }
 
 impl Reading<'_> {
+    /// The contexts in which a rule's places are looked up.
+    pub fn contexts(&self, grants: bool) -> impl Iterator<Item = &Context> {
+        let usual = if grants { None } else { self.usual };
+        [self.context].into_iter().chain(usual)
+    }
+
     /// `written` as patterns, both as spelt and where its links lead.
     pub fn patterns(&self, written: &str, offset: usize, grants: bool) -> Result<Vec<PathPattern>, Error> {
-        let expanded = PathPattern::expand(written, self.context);
-        let mut patterns = expanded.map_err(|cause| Error::at(self.source, offset, cause))?;
+        let mut patterns = Vec::new();
+        for context in self.contexts(grants) {
+            let expanded = PathPattern::expand(written, context);
+            let expanded = expanded.map_err(|cause| Error::at(self.source, offset, cause))?;
+            if !patterns.ends_with(&expanded) {
+                patterns.extend(expanded);
+            }
+        }
         let follows =
             |base: &BString| base.starts_with(b"/") && !(grants && is_open_to_runs(base, self.context));
         let moved = |pattern: &PathPattern| {

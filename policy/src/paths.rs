@@ -102,7 +102,7 @@ pub fn portable(path: &[u8], context: &Context) -> Option<String> {
     Some(format!("{token}{}", exact(rest)?))
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct PathPattern {
     /// The folders before the first wildcard.
     pub base: BString,
@@ -112,18 +112,21 @@ pub struct PathPattern {
     pub literal: bool,
 }
 
+/// The folders that a variable lists. A `~` stays in its value where no shell has set it, as in a unit file.
+pub(crate) fn folders_in(value: &[u8], context: &Context) -> Vec<BString> {
+    let paths = value.split_str(":").map(|path| expand_home(&context.home, path));
+    paths.filter(|path| path.starts_with(b"/")).collect()
+}
+
 /// The folders that a pattern's first word stands for, and the rest of the pattern.
 fn roots<'a>(written: &'a [u8], context: &Context) -> Result<(Vec<BString>, &'a [u8]), String> {
-    let variable =
-        |name: &str| context.variables.get(name).into_iter().flat_map(|value| value.split_str(":"));
-    let absolute =
-        |name: &str| variable(name).filter(|path| path.starts_with(b"/")).map(BString::from).collect();
     if let Some((name, rest)) = written.strip_prefix(b"${").and_then(|inner| inner.split_once_str("}")) {
         if [&b"WORKDIR"[..], b"HOME", b"TMPDIR"].contains(&name) {
             return Ok((roots(&[b"$", name].concat(), context)?.0, rest));
         }
         let (name, default) = name.split_once_str(":-").unwrap_or((name, b""));
-        let mut found: Vec<BString> = absolute(&name.to_str_lossy());
+        let value = context.variables.get(&*name.to_str_lossy());
+        let mut found = value.map(|value| folders_in(value, context)).unwrap_or_default();
         if found.is_empty() && !default.is_empty() {
             let (folders, tail) = roots(default, context)?;
             found = folders.iter().map(|folder| [folder, tail].concat().into()).collect();

@@ -13,7 +13,7 @@ use crate::format::{self, Approver, Document, Error, Mode};
 use crate::hosts::HostRules;
 use crate::lists::Reading;
 use crate::sockets::SocketRules;
-use crate::{Facts, Verdict, builtin};
+use crate::{Facts, Verdict, builtin, lock};
 
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 pub const DEFAULT_JOURNAL_SIZE: u64 = 256_000_000;
@@ -64,6 +64,10 @@ pub struct Policy {
     pub(crate) allowlist: Option<Origin>,
     /// Whether the system layer has locked itself and the built-in one.
     pub(crate) locked: bool,
+    /// Where it says so.
+    pub(crate) lock: Option<Origin>,
+    /// Under a lock: the places of a launch that sets no variable.
+    usual: Option<Context>,
     pub(crate) trace: Option<(Decision, Origin)>,
     /// The rule that forbids learn mode.
     pub(crate) learning_ban: Option<Origin>,
@@ -76,9 +80,9 @@ pub struct Policy {
 }
 
 /// The built-in fragments that the profile and the trusted files ask for, by the names of their sources.
-fn included(sources: &[(Source, Option<Document>)], context: &Context) -> Vec<String> {
+fn included(sources: &[(Source, Option<Document>)], profile: Option<&Profile>) -> Vec<String> {
     let trusted = sources.iter().filter(|(source, _)| source.trusted).flat_map(|(_, document)| document);
-    let profile = match &context.profile {
+    let profile = match profile {
         Some(Profile::Builtin(name)) => Some(name),
         _ => None,
     };
@@ -102,13 +106,22 @@ impl Policy {
         for source in sources.iter().filter(applies) {
             let document = Document::parse(source)?;
             let of_project = document.for_project(context.project(), &context.home, facts);
-            written.extend([document].into_iter().chain(of_project).map(|part| (source.clone(), Some(part))));
+            for mut part in [document].into_iter().chain(of_project) {
+                part.add_meant_spellings(&context);
+                written.push((source.clone(), Some(part)));
+            }
         }
-        let sources: Vec<_> = builtin::sources(&included(&written, &context))
+        let locked = lock::is_set(&written);
+        for (source, _) in &mut written {
+            source.trusted &= !locked || source.layer <= Layer::System;
+        }
+        let profile = if !locked || lock::admits_profile(&context) { context.profile.as_ref() } else { None };
+        let sources: Vec<_> = builtin::sources(&included(&written, profile))
             .map(|source| (source, None))
             .chain(written)
             .collect();
         let mut policy = Self {
+            usual: locked.then(|| lock::usual_places(&context, facts)),
             context,
             sources: Vec::new(),
             files: FileRules::default(),
@@ -117,7 +130,8 @@ impl Policy {
             hosts: HostRules::default(),
             sockets: SocketRules::default(),
             allowlist: None,
-            locked: false,
+            locked,
+            lock: None,
             trace: None,
             learning_ban: None,
             keeps_denials: false,
@@ -133,7 +147,8 @@ impl Policy {
             };
             let origin = Origin { source: index, offset: 0, layer: source.layer };
             policy.add_settings(source, document, origin)?;
-            let reading = Reading { source, origin, context: &policy.context, facts };
+            let reading =
+                Reading { source, origin, context: &policy.context, usual: policy.usual.as_ref(), facts };
             policy.files.add(&document.files, &reading)?;
             for rule in &document.content {
                 policy.contents.push(ContentRule::new(rule, &reading, &mut policy.files.ask)?);
@@ -159,7 +174,9 @@ impl Policy {
     }
 
     fn compile_commands(&self, facts: &dyn Facts) -> Result<CommandRules, Error> {
-        let included = included(&self.sources, &self.context);
+        // No profile lets a program into a locked allowlist.
+        let profile = if self.locked { None } else { self.context.profile.as_ref() };
+        let included = included(&self.sources, profile);
         let mut commands = CommandRules::default();
         for (index, (source, _)) in self.sources.iter().enumerate() {
             // What a fragment lets run matters only to an allowlist, and there it has to be asked for.
@@ -168,7 +185,7 @@ impl Policy {
             let origin = Origin { source: index, offset: 0, layer: source.layer };
             commands.add(
                 self.document(index)?,
-                &Reading { source, origin, context: &self.context, facts },
+                &Reading { source, origin, context: &self.context, usual: self.usual.as_ref(), facts },
                 may_allow,
             )?;
         }
@@ -214,8 +231,10 @@ impl Policy {
                 self.learning_ban.or((learn.get_ref().allowed == Some(false)).then(|| origin.at(learn)));
             self.keeps_denials |= learn.get_ref().keep_denials;
         }
-        let may_widen = source.trusted && !(self.locked && origin.layer > Layer::System);
-        self.locked |= document.locked.as_ref().is_some_and(|locked| *locked.get_ref());
+        let may_widen = source.trusted;
+        if let Some(locked) = document.locked.as_ref().filter(|locked| *locked.get_ref()) {
+            self.lock.get_or_insert(origin.at(locked));
+        }
         if let Some(mode) = document.mode.as_ref().filter(|mode| *mode.get_ref() == Mode::Allowlist) {
             self.allowlist.get_or_insert(origin.at(mode));
         }

@@ -30,6 +30,11 @@ pub fn system_service_installed() -> bool {
         || UNIT_FOLDERS.iter().any(|folder| Path::new(folder).join("wardend.service").exists())
 }
 
+/// The caller's home folder in the user database, whatever `HOME` says.
+pub fn account_home() -> Option<PathBuf> {
+    warden_sys::creds::home_of(rustix::process::geteuid().as_raw())
+}
+
 /// The calling user's folders.
 #[derive(Clone, Debug)]
 pub struct UserFolders {
@@ -44,7 +49,7 @@ impl UserFolders {
         let absolute =
             |name: &str| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
         let home = absolute("HOME")
-            .or_else(|| warden_sys::creds::home_of(rustix::process::geteuid().as_raw()))
+            .or_else(account_home)
             .ok_or_else(|| io::Error::other("cannot find your home folder; set HOME to an absolute path"))?;
         Ok(Self {
             config: absolute("XDG_CONFIG_HOME").unwrap_or_else(|| home.join(".config")).join("warden"),

@@ -19,12 +19,19 @@ fn unpack(rig: &Rig, folders: &str) {
 }
 
 /// A machine with the released home folder. No run has started on it.
-fn released() -> Rig {
+fn unpacked() -> Rig {
     let rig = Rig::offline();
     rig.as_root("find . -mindepth 1 -delete").ok();
     unpack(&rig, &HOME[1..]);
     // Unpacked files have new inodes, and git would write each of them anew at a reset.
     rig.sh("git update-index -q --refresh").ok();
+    rig
+}
+
+/// The same after the changelog's step for a deny that begins with a variable that may be unset.
+fn released() -> Rig {
+    let rig = unpacked();
+    rig.write(USER_POLICY, rig.read(USER_POLICY).replace("${ARCHIVE}", "${ARCHIVE:-}"));
     rig
 }
 
@@ -86,6 +93,14 @@ fn the_policy_decides_as_it_did() {
     rig.sh("ARCHIVE=~/notes warden check file ~/notes/open.txt read").exits(16);
     let script = "cat ~/notes/open.txt; cat ~/notes/private/closed.txt; echo $TEST_TOKEN-$COLOUR";
     assert_eq!(rig.start_guarded("TEST_TOKEN=a COLOUR=b", script).finish().ok(), "open\na-");
+}
+
+#[test]
+fn a_deny_that_begins_with_a_variable_holds_or_stops_the_launch() {
+    let rig = unpacked();
+    rig.sh("ARCHIVE=~/notes warden run -- cat ~/notes/open.txt").exits(126);
+    rig.sh("warden policy show").exits(0).says("${ARCHIVE}/**");
+    rig.sh("warden run -- true").exits(125).says("${ARCHIVE} is not set").says("${ARCHIVE:-}");
 }
 
 #[test]

@@ -38,7 +38,7 @@ pub fn policy(command: Policy) -> Result<u8> {
 }
 
 fn show(project: &Project, layers: &Layers, output: Output) -> Result<u8> {
-    let policy = project.compile(&layers.sources)?;
+    let policy = project.compile_as_written(&layers.sources)?;
     let (rules, workspace) = (policy.listing(), project.context.workspace.as_ref().map(text::visible));
     if output.json {
         print_json(
@@ -60,7 +60,11 @@ fn show(project: &Project, layers: &Layers, output: Output) -> Result<u8> {
     for file in rules.chunk_by(|a, b| a.file == b.file) {
         print(format_args!("\n{} ({} layer)", file[0].file, name_of(&file[0].layer)))?;
         for rule in file {
-            let waits = if rule.active { "" } else { "  (not in force until `warden policy trust`)" };
+            let waits = match policy.lock() {
+                _ if rule.active => "",
+                Some(_) => "  (not in force, since the system policy is locked)",
+                None => "  (not in force until `warden policy trust`)",
+            };
             print(format_args!(
                 "{:>6}  {:<16} {}{waits}",
                 rule.line,
@@ -75,7 +79,9 @@ fn show(project: &Project, layers: &Layers, output: Output) -> Result<u8> {
 fn findings(choice: &Choice) -> Result<(usize, Vec<String>)> {
     let mut project = Project::with(choice)?;
     let layers = project.layers(None)?;
-    let mut warnings = project.compile(&layers.sources)?.warnings(&Machine::default());
+    let policy = project.compile(&layers.sources)?;
+    let mut warnings = policy.warnings(&Machine::default());
+    warnings.extend(policy.ignored_grants());
     warnings.extend(layers.workspace.as_ref().and_then(pending_note));
     Ok((layers.sources.len(), warnings))
 }
@@ -130,7 +136,7 @@ pub fn review(workspace: &WorkspacePolicy) -> Result<Option<bool>> {
 fn trust(yes: bool, output: Output) -> Result<u8> {
     let mut project = Project::here()?;
     let layers = project.layers(None)?;
-    project.compile(&layers.sources)?;
+    project.compile_as_written(&layers.sources)?;
     let mut workspace = layers.workspace.context("there is no workspace here")?;
     let (changes, file) = (pending_changes(&workspace), text::path(&workspace.file));
     ensure!(workspace.exists() || !changes.is_empty(), "{file} does not exist");

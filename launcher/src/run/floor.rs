@@ -126,6 +126,14 @@ pub fn prepare(
     program: &OsStr,
     readable: impl Iterator<Item = bstr::BString>,
 ) -> Result<Prepared> {
+    if files == Files::Kernel
+        && let Some(rule) = policy.lock()
+    {
+        bail!(
+            "the system policy is locked ({rule}), and --files kernel cannot keep to it: Landlock alone \
+             can neither hide a file in a granted folder nor ask about one. Leave that option out"
+        );
+    }
     let (machine, missing) = (Machine::default(), policy.missing_folders(facts));
     for folder in &missing {
         // Where this fails, the tool that wants the folder says so.

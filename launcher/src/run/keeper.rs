@@ -3,6 +3,8 @@
 //! It leads the run's session, so that job control works on the run's pty. It adopts whatever
 //! detaches, so that the run can be ended whole. And it ends the run when the guard is lost.
 
+mod mailbox;
+
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
@@ -16,6 +18,7 @@ use warden_sys::process::{self, Change};
 use warden_sys::signals::Signals;
 use warden_sys::{Pid, poll, procfs, readable};
 
+use self::mailbox::Mailbox;
 use super::confine::Confinement;
 use crate::terminal::Terminal;
 
@@ -93,9 +96,15 @@ impl Keeper {
         drop((far_end, start, confinement));
         rustix::thread::set_name(KEEPER_NAME)?;
         process::drop_inherited_descriptors()?;
+        let mailbox = Mailbox::open()?;
 
-        let result =
-            self.watch(Watch { command, ending: None, stop_by: None }, &lifeline, &starter, &signals);
+        let result = self.watch(
+            Watch { command, ending: None, stop_by: None },
+            &lifeline,
+            &starter,
+            &signals,
+            &mailbox,
+        );
         process::kill_descendants();
         own_folders.remove();
         result
@@ -138,6 +147,7 @@ impl Keeper {
         lifeline: &UnixStream,
         starter: &Channel,
         signals: &Signals,
+        mailbox: &Mailbox,
     ) -> Result<()> {
         let settings = self
             .terminal
@@ -159,10 +169,14 @@ impl Keeper {
                 readable(signals),
                 readable(lifeline).filter(|_| !is_stopping),
                 readable(&self.launcher).filter(|_| watch.ending.is_none() && !is_stopping),
+                readable(mailbox),
             ];
-            let [_, guard, launcher] =
+            let [_, guard, launcher, mail] =
                 poll(wanted, timeout.map(|timeout| timeout.max(Duration::from_millis(5))))?;
             signals.take();
+            if !mail.is_empty() {
+                mailbox.deliver();
+            }
             if !guard.is_empty() {
                 if rustix::io::read(lifeline, &mut [0]) != Ok(1) {
                     process::kill_descendants();

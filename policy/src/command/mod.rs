@@ -19,8 +19,8 @@ use warden_protocol::text;
 
 pub(crate) use judge::Judge;
 pub use judge::{Exec, Judgement};
-pub(crate) use pattern::{quoted, words};
-pub(crate) use rules::CommandRules;
+pub(crate) use pattern::{Role, quoted, words};
+pub(crate) use rules::{CommandRules, validate_patterns};
 
 use crate::shell::{DOWNLOADED, UNKNOWN};
 

@@ -58,7 +58,7 @@ fn foreign_form(written: &str) -> Option<&'static str> {
     }
 }
 
-fn validate_patterns<'a>(patterns: impl IntoIterator<Item = &'a String>) -> Result<(), String> {
+pub fn validate_patterns<'a>(patterns: impl IntoIterator<Item = &'a String>) -> Result<(), String> {
     for written in patterns {
         let valid =
             pattern::words(written).and_then(|words| words.iter().try_for_each(|word| glob::validate(word)));
@@ -158,9 +158,14 @@ impl CommandRules {
                 .chain(any)
                 .filter(|_| may_allow || role == Role::Restricts)
             {
-                let placed =
-                    (origin.layer > Layer::Builtin).then(|| pattern::with_places(pattern, reading.context));
-                for pattern in [Some(pattern), placed.flatten().as_deref()].into_iter().flatten() {
+                let mut spellings = vec![pattern.to_owned()];
+                if origin.layer > Layer::Builtin {
+                    for context in reading.contexts(role == Role::Permits) {
+                        spellings.extend(pattern::with_places(pattern, context));
+                    }
+                }
+                spellings.dedup();
+                for pattern in &spellings {
                     self.index.add(self.rules.len(), role, pattern, &self.syntaxes).map_err(fail)?;
                 }
             }

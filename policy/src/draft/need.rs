@@ -135,6 +135,8 @@ impl Policy {
         let is_muted_socket =
             verdict.muted && verdict.kind == Kind::Socket && verdict.layer == Some(Layer::Builtin);
         self.learning_ban.is_none()
+            && !self.locked
+            && !verdict.locked
             && verdict.rule != "built in"
             && !is_muted_socket
             && !(self.keeps_denials && verdict.decision == Decision::Deny && is_systems)

@@ -114,6 +114,28 @@ impl std::fmt::Display for Endpoint {
     }
 }
 
+/// A pattern with no braces, in the spelling of the hosts that it is to match.
+fn canonical_choice(written: &str) -> String {
+    let name = written.trim_end_matches('.');
+    let name = name.strip_prefix('[').and_then(|inner| inner.strip_suffix(']')).unwrap_or(name);
+    let label = |label: &str| match canonical(label) {
+        Some(encoded) if !label.is_ascii() => encoded,
+        _ => label.to_lowercase(),
+    };
+    canonical(name).unwrap_or_else(|| name.split('.').map(label).collect::<Vec<_>>().join("."))
+}
+
+fn canonical_glob(written: &str) -> String {
+    let choices = glob::alternatives(written.as_bytes());
+    let choices: Vec<_> = choices.iter().map(|choice| String::from_utf8_lossy(choice)).collect();
+    let spelt: Vec<String> = choices.iter().map(|choice| canonical_choice(choice)).collect();
+    match &spelt[..] {
+        _ if spelt == choices => written.into(),
+        [only] => only.clone(),
+        several => format!("{{{}}}", several.join(",")),
+    }
+}
+
 impl HostPattern {
     pub fn parse(written: &str) -> Result<Self, String> {
         let written = written.trim();
@@ -136,23 +158,21 @@ impl HostPattern {
             None => (written, None),
         };
         let name = match name.contains(WILDCARDS) {
-            true => name
-                .trim_end_matches('.')
-                .strip_prefix('[')
-                .and_then(|inner| inner.strip_suffix(']'))
-                .unwrap_or(name)
-                .to_lowercase(),
+            true => canonical_glob(name),
             false => canonical(name).ok_or_else(|| format!("`{name}` is not a host"))?,
         };
         Ok(Self { name, port })
     }
 
     pub fn matches(&self, Endpoint { host, port }: &Endpoint) -> bool {
-        self.port.is_none_or(|own| own == *port) && glob::matches_word(self.name.as_bytes(), host.as_bytes())
+        let fits = |host: &str| glob::matches_word(self.name.as_bytes(), host.as_bytes());
+        // This address goes by its name.
+        let names_loopback = host == LOCALHOST && self.name.starts_with("127.") && fits("127.0.0.1");
+        self.port.is_none_or(|own| own == *port) && (fits(host) || names_loopback)
     }
 
     /// Whether it is about this very address, and not about all that a wildcard happens to match.
     pub(super) fn is_aimed_at(&self, address: &Endpoint) -> bool {
-        self.matches(address) && !self.name.starts_with('*')
+        self.matches(address) && !self.name.trim_start_matches('{').starts_with('*')
     }
 }

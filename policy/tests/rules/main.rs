@@ -3,4 +3,6 @@
 
 mod common;
 mod layers;
+mod locks;
+mod spellings;
 mod text;

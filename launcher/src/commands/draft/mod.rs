@@ -53,6 +53,11 @@ pub fn draft(options: Draft) -> Result<u8> {
     let layers = project.layers(daemon::system_policy(&mut daemon::connect()?)?)?;
     let (sources, context) = (layers.with_trust(true), project.context.clone());
     let before = project.compile(&sources)?;
+    if let Some(rule) = before.lock() {
+        bail!(
+            "the system policy is locked ({rule}): learn mode would set its rules aside, and no drafted grant would count"
+        );
+    }
     if let Some(rule) = before.learning_ban() {
         bail!("the system policy forbids learn mode ({rule})");
     }
