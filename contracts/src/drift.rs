@@ -69,7 +69,7 @@ impl Difference {
             ["resolvedInputs", name] => format!("~ input \"{name}\": {change}"),
             _ => format!("~ {}: {change}", self.path.join(".")),
         };
-        warden_protocol::mask::masked(&text::shortened(text::visible(line), text::MAX_SHOWN))
+        text::shortened(warden_protocol::mask::masked(&text::visible(line)), text::MAX_SHOWN)
     }
 
     fn has(&self, key: &str) -> bool {

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use warden_journal::{Journal, Limits};
+use warden_protocol::mask::mask_details;
 use warden_protocol::phone::Presence;
 use warden_protocol::{Event, Link, text};
 
@@ -98,7 +99,11 @@ impl Recorder {
     }
 
     /// Takes the events of one user. With `may_wait`, those that cannot be written now are kept until they can.
-    pub fn append(&self, events: Vec<Event>, may_wait: bool) -> Result<()> {
+    pub fn append(&self, mut events: Vec<Event>, may_wait: bool) -> Result<()> {
+        // A device signs a card's text, which is masked already and must stay as it was signed.
+        for event in events.iter_mut().filter(|event| event.details.proof.is_none()) {
+            mask_details(&mut event.details);
+        }
         let mut inner = self.lock();
         let (events, bill) = inner.quota.price(events, Instant::now())?;
         if events.is_empty() {

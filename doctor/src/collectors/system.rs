@@ -107,7 +107,7 @@ pub fn errors(machine: &Machine) -> Found {
         "--quiet",
     ])?;
     Ok(log.map(|log| {
-        log.lines().take(40).map(|line| masked(&text::shortened(text::visible(line), 200))).collect()
+        log.lines().take(40).map(|line| text::shortened(masked(&text::visible(line)), 200)).collect()
     }))
 }
 

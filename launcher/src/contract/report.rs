@@ -61,7 +61,7 @@ impl<'a> Report<'a> {
     }
 
     pub fn record(&self, event: EventName, status: Status, details: Details) -> Result<()> {
-        let clean = |words: &str| masked(&text::shortened(text::visible(words), text::MAX_SHOWN));
+        let clean = |words: &str| text::shortened(masked(&text::visible(words)), text::MAX_SHOWN);
         let (what, reason) =
             (self.subject.map(|subject| clean(&subject.plan.name)), details.reason.as_deref().map(clean));
         record(event, status, self.mark(Details { what, reason, ..details }), self.site)
