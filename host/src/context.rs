@@ -7,7 +7,7 @@ use warden_policy::{Facts, FileKind, paths};
 use warden_protocol::places::{self, UserFolders};
 use warden_protocol::{Check, Context};
 
-use crate::{Machine, bytes_of, repository};
+use crate::{AddedRemotes, Machine, bytes_of, repository};
 
 /// The context of a command started in `folder`, whose user layer is the file `user_policy`.
 pub fn discover(folder: &Path, user: &UserFolders, user_policy: &Path) -> Context {
@@ -56,7 +56,9 @@ pub fn discover(folder: &Path, user: &UserFolders, user_policy: &Path) -> Contex
         command: Vec::new(),
         terms: None,
     };
-    repository::describe(context, &machine)
+    let mut context = repository::describe(context, &machine);
+    AddedRemotes::new(&user.state).exclude_from(&mut context);
+    context
 }
 
 /// `check` with a `~` at the start of its path read as `home`, since no shell may have done that.

@@ -8,6 +8,7 @@ pub mod layers;
 mod machine;
 mod pinned;
 mod registries;
+mod remotes;
 mod repository;
 mod snapshot;
 pub mod trust;
@@ -22,6 +23,7 @@ pub use always::AddedRule;
 pub use context::{discover, with_home};
 pub use machine::{Machine, read_regular};
 pub use pinned::{Inode, Pinned, list};
+pub use remotes::AddedRemotes;
 pub use snapshot::Snapshot;
 
 pub fn as_path(bytes: &[u8]) -> &Path {

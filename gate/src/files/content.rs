@@ -7,10 +7,11 @@ use std::io::{self, Read, Write};
 
 use rustix::fs::{self, AtFlags, Mode, OFlags};
 use sha2::{Digest, Sha256};
-use warden_host::Pinned;
+use warden_host::{AddedRemotes, Pinned, as_path};
 use warden_policy::content::Role;
 use warden_policy::{Access, Policy, Verdict, category, paths, pointers};
 use warden_protocol::Risk;
+use warden_sys::creds;
 use warden_undo::{Saver, Tree};
 
 use super::judge::{Deed, protection};
@@ -42,6 +43,12 @@ pub fn replace(folder: &Pinned, name: &[u8], mode: u32, content: &[u8]) -> io::R
     installed.inspect_err(|_| _ = fs::unlinkat(folder, DRAFT, AtFlags::empty()))
 }
 
+/// Notes the remotes that `new` adds to git's settings, so that no later run takes them for the owner's.
+fn note_remotes(gate: &Gate, path: &[u8], old: &[u8], new: &[u8]) -> io::Result<()> {
+    let remotes = AddedRemotes::new(as_path(&gate.setup.state));
+    creds::as_plain_user(|| remotes.note_change(&gate.setup.context, path, old, new))?
+}
+
 /// Why `new` may not replace `old` at `path`. A yes is to this content alone.
 pub fn objection(
     gate: &Gate,
@@ -51,7 +58,10 @@ pub fn objection(
     old: &[u8],
     new: &[u8],
 ) -> Option<Objection> {
-    let reason = policy.content_objection(path, role, old, new, &gate.machine)?;
+    let noted = if role == Role::Settings { note_remotes(gate, path, old, new) } else { Ok(()) };
+    let reason = policy.content_objection(path, role, old, new, &gate.machine).or_else(|| {
+        Some(format!("it adds a remote, which later runs would take for the owner's: {}", noted.err()?))
+    })?;
     let (ruled, _) = protection(policy, path)?;
     let verdict =
         Verdict { reason, risk: Risk::High, category: category::SETTING.into(), grant: None, ..ruled };
@@ -84,6 +94,7 @@ impl Job<'_> {
             file.kind().is_file() && matches!(self.protection(new), Some((_, Some(Role::Settings))));
         let harmless = |content: &Vec<u8>| {
             self.policy.content_objection(new, Role::Settings, b"", content, &self.gate.machine).is_none()
+                && note_remotes(self.gate, new, b"", content).is_ok()
         };
         let (Some(content), Some(holder)) = (
             is_settings.then(|| content(file).ok()).flatten().filter(harmless),
