@@ -9,7 +9,6 @@ use std::sync::{Mutex, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use warden_protocol::mask::masked;
 use warden_protocol::{
     Channel, Event, FromGate, Outcome, PATIENCE, Question, Reply, Request, Status, ToGate,
 };
@@ -128,14 +127,9 @@ struct Session<'a> {
 impl Session<'_> {
     fn send_events(&mut self, message: fn(Vec<Event>) -> FromGate) -> Result<()> {
         let mut state = lock(&self.gate.link.state);
-        let mut events = Vec::from(std::mem::take(&mut state.events));
+        let events = Vec::from(std::mem::take(&mut state.events));
         state.due = None;
         drop(state);
-        for text in
-            events.iter_mut().flat_map(|event| [&mut event.details.what, &mut event.details.remedy]).flatten()
-        {
-            *text = masked(text);
-        }
         let first = self.unconfirmed.len();
         self.unconfirmed.extend(events.chunks(BATCH).map(<[Event]>::to_vec));
         for batch in self.unconfirmed.iter().skip(first) {
@@ -166,7 +160,9 @@ impl Session<'_> {
                 (ticket, None)
             }
             ToGate::Reload { ticket, system } => {
-                (ticket, self.gate.reload(system).err().map(|error| format!("{error:#}")))
+                let error = self.gate.reload(system).err();
+                self.gate.review_connections();
+                (ticket, error.map(|error| format!("{error:#}")))
             }
             ToGate::Settled { id, outcome } => {
                 self.gate.link.settle(id, outcome);

@@ -11,16 +11,18 @@ use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::{Method, Request, StatusCode, Uri};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::Mutex;
 use warden_policy::requests::normalised;
 use warden_protocol::{Credential, text};
 
 use crate::PATIENCE;
 use crate::greeting::host_of;
 use crate::origin::{MAX_BUFFER, Origin, WINDOW};
+use crate::redaction::Redactor;
+use crate::response::{self, ResponseBody, Revoked};
+use crate::revocation::Access;
 use crate::session::{Failure, Session};
 
-type Response = hyper::Response<Either<Incoming, Full<Bytes>>>;
+type Response = hyper::Response<Either<ResponseBody, Full<Bytes>>>;
 
 /// Headers with which an origin would serve another request than the one that was judged.
 const OVERRIDES: [&str; 7] = [
@@ -39,8 +41,13 @@ struct Server {
     origin: Origin,
     is_secure: bool,
     failure: Option<Failure>,
-    /// Held while a WebSocket lasts, which keeps the connection counted.
-    tunnel: Arc<Mutex<()>>,
+}
+
+/// A request that may be sent.
+struct Admitted {
+    access: Access,
+    /// The secrets of its host, in each form in which they are sent.
+    secrets: Vec<String>,
 }
 
 fn put_in(
@@ -65,7 +72,7 @@ fn put_in(
 }
 
 impl Server {
-    async fn judged(&self, request: &mut Request<Incoming>) -> Result<(), Failure> {
+    async fn judged(&self, request: &mut Request<Incoming>) -> Result<Admitted, Failure> {
         let (session, is_secure) = (&self.session, self.is_secure);
         let hosts =
             request.headers().get_all(header::HOST).iter().map(|host| host.to_str().unwrap_or_default());
@@ -88,6 +95,7 @@ impl Server {
             Ok(path) => path,
             Err(reason) => return session.refuse(reason).await,
         };
+        let access = Access::Request { method: request.method().to_string(), path: path.clone() };
         let (method, judged) = (request.method().clone(), path.clone());
         let credentials =
             session.ask(move |judge, to| judge.request(to, is_secure, method.as_str(), &judged)).await?;
@@ -106,27 +114,58 @@ impl Server {
         {
             ["upgrade", "http2-settings", "connection"].into_iter().for_each(|name| _ = headers.remove(name));
         }
-        Ok(credentials.iter().try_for_each(|credential| put_in(headers, credential))?)
+        let mut secrets = Vec::new();
+        for credential in credentials {
+            let sent = headers.get(&credential.header).cloned();
+            put_in(headers, &credential)?;
+            if let Some(swapped) = headers.get(&credential.header)
+                && Some(swapped) != sent.as_ref()
+                && let Some(login) = swapped.to_str()?.strip_prefix("Basic ")
+            {
+                secrets.push(login.to_owned());
+            }
+            secrets.push(credential.secret);
+        }
+        if !secrets.is_empty() {
+            // A secret could not be found in a compressed response.
+            headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+            headers.remove(header::SEC_WEBSOCKET_EXTENSIONS);
+        }
+        Ok(Admitted { access, secrets })
     }
 
     async fn pass_on(&self, mut request: Request<Incoming>) -> Result<Response, Failure> {
-        self.judged(&mut request).await?;
+        let Admitted { access, secrets } = self.judged(&mut request).await?;
+        let mut revoked: Revoked = Box::pin(self.session.revocation.clone().of(access));
         let client =
             request.headers().contains_key(header::UPGRADE).then(|| hyper::upgrade::on(&mut request));
-        let mut response = self.origin.send(&self.session, self.is_secure, request).await?;
-        if let Some(client) = client.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS) {
-            let (origin, held) =
-                (hyper::upgrade::on(&mut response), Arc::clone(&self.tunnel).try_lock_owned());
-            tokio::spawn(async move {
-                let _held = held;
-                let (client, origin) = tokio::try_join!(client, origin)?;
-                anyhow::Ok(
-                    tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(origin))
-                        .await?,
-                )
-            });
+        let mut response = tokio::select! {
+            biased;
+            refusal = &mut revoked => return Err(Failure::Refused(refusal)),
+            response = self.origin.send(&self.session, self.is_secure, request) => response?,
+        };
+        let mut redactor = None;
+        if !secrets.is_empty() {
+            let report =
+                self.session.reporter("its response holds the credential, which is replaced with asterisks");
+            redactor.insert(Redactor::new(&secrets, report)).redact_headers(response.headers_mut());
+            response.extensions_mut().remove::<hyper::ext::ReasonPhrase>();
         }
-        Ok(response.map(Either::Left))
+        if let Some(client) = client
+            && response.status() == StatusCode::SWITCHING_PROTOCOLS
+        {
+            let origin = hyper::upgrade::on(&mut response);
+            tokio::spawn(async move {
+                let Ok((client, origin)) = tokio::try_join!(client, origin) else { return };
+                tokio::select! {
+                    biased;
+                    _ = revoked => {}
+                    _ = response::tunnel(client, origin, redactor) => {}
+                }
+            });
+            return Ok(response.map(|_| Either::Right(Full::default())));
+        }
+        Ok(response.map(|body| Either::Left(ResponseBody::new(body, revoked, redactor))))
     }
 
     fn explain(&self, failure: &Failure) -> Response {
@@ -161,14 +200,8 @@ pub async fn serve(
     is_secure: bool,
     failure: Option<Failure>,
 ) {
-    let (is_refused, tunnel) = (failure.is_some(), Arc::new(Mutex::new(())));
-    let server = Arc::new(Server {
-        session,
-        origin: Origin::default(),
-        is_secure,
-        failure,
-        tunnel: Arc::clone(&tunnel),
-    });
+    let is_refused = failure.is_some();
+    let server = Arc::new(Server { session, origin: Origin::default(), is_secure, failure });
     let mut builder = hyper_util::server::conn::auto::Builder::new(TokioExecutor::new());
     builder
         .http1()
@@ -181,6 +214,7 @@ pub async fn serve(
     builder
         .http2()
         .max_concurrent_streams(MAX_STREAMS)
+        .max_header_list_size(MAX_BUFFER as u32)
         .initial_stream_window_size(WINDOW)
         .initial_connection_window_size(4 * WINDOW)
         .auto_date_header(false);
@@ -194,5 +228,4 @@ pub async fn serve(
         return;
     }
     let _ = connection.await;
-    drop(tunnel.lock().await);
 }

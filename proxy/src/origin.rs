@@ -39,6 +39,7 @@ async fn greet(
         builder
             .initial_stream_window_size(WINDOW)
             .initial_connection_window_size(4 * WINDOW)
+            .max_header_list_size(MAX_BUFFER as u32)
             .max_frame_size(256 << 10);
         let (sender, connection) = builder.handshake(TokioIo::new(stream)).await?;
         tokio::spawn(connection);

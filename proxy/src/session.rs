@@ -13,6 +13,7 @@ use tokio_rustls::TlsAcceptor;
 use warden_policy::hosts::{Endpoint, LOCALHOST, Passage, canonical};
 
 use crate::greeting::Greeting;
+use crate::revocation::{Access, Protocol, Revocation};
 use crate::{Destination, Judge, PATIENCE, Refusal, Shared, http, origin, relay, upstream};
 
 /// How long a client is given to speak first, where it need not.
@@ -34,12 +35,21 @@ impl<E: Into<anyhow::Error>> From<E> for Failure {
     }
 }
 
+/// How a connection is passed on.
+enum Route {
+    /// Unread, to this socket.
+    Splice(TcpStream, Protocol),
+    /// As HTTP, request by request.
+    Serve,
+}
+
 pub struct Session {
     pub shared: Arc<Shared>,
     pub to: Endpoint,
     pub address: Option<IpAddr>,
     /// The name that the client would have verified, if it gave one.
     pub tls_name: Option<String>,
+    pub revocation: Revocation,
     judge: Arc<dyn Judge>,
     /// Whether the client knows that it speaks to a proxy.
     is_explicit: bool,
@@ -74,6 +84,13 @@ impl Session {
         self.ask(move |judge, to| Err(judge.refuse(to, &reason))).await
     }
 
+    /// Gives a function that tells the program of `problem`.
+    pub fn reporter(&self, problem: &'static str) -> impl FnOnce() + Send + 'static {
+        let judge = Arc::clone(&self.judge);
+        let to = self.to.clone();
+        move || drop(tokio::task::spawn_blocking(move || judge.report(&to, problem)))
+    }
+
     /// Refuses a client that names another host than it has connected to.
     pub async fn agree(&self, what: &str, named: Option<&String>) -> Result<(), Failure> {
         match named.filter(|named| **named != self.to.host) {
@@ -84,7 +101,7 @@ impl Session {
 
     async fn check(&self, greeting: &Greeting) -> Result<(), Failure> {
         match greeting {
-            Greeting::Garbled => self.refuse("its first message is malformed").await,
+            Greeting::Garbled => self.refuse("its first message is malformed, or longer than 32 KiB").await,
             Greeting::Tls(named) => self.agree("TLS handshake", named.as_ref()).await,
             greeting => self.agree("Host header", greeting.host()).await,
         }
@@ -97,11 +114,46 @@ impl Session {
         }
     }
 
-    /// Gives the origin's socket if the bytes are to pass unread, and `None` if they are to be served as HTTP.
-    async fn decide(&self, client: &TcpStream) -> Result<Option<TcpStream>, Failure> {
+    /// Connects for a splice. The program has been told that it is connected, so a failure needs explaining.
+    async fn splice_to(&self, protocol: Protocol, is_secure: bool) -> Result<Route, Failure> {
+        let is_proxied_as_tls = self.shared.upstream.proxy_for(&self.to, true).is_some();
+        let is_secure = is_secure || (protocol == Protocol::Other && is_proxied_as_tls);
+        let connected = self.connect(is_secure).await;
+        if let Err(Failure::Broken(error)) = &connected {
+            let problem = format!("cannot reach it: {error:#}");
+            let report = move |judge: &dyn Judge, to: &Endpoint| {
+                judge.report(to, &problem);
+                Ok(())
+            };
+            self.ask(report).await?;
+        }
+        Ok(Route::Splice(connected?, protocol))
+    }
+
+    /// For a client that has not spoken. The server may be the one to speak first; if it is not, what the client
+    /// says is still checked.
+    async fn route_silent(&self, client: &TcpStream) -> Result<Route, Failure> {
+        let mut route = self.splice_to(Protocol::Other, false).await?;
+        if let Route::Splice(origin, protocol) = &mut route {
+            let mut byte = [0];
+            tokio::select! {
+                greeting = Greeting::of(client) => {
+                    let greeting = greeting?;
+                    self.check(&greeting).await?;
+                    if matches!(greeting, Greeting::Tls(_) | Greeting::Http(_)) {
+                        *protocol = Protocol::Web;
+                    }
+                }
+                _ = origin.peek(&mut byte) => {}
+            }
+        }
+        Ok(route)
+    }
+
+    async fn decide(&self, client: &TcpStream) -> Result<Route, Failure> {
         let passage = self.ask(|judge, to| judge.host(to)).await?;
         if passage == Passage::Opaque && self.to.is_address() {
-            return self.dial().await.map(Some);
+            return self.splice_to(Protocol::Other, false).await;
         }
         let wait = match passage {
             Passage::Opaque => GLIMPSE,
@@ -111,14 +163,7 @@ impl Session {
         let greeting = match timeout(wait, client.peek(&mut [0])).await {
             Err(_) if wait != PATIENCE => {
                 self.ask(move |judge, to| if wait == SILENCE { judge.opaque(to) } else { Ok(()) }).await?;
-                // The server may be the one to speak first. If it is not, what the client says is still checked.
-                let origin = self.dial().await?;
-                let mut byte = [0];
-                tokio::select! {
-                    greeting = Greeting::of(client) => self.check(&greeting?).await?,
-                    _ = origin.peek(&mut byte) => {}
-                }
-                return Ok(Some(origin));
+                return self.route_silent(client).await;
             }
             heard => {
                 heard??;
@@ -128,20 +173,21 @@ impl Session {
         self.check(&greeting).await?;
         match (greeting, passage) {
             (Greeting::Tls(named), Passage::Inspected) if self.turns_us_away(named.as_ref()).await? => {
-                self.connect(true).await.map(Some)
+                self.splice_to(Protocol::Web, true).await
             }
             (Greeting::Http(_), Passage::Web | Passage::Inspected)
-            | (Greeting::Tls(_), Passage::Inspected) => Ok(None),
-            (Greeting::Tls(_), _) => self.connect(true).await.map(Some),
+            | (Greeting::Tls(_), Passage::Inspected) => Ok(Route::Serve),
+            (Greeting::Tls(_), _) => self.splice_to(Protocol::Web, true).await,
             // A company's proxy, and a client that takes us for one, need each request rewritten.
-            (Greeting::Http(_), _) if self.is_proxied() => Ok(None),
-            (_, Passage::Opaque) => self.dial().await.map(Some),
+            (Greeting::Http(_), _) if self.is_proxied() => Ok(Route::Serve),
+            (Greeting::Http(_), _) => self.splice_to(Protocol::Web, false).await,
+            (_, Passage::Opaque) => self.splice_to(Protocol::Other, false).await,
             _ if client.peek(&mut [0]).await? == 0 => {
                 Err(io::Error::from(io::ErrorKind::UnexpectedEof).into())
             }
             _ => {
                 self.ask(|judge, to| judge.opaque(to)).await?;
-                self.dial().await.map(Some)
+                self.splice_to(Protocol::Other, false).await
             }
         }
     }
@@ -198,7 +244,8 @@ impl Session {
             Destination::Proxy => (timeout(PATIENCE, read_wish(&mut client)).await??, None),
             Destination::Host { to, address, aliases } if aliases.is_empty() => (to, address),
             Destination::Host { to, address, aliases } => {
-                let greeting = timeout(GLIMPSE, Greeting::of(&client)).await.ok().transpose()?;
+                let wait = if [80, 443].contains(&to.port) { SILENCE } else { GLIMPSE };
+                let greeting = timeout(wait, Greeting::of(&client)).await.ok().transpose()?;
                 let host = match greeting.as_ref().and_then(Greeting::host) {
                     Some(named) => aliases.into_iter().find(|alias| alias == named),
                     None => aliases.into_iter().next().filter(|_| to.host != LOCALHOST),
@@ -206,10 +253,19 @@ impl Session {
                 (Endpoint { host: host.unwrap_or(to.host), ..to }, address)
             }
         };
-        let session = Self { shared, to, address, tls_name: None, judge, is_explicit };
+        let revocation = Revocation::new(Arc::clone(&judge), to.clone(), shared.policy_changes.subscribe());
+        let session = Self { shared, to, address, tls_name: None, revocation, judge, is_explicit };
         match session.decide(&client).await {
-            Ok(Some(origin)) => relay::splice(&client, &origin).await,
-            Ok(None) => session.open(client, None).await.map_err(io::Error::other),
+            Ok(Route::Splice(origin, protocol)) => tokio::select! {
+                biased;
+                refusal = session.revocation.clone().of(Access::Splice(protocol)) => {
+                    relay::spoil(&client);
+                    relay::spoil(&origin);
+                    Err(io::Error::other(refusal))
+                }
+                result = relay::splice(&client, &origin) => result,
+            },
+            Ok(Route::Serve) => session.open(client, None).await.map_err(io::Error::other),
             // TLS is not opened just to say that its host is down.
             Err(Failure::Broken(error)) => {
                 relay::spoil(&client);

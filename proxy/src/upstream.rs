@@ -67,7 +67,13 @@ pub async fn connect_to(proxy: &Intercept) -> io::Result<TcpStream> {
         ));
     }
     let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
-    tuned(timeout(crate::PATIENCE, TcpStream::connect((host, uri.port_u16().unwrap_or(80)))).await??)
+    let connecting =
+        async { timeout(crate::PATIENCE, TcpStream::connect((host, uri.port_u16().unwrap_or(80)))).await? };
+    tuned(
+        connecting
+            .await
+            .map_err(|error| io::Error::other(format!("the company proxy is out of reach: {error}")))?,
+    )
 }
 
 pub async fn tunnel(proxy: &Intercept, to: &Endpoint) -> io::Result<TcpStream> {
@@ -84,7 +90,7 @@ pub async fn tunnel(proxy: &Intercept, to: &Endpoint) -> io::Result<TcpStream> {
     match timeout(crate::PATIENCE, read_head(&mut stream)).await??.split(' ').nth(1) {
         Some("200") => Ok(stream),
         status => Err(io::Error::other(format!(
-            "the company proxy answered {}",
+            "the company proxy answered {} to a tunnel; list the host in no_proxy to reach it directly",
             status.and_then(|status| status.parse::<u16>().ok()).unwrap_or_default()
         ))),
     }
@@ -106,7 +112,10 @@ impl Session {
             )
             .await
             {
-                Ok(Ok(stream)) => return Ok(tuned(stream)?),
+                Ok(Ok(stream)) => {
+                    self.revocation.note_address(address.ip());
+                    return Ok(tuned(stream)?);
+                }
                 Ok(Err(error)) => failure = error,
                 Err(elapsed) => failure = elapsed.into(),
             }

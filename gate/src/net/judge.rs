@@ -1,17 +1,18 @@
 //! Decides for the proxy, on behalf of the process that made a connection.
 
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
 use warden_policy::draft::Need;
 use warden_policy::hosts::{Endpoint, LOCALHOST, Passage, REGISTRY};
 use warden_policy::{Target, Verdict};
 use warden_protocol::{Answer, Credential, Decision, Details, Event, EventName, Kind, Status};
-use warden_proxy::{Judge, Refusal};
+use warden_proxy::{Access, Judge, Protocol, Refusal};
 use warden_sys::Pid;
 use warden_sys::procfs::{self, Stat};
 
+use super::connections::Slot;
 use crate::approval::Attempt;
 use crate::notes::Note;
 use crate::{Gate, lock};
@@ -34,11 +35,25 @@ pub struct HostPass {
 }
 
 pub struct Caller {
-    pub gate: Arc<Gate>,
-    pub process: Stat,
+    gate: Arc<Gate>,
+    process: Stat,
+    /// What this connection does on the owner's yes. A rule that goes away does not end that.
+    approved: Mutex<Vec<Target>>,
+    _slot: Slot,
 }
 
 impl Caller {
+    pub fn new(gate: Arc<Gate>, process: Stat, slot: Slot) -> Self {
+        Self { gate, process, approved: Mutex::default(), _slot: slot }
+    }
+
+    fn is_approved(&self, target: &Target) -> bool {
+        let covers = |approved: &Target| {
+            approved == target || matches!((approved, target), (Target::Host(_), Target::Request { .. }))
+        };
+        lock(&self.approved).iter().any(covers)
+    }
+
     fn is_alive(&self) -> bool {
         procfs::stat(self.process.pid).is_ok_and(|now| now.started == self.process.started && !now.is_zombie)
     }
@@ -123,6 +138,17 @@ impl Caller {
 
     /// `is_whole` says that the verdict is about the host as such.
     fn settle(&self, to: &Endpoint, verdict: Verdict, is_whole: bool) -> Result<(), Refusal> {
+        let asked = (verdict.decision == Decision::Ask).then(|| verdict.target.clone());
+        self.enforce(to, verdict, is_whole)?;
+        if let Some(target) = asked
+            && !self.is_approved(&target)
+        {
+            lock(&self.approved).push(target);
+        }
+        Ok(())
+    }
+
+    fn enforce(&self, to: &Endpoint, verdict: Verdict, is_whole: bool) -> Result<(), Refusal> {
         if let Some(problem) = self.gate.link.failure() {
             return Err(self.refuse(to, &format!("it could not be recorded: {problem}")));
         }
@@ -256,6 +282,50 @@ impl Judge for Caller {
         let is_safe =
             |(_, has_port): &(_, bool)| is_secure || (*has_port && to.port != 443) || to.host == LOCALHOST;
         Ok(self.credentials(to).filter(is_safe).map(|(credential, _)| credential.clone()).collect())
+    }
+
+    fn recheck(&self, to: &Endpoint, access: &Access) -> Result<(), Refusal> {
+        // A draft measures its whole run against one policy.
+        if self.gate.learner.is_some() {
+            return Ok(());
+        }
+        let policy = self.gate.policy();
+        let facts = &self.gate.machine;
+        let verdict = match access {
+            Access::Request { method, path } => policy.request(to, method, path, facts),
+            Access::Address(address) => policy.address(to, *address, facts),
+            Access::Splice(protocol) => match policy.host(to, facts) {
+                (verdict, _) if verdict.decision == Decision::Deny => verdict,
+                (verdict, Passage::Opaque) => verdict,
+                (verdict, Passage::Web) if *protocol == Protocol::Web => verdict,
+                (verdict, _) => Verdict { subject: verdict.subject, ..policy.opaque(to) },
+            },
+        };
+        if verdict.is_allowed() || (verdict.decision == Decision::Ask && self.is_approved(&verdict.target)) {
+            return Ok(());
+        }
+        let remedy = match verdict.decision {
+            Decision::Ask => "A new connection is judged afresh.".into(),
+            _ => self.gate.remedy(&verdict),
+        };
+        let reason = format!("the policy changed while it was open, and {}", verdict.reason);
+        let verdict = Verdict { reason, ..verdict };
+        Err(self.gate.refuse(&Attempt::by(self.process.pid, verdict.clone()), &verdict, remedy, None))
+    }
+
+    fn report(&self, to: &Endpoint, problem: &str) {
+        let line = format!("warden: {to}: {problem}\n");
+        if std::mem::replace(&mut *lock(&self.gate.net.last_report), line.clone()) == line {
+            return;
+        }
+        let details = Details {
+            what: Some(format!("reaching {to}")),
+            reason: Some(problem.into()),
+            pid: Some(self.process.pid),
+            ..Details::default()
+        };
+        self.gate.link.record(Event::now(EventName::Network, Status::Failed, details));
+        self.gate.tell(self.process.pid, line);
     }
 
     fn may_probe(&self, to: &Endpoint) -> bool {

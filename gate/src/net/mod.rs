@@ -3,7 +3,9 @@
 //!
 //! With no namespace they are the machine's own. Then only TCP is given, and no `connect` is left to the kernel.
 
+mod connections;
 mod judge;
+mod limits;
 mod names;
 mod namespace;
 mod servers;
@@ -12,17 +14,21 @@ use std::collections::HashMap;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::time::Duration;
 
 use rustix::net::{AddressFamily, SocketType, sockopt};
+use warden_policy::Policy;
 use warden_policy::hosts::{Endpoint, HostPattern, name_of};
 use warden_protocol::Credential;
 use warden_proxy::{Destination, Judge, Proxy};
 use warden_sys::notify::Call;
 use warden_sys::procfs;
 
+use self::connections::Connections;
 use self::judge::Caller;
 pub use self::judge::HostPass;
+use self::limits::Limit;
 use self::names::Names;
 pub use self::namespace::Namespace;
 use self::servers::Servers;
@@ -34,6 +40,8 @@ use crate::{Gate, errno, lock};
 pub const PROXY: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(198, 18, 0, 1)), 3128);
 const SOCK_PACKET: i32 = 10;
 const BACKLOG: i32 = 4096;
+/// An open connection makes no trapped call, so while there is one the policy's files are looked at this often.
+const REVIEW_INTERVAL: Duration = Duration::from_millis(50);
 const FLAGS: i32 = libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC;
 
 type Intent = (Destination, Arc<dyn Judge>);
@@ -44,6 +52,11 @@ pub struct Net {
     started: OnceLock<Option<Started>>,
     /// The connections that the proxy has yet to accept, by their source.
     intents: Mutex<HashMap<SocketAddr, Intent>>,
+    connections: Arc<Connections>,
+    /// The policy by which the open connections were last judged.
+    reviewed: Mutex<Weak<Policy>>,
+    /// The last problem that a program was told of, so that one that keeps trying is told once.
+    last_report: Mutex<String>,
     names: Mutex<Names>,
     servers: Mutex<Servers>,
     passes: Mutex<Vec<HostPass>>,
@@ -106,6 +119,9 @@ impl Net {
             namespace,
             started,
             intents,
+            connections: Arc::default(),
+            reviewed: Mutex::default(),
+            last_report: Mutex::default(),
             credentials: credentials.iter().filter_map(bound).collect(),
             names: Names::from_notes(notes).into(),
             servers,
@@ -151,12 +167,34 @@ impl Gate {
         Ok(port)
     }
 
+    /// Closes the connections that the policy has stopped allowing.
+    pub(crate) fn review_connections(&self) {
+        let Some(Some(started)) = self.net.started.get() else { return };
+        let policy = Arc::downgrade(&self.policy());
+        let reviewed = std::mem::replace(&mut *lock(&self.net.reviewed), policy.clone());
+        if !reviewed.ptr_eq(&policy) {
+            started.proxy.policy_changed();
+        }
+    }
+
+    fn keep_reviewing_connections(&self) {
+        loop {
+            self.net.connections.wait_for_any();
+            std::thread::sleep(REVIEW_INTERVAL);
+            self.follow_edits(REVIEW_INTERVAL / 2);
+            self.review_connections();
+        }
+    }
+
     fn started(self: &Arc<Self>) -> io::Result<&Started> {
         let start = || {
             let proxy = Proxy::start(&self.setup.network, &self.setup.context).ok()?;
             // A kernel may have no IPv6.
             let ports =
                 [self.listen_for_run(&proxy, false).ok()?, self.listen_for_run(&proxy, true).unwrap_or(0)];
+            *lock(&self.net.reviewed) = Arc::downgrade(&self.policy());
+            let gate = Arc::clone(self);
+            std::thread::Builder::new().spawn(move || gate.keep_reviewing_connections()).ok()?;
             Some(Started { proxy, ports })
         };
         self.net.started.get_or_init(start).as_ref().ok_or_else(|| errno(libc::ENETDOWN))
@@ -191,7 +229,7 @@ impl Gate {
             None => Destination::Host {
                 to: Endpoint { host: name_of(address), port },
                 address: Some(address),
-                aliases: names::aliases(address, &self.policy()),
+                aliases: names::aliases(wanted, &self.policy(), &self.machine),
             },
         }
     }
@@ -212,13 +250,26 @@ impl Gate {
         };
         let (proxy, intent) =
             ((address, self.started()?.ports[usize::from(is_v6)]).into(), self.destination_of(wanted));
+        let slot = match self.net.connections.open(process.pid) {
+            Ok(slot) => slot,
+            Err(full) => {
+                if !full.is_repeated {
+                    let subject = match &intent {
+                        Destination::Host { to, .. } => format!("reaching {to}"),
+                        Destination::Proxy => "another connection".into(),
+                    };
+                    self.refuse_over_limit(Limit::Connections, subject, Some(process.pid));
+                }
+                return Err(errno(libc::ECONNREFUSED));
+            }
+        };
         // Held, so that the proxy cannot look for the connection before it is there.
         let mut intents = lock(&self.net.intents);
         let result = connect_copy(call, socket, &unparse(proxy), false);
         if result.as_ref().err().is_none_or(|error| error.raw_os_error() == Some(libc::EINPROGRESS)) {
             intents.insert(
                 plain(local_address(socket)?),
-                (intent, Arc::new(Caller { gate: Arc::clone(self), process })),
+                (intent, Arc::new(Caller::new(Arc::clone(self), process, slot))),
             );
         }
         drop(intents);

@@ -1,23 +1,27 @@
 //! The addresses that stand for names inside a run.
 
 use std::collections::HashMap;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use warden_policy::Policy;
-use warden_policy::hosts::{LOCALHOST, canonical};
+use warden_policy::hosts::{Endpoint, LOCALHOST, canonical};
+use warden_policy::{Facts, Policy};
+use warden_protocol::Decision;
 
+use super::limits::Limit;
 use crate::notes::Note;
 use crate::{Gate, lock};
 
 /// 198.18.0.0/15 is set aside for tests of equipment, and so is routed nowhere.
 const FIRST_V4: u32 = Ipv4Addr::new(198, 18, 1, 0).to_bits();
 const FIRST_V6: u128 = Ipv6Addr::new(0xfd77, 0x6172, 0x6465, 0x6e00, 0, 0, 0, 0x100).to_bits();
-const MAX_NAMES: usize = 20_000;
+pub const MAX_NAMES: usize = 20_000;
 
 #[derive(Default)]
 pub struct Names {
     list: Vec<String>,
     places: HashMap<String, u32>,
+    /// Whether a name has been refused for lack of room.
+    is_full: bool,
 }
 
 fn lines_of(file: &str) -> Vec<Vec<String>> {
@@ -31,7 +35,11 @@ fn lines_of(file: &str) -> Vec<Vec<String>> {
 
 /// The names that `/etc/hosts` gives an address. Of this machine's own, and of one that has a rule
 /// itself, only those that a rule is about.
-pub fn aliases(address: IpAddr, policy: &Policy) -> Vec<String> {
+///
+/// A protocol that names no host is judged under the first. So a name that is denied at this port comes first, then
+/// one that is allowed there.
+pub fn aliases(wanted: SocketAddr, policy: &Policy, facts: &dyn Facts) -> Vec<String> {
+    let address = wanted.ip();
     let lines = lines_of("/etc/hosts")
         .into_iter()
         .filter(|words| words.first().and_then(|word| word.parse().ok()) == Some(address));
@@ -39,7 +47,17 @@ pub fn aliases(address: IpAddr, policy: &Policy) -> Vec<String> {
     let stands_alone = address.is_loopback() || policy.names_host(&address.to_string());
     let mut names: Vec<_> =
         names.filter(|name| name != LOCALHOST && (!stands_alone || policy.names_host(name))).collect();
-    names.sort_by_key(|name| !policy.names_host(name));
+    names.sort_by_cached_key(|name| {
+        if !policy.names_host(name) {
+            return 3;
+        }
+        let (verdict, _) = policy.host(&Endpoint { host: name.clone(), port: wanted.port() }, facts);
+        match verdict.decision {
+            Decision::Deny => 0,
+            Decision::Allow => 1,
+            Decision::Ask => 2,
+        }
+    });
     names
 }
 
@@ -88,7 +106,17 @@ impl Gate {
         let mut names = lock(&self.net.names);
         let place = match names.places.get(&name) {
             Some(place) => *place,
-            None if names.list.len() >= MAX_NAMES || is_guess(&name, &self.policy()) => return None,
+            None if is_guess(&name, &self.policy()) => return None,
+            None if names.list.len() >= MAX_NAMES => {
+                if !std::mem::replace(&mut names.is_full, true) {
+                    self.refuse_over_limit(
+                        Limit::Names,
+                        format!("looking up {name}, and each new name after it"),
+                        None,
+                    );
+                }
+                return None;
+            }
             None => self.notes.add(&Note::Name(name.clone())).map(|()| names.add(&name)).ok()?,
         };
         Some((Ipv4Addr::from_bits(FIRST_V4 + place), Ipv6Addr::from_bits(FIRST_V6 + u128::from(place))))

@@ -12,6 +12,7 @@ use warden_proxy::AbortHandle;
 use warden_sys::notify::Call;
 use warden_sys::{diag, procfs};
 
+use super::limits::Limit;
 use super::{is_tcp, local_address, loopback, plain};
 use crate::{Gate, errno, lock};
 
@@ -117,10 +118,11 @@ impl Gate {
         if servers.forwarded.get(&outside).is_none_or(|forward| forward.server != server) {
             servers.forwarded.remove(&outside);
             let (listener, gate) = (TcpListener::bind(outside)?, Arc::clone(self));
-            let task = self
-                .started()?
-                .proxy
-                .forward(listener.try_clone()?, outside, move || gate.net.stream(outside.is_ipv6()))?;
+            let make = move || gate.net.stream(outside.is_ipv6());
+            let gate = Arc::clone(self);
+            let on_full =
+                move || gate.refuse_over_limit(Limit::Visitors, format!("a connection to {outside}"), None);
+            let task = self.started()?.proxy.forward(listener.try_clone()?, outside, make, on_full)?;
             servers.forwarded.insert(outside, Forward { server, listener, task });
         }
         Ok(())
