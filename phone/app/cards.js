@@ -2,9 +2,8 @@
 
 import { Offline, now, order } from "./client.js";
 import { byId, code, confirm, describe, element, fill, plain, say, toast } from "./dom.js";
+import { TapGuard, isInView, watchScreen } from "./taps.js";
 
-/** How long a card that has appeared or moved ignores taps, which were meant for what was there before. */
-const SETTLE_MS = 600;
 /** How many characters of a long text show until more are asked for. */
 const FOLD = { command: 400, parent: 120 };
 
@@ -18,7 +17,7 @@ export const ANSWERED = {
   always_folder: "Folder always allowed",
 };
 
-/** @type {WeakMap<Element, { top: number, settled: number, isBusy: boolean, expires: number }>} */
+/** @type {WeakMap<Element, { guard: TapGuard, isBusy: boolean, expires: number }>} */
 const states = new WeakMap();
 /** @type {string[]} */
 let announced = [];
@@ -57,7 +56,7 @@ function table(facts) {
  */
 async function give(identity, card, answer) {
   const rule = answer === "always" ? card.always : answer === "always_folder" && card.wider_always;
-  const warning = element("p", {}, "This rule is added, and you will not be asked again:");
+  const warning = element("p", {}, "This adds the rule");
   if (rule && !(await confirm("Always allow this?", [warning, code(rule)], "Add the rule"))) return;
   try {
     await order(identity, { op: "answer", card: card.id, hash: card.hash, answer });
@@ -72,17 +71,21 @@ async function give(identity, card, answer) {
  * @param {CheckedCard} card
  */
 function build(identity, card) {
-  const state = { top: NaN, settled: Infinity, isBusy: false, expires: Date.parse(card.expires) };
+  const article = element("article", { className: `card ${card.risk}`, ariaLabel: `Card ${card.id}, ${card.risk} risk` });
+  const state = { guard: new TapGuard(article, refresh), isBusy: false, expires: Date.parse(card.expires) };
   /** @type {(answer: Answer, label: string, className?: string) => HTMLElement} */
   const button = (answer, label, className = "") => {
     const made = element("button", { type: "button", className }, label);
-    made.onclick = async () => {
-      if (made.ariaDisabled !== "false") return;
-      state.isBusy = true;
+    made.onclick = async (click) => {
       refresh();
+      const counts = state.guard.accepts(click) && made.ariaDisabled === "false";
+      if (!counts && !showsCommand(article)) article.scrollIntoView({ block: "nearest" });
+      state.isBusy ||= counts;
+      restartAll();
+      if (!counts) return;
       await give(identity, card, answer);
       state.isBusy = false;
-      refresh();
+      restartAll();
     };
     return made;
   };
@@ -90,9 +93,7 @@ function build(identity, card) {
   const note = (text) => element("p", { className: "banner" }, text);
   const [command, unfold] = folded(card.what, FOLD.command);
   const cut = / … \[(\d+) more bytes\]$/.exec(card.what);
-  const article = element(
-    "article",
-    { className: `card ${card.risk}`, ariaLabel: `Card ${card.id}, ${card.risk} risk` },
+  const parts = [
     element(
       "div",
       { className: "top" },
@@ -122,21 +123,22 @@ function build(identity, card) {
       { className: "answers" },
       button("deny", "Deny", "danger"),
       card.may_approve && button("once", "Allow once", "primary"),
-      card.may_approve && button("run", "Allow for this run"),
+      card.may_approve && card.run_active && button("run", "Allow for this run"),
       card.may_approve && card.always !== null && button("always", "Always allow"),
     ),
-    ...(card.may_approve && card.wider !== null
+    ...(card.may_approve && card.wider !== null && (card.run_active || card.wider_always !== null)
       ? [
           table({ "Or all of": [code(card.wider)] }),
           element(
             "div",
             { className: "answers" },
-            button("folder", "Folder, this run"),
+            card.run_active && button("folder", "Folder, this run"),
             card.wider_always !== null && button("always_folder", "Folder, always"),
           ),
         ]
       : []),
-  );
+  ];
+  article.append(...parts.filter((part) => part !== false));
   states.set(article, state);
   return article;
 }
@@ -152,23 +154,50 @@ function timeLeft(ms) {
   return `${minutes}:${String(seconds % 60).padStart(2, "0")} left`;
 }
 
+/** @param {Element} article */
+function showsCommand(article) {
+  const command = article.querySelector("h3");
+  return command !== null && isInView(command, byId("toast"));
+}
+
+/**
+ * On a card that is too tall for the screen, the command stays at the top while the rest scrolls.
+ * @param {HTMLElement} article
+ */
+function pinCommand(article) {
+  const command = article.querySelector("h3");
+  if (!command) return;
+  const overflow = command.scrollHeight - command.clientHeight;
+  article.classList.toggle("tall", article.offsetHeight + overflow > innerHeight);
+  // A keyboard has to be able to scroll it.
+  if (command.scrollHeight > command.clientHeight) command.tabIndex = 0;
+  else command.removeAttribute("tabindex");
+}
+
 /** Brings each card's time, and whether it can be answered, up to date. */
 function refresh() {
+  const hasDialog = byId("dialog").hasAttribute("open");
   for (const article of byId("cards").querySelectorAll("article")) {
     const [state, timer] = [states.get(article), article.querySelector(".left")];
     if (!state || !timer) continue;
-    if (state.top !== article.offsetTop) {
-      Object.assign(state, { top: article.offsetTop, settled: performance.now() + SETTLE_MS });
-      setTimeout(refresh, SETTLE_MS + 10);
-    }
     const left = state.expires - now();
     timer.textContent = timeLeft(left);
-    const isReady = isLive && left > 0 && !state.isBusy && performance.now() >= state.settled;
+    pinCommand(article);
+    state.guard.update(!hasDialog && showsCommand(article));
+    const isReady = isLive && left > 0 && !state.isBusy && state.guard.isReady;
     for (const button of article.querySelectorAll(".answers button")) button.ariaDisabled = String(!isReady);
   }
 }
 
+/** No card can be answered until the owner has had time to look at it again. */
+function restartAll() {
+  for (const article of byId("cards").children) states.get(article)?.guard.restart();
+  refresh();
+}
+
 setInterval(refresh, 1000);
+watchScreen(refresh, restartAll);
+byId("dialog").addEventListener("close", restartAll);
 
 /** @param {boolean} isConnected */
 export function enableCards(isConnected) {

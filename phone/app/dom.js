@@ -1,5 +1,7 @@
 // Building the page. Text only ever becomes text nodes.
 
+import { TapGuard } from "./taps.js";
+
 const TOAST_MS = 5000;
 /** Characters that do not show as themselves, and the escapes that the daemon writes for them. */
 const ODD = /([\p{Cc}\p{Default_Ignorable_Code_Point}\p{Cf}\p{Zl}\p{Zp}]|[^\P{Zs} ]|\\x[0-9a-f]{2}|\\u[0-9a-f]{4}|\\U[0-9a-f]{8})/u;
@@ -60,6 +62,15 @@ export function toast(text) {
 /** @param {unknown} error */
 export const describe = (error) => (error instanceof Error ? error.message : String(error));
 
+const dialog = /** @type {HTMLDialogElement} */ (byId("dialog"));
+/** The second half of a double tap must not confirm what the first half opened. */
+const dialogGuard = new TapGuard(dialog, refreshDialog);
+
+function refreshDialog() {
+  dialogGuard.update(dialog.open);
+  byId("dialog-yes").ariaDisabled = String(!dialogGuard.isReady);
+}
+
 /**
  * @param {string} title
  * @param {Node[]} text
@@ -67,14 +78,18 @@ export const describe = (error) => (error instanceof Error ? error.message : Str
  * @returns {Promise<boolean>}
  */
 export function confirm(title, text, yes) {
-  const dialog = /** @type {HTMLDialogElement} */ (byId("dialog"));
+  refreshDialog();
   say("dialog-title", title);
   say("dialog-yes", yes);
   byId("dialog-text").replaceChildren(...text);
-  byId("dialog-yes").onclick = () => dialog.close("yes");
+  byId("dialog-yes").onclick = (click) => {
+    if (dialogGuard.accepts(click)) dialog.close("yes");
+    refreshDialog();
+  };
   byId("dialog-no").onclick = () => dialog.close();
   dialog.returnValue = "";
   dialog.showModal();
+  refreshDialog();
   return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "yes")));
 }
 

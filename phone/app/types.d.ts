@@ -10,6 +10,7 @@ type Card = {
   user: string;
   expires: string;
   waiting: boolean;
+  run_active: boolean;
   what: string;
   program: string;
   folder: string;

@@ -1,7 +1,7 @@
 // The service worker: shows push messages, and keeps the app's files so that it opens when offline.
 
 const worker = /** @type {ServiceWorkerGlobalScope} */ (/** @type {unknown} */ (self));
-const MODULES = ["main", "cards", "client", "dom", "keys", "lists", "pairing", "push", "session", "store"];
+const MODULES = ["main", "cards", "client", "dom", "keys", "lists", "pairing", "push", "session", "store", "taps"];
 const FILES = ["./", "style.css", "manifest.json", "icon.svg", ...MODULES.map((name) => `${name}.js`)];
 const PATIENCE_MS = 2500;
 /** After a fetch has failed, the page's other files come straight from the cache. */

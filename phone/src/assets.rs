@@ -20,7 +20,8 @@ const FILES: &[(&str, &[u8])] = files![
     "pairing.js",
     "push.js",
     "session.js",
-    "store.js"
+    "store.js",
+    "taps.js"
 ];
 
 /// A file's type and content.

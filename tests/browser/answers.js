@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 
-import { button, guarded, hasWork, inspect, killDaemon, open, pair, sh, shows } from "./rig.js";
+import { button, guarded, hasWork, inspect, killDaemon, open, pair, sh, shows, tap } from "./rig.js";
 
 const page = await open({ ignoreHTTPSErrors: true });
 await pair(page);
@@ -14,13 +14,13 @@ assert.deepEqual(await page.evaluate(key), ["Ed25519", false]);
 let run = guarded("git", "reset", "--hard");
 await page.getByRole("heading", { name: "git reset --hard" }).waitFor();
 assert.ok(hasWork());
-await button(page, "Allow once").click();
+await tap(page, "Allow once");
 assert.equal(await run, 0);
 assert.ok(!hasWork());
 
 sh("echo uncommitted work > file");
 run = guarded("git", "reset", "--hard");
-await button(page, "Deny").click();
+await tap(page, "Deny");
 assert.equal(await run, 126);
 assert.ok(hasWork());
 
@@ -39,17 +39,17 @@ const broken = page.waitForEvent("requestfailed");
 killDaemon();
 await broken;
 await page.waitForResponse("**/request");
-await button(page, "Always allow").click();
+await tap(page, "Always allow");
 await inspect(page, "always");
-await button(page, "Add the rule").click();
+await tap(page, "Add the rule");
 assert.equal(await run, 0);
 assert.equal(await guarded("make", "release"), 0);
 
 run = guarded("sh", "-c", "git clean -fd && git clean -fd && exec sleep 1000");
-await button(page, "Allow for this run").click();
+await tap(page, "Allow for this run");
 await shows(page, "Allowed for the run");
 await page.getByRole("button", { name: /^Stop run/ }).click();
-await button(page, "Stop the run").click();
+await tap(page, "Stop the run");
 assert.ok((await run) >= 128);
 await shows(page, "No agent is running");
 assert.deepEqual(await page.locator("#history .chip").allTextContents(), ["Allowed for the run", "Always allowed", "Denied", "Allowed once"]);

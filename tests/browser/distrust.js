@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 
-import { button, guarded, inspect, killDaemon, open, pair, sh, shows } from "./rig.js";
+import { button, guarded, inspect, killDaemon, open, pair, sh, shows, tap } from "./rig.js";
 
 const page = await open({ ignoreHTTPSErrors: true, serviceWorkers: "block" });
 await page.clock.setSystemTime(Date.now() + 3_600_000);
@@ -14,7 +14,7 @@ assert.equal(await command.textContent(), String.raw`git push -f '<img src=x one
 assert.equal(await page.locator("main img").count(), 0);
 await shows(page, /9:5\d left|10:00 left/);
 await inspect(page, "hostile");
-await button(page, "Deny").click();
+await tap(page, "Deny");
 await run;
 
 run = guarded("git", "push", "-f", "x".repeat(9000));
@@ -31,7 +31,7 @@ await page.reload();
 await shows(page, "was not signed by the machine");
 assert.equal(await page.getByRole("article").count(), 0);
 await page.unrouteAll({ behavior: "ignoreErrors" });
-await button(page, "Deny").click();
+await tap(page, "Deny");
 await run;
 
 await shows(page, "Nothing is waiting");

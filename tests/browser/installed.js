@@ -7,7 +7,7 @@ import { readFileSync } from "node:fs";
 import { createServer } from "node:https";
 import { buffer } from "node:stream/consumers";
 
-import { button, guarded, killDaemon, open, pair, sh, shows } from "./rig.js";
+import { button, guarded, killDaemon, open, pair, sh, shows, tap } from "./rig.js";
 
 const config = `${process.env.HOME}/.config/warden`;
 sh(`cd ${config}; openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=localhost \
@@ -62,7 +62,7 @@ for (const [name, hasCommand] of [["Notifications", false], ["Show the command i
   await tools.send("ServiceWorker.deliverPushMessage", { origin: new URL(page.url()).origin, registrationId, data });
   const shown = async () => (await (await navigator.serviceWorker.ready).getNotifications()).map(({ body }) => body);
   while (!(await page.evaluate(shown)).includes(JSON.parse(data).body)) await page.waitForTimeout(50);
-  await button(page, "Deny").click();
+  await tap(page, "Deny");
   await run;
 }
 

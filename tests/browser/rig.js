@@ -16,6 +16,14 @@ export const hasWork = () => readFileSync("file", "utf8") === "uncommitted work\
 export const button = (page, name) => page.getByRole("button", { name, exact: true });
 export const shows = (page, text) => page.getByText(text).filter({ visible: true }).first().waitFor();
 
+/** Scrolls to a card's button, and taps it once it can be. */
+export async function tap(page, name) {
+  await button(page, name).scrollIntoViewIfNeeded();
+  // Each time that Playwright has to try a click again it scrolls, and the app then ignores the click.
+  await button(page, name).and(page.locator("[aria-disabled=false]")).waitFor();
+  await button(page, name).click();
+}
+
 /** Starts a guarded command, and promises its exit status. */
 export async function guarded(...command) {
   const [status] = await once(spawn("warden", ["run", "--", ...command], { ...USER, stdio: "ignore" }), "exit");
@@ -59,7 +67,10 @@ export async function pair(page) {
 /** In light and dark: no accessibility fault, and nothing wider than the screen. */
 export async function inspect(page, name) {
   await page.evaluate(axe.source);
-  await page.waitForFunction(() => !document.querySelector("[aria-disabled=true]") || document.querySelector("#problem:not([hidden]), dialog[open]"));
+  await page.waitForFunction(() => {
+    const front = document.querySelector("dialog[open]") ?? document.querySelector("article");
+    return !front?.querySelector("[aria-disabled=true]") || document.querySelector("#problem:not([hidden])");
+  });
   for (const colorScheme of ["dark", "light"]) {
     await page.emulateMedia({ colorScheme });
     const { violations } = await page.evaluate(() => window.axe.run());

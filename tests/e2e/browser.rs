@@ -24,3 +24,8 @@ fn shows_hostile_text_as_text_and_believes_only_signatures() {
 fn installs_opens_offline_and_shows_a_push_message() {
     run("installed");
 }
+
+#[test]
+fn no_tap_lands_on_a_card_that_the_owner_has_not_seen() {
+    run("taps");
+}

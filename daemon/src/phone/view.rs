@@ -41,9 +41,7 @@ impl State {
             wider,
             ..
         } = question;
-        let describe = |Always { file, project, grant }| {
-            format!("{file}, for the project {project} only: {}", edit::describe(&grant))
-        };
+        let describe = |always: Always| format!("{} {}", edit::describe(&always.grant), always.scope());
         let (wider, wider_always) = wider.map(|wider| (wider.folder, wider.always.map(describe))).unzip();
         let user = device.user(uid).cloned().unwrap_or_default();
         let shown = phone::Card {
