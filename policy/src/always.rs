@@ -89,6 +89,8 @@ impl Policy {
         if self.is_in_workspace(&facts.resolve(file)) {
             return None;
         }
-        Some(Always { file: lossless(file)?, project: lossless(self.context.project())?, grant })
+        let leaves_host =
+            first.covers.iter().flatten().any(|category| category == "host" || category == "hosts");
+        Some(Always { file: lossless(file)?, project: lossless(self.context.project())?, grant, leaves_host })
     }
 }

@@ -73,6 +73,13 @@ impl Word {
         }
     }
 
+    /// The folder that a shell lists to expand it.
+    pub fn listed_folder(&self) -> Option<BString> {
+        let Self::Glob(pattern) = self else { return None };
+        let (folder, _) = pattern[..glob::first_wildcard(pattern)?].rsplit_once_str("/")?;
+        Some(glob::unescape(folder).into())
+    }
+
     fn matches_argument(&self, argument: &[u8]) -> bool {
         match self {
             Self::Incomplete(pattern) => glob::matches_word(pattern, argument),

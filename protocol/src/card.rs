@@ -144,6 +144,17 @@ pub struct Always {
     #[serde(default)]
     pub project: String,
     pub grant: Grant,
+    /// Whether a yes to this command also covers a host, which its rule does not.
+    #[serde(default)]
+    pub leaves_host: bool,
+}
+
+impl Always {
+    /// What a card says of where the rule goes, and of where it holds.
+    pub fn scope(&self) -> String {
+        let host = if self.leaves_host { "; its host will ask for a rule of its own" } else { "" };
+        format!("to {}, for this project only ({}){host}", self.file, self.project)
+    }
 }
 
 /// The narrowest rule that allows one thing.

@@ -113,8 +113,10 @@ fn always_for_a_push_and_for_its_request_leaves_no_card() {
     publish(&net, "git init -q --bare -b main own.git");
     net.sh("git remote add origin https://git.example.com/own.git").ok();
     let (_owner, push) = (net.approver(), "git commit -qm more --allow-empty; git push -q origin main");
-    for _ in 0..2 {
+    for shown in ["its host will ask for a rule of its own", "POST /own.git/git-receive-pack"] {
         let job = net.start_guarded("", push);
+        net.card();
+        net.sh("warden approve list").says(shown);
         net.sh(&format!("warden approve {} --always", net.card()["id"].as_str().unwrap())).ok();
         job.finish().exits(0).says("1 card");
     }

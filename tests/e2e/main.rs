@@ -1,6 +1,7 @@
 //! The real programs on the real kernel, run as an unprivileged user.
 
 mod alerts;
+mod always;
 mod audit;
 mod brokering;
 mod browser;
@@ -13,6 +14,7 @@ mod doctor;
 mod downloads;
 mod draft;
 mod draft_network;
+mod exact_yes;
 mod file_cards;
 mod floor;
 mod full_disk;

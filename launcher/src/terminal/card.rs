@@ -88,9 +88,9 @@ pub fn render(card: &Card, style: Style) -> Vec<String> {
         lines.push(field("folder", &format!("widens a yes to all of {}", wider.folder)));
     }
     lines.extend(for_folder.map(|always| rule("keep", always)));
-    if let Some(Always { file, project, .. }) = for_file.or(for_folder) {
-        lines.push(field("", &format!("to {file}, for this project only ({project})")));
-    }
+    lines.extend(
+        for_file.or(for_folder).map(|always| format!("{:11}{}", "", fit(&always.scope(), style.room))),
+    );
     lines
 }
 
