@@ -4,7 +4,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use bstr::{BString, ByteSlice};
-use warden_policy::{Access, Facts, Target, Verdict, Word, paths};
+use warden_policy::{Access, Facts, FileKind, Target, Verdict, Word, paths};
 use warden_protocol::{Decision, Layer};
 
 use crate::lock;
@@ -30,6 +30,15 @@ impl PreApproval {
         self.verdict.rule == objection.rule
             && self.verdict.category == objection.category
             && self.verdict.target.includes(&objection.target)
+    }
+
+    /// A shell lists a folder to find the files that a wildcard stands for.
+    fn covers_listing(&self, objection: &Verdict, facts: &dyn Facts) -> bool {
+        let Target::File { path, .. } = &self.verdict.target else { return false };
+        let Some(folder) = path.listed_folder() else { return false };
+        objection.target == Target::file(&folder, Access::Read)
+            && objection.rule == self.verdict.rule
+            && facts.kind(&folder) == Some(FileKind::Folder)
     }
 
     /// A tool writes a file through a temporary one beside it, and makes the folders above it. Whatever was
@@ -111,7 +120,10 @@ impl PreApprovals {
     pub fn covers_file(&self, objection: &Verdict, is_folder: bool, facts: &dyn Facts) -> bool {
         let now = Instant::now();
         for earlier in lock(&self.0).iter_mut().filter(|earlier| now < earlier.expires) {
-            if earlier.covers(objection) || earlier.covers_on_the_way(objection, is_folder, facts) {
+            if earlier.covers(objection)
+                || earlier.covers_listing(objection, facts)
+                || earlier.covers_on_the_way(objection, is_folder, facts)
+            {
                 earlier.expires = earlier.expires.min(now + EDITING);
                 return true;
             }
