@@ -92,6 +92,10 @@ const RULES: &[(&str, &str, Place)] = &[
     ("gcloud pulumi", "", Place::Not("--secret")),
     ("pulumi", "config set --secret", Place::Last(2)),
     ("ngrok", "add-authtoken", Place::First),
+    ("snyk", "auth", Place::First),
+    ("wandb", "login", Place::First),
+    ("vercel doctl", "", Place::Value("-t")),
+    ("mc", "alias set", Place::Last(4)),
     ("bundle", "config", Place::Logins(':')),
     ("bw", "", Place::Value("--session")),
     ("op", "", Place::Value("--session")),
@@ -213,6 +217,10 @@ fn mark_place(place: Place, words: &[Word], input: Option<&Word>, marks: &mut Ma
         Place::Login(options, sign) => {
             for (word, start) in option_values(words, options) {
                 hide_after(word, start, sign, marks);
+                // Some services take their key as a name with no password.
+                if word.text.ends_with(sign) && values::looks_random(&word.text[start..]) {
+                    hide_range(word, start..word.text.len() - 1, marks);
+                }
             }
         }
         Place::Pairs(options) => {
@@ -316,7 +324,18 @@ fn mark_settings(words: &[Word], marks: &mut Marks) {
     else {
         return;
     };
+    // A sentence, or SQL.
+    let first = &words[0].text;
+    if is_among(first, "update alter create with")
+        || (first.starts_with(char::is_uppercase) && !first.contains('='))
+    {
+        return;
+    }
     for (index, name) in words.iter().enumerate().skip(setter + 1) {
+        // The shell's own `set` takes the name first.
+        if first == "set" && index > 1 && is_operand(&&words[index - 1]) {
+            return;
+        }
         let known = CREDENTIAL_SETTINGS.iter().find(|(start, _)| name.text.starts_with(start));
         let is_secret = is_operand(&name)
             && name.text != "secret"

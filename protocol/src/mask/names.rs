@@ -5,7 +5,7 @@ use super::is_among;
 /// Compared without case or punctuation, so `apikey` stands for `API_KEY`, `api-key` and `apiKey`.
 const SECRET_ENDINGS: &str = "token secret password passwd passphrase passcode apikey accesskey secretkey privatekey \
     authkey accountkey adminkey appkey applicationkey encryptionkey licensekey masterkey presharedkey sessionkey \
-    signingsecret storagekey subscriptionkey secretkeybase secretstring secretbinary masterauth mnemonic oauth2bearer";
+    signingsecret storagekey subscriptionkey secretkeybase secretstring secretbinary masterauth mnemonic oauth2bearer sonarlogin";
 /// These count only as a whole word at the end.
 const SECRET_WORDS: &str = "pw psk otp totp jwt pat";
 /// Words and phrases that end in `pass` or `pwd` and name no password.
@@ -13,6 +13,9 @@ const LOOK_ALIKES: &str = "askpass bypass compass surpass trespass overpass unde
     twopass firstpass secondpass lowpass highpass bandpass renderpass subpass proxypass mustpass shouldpass oldpwd";
 /// Tokens that stand for a page of results or a piece of text.
 const PUBLIC_TOKENS: &str = "pagetoken nexttoken continuationtoken startingtoken eostoken bostoken padtoken";
+/// Keys that name or order things, and those that are meant to be shown.
+const PUBLIC_KEYS: &str = "publickey pubkey publishablekey usersigningkey cachekey sortkey primarykey foreignkey partitionkey \
+    routingkey objectkey s3key projectkey idempotencykey";
 const AMBIGUOUS_WORDS: &str =
     "key auth session sessionid phpsessid jsessionid sid sig signature credential credentials creds salt";
 /// An option that starts so is a switch, as `--no-password` is.
@@ -21,7 +24,7 @@ const SWITCHES: &str = "no ask with without use show skip prompt require generat
 #[derive(Clone, Copy, PartialEq)]
 pub enum Secrecy {
     Public,
-    /// The value is a secret if it looks random, and otherwise a setting: `SORT_KEY=name`.
+    /// The value is a secret if it looks random, and otherwise a setting: `key=name`.
     Ambiguous,
     Secret,
 }
@@ -38,6 +41,11 @@ pub fn words(name: &str) -> Vec<String> {
         follows_lower_case = character.is_ascii_lowercase();
     }
     spaced.split_ascii_whitespace().map(String::from).collect()
+}
+
+pub fn is_public_key(name: &str) -> bool {
+    let joined = words(name).concat();
+    PUBLIC_KEYS.split_ascii_whitespace().any(|ending| joined.ends_with(ending))
 }
 
 pub fn secrecy(name: &str) -> Secrecy {
@@ -60,7 +68,7 @@ pub fn secrecy(name: &str) -> Secrecy {
     if is_among(last, SECRET_WORDS) || (last == "auth" && name.contains('_')) {
         return Secrecy::Secret;
     }
-    if is_among(last, AMBIGUOUS_WORDS) && !ends_in("publickey pubkey signingkey cachekey") {
+    if is_among(last, AMBIGUOUS_WORDS) && !is_public_key(name) {
         return Secrecy::Ambiguous;
     }
     Secrecy::Public

@@ -37,21 +37,32 @@ struct Scanner<'a> {
 
 impl Scanner<'_> {
     fn skip_spaces(&self, at: usize) -> usize {
+        let at = at + usize::from(self.text[at..].starts_with("\\ "));
         end_of_run(self.text, at, |character| character == ' ')
     }
 
     fn skip_quotes(&self, at: usize) -> usize {
-        let rest = self.text[at..].strip_prefix("$'").unwrap_or(&self.text[at..]);
+        // The shell's and SQL's other kinds of quotation.
+        let other = ["$'", "$$", "E'", "N'", r"E\'", r"N\'"]
+            .iter()
+            .find_map(|opening| self.text[at..].strip_prefix(opening));
+        let rest = other.unwrap_or(&self.text[at..]);
         let rest = rest.trim_start_matches('\\').strip_prefix(['\'', '"']).unwrap_or(rest);
         self.text.len() - rest.len()
     }
 
     fn value_at(&mut self, at: usize) -> Range<usize> {
         let start = self.skip_quotes(at);
-        let end = match self.quotations.get(&start) {
+        let mut end = match self.quotations.get(&start) {
             Some(end) => *end,
             None => start + values::bare_length(&self.text[start..]),
         };
+        // SQL doubles a quote inside a string.
+        while self.text[end..].starts_with("''")
+            && let Some(further) = self.quotations.get(&(end + 2))
+        {
+            end = *further;
+        }
         self.consumed = end;
         start..end
     }
@@ -98,6 +109,10 @@ impl Scanner<'_> {
         loop {
             let end = end_of_run(self.text, start, is_name);
             if !self.text[end..].starts_with('=') {
+                // A cookie with no name.
+                if self.text[end..].starts_with(QUOTES) {
+                    self.hide(start..end);
+                }
                 return;
             }
             self.hide_value_at(end + 1);
@@ -138,7 +153,9 @@ impl Scanner<'_> {
         }
     }
 
-    fn assigned(&mut self, name: &str, at: usize) {
+    fn assigned(&mut self, name: Range<usize>, at: usize) {
+        let is_in_query = self.text[..name.start].ends_with(['?', '&']);
+        let name = &self.text[name];
         let lower = name.to_ascii_lowercase();
         if lower.ends_with("authorization") {
             return self.authorization(at);
@@ -156,7 +173,9 @@ impl Scanner<'_> {
         let is_call =
             is_bare && (self.text[value.end..].starts_with('(') || self.text[value.clone()].ends_with('['));
         let is_sentence = is_bare && self.text[..at].ends_with(": ") && !self.ends_field(value.end);
-        let is_likely = secrecy == Secrecy::Secret && !is_sentence;
+        let is_variable = name.contains('_') && name == name.to_ascii_uppercase();
+        let is_likely =
+            (secrecy == Secrecy::Secret || is_in_query || is_variable || is_header(name)) && !is_sentence;
         if is_call && !self.text[value.clone()].contains('=') {
             // The function may take a secret itself, as SQL's `PASSWORD('x')` does.
             self.consumed = at;
@@ -217,7 +236,7 @@ pub fn mark(text: &str, commands: &[Command], marks: &mut Marks) {
             continue;
         }
         match scanner.assignment(&name) {
-            Some(value) if scanner.sql != Sql::PasswordFor => scanner.assigned(&text[name], value),
+            Some(value) if scanner.sql != Sql::PasswordFor => scanner.assigned(name, value),
             _ => scanner.keyword(&name),
         }
     }

@@ -62,13 +62,15 @@ fn no_text_panics_or_loses_a_character_that_a_shell_acts_on() {
 fn variables_are_secrets_by_name_or_by_value() {
     let named = "SSHPASS DBPASS DB_PASS DB_PASS_PROD PASS PGPASSWORD MYSQL_PWD DBPWD SMTP_PW RUBY_PASS BW_SESSION \
         OP_SESSION_my SLACK_WEBHOOK_URL DISCORD_WEBHOOK GITHUB_TOKEN GH_PAT STRIPE_KEY API_KEY_2 REDISCLI_AUTH \
-        SECRET_KEY_BASE npm_config__authToken BORG_PASSPHRASE WIFI_PSK ERLANG_COOKIE WALLET_MNEMONIC VAULT_SECRET_ID";
+        SECRET_KEY_BASE npm_config__authToken BORG_PASSPHRASE WIFI_PSK ERLANG_COOKIE WALLET_MNEMONIC VAULT_SECRET_ID \
+        AUTH_HEADER AUTHORIZATION";
     for name in named.split_whitespace() {
         assert!(is_secret_variable(name, "hunter2"), "{name}");
     }
     for (name, value) in [
         ("DATABASE_URL", "postgres://ann:hunter2@db.example.com/shop"),
         ("DATABASE_URL", "postgres://ann:a&b(c@db.example.com/shop"),
+        ("FTP_PASSWORD", "/abc"),
         ("DB", "Server=db;Uid=ann;Pwd=hunter2;"),
         ("NOTIFY", "https://hooks.slack.com/services/T01/B02/abcdef"),
         ("DEPLOY_HOOK_URL", "https://ci.example.com/deploy/abc"),
@@ -96,7 +98,7 @@ fn look_alikes_are_no_secrets() {
         ATUIN_SESSION=0190f3a1b2c37d4e8f90a1b2c3d4e5f6 COMPASS_DIR=styles COMPASS=north BYPASS_CACHE=yes \
         CACHE_BYPASS=all PASSENGER_APP_ENV=test PASS_THROUGH=all FIRST_PASS=quick SSH_ASKPASS=ksshaskpass \
         PWD=/data2 OLDPWD=/data2 PASSWORD_STORE_DIR=store PGPASSFILE=pgpass TOKENIZERS_PARALLELISM=no \
-        MAX_TOKEN_COUNT=4096 WEBHOOK_PORT=8080 KEYMAP=us MONKEY=see GIT_AUTHOR_NAME=Ann SSH_AUTH_SOCK=/tmp/a/b \
+        MAX_TOKEN_COUNT=4096 WEBHOOK_PORT=8080 SORT_KEY=name KEYMAP=us MONKEY=see GIT_AUTHOR_NAME=Ann SSH_AUTH_SOCK=/tmp/a/b \
         GIT_COMMIT=0123456789abcdef0123456789abcdef01234567 BUILD_ID=wJalrXUtnFEMIxK7MDENGxbPxRfiCYEXAMPLE \
         DATABASE_URL=postgres://ann@localhost:5432/shop LS_COLORS=rs=0:di=01;34:*.key=00;90:*.pass=01;31";
     for variable in variables.split_whitespace() {

@@ -37,10 +37,14 @@ fn is_named_as_secret(name: &str, words: &[String], value: &str) -> bool {
         return false;
     }
     let has_secret_word = words.iter().any(|word| SECRET_WORDS.iter().any(|end| word.ends_with(end)));
-    let is_key = words.len() > 1 && is_among(last, "key auth credentials creds cookie pin") && !has("public");
+    let is_key = words.len() > 1
+        && is_among(last, "key auth credentials creds cookie pin")
+        && !names::is_public_key(name);
+    let is_login = is_among(last, "authorization secrets cookie cookies") || (has("auth") && has("header"));
     match names::secrecy(name) {
         Secrecy::Secret => true,
-        _ if has_secret_word || is_key => true,
+        _ if has_secret_word || is_key || is_login => true,
+        _ if last.ends_with("key") && !names::is_public_key(name) => values::looks_random(value),
         Secrecy::Ambiguous => values::looks_random(value),
         // As in `DB_PASS_PROD`.
         Secrecy::Public => {
@@ -64,10 +68,9 @@ fn is_random_key(value: &str) -> bool {
 /// Whether a variable looks as if it held a secret, by its name or by its value.
 pub fn is_secret_variable(name: &str, value: &str) -> bool {
     // A path may have any word in it.
-    if is_among(value, "true false 0 1")
-        || value.is_empty()
-        || (value.starts_with('/') && values::is_path(value))
-    {
+    let is_path =
+        value.strip_prefix('/').is_some_and(|rest| rest.contains(['/', '.'])) && values::is_path(value);
+    if is_path || value.is_empty() || is_among(value, "true false 0 1") {
         return false;
     }
     let words = names::words(name);
