@@ -30,6 +30,7 @@ pub fn exec(line: &[u8]) {
         arguments: &arguments,
         folder: PROJECT.as_bytes(),
         parent: &|| Some(arguments[1..].to_vec()),
+        is_redirected: &|| false,
         reads_download: line.len().is_multiple_of(2),
     };
     DEFAULT.exec(&exec, &NoFacts).objections.iter().for_each(check);

@@ -57,7 +57,7 @@ pub fn edit(input: &[u8]) {
         Grant::Socket(word.into()),
         Grant::Tcp(word.into()),
         Grant::Tool(word.into()),
-        Grant::Command { pattern: word.into(), folder: word.into() },
+        Grant::Command { pattern: word.into(), folder: word.into(), same_target: true },
         Grant::Http { host: "api.example.com".into(), request: Some(word.into()) },
         Grant::Trace,
     ];

@@ -13,10 +13,12 @@ use crate::interruptions::is_interrupted;
 use crate::notes::Note;
 use crate::{Gate, lock};
 
-/// Variables that change which code a program runs, or what it acts on. `*` ends a prefix.
-const TELLING_VARIABLES: &str = "LD_* PATH HOME GIT_* BASH_ENV ENV NODE_OPTIONS PYTHONPATH PYTHONSTARTUP PERL5OPT RUBYOPT \
-    JAVA_TOOL_OPTIONS RUSTC_WRAPPER SSH_ASKPASS DOCKER_HOST KUBECONFIG AWS_PROFILE AWS_REGION AWS_ENDPOINT_URL \
-    TF_CLI_ARGS* TF_WORKSPACE PGHOST PGDATABASE DATABASE_URL npm_config_registry NPM_CONFIG_REGISTRY";
+/// Variables that change which code a program runs. `*` ends a prefix.
+const CODE_VARIABLES: &str = "LD_* PATH HOME GIT_* BASH_ENV ENV NODE_OPTIONS PYTHONPATH PYTHONSTARTUP PERL5OPT RUBYOPT \
+    JAVA_TOOL_OPTIONS RUSTC_WRAPPER SSH_ASKPASS";
+/// Variables that change what a command acts on.
+const TARGET_VARIABLES: &str = "GIT_DIR GIT_WORK_TREE DOCKER_HOST DOCKER_CONTEXT KUBECONFIG AWS_PROFILE AWS_REGION \
+    AWS_ENDPOINT_URL TF_CLI_ARGS* TF_WORKSPACE PGHOST PGDATABASE DATABASE_URL npm_config_registry NPM_CONFIG_REGISTRY";
 const MAX_PARENTS: usize = 8;
 
 /// The answers that still count.
@@ -140,11 +142,17 @@ impl Gate {
         line
     }
 
-    /// The telling variables that differ from the launcher's.
-    fn environment(&self, pid: Pid) -> Vec<String> {
+    /// Whether the run has pointed this process at another repository, cluster, account or database.
+    pub(crate) fn is_redirected(&self, pid: Pid) -> bool {
+        !self.changed_variables(pid, &[TARGET_VARIABLES]).is_empty()
+    }
+
+    /// The variables in these lists that differ from the launcher's.
+    fn changed_variables(&self, pid: Pid, lists: &[&str]) -> Vec<String> {
         let is_telling = |name: &str| {
-            TELLING_VARIABLES
-                .split_whitespace()
+            lists
+                .iter()
+                .flat_map(|list| list.split_whitespace())
                 .any(|known| known.strip_suffix('*').map_or(known == name, |prefix| name.starts_with(prefix)))
         };
         let changed = |entry: Vec<u8>| {
@@ -167,7 +175,7 @@ impl Gate {
     }
 
     pub(crate) fn question(&self, attempt: &Attempt, verdict: &Verdict) -> Question {
-        let environment = self.environment(attempt.pid);
+        let environment = self.changed_variables(attempt.pid, &[CODE_VARIABLES, TARGET_VARIABLES]);
         let rules = attempt.objections.iter().map(|objection| &objection.reason);
         let texts = [&attempt.program, &attempt.folder]
             .into_iter()
@@ -187,6 +195,12 @@ impl Gate {
             _ => "this program and what it starts",
         };
         let policy = self.policy();
+        // A rule cannot name a variable.
+        let always = if attempt.kind == Kind::Command && self.is_redirected(attempt.pid) {
+            None
+        } else {
+            policy.always(&attempt.objections, &self.setup.user_policy, &self.machine)
+        };
         Question {
             key: hex::encode(digests.fold(Sha256::new(), Sha256::chain_update).finalize()),
             kind: attempt.kind,
@@ -205,7 +219,7 @@ impl Gate {
             grants: attempt.grants.clone().unwrap_or(usual.into()),
             wider: attempt.wider.clone(),
             approvers: policy.approvers.clone(),
-            always: policy.always(&attempt.objections, &self.setup.user_policy, &self.machine),
+            always,
             project: Some(text::visible(policy.context().project())),
             follows: attempt.follows.clone(),
         }

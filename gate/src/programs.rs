@@ -118,8 +118,16 @@ fn remember<T>(recent: &mut VecDeque<T>, item: T) {
 impl Gate {
     fn ask_policy(&self, program: &Program, reads_download: bool) -> Judgement {
         let Program { invoked, file, image, arguments, folder, .. } = program;
-        let exec =
-            Exec { invoked, file, image, arguments, folder, parent: &|| program.parent(), reads_download };
+        let exec = Exec {
+            invoked,
+            file,
+            image,
+            arguments,
+            folder,
+            parent: &|| program.parent(),
+            is_redirected: &|| self.is_redirected(program.pid),
+            reads_download,
+        };
         self.policy().exec(&exec, &self.machine)
     }
 

@@ -53,8 +53,10 @@ impl Policy {
                 None => !self.is_too_wide(path, facts),
             }),
             (Target::Folder { path, .. }, _) => !self.is_too_wide(path, facts),
-            (Target::Command { words, folder }, _) => {
-                words.iter().chain([folder]).all(|word| word.exact().is_some())
+            (Target::Command { words, folder: place }, Grant::Command { pattern, folder, .. }) => {
+                let rule =
+                    Grant::Command { pattern: pattern.clone(), folder: folder.clone(), same_target: true };
+                return words.iter().chain([place]).all(|word| word.exact().is_some()).then_some(rule);
             }
             // A host with no port stands for every port.
             (Target::Host(to) | Target::Request { to, .. }, Grant::Http { request, .. }) => {

@@ -8,6 +8,7 @@ use crate::format::VERSION;
 const MARK: &str = "\u{feff}";
 /// Follows each commented rule that a draft has written.
 const TAG: &str = "# warden draft:";
+const SAME_TARGET: &str = "same-target";
 const NO_POLICY: &str = "the file is not a warden policy";
 
 /// A TOML string on one line, in which nothing is hidden.
@@ -156,9 +157,12 @@ impl Editor {
     fn insert(&mut self, grant: &Grant, comment: Option<&str>) -> Option<()> {
         match grant {
             Grant::Trace => *self.slot("process", "trace", string("").into())? = "allow".into(),
-            Grant::Command { pattern, folder } => {
-                let fields =
-                    [("match", string(pattern)), ("in", string(folder)), ("verdict", string("allow"))];
+            Grant::Command { pattern, folder, same_target } => {
+                let mut fields = vec![("match", string(pattern)), ("in", string(folder))];
+                if *same_target {
+                    fields.push(("when", Array::from_iter([SAME_TARGET]).into()));
+                }
+                fields.push(("verdict", string("allow")));
                 append(self.document.entry("command").or_insert(toml_edit::array()), fields)?
             }
             Grant::Http { host, request } => {
@@ -197,7 +201,7 @@ impl Editor {
                     .filter(|table| says(*table, "trace", "allow"))?;
                 process.remove("trace").map(drop)
             }
-            Grant::Command { pattern, folder } => take_out(root.get_mut("command")?, |rule| {
+            Grant::Command { pattern, folder, .. } => take_out(root.get_mut("command")?, |rule| {
                 says(rule, "match", pattern) && says(rule, "in", folder) && says(rule, "verdict", "allow")
             }),
             Grant::Http { host, request } => {
@@ -285,9 +289,10 @@ pub fn describe(grant: &Grant) -> String {
             format!("network.http = [{{ host = {}{} }}]", quoted(host), requests.unwrap_or_default())
         }
         Grant::Trace => "process.trace = \"allow\"".into(),
-        Grant::Command { pattern, folder } => {
+        Grant::Command { pattern, folder, same_target } => {
+            let when = if *same_target { format!(" when = [\"{SAME_TARGET}\"],") } else { String::new() };
             format!(
-                "command = [{{ match = {}, in = {}, verdict = \"allow\" }}]",
+                "command = [{{ match = {}, in = {},{when} verdict = \"allow\" }}]",
                 quoted(pattern),
                 quoted(folder)
             )

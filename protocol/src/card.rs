@@ -164,6 +164,9 @@ pub enum Grant {
     Command {
         pattern: String,
         folder: String,
+        /// Whether it holds only while no changed variable points the command at something else.
+        #[serde(default)]
+        same_target: bool,
     },
     Read(String),
     Write(String),

@@ -228,3 +228,15 @@ fn a_check_does_not_expand_a_variable_that_is_kept_from_the_run() {
             .concat();
     assert!(!seen.contains("hunter2"), "{seen}");
 }
+
+#[test]
+fn a_commands_rule_does_not_hold_once_a_variable_points_it_elsewhere() {
+    let rig = Rig::new();
+    rig.sh("git clone -q . other; echo work > other/file").ok();
+    rig.guarded("git reset --hard").exits(126);
+    rig.answer("approve --always");
+    rig.guarded("PATH=$PATH:/opt GIT_EDITOR=true git reset --hard").ok();
+    rig.guarded("GIT_DIR=other/.git GIT_WORK_TREE=other git reset --hard").exits(126);
+    assert_eq!(rig.read("other/file"), "work\n");
+    assert!(rig.card()["always"].is_null());
+}

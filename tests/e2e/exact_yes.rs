@@ -2,9 +2,10 @@
 
 use serde_json::Value;
 
+use crate::device::{Device, answer, opened};
 use crate::internet::Internet;
 use crate::pty::Screen;
-use crate::rig::{HOME, Rig, USER_POLICY, until};
+use crate::rig::{HOME, Rig, UID, USER_POLICY, until};
 
 /// Runs `script` in a run, says yes to its first card and no to its second, and gives the second.
 fn second_card(rig: &Rig, script: &str) -> Value {
@@ -241,4 +242,19 @@ fn keys_for_one_card_do_not_answer_the_next() {
         screen.send("n\r");
         until("it is denied", || rig.cards().is_empty().then_some(()));
     }
+}
+
+#[test]
+fn a_card_for_which_a_call_waits_is_shown_before_a_backlog() {
+    let rig = Rig::offline();
+    rig.guarded("for n in $(seq 45); do git clean -f $n; done").says("45 cards");
+    let device = Device::paired(&rig, UID, "");
+    let job = rig.start_guarded("", "git reset --hard");
+    until("it is raised", || (rig.cards().len() == 46).then_some(()));
+    let mut screen = Screen::start(&rig, "warden approve");
+    screen.expect("git reset --hard");
+    let card = device.card();
+    assert_eq!(opened(&card)["what"], "git reset --hard");
+    device.send(answer(&card, "once"));
+    job.finish().ok();
 }

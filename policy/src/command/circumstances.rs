@@ -67,6 +67,7 @@ impl Circumstances<'_> {
 
     pub fn holds(&self, condition: Condition) -> bool {
         match condition {
+            Condition::SameTarget => !(self.judge.is_redirected)(),
             Condition::Unguarded => !self.judge.facts.is_in_run(),
             Condition::NamesFile => self
                 .view

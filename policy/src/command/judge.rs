@@ -32,6 +32,8 @@ pub struct Exec<'a> {
     pub folder: &'a [u8],
     /// The parent's program name, then its arguments.
     pub parent: &'a dyn Fn() -> Option<Vec<BString>>,
+    /// Whether the run has changed a variable that says what it acts on.
+    pub is_redirected: &'a dyn Fn() -> bool,
     /// Whether its standard input is known to be a download.
     pub reads_download: bool,
 }
@@ -77,6 +79,7 @@ pub struct Judge<'a> {
     pub(super) judgement: Judgement,
     pub(super) written: HashMap<BString, Stream>,
     pub(super) parent: &'a dyn Fn() -> Option<Vec<BString>>,
+    pub(super) is_redirected: &'a dyn Fn() -> bool,
     budget: usize,
     allowed_by: Option<Origin>,
     saw_download_run: bool,
@@ -85,7 +88,11 @@ pub struct Judge<'a> {
 impl Policy {
     /// Judges a program at its start, under every name that it answers to.
     pub fn exec(&self, exec: &Exec<'_>, facts: &dyn Facts) -> Judgement {
-        let mut judge = Judge { parent: exec.parent, ..Judge::new(self, facts, Scope::Exec) };
+        let mut judge = Judge {
+            parent: exec.parent,
+            is_redirected: exec.is_redirected,
+            ..Judge::new(self, facts, Scope::Exec)
+        };
         let (world, mut standing) = (World::new(exec.folder), Standing::default());
         let input = if exec.reads_download { Stream::Download } else { Stream::Unknown };
         let (own_name, words) =
@@ -157,6 +164,7 @@ impl<'a> Judge<'a> {
             judgement,
             written,
             parent: &|| None,
+            is_redirected: &|| false,
             budget: BUDGET,
             allowed_by: None,
             saw_download_run: false,

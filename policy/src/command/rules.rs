@@ -293,7 +293,11 @@ impl Policy {
             pattern::exact([view.name].into_iter().chain(view.words.iter().map(|word| word.as_bytes())))?;
         // In full: `$WORKDIR` would let one project's answer stand for every project.
         let folder = paths::exact(&view.folder)?;
-        (pattern.len() <= warden_protocol::text::MAX_SHOWN).then_some(Grant::Command { pattern, folder })
+        (pattern.len() <= warden_protocol::text::MAX_SHOWN).then_some(Grant::Command {
+            pattern,
+            folder,
+            same_target: false,
+        })
     }
 
     /// The rules that allow this program and these arguments in `folder`, whatever their conditions.

@@ -13,7 +13,11 @@ impl Policy {
         let (name, arguments) = words.split_first()?;
         // Its arguments mean nothing to any rule, and differ from one build to the next.
         if is_unlisted && !self.has_rules_for(name) {
-            return Some(Grant::Command { pattern: format!("{} **", quoted(name)?), folder: "/**".into() });
+            return Some(Grant::Command {
+                pattern: format!("{} **", quoted(name)?),
+                folder: "/**".into(),
+                same_target: false,
+            });
         }
         let word = |word: &BString| match paths::by_place(word, &self.context) {
             ("$TMPDIR/", _) if is_unlisted => Some("$TMPDIR/*".into()),
@@ -27,6 +31,6 @@ impl Policy {
             .join(" ");
         let folder = paths::portable(folder, &self.context)?;
         let folder = folder.strip_suffix('/').filter(|place| !place.is_empty()).unwrap_or(&folder).into();
-        (masked(&pattern) == pattern).then_some(Grant::Command { pattern, folder })
+        (masked(&pattern) == pattern).then_some(Grant::Command { pattern, folder, same_target: false })
     }
 }

@@ -87,7 +87,7 @@ impl Need {
     pub fn of_command(verdict: &Verdict, deletes: &[BString], facts: &dyn Facts) -> Self {
         let is_file = |path: &BString| facts.kind(path).is_some_and(|kind| kind != FileKind::Folder);
         let is_about_files = verdict.category == DELETION && deletes.iter().all(is_file);
-        let Some(Grant::Command { pattern, folder }) = &verdict.grant else {
+        let Some(Grant::Command { pattern, folder, .. }) = &verdict.grant else {
             return Self::other("exec", &verdict.subject, verdict);
         };
         let Verdict { subject, reason, rule, layer, .. } = verdict.clone();

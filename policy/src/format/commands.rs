@@ -48,12 +48,17 @@ pub enum Condition {
     Uninspected,
     /// It is in no run.
     Unguarded,
+    /// The run has changed no variable that says what it acts on, such as `KUBECONFIG`.
+    SameTarget,
 }
 
 impl Condition {
     /// Whether it can hold for a program that no `[[effect]]` describes.
     pub(crate) fn needs_no_effect(&self) -> bool {
-        matches!(self, Self::NamesFile | Self::InLastingFolder | Self::Uninspected | Self::Unguarded)
+        matches!(
+            self,
+            Self::NamesFile | Self::InLastingFolder | Self::Uninspected | Self::Unguarded | Self::SameTarget
+        )
     }
 }
 

@@ -179,7 +179,7 @@ fn a_file_saved_on_windows_reads_and_edits_the_same() {
     let edited = edit::with_grant(
         &text,
         PROJECT,
-        &Grant::Command { pattern: "git clean -f".into(), folder: PROJECT.into() },
+        &Grant::Command { pattern: "git clean -f".into(), folder: PROJECT.into(), same_target: true },
     )
     .unwrap();
     assert!(edited.contains("# note\r\n") && !edited.replace("\r\n", "").contains('\n'));
@@ -206,6 +206,7 @@ fn the_rule_for_always_allows_exactly_the_command_whatever_its_words() {
                 arguments: &arguments,
                 folder: PROJECT.as_bytes(),
                 parent: &|| None,
+                is_redirected: &|| false,
                 reads_download: false,
             };
             policy.exec(&exec, &NoFacts).objections.pop()
@@ -285,7 +286,7 @@ fn the_line_that_a_refusal_shows_is_the_rule_that_always_writes() {
     let http =
         |request: Option<&str>| Grant::Http { host: "a.example".into(), request: request.map(Into::into) };
     let grants = [
-        Grant::Command { pattern: "git clean -f".into(), folder: PROJECT.into() },
+        Grant::Command { pattern: "git clean -f".into(), folder: PROJECT.into(), same_target: true },
         Grant::Read("~/a \"b\"".into()),
         Grant::Write("~/c".into()),
         Grant::Socket("/run/d.sock".into()),
