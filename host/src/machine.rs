@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::Instant;
 
@@ -145,6 +145,21 @@ impl Facts for Machine {
         entries
             .filter_map(|entry| Some((bytes_of(entry.file_name()), kind_of(entry.file_type().ok()?))))
             .collect()
+    }
+
+    /// No flag tells this of every file system, so a name is looked up in the other case.
+    fn ignores_case(&self, folder: &[u8]) -> bool {
+        let entries = fs::read_dir(as_path(folder)).into_iter().flatten().flatten();
+        // An empty folder is taken to be like the one that it lies in.
+        let mut known = entries.map(|entry| entry.path()).chain([as_path(folder).into()]);
+        let has_letter = |path: &PathBuf| paths::name(&bytes_of(path)).iter().any(u8::is_ascii_alphabetic);
+        let Some(path) = known.find(has_letter) else { return false };
+        let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { return false };
+        let lower = name.to_ascii_lowercase();
+        let other = if lower == name { name.to_ascii_uppercase() } else { lower };
+        let is_listed =
+            || fs::read_dir(parent).into_iter().flatten().flatten().any(|entry| entry.file_name() == other);
+        fs::symlink_metadata(parent.join(&other)).is_ok() && !is_listed()
     }
 
     fn read(&self, path: &[u8]) -> Option<Vec<u8>> {

@@ -48,6 +48,10 @@ impl Facts for Snapshot {
         self.machine.list(folder)
     }
 
+    fn ignores_case(&self, folder: &[u8]) -> bool {
+        self.machine.ignores_case(folder)
+    }
+
     fn account_home(&self) -> Option<BString> {
         self.machine.account_home()
     }

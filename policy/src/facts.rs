@@ -31,6 +31,11 @@ pub trait Facts {
         Vec::new()
     }
 
+    /// Whether the names in a folder can be spelt in any letter case.
+    fn ignores_case(&self, _folder: &[u8]) -> bool {
+        false
+    }
+
     /// The content of a small regular file.
     fn read(&self, _path: &[u8]) -> Option<Vec<u8>> {
         None

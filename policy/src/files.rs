@@ -81,7 +81,8 @@ enum Ground<'a> {
 
 impl Policy {
     fn is_own(&self, path: &[u8], access: Access) -> bool {
-        let within = |places: &[bstr::BString]| places.iter().any(|place| paths::is_within(path, place));
+        let within =
+            |places: &[bstr::BString]| places.iter().any(|place| self.caseless.is_within(path, place));
         within(&self.context.sealed) || (access == Access::Write && within(&self.context.frozen))
     }
 

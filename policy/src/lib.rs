@@ -6,6 +6,7 @@
 mod always;
 pub mod build_folders;
 pub mod builtin;
+mod case;
 mod check;
 mod command;
 pub mod content;

@@ -1,8 +1,11 @@
 //! Lists of path patterns, each with the exceptions that it makes for itself.
 
+use std::borrow::Cow;
+
 use bstr::BString;
 use warden_protocol::{Context, Layer, Source};
 
+use crate::case::{Caseless, fold};
 use crate::format::{Error, Text};
 use crate::paths::{self, PathPattern};
 use crate::sieve::Sieve;
@@ -22,6 +25,8 @@ pub struct Lists {
     /// For each list.
     exceptions: Vec<Vec<PathPattern>>,
     sieve: Sieve,
+    /// Where letter case is ignored, and the same lists with their patterns folded.
+    caseless: Option<(Caseless, Box<Lists>)>,
 }
 
 /// What adding a list needs to know.
@@ -133,16 +138,49 @@ impl Lists {
         self.exceptions.iter().flatten()
     }
 
+    /// To be called once all entries are in.
+    pub fn ignore_case_in(&mut self, folders: &Caseless) {
+        let folded = |pattern: &PathPattern| PathPattern {
+            base: fold(&pattern.base),
+            rest: pattern.rest.as_ref().map(|rest| fold(rest)),
+            literal: pattern.literal,
+        };
+        let exceptions = self.exceptions.iter().map(|list| list.iter().map(folded).collect()).collect();
+        let mut lists = Self { exceptions, ..Self::default() };
+        for (entry, list) in &self.entries {
+            lists.push(Entry { pattern: folded(&entry.pattern), origin: entry.origin }, *list);
+        }
+        self.caseless = Some((folders.clone(), lists.into()));
+    }
+
+    /// The lists to try on `path`, whose entries are numbered as these are, and the spelling to try them on.
+    fn for_path<'a>(&'a self, path: &'a [u8]) -> (&'a Self, Cow<'a, [u8]>) {
+        if let Some((folders, lists)) = &self.caseless
+            && let Some(folded) = folders.folded(path)
+        {
+            return (lists, Cow::Owned(folded.into()));
+        }
+        (self, Cow::Borrowed(path))
+    }
+
+    /// The first entry that names `folder` on the way to something beneath it.
+    pub fn passing_through(&self, folder: &[u8]) -> Option<&Entry> {
+        let (lists, folder) = self.for_path(folder);
+        let number = lists.entries().position(|entry| entry.pattern.passes_through(&folder))?;
+        Some(&self.entries[number].0)
+    }
+
     fn select<'a>(
         &'a self,
         path: &'a [u8],
         test: fn(&PathPattern, &[u8]) -> bool,
         excepts: fn(&PathPattern, &[u8]) -> bool,
     ) -> impl Iterator<Item = &'a Entry> {
-        self.sieve.candidates(path).into_iter().filter_map(move |number| {
-            let (entry, list) = &self.entries[number];
-            let is_excepted = || self.exceptions[*list].iter().any(|exception| excepts(exception, path));
-            (test(&entry.pattern, path) && !is_excepted()).then_some(entry)
+        let (lists, path) = self.for_path(path);
+        lists.sieve.candidates(&path).into_iter().filter_map(move |number| {
+            let (entry, list) = &lists.entries[number];
+            let is_excepted = || lists.exceptions[*list].iter().any(|exception| excepts(exception, &path));
+            (test(&entry.pattern, &path) && !is_excepted()).then(|| &self.entries[number].0)
         })
     }
 

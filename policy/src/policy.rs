@@ -6,6 +6,7 @@ use std::time::Duration;
 use toml::Spanned;
 use warden_protocol::{Context, Decision, Grant, Kind, Layer, Profile, Risk, Source, Way};
 
+use crate::case::Caseless;
 use crate::command::CommandRules;
 use crate::content::ContentRule;
 use crate::files::FileRules;
@@ -55,6 +56,7 @@ pub struct Policy {
     /// Each with its document, except the built-in ones: see [`Self::document`].
     pub(crate) sources: Vec<(Source, Option<Document>)>,
     pub(crate) files: FileRules,
+    pub(crate) caseless: Caseless,
     /// Compiled on first use, so that a launcher need not wait for what only its gate needs.
     commands: OnceLock<CommandRules>,
     pub(crate) contents: Vec<ContentRule>,
@@ -125,6 +127,7 @@ impl Policy {
             context,
             sources: Vec::new(),
             files: FileRules::default(),
+            caseless: Caseless::default(),
             commands: OnceLock::new(),
             contents: Vec::new(),
             hosts: HostRules::default(),
@@ -158,6 +161,7 @@ impl Policy {
             crate::environment::validate(source, document)?;
         }
         policy.files.withhold_credentials(facts);
+        policy.find_caseless_folders(facts);
         policy.sources = sources;
         let mut written = policy.sources.iter().filter_map(|(_, document)| document.as_ref());
         if written.any(|document| {

@@ -41,19 +41,17 @@ impl Policy {
                 .about(Target::file(path, Access::Write))
         };
         let mut own = self.context.sealed.iter().chain(&self.context.frozen);
-        if own.any(|place| paths::is_beneath(place, path)) {
+        if own.any(|place| place != path && self.caseless.is_within(place, path)) {
             let verdict = verdict(Decision::Deny, "it holds warden's own files");
             return Some(Verdict { rule: "built in".into(), layer: Some(Layer::System), ..verdict });
         }
-        let mut rules = [&self.files.deny, &self.files.ask, &self.files.secret]
-            .into_iter()
-            .flat_map(|lists| lists.entries());
+        let restrictions = [&self.files.deny, &self.files.ask, &self.files.secret];
         // The next run would follow a link here, and grant wherever it leads.
         let steered = |grant: &&Entry| {
             paths::is_within(&grant.pattern.base, path)
                 && !is_open_to_runs(&grant.pattern.base, &self.context)
         };
-        let rule = rules.find(|rule| rule.pattern.passes_through(path));
+        let rule = restrictions.into_iter().find_map(|lists| lists.passing_through(path));
         let (entry, reason) = match rule {
             Some(rule) if rule.origin.layer == Layer::Builtin && self.is_in_project(path) => {
                 (rule, RUNS_LATER)

@@ -58,7 +58,7 @@ pub fn has_rights(file: &Pinned, rights: Rights) -> io::Result<()> {
 /// The verdict on changing a file, and its role if it is judged by content.
 pub fn protection(policy: &Policy, path: &[u8]) -> Option<(Verdict, Option<Role>)> {
     let verdict = match policy.is_granted(path, Access::Write) {
-        true if path.ends_with(b"/.git") => policy.shelter(path)?,
+        true if policy.is_dot_git(path) => policy.shelter(path)?,
         true => return None,
         false => policy.file(path, Access::Write),
     };

@@ -67,7 +67,6 @@ impl Policy {
         (verdict.decision == Decision::Ask || verdict.layer.is_none())
             && !verdict.muted
             && !self.locked
-            && !verdict.locked
             && verdict.layer != Some(Layer::Workspace)
     }
 

@@ -131,10 +131,7 @@ impl Policy {
             Need::File(..) if verdict.muted => {
                 "it is muted: programs try it by themselves, and manage without".into()
             }
-            _ if !self.is_draftable(verdict)
-                && (self.locked || verdict.locked)
-                && verdict.decision == Decision::Ask =>
-            {
+            _ if !self.is_draftable(verdict) && self.locked && verdict.decision == Decision::Ask => {
                 "the system policy is locked, so only it can grant this".into()
             }
             _ if !self.is_draftable(verdict) => cited(&verdict.reason),
