@@ -11,10 +11,12 @@ way=$1
 . ./survival.sh
 . ./phone.sh
 . ./doctor.sh
+. ./reports.sh
 
 checks=("${@:2}")
 [ $# -gt 1 ] || checks=(
     main_job contract files network status journald hardening custody agent_unit
+    refusal_line alerts
     bus_reads polkit bus_signals bus_from_a_run
     isolation approvers limits stop phone elevate doctor
     restarts cards_survive gate_replaced service_stop
