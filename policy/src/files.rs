@@ -171,7 +171,7 @@ impl Policy {
                 .about(Target::file(path, access))
         };
         let grant = || {
-            paths::portable(path, &self.context).map(if access == Access::Write {
+            paths::anchored(path, &self.context).map(if access == Access::Write {
                 Grant::Write
             } else {
                 Grant::Read

@@ -102,6 +102,15 @@ pub fn portable(path: &[u8], context: &Context) -> Option<String> {
     Some(format!("{token}{}", exact(rest)?))
 }
 
+/// As [`portable`], for a rule in the user's policy, where `$WORKDIR` would stand for every project.
+pub(crate) fn anchored(path: &[u8], context: &Context) -> Option<String> {
+    match (by_place(path, context), relative(path, &context.home)) {
+        (("$WORKDIR/", _), Some(rest)) => Some(format!("~/{}", exact(rest)?)),
+        (("$WORKDIR/", _), None) => exact(path),
+        _ => portable(path, context),
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct PathPattern {
     /// The folders before the first wildcard.

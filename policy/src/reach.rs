@@ -88,7 +88,7 @@ impl Policy {
 
     /// The rule that would grant a whole folder.
     pub fn folder_grant(&self, folder: &[u8], access: Access) -> Option<Grant> {
-        let pattern = format!("{}/**", paths::portable(folder, &self.context)?.trim_end_matches('/'));
+        let pattern = format!("{}/**", paths::anchored(folder, &self.context)?.trim_end_matches('/'));
         Some(if access == Access::Write { Grant::Write(pattern) } else { Grant::Read(pattern) })
     }
 

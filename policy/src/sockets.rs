@@ -46,7 +46,7 @@ impl Policy {
                 ..verdict(Decision::Deny, "it is warden's own approval channel")
             };
         }
-        let grant = paths::portable(path, &self.context).map(Grant::Socket);
+        let grant = paths::anchored(path, &self.context).map(Grant::Socket);
         let grants: Vec<&Entry> =
             self.sockets.granted.matching(path).filter(|grant| self.may_grant(grant.origin)).collect();
         for (lists, muted) in [(&self.sockets.denied, false), (&self.sockets.muted, true)] {

@@ -51,7 +51,7 @@ held = socket.create_server(\"../db.sock\", family=socket.AF_UNIX); print(\"serv
         net.answer("deny");
     }
     net.guarded("curl -fs http://new.example.com/").exits(22);
-    net.sh("warden policy lint; warden policy show").exits(0).says("$WORKDIR/.env");
+    net.sh("warden policy lint; warden policy show").exits(0).says("~/project/.env");
     assert_eq!(net.sh("git status --porcelain").ok(), " M file\n?? .env");
 }
 
@@ -239,4 +239,14 @@ fn a_commands_rule_does_not_hold_once_a_variable_points_it_elsewhere() {
     rig.guarded("GIT_DIR=other/.git GIT_WORK_TREE=other git reset --hard").exits(126);
     assert_eq!(rig.read("other/file"), "work\n");
     assert!(rig.card()["always"].is_null());
+}
+
+#[test]
+fn the_rule_that_a_refusal_suggests_opens_no_other_projects_file() {
+    let rig = Rig::new();
+    rig.sh("git init -q ../other; echo A=1 | tee .env ../other/.env").ok();
+    let advice = rig.sh("warden check file .env read --json").json()["advice"].take();
+    rig.write(USER_POLICY, advice.as_str().unwrap().split_once("with: ").unwrap().1);
+    rig.sh("warden check file .env read").ok();
+    rig.sh("cd ../other; warden check file .env read").exits(10);
 }
