@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result, ensure};
-use warden_gate::{Backstop, Namespace, Origin, Post};
+use warden_gate::{Namespace, Origin, Post};
 use warden_host::{Machine, as_path, layers};
 use warden_policy::Policy;
 use warden_protocol::places::{self, UserFolders};
@@ -44,8 +44,8 @@ fn judge(check: &Check, folder: &[u8], system: Vec<Source>) -> Result<Checked> {
 /// Takes its orders from standard input, becomes their user, and only then reads what that user sent.
 pub fn serve() -> Result<()> {
     let mut channel = Channel::new(std::io::stdin().as_fd().try_clone_to_owned()?.into());
-    let (namespace, backstop) = (Namespace::begin().ok().and_then(Namespace::ready), Backstop::new());
-    let powers = Powers { has_backstop: backstop.is_some(), has_namespace: namespace.is_some() };
+    let namespace = Namespace::begin().ok().and_then(Namespace::ready);
+    let powers = Powers { has_namespace: namespace.is_some() };
     let orders = channel.send(&(process::own_id(), powers)).and_then(|()| {
         // An error here shows again when a policy is compiled.
         let _ = warden_policy::builtin::prepare();
@@ -75,7 +75,6 @@ pub fn serve() -> Result<()> {
                 notes,
                 keeper,
                 lifeline: None,
-                backstop,
                 namespace,
                 connect: Box::new(|| Ok(Client::connect(&places::system_socket())?.channel)),
             })

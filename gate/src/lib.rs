@@ -8,6 +8,7 @@ mod familiar;
 mod files;
 mod inside;
 mod interruptions;
+mod ipc;
 mod learning;
 mod link;
 mod net;
@@ -17,6 +18,7 @@ mod programs;
 mod reach;
 mod rules;
 mod sends;
+mod signals;
 mod sockets;
 mod stderr;
 mod tracer;
@@ -41,7 +43,7 @@ use warden_sys::{Pid, poll, process, procfs, readable, socket};
 
 use crate::approval::Grants;
 use crate::files::Files;
-pub use crate::files::backstop::Backstop;
+use crate::ipc::Ipc;
 use crate::learning::Learner;
 use crate::link::Link;
 use crate::net::Net;
@@ -50,8 +52,9 @@ use crate::notes::{Note, Notes};
 use crate::preapprovals::PreApprovals;
 pub use crate::rules::Origin;
 use crate::rules::{Edits, Rules};
+use crate::signals::waits::Waits;
 use crate::tracer::Tracer;
-use crate::traps::Trap;
+use crate::traps::{Class, ioctls};
 use crate::workers::Workers;
 
 const LAST_WRITES: Duration = Duration::from_secs(3);
@@ -69,7 +72,6 @@ pub struct Post {
     pub keeper: Pid,
     /// The keeper ends the run when this is written to or closed. In system mode the daemon holds it.
     pub lifeline: Option<OwnedFd>,
-    pub backstop: Option<Backstop>,
     pub namespace: Option<Namespace>,
     /// Opens a connection to the daemon, at the start and after each loss of it.
     pub connect: Box<dyn Fn() -> Result<Channel> + Send>,
@@ -85,6 +87,8 @@ struct Gate {
     /// Absent with `--files kernel`.
     files: Option<Files>,
     net: Net,
+    ipc: Ipc,
+    waits: Arc<Waits>,
     /// Present in learn mode.
     learner: Option<Learner>,
     notes: Notes,
@@ -136,17 +140,29 @@ impl Gate {
 
     fn dispatch(self: &Arc<Self>, call: Call, tracer: &mut Tracer) {
         self.follow_edits(rules::GLANCE);
+        self.waits.clear(call.tid);
         let handler: fn(&Arc<Self>, Call) = match traps::classify(call.number) {
-            Some(Trap::Exec) => return tracer.begin(call),
-            Some(Trap::Root) => return tracer.change_root(call),
-            Some(Trap::Signal) => return self.signal(call),
-            None if self.files.is_some() => return self.file_call(call),
-            None => return self.lock_file(call),
-            Some(Trap::Connect) => Self::connect,
-            Some(Trap::Socket) => return self.make_socket(call),
-            Some(Trap::Listen) => Self::listen,
-            Some(Trap::Send) => |gate, call| gate.send(call),
-            Some(Trap::Trace) => |gate, call| gate.trace(call),
+            Class::Exec | Class::Handler => return tracer.serve(call),
+            Class::Limit if call.number == libc::SYS_prlimit64 && call.args[0] as Pid != 0 => {
+                return self.limit(call);
+            }
+            Class::Limit => return tracer.serve(call),
+            Class::Root => return tracer.change_root(call),
+            Class::Trace => return tracer.judge_tracing(call),
+            Class::Signal | Class::Fcntl => return self.signal(call),
+            Class::Schedule => return self.schedule(call),
+            Class::SystemV | Class::Queue => return self.use_ipc(call),
+            Class::Ioctl if !ioctls::opens_pty(call.args[1]) => return self.refuse_ioctl(call),
+            Class::Open | Class::Change | Class::Ioctl if self.files.is_some() => {
+                return self.file_call(call);
+            }
+            Class::Open | Class::Change => return self.lock_file(call),
+            Class::Socket => return self.make_socket(call),
+            Class::Connect => Self::connect,
+            Class::Listen => Self::listen,
+            Class::Send => |gate, call| gate.send(call),
+            // The filter traps no other.
+            _ => return call.fail(libc::ENOSYS),
         };
         let gate = Arc::clone(self);
         self.workers.run(move || handler(&gate, call));
@@ -194,8 +210,7 @@ impl Gate {
 
 /// Guards the run until its keeper has gone. The caller must have one thread.
 pub fn serve(post: Post) -> Result<()> {
-    let Post { run, mode, setup, policy, listener, notes, keeper, lifeline, backstop, namespace, connect } =
-        post;
+    let Post { run, mode, setup, policy, listener, notes, keeper, lifeline, namespace, connect } = post;
     rustix::thread::set_name(GATE_NAME)?;
     rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
     let (children, keeper_exit) = (Signals::catch(&[libc::SIGCHLD])?, process::open(keeper)?);
@@ -217,13 +232,12 @@ pub fn serve(post: Post) -> Result<()> {
     );
     // A service's gate may have other mounts than its run.
     let root = if mode == Mode::System { format!("/proc/{keeper}/root") } else { "/".into() };
-    let files = setup
-        .brokered
-        .as_ref()
-        .map(|floor| Files::new(&run, &root, &setup, floor, began, &earlier, backstop));
+    let files = setup.brokered.as_ref().map(|floor| Files::new(&run, &root, &setup, floor, began, &earlier));
     let gate = Arc::new(Gate {
         files: files.transpose()?,
         net: Net::new(namespace, &earlier, &setup.network.credentials),
+        ipc: Ipc::new(keeper, &earlier),
+        waits: Arc::default(),
         learner: setup.learning.as_ref().map(Learner::new).transpose()?,
         edits: Edits::of(&setup, mode).into(),
         run,
@@ -242,11 +256,11 @@ pub fn serve(post: Post) -> Result<()> {
         own_sockets: Mutex::default(),
         last_refusal: Mutex::default(),
     });
-    let tracer = Tracer::new(Arc::clone(&gate), &earlier)?;
+    let is_successor = !earlier.is_empty();
+    let mut tracer = Tracer::new(Arc::clone(&gate), &earlier)?;
     if let Some(terms) = gate.setup.context.terms.as_ref().filter(|_| earlier.is_empty()) {
         gate.preapprovals.add_approved(gate.policy().verdicts(&terms.approved, &gate.machine));
     }
-    files::backstop::start(&gate, !earlier.is_empty())?;
     files::watcher::start(&gate)?;
     drop(earlier);
     let linked = Arc::clone(&gate);
@@ -254,6 +268,9 @@ pub fn serve(post: Post) -> Result<()> {
 
     let (receiving, callers) = (Arc::clone(&gate), listener.clone());
     std::thread::Builder::new().spawn(move || {
+        if is_successor {
+            tracer.take_over();
+        }
         let outcome =
             std::panic::catch_unwind(AssertUnwindSafe(|| receiving.receive(&listener, &children, tracer)));
         // With nobody to answer them, the run's calls would wait for ever.

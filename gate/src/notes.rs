@@ -16,6 +16,7 @@ use warden_sys::Pid;
 use warden_sys::ledger::{self, Ledger};
 
 use crate::files::Pass;
+use crate::ipc;
 use crate::net::HostPass;
 
 #[derive(Serialize, Deserialize)]
@@ -35,6 +36,7 @@ pub(crate) enum Note {
     Host(HostPass),
     /// The next name that the resolver gave an address.
     Name(String),
+    Ipc(ipc::Made),
 }
 
 pub struct Notes(File);

@@ -9,7 +9,6 @@ use anyhow::Result;
 use warden_host::{Snapshot, as_path, layers, trust};
 use warden_policy::Policy;
 use warden_protocol::{Context, Details, Event, EventName, Layer, Mode, Setup, Source, Status, places};
-use warden_sys::creds;
 
 use crate::notes::Note;
 use crate::{Gate, lock};
@@ -102,7 +101,7 @@ pub enum Origin {
 impl Rules {
     fn compile(system: Vec<Source>, own: Vec<Source>, context: Context) -> Result<Self> {
         let sources = [system.as_slice(), &own].concat();
-        let policy = creds::as_plain_user(|| Policy::compile(&sources, context, &Snapshot::default()))??;
+        let policy = Policy::compile(&sources, context, &Snapshot::default())?;
         Ok(Self { policy: Arc::new(policy), system, own })
     }
 
@@ -165,8 +164,8 @@ impl Gate {
 
     fn reload_with(&self, system: Option<Vec<Source>>) -> Result<()> {
         let (Setup { user_policy, state, .. }, mut context) = (&self.setup, self.setup.context.clone());
-        let load = || layers::load(system, as_path(user_policy), as_path(state), &mut context);
-        let (system, own) = split(creds::as_plain_user(load)??.sources);
+        let (system, own) =
+            split(layers::load(system, as_path(user_policy), as_path(state), &mut context)?.sources);
         let rules = Rules::compile(system, own.clone(), context.clone())?;
         self.notes.add(&Note::Layers(own, context.into()))?;
         *lock(&self.rules) = rules;

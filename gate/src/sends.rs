@@ -131,6 +131,6 @@ impl Gate {
         {
             process::kill(caller.process, libc::SIGPIPE);
         }
-        call.finish(result);
+        self.waits.finish(call, result);
     }
 }

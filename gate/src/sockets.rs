@@ -65,9 +65,7 @@ pub fn is_unix(socket: BorrowedFd<'_>) -> io::Result<bool> {
 
 /// Opens `path` as the caller would find it, without reading it.
 fn pin(call: &Call, path: &[u8]) -> io::Result<OwnedFd> {
-    let open = |name: &str| {
-        rustix::fs::open(format!("/proc/{}/{name}", call.tid), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
-    };
+    let open = |name: &str| procfs::open_link(call.tid, name);
     // The usual way around the length limit of an address. For us, `self` would be the gate.
     let through = path.strip_prefix(b"/proc/self/fd/").and_then(|rest| {
         let (number, rest) = rest.split_once_str("/").unwrap_or((rest, b""));
@@ -285,8 +283,8 @@ impl Gate {
             address => address.and_then(|address| self.try_connect(&call, address)),
         };
         match result.transpose() {
-            Some(result) => call.finish(result),
-            None => call.proceed(),
+            Some(result) => self.waits.finish(call, result),
+            None => self.waits.let_connect(call),
         }
     }
 }

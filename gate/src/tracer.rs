@@ -3,7 +3,7 @@
 //! Nothing is read from the caller of `execve`, whose other threads could rewrite it. The call goes
 //! ahead under ptrace, and what the kernel has loaded is judged at the exec stop.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
@@ -22,6 +22,8 @@ use crate::familiar::Familiar;
 use crate::interruptions::is_interrupted;
 use crate::notes::Note;
 use crate::programs::{Pipes, Program};
+use crate::signals::{self, Follower, core_files};
+use crate::traps::{self, Class};
 
 /// The signals that mean that a refused process could not carry out its exit.
 const FAULTS: [i32; 5] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGSYS, libc::SIGTRAP];
@@ -32,9 +34,34 @@ type Alive = Arc<AtomicBool>;
 enum Phase {
     /// Inside `execve`, which was given the path at this address.
     Loading(u64, Option<Tether>),
-    Held(Alive),
+    /// Stopped in this way, while a worker decides.
+    Held(Alive, Change),
     /// Refused or killed, and on its way to exit.
     Exiting,
+}
+
+/// What a worker hands back to the tracer's thread.
+enum Message {
+    Decided {
+        pid: Pid,
+        alive: Alive,
+        goes_on: bool,
+    },
+    /// A request to trace, and whether the owner allows it.
+    Tracing {
+        call: Call,
+        is_allowed: bool,
+    },
+}
+
+#[derive(Clone)]
+struct Mailbox(mpsc::Sender<Message>, Arc<Bell>);
+
+impl Mailbox {
+    fn post(&self, message: Message) {
+        let _ = self.0.send(message);
+        self.1.ring();
+    }
 }
 
 /// A worker's decision. Dropped undecided, it refuses.
@@ -42,42 +69,66 @@ struct Decision {
     pid: Pid,
     alive: Alive,
     goes_on: bool,
-    post: (mpsc::Sender<(Pid, Alive, bool)>, Arc<Bell>),
+    mailbox: Mailbox,
 }
 
 impl Drop for Decision {
     fn drop(&mut self) {
-        let _ = self.post.0.send((self.pid, Arc::clone(&self.alive), self.goes_on));
-        self.post.1.ring();
+        let alive = Arc::clone(&self.alive);
+        self.mailbox.post(Message::Decided { pid: self.pid, alive, goes_on: self.goes_on });
     }
 }
 
 /// Only the thread that attached may command a tracee, so all of this stays on one.
 pub struct Tracer {
     gate: Arc<Gate>,
+    /// The threads that are starting a program.
     traced: HashMap<Pid, Phase>,
+    follower: Follower,
     /// Calls that wait until another thread of their process has come out of its own `execve`.
     deferred: Vec<Call>,
+    /// Threads whose `PTRACE_TRACEME` was allowed, and which make it again once they have been let go.
+    debugged: HashSet<Pid>,
+    /// How many requests to trace are with a worker.
+    pending_requests: usize,
     pipes: Pipes,
     familiar: Familiar,
     /// The policy under which those programs became familiar.
     policy: Arc<Policy>,
-    post: (mpsc::Sender<(Pid, Alive, bool)>, Arc<Bell>),
-    decisions: mpsc::Receiver<(Pid, Alive, bool)>,
+    mailbox: Mailbox,
+    messages: mpsc::Receiver<Message>,
 }
 
 impl Tracer {
     pub fn new(gate: Arc<Gate>, notes: &[Note]) -> io::Result<Self> {
-        let (sender, decisions) = mpsc::channel();
-        let (traced, deferred, pipes) = Default::default();
-        let (post, policy) = ((sender, Arc::new(Bell::new()?)), gate.policy());
+        let (sender, messages) = mpsc::channel();
         let mut familiar = Familiar::new();
         familiar.has_one_root = !notes.iter().any(|note| matches!(note, Note::ChangedRoot));
-        Ok(Self { gate, traced, deferred, pipes, familiar, policy, post, decisions })
+        Ok(Self {
+            traced: HashMap::new(),
+            follower: Follower::new(traps::rules(&gate.setup, gate.mode), Arc::clone(&gate.waits)),
+            deferred: Vec::new(),
+            debugged: HashSet::new(),
+            pending_requests: 0,
+            pipes: Pipes::default(),
+            familiar,
+            policy: gate.policy(),
+            mailbox: Mailbox(sender, Arc::new(Bell::new()?)),
+            messages,
+            gate,
+        })
+    }
+
+    /// Follows again what an earlier gate of the run may have followed.
+    pub fn take_over(&mut self) {
+        self.follower.follow_all_with_handlers(self.gate.keeper);
     }
 
     pub fn is_idle(&self) -> bool {
-        self.traced.is_empty() && self.deferred.is_empty()
+        self.traced.is_empty()
+            && self.deferred.is_empty()
+            && self.pending_requests == 0
+            && self.follower.is_idle()
     }
 
     pub fn change_root(&mut self, call: Call) {
@@ -88,31 +139,86 @@ impl Tracer {
         }
     }
 
-    pub fn begin(&mut self, call: Call) {
-        // Attaching waits for a sibling's exec, which in turn waits for us to reap the threads it ends.
-        let is_sibling = |tid: &Pid| Path::new(&format!("/proc/{}/task/{tid}", call.tid)).exists();
-        if self
-            .traced
-            .iter()
-            .any(|(tid, phase)| matches!(phase, Phase::Loading(..)) && *tid != call.tid && is_sibling(tid))
-        {
+    /// Attaching waits for a sibling's exec, which in turn waits for us to reap the threads it ends.
+    fn has_loading_sibling(&self, caller: Pid) -> bool {
+        let is_sibling =
+            |tid: Pid| tid != caller && Path::new(&format!("/proc/{caller}/task/{tid}")).exists();
+        self.traced.iter().any(|(tid, phase)| matches!(phase, Phase::Loading(..)) && is_sibling(*tid))
+    }
+
+    /// Serves the calls for which the gate may attach to their caller.
+    pub fn serve(&mut self, call: Call) {
+        if self.has_loading_sibling(call.tid) {
             return self.deferred.push(call);
         }
-        match trace::seize(call.tid) {
+        let needs_following = match traps::classify(call.number) {
+            Class::Exec => return self.begin_exec(call),
+            _ if self.follower.follows(call.tid) => false,
+            Class::Handler => signals::installs_interrupting_handler(&call),
+            _ => self.gate.files.is_some() && core_files::is_requested(&call),
+        };
+        if needs_following {
+            self.follower.follow_process(call.tid);
+        }
+        call.proceed();
+    }
+
+    fn begin_exec(&mut self, call: Call) {
+        let tid = call.tid;
+        let (call, attached) = if self.follower.follows(tid) {
+            let Some(call) = self.follower.guard_exec(call) else { return };
+            (call, trace::interrupt(tid))
+        } else {
+            (call, trace::seize(tid))
+        };
+        match attached {
             Ok(()) => {
-                self.traced.insert(
-                    call.tid,
-                    Phase::Loading(
-                        call.args[usize::from(call.number == libc::SYS_execveat)],
-                        Tether::of(call.tid),
-                    ),
-                );
+                let path = call.args[usize::from(call.number == libc::SYS_execveat)];
+                self.traced.insert(tid, Phase::Loading(path, Tether::of(tid)));
                 call.proceed();
             }
             Err(error) => {
                 let gate = Arc::clone(&self.gate);
                 self.gate.workers.run(move || gate.untraceable(call, &error));
             }
+        }
+    }
+
+    /// Serves attaching to, or writing into, another process.
+    pub fn judge_tracing(&mut self, call: Call) {
+        if is_traceme(&call) && self.debugged.remove(&call.tid) {
+            return self.admit_debugger(call);
+        }
+        let gate = Arc::clone(&self.gate);
+        let mailbox = self.mailbox.clone();
+        self.pending_requests += 1;
+        self.gate.workers.run(move || {
+            let is_allowed = gate.permits_tracing(&call);
+            mailbox.post(Message::Tracing { call, is_allowed });
+        });
+    }
+
+    /// A thread can have only one tracer, so the gate makes way. It never does for one that is starting a program.
+    fn admit_debugger(&mut self, call: Call) {
+        let target = if is_traceme(&call) { call.tid } else { call.args[1] as Pid };
+        if self.traced.contains_key(&target) || !self.follower.follows(target) {
+            call.proceed();
+        } else if is_traceme(&call) {
+            self.debugged.insert(target);
+            self.follower.leave_caller(call);
+        } else {
+            self.follower.leave_for(target, call);
+        }
+    }
+
+    /// Lets a thread go on after its `execve`. One that has loaded a program has no handlers left.
+    fn go_on(&mut self, pid: Pid, change: Change) {
+        if self.follower.follows(pid) || (self.gate.files.is_some() && core_files::is_expected(pid)) {
+            return self.follower.follow_stopped(pid, change);
+        }
+        match change {
+            Change::Stopped(signal) => self.release(pid, signal),
+            _ => self.release(pid, 0),
         }
     }
 
@@ -130,53 +236,77 @@ impl Tracer {
 
     fn let_exit(&mut self, pid: Pid) {
         self.traced.insert(pid, Phase::Exiting);
-        trace::resume(pid);
+        trace::resume(pid, 0);
     }
 
     /// Handles every stop and exit that is waiting.
     pub fn collect(&mut self) {
-        while let Ok(Some((pid, change))) = process::next_change() {
-            let mut phase = self.traced.remove(&pid);
-            // A held thread can only have been ended, perhaps by another's exec. Its decision is void.
-            if let Some(Phase::Held(alive)) = &phase {
-                alive.store(false, Ordering::Relaxed);
-            }
-            // A thread that execs takes over the id of its process.
-            if change == Change::Loaded
-                && !matches!(phase, Some(Phase::Loading(..)))
-                && let Ok(tid) = trace::former_tid(pid)
-                && tid != pid
-            {
-                phase = self.traced.remove(&tid);
-            }
-            if let Some(Phase::Loading(_, tether)) = &mut phase {
-                tether.take().iter_mut().for_each(|tether| tether.follow(pid));
-            }
-            match (change, phase) {
-                (Change::Exited(_) | Change::Killed(_), _) => {}
-                // A child of ours that someone has stopped, such as the keeper.
-                (Change::Stopped(_), None) => _ = trace::release(pid, 0),
-                // A signal that came too late to matter does not change the status of a refusal.
-                (Change::Interrupted, Some(Phase::Exiting)) => self.let_exit(pid),
-                (Change::Stopped(signal), Some(Phase::Exiting)) if !FAULTS.contains(&signal) => {
-                    self.let_exit(pid)
-                }
-                (_, Some(Phase::Exiting)) => self.kill(pid),
-                (Change::Loaded, _) => self.loaded(pid),
-                (Change::Interrupted, Some(Phase::Loading(path, _)))
-                    if trace::failure(pid).is_ok_and(|errno| errno == libc::EACCES) =>
-                {
-                    self.hold(pid, move |gate, _| {
-                        gate.explain_failed_exec(pid, path);
-                        true
-                    });
-                }
-                (Change::Interrupted, _) => self.release(pid, 0),
-                (Change::Stopped(signal), _) => self.release(pid, signal),
+        let changes: Vec<_> = std::iter::from_fn(|| process::next_traced_change().ok().flatten()).collect();
+        for (parent, _) in changes.iter().filter(|(_, change)| *change == Change::Vforked) {
+            if let Ok(child) = trace::event_tid(*parent) {
+                self.follower.expect_exec(child);
             }
         }
+        for (pid, change) in changes {
+            self.handle(pid, change);
+        }
         for call in std::mem::take(&mut self.deferred).into_iter().filter(|call| call.confirm().is_ok()) {
-            self.begin(call);
+            self.serve(call);
+        }
+    }
+
+    fn handle(&mut self, pid: Pid, change: Change) {
+        let mut phase = self.traced.remove(&pid);
+        // A held thread can only have been ended, perhaps by another's exec. Its decision is void.
+        if let Some(Phase::Held(alive, _)) = &phase {
+            alive.store(false, Ordering::Relaxed);
+        }
+        if change == Change::Loaded {
+            self.follower.forget(pid);
+            // A thread that execs takes over the id of its process.
+            if !matches!(phase, Some(Phase::Loading(..)))
+                && let Ok(tid) = trace::event_tid(pid)
+                && tid != pid
+            {
+                self.follower.forget(tid);
+                phase = self.traced.remove(&tid);
+            }
+        }
+        if let Some(Phase::Loading(_, tether)) = &mut phase
+            && let Some(mut tether) = tether.take()
+        {
+            tether.follow(pid);
+        }
+        match (change, phase) {
+            (Change::Exited(_) | Change::Killed(_), _) => {
+                self.follower.forget(pid);
+                self.debugged.remove(&pid);
+            }
+            // A signal that came too late to matter does not change the status of a refusal.
+            (Change::Interrupted | Change::Suspended, Some(Phase::Exiting)) => self.let_exit(pid),
+            (Change::Stopped(signal), Some(Phase::Exiting)) if !FAULTS.contains(&signal) => {
+                self.let_exit(pid)
+            }
+            (_, Some(Phase::Exiting)) => self.kill(pid),
+            (Change::Loaded, _) => self.loaded(pid),
+            (Change::Interrupted, Some(Phase::Loading(path, _)))
+                if trace::failure(pid).is_ok_and(|errno| errno == libc::EACCES) =>
+            {
+                self.hold(pid, change, move |gate, _| {
+                    gate.explain_failed_exec(pid, path);
+                    true
+                });
+            }
+            (_, Some(_)) => self.go_on(pid, change),
+            (_, None) => {
+                if let Change::Stopped(signal) = change
+                    && self.gate.files.is_some()
+                    && let Some(process) = core_files::is_lost(pid, signal)
+                {
+                    self.gate.explain_lost_core(process);
+                }
+                self.follower.handle(pid, change);
+            }
         }
     }
 
@@ -190,13 +320,13 @@ impl Tracer {
             && let Some(file) = self.familiar.file(start).filter(|_| self.gate.link.failure().is_none())
         {
             let file = file.clone();
-            self.release(pid, 0);
+            self.go_on(pid, Change::Loaded);
             return self.gate.record_familiar(pid, start, &file);
         }
         let program = match start.and_then(|start| Program::loaded(pid, start)) {
             Ok(program) => program,
             Err(error) => {
-                return self.hold(pid, move |gate, _| {
+                return self.hold(pid, Change::Loaded, move |gate, _| {
                     gate.refuse_unseen(pid, &error);
                     false
                 });
@@ -204,20 +334,27 @@ impl Tracer {
         };
         let judgement = self.gate.judge(&program, &mut self.pipes);
         if judgement.objections.is_empty() && judgement.outside_floor.is_empty() {
-            self.release(pid, 0);
+            self.go_on(pid, Change::Loaded);
             self.gate.record_allowed(&program);
             self.gate.familiarise(&program, &mut self.familiar);
         } else {
-            self.hold(pid, move |gate, is_waiting| gate.settle(&program, judgement, is_waiting));
+            self.hold(pid, Change::Loaded, move |gate, is_waiting| {
+                gate.settle(&program, judgement, is_waiting)
+            });
         }
     }
 
     /// Keeps a stopped process stopped while a worker decides whether it goes on.
-    fn hold(&mut self, pid: Pid, decide: impl FnOnce(&Gate, &dyn Fn() -> bool) -> bool + Send + 'static) {
+    fn hold(
+        &mut self,
+        pid: Pid,
+        stop: Change,
+        decide: impl FnOnce(&Gate, &dyn Fn() -> bool) -> bool + Send + 'static,
+    ) {
         let alive = Arc::new(AtomicBool::new(true));
-        self.traced.insert(pid, Phase::Held(Arc::clone(&alive)));
-        let (gate, decision) =
-            (Arc::clone(&self.gate), Decision { pid, alive, goes_on: false, post: self.post.clone() });
+        self.traced.insert(pid, Phase::Held(Arc::clone(&alive), stop));
+        let gate = Arc::clone(&self.gate);
+        let decision = Decision { pid, alive, goes_on: false, mailbox: self.mailbox.clone() };
         self.gate.workers.run(move || {
             let mut decision = decision;
             decision.goes_on =
@@ -226,34 +363,55 @@ impl Tracer {
     }
 
     pub fn apply_answers(&mut self) {
-        self.post.1.silence();
-        let decided: Vec<_> = self.decisions.try_iter().collect();
-        for (pid, _, goes_on) in decided.into_iter().filter(|(_, alive, _)| alive.load(Ordering::Relaxed)) {
-            self.traced.remove(&pid);
-            // A signal that is due ends the process as it would have unguarded, before any instruction.
-            let fatal = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP]
-                .into_iter()
-                .fold(0, |mask, signal| mask | 1 << (signal - 1));
-            let is_doomed = || {
-                procfs::status(pid)
-                    .is_ok_and(|status| status.shares_our_pids && status.deliverable & fatal != 0)
-            };
-            if goes_on {
-                self.release(pid, 0);
-            } else if trace::disarm(pid, exit::REFUSED).is_err() {
-                self.kill(pid);
-            } else if is_doomed() {
-                self.release(pid, 0);
-            } else {
-                self.let_exit(pid);
+        self.mailbox.1.silence();
+        while let Ok(message) = self.messages.try_recv() {
+            match message {
+                Message::Decided { pid, alive, goes_on } if alive.load(Ordering::Relaxed) => {
+                    self.apply_decision(pid, goes_on)
+                }
+                Message::Decided { .. } => {}
+                Message::Tracing { call, is_allowed } => {
+                    self.pending_requests -= 1;
+                    if !is_allowed {
+                        call.fail(libc::EPERM);
+                    } else if call.number == libc::SYS_ptrace {
+                        // The child that it names may have been attached a moment ago.
+                        self.collect();
+                        self.admit_debugger(call);
+                    } else {
+                        call.proceed();
+                    }
+                }
             }
         }
     }
+
+    fn apply_decision(&mut self, pid: Pid, goes_on: bool) {
+        let Some(Phase::Held(_, stop)) = self.traced.remove(&pid) else { return };
+        // A signal that is due ends the process as it would have unguarded, before any instruction.
+        let fatal = procfs::signal_mask(&[libc::SIGINT, libc::SIGTERM, libc::SIGHUP]);
+        let is_doomed = || {
+            procfs::status(pid).is_ok_and(|status| status.shares_our_pids && status.deliverable & fatal != 0)
+        };
+        if goes_on {
+            self.go_on(pid, stop);
+        } else if trace::disarm(pid, exit::REFUSED).is_err() {
+            self.kill(pid);
+        } else if is_doomed() {
+            self.release(pid, 0);
+        } else {
+            self.let_exit(pid);
+        }
+    }
+}
+
+fn is_traceme(call: &Call) -> bool {
+    call.number == libc::SYS_ptrace && call.args[0] as u32 == libc::PTRACE_TRACEME
 }
 
 impl AsFd for Tracer {
     /// Readable when a worker has decided.
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.post.1.as_fd()
+        self.mailbox.1.as_fd()
     }
 }

@@ -16,7 +16,7 @@ use warden_sys::{process, procfs};
 use crate::Gate;
 
 /// The calls that remove or rename, each with the indexes of its path arguments.
-pub const CHANGES: &[(c_long, &[usize])] = &[
+const CHANGES: &[(c_long, &[usize])] = &[
     #[cfg(target_arch = "x86_64")]
     (libc::SYS_unlink, &[0]),
     #[cfg(target_arch = "x86_64")]
@@ -27,6 +27,10 @@ pub const CHANGES: &[(c_long, &[usize])] = &[
     #[cfg(target_arch = "aarch64")]
     (38, &[1, 3]),
 ];
+
+pub fn is_change(number: c_long) -> bool {
+    CHANGES.iter().any(|(change, _)| *change == number)
+}
 
 impl Gate {
     /// The shared folder and the name in it, if the argument is a granted file directly there.

@@ -106,6 +106,12 @@ impl Pinned {
     }
 }
 
+impl From<Pinned> for OwnedFd {
+    fn from(file: Pinned) -> Self {
+        file.fd
+    }
+}
+
 impl AsFd for Pinned {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.fd.as_fd()

@@ -159,8 +159,6 @@ pub struct Credential {
 /// What a gate could get of the kernel.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Powers {
-    /// fanotify, to hold secrets against a race.
-    pub has_backstop: bool,
     pub has_namespace: bool,
 }
 

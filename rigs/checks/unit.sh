@@ -3,12 +3,12 @@
 
 check_main_job() { main_job alice system; }
 
-# The gate has fanotify, and finds files as a run with other mounts does.
+# A race reads no secret, and the gate finds files as a run with other mounts does.
 check_files() {
     as alice 'echo TOKEN=1 > .env; ln -f .env twin; cc -w -pthread -o swap /mnt/fixtures/swap.c'
     gives 0 reached as alice './swap memory read file .env'
     gives 0 held as alice 'warden run --non-interactive -- ./swap memory read file .env'
-    gives 1 'not permitted' as alice 'warden run -- cat twin'
+    gives 1 'may hold secrets' as alice 'warden run --non-interactive -- cat twin'
     gives 0 '' systemd-run --quiet --wait --collect --uid alice --property PrivateTmp=yes \
         --working-directory /home/alice/project warden run -- sh -ec 'echo x > /tmp/own; test -s /tmp/own'
     [ ! -e /tmp/own ]

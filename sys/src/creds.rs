@@ -1,9 +1,13 @@
 //! Users and capabilities. Linux keeps both for each thread, so drop them before starting any.
 
 use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::process::{Gid, Uid};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
+
+/// Whether this process has kept `CAP_SYS_PTRACE` in its permitted set.
+static KEEPS_PTRACE: AtomicBool = AtomicBool::new(false);
 
 fn hold(effective: CapabilitySet, permitted: CapabilitySet) -> io::Result<()> {
     Ok(thread::set_capabilities(
@@ -26,10 +30,12 @@ fn drop_bounding_set() {
 pub fn drop_privileges() -> io::Result<()> {
     thread::set_no_new_privs(true)?;
     drop_bounding_set();
+    KEEPS_PTRACE.store(false, Ordering::Relaxed);
     hold(CapabilitySet::empty(), CapabilitySet::empty())
 }
 
-/// Turns root into the given user, keeping `CAP_SYS_PTRACE` where root had it, and nothing else.
+/// Turns root into the given user, with no capability in effect. Where root had `CAP_SYS_PTRACE`, that one stays
+/// permitted, for [`with_ptrace`].
 pub fn become_user(uid: u32, gid: u32, groups: &[u32]) -> io::Result<()> {
     let kept = thread::capabilities(None)?.permitted & CapabilitySet::SYS_PTRACE;
     let (uid, gid) = (Uid::from_raw_unchecked(uid), Gid::from_raw_unchecked(gid));
@@ -39,17 +45,23 @@ pub fn become_user(uid: u32, gid: u32, groups: &[u32]) -> io::Result<()> {
     thread::set_thread_groups(&groups.iter().copied().map(Gid::from_raw_unchecked).collect::<Vec<_>>())?;
     thread::set_thread_res_gid(gid, gid, gid)?;
     thread::set_thread_res_uid(uid, uid, uid)?;
-    hold(kept, kept)
+    KEEPS_PTRACE.store(!kept.is_empty(), Ordering::Relaxed);
+    hold(CapabilitySet::empty(), kept)
 }
 
-/// Does `work` with no capability in effect, so that a path from the user reaches only what the
-/// user could.
-pub fn as_plain_user<T>(work: impl FnOnce() -> T) -> io::Result<T> {
-    let before = thread::capabilities(None)?;
-    hold(CapabilitySet::empty(), before.permitted)?;
-    let result = work();
-    hold(before.effective, before.permitted)?;
-    Ok(result)
+/// Makes one system call on another process, with `CAP_SYS_PTRACE` in effect if [`become_user`] kept it.
+/// Never pass it a path that a user chose: the capability opens the files of root's processes in `/proc`.
+pub fn with_ptrace<T>(call: impl FnOnce() -> T) -> T {
+    const PTRACE: CapabilitySet = CapabilitySet::SYS_PTRACE;
+    if !KEEPS_PTRACE.load(Ordering::Relaxed) || hold(PTRACE, PTRACE).is_err() {
+        return call();
+    }
+    let result = call();
+    if hold(CapabilitySet::empty(), PTRACE).is_err() {
+        // To go on would leave it in effect.
+        crate::process::exit_now(1);
+    }
+    result
 }
 
 /// The home folder in the user database.

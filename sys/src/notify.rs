@@ -11,7 +11,7 @@ use rustix::event::PollFlags;
 
 use crate::ledger::Ledger;
 use crate::tether::Tether;
-use crate::{Pid, check, process};
+use crate::{Pid, check, creds, process};
 
 /// `SECCOMP_IOCTL_NOTIF_SET_FLAGS` and its one flag, from Linux 6.6.
 const SET_FLAGS: libc::Ioctl = 0x4008_2104;
@@ -126,8 +126,14 @@ impl Call {
     }
 
     fn answer(&mut self, val: i64, errno: i32, flags: u32) {
-        if let Some(entry) = self.entry.take() {
+        if self.entry.is_some() {
             self.listener.respond(self.id, val, errno, flags);
+            self.leave_ledger();
+        }
+    }
+
+    fn leave_ledger(&mut self) {
+        if let Some(entry) = self.entry.take() {
             entry.store(0, Ordering::Release);
         }
     }
@@ -143,7 +149,8 @@ impl Call {
     pub fn write(&self, address: u64, bytes: &[u8]) -> io::Result<()> {
         use std::os::unix::fs::FileExt;
         // Unlike a thread id, the open file cannot come to mean another process. An undumpable one's is root's.
-        let memory = std::fs::File::options().write(true).open(format!("/proc/{}/mem", self.tid));
+        let path = format!("/proc/{}/mem", self.tid);
+        let memory = creds::with_ptrace(|| std::fs::File::options().write(true).open(path));
         self.confirm()?;
         match memory {
             Ok(memory) => memory.write_all_at(bytes, address),
@@ -192,6 +199,14 @@ impl Call {
         self.finish(number);
     }
 
+    /// The same in one step, which is quicker. The caller may go on a moment before our copy is closed.
+    pub fn finish_at_once_with(mut self, ours: OwnedFd, close_on_exec: bool) {
+        match self.add(ours.as_fd(), libc::SECCOMP_ADDFD_FLAG_SEND, 0, close_on_exec) {
+            Ok(_) => self.leave_ledger(),
+            Err(error) => self.finish(Err(error)),
+        }
+    }
+
     /// Gives the caller a copy of `ours`, in the place of its descriptor `at` or under a new number.
     pub fn add_descriptor(
         &self,
@@ -199,11 +214,24 @@ impl Call {
         at: Option<i32>,
         close_on_exec: bool,
     ) -> io::Result<i64> {
+        match at {
+            Some(at) => self.add(ours, libc::SECCOMP_ADDFD_FLAG_SETFD, at, close_on_exec),
+            None => self.add(ours, 0, 0, close_on_exec),
+        }
+    }
+
+    fn add(
+        &self,
+        ours: BorrowedFd<'_>,
+        flags: libc::c_ulong,
+        at: i32,
+        close_on_exec: bool,
+    ) -> io::Result<i64> {
         let mut request = libc::seccomp_notif_addfd {
             id: self.id,
-            flags: at.map_or(0, |_| libc::SECCOMP_ADDFD_FLAG_SETFD as u32),
+            flags: flags as u32,
             srcfd: ours.as_raw_fd() as u32,
-            newfd: at.unwrap_or(0) as u32,
+            newfd: at as u32,
             newfd_flags: if close_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
         };
         self.listener.request(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut request)

@@ -5,6 +5,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
 use rustix::process::{PidfdFlags, PidfdGetfdFlags};
 
+use crate::creds::with_ptrace;
 use crate::{Pid, check, procfs};
 
 /// A raw id as the type that `rustix` takes.
@@ -58,7 +59,7 @@ pub fn descriptor(pid: Pid, fd: RawFd) -> io::Result<OwnedFd> {
 }
 
 pub(crate) fn copy_descriptor(process: &OwnedFd, fd: RawFd) -> io::Result<OwnedFd> {
-    Ok(rustix::process::pidfd_getfd(process, fd, PidfdGetfdFlags::empty())?)
+    Ok(with_ptrace(|| rustix::process::pidfd_getfd(process, fd, PidfdGetfdFlags::empty()))?)
 }
 
 /// A descriptor for a thread or, before Linux 6.9, for its process; and the id that it stands for.
@@ -75,7 +76,8 @@ pub fn read_memory(pid: Pid, address: u64, length: usize) -> io::Result<Vec<u8>>
     let local = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: length };
     let remote = libc::iovec { iov_base: address as *mut _, iov_len: length };
     // SAFETY: `local` is our own buffer; the kernel checks `remote`.
-    let read = check(unsafe { libc::process_vm_readv(pid, &local, 1, &remote, 1, 0) } as i64)?;
+    let read =
+        with_ptrace(|| check(unsafe { libc::process_vm_readv(pid, &local, 1, &remote, 1, 0) } as i64))?;
     bytes.truncate(read as usize);
     Ok(bytes)
 }
@@ -84,7 +86,15 @@ pub(crate) fn write_memory(pid: Pid, address: u64, bytes: &[u8]) -> io::Result<(
     let local = libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
     let remote = libc::iovec { iov_base: address as *mut _, iov_len: bytes.len() };
     // SAFETY: `local` is only read; the kernel checks `remote`.
-    check(unsafe { libc::process_vm_writev(pid, &local, 1, &remote, 1, 0) } as i64).map(drop)
+    with_ptrace(|| check(unsafe { libc::process_vm_writev(pid, &local, 1, &remote, 1, 0) } as i64)).map(drop)
+}
+
+/// The size to which a process limits its core file.
+pub fn core_limit(pid: Pid) -> io::Result<u64> {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: no new limit is given, and `limit` outlives the call.
+    check(unsafe { libc::prlimit(pid, libc::RLIMIT_CORE, std::ptr::null(), &mut limit) })?;
+    Ok(limit.rlim_cur)
 }
 
 /// Copies a C string out of another process.
@@ -109,24 +119,46 @@ pub enum Change {
     Stopped(i32),
     /// Traced, and stopped with a new program loaded.
     Loaded,
-    /// Traced, and stopped at the tracer's request.
+    /// Traced, and stopped at the tracer's request, at its birth, or on being continued.
     Interrupted,
+    /// Traced, and stopped by job control.
+    Suspended,
+    /// Traced, and has started a thread or a process.
+    Forked,
+    /// The same, by `vfork` or `posix_spawn`.
+    Vforked,
+    /// Traced, and entering or leaving a system call.
+    AtCall,
 }
 
 /// The next change among children and traced threads, or `None` if there is none yet.
 /// Fails with `ECHILD` once there is nothing left to wait for.
 pub fn next_change() -> io::Result<Option<(Pid, Change)>> {
+    wait(libc::WUNTRACED)
+}
+
+/// The same among the threads that the calling thread traces, and not the children of our other threads.
+pub fn next_traced_change() -> io::Result<Option<(Pid, Change)>> {
+    wait(libc::__WNOTHREAD)
+}
+
+fn wait(options: libc::c_int) -> io::Result<Option<(Pid, Change)>> {
+    /// `PTRACE_O_TRACESYSGOOD` marks a stop at a call with this bit.
+    const AT_CALL: i32 = libc::SIGTRAP | 0x80;
     let mut status = 0;
     // SAFETY: `status` outlives the call.
-    let pid =
-        check(unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG | libc::WUNTRACED | libc::__WALL) })?;
+    let pid = check(unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG | libc::__WALL | options) })?;
     let change = match status >> 16 {
         _ if pid == 0 => return Ok(None),
         _ if libc::WIFEXITED(status) => Change::Exited(libc::WEXITSTATUS(status) as u8),
         _ if libc::WIFSIGNALED(status) => Change::Killed(libc::WTERMSIG(status)),
+        0 if libc::WSTOPSIG(status) == AT_CALL => Change::AtCall,
         0 => Change::Stopped(libc::WSTOPSIG(status)),
         libc::PTRACE_EVENT_EXEC => Change::Loaded,
-        _ => Change::Interrupted,
+        libc::PTRACE_EVENT_FORK | libc::PTRACE_EVENT_CLONE => Change::Forked,
+        libc::PTRACE_EVENT_VFORK => Change::Vforked,
+        _ if libc::WSTOPSIG(status) == libc::SIGTRAP => Change::Interrupted,
+        _ => Change::Suspended,
     };
     Ok(Some((pid, change)))
 }

@@ -12,6 +12,7 @@ use std::path::PathBuf;
 use rustix::fs::{Mode, OFlags};
 
 use crate::Pid;
+use crate::creds::with_ptrace;
 
 /// No real process tree is deeper; the limit ends a walk that reused ids have turned into a loop.
 const MAX_DEPTH: usize = 4096;
@@ -20,13 +21,19 @@ const MAX_DEPTH: usize = 4096;
 pub fn read(pid: Pid, name: &str) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(2048);
     // Through `take`, since a file's own `read_to_end` first asks for a size that `/proc` does not know.
-    File::open(format!("/proc/{pid}/{name}"))?.take(u64::MAX).read_to_end(&mut bytes)?;
+    with_ptrace(|| File::open(format!("/proc/{pid}/{name}")))?.take(u64::MAX).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 
 /// The target of the link `/proc/PID/name`.
 pub fn link(pid: Pid, name: &str) -> io::Result<Vec<u8>> {
-    fs::read_link(format!("/proc/{pid}/{name}")).map(|path| path.into_os_string().into_vec())
+    with_ptrace(|| fs::read_link(format!("/proc/{pid}/{name}"))).map(|path| path.into_os_string().into_vec())
+}
+
+/// What the link `/proc/PID/name` leads to, held but not open for reading or writing.
+pub fn open_link(pid: Pid, name: &str) -> io::Result<OwnedFd> {
+    let path = format!("/proc/{pid}/{name}");
+    Ok(with_ptrace(|| rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()))?)
 }
 
 /// The strings of `cmdline` or `environ`.
@@ -89,6 +96,28 @@ pub struct Status {
     pub deliverable: u64,
     /// Whether one of those can go to no other thread.
     pub must_take_signal: bool,
+    /// Whether it sleeps so that only a fatal signal wakes it.
+    pub is_uninterruptible: bool,
+    /// The signals that have a handler.
+    pub caught: u64,
+    ignored: u64,
+}
+
+/// These signals as a set of the kind that [`Status`] holds.
+pub fn signal_mask(signals: &[i32]) -> u64 {
+    signals.iter().fold(0, |mask, signal| mask | 1u64.wrapping_shl(signal.wrapping_sub(1) as u32))
+}
+
+impl Status {
+    pub fn catches(&self, signal: i32) -> bool {
+        self.caught & signal_mask(&[signal]) != 0
+    }
+
+    /// Whether the signal does nothing, by the program's wish or by default.
+    pub fn ignores(&self, signal: i32) -> bool {
+        let by_default = signal_mask(&[libc::SIGCHLD, libc::SIGCONT, libc::SIGURG, libc::SIGWINCH]);
+        (self.ignored | by_default & !self.caught) & signal_mask(&[signal]) != 0
+    }
 }
 
 pub fn status(tid: Pid) -> io::Result<Status> {
@@ -105,6 +134,9 @@ pub fn status(tid: Pid) -> io::Result<Status> {
             shares_our_pids: field("NSpid:").is_none_or(|ids| !ids.contains('\t')),
             deliverable: own | shared,
             must_take_signal: own != 0 || (shared != 0 && field("Threads:")? == "1"),
+            is_uninterruptible: field("State:")?.starts_with('D'),
+            caught: mask("SigCgt:")?,
+            ignored: mask("SigIgn:")?,
         })
     };
     parse().ok_or_else(|| io::ErrorKind::InvalidData.into())
@@ -123,7 +155,9 @@ pub fn folder(tid: Pid, fd: i32) -> io::Result<Vec<u8>> {
     }
     let is_current = fd == libc::AT_FDCWD;
     let name = if is_current { "cwd".into() } else { fd.to_string() };
-    let read = |folder: &OwnedFd| Ok(rustix::fs::readlinkat(folder, &name, Vec::new())?.into_bytes());
+    let read = |folder: &OwnedFd| {
+        Ok(with_ptrace(|| rustix::fs::readlinkat(folder, &name, Vec::new()))?.into_bytes())
+    };
     LAST.with_borrow_mut(|last| {
         let last = &mut last[usize::from(is_current)];
         if let Some(Ok(path)) =
@@ -156,12 +190,17 @@ pub fn umask(tid: Pid) -> io::Result<u32> {
 /// Whether a process has the master of the pty with this number open.
 pub fn holds_pty(pid: Pid, number: u32) -> bool {
     let wanted = format!("tty-index:\t{number}");
-    entries(format!("/proc/{pid}/fdinfo"))
-        .any(|fd| fs::read_to_string(fd).is_ok_and(|about| about.lines().any(|line| line == wanted)))
+    let is_it = |about: String| about.lines().any(|line| line == wanted);
+    entries(format!("/proc/{pid}/fdinfo")).any(|fd| with_ptrace(|| fs::read_to_string(fd)).is_ok_and(is_it))
 }
 
 fn entries(folder: String) -> impl Iterator<Item = PathBuf> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+    with_ptrace(|| fs::read_dir(folder)).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+/// The threads of the process that this thread belongs to.
+pub fn threads(tid: Pid) -> Vec<Pid> {
+    entries(format!("/proc/{tid}/task")).filter_map(|task| task.file_name()?.to_str()?.parse().ok()).collect()
 }
 
 /// Every process beneath `root`, parents first. One that moves meanwhile can be missed.
@@ -181,7 +220,8 @@ pub fn descendants(root: Pid) -> Vec<Pid> {
 /// Whether a process has the socket with this inode open.
 pub fn holds_socket(pid: Pid, inode: u32) -> bool {
     let wanted = OsString::from(format!("socket:[{inode}]"));
-    entries(format!("/proc/{pid}/fd")).any(|fd| fs::read_link(fd).is_ok_and(|target| target == wanted))
+    entries(format!("/proc/{pid}/fd"))
+        .any(|fd| with_ptrace(|| fs::read_link(fd)).is_ok_and(|target| target == wanted))
 }
 
 /// The TCP ports on which a process listens.

@@ -1,19 +1,57 @@
-//! Stops a process between the kernel loading a program and that program's first instruction.
+//! ptrace: holding a process between the loading of a program and its first instruction, and following its signals.
 
 use std::io;
 
-use crate::{Pid, check, process};
+use crate::registers::Registers;
+use crate::{Pid, check, creds, process};
 
-fn ptrace(request: libc::c_uint, pid: Pid, address: usize, data: usize) -> io::Result<()> {
-    // SAFETY: of the requests in this file only GETREGSET and GETEVENTMSG touch our memory, and
+pub(crate) fn ptrace(request: libc::c_uint, pid: Pid, address: usize, data: usize) -> io::Result<()> {
+    // SAFETY: of the requests in this crate only GETREGSET, SETREGSET and GETEVENTMSG touch our memory, and
     // their callers pass buffers that live across the call.
     check(unsafe { libc::syscall(libc::SYS_ptrace, request, pid, address, data) }).map(drop)
+}
+
+/// The options with which all that a thread starts is attached as well.
+const FOLLOWING: libc::c_int = libc::PTRACE_O_TRACEEXEC
+    | libc::PTRACE_O_TRACEFORK
+    | libc::PTRACE_O_TRACEVFORK
+    | libc::PTRACE_O_TRACECLONE
+    | libc::PTRACE_O_TRACESYSGOOD;
+
+/// What becomes of a followed thread if its tracer dies.
+#[derive(Clone, Copy)]
+pub enum OnGateExit {
+    GoOn,
+    Kill,
+}
+
+fn attach(tid: Pid, options: libc::c_int) -> io::Result<()> {
+    creds::with_ptrace(|| ptrace(libc::PTRACE_SEIZE, tid, 0, options as usize))
 }
 
 /// Attaches to a thread that is inside `execve`. It then stops once, whether or not the call
 /// succeeds, and is killed if we die first.
 pub fn seize(tid: Pid) -> io::Result<()> {
-    ptrace(libc::PTRACE_SEIZE, tid, 0, (libc::PTRACE_O_TRACEEXEC | libc::PTRACE_O_EXITKILL) as usize)?;
+    attach(tid, libc::PTRACE_O_TRACEEXEC | libc::PTRACE_O_EXITKILL)?;
+    interrupt(tid)
+}
+
+/// Attaches to a thread without stopping it. From then on it stops at each signal, and when it starts another.
+pub fn follow(tid: Pid) -> io::Result<()> {
+    attach(tid, FOLLOWING)
+}
+
+/// The same for a thread that is attached and stopped.
+pub fn set_following(tid: Pid, on_exit: OnGateExit) -> io::Result<()> {
+    let options = match on_exit {
+        OnGateExit::GoOn => FOLLOWING,
+        OnGateExit::Kill => FOLLOWING | libc::PTRACE_O_EXITKILL,
+    };
+    ptrace(libc::PTRACE_SETOPTIONS, tid, 0, options as usize)
+}
+
+/// Has an attached thread stop before it next runs its own code.
+pub fn interrupt(tid: Pid) -> io::Result<()> {
     ptrace(libc::PTRACE_INTERRUPT, tid, 0, 0)
 }
 
@@ -22,20 +60,16 @@ pub fn release(tid: Pid, signal: i32) -> io::Result<()> {
     ptrace(libc::PTRACE_DETACH, tid, 0, signal as usize).map(drop)
 }
 
-/// The id that a thread had before the exec at which it is stopped.
-pub fn former_tid(pid: Pid) -> io::Result<Pid> {
+/// The id that a thread had before the exec at which it is stopped, or that of the child which it has just started.
+pub fn event_tid(pid: Pid) -> io::Result<Pid> {
     let mut message = 0u64;
     ptrace(libc::PTRACE_GETEVENTMSG, pid, 0, &raw mut message as usize)?;
     Ok(message as Pid)
 }
 
-/// Indexes into the general registers, and the code for `exit_group(status)`.
+/// The code for `exit_group(status)`.
 #[cfg(target_arch = "x86_64")]
 mod arch {
-    pub const COUNTER: usize = 16;
-    pub const STACK: usize = 19;
-    pub const RESULT: usize = 10;
-
     /// `mov edi, status; mov eax, 231; syscall; ud2; ud2`
     pub fn exit(status: u8) -> [u64; 2] {
         let first = [0xbf, status, 0, 0, 0, 0xb8, 231, 0];
@@ -45,24 +79,9 @@ mod arch {
 
 #[cfg(target_arch = "aarch64")]
 mod arch {
-    pub const COUNTER: usize = 32;
-    pub const STACK: usize = 31;
-    pub const RESULT: usize = 0;
-
     /// `mov x0, status; mov x8, 94; svc 0; udf 0`
     pub fn exit(status: u8) -> [u64; 2] {
         [(0xd280_0000 | u64::from(status) << 5) | 0xd280_0bc8 << 32, 0xd400_0001]
-    }
-}
-
-fn registers(tid: Pid) -> io::Result<[u64; 34]> {
-    let mut registers = [0u64; 34];
-    let mut buffer =
-        libc::iovec { iov_base: registers.as_mut_ptr().cast(), iov_len: size_of_val(&registers) };
-    ptrace(libc::PTRACE_GETREGSET, tid, libc::NT_PRSTATUS as usize, &raw mut buffer as usize)?;
-    match buffer.iov_len > arch::STACK * size_of::<u64>() {
-        true => Ok(registers),
-        false => Err(io::Error::other("it is a 32-bit program")),
     }
 }
 
@@ -89,7 +108,7 @@ fn parse_stack(stack: &[u8], address: u64) -> Option<Start> {
 
 /// The arguments of a process at its exec stop, where it has one thread and shares no memory.
 pub fn start(pid: Pid) -> io::Result<Start> {
-    let address = registers(pid)?[arch::STACK];
+    let address = Registers::of(pid)?.stack();
     // Up to the 6 MiB that the kernel allows for arguments and environment together.
     for length in [16 << 10, 256 << 10, 8 << 20] {
         if let Some(start) = parse_stack(&process::read_memory(pid, address, length)?, address) {
@@ -101,20 +120,31 @@ pub fn start(pid: Pid) -> io::Result<Start> {
 
 /// The error with which the system call of a stopped thread has just failed.
 pub fn failure(tid: Pid) -> io::Result<i32> {
-    Ok((registers(tid)?[arch::RESULT] as i32).wrapping_neg())
+    Ok((Registers::of(tid)?.result() as i32).wrapping_neg())
 }
 
 /// Overwrites the first instructions of a process at its exec stop with an exit with `status`.
 pub fn disarm(pid: Pid, status: u8) -> io::Result<()> {
-    let entry = registers(pid)?[arch::COUNTER] as usize;
+    let entry = Registers::of(pid)?.counter() as usize;
     let mut words = arch::exit(status).into_iter().enumerate();
     words.try_for_each(|(index, word)| {
         ptrace(libc::PTRACE_POKETEXT, pid, entry.wrapping_add(8 * index), word as usize)
     })
 }
 
-/// Lets a stopped process go on, still traced.
-pub fn resume(pid: Pid) {
-    // This fails only when the process has been killed meanwhile.
-    let _ = ptrace(libc::PTRACE_CONT, pid, 0, 0);
+// These three fail only when the thread has been killed meanwhile, and its end is then reported as usual.
+
+/// Lets a stopped thread go on, still traced, delivering `signal` unless it is 0.
+pub fn resume(tid: Pid, signal: i32) {
+    let _ = ptrace(libc::PTRACE_CONT, tid, 0, signal as usize);
+}
+
+/// The same, until it enters or leaves a system call.
+pub fn resume_until_call(tid: Pid, signal: i32) {
+    let _ = ptrace(libc::PTRACE_SYSCALL, tid, 0, signal as usize);
+}
+
+/// Leaves a thread that job control has stopped to be continued by `SIGCONT`.
+pub fn listen(tid: Pid) {
+    let _ = ptrace(libc::PTRACE_LISTEN, tid, 0, 0);
 }

@@ -29,6 +29,41 @@ fn random_calls_give_the_same_results_and_tree_and_undo_restores_the_first() {
     }
 }
 
+/// Python installs its handlers without `SA_RESTART`. Three signals come from a timer and from a child.
+const STORM: &str = "import atexit, os, signal, time
+caught = set()
+for number in [signal.SIGALRM, signal.SIGUSR1, signal.SIGRTMIN]: signal.signal(number, lambda number, _: caught.add(number))
+parent = os.getpid(); sender = os.fork()
+while sender == 0: os.kill(parent, signal.SIGUSR1); time.sleep(0.0003); os.kill(parent, signal.SIGRTMIN); time.sleep(0.0003)
+signal.setitimer(0, 0.0005, 0.0005)
+while len(caught) < 3: time.sleep(0.001)
+atexit.register(lambda: (signal.setitimer(0, 0), os.kill(sender, signal.SIGKILL), os.wait()))
+";
+
+#[test]
+fn random_calls_give_the_same_results_under_a_storm_of_signals() {
+    let rig = Rig::new();
+    rig.tree(".");
+    rig.write("../bin/stormy.py", [STORM, include_str!("../fixtures/file_calls.py")].concat());
+    let compare = |seed: usize, options: &str| {
+        let calls = |guard: &str, script: &str| {
+            rig.as_root("rm -rf ~/trial").ok();
+            let calls = format!(
+                "mkdir ~/trial; cd ~/trial; {guard} /usr/bin/python3 - calls {seed} 600 < ~/bin/{script}"
+            );
+            rig.sh(&calls).ok() + &rig.as_root("cd ~/trial; /usr/bin/python3 ~/bin/file_calls.py tree").ok()
+        };
+        let guard = format!("{} warden run --non-interactive {options} --", KERNELS[seed % 2]);
+        assert_same(&calls("", "file_calls.py"), &calls(&guard, "stormy.py"), &format!("seed {seed}"));
+    };
+    let seeds = std::env::var("WARDEN_SEEDS").map_or(4, |seeds| seeds.parse().unwrap());
+    (0..seeds).for_each(|seed| compare(seed, ""));
+    compare(seeds, "--files kernel");
+    crate::rig::kill(&rig.daemon(), libc::SIGTERM);
+    let _service = rig.serve("");
+    (seeds..seeds + 2).for_each(|seed| compare(seed, ""));
+}
+
 #[track_caller]
 fn is_as_bare(rig: &Rig, code: &str) {
     let code = format!(

@@ -17,7 +17,7 @@ fn the_status_is_the_commands_own() {
 #[test]
 fn the_first_lines_admit_what_is_open_and_go_to_stderr() {
     let rig = Rig::new();
-    let output = rig.sh("warden run -- echo hello").exits(0).says("a program that races").says("user mode");
+    let output = rig.sh("warden run -- echo hello").exits(0).says("user mode");
     assert_eq!(output.stdout, "hello\n");
     rig.sh("WARDEN_LANDLOCK_ABI=2 warden run --files kernel -- true")
         .exits(0)

@@ -1,6 +1,6 @@
 //! Secret files in the workspace.
 
-use crate::rig::{KERNEL_FILES, Rig, UNATTENDED, USER_POLICY};
+use crate::rig::{KERNEL_FILES, KERNELS, Rig, UNATTENDED, USER_POLICY};
 
 fn with_secrets() -> Rig {
     let rig = Rig::new();
@@ -75,33 +75,43 @@ fn a_program_that_opens_one_asks_and_a_search_does_not() {
 }
 
 #[test]
-fn in_system_mode_a_race_reads_no_secret_and_the_owner_is_not_held_up() {
+fn a_race_reads_no_secret_in_either_mode() {
     let rig = with_secrets();
     rig.compile("swap", include_str!("../fixtures/swap.c"));
-    let race = |secret: &str| format!("./swap memory read .gitignore {secret}");
-    assert_eq!(rig.sh(&race(".env")).ok(), "reached");
-    rig.guarded("true").says("a program that races");
-    rig.sh("ln .env twin").ok();
-    crate::rig::kill(&rig.daemon(), libc::SIGTERM);
+    // Each first path is one for which "continue" would be the easy answer.
+    let decoys =
+        [".gitignore", "missing", "/usr/lib/os-release", "/dev/null", "/proc/self/stat", "/dev/stdin", "."];
+    let mut races = decoys.map(|decoy| format!("./swap memory read {decoy} .env")).to_vec();
+    races.push("./swap link read .gitignore app/deep/.env.local".into());
+    races.extend(["/dev/null", "."].map(|decoy| format!("./swap memory openat2 {decoy} .env")));
+    let script = races.join("; ");
+    assert_eq!(rig.sh(&script).ok(), vec!["reached"; races.len()].join("\n"));
 
+    let check = || {
+        for kernel in KERNELS {
+            let output = rig.sh(&format!("{kernel} BRIEF=1 {UNATTENDED} sh -c '{script}'"));
+            assert!(!output.stderr.contains("races"), "{output:?}");
+            assert_eq!(output.ok(), vec!["held"; races.len()].join("\n"));
+        }
+    };
+    check();
+    crate::rig::kill(&rig.daemon(), libc::SIGTERM);
     let _service = rig.serve("");
-    let script = format!(
-        "echo x > .env.new; sleep 0.5; {}; {}; {}; cat twin; until [ -e go ]; do :; done",
-        race(".env"),
-        race(".env.new"),
-        race("app/deep/.env.local")
-    );
-    let job = rig.start(&format!("{UNATTENDED} sh -c '{script}'"));
-    job.expect("twin: Operation not permitted");
-    assert_eq!(rig.sh("cat .env").ok(), "TOKEN=in .env");
-    rig.write("go", "");
-    let output = job.finish();
-    assert!(output.stdout == "held\nheld\nheld\n" && !output.stderr.contains("races"), "{output:?}");
+    check();
+}
+
+#[test]
+fn a_secret_is_one_under_each_of_its_names() {
+    let rig = with_secrets();
+    rig.sh("ln app/deep/.env.local twin; ln file second").ok();
+    assert_eq!(rig.sh("cat twin").ok(), "TOKEN=in app/deep/.env.local");
+    let output = rig.sh(&format!("{UNATTENDED} cat twin second")).exits(1).says("may hold secrets");
+    assert_eq!(output.stdout, "uncommitted work\n");
 
     let _owner = rig.approver();
-    let job = rig.start_guarded("", "cat .env; cat .env");
-    rig.answer("approve --always");
-    assert_eq!(job.finish().ok(), "TOKEN=in .env\nTOKEN=in .env");
+    let job = rig.start_guarded("", "cat twin");
+    rig.answer("approve");
+    assert_eq!(job.finish().ok(), "TOKEN=in app/deep/.env.local");
 }
 
 #[test]

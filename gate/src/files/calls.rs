@@ -13,26 +13,7 @@ use crate::sockets::{is_unix, read_address, unix_name};
 // The libc crate does not name these on every target.
 const FCHMODAT2: c_long = 452;
 const RENAMEAT: c_long = if cfg!(target_arch = "x86_64") { 264 } else { 38 };
-/// `setxattrat`, `removexattrat` and `file_setattr`. Programs fall back when they seem absent.
-pub const TOO_NEW: [c_long; 3] = [463, 466, 469];
 const MAX_ATTRIBUTE: usize = 64 << 10;
-
-/// The calls that are always trapped. Those that open have conditions.
-pub const CHANGES: &[&[c_long]] = &[
-    &[SYS_mkdirat, SYS_mknodat, SYS_symlinkat, SYS_bind, SYS_unlinkat, RENAMEAT, SYS_renameat2, SYS_linkat],
-    &[SYS_truncate, SYS_fchmod, SYS_fchmodat, FCHMODAT2, SYS_fchown, SYS_fchownat, SYS_utimensat],
-    &[SYS_setxattr, SYS_lsetxattr, SYS_fsetxattr, SYS_removexattr, SYS_lremovexattr, SYS_fremovexattr],
-    #[cfg(target_arch = "x86_64")]
-    &[SYS_creat, SYS_mkdir, SYS_mknod, SYS_symlink, SYS_unlink, SYS_rmdir, SYS_rename, SYS_link],
-    #[cfg(target_arch = "x86_64")]
-    &[SYS_chmod, SYS_chown, SYS_lchown, SYS_utime, SYS_utimes, SYS_futimesat],
-];
-/// Each with the index of its flags.
-pub const OPENS: &[(c_long, u32)] = &[
-    (SYS_openat, 2),
-    #[cfg(target_arch = "x86_64")]
-    (SYS_open, 1),
-];
 
 /// A path, and the caller's descriptor of the folder that it starts from.
 pub struct Name {
@@ -57,6 +38,8 @@ pub struct Open {
     pub flags: OFlags,
     pub mode: u32,
     pub resolve: ResolveFlags,
+    /// Whether the flags are in a register. Those of `openat2` are in memory, where another thread can change them.
+    pub has_fixed_flags: bool,
 }
 
 pub enum Node {
@@ -190,8 +173,12 @@ impl Arguments<'_> {
             _ if how[3..].iter().any(|word| *word != 0) => Err(errno(E2BIG)),
             _ if (how[0] | how[1]) >> 32 != 0 => Err(errno(EINVAL)),
             Err(error) if error != rustix::io::Errno::NOENT => Err(error.into()),
-            _ if flags.contains(OFlags::PATH) => Ok(Request::Harmless),
-            _ => Ok(Request::Open(Open { name: self.at(0)?, flags, mode: how[1] as u32, resolve })),
+            // The kernel lets a gate hand over no such descriptor. Programs then fall back to `openat`.
+            _ if flags.contains(OFlags::PATH) => Err(errno(ENOSYS)),
+            _ => {
+                let name = self.at(0)?;
+                Ok(Request::Open(Open { name, flags, mode: how[1] as u32, resolve, has_fixed_flags: false }))
+            }
         }
     }
 
@@ -219,6 +206,7 @@ impl Request {
                 flags: OFlags::from_bits_retain(flags),
                 mode,
                 resolve: ResolveFlags::empty(),
+                has_fixed_flags: true,
             })
         };
         Ok(match call.number {

@@ -11,7 +11,6 @@ use warden_host::{AddedRemotes, Pinned, as_path};
 use warden_policy::content::Role;
 use warden_policy::{Access, Policy, Verdict, category, paths, pointers};
 use warden_protocol::Risk;
-use warden_sys::creds;
 use warden_undo::{Saver, Tree};
 
 use super::judge::{Deed, protection};
@@ -46,7 +45,7 @@ pub fn replace(folder: &Pinned, name: &[u8], mode: u32, content: &[u8]) -> io::R
 /// Notes the remotes that `new` adds to git's settings, so that no later run takes them for the owner's.
 fn note_remotes(gate: &Gate, path: &[u8], old: &[u8], new: &[u8]) -> io::Result<()> {
     let remotes = AddedRemotes::new(as_path(&gate.setup.state));
-    creds::as_plain_user(|| remotes.note_change(&gate.setup.context, path, old, new))?
+    remotes.note_change(&gate.setup.context, path, old, new)
 }
 
 /// Why `new` may not replace `old` at `path`. A yes is to this content alone.

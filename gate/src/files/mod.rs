@@ -4,15 +4,17 @@
 //! Changes are made one at a time, so no name means something else between judging and acting.
 
 mod alter;
-pub mod backstop;
 pub mod calls;
 mod cards;
 mod content;
+mod hard_links;
 mod judge;
 mod moves;
 mod names;
 mod open;
 mod passes;
+mod proc;
+mod read;
 mod resolve;
 mod retention;
 mod save;
@@ -36,12 +38,12 @@ use warden_host::{Pinned, as_path};
 use warden_policy::{Policy, paths};
 use warden_protocol::{Brokered, Setup};
 use warden_sys::notify::Call;
-use warden_sys::procfs;
+use warden_sys::{creds, procfs};
 use warden_undo::{Header, Saver, Store, Tree};
 
-use self::backstop::Backstop;
 use self::calls::Request;
 use self::cards::Recent;
+use self::hard_links::LinkedSecrets;
 pub use self::passes::Pass;
 use self::passes::{Objection, Passes};
 use self::resolve::HANDLE;
@@ -76,7 +78,7 @@ pub struct Files {
     passes: Mutex<Passes>,
     recent: Mutex<Recent>,
     stages: Mutex<Vec<Arc<Stage>>>,
-    backstop: Option<Backstop>,
+    linked_secrets: LinkedSecrets,
 }
 
 /// One attempt at one call.
@@ -95,6 +97,10 @@ enum Done {
     Continue,
     Succeeded,
     Opened(OwnedFd, OFlags),
+    /// A file or folder that is open only for reading.
+    Read(OwnedFd, OFlags),
+    /// A FIFO's reading end, to be handed over once it has a writer.
+    AwaitsWriter(OwnedFd, OFlags),
     /// To be opened with no lock held: once a FIFO's other end is, or a lease has been given up.
     Pending(Box<Pinned>, OFlags),
 }
@@ -124,16 +130,15 @@ impl Files {
         floor: &Brokered,
         began: (i64, u32),
         notes: &[Note],
-        backstop: Option<Backstop>,
     ) -> Result<Self> {
         let open = |path: &str| rustix::fs::open(path, HANDLE, Mode::empty());
         let (store, time) =
             (Store::new(as_path(&setup.state)), jiff::Timestamp::new(began.0, began.1 as i32)?);
         Ok(Self {
-            root: Pinned::of(open(root)?)?,
+            root: Pinned::of(creds::with_ptrace(|| open(root))?)?,
             descriptors: open("/proc/self/fd")?,
             has_changed_root: notes.iter().any(|note| matches!(note, Note::ChangedRoot)).into(),
-            has_merged_lib: std::fs::read_link(format!("{root}/lib"))
+            has_merged_lib: creds::with_ptrace(|| std::fs::read_link(format!("{root}/lib")))
                 .is_ok_and(|target| target.as_os_str() == "usr/lib"),
             readable: Mutex::new(floor.readable.iter().cloned().collect()),
             programs: floor.programs.clone(),
@@ -147,7 +152,7 @@ impl Files {
             passes: Passes::from_notes(notes).into(),
             recent: Mutex::default(),
             stages: Mutex::default(),
-            backstop,
+            linked_secrets: LinkedSecrets::default(),
         })
     }
 
@@ -227,7 +232,6 @@ impl Gate {
     /// Serves a call here if that needs no waiting, and otherwise on a worker.
     pub(crate) fn file_call(self: &Arc<Self>, call: Call) {
         let Some(files) = &self.files else { return };
-        files.backstop.iter().for_each(Backstop::note_activity);
         let request = match Request::read(&call) {
             Ok(request) => request,
             Err(error) => return call.finish(Err(error)),
@@ -246,10 +250,17 @@ impl Gate {
                 let gate = Arc::clone(self);
                 self.workers.run(move || {
                     let result = gate.file_call_patiently(&call, &request);
-                    reply(call, result);
+                    gate.reply(call, result);
                 });
             }
-            result => reply(call, result),
+            Ok(Done::AwaitsWriter(fifo, flags)) => {
+                let gate = Arc::clone(self);
+                self.workers.run(move || {
+                    let result = special::await_writer(&call, fifo, flags);
+                    gate.reply(call, result);
+                });
+            }
+            result => self.reply(call, result),
         }
     }
 
@@ -261,23 +272,25 @@ impl Gate {
             files.settle_stages(self);
             let job = Job { gate: self, files, call, request, policy: self.policy(), may_wait: true };
             match job.attempt() {
-                Ok(Done::Pending(file, flags)) => {
-                    return Ok(Done::Opened(job.open_patiently(&file, flags)?, flags));
-                }
+                Ok(Done::Pending(file, flags)) => return special::open_patiently(call, &file, flags),
+                Ok(Done::AwaitsWriter(fifo, flags)) => return special::await_writer(call, fifo, flags),
                 Err(Halt::Objects(objection)) if job.is_overruled(&objection)? => {}
                 result => return result,
             }
         }
         fail(libc::EACCES)
     }
-}
 
-fn reply(call: Call, result: Result<Done, Halt>) {
-    match result {
-        Ok(Done::Continue) => call.proceed(),
-        Ok(Done::Succeeded) => call.finish(Ok(0)),
-        Ok(Done::Opened(file, flags)) => call.finish_with(file, flags.contains(OFlags::CLOEXEC)),
-        Err(Halt::Failed(error)) => call.finish(Err(error)),
-        Ok(Done::Pending(..)) | Err(Halt::Slow | Halt::Objects(_)) => call.fail(libc::EACCES),
+    fn reply(&self, call: Call, result: Result<Done, Halt>) {
+        match result {
+            Ok(Done::Continue) => call.proceed(),
+            Ok(Done::Succeeded) => call.finish(Ok(0)),
+            Ok(Done::Opened(file, flags)) => call.finish_with(file, flags.contains(OFlags::CLOEXEC)),
+            Ok(Done::Read(file, flags)) => call.finish_at_once_with(file, flags.contains(OFlags::CLOEXEC)),
+            Err(Halt::Failed(error)) => self.waits.finish(call, Err(error)),
+            Ok(Done::Pending(..) | Done::AwaitsWriter(..)) | Err(Halt::Slow | Halt::Objects(_)) => {
+                call.fail(libc::EACCES)
+            }
+        }
     }
 }

@@ -188,7 +188,6 @@ impl Job<'_> {
         if is_folder(&from) {
             self.leave_floor(&from.path);
         }
-        self.watch_if_secret(&to.path, from.file()?);
         Ok(())
     }
 
@@ -225,7 +224,6 @@ impl Job<'_> {
         self.may_name(&saver, &from, &to)?;
         self.save(&mut saver, &from, Loss::Attributes)?;
         self.displace(&mut saver, &to, link)?;
-        self.watch_if_secret(&to.path, file);
         Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! Opening a file. A read within the floor is left to the kernel; the gate opens all else, and hands it over.
+//! Opening a file: the gate finds it, judges it, opens that very file, and hands the descriptor over.
 
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
@@ -18,24 +18,34 @@ use super::resolve::{HANDLE, Last, Place, is_proc};
 use super::save::Loss;
 use super::{Done, Halt, Job, fail};
 use crate::lock;
-use crate::traps::COVERS_TRUNCATE;
 
 /// The flags that say how a file is found, and have no part in opening it again by its handle.
 pub const FINDING: OFlags = OFlags::NOFOLLOW.union(OFlags::CREATE).union(OFlags::EXCL);
 
-const LIBRARIES: [&str; 5] = ["/etc/ld.so.cache", "/usr/lib", "/usr/lib64", "/usr/include", "/lib"];
+/// The major number of `/dev/null`, `/dev/urandom` and their like, which never make an open wait.
+const MEMORY_DEVICES: u32 = 1;
 
 impl Open {
-    fn reads(&self) -> bool {
+    pub(super) fn reads(&self) -> bool {
         self.flags & OFlags::RWMODE != OFlags::WRONLY
     }
 
-    fn writes(&self) -> bool {
+    pub(super) fn writes(&self) -> bool {
         self.flags.intersects(OFlags::RWMODE | OFlags::TRUNC)
     }
 
     fn is_exclusive(&self) -> bool {
         self.flags.contains(OFlags::CREATE | OFlags::EXCL)
+    }
+
+    /// Whether the kernel will ask the floor for the right to write, whatever the caller's memory holds by then.
+    /// The floor gives that right only for a few devices, so "continue" can reach nothing else.
+    fn needs_write_right(&self) -> bool {
+        self.has_fixed_flags && [OFlags::WRONLY, OFlags::RDWR].contains(&(self.flags & OFlags::RWMODE))
+    }
+
+    pub(super) fn opens_only_folders(&self) -> bool {
+        self.has_fixed_flags && self.flags.contains(OFlags::DIRECTORY)
     }
 
     /// Whether a descriptor with these flags already allows as much.
@@ -48,40 +58,6 @@ impl Open {
 }
 
 impl Job<'_> {
-    /// Whether any link on this path is the distribution's, and so leads to no secret of the workspace.
-    fn is_installed(&self, path: &[u8]) -> bool {
-        let is_system =
-            |path: &[u8]| LIBRARIES.iter().any(|folder| paths::is_within(path, folder.as_bytes()));
-        is_system(path)
-            && !paths::may_climb(path)
-            && !self.policy.context().workspace.as_ref().is_some_and(|top| top == "/usr" || is_system(top))
-    }
-
-    /// Whether this read has no link on its way, and finds nothing or a file that is granted and in the floor.
-    /// It is most of all calls, so it takes a short cut: "continue" gives no more than the floor in any case.
-    fn is_plain_read(&self, Open { name, flags, .. }: &Open) -> bool {
-        let Some(spelt) = self.spelt(name) else { return false };
-        let is_open =
-            |path: &[u8]| self.files.is_in_floor(path) && self.policy.is_granted(path, Access::Read);
-        if self.is_installed(&spelt) {
-            let is_merged = self.files.has_merged_lib && spelt.starts_with(b"/lib/");
-            return is_open(&[if is_merged { &b"/usr"[..] } else { b"" }, &spelt].concat());
-        }
-        let (root, way) = (&self.files.root, [b".", spelt.as_slice()].concat());
-        // Where it starts has no link in it, so a bare name needs one look at most.
-        let has_no_link = match name.path.contains(&b'/') {
-            true => {
-                rustix::fs::openat2(root, way, HANDLE, Mode::empty(), ResolveFlags::NO_SYMLINKS).map(drop)
-            }
-            false if flags.contains(OFlags::NOFOLLOW) => Ok(()),
-            false => match rustix::fs::readlinkat_raw(root, way, &mut [0]) {
-                Err(Errno::INVAL) => Ok(()),
-                other => other.and(Err(Errno::LOOP)),
-            },
-        };
-        has_no_link.map_or_else(|error| error == Errno::NOENT, |()| is_open(&paths::join(b"/", &spelt)))
-    }
-
     /// The devices in the floor are the one thing that a run may write to by itself.
     fn is_floor_device(&self, path: &[u8]) -> bool {
         path.starts_with(b"/dev/")
@@ -128,7 +104,6 @@ impl Job<'_> {
         }
         self.save(saver, place, Loss::Name)?;
         let file = self.open_in(folder, name, open)?;
-        self.watch_if_secret(&place.path, &file);
         if !is_staged {
             return Ok(Done::Opened(file, open.flags));
         }
@@ -155,9 +130,14 @@ impl Job<'_> {
     fn reopen(&self, file: &Pinned, flags: OFlags) -> Result<Done, Halt> {
         match file.kind() {
             FileType::Fifo => return Ok(Done::Pending(file.again()?.into(), flags)),
+            FileType::CharacterDevice if file.stat.stx_rdev_major == MEMORY_DEVICES => {}
             FileType::CharacterDevice | FileType::BlockDevice => self.slowly()?,
             _ => {}
         }
+        self.reopen_at_once(file, flags)
+    }
+
+    fn reopen_at_once(&self, file: &Pinned, flags: OFlags) -> Result<Done, Halt> {
         let opened = match file.open(flags & !FINDING | OFlags::NONBLOCK) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                 return Ok(Done::Pending(file.again()?.into(), flags));
@@ -195,30 +175,24 @@ impl Job<'_> {
     }
 
     pub(super) fn open(&self, open: &Open) -> Result<Done, Halt> {
-        // The oldest floor takes such an open for a read, whichever file its path has come to name.
-        let escapes_floor = self.gate.setup.landlock < COVERS_TRUNCATE
-            && open.flags.contains(OFlags::TRUNC)
-            && ![OFlags::WRONLY, OFlags::RDWR].contains(&(open.flags & OFlags::RWMODE));
-        match self.open_or_leave(open)? {
-            Done::Continue if escapes_floor => fail(libc::EACCES),
-            done => Ok(done),
-        }
-    }
-
-    fn open_or_leave(&self, open: &Open) -> Result<Done, Halt> {
         let (flags, creates) = (open.flags, open.flags.contains(OFlags::CREATE));
         let changes = open.writes() || creates;
-        if open.resolve.is_empty()
-            && self.files.has_one_root()
-            && (self.is_floor_device(&open.name.path) || (!changes && self.is_plain_read(open)))
-        {
+        if open.needs_write_right() && self.files.has_one_root() && self.is_floor_device(&open.name.path) {
             return Ok(Done::Continue);
+        }
+        if !changes && let Some(done) = self.read_directly(open)? {
+            return Ok(done);
         }
         if creates && flags.contains(OFlags::DIRECTORY) {
             return fail(libc::EINVAL);
         }
         let mut saver = changes.then(|| self.begin_change()).transpose()?;
-        let place = self.locate(open)?;
+        let mut place = self.locate(open)?;
+        if let Some(file) = &place.found
+            && open.reads()
+        {
+            place.aliases.extend(self.secret_name_of(&place.path, file)?);
+        }
         let file = match (&place.found, saver.as_deref_mut()) {
             _ if creates && !place.is_dots() && place.entry().is_ok_and(|(_, name)| name.ends_with(b"/")) => {
                 return fail(libc::EISDIR);
@@ -241,21 +215,22 @@ impl Job<'_> {
             _ => {}
         }
         if place.is_nameless() || self.is_floor_device(&place.path) {
-            return Ok(Done::Continue);
+            if open.needs_write_right() {
+                return Ok(Done::Continue);
+            }
+            // Unlike a FIFO, a pipe does not wait for its other end.
+            return self.reopen_at_once(self.terminal_behind(file)?.as_ref().unwrap_or(file), flags);
         }
-        // What a file in /proc gives depends on who opened it.
         if is_proc(file) {
-            return if changes { Ok(()) } else { self.may_read(&place) }.map(|()| Done::Continue);
+            return self.open_in_proc(&place, open);
         }
         if !(place.held.is_some_and(|held| open.is_within(held)) || self.is_own_pty(&place)?) {
             match saver.as_deref_mut().filter(|_| open.writes()) {
                 Some(saver) => return self.open_to_change(saver, &place, open),
                 None => self.may_read(&place)?,
             }
-            match self.policy.is_granted(&place.path, Access::Read) {
-                true if !creates && self.files.is_in_floor(&place.path) => return Ok(Done::Continue),
-                false if file.kind() == FileType::Directory => self.note_listing(&place.path),
-                _ => {}
+            if file.kind() == FileType::Directory && !self.policy.is_granted(&place.path, Access::Read) {
+                self.note_listing(&place.path);
             }
         }
         self.call.confirm()?;

@@ -6,11 +6,11 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use bstr::{BString, ByteSlice};
-use rustix::fs::{CWD, FileType, Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags};
+use rustix::fs::{FileType, Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags};
 use rustix::io::Errno;
 use warden_host::{Pinned, list};
 use warden_policy::paths;
-use warden_sys::{Pid, process, procfs};
+use warden_sys::{Pid, creds, process, procfs};
 
 use super::calls::{Name, Target};
 use super::{Files, Job};
@@ -53,6 +53,7 @@ enum Step {
 
 pub fn is_proc(file: &Pinned) -> bool {
     file.stat.stx_dev_major == 0
+        && file.stat.stx_blocks == 0
         && rustix::fs::fstatfs(file).is_ok_and(|system| system.f_type == PROC_SUPER_MAGIC)
 }
 
@@ -134,7 +135,7 @@ impl Files {
 
 impl Job<'_> {
     fn own(&self, link: &str) -> io::Result<OwnedFd> {
-        let fd = rustix::fs::openat(CWD, format!("/proc/{}/{link}", self.call.tid), HANDLE, Mode::empty())?;
+        let fd = procfs::open_link(self.call.tid, link)?;
         self.call.confirm().map(|()| fd)
     }
 
@@ -146,19 +147,23 @@ impl Job<'_> {
         let path = paths::attach(&self.files.path_of(folder)?, name);
         let steps: Vec<_> =
             path.split_str("/").skip(2).map(|step| step.to_str().unwrap_or_default()).collect();
+        let caller = procfs::status(self.call.tid)?.process;
         let (pid, rest) = match steps.as_slice() {
-            ["self" | "thread-self"] => return Ok(Some(Step::Text(self.call.tid.to_string().into()))),
+            ["self"] => return Ok(Some(Step::Text(caller.to_string().into()))),
+            ["thread-self"] => {
+                return Ok(Some(Step::Text(format!("{caller}/task/{}", self.call.tid).into())));
+            }
             [_, "task", pid, rest @ ..] | [pid, rest @ ..] => (pid.parse::<Pid>(), rest),
             [] => return Ok(None),
         };
         let Ok(pid) = pid else { return Ok(None) };
-        if pid != self.call.tid && !self.gate.contains(pid) {
+        let is_own = pid == self.call.tid || pid == caller;
+        if !is_own && !self.gate.contains(pid) {
             return Err(errno(libc::EACCES));
         }
         let (file, held) = match rest {
             ["fd", number] => {
                 let number = number.parse().map_err(|_| errno(libc::ENOENT))?;
-                let is_own = pid == self.call.tid;
                 let fd = if is_own {
                     self.call.descriptor(number)
                 } else {
@@ -168,7 +173,7 @@ impl Job<'_> {
                 let flags = rustix::fs::fcntl_getfl(&fd)?;
                 (fd, is_own.then_some(flags))
             }
-            _ => (rustix::fs::openat(folder, name, HANDLE, Mode::empty())?, None),
+            _ => (creds::with_ptrace(|| rustix::fs::openat(folder, name, HANDLE, Mode::empty()))?, None),
         };
         Ok(Some(Step::Jump(Pinned::of(file)?, held)))
     }

@@ -5,46 +5,82 @@ use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use rustix::fs::{FileType, OFlags};
+use rustix::pipe::SpliceFlags;
 use rustix::pty::OpenptFlags;
 use warden_host::Pinned;
 use warden_policy::{Access, Verdict};
 use warden_protocol::{Decision, Kind, text};
+use warden_sys::notify::Call;
 use warden_sys::{poll, procfs, readable};
 
 use super::open::FINDING;
 use super::passes::Objection;
 use super::resolve::Place;
 use super::{Done, Halt, Job};
+use crate::errno;
 use crate::interruptions::keep_waiting;
 
 const PTY_MAJOR: u32 = 136;
+/// `/dev/tty`, which stands for the controlling terminal of whoever opens it.
+const CONTROLLING_TERMINAL: (u32, u32) = (5, 0);
+const FIRST_PAUSE: Duration = Duration::from_micros(200);
+const LONGEST_PAUSE: Duration = Duration::from_millis(10);
+
+/// Repeats `attempt` until it gives something, and gives up if the caller has a signal to take.
+fn retry<T>(call: &Call, mut attempt: impl FnMut() -> io::Result<Option<T>>) -> io::Result<T> {
+    let mut pause = FIRST_PAUSE;
+    loop {
+        if let Some(result) = attempt()? {
+            return Ok(result);
+        }
+        std::thread::sleep(pause);
+        pause = LONGEST_PAUSE.min(2 * pause);
+        keep_waiting(call, false)?;
+    }
+}
+
+/// Opens a FIFO or a leased file, and waits for the other side as the kernel would.
+pub(super) fn open_patiently(call: &Call, file: &Pinned, flags: OFlags) -> Result<Done, Halt> {
+    let waits = !flags.contains(OFlags::NONBLOCK);
+    let opened = retry(call, || match file.open(flags & !FINDING | OFlags::NONBLOCK) {
+        Err(error) if waits && matches!(error.raw_os_error(), Some(libc::ENXIO | libc::EAGAIN)) => Ok(None),
+        opened => opened.map(Some),
+    })?;
+    if file.kind() == FileType::Fifo && !flags.intersects(OFlags::RWMODE) {
+        return await_writer(call, opened.into(), flags);
+    }
+    rustix::fs::fcntl_setfl(&opened, flags)?;
+    Ok(Done::Opened(opened.into(), flags))
+}
+
+/// Waits as the kernel would, until a FIFO that is open for reading has a writer or has had one.
+pub(super) fn await_writer(call: &Call, fifo: OwnedFd, flags: OFlags) -> Result<Done, Halt> {
+    if !flags.contains(OFlags::NONBLOCK) {
+        let (_unread, copies) = io::pipe()?;
+        retry(call, || {
+            // `tee` takes nothing out. It finds the end of the data only where there is no writer.
+            let has_writer = rustix::pipe::tee(&fifo, &copies, 1, SpliceFlags::NONBLOCK) != Ok(0);
+            let had_writer = !poll([readable(&fifo)], Some(Duration::ZERO))?[0].is_empty();
+            Ok((has_writer || had_writer).then_some(()))
+        })?;
+    }
+    rustix::fs::fcntl_setfl(&fifo, flags)?;
+    Ok(Done::Opened(fifo, flags))
+}
 
 impl Job<'_> {
-    /// Waits for the other end as the kernel would, and gives up if the caller has a signal to take.
-    pub(super) fn open_patiently(&self, fifo: &Pinned, flags: OFlags) -> io::Result<OwnedFd> {
-        let (waits, mut pause) = (!flags.contains(OFlags::NONBLOCK), Duration::from_micros(200));
-        let mut rest = || {
-            std::thread::sleep(pause);
-            pause = Duration::from_millis(10).min(2 * pause);
-            keep_waiting(self.call, false)
-        };
-        let file = loop {
-            match fifo.open(flags & !FINDING | OFlags::NONBLOCK) {
-                Err(error) if waits && matches!(error.raw_os_error(), Some(libc::ENXIO | libc::EAGAIN)) => {
-                    rest()?
-                }
-                file => break file?,
-            }
-        };
-        // A writer shows only once it has written, or gone.
-        while waits
-            && !flags.intersects(OFlags::RWMODE)
-            && poll([readable(&file)], Some(Duration::ZERO))?[0].is_empty()
-        {
-            rest()?;
+    /// The caller's controlling terminal, if `file` is `/dev/tty`. In a run that is always a pty.
+    pub(super) fn terminal_behind(&self, file: &Pinned) -> io::Result<Option<Pinned>> {
+        let device = (file.stat.stx_rdev_major, file.stat.stx_rdev_minor);
+        if file.kind() != FileType::CharacterDevice || device != CONTROLLING_TERMINAL {
+            return Ok(None);
         }
-        rustix::fs::fcntl_setfl(&file, flags)?;
-        Ok(file.into())
+        let terminal = procfs::stat(self.call.tid)?.terminal;
+        if rustix::fs::major(terminal) != PTY_MAJOR {
+            return Err(errno(libc::ENXIO));
+        }
+        let path = format!("dev/pts/{}", rustix::fs::minor(terminal));
+        Pinned::at(&self.files.root, path.as_bytes())?.ok_or_else(|| errno(libc::ENXIO)).map(Some)
     }
 
     /// False for what is no pty. Another's pty is refused.

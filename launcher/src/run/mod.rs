@@ -92,7 +92,6 @@ fn become_gate(
         notes: warden_gate::notes::create()?,
         keeper,
         lifeline: Some(lifeline),
-        backstop: None,
         namespace,
         connect,
     })
@@ -108,7 +107,7 @@ fn memory_file(setup: &Setup) -> Result<OwnedFd> {
 pub fn probe() -> Result<u8> {
     let landlock = floor::landlock_abi()?;
     creds::drop_privileges()?;
-    confine::install_filter(&[])?;
+    confine::install_filter(&warden_gate::traps::allow_all())?;
     say(format_args!("this kernel has seccomp notification and Landlock ABI {landlock}"));
     Ok(0)
 }
@@ -258,7 +257,7 @@ pub fn launch(
         process::kill_descendants();
         own_folders.remove();
     })?;
-    let powers = Powers { has_namespace: has_namespace || powers.has_namespace, ..powers };
+    let powers = Powers { has_namespace: has_namespace || powers.has_namespace };
     say(notices::banner(&run, mode, &launch));
     notices::limits(&setup, powers).chain(notices).for_each(say);
     let relay = terminal.zip(pty).map(|(terminal, pty)| {

@@ -25,8 +25,10 @@ pub fn banner(run: &str, mode: Mode, launch: &Launch) -> String {
 
 pub fn limits(setup: &Setup, powers: Powers) -> impl Iterator<Item = String> {
     let files = match setup.brokered {
-_ if setup.learning.is_some() => Some("learn mode is not a sandbox: the command can do whatever you can, except reach warden itself."),
-        Some(_) => (!powers.has_backstop).then_some("without the service's fanotify, a program that races the guard can read the workspace's secrets."),
+        _ if setup.learning.is_some() => Some(
+            "learn mode is not a sandbox: the command can do whatever you can, except reach warden itself.",
+        ),
+        Some(_) => None,
         None => Some(
             "with --files kernel nothing inside the workspace is protected, \
              and the names, modes and times of your other files, and your other terminals, are open.",

@@ -1,0 +1,112 @@
+//! Files in `/proc`. The kernel decides what they show by who opened them, and Landlock does not hold the gate.
+//! So the gate opens for a run only what the run could have opened itself.
+
+use std::os::fd::OwnedFd;
+
+use bstr::ByteSlice;
+use rustix::fs::{FileType, OFlags};
+use warden_host::Pinned;
+use warden_policy::{Access, Verdict, paths};
+use warden_protocol::{Decision, Kind, text};
+use warden_sys::{Pid, creds, procfs};
+
+use super::calls::Open;
+use super::open::FINDING;
+use super::passes::Objection;
+use super::resolve::Place;
+use super::{Done, Halt, Job, fail};
+
+/// What any process may open of any other. The rest, such as `environ` and `maps`, takes the right to trace it.
+const PUBLIC_ENTRIES: &str = "attr autogroup cgroup children cmdline comm coredump_filter cpuset fd gid_map limits \
+    loginuid mountinfo mounts net ns oom_adj oom_score oom_score_adj projid_map sched schedstat sessionid setgroups \
+    stat statm status task timens_offsets uid_map wchan";
+/// What a run may write of its own processes. None has an effect on any other.
+const SETTINGS: [&str; 6] =
+    ["clear_refs", "comm", "coredump_filter", "oom_adj", "oom_score_adj", "timerslack_ns"];
+
+/// Whose file it is, as the caller sees it.
+#[derive(Clone, Copy, PartialEq)]
+enum Owner {
+    /// It is about no process.
+    System,
+    Caller,
+    /// Another process of the run.
+    Run(Pid),
+    Outsider,
+}
+
+/// The process or thread that a path beneath `/proc` is about, and the first name beneath its folder.
+fn split(way: &[u8]) -> Option<(Pid, &str)> {
+    let steps: Vec<&str> = way.split_str("/").map(|step| step.to_str().unwrap_or("?")).collect();
+    match steps.as_slice() {
+        [_, "task", id, rest @ ..] | [id, rest @ ..] => Some((id.parse().ok()?, rest.first().unwrap_or(&""))),
+        [] => None,
+    }
+}
+
+fn reopen(file: &Pinned, flags: OFlags) -> std::io::Result<OwnedFd> {
+    file.open(flags & !FINDING).map(OwnedFd::from)
+}
+
+impl Job<'_> {
+    fn owner(&self, id: Pid, caller: Pid) -> Owner {
+        let process = if id == caller { Ok(id) } else { procfs::status(id).map(|status| status.process) };
+        match process {
+            Ok(process) if process == caller => Owner::Caller,
+            Ok(_) if self.gate.contains(id) => Owner::Run(id),
+            _ => Owner::Outsider,
+        }
+    }
+
+    fn is_traced_by(id: Pid, caller: Pid) -> bool {
+        let tracer = procfs::status(id).and_then(|status| procfs::status(status.tracer));
+        tracer.is_ok_and(|tracer| tracer.process == caller)
+    }
+
+    pub(super) fn open_in_proc(&self, place: &Place, open: &Open) -> Result<Done, Halt> {
+        let file = place.file()?;
+        let Some(way) = paths::relative(&place.path, b"/proc") else { return fail(libc::EACCES) };
+        let caller = procfs::status(self.call.tid)?.process;
+        let (owner, entry) = match split(way) {
+            Some((id, entry)) => (self.owner(id, caller), entry),
+            None => (Owner::System, ""),
+        };
+        let is_allowed = match owner {
+            // Only a debugger has the owner's yes to another process's memory.
+            Owner::Run(id) if entry == "mem" => Self::is_traced_by(id, caller),
+            Owner::Caller if entry == "mem" => true,
+            Owner::Caller | Owner::Run(_) if open.writes() => SETTINGS.contains(&entry),
+            Owner::System | Owner::Outsider if open.writes() => false,
+            Owner::Outsider => {
+                entry.is_empty() || PUBLIC_ENTRIES.split_whitespace().any(|name| name == entry)
+            }
+            Owner::System | Owner::Caller | Owner::Run(_) => true,
+        };
+        if !is_allowed {
+            return if open.writes() { self.refuse_writing(place) } else { fail(libc::EACCES) };
+        }
+        if open.reads() {
+            self.may_read(place)?;
+        }
+        self.call.confirm()?;
+        if owner != Owner::Caller {
+            return Ok(Done::Opened(reopen(file, open.flags)?, open.flags));
+        }
+        // A process may look at itself even when it is undumpable.
+        match creds::with_ptrace(|| reopen(file, open.flags)) {
+            // Its `fd` folder is root's then. Whatever the path becomes, this opens no more than a folder.
+            Err(_) if file.kind() == FileType::Directory && open.opens_only_folders() => Ok(Done::Continue),
+            opened => Ok(Done::Opened(opened?, open.flags)),
+        }
+    }
+
+    fn refuse_writing(&self, place: &Place) -> Result<Done, Halt> {
+        super::judge::has_rights(place.file()?, rustix::fs::Access::WRITE_OK)?;
+        let subject = format!("changing {}", text::visible(&place.path));
+        let reason =
+            "a run may set only the names, the memory and a few limits of its own processes in /proc";
+        let verdict =
+            Verdict { rule: "built in".into(), ..Verdict::new(Decision::Deny, Kind::File, subject, reason) };
+        Err(Halt::Objects(Objection::new(&place.path, Access::Write, false, verdict).into()))
+    }
+}

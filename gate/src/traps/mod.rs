@@ -1,0 +1,218 @@
+//! The seccomp filter: which calls go ahead, which go to the gate, and which are refused outright.
+
+pub(crate) mod ioctls;
+mod table;
+
+use libc::*;
+use warden_protocol::{Mode, Setup};
+use warden_sys::filter::Action::{self, Allow, Errno, Notify};
+use warden_sys::filter::Rule;
+use warden_sys::filter::When::{self, Always, Has, Is, Null};
+
+use self::table::SYSCALLS;
+use crate::worktree;
+
+/// From this Landlock ABI on, truncating a file is a change like any other.
+pub const COVERS_TRUNCATE: u32 = 3;
+/// From this one on, the kernel keeps signals and abstract sockets within the run.
+pub const SCOPES_SIGNALS: u32 = 6;
+/// From this one on, it does the same for sockets in the file system.
+pub const SCOPES_SOCKETS: u32 = 9;
+
+const F_SETOWN_EX: u32 = 15;
+
+/// What a system call can do, which decides how it is filtered and who serves it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Class {
+    /// Allowed: it acts on the caller, its children, or a descriptor that it holds.
+    Own,
+    /// Allowed: it only reads what is no secret, such as a file's size or a process's priority.
+    Looks,
+    /// Allowed: to reach further it needs a capability, a descriptor that is open for writing, or the right to
+    /// trace its target, which Landlock keeps within the run.
+    Checked,
+    /// `ENOSYS`, so that programs fall back. The kernel has dropped it, or it would get round the guard: io_uring
+    /// makes calls that no filter sees, and the key ring holds the user's secrets.
+    Absent,
+    /// `EPERM`, in a user namespace too. It administers the machine, or gives files new paths.
+    Refused,
+    Exec,
+    /// Changes the root folder.
+    Root,
+    Open,
+    /// Changes a file or a name.
+    Change,
+    /// The same, but the gate does not serve it. Programs fall back to an older call.
+    UnservedChange,
+    /// Makes a socket.
+    Socket,
+    Connect,
+    Listen,
+    Send,
+    Signal,
+    /// Installs a signal handler.
+    Handler,
+    /// Sets a resource limit.
+    Limit,
+    /// Sets the priority, policy or CPUs of a process.
+    Schedule,
+    /// Attaches to another process, or reaches into it.
+    Trace,
+    /// Uses System V shared memory, semaphores or message queues.
+    SystemV,
+    /// Names a POSIX message queue.
+    Queue,
+    Fcntl,
+    Ioctl,
+    Prctl,
+    Seccomp,
+}
+
+/// More than the highest number in the table.
+const NUMBERS: usize = 512;
+
+static CLASSES: [Class; NUMBERS] = {
+    let mut classes = [Class::Absent; NUMBERS];
+    let mut row = 0;
+    while row < SYSCALLS.len() {
+        if let Some(number) = SYSCALLS[row].number() {
+            classes[number as usize] = SYSCALLS[row].class;
+        }
+        row += 1;
+    }
+    classes
+};
+
+pub(crate) fn classify(number: c_long) -> Class {
+    CLASSES.get(number as usize).copied().unwrap_or(Class::Absent)
+}
+
+/// The first case that matches decides.
+type Cases = Vec<(When, Action)>;
+
+fn always(action: Action) -> Cases {
+    vec![(Always, action)]
+}
+
+/// Traps the call if `when` holds, and allows it otherwise.
+fn trap_only(when: When) -> Cases {
+    vec![(when, Notify), (Always, Allow)]
+}
+
+/// Allows the call if `when` holds, and traps it otherwise.
+fn trap_unless(when: When) -> Cases {
+    vec![(when, Allow), (Always, Notify)]
+}
+
+/// What the filter of one run depends on.
+struct Filter {
+    mode: Mode,
+    landlock: u32,
+    is_brokered: bool,
+    /// With `--files kernel` in a linked worktree, the gate makes git's lock files.
+    serves_lock_files: bool,
+}
+
+impl Filter {
+    fn cases(&self, number: c_long, class: Class) -> Cases {
+        match class {
+            Class::Own | Class::Looks | Class::Checked => always(Allow),
+            Class::Absent => always(Errno(ENOSYS)),
+            Class::Refused => always(Errno(EPERM)),
+            Class::Exec | Class::Root | Class::Connect | Class::Listen => always(Notify),
+            Class::SystemV | Class::Queue => always(Notify),
+            Class::Open => self.open(number),
+            Class::Change if self.is_brokered => always(Notify),
+            Class::Change if self.serves_lock_files && worktree::is_change(number) => always(Notify),
+            Class::UnservedChange if self.is_brokered => always(Errno(ENOSYS)),
+            Class::Change | Class::UnservedChange => always(Allow),
+            Class::Socket => socket(number),
+            Class::Send => self.send(number),
+            Class::Signal if self.landlock < SCOPES_SIGNALS => always(Notify),
+            // The owner of a descriptor gets its signals. Only F_SETOWN names the owner where it can be checked.
+            Class::Fcntl if self.landlock < SCOPES_SIGNALS => {
+                vec![(Is(1, F_SETOWN as u32), Notify), (Is(1, F_SETOWN_EX), Errno(EPERM)), (Always, Allow)]
+            }
+            Class::Signal | Class::Fcntl => always(Allow),
+            Class::Handler => trap_unless(Null(1)),
+            // The gate explains a missing core file, so it must know who asks for one.
+            Class::Limit if number == SYS_prlimit64 => {
+                vec![(Null(2), Allow), (Is(1, RLIMIT_CORE), Notify), (Is(0, 0), Allow), (Always, Notify)]
+            }
+            Class::Limit => trap_only(Is(0, RLIMIT_CORE)),
+            Class::Schedule if [SYS_setpriority, SYS_ioprio_set].contains(&number) => always(Notify),
+            Class::Schedule => trap_unless(Is(0, 0)),
+            Class::Trace if number == SYS_ptrace => {
+                let attaches = [PTRACE_TRACEME, PTRACE_ATTACH, PTRACE_SEIZE];
+                attaches.into_iter().map(|request| (Is(0, request), Notify)).chain(always(Allow)).collect()
+            }
+            Class::Trace => always(Notify),
+            Class::Ioctl => ioctls::cases(self.is_brokered, self.landlock),
+            // A user's gate cannot read a process that has made itself undumpable, so that request does nothing.
+            Class::Prctl if self.mode == Mode::User => {
+                vec![(Is(0, PR_SET_DUMPABLE as u32), Errno(0)), (Always, Allow)]
+            }
+            Class::Prctl => always(Allow),
+            // A second listener would answer before ours.
+            Class::Seccomp => {
+                vec![(Has(1, SECCOMP_FILTER_FLAG_NEW_LISTENER as u32), Errno(EBUSY)), (Always, Allow)]
+            }
+        }
+    }
+
+    #[allow(non_upper_case_globals, reason = "the libc crate's names for calls")]
+    fn open(&self, number: c_long) -> Cases {
+        match number {
+            SYS_openat2 if self.is_brokered => always(Notify),
+            SYS_openat if self.is_brokered => trap_unless(Has(2, O_PATH as u32)),
+            _ if self.is_brokered => trap_unless(Has(1, O_PATH as u32)),
+            SYS_openat if self.serves_lock_files => trap_only(Has(2, (O_CREAT | O_EXCL) as u32)),
+            _ => always(Allow),
+        }
+    }
+
+    fn send(&self, number: c_long) -> Cases {
+        let flags = if number == SYS_sendmsg { 2 } else { 3 };
+        // This would connect with no `connect`.
+        let mut cases = vec![(Has(flags, MSG_FASTOPEN as u32), Errno(EOPNOTSUPP))];
+        // A datagram can name a socket in each send.
+        if self.landlock >= SCOPES_SOCKETS {
+            cases.extend(always(Allow));
+        } else if number == SYS_sendto {
+            cases.extend(trap_unless(Null(4)));
+        } else {
+            cases.extend(always(Notify));
+        }
+        cases
+    }
+}
+
+fn socket(number: c_long) -> Cases {
+    let internet = if number == SYS_socket { Notify } else { Allow };
+    vec![
+        (Is(0, AF_INET as u32), internet),
+        (Is(0, AF_INET6 as u32), internet),
+        (Is(0, AF_UNIX as u32), Allow),
+        (Is(0, AF_NETLINK as u32), Allow),
+        (Always, Errno(EAFNOSUPPORT)),
+    ]
+}
+
+/// A filter that shows only whether the kernel takes one.
+pub fn allow_all() -> Vec<Rule> {
+    (0..NUMBERS as c_long).map(|number| (number, Always, Allow)).collect()
+}
+
+pub fn rules(setup: &Setup, mode: Mode) -> Vec<Rule> {
+    let filter = Filter {
+        mode,
+        landlock: setup.landlock,
+        is_brokered: setup.brokered.is_some(),
+        serves_lock_files: setup.context.git_folders.as_ref().is_some_and(|(own, shared)| own != shared),
+    };
+    let mut rules = Vec::new();
+    for (number, class) in (0..).zip(CLASSES) {
+        rules.extend(filter.cases(number, class).into_iter().map(|(when, action)| (number, when, action)));
+    }
+    rules
+}
