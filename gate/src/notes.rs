@@ -37,6 +37,8 @@ pub(crate) enum Note {
     /// The next name that the resolver gave an address.
     Name(String),
     Ipc(ipc::Made),
+    /// The inode number of a file in `/dev/shm` that the run may use.
+    SharedMemory(u64),
 }
 
 pub struct Notes(File);

@@ -89,12 +89,21 @@ pub(crate) fn write_memory(pid: Pid, address: u64, bytes: &[u8]) -> io::Result<(
     with_ptrace(|| check(unsafe { libc::process_vm_writev(pid, &local, 1, &remote, 1, 0) } as i64)).map(drop)
 }
 
-/// The size to which a process limits its core file.
-pub fn core_limit(pid: Pid) -> io::Result<u64> {
+fn soft_limit(pid: Pid, resource: libc::__rlimit_resource_t) -> io::Result<u64> {
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: no new limit is given, and `limit` outlives the call.
-    check(unsafe { libc::prlimit(pid, libc::RLIMIT_CORE, std::ptr::null(), &mut limit) })?;
+    check(unsafe { libc::prlimit(pid, resource, std::ptr::null(), &mut limit) })?;
     Ok(limit.rlim_cur)
+}
+
+/// The size to which a process limits its core file.
+pub fn core_limit(pid: Pid) -> io::Result<u64> {
+    soft_limit(pid, libc::RLIMIT_CORE)
+}
+
+/// One more than the highest descriptor that a process can get.
+pub fn descriptor_limit(pid: Pid) -> io::Result<u64> {
+    soft_limit(pid, libc::RLIMIT_NOFILE)
 }
 
 /// Copies a C string out of another process.

@@ -170,6 +170,13 @@ pub fn folder(tid: Pid, fd: i32) -> io::Result<Vec<u8>> {
     })
 }
 
+/// Whether a thread has as many descriptors as its limit allows.
+pub fn is_out_of_descriptors(tid: Pid) -> bool {
+    let Ok(limit) = crate::process::descriptor_limit(tid) else { return false };
+    // From the highest down, since the lowest free number is always given out first.
+    (0..limit.try_into().unwrap_or(i32::MAX)).rev().all(|fd| folder(tid, fd).is_ok())
+}
+
 /// The thread's umask, which is near the top of its status.
 pub fn umask(tid: Pid) -> io::Result<u32> {
     thread_local! {

@@ -1,6 +1,6 @@
 //! The filter is closed: a run reaches no IPC object, process or file system setting but its own.
 
-use crate::rig::{FLOORS, HOME, KERNEL_FILES, Output, Rig, assert_same, kill};
+use crate::rig::{FLOORS, HOME, KERNEL_FILES, Output, Rig, UNATTENDED, USER_POLICY, assert_same, kill};
 
 const ERRORS: &str = "import errno
 libc = ctypes.CDLL(None, use_errno=True); libc.shmat.restype = ctypes.c_long
@@ -74,6 +74,34 @@ fn the_owners_ipc_objects_are_out_of_reach_and_the_runs_own_work() {
     kill(&rig.daemon(), libc::SIGTERM);
     let _service = rig.serve("");
     check("");
+}
+
+#[test]
+fn the_owners_posix_shared_memory_is_out_of_reach_and_the_runs_own_works() {
+    let rig = Rig::new();
+    rig.tmpfs("/dev/shm", "mode=1777");
+    let make =
+        "import mmap; fd = libc.shm_open(b'/memory', os.O_CREAT | os.O_RDWR, 0o600); os.ftruncate(fd, 9)
+mapped = mmap.mmap(fd, 9); libc.sem_open(b'/lock', os.O_CREAT, 0o600, 1)";
+    let attempts =
+        "show(libc.shm_open(b'/memory', os.O_RDWR, 0)); show(libc.open(b'/dev/shm/memory', os.O_RDONLY))
+show(libc.truncate(b'/dev/shm/memory', 0)); show(0 if libc.sem_open(b'/lock', 0) else -1)
+show(libc.shm_unlink(b'/memory')); show(libc.sem_unlink(b'/lock'))";
+    let works = ["ok"; 6].join("\n");
+    assert_eq!(unrefused(rig.python(UNATTENDED, &format!("{ERRORS}\n{make}\n{attempts}"))), works);
+
+    rig.write(
+        "../bin/hold.py",
+        format!("import ctypes, os\n{ERRORS}\n{make}\nprint('held', flush=True); libc.pause()"),
+    );
+    let owners = rig.start("echo plain > /dev/shm/scratch; exec /usr/bin/python3 ~/bin/hold.py");
+    owners.expect("held");
+    let attempts = format!("{ERRORS}\n{attempts}");
+    assert_eq!(rig.python(UNATTENDED, &attempts).says("only the IPC objects").ok(), ["EACCES"; 6].join("\n"));
+    assert_eq!(unrefused(rig.guarded("exec 3>> /dev/shm/scratch; cat /dev/shm/scratch")), "plain");
+
+    rig.write(USER_POLICY, "[files]\nwrite = [\"/dev/shm/memory/**\", \"/dev/shm/sem.lock\"]\n");
+    assert_eq!(unrefused(rig.python(UNATTENDED, &attempts)), works);
 }
 
 #[test]

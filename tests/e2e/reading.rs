@@ -73,6 +73,28 @@ fn of_other_processes_it_sees_only_what_is_public() {
 }
 
 #[test]
+fn a_secret_in_the_command_line_of_another_process_is_masked() {
+    let rig = Rig::new();
+    let owners = rig.start("echo up; exec sh -c 'sleep 600; true' deploy --password hunter2 production");
+    owners.expect("up");
+    let script = format!("ps -ww -o args {}", owners.child.id());
+    crate::rig::until("it has started", || rig.sh(&script).ok().contains("\nsh -c").then_some(()));
+    rig.sh(&script).says("--password hunter2 production");
+    rig.guarded(&script).says("--password *** production");
+}
+
+#[test]
+fn an_open_that_fails_for_want_of_a_descriptor_creates_and_empties_nothing() {
+    let code = "open('kept', 'w').write('content'); resource.setrlimit(resource.RLIMIT_NOFILE, (6, 6))
+held = [os.dup(0) for _ in range(3)]
+for name in ['kept', 'new']:
+    try: open(name, 'w')
+    except OSError as error: print(error.errno)
+os.close(held[0]); open('last', 'w'); print(sorted(os.listdir()), os.path.getsize('kept'))";
+    is_as_bare(&Rig::new(), code);
+}
+
+#[test]
 fn pipes_fifos_devices_and_the_terminal_open_as_they_do_unguarded() {
     is_as_bare(
         &Rig::new(),

@@ -3,7 +3,7 @@
 use std::io;
 
 use bstr::ByteSlice;
-use rustix::fs::{Access as Rights, FileType};
+use rustix::fs::{Access as Rights, FileType, OFlags};
 use warden_host::Pinned;
 use warden_policy::content::Role;
 use warden_policy::git;
@@ -189,6 +189,7 @@ impl Job<'_> {
         if paths::is_within(&place.path, b"/dev") && !paths::is_beneath(&place.path, b"/dev/shm") {
             return fail(libc::EACCES);
         }
+        self.may_use_shared_memory(place, OFlags::empty())?;
         if folder.stat.stx_nlink == 0 && place.path.contains_str(super::resolve::DELETED) {
             return fail(libc::ENOENT);
         }
@@ -203,6 +204,7 @@ impl Job<'_> {
         if saver.holds(place.file()?) {
             return fail(libc::EACCES);
         }
+        self.may_use_shared_memory(place, OFlags::empty())?;
         let is_folder = place.file()?.kind() == FileType::Directory;
         let objection = self.change_objection(saver, &place.path, Deed::Change);
         let objection = objection.filter(|objection| {

@@ -18,6 +18,7 @@ mod read;
 mod resolve;
 mod retention;
 mod save;
+mod shared_memory;
 mod special;
 mod stages;
 mod tracked;
@@ -48,6 +49,7 @@ pub use self::passes::Pass;
 use self::passes::{Objection, Passes};
 use self::resolve::HANDLE;
 use self::retention::Retention;
+use self::shared_memory::SharedMemory;
 use self::stages::Stage;
 use self::tracked::Tracked;
 use crate::notes::Note;
@@ -79,6 +81,7 @@ pub struct Files {
     recent: Mutex<Recent>,
     stages: Mutex<Vec<Arc<Stage>>>,
     linked_secrets: LinkedSecrets,
+    shared_memory: SharedMemory,
 }
 
 /// One attempt at one call.
@@ -152,6 +155,7 @@ impl Files {
             passes: Passes::from_notes(notes).into(),
             recent: Mutex::default(),
             stages: Mutex::default(),
+            shared_memory: SharedMemory::from_notes(notes),
             linked_secrets: LinkedSecrets::default(),
         })
     }

@@ -8,6 +8,7 @@ use rustix::io::Errno;
 use warden_host::Pinned;
 use warden_policy::content::Role;
 use warden_policy::{Access, paths};
+use warden_sys::procfs;
 use warden_undo::Saver;
 
 use super::calls::Open;
@@ -104,6 +105,7 @@ impl Job<'_> {
         }
         self.save(saver, place, Loss::Name)?;
         let file = self.open_in(folder, name, open)?;
+        self.own_shared_memory(place, &file)?;
         if !is_staged {
             return Ok(Done::Opened(file, open.flags));
         }
@@ -186,6 +188,10 @@ impl Job<'_> {
         if creates && flags.contains(OFlags::DIRECTORY) {
             return fail(libc::EINVAL);
         }
+        // The kernel finds this out before it creates or empties anything.
+        if flags.intersects(OFlags::CREATE | OFlags::TRUNC) && procfs::is_out_of_descriptors(self.call.tid) {
+            return fail(libc::EMFILE);
+        }
         let mut saver = changes.then(|| self.begin_change()).transpose()?;
         let mut place = self.locate(open)?;
         if let Some(file) = &place.found
@@ -225,6 +231,7 @@ impl Job<'_> {
             return self.open_in_proc(&place, open);
         }
         if !(place.held.is_some_and(|held| open.is_within(held)) || self.is_own_pty(&place)?) {
+            self.may_use_shared_memory(&place, flags)?;
             match saver.as_deref_mut().filter(|_| open.writes()) {
                 Some(saver) => return self.open_to_change(saver, &place, open),
                 None => self.may_read(&place)?,

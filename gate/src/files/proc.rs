@@ -1,12 +1,15 @@
 //! Files in `/proc`. The kernel decides what they show by who opened them, and Landlock does not hold the gate.
 //! So the gate opens for a run only what the run could have opened itself.
 
+use std::fs::File;
+use std::io::Write;
 use std::os::fd::OwnedFd;
 
 use bstr::ByteSlice;
-use rustix::fs::{FileType, OFlags};
+use rustix::fs::{FileType, MemfdFlags, OFlags};
 use warden_host::Pinned;
 use warden_policy::{Access, Verdict, paths};
+use warden_protocol::mask::masked;
 use warden_protocol::{Decision, Kind, text};
 use warden_sys::{Pid, creds, procfs};
 
@@ -46,6 +49,24 @@ fn split(way: &[u8]) -> Option<(Pid, &str)> {
 
 fn reopen(file: &Pinned, flags: OFlags) -> std::io::Result<OwnedFd> {
     file.open(flags & !FINDING).map(OwnedFd::from)
+}
+
+/// Opens `/proc/PID/cmdline`, or a masked copy if that command was given a secret.
+fn masked_command_line(file: &Pinned, flags: OFlags) -> std::io::Result<OwnedFd> {
+    let bytes = std::fs::read(file.handle())?;
+    let mut words: Vec<&[u8]> = bytes.trim_end_with(|end| end == '\0').split_str("\0").collect();
+    // A program that has rewritten its title leaves one word.
+    if let [title] = words[..] {
+        words = title.split_str(" ").collect();
+    }
+    let line = text::command_line(&words);
+    let shown = masked(&line);
+    if shown == line {
+        return reopen(file, flags);
+    }
+    let mut copy = File::from(rustix::fs::memfd_create("cmdline", MemfdFlags::CLOEXEC)?);
+    write!(copy, "{shown}\0")?;
+    reopen(&Pinned::of(copy.into())?, flags)
 }
 
 impl Job<'_> {
@@ -89,6 +110,9 @@ impl Job<'_> {
             self.may_read(place)?;
         }
         self.call.confirm()?;
+        if owner == Owner::Outsider && entry == "cmdline" {
+            return Ok(Done::Opened(masked_command_line(file, open.flags)?, open.flags));
+        }
         if owner != Owner::Caller {
             return Ok(Done::Opened(reopen(file, open.flags)?, open.flags));
         }
