@@ -258,7 +258,11 @@ pub fn serve(post: Post) -> Result<()> {
     });
     let is_successor = !earlier.is_empty();
     let mut tracer = Tracer::new(Arc::clone(&gate), &earlier)?;
-    if let Some(terms) = gate.setup.context.terms.as_ref().filter(|_| earlier.is_empty()) {
+    // A user can sign a manifest alone, so under a lock it is one more grant that does not count.
+    if let Some(terms) = &gate.setup.context.terms
+        && earlier.is_empty()
+        && gate.policy().lock().is_none()
+    {
         gate.preapprovals.add_approved(gate.policy().verdicts(&terms.approved, &gate.machine));
     }
     files::watcher::start(&gate)?;

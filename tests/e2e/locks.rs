@@ -75,6 +75,20 @@ fn learn_mode_keeps_to_a_locked_rule() {
 }
 
 #[test]
+fn a_contracts_approval_answers_nothing_that_a_locked_policy_asks() {
+    let rig = Rig::new();
+    let contract = "warden contract run --non-interactive -- git reset --hard";
+    rig.approving("warden contract run -- git reset --hard").ok();
+    rig.make_work();
+    set_system_policy("locked = true\n");
+    rig.sh(contract).says("refused `git reset --hard`");
+    assert!(rig.has_work());
+    set_system_policy("");
+    rig.sh(contract).ok();
+    assert!(!rig.has_work());
+}
+
+#[test]
 fn lint_show_and_check_say_what_a_lock_leaves_out() {
     let rig = Rig::new();
     set_system_policy("locked = true\n");
