@@ -84,9 +84,20 @@ pub fn shortened(mut text: String, limit: usize) -> String {
     text
 }
 
-/// Arguments as one command line.
+/// Arguments as one command line, however long.
+pub fn whole_command_line<T: AsRef<[u8]>>(words: &[T]) -> String {
+    words.iter().map(|word| quoted(word.as_ref())).collect::<Vec<_>>().join(" ")
+}
+
+/// The same within [`MAX_SHOWN`]. It is cut at a space where one is near, since half a secret would not be masked.
 pub fn command_line<T: AsRef<[u8]>>(words: &[T]) -> String {
-    shortened(words.iter().map(|word| quoted(word.as_ref())).collect::<Vec<_>>().join(" "), MAX_SHOWN)
+    const LONGEST_SECRET: usize = 1024;
+    let line = whole_command_line(words);
+    if line.len() <= MAX_SHOWN {
+        return line;
+    }
+    let space = (MAX_SHOWN - LONGEST_SECRET..=MAX_SHOWN).rev().find(|at| line.as_bytes()[*at] == b' ');
+    shortened(line, space.unwrap_or(MAX_SHOWN))
 }
 
 pub fn counted(count: usize, thing: &str) -> String {
@@ -131,5 +142,12 @@ mod tests {
     fn a_cut_is_admitted() {
         assert_eq!(shortened("aéb".into(), 2), "a … [3 more bytes]");
         assert_eq!(shortened("ab".into(), 2), "ab");
+    }
+
+    #[test]
+    fn a_long_command_is_not_cut_within_a_secret() {
+        let padding = "x".repeat(MAX_SHOWN - "git push  https://me:hunter".len());
+        let line = command_line(&["git", "push", &padding, "https://me:hunter2@example.com/x.git"]);
+        assert!(line.ends_with("x … [37 more bytes]"), "{line}");
     }
 }

@@ -15,7 +15,7 @@ way=$1
 
 checks=("${@:2}")
 [ $# -gt 1 ] || checks=(
-    main_job contract files network status journald hardening custody agent_unit
+    main_job contract files calls always network status journald hardening custody agent_unit
     refusal_line alerts
     bus_reads polkit bus_signals bus_from_a_run
     isolation approvers limits stop phone elevate doctor

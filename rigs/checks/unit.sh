@@ -15,6 +15,28 @@ check_files() {
     as alice 'rm .env twin swap'
 }
 
+# Signals fail no call, a run's own IPC objects work, and /proc shows what it would.
+check_calls() {
+    as alice 'mkdir -p trial; cd trial; cc -w -pthread -o signals /mnt/fixtures/signals.c'
+    gives 0 'failures 0, child 0' as alice 'cd trial; warden run -- ./signals storm'
+    same "$(as alice 'cd trial; warden run -- ./signals blocking 2> /dev/null | grep -c Interrupted')" 6
+    # shellcheck disable=SC2016 # expanded in the run
+    gives 0 '0 refusals' as alice 'warden run -- sh -ec "ipcmk -M 64 > trial/id; ipcrm -m \$(cut -d: -f2 trial/id); ps -e; ls -lZ /etc; df"'
+    as alice 'rm -r trial'
+}
+
+# The rule is written by a helper that runs as the card's user.
+check_always() {
+    at_hand alice
+    as alice 'echo TOKEN=1 > .env'
+    begin secret alice 'exec warden run -- cat .env'
+    as alice "warden approve --always $(card alice)"
+    ends secret 0
+    end approver-alice
+    gives 0 TOKEN=1 as alice 'warden run --non-interactive -- cat .env'
+    as alice 'rm .env ~/.config/warden/policy.toml'
+}
+
 check_status() {
     at_hand alice
     begin reset alice 'exec warden run -- git reset --hard'

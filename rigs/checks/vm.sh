@@ -62,5 +62,5 @@ check_confined() {
 same "$(getenforce) $(cat /proc/sys/kernel/yama/ptrace_scope)" 'Enforcing 1'
 echo "$(uname -r), SELinux enforcing, ptrace_scope 1"
 at_boot=$(denials | wc -l)
-run_checks user_mode install main_job files network phone labels bus_reads polkit bus_signals agent_unit gate_replaced stop no_denial confined
+run_checks user_mode install main_job files calls always network phone labels bus_reads polkit bus_signals agent_unit gate_replaced stop no_denial confined
 same "$(getenforce)" Enforcing

@@ -59,7 +59,7 @@ fn masked_command_line(file: &Pinned, flags: OFlags) -> std::io::Result<OwnedFd>
     if let [title] = words[..] {
         words = title.split_str(" ").collect();
     }
-    let line = text::command_line(&words);
+    let line = text::whole_command_line(&words);
     let shown = masked(&line);
     if shown == line {
         return reopen(file, flags);
