@@ -124,7 +124,7 @@ impl Tracer {
         self.follower.follow_all_with_handlers(self.gate.keeper);
     }
 
-    pub fn is_idle(&self) -> bool {
+    pub fn is_idle(&mut self) -> bool {
         self.traced.is_empty()
             && self.deferred.is_empty()
             && self.pending_requests == 0

@@ -151,6 +151,14 @@ pub fn next_traced_change() -> io::Result<Option<(Pid, Change)>> {
     wait(libc::__WNOTHREAD)
 }
 
+/// Whether the calling thread traces any other, even one that has yet to report.
+pub fn has_tracees() -> bool {
+    let options = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT | libc::__WALL | libc::__WNOTHREAD;
+    let mut info = std::mem::MaybeUninit::<libc::siginfo_t>::zeroed();
+    // SAFETY: `info` outlives the call.
+    unsafe { libc::waitid(libc::P_ALL, 0, info.as_mut_ptr(), options) == 0 }
+}
+
 fn wait(options: libc::c_int) -> io::Result<Option<(Pid, Change)>> {
     /// `PTRACE_O_TRACESYSGOOD` marks a stop at a call with this bit.
     const AT_CALL: i32 = libc::SIGTRAP | 0x80;

@@ -78,6 +78,18 @@ fn an_ignored_signal_disturbs_no_wait_and_shortens_no_write() {
 }
 
 #[test]
+fn a_child_runs_even_if_its_followed_parent_ends_first() {
+    let rig = Rig::new();
+    // On one CPU, and with the lowest priority, the child is often not scheduled until its parent has gone.
+    for _ in 0..20 {
+        assert_eq!(
+            rig.sh(&format!("{UNATTENDED} taskset 1 chrt --idle 0 dash -c 'echo ran &' | cat")).ok(),
+            "ran"
+        );
+    }
+}
+
+#[test]
 fn job_control_stops_and_continues_a_followed_process() {
     let code = "import signal, time
 child = os.fork()

@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use warden_sys::filter::{self, Action, Rule};
 use warden_sys::notify::Call;
-use warden_sys::process::Change;
+use warden_sys::process::{self, Change};
 use warden_sys::registers::{ERESTARTNOINTR, Registers, SignalFrame};
 use warden_sys::trace::{self, OnGateExit};
 use warden_sys::{Pid, procfs};
@@ -69,15 +69,20 @@ pub struct Follower {
     threads: HashMap<Pid, Thread>,
     /// The latest children of `vfork`. Their first stop may come before or after their parent's.
     vforked: VecDeque<Pid>,
+    may_have_children: bool,
 }
 
 impl Follower {
     pub fn new(filter: Vec<Rule>, waits: Arc<Waits>) -> Self {
-        Self { filter, waits, threads: HashMap::new(), vforked: VecDeque::new() }
+        Self { filter, waits, threads: HashMap::new(), vforked: VecDeque::new(), may_have_children: false }
     }
 
-    pub fn is_idle(&self) -> bool {
-        self.threads.is_empty()
+    /// A child is attached from its birth, but known only from its first stop, which may come after its parent's end.
+    pub fn is_idle(&mut self) -> bool {
+        if self.may_have_children && self.threads.is_empty() {
+            self.may_have_children = process::has_tracees();
+        }
+        self.threads.is_empty() && !self.may_have_children
     }
 
     pub fn follows(&self, tid: Pid) -> bool {
@@ -121,6 +126,7 @@ impl Follower {
     /// For a thread that has ended, or is no longer attached.
     pub fn forget(&mut self, tid: Pid) {
         if let Some(thread) = self.threads.remove(&tid) {
+            self.may_have_children = true;
             thread.debuggers.into_iter().for_each(Call::proceed);
         }
     }
