@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, ensure};
 use warden_host::layers::{self, Layers};
-use warden_host::{Snapshot, bytes_of, harness};
+use warden_host::{AddedRemotes, Snapshot, bytes_of, harness};
 use warden_policy::{Policy, builtin, format};
 use warden_protocol::places::{self, UserFolders};
 use warden_protocol::{Context, Profile, Source, text};
@@ -72,6 +72,8 @@ impl Project {
     /// For running `command`, with its harness's profile if it is one and no other was chosen.
     pub fn running(command: &[OsString], choice: &Choice) -> Result<Self> {
         let mut project = Self::with(choice)?;
+        // If this fails, a remote that the owner adds again only asks.
+        let _ = AddedRemotes::new(&project.user.state).forget_removed(&project.context);
         let words = command.iter().map(bytes_of);
         let program = command.first().and_then(|name| find_program(name)).map(bytes_of);
         project.context.command = program.into_iter().chain(words.skip(1)).collect();
