@@ -97,7 +97,7 @@ impl Policy {
     }
 
     /// The outermost place at or above `path` that a person has named in `[files] unsaved`.
-    pub fn excluded_place<'a>(&'a self, path: &'a [u8]) -> Option<&'a [u8]> {
+    pub fn excluded_place<'a>(&self, path: &'a [u8]) -> Option<&'a [u8]> {
         let is_persons = |entry: &&Entry| entry.origin.layer > Layer::Builtin && self.may_grant(entry.origin);
         let outermost =
             |entry: &Entry| paths::ancestors(path).filter(|above| entry.pattern.matches(above)).last();

@@ -118,6 +118,9 @@ pub struct Setup {
     /// Absent with `--files kernel`.
     #[serde(default)]
     pub brokered: Option<Brokered>,
+    /// What the launcher has made for this run in a scratch folder.
+    #[serde(default)]
+    pub own_folders: Vec<BString>,
     pub network: Network,
     /// Present in learn mode.
     #[serde(default)]

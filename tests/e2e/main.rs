@@ -59,5 +59,6 @@ mod toolchains;
 mod trial;
 mod undo;
 mod undo_beside;
+mod undo_places;
 mod undo_store;
 mod workflows;

@@ -77,7 +77,9 @@ fn runs_are_undone_newest_first_and_a_commit_that_the_owner_kept_stays_whole() {
 #[test]
 fn build_folders_are_not_saved_unless_git_tracks_files_there() {
     let rig = Rig::new();
-    for file in ["node_modules/a/index.js", "target/tracked", "src/target/mod.rs"] {
+    for file in
+        ["package.json", "Cargo.toml", "node_modules/a/index.js", "target/tracked", "src/target/mod.rs"]
+    {
         rig.write(file, "old");
     }
     rig.sh("git add target").ok();
@@ -215,13 +217,14 @@ fn a_killed_gate_loses_nothing_that_it_saved() {
 #[test]
 fn undo_removes_no_only_copy_and_notices_packed_refs_and_a_staged_object() {
     let rig = Rig::new();
+    rig.write("package.json", "{}");
     rig.write("node_modules/mine", "only copy");
     rig.guarded("ln file node_modules/twin").exits(1).says("cross-device");
     assert_eq!(rig.guarded(": > _tmp_1; ln _tmp_1 node_modules/_tmp_2; stat -c %h _tmp_1").ok(), "1");
     rig.guarded("mv node_modules/mine .").ok();
     rig.sh("warden undo --yes ''").exits(1);
-    rig.sh("warden undo --yes").says("mine stays");
-    assert_eq!(rig.read("mine"), "only copy");
+    rig.sh("warden undo --yes").ok();
+    assert_eq!(rig.read("node_modules/mine"), "only copy");
 
     rig.guarded("git add file; git reset -q; touch new").ok();
     rig.sh("git add file; warden undo --yes; git fsck").ok();

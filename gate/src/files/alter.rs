@@ -4,7 +4,7 @@ use std::io;
 
 use rustix::fs::{self, Access as Rights, AtFlags, FileType, Gid, Mode, OFlags, UTIME_NOW, Uid, XattrFlags};
 use warden_host::Pinned;
-use warden_policy::{category, paths};
+use warden_policy::{Area, category, paths};
 
 use super::calls::{Alteration, Target};
 use super::judge::{has_rights, unless_impossible};
@@ -109,7 +109,10 @@ impl Job<'_> {
                     && (saver.is_new(&place.path) || !self.is_saved(&saver, &place.path, true)) => {}
             judged => judged?,
         }
-        if !is_device {
+        // Go and others mark what they use in their caches by its time.
+        let marks_use =
+            matches!(alteration, Alteration::Times(_)) && self.policy.area(&place.path) == Area::Cache;
+        if !is_device && !marks_use {
             self.save(&mut saver, &place, if is_cut { Loss::Content } else { Loss::Attributes })?;
         }
         Ok(alteration.apply(file)?)

@@ -18,6 +18,7 @@ mod read;
 mod resolve;
 mod retention;
 mod save;
+mod selection;
 mod shared_memory;
 mod special;
 mod stages;
@@ -49,9 +50,9 @@ pub use self::passes::Pass;
 use self::passes::{Objection, Passes};
 use self::resolve::HANDLE;
 use self::retention::Retention;
+use self::selection::Selection;
 use self::shared_memory::SharedMemory;
 use self::stages::Stage;
-use self::tracked::Tracked;
 use crate::notes::Note;
 use crate::{Gate, lock};
 
@@ -74,7 +75,7 @@ pub struct Files {
     /// Held for the whole of each change.
     saver: Mutex<Saver>,
     watcher: OnceLock<Thread>,
-    tracked: Mutex<Tracked>,
+    selection: Mutex<Selection>,
     /// The names of each file that has several in the workspace, by its inode's number.
     twins: OnceLock<HashMap<u64, Vec<BString>>>,
     passes: Mutex<Passes>,
@@ -150,7 +151,7 @@ impl Files {
                 .into(),
             retention: Retention::new(run, store),
             watcher: OnceLock::new(),
-            tracked: Mutex::default(),
+            selection: Mutex::default(),
             twins: OnceLock::new(),
             passes: Passes::from_notes(notes).into(),
             recent: Mutex::default(),

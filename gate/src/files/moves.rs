@@ -6,7 +6,7 @@ use bstr::BString;
 use rustix::fs::{self, AtFlags, CWD, FileType, RenameFlags};
 use warden_host::Pinned;
 use warden_policy::content::Role;
-use warden_policy::{Access, Verdict, paths};
+use warden_policy::{Access, Area, Verdict, paths};
 use warden_protocol::Decision;
 use warden_undo::Saver;
 
@@ -62,7 +62,10 @@ impl Job<'_> {
                 }
             }
         }
-        if !(is_ruled || self.is_saved(saver, from, true) || self.is_saved(saver, to, true)) {
+        let is_saved = |path| {
+            self.select(saver, |selection, start| selection.is_folder_saved(start, path, self.call.tid))
+        };
+        if !(is_ruled || is_saved(from) || is_saved(to)) {
             return Ok(Vec::new());
         }
         self.slowly()?;
@@ -105,6 +108,7 @@ impl Job<'_> {
             is_folder(from),
             Loss::Content,
         )?;
+        self.select(saver, |selection, start| selection.note_arrival(start, &from.path, &to.path));
         self.save_file(
             saver,
             &to.path,
@@ -123,10 +127,18 @@ impl Job<'_> {
             let Some(file) = leaving.pin(&old)? else { continue };
             let is_folder = file.kind() == FileType::Directory;
             self.save_file(saver, &old, None, Some(&file), is_folder, Loss::Content)?;
+            if is_folder {
+                self.select(saver, |selection, start| selection.note_arrival(start, &old, &new));
+            }
             self.save_file(saver, &new, None, arriving.pin(&new)?.as_ref(), is_folder, Loss::Attributes)?;
             saver.note_move(&old, &new);
         }
         Ok(())
+    }
+
+    fn note_rename(&self, saver: &Saver, from: &Place, to: &Place) {
+        let [from, to] = [from, to].map(|end| self.change(&end.path, end.found.as_ref(), is_folder(from)));
+        self.select(saver, |selection, start| selection.note_rename(start, from, to));
     }
 
     pub(super) fn rename(&self, from: &Name, to: &Name, flags: u32) -> Result<(), Halt> {
@@ -139,6 +151,11 @@ impl Job<'_> {
         let ((source, old), (target, new)) = (from.entry()?, to.entry()?);
         let rename = || io::Result::Ok(fs::renameat_with(source, old, target, new, flags)?);
         let (keeps, swaps) = (flags == RenameFlags::NOREPLACE, flags == RenameFlags::EXCHANGE);
+        // Before any refusal: after `EXDEV`, programs make the move by copying and deleting.
+        self.note_rename(&saver, &from, &to);
+        if swaps {
+            self.note_rename(&saver, &to, &from);
+        }
         match (&from.found, &to.found) {
             _ if source.stat.stx_mnt_id != target.stat.stx_mnt_id => return fail(libc::EXDEV),
             _ if from.is_dots() => return fail(libc::EBUSY),
@@ -185,6 +202,7 @@ impl Job<'_> {
             .zip(&loads)
             .try_for_each(|((from, to), ways)| self.save_move(&mut saver, from, to, ways))?;
         self.displace(&mut saver, &to, rename)?;
+        self.select(&saver, |selection, start| selection.forget_if_gone(start, &from.path));
         if is_folder(&from) {
             self.leave_floor(&from.path);
         }
@@ -222,7 +240,10 @@ impl Job<'_> {
             self.may_change(&saver, &from)?;
         }
         self.may_name(&saver, &from, &to)?;
-        self.save(&mut saver, &from, Loss::Attributes)?;
+        // pnpm and uv link thousands of cached files into each project.
+        if self.policy.area(&from.path) != Area::Cache {
+            self.save(&mut saver, &from, Loss::Attributes)?;
+        }
         self.displace(&mut saver, &to, link)?;
         Ok(())
     }

@@ -12,6 +12,7 @@ use warden_undo::Saver;
 
 use super::passes::Objection;
 use super::resolve::Place;
+use super::selection::{Change, Saving, Selection, Start};
 use super::{Halt, Job};
 
 /// A larger file is copied on a thread that may wait.
@@ -28,23 +29,43 @@ pub enum Loss {
 }
 
 impl Job<'_> {
-    /// The build folder that `path` lies in, or the place that the policy says not to save.
-    fn unsaved_place<'p>(&'p self, saver: &Saver, path: &'p [u8], is_folder: bool) -> Option<&'p [u8]> {
-        if let Some(place) = self.policy.excluded_place(path) {
-            return Some(place);
-        }
-        if !self.policy.is_in_workspace(path)
-            || warden_policy::git::folder_of(path, self.policy.context()).is_some()
-        {
-            return None;
-        }
-        let folders = paths::ancestors(path).skip(usize::from(!is_folder));
-        let place = folders.filter(|place| self.policy.build_folder(place).is_some()).last()?;
-        (!self.holds_tracked_files(saver, place)).then_some(place)
+    /// Consults the run's selection of what to save.
+    pub(super) fn select<T>(&self, saver: &Saver, work: impl FnOnce(&mut Selection, &Start<'_>) -> T) -> T {
+        let start = Start {
+            root: &self.files.root,
+            policy: &self.policy,
+            saver,
+            own_folders: &self.gate.setup.own_folders,
+            time: self.files.began,
+        };
+        work(&mut crate::lock(&self.files.selection), &start)
     }
 
+    pub(super) fn change<'p>(
+        &self,
+        path: &'p [u8],
+        found: Option<&'p Pinned>,
+        is_folder: bool,
+    ) -> Change<'p> {
+        Change { path, found, is_folder, removes: false, caller: self.call.tid }
+    }
+
+    /// Whether `path` is the owner's work, and in no build folder.
     pub(super) fn is_saved(&self, saver: &Saver, path: &[u8], is_folder: bool) -> bool {
-        self.policy.is_work(path) && self.unsaved_place(saver, path, is_folder).is_none()
+        let change = self.change(path, None, is_folder);
+        self.policy.is_work(path)
+            && self.select(saver, |selection, start| selection.judge_place(start, change)).is_saved()
+    }
+
+    /// Records the folders from `top` down to `path`, which undo may have to make again.
+    fn note_way(&self, saver: &mut Saver, top: &[u8], path: &[u8]) -> io::Result<()> {
+        let mut tree = self.files.tree()?;
+        for folder in paths::ancestors(path).skip(1).take_while(|folder| paths::is_within(folder, top)) {
+            if !saver.has_noted(folder) {
+                saver.note(folder, tree.pin(folder)?.as_ref())?;
+            }
+        }
+        Ok(())
     }
 
     /// A change under one name is a change under all, and the kernel does not say which those are.
@@ -125,26 +146,29 @@ impl Job<'_> {
         is_folder: bool,
         loss: Loss,
     ) -> Result<(), Halt> {
+        let change = Change { removes: loss == Loss::Name, ..self.change(path, found, is_folder) };
         let mut attempt = || {
-            match self.policy.is_work(path).then(|| self.unsaved_place(saver, path, is_folder)) {
-                Some(None) => {
+            match self.select(saver, |selection, start| selection.admit(start, change)) {
+                Saving::Yes { inside } => {
+                    if let Some(top) = inside
+                        && found.is_some()
+                        && !saver.has_noted(path)
+                    {
+                        self.note_way(saver, top, path)?;
+                    }
                     let above = paths::ancestors(path).nth(1).filter(|above| *above != b"/");
-                    holder
-                        .zip(above)
-                        .into_iter()
-                        .try_for_each(|(holder, above)| saver.note(above, Some(holder)))?;
+                    if let (Some(holder), Some(above)) = (holder, above) {
+                        saver.note(above, Some(holder))?;
+                    }
                     found.iter().try_for_each(|file| self.note_twins(saver, path, file))?;
                     saver.note(path, found)?;
                     self.files.rouse_watcher();
                 }
-                Some(Some(place)) => {
-                    // This name was saved while a link or a file had it.
-                    if place == path {
-                        saver.revisit(path, found);
+                Saving::No(reason) => {
+                    if let Some(place) = reason.reported_place() {
+                        saver.note_unsaved(place);
                     }
-                    saver.note_unsaved(place)
                 }
-                None => {}
             }
             // Even here: it may be a saved file under another name.
             found.map_or(Ok(()), |file| self.keep(saver, file, loss))
@@ -162,6 +186,11 @@ impl Job<'_> {
             place.entry.as_ref().map(|(holder, _)| holder).filter(|_| !place.is_dots()),
             place.found.as_ref(),
         );
+        if loss == Loss::Content {
+            self.select(saver, |selection, start| {
+                selection.note_write(start, self.change(&place.path, found, false))
+            });
+        }
         match place.is_deleted {
             true => found.map_or(Ok(()), |file| self.keep(saver, file, loss)),
             false => self.save_file(
@@ -184,6 +213,7 @@ impl Job<'_> {
     ) -> Result<(), Halt> {
         self.save(saver, place, Loss::Name)?;
         change().inspect_err(|_| place.found.iter().for_each(|file| _ = saver.detach(file.inode())))?;
+        self.select(saver, |selection, start| selection.forget_if_gone(start, &place.path));
         if place.found.as_ref().is_some_and(|file| file.kind() == FileType::Directory) {
             self.leave_floor(&place.path);
         }

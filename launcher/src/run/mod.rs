@@ -207,6 +207,7 @@ pub fn launch(
         interactive: is_interactive,
         landlock,
         brokered: floor.brokered.clone(),
+        own_folders: floor.private_tmp.iter().chain([&environment.folder]).map(bytes_of).collect(),
         network,
         learning,
     };
