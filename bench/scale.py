@@ -1,4 +1,4 @@
-"""Shows how the guard's cost grows: with the rules, the runs at once, the workspace and the journal."""
+"""Shows how the guard's cost grows: with the rules, the runs at once, the workspace, temporary files and the journal."""
 
 import argparse
 import json
@@ -109,6 +109,32 @@ def workspace(project: Path, rounds: int) -> None:
         print(f"{count} files: start {start}, a run that edits one {edit}", flush=True)
 
 
+CHURN = """
+import os, sys
+made = 0
+for line in sys.stdin:
+    for number in range(made, made := int(line)):
+        os.close(os.open(f"{number}.tmp", os.O_WRONLY | os.O_CREAT))
+        os.unlink(f"{number}.tmp")
+    print(flush=True)
+"""
+
+
+def temporaries(project: Path, _rounds: int) -> None:
+    """Files that one run makes in the workspace, and deletes again."""
+    pipe = subprocess.PIPE
+    command = [*RUN, "/usr/bin/python3", "-c", CHURN]
+    with subprocess.Popen(command, cwd=project, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, bufsize=0, start_new_session=True) as job:
+        assert job.stdin is not None and job.stdout is not None
+        for count in (1000, 20_000, 200_000):
+            job.stdin.write(b"%d\n" % count)
+            job.stdout.readline()
+            run = json.loads(output("warden", "runs", "--json"))[0]
+            record = project.parent / ".local/state/warden/undo" / run["id"]
+            size = sum(file.lstat().st_size for file in record.iterdir()) / 1e6
+            print(f"{count} temporary files: gate {megabytes(run['gate_pid'], 'RssAnon'):.1f} MB, record {size:.1f} MB", flush=True)
+
+
 def journal(project: Path, rounds: int) -> None:
     set_policy(project, JOURNAL)
     for count in (0, 1_000_000, 9_000_000):
@@ -123,7 +149,7 @@ def journal(project: Path, rounds: int) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (rules, runs, workspace, journal)}
+    parts = {part.__name__: part for part in (rules, runs, workspace, temporaries, journal)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="an empty folder outside /tmp, with 5 GB free, used as the home folder")
     parser.add_argument("--rounds", type=int, default=5)

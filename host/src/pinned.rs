@@ -3,20 +3,34 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::OnceLock;
 
 use bstr::BString;
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, Statx, StatxFlags};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 /// One file for good: its device, its number, and its birth, since numbers are used again.
+///
+/// Where the file system keeps no birth time, a negative number made from the inode's generation stands in for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Inode(u64, u64, i64);
 
 impl Inode {
     /// In nanoseconds since 1970, where the file system tells.
     pub fn birth(self) -> Option<i64> {
-        (self.2 != 0).then_some(self.2)
+        (self.2 > 0).then_some(self.2)
+    }
+
+    /// A device can get another number each time that it is mounted.
+    pub fn without_device(self) -> Self {
+        Self(0, self.1, self.2)
+    }
+
+    /// Whether the two are one file, though they may have been seen before and after a restart.
+    pub fn is_like(self, other: Self) -> bool {
+        self.1 == other.1 && (self.2 == other.2 || self.2 == 0)
     }
 }
 
@@ -30,6 +44,7 @@ pub struct Pinned {
     fd: OwnedFd,
     /// As it was when pinned.
     pub stat: Statx,
+    generation: OnceLock<i64>,
 }
 
 impl Pinned {
@@ -40,7 +55,7 @@ impl Pinned {
             AtFlags::EMPTY_PATH,
             StatxFlags::BASIC_STATS | StatxFlags::BTIME | StatxFlags::MNT_ID,
         )?;
-        Ok(Self { fd, stat })
+        Ok(Self { fd, stat, generation: OnceLock::new() })
     }
 
     /// What has this name in `folder`, if anything. A link is not followed.
@@ -67,7 +82,14 @@ impl Pinned {
     pub fn inode(&self) -> Inode {
         let Statx { stx_dev_major, stx_dev_minor, stx_ino, stx_btime: birth, .. } = self.stat;
         let birth = birth.tv_sec.wrapping_mul(1_000_000_000).wrapping_add(birth.tv_nsec.into());
+        let birth = if birth == 0 { *self.generation.get_or_init(|| self.read_generation()) } else { birth };
         Inode(rustix::fs::makedev(stx_dev_major, stx_dev_minor), stx_ino, birth)
+    }
+
+    /// A file handle holds the generation, in a form of the file system's own. Without one this is 0.
+    fn read_generation(&self) -> i64 {
+        let Ok(handle) = warden_sys::file_handle(self.fd.as_fd()) else { return 0 };
+        Sha256::digest(handle).first_chunk().map_or(0, |bytes| i64::from_le_bytes(*bytes) | i64::MIN)
     }
 
     /// A path that leads this process to the file itself, even if it is a link or has no name.

@@ -9,6 +9,7 @@ pub mod creds;
 pub mod diag;
 mod events;
 pub mod filter;
+mod handle;
 pub mod ipc;
 pub mod lease;
 pub mod ledger;
@@ -26,6 +27,7 @@ pub mod trace;
 use std::io;
 
 pub use events::{Bell, poll, readable};
+pub use handle::file_handle;
 
 /// A process or thread id.
 pub type Pid = i32;

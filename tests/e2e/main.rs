@@ -59,6 +59,8 @@ mod toolchains;
 mod trial;
 mod undo;
 mod undo_beside;
+mod undo_disks;
+mod undo_others;
 mod undo_places;
 mod undo_store;
 mod workflows;

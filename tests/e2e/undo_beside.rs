@@ -29,7 +29,7 @@ fn what_the_owner_edits_while_the_run_goes_on_is_not_overwritten() {
         "echo agent >> between; echo agent >> alone; mv folder other",
     );
     let edited = rig.sh("warden undo --yes --json").exits(1).json()["edited"].to_string();
-    assert_eq!(edited, r#"["appended","between","gone","other/moved","replaced"]"#);
+    assert_eq!(edited, r#"["appended","between","other/moved","replaced"]"#);
     rig.sh("warden undo --yes --skip-edited && test ! -e alone").ok();
     assert_eq!(rig.sh("grep -rl owner *").ok(), "appended\nbetween\ngone\nother/moved\nreplaced");
 }

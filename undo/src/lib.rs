@@ -3,28 +3,39 @@
 //! A gate writes a run's record through a [`Saver`]. An undo writes one of its own in the same way, and so
 //! can be undone.
 
+mod builds;
+mod content;
+mod copies;
+mod database;
 mod dropped;
 mod eviction;
 mod git;
+mod holders;
 mod index;
+mod log;
 mod outcome;
 mod plan;
 mod record;
+mod renamed;
 mod restore;
 mod saver;
+mod stamp;
 mod state;
 mod store;
 mod tree;
 mod watch;
+mod writers;
 
 pub use dropped::{Cause, DropList, Dropped};
 pub use git::git_folder;
+pub use holders::Held;
 pub use index::{Index, IndexEntry};
 pub use outcome::{Effect, Outcome, Summary};
 pub use plan::{Edited, Plan, Step};
-pub use record::{Header, Record, Undoes};
+pub use record::{Doubt, Header, Record, Undoes};
 pub use saver::Saver;
+pub use stamp::Aspect;
 pub use state::{Kind, State};
 pub use store::Store;
 pub use tree::Tree;
-pub use watch::Watch;
+pub use watch::Backlog;

@@ -1,20 +1,23 @@
-//! Works out what an undo would do, and which later edits are in its way.
+//! Works out what an undo would do, and what is in its way.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fs;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use bstr::BString;
-use warden_host::{Inode, as_path, bytes_of};
+use bstr::{BStr, BString};
+use warden_host::{Inode, Pinned, as_path, bytes_of};
 use warden_policy::paths;
 
-use crate::git;
-use crate::outcome::{Effect, Outcome};
-use crate::record::Record;
-use crate::state::{Kind, State};
+use crate::holders::{self, Held};
+use crate::outcome::{Effect, Identity, Outcome};
+use crate::record::{Doubt, Record};
+use crate::renamed::Renamed;
+use crate::stamp::Stamp;
+use crate::state::{self, Kind, State};
 use crate::tree::Tree;
+use crate::{builds, database, git};
 
 /// How far a file's times can lag behind the clock, in nanoseconds.
 const TICK: i64 = 10_000_000;
@@ -25,6 +28,10 @@ pub struct Step {
     pub effect: Effect,
     pub is_notable: bool,
     pub(crate) wanted: Option<State>,
+    /// What was there when the plan was made.
+    pub(crate) seen: Option<Stamp>,
+    /// Where the run renamed this file to, if the record has no copy of it.
+    pub(crate) source: Option<BString>,
 }
 
 impl Step {
@@ -32,9 +39,18 @@ impl Step {
     pub fn is_work(&self) -> bool {
         self.effect != Effect::Touched || !self.wanted.as_ref().is_some_and(State::is_folder)
     }
+
+    /// Whether the path gets other content, or comes or goes.
+    pub(crate) fn changes_content(&self) -> bool {
+        self.effect.changes_content()
+    }
+
+    pub(crate) fn needs_content(&self) -> bool {
+        matches!(self.effect, Effect::Deleted | Effect::Modified)
+    }
 }
 
-/// What to do about a path that was edited outside the run.
+/// What to do about a path that was, or may have been, edited outside the run.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Edited {
     Skip,
@@ -45,13 +61,30 @@ pub enum Edited {
 pub struct Plan {
     /// In the order of their paths.
     pub steps: Vec<Step>,
-    pub edited: Vec<BString>,
+    pub edited: BTreeMap<BString, Doubt>,
     /// Files that cannot be put back, since their content was not saved.
     pub lost: Vec<BString>,
-    /// Older files that the run moved from a place that was not saved. These are their only copies.
+    /// Older files that the run moved, and of which nothing has a copy.
     pub strays: Vec<BString>,
+    /// Files that a program has open for writing, of those that would be replaced or that were edited.
+    pub held: Vec<Held>,
+    /// Whether something was built from the run's files, and stays. Restored sources then get the present time.
+    pub has_stale_outputs: bool,
     /// Where files that had several names still are.
     pub(crate) shared: HashMap<Inode, BString>,
+    /// The files that the run renamed and that are about to go, each by its first inode. The record needs their content.
+    pub(crate) uncopied: Vec<(Inode, BString)>,
+}
+
+impl Plan {
+    /// A file that an undo would take from under the program that is writing it.
+    pub fn first_held(&self) -> Option<&Held> {
+        self.held.iter().find(|held| held.is_in_the_way)
+    }
+
+    pub(crate) fn step(&self, path: &[u8]) -> Option<&Step> {
+        self.steps.binary_search_by(|step| step.path.as_slice().cmp(path)).ok().map(|at| &self.steps[at])
+    }
 }
 
 /// The files beneath `folder` that have changed since `time`, other than objects and those that are `known`.
@@ -62,127 +95,363 @@ fn news(folder: &Path, time: i64, known: &BTreeSet<&BString>) -> Vec<BString> {
         match entry.metadata() {
             _ if git::is_object(&path) => {}
             Ok(file) if file.is_dir() => found.extend(news(&entry.path(), time, known)),
-            Ok(file)
-                if file.ctime().saturating_mul(1_000_000_000).saturating_add(file.ctime_nsec()) < time => {}
+            Ok(file) if nanoseconds(file.ctime(), file.ctime_nsec()) < time => {}
             _ => found.extend((!known.contains(&path)).then_some(path)),
         }
     }
     found
 }
 
-impl Record {
-    /// Whether this is an index that someone else changed during the run, in a repository where the run did no more than look.
-    fn has_only_refreshed(&self, path: &BString, outcomes: &[Outcome]) -> bool {
-        let is_deed = |other: &Outcome| {
-            other.effect != Effect::Touched
-                && other.path() != path
-                && git::git_folder(other.path()) == git::git_folder(path)
-        };
-        git::is_index(path) && self.edited.contains(path) && !outcomes.iter().any(is_deed)
-    }
+pub(crate) fn nanoseconds(seconds: i64, nanoseconds: i64) -> i64 {
+    seconds.saturating_mul(1_000_000_000).saturating_add(nanoseconds)
+}
 
+struct Planner<'a> {
+    record: &'a Record,
+    outcomes: &'a [Outcome],
+    renamed: Renamed,
+    /// The paths to keep to, if any.
+    only: Vec<BString>,
+    edited: Edited,
+    /// The record of an undo that was cut short.
+    begun: Option<&'a Record>,
+    /// When the run began, in nanoseconds.
+    began: i64,
+    tree: Tree,
+    plan: Plan,
+    /// Paths that others have changed, and that need no undoing.
+    left_alone: BTreeSet<&'a BString>,
+    /// The main files of the SQLite databases that the run changed.
+    databases: BTreeSet<BString>,
+}
+
+impl Record {
     /// `only` are the paths to keep to, if any. `begun` is the record of an undo that was cut short.
     pub fn plan(&self, only: &[BString], edited: Edited, begun: Option<&Record>) -> io::Result<Plan> {
-        let (mut plan, mut tree, outcomes) = (Plan::default(), Tree::new()?, self.outcomes(false)?);
-        let is_chosen =
-            |path: &[u8]| only.is_empty() || only.iter().any(|place| paths::is_within(path, place));
-        let (began, mut left_alone) = (self.header.began.as_nanosecond() as i64, BTreeSet::new());
+        let outcomes = self.outcomes(false)?;
+        let mut planner = Planner {
+            record: self,
+            outcomes: &outcomes,
+            renamed: Renamed::new(self, &outcomes),
+            only: only.to_vec(),
+            edited,
+            begun,
+            began: self.header.began.as_nanosecond() as i64,
+            tree: Tree::new()?,
+            plan: Plan::default(),
+            left_alone: BTreeSet::new(),
+            databases: BTreeSet::new(),
+        };
+        planner.find_databases()?;
         for outcome in &outcomes {
-            let (path, found) = (outcome.path(), tree.pin(outcome.path())?);
-            let (wanted, now) = (self.before(path), found.as_ref().map(State::of).transpose()?);
-            let (was_folder, is_folder) =
-                (wanted.is_some_and(State::is_folder), now.as_ref().is_some_and(State::is_folder));
-            let shared = wanted
-                .and_then(State::shared)
-                .filter(|inode| now.as_ref().is_some_and(|now| now.inode == *inode));
-            let is_shared = shared.is_some();
-            let is_on_the_way =
-                was_folder && !is_folder && only.iter().any(|place| paths::is_within(place, path));
-            let unchanged = is_folder.then_some(Effect::Touched);
-            let effect = self.compare(path, found.as_ref().zip(now.as_ref()))?.or(unchanged);
-            // A name that stays as the run left it cannot lend its content to another.
-            let is_fit = is_chosen(path) || effect != Some(Effect::Modified);
-            plan.shared.extend(shared.filter(|_| is_fit).map(|inode| (inode, path.clone())));
-            let Some(effect) = effect.filter(|_| is_chosen(path) || is_on_the_way) else { continue };
-
-            // These are the states through which an undo takes a path.
-            let is_midway = begun.is_some_and(|undo| undo.before.contains_key(path))
-                && (found.is_none() || is_folder || is_shared);
-            if !is_midway && !self.is_new_object(path) && !outcome.stands(found.as_ref())? {
-                // No work is lost by leaving these as they are.
-                let is_idle = effect == Effect::Touched
-                    || (outcome.effect == Effect::Touched && was_folder == is_folder);
-                if is_idle
-                    || self.has_only_refreshed(path, &outcomes)
-                    || git::is_object(path)
-                    || paths::name(path) == b"FETCH_HEAD"
-                {
-                    left_alone.insert(path);
-                    continue;
-                }
-                plan.edited.push(path.clone());
-            }
-            let is_old = |now: &&State| {
-                matches!(now.kind, Kind::File(_))
-                    && now.links == 1
-                    && now.inode.birth().is_some_and(|birth| birth < began - TICK)
-            };
-            if let Some(now) =
-                now.as_ref().filter(is_old).filter(|_| wanted.is_none() && self.header.undoes.is_none())
-                && self.content(now)?.is_none()
-            {
-                plan.strays.push(path.clone());
-                continue;
-            }
-            let needs_content = matches!(effect, Effect::Deleted | Effect::Modified);
-            match wanted {
-                Some(file) if needs_content && self.lacks_content(file)? => plan.lost.push(path.clone()),
-                _ => {
-                    let is_notable = effect != Effect::Touched && self.is_notable(outcome);
-                    plan.steps.push(Step { path: path.clone(), effect, is_notable, wanted: wanted.cloned() });
-                }
-            }
+            planner.consider(outcome)?;
         }
-        let known: BTreeSet<_> =
-            outcomes.iter().map(Outcome::path).filter(|path| !left_alone.contains(path)).collect();
-        for folder in known.iter().filter_map(|path| git::git_folder(path)).collect::<BTreeSet<_>>() {
-            let news = news(as_path(folder), began, &known);
-            plan.mind_repository(self, folder, &news, is_chosen(folder), edited);
-        }
-        if edited == Edited::Skip {
-            // A repository is put back whole or not at all.
-            let skipped: BTreeSet<&[u8]> =
-                plan.edited.iter().map(|path| git::git_folder(path).unwrap_or(path)).collect();
-            plan.steps.retain(|step| !paths::ancestors(&step.path).any(|place| skipped.contains(place)));
-        }
+        planner.mind_databases()?;
+        planner.mind_repositories();
+        planner.drop_blocked_steps();
+        planner.find_uncopied()?;
+        planner.find_held()?;
+        let mut plan = planner.plan;
+        plan.has_stale_outputs = builds::has_stale_outputs(self, &plan);
         Ok(plan)
     }
 }
 
-impl Plan {
+impl<'a> Planner<'a> {
+    fn is_chosen(&self, path: &[u8]) -> bool {
+        self.only.is_empty() || self.only.iter().any(|place| paths::is_within(path, place))
+    }
+
+    fn outcome(&self, path: &BString) -> Option<&'a Outcome> {
+        self.outcomes.binary_search_by(|outcome| outcome.path().cmp(path)).ok().map(|at| &self.outcomes[at])
+    }
+
+    fn is_in_database(&self, path: &[u8]) -> bool {
+        self.databases.contains(BStr::new(database::main_file(path)))
+    }
+
+    /// Whether `main` is a database now, or was one before the run.
+    fn is_database(&mut self, main: &BString) -> io::Result<bool> {
+        if let Some(file) = self.tree.pin(main)?.filter(|file| file.kind().is_file())
+            && state::read(&file).and_then(database::is_main_file).unwrap_or(false)
+        {
+            return Ok(true);
+        }
+        let saved = self.record.before(main).map(|before| self.record.saved_content(before)).transpose()?;
+        saved.flatten().map_or(Ok(false), database::is_main_file)
+    }
+
+    /// Choosing one part of a database chooses them all.
+    fn find_databases(&mut self) -> io::Result<()> {
+        for outcome in self.outcomes {
+            let path = outcome.path();
+            let is_file = |state: &State| matches!(state.kind, Kind::File(_));
+            if !outcome.after.iter().chain(self.record.before(path)).any(is_file) || git::is_object(path) {
+                continue;
+            }
+            let main = BString::from(database::main_file(path));
+            if !self.databases.contains(&main) && self.is_database(&main)? {
+                self.databases.insert(main);
+            }
+        }
+        let chosen = self.only.iter().filter(|path| self.is_in_database(path));
+        let parts: Vec<_> = chosen.flat_map(|path| database::parts(path)).collect();
+        self.only.extend(parts);
+        Ok(())
+    }
+
+    /// Whether this is an index that someone else changed during the run, in a repository where the run did no more than look.
+    fn has_only_refreshed(&self, path: &BString) -> bool {
+        let is_work = |other: &Outcome| {
+            other.effect != Effect::Touched
+                && other.path() != path
+                && git::git_folder(other.path()) == git::git_folder(path)
+        };
+        git::is_index(path) && self.record.doubts.contains_key(path) && !self.outcomes.iter().any(is_work)
+    }
+
+    /// Whether no work of the run's is left in place by leaving a path that someone else has changed.
+    fn may_leave(&self, outcome: &Outcome, effect: Effect, is_same_kind: bool) -> bool {
+        let path = outcome.path();
+        let is_idle = outcome.effect == Effect::Touched && is_same_kind && !self.is_in_database(path);
+        effect == Effect::Touched
+            || is_idle
+            || self.has_only_refreshed(path)
+            || git::is_object(path)
+            || paths::name(path) == b"FETCH_HEAD"
+    }
+
+    /// Whether this is a file from before the run that came from a place that is not saved.
+    fn is_stray(&self, now: &State) -> bool {
+        matches!(now.kind, Kind::File(_))
+            && self.record.header.undoes.is_none()
+            && now.links == 1
+            && now.inode.birth().is_some_and(|birth| birth < self.began - TICK)
+            && !self.record.content_file(now.inode).exists()
+            && self.renamed.places(now.inode).is_empty()
+    }
+
+    fn consider(&mut self, outcome: &'a Outcome) -> io::Result<()> {
+        let path = outcome.path();
+        let found = self.tree.pin(path)?;
+        let now = found.as_ref().map(State::of).transpose()?;
+        let wanted = self.record.before(path);
+        let was_folder = wanted.is_some_and(State::is_folder);
+        let is_folder = now.as_ref().is_some_and(State::is_folder);
+        let is_same_file = wanted.zip(now.as_ref()).is_some_and(|(old, new)| old.inode == new.inode);
+
+        let identity = match outcome.effect {
+            Effect::Touched | Effect::Attributes => Identity::Assumed,
+            _ => Identity::ByInode,
+        };
+        let effect = self.record.compare(path, found.as_ref().zip(now.as_ref()), identity)?;
+        // These are the states through which an undo takes a path.
+        let is_midway = self.begun.is_some_and(|undo| undo.before.contains_key(path))
+            && (found.is_none() || is_folder || is_same_file);
+        let stands = is_midway || self.record.is_new_object(path) || outcome.stands(found.as_ref())?;
+
+        // A name that keeps other content than its first cannot lend that to another name.
+        let gets_its_content = effect != Some(Effect::Modified)
+            || (self.is_chosen(path) && (stands || self.edited == Edited::Overwrite));
+        if let Some(inode) = wanted.and_then(State::shared)
+            && is_same_file
+            && gets_its_content
+        {
+            self.plan.shared.insert(inode, path.clone());
+        }
+
+        let is_on_the_way =
+            was_folder && !is_folder && self.only.iter().any(|place| paths::is_within(place, path));
+        let Some(effect) = effect.or(is_folder.then_some(Effect::Touched)) else { return Ok(()) };
+        if !self.is_chosen(path) && !is_on_the_way {
+            return Ok(());
+        }
+        if !stands {
+            if self.may_leave(outcome, effect, was_folder == is_folder) {
+                self.left_alone.insert(path);
+                return Ok(());
+            }
+            self.plan.edited.insert(path.clone(), outcome.doubt());
+        }
+        if wanted.is_none() && now.as_ref().is_some_and(|now| self.is_stray(now)) {
+            self.plan.strays.push(path.clone());
+            return Ok(());
+        }
+        let step = Step {
+            path: path.clone(),
+            effect,
+            is_notable: effect != Effect::Touched && self.record.is_notable(outcome),
+            wanted: wanted.cloned(),
+            seen: found.as_ref().map(|file| Stamp::of(file).without_change_time()),
+            source: None,
+        };
+        match wanted {
+            Some(file) if step.needs_content() && self.record.lacks_content(file) => {
+                self.add_renamed(step, file)
+            }
+            _ => {
+                self.plan.steps.push(step);
+                Ok(())
+            }
+        }
+    }
+
+    /// Adds the step for a file of which the record has no copy.
+    fn add_renamed(&mut self, step: Step, file: &State) -> io::Result<()> {
+        if let Some((source, _)) = self.renamed.find_intact(file.inode, &mut self.tree)? {
+            self.plan.steps.push(Step { source: Some(source.clone()), ..step });
+            return Ok(());
+        }
+        let mut is_edited_elsewhere = false;
+        for place in self.renamed.places(file.inode) {
+            if self.tree.pin(place.path())?.is_some_and(|found| found.kind().is_file()) {
+                // It is all that is left of the file.
+                self.plan.strays.push(place.path().clone());
+                self.plan.edited.insert(place.path().clone(), place.doubt());
+                is_edited_elsewhere = true;
+            }
+        }
+        let is_skipped =
+            self.edited == Edited::Skip && (is_edited_elsewhere || self.plan.edited.contains_key(&step.path));
+        if is_skipped {
+            self.plan.edited.entry(step.path).or_insert(Doubt::Edited);
+        } else {
+            self.plan.lost.push(step.path);
+        }
+        Ok(())
+    }
+
+    /// Finds the parts of each database that others have written since, and that the run had not.
+    fn mind_databases(&mut self) -> io::Result<()> {
+        for main in self.databases.clone() {
+            if !database::parts(&main).any(|part| self.plan.step(&part).is_some_and(Step::changes_content)) {
+                continue;
+            }
+            for part in database::parts(&main) {
+                let Some(file) = self.tree.pin(&part)? else { continue };
+                let changed = file.stat.stx_ctime;
+                let is_news = self.outcome(&part).is_none()
+                    && nanoseconds(changed.tv_sec, changed.tv_nsec.into()) >= self.began - TICK
+                    && database::holds_data(&part, &file)?;
+                if is_news {
+                    self.add_foreign_part(part, &file, &main);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn add_foreign_part(&mut self, part: BString, file: &Pinned, main: &BString) {
+        self.plan.edited.insert(part.clone(), Doubt::Edited);
+        if self.edited == Edited::Skip {
+            return;
+        }
+        if part == *main {
+            return self.plan.lost.push(part);
+        }
+        let at = self.plan.steps.partition_point(|step| step.path < part);
+        let seen = Some(Stamp::of(file).without_change_time());
+        let step =
+            Step { path: part, effect: Effect::Created, is_notable: true, wanted: None, seen, source: None };
+        self.plan.steps.insert(at, step);
+    }
+
+    fn mind_repositories(&mut self) {
+        let paths = self.outcomes.iter().map(Outcome::path);
+        let known: BTreeSet<_> = paths.filter(|path| !self.left_alone.contains(path)).collect();
+        for folder in known.iter().filter_map(|path| git::git_folder(path)).collect::<BTreeSet<_>>() {
+            self.mind_repository(folder, &news(as_path(folder), self.began, &known));
+        }
+    }
+
     /// `news` are the files in a git folder that others have changed since the run began.
-    fn mind_repository(
-        &mut self,
-        record: &Record,
-        folder: &[u8],
-        news: &[BString],
-        is_chosen: bool,
-        edited: Edited,
-    ) {
-        let (refs, packed) = (paths::attach(folder, b"refs"), paths::attach(folder, b"packed-refs"));
+    fn mind_repository(&mut self, folder: &[u8], news: &[BString]) {
+        let is_chosen = self.is_chosen(folder);
+        let Self { record, plan, .. } = self;
+        let refs = paths::attach(folder, b"refs");
+        let packed = paths::attach(folder, b"packed-refs");
         // Once the run's refs have been packed, removing their files would not remove them.
         if news.contains(&packed)
-            && (is_chosen || self.steps.iter().any(|step| paths::is_within(&step.path, &refs)))
+            && (is_chosen || plan.steps.iter().any(|step| paths::is_within(&step.path, &refs)))
             && record.before.keys().any(|path| paths::is_beneath(path, &refs))
-            && !self.edited.contains(&packed)
+            && plan.edited.insert(packed.clone(), Doubt::Edited).is_none()
+            && self.edited == Edited::Overwrite
         {
-            self.lost.extend((edited == Edited::Overwrite).then(|| packed.clone()));
-            self.edited.push(packed);
+            plan.lost.push(packed);
         }
         // The run's new objects go only if nothing that stays in their repository could refer to them.
-        if !is_chosen || !news.is_empty() || self.edited.iter().any(|path| paths::is_within(path, folder)) {
-            self.steps
+        if !is_chosen || !news.is_empty() || plan.edited.keys().any(|path| paths::is_within(path, folder)) {
+            plan.steps
                 .retain(|step| !(record.is_new_object(&step.path) && paths::is_within(&step.path, folder)));
         }
+    }
+
+    /// The paths that go back together with this one, or not at all. Each stands for what is beneath it too.
+    fn unit(&self, path: &BString) -> Vec<BString> {
+        if let Some(folder) = git::git_folder(path) {
+            vec![folder.into()]
+        } else if self.is_in_database(path) {
+            database::parts(path).collect()
+        } else {
+            vec![path.clone()]
+        }
+    }
+
+    fn drop_blocked_steps(&mut self) {
+        let mut trees: HashSet<BString> = HashSet::new();
+        let mut single: HashSet<BString> = self.plan.strays.iter().cloned().collect();
+        for path in self.plan.lost.iter().filter(|path| self.is_in_database(path)) {
+            trees.extend(database::parts(path));
+        }
+        if self.edited == Edited::Skip {
+            for path in self.plan.edited.keys() {
+                // Of a folder that stays a folder, only its mode can have been edited.
+                if self.plan.step(path).is_some_and(|step| !step.changes_content())
+                    && git::git_folder(path).is_none()
+                {
+                    single.insert(path.clone());
+                } else {
+                    trees.extend(self.unit(path));
+                }
+            }
+        }
+        let is_blocked = |path: &BString| {
+            single.contains(path) || paths::ancestors(path).any(|place| trees.contains(BStr::new(place)))
+        };
+        self.plan.steps.retain(|step| !is_blocked(&step.path));
+        self.plan
+            .strays
+            .retain(|path| self.edited == Edited::Overwrite || !self.plan.edited.contains_key(path));
+    }
+
+    fn find_uncopied(&mut self) -> io::Result<()> {
+        let mut uncopied = Vec::new();
+        for inode in self.record.missing_content(self.outcomes).collect::<HashSet<_>>() {
+            let is_going = |place: &Outcome| self.plan.step(place.path()).is_some_and(Step::changes_content);
+            if self.renamed.places(inode).iter().any(is_going)
+                && let Some((source, _)) = self.renamed.find_intact(inode, &mut self.tree)?
+            {
+                uncopied.push((inode, source.clone()));
+            }
+        }
+        self.plan.uncopied = uncopied;
+        Ok(())
+    }
+
+    fn find_held(&mut self) -> io::Result<()> {
+        let mut in_the_way = BTreeSet::new();
+        for step in
+            self.plan.steps.iter().filter(|step| step.changes_content() && !git::is_object(&step.path))
+        {
+            if self.is_in_database(&step.path) {
+                in_the_way.extend(database::parts(&step.path));
+            } else {
+                in_the_way.insert(step.path.clone());
+            }
+        }
+        let edited = self.plan.edited.keys().filter(|path| !in_the_way.contains(*path));
+        let paths = in_the_way.iter().map(|path| (path, true)).chain(edited.map(|path| (path, false)));
+        self.plan.held = holders::find(paths, &mut self.tree)?;
+        Ok(())
     }
 }

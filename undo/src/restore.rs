@@ -1,101 +1,332 @@
-//! Carries out a plan. Each path is saved before it is changed, and each step can be repeated.
+//! Carries out a plan, and checks the result. Each path is saved before it is changed, and each step can be repeated.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io;
 
-use bstr::BString;
-use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags};
+use bstr::{BStr, BString};
+use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, RenameFlags};
 use rustix::io::Errno;
-use warden_host::{Inode, Pinned};
+use warden_host::{Inode, Pinned, bytes_of};
+use warden_policy::paths;
 
-use crate::outcome::Effect;
+use crate::copies::Copies;
+use crate::outcome::{Effect, Identity};
 use crate::plan::{Plan, Step};
 use crate::record::Record;
 use crate::saver::Saver;
-use crate::state::{Bytes, Kind, State};
+use crate::state::{self, Bytes, Kind, State};
 use crate::tree::{Tree, split};
+use crate::{builds, content, git};
 
 /// A file is made under this name, and then renamed into place.
 const DRAFT: &[u8] = b".warden-undo-draft";
 
 struct Restorer<'a> {
     record: &'a Record,
+    plan: &'a Plan,
     saver: &'a mut Saver,
     tree: Tree,
     shared: HashMap<Inode, BString>,
+    /// The files whose content the undo has written where they are, so that all their names differ from the plan.
+    rewritten: HashSet<Inode>,
+    failures: Vec<(BString, io::Error)>,
 }
 
-impl Restorer<'_> {
+impl<'a> Restorer<'a> {
+    fn attempt(&mut self, step: &Step, work: impl FnOnce(&mut Self) -> io::Result<()>) {
+        if let Err(error) = work(self) {
+            self.failures.push((step.path.clone(), error));
+        }
+    }
+
+    /// What is at the step's path, unless someone has changed that since the plan was made.
+    fn pin_as_planned(&mut self, step: &Step) -> io::Result<Option<Pinned>> {
+        let found = self.tree.pin(&step.path)?;
+        let is_changed = found.as_ref().is_some_and(|file| {
+            file.kind() != FileType::Directory
+                && !self.rewritten.contains(&file.inode())
+                && !step.seen.as_ref().is_some_and(|seen| seen.fits(file))
+        });
+        if is_changed { Err(io::Error::other("it was changed while the undo went on")) } else { Ok(found) }
+    }
+
     /// Saves what is there, and then has `change` replace or remove it.
     fn replace(
         &mut self,
         found: Option<&Pinned>,
         change: impl FnOnce() -> Result<(), Errno>,
     ) -> io::Result<()> {
-        if let Some(file) = found.filter(|file| self.saver.owes(file))
-            && !self.saver.keep_by_moving(file, u64::MAX)?
+        if let Some(file) = found
+            && self.saver.owes(file)
+            && !self.saver.keep_by_linking(file, u64::MAX)?
         {
             self.saver.keep_by_copying(file, u64::MAX)?;
         }
-        Ok(change().inspect_err(|_| found.iter().for_each(|file| _ = self.saver.detach(file.inode())))?)
+        let result = change();
+        if let (Err(_), Some(file)) = (result, found) {
+            let _ = self.saver.detach(file.inode());
+        }
+        Ok(result?)
+    }
+
+    /// The folder that is to hold `path`. The plan does not make one that someone else made, and the run removed.
+    fn make_holder(&mut self, path: &[u8]) -> io::Result<std::rc::Rc<Pinned>> {
+        let folder = split(path).0;
+        if !folder.is_empty() && self.tree.pin(folder)?.is_none() {
+            let above = self.make_holder(folder)?;
+            self.saver.note(folder, None)?;
+            let gets_its_mode = self.plan.step(folder).is_some_and(|step| step.wanted.is_some());
+            let mode = if gets_its_mode { Mode::RWXU } else { Mode::RWXU | Mode::RWXG | Mode::RWXO };
+            fs::mkdirat(&*above, split(folder).1, mode)?;
+        }
+        self.tree.holder(path)
+    }
+
+    /// Whether nothing has this path, and nothing but folders is on the way to it.
+    fn is_vacant(&mut self, path: &[u8]) -> io::Result<bool> {
+        for place in paths::ancestors(path).take_while(|place| *place != b"/") {
+            if let Some(found) = self.tree.pin(place)? {
+                return Ok(place != path && found.kind() == FileType::Directory);
+            }
+        }
+        Ok(true)
+    }
+
+    /// The steps that can be done by renaming a file back, each with the step that would remove it from where it is.
+    fn find_renames(&mut self) -> io::Result<Vec<(&'a Step, &'a Step)>> {
+        let mut renames = Vec::new();
+        let mut taken = HashSet::new();
+        for step in &self.plan.steps {
+            let (Some(wanted), Some(source)) = (&step.wanted, &step.source) else { continue };
+            let Some(source) = self.plan.step(source).filter(|source| source.changes_content()) else {
+                continue;
+            };
+            // Other names of the file may need a copy of it.
+            let is_alone = wanted.links == 1
+                && source.seen.as_ref().is_some_and(|seen| seen.inode.is_like(wanted.inode));
+            if is_alone && self.is_vacant(&step.path)? && taken.insert(&source.path) {
+                renames.push((step, source));
+            }
+        }
+        Ok(renames)
+    }
+
+    /// Copies into the run's record each renamed file that is needed, and that cannot be renamed back.
+    fn copy_renamed(&mut self, renames: &[(&Step, &Step)]) -> io::Result<()> {
+        let wanted_inode = |step: &Step| step.wanted.as_ref().map(|wanted| wanted.inode);
+        let mut done: HashSet<Inode> = renames.iter().filter_map(|(step, _)| wanted_inode(step)).collect();
+        let needed = self.plan.steps.iter().filter_map(|step| wanted_inode(step).zip(step.source.as_ref()));
+        let going = self.plan.uncopied.iter().map(|(inode, source)| (*inode, source));
+        let mut copies = Copies::new(&self.record.folder);
+        for (inode, source) in needed.chain(going) {
+            if done.insert(inode) {
+                copies.add(&self.tree.pin(source)?.ok_or(io::ErrorKind::NotFound)?, inode)?;
+            }
+        }
+        copies.finish().map(drop)
+    }
+
+    /// Saves at one go the files that are about to be replaced, and to which the undo's record cannot link.
+    fn copy_unlinkable(&mut self, renames: &[(&Step, &Step)]) -> io::Result<()> {
+        let store =
+            Pinned::at(CWD, &bytes_of(self.record.folder.join(".")))?.ok_or(io::ErrorKind::NotFound)?;
+        let renamed: HashSet<_> = renames.iter().map(|(_, source)| &source.path).collect();
+        let mut paths = Vec::new();
+        for step in
+            self.plan.steps.iter().filter(|step| step.changes_content() && !renamed.contains(&step.path))
+        {
+            let Some(file) = self.tree.pin(&step.path)? else { continue };
+            if file.stat.stx_nlink > 1 || file.stat.stx_mnt_id != store.stat.stx_mnt_id {
+                paths.push(step.path.clone());
+            }
+        }
+        self.saver.keep_all_by_copying(&paths, &mut self.tree, u64::MAX)
+    }
+
+    fn rename_back(&mut self, step: &Step, source: &Step) -> io::Result<()> {
+        let file = self.pin_as_planned(source)?.ok_or(io::ErrorKind::NotFound)?;
+        let to = self.make_holder(&step.path)?;
+        let from = self.tree.holder(&source.path)?;
+        let (old, new) = (split(&source.path).1, split(&step.path).1);
+        match fs::renameat_with(&*from, old, &*to, new, RenameFlags::NOREPLACE) {
+            // NFS knows no such flag.
+            Err(Errno::INVAL) => fs::renameat(&*from, old, &*to, new)?,
+            result => result?,
+        }
+        step.wanted.as_ref().map_or(Ok(()), |wanted| wanted.stamp(&file))
     }
 
     /// Removes what should not be there, or is a folder where none belongs, or the reverse.
-    fn clear(&mut self, Step { path, wanted, .. }: &Step) -> io::Result<()> {
-        let Some(found) = self.tree.pin(path)? else { return Ok(()) };
+    fn clear(&mut self, step: &Step) -> io::Result<()> {
+        let Some(found) = self.tree.pin(&step.path)? else { return Ok(()) };
         let is_folder = found.kind() == FileType::Directory;
-        if wanted.as_ref().is_some_and(|wanted| wanted.is_folder() == is_folder) {
+        if step.wanted.as_ref().is_some_and(|wanted| wanted.is_folder() == is_folder) {
             return Ok(());
         }
-        let (holder, flags) =
-            (self.tree.holder(path)?, if is_folder { AtFlags::REMOVEDIR } else { AtFlags::empty() });
-        self.replace(Some(&found), || fs::unlinkat(&*holder, split(path).1, flags))
+        let found = self.pin_as_planned(step)?;
+        let holder = self.tree.holder(&step.path)?;
+        let flags = if is_folder { AtFlags::REMOVEDIR } else { AtFlags::empty() };
+        self.replace(found.as_ref(), || fs::unlinkat(&*holder, split(&step.path).1, flags))
     }
 
-    fn make(&mut self, Step { path, effect, .. }: &Step, wanted: &State) -> io::Result<()> {
-        let (found, content) = (self.tree.pin(path)?, self.record.content(wanted)?);
+    fn make(&mut self, step: &Step, wanted: &State) -> io::Result<()> {
+        let found = self.pin_as_planned(step)?;
+        let content = self.record.saved_content(wanted)?;
         let inode = wanted.shared();
         // Only its attributes differ, unless it has to be joined to its other names again.
         let is_apart = inode.is_some() && found.as_ref().map(Pinned::inode) != inode;
         let can_be_made = content.is_some() || !matches!(wanted.kind, Kind::File(_));
-        let stays = content.is_none()
-            && matches!(effect, Effect::Touched | Effect::Attributes)
-            && !(is_apart && can_be_made);
+        let stays = content.is_none() && !step.changes_content() && !(is_apart && can_be_made);
         match (&found, content) {
             (Some(_), _) if wanted.is_folder() => Ok(()),
-            (Some(file), _) if stays => wanted.stamp(file),
+            (Some(file), _) if stays => {
+                self.rewritten.insert(file.inode());
+                wanted.stamp(file)
+            }
             // Its other names must get the old content too.
-            (Some(file), Some(mut content)) if Some(file.inode()) == inode => {
+            (Some(file), Some(content)) if Some(file.inode()) == inode => {
                 if self.saver.owes(file) {
                     self.saver.keep_by_copying(file, u64::MAX)?;
                 }
-                io::copy(
-                    &mut content,
-                    &mut file.with_rights(0o200, || file.open(OFlags::WRONLY | OFlags::TRUNC))?,
+                self.rewritten.insert(file.inode());
+                content::copy(
+                    &content,
+                    &file.with_rights(0o200, || file.open(OFlags::WRONLY | OFlags::TRUNC))?,
                 )?;
                 wanted.stamp(file)
             }
-            (_, content) => {
-                let twin = inode
-                    .and_then(|inode| self.shared.get(&inode))
-                    .map(|twin| self.tree.pin(twin))
-                    .transpose()?
-                    .flatten();
-                let (holder, name) = (self.tree.holder(path)?, split(path).1);
-                if wanted.is_folder() {
-                    return Ok(fs::mkdirat(&*holder, name, Mode::RWXU)?);
-                }
-                let _ = fs::unlinkat(&*holder, DRAFT, AtFlags::empty());
-                let made = draft(&holder, wanted, twin, content).and_then(|()| {
-                    self.replace(found.as_ref(), || fs::renameat(&*holder, DRAFT, &*holder, name))
-                });
-                let _ = fs::unlinkat(&*holder, DRAFT, AtFlags::empty());
-                made.map(|()| {
-                    inode.into_iter().for_each(|inode| _ = self.shared.entry(inode).or_insert(path.clone()))
-                })
+            (_, content) => self.put_in_place(step, wanted, found.as_ref(), content),
+        }
+    }
+
+    fn put_in_place(
+        &mut self,
+        step: &Step,
+        wanted: &State,
+        found: Option<&Pinned>,
+        content: Option<File>,
+    ) -> io::Result<()> {
+        let path = &step.path;
+        let twin = match wanted.shared().and_then(|inode| self.shared.get(&inode)) {
+            Some(twin) => self.tree.pin(twin)?,
+            None => None,
+        };
+        let holder = self.make_holder(path)?;
+        let name = split(path).1;
+        if wanted.is_folder() {
+            return Ok(fs::mkdirat(&*holder, name, Mode::RWXU)?);
+        }
+        let _ = fs::unlinkat(&*holder, DRAFT, AtFlags::empty());
+        let made = draft(&holder, wanted, twin, content).and_then(|()| {
+            // The copy may have taken long.
+            self.pin_as_planned(step)?;
+            self.replace(found, || fs::renameat(&*holder, DRAFT, &*holder, name))
+        });
+        let _ = fs::unlinkat(&*holder, DRAFT, AtFlags::empty());
+        if let (Ok(()), Some(inode)) = (&made, wanted.shared()) {
+            self.shared.entry(inode).or_insert_with(|| path.clone());
+        }
+        made
+    }
+
+    /// Gives a restored source file the present time.
+    fn retime(&mut self, step: &Step, wanted: &State, now: jiff::Timestamp) -> io::Result<()> {
+        let Some(file) = self.tree.pin(&step.path)?.filter(|file| file.kind().is_file()) else {
+            return Ok(());
+        };
+        if git::git_folder(&step.path).is_some() || !builds::is_text(state::read(&file)?) {
+            return Ok(());
+        }
+        self.saver.note_retimed(&step.path, wanted.modified)?;
+        State { modified: (now.as_second(), now.subsec_nanosecond() as u32), ..wanted.clone() }.stamp(&file)
+    }
+
+    /// Whether the path is as it was before the run. Its group and time may not be the user's to set.
+    fn verify(&mut self, step: &Step) -> io::Result<()> {
+        let found = self.tree.pin(&step.path)?;
+        let is_as_wanted = match (&step.wanted, &found) {
+            (Some(wanted), Some(file)) => {
+                let now = State { group: wanted.group, ..State::of(file)? };
+                // The kernel clears set-group-id for a group that the user is not in.
+                let now = State { mode: now.mode & !0o2000 | wanted.mode & 0o2000, ..now };
+                let identity = if step.changes_content() { Identity::ByInode } else { Identity::Assumed };
+                let effect = self.record.compare(&step.path, Some((file, &now)), identity)?;
+                matches!(effect, None | Some(Effect::Touched))
+            }
+            (wanted, found) => wanted.is_none() && found.is_none(),
+        };
+        if is_as_wanted {
+            Ok(())
+        } else {
+            Err(io::Error::other("it was put back, and is not as it was before the run"))
+        }
+    }
+
+    /// The steps that have not failed so far.
+    fn remaining(&self) -> Vec<&'a Step> {
+        let failed: HashSet<&BStr> = self.failures.iter().map(|(path, _)| path.as_ref()).collect();
+        self.plan.steps.iter().filter(|step| !failed.contains(BStr::new(&step.path))).collect()
+    }
+
+    /// Saves the state of every path that is about to change. An error means that nothing was changed.
+    fn prepare(&mut self) -> io::Result<Vec<(&'a Step, &'a Step)>> {
+        for Step { path, .. } in &self.plan.steps {
+            for place in [split(path).0, path].into_iter().filter(|place| !place.is_empty()) {
+                self.saver.note(place, self.tree.pin(place)?.as_ref())?;
             }
         }
+        self.saver.sync()?;
+        let renames = self.find_renames()?;
+        self.copy_renamed(&renames)?;
+        self.copy_unlinkable(&renames)?;
+        Ok(renames)
+    }
+
+    fn restore(&mut self, renames: &[(&'a Step, &'a Step)]) {
+        let mut renamed = HashSet::new();
+        for (step, source) in renames {
+            match self.rename_back(step, source) {
+                Ok(()) => _ = renamed.insert(&step.path),
+                // It is the only copy, so it stays.
+                Err(error) => {
+                    self.failures.push((step.path.clone(), error));
+                    self.failures
+                        .push((source.path.clone(), io::Error::other("it could not be renamed back")));
+                }
+            }
+        }
+        for step in self.remaining().into_iter().rev() {
+            self.attempt(step, |restorer| restorer.clear(step));
+        }
+        for step in self.remaining().into_iter().filter(|step| !renamed.contains(&step.path)) {
+            if let Some(wanted) = &step.wanted {
+                self.attempt(step, |restorer| restorer.make(step, wanted));
+            }
+        }
+        // All get one time, so that none seems to be built from another.
+        let now = jiff::Timestamp::now();
+        for step in self.remaining() {
+            if let Some(wanted) = &step.wanted
+                && self.plan.has_stale_outputs
+                && step.needs_content()
+            {
+                self.attempt(step, |restorer| restorer.retime(step, wanted, now));
+            }
+        }
+        // Folders come last, since all the above changes their times and may need their modes.
+        for step in self.remaining().into_iter().rev() {
+            let Some(wanted) = step.wanted.as_ref().filter(|wanted| wanted.is_folder()) else { continue };
+            self.tree.lock();
+            self.attempt(step, |restorer| {
+                restorer.tree.pin(&step.path)?.map_or(Ok(()), |folder| wanted.stamp(&folder))
+            });
+        }
+        self.tree.lock();
+        for step in self.remaining() {
+            self.attempt(step, |restorer| restorer.verify(step));
+        }
+        self.tree.lock();
     }
 }
 
@@ -105,9 +336,9 @@ fn draft(folder: &Pinned, wanted: &State, twin: Option<Pinned>, content: Option<
         (_, Some(twin), _) => {
             return Ok(fs::linkat(CWD, twin.handle(), folder, DRAFT, AtFlags::SYMLINK_FOLLOW)?);
         }
-        (_, _, Some(mut content)) => {
+        (_, _, Some(content)) => {
             let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-            io::copy(&mut content, &mut File::from(fs::openat(folder, DRAFT, flags, private)?))?;
+            content::copy(&content, &File::from(fs::openat(folder, DRAFT, flags, private)?))?;
         }
         (Kind::Link(Bytes(target)), ..) => fs::symlinkat(target.as_slice(), folder, DRAFT)?,
         (Kind::Fifo, ..) => fs::mknodat(folder, DRAFT, FileType::Fifo, private, 0)?,
@@ -118,33 +349,19 @@ fn draft(folder: &Pinned, wanted: &State, twin: Option<Pinned>, content: Option<
 }
 
 impl Plan {
-    /// Returns the paths that could not be put back. An error means that nothing was changed.
+    /// Returns the paths that are not as they were before the run. An error means that nothing was changed.
     pub fn carry_out(&self, record: &Record, saver: &mut Saver) -> io::Result<Vec<(BString, io::Error)>> {
-        let mut restorer = Restorer { record, saver, tree: Tree::new()?, shared: self.shared.clone() };
-        for Step { path, .. } in &self.steps {
-            for place in [split(path).0, path].into_iter().filter(|place| !place.is_empty()) {
-                restorer.saver.note(place, restorer.tree.pin(place)?.as_ref())?;
-            }
-        }
-        let mut failures = Vec::new();
-        let mut check = |step: &Step, result: io::Result<()>| {
-            failures.extend(result.err().map(|error| (step.path.clone(), error)))
+        let mut restorer = Restorer {
+            record,
+            plan: self,
+            saver,
+            tree: Tree::new()?,
+            shared: self.shared.clone(),
+            rewritten: HashSet::new(),
+            failures: Vec::new(),
         };
-        self.steps.iter().rev().for_each(|step| check(step, restorer.clear(step)));
-        let wanted = self.steps.iter().filter_map(|step| Some((step, step.wanted.as_ref()?)));
-        wanted.clone().for_each(|(step, wanted)| check(step, restorer.make(step, wanted)));
-        // Folders come last, since all the above changes their times and may need their modes.
-        for (step, wanted) in wanted.rev().filter(|(_, wanted)| wanted.is_folder()) {
-            restorer.tree.lock();
-            check(
-                step,
-                restorer
-                    .tree
-                    .pin(&step.path)
-                    .and_then(|found| found.map_or(Ok(()), |folder| wanted.stamp(&folder))),
-            );
-        }
-        restorer.tree.lock();
-        Ok(failures)
+        let renames = restorer.prepare()?;
+        restorer.restore(&renames);
+        Ok(restorer.failures)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -16,7 +17,7 @@ use crate::record::{Header, LOG, Record};
 use crate::tree::Tree;
 
 /// What a file is counted as at the least.
-pub(crate) const BLOCK: u64 = 4096;
+const BLOCK: u64 = 4096;
 /// Beside the store: the records that were dropped.
 const DROPPED: &str = "undo-dropped";
 const ENDED: &str = "ended";
@@ -36,9 +37,14 @@ fn workspace(folder: &Path) -> Option<BString> {
     Header::read(folder).ok()?.workspace().cloned()
 }
 
+/// What a file of this length takes, with so many blocks of 512 bytes. A hole takes nothing.
+pub(crate) fn stored_size(length: u64, blocks: u64) -> u64 {
+    length.min(blocks.saturating_mul(512)).max(BLOCK)
+}
+
 pub(crate) fn size(folder: &Path) -> u64 {
     let files = fs::read_dir(folder).into_iter().flatten().flatten();
-    files.filter_map(|file| file.metadata().ok()).map(|file| file.len().max(BLOCK)).sum()
+    files.filter_map(|file| file.metadata().ok()).map(|file| stored_size(file.len(), file.blocks())).sum()
 }
 
 /// The log goes first, so that a record is never seen with only some of its files.
@@ -126,7 +132,7 @@ impl Store {
             Some(summary) => Ok(summary),
             None => self
                 .record(id)?
-                .map_or(Ok(Summary::default()), |record| Ok(record.seal(&mut Tree::new()?, true)?)),
+                .map_or(Ok(Summary::default()), |record| Ok(record.seal_late(&mut Tree::new()?)?)),
         }
     }
 

@@ -67,9 +67,15 @@ impl Tree {
         Ok(self.last.as_ref().and_then(|(_, folder)| folder.clone()))
     }
 
+    /// A folder that is unlocked for now is shown with its own mode.
     pub fn pin(&mut self, path: &[u8]) -> io::Result<Option<Pinned>> {
         let (folder, name) = split(path);
-        self.folder(folder)?.map_or(Ok(None), |folder| Pinned::at(&*folder, name))
+        let Some(folder) = self.folder(folder)? else { return Ok(None) };
+        let Some(mut found) = Pinned::at(&*folder, name)? else { return Ok(None) };
+        if let Some((locked, _)) = self.unlocked.iter().find(|(locked, _)| locked.inode() == found.inode()) {
+            found.stat.stx_mode = locked.stat.stx_mode;
+        }
+        Ok(Some(found))
     }
 
     /// Every path beneath `folder`, relative to it and with its leading slash, and its inode's number. Parents come first.

@@ -5,6 +5,7 @@ use std::io;
 use rustix::fs::{self, Access as Rights, AtFlags, FileType, Gid, Mode, OFlags, UTIME_NOW, Uid, XattrFlags};
 use warden_host::Pinned;
 use warden_policy::{Area, category, paths};
+use warden_undo::{Aspect, Saver};
 
 use super::calls::{Alteration, Target};
 use super::judge::{has_rights, unless_impossible};
@@ -14,10 +15,22 @@ use super::{Halt, Job, fail};
 use crate::errno;
 
 impl Alteration {
-    fn apply(&self, file: &Pinned) -> io::Result<()> {
+    fn apply(&self, saver: &mut Saver, file: &Pinned) -> io::Result<()> {
+        let result = self.make(saver, file);
+        match self {
+            Self::Length(_) => {}
+            Self::Times(_) => saver.changed(file, Aspect::Times),
+            _ => saver.changed(file, Aspect::Attributes),
+        }
+        result
+    }
+
+    fn make(&self, saver: &mut Saver, file: &Pinned) -> io::Result<()> {
         let given = |id: u32| (id != u32::MAX).then_some(id);
         match self {
-            Self::Length(length) => file.open(OFlags::WRONLY | OFlags::NONBLOCK)?.set_len(*length as u64)?,
+            Self::Length(length) => {
+                saver.open_to_write(file, OFlags::WRONLY | OFlags::NONBLOCK)?.set_len(*length as u64)?
+            }
             Self::Mode(_) if file.kind() == FileType::Symlink => return Err(errno(libc::EOPNOTSUPP)),
             Self::Mode(mode) => fs::fchmod(file, Mode::from_raw_mode(*mode))
                 .or_else(|_| fs::chmod(file.handle(), Mode::from_raw_mode(*mode)))?,
@@ -76,7 +89,10 @@ impl Job<'_> {
                 flags if flags.contains(OFlags::PATH) => return fail(libc::EBADF),
                 // It was judged and saved when it was opened.
                 flags if flags.intersects(OFlags::RWMODE) && file.kind() == FileType::RegularFile => {
-                    return Ok(alteration.apply(&file)?);
+                    let mut saver = self.begin_change()?;
+                    self.files.rouse_watcher();
+                    // Another change may have come before the lock was had.
+                    return Ok(alteration.apply(&mut saver, &Pinned::of(file.into())?)?);
                 }
                 _ => {}
             }
@@ -86,7 +102,9 @@ impl Job<'_> {
         match file.kind() {
             FileType::Directory if is_cut => return fail(libc::EISDIR),
             kind if is_cut && kind != FileType::RegularFile => return fail(libc::EINVAL),
-            _ if place.is_nameless() || self.is_own_pty(&place)? => return Ok(alteration.apply(file)?),
+            _ if place.is_nameless() || self.is_own_pty(&place)? => {
+                return Ok(alteration.apply(&mut saver, file)?);
+            }
             _ if is_proc(file) => return fail(libc::EPERM),
             _ => {}
         }
@@ -115,6 +133,6 @@ impl Job<'_> {
         if !is_device && !marks_use {
             self.save(&mut saver, &place, if is_cut { Loss::Content } else { Loss::Attributes })?;
         }
-        Ok(alteration.apply(file)?)
+        Ok(alteration.apply(&mut saver, file)?)
     }
 }

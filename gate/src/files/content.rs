@@ -105,7 +105,11 @@ impl Job<'_> {
             return Ok(false);
         }
         self.save_file(saver, old, Some(&holder), Some(file), false, Loss::Content)?;
-        Ok(replace(&holder, paths::name(old), file.mode(), &content).is_ok())
+        if replace(&holder, paths::name(old), file.mode(), &content).is_err() {
+            return Ok(false);
+        }
+        saver.made(old, &holder, paths::name(old));
+        Ok(true)
     }
 
     /// Serves the rename or the link by which such a file gets new content. It leaves the old name alone.
@@ -122,6 +126,8 @@ impl Job<'_> {
             (to.found.as_ref().and_then(|old| content(old).ok()).unwrap_or_default(), content(from.file()?)?);
         let objection = objection(self.gate, &self.policy, &to.path, role, &old, &new);
         objection.map_or(Ok(()), |objection| self.require(objection))?;
-        self.displace(saver, to, || replace(holder, name, from.file()?.mode(), &new))
+        self.displace(saver, to, || replace(holder, name, from.file()?.mode(), &new))?;
+        saver.made(&to.path, holder, name);
+        Ok(())
     }
 }

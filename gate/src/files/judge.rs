@@ -201,9 +201,6 @@ impl Job<'_> {
 
     /// Judges a change to a file that stays where it is.
     pub(super) fn may_change(&self, saver: &Saver, place: &Place) -> Result<(), Halt> {
-        if saver.holds(place.file()?) {
-            return fail(libc::EACCES);
-        }
         self.may_use_shared_memory(place, OFlags::empty())?;
         let is_folder = place.file()?.kind() == FileType::Directory;
         let objection = self.change_objection(saver, &place.path, Deed::Change);

@@ -138,8 +138,8 @@ impl Files {
         let open = |path: &str| rustix::fs::open(path, HANDLE, Mode::empty());
         let (store, time) =
             (Store::new(as_path(&setup.state)), jiff::Timestamp::new(began.0, began.1 as i32)?);
+        let root_folder = Pinned::of(creds::with_ptrace(|| open(root))?)?;
         Ok(Self {
-            root: Pinned::of(creds::with_ptrace(|| open(root))?)?,
             descriptors: open("/proc/self/fd")?,
             has_changed_root: notes.iter().any(|note| matches!(note, Note::ChangedRoot)).into(),
             has_merged_lib: creds::with_ptrace(|| std::fs::read_link(format!("{root}/lib")))
@@ -148,7 +148,9 @@ impl Files {
             programs: floor.programs.clone(),
             began,
             saver: Saver::new(store.clone(), Header::new(run, setup.context.workspace.as_ref(), time, None))?
+                .watching(root_folder.as_fd().try_clone_to_owned()?)?
                 .into(),
+            root: root_folder,
             retention: Retention::new(run, store),
             watcher: OnceLock::new(),
             selection: Mutex::default(),
@@ -277,7 +279,14 @@ impl Gate {
             files.settle_stages(self);
             let job = Job { gate: self, files, call, request, policy: self.policy(), may_wait: true };
             match job.attempt() {
-                Ok(Done::Pending(file, flags)) => return special::open_patiently(call, &file, flags),
+                Ok(Done::Pending(file, flags)) => {
+                    let opened = special::open_patiently(call, &file, flags)?;
+                    if file.kind().is_file() && flags.intersects(OFlags::RWMODE | OFlags::TRUNC) {
+                        lock(&files.saver).opened(&file, flags);
+                        files.rouse_watcher();
+                    }
+                    return Ok(opened);
+                }
                 Ok(Done::AwaitsWriter(fifo, flags)) => return special::await_writer(call, fifo, flags),
                 Err(Halt::Objects(objection)) if job.is_overruled(&objection)? => {}
                 result => return result,

@@ -18,6 +18,20 @@ use super::resolve::{Last, Place};
 use super::save::Loss;
 use super::{Halt, Job, fail};
 
+/// One end of one path's move.
+struct End<'a> {
+    path: &'a [u8],
+    /// The folder around it, unless that moves too.
+    holder: Option<&'a Pinned>,
+    found: Option<&'a Pinned>,
+}
+
+impl<'a> End<'a> {
+    fn of(place: &'a Place) -> io::Result<Self> {
+        Ok(Self { path: &place.path, holder: Some(place.entry()?.0), found: place.found.as_ref() })
+    }
+}
+
 fn is_folder(place: &Place) -> bool {
     place.found.as_ref().is_some_and(|file| file.kind() == FileType::Directory)
 }
@@ -98,42 +112,46 @@ impl Job<'_> {
         Ok(ways)
     }
 
-    /// What moves stays open to change under its new name, so it is copied.
+    /// Notes both ends of each path that moves. Only what leaves the owner's saved work is copied: undo finds the rest
+    /// where it went.
     fn save_move(&self, saver: &mut Saver, from: &Place, to: &Place, ways: &[BString]) -> Result<(), Halt> {
-        self.save_file(
-            saver,
-            &from.path,
-            Some(from.entry()?.0),
-            from.found.as_ref(),
-            is_folder(from),
-            Loss::Content,
-        )?;
-        self.select(saver, |selection, start| selection.note_arrival(start, &from.path, &to.path));
-        self.save_file(
-            saver,
-            &to.path,
-            Some(to.entry()?.0),
-            to.found.as_ref(),
-            is_folder(from),
-            Loss::Attributes,
-        )?;
-        saver.note_move(&from.path, &to.path);
-        if ways.is_empty() {
+        let mut leaving = Vec::new();
+        let mut note = |old: End<'_>, new: End<'_>| -> Result<(), Halt> {
+            let Some(file) = old.found else { return Ok(()) };
+            let is_folder = file.kind() == FileType::Directory;
+            self.save_file(saver, old.path, old.holder, old.found, is_folder, Loss::Place)?;
+            self.select(saver, |selection, start| selection.note_arrival(start, old.path, new.path));
+            self.save_file(saver, new.path, new.holder, new.found, is_folder, Loss::Place)?;
+            if saver.owes(file) && !(saver.has_noted(new.path) && self.policy.is_work(new.path)) {
+                leaving.push(BString::from(old.path));
+            }
+            Ok(())
+        };
+        note(End::of(from)?, End::of(to)?)?;
+        if !ways.is_empty() {
+            let mut sources = self.files.tree()?;
+            let mut targets = self.files.tree()?;
+            for way in ways {
+                let [old, new] = [from, to].map(|end| [end.path.as_slice(), way].concat());
+                note(
+                    End { path: &old, holder: None, found: sources.pin(&old)?.as_ref() },
+                    End { path: &new, holder: None, found: targets.pin(&new)?.as_ref() },
+                )?;
+            }
+        }
+        match self.keep_moved(saver, from, &leaving) {
+            Err(Halt::Failed(error)) => self.go_unsaved(saver, &from.path, &error),
+            result => result,
+        }
+    }
+
+    fn keep_moved(&self, saver: &mut Saver, from: &Place, leaving: &[BString]) -> Result<(), Halt> {
+        self.commit(saver, from.file()?)?;
+        if leaving.is_empty() {
             return Ok(());
         }
-        let (mut leaving, mut arriving) = (self.files.tree()?, self.files.tree()?);
-        for way in ways {
-            let (old, new) = ([from.path.as_slice(), way].concat(), [to.path.as_slice(), way].concat());
-            let Some(file) = leaving.pin(&old)? else { continue };
-            let is_folder = file.kind() == FileType::Directory;
-            self.save_file(saver, &old, None, Some(&file), is_folder, Loss::Content)?;
-            if is_folder {
-                self.select(saver, |selection, start| selection.note_arrival(start, &old, &new));
-            }
-            self.save_file(saver, &new, None, arriving.pin(&new)?.as_ref(), is_folder, Loss::Attributes)?;
-            saver.note_move(&old, &new);
-        }
-        Ok(())
+        self.slowly()?;
+        Ok(saver.keep_all_by_copying(leaving, &mut self.files.tree()?, self.policy.undo.size)?)
     }
 
     fn note_rename(&self, saver: &Saver, from: &Place, to: &Place) {
@@ -183,7 +201,9 @@ impl Job<'_> {
             self.may_change_name(&saver, &from, Deed::Remove)?;
             self.save_file(&mut saver, &from.path, Some(source), from.found.as_ref(), false, Loss::Content)?;
             self.install(&mut saver, &from, &to, role)?;
-            return Ok(fs::unlinkat(source, old, AtFlags::empty())?);
+            fs::unlinkat(source, old, AtFlags::empty())?;
+            saver.removed(&from.path, from.file()?);
+            return Ok(());
         }
 
         let moves = [(&from, &to), (&to, &from)];
@@ -201,7 +221,19 @@ impl Job<'_> {
             .iter()
             .zip(&loads)
             .try_for_each(|((from, to), ways)| self.save_move(&mut saver, from, to, ways))?;
-        self.displace(&mut saver, &to, rename)?;
+        match &to.found {
+            Some(other) if swaps => {
+                rename()?;
+                saver.exchanged([&from.path, &to.path], [from.file()?, other]);
+                if is_folder(&to) {
+                    self.leave_floor(&to.path);
+                }
+            }
+            replaced => {
+                self.displace(&mut saver, &to, rename)?;
+                saver.renamed(&from.path, &to.path, from.file()?, replaced.as_ref());
+            }
+        }
         self.select(&saver, |selection, start| selection.forget_if_gone(start, &from.path));
         if is_folder(&from) {
             self.leave_floor(&from.path);
@@ -220,6 +252,10 @@ impl Job<'_> {
         if is_folder(&from) {
             return Ok(link()?);
         }
+        // But for the undo store it would have no name left, and so could not get another.
+        if saver.holds(file) {
+            return fail(libc::ENOENT);
+        }
         if file.kind() == FileType::RegularFile
             && let Some((_, Some(Role::Harness))) = self.protection(&to.path)
         {
@@ -227,7 +263,9 @@ impl Job<'_> {
         }
         if is_pnpms_probe(&from, &to) {
             self.may_name(&saver, &from, &to)?;
-            return self.displace(&mut saver, &to, || write_new(holder, name, file.mode(), b""));
+            self.displace(&mut saver, &to, || write_new(holder, name, file.mode(), b""))?;
+            saver.made(&to.path, holder, name);
+            return Ok(());
         }
         // A second name would let a later run change the file unjudged or unsaved. Programs copy instead.
         let is_work = |path: &[u8]| self.is_saved(&saver, path, false);
@@ -245,6 +283,7 @@ impl Job<'_> {
             self.save(&mut saver, &from, Loss::Attributes)?;
         }
         self.displace(&mut saver, &to, link)?;
+        saver.linked(&to.path, file);
         Ok(())
     }
 }

@@ -78,6 +78,7 @@ impl Job<'_> {
             Node::Link(target) => fs::symlinkat(target.as_slice(), holder, last)?,
             Node::Socket(socket, address) => self.bind(socket.as_fd(), address, name, &place)?,
         }
+        saver.made(&place.path, holder, paths::name(&place.path));
         Ok(())
     }
 
@@ -106,7 +107,9 @@ impl Job<'_> {
             }
             _ => {
                 self.may_change_name(&saver, &place, Deed::of_removing(kind))?;
-                return self.displace(&mut saver, &place, || Ok(fs::unlinkat(holder, last, flags)?));
+                self.displace(&mut saver, &place, || Ok(fs::unlinkat(holder, last, flags)?))?;
+                saver.removed(&place.path, place.file()?);
+                return Ok(());
             }
         };
         fail(refusal)

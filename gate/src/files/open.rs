@@ -105,6 +105,7 @@ impl Job<'_> {
         }
         self.save(saver, place, Loss::Name)?;
         let file = self.open_in(folder, name, open)?;
+        saver.created(&place.path, &file, open.flags);
         self.own_shared_memory(place, &file)?;
         if !is_staged {
             return Ok(Done::Opened(file, open.flags));
@@ -112,7 +113,7 @@ impl Job<'_> {
         let file = Pinned::of(file)?;
         // A shim is judged against what it held, and keeps that if it is refused.
         if let Some(removed) = removed {
-            file.open(OFlags::WRONLY)?.write_all(&content(&removed)?)?;
+            saver.open_to_write(&file, OFlags::WRONLY)?.write_all(&content(&removed)?)?;
         }
         Ok(Done::Opened(self.stage(&file, open.flags)?, open.flags))
     }
@@ -172,8 +173,19 @@ impl Job<'_> {
         }
         match is_staged {
             true => Ok(Done::Opened(self.stage(file, open.flags)?, open.flags)),
-            false => self.reopen(file, open.flags),
+            false => self.reopen_to_write(saver, file, open.flags),
         }
+    }
+
+    /// Undo counts the run's writers of each file, to tell them from others.
+    fn reopen_to_write(&self, saver: &mut Saver, file: &Pinned, flags: OFlags) -> Result<Done, Halt> {
+        saver.before_write(file);
+        self.files.rouse_watcher();
+        let done = self.reopen(file, flags)?;
+        if matches!(done, Done::Opened(..)) {
+            saver.opened(file, flags);
+        }
+        Ok(done)
     }
 
     pub(super) fn open(&self, open: &Open) -> Result<Done, Halt> {
@@ -241,6 +253,9 @@ impl Job<'_> {
             }
         }
         self.call.confirm()?;
-        self.reopen(file, flags)
+        match saver.as_deref_mut() {
+            Some(saver) if open.writes() => self.reopen_to_write(saver, file, flags),
+            _ => self.reopen(file, flags),
+        }
     }
 }

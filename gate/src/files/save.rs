@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io;
 
 use bstr::BString;
-use rustix::fs::{FileType, OFlags};
+use rustix::fs::FileType;
 use warden_host::Pinned;
 use warden_policy::{Access, Verdict, category, paths};
 use warden_protocol::{Decision, Kind, Risk, text};
@@ -15,14 +15,13 @@ use super::resolve::Place;
 use super::selection::{Change, Saving, Selection, Start};
 use super::{Halt, Job};
 
-/// A larger file is copied on a thread that may wait.
-const QUICK_COPY: u64 = 1 << 20;
-
 #[derive(Clone, Copy, PartialEq)]
 pub enum Loss {
     /// Nothing of its content.
     Attributes,
-    /// Its content may change, here or under another name.
+    /// It is renamed, with however many others. Its content goes with it.
+    Place,
+    /// Its content may change.
     Content,
     /// The name is removed, or given to something else.
     Name,
@@ -102,21 +101,28 @@ impl Job<'_> {
         Ok(())
     }
 
-    fn keep(&self, saver: &mut Saver, file: &Pinned, loss: Loss) -> Result<(), Halt> {
-        let limit = self.policy.undo.size;
-        if loss == Loss::Attributes
-            || !saver.owes(file)
-            || (loss == Loss::Name && saver.keep_by_moving(file, limit)?)
-        {
-            return Ok(());
-        }
-        let is_leased = || {
-            let opened = file.open(OFlags::RDONLY | OFlags::NONBLOCK);
-            opened.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
-        };
-        if file.stat.stx_size > QUICK_COPY || is_leased() {
+    /// Puts what has been noted beyond the reach of a power cut, before `file` changes.
+    pub(super) fn commit(&self, saver: &mut Saver, file: &Pinned) -> Result<(), Halt> {
+        if saver.commit_waits(file) {
             self.slowly()?;
         }
+        Ok(saver.commit(file)?)
+    }
+
+    fn keep(&self, saver: &mut Saver, file: &Pinned, loss: Loss) -> Result<(), Halt> {
+        if loss == Loss::Place {
+            return Ok(());
+        }
+        self.commit(saver, file)?;
+        let limit = self.policy.undo.size;
+        if loss == Loss::Attributes || !saver.owes(file) {
+            return Ok(());
+        }
+        if loss == Loss::Name && saver.keep_by_linking(file, limit)? {
+            return Ok(());
+        }
+        // A copy waits for the disk, and perhaps for a lease.
+        self.slowly()?;
         Ok(saver.keep_by_copying(file, limit)?)
     }
 

@@ -58,10 +58,13 @@ impl Draft {
         let earlier = tree.pin(&aside)?;
         saver.note(&aside, earlier.as_ref())?;
         if let Some(earlier) = earlier.filter(|earlier| saver.owes(earlier)) {
+            saver.commit(&earlier)?;
             saver.keep_by_copying(&earlier, gate.policy().undo.size)?;
         }
         let folder = tree.pin(&paths::join(&aside, b".."))?.ok_or(io::ErrorKind::NotFound)?;
-        replace(&folder, paths::name(&aside), 0o600, &self.content)
+        replace(&folder, paths::name(&aside), 0o600, &self.content)?;
+        saver.made(&aside, &folder, paths::name(&aside));
+        Ok(())
     }
 }
 
@@ -96,7 +99,9 @@ impl Stage {
         saver: &mut Saver,
         Draft { path, content, .. }: &Draft,
     ) -> io::Result<()> {
-        saver.revisit(path, Some(&self.file.again()?));
+        let now = self.file.again()?;
+        saver.revisit(path, Some(&now));
+        saver.before_write(&now);
         let length = content.len() as u64;
         let write = |mut file: std::fs::File| match fs::fallocate(&file, FallocateFlags::KEEP_SIZE, 0, length)
         {
@@ -104,6 +109,10 @@ impl Stage {
             _ => file.write_all(content).and_then(|()| file.set_len(length)),
         };
         let file = self.file.with_rights(0o200, || self.file.open(OFlags::WRONLY));
+        if file.is_ok() {
+            saver.opened(&now, OFlags::WRONLY);
+        }
+        gate.files.iter().for_each(Files::rouse_watcher);
         file.and_then(write).inspect_err(|error| self.report(gate, path, error))
     }
 

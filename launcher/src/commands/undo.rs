@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::io;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use bstr::{BString, ByteSlice};
@@ -10,7 +11,7 @@ use serde_json::json;
 use warden_host::as_path;
 use warden_protocol::text::{self, counted};
 use warden_protocol::{Client, Reply, Request, exit};
-use warden_undo::{Edited, Effect, Header, Plan, Record, Saver, Step, Tree, Undoes, git_folder};
+use warden_undo::{Doubt, Edited, Effect, Header, Held, Plan, Record, Saver, Step, Tree, Undoes, git_folder};
 
 use super::approve::confirm;
 use super::changes::Chosen;
@@ -20,6 +21,9 @@ use crate::say;
 
 /// How many paths a preview names.
 const MAX_LINES: usize = 200;
+/// How long a program that has one of the files open is given to close it, and how often that is looked at.
+const HOLDER_TIMEOUT: Duration = Duration::from_secs(2);
+const HOLDER_POLL: Duration = Duration::from_millis(250);
 
 fn is_active(id: &str) -> bool {
     let runs = Client::find().ok().flatten().and_then(|mut client| client.request(&Request::Runs).ok());
@@ -41,6 +45,39 @@ fn begun(chosen: &Chosen) -> Result<Option<Record>> {
 
 fn action(step: &Step) -> &'static str {
     if step.effect == Effect::Created { "remove" } else { "restore" }
+}
+
+fn describe_doubt(doubt: Doubt) -> &'static str {
+    match doubt {
+        Doubt::Edited => "was edited outside the run",
+        Doubt::OpenedByOthers => {
+            "may have been edited outside the run: another program had it open for writing meanwhile"
+        }
+        Doubt::Unwatched => "may have been edited outside the run: warden could not watch it all the time",
+    }
+}
+
+fn describe_held(chosen: &Chosen, held: &Held) -> String {
+    let programs: Vec<_> =
+        held.programs.iter().map(|(pid, name)| format!("{} (process {pid})", text::visible(name))).collect();
+    let holder = if programs.is_empty() { "another program".into() } else { programs.join(", ") };
+    format!("{} is open for writing in {holder}", chosen.shown(&held.path))
+}
+
+/// Why the plan must not be carried out, if there is a reason.
+fn obstacle(chosen: &Chosen, plan: &Plan, may_have_edits: bool) -> Option<String> {
+    if let Some(held) = plan.first_held() {
+        return Some(format!("{}. Close it there, and try again", describe_held(chosen, held)));
+    }
+    if may_have_edits {
+        return None;
+    }
+    let (path, doubt) = plan.edited.first_key_value()?;
+    Some(format!(
+        "{} {}. --skip-edited leaves such paths, and --force overwrites them",
+        chosen.shown(path),
+        describe_doubt(*doubt)
+    ))
 }
 
 fn preview(chosen: &Chosen, record: &Record, plan: &Plan) -> Result<()> {
@@ -76,9 +113,14 @@ fn preview(chosen: &Chosen, record: &Record, plan: &Plan) -> Result<()> {
             counted(of_git.len(), "file")
         ))?;
     }
+    for (path, doubt) in plan.edited.iter().take(MAX_LINES) {
+        print(format_args!("  ! {} {}", chosen.shown(path), describe_doubt(*doubt)))?;
+    }
+    for held in plan.held.iter().take(MAX_LINES) {
+        print(format_args!("  ! {}", describe_held(chosen, held)))?;
+    }
     for (paths, remark) in [
-        (&plan.edited, "was edited outside the run"),
-        (&plan.strays, "stays: the run moved it here from a place that is not saved"),
+        (&plan.strays, "stays: the run moved it here, and there is no other copy of it"),
         (&plan.lost, "cannot be put back: its content was not saved"),
     ] {
         paths
@@ -86,7 +128,7 @@ fn preview(chosen: &Chosen, record: &Record, plan: &Plan) -> Result<()> {
             .take(MAX_LINES)
             .try_for_each(|path| print(format_args!("  ! {} {remark}", chosen.shown(path))))?;
     }
-    let edited_of_git = || plan.edited.iter().filter(|path| git_folder(path).is_some());
+    let edited_of_git = || plan.edited.keys().filter(|path| git_folder(path).is_some());
     if edited_of_git().next().is_some() {
         print(
             "  ! git's state goes back whole or not at all: --skip-edited leaves the run's commits and branches",
@@ -96,13 +138,11 @@ fn preview(chosen: &Chosen, record: &Record, plan: &Plan) -> Result<()> {
         print("  ! a branch was moved outside the run: --force takes those commits off it too")?;
     }
     if let Some(top) =
-        record.header.workspace().filter(|top| plan.edited.contains(top) && !as_path(top).exists())
+        record.header.workspace().filter(|top| plan.edited.contains_key(*top) && !as_path(top).exists())
     {
         print(format_args!("  ! {} is gone: if you moved it, move it back first", text::visible(top)))?;
     }
-    let stale =
-        |note| print(format_args!("{note}. Restored files get their old times, so rebuild from clean."));
-    chosen.unsaved_note().into_iter().try_for_each(stale)
+    chosen.unsaved_note().into_iter().try_for_each(print)
 }
 
 /// Returns the undo's own id, and the paths that could not be put back.
@@ -152,11 +192,16 @@ pub fn undo(Undo { scope, yes, skip_edited, force, output }: Undo) -> Result<u8>
         chosen.store.conclude(id)?;
     }
     let (begun, edited) = (begun(&chosen)?, if force { Edited::Overwrite } else { Edited::Skip });
-    let make_plan = || {
-        chosen
-            .record
-            .as_ref()
-            .map_or(Ok(Plan::default()), |record| record.plan(&chosen.only, edited, begun.as_ref()))
+    let make_plan = || -> io::Result<Plan> {
+        let Some(record) = &chosen.record else { return Ok(Plan::default()) };
+        let deadline = Instant::now() + HOLDER_TIMEOUT;
+        loop {
+            let plan = record.plan(&chosen.only, edited, begun.as_ref())?;
+            if plan.first_held().is_none() || Instant::now() > deadline {
+                return Ok(plan);
+            }
+            std::thread::sleep(HOLDER_POLL);
+        }
     };
     let mut plan = make_plan()?;
     let report = |plan: &Plan, undo: Option<&String>, failed: Vec<String>| {
@@ -164,14 +209,24 @@ pub fn undo(Undo { scope, yes, skip_edited, force, output }: Undo) -> Result<u8>
         let steps = plan.steps.iter().filter(|step| step.is_notable);
         let steps: Vec<_> =
             steps.map(|step| json!({ "path": chosen.shown(&step.path), "action": action(step) })).collect();
+        let edited: Vec<_> = plan.edited.keys().map(|path| chosen.shown(path)).collect();
+        let mut held = Vec::new();
+        for Held { path, programs, .. } in &plan.held {
+            let programs: Vec<_> = programs
+                .iter()
+                .map(|(pid, name)| json!({ "pid": pid, "name": text::visible(name) }))
+                .collect();
+            held.push(json!({ "path": chosen.shown(path), "programs": programs }));
+        }
         let document = json!({
-            "run": id, "undone": undo.is_some(), "undo": undo, "steps": steps, "edited": shown(&plan.edited),
-            "lost": shown(&plan.lost), "unsaved": chosen.unsaved(), "failed": failed,
+            "run": id, "undone": undo.is_some(), "undo": undo, "steps": steps, "edited": edited,
+            "held": held, "lost": shown(&plan.lost), "unsaved": chosen.unsaved(), "failed": failed,
         });
         if output.json { print_json(&document) } else { Ok(()) }
     };
     let has_work = begun.is_some()
-        || [&plan.edited, &plan.lost, &plan.strays].iter().any(|paths| !paths.is_empty())
+        || !plan.edited.is_empty()
+        || [&plan.lost, &plan.strays].iter().any(|paths| !paths.is_empty())
         || plan.steps.iter().any(Step::is_work);
     let Some(record) = chosen.record.as_ref().filter(|_| has_work) else {
         chosen.unsaved_note().into_iter().for_each(say);
@@ -186,21 +241,14 @@ pub fn undo(Undo { scope, yes, skip_edited, force, output }: Undo) -> Result<u8>
         preview(&chosen, record, &plan)?;
     }
 
-    let is_blocked = |plan: &Plan| !(plan.edited.is_empty() || force || skip_edited);
-    let answer = if yes || is_blocked(&plan) { Some(true) } else { confirm("Go ahead?")? };
+    let obstacle = |plan: &Plan| obstacle(&chosen, plan, force || skip_edited);
+    let answer = if yes || obstacle(&plan).is_some() { Some(true) } else { confirm("Go ahead?")? };
     if !yes && answer == Some(true) {
         // Something may have been edited while the question waited.
         plan = make_plan()?;
     }
     let refusal = match answer {
-        _ if is_blocked(&plan) => Some((
-            exit::FAILURE,
-            format!(
-                "{} was edited outside the run. --skip-edited leaves such paths, and --force overwrites them",
-                chosen.shown(&plan.edited[0])
-            ),
-        )),
-        Some(true) => None,
+        Some(true) => obstacle(&plan).map(|why| (exit::FAILURE, why)),
         Some(false) => Some((exit::DECLINED, "you declined".into())),
         None => Some((exit::NO_TERMINAL, "there is no terminal to ask on; --yes goes ahead".into())),
     };
@@ -219,10 +267,14 @@ pub fn undo(Undo { scope, yes, skip_edited, force, output }: Undo) -> Result<u8>
         .iter()
         .for_each(|(path, error)| say(format_args!("cannot put back {}: {error}", chosen.shown(path))));
     let is_complete = failed.is_empty() && plan.lost.is_empty();
-    say(format_args!(
-        "{}; `warden undo {undo}` takes that back",
-        if is_complete { "undone" } else { "undone in part" }
-    ));
+    let result = if !is_complete {
+        "undone in part".into()
+    } else if edited == Edited::Skip && !plan.edited.is_empty() {
+        format!("undone, but for {} edited outside the run", counted(plan.edited.len(), "path"))
+    } else {
+        "undone".into()
+    };
+    say(format_args!("{result}; `warden undo {undo}` takes that back"));
     report(&plan, Some(&undo), failed.iter().map(|(path, _)| chosen.shown(path)).collect())?;
     Ok(if is_complete { 0 } else { exit::FAILURE })
 }
