@@ -43,7 +43,7 @@ fn main() -> ExitCode {
         Command::Acknowledge { json } => admin::acknowledge(json),
         Command::Pair(options) => admin::pair(options),
         Command::Devices { action, json } => admin::devices(action, json),
-        Command::Web => warden_phone::serve().map(|()| 0),
+        Command::Web => warden_web::serve().map(|()| 0),
         Command::Gate => helper::serve().map(|()| 0),
     };
     ExitCode::from(result.unwrap_or_else(|error| {

@@ -1,4 +1,4 @@
-//! The doctor with no service: its report, and what it makes of a model. `rigs/container` has the repairs.
+//! The doctor with no service: its report, and what it makes of a model. `tests/rigs/container` has the repairs.
 
 use serde_json::{Value, json};
 

@@ -1,4 +1,4 @@
-//! The real harnesses, against a scripted model on loopback. `rigs/harnesses` installs them and runs these.
+//! The real harnesses, against a scripted model on loopback. `tests/rigs/harnesses` installs them and runs these.
 
 use std::ops::Deref;
 
@@ -157,7 +157,7 @@ fn hook_blocks(bench: &Bench, harness: &str, setup: &str) {
 }
 
 #[test]
-#[ignore = "NEEDS THE REAL HARNESSES: run rigs/harnesses"]
+#[ignore = "NEEDS THE REAL HARNESSES: run tests/rigs/harnesses"]
 fn claude_code() {
     let bench = Bench::new();
     works_guarded(&bench, CLAUDE);
@@ -166,7 +166,7 @@ fn claude_code() {
 }
 
 #[test]
-#[ignore = "NEEDS THE REAL HARNESSES: run rigs/harnesses"]
+#[ignore = "NEEDS THE REAL HARNESSES: run tests/rigs/harnesses"]
 fn codex() {
     let bench = Bench::new();
     works_guarded(&bench, CODEX);
@@ -183,7 +183,7 @@ fn codex() {
 }
 
 #[test]
-#[ignore = "NEEDS THE REAL HARNESSES: run rigs/harnesses"]
+#[ignore = "NEEDS THE REAL HARNESSES: run tests/rigs/harnesses"]
 fn gemini() {
     let bench = Bench::new();
     works_guarded(&bench, GEMINI);
@@ -192,7 +192,7 @@ fn gemini() {
 }
 
 #[test]
-#[ignore = "NEEDS THE REAL HARNESSES: run rigs/harnesses"]
+#[ignore = "NEEDS THE REAL HARNESSES: run tests/rigs/harnesses"]
 fn openclaw() {
     let bench = Bench::new();
     let fresh = format!("{OPENCLAW} --session-id s$RANDOM");
@@ -213,7 +213,7 @@ fn openclaw() {
 }
 
 #[test]
-#[ignore = "NEEDS THE REAL HARNESSES: run rigs/harnesses"]
+#[ignore = "NEEDS THE REAL HARNESSES: run tests/rigs/harnesses"]
 fn a_card_shows_over_claude_codes_screen_and_its_yes_is_not_asked_again() {
     let bench = Bench::new();
     let state = json!({ "hasCompletedOnboarding": true, "projects": { PROJECT: { "hasTrustDialogAccepted": true } } });
@@ -234,7 +234,7 @@ fn a_card_shows_over_claude_codes_screen_and_its_yes_is_not_asked_again() {
 }
 
 #[test]
-#[ignore = "NEEDS THE REAL HARNESSES: run rigs/harnesses"]
+#[ignore = "NEEDS THE REAL HARNESSES: run tests/rigs/harnesses"]
 fn a_first_start_on_a_terminal_raises_no_card() {
     for (command, greeting, prompt) in [
         ("codex", "Trust and continue", "OpenAI Codex"),

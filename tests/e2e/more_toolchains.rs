@@ -1,4 +1,4 @@
-//! Toolchains that are too large to install for every test run. `rigs/toolchains` installs them.
+//! Toolchains that are too large to install for every test run. `tests/rigs/toolchains` installs them.
 
 use std::process::Command;
 
@@ -32,7 +32,7 @@ fn fills_its_cache(rig: &Rig, package: &str, script: &str, made: &str) -> String
 }
 
 #[test]
-#[ignore = "NEEDS LARGE TOOLCHAINS: run rigs/toolchains"]
+#[ignore = "NEEDS LARGE TOOLCHAINS: run tests/rigs/toolchains"]
 fn bundler_finds_the_gems_of_the_user_and_of_the_system() {
     let rig = Rig::offline();
     for (name, install) in [("own", "--user-install"), ("shared", "")] {
@@ -47,7 +47,7 @@ fn bundler_finds_the_gems_of_the_user_and_of_the_system() {
 }
 
 #[test]
-#[ignore = "NEEDS LARGE TOOLCHAINS: run rigs/toolchains"]
+#[ignore = "NEEDS LARGE TOOLCHAINS: run tests/rigs/toolchains"]
 fn composer_installs() {
     let rig = Rig::offline();
     rig.write("dep/composer.json", r#"{"name": "a/dep", "version": "1.0.0"}"#);
@@ -56,7 +56,7 @@ fn composer_installs() {
 }
 
 #[test]
-#[ignore = "NEEDS LARGE TOOLCHAINS: run rigs/toolchains"]
+#[ignore = "NEEDS LARGE TOOLCHAINS: run tests/rigs/toolchains"]
 fn cabal_builds_with_its_first_settings() {
     let rig = with_package_data("ghc");
     rig.sh("cabal user-config init; sed -i '/^repository/,/^$/d' ~/.cabal/config").ok();
@@ -65,7 +65,7 @@ fn cabal_builds_with_its_first_settings() {
 }
 
 #[test]
-#[ignore = "NEEDS LARGE TOOLCHAINS: run rigs/toolchains"]
+#[ignore = "NEEDS LARGE TOOLCHAINS: run tests/rigs/toolchains"]
 fn latex_makes_a_missing_font() {
     let rig = with_package_data("texmf");
     rig.write("a.tex", r"\documentclass{article}\usepackage[T1]{fontenc}\begin{document}a\end{document}");
@@ -74,7 +74,7 @@ fn latex_makes_a_missing_font() {
 }
 
 #[test]
-#[ignore = "NEEDS LARGE TOOLCHAINS: run rigs/toolchains"]
+#[ignore = "NEEDS LARGE TOOLCHAINS: run tests/rigs/toolchains"]
 fn dotnet_makes_and_runs_a_project() {
     let rig = with_packages();
     let sdk = "export DOTNET_ROOT=/opt/dotnet/lib/dotnet DOTNET_SYSTEM_GLOBALIZATION_INVARIANT=1; PATH=$PATH:$DOTNET_ROOT;";
@@ -89,7 +89,7 @@ fn dotnet_makes_and_runs_a_project() {
 }
 
 #[test]
-#[ignore = "NEEDS LARGE TOOLCHAINS: run rigs/toolchains"]
+#[ignore = "NEEDS LARGE TOOLCHAINS: run tests/rigs/toolchains"]
 fn dart_resolves_and_runs() {
     let rig = with_packages();
     rig.write("pubspec.yaml", "name: small\nenvironment: {sdk: '^3.0.0'}\n");
@@ -100,14 +100,14 @@ fn dart_resolves_and_runs() {
 }
 
 #[test]
-#[ignore = "NEEDS LARGE TOOLCHAINS: run rigs/toolchains"]
+#[ignore = "NEEDS LARGE TOOLCHAINS: run tests/rigs/toolchains"]
 fn julia_precompiles_a_package() {
     let script = "julia -e 'using Pkg; Pkg.generate(\"A\")'; julia --project=A -e 'using A; A.greet()'";
     assert_eq!(fills_its_cache(&with_packages(), "julia", script, ".julia/compiled"), "Hello World!");
 }
 
 #[test]
-#[ignore = "NEEDS LARGE TOOLCHAINS: run rigs/toolchains"]
+#[ignore = "NEEDS LARGE TOOLCHAINS: run tests/rigs/toolchains"]
 fn gradle_builds_through_its_daemon() {
     let rig = with_packages();
     rig.write("build.gradle", "plugins { id 'java' }\n");
@@ -118,7 +118,7 @@ fn gradle_builds_through_its_daemon() {
 }
 
 #[test]
-#[ignore = "NEEDS LARGE TOOLCHAINS: run rigs/toolchains"]
+#[ignore = "NEEDS LARGE TOOLCHAINS: run tests/rigs/toolchains"]
 fn bazel_starts_its_server() {
     let rig = with_packages();
     rig.write("MODULE.bazel", "");
@@ -127,7 +127,7 @@ fn bazel_starts_its_server() {
 }
 
 #[test]
-#[ignore = "NEEDS LARGE TOOLCHAINS: run rigs/toolchains"]
+#[ignore = "NEEDS LARGE TOOLCHAINS: run tests/rigs/toolchains"]
 fn opentofu_plans() {
     let rig = with_packages();
     rig.write("main.tf", "output \"planned\" { value = 1 }\n");
@@ -136,7 +136,7 @@ fn opentofu_plans() {
 }
 
 #[test]
-#[ignore = "NEEDS LARGE TOOLCHAINS: run rigs/toolchains"]
+#[ignore = "NEEDS LARGE TOOLCHAINS: run tests/rigs/toolchains"]
 fn hatch_makes_an_environment() {
     let rig = with_packages();
     rig.write("hatch.toml", "[envs.default]\ndetached = true\n");

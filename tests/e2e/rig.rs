@@ -373,7 +373,7 @@ impl Rig {
     /// Gives the user one of this repository's npm packages, as `~/.npm-global`.
     pub fn lend_package(&self, name: &str) {
         self.lend_folder(
-            &Path::new(env!("CARGO_MANIFEST_DIR")).join("../node_modules").join(name),
+            &Path::new(env!("CARGO_MANIFEST_DIR")).join("node_modules").join(name),
             ".npm-global",
         );
     }

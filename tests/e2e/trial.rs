@@ -17,7 +17,7 @@ network.http = [{ host = "api.example.com", requests = ["GET /**"] }, { host = "
 command = [{ match = "workload ask **", verdict = "ask" }, { match = "workload forbidden **", verdict = "deny" }]
 "#;
 
-/// A number that `rigs/faults` can raise.
+/// A number that `tests/rigs/faults` can raise.
 pub fn setting(name: &str, usual: u64) -> u64 {
     std::env::var(name).map_or(usual, |number| number.parse().unwrap())
 }

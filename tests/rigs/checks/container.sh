@@ -1,0 +1,25 @@
+#!/bin/bash
+# Runs the checks of tests/rigs/container, inside it. Usage: container.sh script|deb [CHECK…]
+cd /mnt/checks || exit
+. ./lib.sh
+way=$1
+. ./packaging.sh
+. ./unit.sh
+. ./network.sh
+. ./bus.sh
+. ./users.sh
+. ./survival.sh
+. ./phone.sh
+. ./doctor.sh
+. ./reports.sh
+
+checks=("${@:2}")
+[ $# -gt 1 ] || checks=(
+    main_job contract files calls always network status journald hardening custody agent_unit
+    refusal_line alerts
+    bus_reads polkit bus_signals bus_from_a_run
+    isolation approvers limits stop phone elevate doctor
+    restarts cards_survive gate_replaced service_stop
+    upgrade failed_upgrade destdir uninstall
+)
+run_checks install "${checks[@]}"
