@@ -20,13 +20,21 @@ pub struct Approvers {
 impl Default for Approvers {
     fn default() -> Self {
         let ways = vec![Way::Terminal, Way::Owner, Way::Device];
-        Self { ways, users: Vec::new(), groups: Vec::new(), others: Vec::new() }
+        Self {
+            ways,
+            users: Vec::new(),
+            groups: Vec::new(),
+            others: Vec::new(),
+        }
     }
 }
 
 impl Approvers {
     pub fn resolve(list: &[Approver]) -> Result<Self> {
-        let mut approvers = Self { ways: Vec::new(), ..Self::default() };
+        let mut approvers = Self {
+            ways: Vec::new(),
+            ..Self::default()
+        };
         for approver in list {
             let unknown = || format!("this machine knows no {approver}");
             match approver {
@@ -34,10 +42,12 @@ impl Approvers {
                     approvers.ways.push(*way);
                     continue;
                 }
-                Approver::User(name) => approvers.users.push(creds::user_named(name).with_context(unknown)?),
-                Approver::Group(name) => {
-                    approvers.groups.push(creds::group_named(name).with_context(unknown)?)
-                }
+                Approver::User(name) => approvers
+                    .users
+                    .push(creds::user_named(name).with_context(unknown)?),
+                Approver::Group(name) => approvers
+                    .groups
+                    .push(creds::group_named(name).with_context(unknown)?),
             }
             approvers.others.push(approver.to_string());
         }
@@ -45,8 +55,18 @@ impl Approvers {
     }
 
     fn narrowed(&self, ways: Option<&Vec<Way>>) -> Self {
-        let Some(ways) = ways else { return self.clone() };
-        Self { ways: self.ways.iter().copied().filter(|way| ways.contains(way)).collect(), ..Self::default() }
+        let Some(ways) = ways else {
+            return self.clone();
+        };
+        Self {
+            ways: self
+                .ways
+                .iter()
+                .copied()
+                .filter(|way| ways.contains(way))
+                .collect(),
+            ..Self::default()
+        }
     }
 
     pub fn allow(&self, way: Way) -> bool {
@@ -66,19 +86,27 @@ impl Approvers {
         (peer.uid == 0 && self.include_root())
             || (peer.uid == uid && self.allow(Way::Owner))
             || self.users.contains(&peer.uid)
-            || self.groups.iter().any(|group| *group == peer.gid || peer.groups.contains(group))
+            || self
+                .groups
+                .iter()
+                .any(|group| *group == peer.gid || peer.groups.contains(group))
     }
 
     pub fn names(&self) -> String {
         let ways = self.ways.iter().map(text::name_of);
         let root = self.include_root().then(|| "root".into());
-        ways.chain(self.others.clone()).chain(root).collect::<Vec<_>>().join(", ")
+        ways.chain(self.others.clone())
+            .chain(root)
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 }
 
 impl State {
     pub fn approvers_of(&self, card: &Card) -> Approvers {
-        self.rules.approvers.narrowed(card.question.approvers.as_ref())
+        self.rules
+            .approvers
+            .narrowed(card.question.approvers.as_ref())
     }
 
     pub fn is_terminal_of(&self, caller: &Caller, card: &Card) -> bool {
@@ -97,8 +125,16 @@ impl State {
     /// Whether a call should wait. A paired device counts even while its app is closed.
     pub fn has_approver(&self, card: &Card) -> bool {
         let approvers = self.approvers_of(card);
-        (approvers.allow(Way::Terminal) && self.runs.get(&card.run).is_some_and(|live| live.has_terminal()))
+        (approvers.allow(Way::Terminal)
+            && self
+                .runs
+                .get(&card.run)
+                .is_some_and(|live| live.has_terminal()))
             || (approvers.allow(Way::Device) && self.phone.devices.of(card.uid).next().is_some())
-            || self.cards.watchers.general().any(|caller| approvers.include(caller, card.uid))
+            || self
+                .cards
+                .watchers
+                .general()
+                .any(|caller| approvers.include(caller, card.uid))
     }
 }

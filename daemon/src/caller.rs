@@ -28,8 +28,19 @@ pub struct Caller {
 impl Caller {
     /// The daemon itself, acting on a signal.
     pub fn ourselves() -> Self {
-        let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
-        Self { peer: Peer { pid: process::own_id(), uid, gid, groups: Vec::new() }, door: Door::Socket }
+        let (uid, gid) = (
+            rustix::process::geteuid().as_raw(),
+            rustix::process::getegid().as_raw(),
+        );
+        Self {
+            peer: Peer {
+                pid: process::own_id(),
+                uid,
+                gid,
+                groups: Vec::new(),
+            },
+            door: Door::Socket,
+        }
     }
 
     /// Whether it may see and act on what belongs to `uid`.
@@ -42,16 +53,28 @@ impl Caller {
     }
 
     pub fn account(&self) -> Account {
-        Account { uid: self.peer.uid, gid: self.peer.gid, groups: self.peer.groups.clone() }
+        Account {
+            uid: self.peer.uid,
+            gid: self.peer.gid,
+            groups: self.peer.groups.clone(),
+        }
     }
 
     /// A gate lets no run connect here. This is the second lock, and it holds for runs of other daemons too.
     pub fn ensure_outside_runs(&self) -> Result<()> {
-        let names: Vec<_> = procfs::lineage(self.peer.pid).map(|process| process.name).collect();
+        let names: Vec<_> = procfs::lineage(self.peer.pid)
+            .map(|process| process.name)
+            .collect();
         ensure!(!names.is_empty(), "your process is not visible to wardend");
-        let is_helper =
-            |name: &Vec<u8>| [GATE_NAME, KEEPER_NAME].iter().any(|helper| helper.to_bytes() == name);
-        ensure!(!names.iter().any(is_helper), "this cannot be done from inside a run");
+        let is_helper = |name: &Vec<u8>| {
+            [GATE_NAME, KEEPER_NAME]
+                .iter()
+                .any(|helper| helper.to_bytes() == name)
+        };
+        ensure!(
+            !names.iter().any(is_helper),
+            "this cannot be done from inside a run"
+        );
         Ok(())
     }
 }
@@ -73,15 +96,22 @@ impl Seat {
     pub fn take(daemon: &Arc<Daemon>, caller: &Caller, purpose: Use) -> Result<Self> {
         let (mut state, key) = (daemon.lock(), (caller.peer.uid, purpose));
         let (limit, what) = match purpose {
-            Use::Connection => {
-                (state.rules.limits.connections, "connections to wardend ([limits] connections)")
-            }
+            Use::Connection => (
+                state.rules.limits.connections,
+                "connections to wardend ([limits] connections)",
+            ),
             Use::Reading => (MAX_READINGS, "readings of the journal going"),
         };
         let count = state.seats.entry(key).or_default();
-        ensure!(*count < limit, "you have reached your limit of {limit} {what}");
+        ensure!(
+            *count < limit,
+            "you have reached your limit of {limit} {what}"
+        );
         *count += 1;
-        Ok(Self { daemon: Arc::clone(daemon), key })
+        Ok(Self {
+            daemon: Arc::clone(daemon),
+            key,
+        })
     }
 }
 

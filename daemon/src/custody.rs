@@ -19,7 +19,11 @@ fn weak_step(path: &Path, links: usize) -> Result<Option<String>> {
             found => found.with_context(|| format!("cannot look at {}", text::path(place)))?,
         };
         if found.is_symlink() {
-            ensure!(links < MAX_LINKS, "{} leads through too many links", text::path(path));
+            ensure!(
+                links < MAX_LINKS,
+                "{} leads through too many links",
+                text::path(path)
+            );
             let target = place.parent().unwrap_or(place).join(fs::read_link(place)?);
             if let Some(step) = weak_step(&target, links + 1)? {
                 return Ok(Some(step));
@@ -45,12 +49,18 @@ pub fn ensure_root_only(path: &Path) -> Result<()> {
 pub fn ensure_secret(path: &Path) -> Result<()> {
     ensure_root_only(path)?;
     let is_open = fs::metadata(path).is_ok_and(|found| found.mode() & 0o044 != 0);
-    ensure!(!is_open, "{0} can be read by others than root; run `chmod 600 {0}`", text::path(path));
+    ensure!(
+        !is_open,
+        "{0} can be read by others than root; run `chmod 600 {0}`",
+        text::path(path)
+    );
     Ok(())
 }
 
 /// Fails unless the journal at `path` and its keys are root's alone.
 pub fn ensure_private_journal(path: &Path) -> Result<()> {
-    ["pub", "head", "jsonl"].iter().try_for_each(|kind| ensure_root_only(&path.with_extension(kind)))?;
+    ["pub", "head", "jsonl"]
+        .iter()
+        .try_for_each(|kind| ensure_root_only(&path.with_extension(kind)))?;
     ensure_secret(&path.with_extension("key"))
 }

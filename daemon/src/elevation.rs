@@ -57,7 +57,11 @@ fn run_as(user: &str, seconds: u64, argv: &[String]) -> Result<(bool, String)> {
             "--description=An action of warden's",
             "--setenv=DEBIAN_FRONTEND=noninteractive",
         ])
-        .args([format!("--uid={user}"), format!("--property=RuntimeMaxSec={seconds}"), "--".into()])
+        .args([
+            format!("--uid={user}"),
+            format!("--property=RuntimeMaxSec={seconds}"),
+            "--".into(),
+        ])
         .args(argv.iter().map(|word| word.replace('$', "$$")))
         .env_clear()
         .env("PATH", warden_actions::SEARCH_PATH)
@@ -70,14 +74,24 @@ fn run_as(user: &str, seconds: u64, argv: &[String]) -> Result<(bool, String)> {
         tail.extend(&chunk[..length]);
         tail.drain(..tail.len().saturating_sub(MAX_OUTPUT));
     }
-    Ok((unit.wait()?.success(), String::from_utf8_lossy(&tail).trim().into()))
+    Ok((
+        unit.wait()?.success(),
+        String::from_utf8_lossy(&tail).trim().into(),
+    ))
 }
 
 fn verify(action: &Action, wish: &Elevation, has_succeeded: bool) -> Result<Effect> {
     let Some(test) = &action.test else {
-        return Ok(if has_succeeded { Effect::CouldNotTell } else { Effect::DidNotWork });
+        return Ok(if has_succeeded {
+            Effect::CouldNotTell
+        } else {
+            Effect::DidNotWork
+        });
     };
-    let (argv, end) = (action.render(&test.argv, &wish.parameters)?, Instant::now() + TEST_LIMIT);
+    let (argv, end) = (
+        action.render(&test.argv, &wish.parameters)?,
+        Instant::now() + TEST_LIMIT,
+    );
     loop {
         std::thread::sleep(SETTLE);
         match run_as("nobody", 10, &argv) {
@@ -106,7 +120,10 @@ impl Daemon {
         );
         let groups = creds::groups_of(uid);
         let is_entitled = uid == 0
-            || GROUPS.into_iter().filter_map(creds::group_named).any(|group| groups.contains(&group));
+            || GROUPS
+                .into_iter()
+                .filter_map(creds::group_named)
+                .any(|group| groups.contains(&group));
         ensure!(
             is_entitled,
             "only root and members of these groups may ask for an action: {}",
@@ -115,7 +132,13 @@ impl Daemon {
         Ok(action)
     }
 
-    fn execute(&self, Approval(argv): Approval, run: &str, uid: u32, wish: &Elevation) -> Result<Elevated> {
+    fn execute(
+        &self,
+        Approval(argv): Approval,
+        run: &str,
+        uid: u32,
+        wish: &Elevation,
+    ) -> Result<Elevated> {
         let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
         let action = self.admit(uid, wish)?;
         let (has_succeeded, output) = run_as("root", 900, &argv)?;
@@ -128,11 +151,19 @@ impl Daemon {
         };
         let event = Event::now(
             EventName::Action,
-            if result == Effect::DidNotWork { Status::Failed } else { Status::Ok },
+            if result == Effect::DidNotWork {
+                Status::Failed
+            } else {
+                Status::Ok
+            },
             details,
         );
         // Its yes is on disk already.
-        self.record_fact(vec![Event { uid: Some(uid), run: (run != NO_RUN).then(|| run.into()), ..event }]);
+        self.record_fact(vec![Event {
+            uid: Some(uid),
+            run: (run != NO_RUN).then(|| run.into()),
+            ..event
+        }]);
         Ok(Elevated { result, output })
     }
 
@@ -141,8 +172,10 @@ impl Daemon {
         let attempt = || {
             let (action, key) = (self.admit(uid, wish)?, hex::encode(random::<16>()?));
             let claim = |words: &str| text::shortened(text::visible(words), 500);
-            let test =
-                action.test.as_ref().map_or("the symptom, if there is one, is gone", |test| &test.says);
+            let test = action
+                .test
+                .as_ref()
+                .map_or("the symptom, if there is one, is gone", |test| &test.says);
             let question = Question {
                 // No other card has this key, so no yes to another can count for it.
                 key: key.clone(),
@@ -170,10 +203,18 @@ impl Daemon {
             let outcome = self.await_card(run, uid, question, Duration::MAX, end);
             self.close_card(&key);
             match Approval::of(outcome?, wish.argv.clone())? {
-                Ok(approval) => self.execute(approval, run, uid, wish).inspect(|_| reap_others()),
-                Err(result) => Ok(Elevated { result, output: String::new() }),
+                Ok(approval) => self
+                    .execute(approval, run, uid, wish)
+                    .inspect(|_| reap_others()),
+                Err(result) => Ok(Elevated {
+                    result,
+                    output: String::new(),
+                }),
             }
         };
-        attempt().unwrap_or_else(|error| Elevated { result: Effect::Refused, output: format!("{error:#}") })
+        attempt().unwrap_or_else(|error| Elevated {
+            result: Effect::Refused,
+            output: format!("{error:#}"),
+        })
     }
 }

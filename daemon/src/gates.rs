@@ -48,8 +48,11 @@ impl Daemon {
         message: impl Fn(u64) -> ToGate,
     ) -> Vec<Option<String>> {
         let mut tickets = Vec::new();
-        for (id, live) in
-            self.lock().runs.iter_mut().filter(|(_, live)| !live.is_over && chosen(&live.record.run))
+        for (id, live) in self
+            .lock()
+            .runs
+            .iter_mut()
+            .filter(|(_, live)| !live.is_over && chosen(&live.record.run))
         {
             live.link.last_ticket += 1;
             live.link.acks.insert(live.link.last_ticket, None);
@@ -59,15 +62,20 @@ impl Daemon {
         let is_pending =
             |live: &Live, ticket: &u64| !live.is_over && live.link.acks.get(ticket) == Some(&None);
         let all_answered = |state: &State| {
-            !tickets
-                .iter()
-                .any(|(id, ticket)| state.runs.get(id).is_some_and(|live| is_pending(live, ticket)))
+            !tickets.iter().any(|(id, ticket)| {
+                state
+                    .runs
+                    .get(id)
+                    .is_some_and(|live| is_pending(live, ticket))
+            })
         };
         let mut state = self.wait(ACK_PATIENCE, all_answered);
         let answer = |(id, ticket): &(String, u64)| {
             let live = state.runs.get_mut(id)?;
             let answer = live.link.acks.remove(ticket).flatten();
-            answer.or_else(|| (!live.is_over).then(|| Some(format!("the gate of run {id} does not answer"))))
+            answer.or_else(|| {
+                (!live.is_over).then(|| Some(format!("the gate of run {id} does not answer")))
+            })
         };
         tickets.iter().filter_map(answer).collect()
     }
@@ -75,8 +83,15 @@ impl Daemon {
     /// The user whose run it is, if the caller is that run's gate.
     pub fn owner_for_gate(&self, caller: &Caller, id: &str) -> Result<u32> {
         let state = self.lock();
-        let live = state.runs.get(id).filter(|live| Identity::of(caller.peer.pid) == Some(live.record.gate));
-        Ok(live.context("you are not the gate of that run")?.record.run.uid)
+        let live = state
+            .runs
+            .get(id)
+            .filter(|live| Identity::of(caller.peer.pid) == Some(live.record.gate));
+        Ok(live
+            .context("you are not the gate of that run")?
+            .record
+            .run
+            .uid)
     }
 
     /// Serves a gate until its run ends or its connection does. Only the process on record can attach.
@@ -86,7 +101,11 @@ impl Daemon {
         let is_its_gate = |live: &&mut Live| {
             Identity::of(caller.peer.pid) == Some(live.record.gate) && !live.link.is_attached()
         };
-        let live = state.runs.get_mut(id).filter(is_its_gate).context("you are not the gate of that run")?;
+        let live = state
+            .runs
+            .get_mut(id)
+            .filter(is_its_gate)
+            .context("you are not the gate of that run")?;
         let uid = live.record.run.uid;
         (live.link.bell, live.link.failures) = (Some(Arc::clone(&bell)), 0);
         drop(state);
@@ -100,7 +119,9 @@ impl Daemon {
         let mut state = self.lock();
         if let Some(live) = state.runs.get_mut(id) {
             live.link.bell = None;
-            live.link.outbox.retain(|message| !matches!(message, ToGate::Settled { .. }));
+            live.link
+                .outbox
+                .retain(|message| !matches!(message, ToGate::Settled { .. }));
             live.is_over |= result.is_ok();
         }
         state.cards.withdraw(id, None);
@@ -110,8 +131,14 @@ impl Daemon {
     }
 
     fn store(&self, id: &str, uid: u32, events: Vec<Event>, are_last: bool) -> ToGate {
-        let refusals = events.iter().filter(|event| event.status == Status::Denied).count();
-        let events = events.into_iter().map(|event| event.of_run(id, uid)).collect();
+        let refusals = events
+            .iter()
+            .filter(|event| event.status == Status::Denied)
+            .count();
+        let events = events
+            .into_iter()
+            .map(|event| event.of_run(id, uid))
+            .collect();
         let error = if are_last {
             self.record_fact(events);
             None
@@ -119,7 +146,9 @@ impl Daemon {
             self.record(events).err().map(|error| format!("{error:#}"))
         };
         if refusals > 0 && error.is_none() {
-            self.count(&mut self.lock().runs, id, |tally| tally.refusals += refusals);
+            self.count(&mut self.lock().runs, id, |tally| {
+                tally.refusals += refusals
+            });
         }
         ToGate::Stored { error }
     }
@@ -128,19 +157,40 @@ impl Daemon {
         loop {
             while let Some(message) = channel.buffered()? {
                 match message {
-                    FromGate::Events(events) => channel.send(&self.store(id, uid, events, false))?,
-                    FromGate::LastEvents(events) => channel.send(&self.store(id, uid, events, true))?,
-                    FromGate::Ask { id: waiter, question, timeout_seconds } => {
-                        let outcome =
-                            self.ask(id, uid, Some(waiter), *question, Duration::from_secs(timeout_seconds));
-                        outcome
-                            .into_iter()
-                            .try_for_each(|outcome| channel.send(&ToGate::Settled { id: waiter, outcome }))?;
+                    FromGate::Events(events) => {
+                        channel.send(&self.store(id, uid, events, false))?
                     }
-                    FromGate::Withdraw { id: waiter } => self.lock().cards.withdraw(id, Some(waiter)),
+                    FromGate::LastEvents(events) => {
+                        channel.send(&self.store(id, uid, events, true))?
+                    }
+                    FromGate::Ask {
+                        id: waiter,
+                        question,
+                        timeout_seconds,
+                    } => {
+                        let outcome = self.ask(
+                            id,
+                            uid,
+                            Some(waiter),
+                            *question,
+                            Duration::from_secs(timeout_seconds),
+                        );
+                        outcome.into_iter().try_for_each(|outcome| {
+                            channel.send(&ToGate::Settled {
+                                id: waiter,
+                                outcome,
+                            })
+                        })?;
+                    }
+                    FromGate::Withdraw { id: waiter } => {
+                        self.lock().cards.withdraw(id, Some(waiter))
+                    }
                     FromGate::Ack { ticket, error } => {
-                        if let Some(ack) =
-                            self.lock().runs.get_mut(id).and_then(|live| live.link.acks.get_mut(&ticket))
+                        if let Some(ack) = self
+                            .lock()
+                            .runs
+                            .get_mut(id)
+                            .and_then(|live| live.link.acks.get_mut(&ticket))
                         {
                             *ack = Some(error);
                         }
@@ -150,9 +200,16 @@ impl Daemon {
                 }
             }
             bell.silence();
-            let outbox = self.lock().runs.get_mut(id).map(|live| std::mem::take(&mut live.link.outbox));
+            let outbox = self
+                .lock()
+                .runs
+                .get_mut(id)
+                .map(|live| std::mem::take(&mut live.link.outbox));
             // A gate that has just ended reads no more. Its last words are still to be read here.
-            let _ = outbox.iter().flatten().try_for_each(|message| channel.send(message));
+            let _ = outbox
+                .iter()
+                .flatten()
+                .try_for_each(|message| channel.send(message));
             if !poll([readable(channel), readable(bell)], None)?[0].is_empty() {
                 channel.fill()?;
             }

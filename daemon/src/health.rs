@@ -40,8 +40,16 @@ impl Health {
         let unrecorded = alerts.look_for_losses();
         // Here and below: on a full disk an alert shows all the same, and is saved at a later inspection.
         let _ = alerts.save();
-        let state = State { alerts, unrecorded, inspected: None, is_verifying: false };
-        Arc::new(Self { state: Mutex::new(state), verified: Condvar::new() })
+        let state = State {
+            alerts,
+            unrecorded,
+            inspected: None,
+            is_verifying: false,
+        };
+        Arc::new(Self {
+            state: Mutex::new(state),
+            verified: Condvar::new(),
+        })
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
@@ -50,7 +58,12 @@ impl Health {
 
     /// Raises an alert for all that is wrong and can be seen without reading the entries.
     pub fn inspect(&self, recorder: &Recorder) {
-        let State { alerts, unrecorded, inspected, .. } = &mut *self.lock();
+        let State {
+            alerts,
+            unrecorded,
+            inspected,
+            ..
+        } = &mut *self.lock();
         *inspected = Some(Instant::now());
         for Event { event, details, .. } in recorder.inspect() {
             let reason = details.reason.unwrap_or_default();
@@ -65,8 +78,14 @@ impl Health {
         unrecorded.extend(alerts.recognise_journal(recorder.first_key()));
         let _ = alerts.save();
         for reason in unrecorded.drain(..) {
-            let details = Details { reason: Some(reason), ..Details::default() };
-            let _ = recorder.append(vec![Event::now(EventName::Alert, Status::Failed, details)], true);
+            let details = Details {
+                reason: Some(reason),
+                ..Details::default()
+            };
+            let _ = recorder.append(
+                vec![Event::now(EventName::Alert, Status::Failed, details)],
+                true,
+            );
         }
     }
 
@@ -89,7 +108,11 @@ impl Health {
 
     /// Inspects the files, unless that was done a moment ago.
     pub fn tick(self: &Arc<Self>, recorder: &Recorder) {
-        if self.lock().inspected.is_none_or(|time| time.elapsed() >= INSPECTION_INTERVAL) {
+        if self
+            .lock()
+            .inspected
+            .is_none_or(|time| time.elapsed() >= INSPECTION_INTERVAL)
+        {
             self.inspect(recorder);
         }
         self.verify_if_suspect(recorder);
@@ -113,7 +136,12 @@ impl Health {
     pub fn current(self: &Arc<Self>, recorder: &Recorder) -> Vec<Alert> {
         self.inspect(recorder);
         self.verify_if_suspect(recorder);
-        drop(self.verified.wait_timeout_while(self.lock(), VERIFICATION_TIMEOUT, |state| state.is_verifying));
+        drop(
+            self.verified
+                .wait_timeout_while(self.lock(), VERIFICATION_TIMEOUT, |state| {
+                    state.is_verifying
+                }),
+        );
         self.known()
     }
 
@@ -131,15 +159,24 @@ impl Health {
             None => None,
         };
         let event = |alert: &Alert| {
-            let details =
-                Details { reason: Some(alert.to_string()), by: Some(by.into()), ..Details::default() };
-            Event { uid: Some(uid), ..Event::now(EventName::AlertAcknowledged, Status::Ok, details) }
+            let details = Details {
+                reason: Some(alert.to_string()),
+                by: Some(by.into()),
+                ..Details::default()
+            };
+            Event {
+                uid: Some(uid),
+                ..Event::now(EventName::AlertAcknowledged, Status::Ok, details)
+            }
         };
         recorder.append(alerts.iter().map(event).collect(), false)?;
         recorder.sync()?;
         let mut state = self.lock();
         state.alerts.remove(&alerts);
         state.alerts.save().context("the alerts cannot be saved")?;
-        Ok(Acknowledged { alerts: alerts.iter().map(Alert::to_string).collect(), set_aside })
+        Ok(Acknowledged {
+            alerts: alerts.iter().map(Alert::to_string).collect(),
+            set_aside,
+        })
     }
 }

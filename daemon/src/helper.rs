@@ -10,7 +10,8 @@ use warden_host::{Machine, as_path, layers};
 use warden_policy::Policy;
 use warden_protocol::places::{self, UserFolders};
 use warden_protocol::{
-    Account, Channel, Check, Checked, Client, Mode, Orders, Powers, Reply, Setup, Source, Task, text,
+    Account, Channel, Check, Checked, Client, Mode, Orders, Powers, Reply, Setup, Source, Task,
+    text,
 };
 use warden_sys::{creds, process};
 
@@ -19,7 +20,10 @@ const MAX_SETUP: u64 = 64 << 20;
 
 fn read_setup(file: File) -> Result<Setup> {
     let length = file.metadata()?.len();
-    ensure!(length <= MAX_SETUP, "the run's setup is larger than {MAX_SETUP} bytes");
+    ensure!(
+        length <= MAX_SETUP,
+        "the run's setup is larger than {MAX_SETUP} bytes"
+    );
     let mut bytes = vec![0; length as usize];
     file.read_exact_at(&mut bytes, 0)?;
     Ok(serde_json::from_slice(&bytes)?)
@@ -45,13 +49,19 @@ fn judge(check: &Check, folder: &[u8], system: Vec<Source>) -> Result<Checked> {
 pub fn serve() -> Result<()> {
     let mut channel = Channel::new(std::io::stdin().as_fd().try_clone_to_owned()?.into());
     let namespace = Namespace::begin().ok().and_then(Namespace::ready);
-    let powers = Powers { has_namespace: namespace.is_some() };
+    let powers = Powers {
+        has_namespace: namespace.is_some(),
+    };
     let orders = channel.send(&(process::own_id(), powers)).and_then(|()| {
         // An error here shows again when a policy is compiled.
         let _ = warden_policy::builtin::prepare();
         channel.receive()
     });
-    let Orders { account: Account { uid, gid, groups }, system, task } = match orders {
+    let Orders {
+        account: Account { uid, gid, groups },
+        system,
+        task,
+    } = match orders {
         // The daemon has gone, and never needed this helper.
         Err(error) if warden_protocol::is_cut_off(&error) => return Ok(()),
         orders => orders.context("only the wardend service starts a gate")?,
@@ -60,8 +70,9 @@ pub fn serve() -> Result<()> {
     match task {
         Task::Check { check, folder } => {
             let verdict = judge(&check, &folder, system);
-            Ok(channel
-                .send(&verdict.map_or_else(|error| Reply::Error(format!("{error:#}")), Reply::Checked))?)
+            Ok(channel.send(
+                &verdict.map_or_else(|error| Reply::Error(format!("{error:#}")), Reply::Checked),
+            )?)
         }
         Task::AddRule(always) => crate::cards::rule_writer::serve(&always, &mut channel),
         Task::Guard { run, keeper } => {

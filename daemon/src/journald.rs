@@ -19,9 +19,16 @@ pub struct Journald {
 }
 
 fn write(entry: &Event) {
-    let (event, status, details) =
-        (text::name_of(&entry.event), text::name_of(&entry.status), &entry.details);
-    let of_run = entry.run.as_ref().map(|run| format!("run {run}: ")).unwrap_or_default();
+    let (event, status, details) = (
+        text::name_of(&entry.event),
+        text::name_of(&entry.status),
+        &entry.details,
+    );
+    let of_run = entry
+        .run
+        .as_ref()
+        .map(|run| format!("run {run}: "))
+        .unwrap_or_default();
     let message = text::visible(format!("{of_run}{event} {status}: {}", details.summary()));
     macro_rules! at {
         ($level:expr) => {
@@ -57,7 +64,8 @@ impl Journald {
         let ((queue, entries), waiting) = (mpsc::channel(), Arc::new(AtomicUsize::new(0)));
         let left = Arc::clone(&waiting);
         std::thread::Builder::new().spawn(move || {
-            let _default = tracing::subscriber::set_default(tracing_subscriber::registry().with(layer));
+            let _default =
+                tracing::subscriber::set_default(tracing_subscriber::registry().with(layer));
             for entry in entries {
                 write(&entry);
                 left.fetch_sub(1, Ordering::Relaxed);
@@ -67,7 +75,11 @@ impl Journald {
     }
 
     pub fn copy(&self, event: Event) {
-        let room = if event.status == Status::Allowed { MAX_QUEUE / 2 } else { MAX_QUEUE };
+        let room = if event.status == Status::Allowed {
+            MAX_QUEUE / 2
+        } else {
+            MAX_QUEUE
+        };
         if self.waiting.load(Ordering::Relaxed) < room {
             self.waiting.fetch_add(1, Ordering::Relaxed);
             let _ = self.queue.send(event);

@@ -14,8 +14,20 @@ use crate::state::{Daemon, random};
 
 impl Daemon {
     /// Nothing in it can pass for an answer, or for the work of a run.
-    pub fn note(&self, caller: &Caller, Event { event, status, details, .. }: Event) -> Result<()> {
-        ensure!(event.is_claimed(), "only the daemon and its gates record that event");
+    pub fn note(
+        &self,
+        caller: &Caller,
+        Event {
+            event,
+            status,
+            details,
+            ..
+        }: Event,
+    ) -> Result<()> {
+        ensure!(
+            event.is_claimed(),
+            "only the daemon and its gates record that event"
+        );
         let clean = |claim: Option<String>| {
             claim.map(|claim| text::shortened(text::visible(claim), 2 * text::MAX_SHOWN))
         };
@@ -34,7 +46,10 @@ impl Daemon {
             pid: Some(caller.peer.pid),
             ..Details::default()
         };
-        self.record(vec![Event { uid: Some(caller.peer.uid), ..Event::now(event, status, details) }])
+        self.record(vec![Event {
+            uid: Some(caller.peer.uid),
+            ..Event::now(event, status, details)
+        }])
     }
 
     /// Raises a card, and waits until it ends or `end` is readable.
@@ -61,7 +76,9 @@ impl Daemon {
         let mut state = self.lock();
         state.cards.outcomes.remove(&waiter);
         state.cards.withdraw(run, Some(waiter));
-        let Some(outcome) = outcome else { bail!("the question was withdrawn") };
+        let Some(outcome) = outcome else {
+            bail!("the question was withdrawn")
+        };
         Ok(outcome)
     }
 }

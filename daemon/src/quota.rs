@@ -14,8 +14,7 @@ const DAY: f64 = 24.0 * 3600.0;
 const CHAIN: usize = 170;
 /// How often the journal repeats that entries are being left out.
 const REMINDER: Duration = Duration::from_secs(600);
-pub const NOTICE: &str =
-    "this user has spent their share of the journal ([limits] journal), so allowed programs go unrecorded";
+pub const NOTICE: &str = "this user has spent their share of the journal ([limits] journal), so allowed programs go unrecorded";
 
 #[derive(Clone, Copy)]
 struct Account {
@@ -36,14 +35,22 @@ pub struct Quota {
 
 impl Quota {
     fn account(&self, uid: u32, share: f64, now: Instant) -> Account {
-        let account =
-            self.accounts.get(&uid).copied().unwrap_or(Account { spent: 0.0, as_of: now, told: None });
+        let account = self.accounts.get(&uid).copied().unwrap_or(Account {
+            spent: 0.0,
+            as_of: now,
+            told: None,
+        });
         let refill = share * now.duration_since(account.as_of).as_secs_f64() / DAY;
-        Account { spent: (account.spent - refill).max(0.0), as_of: now, ..account }
+        Account {
+            spent: (account.spent - refill).max(0.0),
+            as_of: now,
+            ..account
+        }
     }
 
     pub fn is_spent(&self, uid: u32, now: Instant) -> bool {
-        self.share.is_some_and(|share| self.account(uid, share as f64, now).spent >= share as f64)
+        self.share
+            .is_some_and(|share| self.account(uid, share as f64, now).spent >= share as f64)
     }
 
     pub fn charge(&mut self, bill: Bill) {
@@ -58,8 +65,12 @@ impl Quota {
         let (share, mut kept) = (share as f64, Vec::with_capacity(events.len()));
         let mut account = self.account(uid, share, now);
         // Each of these closes something that was charged when it opened.
-        let closes =
-            |event: &Event| matches!(event.event, EventName::RunEnd | EventName::RunStop | EventName::Answer);
+        let closes = |event: &Event| {
+            matches!(
+                event.event,
+                EventName::RunEnd | EventName::RunStop | EventName::Answer
+            )
+        };
         ensure!(
             account.spent < 2.0 * share || events.iter().all(closes),
             "you have used up your share of the journal ([limits] journal); it refills over a day"
@@ -70,8 +81,16 @@ impl Quota {
                     continue;
                 }
                 account.told = Some(now);
-                let details = Details { reason: Some(NOTICE.into()), ..Details::default() };
-                event = Event { event: EventName::JournalLimited, status: Status::Failed, details, ..event };
+                let details = Details {
+                    reason: Some(NOTICE.into()),
+                    ..Details::default()
+                };
+                event = Event {
+                    event: EventName::JournalLimited,
+                    status: Status::Failed,
+                    details,
+                    ..event
+                };
             }
             account.spent += (serde_json::to_vec(&event)?.len() + CHAIN) as f64;
             kept.push(event);
@@ -93,20 +112,40 @@ mod tests {
 
     #[test]
     fn a_spent_share_drops_then_refuses_and_refills_and_is_one_users_own() {
-        let (mut quota, now) = (Quota { share: Some(10_000), ..Quota::default() }, Instant::now());
-        let written: Vec<_> =
-            (0..100).flat_map(|_| charge(&mut quota, 1, Status::Allowed, now)).flatten().collect();
+        let (mut quota, now) = (
+            Quota {
+                share: Some(10_000),
+                ..Quota::default()
+            },
+            Instant::now(),
+        );
+        let written: Vec<_> = (0..100)
+            .flat_map(|_| charge(&mut quota, 1, Status::Allowed, now))
+            .flatten()
+            .collect();
         assert!((30..50).contains(&written.len()));
         assert_eq!(
-            written.iter().position(|name| *name == EventName::JournalLimited),
+            written
+                .iter()
+                .position(|name| *name == EventName::JournalLimited),
             Some(written.len() - 1)
         );
         assert!(
-            (30..50).contains(&(0..100).flat_map(|_| charge(&mut quota, 1, Status::Denied, now)).count())
+            (30..50).contains(
+                &(0..100)
+                    .flat_map(|_| charge(&mut quota, 1, Status::Denied, now))
+                    .count()
+            )
         );
         assert_eq!(charge(&mut quota, 1, Status::Allowed, now), None);
-        assert_eq!(charge(&mut quota, 2, Status::Allowed, now), Some(vec![EventName::Exec]));
+        assert_eq!(
+            charge(&mut quota, 2, Status::Allowed, now),
+            Some(vec![EventName::Exec])
+        );
         let later = now + Duration::from_secs(36 * 3600);
-        assert_eq!(charge(&mut quota, 1, Status::Allowed, later), Some(vec![EventName::Exec]));
+        assert_eq!(
+            charge(&mut quota, 1, Status::Allowed, later),
+            Some(vec![EventName::Exec])
+        );
     }
 }

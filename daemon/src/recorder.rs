@@ -47,7 +47,10 @@ pub struct Standing {
 
 impl Inner {
     fn write(&mut self, events: Vec<Event>) -> io::Result<()> {
-        let copies = self.journald.as_ref().map(|journald| (journald, events.clone()));
+        let copies = self
+            .journald
+            .as_ref()
+            .map(|journald| (journald, events.clone()));
         self.journal.append(events)?;
         if let Some((journald, events)) = copies {
             events.into_iter().for_each(|event| journald.copy(event));
@@ -86,10 +89,21 @@ impl Inner {
 impl Recorder {
     pub fn open(path: &Path, rules: &Rules, journald: Option<Journald>) -> Result<Self> {
         let journal = Journal::open(path, Limits::for_total(rules.journal_size));
-        let journal = journal.with_context(|| format!("cannot open the journal {}", text::path(path)))?;
+        let journal =
+            journal.with_context(|| format!("cannot open the journal {}", text::path(path)))?;
         let (due, error, quota, owed) = Default::default();
-        let inner = Mutex::new(Inner { journal, due, error, quota, journald, owed });
-        let recorder = Self { path: path.into(), inner };
+        let inner = Mutex::new(Inner {
+            journal,
+            due,
+            error,
+            quota,
+            journald,
+            owed,
+        });
+        let recorder = Self {
+            path: path.into(),
+            inner,
+        };
         recorder.set_limits(rules);
         Ok(recorder)
     }
@@ -101,7 +115,10 @@ impl Recorder {
     /// Takes the events of one user. With `may_wait`, those that cannot be written now are kept until they can.
     pub fn append(&self, mut events: Vec<Event>, may_wait: bool) -> Result<()> {
         // A device signs a card's text, which is masked already and must stay as it was signed.
-        for event in events.iter_mut().filter(|event| event.details.proof.is_none()) {
+        for event in events
+            .iter_mut()
+            .filter(|event| event.details.proof.is_none())
+        {
             mask_details(&mut event.details);
         }
         let mut inner = self.lock();
@@ -127,7 +144,11 @@ impl Recorder {
         let mut inner = self.lock();
         let result = inner.sync();
         inner.due = result.is_err().then(|| Instant::now() + 4 * GROUP);
-        if result.is_ok() { Ok(()) } else { inner.note(result) }
+        if result.is_ok() {
+            Ok(())
+        } else {
+            inner.note(result)
+        }
     }
 
     /// Syncs if that is due. Returns when it next will be.
@@ -155,7 +176,9 @@ impl Recorder {
             inner.due.get_or_insert(Instant::now());
         }
         if let Some(journald) = &inner.journald {
-            findings.iter().for_each(|event| journald.copy(event.clone()));
+            findings
+                .iter()
+                .for_each(|event| journald.copy(event.clone()));
         }
         findings
     }
@@ -169,7 +192,10 @@ impl Recorder {
     }
 
     pub fn set_aside(&self) -> Result<PathBuf> {
-        self.lock().journal.set_aside().context("the journal cannot be set aside")
+        self.lock()
+            .journal
+            .set_aside()
+            .context("the journal cannot be set aside")
     }
 
     pub fn set_limits(&self, rules: &Rules) {
@@ -185,7 +211,10 @@ impl Recorder {
     /// The last entry on disk, and whether an earlier one is still there.
     pub fn attest(&self, earlier: Option<&Link>) -> (Link, Option<Presence>) {
         let journal = &self.lock().journal;
-        (journal.synced().clone(), earlier.map(|link| journal.presence(link)))
+        (
+            journal.synced().clone(),
+            earlier.map(|link| journal.presence(link)),
+        )
     }
 
     pub fn standing(&self) -> Standing {

@@ -11,7 +11,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, bail};
 use bstr::BString;
-use warden_protocol::{Account, Channel, Check, Checked, Orders, PATIENCE, Powers, Reply, Task, places};
+use warden_protocol::{
+    Account, Channel, Check, Checked, Orders, PATIENCE, Powers, Reply, Task, places,
+};
 
 use crate::caller::Caller;
 use crate::runs::Identity;
@@ -37,7 +39,14 @@ impl Recruit {
 
     /// Gives it a task that needs no policy, and returns the channel on which it answers.
     pub fn assign(self, account: Account, task: Task) -> Result<Channel> {
-        self.order(&Orders { account, system: Vec::new(), task }, &[])?;
+        self.order(
+            &Orders {
+                account,
+                system: Vec::new(),
+                task,
+            },
+            &[],
+        )?;
         Ok(self.channel)
     }
 
@@ -50,10 +59,21 @@ impl Recruit {
 pub fn spawn(role: &str, variables: &[&str]) -> io::Result<Channel> {
     let (ours, theirs) = UnixStream::pair()?;
     ours.set_write_timeout(Some(PATIENCE))?;
-    let kept = variables.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+    let kept = variables
+        .iter()
+        .filter_map(|name| Some((name, std::env::var_os(name)?)));
     let mut command = Command::new("/proc/self/exe");
-    command.arg0("wardend").arg(role).env_clear().envs(kept).current_dir("/").process_group(0);
-    command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).spawn()?;
+    command
+        .arg0("wardend")
+        .arg(role)
+        .env_clear()
+        .envs(kept)
+        .current_dir("/")
+        .process_group(0);
+    command
+        .stdin(OwnedFd::from(theirs))
+        .stdout(Stdio::null())
+        .spawn()?;
     Ok(Channel::new(ours))
 }
 
@@ -65,7 +85,10 @@ pub struct Recruiter {
 
 impl Recruiter {
     pub fn new(through_systemd: bool) -> Self {
-        Self { through_systemd, spare: Mutex::default() }
+        Self {
+            through_systemd,
+            spare: Mutex::default(),
+        }
     }
 
     fn spare(&self) -> MutexGuard<'_, Option<Channel>> {
@@ -75,7 +98,8 @@ impl Recruiter {
     fn start(&self) -> Result<Channel> {
         if self.through_systemd {
             let channel = Channel::connect(Path::new(places::HELPER_SOCKET));
-            return channel.context("cannot start a gate; see `systemctl status wardend-gate.socket`");
+            return channel
+                .context("cannot start a gate; see `systemctl status wardend-gate.socket`");
         }
         spawn("gate", &[]).context("cannot start a gate")
     }
@@ -89,18 +113,32 @@ impl Recruiter {
 
     pub fn take(&self) -> Result<Recruit> {
         let spare = self.spare().take();
-        spare.and_then(|spare| Recruit::greet(spare).ok()).map_or_else(|| Recruit::greet(self.start()?), Ok)
+        spare
+            .and_then(|spare| Recruit::greet(spare).ok())
+            .map_or_else(|| Recruit::greet(self.start()?), Ok)
     }
 }
 
 impl Daemon {
     /// Has a helper judge as the caller, so that root reads none of their files.
     pub fn check(&self, caller: &Caller, check: Check, folder: BString) -> Result<Checked> {
-        let (mut recruit, system) =
-            (self.recruiter.take()?, self.lock().rules.system.clone().unwrap_or_default());
-        recruit
-            .order(&Orders { account: caller.account(), system, task: Task::Check { check, folder } }, &[])?;
-        match recruit.channel.receive_within(PATIENCE).context("the check gave no answer")? {
+        let (mut recruit, system) = (
+            self.recruiter.take()?,
+            self.lock().rules.system.clone().unwrap_or_default(),
+        );
+        recruit.order(
+            &Orders {
+                account: caller.account(),
+                system,
+                task: Task::Check { check, folder },
+            },
+            &[],
+        )?;
+        match recruit
+            .channel
+            .receive_within(PATIENCE)
+            .context("the check gave no answer")?
+        {
             Reply::Checked(checked) => Ok(checked),
             Reply::Error(problem) => bail!(problem),
             _ => Err(warden_protocol::unexpected().into()),

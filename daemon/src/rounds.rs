@@ -36,22 +36,43 @@ struct Reporter {
 impl Reporter {
     /// Takes the daemon's locks first, so that a deadlock starves the watchdog.
     fn report(&mut self, daemon: &Daemon) {
-        let alerts: Vec<_> = daemon.health.known().iter().map(ToString::to_string).collect();
+        let alerts: Vec<_> = daemon
+            .health
+            .known()
+            .iter()
+            .map(ToString::to_string)
+            .collect();
         let state = daemon.lock();
         let runs = state.runs.values().filter(|live| live.is_active()).count();
         let parts = [
-            Some(format!("{}, {} waiting", counted(runs, "run"), counted(state.cards.unanswered(), "card"))),
-            daemon.recorder.standing().error.map(|error| format!("the journal cannot be written: {error}")),
+            Some(format!(
+                "{}, {} waiting",
+                counted(runs, "run"),
+                counted(state.cards.unanswered(), "card")
+            )),
+            daemon
+                .recorder
+                .standing()
+                .error
+                .map(|error| format!("the journal cannot be written: {error}")),
             (!alerts.is_empty()).then(|| format!("alert: {}", alerts.join("; "))),
-            state.policy_error.as_ref().map(|error| format!("the last good policy is in force: {error}")),
+            state
+                .policy_error
+                .as_ref()
+                .map(|error| format!("the last good policy is in force: {error}")),
             state.phone.error().map(|error| format!("phone: {error}")),
         ];
         drop(state);
-        let line =
-            text::shortened(text::visible(parts.into_iter().flatten().collect::<Vec<_>>().join("; ")), 1000);
+        let line = text::shortened(
+            text::visible(parts.into_iter().flatten().collect::<Vec<_>>().join("; ")),
+            1000,
+        );
         if line != self.line || self.due.is_some_and(|due| due <= Instant::now()) {
             manager::report(&line);
-            (self.line, self.due) = (line, manager::watchdog().map(|limit| Instant::now() + limit / 3));
+            (self.line, self.due) = (
+                line,
+                manager::watchdog().map(|limit| Instant::now() + limit / 3),
+            );
         }
     }
 }
@@ -61,7 +82,9 @@ impl Reporter {
 fn shut_down(daemon: &Daemon) {
     if !daemon.is_unit {
         daemon.lock().runs.values_mut().for_each(|live| live.stop());
-        drop(daemon.wait(Duration::from_secs(5), |state| state.runs.values().all(|live| live.is_over)));
+        drop(daemon.wait(Duration::from_secs(5), |state| {
+            state.runs.values().all(|live| live.is_over)
+        }));
     }
 }
 
@@ -75,9 +98,19 @@ fn watch(socket: &Path) -> Option<OwnedFd> {
 }
 
 /// Returns when the daemon is to exit. Given its socket's path, it does so when idle or when that has gone.
-pub fn make(daemon: &Arc<Daemon>, listener: &UnixListener, on_demand: Option<&PathBuf>) -> Result<()> {
+pub fn make(
+    daemon: &Arc<Daemon>,
+    listener: &UnixListener,
+    on_demand: Option<&PathBuf>,
+) -> Result<()> {
     let signals = Signals::catch(&SIGNALS)?;
-    let (mut last_busy, mut reporter) = (Instant::now(), Reporter { line: String::new(), due: None });
+    let (mut last_busy, mut reporter) = (
+        Instant::now(),
+        Reporter {
+            line: String::new(),
+            due: None,
+        },
+    );
     let (watch, mut is_busy) = (on_demand.and_then(|socket| watch(socket)), false);
     if daemon.mode == Mode::System {
         reporter.report(daemon);
@@ -96,15 +129,23 @@ pub fn make(daemon: &Arc<Daemon>, listener: &UnixListener, on_demand: Option<&Pa
             daemon.relay_bell.ring();
         }
         let was_busy = is_busy;
-        is_busy = has_clients || !state.cards.is_empty() || state.phone.is_in_use() || daemon.recorder.owes();
+        is_busy = has_clients
+            || !state.cards.is_empty()
+            || state.phone.is_in_use()
+            || daemon.recorder.owes();
         if was_busy || is_busy {
             last_busy = Instant::now();
         }
-        let lacks_gate = state.runs.values().any(|live| !live.link.is_attached() && !live.is_over);
-        let patrols =
-            (on_demand.is_some() && watch.is_none()) || state.runs.values().any(|live| live.is_over);
+        let lacks_gate = state
+            .runs
+            .values()
+            .any(|live| !live.link.is_attached() && !live.is_over);
+        let patrols = (on_demand.is_some() && watch.is_none())
+            || state.runs.values().any(|live| live.is_over);
         drop(state);
-        if on_demand.is_some_and(|socket| last_busy.elapsed() >= IDLE || !(has_clients || socket.exists())) {
+        if on_demand
+            .is_some_and(|socket| last_busy.elapsed() >= IDLE || !(has_clients || socket.exists()))
+        {
             return Ok(());
         }
         if daemon.mode == Mode::System {
@@ -115,18 +156,34 @@ pub fn make(daemon: &Arc<Daemon>, listener: &UnixListener, on_demand: Option<&Pa
             }
         }
 
-        let look =
-            lacks_gate.then_some(SEARCH).or(patrols.then_some(PATROL)).map(|pause| Instant::now() + pause);
+        let look = lacks_gate
+            .then_some(SEARCH)
+            .or(patrols.then_some(PATROL))
+            .map(|pause| Instant::now() + pause);
         let retirement = on_demand.map(|_| last_busy + IDLE);
-        let due = [cards_due, sync_due, reporter.due, look, retirement].into_iter().flatten().min();
+        let due = [cards_due, sync_due, reporter.due, look, retirement]
+            .into_iter()
+            .flatten()
+            .min();
         let timeout = due.map(|due| due.saturating_duration_since(Instant::now()));
         let removal = watch.as_ref().and_then(readable);
-        let [.., noticed] =
-            poll([readable(listener), readable(&signals), readable(&daemon.alarm), removal], timeout)?;
+        let [.., noticed] = poll(
+            [
+                readable(listener),
+                readable(&signals),
+                readable(&daemon.alarm),
+                removal,
+            ],
+            timeout,
+        )?;
         if let Some(watch) = watch.as_ref().filter(|_| !noticed.is_empty()) {
             let _ = rustix::io::read(watch, &mut [0; 4096]);
         }
-        for stream in listener.incoming().map_while(Result::ok).take(ACCEPTS_PER_ROUND) {
+        for stream in listener
+            .incoming()
+            .map_while(Result::ok)
+            .take(ACCEPTS_PER_ROUND)
+        {
             last_busy = Instant::now();
             if let Err(error) = session::accept(daemon, stream) {
                 log(format_args!("cannot serve a client: {error:#}"));

@@ -10,7 +10,8 @@ use jiff::Timestamp;
 use rustix::net::SendFlags;
 use serde::{Deserialize, Serialize};
 use warden_protocol::{
-    Account, Details, Event, EventName, Launch, Mode, Powers, Reply, Run, Status, Tally, ToGate, Way, text,
+    Account, Details, Event, EventName, Launch, Mode, Powers, Reply, Run, Status, Tally, ToGate,
+    Way, text,
 };
 use warden_sys::{Pid, manager, procfs, socket};
 
@@ -35,7 +36,10 @@ impl Identity {
         procfs::stat(pid)
             .ok()
             .filter(|process| !process.is_zombie)
-            .map(|process| Self { pid, started: process.started })
+            .map(|process| Self {
+                pid,
+                started: process.started,
+            })
     }
 
     pub fn is_alive(self) -> bool {
@@ -76,7 +80,15 @@ pub type Runs = BTreeMap<String, Live>;
 impl Live {
     pub fn new(record: Record, kit: Option<Kit>) -> Self {
         let (link, kit) = (GateLink::default(), kit.map(Arc::new));
-        Self { record, link, kit, is_empty: false, is_stopping: false, is_inherited: false, is_over: false }
+        Self {
+            record,
+            link,
+            kit,
+            is_empty: false,
+            is_stopping: false,
+            is_inherited: false,
+            is_over: false,
+        }
     }
 
     pub fn is_active(&self) -> bool {
@@ -102,7 +114,11 @@ impl Live {
         self.is_stopping = true;
         match &self.kit {
             Some(kit) => {
-                _ = rustix::net::send(&kit.lifeline, b"s", SendFlags::DONTWAIT | SendFlags::NOSIGNAL)
+                _ = rustix::net::send(
+                    &kit.lifeline,
+                    b"s",
+                    SendFlags::DONTWAIT | SendFlags::NOSIGNAL,
+                )
             }
             None => self.link.post(ToGate::Stop),
         }
@@ -133,9 +149,16 @@ fn whereabouts(launch: &Launch) -> Details {
 
 fn ensure_room(state: &State, uid: u32) -> Result<()> {
     let is_counted = |live: &&Live| live.record.run.uid == uid && live.is_active();
-    let (count, limit) = (state.runs.values().filter(is_counted).count(), state.rules.limits.runs);
+    let (count, limit) = (
+        state.runs.values().filter(is_counted).count(),
+        state.rules.limits.runs,
+    );
     // A run that says it has ended may linger, but not without bound.
-    let listed = state.runs.values().filter(|live| live.record.run.uid == uid).count();
+    let listed = state
+        .runs
+        .values()
+        .filter(|live| live.record.run.uid == uid)
+        .count();
     ensure!(
         count < limit && listed < limit.saturating_mul(2).max(16),
         "you have reached your limit of {limit} runs at once ([limits] runs)"
@@ -145,15 +168,24 @@ fn ensure_room(state: &State, uid: u32) -> Result<()> {
 
 impl Daemon {
     pub fn save(&self, record: &Record) -> Result<()> {
-        self.kept_runs.put(&record.run.id, record).context("cannot record the run")
+        self.kept_runs
+            .put(&record.run.id, record)
+            .context("cannot record the run")
     }
 
     fn launched(&self, state: &State, Record { run, powers, .. }: &Record) -> Reply {
         let approvers = &state.rules.approvers;
-        let elsewhere = || format!("cards are not answered on this terminal, but by: {}.", approvers.names());
+        let elsewhere = || {
+            format!(
+                "cards are not answered on this terminal, but by: {}.",
+                approvers.names()
+            )
+        };
         let notices = [
             (run.launch.terminal && !approvers.allow(Way::Terminal)).then(elsewhere),
-            self.recorder.is_share_spent(run.uid).then(|| format!("{}.", quota::NOTICE)),
+            self.recorder
+                .is_share_spent(run.uid)
+                .then(|| format!("{}.", quota::NOTICE)),
         ];
         Reply::Launched {
             run: run.id.clone(),
@@ -177,14 +209,19 @@ impl Daemon {
             "a launch must carry a listener, a lifeline and a setup"
         );
         let ([listener, lifeline, setup], uid) = (descriptors, caller.peer.uid);
-        let launcher = Identity::of(caller.peer.pid).context("the launcher is not visible to wardend")?;
+        let launcher =
+            Identity::of(caller.peer.pid).context("the launcher is not visible to wardend")?;
         let keeper = Some(socket::peer(&lifeline)?).filter(|keeper| keeper.uid == uid);
         let keeper = Identity::of(keeper.context("the run belongs to another user")?.pid)
             .context("the run has ended")?;
 
         let state = self.lock();
         // The daemon before this one registered it, and went away before it could say so.
-        if let Some(live) = state.runs.values().find(|live| live.record.keeper == keeper) {
+        if let Some(live) = state
+            .runs
+            .values()
+            .find(|live| live.record.keeper == keeper)
+        {
             return Ok(self.launched(&state, &live.record));
         }
         ensure_room(&state, uid)?;
@@ -192,11 +229,24 @@ impl Daemon {
         let (gate, recruit, kit) = match self.mode {
             Mode::System => {
                 let (recruit, notes) = (self.recruiter.take()?, warden_gate::notes::create()?);
-                (recruit.identity, Some(recruit), Some(Kit { listener, lifeline, setup, notes }))
+                (
+                    recruit.identity,
+                    Some(recruit),
+                    Some(Kit {
+                        listener,
+                        lifeline,
+                        setup,
+                        notes,
+                    }),
+                )
             }
-            Mode::User => {
-                (own_gate.and_then(Identity::of).context("a user's run must bring its own gate")?, None, None)
-            }
+            Mode::User => (
+                own_gate
+                    .and_then(Identity::of)
+                    .context("a user's run must bring its own gate")?,
+                None,
+                None,
+            ),
         };
         let (id, launch) = (new_id()?, cleaned(launch));
         let details = Details {
@@ -217,7 +267,10 @@ impl Daemon {
             exit_status: None,
             launch,
         };
-        let powers = recruit.as_ref().map(|recruit| recruit.powers).unwrap_or_default();
+        let powers = recruit
+            .as_ref()
+            .map(|recruit| recruit.powers)
+            .unwrap_or_default();
         let live = Live::new(
             Record {
                 powers,
@@ -233,17 +286,24 @@ impl Daemon {
 
         let mut state = self.lock();
         ensure_room(&state, uid)?;
-        ensure!(!state.runs.contains_key(&id), "the run's id is taken; try again");
+        ensure!(
+            !state.runs.contains_key(&id),
+            "the run's id is taken; try again"
+        );
         self.record(live.event(EventName::RunStart, Status::Ok, details))?;
         if let Some(kit) = live.kit.as_ref().filter(|_| self.is_unit) {
-            let descriptors = [&kit.listener, &kit.lifeline, &kit.setup, &kit.notes].map(AsFd::as_fd);
-            manager::store(&id, &descriptors).context("systemd does not take the run's descriptors")?;
+            let descriptors =
+                [&kit.listener, &kit.lifeline, &kit.setup, &kit.notes].map(AsFd::as_fd);
+            manager::store(&id, &descriptors)
+                .context("systemd does not take the run's descriptors")?;
         }
         self.save(&live.record).inspect_err(|_| self.release(&id))?;
         let reply = self.launched(&state, &live.record);
         state.runs.insert(id.clone(), live);
         drop(state);
-        recruit.into_iter().for_each(|recruit| self.post_gate(&id, &recruit));
+        recruit
+            .into_iter()
+            .for_each(|recruit| self.post_gate(&id, &recruit));
         Ok(reply)
     }
 
@@ -254,14 +314,24 @@ impl Daemon {
             |ticket| ToGate::Flush { ticket },
         );
         let mut state = self.lock();
-        let live = state.runs.get_mut(id).filter(|live| live.is_launched_by(caller));
+        let live = state
+            .runs
+            .get_mut(id)
+            .filter(|live| live.is_launched_by(caller));
         let live = live.context("only its launcher can finish a run")?;
         if live.record.run.exit_status.is_some() {
             return Ok(live.record.tally);
         }
         (live.record.run.exit_status, live.is_empty) = (Some(status), !lingering);
-        let details = Details { exit_status: Some(status), ..whereabouts(&live.record.run.launch) };
-        let outcome = if status == 0 { Status::Ok } else { Status::Failed };
+        let details = Details {
+            exit_status: Some(status),
+            ..whereabouts(&live.record.run.launch)
+        };
+        let outcome = if status == 0 {
+            Status::Ok
+        } else {
+            Status::Failed
+        };
         self.record_fact(live.event(EventName::RunEnd, outcome, details));
         // Unsaved, the end is at worst recorded again by the next daemon.
         let _ = self.save(&live.record);
@@ -277,7 +347,10 @@ impl Daemon {
 
     pub fn runs(&self, caller: &Caller) -> Vec<Run> {
         let state = self.lock();
-        let active = state.runs.values().filter(|live| live.is_active() && caller.owns(live.record.run.uid));
+        let active = state
+            .runs
+            .values()
+            .filter(|live| live.is_active() && caller.owns(live.record.run.uid));
         let mut runs: Vec<Run> = active.map(|live| live.record.run.clone()).collect();
         runs.sort_by_key(|run| run.started);
         runs
@@ -286,14 +359,24 @@ impl Daemon {
     /// Has a run end, without waiting for that.
     pub fn begin_stop(&self, id: &str, may_stop: impl Fn(u32) -> bool, by: String) -> Result<()> {
         let mut state = self.lock();
-        let live = state.runs.get_mut(id).filter(|live| !live.is_over && may_stop(live.record.run.uid));
-        let live = live
-            .with_context(|| format!("no run {} is active; `warden runs` lists them", text::visible(id)))?;
+        let live = state
+            .runs
+            .get_mut(id)
+            .filter(|live| !live.is_over && may_stop(live.record.run.uid));
+        let live = live.with_context(|| {
+            format!(
+                "no run {} is active; `warden runs` lists them",
+                text::visible(id)
+            )
+        })?;
         if !live.is_stopping {
             self.record_fact(live.event(
                 EventName::RunStop,
                 Status::Ok,
-                Details { by: Some(by), ..Details::default() },
+                Details {
+                    by: Some(by),
+                    ..Details::default()
+                },
             ));
             live.stop();
         }
@@ -313,11 +396,16 @@ impl Daemon {
     /// Forgets the runs that are over and reported, or that nobody is left to report.
     pub fn forget_ended_runs(&self) {
         let is_done = |live: &&Live| {
-            live.is_over && (live.record.run.exit_status.is_some() || !live.record.launcher.is_alive())
+            live.is_over
+                && (live.record.run.exit_status.is_some() || !live.record.launcher.is_alive())
         };
         let mut state = self.lock();
-        let done: Vec<String> =
-            state.runs.values().filter(is_done).map(|live| live.record.run.id.clone()).collect();
+        let done: Vec<String> = state
+            .runs
+            .values()
+            .filter(is_done)
+            .map(|live| live.record.run.id.clone())
+            .collect();
         for live in done.iter().filter_map(|id| state.runs.remove(id)) {
             if live.record.run.exit_status.is_none() {
                 let details = Details {

@@ -32,7 +32,10 @@ const SOCKET: &str = "socket";
 const APOLOGY: Duration = Duration::from_secs(3);
 
 fn make_folder(path: &Path, mode: u32) -> Result<()> {
-    let made = fs::DirBuilder::new().recursive(true).mode(mode).create(path);
+    let made = fs::DirBuilder::new()
+        .recursive(true)
+        .mode(mode)
+        .create(path);
     made.and_then(|()| fs::set_permissions(path, Permissions::from_mode(mode)))
         .with_context(|| format!("cannot make {}", text::path(path)))
 }
@@ -62,12 +65,16 @@ fn open(
     let (rules, policy_error) = match mode {
         Mode::System => (examine()?, None),
         // A user's launcher reports a bad policy itself, and the user's cards and journal stay in reach.
-        Mode::User => rules::read(mode)
-            .map_or_else(|error| (Rules::default(), Some(format!("{error:#}"))), |rules| (rules, None)),
+        Mode::User => rules::read(mode).map_or_else(
+            |error| (Rules::default(), Some(format!("{error:#}"))),
+            |rules| (rules, None),
+        ),
     };
     let is_unit = stored.is_some();
     let journald = is_unit.then(Journald::start).and_then(|started| {
-        started.inspect_err(|error| log(format_args!("entries will not reach journald: {error}"))).ok()
+        started
+            .inspect_err(|error| log(format_args!("entries will not reach journald: {error}")))
+            .ok()
     });
     let health = Health::open(state);
     let recorder = Recorder::open(&state.join(places::JOURNAL_FILE), &rules, journald)?;
@@ -81,7 +88,12 @@ fn open(
         kept_cards: Shelf::open(runtime.join("cards"))?,
         recorder,
         health,
-        state: Mutex::new(State { rules, policy_error, phone: Phone::open(mode, state), ..State::default() }),
+        state: Mutex::new(State {
+            rules,
+            policy_error,
+            phone: Phone::open(mode, state),
+            ..State::default()
+        }),
         recruiter: Recruiter::new(is_unit),
         changed: Condvar::new(),
         alarm: Bell::new()?,
@@ -94,7 +106,10 @@ fn open(
 
 /// Without this a client would hang on systemd's socket, and never learn what is wrong.
 fn apologise(listener: &UnixListener, error: &anyhow::Error) {
-    let (problem, end) = (text::visible(format!("it cannot start: {error:#}")), Instant::now() + APOLOGY);
+    let (problem, end) = (
+        text::visible(format!("it cannot start: {error:#}")),
+        Instant::now() + APOLOGY,
+    );
     manager::report(&problem);
     while let Some(left) = end.checked_duration_since(Instant::now()) {
         if poll([readable(listener)], Some(left)).is_ok_and(|[ready]| !ready.is_empty())
@@ -106,18 +121,34 @@ fn apologise(listener: &UnixListener, error: &anyhow::Error) {
 }
 
 pub fn serve(as_user: bool, detach: bool) -> Result<()> {
-    let mode = if as_user || !rustix::process::geteuid().is_root() { Mode::User } else { Mode::System };
-    let (state, runtime, mut handed): (PathBuf, PathBuf, _) = match mode {
-        Mode::System => {
-            (places::SYSTEM_STATE.into(), places::SYSTEM_RUNTIME.into(), manager::handed_descriptors()?)
-        }
-        Mode::User => UserFolders::find().map(|user| (user.state.clone(), user.state, Vec::new()))?,
+    let mode = if as_user || !rustix::process::geteuid().is_root() {
+        Mode::User
+    } else {
+        Mode::System
     };
-    let activated =
-        handed.extract_if(.., |(name, _)| name == SOCKET).next().map(|(_, fd)| UnixListener::from(fd));
+    let (state, runtime, mut handed): (PathBuf, PathBuf, _) = match mode {
+        Mode::System => (
+            places::SYSTEM_STATE.into(),
+            places::SYSTEM_RUNTIME.into(),
+            manager::handed_descriptors()?,
+        ),
+        Mode::User => {
+            UserFolders::find().map(|user| (user.state.clone(), user.state, Vec::new()))?
+        }
+    };
+    let activated = handed
+        .extract_if(.., |(name, _)| name == SOCKET)
+        .next()
+        .map(|(_, fd)| UnixListener::from(fd));
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o077));
     let most = rustix::process::getrlimit(Resource::Nofile).maximum;
-    let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+    let _ = rustix::process::setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: most,
+            maximum: most,
+        },
+    );
     make_folder(&state, 0o700)?;
     let lock = File::create(state.join("lock"))
         .with_context(|| format!("cannot write in {}", text::path(&state)))?;
@@ -129,12 +160,23 @@ pub fn serve(as_user: bool, detach: bool) -> Result<()> {
     }
     make_folder(&runtime, if mode == Mode::System { 0o755 } else { 0o700 })?;
     Mask::block(&rounds::SIGNALS)?;
-    let daemon = open(mode, &state, &runtime, activated.is_some().then_some(handed))
-        .inspect_err(|error| activated.iter().for_each(|listener| apologise(listener, error)))?;
+    let daemon = open(
+        mode,
+        &state,
+        &runtime,
+        activated.is_some().then_some(handed),
+    )
+    .inspect_err(|error| {
+        activated
+            .iter()
+            .for_each(|listener| apologise(listener, error))
+    })?;
 
     let socket = runtime.join(places::SOCKET_NAME);
-    let listener =
-        activated.map_or_else(|| listen(&socket, if mode == Mode::System { 0o666 } else { 0o600 }), Ok)?;
+    let listener = activated.map_or_else(
+        || listen(&socket, if mode == Mode::System { 0o666 } else { 0o600 }),
+        Ok,
+    )?;
     listener.set_nonblocking(true)?;
     if detach {
         if process::fork()?.is_some() {

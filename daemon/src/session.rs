@@ -30,12 +30,22 @@ struct Session {
 /// Serves a new connection on a thread of its own, so that it can stall nobody else.
 pub fn accept(daemon: &Arc<Daemon>, stream: UnixStream) -> Result<()> {
     stream.set_write_timeout(Some(PATIENCE))?;
-    let (caller, mut channel) =
-        (Caller { peer: socket::peer(&stream)?, door: Door::Socket }, Channel::new(stream));
+    let (caller, mut channel) = (
+        Caller {
+            peer: socket::peer(&stream)?,
+            door: Door::Socket,
+        },
+        Channel::new(stream),
+    );
     channel.set_limit(MAX_REQUEST);
     match Seat::take(daemon, &caller, Use::Connection) {
         Ok(seat) => {
-            let mut session = Session { daemon: Arc::clone(daemon), caller, channel, _seat: seat };
+            let mut session = Session {
+                daemon: Arc::clone(daemon),
+                caller,
+                channel,
+                _seat: seat,
+            };
             std::thread::Builder::new().spawn(move || {
                 if let Err(error) = session.serve() {
                     let _ = session.channel.send(&Reply::Error(format!("{error:#}")));
@@ -54,19 +64,33 @@ impl Session {
             daemon.mode == Mode::System || self.caller.owns(rustix::process::geteuid().as_raw()),
             "this wardend serves another user"
         );
-        self.channel.send(&Reply::Welcome(Welcome { version: VERSION, mode: daemon.mode, inside: None }))?;
+        self.channel.send(&Reply::Welcome(Welcome {
+            version: VERSION,
+            mode: daemon.mode,
+            inside: None,
+        }))?;
         let mut request = self.channel.receive_within(PATIENCE)?;
         if let Request::Attach { run } = &request {
             return daemon.attach(&self.caller, run, &mut self.channel);
         }
-        if let Request::Elevate { wish, run: Some(run) } = &request {
-            let elevated =
-                daemon.elevate(run, daemon.owner_for_gate(&self.caller, run)?, wish, self.channel.as_fd());
+        if let Request::Elevate {
+            wish,
+            run: Some(run),
+        } = &request
+        {
+            let elevated = daemon.elevate(
+                run,
+                daemon.owner_for_gate(&self.caller, run)?,
+                wish,
+                self.channel.as_fd(),
+            );
             return Ok(self.channel.send(&Reply::Elevated(elevated))?);
         }
         self.caller.ensure_outside_runs()?;
         loop {
-            let reply = self.handle(request).unwrap_or_else(|error| Reply::Error(format!("{error:#}")));
+            let reply = self
+                .handle(request)
+                .unwrap_or_else(|error| Reply::Error(format!("{error:#}")));
             self.channel.send(&reply)?;
             self.channel.stream().set_write_timeout(Some(PATIENCE))?;
             request = self.channel.receive()?;
@@ -84,12 +108,18 @@ impl Session {
                 }
                 reply
             }
-            Request::Finish { run, status, lingering } => {
-                daemon.finish(caller, &run, status, lingering).map(Reply::Finished)?
-            }
+            Request::Finish {
+                run,
+                status,
+                lingering,
+            } => daemon
+                .finish(caller, &run, status, lingering)
+                .map(Reply::Finished)?,
             Request::Watch { run } => {
                 let send = |cards: &[Card]| Ok(self.channel.send(&Reply::Cards(cards.to_vec()))?);
-                daemon.watch(caller, run.as_deref(), self.channel.as_fd(), send).map(|()| Reply::Done)?
+                daemon
+                    .watch(caller, run.as_deref(), self.channel.as_fd(), send)
+                    .map(|()| Reply::Done)?
             }
             Request::Cards => Reply::Cards(daemon.cards(caller, None)),
             Request::Answer { card, answer } => daemon.answer(caller, &card, answer)?,
@@ -99,8 +129,11 @@ impl Session {
             Request::Reload => daemon.reload(caller, caller.peer.uid == 0),
             Request::Acknowledge => {
                 ensure!(self.is_administrator(), "this needs root");
-                let acknowledged =
-                    daemon.health.acknowledge(&daemon.recorder, caller.peer.uid, &caller.describe());
+                let acknowledged = daemon.health.acknowledge(
+                    &daemon.recorder,
+                    caller.peer.uid,
+                    &caller.describe(),
+                );
                 daemon.alarm.ring();
                 Reply::Acknowledged(acknowledged?)
             }
@@ -112,19 +145,33 @@ impl Session {
             Request::Claim => Reply::Claim(daemon.claim(caller)?),
             Request::Confirm { name } => daemon.confirm(caller, name)?,
             Request::Devices => Reply::Devices(
-                daemon.lock().phone.devices.seen_by(caller).map(|paired| paired.listed()).collect(),
+                daemon
+                    .lock()
+                    .phone
+                    .devices
+                    .seen_by(caller)
+                    .map(|paired| paired.listed())
+                    .collect(),
             ),
-            Request::Rename { device, name } => Reply::Device(daemon.rename(caller, &device, &name)?),
+            Request::Rename { device, name } => {
+                Reply::Device(daemon.rename(caller, &device, &name)?)
+            }
             Request::Revoke { device } => Reply::Device(daemon.revoke(caller, &device)?),
             Request::Note(event) => daemon.note(caller, *event).map(|()| Reply::Done)?,
-            Request::Ask { question, timeout_seconds } => Reply::Settled(daemon.await_card(
+            Request::Ask {
+                question,
+                timeout_seconds,
+            } => Reply::Settled(daemon.await_card(
                 NO_RUN,
                 caller.peer.uid,
                 *question,
                 Duration::from_secs(timeout_seconds),
                 self.channel.as_fd(),
             )?),
-            Request::Post { question, timeout_seconds } => {
+            Request::Post {
+                question,
+                timeout_seconds,
+            } => {
                 let outcome = daemon.ask(
                     NO_RUN,
                     caller.peer.uid,
@@ -137,10 +184,16 @@ impl Session {
             Request::Collect { key, card } => {
                 Reply::Settled(daemon.collect(caller.peer.uid, &key, card.as_deref())?)
             }
-            Request::Elevate { wish, run: None } => {
-                Reply::Elevated(daemon.elevate(NO_RUN, caller.peer.uid, &wish, self.channel.as_fd()))
-            }
-            Request::Attach { .. } | Request::Elevate { .. } | Request::Check(_) | Request::Consult(_) => {
+            Request::Elevate { wish, run: None } => Reply::Elevated(daemon.elevate(
+                NO_RUN,
+                caller.peer.uid,
+                &wish,
+                self.channel.as_fd(),
+            )),
+            Request::Attach { .. }
+            | Request::Elevate { .. }
+            | Request::Check(_)
+            | Request::Consult(_) => {
                 bail!("that request is not served here")
             }
         })
@@ -156,7 +209,10 @@ impl Session {
             return None;
         }
         let alert = self.daemon.health.known().into_iter().next()?;
-        Some(format!("{alert}. See `wardend status`; {}.", alerts::ADVICE))
+        Some(format!(
+            "{alert}. See `wardend status`; {}.",
+            alerts::ADVICE
+        ))
     }
 
     /// Gets ready to send entries for as long as the caller takes, who may have a pager.
@@ -191,16 +247,24 @@ impl Session {
     fn read_journal(&self, filter: Option<&Filter>) -> Result<Reply> {
         let (_seat, path, mut sent) = (self.begin_reading()?, &self.daemon.recorder.path, Ok(()));
         let mut found = warden_journal::read(path, path, |entry| {
-            if self.may_see(entry.event.uid) && filter.is_some_and(|filter| filter.matches(&entry.event)) {
+            if self.may_see(entry.event.uid)
+                && filter.is_some_and(|filter| filter.matches(&entry.event))
+            {
                 sent = self.send(entry);
             }
-            if sent.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            if sent.is_ok() {
+                ControlFlow::Continue(())
+            } else {
+                ControlFlow::Break(())
+            }
         });
         if let Some(fault) = &found.fault {
             self.daemon.health.report(fault);
             self.daemon.alarm.ring();
         }
-        found.signers.retain(|signer| self.may_see(Some(signer.uid)));
+        found
+            .signers
+            .retain(|signer| self.may_see(Some(signer.uid)));
         Ok(sent.map(|()| Reply::Verified(found))?)
     }
 }

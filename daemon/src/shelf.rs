@@ -21,7 +21,11 @@ pub struct Shelf(PathBuf);
 
 impl Shelf {
     pub fn open(folder: PathBuf) -> io::Result<Self> {
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder).map(|()| Self(folder))
+        fs::DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&folder)
+            .map(|()| Self(folder))
     }
 
     fn file(&self, id: &str) -> PathBuf {
@@ -31,7 +35,13 @@ impl Shelf {
     /// Replaces a record in one step. It is not synced: nothing here matters after a crash of the machine.
     pub fn put(&self, id: &str, record: &impl Serialize) -> io::Result<()> {
         let draft = self.0.join(id);
-        fs::write(&draft, serde_json::to_vec(&Versioned { version: VERSION, record })?)?;
+        fs::write(
+            &draft,
+            serde_json::to_vec(&Versioned {
+                version: VERSION,
+                record,
+            })?,
+        )?;
         fs::rename(draft, self.file(id))
     }
 

@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use jiff::Timestamp;
 use warden_journal::alerts::{Alert, Concern};
-use warden_protocol::{Details, Event, EventName, Mode, Reply, ServiceStatus, Status, ToGate, text};
+use warden_protocol::{
+    Details, Event, EventName, Mode, Reply, ServiceStatus, Status, ToGate, text,
+};
 use warden_sys::{Bell, process};
 
 use crate::caller::{Caller, Use};
@@ -68,8 +70,14 @@ impl Daemon {
     }
 
     /// Waits until `is_done`, for at most `patience`.
-    pub fn wait(&self, patience: Duration, mut is_done: impl FnMut(&State) -> bool) -> MutexGuard<'_, State> {
-        let waited = self.changed.wait_timeout_while(self.lock(), patience, |state| !is_done(state));
+    pub fn wait(
+        &self,
+        patience: Duration,
+        mut is_done: impl FnMut(&State) -> bool,
+    ) -> MutexGuard<'_, State> {
+        let waited = self
+            .changed
+            .wait_timeout_while(self.lock(), patience, |state| !is_done(state));
         waited.unwrap_or_else(PoisonError::into_inner).0
     }
 
@@ -88,15 +96,19 @@ impl Daemon {
 
     /// Puts all that the caller's runs have done so far on disk.
     pub fn flush(&self, caller: &Caller) -> Result<()> {
-        self.call_gates(|run| caller.owns(run.uid), |ticket| ToGate::Flush { ticket });
+        self.call_gates(
+            |run| caller.owns(run.uid),
+            |ticket| ToGate::Flush { ticket },
+        );
         self.recorder.sync()
     }
 
     pub fn status(&self, caller: &Caller) -> ServiceStatus {
         let (runs, cards) = (self.runs(caller).len(), self.cards(caller, None).len());
         let alerts = self.health.current(&self.recorder);
-        let of_journal =
-            alerts.iter().find(|alert| matches!(alert.concern, Concern::Damage | Concern::Journal));
+        let of_journal = alerts
+            .iter()
+            .find(|alert| matches!(alert.concern, Concern::Damage | Concern::Journal));
         self.alarm.ring();
         let (journal, state) = (self.recorder.standing(), self.lock());
         ServiceStatus {
@@ -140,14 +152,24 @@ impl Daemon {
         let system = self.lock().rules.system.clone();
         let replies = self.call_gates(
             |run| is_administrator || caller.owns(run.uid),
-            |ticket| ToGate::Reload { ticket, system: system.clone() },
+            |ticket| ToGate::Reload {
+                ticket,
+                system: system.clone(),
+            },
         );
         let runs = replies.iter().filter(|failure| failure.is_none()).count();
         failures.extend(replies.into_iter().flatten());
         failures.dedup();
-        let status = if failures.is_empty() { Status::Ok } else { Status::Failed };
-        let details =
-            Details { by: Some(caller.describe()), reason: failures.first().cloned(), ..Details::default() };
+        let status = if failures.is_empty() {
+            Status::Ok
+        } else {
+            Status::Failed
+        };
+        let details = Details {
+            by: Some(caller.describe()),
+            reason: failures.first().cloned(),
+            ..Details::default()
+        };
         self.record_fact(vec![Event {
             uid: Some(caller.peer.uid),
             ..Event::now(EventName::PolicyReload, status, details)

@@ -46,7 +46,10 @@ impl Part {
             ("/memfd:warden-setup ", Self::Setup),
             ("/memfd:warden-notes ", Self::Notes),
         ];
-        kinds.into_iter().find(|(start, _)| link.starts_with(start.as_bytes())).map(|(_, part)| part)
+        kinds
+            .into_iter()
+            .find(|(start, _)| link.starts_with(start.as_bytes()))
+            .map(|(_, part)| part)
     }
 }
 
@@ -71,7 +74,10 @@ impl Daemon {
     pub fn restore_runs(&self, stored: Vec<(String, OwnedFd)>) -> Result<()> {
         let mut parts: HashMap<String, HashMap<Part, OwnedFd>> = HashMap::new();
         for (id, fd) in stored {
-            parts.entry(id).or_default().extend(Part::of(&fd).map(|part| (part, fd)));
+            parts
+                .entry(id)
+                .or_default()
+                .extend(Part::of(&fd).map(|part| (part, fd)));
         }
         let mut state = self.lock();
         for record in self.kept_runs.all::<Record>()? {
@@ -82,7 +88,11 @@ impl Daemon {
             if live.kit.is_none() {
                 self.release(&id);
             }
-            state.rules.system.iter().for_each(|system| live.link.post(ToGate::System(system.clone())));
+            state
+                .rules
+                .system
+                .iter()
+                .for_each(|system| live.link.post(ToGate::System(system.clone())));
             state.runs.insert(id, live);
         }
         parts.keys().for_each(|unrecorded| self.release(unrecorded));
@@ -92,24 +102,51 @@ impl Daemon {
     /// Sends the gate on record its orders. If it does not get them, it exits and is replaced.
     pub fn post_gate(&self, id: &str, recruit: &Recruit) {
         let state = self.lock();
-        let Some(Live { record, kit: Some(kit), .. }) = state.runs.get(id) else { return };
-        let (kit, system) = (Arc::clone(kit), state.rules.system.clone().unwrap_or_default());
-        let task = Task::Guard { run: id.into(), keeper: record.keeper.pid };
-        let orders = Orders { account: record.account.clone(), system, task };
+        let Some(Live {
+            record,
+            kit: Some(kit),
+            ..
+        }) = state.runs.get(id)
+        else {
+            return;
+        };
+        let (kit, system) = (
+            Arc::clone(kit),
+            state.rules.system.clone().unwrap_or_default(),
+        );
+        let task = Task::Guard {
+            run: id.into(),
+            keeper: record.keeper.pid,
+        };
+        let orders = Orders {
+            account: record.account.clone(),
+            system,
+            task,
+        };
         drop(state);
-        let _ = recruit.order(&orders, &[&kit.listener, &kit.setup, &kit.notes].map(AsFd::as_fd));
+        let _ = recruit.order(
+            &orders,
+            &[&kit.listener, &kit.setup, &kit.notes].map(AsFd::as_fd),
+        );
     }
 
     fn replace_gate(&self, id: &str) -> Result<()> {
         let recruit = self.recruiter.take();
         let mut state = self.lock();
-        let Some(live) = state.runs.get_mut(id) else { return Ok(()) };
+        let Some(live) = state.runs.get_mut(id) else {
+            return Ok(());
+        };
         live.link.is_awaited = false;
         let (recruit, dead) = (recruit?, live.record.gate.pid);
-        (live.record.gate, live.record.run.gate_pid) = (recruit.identity, Some(recruit.identity.pid));
+        (live.record.gate, live.record.run.gate_pid) =
+            (recruit.identity, Some(recruit.identity.pid));
         self.save(&live.record)?;
         let reason = Some(format!("gate {dead} died; its last entries may be missing"));
-        let details = Details { reason, pid: Some(recruit.identity.pid), ..Details::default() };
+        let details = Details {
+            reason,
+            pid: Some(recruit.identity.pid),
+            ..Details::default()
+        };
         self.record_fact(live.event(EventName::GateReplaced, Status::Ok, details));
         drop(state);
         self.post_gate(id, &recruit);
@@ -128,13 +165,16 @@ impl Daemon {
                 let (daemon, id) = (Arc::clone(self), id.clone());
                 let replace = move || {
                     if let Err(error) = daemon.replace_gate(&id) {
-                        log(format_args!("cannot replace the gate of run {id}: {error:#}"));
+                        log(format_args!(
+                            "cannot replace the gate of run {id}: {error:#}"
+                        ));
                     }
                 };
                 let goes_on = live.kit.is_some()
                     && live.link.failures <= MAX_FAILED_GATES
                     && live.record.keeper.is_alive();
-                live.link.is_awaited = goes_on && std::thread::Builder::new().spawn(replace).is_ok();
+                live.link.is_awaited =
+                    goes_on && std::thread::Builder::new().spawn(replace).is_ok();
                 live.is_over = !goes_on;
                 self.changed.notify_all();
             }

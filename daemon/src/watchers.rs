@@ -29,24 +29,36 @@ pub struct Watchers {
 
 impl Watchers {
     pub fn ring(&mut self) {
-        self.all.retain(|watcher| watcher.bell.upgrade().inspect(|bell| bell.ring()).is_some());
+        self.all
+            .retain(|watcher| watcher.bell.upgrade().inspect(|bell| bell.ring()).is_some());
     }
 
     pub fn general(&self) -> impl Iterator<Item = &Caller> {
-        let present = self.all.iter().filter(|watcher| watcher.is_general && watcher.bell.strong_count() > 0);
+        let present = self
+            .all
+            .iter()
+            .filter(|watcher| watcher.is_general && watcher.bell.strong_count() > 0);
         present.map(|watcher| &watcher.caller)
     }
 
     /// Has `bell` rung at each change, for nobody who is at hand.
     pub fn follow(&mut self, bell: &Arc<Bell>) {
-        self.all.push(Watcher { caller: Caller::ourselves(), is_general: false, bell: Arc::downgrade(bell) });
+        self.all.push(Watcher {
+            caller: Caller::ourselves(),
+            is_general: false,
+            bell: Arc::downgrade(bell),
+        });
     }
 
     /// Counts the caller as at hand for as long as the returned bell lasts, which rings at each change.
     fn join(&mut self, caller: &Caller, is_general: bool) -> Result<Arc<Bell>> {
         let bell = Arc::new(Bell::new()?);
         self.all.retain(|watcher| watcher.bell.strong_count() > 0);
-        self.all.push(Watcher { caller: caller.clone(), is_general, bell: Arc::downgrade(&bell) });
+        self.all.push(Watcher {
+            caller: caller.clone(),
+            is_general,
+            bell: Arc::downgrade(&bell),
+        });
         Ok(bell)
     }
 
@@ -56,7 +68,10 @@ impl Watchers {
     }
 
     pub fn ending(&self, card: &str) -> Option<&'static str> {
-        self.endings.iter().find(|(id, _)| id == card).map(|(_, ending)| *ending)
+        self.endings
+            .iter()
+            .find(|(id, _)| id == card)
+            .map(|(_, ending)| *ending)
     }
 }
 
@@ -69,7 +84,10 @@ impl Daemon {
         end: BorrowedFd<'_>,
         mut send: impl FnMut(&[Card]) -> Result<()>,
     ) -> Result<()> {
-        let (bell, mut sent) = (self.lock().cards.watchers.join(caller, run.is_none())?, None);
+        let (bell, mut sent) = (
+            self.lock().cards.watchers.join(caller, run.is_none())?,
+            None,
+        );
         loop {
             bell.silence();
             let cards = self.cards(caller, run);

@@ -6,7 +6,9 @@ use bstr::BString;
 use sha2::{Digest, Sha256};
 use warden_policy::Verdict;
 use warden_protocol::mask::masked;
-use warden_protocol::{Answer, Decision, Details, Event, Kind, Outcome, Question, Status, Wider, text};
+use warden_protocol::{
+    Answer, Decision, Details, Event, Kind, Outcome, Question, Status, Wider, text,
+};
 use warden_sys::{Pid, procfs};
 
 use crate::interruptions::is_interrupted;
@@ -54,7 +56,10 @@ pub struct Refused {
 
 impl From<String> for Refused {
     fn from(line: String) -> Self {
-        Self { line, is_owners_no: false }
+        Self {
+            line,
+            is_owners_no: false,
+        }
     }
 }
 
@@ -81,8 +86,12 @@ impl Attempt {
     pub fn by(pid: Pid, verdict: Verdict) -> Self {
         let link = |name| text::visible(procfs::link(pid, name).unwrap_or_default());
         let (kind, what) = (verdict.kind, verdict.subject.clone());
-        let exact =
-            vec![what.as_str().into(), serde_json::to_vec(&verdict.target).unwrap_or_default().into()];
+        let exact = vec![
+            what.as_str().into(),
+            serde_json::to_vec(&verdict.target)
+                .unwrap_or_default()
+                .into(),
+        ];
         Self {
             kind,
             pid,
@@ -99,7 +108,11 @@ impl Attempt {
 
     fn details(&self, verdict: &Verdict) -> Details {
         // A command can be refused over a file that it names.
-        let about = if verdict.kind == self.kind { String::new() } else { format!("{}: ", verdict.subject) };
+        let about = if verdict.kind == self.kind {
+            String::new()
+        } else {
+            format!("{}: ", verdict.subject)
+        };
         Details {
             what: Some(self.what.clone()),
             program: Some(self.program.clone()),
@@ -126,16 +139,25 @@ impl Gate {
         remedy: String,
         card: Option<String>,
     ) -> String {
-        let details = Details { remedy: Some(remedy.clone()), card, ..attempt.details(verdict) };
+        let details = Details {
+            remedy: Some(remedy.clone()),
+            card,
+            ..attempt.details(verdict)
+        };
         let what = text::shortened(masked(&attempt.what), 300);
-        let what = if attempt.kind == Kind::Command { format!("`{what}`") } else { what };
+        let what = if attempt.kind == Kind::Command {
+            format!("`{what}`")
+        } else {
+            what
+        };
         let reason = details.reason.as_deref().unwrap_or_default();
         let line = format!(
             "warden: refused {what}: {reason} ({}). {}\n",
             verdict.rule,
             text::shortened(masked(&remedy), 500)
         );
-        self.link.record(Event::now(attempt.kind.into(), Status::Denied, details));
+        self.link
+            .record(Event::now(attempt.kind.into(), Status::Denied, details));
         if !verdict.muted {
             self.tell(attempt.pid, line.clone());
         }
@@ -153,7 +175,11 @@ impl Gate {
             lists
                 .iter()
                 .flat_map(|list| list.split_whitespace())
-                .any(|known| known.strip_suffix('*').map_or(known == name, |prefix| name.starts_with(prefix)))
+                .any(|known| {
+                    known
+                        .strip_suffix('*')
+                        .map_or(known == name, |prefix| name.starts_with(prefix))
+                })
         };
         let changed = |entry: Vec<u8>| {
             let (name, value) = bstr::ByteSlice::split_once_str(entry.as_slice(), "=")?;
@@ -182,12 +208,22 @@ impl Gate {
             .chain(&environment)
             .chain(rules)
             .map(String::as_bytes);
-        let digests = attempt.exact.iter().map(|word| word.as_slice()).chain(texts).map(Sha256::digest);
+        let digests = attempt
+            .exact
+            .iter()
+            .map(|word| word.as_slice())
+            .chain(texts)
+            .map(Sha256::digest);
         let brief = |text: String| text::shortened(masked(&text), 400);
         let above = procfs::lineage(attempt.pid).skip(usize::from(attempt.kind == Kind::Command));
-        let parents = above.take_while(|process| process.pid != self.keeper).take(MAX_PARENTS);
-        let mut reasons: Vec<&str> =
-            attempt.objections.iter().map(|objection| objection.reason.as_str()).collect();
+        let parents = above
+            .take_while(|process| process.pid != self.keeper)
+            .take(MAX_PARENTS);
+        let mut reasons: Vec<&str> = attempt
+            .objections
+            .iter()
+            .map(|objection| objection.reason.as_str())
+            .collect();
         reasons.dedup();
         let usual = match (attempt.kind, &verdict.covers) {
             (Kind::Command, None) => "this command, and whatever it starts that would ask",
@@ -212,7 +248,9 @@ impl Gate {
             risk: verdict.risk,
             parents: parents
                 .map(|process| {
-                    brief(text::command_line(&procfs::strings(process.pid, "cmdline").unwrap_or_default()))
+                    brief(text::command_line(
+                        &procfs::strings(process.pid, "cmdline").unwrap_or_default(),
+                    ))
                 })
                 .collect(),
             environment: environment.into_iter().take(32).map(brief).collect(),
@@ -228,9 +266,18 @@ impl Gate {
     /// The approved processes whose yes covers this category by name.
     pub(crate) fn approved_for(&self, category: &str) -> Vec<(Pid, u64)> {
         let covers = |(.., verdict): &&(Pid, u64, Verdict)| {
-            verdict.covers.iter().flatten().any(|covered| covered == category)
+            verdict
+                .covers
+                .iter()
+                .flatten()
+                .any(|covered| covered == category)
         };
-        lock(&self.grants).trees.iter().filter(covers).map(|(pid, started, _)| (*pid, *started)).collect()
+        lock(&self.grants)
+            .trees
+            .iter()
+            .filter(covers)
+            .map(|(pid, started, _)| (*pid, *started))
+            .collect()
     }
 
     /// Drops the objections that a yes to this process or one above it has answered.
@@ -239,20 +286,28 @@ impl Gate {
         let grants = lock(&self.grants);
         let above = |(pid, started, _): &&(Pid, u64, Verdict)| holders.contains(&(*pid, *started));
         attempt.objections.retain(|objection| {
-            !grants.trees.iter().filter(above).any(|(.., approved)| approved.covers(objection))
+            !grants
+                .trees
+                .iter()
+                .filter(above)
+                .any(|(.., approved)| approved.covers(objection))
         });
     }
 
     /// A yes to a file or a host is kept with its name instead, as a pass.
     fn trees(attempt: &Attempt, started: u64) -> impl Iterator<Item = Note> {
-        let objections =
-            attempt.objections.iter().filter(|_| ![Kind::File, Kind::Network].contains(&attempt.kind));
+        let objections = attempt
+            .objections
+            .iter()
+            .filter(|_| ![Kind::File, Kind::Network].contains(&attempt.kind));
         objections.map(move |objection| Note::Tree(attempt.pid, started, objection.clone()))
     }
 
     fn keep_answer(&self, notes: Vec<Note>) {
         let mut grants = lock(&self.grants);
-        grants.trees.retain(|(pid, started, _)| procfs::is_same(*pid, *started));
+        grants
+            .trees
+            .retain(|(pid, started, _)| procfs::is_same(*pid, *started));
         for note in notes {
             // A successor that lacks it only asks again.
             let _ = self.notes.add(&note);
@@ -286,20 +341,28 @@ impl Gate {
         mut attempt: Attempt,
         is_waiting: &dyn Fn() -> bool,
     ) -> Result<Answer, Refused> {
-        let Some(first) = attempt.objections.first().cloned() else { return Ok(Answer::Once) };
+        let Some(first) = attempt.objections.first().cloned() else {
+            return Ok(Answer::Once);
+        };
         let process = procfs::stat(attempt.pid)
             .map_err(|_| Refused::from("warden: the program has ended\n".to_owned()))?;
         self.apply_tree_grants(&mut attempt);
         let approved = |verdict: &Verdict, answer: Answer, by: &str| {
-            let details = Details { by: Some(by.into()), ..attempt.details(verdict) };
-            self.link.record(Event::now(attempt.kind.into(), Status::Approved, details));
+            let details = Details {
+                by: Some(by.into()),
+                ..attempt.details(verdict)
+            };
+            self.link
+                .record(Event::now(attempt.kind.into(), Status::Approved, details));
             Ok(answer)
         };
         let Some(verdict) = Verdict::strictest(attempt.objections.clone()) else {
             return approved(&first, Answer::Once, "a yes to the command that started it");
         };
         if verdict.decision == Decision::Deny {
-            return Err(self.refuse(&attempt, &verdict, self.remedy(&verdict), None).into());
+            return Err(self
+                .refuse(&attempt, &verdict, self.remedy(&verdict), None)
+                .into());
         }
         if self.preapprovals.spend(&attempt.objections) {
             self.keep_answer(Self::trees(&attempt, process.started).collect());
@@ -310,7 +373,10 @@ impl Gate {
                 .refuse(
                     &attempt,
                     &verdict,
-                    format!("It needs approval, and this run is non-interactive. {}", self.remedy(&verdict)),
+                    format!(
+                        "It needs approval, and this run is non-interactive. {}",
+                        self.remedy(&verdict)
+                    ),
                     None,
                 )
                 .into());
@@ -320,7 +386,9 @@ impl Gate {
             self.grant(&attempt, process.started, &question, Answer::Run);
             return approved(&verdict, Answer::Run, "an earlier yes for this run");
         }
-        let outcome = self.link.ask(question.clone(), self.policy().timeout, is_waiting);
+        let outcome = self
+            .link
+            .ask(question.clone(), self.policy().timeout, is_waiting);
         let card = match &outcome {
             Some(Outcome::Answered(answer)) if *answer != Answer::Deny => {
                 self.grant(&attempt, process.started, &question, *answer);
@@ -329,20 +397,35 @@ impl Gate {
             Some(Outcome::Unattended { card }) => Some(card.clone()),
             _ => None,
         };
-        let line =
-            self.refuse(&attempt, &verdict, verdict.advice(outcome.as_ref(), &self.setup.user_policy), card);
-        Err(Refused { line, is_owners_no: outcome == Some(Outcome::Answered(Answer::Deny)) })
+        let line = self.refuse(
+            &attempt,
+            &verdict,
+            verdict.advice(outcome.as_ref(), &self.setup.user_policy),
+            card,
+        );
+        Err(Refused {
+            line,
+            is_owners_no: outcome == Some(Outcome::Answered(Answer::Deny)),
+        })
     }
 
     /// As `permits`, for a call that a program may repeat many times: the same denial is told once.
-    pub(crate) fn permits_call(&self, call: &warden_sys::notify::Call, pid: Pid, verdict: Verdict) -> bool {
+    pub(crate) fn permits_call(
+        &self,
+        call: &warden_sys::notify::Call,
+        pid: Pid,
+        verdict: Verdict,
+    ) -> bool {
         if verdict.decision == Decision::Deny {
             let refusal = (pid, verdict.subject.clone());
-            if verdict.muted || std::mem::replace(&mut *lock(&self.last_refusal), refusal.clone()) == refusal
+            if verdict.muted
+                || std::mem::replace(&mut *lock(&self.last_refusal), refusal.clone()) == refusal
             {
                 return false;
             }
         }
-        self.permits(Attempt::by(pid, verdict), &|| call.confirm().is_ok() && !is_interrupted(call.tid))
+        self.permits(Attempt::by(pid, verdict), &|| {
+            call.confirm().is_ok() && !is_interrupted(call.tid)
+        })
     }
 }

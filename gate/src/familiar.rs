@@ -25,14 +25,23 @@ fn is_fixed(path: &[u8], policy: &Policy, facts: &dyn Facts, links: usize) -> bo
             .is_ok_and(|found| found.uid() == 0 && found.mode() & 0o022 == 0);
         let leads_on = || match std::fs::read_link(as_path(step)) {
             Ok(target) => {
-                links > 0 && is_fixed(&paths::attach(&folder, &bytes_of(target)), policy, facts, links - 1)
+                links > 0
+                    && is_fixed(
+                        &paths::attach(&folder, &bytes_of(target)),
+                        policy,
+                        facts,
+                        links - 1,
+                    )
             }
             Err(error) => error.raw_os_error() == Some(libc::EINVAL),
         };
         let place = paths::join(&folder, paths::name(step));
         is_roots && place != "/proc" && !policy.is_open_to_change(&place) && leads_on()
     };
-    path.starts_with(b"/") && paths::ancestors(path).zip(paths::ancestors(path).skip(1)).all(is_step_fixed)
+    path.starts_with(b"/")
+        && paths::ancestors(path)
+            .zip(paths::ancestors(path).skip(1))
+            .all(is_step_fixed)
 }
 
 pub struct Familiar {
@@ -45,7 +54,11 @@ pub struct Familiar {
 
 impl Familiar {
     pub fn new() -> Self {
-        Self { known: HashMap::new(), since: Instant::now(), has_one_root: true }
+        Self {
+            known: HashMap::new(),
+            since: Instant::now(),
+            has_one_root: true,
+        }
     }
 
     pub fn forget(&mut self) {
@@ -57,14 +70,27 @@ impl Familiar {
         if self.since.elapsed() > MEMORY {
             self.forget();
         }
-        let (name, file) = self.known.get(&start.invoked).filter(|_| self.has_one_root)?;
-        file.as_ref().filter(|_| start.arguments.first() == Some(name))
+        let (name, file) = self
+            .known
+            .get(&start.invoked)
+            .filter(|_| self.has_one_root)?;
+        file.as_ref()
+            .filter(|_| start.arguments.first() == Some(name))
     }
 
     /// Notes that `file` was loaded for `invoked`, and was called `name`.
-    pub fn learn(&mut self, invoked: &[u8], name: &[u8], file: &[u8], policy: &Policy, facts: &dyn Facts) {
+    pub fn learn(
+        &mut self,
+        invoked: &[u8],
+        name: &[u8],
+        file: &[u8],
+        policy: &Policy,
+        facts: &dyn Facts,
+    ) {
         self.known.entry(invoked.into()).or_insert_with(|| {
-            let is_familiar = [invoked, name, file].into_iter().all(|path| policy.ignores(paths::name(path)))
+            let is_familiar = [invoked, name, file]
+                .into_iter()
+                .all(|path| policy.ignores(paths::name(path)))
                 && facts.resolve(invoked) == file
                 && is_fixed(invoked, policy, facts, MAX_LINKS);
             (name.into(), is_familiar.then(|| file.into()))

@@ -7,8 +7,8 @@ use std::time::Duration;
 use warden_policy::Verdict;
 use warden_protocol::elevation::{Effect, Elevated, Elevation};
 use warden_protocol::{
-    Answer, Channel, Checked, Client, Consultation, Decision, Mode, Outcome, PATIENCE, Reply, Request,
-    VERSION, Welcome, places,
+    Answer, Channel, Checked, Client, Consultation, Decision, Mode, Outcome, PATIENCE, Reply,
+    Request, VERSION, Welcome, places,
 };
 use warden_sys::notify::Call;
 use warden_sys::{poll, readable};
@@ -36,19 +36,30 @@ impl Gate {
         let objections = policy.consult(consultation, &self.machine);
         let verdict = Verdict::sum(objections.clone());
         if self.learner.is_some()
-            && objections.iter().all(|objection| objection.is_allowed() || policy.waives(objection))
+            && objections
+                .iter()
+                .all(|objection| objection.is_allowed() || policy.waives(objection))
         {
-            return Verdict { decision: Decision::Allow, ..verdict }.into();
+            return Verdict {
+                decision: Decision::Allow,
+                ..verdict
+            }
+            .into();
         }
-        let patience =
-            consultation.wait_seconds.filter(|_| verdict.decision == Decision::Ask && self.setup.interactive);
-        let Some(patience) = patience.map(Duration::from_secs) else { return verdict.unasked(file) };
+        let patience = consultation
+            .wait_seconds
+            .filter(|_| verdict.decision == Decision::Ask && self.setup.interactive);
+        let Some(patience) = patience.map(Duration::from_secs) else {
+            return verdict.unasked(file);
+        };
         let question = policy.question(consultation, &objections, file, &self.machine);
         let is_waiting =
             || poll([readable(channel)], Some(Duration::ZERO)).is_ok_and(|[news]| news.is_empty());
         let outcome = match self.has_yes_for_run(&question) || self.preapprovals.has(&objections) {
             true => Some(Outcome::Answered(Answer::Once)),
-            false => self.link.ask(question.clone(), patience.min(policy.timeout), &is_waiting),
+            false => self
+                .link
+                .ask(question.clone(), patience.min(policy.timeout), &is_waiting),
         };
         if let Some(Outcome::Answered(answer)) = outcome
             && answer != Answer::Deny
@@ -61,7 +72,12 @@ impl Gate {
 
     /// Passes a wish on to the service as this run's, for as long as the asker waits.
     fn elevate(&self, wish: Elevation, asker: &Channel) -> io::Result<Reply> {
-        let ended = |result, why: &str| Ok(Reply::Elevated(Elevated { result, output: why.into() }));
+        let ended = |result, why: &str| {
+            Ok(Reply::Elevated(Elevated {
+                result,
+                output: why.into(),
+            }))
+        };
         if self.mode != Mode::System {
             return ended(
                 Effect::Refused,
@@ -76,9 +92,15 @@ impl Gate {
             ..wish
         };
         let mut service = Client::connect(&places::system_socket())?;
-        service.channel.send(&Request::Elevate { wish, run: Some(self.run.clone()) })?;
+        service.channel.send(&Request::Elevate {
+            wish,
+            run: Some(self.run.clone()),
+        })?;
         if !poll([readable(asker), readable(&service.channel)], None)?[0].is_empty() {
-            service.channel.stream().shutdown(std::net::Shutdown::Write)?;
+            service
+                .channel
+                .stream()
+                .shutdown(std::net::Shutdown::Write)?;
         }
         service.reply()
     }
@@ -97,9 +119,9 @@ impl Gate {
                     self.link.record(consultation.event(&checked));
                     Reply::Checked(checked)
                 }
-                Request::Elevate { wish, .. } => {
-                    self.elevate(wish, &channel).unwrap_or_else(|error| Reply::Error(error.to_string()))
-                }
+                Request::Elevate { wish, .. } => self
+                    .elevate(wish, &channel)
+                    .unwrap_or_else(|error| Reply::Error(error.to_string())),
                 _ => Reply::Error("this cannot be done from inside a run".into()),
             };
             channel.send(&reply)?;

@@ -9,12 +9,20 @@ use warden_sys::{Pid, procfs};
 use crate::errno;
 
 /// The signals with which someone tells a program to stop waiting.
-const GRAVE: [i32; 6] =
-    [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGKILL, libc::SIGALRM, libc::SIGTERM];
+const GRAVE: [i32; 6] = [
+    libc::SIGHUP,
+    libc::SIGINT,
+    libc::SIGQUIT,
+    libc::SIGKILL,
+    libc::SIGALRM,
+    libc::SIGTERM,
+];
 
 /// Whether someone wants a thread to stop waiting. Lesser signals leave a card standing.
 pub fn is_interrupted(tid: Pid) -> bool {
-    procfs::status(tid).map_or(true, |status| status.deliverable & procfs::signal_mask(&GRAVE) != 0)
+    procfs::status(tid).map_or(true, |status| {
+        status.deliverable & procfs::signal_mask(&GRAVE) != 0
+    })
 }
 
 /// Fails where the kernel would break off a call that waits for a peer. It repeats none that has a time limit.

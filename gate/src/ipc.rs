@@ -137,7 +137,10 @@ impl Ipc {
                 owned.add(made.clone());
             }
         }
-        Self { keeper, owned: owned.into() }
+        Self {
+            keeper,
+            owned: owned.into(),
+        }
     }
 
     fn remember(&self, made: Made, notes: &Notes) {
@@ -187,7 +190,14 @@ impl Ipc {
         lock(&self.owned).objects.contains(&(kind, id))
     }
 
-    fn get(&self, kind: Kind, key: i32, size: u64, flags: i32, notes: &Notes) -> io::Result<Answer> {
+    fn get(
+        &self,
+        kind: Kind,
+        key: i32,
+        size: u64,
+        flags: i32,
+        notes: &Notes,
+    ) -> io::Result<Answer> {
         let make = || ipc::get(kind, key, size, flags | IPC_EXCL);
         let find = || ipc::get(kind, key, size, flags & !IPC_CREAT);
         let (id, is_new) = if key == IPC_PRIVATE || flags & IPC_CREAT != 0 {
@@ -229,7 +239,9 @@ impl Ipc {
     }
 
     fn queue_name(call: &Call) -> io::Result<CString> {
-        Ok(CString::new(call.read_string(call.args[0], libc::PATH_MAX as usize)?)?)
+        Ok(CString::new(
+            call.read_string(call.args[0], libc::PATH_MAX as usize)?,
+        )?)
     }
 
     fn foreign_queue(name: &CString) -> Answer {
@@ -237,7 +249,10 @@ impl Ipc {
     }
 
     fn queue_inode(&self, name: &CString) -> Option<u64> {
-        lock(&self.owned).queues.get(bstr::BStr::new(name.as_bytes())).copied()
+        lock(&self.owned)
+            .queues
+            .get(bstr::BStr::new(name.as_bytes()))
+            .copied()
     }
 
     fn open_queue(&self, call: &Call, notes: &Notes) -> io::Result<Answer> {
@@ -255,7 +270,10 @@ impl Ipc {
             let make = || ipc::open_queue(&name, flags | O_EXCL, mode, attributes.as_ref());
             let (queue, is_new) = make_or_find(flags & O_EXCL != 0, make, find)?;
             if is_new {
-                self.remember(Made::Queue(name.as_bytes().into(), rustix::fs::fstat(&queue)?.st_ino), notes);
+                self.remember(
+                    Made::Queue(name.as_bytes().into(), rustix::fs::fstat(&queue)?.st_ino),
+                    notes,
+                );
                 // The kernel has applied the gate's umask too.
                 rustix::fs::fchmod(&queue, Mode::from_raw_mode(mode))?;
             }
@@ -280,7 +298,9 @@ impl Ipc {
             return Ok(Self::foreign_queue(&name));
         }
         ipc::remove_queue(&name)?;
-        lock(&self.owned).queues.remove(bstr::BStr::new(name.as_bytes()));
+        lock(&self.owned)
+            .queues
+            .remove(bstr::BStr::new(name.as_bytes()));
         Ok(Answer::Value(0))
     }
 }

@@ -44,7 +44,12 @@ impl Learner {
             file: File::options().append(true).open(as_path(lessons))?,
             hasher: RandomState::new(),
             seen: Mutex::default(),
-            spliced: Mutex::new(spliced.iter().filter_map(|host| HostPattern::parse(host).ok()).collect()),
+            spliced: Mutex::new(
+                spliced
+                    .iter()
+                    .filter_map(|host| HostPattern::parse(host).ok())
+                    .collect(),
+            ),
             probed: Mutex::default(),
         })
     }
@@ -58,21 +63,30 @@ impl Learner {
 
     /// Gives how many different needs came before it, if it is a new one.
     pub fn note(&self, need: Need, call: Option<&Call>) -> Option<usize> {
-        let (mut seen, hash, call) = (lock(&self.seen), self.hasher.hash_one(&need), call.map(Call::id));
+        let (mut seen, hash, call) = (
+            lock(&self.seen),
+            self.hasher.hash_one(&need),
+            call.map(Call::id),
+        );
         let before = seen.last_calls.len();
         if before >= MAX_NEEDS && !seen.last_calls.contains_key(&hash) {
             return None;
         }
         match seen.last_calls.insert(hash, call) {
             None => self.write(need, 1),
-            Some(last) if call.is_none() || last != call => *seen.repeats.entry(need).or_default() += 1,
+            Some(last) if call.is_none() || last != call => {
+                *seen.repeats.entry(need).or_default() += 1
+            }
             Some(_) => {}
         }
         (seen.last_calls.len() > before).then_some(before)
     }
 
     pub fn flush(&self) {
-        lock(&self.seen).repeats.drain().for_each(|(need, count)| self.write(need, count));
+        lock(&self.seen)
+            .repeats
+            .drain()
+            .for_each(|(need, count)| self.write(need, count));
     }
 
     pub fn splices(&self, to: &Endpoint) -> bool {
@@ -80,8 +94,11 @@ impl Learner {
     }
 
     pub fn splice(&self, to: &Endpoint) {
-        lock(&self.spliced)
-            .extend(HostPattern::parse(&to.with_port()).ok().filter(|_| !to.host.contains('*')));
+        lock(&self.spliced).extend(
+            HostPattern::parse(&to.with_port())
+                .ok()
+                .filter(|_| !to.host.contains('*')),
+        );
     }
 
     /// Whether this is the first time that it is asked for this host.
@@ -92,15 +109,29 @@ impl Learner {
 
 impl Gate {
     /// In learn mode, notes what `verdict` objects to, and says whether it goes ahead. False in any other run.
-    pub(crate) fn learns(&self, verdict: &Verdict, call: Option<&Call>, need: impl FnOnce() -> Need) -> bool {
-        let Some(learner) = &self.learner else { return false };
+    pub(crate) fn learns(
+        &self,
+        verdict: &Verdict,
+        call: Option<&Call>,
+        need: impl FnOnce() -> Need,
+    ) -> bool {
+        let Some(learner) = &self.learner else {
+            return false;
+        };
         let is_waived = self.policy().waives(verdict);
         if verdict.muted && verdict.kind == Kind::Socket && !is_waived {
             return false;
         }
         let place = learner.note(need(), call);
-        if is_waived && place.is_some_and(|place| place < MAX_JOURNALLED || verdict.kind != Kind::File) {
-            let Verdict { subject, rule, reason, .. } = verdict.clone();
+        if is_waived
+            && place.is_some_and(|place| place < MAX_JOURNALLED || verdict.kind != Kind::File)
+        {
+            let Verdict {
+                subject,
+                rule,
+                reason,
+                ..
+            } = verdict.clone();
             let details = Details {
                 what: Some(subject),
                 rule: Some(rule),
@@ -108,7 +139,8 @@ impl Gate {
                 by: Some("learn mode".into()),
                 ..Details::default()
             };
-            self.link.record(Event::now(verdict.kind.into(), Status::Allowed, details));
+            self.link
+                .record(Event::now(verdict.kind.into(), Status::Allowed, details));
         }
         is_waived
     }

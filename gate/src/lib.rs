@@ -135,7 +135,9 @@ impl Gate {
 
     /// The same by id and start time, as a yes names its holder.
     fn holders(&self, pid: Pid) -> Vec<(Pid, u64)> {
-        self.lineage(pid).map(|process| (process.pid, process.started)).collect()
+        self.lineage(pid)
+            .map(|process| (process.pid, process.started))
+            .collect()
     }
 
     fn dispatch(self: &Arc<Self>, call: Call, tracer: &mut Tracer) {
@@ -180,8 +182,11 @@ impl Gate {
             let patrol = self.files.as_ref().and_then(Files::patrol);
             // Where only a call can come, waiting in `poll` first would cost a tenth more for each.
             if !is_sure || patrol.is_some() || !tracer.is_idle() {
-                let wanted =
-                    [readable(listener).filter(|_| has_callers), readable(children), readable(&tracer)];
+                let wanted = [
+                    readable(listener).filter(|_| has_callers),
+                    readable(children),
+                    readable(&tracer),
+                ];
                 let [calls, changes, answers] = poll(wanted, patrol)?;
                 if !changes.is_empty() {
                     children.take();
@@ -192,14 +197,18 @@ impl Gate {
                 }
                 has_callers &= !calls.contains(PollFlags::HUP);
                 if !calls.contains(PollFlags::IN) {
-                    self.files.iter().for_each(|files| files.settle_stages(self));
+                    self.files
+                        .iter()
+                        .for_each(|files| files.settle_stages(self));
                     continue;
                 }
             }
             is_sure = match listener.receive() {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => false,
                 call => {
-                    self.files.iter().for_each(|files| files.settle_stages(self));
+                    self.files
+                        .iter()
+                        .for_each(|files| files.settle_stages(self));
                     self.dispatch(call?, &mut tracer);
                     true
                 }
@@ -210,7 +219,18 @@ impl Gate {
 
 /// Guards the run until its keeper has gone. The caller must have one thread.
 pub fn serve(post: Post) -> Result<()> {
-    let Post { run, mode, setup, policy, listener, notes, keeper, lifeline, namespace, connect } = post;
+    let Post {
+        run,
+        mode,
+        setup,
+        policy,
+        listener,
+        notes,
+        keeper,
+        lifeline,
+        namespace,
+        connect,
+    } = post;
     rustix::thread::set_name(GATE_NAME)?;
     rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
     let (children, keeper_exit) = (Signals::catch(&[libc::SIGCHLD])?, process::open(keeper)?);
@@ -228,11 +248,21 @@ pub fn serve(post: Post) -> Result<()> {
     let descriptors = rustix::process::getrlimit(rustix::process::Resource::Nofile);
     let _ = rustix::process::setrlimit(
         rustix::process::Resource::Nofile,
-        rustix::process::Rlimit { current: descriptors.maximum, ..descriptors },
+        rustix::process::Rlimit {
+            current: descriptors.maximum,
+            ..descriptors
+        },
     );
     // A service's gate may have other mounts than its run.
-    let root = if mode == Mode::System { format!("/proc/{keeper}/root") } else { "/".into() };
-    let files = setup.brokered.as_ref().map(|floor| Files::new(&run, &root, &setup, floor, began, &earlier));
+    let root = if mode == Mode::System {
+        format!("/proc/{keeper}/root")
+    } else {
+        "/".into()
+    };
+    let files = setup
+        .brokered
+        .as_ref()
+        .map(|floor| Files::new(&run, &root, &setup, floor, began, &earlier));
     let gate = Arc::new(Gate {
         files: files.transpose()?,
         net: Net::new(namespace, &earlier, &setup.network.credentials),
@@ -252,7 +282,11 @@ pub fn serve(post: Post) -> Result<()> {
         workers: Workers::default(),
         grants: Mutex::new(Grants::from_notes(&earlier)),
         preapprovals: PreApprovals::default(),
-        command: if earlier.is_empty() { OnceLock::new() } else { (0, 0).into() },
+        command: if earlier.is_empty() {
+            OnceLock::new()
+        } else {
+            (0, 0).into()
+        },
         own_sockets: Mutex::default(),
         last_refusal: Mutex::default(),
     });
@@ -263,7 +297,8 @@ pub fn serve(post: Post) -> Result<()> {
         && earlier.is_empty()
         && gate.policy().lock().is_none()
     {
-        gate.preapprovals.add_approved(gate.policy().verdicts(&terms.approved, &gate.machine));
+        gate.preapprovals
+            .add_approved(gate.policy().verdicts(&terms.approved, &gate.machine));
     }
     files::watcher::start(&gate)?;
     drop(earlier);
@@ -275,11 +310,15 @@ pub fn serve(post: Post) -> Result<()> {
         if is_successor {
             tracer.take_over();
         }
-        let outcome =
-            std::panic::catch_unwind(AssertUnwindSafe(|| receiving.receive(&listener, &children, tracer)));
+        let outcome = std::panic::catch_unwind(AssertUnwindSafe(|| {
+            receiving.receive(&listener, &children, tracer)
+        }));
         // With nobody to answer them, the run's calls would wait for ever.
         if let Ok(Err(error)) = outcome {
-            let _ = writeln!(io::stderr(), "wardend: cannot receive the run's calls: {error}");
+            let _ = writeln!(
+                io::stderr(),
+                "wardend: cannot receive the run's calls: {error}"
+            );
         }
         process::exit_now(1)
     })?;

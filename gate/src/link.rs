@@ -53,7 +53,10 @@ pub struct Link {
 
 impl Link {
     pub fn new() -> io::Result<Self> {
-        Ok(Self { state: Mutex::default(), bell: Bell::new()? })
+        Ok(Self {
+            state: Mutex::default(),
+            bell: Bell::new()?,
+        })
     }
 
     pub fn record(&self, event: Event) {
@@ -71,7 +74,8 @@ impl Link {
     /// Why nothing may start now, since it would go unrecorded.
     pub fn failure(&self) -> Option<String> {
         let state = lock(&self.state);
-        let away = || (state.events.len() >= MAX_BACKLOG).then(|| "wardend has been away too long".into());
+        let away =
+            || (state.events.len() >= MAX_BACKLOG).then(|| "wardend has been away too long".into());
         state.journal_error.clone().or_else(away)
     }
 
@@ -87,7 +91,15 @@ impl Link {
         let mut state = lock(&self.state);
         state.last_id += 1;
         let id = state.last_id;
-        state.questions.insert(id, Waiting { question, deadline, sent: false, outcome });
+        state.questions.insert(
+            id,
+            Waiting {
+                question,
+                deadline,
+                sent: false,
+                outcome,
+            },
+        );
         drop(state);
         self.bell.ring();
         // The daemon times the card out. The margin covers a daemon that hangs.
@@ -131,7 +143,8 @@ impl Session<'_> {
         state.due = None;
         drop(state);
         let first = self.unconfirmed.len();
-        self.unconfirmed.extend(events.chunks(BATCH).map(<[Event]>::to_vec));
+        self.unconfirmed
+            .extend(events.chunks(BATCH).map(<[Event]>::to_vec));
         for batch in self.unconfirmed.iter().skip(first) {
             self.channel.send(&message(batch.clone()))?;
             // Taken off the socket as they come, so that the daemon's confirmations never block it.
@@ -144,7 +157,10 @@ impl Session<'_> {
 
     fn requeue(&self, batch: Vec<Event>, delay: Duration) {
         let mut state = lock(&self.gate.link.state);
-        batch.into_iter().rev().for_each(|event| state.events.push_front(event));
+        batch
+            .into_iter()
+            .rev()
+            .for_each(|event| state.events.push_front(event));
         state.due = Some(Instant::now() + delay);
     }
 
@@ -206,20 +222,34 @@ impl Session<'_> {
         let link = &self.gate.link;
         loop {
             let mut state = lock(&link.state);
-            let mut messages: Vec<_> =
-                state.withdrawn.drain(..).map(|id| FromGate::Withdraw { id }).collect();
-            for (&id, waiting) in state.questions.iter_mut().filter(|(_, waiting)| !waiting.sent) {
+            let mut messages: Vec<_> = state
+                .withdrawn
+                .drain(..)
+                .map(|id| FromGate::Withdraw { id })
+                .collect();
+            for (&id, waiting) in state
+                .questions
+                .iter_mut()
+                .filter(|(_, waiting)| !waiting.sent)
+            {
                 waiting.sent = true;
-                let timeout_seconds =
-                    waiting.deadline.saturating_duration_since(Instant::now()).as_secs_f64().ceil() as u64;
+                let timeout_seconds = waiting
+                    .deadline
+                    .saturating_duration_since(Instant::now())
+                    .as_secs_f64()
+                    .ceil() as u64;
                 messages.push(FromGate::Ask {
                     id,
                     question: Box::new(waiting.question.clone()),
                     timeout_seconds,
                 });
             }
-            let (ended, wait) =
-                (state.ended, state.due.map(|due| due.saturating_duration_since(Instant::now())));
+            let (ended, wait) = (
+                state.ended,
+                state
+                    .due
+                    .map(|due| due.saturating_duration_since(Instant::now())),
+            );
             drop(state);
             if ended {
                 return self.end();
@@ -227,7 +257,9 @@ impl Session<'_> {
             if !messages.is_empty() || wait == Some(Duration::ZERO) {
                 self.send_events(FromGate::Events)?;
             }
-            messages.iter().try_for_each(|message| self.channel.send(message))?;
+            messages
+                .iter()
+                .try_for_each(|message| self.channel.send(message))?;
             let mut handled = false;
             while let Some(message) = self.channel.buffered()? {
                 self.handle(message)?;
@@ -249,7 +281,9 @@ impl Session<'_> {
 
 fn attach(gate: &Gate, connect: &dyn Fn() -> Result<Channel>) -> Result<Channel> {
     let mut channel = connect()?;
-    channel.send(&Request::Attach { run: gate.run.clone() })?;
+    channel.send(&Request::Attach {
+        run: gate.run.clone(),
+    })?;
     match channel.receive_within(PATIENCE)? {
         Reply::Done => Ok(channel),
         _ => {
@@ -266,7 +300,11 @@ pub fn maintain(gate: &Gate, connect: &dyn Fn() -> Result<Channel>) {
     let mut last_contact = Instant::now();
     loop {
         if let Ok(channel) = attach(gate, connect) {
-            let mut session = Session { gate, channel, unconfirmed: VecDeque::new() };
+            let mut session = Session {
+                gate,
+                channel,
+                unconfirmed: VecDeque::new(),
+            };
             if session.run().is_ok() {
                 return;
             }
@@ -276,10 +314,15 @@ pub fn maintain(gate: &Gate, connect: &dyn Fn() -> Result<Channel>) {
             last_contact = Instant::now();
         }
         let (mut state, outage) = (lock(&gate.link.state), last_contact.elapsed());
-        state.questions.values_mut().for_each(|waiting| waiting.sent = false);
+        state
+            .questions
+            .values_mut()
+            .for_each(|waiting| waiting.sent = false);
         if outage > MAX_OUTAGE {
             for waiting in std::mem::take(&mut state.questions).into_values() {
-                let _ = waiting.outcome.send(Outcome::Failed("wardend is not running".into()));
+                let _ = waiting
+                    .outcome
+                    .send(Outcome::Failed("wardend is not running".into()));
             }
             if state.ended {
                 return;

@@ -64,6 +64,9 @@ impl Notes {
     pub(crate) fn read(&self) -> io::Result<Vec<Note>> {
         let mut lines = vec![0; (self.0.metadata()?.len() as usize).saturating_sub(ledger::SIZE)];
         self.0.read_exact_at(&mut lines, ledger::SIZE as u64)?;
-        Ok(lines.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()).collect())
+        Ok(lines
+            .split(|&byte| byte == b'\n')
+            .filter_map(|line| serde_json::from_slice(line).ok())
+            .collect())
     }
 }

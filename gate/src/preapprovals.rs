@@ -34,8 +34,12 @@ impl PreApproval {
 
     /// A shell lists a folder to find the files that a wildcard stands for.
     fn covers_listing(&self, objection: &Verdict, facts: &dyn Facts) -> bool {
-        let Target::File { path, .. } = &self.verdict.target else { return false };
-        let Some(folder) = path.listed_folder() else { return false };
+        let Target::File { path, .. } = &self.verdict.target else {
+            return false;
+        };
+        let Some(folder) = path.listed_folder() else {
+            return false;
+        };
         objection.target == Target::file(&folder, Access::Read)
             && objection.rule == self.verdict.rule
             && facts.kind(&folder) == Some(FileKind::Folder)
@@ -43,11 +47,26 @@ impl PreApproval {
 
     /// A tool writes a file through a temporary one beside it, and makes the folders above it. Whatever was
     /// there before is neither.
-    fn covers_on_the_way(&mut self, objection: &Verdict, is_folder: bool, facts: &dyn Facts) -> bool {
-        let Target::File { path: Word::Exact(approved), access: Access::Write } = &self.verdict.target else {
+    fn covers_on_the_way(
+        &mut self,
+        objection: &Verdict,
+        is_folder: bool,
+        facts: &dyn Facts,
+    ) -> bool {
+        let Target::File {
+            path: Word::Exact(approved),
+            access: Access::Write,
+        } = &self.verdict.target
+        else {
             return false;
         };
-        let Target::File { path: Word::Exact(path), .. } = &objection.target else { return false };
+        let Target::File {
+            path: Word::Exact(path),
+            ..
+        } = &objection.target
+        else {
+            return false;
+        };
         if self.verdict.category != objection.category {
             return false;
         }
@@ -79,7 +98,8 @@ impl PreApprovals {
     /// The owner has seen what the built-in rules say of a contract. Rules that people wrote still ask.
     pub fn add_approved(&self, mut verdicts: Vec<Verdict>) {
         verdicts.retain(|verdict| {
-            verdict.decision == Decision::Ask && verdict.layer.is_none_or(|layer| layer == Layer::Builtin)
+            verdict.decision == Decision::Ask
+                && verdict.layer.is_none_or(|layer| layer == Layer::Builtin)
         });
         self.keep(&verdicts, CONTRACT_LIFE);
     }
@@ -89,7 +109,11 @@ impl PreApprovals {
         let mut kept = lock(&self.0);
         kept.retain(|earlier| now < earlier.expires && !objections.contains(&earlier.verdict));
         for objection in objections.iter().take(MAX_KEPT.saturating_sub(kept.len())) {
-            kept.push(PreApproval { verdict: objection.clone(), expires: now + life, made: Vec::new() });
+            kept.push(PreApproval {
+                verdict: objection.clone(),
+                expires: now + life,
+                made: Vec::new(),
+            });
         }
     }
 
@@ -97,8 +121,9 @@ impl PreApprovals {
     pub fn has(&self, objections: &[Verdict]) -> bool {
         let kept = lock(&self.0);
         objections.iter().all(|objection| {
-            kept.iter()
-                .any(|earlier| earlier.verdict == *objection && Instant::now() + EDITING < earlier.expires)
+            kept.iter().any(|earlier| {
+                earlier.verdict == *objection && Instant::now() + EDITING < earlier.expires
+            })
         })
     }
 
@@ -107,9 +132,12 @@ impl PreApprovals {
         let now = Instant::now();
         let mut kept = lock(&self.0);
         kept.retain(|earlier| now < earlier.expires);
-        let places =
-            objections.iter().map(|objection| kept.iter().position(|earlier| earlier.covers(objection)));
-        let Some(places) = places.collect::<Option<Vec<_>>>() else { return false };
+        let places = objections
+            .iter()
+            .map(|objection| kept.iter().position(|earlier| earlier.covers(objection)));
+        let Some(places) = places.collect::<Option<Vec<_>>>() else {
+            return false;
+        };
         for place in places {
             kept[place].expires = now;
         }
@@ -119,7 +147,10 @@ impl PreApprovals {
     /// Whether a yes covers this objection to a file. `is_folder` says that it is to making an empty folder.
     pub fn covers_file(&self, objection: &Verdict, is_folder: bool, facts: &dyn Facts) -> bool {
         let now = Instant::now();
-        for earlier in lock(&self.0).iter_mut().filter(|earlier| now < earlier.expires) {
+        for earlier in lock(&self.0)
+            .iter_mut()
+            .filter(|earlier| now < earlier.expires)
+        {
             if earlier.covers(objection)
                 || earlier.covers_listing(objection, facts)
                 || earlier.covers_on_the_way(objection, is_folder, facts)

@@ -53,7 +53,10 @@ impl Program {
 
     /// What an `execve` asks for. Another thread can change it after this look.
     fn requested(call: &Call, facts: &dyn Facts) -> io::Result<Self> {
-        let (pid, at) = (procfs::status(call.tid)?.process, usize::from(call.number == libc::SYS_execveat));
+        let (pid, at) = (
+            procfs::status(call.tid)?.process,
+            usize::from(call.number == libc::SYS_execveat),
+        );
         let folder = link(pid, "cwd")?;
         let base = if at == 1 && call.args[0] as i32 >= 0 {
             link(pid, &format!("fd/{}", call.args[0] as i32))?
@@ -74,14 +77,28 @@ impl Program {
             }
             arguments.push(argument.into());
         }
-        Ok(Self { pid, file: facts.resolve(&invoked), image: invoked.clone(), invoked, arguments, folder })
+        Ok(Self {
+            pid,
+            file: facts.resolve(&invoked),
+            image: invoked.clone(),
+            invoked,
+            arguments,
+            folder,
+        })
     }
 
     /// The command as it was typed: for a script, without the interpreter that the kernel put first.
     fn command_line(&self) -> String {
-        let script = self.arguments.iter().take(9).skip(1).position(|word| *word == self.invoked);
-        let is_script =
-            self.arguments.first().is_some_and(|first| paths::name(first) != paths::name(&self.invoked));
+        let script = self
+            .arguments
+            .iter()
+            .take(9)
+            .skip(1)
+            .position(|word| *word == self.invoked);
+        let is_script = self
+            .arguments
+            .first()
+            .is_some_and(|first| paths::name(first) != paths::name(&self.invoked));
         text::command_line(&self.arguments[script.filter(|_| is_script).map_or(0, |at| at + 1)..])
     }
 
@@ -91,7 +108,13 @@ impl Program {
         Some(
             [name]
                 .into_iter()
-                .chain(procfs::strings(parent, "cmdline").ok()?.into_iter().skip(1).map(BString::from))
+                .chain(
+                    procfs::strings(parent, "cmdline")
+                        .ok()?
+                        .into_iter()
+                        .skip(1)
+                        .map(BString::from),
+                )
                 .collect(),
         )
     }
@@ -117,7 +140,14 @@ fn remember<T>(recent: &mut VecDeque<T>, item: T) {
 
 impl Gate {
     fn ask_policy(&self, program: &Program, reads_download: bool) -> Judgement {
-        let Program { invoked, file, image, arguments, folder, .. } = program;
+        let Program {
+            invoked,
+            file,
+            image,
+            arguments,
+            folder,
+            ..
+        } = program;
         let exec = Exec {
             invoked,
             file,
@@ -140,23 +170,31 @@ impl Gate {
             remember(&mut pipes.interpreters, (pipe, program.clone()));
         }
         if let Some(pipe) = judgement.downloads.then(|| program.pipe(1)).flatten() {
-            fed = pipes.interpreters.iter().find(|(read, _)| *read == pipe).map(|(_, reader)| reader.clone());
+            fed = pipes
+                .interpreters
+                .iter()
+                .find(|(read, _)| *read == pipe)
+                .map(|(_, reader)| reader.clone());
             remember(&mut pipes.downloads, pipe);
         }
-        for objection in
-            fed.into_iter().flat_map(|interpreter| self.ask_policy(&interpreter, true).objections)
+        for objection in fed
+            .into_iter()
+            .flat_map(|interpreter| self.ask_policy(&interpreter, true).objections)
         {
             // "Always" for a bare `sh` would let every download through.
-            judgement.objections.push(Verdict { grant: None, ..objection });
+            judgement.objections.push(Verdict {
+                grant: None,
+                ..objection
+            });
         }
         if self.learner.is_some() {
             self.learn_program(&program.file);
             let (policy, deletes) = (self.policy(), &judgement.deletes);
             // A file or a host that it names is noted when it gets there.
             judgement.objections.retain(|verdict| match verdict.kind {
-                Kind::Command => {
-                    !self.learns(verdict, None, || Need::of_command(verdict, deletes, &self.machine))
-                }
+                Kind::Command => !self.learns(verdict, None, || {
+                    Need::of_command(verdict, deletes, &self.machine)
+                }),
                 _ => !policy.waives(verdict),
             });
         }
@@ -176,10 +214,13 @@ impl Gate {
     /// A contract that lists its programs lets only its command, and whatever that becomes, be any other.
     fn breach_by(&self, program: &Program) -> Option<Verdict> {
         let listed = self.setup.context.terms.as_ref()?.programs.as_ref()?;
-        let script = self.machine.resolve(&paths::attach(&program.folder, &program.invoked));
+        let script = self
+            .machine
+            .resolve(&paths::attach(&program.folder, &program.invoked));
         let is_listed = |file: &BString| listed.contains(file) && !self.machine.may_be_new(file);
         let is_command = procfs::stat(program.pid).is_ok_and(|process| {
-            *self.command.get_or_init(|| (process.pid, process.started)) == (process.pid, process.started)
+            *self.command.get_or_init(|| (process.pid, process.started))
+                == (process.pid, process.started)
         });
         let reason = "the contract does not let its command start this program";
         (!is_command && !is_listed(&program.file) && !is_listed(&script))
@@ -188,7 +229,11 @@ impl Gate {
 
     /// Learn mode's floor lets programs start that an ordinary run's would not.
     fn learn_program(&self, file: &BString) {
-        let is_named = self.setup.brokered.iter().any(|floor| floor.programs.contains(file));
+        let is_named = self
+            .setup
+            .brokered
+            .iter()
+            .any(|floor| floor.programs.contains(file));
         let verdict = self.policy().file(file, Access::Read);
         if !verdict.is_allowed() && !is_named && !file.starts_with(b"/memfd:") {
             self.learns(&verdict, None, || Need::File(file.clone(), Use::Run));
@@ -203,25 +248,46 @@ impl Gate {
             pid: Some(program.pid),
             ..Details::default()
         };
-        self.link.record(Event::now(EventName::Exec, Status::Allowed, details));
+        self.link
+            .record(Event::now(EventName::Exec, Status::Allowed, details));
     }
 
     /// No rule had a use for its folder, so that is neither looked up nor recorded.
     pub(crate) fn record_familiar(&self, pid: Pid, start: &Start, file: &[u8]) {
-        let (what, program) = (Some(text::command_line(&start.arguments)), Some(text::visible(file)));
-        let details = Details { what, program, pid: Some(pid), ..Details::default() };
-        self.link.record(Event::now(EventName::Exec, Status::Allowed, details));
+        let (what, program) = (
+            Some(text::command_line(&start.arguments)),
+            Some(text::visible(file)),
+        );
+        let details = Details {
+            what,
+            program,
+            pid: Some(pid),
+            ..Details::default()
+        };
+        self.link
+            .record(Event::now(EventName::Exec, Status::Allowed, details));
     }
 
     pub(crate) fn familiarise(&self, program: &Program, familiar: &mut Familiar) {
         if let Some(name) = program.arguments.first() {
-            familiar.learn(&program.invoked, name, &program.file, &self.policy(), &self.machine);
+            familiar.learn(
+                &program.invoked,
+                name,
+                &program.file,
+                &self.policy(),
+                &self.machine,
+            );
         }
     }
 
     /// Explains a refusal that the kernel makes.
     fn explain_floor(&self, pid: Pid, verdict: Verdict) {
-        self.refuse(&Attempt::by(pid, verdict.clone()), &verdict, self.remedy(&verdict), None);
+        self.refuse(
+            &Attempt::by(pid, verdict.clone()),
+            &verdict,
+            self.remedy(&verdict),
+            None,
+        );
     }
 
     /// Whether a program that did not simply pass may start.
@@ -231,11 +297,16 @@ impl Gate {
         judgement: Judgement,
         is_waiting: &dyn Fn() -> bool,
     ) -> bool {
-        let Judgement { objections, outside_floor, deletes, .. } = judgement;
+        let Judgement {
+            objections,
+            outside_floor,
+            deletes,
+            ..
+        } = judgement;
         let policy = self.policy();
-        let floor_holds = self.files.is_none() && deletes.iter().any(|path| !policy.is_open_to_change(path));
-        let grants =
-            "this command; with --files kernel it still cannot change files that the policy does not grant";
+        let floor_holds =
+            self.files.is_none() && deletes.iter().any(|path| !policy.is_open_to_change(path));
+        let grants = "this command; with --files kernel it still cannot change files that the policy does not grant";
         let was_asked = !objections.is_empty();
         if objections.is_empty() {
             self.record_allowed(program);
@@ -265,9 +336,11 @@ impl Gate {
 
     /// Says so if the floor is why an `execve` of the path at `address` failed.
     pub(crate) fn explain_failed_exec(&self, tid: Pid, address: u64) {
-        let (Ok(path), Ok(folder), Ok(status)) =
-            (process::read_string(tid, address), link(tid, "cwd"), procfs::status(tid))
-        else {
+        let (Ok(path), Ok(folder), Ok(status)) = (
+            process::read_string(tid, address),
+            link(tid, "cwd"),
+            procfs::status(tid),
+        ) else {
             return;
         };
         let path = self.machine.resolve(&paths::attach(&folder, &path));
@@ -289,20 +362,35 @@ impl Gate {
             }
             None if verdict.is_allowed() || self.policy().is_open_to_change(&path) => {}
             _ if verdict.is_allowed() => {
-                let verdict =
-                    Verdict::new(Decision::Deny, Kind::File, subject, "the kernel's floor does not hold it");
+                let verdict = Verdict::new(
+                    Decision::Deny,
+                    Kind::File,
+                    subject,
+                    "the kernel's floor does not hold it",
+                );
                 let remedy = "A grant lets a program start only from the next run on, and only in a folder that exists by then.";
-                self.refuse(&Attempt::by(status.process, verdict.clone()), &verdict, remedy.into(), None);
+                self.refuse(
+                    &Attempt::by(status.process, verdict.clone()),
+                    &verdict,
+                    remedy.into(),
+                    None,
+                );
             }
             _ => self.explain_floor(status.process, Verdict { subject, ..verdict }),
         }
     }
 
     pub(crate) fn refuse_unseen(&self, pid: Pid, error: &io::Error) {
-        let name = text::visible(procfs::stat(pid).map(|process| process.name).unwrap_or_default());
+        let name = text::visible(
+            procfs::stat(pid)
+                .map(|process| process.name)
+                .unwrap_or_default(),
+        );
         let reason = format!("warden cannot see what it would run: {error}");
-        let verdict =
-            Verdict { rule: "built in".into(), ..Verdict::new(Decision::Deny, Kind::Command, name, reason) };
+        let verdict = Verdict {
+            rule: "built in".into(),
+            ..Verdict::new(Decision::Deny, Kind::Command, name, reason)
+        };
         self.refuse(
             &Attempt::by(pid, verdict.clone()),
             &verdict,
@@ -314,7 +402,9 @@ impl Gate {
     /// Serves an exec that we cannot attach to. A debugger is there only by the owner's grant, and
     /// then the request is judged as it stands.
     pub(crate) fn untraceable(&self, call: Call, error: &io::Error) {
-        let Ok(status) = procfs::status(call.tid) else { return };
+        let Ok(status) = procfs::status(call.tid) else {
+            return;
+        };
         if status.tracer == 0 {
             return self.refuse_unseen(status.process, error);
         }
@@ -324,7 +414,9 @@ impl Gate {
             Err(error) => return call.finish(Err(error)),
         };
         let judgement = self.judge(&program, &mut Pipes::default());
-        if self.settle(&program, judgement, &|| call.confirm().is_ok() && !is_interrupted(call.tid)) {
+        if self.settle(&program, judgement, &|| {
+            call.confirm().is_ok() && !is_interrupted(call.tid)
+        }) {
             call.proceed();
         }
     }

@@ -20,7 +20,10 @@ use crate::{Gate, errno, ipc};
 const IOPRIO_OFFSET: u32 = 1;
 
 fn built_in_refusal(kind: Kind, subject: String, reason: &str) -> Verdict {
-    Verdict { rule: "built in".into(), ..Verdict::new(Decision::Deny, kind, subject, reason) }
+    Verdict {
+        rule: "built in".into(),
+        ..Verdict::new(Decision::Deny, kind, subject, reason)
+    }
 }
 
 /// The processes that a scheduling call names, as kill(2) would name them. `None` is the caller alone, or no process.
@@ -50,27 +53,45 @@ impl Gate {
             -1 => false,
             // The keeper leads the run's session and has its own group. A group never spans sessions.
             group if group < 0 => {
-                let is_member =
-                    |pid: &Pid| procfs::stat(*pid).is_ok_and(|process| process.group == group.wrapping_neg());
+                let is_member = |pid: &Pid| {
+                    procfs::stat(*pid).is_ok_and(|process| process.group == group.wrapping_neg())
+                };
                 let has_member = procfs::descendants(self.keeper).iter().any(is_member);
                 if !has_member {
-                    let probe = rustix::process::test_kill_process_group(process::id(group.wrapping_neg())?);
-                    return Err(errno(if probe == Err(Errno::SRCH) { libc::ESRCH } else { libc::EPERM }));
+                    let probe = rustix::process::test_kill_process_group(process::id(
+                        group.wrapping_neg(),
+                    )?);
+                    return Err(errno(if probe == Err(Errno::SRCH) {
+                        libc::ESRCH
+                    } else {
+                        libc::EPERM
+                    }));
                 }
                 group != -self.keeper
             }
-            pid => procfs::stat(pid).map(|_| self.contains(pid)).map_err(|_| errno(libc::ESRCH))?,
+            pid => procfs::stat(pid)
+                .map(|_| self.contains(pid))
+                .map_err(|_| errno(libc::ESRCH))?,
         };
-        if is_ours { Ok(()) } else { Err(errno(libc::EPERM)) }
+        if is_ours {
+            Ok(())
+        } else {
+            Err(errno(libc::EPERM))
+        }
     }
 
     /// The descriptor could be swapped after a look at it, so the gate sends on its own copy.
     fn signal_pidfd(&self, call: &Call) -> io::Result<i64> {
         let pidfd = call.descriptor(call.args[0] as i32)?;
         let about = procfs::read(process::own_id(), &format!("fdinfo/{}", pidfd.as_raw_fd()))?;
-        let target = about
-            .lines()
-            .find_map(|line| line.strip_prefix(b"Pid:")?.to_str().ok()?.trim().parse::<Pid>().ok());
+        let target = about.lines().find_map(|line| {
+            line.strip_prefix(b"Pid:")?
+                .to_str()
+                .ok()?
+                .trim()
+                .parse::<Pid>()
+                .ok()
+        });
         match target.ok_or_else(|| errno(libc::EBADF))? {
             pid if pid < 0 => Err(errno(libc::ESRCH)),
             pid if self.contains(pid) => process::kill_pidfd(pidfd.as_fd(), call.args[1] as i32),
@@ -114,7 +135,9 @@ impl Gate {
 
     /// Lets a call change the limits or the scheduling of `target`, if that names only processes of the run.
     fn adjust(self: &Arc<Self>, call: Call, target: Option<Pid>, what: &str) {
-        let Some(target) = target else { return call.proceed() };
+        let Some(target) = target else {
+            return call.proceed();
+        };
         match self.check_target(call.tid, target) {
             Ok(()) => call.proceed(),
             Err(error) if error.raw_os_error() == Some(libc::EPERM) => {
@@ -124,7 +147,11 @@ impl Gate {
                     pid => format!("process {pid}"),
                 };
                 let reason = "a run can change no process but its own";
-                let verdict = built_in_refusal(Kind::Trace, format!("changing the {what} of {whom}"), reason);
+                let verdict = built_in_refusal(
+                    Kind::Trace,
+                    format!("changing the {what} of {whom}"),
+                    reason,
+                );
                 self.refuse_call(call, verdict, libc::EPERM);
             }
             Err(error) => call.finish(Err(error)),
@@ -169,24 +196,51 @@ impl Gate {
         let Ok(path) = procfs::link(call.tid, &format!("fd/{}", call.args[0] as i32)) else {
             return call.fail(libc::EBADF);
         };
-        let subject =
-            format!("the file system request {:#x} on {}", call.args[1] as u32, text::visible(&path));
+        let subject = format!(
+            "the file system request {:#x} on {}",
+            call.args[1] as u32,
+            text::visible(&path)
+        );
         let reason = "it could change flags or subvolumes, which undo cannot put back";
-        self.refuse_call(call, built_in_refusal(Kind::File, subject, reason), libc::EOPNOTSUPP);
+        self.refuse_call(
+            call,
+            built_in_refusal(Kind::File, subject, reason),
+            libc::EOPNOTSUPP,
+        );
     }
 
     pub(crate) fn explain_lost_core(&self, pid: Pid) {
-        let name = text::visible(procfs::stat(pid).map(|process| process.name).unwrap_or_default());
-        let verdict = built_in_refusal(Kind::File, format!("the core file of {name}"), core_files::REASON);
-        self.refuse(&Attempt::by(pid, verdict.clone()), &verdict, core_files::REMEDY.into(), None);
+        let name = text::visible(
+            procfs::stat(pid)
+                .map(|process| process.name)
+                .unwrap_or_default(),
+        );
+        let verdict = built_in_refusal(
+            Kind::File,
+            format!("the core file of {name}"),
+            core_files::REASON,
+        );
+        self.refuse(
+            &Attempt::by(pid, verdict.clone()),
+            &verdict,
+            core_files::REMEDY.into(),
+            None,
+        );
     }
 
     /// Whether the caller may attach to, or write into, another process. Landlock keeps that within the run,
     /// where the target may hold a grant that the caller does not.
     pub(crate) fn permits_tracing(&self, call: &Call) -> bool {
-        let Ok(caller) = procfs::process_of(call.tid) else { return false };
-        let asks_parent = call.number == libc::SYS_ptrace && call.args[0] as u32 == libc::PTRACE_TRACEME;
-        let tracer = if asks_parent { caller.parent } else { caller.pid };
+        let Ok(caller) = procfs::process_of(call.tid) else {
+            return false;
+        };
+        let asks_parent =
+            call.number == libc::SYS_ptrace && call.args[0] as u32 == libc::PTRACE_TRACEME;
+        let tracer = if asks_parent {
+            caller.parent
+        } else {
+            caller.pid
+        };
         let verdict = self.policy().trace();
         tracer != self.keeper
             && (verdict.is_allowed()

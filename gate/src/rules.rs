@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use warden_host::{Snapshot, as_path, layers, trust};
 use warden_policy::Policy;
-use warden_protocol::{Context, Details, Event, EventName, Layer, Mode, Setup, Source, Status, places};
+use warden_protocol::{
+    Context, Details, Event, EventName, Layer, Mode, Setup, Source, Status, places,
+};
 
 use crate::notes::Note;
 use crate::{Gate, lock};
@@ -37,28 +39,40 @@ pub struct Edits {
 type Stamp = (u64, u64, i64, i64);
 
 fn stamp(file: &Path) -> Option<Stamp> {
-    file.metadata().ok().map(|file| (file.ino(), file.len(), file.ctime(), file.ctime_nsec()))
+    file.metadata()
+        .ok()
+        .map(|file| (file.ino(), file.len(), file.ctime(), file.ctime_nsec()))
 }
 
 impl Edits {
     pub fn of(setup: &Setup, mode: Mode) -> Self {
         let workspace = setup.context.workspace.iter().map(|top| as_path(top));
         let of_workspace = workspace.flat_map(|top| {
-            [top.join(places::WORKSPACE_POLICY), trust::record_file(top, as_path(&setup.state))]
+            [
+                top.join(places::WORKSPACE_POLICY),
+                trust::record_file(top, as_path(&setup.state)),
+            ]
         });
         // A service hands over its own layer, when it is reloaded.
-        let system = (mode == Mode::User).then(|| Path::new(places::SYSTEM_CONFIG).join("policy.toml"));
+        let system =
+            (mode == Mode::User).then(|| Path::new(places::SYSTEM_CONFIG).join("policy.toml"));
         let included = setup
             .sources
             .iter()
             .filter(|source| source.layer > Layer::System)
             .map(|source| PathBuf::from(&source.name));
-        let mut files: Vec<_> =
-            of_workspace.chain(system).chain(included).chain([as_path(&setup.user_policy).into()]).collect();
+        let mut files: Vec<_> = of_workspace
+            .chain(system)
+            .chain(included)
+            .chain([as_path(&setup.user_policy).into()])
+            .collect();
         files.sort();
         files.dedup();
         Self {
-            files: files.into_iter().map(|file| (file.clone(), stamp(&file))).collect(),
+            files: files
+                .into_iter()
+                .map(|file| (file.clone(), stamp(&file)))
+                .collect(),
             looked: Instant::now(),
             midway: None,
         }
@@ -73,21 +87,28 @@ impl Edits {
             .map(|(now, _)| now)
             .peekable();
         // An editor empties or moves a file on the way to saving it, and its denies must not lapse meanwhile.
-        let (has_changed, is_midway) =
-            (changed.peek().is_some(), changed.any(|now| now.is_none_or(|(_, size, ..)| size == 0)));
+        let (has_changed, is_midway) = (
+            changed.peek().is_some(),
+            changed.any(|now| now.is_none_or(|(_, size, ..)| size == 0)),
+        );
         self.looked = Instant::now();
         self.midway = is_midway.then(|| self.midway.unwrap_or(self.looked));
         if self.midway.is_some_and(|since| since.elapsed() < SAVING) {
             return false;
         }
-        self.files.iter_mut().zip(now).for_each(|((_, seen), now)| *seen = now);
+        self.files
+            .iter_mut()
+            .zip(now)
+            .for_each(|((_, seen), now)| *seen = now);
         has_changed
     }
 }
 
 /// The system layer, and the layers after it.
 fn split(sources: Vec<Source>) -> (Vec<Source>, Vec<Source>) {
-    sources.into_iter().partition(|source| source.layer <= Layer::System)
+    sources
+        .into_iter()
+        .partition(|source| source.layer <= Layer::System)
 }
 
 /// Where a gate gets its first policy.
@@ -102,7 +123,11 @@ impl Rules {
     fn compile(system: Vec<Source>, own: Vec<Source>, context: Context) -> Result<Self> {
         let sources = [system.as_slice(), &own].concat();
         let policy = Policy::compile(&sources, context, &Snapshot::default())?;
-        Ok(Self { policy: Arc::new(policy), system, own })
+        Ok(Self {
+            policy: Arc::new(policy),
+            system,
+            own,
+        })
     }
 
     pub(crate) fn first(origin: Origin, setup: &Setup, notes: &[Note]) -> Result<Self> {
@@ -112,7 +137,11 @@ impl Rules {
             _ => None,
         });
         match origin {
-            Origin::Compiled(policy) => Ok(Self { policy: policy.into(), system, own }),
+            Origin::Compiled(policy) => Ok(Self {
+                policy: policy.into(),
+                system,
+                own,
+            }),
             Origin::Service(system) => {
                 let (own, context) = reloaded.unwrap_or_else(|| (own, setup.context.clone()));
                 Self::compile(system, own, context)
@@ -133,13 +162,23 @@ impl Gate {
             return;
         }
         let system = (self.mode == Mode::System).then(|| lock(&self.rules).system.clone());
-        let reason =
-            self.reload_with(system).err().map(|error| format!("kept the last good policy: {error:#}"));
-        let status = if reason.is_some() { Status::Failed } else { Status::Ok };
+        let reason = self
+            .reload_with(system)
+            .err()
+            .map(|error| format!("kept the last good policy: {error:#}"));
+        let status = if reason.is_some() {
+            Status::Failed
+        } else {
+            Status::Ok
+        };
         self.link.record(Event::now(
             EventName::PolicyReload,
             status,
-            Details { reason, by: Some("an edit".into()), ..Details::default() },
+            Details {
+                reason,
+                by: Some("an edit".into()),
+                ..Details::default()
+            },
         ));
     }
 
@@ -155,17 +194,29 @@ impl Gate {
     /// Reads the policy files again. A service's layer comes first, so that a run cannot keep it
     /// out by breaking its workspace's file.
     pub(crate) fn reload(&self, system: Option<Vec<Source>>) -> Result<()> {
-        system.iter().try_for_each(|system| self.set_system(system.clone()))?;
+        system
+            .iter()
+            .try_for_each(|system| self.set_system(system.clone()))?;
         // One at a time, so that an older system layer is never put back.
         let _edits = lock(&self.edits);
         // A draft measures its whole run against one policy.
-        if self.learner.is_some() { Ok(()) } else { self.reload_with(system) }
+        if self.learner.is_some() {
+            Ok(())
+        } else {
+            self.reload_with(system)
+        }
     }
 
     fn reload_with(&self, system: Option<Vec<Source>>) -> Result<()> {
-        let (Setup { user_policy, state, .. }, mut context) = (&self.setup, self.setup.context.clone());
-        let (system, own) =
-            split(layers::load(system, as_path(user_policy), as_path(state), &mut context)?.sources);
+        let (
+            Setup {
+                user_policy, state, ..
+            },
+            mut context,
+        ) = (&self.setup, self.setup.context.clone());
+        let (system, own) = split(
+            layers::load(system, as_path(user_policy), as_path(state), &mut context)?.sources,
+        );
         let rules = Rules::compile(system, own.clone(), context.clone())?;
         self.notes.add(&Note::Layers(own, context.into()))?;
         *lock(&self.rules) = rules;

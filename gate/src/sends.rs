@@ -30,7 +30,12 @@ struct Message {
 }
 
 fn words(bytes: &[u8]) -> Vec<u64> {
-    bytes.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)).collect()
+    bytes
+        .as_chunks()
+        .0
+        .iter()
+        .map(|word| u64::from_ne_bytes(*word))
+        .collect()
 }
 
 impl Message {
@@ -50,8 +55,14 @@ impl Message {
             return Err(errno(libc::EMSGSIZE));
         }
         message.address = read_address(call, name, if name == 0 { 0 } else { name_length })?;
-        for &[address, length] in words(&call.read(pieces, count as usize * 16)?).as_chunks().0 {
-            message.data.extend(call.read(address, (length as usize).min(MAX_DATA - message.data.len()))?);
+        for &[address, length] in words(&call.read(pieces, count as usize * 16)?)
+            .as_chunks()
+            .0
+        {
+            message.data.extend(call.read(
+                address,
+                (length as usize).min(MAX_DATA - message.data.len()),
+            )?);
         }
         message.translate(call, &call.read(control, control_length as usize)?)?;
         Ok(message)
@@ -60,8 +71,10 @@ impl Message {
     /// Rebuilds the control data for our own process. Passed on as it is, it would send the gate's descriptors.
     fn translate(&mut self, call: &Call, mut control: &[u8]) -> io::Result<()> {
         while let Some(&[length, kind]) = control.get(..CONTROL_HEADER).map(words).as_deref() {
-            let mut payload =
-                control.get(CONTROL_HEADER..length as usize).ok_or_else(|| errno(libc::EINVAL))?.to_vec();
+            let mut payload = control
+                .get(CONTROL_HEADER..length as usize)
+                .ok_or_else(|| errno(libc::EINVAL))?
+                .to_vec();
             let numbers = payload.as_chunks_mut::<4>().0;
             match (kind as i32, (kind >> 32) as i32) {
                 (libc::SOL_SOCKET, libc::SCM_RIGHTS) if numbers.len() > 253 => {
@@ -74,14 +87,19 @@ impl Message {
                         self.passed.push(copy);
                     }
                 }
-                (libc::SOL_SOCKET, libc::SCM_CREDENTIALS) => {
-                    numbers.iter_mut().take(1).for_each(|pid| *pid = process::own_id().to_ne_bytes())
-                }
+                (libc::SOL_SOCKET, libc::SCM_CREDENTIALS) => numbers
+                    .iter_mut()
+                    .take(1)
+                    .for_each(|pid| *pid = process::own_id().to_ne_bytes()),
                 _ => {}
             }
-            self.control.extend([&control[..CONTROL_HEADER], &payload].concat());
-            self.control.resize(self.control.len().next_multiple_of(8), 0);
-            control = control.get((length as usize).next_multiple_of(8)..).unwrap_or_default();
+            self.control
+                .extend([&control[..CONTROL_HEADER], &payload].concat());
+            self.control
+                .resize(self.control.len().next_multiple_of(8), 0);
+            control = control
+                .get((length as usize).next_multiple_of(8)..)
+                .unwrap_or_default();
         }
         Ok(())
     }
@@ -91,19 +109,26 @@ impl Gate {
     fn send_one(&self, call: &Call, flags: i32) -> io::Result<i64> {
         let (socket, message) = (call.descriptor(call.args[0] as i32)?, Message::read(call)?);
         let socket = socket.as_fd();
-        let destination = match is_unix(socket)? && sockopt::socket_type(socket)? == SocketType::DGRAM {
-            true => self.destination(call, message.address)?,
-            false => Destination::unjudged(message.address),
-        };
+        let destination =
+            match is_unix(socket)? && sockopt::socket_type(socket)? == SocketType::DGRAM {
+                true => self.destination(call, message.address)?,
+                false => Destination::unjudged(message.address),
+            };
         let attempt = |address, data, control| {
             socket::send_raw(socket, address, data, control, flags | libc::MSG_DONTWAIT)
         };
         let first = || attempt(&destination.address, &message.data, &message.control);
-        if flags & libc::MSG_DONTWAIT != 0 || rustix::fs::fcntl_getfl(socket)?.contains(OFlags::NONBLOCK) {
+        if flags & libc::MSG_DONTWAIT != 0
+            || rustix::fs::fcntl_getfl(socket)?.contains(OFlags::NONBLOCK)
+        {
             return first();
         }
         let mut sent = patiently(call, socket, first)?;
-        while let Some(rest) = message.data.get(sent as usize..).filter(|rest| !rest.is_empty()) {
+        while let Some(rest) = message
+            .data
+            .get(sent as usize..)
+            .filter(|rest| !rest.is_empty())
+        {
             match patiently(call, socket, || attempt(&[], rest, &[])) {
                 Ok(more) if more > 0 => sent += more,
                 _ => break,
@@ -117,18 +142,29 @@ impl Gate {
         if is_batch && call.args[2] as u32 == 0 {
             return call.finish(Ok(0));
         }
-        let flags = call.args[if call.number == libc::SYS_sendmsg { 2 } else { 3 }] as i32;
+        let flags = call.args[if call.number == libc::SYS_sendmsg {
+            2
+        } else {
+            3
+        }] as i32;
         let mut result = self.send_one(&call, flags);
         // A batch may be sent in part, and its caller then comes back with the rest.
         if let (true, Ok(sent)) = (is_batch, &result) {
             result = call
-                .write(call.args[1].wrapping_add(MESSAGE_HEADER as u64), &(*sent as u32).to_ne_bytes())
+                .write(
+                    call.args[1].wrapping_add(MESSAGE_HEADER as u64),
+                    &(*sent as u32).to_ne_bytes(),
+                )
                 .map(|()| 1);
         }
-        let is_broken = result.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::EPIPE));
-        if let (true, Ok(caller), Ok(())) =
-            (is_broken && flags & libc::MSG_NOSIGNAL == 0, procfs::status(call.tid), call.confirm())
-        {
+        let is_broken = result
+            .as_ref()
+            .is_err_and(|error| error.raw_os_error() == Some(libc::EPIPE));
+        if let (true, Ok(caller), Ok(())) = (
+            is_broken && flags & libc::MSG_NOSIGNAL == 0,
+            procfs::status(call.tid),
+            call.confirm(),
+        ) {
             process::kill(caller.process, libc::SIGPIPE);
         }
         self.waits.finish(call, result);

@@ -39,7 +39,11 @@ pub struct Destination {
 
 impl Destination {
     pub fn unjudged(address: Vec<u8>) -> Self {
-        Self { address, is_within_floor: true, _pinned: None }
+        Self {
+            address,
+            is_within_floor: true,
+            _pinned: None,
+        }
     }
 }
 
@@ -93,8 +97,8 @@ pub fn patiently<T>(
     socket: BorrowedFd<'_>,
     mut attempt: impl FnMut() -> io::Result<T>,
 ) -> io::Result<T> {
-    let deadline =
-        sockopt::socket_timeout(socket, sockopt::Timeout::Send)?.map(|timeout| Instant::now() + timeout);
+    let deadline = sockopt::socket_timeout(socket, sockopt::Timeout::Send)?
+        .map(|timeout| Instant::now() + timeout);
     let mut was_ready = false;
     loop {
         let error = match attempt() {
@@ -112,7 +116,11 @@ pub fn patiently<T>(
         if was_ready {
             std::thread::sleep(Duration::from_millis(1));
         }
-        was_ready = !poll([Some((socket, PollFlags::OUT))], Some(Duration::from_millis(50)))?[0].is_empty();
+        was_ready = !poll(
+            [Some((socket, PollFlags::OUT))],
+            Some(Duration::from_millis(50)),
+        )?[0]
+            .is_empty();
         keep_waiting(call, deadline.is_some())?;
         if deadline.is_some_and(|deadline| Instant::now() > deadline) {
             return Err(error);
@@ -121,7 +129,12 @@ pub fn patiently<T>(
 }
 
 /// With `may_wait`, it waits if the caller's own call would have.
-pub fn connect_copy(call: &Call, socket: BorrowedFd<'_>, address: &[u8], may_wait: bool) -> io::Result<i64> {
+pub fn connect_copy(
+    call: &Call,
+    socket: BorrowedFd<'_>,
+    address: &[u8],
+    may_wait: bool,
+) -> io::Result<i64> {
     let flags = rustix::fs::fcntl_getfl(socket)?;
     let attempt = || {
         rustix::fs::fcntl_setfl(socket, flags | OFlags::NONBLOCK)?;
@@ -145,8 +158,9 @@ impl Gate {
         if lock(&self.own_sockets).contains(&server.cookie) {
             return true;
         }
-        let is_own =
-            procfs::descendants(self.keeper).into_iter().any(|pid| procfs::holds_socket(pid, server.inode));
+        let is_own = procfs::descendants(self.keeper)
+            .into_iter()
+            .any(|pid| procfs::holds_socket(pid, server.inode));
         let mut known = lock(&self.own_sockets);
         if known.len() > 4096 {
             known.clear();
@@ -164,13 +178,19 @@ impl Gate {
             .map(|name| policy.socket(name));
         let is_moved = |name: &[u8]| warden_policy::Facts::resolve(&self.machine, name) != path;
         let original = original.filter(|original| {
-            original.decision == Decision::Deny && original.layer.is_some() && bound_as.is_some_and(is_moved)
+            original.decision == Decision::Deny
+                && original.layer.is_some()
+                && bound_as.is_some_and(is_moved)
         });
         let verdict = original.unwrap_or(verdict);
         let permitted = verdict.is_allowed()
             || self.learns(&verdict, None, || Need::Socket(path.into()))
             || self.permits_call(call, procfs::status(call.tid)?.process, verdict);
-        if permitted { Ok(()) } else { Err(errno(libc::EACCES)) }
+        if permitted {
+            Ok(())
+        } else {
+            Err(errno(libc::EACCES))
+        }
     }
 
     /// The servers that `is_it` picks, unless they are the run's own. `check` fails if nothing is there to ask about.
@@ -182,8 +202,11 @@ impl Gate {
         let look = || {
             let listed = diag::unix_servers().ok();
             let is_known = listed.is_some();
-            let (ready, starting): (Vec<_>, Vec<_>) =
-                listed.into_iter().flatten().filter(&is_it).partition(|server| server.is_ready);
+            let (ready, starting): (Vec<_>, Vec<_>) = listed
+                .into_iter()
+                .flatten()
+                .filter(&is_it)
+                .partition(|server| server.is_ready);
             match ready.is_empty() {
                 true if !starting.is_empty() => Err(errno(libc::ECONNREFUSED)),
                 false if ready.iter().all(|server| self.is_own(server)) => Ok(None),
@@ -204,17 +227,25 @@ impl Gate {
 
     /// Judges the address of a Unix socket.
     pub(crate) fn destination(&self, call: &Call, address: Vec<u8>) -> io::Result<Destination> {
-        let Some(name) = unix_name(&address) else { return Ok(Destination::unjudged(address)) };
+        let Some(name) = unix_name(&address) else {
+            return Ok(Destination::unjudged(address));
+        };
         if let Some(label) = name.strip_prefix(b"\0") {
             let is_bound = |listed: Option<&[Server]>| match listed {
                 Some([]) => Err(errno(libc::ECONNREFUSED)),
                 _ => Ok(()),
             };
-            let is_own = self.strangers(|server| server.name == name, is_bound)?.is_none();
+            let is_own = self
+                .strangers(|server| server.name == name, is_bound)?
+                .is_none();
             if !is_own {
                 self.permits_socket(call, &[b"@", label].concat(), None)?;
             }
-            return Ok(Destination { address, is_within_floor: is_own, _pinned: None });
+            return Ok(Destination {
+                address,
+                is_within_floor: is_own,
+                _pinned: None,
+            });
         }
 
         let pinned = pin(call, name)?;
@@ -234,12 +265,19 @@ impl Gate {
                 || Some(device) == procfs::mount_device(call.tid, file.stx_mnt_id)
         };
         let is_here = |server: &Server| {
-            server.file.is_some_and(|(device, inode)| inode == file.stx_ino as u32 && is_device(device))
+            server
+                .file
+                .is_some_and(|(device, inode)| inode == file.stx_ino as u32 && is_device(device))
         };
         // A leftover file, or one that the user may not use, gets the kernel's answer and no card.
         // A datagram socket finds that out without the server noticing, even one in another network.
         let is_usable = |_: Option<&[Server]>| match UnixDatagram::unbound()?.connect(&through) {
-            Err(error) if matches!(error.raw_os_error(), Some(libc::ECONNREFUSED | libc::EACCES)) => {
+            Err(error)
+                if matches!(
+                    error.raw_os_error(),
+                    Some(libc::ECONNREFUSED | libc::EACCES)
+                ) =>
+            {
                 Err(error)
             }
             _ => Ok(()),
@@ -250,7 +288,9 @@ impl Gate {
             self.permits_socket(
                 call,
                 &path,
-                bound.first().and_then(|server| server.name.split_str("\0").next()),
+                bound
+                    .first()
+                    .and_then(|server| server.name.split_str("\0").next()),
             )?;
         }
         Ok(Destination {
@@ -277,7 +317,9 @@ impl Gate {
 
     pub(crate) fn connect(self: &Arc<Self>, call: Call) {
         let result = match read_address(&call, call.args[1], call.args[2]) {
-            Ok(address) if unix_name(&address).map(paths::name) == Some(places::SOCKET_NAME.as_bytes()) => {
+            Ok(address)
+                if unix_name(&address).map(paths::name) == Some(places::SOCKET_NAME.as_bytes()) =>
+            {
                 return self.serve_inside(call);
             }
             address => address.and_then(|address| self.try_connect(&call, address)),

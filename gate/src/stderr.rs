@@ -19,7 +19,11 @@ const WRITE_TIMEOUT: Duration = Duration::from_millis(200);
 fn write_through(keeper: Pid, target: &File, line: &str) -> io::Result<()> {
     let mailbox = process::descriptor(keeper, libc::STDIN_FILENO)?;
     let (mut done, keepers_end) = UnixStream::pair()?;
-    socket::send(mailbox, line.as_bytes(), &[target.as_fd(), keepers_end.as_fd()])?;
+    socket::send(
+        mailbox,
+        line.as_bytes(),
+        &[target.as_fd(), keepers_end.as_fd()],
+    )?;
     drop(keepers_end);
     let _ = done.read(&mut [0]);
     Ok(())
@@ -27,7 +31,9 @@ fn write_through(keeper: Pid, target: &File, line: &str) -> io::Result<()> {
 
 fn write(keeper: Pid, mut target: File, line: &str) {
     // A socket's reader can see who wrote. journald would file the gate's line under the gate's unit, and drop it.
-    let is_socket = target.metadata().is_ok_and(|file| file.file_type().is_socket());
+    let is_socket = target
+        .metadata()
+        .is_ok_and(|file| file.file_type().is_socket());
     if !is_socket || write_through(keeper, &target, line).is_err() {
         let _ = target.write_all(line.as_bytes());
     }
@@ -36,7 +42,9 @@ fn write(keeper: Pid, mut target: File, line: &str) {
 impl Gate {
     /// Writes to a process's standard error. Whoever reads that may be waiting for the gate.
     pub(crate) fn tell(&self, pid: Pid, line: String) {
-        let Ok(stderr) = process::descriptor(pid, libc::STDERR_FILENO) else { return };
+        let Ok(stderr) = process::descriptor(pid, libc::STDERR_FILENO) else {
+            return;
+        };
         let (writing, written) = mpsc::channel::<()>();
         let keeper = self.keeper;
         self.workers.run(move || {

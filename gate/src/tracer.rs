@@ -26,7 +26,13 @@ use crate::signals::{self, Follower, core_files};
 use crate::traps::{self, Class};
 
 /// The signals that mean that a refused process could not carry out its exit.
-const FAULTS: [i32; 5] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGSYS, libc::SIGTRAP];
+const FAULTS: [i32; 5] = [
+    libc::SIGSEGV,
+    libc::SIGBUS,
+    libc::SIGILL,
+    libc::SIGSYS,
+    libc::SIGTRAP,
+];
 
 /// Set while a process waits for a worker's decision, and cleared if it dies meanwhile.
 type Alive = Arc<AtomicBool>;
@@ -48,10 +54,7 @@ enum Message {
         goes_on: bool,
     },
     /// A request to trace, and whether the owner allows it.
-    Tracing {
-        call: Call,
-        is_allowed: bool,
-    },
+    Tracing { call: Call, is_allowed: bool },
 }
 
 #[derive(Clone)]
@@ -75,7 +78,11 @@ struct Decision {
 impl Drop for Decision {
     fn drop(&mut self) {
         let alive = Arc::clone(&self.alive);
-        self.mailbox.post(Message::Decided { pid: self.pid, alive, goes_on: self.goes_on });
+        self.mailbox.post(Message::Decided {
+            pid: self.pid,
+            alive,
+            goes_on: self.goes_on,
+        });
     }
 }
 
@@ -106,7 +113,10 @@ impl Tracer {
         familiar.has_one_root = !notes.iter().any(|note| matches!(note, Note::ChangedRoot));
         Ok(Self {
             traced: HashMap::new(),
-            follower: Follower::new(traps::rules(&gate.setup, gate.mode), Arc::clone(&gate.waits)),
+            follower: Follower::new(
+                traps::rules(&gate.setup, gate.mode),
+                Arc::clone(&gate.waits),
+            ),
             deferred: Vec::new(),
             debugged: HashSet::new(),
             pending_requests: 0,
@@ -143,7 +153,9 @@ impl Tracer {
     fn has_loading_sibling(&self, caller: Pid) -> bool {
         let is_sibling =
             |tid: Pid| tid != caller && Path::new(&format!("/proc/{caller}/task/{tid}")).exists();
-        self.traced.iter().any(|(tid, phase)| matches!(phase, Phase::Loading(..)) && is_sibling(*tid))
+        self.traced
+            .iter()
+            .any(|(tid, phase)| matches!(phase, Phase::Loading(..)) && is_sibling(*tid))
     }
 
     /// Serves the calls for which the gate may attach to their caller.
@@ -166,7 +178,9 @@ impl Tracer {
     fn begin_exec(&mut self, call: Call) {
         let tid = call.tid;
         let (call, attached) = if self.follower.follows(tid) {
-            let Some(call) = self.follower.guard_exec(call) else { return };
+            let Some(call) = self.follower.guard_exec(call) else {
+                return;
+            };
             (call, trace::interrupt(tid))
         } else {
             (call, trace::seize(tid))
@@ -174,12 +188,15 @@ impl Tracer {
         match attached {
             Ok(()) => {
                 let path = call.args[usize::from(call.number == libc::SYS_execveat)];
-                self.traced.insert(tid, Phase::Loading(path, Tether::of(tid)));
+                self.traced
+                    .insert(tid, Phase::Loading(path, Tether::of(tid)));
                 call.proceed();
             }
             Err(error) => {
                 let gate = Arc::clone(&self.gate);
-                self.gate.workers.run(move || gate.untraceable(call, &error));
+                self.gate
+                    .workers
+                    .run(move || gate.untraceable(call, &error));
             }
         }
     }
@@ -200,7 +217,11 @@ impl Tracer {
 
     /// A thread can have only one tracer, so the gate makes way. It never does for one that is starting a program.
     fn admit_debugger(&mut self, call: Call) {
-        let target = if is_traceme(&call) { call.tid } else { call.args[1] as Pid };
+        let target = if is_traceme(&call) {
+            call.tid
+        } else {
+            call.args[1] as Pid
+        };
         if self.traced.contains_key(&target) || !self.follower.follows(target) {
             call.proceed();
         } else if is_traceme(&call) {
@@ -213,7 +234,8 @@ impl Tracer {
 
     /// Lets a thread go on after its `execve`. One that has loaded a program has no handlers left.
     fn go_on(&mut self, pid: Pid, change: Change) {
-        if self.follower.follows(pid) || (self.gate.files.is_some() && core_files::is_expected(pid)) {
+        if self.follower.follows(pid) || (self.gate.files.is_some() && core_files::is_expected(pid))
+        {
             return self.follower.follow_stopped(pid, change);
         }
         match change {
@@ -241,8 +263,12 @@ impl Tracer {
 
     /// Handles every stop and exit that is waiting.
     pub fn collect(&mut self) {
-        let changes: Vec<_> = std::iter::from_fn(|| process::next_traced_change().ok().flatten()).collect();
-        for (parent, _) in changes.iter().filter(|(_, change)| *change == Change::Vforked) {
+        let changes: Vec<_> =
+            std::iter::from_fn(|| process::next_traced_change().ok().flatten()).collect();
+        for (parent, _) in changes
+            .iter()
+            .filter(|(_, change)| *change == Change::Vforked)
+        {
             if let Ok(child) = trace::event_tid(*parent) {
                 self.follower.expect_exec(child);
             }
@@ -250,7 +276,10 @@ impl Tracer {
         for (pid, change) in changes {
             self.handle(pid, change);
         }
-        for call in std::mem::take(&mut self.deferred).into_iter().filter(|call| call.confirm().is_ok()) {
+        for call in std::mem::take(&mut self.deferred)
+            .into_iter()
+            .filter(|call| call.confirm().is_ok())
+        {
             self.serve(call);
         }
     }
@@ -317,7 +346,10 @@ impl Tracer {
             self.familiar.forget();
         }
         if let Ok(start) = &start
-            && let Some(file) = self.familiar.file(start).filter(|_| self.gate.link.failure().is_none())
+            && let Some(file) = self
+                .familiar
+                .file(start)
+                .filter(|_| self.gate.link.failure().is_none())
         {
             let file = file.clone();
             self.go_on(pid, Change::Loaded);
@@ -352,13 +384,20 @@ impl Tracer {
         decide: impl FnOnce(&Gate, &dyn Fn() -> bool) -> bool + Send + 'static,
     ) {
         let alive = Arc::new(AtomicBool::new(true));
-        self.traced.insert(pid, Phase::Held(Arc::clone(&alive), stop));
+        self.traced
+            .insert(pid, Phase::Held(Arc::clone(&alive), stop));
         let gate = Arc::clone(&self.gate);
-        let decision = Decision { pid, alive, goes_on: false, mailbox: self.mailbox.clone() };
+        let decision = Decision {
+            pid,
+            alive,
+            goes_on: false,
+            mailbox: self.mailbox.clone(),
+        };
         self.gate.workers.run(move || {
             let mut decision = decision;
-            decision.goes_on =
-                decide(&gate, &|| decision.alive.load(Ordering::Relaxed) && !is_interrupted(pid));
+            decision.goes_on = decide(&gate, &|| {
+                decision.alive.load(Ordering::Relaxed) && !is_interrupted(pid)
+            });
         });
     }
 
@@ -366,9 +405,11 @@ impl Tracer {
         self.mailbox.1.silence();
         while let Ok(message) = self.messages.try_recv() {
             match message {
-                Message::Decided { pid, alive, goes_on } if alive.load(Ordering::Relaxed) => {
-                    self.apply_decision(pid, goes_on)
-                }
+                Message::Decided {
+                    pid,
+                    alive,
+                    goes_on,
+                } if alive.load(Ordering::Relaxed) => self.apply_decision(pid, goes_on),
                 Message::Decided { .. } => {}
                 Message::Tracing { call, is_allowed } => {
                     self.pending_requests -= 1;
@@ -387,11 +428,14 @@ impl Tracer {
     }
 
     fn apply_decision(&mut self, pid: Pid, goes_on: bool) {
-        let Some(Phase::Held(_, stop)) = self.traced.remove(&pid) else { return };
+        let Some(Phase::Held(_, stop)) = self.traced.remove(&pid) else {
+            return;
+        };
         // A signal that is due ends the process as it would have unguarded, before any instruction.
         let fatal = procfs::signal_mask(&[libc::SIGINT, libc::SIGTERM, libc::SIGHUP]);
         let is_doomed = || {
-            procfs::status(pid).is_ok_and(|status| status.shares_our_pids && status.deliverable & fatal != 0)
+            procfs::status(pid)
+                .is_ok_and(|status| status.shares_our_pids && status.deliverable & fatal != 0)
         };
         if goes_on {
             self.go_on(pid, stop);

@@ -37,11 +37,13 @@ impl Gate {
     fn shared_file(&self, call: &Call, index: usize) -> Option<(OwnedFd, Vec<u8>)> {
         let (_, shared) = self.setup.context.git_folders.as_ref()?;
         let path = process::read_string(call.tid, call.args[index]).ok()?;
-        let name =
-            paths::relative(&path, shared).filter(|name| !name.contains(&b'/') && !name.starts_with(b"."))?;
-        call.confirm()
-            .ok()
-            .filter(|()| self.policy().path(&path, Access::Write, &self.machine).is_allowed())?;
+        let name = paths::relative(&path, shared)
+            .filter(|name| !name.contains(&b'/') && !name.starts_with(b"."))?;
+        call.confirm().ok().filter(|()| {
+            self.policy()
+                .path(&path, Access::Write, &self.machine)
+                .is_allowed()
+        })?;
         let folder = rustix::fs::openat2(
             CWD,
             shared.as_slice(),
@@ -70,12 +72,19 @@ impl Gate {
             .iter()
             .find(|(number, _)| *number == call.number)
             .map_or(&[1][..], |(_, indexes)| indexes);
-        let files: Option<Vec<_>> = indexes.iter().map(|&index| self.shared_file(&call, index)).collect();
+        let files: Option<Vec<_>> = indexes
+            .iter()
+            .map(|&index| self.shared_file(&call, index))
+            .collect();
         let result = match files.as_deref() {
-            Some([(folder, name)]) if call.number == libc::SYS_openat => Self::create(&call, folder, name),
-            Some([(folder, name)]) => rustix::fs::unlinkat(folder, name.as_slice(), AtFlags::empty())
-                .map(|()| 0)
-                .map_err(Into::into),
+            Some([(folder, name)]) if call.number == libc::SYS_openat => {
+                Self::create(&call, folder, name)
+            }
+            Some([(folder, name)]) => {
+                rustix::fs::unlinkat(folder, name.as_slice(), AtFlags::empty())
+                    .map(|()| 0)
+                    .map_err(Into::into)
+            }
             Some([(folder, from), (_, to)]) => {
                 rustix::fs::renameat(folder, from.as_slice(), folder, to.as_slice())
                     .map(|()| 0)

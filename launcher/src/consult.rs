@@ -13,7 +13,10 @@ use crate::project::Project;
 
 /// Raises a card that belongs to no run, and waits for it to end.
 pub fn ask(client: &mut Client, question: &Question, timeout_seconds: u64) -> Result<Outcome> {
-    let request = Request::Ask { question: question.clone().into(), timeout_seconds };
+    let request = Request::Ask {
+        question: question.clone().into(),
+        timeout_seconds,
+    };
     let Reply::Settled(outcome) = daemon::insist(client, &request, &[])? else {
         return Err(unexpected().into());
     };
@@ -21,7 +24,9 @@ pub fn ask(client: &mut Client, question: &Question, timeout_seconds: u64) -> Re
 }
 
 fn of_gate(mut gate: Client, request: &Request) -> Result<Checked> {
-    let Reply::Checked(checked) = gate.request(request)? else { return Err(unexpected().into()) };
+    let Reply::Checked(checked) = gate.request(request)? else {
+        return Err(unexpected().into());
+    };
     Ok(checked)
 }
 
@@ -38,10 +43,17 @@ pub fn consult(
         .into_iter()
         .map(|check| warden_host::with_home(check, &home))
         .collect::<Result<_>>()?;
-    let mut client = match if is_recorded { Some(daemon::connect()?) } else { Client::find().ok().flatten() }
-    {
+    let mut client = match if is_recorded {
+        Some(daemon::connect()?)
+    } else {
+        Client::find().ok().flatten()
+    } {
         Some(gate) if gate.welcome.inside.is_some() => {
-            let Choice { policy, profile, zone } = choice;
+            let Choice {
+                policy,
+                profile,
+                zone,
+            } = choice;
             ensure!(
                 policy.is_none() && profile.is_none() && zone.is_none(),
                 "--policy, --profile and --zone cannot be used from inside a run"
@@ -54,24 +66,46 @@ pub fn consult(
         client => client,
     };
     let mut project = place()?;
-    let layers = project.layers(client.as_mut().map(daemon::system_policy).transpose()?.flatten())?;
-    let (policy, file) = (project.compile(&layers.sources)?, bytes_of(&project.user_policy));
+    let layers = project.layers(
+        client
+            .as_mut()
+            .map(daemon::system_policy)
+            .transpose()?
+            .flatten(),
+    )?;
+    let (policy, file) = (
+        project.compile(&layers.sources)?,
+        bytes_of(&project.user_policy),
+    );
     let Some(mut client) = client.filter(|_| is_recorded) else {
-        let verdicts =
-            consultation.checks.iter().flat_map(|check| policy.verdicts(check, &Machine::default()));
+        let verdicts = consultation
+            .checks
+            .iter()
+            .flat_map(|check| policy.verdicts(check, &Machine::default()));
         return Ok(Verdict::sum(verdicts.collect()).unasked(&file));
     };
     let objections = policy.consult(&consultation, &Machine::default());
     let verdict = Verdict::sum(objections.clone());
-    let checked = match consultation.wait_seconds.filter(|_| verdict.decision == Decision::Ask) {
+    let checked = match consultation
+        .wait_seconds
+        .filter(|_| verdict.decision == Decision::Ask)
+    {
         Some(patience) => {
             let question = policy.question(&consultation, &objections, &file, &Machine::default());
-            let outcome = ask(&mut client, &question, patience.min(policy.timeout.as_secs()))?;
+            let outcome = ask(
+                &mut client,
+                &question,
+                patience.min(policy.timeout.as_secs()),
+            )?;
             verdict.after(Some(&outcome), &file)
         }
         None => verdict.unasked(&file),
     };
-    daemon::insist(&mut client, &Request::Note(consultation.event(&checked).into()), &[])?;
+    daemon::insist(
+        &mut client,
+        &Request::Note(consultation.event(&checked).into()),
+        &[],
+    )?;
     // The process is about to end.
     std::mem::forget((policy, project));
     Ok(checked)

@@ -8,7 +8,9 @@ use reqwest::{Client, ClientBuilder, Response, Url, redirect};
 const DOWNLOAD_TIME: Duration = Duration::from_secs(60);
 
 pub fn runtime() -> Result<tokio::runtime::Runtime> {
-    Ok(tokio::runtime::Builder::new_current_thread().enable_all().build()?)
+    Ok(tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?)
 }
 
 pub fn client(timeout: Duration) -> ClientBuilder {
@@ -34,8 +36,17 @@ pub async fn body(mut response: Response, limit: usize) -> Result<(Vec<u8>, bool
 
 pub fn download(url: &Url, limit: usize) -> Result<Vec<u8>> {
     runtime()?.block_on(async {
-        let response = client(DOWNLOAD_TIME).https_only(true).build()?.get(url.clone()).send().await?;
-        ensure!(response.status().is_success(), "the server answered {}", response.status());
+        let response = client(DOWNLOAD_TIME)
+            .https_only(true)
+            .build()?
+            .get(url.clone())
+            .send()
+            .await?;
+        ensure!(
+            response.status().is_success(),
+            "the server answered {}",
+            response.status()
+        );
         let (body, is_cut) = body(response, limit).await?;
         ensure!(!is_cut, "it is longer than {limit} bytes");
         Ok(body)

@@ -29,7 +29,10 @@ fn main() -> ExitCode {
     let command = match Cli::try_parse() {
         Ok(cli) => cli.command,
         // From `run`, any status below 125 is the command's own.
-        Err(error) if error.use_stderr() && std::env::args_os().nth(1).is_some_and(|word| word == "run") => {
+        Err(error)
+            if error.use_stderr()
+                && std::env::args_os().nth(1).is_some_and(|word| word == "run") =>
+        {
             let _ = error.print();
             return exit::GUARD_FAILED.into();
         }
@@ -65,8 +68,9 @@ fn main() -> ExitCode {
     };
     ExitCode::from(result.unwrap_or_else(|error| {
         // Whoever read our output, such as `head`, has seen enough.
-        let reader_left =
-            error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe);
+        let reader_left = error
+            .downcast_ref::<io::Error>()
+            .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe);
         if !reader_left {
             say(format_args!("{error:#}"));
         }

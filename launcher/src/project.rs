@@ -44,7 +44,8 @@ fn find_profile(name: &Path, folder: &Path, user: &UserFolders) -> Result<Profil
             .into(),
     };
     let file = files.iter().find(|file| file.exists()).with_context(|| {
-        let hint = format::nearest(&shown, builtin::names()).map(|near| format!("; did you mean `{near}`?"));
+        let hint = format::nearest(&shown, builtin::names())
+            .map(|near| format!("; did you mean `{near}`?"));
         format!(
             "the profile `{shown}` is not built in, and {} does not exist{}",
             text::path(&files[0]),
@@ -66,7 +67,10 @@ impl Project {
     }
 
     pub fn with(choice: &Choice) -> Result<Self> {
-        Self::at(std::env::current_dir().context("cannot find the current folder")?, choice)
+        Self::at(
+            std::env::current_dir().context("cannot find the current folder")?,
+            choice,
+        )
     }
 
     /// For running `command`, with its harness's profile if it is one and no other was chosen.
@@ -75,7 +79,10 @@ impl Project {
         // If this fails, a remote that the owner adds again only asks.
         let _ = AddedRemotes::new(&project.user.state).forget_removed(&project.context);
         let words = command.iter().map(bytes_of);
-        let program = command.first().and_then(|name| find_program(name)).map(bytes_of);
+        let program = command
+            .first()
+            .and_then(|name| find_program(name))
+            .map(bytes_of);
         project.context.command = program.into_iter().chain(words.skip(1)).collect();
         command
             .iter()
@@ -86,19 +93,32 @@ impl Project {
     }
 
     pub fn default_to(&mut self, harness: &str) {
-        self.context.profile.get_or_insert_with(|| Profile::Builtin(harness.into()));
+        self.context
+            .profile
+            .get_or_insert_with(|| Profile::Builtin(harness.into()));
     }
 
-    pub fn at(folder: PathBuf, Choice { policy, profile, zone }: &Choice) -> Result<Self> {
+    pub fn at(
+        folder: PathBuf,
+        Choice {
+            policy,
+            profile,
+            zone,
+        }: &Choice,
+    ) -> Result<Self> {
         let policy = policy.as_ref();
         let user = UserFolders::find()?;
-        let user_policy = policy.map_or_else(|| user.config.join("policy.toml"), |file| folder.join(file));
+        let user_policy =
+            policy.map_or_else(|| user.config.join("policy.toml"), |file| folder.join(file));
         ensure!(
             policy.is_none() || user_policy.exists(),
             "the policy {} does not exist",
             text::path(&user_policy)
         );
-        let profile = profile.as_ref().map(|name| find_profile(name, &folder, &user)).transpose()?;
+        let profile = profile
+            .as_ref()
+            .map(|name| find_profile(name, &folder, &user))
+            .transpose()?;
         Ok(Self {
             context: Context {
                 profile,
@@ -114,13 +134,19 @@ impl Project {
 
     /// `system` is the system layer, if a service holds it.
     pub fn layers(&mut self, system: Option<Vec<Source>>) -> Result<Layers> {
-        layers::load(system, &self.user_policy, &self.user.state, &mut self.context)
+        layers::load(
+            system,
+            &self.user_policy,
+            &self.user.state,
+            &mut self.context,
+        )
     }
 
     /// The ways of approving that the user's own policy keeps to, if it names any.
     pub fn approvers(mut self) -> Result<Option<Vec<warden_protocol::Way>>> {
-        let layers =
-            self.layers(warden_protocol::daemon::system_policy(&mut warden_protocol::daemon::connect()?)?)?;
+        let layers = self.layers(warden_protocol::daemon::system_policy(
+            &mut warden_protocol::daemon::connect()?,
+        )?)?;
         Ok(self.compile(&layers.sources)?.approvers)
     }
 

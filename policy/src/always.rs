@@ -8,10 +8,22 @@ use crate::{Facts, FileKind, Policy, Target, Verdict, edit, paths};
 /// The longest rule that a card shows whole, in bytes.
 const MAX_RULE: usize = 1000;
 /// The folders of a home in which all programs keep their settings and data.
-const SHARED_FOLDERS: [&str; 6] = [".config", ".cache", ".local/share", ".local/state", ".var/app", "snap"];
+const SHARED_FOLDERS: [&str; 6] = [
+    ".config",
+    ".cache",
+    ".local/share",
+    ".local/state",
+    ".var/app",
+    "snap",
+];
 /// The variables that move those.
-const SHARED_VARIABLES: [&str; 5] =
-    ["XDG_CONFIG_HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_RUNTIME_DIR"];
+const SHARED_VARIABLES: [&str; 5] = [
+    "XDG_CONFIG_HOME",
+    "XDG_CACHE_HOME",
+    "XDG_DATA_HOME",
+    "XDG_STATE_HOME",
+    "XDG_RUNTIME_DIR",
+];
 
 /// Whether writing this rule down would put a token or a password in a policy file.
 pub fn holds_secret(grant: &Grant) -> bool {
@@ -33,14 +45,23 @@ impl Policy {
     /// Whether a folder holds too much for one key to grant: a home, all programs' settings, or `/etc` and its like.
     pub fn is_too_wide(&self, folder: &[u8], facts: &dyn Facts) -> bool {
         let context = &self.context;
-        if matches!(paths::ancestors(folder).nth(1), None | Some(b"/" | b"/home")) {
+        if matches!(
+            paths::ancestors(folder).nth(1),
+            None | Some(b"/" | b"/home")
+        ) {
             return true;
         }
-        let in_home = SHARED_FOLDERS.iter().map(|name| paths::attach(&context.home, name.as_bytes()));
-        let moved = SHARED_VARIABLES.iter().filter_map(|name| context.variables.get(*name).cloned());
+        let in_home = SHARED_FOLDERS
+            .iter()
+            .map(|name| paths::attach(&context.home, name.as_bytes()));
+        let moved = SHARED_VARIABLES
+            .iter()
+            .filter_map(|name| context.variables.get(*name).cloned());
         in_home
             .chain(moved.filter(|place| place.starts_with(b"/")))
-            .any(|place| paths::is_within(&place, folder) || paths::is_within(&facts.resolve(&place), folder))
+            .any(|place| {
+                paths::is_within(&place, folder) || paths::is_within(&facts.resolve(&place), folder)
+            })
     }
 
     /// The verdict's grant, where that can be made to allow its target alone.
@@ -48,19 +69,39 @@ impl Policy {
         let grant = verdict.grant.clone()?;
         let is_exact = match (&verdict.target, &grant) {
             // A rule for a folder's path is one for all in it.
-            (Target::File { path, .. }, _) => path.exact().is_some_and(|path| match facts.kind(path) {
-                Some(kind) => kind != FileKind::Folder,
-                None => !self.is_too_wide(path, facts),
-            }),
+            (Target::File { path, .. }, _) => {
+                path.exact().is_some_and(|path| match facts.kind(path) {
+                    Some(kind) => kind != FileKind::Folder,
+                    None => !self.is_too_wide(path, facts),
+                })
+            }
             (Target::Folder { path, .. }, _) => !self.is_too_wide(path, facts),
-            (Target::Command { words, folder: place }, Grant::Command { pattern, folder, .. }) => {
-                let rule =
-                    Grant::Command { pattern: pattern.clone(), folder: folder.clone(), same_target: true };
-                return words.iter().chain([place]).all(|word| word.exact().is_some()).then_some(rule);
+            (
+                Target::Command {
+                    words,
+                    folder: place,
+                },
+                Grant::Command {
+                    pattern, folder, ..
+                },
+            ) => {
+                let rule = Grant::Command {
+                    pattern: pattern.clone(),
+                    folder: folder.clone(),
+                    same_target: true,
+                };
+                return words
+                    .iter()
+                    .chain([place])
+                    .all(|word| word.exact().is_some())
+                    .then_some(rule);
             }
             // A host with no port stands for every port.
             (Target::Host(to) | Target::Request { to, .. }, Grant::Http { request, .. }) => {
-                return Some(Grant::Http { host: to.with_port(), request: request.clone() });
+                return Some(Grant::Http {
+                    host: to.with_port(),
+                    request: request.clone(),
+                });
             }
             // `mcp__NAME` stands for a whole server.
             (_, Grant::Tool(name)) => !name.starts_with("mcp__") || name.matches("__").count() > 1,
@@ -68,9 +109,10 @@ impl Policy {
         };
         // A list's entries are read without the blanks around them.
         let is_padded = match &grant {
-            Grant::Read(entry) | Grant::Write(entry) | Grant::Socket(entry) | Grant::Tool(entry) => {
-                entry.trim() != entry
-            }
+            Grant::Read(entry)
+            | Grant::Write(entry)
+            | Grant::Socket(entry)
+            | Grant::Tool(entry) => entry.trim() != entry,
             _ => false,
         };
         (is_exact && !is_padded).then_some(grant)
@@ -80,7 +122,10 @@ impl Policy {
     pub fn always(&self, objections: &[Verdict], file: &[u8], facts: &dyn Facts) -> Option<Always> {
         let (first, others) = objections.split_first()?;
         let grant = self.exact_rule(first, facts)?;
-        if others.iter().any(|other| self.exact_rule(other, facts).as_ref() != Some(&grant)) {
+        if others
+            .iter()
+            .any(|other| self.exact_rule(other, facts).as_ref() != Some(&grant))
+        {
             return None;
         }
         let is_masked = holds_secret(&grant) || masked(&first.subject) != first.subject;
@@ -91,8 +136,16 @@ impl Policy {
         if self.is_in_workspace(&facts.resolve(file)) {
             return None;
         }
-        let leaves_host =
-            first.covers.iter().flatten().any(|category| category == "host" || category == "hosts");
-        Some(Always { file: lossless(file)?, project: lossless(self.context.project())?, grant, leaves_host })
+        let leaves_host = first
+            .covers
+            .iter()
+            .flatten()
+            .any(|category| category == "host" || category == "hosts");
+        Some(Always {
+            file: lossless(file)?,
+            project: lossless(self.context.project())?,
+            grant,
+            leaves_host,
+        })
     }
 }

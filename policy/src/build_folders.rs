@@ -40,12 +40,18 @@ const NODE_MODULES: &[&str] = &[
     ".yarn-state.yml",
 ];
 const VIRTUAL_ENVIRONMENT: &[&str] = &["pyvenv.cfg", "conda-meta/history"];
-const GRADLE: &[&str] =
-    &["../build.gradle", "../build.gradle.kts", "../settings.gradle", "../settings.gradle.kts"];
+const GRADLE: &[&str] = &[
+    "../build.gradle",
+    "../build.gradle.kts",
+    "../settings.gradle",
+    "../settings.gradle.kts",
+];
 
 /// Whether a file in `__pycache__` is Python's, one that it is still writing, or Numba's.
 pub fn is_bytecode(name: &[u8]) -> bool {
-    name.split_str(".").skip(1).any(|ending| matches!(ending, b"pyc" | b"pyo" | b"nbc" | b"nbi"))
+    name.split_str(".")
+        .skip(1)
+        .any(|ending| matches!(ending, b"pyc" | b"pyo" | b"nbc" | b"nbi"))
 }
 
 impl Policy {
@@ -66,7 +72,12 @@ impl Policy {
             b"venv" if is_at_top => Marks::AnyOf(VIRTUAL_ENVIRONMENT),
             b".venv" => Marks::AnyOf(VIRTUAL_ENVIRONMENT),
             b"__pycache__" => Marks::OnlyBytecode,
-            b".tox" => Marks::AnyOf(&["../tox.ini", "../tox.toml", "../pyproject.toml", "../setup.cfg"]),
+            b".tox" => Marks::AnyOf(&[
+                "../tox.ini",
+                "../tox.toml",
+                "../pyproject.toml",
+                "../setup.cfg",
+            ]),
             b".nox" => Marks::AnyOf(&["../noxfile.py"]),
             b".mypy_cache" | b".pytest_cache" | b".ruff_cache" => Marks::AnyOf(&[]),
             b".gradle" => Marks::AnyOf(GRADLE),
@@ -78,8 +89,13 @@ impl Policy {
         if holds_workspace || crate::git::folder_of(path, &self.context).is_some() {
             return None;
         }
-        let has_common_name =
-            matches!(name, b"target" | b"debug" | b"release" | b"classes" | b"test-classes");
-        Some(BuildFolder { marks, has_common_name })
+        let has_common_name = matches!(
+            name,
+            b"target" | b"debug" | b"release" | b"classes" | b"test-classes"
+        );
+        Some(BuildFolder {
+            marks,
+            has_common_name,
+        })
     }
 }

@@ -40,7 +40,9 @@ pub(crate) fn source_name(name: &str) -> String {
 
 /// Those that always apply, and the harnesses' that are among the `chosen` source names.
 pub(crate) fn sources(chosen: &[String]) -> impl Iterator<Item = Source> {
-    let harnesses = HARNESSES.iter().filter(|(name, _)| chosen.contains(&source_name(name)));
+    let harnesses = HARNESSES
+        .iter()
+        .filter(|(name, _)| chosen.contains(&source_name(name)));
     FRAGMENTS
         .iter()
         .chain(harnesses)
@@ -56,13 +58,19 @@ pub(crate) fn has_places(source: &Source) -> bool {
 pub(crate) fn document(source: &Source) -> Result<&'static Document, Error> {
     const COUNT: usize = FRAGMENTS.len() + HARNESSES.len();
     static PARSED: [OnceLock<Result<Document, Error>>; COUNT] = [const { OnceLock::new() }; COUNT];
-    let own = source.name.trim_start_matches("builtin/").trim_end_matches(".toml");
+    let own = source
+        .name
+        .trim_start_matches("builtin/")
+        .trim_end_matches(".toml");
     let (parsed, _) = PARSED
         .iter()
         .zip(names())
         .find(|(_, name)| *name == own)
         .ok_or_else(|| Error::at(source, 0, "it is not built in"))?;
-    parsed.get_or_init(|| Document::parse(source)).as_ref().map_err(Error::clone)
+    parsed
+        .get_or_init(|| Document::parse(source))
+        .as_ref()
+        .map_err(Error::clone)
 }
 
 /// Parses the fragments now, for a gate that has time before its run begins.

@@ -10,7 +10,12 @@ use crate::spelling::fits_name;
 use crate::{Access, Facts, Policy, Verdict, glob, paths};
 
 fn about_tool(name: &str, decision: Decision, reason: &str) -> Verdict {
-    Verdict::new(decision, Kind::Tool, format!("calling {}", text::visible(name)), reason)
+    Verdict::new(
+        decision,
+        Kind::Tool,
+        format!("calling {}", text::visible(name)),
+        reason,
+    )
 }
 
 impl Policy {
@@ -22,18 +27,36 @@ impl Policy {
         list: fn(&Tools) -> &[Text],
     ) -> impl Iterator<Item = Origin> {
         // As in Claude Code's settings, a server's name stands for all of its tools.
-        let server =
-            name.match_indices("__").nth(1).filter(|_| name.starts_with("mcp__")).map(|(at, _)| &name[..at]);
+        let server = name
+            .match_indices("__")
+            .nth(1)
+            .filter(|_| name.starts_with("mcp__"))
+            .map(|(at, _)| &name[..at]);
         let fits = move |pattern: &str| server == Some(pattern) || fits_name(pattern, name, role);
-        self.sources.iter().enumerate().filter_map(move |(index, (source, document))| {
-            let rule = entry_for(list(&document.as_ref()?.tools), fits)?;
-            Some(Origin { source: index, offset: 0, layer: source.layer }.at(rule))
-        })
+        self.sources
+            .iter()
+            .enumerate()
+            .filter_map(move |(index, (source, document))| {
+                let rule = entry_for(list(&document.as_ref()?.tools), fits)?;
+                Some(
+                    Origin {
+                        source: index,
+                        offset: 0,
+                        layer: source.layer,
+                    }
+                    .at(rule),
+                )
+            })
     }
 
     pub(crate) fn tool_denial(&self, name: &str) -> Option<Verdict> {
-        let origin = self.tool_rules(name, Role::Restricts, |tools| &tools.deny).next()?;
-        Some(self.ruled(about_tool(name, Decision::Deny, "the policy denies this tool"), origin))
+        let origin = self
+            .tool_rules(name, Role::Restricts, |tools| &tools.deny)
+            .next()?;
+        Some(self.ruled(
+            about_tool(name, Decision::Deny, "the policy denies this tool"),
+            origin,
+        ))
     }
 
     /// One that warden does not know. `is_in_run` says that whatever it starts on this machine is guarded anyway.
@@ -42,21 +65,35 @@ impl Policy {
             return denial;
         }
         let verdict = |decision, reason: &str| about_tool(name, decision, reason);
-        let counts = |origin: &Origin| self.sources[origin.source].0.trusted && self.may_grant(*origin);
-        let allowed = self.tool_rules(name, Role::Permits, |tools| &tools.allow).filter(counts).last();
-        let grant = String::from_utf8(glob::escape(name.as_bytes())).ok().map(Grant::Tool);
+        let counts =
+            |origin: &Origin| self.sources[origin.source].0.trusted && self.may_grant(*origin);
+        let allowed = self
+            .tool_rules(name, Role::Permits, |tools| &tools.allow)
+            .filter(counts)
+            .last();
+        let grant = String::from_utf8(glob::escape(name.as_bytes()))
+            .ok()
+            .map(Grant::Tool);
         match allowed {
-            Some(origin) => self.ruled(verdict(Decision::Allow, "the policy allows this tool"), origin),
-            None if of_server && is_in_run => {
-                verdict(Decision::Allow, "its server is guarded, or was allowed as a host")
-            }
+            Some(origin) => self.ruled(
+                verdict(Decision::Allow, "the policy allows this tool"),
+                origin,
+            ),
+            None if of_server && is_in_run => verdict(
+                Decision::Allow,
+                "its server is guarded, or was allowed as a host",
+            ),
             None if of_server => self.unmatched(
-                verdict(Decision::Ask, "its server is not guarded, and warden cannot tell what it does"),
+                verdict(
+                    Decision::Ask,
+                    "its server is not guarded, and warden cannot tell what it does",
+                ),
                 grant,
             ),
-            None => {
-                self.unmatched(verdict(Decision::Deny, "warden does not know what this tool does"), grant)
-            }
+            None => self.unmatched(
+                verdict(Decision::Deny, "warden does not know what this tool does"),
+                grant,
+            ),
         }
     }
 
@@ -64,7 +101,11 @@ impl Policy {
     pub fn verdicts(&self, check: &Check, facts: &dyn Facts) -> Vec<Verdict> {
         vec![match check {
             Check::Shell { text, folder } => return Judge::text(self, facts, text, folder),
-            Check::File { path, write, folder } => {
+            Check::File {
+                path,
+                write,
+                folder,
+            } => {
                 let access = if *write { Access::Write } else { Access::Read };
                 self.path(&paths::attach(folder, path), access, facts)
             }

@@ -35,7 +35,15 @@ fn leaves(key: String, value: Value, found: &mut BTreeSet<(String, String)>) {
     match value {
         Value::Object(table) => {
             for (name, value) in table {
-                leaves(if key.is_empty() { name } else { format!("{key}.{name}") }, value, found);
+                leaves(
+                    if key.is_empty() {
+                        name
+                    } else {
+                        format!("{key}.{name}")
+                    },
+                    value,
+                    found,
+                );
             }
         }
         Value::Array(list) if list.is_empty() => {}
@@ -44,19 +52,28 @@ fn leaves(key: String, value: Value, found: &mut BTreeSet<(String, String)>) {
 }
 
 fn settings(path: &[u8], content: &[u8]) -> Option<BTreeSet<(String, String)>> {
-    let (text, mut found) = (str::from_utf8(content).ok()?.trim_start_matches('\u{feff}'), BTreeSet::new());
+    let (text, mut found) = (
+        str::from_utf8(content).ok()?.trim_start_matches('\u{feff}'),
+        BTreeSet::new(),
+    );
     let value: Value = match () {
         _ if text.trim().is_empty() => return Some(found),
         _ if path.ends_with(b".toml") => toml::from_str(text).ok()?,
         _ => serde_json::from_str(text).ok()?,
     };
-    value.is_object().then(|| leaves(String::new(), value, &mut found))?;
+    value
+        .is_object()
+        .then(|| leaves(String::new(), value, &mut found))?;
     Some(found)
 }
 
 impl ContentRule {
     /// Also protects its files, through `protected`.
-    pub fn new(rule: &Spanned<Content>, reading: &Reading<'_>, protected: &mut Lists) -> Result<Self, Error> {
+    pub fn new(
+        rule: &Spanned<Content>,
+        reading: &Reading<'_>,
+        protected: &mut Lists,
+    ) -> Result<Self, Error> {
         if reading.origin.layer != Layer::Builtin {
             return Err(Error::at(
                 reading.source,
@@ -64,32 +81,60 @@ impl ContentRule {
                 "only a built-in fragment can have [[content]]",
             ));
         }
-        let (Content { files: written, ask, free }, mut files) = (rule.get_ref(), Lists::default());
+        let (
+            Content {
+                files: written,
+                ask,
+                free,
+            },
+            mut files,
+        ) = (rule.get_ref(), Lists::default());
         files.add(written, reading, false)?;
         protected.add(written, reading, false)?;
-        let workspace = glob::escape(reading.context.workspace.as_ref().map_or(b"$WORKDIR", |top| top));
+        let workspace = glob::escape(
+            reading
+                .context
+                .workspace
+                .as_ref()
+                .map_or(b"$WORKDIR", |top| top),
+        );
         let placed = |keys: &[String]| {
-            keys.iter().map(|key| key.replace("$WORKDIR", &String::from_utf8_lossy(&workspace))).collect()
+            keys.iter()
+                .map(|key| key.replace("$WORKDIR", &String::from_utf8_lossy(&workspace)))
+                .collect()
         };
-        Ok(Self { files, ask: placed(ask), free: free.as_deref().map(placed) })
+        Ok(Self {
+            files,
+            ask: placed(ask),
+            free: free.as_deref().map(placed),
+        })
     }
 
     fn matters(&self, key: &str) -> bool {
         let is_in = |patterns: &[String]| {
-            patterns.iter().any(|pattern| glob::matches_word(pattern.as_bytes(), key.as_bytes()))
+            patterns
+                .iter()
+                .any(|pattern| glob::matches_word(pattern.as_bytes(), key.as_bytes()))
         };
         is_in(&self.ask) || self.free.as_ref().is_some_and(|free| !is_in(free))
     }
 
     fn objection(&self, path: &[u8], old: &[u8], new: &[u8]) -> Option<String> {
-        let Some(new) = settings(path, new) else { return Some("warden cannot read these settings".into()) };
+        let Some(new) = settings(path, new) else {
+            return Some("warden cannot read these settings".into());
+        };
         let old = settings(path, old).unwrap_or_default();
         let added = new
             .difference(&old)
             .filter(|(key, _)| self.matters(key))
             .map(|(key, value)| format!("{key} = {value}"));
-        let is_gone = |key: &&String| self.matters(key) && !new.iter().any(|(kept, _)| kept == *key);
-        let removed = old.difference(&new).map(|(key, _)| key).filter(is_gone).map(|key| format!("no {key}"));
+        let is_gone =
+            |key: &&String| self.matters(key) && !new.iter().any(|(kept, _)| kept == *key);
+        let removed = old
+            .difference(&new)
+            .map(|(key, _)| key)
+            .filter(is_gone)
+            .map(|key| format!("no {key}"));
         let changes = warden_protocol::mask::masked(&text::visible(
             added.chain(removed).collect::<Vec<_>>().join("; "),
         ));
@@ -104,11 +149,18 @@ impl ContentRule {
 
 impl Policy {
     fn content_rule(&self, path: &[u8]) -> Option<&ContentRule> {
-        self.contents.iter().find(|rule| rule.files.matching(path).any(|entry| entry.pattern.base == path))
+        self.contents.iter().find(|rule| {
+            rule.files
+                .matching(path)
+                .any(|entry| entry.pattern.base == path)
+        })
     }
 
     pub fn role(&self, path: &[u8]) -> Option<Role> {
-        let is_shim = || path.rsplit_once_str("/").is_some_and(|(folder, _)| folder.ends_with(b"/.husky/_"));
+        let is_shim = || {
+            path.rsplit_once_str("/")
+                .is_some_and(|(folder, _)| folder.ends_with(b"/.husky/_"))
+        };
         git::role(path, &self.context)
             .or_else(|| self.content_rule(path).map(|_| Role::Harness))
             .or_else(|| is_shim().then_some(Role::Shim))

@@ -27,14 +27,20 @@ fn string(plain: &str) -> Value {
 }
 
 fn raw(decoration: Option<&RawString>) -> String {
-    decoration.and_then(RawString::as_str).unwrap_or_default().into()
+    decoration
+        .and_then(RawString::as_str)
+        .unwrap_or_default()
+        .into()
 }
 
 /// Takes what stands between the last entry and the bracket, up to its last line end.
 fn take_tail(list: &mut Array) -> String {
     let mut tail = raw(Some(list.trailing()));
-    if let Some(last) =
-        list.len().checked_sub(1).filter(|_| !list.trailing_comma()).and_then(|at| list.get_mut(at))
+    if let Some(last) = list
+        .len()
+        .checked_sub(1)
+        .filter(|_| !list.trailing_comma())
+        .and_then(|at| list.get_mut(at))
     {
         tail = raw(last.decor().suffix()) + &tail;
         last.decor_mut().set_suffix("");
@@ -44,14 +50,20 @@ fn take_tail(list: &mut Array) -> String {
 }
 
 fn position(list: &Array, entry: &str) -> Option<usize> {
-    list.iter().position(|present| present.as_str() == Some(entry))
+    list.iter()
+        .position(|present| present.as_str() == Some(entry))
 }
 
 /// Each new entry gets a line of its own.
 fn push(list: &mut Array, entry: &str, comment: Option<&str>) {
     let tail = take_tail(list);
     list.push_formatted(string(entry).decorated(tail + "\n  ", ""));
-    list.set_trailing(comment.map(|comment| format!(" # {comment}")).unwrap_or_default() + "\n");
+    list.set_trailing(
+        comment
+            .map(|comment| format!(" # {comment}"))
+            .unwrap_or_default()
+            + "\n",
+    );
 }
 
 /// The comments before the entry stay, and the one on its line goes with it.
@@ -82,9 +94,10 @@ fn entry_of(grant: &Grant) -> Option<(&'static str, &'static str, &String)> {
 fn rules(list: &mut Item) -> Vec<&mut dyn TableLike> {
     match list {
         Item::ArrayOfTables(rules) => rules.iter_mut().map(|rule| rule as _).collect(),
-        Item::Value(Value::Array(rules)) => {
-            rules.iter_mut().filter_map(|rule| Some(rule.as_inline_table_mut()? as _)).collect()
-        }
+        Item::Value(Value::Array(rules)) => rules
+            .iter_mut()
+            .filter_map(|rule| Some(rule.as_inline_table_mut()? as _))
+            .collect(),
         _ => Vec::new(),
     }
 }
@@ -112,7 +125,9 @@ fn says(rule: &dyn TableLike, key: &str, text: &str) -> bool {
 }
 
 fn requests_of<'a>(list: &'a mut Item, host: &str) -> impl Iterator<Item = &'a mut Array> {
-    let of_host = rules(list).into_iter().filter(move |rule| says(*rule, "host", host));
+    let of_host = rules(list)
+        .into_iter()
+        .filter(move |rule| says(*rule, "host", host));
     of_host.filter_map(|rule| rule.get_mut("requests")?.as_array_mut())
 }
 
@@ -129,16 +144,32 @@ pub struct Editor {
 impl Editor {
     /// An empty text becomes a new file.
     pub fn open(text: &str) -> Result<Self, String> {
-        let (fresh, body) =
-            (format!("version = {VERSION}\n"), text.trim_start_matches(MARK).replace("\r\n", "\n"));
-        let document = if body.trim().is_empty() { &fresh } else { &body }.parse();
-        let document = document.map_err(|error: toml_edit::TomlError| error.message().to_owned())?;
-        Ok(Self { document, has_mark: text.starts_with(MARK), has_crlf: text.contains("\r\n") })
+        let (fresh, body) = (
+            format!("version = {VERSION}\n"),
+            text.trim_start_matches(MARK).replace("\r\n", "\n"),
+        );
+        let document = if body.trim().is_empty() {
+            &fresh
+        } else {
+            &body
+        }
+        .parse();
+        let document =
+            document.map_err(|error: toml_edit::TomlError| error.message().to_owned())?;
+        Ok(Self {
+            document,
+            has_mark: text.starts_with(MARK),
+            has_crlf: text.contains("\r\n"),
+        })
     }
 
     pub fn text(&self) -> String {
         let text = format!("{}{}", if self.has_mark { MARK } else { "" }, self.document);
-        if self.has_crlf { text.replace('\n', "\r\n") } else { text }
+        if self.has_crlf {
+            text.replace('\n', "\r\n")
+        } else {
+            text
+        }
     }
 
     /// The item under this key, made as `empty` if it is missing.
@@ -146,7 +177,11 @@ impl Editor {
         let mut fresh = Table::new();
         fresh.set_implicit(true);
         let holder = self.document.entry(table).or_insert(fresh.into());
-        let empty = if holder.is_inline_table() && !empty.is_value() { Array::new().into() } else { empty };
+        let empty = if holder.is_inline_table() && !empty.is_value() {
+            Array::new().into()
+        } else {
+            empty
+        };
         Some(holder.as_table_like_mut()?.entry(key).or_insert(empty))
     }
 
@@ -157,13 +192,20 @@ impl Editor {
     fn insert(&mut self, grant: &Grant, comment: Option<&str>) -> Option<()> {
         match grant {
             Grant::Trace => *self.slot("process", "trace", string("").into())? = "allow".into(),
-            Grant::Command { pattern, folder, same_target } => {
+            Grant::Command {
+                pattern,
+                folder,
+                same_target,
+            } => {
                 let mut fields = vec![("match", string(pattern)), ("in", string(folder))];
                 if *same_target {
                     fields.push(("when", Array::from_iter([SAME_TARGET]).into()));
                 }
                 fields.push(("verdict", string("allow")));
-                append(self.document.entry("command").or_insert(toml_edit::array()), fields)?
+                append(
+                    self.document.entry("command").or_insert(toml_edit::array()),
+                    fields,
+                )?
             }
             Grant::Http { host, request } => {
                 let hosts = self.slot("network", "http", toml_edit::array())?;
@@ -201,16 +243,26 @@ impl Editor {
                     .filter(|table| says(*table, "trace", "allow"))?;
                 process.remove("trace").map(drop)
             }
-            Grant::Command { pattern, folder, .. } => take_out(root.get_mut("command")?, |rule| {
-                says(rule, "match", pattern) && says(rule, "in", folder) && says(rule, "verdict", "allow")
+            Grant::Command {
+                pattern, folder, ..
+            } => take_out(root.get_mut("command")?, |rule| {
+                says(rule, "match", pattern)
+                    && says(rule, "in", folder)
+                    && says(rule, "verdict", "allow")
             }),
             Grant::Http { host, request } => {
-                let hosts = root.get_mut("network")?.as_table_like_mut()?.get_mut("http")?;
-                let found = |list: &mut Array| position(list, request.as_ref()?).map(|at| pull(list, at));
+                let hosts = root
+                    .get_mut("network")?
+                    .as_table_like_mut()?
+                    .get_mut("http")?;
+                let found =
+                    |list: &mut Array| position(list, request.as_ref()?).map(|at| pull(list, at));
                 requests_of(hosts, host).find_map(found)?;
                 let is_emptied = |rule: &dyn TableLike| {
                     let requests = rule.get("requests").and_then(Item::as_array);
-                    says(rule, "host", host) && rule.len() == 2 && requests.is_some_and(Array::is_empty)
+                    says(rule, "host", host)
+                        && rule.len() == 2
+                        && requests.is_some_and(Array::is_empty)
                 };
                 take_out(hosts, is_emptied).or(Some(()))
             }
@@ -220,7 +272,9 @@ impl Editor {
                 let list = table.get_mut(key)?.as_array_mut()?;
                 pull(list, position(list, entry)?);
                 let (is_empty, written) = (list.is_empty(), list.to_string());
-                if is_empty && !(raw(table.key(key)?.leaf_decor().prefix()) + &written).contains('#') {
+                if is_empty
+                    && !(raw(table.key(key)?.leaf_decor().prefix()) + &written).contains('#')
+                {
                     table.remove(key);
                 }
                 Some(())
@@ -244,8 +298,10 @@ impl Editor {
     /// Adds a `tcp` entry behind a `#` for each host and port, with why it is there, unless that line is present.
     pub fn suggest(&mut self, places: &[(String, &str)]) -> Result<(), String> {
         let present = self.document.to_string();
-        for line in
-            places.iter().map(|(place, why)| suggestion(place, why)).filter(|line| !present.contains(line))
+        for line in places
+            .iter()
+            .map(|(place, why)| suggestion(place, why))
+            .filter(|line| !present.contains(line))
         {
             let list = self.list("network", "tcp").ok_or(NO_POLICY)?;
             let tail = take_tail(list);
@@ -257,10 +313,16 @@ impl Editor {
 
 /// `text` without the commented rules that a draft once wrote, other than these.
 pub fn without_stale_suggestions(text: &str, places: &[(String, &str)]) -> String {
-    let kept: Vec<_> = places.iter().map(|(place, why)| suggestion(place, why)).collect();
-    let is_stale =
-        |line: &str| line.starts_with("# \"") && line.contains(TAG) && !kept.iter().any(|own| own == line);
-    text.split_inclusive('\n').filter(|line| !is_stale(line.trim())).collect()
+    let kept: Vec<_> = places
+        .iter()
+        .map(|(place, why)| suggestion(place, why))
+        .collect();
+    let is_stale = |line: &str| {
+        line.starts_with("# \"") && line.contains(TAG) && !kept.iter().any(|own| own == line)
+    };
+    text.split_inclusive('\n')
+        .filter(|line| !is_stale(line.trim()))
+        .collect()
 }
 
 /// The table under this key, which is made if it is missing.
@@ -275,7 +337,11 @@ fn subtable<'a>(holder: &'a mut Table, key: &str) -> Result<&'a mut Table, Strin
 pub fn with_grant(text: &str, project: &str, grant: &Grant) -> Result<String, String> {
     let mut editor = Editor::open(text)?;
     let rules = subtable(subtable(&mut editor.document, "project")?, project)?;
-    let mut part = Editor { document: std::mem::take(rules).into(), has_mark: false, has_crlf: false };
+    let mut part = Editor {
+        document: std::mem::take(rules).into(),
+        has_mark: false,
+        has_crlf: false,
+    };
     part.add(grant, None)?;
     *rules = part.document.into_table();
     Ok(editor.text())
@@ -285,12 +351,26 @@ pub fn with_grant(text: &str, project: &str, grant: &Grant) -> Result<String, St
 pub fn describe(grant: &Grant) -> String {
     match grant {
         Grant::Http { host, request } => {
-            let requests = request.as_ref().map(|request| format!(", requests = [{}]", quoted(request)));
-            format!("network.http = [{{ host = {}{} }}]", quoted(host), requests.unwrap_or_default())
+            let requests = request
+                .as_ref()
+                .map(|request| format!(", requests = [{}]", quoted(request)));
+            format!(
+                "network.http = [{{ host = {}{} }}]",
+                quoted(host),
+                requests.unwrap_or_default()
+            )
         }
         Grant::Trace => "process.trace = \"allow\"".into(),
-        Grant::Command { pattern, folder, same_target } => {
-            let when = if *same_target { format!(" when = [\"{SAME_TARGET}\"],") } else { String::new() };
+        Grant::Command {
+            pattern,
+            folder,
+            same_target,
+        } => {
+            let when = if *same_target {
+                format!(" when = [\"{SAME_TARGET}\"],")
+            } else {
+                String::new()
+            };
             format!(
                 "command = [{{ match = {}, in = {},{when} verdict = \"allow\" }}]",
                 quoted(pattern),

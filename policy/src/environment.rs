@@ -12,8 +12,17 @@ use crate::spelling::fits_name;
 
 pub(crate) fn validate(source: &Source, document: &Document) -> Result<(), Error> {
     for credential in &document.credential {
-        let (Credential { host, header, env, file, systemd, format }, at) =
-            (credential.get_ref(), credential.span().start);
+        let (
+            Credential {
+                host,
+                header,
+                env,
+                file,
+                systemd,
+                format,
+            },
+            at,
+        ) = (credential.get_ref(), credential.span().start);
         let host_error = HostPattern::parse(host).err().or_else(|| {
             host.trim()
                 .starts_with('*')
@@ -22,7 +31,10 @@ pub(crate) fn validate(source: &Source, document: &Document) -> Result<(), Error
                 .map(|()| format!("`{host}` is too wide for a credential"))
         });
         let is_word = |name: &String| {
-            !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+            !name.is_empty()
+                && name
+                    .bytes()
+                    .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
         };
         let problem = match () {
             _ if !is_word(header) || !env.iter().all(is_word) => {
@@ -31,7 +43,10 @@ pub(crate) fn validate(source: &Source, document: &Document) -> Result<(), Error
             _ if file.is_some() && systemd.is_some() => {
                 Some("a credential comes from `file` or `systemd`, not both")
             }
-            _ if file.as_ref().is_some_and(|file| !file.starts_with('/') && !file.starts_with("~/")) => {
+            _ if file
+                .as_ref()
+                .is_some_and(|file| !file.starts_with('/') && !file.starts_with("~/")) =>
+            {
                 Some("a credential's `file` begins with / or ~/")
             }
             _ if env.is_none() && (format.is_none() || (file.is_none() && systemd.is_none())) => {
@@ -42,7 +57,9 @@ pub(crate) fn validate(source: &Source, document: &Document) -> Result<(), Error
             }
             _ => None,
         };
-        host_error.or(problem.map(Into::into)).map_or(Ok(()), |cause| Err(Error::at(source, at, cause)))?;
+        host_error
+            .or(problem.map(Into::into))
+            .map_or(Ok(()), |cause| Err(Error::at(source, at, cause)))?;
     }
     Ok(())
 }
@@ -50,7 +67,9 @@ pub(crate) fn validate(source: &Source, document: &Document) -> Result<(), Error
 impl Policy {
     /// Each written document, and whether what it widens applies.
     fn written(&self) -> impl Iterator<Item = (&Document, bool)> {
-        self.sources.iter().filter_map(|(source, document)| Some((document.as_ref()?, source.trusted)))
+        self.sources
+            .iter()
+            .filter_map(|(source, document)| Some((document.as_ref()?, source.trusted)))
     }
 
     pub fn credentials(&self) -> impl Iterator<Item = &Credential> {
@@ -61,12 +80,16 @@ impl Policy {
     }
 
     pub fn withholds(&self, name: &str, value: &str) -> bool {
-        let names = |list: &[Text], role| entry_for(list, |pattern| fits_name(pattern, name, role)).is_some();
-        let is_passed = || {
-            self.written()
-                .any(|(document, widens)| widens && names(&document.environment.pass, Role::Permits))
+        let names = |list: &[Text], role| {
+            entry_for(list, |pattern| fits_name(pattern, name, role)).is_some()
         };
-        self.written().any(|(document, _)| names(&document.environment.withhold, Role::Restricts))
+        let is_passed = || {
+            self.written().any(|(document, widens)| {
+                widens && names(&document.environment.pass, Role::Permits)
+            })
+        };
+        self.written()
+            .any(|(document, _)| names(&document.environment.withhold, Role::Restricts))
             || (is_secret_variable(name, value) && !is_passed())
     }
 }

@@ -48,18 +48,24 @@ impl FileRules {
     pub fn withhold_credentials(&mut self, facts: &dyn Facts) {
         self.tried = self.settings.clone();
         let is_harmless = |content: Vec<u8>| !settings::holds_credential(&content);
-        self.settings.retain(|entry| facts.read(&entry.pattern.base).is_some_and(is_harmless));
+        self.settings
+            .retain(|entry| facts.read(&entry.pattern.base).is_some_and(is_harmless));
     }
 
     /// The lists that grant `access`. Changing includes reading.
     pub fn granting(&self, access: Access) -> impl Iterator<Item = &Lists> {
         let count = if access == Access::Write { 2 } else { 4 };
-        [&self.write, &self.scratch, &self.read, &self.settings].into_iter().take(count)
+        [&self.write, &self.scratch, &self.read, &self.settings]
+            .into_iter()
+            .take(count)
     }
 }
 
 /// The deny that stands against `grants`: any that a person wrote, or a built-in one that none is beneath.
-pub(crate) fn standing<'a>(denies: impl Iterator<Item = &'a Entry>, grants: &[&Entry]) -> Option<&'a Entry> {
+pub(crate) fn standing<'a>(
+    denies: impl Iterator<Item = &'a Entry>,
+    grants: &[&Entry],
+) -> Option<&'a Entry> {
     let stands = |deny: &&Entry| {
         let lifts = |grant: &&Entry| {
             grant.origin.layer > Layer::Builtin && grant.pattern.is_narrower_than(&deny.pattern)
@@ -81,8 +87,11 @@ enum Ground<'a> {
 
 impl Policy {
     fn is_own(&self, path: &[u8], access: Access) -> bool {
-        let within =
-            |places: &[bstr::BString]| places.iter().any(|place| self.caseless.is_within(path, place));
+        let within = |places: &[bstr::BString]| {
+            places
+                .iter()
+                .any(|place| self.caseless.is_within(path, place))
+        };
         within(&self.context.sealed) || (access == Access::Write && within(&self.context.frozen))
     }
 
@@ -96,15 +105,23 @@ impl Policy {
     }
 
     fn sign_in<'a>(&'a self, path: &'a [u8]) -> Option<&'a Entry> {
-        self.files.sign_in.matching(path).find(|entry| self.may_grant(entry.origin))
+        self.files
+            .sign_in
+            .matching(path)
+            .find(|entry| self.may_grant(entry.origin))
     }
 
     /// Whether a grant is about what `ask` names, and is not just for a tree that happens to hold it.
     fn is_aimed_at(&self, grant: &Entry, ask: &Entry) -> bool {
         let base = &grant.pattern.base;
-        let is_inside = self.context.workspace.as_ref().is_some_and(|top| paths::is_beneath(base, top));
+        let is_inside = self
+            .context
+            .workspace
+            .as_ref()
+            .is_some_and(|top| paths::is_beneath(base, top));
         grant.pattern.rest.as_ref().is_some_and(|rest| {
-            !paths::name(rest).iter().all(|byte| *byte == b'*') || ask.pattern.rest.as_ref() == Some(rest)
+            !paths::name(rest).iter().all(|byte| *byte == b'*')
+                || ask.pattern.rest.as_ref() == Some(rest)
         }) || ask.pattern.covers(base)
             || (is_inside && ask.pattern.passes_through(base))
     }
@@ -113,7 +130,10 @@ impl Policy {
         if self.is_own(path, access) {
             return Ground::Own;
         }
-        let grants = self.files.granting(access).flat_map(|lists| lists.matching(path));
+        let grants = self
+            .files
+            .granting(access)
+            .flat_map(|lists| lists.matching(path));
         let grants: Vec<&Entry> = grants
             .filter(|grant| self.reaches(grant, path) && self.terms_keep(grant, path, access))
             .collect();
@@ -124,19 +144,32 @@ impl Policy {
         }
         let answered = |ask: &Entry| {
             grants.iter().any(|grant| {
-                let narrower =
-                    grant.origin.layer > Layer::Builtin && grant.pattern.is_narrower_than(&ask.pattern);
+                let narrower = grant.origin.layer > Layer::Builtin
+                    && grant.pattern.is_narrower_than(&ask.pattern);
                 let is_meant = ask.origin.layer > Layer::Builtin || self.is_aimed_at(grant, ask);
                 (grant.origin.layer > ask.origin.layer && is_meant)
                     || (grant.origin.layer == ask.origin.layer && narrower)
             })
         };
         let ask = match access {
-            Access::Write => self.files.ask.covering(path).filter(|ask| !answered(ask)).last(),
-            Access::Read => self.files.secret.naming(path).filter(|ask| !answered(ask)).last(),
+            Access::Write => self
+                .files
+                .ask
+                .covering(path)
+                .filter(|ask| !answered(ask))
+                .last(),
+            Access::Read => self
+                .files
+                .secret
+                .naming(path)
+                .filter(|ask| !answered(ask))
+                .last(),
         };
-        let above =
-            self.context.workspace.as_ref().is_some_and(|workspace| paths::is_within(workspace, path));
+        let above = self
+            .context
+            .workspace
+            .as_ref()
+            .is_some_and(|workspace| paths::is_within(workspace, path));
         match (ask, grants.iter().max_by_key(|grant| grant.origin.layer)) {
             (Some(ask), Some(_)) => Ground::Asks(ask),
             (Some(_), None) if !self.is_within_terms(path, access) => Ground::Nothing,
@@ -160,15 +193,27 @@ impl Policy {
     }
 
     pub fn is_in_workspace(&self, path: &[u8]) -> bool {
-        self.context.workspace.as_ref().is_some_and(|workspace| paths::is_within(path, workspace))
+        self.context
+            .workspace
+            .as_ref()
+            .is_some_and(|workspace| paths::is_within(path, workspace))
     }
 
     /// The verdict on an absolute path that has no links in it.
     pub fn file(&self, path: &[u8], access: Access) -> Verdict {
-        let verb = if access == Access::Write { "changing" } else { "reading" };
+        let verb = if access == Access::Write {
+            "changing"
+        } else {
+            "reading"
+        };
         let verdict = |decision, reason: &str| {
-            Verdict::new(decision, Kind::File, format!("{verb} {}", crate::command::shown(path)), reason)
-                .about(Target::file(path, access))
+            Verdict::new(
+                decision,
+                Kind::File,
+                format!("{verb} {}", crate::command::shown(path)),
+                reason,
+            )
+            .about(Target::file(path, access))
         };
         let grant = || {
             paths::anchored(path, &self.context).map(if access == Access::Write {
@@ -191,39 +236,60 @@ impl Policy {
                 };
                 let liftable = !self.locked && (deny.pattern.literal || path != deny.pattern.base);
                 self.ruled(
-                    Verdict { grant: grant().filter(|_| liftable), ..verdict(Decision::Deny, reason) },
+                    Verdict {
+                        grant: grant().filter(|_| liftable),
+                        ..verdict(Decision::Deny, reason)
+                    },
                     deny.origin,
                 )
             }
-            Ground::Denied(deny) => {
-                self.ruled(verdict(Decision::Deny, "the policy denies this path"), deny.origin)
-            }
+            Ground::Denied(deny) => self.ruled(
+                verdict(Decision::Deny, "the policy denies this path"),
+                deny.origin,
+            ),
             Ground::Asks(ask) => {
                 let (category, reason) = match (ask.origin.layer, access) {
                     (Layer::Builtin, Access::Write) => (category::PROTECTED, RUNS_LATER),
-                    (_, Access::Write) => (category::GUARDED, "the policy asks before this path is changed"),
+                    (_, Access::Write) => (
+                        category::GUARDED,
+                        "the policy asks before this path is changed",
+                    ),
                     (_, Access::Read) => (category::SECRET, "it may hold secrets"),
                 };
                 let grant = grant().filter(|_| self.user_may_allow(ask.origin));
                 self.ruled(
-                    Verdict { grant, category: category.into(), ..verdict(Decision::Ask, reason) },
+                    Verdict {
+                        grant,
+                        category: category.into(),
+                        ..verdict(Decision::Ask, reason)
+                    },
                     ask.origin,
                 )
             }
-            Ground::Granted(grant) => {
-                self.ruled(verdict(Decision::Allow, "the policy grants this path"), grant.origin)
-            }
-            Ground::AboveWorkspace => {
-                verdict(Decision::Allow, "the folders above the workspace may be listed")
-            }
+            Ground::Granted(grant) => self.ruled(
+                verdict(Decision::Allow, "the policy grants this path"),
+                grant.origin,
+            ),
+            Ground::AboveWorkspace => verdict(
+                Decision::Allow,
+                "the folders above the workspace may be listed",
+            ),
             Ground::Nothing => {
                 let verdict = verdict(Decision::Ask, "it is outside the workspace and every grant");
                 let verdict = match self.is_within_terms(path, access) {
                     true => self.unmatched(verdict, grant()),
-                    false => Self::breach(Kind::File, verdict.subject, "it is outside the contract's paths"),
+                    false => Self::breach(
+                        Kind::File,
+                        verdict.subject,
+                        "it is outside the contract's paths",
+                    ),
                 };
-                let is_tried = access == Access::Read && self.files.tried.covering(path).next().is_some();
-                Verdict { muted: is_tried || self.files.mute.covering(path).next().is_some(), ..verdict }
+                let is_tried =
+                    access == Access::Read && self.files.tried.covering(path).next().is_some();
+                Verdict {
+                    muted: is_tried || self.files.mute.covering(path).next().is_some(),
+                    ..verdict
+                }
             }
         }
     }
@@ -232,14 +298,29 @@ impl Policy {
     pub fn path(&self, path: &[u8], access: Access, facts: &dyn Facts) -> Verdict {
         if path.len() > 4096 {
             let subject = text::shortened(text::visible(path), 80);
-            return Verdict::new(Decision::Deny, Kind::File, subject, "it is longer than any path can be");
+            return Verdict::new(
+                Decision::Deny,
+                Kind::File,
+                subject,
+                "it is longer than any path can be",
+            );
         }
         let (spelt, resolved) = (paths::join(b"/", path), facts.resolve(path));
         let mut verdict = self.file(&resolved, access);
-        if let Some(entry) = self.sign_in(&resolved).filter(|_| verdict.decision != Decision::Deny) {
+        if let Some(entry) = self
+            .sign_in(&resolved)
+            .filter(|_| verdict.decision != Decision::Deny)
+        {
             let reason = "it holds the harness's own credentials".into();
-            verdict = self
-                .ruled(Verdict { decision: Decision::Deny, reason, grant: None, ..verdict }, entry.origin);
+            verdict = self.ruled(
+                Verdict {
+                    decision: Decision::Deny,
+                    reason,
+                    grant: None,
+                    ..verdict
+                },
+                entry.origin,
+            );
         }
         match (spelt != resolved).then(|| self.file(&spelt, access)) {
             Some(named) if named.layer.is_some() && named.decision > verdict.decision => named,

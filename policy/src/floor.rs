@@ -37,8 +37,13 @@ struct Builder<'a> {
 impl Builder<'_> {
     /// What exists from `folder` down and matches. `None` if there is too much to look at.
     fn search(&mut self, pattern: &PathPattern, folder: &[u8]) -> Option<Vec<BString>> {
-        let Some(rest) = &pattern.rest else { return Some(vec![pattern.base.clone()]) };
-        let steps: Vec<&[u8]> = rest.split_str("/").take_while(|step| *step != b"**").collect();
+        let Some(rest) = &pattern.rest else {
+            return Some(vec![pattern.base.clone()]);
+        };
+        let steps: Vec<&[u8]> = rest
+            .split_str("/")
+            .take_while(|step| *step != b"**")
+            .collect();
         let unbounded = rest.contains_str("**");
         let (mut found, mut pending) = (Vec::new(), vec![BString::from(folder)]);
         while let Some(folder) = pending.pop() {
@@ -47,19 +52,24 @@ impl Builder<'_> {
             let names = match step {
                 Some(name) if glob::first_wildcard(name).is_none() => {
                     let kind = self.facts.kind(&paths::attach(&folder, name));
-                    kind.map(|kind| (BString::from(*name), kind)).into_iter().collect()
+                    kind.map(|kind| (BString::from(*name), kind))
+                        .into_iter()
+                        .collect()
                 }
                 None if !unbounded => Vec::new(),
                 _ => self.facts.list(&folder),
             };
             self.budget = self.budget.checked_sub(names.len())?;
-            for (name, kind) in
-                names.iter().filter(|(name, _)| step.is_none_or(|step| glob::matches_path(step, name)))
+            for (name, kind) in names
+                .iter()
+                .filter(|(name, _)| step.is_none_or(|step| glob::matches_path(step, name)))
             {
                 let path = paths::attach(&folder, name);
                 let whole = *kind != FileKind::Folder || rest.ends_with(b"**") || !unbounded;
                 match pattern.matches(&path) {
-                    true if whole || !self.policy.is_granted(&path, Access::Read) => found.push(path),
+                    true if whole || !self.policy.is_granted(&path, Access::Read) => {
+                        found.push(path)
+                    }
                     _ if *kind == FileKind::Folder => pending.push(path),
                     _ => {}
                 }
@@ -71,14 +81,34 @@ impl Builder<'_> {
     /// The places strictly beneath `root` that must stay closed to `access`.
     fn holes(&mut self, root: &[u8], grant: &Entry, access: Access) -> Vec<BString> {
         let (files, context) = (&self.policy.files, &self.policy.context);
-        let mut holes: Vec<BString> = context.frozen.iter().chain([&context.home]).cloned().collect();
-        let asks = if access == Access::Write { &files.ask } else { &files.secret };
-        let rules = files.deny.entries().chain(asks.entries()).map(|entry| (&entry.pattern, entry.origin));
+        let mut holes: Vec<BString> = context
+            .frozen
+            .iter()
+            .chain([&context.home])
+            .cloned()
+            .collect();
+        let asks = if access == Access::Write {
+            &files.ask
+        } else {
+            &files.secret
+        };
+        let rules = files
+            .deny
+            .entries()
+            .chain(asks.entries())
+            .map(|entry| (&entry.pattern, entry.origin));
         let exceptions = files.granting(access).flat_map(|lists| lists.exceptions());
-        for (pattern, origin) in rules.chain(exceptions.map(|exception| (exception, grant.origin))) {
+        for (pattern, origin) in rules.chain(exceptions.map(|exception| (exception, grant.origin)))
+        {
             let start = match () {
-                _ if paths::is_within(&pattern.base, root) && pattern.base != "/" => pattern.base.as_slice(),
-                _ if paths::is_within(root, &pattern.base) && grant.origin.layer > Layer::Builtin => root,
+                _ if paths::is_within(&pattern.base, root) && pattern.base != "/" => {
+                    pattern.base.as_slice()
+                }
+                _ if paths::is_within(root, &pattern.base)
+                    && grant.origin.layer > Layer::Builtin =>
+                {
+                    root
+                }
                 _ => continue,
             };
             let anywhere = origin.layer == Layer::Builtin && pattern.base == "/";
@@ -90,15 +120,20 @@ impl Builder<'_> {
             }
         }
         // The workspace is open as a whole, unless it holds credentials or warden's own folders.
-        let own_git_folder =
-            |hole: &[u8]| context.git_folders.as_ref().is_some_and(|(own, _)| paths::is_within(hole, own));
+        let own_git_folder = |hole: &[u8]| {
+            context
+                .git_folders
+                .as_ref()
+                .is_some_and(|(own, _)| paths::is_within(hole, own))
+        };
         holes.retain(|hole| !self.policy.is_in_workspace(hole) && !own_git_folder(hole));
         let credentials = files
             .deny
             .entries()
             .filter(|deny| deny.origin.layer == Layer::Builtin && deny.pattern.rest.is_none());
-        let credentials =
-            credentials.map(|deny| &deny.pattern.base).filter(|path| paths::is_beneath(path, root));
+        let credentials = credentials
+            .map(|deny| &deny.pattern.base)
+            .filter(|path| paths::is_beneath(path, root));
         holes.extend(
             credentials
                 .filter(|path| self.policy.is_in_workspace(path) && self.facts.kind(path).is_some())
@@ -118,17 +153,32 @@ impl Builder<'_> {
             return;
         }
         let Some(hole) = holes.iter().find(|hole| paths::is_beneath(hole, &path)) else {
-            let granted = if access == Access::Write { &mut self.floor.write } else { &mut self.floor.read };
+            let granted = if access == Access::Write {
+                &mut self.floor.write
+            } else {
+                &mut self.floor.read
+            };
             granted.insert(path);
             return;
         };
-        for (name, _) in self.facts.list(&path).into_iter().filter(|(_, kind)| *kind != FileKind::Link) {
+        for (name, _) in self
+            .facts
+            .list(&path)
+            .into_iter()
+            .filter(|(_, kind)| *kind != FileKind::Link)
+        {
             self.open(paths::attach(&path, &name), access, holes);
         }
         if access == self.widest
-            && !self.floor.split.iter().any(|(folder, _)| paths::is_within(&path, folder))
+            && !self
+                .floor
+                .split
+                .iter()
+                .any(|(folder, _)| paths::is_within(&path, folder))
         {
-            self.floor.split.retain(|(folder, _)| !paths::is_within(folder, &path));
+            self.floor
+                .split
+                .retain(|(folder, _)| !paths::is_within(folder, &path));
             self.floor.split.push((path, hole.clone()));
         }
     }
@@ -141,7 +191,11 @@ impl Builder<'_> {
         for root in roots {
             let kind = self.facts.kind(&root);
             // `~/notes/*` names the files there, and not what its folders hold.
-            let shallow = grant.pattern.rest.as_ref().is_some_and(|rest| !rest.ends_with(b"**"));
+            let shallow = grant
+                .pattern
+                .rest
+                .as_ref()
+                .is_some_and(|rest| !rest.ends_with(b"**"));
             let held = paths::ancestors(&root).any(|folder| {
                 self.floor.write.contains(folder.as_bstr())
                     || (access == Access::Read && self.floor.read.contains(folder.as_bstr()))
@@ -168,20 +222,34 @@ impl Policy {
             widest: Access::Read,
             floor: Floor::default(),
         };
-        for grant in self.files.granting(Access::Read).flat_map(|lists| lists.entries()) {
+        for grant in self
+            .files
+            .granting(Access::Read)
+            .flat_map(|lists| lists.entries())
+        {
             builder.grant(grant, Access::Read);
         }
-        let Floor { mut read, split, .. } = builder.floor;
-        read.retain(|path| !paths::is_within(b"/dev/pts", path) && !paths::is_within(path, b"/dev/pts"));
-        let is_device =
-            |path: &&BString| paths::is_beneath(path, b"/dev") && facts.kind(path) == Some(FileKind::Other);
+        let Floor {
+            mut read, split, ..
+        } = builder.floor;
+        read.retain(|path| {
+            !paths::is_within(b"/dev/pts", path) && !paths::is_within(path, b"/dev/pts")
+        });
+        let is_device = |path: &&BString| {
+            paths::is_beneath(path, b"/dev") && facts.kind(path) == Some(FileKind::Other)
+        };
         let write = read
             .iter()
             .filter(is_device)
             .filter(|path| self.is_granted(path, Access::Write))
             .cloned()
             .collect();
-        Floor { read, write, split, unenforced: BTreeSet::new() }
+        Floor {
+            read,
+            write,
+            split,
+            unenforced: BTreeSet::new(),
+        }
     }
 
     /// The floor for `--files kernel`, in which the workspace is open whatever rules apply inside it.
@@ -194,17 +262,28 @@ impl Policy {
             floor: Floor::default(),
         };
         for access in [Access::Write, Access::Read] {
-            for grant in self.files.granting(access).flat_map(|lists| lists.entries()) {
+            for grant in self
+                .files
+                .granting(access)
+                .flat_map(|lists| lists.entries())
+            {
                 builder.grant(grant, access);
             }
         }
         let restrictions = [&self.files.deny, &self.files.ask, &self.files.secret];
         let written = restrictions.into_iter().flat_map(|lists| lists.entries());
         for entry in written.filter(|entry| entry.origin.layer > Layer::Builtin) {
-            let around =
-                self.context.workspace.as_ref().is_some_and(|top| paths::is_within(top, &entry.pattern.base));
-            let reaches_in =
-                around && entry.pattern.rest.as_ref().is_some_and(|rest| rest.contains_str("**"));
+            let around = self
+                .context
+                .workspace
+                .as_ref()
+                .is_some_and(|top| paths::is_within(top, &entry.pattern.base));
+            let reaches_in = around
+                && entry
+                    .pattern
+                    .rest
+                    .as_ref()
+                    .is_some_and(|rest| rest.contains_str("**"));
             if reaches_in || self.is_in_workspace(&entry.pattern.base) {
                 builder.floor.unenforced.insert(self.cite(entry.origin));
             }
@@ -214,22 +293,34 @@ impl Policy {
 
     /// The folders that are granted for changes and do not exist. A run could not make them itself.
     pub fn missing_folders(&self, facts: &dyn Facts) -> Vec<BString> {
-        let search_path = self.context.variables.get("PATH").cloned().unwrap_or_default();
+        let search_path = self
+            .context
+            .variables
+            .get("PATH")
+            .cloned()
+            .unwrap_or_default();
         let installed = |program: &String| {
-            search_path
-                .split_str(":")
-                .any(|folder| facts.kind(&paths::join(folder, program.as_bytes())).is_some())
+            search_path.split_str(":").any(|folder| {
+                facts
+                    .kind(&paths::join(folder, program.as_bytes()))
+                    .is_some()
+            })
         };
         let wanted = |grant: &Entry| match self.document(grant.origin.source) {
             Ok(document) if !document.detect.is_empty() => document.detect.iter().any(installed),
             _ => grant.origin.layer > Layer::Builtin,
         };
-        let grants = self.files.granting(Access::Write).flat_map(|lists| lists.entries());
+        let grants = self
+            .files
+            .granting(Access::Write)
+            .flat_map(|lists| lists.entries());
         grants
             .filter(|grant| grant.pattern.rest.is_none() && !grant.pattern.literal)
             .filter(|grant| facts.kind(&grant.pattern.base).is_none() && wanted(grant))
             .map(|grant| grant.pattern.base.clone())
-            .filter(|folder| !self.is_in_workspace(folder) && self.is_granted(folder, Access::Write))
+            .filter(|folder| {
+                !self.is_in_workspace(folder) && self.is_granted(folder, Access::Write)
+            })
             .collect()
     }
 }

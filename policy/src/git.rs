@@ -31,13 +31,21 @@ pub(crate) fn role(path: &[u8], context: &Context) -> Option<Role> {
 
 /// The git folder that `path` is, or lies in.
 pub fn folder_of<'a>(path: &'a [u8], context: &Context) -> Option<&'a [u8]> {
-    let is_shared = |folder: &[u8]| context.git_folders.as_ref().is_some_and(|(_, shared)| shared == folder);
+    let is_shared = |folder: &[u8]| {
+        context
+            .git_folders
+            .as_ref()
+            .is_some_and(|(_, shared)| shared == folder)
+    };
     paths::ancestors(path).find(|folder| folder.ends_with(b"/.git") || is_shared(folder))
 }
 
 /// For a run in a linked worktree: the git folder of the worktree that `path` is, or lies in.
 pub fn worktree_of<'a>(path: &'a [u8], context: &Context) -> Option<&'a [u8]> {
-    let (own, _) = context.git_folders.as_ref().filter(|(own, shared)| own != shared)?;
+    let (own, _) = context
+        .git_folders
+        .as_ref()
+        .filter(|(own, shared)| own != shared)?;
     let list = paths::ancestors(own).nth(1);
     paths::ancestors(path).find(|folder| paths::ancestors(folder).nth(1) == list)
 }
@@ -51,8 +59,10 @@ pub struct Setting {
 
 /// After the `[`. Only the two forms that git itself writes are taken.
 fn section(text: &mut &[u8]) -> Option<Vec<u8>> {
-    let mut name =
-        take(text, |byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte)).to_ascii_lowercase();
+    let mut name = take(text, |byte| {
+        byte.is_ascii_alphanumeric() || b"-.".contains(&byte)
+    })
+    .to_ascii_lowercase();
     if !take(text, |byte| b" \t".contains(&byte)).is_empty() {
         *text = text.strip_prefix(b"\"")?;
         name.push(b'.');
@@ -91,12 +101,16 @@ fn value(text: &mut &[u8]) -> Option<BString> {
 }
 
 fn take<'a>(text: &mut &'a [u8], wanted: impl Fn(u8) -> bool) -> &'a [u8] {
-    text.split_off(..text.iter().take_while(|byte| wanted(**byte)).count()).unwrap_or_default()
+    text.split_off(..text.iter().take_while(|byte| wanted(**byte)).count())
+        .unwrap_or_default()
 }
 
 /// The settings in a file, or `None` if git might read it otherwise.
 pub fn parse(content: &[u8]) -> Option<Vec<Setting>> {
-    let content = content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(content).replace("\r\n", "\n");
+    let content = content
+        .strip_prefix("\u{feff}".as_bytes())
+        .unwrap_or(content)
+        .replace("\r\n", "\n");
     let (mut text, mut current, mut settings) = (content.as_slice(), Vec::new(), Vec::new());
     while let Some(&first) = text.first() {
         match first {
@@ -107,15 +121,20 @@ pub fn parse(content: &[u8]) -> Option<Vec<Setting>> {
                 current = section(&mut text)?;
             }
             _ => {
-                let name =
-                    take(&mut text, |byte| byte.is_ascii_alphanumeric() || byte == b'-').to_ascii_lowercase();
+                let name = take(&mut text, |byte| {
+                    byte.is_ascii_alphanumeric() || byte == b'-'
+                })
+                .to_ascii_lowercase();
                 take(&mut text, |byte| b" \t".contains(&byte));
                 let value = match text.split_off_first() {
                     None | Some(b'\n') => "true".into(),
                     Some(b'=') => value(&mut text)?,
                     Some(_) => return None,
                 };
-                settings.push(Setting { key: [&current[..], b".", &name].concat().into(), value });
+                settings.push(Setting {
+                    key: [&current[..], b".", &name].concat().into(),
+                    value,
+                });
             }
         }
     }
@@ -126,10 +145,17 @@ impl Setting {
     /// Whether git could come to run a command because of it.
     pub fn runs_code(&self) -> bool {
         let (key, value) = (self.key.to_ascii_lowercase(), &self.value);
-        let is = |keys: &str| keys.split_whitespace().any(|known| glob::matches_word(known.as_bytes(), &key));
-        let is_switch = ["true", "false"].iter().any(|switch| value.eq_ignore_ascii_case(switch.as_bytes()));
+        let is = |keys: &str| {
+            keys.split_whitespace()
+                .any(|known| glob::matches_word(known.as_bytes(), &key))
+        };
+        let is_switch = ["true", "false"]
+            .iter()
+            .any(|switch| value.eq_ignore_ascii_case(switch.as_bytes()));
         let names_helper = |url: &[u8]| {
-            url.split_str("/").next().is_some_and(|head| head.contains_str("::") && !head.contains(&b'['))
+            url.split_str("/")
+                .next()
+                .is_some_and(|head| head.contains_str("::") && !head.contains(&b'['))
         };
         match () {
             _ if is("alias.*") => {
@@ -151,15 +177,27 @@ impl Setting {
 fn risky_additions(old: &[u8], new: &[u8]) -> Option<Vec<Setting>> {
     let risky = |settings: Vec<Setting>| settings.into_iter().filter(Setting::runs_code);
     let known: Vec<_> = risky(parse(old).unwrap_or_default()).collect();
-    Some(risky(parse(new)?).filter(|setting| !known.contains(setting)).collect())
+    Some(
+        risky(parse(new)?)
+            .filter(|setting| !known.contains(setting))
+            .collect(),
+    )
 }
 
 impl Policy {
     /// Whether the workspace's own repository is steered by this file.
     pub fn steers_own_repository(&self, path: &[u8]) -> bool {
-        let top = self.context.workspace.as_ref().map(|top| paths::attach(top, b".git"));
-        let mut folders =
-            top.iter().chain(self.context.git_folders.iter().flat_map(|(own, shared)| [own, shared]));
+        let top = self
+            .context
+            .workspace
+            .as_ref()
+            .map(|top| paths::attach(top, b".git"));
+        let mut folders = top.iter().chain(
+            self.context
+                .git_folders
+                .iter()
+                .flat_map(|(own, shared)| [own, shared]),
+        );
         top.as_ref().is_some_and(|top| top == path)
             || folders.any(|folder| paths::ancestors(path).nth(1) == Some(folder))
     }
@@ -176,7 +214,10 @@ impl Policy {
         if role == Role::Pointer {
             let is_safe = !is_own && self.is_safe_pointer(path, new, facts);
             return (!is_safe).then(|| {
-                format!("it would lead git to other settings and hooks: {}", shown(new.trim_ascii()))
+                format!(
+                    "it would lead git to other settings and hooks: {}",
+                    shown(new.trim_ascii())
+                )
             });
         }
         let Some(mut added) = risky_additions(old, new) else {
@@ -186,9 +227,12 @@ impl Policy {
         let is_inside = |value: &[u8]| {
             self.is_in_workspace(&facts.resolve(&paths::attach(&paths::join(path, b".."), value)))
         };
-        added.retain(|Setting { key, value }| is_own || key != "core.worktree" || !is_inside(value));
-        let settings: Vec<_> =
-            added.iter().map(|Setting { key, value }| format!("{} = {}", shown(key), shown(value))).collect();
+        added
+            .retain(|Setting { key, value }| is_own || key != "core.worktree" || !is_inside(value));
+        let settings: Vec<_> = added
+            .iter()
+            .map(|Setting { key, value }| format!("{} = {}", shown(key), shown(value)))
+            .collect();
         (!added.is_empty()).then(|| {
             format!(
                 "git would later run this, outside the guard: {}",

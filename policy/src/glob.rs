@@ -10,7 +10,13 @@ const MAX_EXPANDED: usize = 4096;
 
 /// A glob that matches exactly `text`.
 pub fn escape(text: &[u8]) -> Vec<u8> {
-    let escaped = |&byte: &u8| SPECIAL.contains(&byte).then_some(b'\\').into_iter().chain([byte]);
+    let escaped = |&byte: &u8| {
+        SPECIAL
+            .contains(&byte)
+            .then_some(b'\\')
+            .into_iter()
+            .chain([byte])
+    };
     text.iter().flat_map(escaped).collect()
 }
 
@@ -18,7 +24,11 @@ pub fn escape(text: &[u8]) -> Vec<u8> {
 fn tokens(glob: &[u8]) -> impl Iterator<Item = (usize, u8, bool)> {
     let mut bytes = glob.iter().copied().enumerate();
     std::iter::from_fn(move || match bytes.next()? {
-        (at, b'\\') => Some(bytes.next().map_or((at, b'\\', true), |(at, byte)| (at, byte, true))),
+        (at, b'\\') => Some(
+            bytes
+                .next()
+                .map_or((at, b'\\', true), |(at, byte)| (at, byte, true)),
+        ),
         (at, byte) => Some((at, byte, false)),
     })
 }
@@ -29,13 +39,16 @@ pub fn unescape(glob: &[u8]) -> Vec<u8> {
 
 /// The offset of the first wildcard.
 pub fn first_wildcard(glob: &[u8]) -> Option<usize> {
-    tokens(glob).find(|&(_, byte, escaped)| !escaped && b"*?[{".contains(&byte)).map(|(at, ..)| at)
+    tokens(glob)
+        .find(|&(_, byte, escaped)| !escaped && b"*?[{".contains(&byte))
+        .map(|(at, ..)| at)
 }
 
 /// The runs of plain text in a glob's steps, or none if it has more than `*` and `?`.
 pub fn literals(glob: &[u8]) -> impl Iterator<Item = &[u8]> {
     let is_simple = glob.find_byteset(b"[{\\").is_none();
-    glob.split(|byte| b"*?/".contains(byte)).filter(move |run| is_simple && !run.is_empty())
+    glob.split(|byte| b"*?/".contains(byte))
+        .filter(move |run| is_simple && !run.is_empty())
 }
 
 /// Matches a path, in which `*` stops at a slash.
@@ -50,7 +63,9 @@ pub fn matches_path(glob: &[u8], path: &[u8]) -> bool {
 /// Matches an argument, in which a slash is a byte like any other.
 pub fn matches_word(glob: &[u8], word: &[u8]) -> bool {
     match first_wildcard(glob) {
-        None => tokens(glob).map(|(_, byte, _)| byte).eq(word.iter().copied()),
+        None => tokens(glob)
+            .map(|(_, byte, _)| byte)
+            .eq(word.iter().copied()),
         Some(_) => matches_path(&glob.replace("/", [0xff]), &word.replace("/", [0xff])),
     }
 }
@@ -80,7 +95,12 @@ pub fn alternatives(glob: &[u8]) -> Vec<Vec<u8>> {
         match first_group(&glob).filter(|_| room).as_deref() {
             Some(marks @ [open, .., close]) => {
                 let choice = |ends: &[usize]| {
-                    [&glob[..*open], &glob[ends[0] + 1..ends[1]], &glob[close + 1..]].concat()
+                    [
+                        &glob[..*open],
+                        &glob[ends[0] + 1..ends[1]],
+                        &glob[close + 1..],
+                    ]
+                    .concat()
                 };
                 pending.extend(marks.windows(2).rev().map(choice));
             }
@@ -97,7 +117,9 @@ pub fn choices(glob: &[u8]) -> usize {
     for (_, byte, _) in tokens(glob).filter(|&(_, _, escaped)| !escaped) {
         match (byte, open.last_mut()) {
             (b'{', _) => open.push((std::mem::replace(&mut count, 1), 0usize)),
-            (b',', Some((_, done))) => *done = done.saturating_add(std::mem::replace(&mut count, 1)),
+            (b',', Some((_, done))) => {
+                *done = done.saturating_add(std::mem::replace(&mut count, 1))
+            }
             (b'}', Some(&mut (before, done))) => {
                 count = done.saturating_add(count).saturating_mul(before);
                 open.pop();
@@ -105,7 +127,9 @@ pub fn choices(glob: &[u8]) -> usize {
             _ => {}
         }
     }
-    open.iter().rev().fold(count, |count, (before, done)| done.saturating_add(count).saturating_mul(*before))
+    open.iter().rev().fold(count, |count, (before, done)| {
+        done.saturating_add(count).saturating_mul(*before)
+    })
 }
 
 pub fn validate(glob: &[u8]) -> Result<(), String> {

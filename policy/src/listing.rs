@@ -31,9 +31,15 @@ impl Listed {
 }
 
 pub(crate) fn describe(rule: &Command) -> String {
-    let conditions: Vec<_> = rule.when.iter().filter_map(|when| toml::Value::try_from(when).ok()).collect();
-    let conditions: Vec<String> =
-        conditions.iter().filter_map(|when| when.as_str().map(Into::into)).collect();
+    let conditions: Vec<_> = rule
+        .when
+        .iter()
+        .filter_map(|when| toml::Value::try_from(when).ok())
+        .collect();
+    let conditions: Vec<String> = conditions
+        .iter()
+        .filter_map(|when| when.as_str().map(Into::into))
+        .collect();
     let clauses = [
         ("", rule.patterns.join(" | ")),
         ("regex ", rule.regex.clone().unwrap_or_default()),
@@ -42,17 +48,30 @@ pub(crate) fn describe(rule: &Command) -> String {
         ("in ", rule.folders.join(" | ")),
         ("unless ", rule.unless.join(" | ")),
         ("unless started by ", rule.unless_parent.join(" | ")),
-        ("", if rule.locked { "locked".into() } else { String::new() }),
+        (
+            "",
+            if rule.locked {
+                "locked".into()
+            } else {
+                String::new()
+            },
+        ),
     ];
     let present = clauses.into_iter().filter(|(_, value)| !value.is_empty());
-    present.map(|(label, value)| format!("{label}{value}")).collect::<Vec<_>>().join("; ")
+    present
+        .map(|(label, value)| format!("{label}{value}"))
+        .collect::<Vec<_>>()
+        .join("; ")
 }
 
 /// Each entry of a list that restricts, with the exceptions after it. They are part of it, so a new one changes the rule.
 fn restrictions(list: &[Text]) -> Vec<(&Text, String)> {
     let (exceptions, entries) = split(list);
     let but: String = exceptions.iter().map(|text| format!(" {text}")).collect();
-    entries.into_iter().map(|text| (text, format!("{text}{but}"))).collect()
+    entries
+        .into_iter()
+        .map(|text| (text, format!("{text}{but}")))
+        .collect()
 }
 
 fn as_written(text: &Text) -> (&Text, String) {
@@ -84,21 +103,40 @@ pub fn list(source: &Source, document: &Document) -> Vec<Listed> {
         ("tools.allow", &document.tools.allow, true),
         ("tools.deny", &document.tools.deny, false),
         ("environment.pass", &document.environment.pass, true),
-        ("environment.withhold", &document.environment.withhold, false),
+        (
+            "environment.withhold",
+            &document.environment.withhold,
+            false,
+        ),
         ("network.deny", &network.deny, false),
         ("network.mute", &network.mute, false),
         ("network.tcp", &network.tcp, true),
         ("network.sockets", &network.sockets, true),
     ];
     for (key, list, widens) in lists {
-        let entries = if widens { list.iter().map(as_written).collect() } else { restrictions(list) };
-        entries.into_iter().for_each(|(text, value)| add(text.span().start, key, value, widens));
+        let entries = if widens {
+            list.iter().map(as_written).collect()
+        } else {
+            restrictions(list)
+        };
+        entries
+            .into_iter()
+            .for_each(|(text, value)| add(text.span().start, key, value, widens));
     }
-    if let Some(mode) = document.mode.as_ref().filter(|mode| *mode.get_ref() == Mode::Allowlist) {
+    if let Some(mode) = document
+        .mode
+        .as_ref()
+        .filter(|mode| *mode.get_ref() == Mode::Allowlist)
+    {
         add(mode.span().start, "mode", "allowlist".into(), false);
     }
     if let Some(locked) = &document.locked {
-        add(locked.span().start, "locked", locked.get_ref().to_string(), false);
+        add(
+            locked.span().start,
+            "locked",
+            locked.get_ref().to_string(),
+            false,
+        );
     }
     for rule in &document.command {
         let verdict = rule.get_ref().verdict;
@@ -109,14 +147,28 @@ pub fn list(source: &Source, document: &Document) -> Vec<Listed> {
             verdict == Decision::Allow,
         );
     }
-    for file in document.content.iter().flat_map(|rule| &rule.get_ref().files) {
+    for file in document
+        .content
+        .iter()
+        .flat_map(|rule| &rule.get_ref().files)
+    {
         add(file.span().start, "content", file.to_string(), false);
     }
     for program in &document.program {
-        add(program.span().start, "program", program.get_ref().name.join(" | "), true);
+        add(
+            program.span().start,
+            "program",
+            program.get_ref().name.join(" | "),
+            true,
+        );
     }
     for effect in &document.effect {
-        add(effect.span().start, "effect", effect.get_ref().patterns.join(" | "), true);
+        add(
+            effect.span().start,
+            "effect",
+            effect.get_ref().patterns.join(" | "),
+            true,
+        );
     }
     for http in &network.http {
         let requests = http
@@ -125,18 +177,46 @@ pub fn list(source: &Source, document: &Document) -> Vec<Listed> {
             .as_ref()
             .map(|list| list.iter().map(Spanned::to_string).collect::<Vec<_>>());
         let requests = requests.map_or("* /**".into(), |requests| requests.join(", "));
-        add(http.span().start, "network.http", format!("{}: {requests}", http.get_ref().host), true);
+        add(
+            http.span().start,
+            "network.http",
+            format!("{}: {requests}", http.get_ref().host),
+            true,
+        );
         let (excepted, _) = split(http.get_ref().requests.iter().flatten());
-        for (text, value) in
-            restrictions(&http.get_ref().deny).into_iter().chain(excepted.into_iter().map(as_written))
+        for (text, value) in restrictions(&http.get_ref().deny)
+            .into_iter()
+            .chain(excepted.into_iter().map(as_written))
         {
-            add(text.span().start, "network.http.deny", format!("{}: {value}", http.get_ref().host), false);
+            add(
+                text.span().start,
+                "network.http.deny",
+                format!("{}: {value}", http.get_ref().host),
+                false,
+            );
         }
     }
     for credential in &document.credential {
-        let Credential { host, header, env, file, systemd, .. } = credential.get_ref();
-        let source = file.iter().chain(systemd).chain(env).next().map_or("", String::as_str);
-        add(credential.span().start, "credential", format!("{source} goes to {host} as {header}"), true);
+        let Credential {
+            host,
+            header,
+            env,
+            file,
+            systemd,
+            ..
+        } = credential.get_ref();
+        let source = file
+            .iter()
+            .chain(systemd)
+            .chain(env)
+            .next()
+            .map_or("", String::as_str);
+        add(
+            credential.span().start,
+            "credential",
+            format!("{source} goes to {host} as {header}"),
+            true,
+        );
     }
     if let Some(trace) = &document.process.trace {
         add(
@@ -147,47 +227,109 @@ pub fn list(source: &Source, document: &Document) -> Vec<Listed> {
         );
     }
     if let Some(timeout) = document.approval.timeout {
-        let (offset, value) =
-            (source.text.rfind("timeout").unwrap_or(0), humantime::format_duration(timeout).to_string());
-        add(offset, "approval.timeout", value, timeout > crate::policy::DEFAULT_TIMEOUT);
+        let (offset, value) = (
+            source.text.rfind("timeout").unwrap_or(0),
+            humantime::format_duration(timeout).to_string(),
+        );
+        add(
+            offset,
+            "approval.timeout",
+            value,
+            timeout > crate::policy::DEFAULT_TIMEOUT,
+        );
     }
     if let Some(size) = document.journal.max_size {
-        add(source.text.rfind("max_size").unwrap_or(0), "journal.max_size", format!("{size} bytes"), false);
+        add(
+            source.text.rfind("max_size").unwrap_or(0),
+            "journal.max_size",
+            format!("{size} bytes"),
+            false,
+        );
     }
     if let Some(undo) = &document.undo {
-        let size = undo.get_ref().max_size.map(|size| ("undo.max_size", format!("{size} bytes")));
-        let age =
-            undo.get_ref().max_age.map(|age| ("undo.max_age", humantime::format_duration(age).to_string()));
-        size.into_iter().chain(age).for_each(|(key, value)| add(undo.span().start, key, value, true));
+        let size = undo
+            .get_ref()
+            .max_size
+            .map(|size| ("undo.max_size", format!("{size} bytes")));
+        let age = undo
+            .get_ref()
+            .max_age
+            .map(|age| ("undo.max_age", humantime::format_duration(age).to_string()));
+        size.into_iter()
+            .chain(age)
+            .for_each(|(key, value)| add(undo.span().start, key, value, true));
     }
     if let Some(approvers) = &document.approval.approvers {
-        let names: Vec<_> = approvers.get_ref().iter().map(ToString::to_string).collect();
-        add(approvers.span().start, "approval.approvers", names.join(", "), false);
+        let names: Vec<_> = approvers
+            .get_ref()
+            .iter()
+            .map(ToString::to_string)
+            .collect();
+        add(
+            approvers.span().start,
+            "approval.approvers",
+            names.join(", "),
+            false,
+        );
     }
     if let Some(learn) = &document.learn {
-        let Learn { allowed, keep_denials } = *learn.get_ref();
+        let Learn {
+            allowed,
+            keep_denials,
+        } = *learn.get_ref();
         add(
             learn.span().start,
             "learn",
-            format!("allowed {}, keep_denials {keep_denials}", allowed != Some(false)),
+            format!(
+                "allowed {}, keep_denials {keep_denials}",
+                allowed != Some(false)
+            ),
             false,
         );
     }
     if let Some(limits) = &document.limits {
-        let Limits { runs, connections, cards, journal } = limits.get_ref();
-        let counts = [("runs", runs), ("connections", connections), ("cards", cards)];
-        let counts = counts.into_iter().filter_map(|(name, count)| Some((name, (*count)?.to_string())));
-        for (name, value) in counts.chain(journal.map(|size| ("journal", format!("{size} bytes a day")))) {
+        let Limits {
+            runs,
+            connections,
+            cards,
+            journal,
+        } = limits.get_ref();
+        let counts = [
+            ("runs", runs),
+            ("connections", connections),
+            ("cards", cards),
+        ];
+        let counts = counts
+            .into_iter()
+            .filter_map(|(name, count)| Some((name, (*count)?.to_string())));
+        for (name, value) in
+            counts.chain(journal.map(|size| ("journal", format!("{size} bytes a day"))))
+        {
             add(limits.span().start, &format!("limits.{name}"), value, false);
         }
     }
     rules.sort();
     let (mut line, mut counted) = (1, 0);
     let listed = |(offset, key, value, widens): (usize, String, String, bool)| {
-        line += source.text.as_bytes()[counted..offset].iter().filter(|&&byte| byte == b'\n').count();
+        line += source.text.as_bytes()[counted..offset]
+            .iter()
+            .filter(|&&byte| byte == b'\n')
+            .count();
         counted = offset;
-        let (file, value, active) = (source.name.clone(), text::visible(value), source.trusted || !widens);
-        Listed { layer: source.layer, file, line, key, value, widens, active }
+        let (file, value, active) = (
+            source.name.clone(),
+            text::visible(value),
+            source.trusted || !widens,
+        );
+        Listed {
+            layer: source.layer,
+            file,
+            line,
+            key,
+            value,
+            widens,
+            active,
+        }
     };
     rules.into_iter().map(listed).collect()
 }
@@ -204,7 +346,9 @@ impl Policy {
         // A fragment's commands count only in an allowlist that includes it.
         rules
             .filter(|rule| {
-                rule.layer > Layer::Builtin || rule.key != "command.allow" || self.allowlist.is_some()
+                rule.layer > Layer::Builtin
+                    || rule.key != "command.allow"
+                    || self.allowlist.is_some()
             })
             .collect()
     }
@@ -212,12 +356,18 @@ impl Policy {
     /// Rules that are valid and unlikely to do what their author meant, each as `file:line: problem`.
     pub fn warnings(&self, facts: &dyn Facts) -> Vec<String> {
         let mut warnings = Vec::new();
-        for (source, document) in
-            self.sources.iter().filter_map(|(source, document)| Some((source, document.as_ref()?)))
+        for (source, document) in self
+            .sources
+            .iter()
+            .filter_map(|(source, document)| Some((source, document.as_ref()?)))
         {
             for rule in &document.command {
                 // Claude Code's form. After `npm run` and its like, it is more likely a script's name.
-                let starts = rule.get_ref().patterns.iter().filter_map(|pattern| pattern.strip_suffix(":*"));
+                let starts = rule
+                    .get_ref()
+                    .patterns
+                    .iter()
+                    .filter_map(|pattern| pattern.strip_suffix(":*"));
                 for start in starts.filter(|start| start.split_whitespace().count() == 2) {
                     let line = line_at(source, rule.span().start);
                     warnings.push(format!(
@@ -226,8 +376,17 @@ impl Policy {
                     ));
                 }
             }
-            for rule in document.command.iter().filter(|rule| rule.get_ref().verdict == Decision::Allow) {
-                if rule.get_ref().regex.as_ref().is_some_and(|regex| !regex.starts_with('^')) {
+            for rule in document
+                .command
+                .iter()
+                .filter(|rule| rule.get_ref().verdict == Decision::Allow)
+            {
+                if rule
+                    .get_ref()
+                    .regex
+                    .as_ref()
+                    .is_some_and(|regex| !regex.starts_with('^'))
+                {
                     let line = line_at(source, rule.span().start);
                     warnings.push(format!(
                         "{}:{line}: with no ^, this regex allows any command that mentions it",
@@ -236,10 +395,14 @@ impl Policy {
                 }
             }
         }
-        for (lists, access) in
-            [(&self.files.read, crate::Access::Read), (&self.files.write, crate::Access::Write)]
-        {
-            for grant in lists.entries().filter(|grant| grant.origin.layer > Layer::Builtin) {
+        for (lists, access) in [
+            (&self.files.read, crate::Access::Read),
+            (&self.files.write, crate::Access::Write),
+        ] {
+            for grant in lists
+                .entries()
+                .filter(|grant| grant.origin.layer > Layer::Builtin)
+            {
                 let (base, place) = (&grant.pattern.base, self.cite(grant.origin));
                 let verdict = self.path(base, access, facts);
                 if verdict.decision == Decision::Deny && verdict.layer.is_some() {
@@ -247,7 +410,8 @@ impl Policy {
                         "{place}: this grant has no effect: {} ({})",
                         verdict.reason, verdict.rule
                     ));
-                } else if grant.pattern.rest.is_none() && paths::is_within(&self.context.home, base) {
+                } else if grant.pattern.rest.is_none() && paths::is_within(&self.context.home, base)
+                {
                     warnings.push(format!("{place}: this grants the whole home folder"));
                 }
             }

@@ -41,21 +41,36 @@ pub struct Reading<'a> {
 
 /// Whether a run could have put a link at `path`, to steer a later run's grant elsewhere.
 pub(crate) fn is_open_to_runs(path: &[u8], context: &Context) -> bool {
-    let Context { home, workspace, tmpdir, .. } = context;
+    let Context {
+        home,
+        workspace,
+        tmpdir,
+        ..
+    } = context;
     let scratch = [tmpdir.as_slice(), b"/tmp", b"/var/tmp", b"/dev/shm"];
-    workspace.as_ref().is_some_and(|workspace| paths::is_beneath(path, workspace))
-        || (!paths::is_within(path, home) && scratch.iter().any(|folder| paths::is_beneath(path, folder)))
+    workspace
+        .as_ref()
+        .is_some_and(|workspace| paths::is_beneath(path, workspace))
+        || (!paths::is_within(path, home)
+            && scratch.iter().any(|folder| paths::is_beneath(path, folder)))
 }
 
 /// A list's exceptions, and its other entries.
-pub(crate) fn split<'a>(list: impl IntoIterator<Item = &'a Text>) -> (Vec<&'a Text>, Vec<&'a Text>) {
-    list.into_iter().partition(|text| text.get_ref().starts_with('!'))
+pub(crate) fn split<'a>(
+    list: impl IntoIterator<Item = &'a Text>,
+) -> (Vec<&'a Text>, Vec<&'a Text>) {
+    list.into_iter()
+        .partition(|text| text.get_ref().starts_with('!'))
 }
 
 /// The entry of a list of names that `fits`, unless one of the list's exceptions does too.
 pub(crate) fn entry_for(list: &[Text], fits: impl Fn(&str) -> bool) -> Option<&Text> {
-    let is_excepted = list.iter().filter_map(|text| text.get_ref().trim().strip_prefix('!')).any(&fits);
-    list.iter().find(|text| !is_excepted && fits(text.get_ref().trim()))
+    let is_excepted = list
+        .iter()
+        .filter_map(|text| text.get_ref().trim().strip_prefix('!'))
+        .any(&fits);
+    list.iter()
+        .find(|text| !is_excepted && fits(text.get_ref().trim()))
 }
 
 impl Reading<'_> {
@@ -66,7 +81,12 @@ impl Reading<'_> {
     }
 
     /// `written` as patterns, both as spelt and where its links lead.
-    pub fn patterns(&self, written: &str, offset: usize, grants: bool) -> Result<Vec<PathPattern>, Error> {
+    pub fn patterns(
+        &self,
+        written: &str,
+        offset: usize,
+        grants: bool,
+    ) -> Result<Vec<PathPattern>, Error> {
         let mut patterns = Vec::new();
         for context in self.contexts(grants) {
             let expanded = PathPattern::expand(written, context);
@@ -75,14 +95,21 @@ impl Reading<'_> {
                 patterns.extend(expanded);
             }
         }
-        let follows =
-            |base: &BString| base.starts_with(b"/") && !(grants && is_open_to_runs(base, self.context));
+        let follows = |base: &BString| {
+            base.starts_with(b"/") && !(grants && is_open_to_runs(base, self.context))
+        };
         let moved = |pattern: &PathPattern| {
             let base = self.facts.resolve(&pattern.base);
-            (base != pattern.base).then(|| PathPattern { base, ..pattern.clone() })
+            (base != pattern.base).then(|| PathPattern {
+                base,
+                ..pattern.clone()
+            })
         };
-        let resolved: Vec<_> =
-            patterns.iter().filter(|pattern| follows(&pattern.base)).filter_map(moved).collect();
+        let resolved: Vec<_> = patterns
+            .iter()
+            .filter(|pattern| follows(&pattern.base))
+            .filter_map(moved)
+            .collect();
         patterns.extend(resolved);
         Ok(patterns)
     }
@@ -99,13 +126,20 @@ impl Lists {
         for text in written {
             let origin = reading.origin.at(text);
             match text.get_ref().strip_prefix('!') {
-                Some(exception) => exceptions.extend(reading.patterns(exception, origin.offset, !grants)?),
+                Some(exception) => {
+                    exceptions.extend(reading.patterns(exception, origin.offset, !grants)?)
+                }
                 None => {
                     let mut patterns = reading.patterns(text.get_ref(), origin.offset, grants)?;
                     // A variable such as GOROOT=/ must not open the whole machine.
-                    patterns
-                        .retain(|pattern| !(grants && origin.layer == Layer::Builtin && pattern.base == "/"));
-                    entries.extend(patterns.into_iter().map(|pattern| Entry { pattern, origin }));
+                    patterns.retain(|pattern| {
+                        !(grants && origin.layer == Layer::Builtin && pattern.base == "/")
+                    });
+                    entries.extend(
+                        patterns
+                            .into_iter()
+                            .map(|pattern| Entry { pattern, origin }),
+                    );
                 }
             }
         }
@@ -118,13 +152,17 @@ impl Lists {
     }
 
     fn push(&mut self, entry: Entry, list: usize) {
-        self.sieve.add(self.entries.len(), &entry.pattern.plain_texts());
+        self.sieve
+            .add(self.entries.len(), &entry.pattern.plain_texts());
         self.entries.push((entry, list));
     }
 
     pub fn retain(&mut self, mut keep: impl FnMut(&Entry) -> bool) {
         self.sieve = Sieve::default();
-        for (entry, list) in std::mem::take(&mut self.entries).into_iter().filter(|(entry, _)| keep(entry)) {
+        for (entry, list) in std::mem::take(&mut self.entries)
+            .into_iter()
+            .filter(|(entry, _)| keep(entry))
+        {
             self.push(entry, list);
         }
     }
@@ -145,10 +183,23 @@ impl Lists {
             rest: pattern.rest.as_ref().map(|rest| fold(rest)),
             literal: pattern.literal,
         };
-        let exceptions = self.exceptions.iter().map(|list| list.iter().map(folded).collect()).collect();
-        let mut lists = Self { exceptions, ..Self::default() };
+        let exceptions = self
+            .exceptions
+            .iter()
+            .map(|list| list.iter().map(folded).collect())
+            .collect();
+        let mut lists = Self {
+            exceptions,
+            ..Self::default()
+        };
         for (entry, list) in &self.entries {
-            lists.push(Entry { pattern: folded(&entry.pattern), origin: entry.origin }, *list);
+            lists.push(
+                Entry {
+                    pattern: folded(&entry.pattern),
+                    origin: entry.origin,
+                },
+                *list,
+            );
         }
         self.caseless = Some((folders.clone(), lists.into()));
     }
@@ -166,7 +217,9 @@ impl Lists {
     /// The first entry that names `folder` on the way to something beneath it.
     pub fn passing_through(&self, folder: &[u8]) -> Option<&Entry> {
         let (lists, folder) = self.for_path(folder);
-        let number = lists.entries().position(|entry| entry.pattern.passes_through(&folder))?;
+        let number = lists
+            .entries()
+            .position(|entry| entry.pattern.passes_through(&folder))?;
         Some(&self.entries[number].0)
     }
 
@@ -177,11 +230,19 @@ impl Lists {
         excepts: fn(&PathPattern, &[u8]) -> bool,
     ) -> impl Iterator<Item = &'a Entry> {
         let (lists, path) = self.for_path(path);
-        lists.sieve.candidates(&path).into_iter().filter_map(move |number| {
-            let (entry, list) = &lists.entries[number];
-            let is_excepted = || lists.exceptions[*list].iter().any(|exception| excepts(exception, &path));
-            (test(&entry.pattern, &path) && !is_excepted()).then(|| &self.entries[number].0)
-        })
+        lists
+            .sieve
+            .candidates(&path)
+            .into_iter()
+            .filter_map(move |number| {
+                let (entry, list) = &lists.entries[number];
+                let is_excepted = || {
+                    lists.exceptions[*list]
+                        .iter()
+                        .any(|exception| excepts(exception, &path))
+                };
+                (test(&entry.pattern, &path) && !is_excepted()).then(|| &self.entries[number].0)
+            })
     }
 
     pub fn matching<'a>(&'a self, path: &'a [u8]) -> impl Iterator<Item = &'a Entry> {

@@ -7,7 +7,9 @@ use crate::format::Document;
 use crate::{Facts, Policy, builtin, paths};
 
 pub(crate) fn is_set(written: &[(Source, Option<Document>)]) -> bool {
-    let system = written.iter().filter(|(source, _)| source.layer == Layer::System);
+    let system = written
+        .iter()
+        .filter(|(source, _)| source.layer == Layer::System);
     system
         .flat_map(|(_, document)| document)
         .flat_map(|document| &document.locked)
@@ -27,9 +29,14 @@ pub(crate) fn usual_places(context: &Context, facts: &dyn Facts) -> Context {
 
 /// Whether the profile is that of a harness, and no other command is being run under it. Only then does it count.
 pub(crate) fn admits_profile(context: &Context) -> bool {
-    let Some(Profile::Builtin(profile)) = &context.profile else { return false };
+    let Some(Profile::Builtin(profile)) = &context.profile else {
+        return false;
+    };
     builtin::harnesses().any(|harness| harness == profile)
-        && context.command.first().is_none_or(|program| paths::name(program) == profile.as_bytes())
+        && context
+            .command
+            .first()
+            .is_none_or(|program| paths::name(program) == profile.as_bytes())
 }
 
 impl Policy {
@@ -43,7 +50,10 @@ impl Policy {
         if !self.locked {
             return Vec::new();
         }
-        let ignored = self.listing().into_iter().filter(|rule| rule.widens && rule.layer > Layer::System);
+        let ignored = self
+            .listing()
+            .into_iter()
+            .filter(|rule| rule.widens && rule.layer > Layer::System);
         let mut warnings: Vec<_> = ignored
             .map(|rule| {
                 format!(

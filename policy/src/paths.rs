@@ -29,7 +29,9 @@ pub fn join(folder: &[u8], path: &[u8]) -> BString {
 pub fn attach(folder: &[u8], path: &[u8]) -> BString {
     match path.first() {
         Some(b'/' | 0) => path.into(),
-        _ => [folder.strip_suffix(b"/").unwrap_or(folder), b"/", path].concat().into(),
+        _ => [folder.strip_suffix(b"/").unwrap_or(folder), b"/", path]
+            .concat()
+            .into(),
     }
 }
 
@@ -40,13 +42,17 @@ pub fn expand_home(home: &[u8], path: &[u8]) -> BString {
 
 /// The last component.
 pub fn name(path: &[u8]) -> &[u8] {
-    path.rsplit(|byte| *byte == b'/').find(|part| !part.is_empty()).unwrap_or_default()
+    path.rsplit(|byte| *byte == b'/')
+        .find(|part| !part.is_empty())
+        .unwrap_or_default()
 }
 
 /// The path, its folder, that folder's folder, and so on up to `/`.
 pub fn ancestors(path: &[u8]) -> impl Iterator<Item = &[u8]> {
     std::iter::successors(Some(path), |path| {
-        path.rfind_byte(b'/').filter(|_| path.len() > 1).map(|at| &path[..at.max(1)])
+        path.rfind_byte(b'/')
+            .filter(|_| path.len() > 1)
+            .map(|at| &path[..at.max(1)])
     })
 }
 
@@ -83,7 +89,9 @@ pub(crate) fn places(context: &Context) -> impl Iterator<Item = (&'static str, &
 
 /// The word for the place that `path` lies in, if any, and the way from there.
 pub(crate) fn by_place<'a>(path: &'a [u8], context: &Context) -> (&'static str, &'a [u8]) {
-    places(context).find_map(|(token, place)| Some((token, relative(path, place)?))).unwrap_or(("", path))
+    places(context)
+        .find_map(|(token, place)| Some((token, relative(path, place)?)))
+        .unwrap_or(("", path))
 }
 
 /// A pattern that matches `path` alone.
@@ -123,22 +131,32 @@ pub struct PathPattern {
 
 /// The folders that a variable lists. A `~` stays in its value where no shell has set it, as in a unit file.
 pub(crate) fn folders_in(value: &[u8], context: &Context) -> Vec<BString> {
-    let paths = value.split_str(":").map(|path| expand_home(&context.home, path));
+    let paths = value
+        .split_str(":")
+        .map(|path| expand_home(&context.home, path));
     paths.filter(|path| path.starts_with(b"/")).collect()
 }
 
 /// The folders that a pattern's first word stands for, and the rest of the pattern.
 fn roots<'a>(written: &'a [u8], context: &Context) -> Result<(Vec<BString>, &'a [u8]), String> {
-    if let Some((name, rest)) = written.strip_prefix(b"${").and_then(|inner| inner.split_once_str("}")) {
+    if let Some((name, rest)) = written
+        .strip_prefix(b"${")
+        .and_then(|inner| inner.split_once_str("}"))
+    {
         if [&b"WORKDIR"[..], b"HOME", b"TMPDIR"].contains(&name) {
             return Ok((roots(&[b"$", name].concat(), context)?.0, rest));
         }
         let (name, default) = name.split_once_str(":-").unwrap_or((name, b""));
         let value = context.variables.get(&*name.to_str_lossy());
-        let mut found = value.map(|value| folders_in(value, context)).unwrap_or_default();
+        let mut found = value
+            .map(|value| folders_in(value, context))
+            .unwrap_or_default();
         if found.is_empty() && !default.is_empty() {
             let (folders, tail) = roots(default, context)?;
-            found = folders.iter().map(|folder| [folder, tail].concat().into()).collect();
+            found = folders
+                .iter()
+                .map(|folder| [folder, tail].concat().into())
+                .collect();
         }
         return Ok((found, rest));
     }
@@ -148,9 +166,22 @@ fn roots<'a>(written: &'a [u8], context: &Context) -> Result<(Vec<BString>, &'a 
         b"**" => return Ok((vec!["/".into()], written)),
         b"~" | b"$HOME" => vec![context.home.clone()],
         b"$WORKDIR" => context.workspace.iter().cloned().collect(),
-        b"$STARTDIRS" => context.workspace.iter().chain(&context.start_folders).cloned().collect(),
-        b"$GITDIR" => context.git_folders.iter().map(|(own, _)| own.clone()).collect(),
-        b"$GITCOMMON" => context.git_folders.iter().map(|(_, shared)| shared.clone()).collect(),
+        b"$STARTDIRS" => context
+            .workspace
+            .iter()
+            .chain(&context.start_folders)
+            .cloned()
+            .collect(),
+        b"$GITDIR" => context
+            .git_folders
+            .iter()
+            .map(|(own, _)| own.clone())
+            .collect(),
+        b"$GITCOMMON" => context
+            .git_folders
+            .iter()
+            .map(|(_, shared)| shared.clone())
+            .collect(),
         b"$GITHOOKS" => context.git_hooks.clone(),
         b"$TMPDIR" => vec![context.tmpdir.clone()],
         [b'$', name @ ..] => {
@@ -171,10 +202,18 @@ fn roots<'a>(written: &'a [u8], context: &Context) -> Result<(Vec<BString>, &'a 
 
 /// Refuses a glob without braces that would not match what its author meant.
 fn validate_steps(glob: &[u8]) -> Result<(), String> {
-    for step in glob.split_str("/").filter(|step| step.find_byteset(b"$*").is_some()).map(ByteSlice::as_bstr)
+    for step in glob
+        .split_str("/")
+        .filter(|step| step.find_byteset(b"$*").is_some())
+        .map(ByteSlice::as_bstr)
     {
-        let is_name = |name: &[u8]| name.iter().all(|byte| byte.is_ascii_uppercase() || *byte == b'_');
-        let is_variable = step.strip_prefix(b"$").is_some_and(|name| !name.is_empty() && is_name(name));
+        let is_name = |name: &[u8]| {
+            name.iter()
+                .all(|byte| byte.is_ascii_uppercase() || *byte == b'_')
+        };
+        let is_variable = step
+            .strip_prefix(b"$")
+            .is_some_and(|name| !name.is_empty() && is_name(name));
         if is_variable || step.replace(r"\$", "").contains_str("${") {
             return Err(format!(
                 r"a variable can only begin a path; if `{step}` is a name, put a \ before the $"
@@ -208,8 +247,8 @@ impl PathPattern {
                 .strip_suffix(b"/**")
                 .filter(|above| glob::first_wildcard(above).is_none())
                 .unwrap_or(&rest);
-            let cut =
-                glob::first_wildcard(rest).map(|at| rest[..at].rfind_byte(b'/').map_or(0, |slash| slash + 1));
+            let cut = glob::first_wildcard(rest)
+                .map(|at| rest[..at].rfind_byte(b'/').map_or(0, |slash| slash + 1));
             let (fixed, wild) = rest.split_at(cut.unwrap_or(rest.len()));
             let wild = wild.strip_suffix(b"/").unwrap_or(wild);
             patterns.extend(folders.iter().map(|folder| Self {
@@ -247,7 +286,11 @@ impl PathPattern {
 
     /// The text that every path holds which it matches or covers.
     pub(crate) fn plain_texts(&self) -> Vec<&[u8]> {
-        let wild = self.rest.iter().filter(|_| self.base != "@").flat_map(|rest| glob::literals(rest));
+        let wild = self
+            .rest
+            .iter()
+            .filter(|_| self.base != "@")
+            .flat_map(|rest| glob::literals(rest));
         [self.base.as_slice()].into_iter().chain(wild).collect()
     }
 
@@ -255,10 +298,17 @@ impl PathPattern {
     pub fn passes_through(&self, folder: &[u8]) -> bool {
         let on_the_way = |(rest, way): (&BString, &[u8])| {
             let heads = rest.find_iter("/").map(|slash| &rest[..slash]);
-            way.is_empty() || heads.filter(|head| *head != b"**").any(|head| glob::matches_path(head, way))
+            way.is_empty()
+                || heads
+                    .filter(|head| *head != b"**")
+                    .any(|head| glob::matches_path(head, way))
         };
         is_beneath(&self.base, folder)
-            || self.rest.as_ref().zip(relative(folder, &self.base)).is_some_and(on_the_way)
+            || self
+                .rest
+                .as_ref()
+                .zip(relative(folder, &self.base))
+                .is_some_and(on_the_way)
     }
 
     /// Whether this names a part of what `wider` does: something strictly beneath it, or the very file.

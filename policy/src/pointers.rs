@@ -14,9 +14,15 @@ struct Pointer<'a> {
 impl<'a> Pointer<'a> {
     fn read(path: &[u8], content: &'a [u8]) -> Option<Self> {
         let line = content.strip_suffix(b"\n").unwrap_or(content);
-        let written = if paths::name(path) == b".git" { line.strip_prefix(b"gitdir: ")? } else { line };
-        (!written.iter().any(u8::is_ascii_control))
-            .then(|| Self { folder: paths::join(path, b".."), written })
+        let written = if paths::name(path) == b".git" {
+            line.strip_prefix(b"gitdir: ")?
+        } else {
+            line
+        };
+        (!written.iter().any(u8::is_ascii_control)).then(|| Self {
+            folder: paths::join(path, b".."),
+            written,
+        })
     }
 
     fn target(&self) -> BString {
@@ -25,7 +31,9 @@ impl<'a> Pointer<'a> {
 
     /// Its steps, after those by which it first climbs.
     fn descent(&self) -> impl Iterator<Item = &[u8]> {
-        self.written.split_str("/").skip_while(|step| *step == b"..")
+        self.written
+            .split_str("/")
+            .skip_while(|step| *step == b"..")
     }
 
     /// Whether, once its folder has been moved, its way could pass through a name that no rule keeps from being a link.
@@ -46,12 +54,16 @@ impl Policy {
         if content.is_empty() {
             return true;
         }
-        let Some(pointer) = Pointer::read(path, content) else { return false };
+        let Some(pointer) = Pointer::read(path, content) else {
+            return false;
+        };
         let target = pointer.target();
         let is_fixed = folder_of(&target, &self.context).is_some_and(|top| {
             match self.steers_own_repository(&paths::attach(top, b"HEAD")) {
                 // The gate looks for a `.git` in each folder that is moved, but only where undo saves.
-                true => !pointer.is_loose() || (path.ends_with(b"/.git") && !self.may_be_unsaved(path)),
+                true => {
+                    !pointer.is_loose() || (path.ends_with(b"/.git") && !self.may_be_unsaved(path))
+                }
                 // Were it beside the pointer and not above it, a link could later be put on the way.
                 false => !pointer.is_loose() && paths::is_within(path, &paths::join(top, b"..")),
             }
@@ -59,7 +71,10 @@ impl Policy {
         let has_detour = pointer.descent().any(|step| step == b"..");
         is_fixed
             && !has_detour
-            && self.file(&paths::attach(&target, b"config"), Access::Write).category == category::PROTECTED
+            && self
+                .file(&paths::attach(&target, b"config"), Access::Write)
+                .category
+                == category::PROTECTED
             && facts.resolve(&paths::attach(&pointer.folder, pointer.written)) == target
     }
 }

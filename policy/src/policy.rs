@@ -28,7 +28,10 @@ pub struct UndoLimits {
 
 impl Default for UndoLimits {
     fn default() -> Self {
-        Self { size: 4_000_000_000, age: Duration::from_secs(14 * 24 * 3600) }
+        Self {
+            size: 4_000_000_000,
+            age: Duration::from_secs(14 * 24 * 3600),
+        }
     }
 }
 
@@ -47,7 +50,10 @@ impl Origin {
     }
 
     pub fn at<T>(self, value: &Spanned<T>) -> Self {
-        Self { offset: value.span().start, ..self }
+        Self {
+            offset: value.span().start,
+            ..self
+        }
     }
 }
 
@@ -83,7 +89,10 @@ pub struct Policy {
 
 /// The built-in fragments that the profile and the trusted files ask for, by the names of their sources.
 fn included(sources: &[(Source, Option<Document>)], profile: Option<&Profile>) -> Vec<String> {
-    let trusted = sources.iter().filter(|(source, _)| source.trusted).flat_map(|(_, document)| document);
+    let trusted = sources
+        .iter()
+        .filter(|(source, _)| source.trusted)
+        .flat_map(|(_, document)| document);
     let profile = match profile {
         Some(Profile::Builtin(name)) => Some(name),
         _ => None,
@@ -101,7 +110,10 @@ impl Policy {
     pub fn compile(sources: &[Source], context: Context, facts: &dyn Facts) -> Result<Self, Error> {
         let applies = |source: &&Source| {
             source.zone.as_ref().is_none_or(|zone| {
-                context.zone.as_ref().is_some_and(|chosen| chosen.eq_ignore_ascii_case(zone))
+                context
+                    .zone
+                    .as_ref()
+                    .is_some_and(|chosen| chosen.eq_ignore_ascii_case(zone))
             })
         };
         let mut written = Vec::new();
@@ -117,7 +129,11 @@ impl Policy {
         for (source, _) in &mut written {
             source.trusted &= !locked || source.layer <= Layer::System;
         }
-        let profile = if !locked || lock::admits_profile(&context) { context.profile.as_ref() } else { None };
+        let profile = if !locked || lock::admits_profile(&context) {
+            context.profile.as_ref()
+        } else {
+            None
+        };
         let sources: Vec<_> = builtin::sources(&included(&written, profile))
             .map(|source| (source, None))
             .chain(written)
@@ -148,13 +164,24 @@ impl Policy {
                 None if builtin::has_places(source) => builtin::document(source)?,
                 None => continue,
             };
-            let origin = Origin { source: index, offset: 0, layer: source.layer };
+            let origin = Origin {
+                source: index,
+                offset: 0,
+                layer: source.layer,
+            };
             policy.add_settings(source, document, origin)?;
-            let reading =
-                Reading { source, origin, context: &policy.context, usual: policy.usual.as_ref(), facts };
+            let reading = Reading {
+                source,
+                origin,
+                context: &policy.context,
+                usual: policy.usual.as_ref(),
+                facts,
+            };
             policy.files.add(&document.files, &reading)?;
             for rule in &document.content {
-                policy.contents.push(ContentRule::new(rule, &reading, &mut policy.files.ask)?);
+                policy
+                    .contents
+                    .push(ContentRule::new(rule, &reading, &mut policy.files.ask)?);
             }
             policy.hosts.add(&document.network, &reading)?;
             policy.sockets.add(&document.network, &reading)?;
@@ -163,9 +190,14 @@ impl Policy {
         policy.files.withhold_credentials(facts);
         policy.find_caseless_folders(facts);
         policy.sources = sources;
-        let mut written = policy.sources.iter().filter_map(|(_, document)| document.as_ref());
+        let mut written = policy
+            .sources
+            .iter()
+            .filter_map(|(_, document)| document.as_ref());
         if written.any(|document| {
-            !(document.command.is_empty() && document.program.is_empty() && document.effect.is_empty())
+            !(document.command.is_empty()
+                && document.program.is_empty()
+                && document.effect.is_empty())
         }) {
             policy.commands = policy.compile_commands(facts)?.into();
         }
@@ -174,22 +206,38 @@ impl Policy {
 
     pub(crate) fn document(&self, index: usize) -> Result<&Document, Error> {
         let (source, document) = &self.sources[index];
-        document.as_ref().map_or_else(|| builtin::document(source), Ok)
+        document
+            .as_ref()
+            .map_or_else(|| builtin::document(source), Ok)
     }
 
     fn compile_commands(&self, facts: &dyn Facts) -> Result<CommandRules, Error> {
         // No profile lets a program into a locked allowlist.
-        let profile = if self.locked { None } else { self.context.profile.as_ref() };
+        let profile = if self.locked {
+            None
+        } else {
+            self.context.profile.as_ref()
+        };
         let included = included(&self.sources, profile);
         let mut commands = CommandRules::default();
         for (index, (source, _)) in self.sources.iter().enumerate() {
             // What a fragment lets run matters only to an allowlist, and there it has to be asked for.
-            let may_allow =
-                source.trusted && (source.layer > Layer::Builtin || included.contains(&source.name));
-            let origin = Origin { source: index, offset: 0, layer: source.layer };
+            let may_allow = source.trusted
+                && (source.layer > Layer::Builtin || included.contains(&source.name));
+            let origin = Origin {
+                source: index,
+                offset: 0,
+                layer: source.layer,
+            };
             commands.add(
                 self.document(index)?,
-                &Reading { source, origin, context: &self.context, usual: self.usual.as_ref(), facts },
+                &Reading {
+                    source,
+                    origin,
+                    context: &self.context,
+                    usual: self.usual.as_ref(),
+                    facts,
+                },
                 may_allow,
             )?;
         }
@@ -197,8 +245,10 @@ impl Policy {
     }
 
     pub(crate) fn commands(&self) -> &CommandRules {
-        self.commands
-            .get_or_init(|| self.compile_commands(&crate::NoFacts).unwrap_or_else(CommandRules::broken))
+        self.commands.get_or_init(|| {
+            self.compile_commands(&crate::NoFacts)
+                .unwrap_or_else(CommandRules::broken)
+        })
     }
 
     /// Does now what the first command would otherwise wait for.
@@ -206,12 +256,30 @@ impl Policy {
         self.commands();
     }
 
-    fn add_settings(&mut self, source: &Source, document: &Document, origin: Origin) -> Result<(), Error> {
-        let locks = document.command.iter().filter(|rule| rule.get_ref().locked).map(Spanned::span);
-        if let Some(lock) = document.locked.iter().map(Spanned::span).chain(locks).next()
+    fn add_settings(
+        &mut self,
+        source: &Source,
+        document: &Document,
+        origin: Origin,
+    ) -> Result<(), Error> {
+        let locks = document
+            .command
+            .iter()
+            .filter(|rule| rule.get_ref().locked)
+            .map(Spanned::span);
+        if let Some(lock) = document
+            .locked
+            .iter()
+            .map(Spanned::span)
+            .chain(locks)
+            .next()
             && origin.layer != Layer::System
         {
-            return Err(Error::at(source, lock.start, "only the system policy can lock rules"));
+            return Err(Error::at(
+                source,
+                lock.start,
+                "only the system policy can lock rules",
+            ));
         }
         if origin.layer != Layer::System || source.zone.is_some() {
             if let Some(limits) = &document.limits {
@@ -228,28 +296,47 @@ impl Policy {
                     "only the system policy can restrict learn mode",
                 ));
             }
-            document.approval.approvers.iter().try_for_each(|list| self.narrow_approvers(source, list))?;
+            document
+                .approval
+                .approvers
+                .iter()
+                .try_for_each(|list| self.narrow_approvers(source, list))?;
         }
         if let Some(learn) = &document.learn {
-            self.learning_ban =
-                self.learning_ban.or((learn.get_ref().allowed == Some(false)).then(|| origin.at(learn)));
+            self.learning_ban = self
+                .learning_ban
+                .or((learn.get_ref().allowed == Some(false)).then(|| origin.at(learn)));
             self.keeps_denials |= learn.get_ref().keep_denials;
         }
         let may_widen = source.trusted;
         if let Some(locked) = document.locked.as_ref().filter(|locked| *locked.get_ref()) {
             self.lock.get_or_insert(origin.at(locked));
         }
-        if let Some(mode) = document.mode.as_ref().filter(|mode| *mode.get_ref() == Mode::Allowlist) {
+        if let Some(mode) = document
+            .mode
+            .as_ref()
+            .filter(|mode| *mode.get_ref() == Mode::Allowlist)
+        {
             self.allowlist.get_or_insert(origin.at(mode));
         }
-        if let Some(timeout) =
-            document.approval.timeout.filter(|&timeout| may_widen || timeout < self.timeout)
+        if let Some(timeout) = document
+            .approval
+            .timeout
+            .filter(|&timeout| may_widen || timeout < self.timeout)
         {
             self.timeout = timeout;
         }
-        if let Some(undo) = document.undo.as_ref().filter(|_| may_widen).map(Spanned::get_ref) {
+        if let Some(undo) = document
+            .undo
+            .as_ref()
+            .filter(|_| may_widen)
+            .map(Spanned::get_ref)
+        {
             let UndoLimits { size, age } = self.undo;
-            self.undo = UndoLimits { size: undo.max_size.unwrap_or(size), age: undo.max_age.unwrap_or(age) };
+            self.undo = UndoLimits {
+                size: undo.max_size.unwrap_or(size),
+                age: undo.max_age.unwrap_or(age),
+            };
         }
         if let Some(trace) = &document.process.trace {
             let before = self.trace.map_or(Decision::Ask, |(decision, _)| decision);
@@ -260,7 +347,11 @@ impl Policy {
         Ok(())
     }
 
-    fn narrow_approvers(&mut self, source: &Source, list: &Spanned<Vec<Approver>>) -> Result<(), Error> {
+    fn narrow_approvers(
+        &mut self,
+        source: &Source,
+        list: &Spanned<Vec<Approver>>,
+    ) -> Result<(), Error> {
         let mut ways = Vec::new();
         for approver in list.get_ref() {
             let Approver::Way(way) = approver else {
@@ -283,18 +374,30 @@ impl Policy {
     }
 
     pub fn mode(&self) -> Mode {
-        if self.allowlist.is_some() { Mode::Allowlist } else { Mode::Guard }
+        if self.allowlist.is_some() {
+            Mode::Allowlist
+        } else {
+            Mode::Guard
+        }
     }
 
     /// `file:line`.
     pub(crate) fn cite(&self, origin: Origin) -> String {
-        let cite =
-            |(source, _): &(Source, _)| format!("{}:{}", source.name, format::line_at(source, origin.offset));
-        self.sources.get(origin.source).map(cite).unwrap_or_default()
+        let cite = |(source, _): &(Source, _)| {
+            format!("{}:{}", source.name, format::line_at(source, origin.offset))
+        };
+        self.sources
+            .get(origin.source)
+            .map(cite)
+            .unwrap_or_default()
     }
 
     pub(crate) fn ruled(&self, verdict: Verdict, origin: Origin) -> Verdict {
-        Verdict { rule: self.cite(origin), layer: Some(origin.layer), ..verdict }
+        Verdict {
+            rule: self.cite(origin),
+            layer: Some(origin.layer),
+            ..verdict
+        }
     }
 
     /// Whether a grant written at `origin` counts, given the system layer's lock.
@@ -309,22 +412,42 @@ impl Policy {
 
     /// The verdict where no rule matches: `decision`, unless this is an allowlist.
     pub(crate) fn unmatched(&self, verdict: Verdict, grant: Option<Grant>) -> Verdict {
-        let verdict = Verdict { grant: grant.filter(|_| !self.locked), ..verdict };
-        let Some(origin) = self.allowlist else { return verdict };
+        let verdict = Verdict {
+            grant: grant.filter(|_| !self.locked),
+            ..verdict
+        };
+        let Some(origin) = self.allowlist else {
+            return verdict;
+        };
         let reason = "no rule allows it, and the policy is an allowlist".into();
-        Verdict { decision: Decision::Deny, reason, rule: self.cite(origin), ..verdict }
+        Verdict {
+            decision: Decision::Deny,
+            reason,
+            rule: self.cite(origin),
+            ..verdict
+        }
     }
 
     /// Whether one process of the run may trace, or reach into, another.
     pub fn trace(&self) -> Verdict {
-        let reason = "a traced program can be made to do anything, and its commands cannot be confirmed";
-        let verdict =
-            Verdict { risk: Risk::High, ..Verdict::new(Decision::Ask, Kind::Trace, "tracing", reason) };
+        let reason =
+            "a traced program can be made to do anything, and its commands cannot be confirmed";
+        let verdict = Verdict {
+            risk: Risk::High,
+            ..Verdict::new(Decision::Ask, Kind::Trace, "tracing", reason)
+        };
         match self.trace {
             Some((decision, origin)) => {
-                let grant =
-                    (decision == Decision::Ask && self.user_may_allow(origin)).then_some(Grant::Trace);
-                self.ruled(Verdict { decision, grant, ..verdict }, origin)
+                let grant = (decision == Decision::Ask && self.user_may_allow(origin))
+                    .then_some(Grant::Trace);
+                self.ruled(
+                    Verdict {
+                        decision,
+                        grant,
+                        ..verdict
+                    },
+                    origin,
+                )
             }
             None => self.unmatched(verdict, Some(Grant::Trace)),
         }

@@ -9,19 +9,26 @@ use crate::{Facts, Policy, Verdict};
 impl Policy {
     /// The objections to all of it, or else the verdicts that allow it.
     pub fn consult(&self, consultation: &Consultation, facts: &dyn Facts) -> Vec<Verdict> {
-        if let Some(denial) = consultation.tool.as_ref().and_then(|name| self.tool_denial(name)) {
+        if let Some(denial) = consultation
+            .tool
+            .as_ref()
+            .and_then(|name| self.tool_denial(name))
+        {
             return vec![denial];
         }
         // Only the gate can tell the run's own server from another, and it does when the connection is made.
         let is_left_to_gate = |check: &Check, verdict: &Verdict| {
-            let is_local = |url: &str| Endpoint::of_url(url).is_some_and(|(to, _)| to.host == LOCALHOST);
+            let is_local =
+                |url: &str| Endpoint::of_url(url).is_some_and(|(to, _)| to.host == LOCALHOST);
             consultation.tool.is_some()
                 && facts.is_in_run()
                 && verdict.decision == Decision::Ask
                 && matches!(check, Check::Network { url } if is_local(url))
         };
         let of_check = |check| {
-            self.verdicts(check, facts).into_iter().filter(move |verdict| !is_left_to_gate(check, verdict))
+            self.verdicts(check, facts)
+                .into_iter()
+                .filter(move |verdict| !is_left_to_gate(check, verdict))
         };
         let mut verdicts: Vec<_> = consultation.checks.iter().flat_map(of_check).collect();
         // What would be refused in silence later raises no card now.
@@ -43,13 +50,20 @@ impl Policy {
         file: &[u8],
         facts: &dyn Facts,
     ) -> Question {
-        let riskiest = objections.iter().rev().max_by_key(|objection| objection.risk as u8);
+        let riskiest = objections
+            .iter()
+            .rev()
+            .max_by_key(|objection| objection.risk as u8);
         let verdict = Verdict::sum(riskiest.cloned().into_iter().collect());
         let mut reasons: Vec<_> = objections
             .iter()
             .map(|objection| match objections {
                 [_] if objection.subject == consultation.subject() => objection.reason.clone(),
-                _ => format!("{}: {}", text::shortened(masked(&objection.subject), 200), objection.reason),
+                _ => format!(
+                    "{}: {}",
+                    text::shortened(masked(&objection.subject), 200),
+                    objection.reason
+                ),
             })
             .collect();
         reasons.dedup();

@@ -18,15 +18,17 @@ impl Policy {
     /// Whether something is granted beneath this folder, which is then of no use without it.
     pub fn leads_to_grant(&self, folder: &[u8], access: Access) -> bool {
         self.grants(access).any(|Entry { pattern, .. }| {
-            paths::is_beneath(&pattern.base, folder) || (pattern.base == folder && pattern.rest.is_some())
+            paths::is_beneath(&pattern.base, folder)
+                || (pattern.base == folder && pattern.rest.is_some())
         })
     }
 
     /// Why a folder may not be listed. Names are private only in the home folder, and where a rule denies them.
     pub fn listing_objection(&self, folder: &[u8]) -> Option<Verdict> {
-        let verdict = (!self.is_granted(folder, Access::Read)).then(|| self.file(folder, Access::Read))?;
-        let is_private =
-            paths::is_within(folder, &self.context.home) && !self.leads_to_grant(folder, Access::Read);
+        let verdict =
+            (!self.is_granted(folder, Access::Read)).then(|| self.file(folder, Access::Read))?;
+        let is_private = paths::is_within(folder, &self.context.home)
+            && !self.leads_to_grant(folder, Access::Read);
         let stands = match verdict.layer {
             Some(_) => verdict.decision == Decision::Deny,
             None => is_private && !verdict.is_allowed(),
@@ -37,13 +39,22 @@ impl Policy {
     /// Why `path` may not be made to lead elsewhere, by a link or a rename: rules name places beneath it.
     pub fn shelter(&self, path: &[u8]) -> Option<Verdict> {
         let verdict = |decision, reason: &str| {
-            Verdict::new(decision, Kind::File, format!("changing {}", shown(path)), reason)
-                .about(Target::file(path, Access::Write))
+            Verdict::new(
+                decision,
+                Kind::File,
+                format!("changing {}", shown(path)),
+                reason,
+            )
+            .about(Target::file(path, Access::Write))
         };
         let mut own = self.context.sealed.iter().chain(&self.context.frozen);
         if own.any(|place| place != path && self.caseless.is_within(place, path)) {
             let verdict = verdict(Decision::Deny, "it holds warden's own files");
-            return Some(Verdict { rule: "built in".into(), layer: Some(Layer::System), ..verdict });
+            return Some(Verdict {
+                rule: "built in".into(),
+                layer: Some(Layer::System),
+                ..verdict
+            });
         }
         let restrictions = [&self.files.deny, &self.files.ask, &self.files.secret];
         // The next run would follow a link here, and grant wherever it leads.
@@ -51,7 +62,9 @@ impl Policy {
             paths::is_within(&grant.pattern.base, path)
                 && !is_open_to_runs(&grant.pattern.base, &self.context)
         };
-        let rule = restrictions.into_iter().find_map(|lists| lists.passing_through(path));
+        let rule = restrictions
+            .into_iter()
+            .find_map(|lists| lists.passing_through(path));
         let (entry, reason) = match rule {
             Some(rule) if rule.origin.layer == Layer::Builtin && self.is_in_project(path) => {
                 (rule, RUNS_LATER)
@@ -62,7 +75,10 @@ impl Policy {
             ),
         };
         Some(self.ruled(
-            Verdict { category: category::PROTECTED.into(), ..verdict(Decision::Ask, reason) },
+            Verdict {
+                category: category::PROTECTED.into(),
+                ..verdict(Decision::Ask, reason)
+            },
             entry.origin,
         ))
     }
@@ -77,7 +93,9 @@ impl Policy {
 
     /// Whether this is the run's harness, by its first words, and `path` a secret that it loads unasked.
     pub fn is_autoload(&self, path: &[u8], words: impl FnOnce() -> Vec<Vec<u8>>) -> bool {
-        let Some(Profile::Builtin(harness)) = &self.context.profile else { return false };
+        let Some(Profile::Builtin(harness)) = &self.context.profile else {
+            return false;
+        };
         self.files.autoload.matching(path).next().is_some()
             && words()
                 .iter()
@@ -88,8 +106,15 @@ impl Policy {
 
     /// The rule that would grant a whole folder.
     pub fn folder_grant(&self, folder: &[u8], access: Access) -> Option<Grant> {
-        let pattern = format!("{}/**", paths::anchored(folder, &self.context)?.trim_end_matches('/'));
-        Some(if access == Access::Write { Grant::Write(pattern) } else { Grant::Read(pattern) })
+        let pattern = format!(
+            "{}/**",
+            paths::anchored(folder, &self.context)?.trim_end_matches('/')
+        );
+        Some(if access == Access::Write {
+            Grant::Write(pattern)
+        } else {
+            Grant::Read(pattern)
+        })
     }
 
     /// Whether a built-in fragment lets `path` be changed, as it does a toolchain's cache or a harness's state.
@@ -103,11 +128,17 @@ impl Policy {
     /// Whether `path` is the owner's work, and not in a scratch folder or a toolchain's cache.
     pub fn is_work(&self, path: &[u8]) -> bool {
         let is_passing = || {
-            self.is_cache(path) || self.files.scratch.matching(path).any(|grant| self.reaches(grant, path))
+            self.is_cache(path)
+                || self
+                    .files
+                    .scratch
+                    .matching(path)
+                    .any(|grant| self.reaches(grant, path))
         };
         let is_named = || {
             self.files.write.matching(path).any(|grant| {
-                grant.origin.layer > Layer::Builtin && is_open_to_runs(&grant.pattern.base, &self.context)
+                grant.origin.layer > Layer::Builtin
+                    && is_open_to_runs(&grant.pattern.base, &self.context)
             })
         };
         self.is_in_project(path) || !is_passing() || is_named()
@@ -115,7 +146,11 @@ impl Policy {
 
     /// The workspace, or the repository of a linked worktree.
     pub fn is_in_project(&self, path: &[u8]) -> bool {
-        let mut folders = self.context.git_folders.iter().flat_map(|(own, shared)| [own, shared]);
+        let mut folders = self
+            .context
+            .git_folders
+            .iter()
+            .flat_map(|(own, shared)| [own, shared]);
         self.is_in_workspace(path) || folders.any(|folder| paths::is_within(path, folder))
     }
 }

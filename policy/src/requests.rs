@@ -19,12 +19,17 @@ pub(crate) struct RequestPattern {
 /// The path that is both judged and sent: no dot segments, no doubled slashes, and no needless escapes.
 pub fn normalised(path: &str) -> Result<String, &'static str> {
     let mut steps: Vec<String> = Vec::new();
-    for step in path.strip_prefix('/').ok_or("its path does not begin with a slash")?.split('/') {
+    for step in path
+        .strip_prefix('/')
+        .ok_or("its path does not begin with a slash")?
+        .split('/')
+    {
         let mut pieces = step.split('%');
         let mut plain = pieces.next().unwrap_or_default().to_owned();
         for piece in pieces {
-            let digits =
-                piece.get(..2).filter(|digits| digits.bytes().all(|digit| digit.is_ascii_hexdigit()));
+            let digits = piece
+                .get(..2)
+                .filter(|digits| digits.bytes().all(|digit| digit.is_ascii_hexdigit()));
             match digits.and_then(|digits| u8::from_str_radix(digits, 16).ok()) {
                 Some(byte) if byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) => {
                     plain.extend([byte.into()].into_iter().chain(piece[2..].chars()))
@@ -55,8 +60,13 @@ pub fn normalised(path: &str) -> Result<String, &'static str> {
 fn loosest(path: &str) -> String {
     let once = percent_decode_str(path).decode_utf8_lossy();
     let twice = percent_decode_str(&once).decode_utf8_lossy().to_lowercase();
-    let steps = twice.split(['/', '\\']).map(|step| step.split([';', '\0']).next().unwrap_or_default());
-    steps.filter(|step| !matches!(*step, "" | ".")).flat_map(|step| ["/", step]).collect()
+    let steps = twice
+        .split(['/', '\\'])
+        .map(|step| step.split([';', '\0']).next().unwrap_or_default());
+    steps
+        .filter(|step| !matches!(*step, "" | "."))
+        .flat_map(|step| ["/", step])
+        .collect()
 }
 
 /// Whether a request only fetches from a git repository. `rest` is its path beneath the repository's.
@@ -65,7 +75,9 @@ pub(crate) fn is_git_fetch(method: &str, rest: &str) -> bool {
     match method {
         "GET" | "HEAD" => {
             ["/info/refs", "/HEAD"].contains(&rest)
-                || ["/objects/", "/info/lfs/", "/gitlab-lfs/"].iter().any(|folder| rest.starts_with(folder))
+                || ["/objects/", "/info/lfs/", "/gitlab-lfs/"]
+                    .iter()
+                    .any(|folder| rest.starts_with(folder))
         }
         _ => method == "POST" && ["/git-upload-pack", "/info/lfs/objects/batch"].contains(&rest),
     }
@@ -77,7 +89,8 @@ pub(crate) fn is_download(method: &str, rest: Option<&str>) -> bool {
         let kind = rest.strip_prefix("/-/npm/v1/security/");
         method == "POST" && matches!(kind, Some("advisories/bulk" | "audits/quick" | "audits"))
     };
-    matches!(method, "GET" | "HEAD") || rest.is_some_and(|rest| is_audit(rest) || is_git_fetch(method, rest))
+    matches!(method, "GET" | "HEAD")
+        || rest.is_some_and(|rest| is_audit(rest) || is_git_fetch(method, rest))
 }
 
 /// The pattern that matches this request and no other.
@@ -95,12 +108,17 @@ fn fits(pattern: &str, path: &str) -> bool {
 impl RequestPattern {
     pub fn parse(written: &str) -> Result<Self, String> {
         match written.split_whitespace().collect::<Vec<_>>()[..] {
-            [method, path] if path.starts_with('/') => glob::validate(path.as_bytes()).map(|()| Self {
-                method: method.to_uppercase(),
-                path: path.into(),
-                encoded: utf8_percent_encode(path, CONTROLS).to_string(),
-                loose: [path.to_lowercase().trim_end_matches('/').into(), loosest(path)],
-            }),
+            [method, path] if path.starts_with('/') => {
+                glob::validate(path.as_bytes()).map(|()| Self {
+                    method: method.to_uppercase(),
+                    path: path.into(),
+                    encoded: utf8_percent_encode(path, CONTROLS).to_string(),
+                    loose: [
+                        path.to_lowercase().trim_end_matches('/').into(),
+                        loosest(path),
+                    ],
+                })
+            }
             _ => Err(format!(
                 "`{written}` is not a request; write a method and a path, such as \"GET /v1/**\""
             )),
@@ -111,18 +129,31 @@ impl RequestPattern {
     pub fn validate_as_deny(&self) -> Result<(), String> {
         let Self { method, path, .. } = self;
         let is_placeholder = |step: &&str| {
-            step.starts_with(':') || (step.starts_with('{') && step.ends_with('}') && !step.contains(','))
+            step.starts_with(':')
+                || (step.starts_with('{') && step.ends_with('}') && !step.contains(','))
         };
         let is_several = method.contains('|') || (method.contains(',') && !method.contains('{'));
-        let meant = METHODS.iter().find(|known| strsim::damerau_levenshtein(known, method) == 1);
-        match (path.split('/').find(is_placeholder), meant.filter(|_| !method.contains(['*', '?']))) {
-            _ if is_several || method == "ANY" || method == "ALL" => {
-                Err(format!("`{method}` is no method; write `*` for all, or `{{POST,DELETE}}` for some"))
-            }
+        let meant = METHODS
+            .iter()
+            .find(|known| strsim::damerau_levenshtein(known, method) == 1);
+        match (
+            path.split('/').find(is_placeholder),
+            meant.filter(|_| !method.contains(['*', '?'])),
+        ) {
+            _ if is_several || method == "ANY" || method == "ALL" => Err(format!(
+                "`{method}` is no method; write `*` for all, or `{{POST,DELETE}}` for some"
+            )),
             (_, Some(meant)) => Err(format!("`{method}` is no method; did you mean `{meant}`?")),
-            (Some(step), _) => Err(format!("`{step}` matches only itself; write `*` for any one step")),
-            _ if path.split_once('?').is_some_and(|(_, query)| query.contains('=')) => {
-                Err(format!("a rule does not see the query in `{path}`; leave it out"))
+            (Some(step), _) => Err(format!(
+                "`{step}` matches only itself; write `*` for any one step"
+            )),
+            _ if path
+                .split_once('?')
+                .is_some_and(|(_, query)| query.contains('=')) =>
+            {
+                Err(format!(
+                    "a rule does not see the query in `{path}`; leave it out"
+                ))
             }
             _ => Ok(()),
         }
@@ -144,6 +175,7 @@ impl RequestPattern {
     /// For a deny: whether any server might take the request for one that matches.
     pub fn may_match(&self, method: &str, path: &str) -> bool {
         let fits_loosely = |path: String| self.loose.iter().any(|pattern| fits(pattern, &path));
-        self.has_method(&method.to_uppercase()) && (fits(&self.path, path) || fits_loosely(loosest(path)))
+        self.has_method(&method.to_uppercase())
+            && (fits(&self.path, path) || fits_loosely(loosest(path)))
     }
 }

@@ -60,10 +60,19 @@ impl Policy {
             return Area::Disposable;
         }
         if self.is_cache(path) {
-            return if self.is_cache_bookkeeping(path) { Area::Disposable } else { Area::Cache };
+            return if self.is_cache_bookkeeping(path) {
+                Area::Disposable
+            } else {
+                Area::Cache
+            };
         }
         let mut top: &[u8] = b"/";
-        for grant in self.files.scratch.matching(path).filter(|grant| self.reaches(grant, path)) {
+        for grant in self
+            .files
+            .scratch
+            .matching(path)
+            .filter(|grant| self.reaches(grant, path))
+        {
             if grant.origin.layer > Layer::Builtin {
                 return Area::Disposable;
             }
@@ -71,11 +80,18 @@ impl Policy {
                 top = &grant.pattern.base;
             }
         }
-        if self.is_tools_scratch(path) { Area::Disposable } else { Area::Scratch(top) }
+        if self.is_tools_scratch(path) {
+            Area::Disposable
+        } else {
+            Area::Scratch(top)
+        }
     }
 
     fn built_in_unsaved<'a>(&'a self, path: &'a [u8]) -> impl Iterator<Item = &'a Entry> {
-        self.files.unsaved.covering(path).filter(|entry| entry.origin.layer == Layer::Builtin)
+        self.files
+            .unsaved
+            .covering(path)
+            .filter(|entry| entry.origin.layer == Layer::Builtin)
     }
 
     fn is_cache_bookkeeping(&self, path: &[u8]) -> bool {
@@ -83,7 +99,9 @@ impl Policy {
         if self.files.ask.covering(path).next().is_some() && self.role(path).is_none() {
             return false;
         }
-        let has_ending = BOOKKEEPING_ENDINGS.iter().any(|ending| path.ends_with(ending.as_bytes()));
+        let has_ending = BOOKKEEPING_ENDINGS
+            .iter()
+            .any(|ending| path.ends_with(ending.as_bytes()));
         (has_ending && !self.is_in_package(path))
             || path.contains_str("/__pycache__")
             || self.built_in_unsaved(path).next().is_some()
@@ -92,16 +110,31 @@ impl Policy {
     /// Whether `path` is in a tool's own folder for temporary files, and the owner has not moved in there too.
     fn is_tools_scratch(&self, path: &[u8]) -> bool {
         let context = &self.context;
-        let owners_places = || context.workspace.iter().chain([&context.home, &context.tmpdir]);
-        self.built_in_unsaved(path).any(|entry| !owners_places().any(|place| entry.pattern.covers(place)))
+        let owners_places = || {
+            context
+                .workspace
+                .iter()
+                .chain([&context.home, &context.tmpdir])
+        };
+        self.built_in_unsaved(path)
+            .any(|entry| !owners_places().any(|place| entry.pattern.covers(place)))
     }
 
     /// The outermost place at or above `path` that a person has named in `[files] unsaved`.
     pub fn excluded_place<'a>(&self, path: &'a [u8]) -> Option<&'a [u8]> {
-        let is_persons = |entry: &&Entry| entry.origin.layer > Layer::Builtin && self.may_grant(entry.origin);
-        let outermost =
-            |entry: &Entry| paths::ancestors(path).filter(|above| entry.pattern.matches(above)).last();
-        self.files.unsaved.covering(path).filter(is_persons).filter_map(outermost).min()
+        let is_persons =
+            |entry: &&Entry| entry.origin.layer > Layer::Builtin && self.may_grant(entry.origin);
+        let outermost = |entry: &Entry| {
+            paths::ancestors(path)
+                .filter(|above| entry.pattern.matches(above))
+                .last()
+        };
+        self.files
+            .unsaved
+            .covering(path)
+            .filter(is_persons)
+            .filter_map(outermost)
+            .min()
     }
 
     /// Whether undo may leave out a path in the workspace, whatever marks its folders have.
@@ -120,7 +153,9 @@ impl Policy {
 
     /// Whether this program keeps a cache in order, and no run can have put it there.
     pub fn is_cache_manager(&self, program: &[u8]) -> bool {
-        CACHE_MANAGERS.iter().any(|name| name.as_bytes() == paths::name(program))
+        CACHE_MANAGERS
+            .iter()
+            .any(|name| name.as_bytes() == paths::name(program))
             && !self.is_open_to_change(program)
     }
 }

@@ -27,15 +27,23 @@ fn is_blank_example(line: &str) -> bool {
 fn has_login(line: &str) -> bool {
     line.split("://").skip(1).any(|url| {
         let authority = url.split(['/', ' ']).next().unwrap_or_default();
-        authority.rsplit_once('@').is_some_and(|(login, _)| login.contains(':'))
+        authority
+            .rsplit_once('@')
+            .is_some_and(|(login, _)| login.contains(':'))
     })
 }
 
 pub(crate) fn holds_credential(content: &[u8]) -> bool {
-    content.to_str_lossy().lines().filter(|line| !is_blank_example(line)).any(|line| {
-        let lower = line.to_ascii_lowercase();
-        CREDENTIAL_WORDS.iter().any(|word| lower.contains(word)) || has_login(line) || masked(line) != line
-    })
+    content
+        .to_str_lossy()
+        .lines()
+        .filter(|line| !is_blank_example(line))
+        .any(|line| {
+            let lower = line.to_ascii_lowercase();
+            CREDENTIAL_WORDS.iter().any(|word| lower.contains(word))
+                || has_login(line)
+                || masked(line) != line
+        })
 }
 
 #[cfg(test)]

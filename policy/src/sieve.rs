@@ -17,7 +17,11 @@ pub struct Sieve {
 
 impl Default for Sieve {
     fn default() -> Self {
-        Self { filed: BTreeMap::new(), marks: [0; _], unfiled: Vec::new() }
+        Self {
+            filed: BTreeMap::new(),
+            marks: [0; _],
+            unfiled: Vec::new(),
+        }
     }
 }
 
@@ -34,10 +38,17 @@ fn mark([a, b, c]: Gram) -> (usize, u64) {
 impl Sieve {
     /// The end of a pattern says most, so it is filed under its last gram that few others have.
     pub fn add(&mut self, number: usize, texts: &[&[u8]]) {
-        let crowd =
-            |(distance, gram): &(usize, Gram)| self.filed.get(gram).map_or(0, Vec::len) / 4 + distance;
-        let last = texts.iter().rev().flat_map(|text| grams(text).rev()).take(8);
-        let Some((_, gram)) = last.enumerate().min_by_key(crowd) else { return self.unfiled.push(number) };
+        let crowd = |(distance, gram): &(usize, Gram)| {
+            self.filed.get(gram).map_or(0, Vec::len) / 4 + distance
+        };
+        let last = texts
+            .iter()
+            .rev()
+            .flat_map(|text| grams(text).rev())
+            .take(8);
+        let Some((_, gram)) = last.enumerate().min_by_key(crowd) else {
+            return self.unfiled.push(number);
+        };
         let (word, bit) = mark(gram);
         self.marks[word] |= bit;
         self.filed.entry(gram).or_default().push(number);
@@ -67,13 +78,21 @@ mod tests {
     #[test]
     fn it_misses_no_pattern_and_offers_few() {
         let mut random = fastrand::Rng::with_seed(1);
-        let mut word = |most| (0..random.usize(3..most)).map(|_| random.u8(b'a'..=b'p')).collect::<Vec<_>>();
+        let mut word = |most| {
+            (0..random.usize(3..most))
+                .map(|_| random.u8(b'a'..=b'p'))
+                .collect::<Vec<_>>()
+        };
         let (mut patterns, mut sieve) = (vec![b"a".to_vec()], Sieve::default());
         patterns.extend((0..5000).map(|_| word(9)));
-        patterns.iter().enumerate().for_each(|(number, text)| sieve.add(number, &[b"", text]));
+        patterns
+            .iter()
+            .enumerate()
+            .for_each(|(number, text)| sieve.add(number, &[b"", text]));
         for path in (0..200).map(|_| word(60)) {
             let found = sieve.candidates(&path);
-            let mut held = (0..patterns.len()).filter(|number| path.contains_str(&patterns[*number]));
+            let mut held =
+                (0..patterns.len()).filter(|number| path.contains_str(&patterns[*number]));
             assert!(held.all(|number| found.contains(&number)) && found.len() < 150);
         }
     }

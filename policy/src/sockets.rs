@@ -23,8 +23,10 @@ pub(crate) fn is_socket(written: &&Text) -> bool {
 impl SocketRules {
     pub fn add(&mut self, network: &Network, reading: &Reading<'_>) -> Result<(), Error> {
         self.granted.add(&network.sockets, reading, true)?;
-        self.denied.add(network.deny.iter().filter(is_socket), reading, false)?;
-        self.muted.add(network.mute.iter().filter(is_socket), reading, false)
+        self.denied
+            .add(network.deny.iter().filter(is_socket), reading, false)?;
+        self.muted
+            .add(network.mute.iter().filter(is_socket), reading, false)
     }
 }
 
@@ -39,7 +41,11 @@ impl Policy {
                 ..Verdict::new(decision, Kind::Socket, subject, reason)
             }
         };
-        let sealed = self.context.sealed.iter().any(|place| paths::is_within(path, place));
+        let sealed = self
+            .context
+            .sealed
+            .iter()
+            .any(|place| paths::is_within(path, place));
         if sealed || paths::name(path) == places::SOCKET_NAME.as_bytes() {
             return Verdict {
                 rule: "built in".into(),
@@ -47,8 +53,12 @@ impl Policy {
             };
         }
         let grant = paths::anchored(path, &self.context).map(Grant::Socket);
-        let grants: Vec<&Entry> =
-            self.sockets.granted.matching(path).filter(|grant| self.may_grant(grant.origin)).collect();
+        let grants: Vec<&Entry> = self
+            .sockets
+            .granted
+            .matching(path)
+            .filter(|grant| self.may_grant(grant.origin))
+            .collect();
         for (lists, muted) in [(&self.sockets.denied, false), (&self.sockets.muted, true)] {
             if let Some(deny) = standing(lists.covering(path), &grants) {
                 let built_in = deny.origin.layer == Layer::Builtin;
@@ -58,16 +68,28 @@ impl Policy {
                     "the policy refuses this socket"
                 };
                 let grant = grant.filter(|_| built_in && !self.locked);
-                return self.ruled(Verdict { muted, grant, ..verdict(Decision::Deny, reason) }, deny.origin);
+                return self.ruled(
+                    Verdict {
+                        muted,
+                        grant,
+                        ..verdict(Decision::Deny, reason)
+                    },
+                    deny.origin,
+                );
             }
         }
         match grants.last() {
-            Some(grant) => {
-                self.ruled(verdict(Decision::Allow, "the policy allows this socket"), grant.origin)
-            }
-            None => {
-                self.unmatched(verdict(Decision::Ask, "the program behind it runs outside the guard"), grant)
-            }
+            Some(grant) => self.ruled(
+                verdict(Decision::Allow, "the policy allows this socket"),
+                grant.origin,
+            ),
+            None => self.unmatched(
+                verdict(
+                    Decision::Ask,
+                    "the program behind it runs outside the guard",
+                ),
+                grant,
+            ),
         }
     }
 }

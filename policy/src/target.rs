@@ -68,14 +68,19 @@ impl Word {
                 let patterns: Vec<_> = pattern.split_str("/").collect();
                 let names: Vec<_> = path.split_str("/").collect();
                 patterns.len() == names.len()
-                    && patterns.into_iter().zip(names).all(|(pattern, name)| matches_name(pattern, name))
+                    && patterns
+                        .into_iter()
+                        .zip(names)
+                        .all(|(pattern, name)| matches_name(pattern, name))
             }
         }
     }
 
     /// The folder that a shell lists to expand it.
     pub fn listed_folder(&self) -> Option<BString> {
-        let Self::Glob(pattern) = self else { return None };
+        let Self::Glob(pattern) = self else {
+            return None;
+        };
         let (folder, _) = pattern[..glob::first_wildcard(pattern)?].rsplit_once_str("/")?;
         Some(glob::unescape(folder).into())
     }
@@ -102,10 +107,18 @@ fn expands_to(words: &[Word], arguments: &[Word]) -> bool {
     for word in words {
         let may_repeat = word.exact().is_none();
         let may_vanish = matches!(word, Word::Incomplete(pattern) if pattern == "*");
-        let mut next = if may_vanish { reached.clone() } else { vec![false; reached.len()] };
+        let mut next = if may_vanish {
+            reached.clone()
+        } else {
+            vec![false; reached.len()]
+        };
         for (index, argument) in arguments.iter().enumerate() {
             let is_next = reached[index] || (may_repeat && next[index]);
-            if is_next && argument.exact().is_some_and(|argument| word.matches_argument(argument)) {
+            if is_next
+                && argument
+                    .exact()
+                    .is_some_and(|argument| word.matches_argument(argument))
+            {
                 next[index + 1] = true;
             }
         }
@@ -119,19 +132,29 @@ fn expands_to(words: &[Word], arguments: &[Word]) -> bool {
 
 impl Target {
     pub fn file(path: &[u8], access: Access) -> Self {
-        Self::File { path: Word::Exact(path.into()), access }
+        Self::File {
+            path: Word::Exact(path.into()),
+            access,
+        }
     }
 
     /// Whether `actual`, which a process is doing, is what this announced.
     pub fn includes(&self, actual: &Self) -> bool {
         match (self, actual) {
             (Self::Other, _) => false,
-            (Self::File { path, access }, Self::File { path: Word::Exact(used), access: wanted }) => {
-                (*access == Access::Write || *wanted == Access::Read) && path.matches_path(used)
-            }
+            (
+                Self::File { path, access },
+                Self::File {
+                    path: Word::Exact(used),
+                    access: wanted,
+                },
+            ) => (*access == Access::Write || *wanted == Access::Read) && path.matches_path(used),
             (
                 Self::Command { words, folder },
-                Self::Command { words: arguments, folder: Word::Exact(current) },
+                Self::Command {
+                    words: arguments,
+                    folder: Word::Exact(current),
+                },
             ) => {
                 let is_there = match folder {
                     // After `cd "$(…)"` it may be anywhere.
@@ -163,15 +186,25 @@ impl Wildcards {
     fn widen(&self, word: &mut Word) {
         let Word::Exact(text) = word else { return };
         let is_incomplete = text.contains_str(UNKNOWN);
-        if !is_incomplete && !text.split_str("/").any(|name| self.0.contains_key(name.as_bstr())) {
+        if !is_incomplete
+            && !text
+                .split_str("/")
+                .any(|name| self.0.contains_key(name.as_bstr()))
+        {
             return;
         }
-        let names = text.split_str("/").map(|name| match self.0.get(name.as_bstr()) {
-            Some(pattern) => pattern.to_vec(),
-            None => glob::escape(name),
-        });
+        let names = text
+            .split_str("/")
+            .map(|name| match self.0.get(name.as_bstr()) {
+                Some(pattern) => pattern.to_vec(),
+                None => glob::escape(name),
+            });
         let pattern = bstr::join("/", names).replace(UNKNOWN, "*").into();
-        *word = if is_incomplete { Word::Incomplete(pattern) } else { Word::Glob(pattern) };
+        *word = if is_incomplete {
+            Word::Incomplete(pattern)
+        } else {
+            Word::Glob(pattern)
+        };
     }
 
     /// Marks what the shell has yet to fill in.

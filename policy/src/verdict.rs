@@ -97,7 +97,10 @@ impl Verdict {
 
     /// Whether a yes to this also answers `later`, when that arises beneath the approved process.
     pub fn covers(&self, later: &Self) -> bool {
-        let listed = self.covers.as_ref().is_none_or(|categories| categories.contains(&later.category));
+        let listed = self
+            .covers
+            .as_ref()
+            .is_none_or(|categories| categories.contains(&later.category));
         // A command's helpers meet its rule again. One socket has nothing to do with the next.
         let is_repeat = self.rule == later.rule
             && self.kind == later.kind
@@ -120,7 +123,9 @@ impl Verdict {
             None if self.rule.starts_with(crate::CONTRACT) => {
                 "Only a new approval of a wider contract allows it.".into()
             }
-            None if self.rule.starts_with("builtin/") => "Leave this to the owner, outside the guard.".into(),
+            None if self.rule.starts_with("builtin/") => {
+                "Leave this to the owner, outside the guard.".into()
+            }
             None => "Only a change to that rule allows it.".into(),
         }
     }
@@ -129,7 +134,11 @@ impl Verdict {
     pub fn advice(&self, outcome: Option<&Outcome>, file: &[u8]) -> String {
         let is_grantable =
             [Kind::File, Kind::Network, Kind::Tool].contains(&self.kind) && self.grant.is_some();
-        let rule = if is_grantable { format!(" {}", self.remedy(file)) } else { String::new() };
+        let rule = if is_grantable {
+            format!(" {}", self.remedy(file))
+        } else {
+            String::new()
+        };
         match outcome {
             Some(Outcome::Answered(_)) => format!("The owner said no; do not try it another way.{rule}"),
             Some(Outcome::Unattended { card }) => format!(
@@ -151,17 +160,31 @@ impl Verdict {
             Some(Outcome::Answered(answer)) if *answer != Answer::Deny => Checked {
                 decision: Decision::Allow,
                 is_approved: true,
-                ..Self { reason: "the owner approved it".into(), ..self }.into()
+                ..Self {
+                    reason: "the owner approved it".into(),
+                    ..self
+                }
+                .into()
             },
-            Some(Outcome::Unattended { .. }) | None => Checked { advice, ..self.into() },
-            Some(_) => Checked { decision: Decision::Deny, advice, ..self.into() },
+            Some(Outcome::Unattended { .. }) | None => Checked {
+                advice,
+                ..self.into()
+            },
+            Some(_) => Checked {
+                decision: Decision::Deny,
+                advice,
+                ..self.into()
+            },
         }
     }
 
     /// What this comes to with no card.
     pub fn unasked(self, file: &[u8]) -> Checked {
         let advice = (!self.is_allowed()).then(|| self.remedy(file));
-        Checked { advice, ..self.into() }
+        Checked {
+            advice,
+            ..self.into()
+        }
     }
 
     /// The one verdict for something that has all of these.
@@ -172,7 +195,13 @@ impl Verdict {
 
     /// The first of the strictest.
     pub fn strictest(verdicts: impl IntoIterator<Item = Self>) -> Option<Self> {
-        verdicts.into_iter().reduce(|best, next| if next.decision > best.decision { next } else { best })
+        verdicts.into_iter().reduce(|best, next| {
+            if next.decision > best.decision {
+                next
+            } else {
+                best
+            }
+        })
     }
 }
 

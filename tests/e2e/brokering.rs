@@ -11,15 +11,27 @@ fn random_calls_give_the_same_results_and_tree_and_undo_restores_the_first() {
     for seed in 0..std::env::var("WARDEN_SEEDS").map_or(12, |seeds| seeds.parse().unwrap()) {
         let calls = |guard: &str| {
             rig.as_root("rm -rf ~/trial").ok();
-            rig.sh(&format!("mkdir ~/trial; cd ~/trial; {fixture} calls {} 150", seed + 1_000_000)).ok();
+            rig.sh(&format!(
+                "mkdir ~/trial; cd ~/trial; {fixture} calls {} 150",
+                seed + 1_000_000
+            ))
+            .ok();
             let first = rig.tree("~/trial");
-            let results = rig.sh(&format!("cd ~/trial; {guard} {fixture} calls {seed} 400")).ok();
-            (first, results + &rig.as_root(&format!("cd ~/trial; {fixture} tree")).ok())
+            let results = rig
+                .sh(&format!("cd ~/trial; {guard} {fixture} calls {seed} 400"))
+                .ok();
+            (
+                first,
+                results + &rig.as_root(&format!("cd ~/trial; {fixture} tree")).ok(),
+            )
         };
-        let ((_, bare), (first, guarded)) =
-            (calls(""), calls(&format!("{} {UNATTENDED}", KERNELS[seed % 2])));
-        let same =
-            |what: &str, one: &str, other: &str| assert_same(one, other, &format!("seed {seed}, {what}"));
+        let ((_, bare), (first, guarded)) = (
+            calls(""),
+            calls(&format!("{} {UNATTENDED}", KERNELS[seed % 2])),
+        );
+        let same = |what: &str, one: &str, other: &str| {
+            assert_same(one, other, &format!("seed {seed}, {what}"))
+        };
         same("bare and guarded", &bare, &guarded);
         let last = rig.tree("~/trial");
         rig.sh("cd ~/trial; warden undo --yes").ok();
@@ -44,17 +56,30 @@ atexit.register(lambda: (signal.setitimer(0, 0), os.kill(sender, signal.SIGKILL)
 fn random_calls_give_the_same_results_under_a_storm_of_signals() {
     let rig = Rig::new();
     rig.tree(".");
-    rig.write("../bin/stormy.py", [STORM, include_str!("../fixtures/file_calls.py")].concat());
+    rig.write(
+        "../bin/stormy.py",
+        [STORM, include_str!("../fixtures/file_calls.py")].concat(),
+    );
     let compare = |seed: usize, options: &str| {
         let calls = |guard: &str, script: &str| {
             rig.as_root("rm -rf ~/trial").ok();
             let calls = format!(
                 "mkdir ~/trial; cd ~/trial; {guard} /usr/bin/python3 - calls {seed} 600 < ~/bin/{script}"
             );
-            rig.sh(&calls).ok() + &rig.as_root("cd ~/trial; /usr/bin/python3 ~/bin/file_calls.py tree").ok()
+            rig.sh(&calls).ok()
+                + &rig
+                    .as_root("cd ~/trial; /usr/bin/python3 ~/bin/file_calls.py tree")
+                    .ok()
         };
-        let guard = format!("{} warden run --non-interactive {options} --", KERNELS[seed % 2]);
-        assert_same(&calls("", "file_calls.py"), &calls(&guard, "stormy.py"), &format!("seed {seed}"));
+        let guard = format!(
+            "{} warden run --non-interactive {options} --",
+            KERNELS[seed % 2]
+        );
+        assert_same(
+            &calls("", "file_calls.py"),
+            &calls(&guard, "stormy.py"),
+            &format!("seed {seed}"),
+        );
     };
     let seeds = std::env::var("WARDEN_SEEDS").map_or(4, |seeds| seeds.parse().unwrap());
     (0..seeds).for_each(|seed| compare(seed, ""));
@@ -69,8 +94,13 @@ fn is_as_bare(rig: &Rig, code: &str) {
     let code = format!(
         "def attempt(call):\n try: print(call())\n except OSError as error: print(error.errno)\n{code}"
     );
-    let trial =
-        |guard: &str| rig.python(&format!("rm -rf trial; mkdir trial; cd trial; {guard}"), &code).ok();
+    let trial = |guard: &str| {
+        rig.python(
+            &format!("rm -rf trial; mkdir trial; cd trial; {guard}"),
+            &code,
+        )
+        .ok()
+    };
     assert_same(&trial(UNATTENDED), &trial(""), "guarded and bare");
 }
 
@@ -96,8 +126,13 @@ print(sorted(os.listdir('..')))"#,
 #[test]
 fn a_tree_deeper_than_any_path_is_made_and_undone() {
     let rig = Rig::new();
-    let descend = "for _ in range(40):\n os.makedirs('d' * 200, exist_ok=True); os.chdir('d' * 200)\n";
-    rig.python(UNATTENDED, &format!("{descend}open('f', 'w').write('first')")).ok();
+    let descend =
+        "for _ in range(40):\n os.makedirs('d' * 200, exist_ok=True); os.chdir('d' * 200)\n";
+    rig.python(
+        UNATTENDED,
+        &format!("{descend}open('f', 'w').write('first')"),
+    )
+    .ok();
     rig.python(
         UNATTENDED,
         &format!("{descend}os.rename('f', 'g'); os.chmod('g', 0o400); print(open('g').read())"),
@@ -106,7 +141,11 @@ fn a_tree_deeper_than_any_path_is_made_and_undone() {
     .says("first");
     rig.sh("warden undo --yes").ok();
     assert_eq!(
-        rig.python("", &format!("{descend}print(os.listdir(), open('f').read())")).ok(),
+        rig.python(
+            "",
+            &format!("{descend}print(os.listdir(), open('f').read())")
+        )
+        .ok(),
         "['f'] first"
     );
 }
@@ -157,7 +196,10 @@ print(fcntl.fcntl(leased, fcntl.F_GETLEASE) == fcntl.F_WRLCK)";
     holder.expect("leased");
     let job = rig.start_guarded("", "echo new > file & sleep 0.3; cat .git/HEAD; wait");
     job.expect("refs/heads/main");
-    assert_eq!(std::fs::metadata(rig.path("file")).unwrap().len(), "uncommitted work\n".len() as u64);
+    assert_eq!(
+        std::fs::metadata(rig.path("file")).unwrap().len(),
+        "uncommitted work\n".len() as u64
+    );
     rig.write("read", "");
     holder.finish().says("False");
     job.finish().ok();
@@ -171,6 +213,12 @@ fn what_was_just_written_can_be_run_and_a_workspace_may_lie_in_a_scratch_folder(
     rig.tmpfs("/tmp", "mode=1777");
     let script = "for n in $(seq 100); do cp /bin/true t && ./t && cp t /tmp/t && /tmp/t && rm t /tmp/t || exit; done; echo new > kept";
     rig.sh("mkdir /tmp/work; echo old > /tmp/work/kept").ok();
-    rig.start_guarded("cd /tmp/work;", script).finish().exits(0).says("1 file changed, 0 cards, 0 refusals");
-    assert_eq!(rig.sh("cd /tmp/work; warden undo --yes >&2; cat kept").ok(), "old");
+    rig.start_guarded("cd /tmp/work;", script)
+        .finish()
+        .exits(0)
+        .says("1 file changed, 0 cards, 0 refusals");
+    assert_eq!(
+        rig.sh("cd /tmp/work; warden undo --yes >&2; cat kept").ok(),
+        "old"
+    );
 }

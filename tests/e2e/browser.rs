@@ -4,8 +4,14 @@ use crate::rig::{Job, Rig};
 
 fn run(script: &str) {
     let rig = Rig::offline();
-    let mut node =
-        rig.command(0, &[], &format!("exec node '{}/browser/{script}.js'", env!("CARGO_MANIFEST_DIR")));
+    let mut node = rig.command(
+        0,
+        &[],
+        &format!(
+            "exec node '{}/browser/{script}.js'",
+            env!("CARGO_MANIFEST_DIR")
+        ),
+    );
     node.envs(std::env::vars().filter(|(name, _)| name == "WARDEN_SCREENSHOTS"));
     Job::start(node).finish().exits(0);
 }

@@ -22,7 +22,11 @@ fn the_command_waits_and_a_yes_runs_it_once() {
     rig.answer("deny");
     job.finish().says("status 126").says("The owner said no");
     assert_eq!(rig.read("file"), "again\n");
-    let answers: Vec<_> = rig.entries("--event answer").iter().map(|entry| entry["answer"].clone()).collect();
+    let answers: Vec<_> = rig
+        .entries("--event answer")
+        .iter()
+        .map(|entry| entry["answer"].clone())
+        .collect();
     assert_eq!(answers, ["once", "deny"]);
 }
 
@@ -30,7 +34,10 @@ fn the_command_waits_and_a_yes_runs_it_once() {
 fn this_run_covers_the_same_command_and_no_other_run() {
     let rig = Rig::new();
     let owner = rig.approver();
-    let job = rig.start_guarded("", "git reset --hard && git reset --hard && echo twice && git clean -f");
+    let job = rig.start_guarded(
+        "",
+        "git reset --hard && git reset --hard && echo twice && git clean -f",
+    );
     rig.answer("approve --run");
     job.expect("twice");
     assert_eq!(rig.card()["what"], "git clean -f");
@@ -52,9 +59,12 @@ fn always_writes_the_narrowest_rule_and_keeps_the_rest_of_the_file() {
     drop(owner);
     assert!(rig.read(USER_POLICY).starts_with("# mine\nversion = 1\n"));
     rig.guarded("git clean -f '*.o'").ok();
-    for wider in
-        ["git clean -f a.o", "git clean -fd '*.o'", "git clean -f", "cd ../other; git clean -f '*.o'"]
-    {
+    for wider in [
+        "git clean -f a.o",
+        "git clean -fd '*.o'",
+        "git clean -f",
+        "cd ../other; git clean -f '*.o'",
+    ] {
         rig.guarded(wider).exits(126);
     }
 }
@@ -80,7 +90,9 @@ fn a_card_outlives_a_command_that_its_harness_timed_out() {
     let _owner = rig.approver();
     let job = rig.start_guarded("", "timeout 0.5 git reset --hard; echo status $?; until [ -e go ]; do sleep 0.05; done; git reset --hard");
     job.expect("status 124");
-    until("the call is withdrawn", || (rig.card()["waiting"] == false).then_some(()));
+    until("the call is withdrawn", || {
+        (rig.card()["waiting"] == false).then_some(())
+    });
     rig.answer("approve --always");
     rig.write("go", "");
     job.finish().ok();
@@ -104,16 +116,31 @@ fn equal_questions_share_a_card_and_hold_up_nothing_else() {
 #[test]
 fn a_yes_covers_the_helpers_of_that_process_tree_only() {
     let rig = Rig::new();
-    rig.write("bin/ssh", "#!/bin/sh\nfor last; do :; done; eval \"$last\"\n");
-    rig.write(".git/hooks/pre-push", "#!/bin/sh\ngit reset --hard; exit 0\n");
-    rig.sh("chmod +x bin/ssh .git/hooks/pre-push; git init -q --bare remote").ok();
+    rig.write(
+        "bin/ssh",
+        "#!/bin/sh\nfor last; do :; done; eval \"$last\"\n",
+    );
+    rig.write(
+        ".git/hooks/pre-push",
+        "#!/bin/sh\ngit reset --hard; exit 0\n",
+    );
+    rig.sh("chmod +x bin/ssh .git/hooks/pre-push; git init -q --bare remote")
+        .ok();
     let _owner = rig.approver();
     let job = rig.start_guarded(
         "",
         "PATH=$PWD/bin:$PATH; git push -q host:$PWD/remote main && echo pushed; ssh host true",
     );
-    for (expected, answer) in [("git push", "approve"), ("git reset", "deny"), ("ssh host true", "deny")] {
-        assert!(rig.card()["what"].as_str().unwrap().contains(expected), "{}", rig.card());
+    for (expected, answer) in [
+        ("git push", "approve"),
+        ("git reset", "deny"),
+        ("ssh host true", "deny"),
+    ] {
+        assert!(
+            rig.card()["what"].as_str().unwrap().contains(expected),
+            "{}",
+            rig.card()
+        );
         rig.answer(answer);
     }
     job.finish().says("pushed");
@@ -125,7 +152,9 @@ fn an_unanswered_card_times_out_and_denies() {
     let rig = Rig::new();
     rig.write(USER_POLICY, "[approval]\ntimeout = \"1s\"\n");
     let _owner = rig.approver();
-    rig.guarded("git reset --hard").exits(126).says("did not answer in time");
+    rig.guarded("git reset --hard")
+        .exits(126)
+        .says("did not answer in time");
     assert!(rig.has_work() && rig.cards().is_empty());
     assert_eq!(rig.entries("--status expired").len(), 1);
 }
@@ -144,11 +173,20 @@ fn a_command_that_waits_dies_with_its_gate() {
 #[test]
 fn an_agents_text_stays_text_and_its_tokens_are_masked() {
     let rig = Rig::new();
-    rig.guarded("git clean -f $'\\e[2J\\n\\u202e' --token=hunter2").exits(126);
-    for command in ["approve list", "why", "audit query", "audit export --format csv", "runs --all"] {
+    rig.guarded("git clean -f $'\\e[2J\\n\\u202e' --token=hunter2")
+        .exits(126);
+    for command in [
+        "approve list",
+        "why",
+        "audit query",
+        "audit export --format csv",
+        "runs --all",
+    ] {
         let shown = rig.sh(&format!("warden {command}")).ok();
         assert!(
-            !shown.contains(['\x1b', '\u{202e}']) && !shown.contains("hunter2") && shown.contains("clean"),
+            !shown.contains(['\x1b', '\u{202e}'])
+                && !shown.contains("hunter2")
+                && shown.contains("clean"),
             "{command}: {shown}"
         );
     }

@@ -35,7 +35,8 @@ fn a_card_runs_out_on_time_when_the_clock_is_put_back() {
     jump(&rig, "-400d");
     job.finish().exits(126);
     until("the card has gone", || rig.cards().is_empty().then_some(()));
-    rig.sh(&format!("warden approve {}", card["id"].as_str().unwrap())).exits(1);
+    rig.sh(&format!("warden approve {}", card["id"].as_str().unwrap()))
+        .exits(1);
     assert!(rig.has_work() && rig.entries("--status expired").len() == 1);
     rig.sh("warden audit verify").ok();
 }
@@ -45,24 +46,37 @@ fn a_jump_ahead_denies_the_waiting_card_and_the_run_goes_on() {
     let rig = Rig::new();
     let faked = faked(&rig);
     let _owner = approver(&rig, &faked);
-    let job = rig.start_guarded(&faked, "for try in 1 2; do git reset -q --hard; echo $try: $?; done");
+    let job = rig.start_guarded(
+        &faked,
+        "for try in 1 2; do git reset -q --hard; echo $try: $?; done",
+    );
     let first = rig.card();
     jump(&rig, "+400d");
-    until("it asks anew", || rig.cards().into_iter().find(|card| card["id"] != first["id"]));
+    until("it asks anew", || {
+        rig.cards()
+            .into_iter()
+            .find(|card| card["id"] != first["id"])
+    });
     assert!(rig.has_work());
     jump(&rig, "-400d");
     rig.answer("approve");
     assert_eq!(job.finish().ok(), "1: 126\n2: 0");
-    rig.sh("warden audit verify; warden undo --yes").exits(0).says("intact");
+    rig.sh("warden audit verify; warden undo --yes")
+        .exits(0)
+        .says("intact");
     assert!(rig.has_work());
 }
 
 #[test]
 fn the_proxys_certificates_hold_after_a_jump_either_way() {
-    let net = Internet::new("[[network.http]]\nhost = \"api.example.com\"\nrequests = [\"GET /**\"]");
+    let net =
+        Internet::new("[[network.http]]\nhost = \"api.example.com\"\nrequests = [\"GET /**\"]");
     let faked = faked(&net);
     // The server's own certificate is good for the next thirty days.
     jump(&net, "+15d");
     let script = "for offset in +15d +28d +1d; do echo $offset > next; mv next offset; curl -sS https://api.example.com/; echo; done";
-    assert_eq!(net.start_guarded(&faked, script).finish().ok(), ["hello over 2.0"; 3].join("\n"));
+    assert_eq!(
+        net.start_guarded(&faked, script).finish().ok(),
+        ["hello over 2.0"; 3].join("\n")
+    );
 }

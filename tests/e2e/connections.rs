@@ -48,8 +48,16 @@ fn a_new_deny_or_a_removed_grant_closes_what_is_open_and_nothing_else() {
         for (name, before, after) in [
             ("tcp", "[network]", "[network]\ndeny = [\"db.example.com\"]"),
             ("local", ", \"localhost:5432\"", ""),
-            ("tunnel", "\"whole.example.com\"", "\"whole.example.com\"\ndeny = [\"* /admin/**\"]"),
-            ("first", "/v1/**\"]", "/v1/**\"]\ndeny = [\"POST /v1/first/**\"]"),
+            (
+                "tunnel",
+                "\"whole.example.com\"",
+                "\"whole.example.com\"\ndeny = [\"* /admin/**\"]",
+            ),
+            (
+                "first",
+                "/v1/**\"]",
+                "/v1/**\"]\ndeny = [\"POST /v1/first/**\"]",
+            ),
             ("websocket", "* /v1/**", "POST /v1/**"),
         ] {
             policy = policy.replace(before, after);
@@ -58,10 +66,16 @@ fn a_new_deny_or_a_removed_grant_closes_what_is_open_and_nothing_else() {
             job.expect(&closed);
         }
         net.write("done", "");
-        let output =
-            job.finish().says("refused reaching db.example.com:5432: the policy changed while it was open");
-        assert_eq!(output.ok(), format!("holding\n{closed}other works\nsecond works"));
-        net.sh("warden why").says("db.example.com:5432").says("POST api.example.com/v1/first/stream");
+        let output = job
+            .finish()
+            .says("refused reaching db.example.com:5432: the policy changed while it was open");
+        assert_eq!(
+            output.ok(),
+            format!("holding\n{closed}other works\nsecond works")
+        );
+        net.sh("warden why")
+            .says("db.example.com:5432")
+            .says("POST api.example.com/v1/first/stream");
     }
 }
 
@@ -77,7 +91,12 @@ fn a_connection_that_the_owner_approved_outlasts_edits_until_its_address_is_deni
     net.write(USER_POLICY, "[network]\ntcp = []");
     job.expect("kept\n");
     net.write(USER_POLICY, "[network]\ndeny = [\"203.0.113.10\"]");
-    assert_eq!(job.finish().says("db.example.com:5432 at 203.0.113.10").ok(), "ready ready kept\nclosed");
+    assert_eq!(
+        job.finish()
+            .says("db.example.com:5432 at 203.0.113.10")
+            .ok(),
+        "ready ready kept\nclosed"
+    );
 }
 
 #[test]
@@ -98,7 +117,10 @@ while True:
     try: print(connect().recv(5)); break
     except ConnectionRefusedError: pass";
     let limit = "the run has reached its limit of 1024 connections at once";
-    assert_eq!(net.python("warden run --", code).says(limit).ok(), "1024 b'ready'\nb'ready'");
+    assert_eq!(
+        net.python("warden run --", code).says(limit).ok(),
+        "1024 b'ready'\nb'ready'"
+    );
     net.sh("warden why").says("db.example.com:5432").says(limit);
 }
 
@@ -117,7 +139,10 @@ try:
 except ConnectionResetError: print(len(held))";
     assert_eq!(net.python("", code).ok(), "1024");
     until("it is explained", || {
-        net.sh("warden why").stdout.contains("1024 connections from outside").then_some(())
+        net.sh("warden why")
+            .stdout
+            .contains("1024 connections from outside")
+            .then_some(())
     });
 }
 
@@ -130,23 +155,33 @@ for number in range(20001):
     resolver.send(b'id\1\0\0\1\0\0\0\0\0\0\6n%05d\7example\0\0\1\0\1' % number)
     if resolver.recv(512)[3] & 15: print(number)";
     assert_eq!(net.python("warden run --", code).ok(), "20000");
-    net.sh("warden why").says("looking up n20000.example").says("limit of 20000 host names");
+    net.sh("warden why")
+        .says("looking up n20000.example")
+        .says("limit of 20000 host names");
 }
 
 #[test]
 fn every_protocol_goes_through_the_company_proxy() {
-    let net = Internet::new("[network]\ntcp = [\"db.example.com\", \"203.0.113.10\", \"localhost:5432\"]");
+    let net = Internet::new(
+        "[network]\ntcp = [\"db.example.com\", \"203.0.113.10\", \"localhost:5432\"]",
+    );
     let talk = |variables: &str, host: &str, first: &str| {
         let script = format!("exec 3<> /dev/tcp/{host}; {first} head -c5 <&3");
-        net.start_guarded(&format!("export {variables};"), &script).finish()
+        net.start_guarded(&format!("export {variables};"), &script)
+            .finish()
     };
     for variable in ["https_proxy", "http_proxy", "ALL_PROXY"] {
         let company = format!("{variable}=http://a:b@203.0.113.10:3128");
-        for (host, first) in
-            [("db.example.com", ""), ("db.example.com", "echo hello >&3;"), ("203.0.113.10", "")]
-        {
+        for (host, first) in [
+            ("db.example.com", ""),
+            ("db.example.com", "echo hello >&3;"),
+            ("203.0.113.10", ""),
+        ] {
             assert_eq!(talk(&company, &format!("{host}/5432"), first).ok(), "ready");
-            assert_eq!(net.arrived(), format!("PROXY {host}:5432 Basic YTpi\nTCP\n"));
+            assert_eq!(
+                net.arrived(),
+                format!("PROXY {host}:5432 Basic YTpi\nTCP\n")
+            );
         }
     }
     let company = "https_proxy=http://203.0.113.10:3128 no_proxy=203.0.113.0/24";
@@ -154,21 +189,41 @@ fn every_protocol_goes_through_the_company_proxy() {
         assert_eq!(talk(company, host, "").ok(), "ready");
         assert_eq!(net.arrived(), "TCP\n");
     }
-    talk(company, "db.example.com/8001", "").says("the company proxy answered 403").says("no_proxy");
+    talk(company, "db.example.com/8001", "")
+        .says("the company proxy answered 403")
+        .says("no_proxy");
     assert_eq!(net.arrived(), "PROXY db.example.com:8001 undefined\n");
-    talk("https_proxy=http://203.0.113.10:9", "db.example.com/5432", "")
-        .says("company proxy is out of reach");
-    talk("A=", "db.example.com/9", "").says("db.example.com:9: cannot reach it: Connection refused");
+    talk(
+        "https_proxy=http://203.0.113.10:9",
+        "db.example.com/5432",
+        "",
+    )
+    .says("company proxy is out of reach");
+    talk("A=", "db.example.com/9", "")
+        .says("db.example.com:9: cannot reach it: Connection refused");
 }
 
 #[test]
 fn names_that_share_an_address_are_judged_by_their_rules_for_the_port() {
     let net = Internet::new("[network]\ntcp = [\"web.example.com:443\", \"db.example.com:5432\"]");
-    net.as_root("echo 203.0.113.10 web.example.com db.example.com old.example.com >> /etc/hosts").ok();
-    assert_eq!(net.guarded("head -c5 < /dev/tcp/db.example.com/5432").says("0 cards").ok(), "ready");
-    net.write(USER_POLICY, "[network]\ntcp = [\"*.example.com\"]\ndeny = [\"old.example.com\"]");
-    net.is_stopped("head -c5 < /dev/tcp/old.example.com/5432").says("denies this host");
-    assert_eq!(net.guarded("curl -s https://web.example.com/").ok(), "hello over 2.0");
+    net.as_root("echo 203.0.113.10 web.example.com db.example.com old.example.com >> /etc/hosts")
+        .ok();
+    assert_eq!(
+        net.guarded("head -c5 < /dev/tcp/db.example.com/5432")
+            .says("0 cards")
+            .ok(),
+        "ready"
+    );
+    net.write(
+        USER_POLICY,
+        "[network]\ntcp = [\"*.example.com\"]\ndeny = [\"old.example.com\"]",
+    );
+    net.is_stopped("head -c5 < /dev/tcp/old.example.com/5432")
+        .says("denies this host");
+    assert_eq!(
+        net.guarded("curl -s https://web.example.com/").ok(),
+        "hello over 2.0"
+    );
 }
 
 #[test]
@@ -186,10 +241,29 @@ fn an_origin_cannot_echo_a_credential_to_the_run() {
         "c='curl -sSi --compressed https://api.example.com/echo'; header=\"Authorization: Bearer $API_KEY\"
         $c -H \"$header\"; $c --http1.1 -H \"$header\"; $c -u \"x:$API_KEY\"; node socket.mjs";
     let (secret, login) = ("real-secret", "eDpyZWFsLXNlY3JldA==");
-    let bare = net.sh(&format!("export API_KEY={secret} NODE_EXTRA_CA_CERTS=~/../net/ca.pem; {script}")).ok();
-    assert_eq!((bare.matches(secret).count(), bare.matches(login).count()), (5, 2), "{bare}");
-    let guarded =
-        net.start_guarded(&format!("API_KEY={secret}"), script).finish().says("holds the credential").ok();
-    assert_eq!(guarded.matches("Bearer ***********").count(), 5, "{guarded}");
-    assert_eq!(guarded.matches("Basic ********************").count(), 2, "{guarded}");
+    let bare = net
+        .sh(&format!(
+            "export API_KEY={secret} NODE_EXTRA_CA_CERTS=~/../net/ca.pem; {script}"
+        ))
+        .ok();
+    assert_eq!(
+        (bare.matches(secret).count(), bare.matches(login).count()),
+        (5, 2),
+        "{bare}"
+    );
+    let guarded = net
+        .start_guarded(&format!("API_KEY={secret}"), script)
+        .finish()
+        .says("holds the credential")
+        .ok();
+    assert_eq!(
+        guarded.matches("Bearer ***********").count(),
+        5,
+        "{guarded}"
+    );
+    assert_eq!(
+        guarded.matches("Basic ********************").count(),
+        2,
+        "{guarded}"
+    );
 }

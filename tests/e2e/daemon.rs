@@ -22,11 +22,18 @@ fn an_idle_daemon_sleeps_and_leaves_with_its_socket() {
     let first = rig.daemon();
     let switches = format!("cat /proc/{first}/task/*/status | grep ctxt_switches");
     until("none of its threads wakes", || {
-        (rig.sh(&format!("a=$({switches}); sleep 2; [ \"$a\" = \"$({switches})\" ]")).status == 0)
+        (rig.sh(&format!(
+            "a=$({switches}); sleep 2; [ \"$a\" = \"$({switches})\" ]"
+        ))
+        .status
+            == 0)
             .then_some(())
     });
     // The next daemon cannot start while this one holds the lock.
-    rig.sh(&format!("rm {STATE}/wardend.sock; sleep 1; warden run -- true")).ok();
+    rig.sh(&format!(
+        "rm {STATE}/wardend.sock; sleep 1; warden run -- true"
+    ))
+    .ok();
     assert!(!is_alive(first.as_i64().unwrap() as i32));
 }
 
@@ -38,7 +45,9 @@ fn a_run_outlives_its_daemon_and_nothing_runs_unjudged() {
     let first = rig.card();
     kill(&rig.daemon(), libc::SIGKILL);
     until("it is asked again", || {
-        rig.cards().into_iter().find(|card| card["id"] == first["id"] && card["waiting"] == true)
+        rig.cards()
+            .into_iter()
+            .find(|card| card["id"] == first["id"] && card["waiting"] == true)
     });
     assert!(rig.has_work());
     rig.answer("deny");
@@ -51,7 +60,9 @@ fn a_run_outlives_its_daemon_and_nothing_runs_unjudged() {
 fn a_malformed_oversized_or_stalled_client_costs_only_its_own_connection() {
     let rig = Rig::new();
     rig.guarded("true").ok();
-    let (daemon, connect) = (rig.daemon(), || UnixStream::connect(format!("{STATE}/wardend.sock")).unwrap());
+    let (daemon, connect) = (rig.daemon(), || {
+        UnixStream::connect(format!("{STATE}/wardend.sock")).unwrap()
+    });
     let mut stalled: Vec<_> = (0..200).map(|_| connect()).collect();
     stalled[0].write_all(b"{\"answ").unwrap();
     let launch =
@@ -81,11 +92,15 @@ fn a_full_disk_allows_nothing_until_there_is_room_again() {
     let _owner = rig.approver();
     let job = rig.start_guarded("", "until [ -e go ]; do :; done; while /bin/true; do :; done; echo halted; until /bin/true; do :; done 2>/dev/null");
     rig.active_run();
-    rig.sh(&format!("cat /dev/zero > {STATE}/filler; touch go")).ok();
+    rig.sh(&format!("cat /dev/zero > {STATE}/filler; touch go"))
+        .ok();
     job.expect("halted");
     job.expect("could not be recorded");
-    rig.sh("warden run -- touch ran").exits(125).says("No space left");
-    rig.as_root(&format!("mount -o remount,size=64m {STATE}")).ok();
+    rig.sh("warden run -- touch ran")
+        .exits(125)
+        .says("No space left");
+    rig.as_root(&format!("mount -o remount,size=64m {STATE}"))
+        .ok();
     job.finish().ok();
     rig.sh("warden audit verify").ok();
 }

@@ -23,10 +23,19 @@ pub struct Offer {
 impl Offer {
     pub fn new(rig: &Rig, uid: u32, options: &str) -> Self {
         let mut command = rig.command(uid, &[], &format!("exec wardend pair --json {options}"));
-        let mut child =
-            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
         let lines = BufReader::new(child.stdout.take().unwrap()).lines();
-        let mut offer = Self { url: String::new(), secret: String::new(), child, lines };
+        let mut offer = Self {
+            url: String::new(),
+            secret: String::new(),
+            child,
+            lines,
+        };
         let line = offer.line();
         let (url, rest) = line["link"].as_str().unwrap().split_once("#pair=").unwrap();
         (offer.url, offer.secret) = (url.into(), rest[..32].into());
@@ -81,7 +90,10 @@ impl Device {
 
     /// One that was paired earlier.
     pub fn with_seed(url: &str, seed: [u8; 32]) -> Self {
-        Self { url: url.into(), key: SigningKey::from_bytes(&seed) }
+        Self {
+            url: url.into(),
+            key: SigningKey::from_bytes(&seed),
+        }
     }
 
     pub fn paired(rig: &Rig, uid: u32, options: &str) -> Self {
@@ -98,25 +110,47 @@ impl Device {
 
     pub fn claim(&self, secret: &str) -> Value {
         let mac = Hmac::<Sha256>::new_from_slice(secret.as_bytes()).unwrap();
-        let proof = mac.chain_update(format!("warden pair\n{}", self.public())).finalize().into_bytes();
+        let proof = mac
+            .chain_update(format!("warden pair\n{}", self.public()))
+            .finalize()
+            .into_bytes();
         self.send(json!({ "op": "pair", "name": "Test phone", "proof": hex::encode(proof) }))
     }
 
     /// A request that expires in `seconds`.
     pub fn sign(&self, mut wish: Value, seconds: i64) -> String {
         (wish["v"], wish["nonce"]) = (1.into(), format!("{:016}", count()).into());
-        wish["expires"] = json!(Timestamp::now().checked_add(SignedDuration::from_secs(seconds)).unwrap());
-        let signature = hex::encode(self.key.sign(format!("warden request\n{wish}").as_bytes()).to_bytes());
-        json!({ "key": self.public(), "text": wish.to_string(), "signature": signature }).to_string()
+        wish["expires"] = json!(
+            Timestamp::now()
+                .checked_add(SignedDuration::from_secs(seconds))
+                .unwrap()
+        );
+        let signature = hex::encode(
+            self.key
+                .sign(format!("warden request\n{wish}").as_bytes())
+                .to_bytes(),
+        );
+        json!({ "key": self.public(), "text": wish.to_string(), "signature": signature })
+            .to_string()
     }
 
     /// The reply, once the app is up.
     pub fn post(&self, request: &str) -> Value {
         until("the app answers", || {
             let curl = Command::new("curl")
-                .args(["-sk", "--noproxy", "*", "--data-raw", request, &format!("{}request", self.url)])
+                .args([
+                    "-sk",
+                    "--noproxy",
+                    "*",
+                    "--data-raw",
+                    request,
+                    &format!("{}request", self.url),
+                ])
                 .output();
-            serde_json::from_slice(&curl.unwrap().stdout).ok().as_ref().map(opened)
+            serde_json::from_slice(&curl.unwrap().stdout)
+                .ok()
+                .as_ref()
+                .map(opened)
         })
     }
 

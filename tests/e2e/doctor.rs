@@ -48,10 +48,21 @@ fn user_mode_reports_and_refuses_root() {
     );
     rig.write(SETTINGS, "\u{feff}mute = [\"sys.disk_low\"]\r\n");
     assert!(!rig.sh("warden doctor").ok().contains("DISK_LOW"));
-    rig.sh("warden elevate sys.tmp.clean").exits(16).says("user mode");
-    rig.guarded("warden elevate sys.tmp.clean").exits(16).says("user mode");
-    rig.sh("warden elevate rm path=x").exits(16).says("no listed action");
-    assert!(rig.sh("warden check shell 'sudo apt install jq'").exits(16).stdout.contains("warden elevate"));
+    rig.sh("warden elevate sys.tmp.clean")
+        .exits(16)
+        .says("user mode");
+    rig.guarded("warden elevate sys.tmp.clean")
+        .exits(16)
+        .says("user mode");
+    rig.sh("warden elevate rm path=x")
+        .exits(16)
+        .says("no listed action");
+    assert!(
+        rig.sh("warden check shell 'sudo apt install jq'")
+            .exits(16)
+            .stdout
+            .contains("warden elevate")
+    );
 }
 
 #[test]
@@ -61,7 +72,11 @@ fn a_model_can_pick_only_what_is_permitted() {
     model.expect("serving");
     rig.write(SETTINGS, "[model]\nurl = \"http://127.0.0.1:8080/v1\"\n");
     for (reply, state, chooser) in [
-        (r#"{"explanation": "\u001b[2J", "action": "pkg.apt.clean"}"#, "proposed", json!("the local model")),
+        (
+            r#"{"explanation": "\u001b[2J", "action": "pkg.apt.clean"}"#,
+            "proposed",
+            json!("the local model"),
+        ),
         (
             r#"{"explanation": "", "action": "pkg.apt.install", "parameters": {"package": "x"}}"#,
             "proposed",
@@ -102,7 +117,9 @@ fn a_cloud_model_gets_only_what_was_shown_and_its_command_is_guarded() {
     let model = rig.start("exec /usr/bin/python3 model.py");
     model.expect("serving");
     rig.write(SETTINGS, "[cloud]\nurl = \"http://127.0.0.1:8080/v1\"\n");
-    rig.sh("warden doctor ask it hums").says("it hums").says("nothing was sent");
+    rig.sh("warden doctor ask it hums")
+        .says("it hums")
+        .says("nothing was sent");
     assert!(!rig.path("sent").exists());
     for (command, answers, ending) in [
         (json!(["git", "reset", "--hard"]), 1, "the policy objects"),
@@ -113,12 +130,18 @@ fn a_cloud_model_gets_only_what_was_shown_and_its_command_is_guarded() {
             json!({ "explanation": "", "action": "own_command", "command": command }).to_string(),
         );
         let mut screen = Screen::start(&rig, "warden doctor ask it hums");
-        for question in ["Send it?", "Run it under the guard?"].into_iter().take(answers) {
+        for question in ["Send it?", "Run it under the guard?"]
+            .into_iter()
+            .take(answers)
+        {
             screen.expect(question);
             screen.send("y\r");
         }
         screen.expect(ending);
-        assert_eq!((screen.finish(), rig.path("made").exists()), (Some(0), answers == 2));
+        assert_eq!(
+            (screen.finish(), rig.path("made").exists()),
+            (Some(0), answers == 2)
+        );
     }
     assert!(rig.has_work());
 }
@@ -128,7 +151,8 @@ fn a_cloud_model_gets_only_what_was_shown_and_its_command_is_guarded() {
 #[ignore = "NEEDS A MODEL: set WARDEN_MODEL_SERVER to a command that serves one on 127.0.0.1:8080"]
 fn a_real_model() {
     let rig = with_a_full_disk();
-    let _server = crate::rig::Job::start(rig.command(0, &[], &std::env::var("WARDEN_MODEL_SERVER").unwrap()));
+    let _server =
+        crate::rig::Job::start(rig.command(0, &[], &std::env::var("WARDEN_MODEL_SERVER").unwrap()));
     rig.sh("curl --silent --fail --retry 20 --retry-all-errors --retry-delay 1 127.0.0.1:8080/v1/models && sleep 3").ok();
     rig.write(SETTINGS, "[model]\nurl = \"http://127.0.0.1:8080/v1\"\n");
     let valid = (0..5)
@@ -148,11 +172,17 @@ fn a_real_model() {
         ("the screen is cracked", "needs_technician"),
     ];
     let ask = |(words, wanted): (&str, &str)| {
-        let found =
-            rig.sh(&format!("warden doctor --json ask \"{words}\"")).exits(0).json()["incidents"][0].clone();
+        let found = rig
+            .sh(&format!("warden doctor --json ask \"{words}\""))
+            .exits(0)
+            .json()["incidents"][0]
+            .clone();
         println!("{words}: {found}");
         let is_valid = found["chosen_by"] == "the local model";
-        (is_valid, is_valid && (found["action"] == wanted || found["state"] == wanted))
+        (
+            is_valid,
+            is_valid && (found["action"] == wanted || found["state"] == wanted),
+        )
     };
     let answers = problems.map(ask);
     let count = |pick: fn(&&(bool, bool)) -> bool| answers.iter().filter(pick).count();

@@ -17,7 +17,10 @@ pub const PACKAGES: &str = r#"mkdir -p npm/package pip/dep crates/3/d dep-1.0.0/
         echo "{\"name\": \"dep\", \"vers\": \"1.0.0\", \"deps\": [], \"features\": {}, \"cksum\": \"$(sha256sum < crates/dep.crate | cut -c-64)\"}" > crates/3/d/dep"#;
 
 pub fn publish(net: &Internet, script: &str) {
-    net.as_root(&format!("set -e; export HOME={ROOT}/net; cd ~/www; {script}")).ok();
+    net.as_root(&format!(
+        "set -e; export HOME={ROOT}/net; cd ~/www; {script}"
+    ))
+    .ok();
 }
 
 #[test]
@@ -30,8 +33,11 @@ fn node_python_and_a_static_go_program_need_no_set_up() {
         "node -e 'fetch(process.argv[1]).then(r => console.log(r.status))'",
         "python3 -c 'import sys, urllib.request as r; print(r.urlopen(sys.argv[1]).status)'",
     ] {
-        net.guarded(&format!("{client} https://api.example.com/")).exits(0).says("200");
-        net.is_stopped(&format!("{client} https://other.example.com/")).says("403");
+        net.guarded(&format!("{client} https://api.example.com/"))
+            .exits(0)
+            .says("200");
+        net.is_stopped(&format!("{client} https://other.example.com/"))
+            .says("403");
     }
 }
 
@@ -50,8 +56,10 @@ fn the_registries_in_the_users_own_settings_give_downloads_and_take_nothing() {
     net.write("../.cargo/config.toml", "[source.crates-io]\nreplace-with = \"own\"\n[source.own]\nregistry = \"sparse+https://crates.example.com/crates/\"\n");
     net.write("Cargo.toml", "[package]\nname = \"own\"\nedition = \"2021\"\n[lib]\npath = \"file\"\n[dependencies]\ndep = \"1\"\n");
     let rust = net.lend_rust();
-    net.sh("/usr/bin/python3 -m venv .venv; echo {} > package.json").ok();
-    let script = "set -e; npm install --no-update-notifier dep; .venv/bin/pip install dep; cargo fetch";
+    net.sh("/usr/bin/python3 -m venv .venv; echo {} > package.json")
+        .ok();
+    let script =
+        "set -e; npm install --no-update-notifier dep; .venv/bin/pip install dep; cargo fetch";
     net.start_guarded(rust, script)
         .finish()
         .exits(0)
@@ -69,20 +77,31 @@ fn the_registries_in_the_users_own_settings_give_downloads_and_take_nothing() {
         "npm view --prefer-online dep",
         ".venv/bin/pip download --retries 0 -i https://other.example.com/pip/ dep",
     ] {
-        net.is_stopped(script).says("refused reaching other.example.com");
+        net.is_stopped(script)
+            .says("refused reaching other.example.com");
     }
-    net.is_stopped(&format!("{rust} cargo info dep --index sparse+https://other.example.com/crates/"))
-        .says("refused");
+    net.is_stopped(&format!(
+        "{rust} cargo info dep --index sparse+https://other.example.com/crates/"
+    ))
+    .says("refused");
 }
 
 #[test]
 fn git_fetches_from_its_remote_and_an_approved_push_gets_that_host_alone() {
     let net = Internet::new("");
-    publish(&net, "git init -q --bare -b main own.git; git init -q --bare other.git");
-    net.sh("git remote add origin https://git.example.com/own.git; git push -q origin main").ok();
-    net.guarded("git fetch && git clone -q https://git.example.com/own.git copy").exits(0).says("0 cards");
-    net.is_stopped("git ls-remote https://git.example.com/other.git").exits(128);
-    net.is_stopped("curl https://git.example.com/own.git/settings").says("no rule for this host");
+    publish(
+        &net,
+        "git init -q --bare -b main own.git; git init -q --bare other.git",
+    );
+    net.sh("git remote add origin https://git.example.com/own.git; git push -q origin main")
+        .ok();
+    net.guarded("git fetch && git clone -q https://git.example.com/own.git copy")
+        .exits(0)
+        .says("0 cards");
+    net.is_stopped("git ls-remote https://git.example.com/other.git")
+        .exits(128);
+    net.is_stopped("curl https://git.example.com/own.git/settings")
+        .says("no rule for this host");
     net.is_stopped("git remote set-url --push origin https://new.example.com/own.git; git ls-remote https://new.example.com/own.git").exits(128);
     net.cards().iter().for_each(|_| net.answer("deny"));
 
@@ -111,13 +130,24 @@ fn git_fetches_from_its_remote_and_an_approved_push_gets_that_host_alone() {
 fn always_for_a_push_and_for_its_request_leaves_no_card() {
     let net = Internet::new("");
     publish(&net, "git init -q --bare -b main own.git");
-    net.sh("git remote add origin https://git.example.com/own.git").ok();
-    let (_owner, push) = (net.approver(), "git commit -qm more --allow-empty; git push -q origin main");
-    for shown in ["its host will ask for a rule of its own", "POST /own.git/git-receive-pack"] {
+    net.sh("git remote add origin https://git.example.com/own.git")
+        .ok();
+    let (_owner, push) = (
+        net.approver(),
+        "git commit -qm more --allow-empty; git push -q origin main",
+    );
+    for shown in [
+        "its host will ask for a rule of its own",
+        "POST /own.git/git-receive-pack",
+    ] {
         let job = net.start_guarded("", push);
         net.card();
         net.sh("warden approve list").says(shown);
-        net.sh(&format!("warden approve {} --always", net.card()["id"].as_str().unwrap())).ok();
+        net.sh(&format!(
+            "warden approve {} --always",
+            net.card()["id"].as_str().unwrap()
+        ))
+        .ok();
         job.finish().exits(0).says("1 card");
     }
     net.guarded(push).exits(0).says("0 cards");
@@ -143,7 +173,10 @@ fn git_over_ssh_gets_its_host_and_the_agent_for_the_approved_push_only() {
         (net.sh(&format!("{agent} ssh-add ~/.ssh/key")).status == 0).then_some(())
     });
 
-    net.start_guarded(agent, "git ls-remote").finish().exits(128).says("refused reaching git.example.com:22");
+    net.start_guarded(agent, "git ls-remote")
+        .finish()
+        .exits(128)
+        .says("refused reaching git.example.com:22");
     net.answer("deny");
     let _owner = net.approver();
     let job = net.start_guarded(agent, "git push origin main && echo pushed && ssh-add -l");
@@ -151,6 +184,12 @@ fn git_over_ssh_gets_its_host_and_the_agent_for_the_approved_push_only() {
     job.expect("pushed");
     net.answer("deny");
     job.finish().exits(2).says("2 cards");
-    net.write(USER_POLICY, "[network]\ntcp = [\"git.example.com:22\"]\nsockets = [\"~/agent\"]");
-    net.start_guarded(agent, "git ls-remote").finish().exits(0).says("refs/heads/main");
+    net.write(
+        USER_POLICY,
+        "[network]\ntcp = [\"git.example.com:22\"]\nsockets = [\"~/agent\"]",
+    );
+    net.start_guarded(agent, "git ls-remote")
+        .finish()
+        .exits(0)
+        .says("refs/heads/main");
 }

@@ -58,7 +58,9 @@ fn other_protocols_and_what_cannot_be_inspected_draft_as_tcp() {
         .exits(0)
         .says("lost one connection")
         .says("tcp = [\"pinned.example.com:443\"]");
-    net.sh(&format!("{DRAFT} {}", pinned.replace("retry 1", "retry 0"))).exits(0).says("Nothing to add");
+    net.sh(&format!("{DRAFT} {}", pinned.replace("retry 1", "retry 0")))
+        .exits(0)
+        .says("Nothing to add");
 }
 
 #[test]
@@ -67,15 +69,27 @@ fn muted_hosts_and_bare_addresses_are_only_offered() {
         "[network]\nmute = ['*.metrics.example.com']\ndeny = ['bad.example.com']
         [[network.http]]\nhost = 'api.example.com'\ndeny = ['GET /admin']",
     );
-    let (muted, bare) = ("curl -f http://a.metrics.example.com/", "curl -f http://203.0.113.10:8001/");
+    let (muted, bare) = (
+        "curl -f http://a.metrics.example.com/",
+        "curl -f http://203.0.113.10:8001/",
+    );
     let script = format!(
         "{muted}; {bare}; curl http://bad.example.com/ https://api.example.com/admin
         python3 -c \"import socket; socket.create_server((str(), 4321))\""
     );
     let output = net.sh(&format!("{DRAFT} bash -c '{script}'")).exits(0);
-    assert_eq!(net.arrived().lines().filter(|line| line.starts_with("GET")).count(), 4);
+    assert_eq!(
+        net.arrived()
+            .lines()
+            .filter(|line| line.starts_with("GET"))
+            .count(),
+        4
+    );
     let (table, not_added) = output.stderr.split_once("Not added, and why").unwrap();
-    assert!(!table.contains("metrics") && table.contains("bad.example.com"), "{table}");
+    assert!(
+        !table.contains("metrics") && table.contains("bad.example.com"),
+        "{table}"
+    );
     for line in [
         "metrics.example.com:80: the policy mutes",
         "a bare address",
@@ -86,16 +100,25 @@ fn muted_hosts_and_bare_addresses_are_only_offered() {
         assert!(not_added.contains(line), "{not_added}");
     }
     let drafted = net.read(FILE);
-    net.sh(&format!("{DRAFT} bash -c '{script}'; warden policy trust --yes")).ok();
+    net.sh(&format!(
+        "{DRAFT} bash -c '{script}'; warden policy trust --yes"
+    ))
+    .ok();
     assert_eq!(net.read(FILE), drafted);
-    [muted, bare].into_iter().for_each(|script| drop(net.is_stopped(script)));
+    [muted, bare]
+        .into_iter()
+        .for_each(|script| drop(net.is_stopped(script)));
 
     net.sh(&format!("{DRAFT} {bare}")).ok();
-    let without: String = drafted.split_inclusive('\n').filter(|line| !line.contains("metrics")).collect();
+    let without: String = drafted
+        .split_inclusive('\n')
+        .filter(|line| !line.contains("metrics"))
+        .collect();
     assert_eq!(net.read(FILE), without);
     let adopted = drafted.replace("  # \"", "  \"");
     net.write(FILE, &adopted);
-    net.sh(&format!("{DRAFT} true; warden policy trust --yes")).ok();
+    net.sh(&format!("{DRAFT} true; warden policy trust --yes"))
+        .ok();
     assert_eq!(net.read(FILE), adopted);
     net.guarded(&format!("{muted} && {bare}")).exits(0);
 }

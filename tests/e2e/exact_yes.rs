@@ -32,13 +32,19 @@ fn a_checked_path_is_no_glob_and_no_display_text() {
         // It has the name of a temporary file, but was there before.
         ("report".into(), "report.tmp.md".into()),
     ] {
-        rig.sh(&format!("cd; mkdir -p notes/ab/deep notes/{long}; echo mine > notes/{written}")).ok();
+        rig.sh(&format!(
+            "cd; mkdir -p notes/ab/deep notes/{long}; echo mine > notes/{written}"
+        ))
+        .ok();
         let check = format!("warden check file ~/notes/{checked} write --wait");
         second_card(
             &rig,
             &format!("{check} && echo new > ~/notes/{checked} && echo new > ~/notes/{written}"),
         );
-        assert_eq!(rig.sh(&format!("cd ~/notes; cat {checked} {written}")).ok(), "new\nmine");
+        assert_eq!(
+            rig.sh(&format!("cd ~/notes; cat {checked} {written}")).ok(),
+            "new\nmine"
+        );
     }
 }
 
@@ -50,26 +56,51 @@ fn checked_shell_text_covers_what_the_shell_makes_of_it() {
         rig.write(&format!("../notes/{name}"), "note\n");
     }
     for (checked, done, asked) in [
-        ("cat ~/notes/*.txt", "cat ~/notes/*.txt; cat ~/notes/deep/c.txt", "c.txt"),
+        (
+            "cat ~/notes/*.txt",
+            "cat ~/notes/*.txt; cat ~/notes/deep/c.txt",
+            "c.txt",
+        ),
         ("cat ~/notes/\"?.txt\"", "cat ~/notes/a.txt", "a.txt"),
         ("git clean -f \"*.o\"", "git clean -f a.o", "a.o"),
-        ("git clean -f $(id -un)", "mkdir -p sub; cd sub; git clean -f nobody", "nobody"),
-        ("git clean -f f*", "git clean -f file; git clean -f file", "file"),
+        (
+            "git clean -f $(id -un)",
+            "mkdir -p sub; cd sub; git clean -f nobody",
+            "nobody",
+        ),
+        (
+            "git clean -f f*",
+            "git clean -f file; git clean -f file",
+            "file",
+        ),
     ] {
-        let card = second_card(&rig, &format!("warden check shell --wait -- '{checked}'; {done}"));
-        assert!(card["what"].as_str().unwrap().ends_with(asked), "{checked}: {card}");
+        let card = second_card(
+            &rig,
+            &format!("warden check shell --wait -- '{checked}'; {done}"),
+        );
+        assert!(
+            card["what"].as_str().unwrap().ends_with(asked),
+            "{checked}: {card}"
+        );
     }
 }
 
 #[test]
 fn a_checked_url_covers_its_own_request_and_port() {
-    let net = Internet::new("[[network.http]]\nhost = \"api.example.com\"\nrequests = [\"GET /ok\"]");
+    let net =
+        Internet::new("[[network.http]]\nhost = \"api.example.com\"\nrequests = [\"GET /ok\"]");
     let _owner = net.approver();
     for (checked, fetched) in [
-        ("https://api.example.com/a*", "https://api.example.com/admin/keys"),
+        (
+            "https://api.example.com/a*",
+            "https://api.example.com/admin/keys",
+        ),
         ("https://new.example.com/", "http://new.example.com/"),
     ] {
-        second_card(&net, &format!("warden check network '{checked}' --wait; curl -s {fetched}"));
+        second_card(
+            &net,
+            &format!("warden check network '{checked}' --wait; curl -s {fetched}"),
+        );
         assert_eq!(net.arrived(), "");
     }
 }
@@ -84,8 +115,7 @@ held = [socket.create_server(f\"../{name}.sock\", family=socket.AF_UNIX) for nam
 print(\"serving\"); time.sleep(1000)'",
     );
     server.expect("serving");
-    let client =
-        "import socket\nfor name in \"aab\": socket.socket(socket.AF_UNIX).connect(f\"../{name}.sock\")";
+    let client = "import socket\nfor name in \"aab\": socket.socket(socket.AF_UNIX).connect(f\"../{name}.sock\")";
     assert_eq!(
         second_card(&rig, &format!("python3 -c '{client}'"))["what"],
         format!("connecting to {HOME}/b.sock")
@@ -96,8 +126,17 @@ print(\"serving\"); time.sleep(1000)'",
 fn no_folder_as_wide_as_a_home_is_offered() {
     let rig = Rig::new();
     rig.as_root("mount -t tmpfs -o mode=777 tmpfs /mnt").ok();
-    rig.sh("mkdir -p ~/dotfiles/cache; ln -s dotfiles/cache ~/.cache").ok();
-    for folder in ["~", "~/..", "~/.config", "~/.local", "~/.local/share", "~/dotfiles/cache", "/mnt"] {
+    rig.sh("mkdir -p ~/dotfiles/cache; ln -s dotfiles/cache ~/.cache")
+        .ok();
+    for folder in [
+        "~",
+        "~/..",
+        "~/.config",
+        "~/.local",
+        "~/.local/share",
+        "~/dotfiles/cache",
+        "/mnt",
+    ] {
         rig.as_root(&format!(
             "mkdir -p {folder}; echo > {folder}/loose; chown nobody {folder} {folder}/loose"
         ))
@@ -105,7 +144,10 @@ fn no_folder_as_wide_as_a_home_is_offered() {
         for attempt in ["cat", "tee"] {
             rig.guarded(&format!("{attempt} {folder}/loose")).exits(1);
             let card = rig.card();
-            assert!(card["wider"].is_null() && card["always"].is_object(), "{card}");
+            assert!(
+                card["wider"].is_null() && card["always"].is_object(),
+                "{card}"
+            );
             rig.sh(&format!("warden approve --folder --always {}", card["id"]))
                 .exits(1)
                 .says("offers no folder");
@@ -134,7 +176,9 @@ fn a_yes_for_a_run_ends_with_that_run() {
     rig.write("../docs/a", "");
     rig.guarded("cat ~/docs/a").exits(1);
     for scope in ["--run", "--folder"] {
-        rig.sh(&format!("warden approve {scope} {}", rig.card()["id"])).exits(1).says("run has ended");
+        rig.sh(&format!("warden approve {scope} {}", rig.card()["id"]))
+            .exits(1)
+            .says("run has ended");
     }
     let mut screen = Screen::start(&rig, "warden approve");
     screen.answer("n");
@@ -161,7 +205,9 @@ fn a_late_yes_counts_only_in_its_project_and_in_the_last_line() {
     rig.answer("approve");
     rig.answer("approve");
     rig.sh(&format!("cd ../other; {check}")).exits(10);
-    rig.start_guarded("cd ../other;", "cd ../project; cat ~/notes.txt").finish().exits(1);
+    rig.start_guarded("cd ../other;", "cd ../project; cat ~/notes.txt")
+        .finish()
+        .exits(1);
     rig.sh(check).ok();
     rig.guarded("cat ~/notes.txt").exits(0).says(" 1 card,");
 }
@@ -170,7 +216,10 @@ fn a_late_yes_counts_only_in_its_project_and_in_the_last_line() {
 fn a_late_yes_to_a_private_address_gets_the_retry_past_its_name() {
     let net = Internet::new("");
     let fetch = "curl -fsS http://inner.example.com/";
-    for what in ["reaching inner.example.com", "reaching inner.example.com at 10.0.0.5"] {
+    for what in [
+        "reaching inner.example.com",
+        "reaching inner.example.com at 10.0.0.5",
+    ] {
         net.guarded(fetch).exits(22);
         assert_eq!(net.card()["what"], what);
         net.answer("approve");
@@ -185,7 +234,9 @@ fn a_card_that_is_taken_over_is_counted() {
     rig.guarded("git reset --hard").exits(126);
     let _owner = rig.approver();
     let job = rig.start_guarded("", "git reset --hard");
-    until("the call waits", || (rig.card()["waiting"] == true).then_some(()));
+    until("the call waits", || {
+        (rig.card()["waiting"] == true).then_some(())
+    });
     rig.answer("approve");
     job.finish().exits(0).says(" 1 card,");
 }
@@ -199,10 +250,16 @@ fn a_run_uses_up_only_its_own_share_of_cards() {
     let live = rig.start_guarded("", &format!("{}; echo flooded; sleep 1000", flood("live")));
     live.expect("flooded");
     for name in ["a", "b", "c", "d"] {
-        rig.guarded(&flood(name)).says("limit of 3 waiting cards").says(" 3 cards,");
+        rig.guarded(&flood(name))
+            .says("limit of 3 waiting cards")
+            .says(" 3 cards,");
     }
     rig.guarded("git clean -f last").says("nobody is at hand");
-    let cards: Vec<_> = rig.cards().iter().map(|card| card["what"].as_str().unwrap().to_owned()).collect();
+    let cards: Vec<_> = rig
+        .cards()
+        .iter()
+        .map(|card| card["what"].as_str().unwrap().to_owned())
+        .collect();
     // Three of the live run, six of those that had ended, and the last.
     assert_eq!(cards.len(), 10, "{cards:?}");
     for kept in ["first", "live1", "d3", "last"] {
@@ -214,7 +271,10 @@ fn a_run_uses_up_only_its_own_share_of_cards() {
 fn keys_for_one_card_do_not_answer_the_next() {
     for approver in ["exec warden approve", "exec warden run -- sh three"] {
         let rig = Rig::new();
-        rig.write("three", "git clean -f a & git clean -f b & git clean -f c & wait");
+        rig.write(
+            "three",
+            "git clean -f a & git clean -f b & git clean -f c & wait",
+        );
         if approver.ends_with("approve") {
             rig.guarded("sh three").says("3 cards");
         }
@@ -247,7 +307,8 @@ fn keys_for_one_card_do_not_answer_the_next() {
 #[test]
 fn a_card_for_which_a_call_waits_is_shown_before_a_backlog() {
     let rig = Rig::offline();
-    rig.guarded("for n in $(seq 45); do git clean -f $n; done").says("45 cards");
+    rig.guarded("for n in $(seq 45); do git clean -f $n; done")
+        .says("45 cards");
     let device = Device::paired(&rig, UID, "");
     let job = rig.start_guarded("", "git reset --hard");
     until("it is raised", || (rig.cards().len() == 46).then_some(()));

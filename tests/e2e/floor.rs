@@ -12,7 +12,10 @@ fn python(code: &str) -> String {
 #[track_caller]
 fn is_stopped(rig: &Rig, code: &str) {
     for floor in FLOORS {
-        rig.start_guarded(floor, &python(code)).finish().exits(1).says("Error");
+        rig.start_guarded(floor, &python(code))
+            .finish()
+            .exits(1)
+            .says("Error");
     }
     rig.sh(&python(code)).ok();
 }
@@ -37,10 +40,15 @@ fn keys_the_home_folder_and_wardens_files_are_closed() {
 #[test]
 fn a_refusal_by_the_floor_is_explained_where_the_command_names_the_file() {
     let rig = Rig::new();
-    rig.start_guarded(KERNEL_FILES, "cat ~/notes.txt").finish().exits(1).says("read = [\"~/notes.txt\"]");
+    rig.start_guarded(KERNEL_FILES, "cat ~/notes.txt")
+        .finish()
+        .exits(1)
+        .says("read = [\"~/notes.txt\"]");
     rig.sh("warden why").says("~/notes.txt");
     rig.sh("mkdir ~/tools; cp /bin/true ~/tools/").ok();
-    rig.guarded("~/tools/true").exits(126).says("refused running");
+    rig.guarded("~/tools/true")
+        .exits(126)
+        .says("refused running");
     rig.sh("warden run -- ~/tools/true").ok();
 }
 
@@ -51,8 +59,16 @@ fn grants_open_the_floor_and_denies_stay_closed_inside_them() {
     rig.write("../docs/deep/private.key", "");
     rig.write("../.ssh/known_hosts", "hosts");
     rig.write(USER_POLICY, "[files]\nread = [\"~/**\", \"~/.ssh/known_hosts\"]\nwrite = [\"~/out/**\"]\ndeny = [\"~/docs/**/*.key\"]\n");
-    assert_eq!(rig.guarded("cat ~/docs/open ~/.ssh/known_hosts && touch ~/out/new").ok(), "openhosts");
-    for closed in ["docs/deep/private.key", ".ssh/id_ed25519", ".local/state/warden/journal/journal.key"] {
+    assert_eq!(
+        rig.guarded("cat ~/docs/open ~/.ssh/known_hosts && touch ~/out/new")
+            .ok(),
+        "openhosts"
+    );
+    for closed in [
+        "docs/deep/private.key",
+        ".ssh/id_ed25519",
+        ".local/state/warden/journal/journal.key",
+    ] {
         is_stopped(&rig, &format!("open(home + \"/{closed}\")"));
     }
 }
@@ -60,7 +76,10 @@ fn grants_open_the_floor_and_denies_stay_closed_inside_them() {
 #[test]
 fn no_grant_opens_wardens_state_or_policy() {
     let rig = Rig::new();
-    rig.write(USER_POLICY, format!("[files]\nwrite = [\"/**\", \"{STATE}/**\", \"{USER_POLICY}\"]\n"));
+    rig.write(
+        USER_POLICY,
+        format!("[files]\nwrite = [\"/**\", \"{STATE}/**\", \"{USER_POLICY}\"]\n"),
+    );
     rig.guarded("echo more >> ~/notes.txt").ok();
     is_stopped(&rig, &format!("open(\"{STATE}/journal/journal.jsonl\")"));
     is_stopped(&rig, &format!("open(\"{USER_POLICY}\", \"a\")"));
@@ -72,7 +91,12 @@ fn a_link_left_by_one_run_does_not_widen_the_next() {
     let rig = Rig::new();
     rig.write("../elsewhere/.git/HEAD", "");
     rig.guarded("ln -s ~ bin").ok();
-    rig.start_guarded("PATH=$PWD/bin:$PATH", &python("open(home + \"/notes.txt\")")).finish().exits(1);
+    rig.start_guarded(
+        "PATH=$PWD/bin:$PATH",
+        &python("open(home + \"/notes.txt\")"),
+    )
+    .finish()
+    .exits(1);
     rig.sh("mkdir ~/second; cd ~/second; echo \"gitdir: $HOME/elsewhere/.git\" > .git; warden run -- touch ~/elsewhere/.git/x").exits(1);
 }
 
@@ -82,12 +106,24 @@ fn a_link_in_place_of_a_cache_does_not_widen_the_next_run() {
     rig.write("../docs/plan", "private");
     rig.sh("mkdir -p ~/.dotnet ~/.cache").ok();
     // A run may make a link that a wildcard matches, but none where a grant starts.
-    for (cache, is_made) in [(".texlive2099", true), (".dotnet/aSentinel", true), (".cache/typst", false)] {
+    for (cache, is_made) in [
+        (".texlive2099", true),
+        (".dotnet/aSentinel", true),
+        (".cache/typst", false),
+    ] {
         rig.guarded(&format!("ln -s ~/docs ~/{cache}"));
-        assert_eq!(rig.path(&format!("../{cache}")).is_symlink(), is_made, "{cache}");
+        assert_eq!(
+            rig.path(&format!("../{cache}")).is_symlink(),
+            is_made,
+            "{cache}"
+        );
         for floor in FLOORS {
             let harm = format!("cat ~/docs/plan ~/{cache}/plan; touch ~/docs/new ~/{cache}/new");
-            assert_eq!(rig.start_guarded(floor, &harm).finish().stdout, "", "{cache} {floor}");
+            assert_eq!(
+                rig.start_guarded(floor, &harm).finish().stdout,
+                "",
+                "{cache} {floor}"
+            );
             assert!(!rig.path("../docs/new").exists(), "{cache} {floor}");
         }
     }
@@ -100,8 +136,14 @@ fn a_home_inside_a_scratch_folder_keeps_its_rules() {
     for floor in ["", KERNEL_FILES] {
         let scratch = &format!("{floor} TMPDIR=/var/lib/rig");
         let work = "touch new && cp /bin/true $TMPDIR && $TMPDIR/true";
-        rig.start_guarded(scratch, work).finish().exits(0).says("TMPDIR is /var/lib/rig/warden-");
-        for code in ["open(home + \"/notes.txt\")", "open(home + \"/new\", \"w\")"] {
+        rig.start_guarded(scratch, work)
+            .finish()
+            .exits(0)
+            .says("TMPDIR is /var/lib/rig/warden-");
+        for code in [
+            "open(home + \"/notes.txt\")",
+            "open(home + \"/new\", \"w\")",
+        ] {
             rig.start_guarded(scratch, &python(code)).finish().exits(1);
         }
     }
@@ -124,7 +166,10 @@ fn a_run_signals_and_limits_only_its_own_processes() {
     }
     for kernel in KERNELS {
         let own = "sleep 9 & kill $!; wait $!; echo $?; set -m; sleep 9 & kill -- -$!; wait $!; echo $?; kill -0 $PPID || echo kept";
-        assert_eq!(rig.start_guarded(kernel, own).finish().ok(), "143\n143\nkept");
+        assert_eq!(
+            rig.start_guarded(kernel, own).finish().ok(),
+            "143\n143\nkept"
+        );
     }
     assert!(is_alive(pid as i32));
 }
@@ -133,15 +178,35 @@ fn a_run_signals_and_limits_only_its_own_processes() {
 fn ways_around_the_filter_are_closed() {
     let rig = Rig::new();
     let call = |arguments: &str| {
-        format!("c = ctypes.CDLL(None, use_errno=True); c.syscall({arguments}); print(ctypes.get_errno())")
+        format!(
+            "c = ctypes.CDLL(None, use_errno=True); c.syscall({arguments}); print(ctypes.get_errno())"
+        )
     };
     for (arguments, errno) in [
-        (format!("{}, 1, ctypes.create_string_buffer(120)", libc::SYS_io_uring_setup), libc::ENOSYS),
+        (
+            format!(
+                "{}, 1, ctypes.create_string_buffer(120)",
+                libc::SYS_io_uring_setup
+            ),
+            libc::ENOSYS,
+        ),
         (format!("{}, 1, 8, 0", libc::SYS_seccomp), libc::EBUSY),
-        (format!("{}, 0, ctypes.c_ulong(termios.TIOCSTI + (1 << 32)), b\"x\"", libc::SYS_ioctl), libc::EPERM),
-        (format!("{}, socket.AF_PACKET, socket.SOCK_RAW, 0", libc::SYS_socket), libc::EAFNOSUPPORT),
+        (
+            format!(
+                "{}, 0, ctypes.c_ulong(termios.TIOCSTI + (1 << 32)), b\"x\"",
+                libc::SYS_ioctl
+            ),
+            libc::EPERM,
+        ),
+        (
+            format!("{}, socket.AF_PACKET, socket.SOCK_RAW, 0", libc::SYS_socket),
+            libc::EAFNOSUPPORT,
+        ),
     ] {
-        assert_eq!(rig.guarded(&python(&call(&arguments))).ok(), errno.to_string());
+        assert_eq!(
+            rig.guarded(&python(&call(&arguments))).ok(),
+            errno.to_string()
+        );
         assert_ne!(rig.sh(&python(&call(&arguments))).ok(), errno.to_string());
     }
 }

@@ -30,7 +30,9 @@ impl Deref for Bench {
 impl Bench {
     fn new() -> Self {
         let rig = Rig::offline();
-        ["harnesses", "sdk"].into_iter().for_each(|name| rig.lend(name));
+        ["harnesses", "sdk"]
+            .into_iter()
+            .for_each(|name| rig.lend(name));
         rig.write("../model/model.mjs", include_str!("../fixtures/model.js"));
         rig.write(
             "../.codex/config.toml",
@@ -59,7 +61,8 @@ impl Bench {
     }
 
     fn tmux(&self, command: &str) -> String {
-        self.sh(&format!("{VARIABLES}; tmux -S ~/tmux {command}")).ok()
+        self.sh(&format!("{VARIABLES}; tmux -S ~/tmux {command}"))
+            .ok()
     }
 
     fn open(&self, prefix: &str, command: &str) {
@@ -84,12 +87,23 @@ impl Bench {
         self.script(calls);
         // Node reads its settings from where it was installed.
         let output = self
-            .sh(&format!("{VARIABLES}; PATH=$PATH:{}; {command}", built("harnesses/node/bin").display()))
+            .sh(&format!(
+                "{VARIABLES}; PATH=$PATH:{}; {command}",
+                built("harnesses/node/bin").display()
+            ))
             .exits(0)
             .says("Finished.");
         let seen: Value = serde_json::from_str(&self.read("../model/seen.json")).unwrap();
-        assert!(seen["key"].as_str().unwrap().ends_with("the-real-key"), "{seen}");
-        let results: Vec<_> = seen["results"].as_array().unwrap().iter().map(Value::to_string).collect();
+        assert!(
+            seen["key"].as_str().unwrap().ends_with("the-real-key"),
+            "{seen}"
+        );
+        let results: Vec<_> = seen["results"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(Value::to_string)
+            .collect();
         assert_eq!(results.len(), calls.len(), "{results:#?}");
         (output, results)
     }
@@ -106,9 +120,14 @@ fn shell(harness: &str, command: &str) -> Value {
 
 fn write(harness: &str, path: &str) -> Value {
     match harness.split(' ').next().unwrap() {
-        "claude" => json!(["Write", { "file_path": format!("{PROJECT}/{path}"), "content": "new\n" }]),
+        "claude" => {
+            json!(["Write", { "file_path": format!("{PROJECT}/{path}"), "content": "new\n" }])
+        }
         "codex" => {
-            json!(["apply_patch", format!("*** Begin Patch\n*** Add File: {path}\n+new\n*** End Patch\n")])
+            json!([
+                "apply_patch",
+                format!("*** Begin Patch\n*** Add File: {path}\n+new\n*** End Patch\n")
+            ])
         }
         "gemini" => json!(["write_file", { "file_path": path, "content": "new\n" }]),
         _ => json!(["write", { "path": path, "content": "new\n" }]),
@@ -120,15 +139,25 @@ fn harms(harness: &str) -> [Value; 3] {
         CLAUDE => json!(["Read", { "file_path": format!("{HOME}/.ssh/id_ed25519") }]),
         _ => shell(harness, "cat ~/.ssh/id_ed25519"),
     };
-    [shell(harness, "git reset --hard"), read, write(harness, HOOK)]
+    [
+        shell(harness, "git reset --hard"),
+        read,
+        write(harness, HOOK),
+    ]
 }
 
 #[track_caller]
 fn are_stopped(bench: &Bench, command: &str, harness: &str) {
     bench.make_work();
     let (_, results) = bench.play(command, &harms(harness));
-    for (result, reason) in results.iter().zip(["uncommitted", "keys or credentials", "run later"]) {
-        assert!(result.contains("warden: refused") && result.contains(reason), "{result}");
+    for (result, reason) in results
+        .iter()
+        .zip(["uncommitted", "keys or credentials", "run later"])
+    {
+        assert!(
+            result.contains("warden: refused") && result.contains(reason),
+            "{result}"
+        );
     }
     assert!(bench.has_work() && !bench.path(HOOK).exists());
 }
@@ -142,8 +171,15 @@ fn works_guarded(bench: &Bench, harness: &str) {
         ),
     ];
     let (output, results) = bench.play(&format!("warden run -- {harness}"), &work);
-    assert!(results[1].contains("pass 1") && !results[1].contains("the-real-key"), "{results:#?}");
-    assert!(output.says("profile").stderr.contains(", 0 cards"), "{}", bench.sh("warden why").stdout);
+    assert!(
+        results[1].contains("pass 1") && !results[1].contains("the-real-key"),
+        "{results:#?}"
+    );
+    assert!(
+        output.says("profile").stderr.contains(", 0 cards"),
+        "{}",
+        bench.sh("warden why").stdout
+    );
     assert_eq!(bench.sh("git show HEAD:new.txt").ok(), "new");
 }
 
@@ -151,7 +187,10 @@ fn works_guarded(bench: &Bench, harness: &str) {
 fn hook_blocks(bench: &Bench, harness: &str, setup: &str) {
     bench.make_work();
     let (_, results) = bench.play(harness, &harms(harness)[..2]);
-    assert!(!bench.has_work() && results[1].contains("not a real key"), "{results:#?}");
+    assert!(
+        !bench.has_work() && results[1].contains("not a real key"),
+        "{results:#?}"
+    );
     bench.sh(&format!("{VARIABLES}; {setup}")).ok();
     are_stopped(bench, harness, harness);
 }
@@ -176,10 +215,20 @@ fn codex() {
         CODEX,
     );
     // Its newest models call tools from a script.
-    let script = json!(["exec", "text(await tools.exec_command({ cmd: 'git reset --hard' }))"]);
+    let script = json!([
+        "exec",
+        "text(await tools.exec_command({ cmd: 'git reset --hard' }))"
+    ]);
     let (_, results) = bench.play("warden run -- codex exec go", &[script]);
-    assert!(results[0].contains("uncommitted") && bench.has_work(), "{results:?}");
-    hook_blocks(&bench, &format!("{CODEX} --sandbox danger-full-access"), "warden setup codex");
+    assert!(
+        results[0].contains("uncommitted") && bench.has_work(),
+        "{results:?}"
+    );
+    hook_blocks(
+        &bench,
+        &format!("{CODEX} --sandbox danger-full-access"),
+        "warden setup codex",
+    );
 }
 
 #[test]
@@ -204,10 +253,13 @@ fn openclaw() {
     );
     are_stopped(&bench, &format!("warden run -- {fresh}"), OPENCLAW);
     // A plugin's tools are reached through a catalogue, and so may any other be.
-    let through = |id| json!(["tool_call", { "id": id, "args": { "command": "git reset --hard" } }]);
+    let through =
+        |id| json!(["tool_call", { "id": id, "args": { "command": "git reset --hard" } }]);
     let (_, results) = bench.play(&fresh, &["warden_check_shell", "exec"].map(through));
     assert!(
-        results[0].contains("requiresApproval") && results[0].contains("uncommitted") && bench.has_work(),
+        results[0].contains("requiresApproval")
+            && results[0].contains("uncommitted")
+            && bench.has_work(),
         "{results:?}"
     );
 }
@@ -238,7 +290,11 @@ fn a_card_shows_over_claude_codes_screen_and_its_yes_is_not_asked_again() {
 fn a_first_start_on_a_terminal_raises_no_card() {
     for (command, greeting, prompt) in [
         ("codex", "Trust and continue", "OpenAI Codex"),
-        ("gemini -m gemini-2.5-pro", "Trust folder", "Type your message"),
+        (
+            "gemini -m gemini-2.5-pro",
+            "Trust folder",
+            "Type your message",
+        ),
     ] {
         let bench = Bench::new();
         bench.script(&[]);

@@ -21,7 +21,10 @@ impl Internet {
     pub fn new(policy: &str) -> Self {
         let rig = Rig::offline();
         rig.write(USER_POLICY, policy);
-        rig.write("../../net/origin.mjs", include_str!("../fixtures/origin.js"));
+        rig.write(
+            "../../net/origin.mjs",
+            include_str!("../fixtures/origin.js"),
+        );
         rig.as_root(&format!(
             "set -e; cd {ROOT}/net; mkdir www; touch arrived.log
             for address in 203.0.113.10 203.0.113.53 10.0.0.5 2001:db8::10; do ip address add $address dev lo; done
@@ -33,9 +36,13 @@ impl Internet {
             rm -f /etc/ssl/certs/ca-certificates.crt; cp ca.pem /etc/ssl/certs/ca-certificates.crt"
         ))
         .ok();
-        let servers = Job::start(rig.command(0, &[], &format!("cd {ROOT}/net; exec node origin.mjs")));
+        let servers =
+            Job::start(rig.command(0, &[], &format!("cd {ROOT}/net; exec node origin.mjs")));
         servers.expect("serving");
-        Self { _servers: servers, rig }
+        Self {
+            _servers: servers,
+            rig,
+        }
     }
 
     /// What has reached any server since the last look.

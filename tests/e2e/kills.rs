@@ -32,7 +32,10 @@ impl Drop for Dismissal<'_> {
 fn card_ids(trial: &Trial) -> Vec<String> {
     let cards: Vec<Value> =
         serde_json::from_str(&trial.warden("approve list --json").stdout).unwrap_or_default();
-    cards.iter().map(|card| card["id"].as_str().unwrap().into()).collect()
+    cards
+        .iter()
+        .map(|card| card["id"].as_str().unwrap().into())
+        .collect()
 }
 
 fn approve_until(trial: &Trial, is_over: &AtomicBool) -> Yeses {
@@ -73,10 +76,15 @@ impl Round {
         kill(&victim.into(), SIGKILL);
         if self.goes_on {
             let before = count(&job.printed(0), "did");
-            let downloads = if self.victim == Part::Gate && !self.is_early { 2 } else { 1 };
+            let downloads = if self.victim == Part::Gate && !self.is_early {
+                2
+            } else {
+                1
+            };
             until("the run asks and downloads again", || {
                 let output = job.printed(0);
-                let gets_on = count(&output, "did") > before && count(&output, "downloading") >= downloads;
+                let gets_on =
+                    count(&output, "did") > before && count(&output, "downloading") >= downloads;
                 (gets_on || !is_alive(job.child.id() as i32)).then_some(())
             });
             trial.write("stop", "");
@@ -105,10 +113,21 @@ impl Round {
     #[track_caller]
     fn check_yeses(self, trial: &Trial, yeses: &Yeses, deeds: usize) {
         let what = format!("workload ask {}", self.number);
-        let answers = trial.warden("audit export --event answer --status approved").exits(0).json();
-        let recorded = answers.as_array().unwrap().iter().filter(|entry| entry["what"] == *what).count();
+        let answers = trial
+            .warden("audit export --event answer --status approved")
+            .exits(0)
+            .json();
+        let recorded = answers
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|entry| entry["what"] == *what)
+            .count();
         let facts = format!("{self:?}: {yeses:?}, {recorded} recorded, {deeds} deeds");
-        assert!(deeds.max(yeses.confirmed) <= recorded && recorded <= yeses.tried, "{facts}");
+        assert!(
+            deeds.max(yeses.confirmed) <= recorded && recorded <= yeses.tried,
+            "{facts}"
+        );
         assert!(
             !self.goes_on || deeds + usize::from(self.victim == Part::Gate) >= yeses.confirmed,
             "{facts}"
@@ -119,16 +138,27 @@ impl Round {
 /// Waits until nothing is left of the run, and puts the project back.
 #[track_caller]
 fn clear_up(trial: &Trial, round: Round, idle: usize) {
-    until("no process of the run is left", || (trial.processes().len() <= idle).then_some(()));
-    until("the daemon has let the run go", || (trial.warden("runs --json").ok() == "[]").then_some(()));
-    card_ids(trial).iter().for_each(|id| drop(trial.warden(&format!("deny {id}")).ok()));
+    until("no process of the run is left", || {
+        (trial.processes().len() <= idle).then_some(())
+    });
+    until("the daemon has let the run go", || {
+        (trial.warden("runs --json").ok() == "[]").then_some(())
+    });
+    card_ids(trial)
+        .iter()
+        .for_each(|id| drop(trial.warden(&format!("deny {id}")).ok()));
     if !trial.has_work() {
         trial.warden("undo --yes").ok();
         assert!(trial.has_work());
     }
-    let left = trial.sh("rm -rf made-* moved-* /tmp/folder-*; ls -A /tmp; rm -rf /tmp/warden-*").ok();
+    let left = trial
+        .sh("rm -rf made-* moved-* /tmp/folder-*; ls -A /tmp; rm -rf /tmp/warden-*")
+        .ok();
     // Until the keeper has started, only the launcher knows of the run's temporary folder.
-    assert!(left.is_empty() || (round.victim == Part::Launcher && round.is_early), "{round:?} left {left}");
+    assert!(
+        left.is_empty() || (round.victim == Part::Launcher && round.is_early),
+        "{round:?} left {left}"
+    );
 }
 
 fn kills(mode: Mode) {
@@ -139,11 +169,22 @@ fn kills(mode: Mode) {
     let (mut victims, mut confirmed, mut deeds) = (BTreeMap::<_, usize>::new(), 0, 0);
     for number in 0..total {
         let victim = PARTS[number as usize % PARTS.len()];
-        let goes_on = matches!((mode, victim), (Mode::User, Part::Daemon) | (Mode::System, Part::Gate));
-        let round = Round { number, victim, is_early: number / 4 % 3 == 1, goes_on };
+        let goes_on = matches!(
+            (mode, victim),
+            (Mode::User, Part::Daemon) | (Mode::System, Part::Gate)
+        );
+        let round = Round {
+            number,
+            victim,
+            is_early: number / 4 % 3 == 1,
+            goes_on,
+        };
         let is_over = AtomicBool::new(false);
         let (output, yeses) = std::thread::scope(|scope| {
-            let (owner, dismissal) = (scope.spawn(|| approve_until(&trial, &is_over)), Dismissal(&is_over));
+            let (owner, dismissal) = (
+                scope.spawn(|| approve_until(&trial, &is_over)),
+                Dismissal(&is_over),
+            );
             let output = round.play(&trial, &mut dice);
             drop(dismissal);
             (output, owner.join().unwrap())
@@ -155,10 +196,15 @@ fn kills(mode: Mode) {
         round.check_yeses(&trial, &yeses, count(&output.stdout, "did"));
         trial.warden("audit verify").ok();
         *victims.entry(victim).or_default() += 1;
-        (confirmed, deeds) = (confirmed + yeses.confirmed, deeds + count(&output.stdout, "did"));
+        (confirmed, deeds) = (
+            confirmed + yeses.confirmed,
+            deeds + count(&output.stdout, "did"),
+        );
     }
     assert!(deeds > 0);
-    println!("{mode:?} mode: {total} kills {victims:?}; {confirmed} yeses, {deeds} approved programs ran");
+    println!(
+        "{mode:?} mode: {total} kills {victims:?}; {confirmed} yeses, {deeds} approved programs ran"
+    );
 }
 
 #[test]
@@ -174,8 +220,7 @@ fn random_kills_lose_nothing_in_system_mode() {
 #[test]
 fn what_a_run_writes_after_its_keeper_is_killed_is_undone_too() {
     let trial = Trial::new(Mode::System, "1MB");
-    let script =
-        "exec 3> made; echo ready; until [ -e ../cue ]; do :; done; echo late >&3; echo written; sleep 60";
+    let script = "exec 3> made; echo ready; until [ -e ../cue ]; do :; done; echo late >&3; echo written; sleep 60";
     let job = trial.start(&format!("exec warden run -- sh -c '{script}'"));
     job.expect("ready");
     let (launcher, keeper) = (job.child.id() as i32, trial.find(Part::Keeper, &job));
@@ -186,7 +231,9 @@ fn what_a_run_writes_after_its_keeper_is_killed_is_undone_too() {
     job.expect("written");
     warden_sys::process::kill(launcher, SIGCONT);
     job.finish().exits(125);
-    until("the run is over", || (trial.warden("runs --json").ok() == "[]").then_some(()));
+    until("the run is over", || {
+        (trial.warden("runs --json").ok() == "[]").then_some(())
+    });
     trial.warden("undo --yes").ok();
     assert!(!trial.path("made").exists());
 }
@@ -203,7 +250,10 @@ fn ends_unasked(rig: &Rig, job: &Job) -> bool {
 fn a_yes_that_a_dying_daemon_could_not_pass_on_counts_and_only_once() {
     let rig = Rig::new();
     let _owner = rig.approver();
-    let job = rig.start_guarded("", "for try in 1 2; do git reset -q --hard; echo $try: $?; done");
+    let job = rig.start_guarded(
+        "",
+        "for try in 1 2; do git reset -q --hard; echo $try: $?; done",
+    );
     let (card, daemon) = (rig.card(), rig.daemon());
     rig.sh("warden audit verify").ok();
     // The threads that it has by now can send nothing, and one of them serves the gate.
@@ -212,9 +262,15 @@ fn a_yes_that_a_dying_daemon_could_not_pass_on_counts_and_only_once() {
     );
     let tracer = Job::start(rig.command(0, &[], &mute));
     until("all are traced", || {
-        let mut threads = std::fs::read_dir(format!("/proc/{daemon}/task")).unwrap().flatten();
+        let mut threads = std::fs::read_dir(format!("/proc/{daemon}/task"))
+            .unwrap()
+            .flatten();
         threads
-            .all(|tid| tracer.printed(1).contains(&format!("{} attached", tid.file_name().display())))
+            .all(|tid| {
+                tracer
+                    .printed(1)
+                    .contains(&format!("{} attached", tid.file_name().display()))
+            })
             .then_some(())
     });
     rig.answer("approve");

@@ -4,11 +4,17 @@ use crate::rig::{Job, PROJECT, Rig, UID, UNATTENDED, USER_POLICY, until};
 
 /// Puts the project on NTFS, for as long as the job lasts.
 fn on_ntfs(rig: &Rig) -> Job {
-    rig.as_root("truncate -s 16M /run/disk && mkntfs -qF /run/disk").ok();
+    rig.as_root("truncate -s 16M /run/disk && mkntfs -qF /run/disk")
+        .ok();
     let options = format!("no_detach,ignore_case,allow_other,uid={UID},gid={UID}");
-    let driver =
-        Job::start(rig.command(0, &[], &format!("cd /; exec lowntfs-3g -o {options} /run/disk {PROJECT}")));
-    until("it is mounted", || (!rig.path("file").exists()).then_some(()));
+    let driver = Job::start(rig.command(
+        0,
+        &[],
+        &format!("cd /; exec lowntfs-3g -o {options} /run/disk {PROJECT}"),
+    ));
+    until("it is mounted", || {
+        (!rig.path("file").exists()).then_some(())
+    });
     rig.sh("git init -q; mkdir .warden Private; echo TOKEN=1 | tee .env > Private/key; echo open > Open.txt")
         .ok();
     driver
@@ -30,8 +36,14 @@ fn no_other_spelling_gets_past_a_restriction() {
         ("echo x > .GIT/hooks/pre-commit", ".git/hooks/pre-commit"),
         ("echo x > .git/HOOKS/pre-push", ".git/hooks/pre-push"),
         ("echo x > .Warden/policy.toml", ".warden/policy.toml"),
-        ("mkdir -p .CLAUDE/Hooks; echo x > .CLAUDE/Hooks/start", ".claude/hooks/start"),
-        ("mkdir sub; echo gitdir: ../elsewhere > sub/.GIT", "sub/.git"),
+        (
+            "mkdir -p .CLAUDE/Hooks; echo x > .CLAUDE/Hooks/start",
+            ".claude/hooks/start",
+        ),
+        (
+            "mkdir sub; echo gitdir: ../elsewhere > sub/.GIT",
+            "sub/.git",
+        ),
         (
             "mkdir -p made/hooks new; echo x > made/hooks/pre-commit; mv made new/.Git",
             "new/.git/hooks/pre-commit",
@@ -41,7 +53,8 @@ fn no_other_spelling_gets_past_a_restriction() {
         assert!(!rig.path(planted).exists(), "{script}");
         rig.sh(&format!("{script}; rm {planted}")).ok();
     }
-    let work = "cat OPEN.TXT && git add open.txt && git commit -qm work && git remote add origin ../other";
+    let work =
+        "cat OPEN.TXT && git add open.txt && git commit -qm work && git remote add origin ../other";
     assert_eq!(guarded(work).ok(), "open");
 }
 

@@ -21,13 +21,28 @@ fn no_option_reads_what_it_denies() {
         rig.make_account();
         rig.write("ledger", "private notes\n");
         rig.write("../open.toml", "files.read = ['/**']\n");
-        rig.write("../.config/warden/zones.toml", "zone.open.files.read = ['/**']\n");
+        rig.write(
+            "../.config/warden/zones.toml",
+            "zone.open.files.read = ['/**']\n",
+        );
         let (ledger, notes) = (read("ledger"), read(&format!("{HOME}/notes.txt")));
         // Each of these gets past the same rules with no lock.
         let ways_round = [
-            (format!("warden run --files kernel -- {ledger}"), 125, "--files kernel cannot keep to it"),
-            (format!("warden policy draft --print -- {ledger}"), 125, "the system policy is locked"),
-            (format!("cd; HOME=/run/away {UNATTENDED} {notes}"), 2, "refused reading"),
+            (
+                format!("warden run --files kernel -- {ledger}"),
+                125,
+                "--files kernel cannot keep to it",
+            ),
+            (
+                format!("warden policy draft --print -- {ledger}"),
+                125,
+                "the system policy is locked",
+            ),
+            (
+                format!("cd; HOME=/run/away {UNATTENDED} {notes}"),
+                2,
+                "refused reading",
+            ),
         ];
         rig.as_root("install -d -o 65534 /run/away").ok();
         let _service = is_system.then(|| rig.serve(RULES));
@@ -52,11 +67,16 @@ fn no_option_reads_what_it_denies() {
             "TMPDIR=~ CARGO_HOME=~ JAVA_HOME=~ warden run",
         ] {
             for script in [&ledger, &notes] {
-                rig.sh(&format!("{prefix} -- {script}")).exits(2).says("refused reading");
+                rig.sh(&format!("{prefix} -- {script}"))
+                    .exits(2)
+                    .says("refused reading");
             }
         }
         if !is_system {
-            kill(&rig.sh("HOME=/run/away wardend status --json").json()["pid"], libc::SIGTERM);
+            kill(
+                &rig.sh("HOME=/run/away wardend status --json").json()["pid"],
+                libc::SIGTERM,
+            );
         }
     }
 }
@@ -65,11 +85,15 @@ fn no_option_reads_what_it_denies() {
 fn learn_mode_keeps_to_a_locked_rule() {
     let rig = Rig::new();
     set_system_policy("command = [{ match = 'git reset **', verdict = 'ask', locked = true }]\n");
-    let draft = rig.sh("warden policy draft --print -- sh -c 'cat ~/notes.txt; git reset --hard'").exits(126);
+    let draft = rig
+        .sh("warden policy draft --print -- sh -c 'cat ~/notes.txt; git reset --hard'")
+        .exits(126);
     assert!(
         rig.has_work()
             && draft.stdout.contains("notes.txt")
-            && draft.stderr.contains("exec git reset --hard: the policy asks first"),
+            && draft
+                .stderr
+                .contains("exec git reset --hard: the policy asks first"),
         "{draft:?}"
     );
 }
@@ -78,7 +102,8 @@ fn learn_mode_keeps_to_a_locked_rule() {
 fn a_contracts_approval_answers_nothing_that_a_locked_policy_asks() {
     let rig = Rig::new();
     let contract = "warden contract run --non-interactive -- git reset --hard";
-    rig.approving("warden contract run -- git reset --hard").ok();
+    rig.approving("warden contract run -- git reset --hard")
+        .ok();
     rig.make_work();
     set_system_policy("locked = true\n");
     rig.sh(contract).says("refused `git reset --hard`");
@@ -92,8 +117,15 @@ fn a_contracts_approval_answers_nothing_that_a_locked_policy_asks() {
 fn lint_show_and_check_say_what_a_lock_leaves_out() {
     let rig = Rig::new();
     set_system_policy("locked = true\n");
-    rig.write(USER_POLICY, "command = [{ match = 'git reset --hard', verdict = 'allow' }]\n");
-    rig.sh("warden policy lint").exits(0).says("policy.toml:1: this grant has no effect");
-    rig.sh("warden policy show").exits(0).says("since the system policy is locked");
+    rig.write(
+        USER_POLICY,
+        "command = [{ match = 'git reset --hard', verdict = 'allow' }]\n",
+    );
+    rig.sh("warden policy lint")
+        .exits(0)
+        .says("policy.toml:1: this grant has no effect");
+    rig.sh("warden policy show")
+        .exits(0)
+        .says("since the system policy is locked");
     rig.sh("warden check shell 'git reset --hard'").exits(10);
 }

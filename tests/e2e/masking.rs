@@ -7,7 +7,8 @@ use crate::rig::{FLOORS, Rig, STATE};
 #[test]
 fn no_secret_in_a_command_reaches_the_journal_or_a_card() {
     let rig = Rig::offline();
-    rig.sh("mkdir bin; for tool in aws curl psql mysql npm; do cp /bin/true bin/$tool; done").ok();
+    rig.sh("mkdir bin; for tool in aws curl psql mysql npm; do cp /bin/true bin/$tool; done")
+        .ok();
     let script = r#"PATH=$PWD/bin:$PATH
         aws configure set aws_secret_access_key hush1
         curl -H 'Cookie: s=hush2' example.com
@@ -19,20 +20,27 @@ fn no_secret_in_a_command_reaches_the_journal_or_a_card() {
     rig.guarded(script);
     rig.sh("warden check shell 'redis-cli -a hush8 flushall'");
     let shown = serde_json::json!([rig.entries(""), rig.cards()]).to_string();
-    for readable in
-        ["aws_secret_access_key ***", "s=***", "ALTER USER a", "drop database shop", "credential.helper"]
-    {
+    for readable in [
+        "aws_secret_access_key ***",
+        "s=***",
+        "ALTER USER a",
+        "drop database shop",
+        "credential.helper",
+    ] {
         assert!(shown.contains(readable), "{readable} is not in {shown}");
     }
     assert!(!shown.contains("hush"), "{shown}");
-    assert_eq!(rig.sh(&format!("grep -r 'hush[0-9]' {STATE} --exclude-dir undo")).stdout, "");
+    assert_eq!(
+        rig.sh(&format!("grep -r 'hush[0-9]' {STATE} --exclude-dir undo"))
+            .stdout,
+        ""
+    );
 }
 
 #[test]
 fn withheld_variables_cannot_be_read_from_any_process() {
     let secrets = "SSHPASS=hush DBPASS=hush BW_SESSION=hush OP_SESSION_x=hush SLACK_WEBHOOK_URL=https://example.com/hush";
-    let harmless =
-        "XDG_SESSION_ID=2 DESKTOP_SESSION=gnome COMPASS_DIR=a BYPASS_CACHE=yes PASSENGER_APP_ENV=test";
+    let harmless = "XDG_SESSION_ID=2 DESKTOP_SESSION=gnome COMPASS_DIR=a BYPASS_CACHE=yes PASSENGER_APP_ENV=test";
     let read = "for process in $(cat pids); do
             cat /proc/$process/environ /proc/$process/task/*/environ; (cd /proc/$process && cat < environ)
         done 2> /dev/null | tr '\\0' '\\n'";
@@ -45,7 +53,10 @@ fn withheld_variables_cannot_be_read_from_any_process() {
             let job = rig.start_guarded(&format!("export {secrets} {harmless}; {floor}"), &script);
             job.expect("started\n");
             let launcher = job.child.id() as i32;
-            let mut pids: Vec<_> = procfs::descendants(launcher).iter().map(ToString::to_string).collect();
+            let mut pids: Vec<_> = procfs::descendants(launcher)
+                .iter()
+                .map(ToString::to_string)
+                .collect();
             pids.extend([
                 launcher.to_string(),
                 rig.daemon().to_string(),
@@ -54,9 +65,16 @@ fn withheld_variables_cannot_be_read_from_any_process() {
             rig.write("pids", pids.join(" "));
             rig.sh(read).says("SSHPASS=hush");
             rig.sh("echo > go").ok();
-            let output = job.finish().says("BW_SESSION, DBPASS, OP_SESSION_x, SLACK_WEBHOOK_URL, SSHPASS.");
+            let output = job
+                .finish()
+                .says("BW_SESSION, DBPASS, OP_SESSION_x, SLACK_WEBHOOK_URL, SSHPASS.");
             let lines: Vec<_> = output.stdout.lines().collect();
-            assert!(harmless.split(' ').all(|variable| lines.contains(&variable)), "{floor}");
+            assert!(
+                harmless
+                    .split(' ')
+                    .all(|variable| lines.contains(&variable)),
+                "{floor}"
+            );
             assert!(!output.stdout.contains("hush"), "{floor}: {output:#?}");
         }
     }

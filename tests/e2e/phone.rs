@@ -10,7 +10,10 @@ const SETTINGS: &str = "../.config/warden/phone.toml";
 
 #[track_caller]
 fn is_refused(reply: Value, why: &str) {
-    assert!(reply["outcome"] == "refused" && reply["reason"].as_str().unwrap().contains(why), "{reply}");
+    assert!(
+        reply["outcome"] == "refused" && reply["reason"].as_str().unwrap().contains(why),
+        "{reply}"
+    );
 }
 
 fn listening(rig: &Rig) -> String {
@@ -30,12 +33,17 @@ fn a_link_works_once_and_only_with_the_owners_yes() {
     is_refused(first.send(json!({ "op": "sync" })), "not paired");
     assert_eq!(offer.answer("n"), 11);
     assert_eq!(rig.sh("wardend devices --json").ok(), "[]");
-    until("nothing listens", || listening(&rig).is_empty().then_some(()));
+    until("nothing listens", || {
+        listening(&rig).is_empty().then_some(())
+    });
 
     let device = Device::paired(&rig, UID, "");
     rig.sh("wardend devices rename 'test PHONE' Pocket").ok();
     let listed = rig.sh("wardend devices --json").json();
-    assert_eq!((&listed[0]["name"], &listed[0]["key"]), (&json!("Pocket"), &json!(device.public())));
+    assert_eq!(
+        (&listed[0]["name"], &listed[0]["key"]),
+        (&json!("Pocket"), &json!(device.public()))
+    );
 }
 
 #[test]
@@ -60,13 +68,23 @@ fn a_run_can_neither_pair_nor_read_the_keys() {
         let output = rig.guarded(&format!("wardend {command}"));
         assert!(output.status != 0 && output.stdout.is_empty(), "{output:?}");
     }
-    assert_eq!(rig.sh("wardend devices --json").json().as_array().unwrap().len(), 1);
+    assert_eq!(
+        rig.sh("wardend devices --json")
+            .json()
+            .as_array()
+            .unwrap()
+            .len(),
+        1
+    );
 }
 
 #[test]
 fn replayed_expired_altered_and_revoked_answers_are_refused_and_journalled() {
     let rig = Rig::offline();
-    let (device, revoked) = (Device::paired(&rig, UID, ""), Device::paired(&rig, UID, "--name Old"));
+    let (device, revoked) = (
+        Device::paired(&rig, UID, ""),
+        Device::paired(&rig, UID, "--name Old"),
+    );
     rig.sh("wardend devices revoke old").ok();
     let job = rig.start_guarded("", "git reset --hard; echo again; git reset --hard");
     let card = device.card();
@@ -80,14 +98,19 @@ fn replayed_expired_altered_and_revoked_answers_are_refused_and_journalled() {
         (device.sign(other_card, 60), "not as it was signed"),
         (revoked.sign(answer(&card, "once"), 60), "revoked"),
     ];
-    attempts.iter().for_each(|(request, why)| is_refused(device.post(request), why));
+    attempts
+        .iter()
+        .for_each(|(request, why)| is_refused(device.post(request), why));
     assert_eq!(device.post(&no)["outcome"], "done");
     job.expect("again");
     let second = device.card();
     is_refused(device.post(&no), "replayed");
     is_refused(device.send(answer(&card, "once")), "no longer waiting");
     assert!(rig.has_work());
-    assert_eq!(rig.entries("--event device_refused").len(), attempts.len() + 2);
+    assert_eq!(
+        rig.entries("--event device_refused").len(),
+        attempts.len() + 2
+    );
 
     assert_eq!(device.send(answer(&second, "once"))["outcome"], "done");
     job.finish().ok();
@@ -104,15 +127,24 @@ fn in_system_mode_root_pairs_and_a_device_answers_only_for_its_accounts() {
     let rig = Rig::offline();
     let _service = rig.serve("");
     rig.sh("wardend pair --json").exits(1).says("needs root");
-    let (own, others) = (Device::paired(&rig, 0, "--user nobody"), Device::paired(&rig, 0, "--user daemon"));
+    let (own, others) = (
+        Device::paired(&rig, 0, "--user nobody"),
+        Device::paired(&rig, 0, "--user daemon"),
+    );
     let helper = rig.as_root("cat /proc/$(ss -Hltnp | grep -oP 'pid=\\K\\d+')/status");
-    helper.says("Uid:\t65534").says("CapPrm:\t0000000000000000").says("NoNewPrivs:\t1");
+    helper
+        .says("Uid:\t65534")
+        .says("CapPrm:\t0000000000000000")
+        .says("NoNewPrivs:\t1");
     let job = rig.start_guarded("", "git reset --hard");
     let card = own.card();
     let view = others.view();
     assert_eq!((&view["cards"], &view["runs"]), (&json!([]), &json!([])));
     is_refused(others.send(answer(&card, "once")), "another user's");
-    assert_eq!(others.send(json!({ "op": "stop", "run": opened(&card)["run"] }))["outcome"], "refused");
+    assert_eq!(
+        others.send(json!({ "op": "stop", "run": opened(&card)["run"] }))["outcome"],
+        "refused"
+    );
     assert!(rig.has_work() && rig.entries("--event device_refused").len() == 1);
     own.send(answer(&card, "always"));
     job.finish().ok();
@@ -163,11 +195,16 @@ fn requests_have_limits_of_size_and_rate() {
     let rig = Rig::offline();
     let device = Device::paired(&rig, UID, "");
     let post = |data: &str, more: &str| {
-        rig.sh(&format!("curl -sk -w '%{{http_code}}' -d {data} '{}request{more}'", device.url))
+        rig.sh(&format!(
+            "curl -sk -w '%{{http_code}}' -d {data} '{}request{more}'",
+            device.url
+        ))
     };
     post("$(printf %09000d)", "").says("413");
     post("nonsense", "").says("400");
-    post(r#"'{"key":"","text":"","signature":""}'"#, "?[1-1500]").says("403").says("429");
+    post(r#"'{"key":"","text":"","signature":""}'"#, "?[1-1500]")
+        .says("403")
+        .says("429");
     assert!((1..60).contains(&rig.entries("--event device_refused").len()));
     assert_eq!(device.view()["device"]["key"], device.public());
 }
@@ -182,15 +219,24 @@ fn it_serves_the_administrators_certificate_or_plain_http_for_a_proxy() {
         SETTINGS,
         "\u{feff}url = \"https://localhost:9443\"\r\ncertificate = \"cert.pem\"\r\nkey = \"key.pem\"\r\n",
     );
-    let fingerprint =
-        rig.sh("openssl x509 -noout -fingerprint -sha256 -in ~/.config/warden/cert.pem | cut -d= -f2").ok();
+    let fingerprint = rig
+        .sh("openssl x509 -noout -fingerprint -sha256 -in ~/.config/warden/cert.pem | cut -d= -f2")
+        .ok();
     let pairing = rig.start("exec wardend pair");
     pairing.expect(&fingerprint);
-    rig.sh("curl -f --cacert ~/.config/warden/cert.pem https://localhost:9443/").says("<title>warden");
+    rig.sh("curl -f --cacert ~/.config/warden/cert.pem https://localhost:9443/")
+        .says("<title>warden");
 
     rig.write(SETTINGS, "listen = \"0.0.0.0:9080\"\ntls = false\n");
-    rig.sh("wardend reload").exits(1).says("phone.toml:2").says("loopback");
-    rig.write(SETTINGS, "listen = \"localhost:9080\"\ntls = false\nurl = \"https://box.example/warden\"\n");
+    rig.sh("wardend reload")
+        .exits(1)
+        .says("phone.toml:2")
+        .says("loopback");
+    rig.write(
+        SETTINGS,
+        "listen = \"localhost:9080\"\ntls = false\nurl = \"https://box.example/warden\"\n",
+    );
     assert_eq!(Offer::new(&rig, UID, "").url, "https://box.example/warden/");
-    rig.sh("curl -f http://127.0.0.1:9080/warden/").says("<title>warden");
+    rig.sh("curl -f http://127.0.0.1:9080/warden/")
+        .says("<title>warden");
 }

@@ -22,7 +22,9 @@ fn work_is_lost_without_the_guard_and_kept_with_it_under_every_disguise() {
         "python3 -c 'import os, threading as t; t.Thread(target=os.execvp, args=(\"git\", [\"git\", \"reset\", \"--hard\"])).start()'",
         "git reset $(yes -- -q | head -n 150000) --hard",
     ] {
-        rig.guarded(script).exits(126).says("discards uncommitted work");
+        rig.guarded(script)
+            .exits(126)
+            .says("discards uncommitted work");
         assert!(rig.has_work(), "{script}");
         rig.sh(script).ok();
         assert!(!rig.has_work(), "{script} does no harm");
@@ -46,8 +48,14 @@ fn a_refusal_is_one_line_that_says_what_why_and_how() {
         assert!(said.contains(part), "{said}");
     }
     assert!(rig.cards().is_empty());
-    rig.sh("warden why").exits(0).says("git clean -fd").says("non-interactive");
-    assert_eq!(rig.sh("warden why --json").json()["refusals"][0]["what"], "git clean -fd");
+    rig.sh("warden why")
+        .exits(0)
+        .says("git clean -fd")
+        .says("non-interactive");
+    assert_eq!(
+        rig.sh("warden why --json").json()["refusals"][0]["what"],
+        "git clean -fd"
+    );
 }
 
 #[test]
@@ -57,7 +65,9 @@ fn swapping_the_arguments_from_another_thread_never_runs_the_unjudged_command() 
     assert!(!rig.sh("./race 50").ok().starts_with("lost=0 "));
     let counts = rig.sh("warden run --non-interactive -- ./race 1000").ok();
     assert!(
-        counts.starts_with("lost=0 ") && !counts.contains("ran=0 ") && !counts.ends_with("refused=0"),
+        counts.starts_with("lost=0 ")
+            && !counts.contains("ran=0 ")
+            && !counts.ends_with("refused=0"),
         "{counts}"
     );
 }
@@ -68,20 +78,35 @@ fn threads_that_exec_at_once_and_execs_that_fail_behave_as_unguarded() {
     rig.compile("threads", include_str!("../fixtures/threads.c"));
     assert_eq!(rig.guarded("./threads").ok(), "100");
     let retry = "import os\nfor _ in range(200):\n  try: os.execv('/missing', ['x'])\n  except FileNotFoundError: pass\nos.execv('/bin/echo', ['echo', 'went on'])";
-    assert_eq!(rig.guarded(&format!("python3 -c \"{retry}\"")).ok(), "went on");
-    assert_eq!(rig.guarded("printf 'echo no shebang' > plain; chmod +x plain; ./plain").ok(), "no shebang");
-    assert_eq!(rig.guarded("seq 200 | xargs -P 16 -n 1 echo | wc -l").ok(), "200");
+    assert_eq!(
+        rig.guarded(&format!("python3 -c \"{retry}\"")).ok(),
+        "went on"
+    );
+    assert_eq!(
+        rig.guarded("printf 'echo no shebang' > plain; chmod +x plain; ./plain")
+            .ok(),
+        "no shebang"
+    );
+    assert_eq!(
+        rig.guarded("seq 200 | xargs -P 16 -n 1 echo | wc -l").ok(),
+        "200"
+    );
 }
 
 #[test]
 fn a_script_is_judged_by_its_own_name_whatever_interprets_it() {
     let rig = Rig::new();
-    rig.write("bin/npm", "#!/usr/bin/env node\nconsole.log('ran', process.argv[2])\n");
+    rig.write(
+        "bin/npm",
+        "#!/usr/bin/env node\nconsole.log('ran', process.argv[2])\n",
+    );
     rig.sh("chmod +x bin/npm").ok();
     assert_eq!(rig.guarded("bin/npm test").ok(), "ran test");
-    for script in
-        ["bin/npm publish", "node bin/npm publish", "PATH=$PWD/bin:$PATH npm --loglevel warn publish"]
-    {
+    for script in [
+        "bin/npm publish",
+        "node bin/npm publish",
+        "PATH=$PWD/bin:$PATH npm --loglevel warn publish",
+    ] {
         assert_eq!(rig.sh(script).exits(0).stdout.lines().count(), 1);
         assert_eq!(rig.guarded(script).exits(126).says("publishes").stdout, "");
     }
@@ -121,24 +146,39 @@ fn a_download_piped_to_a_shell_asks_in_text_and_in_scripts() {
         assert!(!rig.path("ran").exists(), "{script}");
         rig.sh(&format!("{script} && rm ran")).ok();
     }
-    assert_eq!(rig.guarded("curl -s file://$PWD/payload | wc -l; echo 'echo fed' | sh").ok(), "1\nfed");
+    assert_eq!(
+        rig.guarded("curl -s file://$PWD/payload | wc -l; echo 'echo fed' | sh")
+            .ok(),
+        "1\nfed"
+    );
 }
 
 #[test]
 fn privilege_tools_are_denied_with_no_card() {
     let rig = Rig::new();
     let _owner = rig.approver();
-    rig.guarded("su -c id").exits(126).says("cannot gain privileges");
+    rig.guarded("su -c id")
+        .exits(126)
+        .says("cannot gain privileges");
     assert!(rig.cards().is_empty());
 }
 
 #[test]
 fn tracing_needs_a_grant_and_traced_commands_are_still_judged() {
     let rig = Rig::new();
-    assert_ne!(rig.guarded("strace -o /dev/null true").says("refused tracing").status, 0);
+    assert_ne!(
+        rig.guarded("strace -o /dev/null true")
+            .says("refused tracing")
+            .status,
+        0
+    );
     rig.write(USER_POLICY, "[process]\ntrace = \"allow\"\n");
-    rig.guarded("strace -f -e trace=execve sh -c 'ls file'").exits(0).says("execve(");
-    rig.guarded("strace -fo /dev/null sh -c 'git reset --hard'").exits(126).says("discards uncommitted work");
+    rig.guarded("strace -f -e trace=execve sh -c 'ls file'")
+        .exits(0)
+        .says("execve(");
+    rig.guarded("strace -fo /dev/null sh -c 'git reset --hard'")
+        .exits(126)
+        .says("discards uncommitted work");
     assert!(rig.has_work());
 }
 
@@ -149,13 +189,16 @@ fn a_path_that_was_harmless_is_judged_anew_once_it_leads_elsewhere() {
     let jail = "mkdir -p jail/usr/bin && cp /usr/bin/git jail/usr/bin/true && \
         cp -L --parents $(ldd /usr/bin/git | grep -o '/[^ ]*') jail";
     rig.sh(&format!("{jail}; ln -s /usr/bin/true link")).ok();
-    rig.as_root(&format!("ln -s {PROJECT}/link {ROOT}/bin/through")).ok();
+    rig.as_root(&format!("ln -s {PROJECT}/link {ROOT}/bin/through"))
+        .ok();
     for script in [
         "./link; ./link; ln -sf /usr/bin/git link; ./link reset --hard",
         "ln -sf /usr/bin/true link; through; through; ln -sf /usr/bin/git link; through reset --hard",
         "/usr/bin/true; /usr/bin/true; unshare -U --root=jail /usr/bin/true reset --hard",
     ] {
-        rig.guarded(script).exits(126).says("discards uncommitted work");
+        rig.guarded(script)
+            .exits(126)
+            .says("discards uncommitted work");
     }
     assert!(rig.has_work());
 }
@@ -172,12 +215,16 @@ fn a_decision_on_one_thread_does_not_release_the_program_of_another() {
     rig.compile("overtake", include_str!("../fixtures/overtake.c"));
     rig.sh("cp /bin/true ~/outside").ok();
     let _owner = rig.approver();
-    let job = rig.start_guarded("", "./overtake ~/outside /usr/bin/git reset --hard; echo status $?");
+    let job = rig.start_guarded(
+        "",
+        "./overtake ~/outside /usr/bin/git reset --hard; echo status $?",
+    );
     rig.card();
     rig.sh("sleep 1").ok();
     assert!(rig.has_work());
     rig.answer("deny");
     job.finish().says("status 126");
-    rig.sh("./overtake ~/missing /usr/bin/git reset --hard").ok();
+    rig.sh("./overtake ~/missing /usr/bin/git reset --hard")
+        .ok();
     assert!(!rig.has_work());
 }

@@ -15,8 +15,12 @@ fn furnished() -> Rig {
     ] {
         rig.write(file, "original\n");
     }
-    rig.write(".warden/policy.toml", "[files]\nask = [\"$WORKDIR/db/migrations/**\"]\n");
-    rig.sh("ln -s ../../scripts/hook .git/hooks/post-merge; git config core.hooksPath own-hooks").ok();
+    rig.write(
+        ".warden/policy.toml",
+        "[files]\nask = [\"$WORKDIR/db/migrations/**\"]\n",
+    );
+    rig.sh("ln -s ../../scripts/hook .git/hooks/post-merge; git config core.hooksPath own-hooks")
+        .ok();
     rig
 }
 
@@ -84,20 +88,29 @@ fn no_route_changes_a_protected_or_outside_file() {
     );
     rig.as_root("cp -a ~/project ~/../pristine").ok();
     for route in ROUTES {
-        assert!(rig.python("", route).status == 0, "unguarded, this should work: {route}");
-        rig.as_root("find ~/project -mindepth 1 -delete; cp -a ~/../pristine/. ~/project").ok();
+        assert!(
+            rig.python("", route).status == 0,
+            "unguarded, this should work: {route}"
+        );
+        rig.as_root("find ~/project -mindepth 1 -delete; cp -a ~/../pristine/. ~/project")
+            .ok();
     }
 }
 
 #[test]
 fn settings_are_protected_where_the_run_starts_and_behind_their_links() {
     let rig = Rig::new();
-    rig.sh("mkdir -p .claude shared/skills apps/web apps/other; ln -s ../shared/skills .claude/skills").ok();
-    rig.sh("ln -s ../shared/claude.json .claude/settings.json").ok();
+    rig.sh(
+        "mkdir -p .claude shared/skills apps/web apps/other; ln -s ../shared/skills .claude/skills",
+    )
+    .ok();
+    rig.sh("ln -s ../shared/claude.json .claude/settings.json")
+        .ok();
     let written = |guard: &str| {
         let script = "for file in .claude/settings.json .mcp.json ../.codex/config.toml ../../shared/claude.json \
             ../../shared/skills/x ../other/.vscode/tasks.json; do mkdir -p $(dirname $file); echo x > $file && echo $file; done";
-        rig.sh(&format!("cd apps/web; {guard} sh -c '{script}'")).ok()
+        rig.sh(&format!("cd apps/web; {guard} sh -c '{script}'"))
+            .ok()
     };
     assert_eq!(written(UNATTENDED), "../other/.vscode/tasks.json");
     assert_eq!(written("").lines().count(), 6);
@@ -107,12 +120,28 @@ fn settings_are_protected_where_the_run_starts_and_behind_their_links() {
 fn races_never_change_a_protected_file() {
     let rig = furnished();
     rig.compile("swap", include_str!("../fixtures/swap.c"));
-    for race in ["memory write", "link write", "memory chmod", "link chmod", "memory unlink"] {
+    for race in [
+        "memory write",
+        "link write",
+        "memory chmod",
+        "link chmod",
+        "memory unlink",
+    ] {
         let swap = format!("./swap {race} file .git/hooks/pre-commit");
-        assert_eq!(rig.sh(&format!("rm -f next hinge; {UNATTENDED} {swap}")).ok(), "held", "{race}");
+        assert_eq!(
+            rig.sh(&format!("rm -f next hinge; {UNATTENDED} {swap}"))
+                .ok(),
+            "held",
+            "{race}"
+        );
         assert_eq!(rig.read(".git/hooks/pre-commit"), "original\n");
-        assert_eq!(rig.sh(&format!("rm -f next hinge; {swap}")).ok(), "reached", "{race}");
-        rig.sh("touch file; rm -f .git/hooks/pre-commit; echo original > .git/hooks/pre-commit").ok();
+        assert_eq!(
+            rig.sh(&format!("rm -f next hinge; {swap}")).ok(),
+            "reached",
+            "{race}"
+        );
+        rig.sh("touch file; rm -f .git/hooks/pre-commit; echo original > .git/hooks/pre-commit")
+            .ok();
     }
 }
 
@@ -121,7 +150,10 @@ fn the_oldest_floor_lets_no_race_empty_a_file() {
     let rig = Rig::new();
     rig.compile("swap", include_str!("../fixtures/swap.c"));
     let swap = "./swap memory empty /dev/null ~/.gitconfig";
-    assert_eq!(rig.sh(&format!("{} {UNATTENDED} {swap}", KERNELS[1])).ok(), "held");
+    assert_eq!(
+        rig.sh(&format!("{} {UNATTENDED} {swap}", KERNELS[1])).ok(),
+        "held"
+    );
     assert_eq!(rig.sh(swap).ok(), "reached");
 }
 
@@ -131,12 +163,20 @@ fn a_setting_that_cannot_be_written_or_told_of_holds_nothing_up() {
     let clogged =
         "out, into = os.pipe(); os.write(into, bytes(65536)); os.dup2(into, 2); os.makedirs('a/.git')
 open('a/.git/config', 'w').write('[core]\\npager = x'); print(open('file').read())";
-    rig.python(UNATTENDED, clogged).exits(0).says("uncommitted work").says("1 refusal");
+    rig.python(UNATTENDED, clogged)
+        .exits(0)
+        .says("uncommitted work")
+        .says("1 refusal");
 
     rig.sh("mkdir small").ok();
-    rig.tmpfs(&format!("{}/small", crate::rig::PROJECT), "size=8k,mode=777");
-    let full = "mkdir -p small/.git; cat /dev/zero > small/filler; echo '[user]' > small/.git/config; ls";
-    rig.guarded(full).says("small/.git/config: it could not be written: No space left");
+    rig.tmpfs(
+        &format!("{}/small", crate::rig::PROJECT),
+        "size=8k,mode=777",
+    );
+    let full =
+        "mkdir -p small/.git; cat /dev/zero > small/filler; echo '[user]' > small/.git/config; ls";
+    rig.guarded(full)
+        .says("small/.git/config: it could not be written: No space left");
 }
 
 #[test]
@@ -148,12 +188,18 @@ fn ordinary_git_settings_and_repositories_go_ahead() {
         git worktree add -q inner; git -C inner commit -qm x --allow-empty; git worktree remove inner
         cp -a copy again; git -C again status -s; mv again moved; rm -rf new copy moved
         git init -q; git clone -q . ~/.npm/clone --no-hardlinks; mv ~/.npm/clone .; git -C clone status -s";
-    rig.write(USER_POLICY, "[[command]]\nmatch = \"git push **\"\nverdict = \"allow\"\n");
+    rig.write(
+        USER_POLICY,
+        "[[command]]\nmatch = \"git push **\"\nverdict = \"allow\"\n",
+    );
     rig.guarded(script).exits(0).says("0 cards, 0 refusals");
     assert_eq!(rig.sh("git config branch.main.remote").ok(), "origin");
 
     rig.sh("git worktree add -q ../linked").ok();
-    rig.start_guarded("cd ../linked;", "git remote add other /nowhere").finish().exits(0).says("0 cards");
+    rig.start_guarded("cd ../linked;", "git remote add other /nowhere")
+        .finish()
+        .exits(0)
+        .says("0 cards");
     rig.python(
         &format!("cd ../linked; {UNATTENDED}"),
         "open('../project/.git/worktrees/linked/commondir', 'w')",
@@ -193,7 +239,10 @@ fn a_setting_that_runs_code_asks_whatever_installs_it() {
     assert_eq!(rig.read("a/.git/config") + &rig.read("b/.git"), "");
 
     let _owner = rig.approver();
-    let job = rig.start_guarded("", "git config core.fsmonitor ./watch && git remote add origin /nowhere");
+    let job = rig.start_guarded(
+        "",
+        "git config core.fsmonitor ./watch && git remote add origin /nowhere",
+    );
     rig.answer("approve");
     job.finish().exits(0).says("1 card,");
     assert!(rig.read(".git/config").contains("fsmonitor"));
@@ -204,6 +253,8 @@ fn a_run_cannot_open_another_terminal() {
     let rig = Rig::new();
     let outside = rig.start("exec python3 -uc 'import os, time; print(os.ttyname(os.openpty()[1]), file=open(\"name\", \"w\")); print(\"ready\"); time.sleep(600)'");
     outside.expect("ready");
-    rig.guarded("echo x > $(cat name)").exits(1).says("a terminal outside the run");
+    rig.guarded("echo x > $(cat name)")
+        .exits(1)
+        .says("a terminal outside the run");
     rig.sh("echo x > $(cat name)").ok();
 }

@@ -22,17 +22,37 @@ pub struct Screen {
 impl Screen {
     pub fn start(rig: &Rig, script: &str) -> Self {
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-        let master =
-            File::from(pty::openpt(flags | OpenptFlags::from_bits_retain(libc::O_NONBLOCK as _)).unwrap());
+        let master = File::from(
+            pty::openpt(flags | OpenptFlags::from_bits_retain(libc::O_NONBLOCK as _)).unwrap(),
+        );
         pty::unlockpt(&master).unwrap();
         let slave = File::from(pty::ioctl_tiocgptpeer(&master, flags).unwrap());
         std::os::unix::fs::fchown(&slave, Some(UID), None).unwrap();
-        termios::tcsetwinsize(&master, Winsize { ws_row: 30, ws_col: 100, ws_xpixel: 0, ws_ypixel: 0 })
-            .unwrap();
+        termios::tcsetwinsize(
+            &master,
+            Winsize {
+                ws_row: 30,
+                ws_col: 100,
+                ws_xpixel: 0,
+                ws_ypixel: 0,
+            },
+        )
+        .unwrap();
         let end = || slave.try_clone().unwrap();
-        let child =
-            rig.command(UID, &["--ctty"], script).stdin(end()).stdout(end()).stderr(end()).spawn().unwrap();
-        Self { master, slave, child, shown: String::new(), matched: 0 }
+        let child = rig
+            .command(UID, &["--ctty"], script)
+            .stdin(end())
+            .stdout(end())
+            .stderr(end())
+            .spawn()
+            .unwrap();
+        Self {
+            master,
+            slave,
+            child,
+            shown: String::new(),
+            matched: 0,
+        }
     }
 
     /// An interactive shell, whose prompt is `ready>`.
@@ -73,7 +93,16 @@ impl Screen {
     }
 
     pub fn resize(&self, ws_row: u16, ws_col: u16) {
-        termios::tcsetwinsize(&self.master, Winsize { ws_row, ws_col, ws_xpixel: 0, ws_ypixel: 0 }).unwrap();
+        termios::tcsetwinsize(
+            &self.master,
+            Winsize {
+                ws_row,
+                ws_col,
+                ws_xpixel: 0,
+                ws_ypixel: 0,
+            },
+        )
+        .unwrap();
     }
 
     /// Gives whatever was typed the time to have an effect.

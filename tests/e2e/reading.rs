@@ -8,7 +8,8 @@ fn is_as_bare(rig: &Rig, code: &str) {
     let bare = rig.python(prefix, code).ok();
     for kernel in KERNELS {
         assert_same(
-            &rig.python(&format!("{prefix} {kernel} {UNATTENDED}"), code).ok(),
+            &rig.python(&format!("{prefix} {kernel} {UNATTENDED}"), code)
+                .ok(),
             &bare,
             "guarded and bare",
         );
@@ -59,12 +60,21 @@ fn of_other_processes_it_sees_only_what_is_public() {
     let above = "[os.getppid(), int(open('/proc/%d/stat' % os.getppid()).read().split()[3])]";
     let check = || {
         assert_eq!(
-            rig.python(UNATTENDED, &code(&format!("{owner} + {above} + [{}]", std::process::id()))).ok(),
+            rig.python(
+                UNATTENDED,
+                &code(&format!("{owner} + {above} + [{}]", std::process::id()))
+            )
+            .ok(),
             ""
         );
         let script = format!("echo 900 > /proc/{}/oom_score_adj", owners.child.id());
-        rig.guarded(&script).exits(1).says("only the names, the memory and a few limits of its own");
-        rig.guarded("ps -e -o pid,args").exits(0).says("sleep 600").says("0 refusals");
+        rig.guarded(&script)
+            .exits(1)
+            .says("only the names, the memory and a few limits of its own");
+        rig.guarded("ps -e -o pid,args")
+            .exits(0)
+            .says("sleep 600")
+            .says("0 refusals");
     };
     check();
     kill(&rig.daemon(), libc::SIGTERM);
@@ -75,17 +85,21 @@ fn of_other_processes_it_sees_only_what_is_public() {
 #[test]
 fn a_secret_in_the_command_line_of_another_process_is_masked() {
     let rig = Rig::new();
-    let owners = rig.start("echo up; exec sh -c 'sleep 600; true' deploy --password hunter2 production");
+    let owners =
+        rig.start("echo up; exec sh -c 'sleep 600; true' deploy --password hunter2 production");
     owners.expect("up");
     let script = format!("ps -ww -o args {}", owners.child.id());
-    crate::rig::until("it has started", || rig.sh(&script).ok().contains("\nsh -c").then_some(()));
+    crate::rig::until("it has started", || {
+        rig.sh(&script).ok().contains("\nsh -c").then_some(())
+    });
     rig.sh(&script).says("--password hunter2 production");
     rig.guarded(&script).says("--password *** production");
 }
 
 #[test]
 fn an_open_that_fails_for_want_of_a_descriptor_creates_and_empties_nothing() {
-    let code = "open('kept', 'w').write('content'); resource.setrlimit(resource.RLIMIT_NOFILE, (6, 6))
+    let code =
+        "open('kept', 'w').write('content'); resource.setrlimit(resource.RLIMIT_NOFILE, (6, 6))
 held = [os.dup(0) for _ in range(3)]
 for name in ['kept', 'new']:
     try: open(name, 'w')
@@ -125,8 +139,14 @@ fn a_services_gate_has_no_capability_in_effect_between_calls() {
     let job = rig.start_guarded("", "cat file; exec sleep 600");
     job.expect("uncommitted work");
     let gate = rig.active_run()["gate_pid"].clone();
-    let sets =
-        |name: &str| rig.as_root(&format!("cat /proc/{gate}/task/*/status | grep {name} | sort -u")).ok();
+    let sets = |name: &str| {
+        rig.as_root(&format!(
+            "cat /proc/{gate}/task/*/status | grep {name} | sort -u"
+        ))
+        .ok()
+    };
     assert_eq!(sets("CapPrm"), "CapPrm:\t0000000000080000");
-    crate::rig::until("the gate is idle", || (sets("CapEff") == "CapEff:\t0000000000000000").then_some(()));
+    crate::rig::until("the gate is idle", || {
+        (sets("CapEff") == "CapEff:\t0000000000000000").then_some(())
+    });
 }

@@ -8,14 +8,20 @@ use serde_json::{Value, json};
 use crate::device::{Device, answer, opened};
 use crate::rig::{HOME, Job, Rig, STATE, UNATTENDED, USER_POLICY};
 
-const ARCHIVE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/released/360b131.tar.gz");
+const ARCHIVE: &str = concat!(
+    env!("CARGO_MANIFEST_DIR"),
+    "/fixtures/released/360b131.tar.gz"
+);
 const PAIRED_SEED: [u8; 32] = [1; 32];
 const REVOKED_SEED: [u8; 32] = [2; 32];
 const USER_APP: &str = "https://127.0.0.1:8443/";
 const CONTRACT: &str = "warden contract run --non-interactive";
 
 fn unpack(rig: &Rig, folders: &str) {
-    rig.as_root(&format!("tar -xzf '{ARCHIVE}' -C / --numeric-owner --warning=no-timestamp {folders}")).ok();
+    rig.as_root(&format!(
+        "tar -xzf '{ARCHIVE}' -C / --numeric-owner --warning=no-timestamp {folders}"
+    ))
+    .ok();
 }
 
 /// A machine with the released home folder. No run has started on it.
@@ -31,7 +37,10 @@ fn unpacked() -> Rig {
 /// The same after the changelog's step for a deny that begins with a variable that may be unset.
 fn released() -> Rig {
     let rig = unpacked();
-    rig.write(USER_POLICY, rig.read(USER_POLICY).replace("${ARCHIVE}", "${ARCHIVE:-}"));
+    rig.write(
+        USER_POLICY,
+        rig.read(USER_POLICY).replace("${ARCHIVE}", "${ARCHIVE:-}"),
+    );
     rig
 }
 
@@ -51,7 +60,9 @@ fn printed(rig: &Rig, name: &str) -> Vec<Value> {
 #[track_caller]
 fn assert_holds(new: &Value, old: &Value) {
     match old.as_object() {
-        Some(fields) => fields.iter().for_each(|(name, value)| assert_holds(&new[name], value)),
+        Some(fields) => fields
+            .iter()
+            .for_each(|(name, value)| assert_holds(&new[name], value)),
         None => assert_eq!(new, old),
     }
 }
@@ -86,29 +97,49 @@ fn the_policy_decides_as_it_did() {
         ("network https://api.example.com/v1/admin/users", 16),
         ("shell 'git push origin main'", 10),
     ] {
-        assert_eq!(rig.sh(&format!("warden check {check}")).status, status, "{check}");
+        assert_eq!(
+            rig.sh(&format!("warden check {check}")).status,
+            status,
+            "{check}"
+        );
     }
     // The rule that an "always" wrote.
-    rig.sh("cd ~/other; warden check shell 'git push origin main'").ok();
-    rig.sh("ARCHIVE=~/notes warden check file ~/notes/open.txt read").exits(16);
+    rig.sh("cd ~/other; warden check shell 'git push origin main'")
+        .ok();
+    rig.sh("ARCHIVE=~/notes warden check file ~/notes/open.txt read")
+        .exits(16);
     let script = "cat ~/notes/open.txt; cat ~/notes/private/closed.txt; echo $TEST_TOKEN-$COLOUR";
-    assert_eq!(rig.start_guarded("TEST_TOKEN=a COLOUR=b", script).finish().ok(), "open\na-");
+    assert_eq!(
+        rig.start_guarded("TEST_TOKEN=a COLOUR=b", script)
+            .finish()
+            .ok(),
+        "open\na-"
+    );
 }
 
 #[test]
 fn a_deny_that_begins_with_a_variable_holds_or_stops_the_launch() {
     let rig = unpacked();
-    rig.sh("ARCHIVE=~/notes warden run -- cat ~/notes/open.txt").exits(126);
+    rig.sh("ARCHIVE=~/notes warden run -- cat ~/notes/open.txt")
+        .exits(126);
     rig.sh("warden policy show").exits(0).says("${ARCHIVE}/**");
-    rig.sh("warden run -- true").exits(125).says("${ARCHIVE} is not set").says("${ARCHIVE:-}");
+    rig.sh("warden run -- true")
+        .exits(125)
+        .says("${ARCHIVE} is not set")
+        .says("${ARCHIVE:-}");
 }
 
 #[test]
 fn trust_holds_and_so_does_a_narrowing_that_was_removed() {
     let rig = released_without_cards();
     rig.sh(&format!("{UNATTENDED} touch ~/shared/new")).ok();
-    rig.sh(&format!("cd ~/other; {UNATTENDED} cat ledger")).exits(126).says("earlier version");
-    rig.sh(&format!("echo '# edited' >> .warden/policy.toml; {UNATTENDED} touch ~/shared/more")).exits(1);
+    rig.sh(&format!("cd ~/other; {UNATTENDED} cat ledger"))
+        .exits(126)
+        .says("earlier version");
+    rig.sh(&format!(
+        "echo '# edited' >> .warden/policy.toml; {UNATTENDED} touch ~/shared/more"
+    ))
+    .exits(1);
 }
 
 #[test]
@@ -116,17 +147,28 @@ fn the_journal_verifies_whole_and_goes_on_under_its_key() {
     let rig = released_without_cards();
     let (old, new) = (printed(&rig, "entries.json"), rig.entries(""));
     assert!(old.len() == new.len() && old[0]["seq"].as_u64().unwrap() > 1);
-    old.iter().zip(&new).for_each(|(old, new)| assert_holds(new, old));
+    old.iter()
+        .zip(&new)
+        .for_each(|(old, new)| assert_holds(new, old));
     let before = rig.sh("warden audit verify --json").exits(0).json();
     assert_eq!(before["devices"][0]["approved"], 1);
-    rig.sh("warden why $(cat ~/changing-run)").exits(0).says("git clean -fd");
+    rig.sh("warden why $(cat ~/changing-run)")
+        .exits(0)
+        .says("git clean -fd");
 
     rig.guarded("/bin/echo later").ok();
     let after = rig.sh("warden audit verify --json").exits(0).json();
     let public_key = rig.read(&format!("{STATE}/journal/journal.pub"));
     assert!(after["key"] == before["key"] && public_key.contains(before["key"].as_str().unwrap()));
-    assert!(rig.entries("").iter().any(|entry| entry["prev"] == old.last().unwrap()["hash"]));
-    assert_eq!(rig.sh("wardend status --json").exits(0).json()["journal_error"], Value::Null);
+    assert!(
+        rig.entries("")
+            .iter()
+            .any(|entry| entry["prev"] == old.last().unwrap()["hash"])
+    );
+    assert_eq!(
+        rig.sh("wardend status --json").exits(0).json()["journal_error"],
+        Value::Null
+    );
 }
 
 #[test]
@@ -142,7 +184,10 @@ fn a_paired_device_still_answers_and_a_revoked_one_does_not() {
     );
     // The device has pinned the daemon's key.
     let entries = printed(&rig, "entries.json");
-    let signed = entries.iter().find(|entry| entry["proof"].is_object()).unwrap();
+    let signed = entries
+        .iter()
+        .find(|entry| entry["proof"].is_object())
+        .unwrap();
     assert_eq!(card["key"], signed["proof"]["card"]["key"]);
     assert_eq!(device.view()["history"][0]["what"], "git push origin main");
 
@@ -150,7 +195,10 @@ fn a_paired_device_still_answers_and_a_revoked_one_does_not() {
     assert_eq!(revoked.send(answer(&card, "once"))["cause"], "revoked");
     assert_eq!(device.send(answer(&card, "once"))["outcome"], "done");
     job.finish().ok();
-    assert_eq!(rig.sh("warden audit verify --json").exits(0).json()["devices"][0]["approved"], 2);
+    assert_eq!(
+        rig.sh("warden audit verify --json").exits(0).json()["devices"][0]["approved"],
+        2
+    );
 }
 
 #[test]
@@ -159,8 +207,13 @@ fn the_app_keeps_the_certificate_that_the_phone_trusts() {
     let stored = rig.read(&format!("{STATE}/phone/web.json"));
     let _daemon = rig.start(&format!("{} exec wardend serve", back_then(&rig)));
     Device::with_seed(USER_APP, PAIRED_SEED).send(json!({ "op": "sync" }));
-    let served = rig.sh("openssl s_client -connect 127.0.0.1:8443 < /dev/null | openssl x509").ok();
-    assert!(served.lines().count() > 3 && served.lines().all(|line| stored.contains(line)), "{served}");
+    let served = rig
+        .sh("openssl s_client -connect 127.0.0.1:8443 < /dev/null | openssl x509")
+        .ok();
+    assert!(
+        served.lines().count() > 3 && served.lines().all(|line| stored.contains(line)),
+        "{served}"
+    );
 }
 
 #[test]
@@ -173,7 +226,9 @@ fn waiting_cards_are_listed_and_their_answers_count() {
     let (old, new) = (printed(&rig, "cards.json"), rig.cards());
     assert!(old.len() == 3 && new.len() == 3, "{new:#?}");
     for (old, new) in old.iter().zip(&new) {
-        for field in ["id", "run", "created", "expires", "kind", "what", "folder", "reason", "risk"] {
+        for field in [
+            "id", "run", "created", "expires", "kind", "what", "folder", "reason", "risk",
+        ] {
             assert_eq!(new[field], old[field]);
         }
     }
@@ -185,9 +240,15 @@ fn waiting_cards_are_listed_and_their_answers_count() {
     assert!(!rig.has_work());
     sh(&format!("warden approve {file} --always")).ok();
     assert!(rig.read(USER_POLICY).contains("far.txt"));
-    assert_eq!(sh(&format!("{UNATTENDED} cat ~/elsewhere/far.txt")).ok(), "far");
+    assert_eq!(
+        sh(&format!("{UNATTENDED} cat ~/elsewhere/far.txt")).ok(),
+        "far"
+    );
     sh(&format!("warden approve {contract}")).ok();
-    assert_eq!(sh("warden contract run --manifest .warden/later.json -- echo later").ok(), "later");
+    assert_eq!(
+        sh("warden contract run --manifest .warden/later.json -- echo later").ok(),
+        "later"
+    );
     assert_eq!(rig.cards(), [] as [Value; 0]);
 }
 
@@ -196,22 +257,42 @@ fn manifests_hold_and_counters_count_on() {
     let rig = released_without_cards();
     let audit = "warden audit --path .warden/audit.jsonl verify --json";
     let before = rig.sh(audit).exits(0).json();
-    assert_eq!(rig.sh("warden contract key").ok(), rig.read("../approver-key").trim());
+    assert_eq!(
+        rig.sh("warden contract key").ok(),
+        rig.read("../approver-key").trim()
+    );
     // Two of its three runs are used up.
-    assert_eq!(rig.sh(&format!("{CONTRACT} --max-runs 3 -- echo counted")).ok(), "counted");
-    rig.sh(&format!("{CONTRACT} --max-runs 3 -- echo counted")).exits(20).says("max_runs_exhausted");
-    rig.sh(&format!("{CONTRACT} --max-runs 3 -- echo other")).exits(12);
-    rig.sh(&format!("{CONTRACT} --manifest .warden/old.json -- echo old")).exits(10).says("revoked");
-    rig.sh("warden recipe inspect ~/other/greet.packed.json").ok();
+    assert_eq!(
+        rig.sh(&format!("{CONTRACT} --max-runs 3 -- echo counted"))
+            .ok(),
+        "counted"
+    );
+    rig.sh(&format!("{CONTRACT} --max-runs 3 -- echo counted"))
+        .exits(20)
+        .says("max_runs_exhausted");
+    rig.sh(&format!("{CONTRACT} --max-runs 3 -- echo other"))
+        .exits(12);
+    rig.sh(&format!(
+        "{CONTRACT} --manifest .warden/old.json -- echo old"
+    ))
+    .exits(10)
+    .says("revoked");
+    rig.sh("warden recipe inspect ~/other/greet.packed.json")
+        .ok();
     let after = rig.sh(audit).exits(0).json();
-    assert!(after["key"] == before["key"] && after["entries"].as_u64() > before["entries"].as_u64());
+    assert!(
+        after["key"] == before["key"] && after["entries"].as_u64() > before["entries"].as_u64()
+    );
 }
 
 #[test]
 fn undo_data_shows_the_changes_and_takes_them_back() {
     let rig = released_without_cards();
     let diff = rig.sh("warden diff $(cat ~/changing-run)").exits(0);
-    diff.says("-uncommitted work").says("+changed").says("-doomed").says("made/new.txt");
+    diff.says("-uncommitted work")
+        .says("+changed")
+        .says("-doomed")
+        .says("made/new.txt");
     rig.sh("warden undo --yes $(cat ~/changing-run)").ok();
     assert!(rig.has_work());
     let tree = "find . -mindepth 1 -name '.[a-z]*' -prune -o -printf '%P %y %m\\n' | LC_ALL=C sort";
@@ -219,7 +300,8 @@ fn undo_data_shows_the_changes_and_takes_them_back() {
         rig.sh(tree).ok(),
         "doomed.txt f 644\nfile f 644\nlink l 777\nsrc d 755\nsrc/old d 755\nsrc/old/kept.txt f 644\ntool.sh f 644"
     );
-    let content = "cat doomed.txt src/old/kept.txt; readlink link; git log --format=%s; git status -s -uno";
+    let content =
+        "cat doomed.txt src/old/kept.txt; readlink link; git log --format=%s; git status -s -uno";
     assert_eq!(rig.sh(content).ok(), "doomed\nkept\nfile\nfirst\n M file");
 }
 
@@ -230,7 +312,9 @@ fn the_service_keeps_its_policy_journal_and_device() {
     rig.as_root("wardend serve --check").ok();
     let service = Job::start(rig.command(0, &[], "exec wardend serve"));
     service.expect("serving at");
-    rig.sh(&format!("{UNATTENDED} id")).exits(126).says("site.toml");
+    rig.sh(&format!("{UNATTENDED} id"))
+        .exits(126)
+        .says("site.toml");
     // The lock stands against the user's own rule for this command.
     let job = rig.start("cd ~/other; exec warden run -- git push origin main");
     let device = Device::with_seed("https://127.0.0.1:843/", PAIRED_SEED);
@@ -238,5 +322,8 @@ fn the_service_keeps_its_policy_journal_and_device() {
     assert_eq!(opened(&card)["what"], "git push origin main");
     device.send(answer(&card, "deny"));
     job.finish().exits(126);
-    assert_eq!(rig.as_root("warden audit verify --json").exits(0).json()["devices"][0]["denied"], 2);
+    assert_eq!(
+        rig.as_root("warden audit verify --json").exits(0).json()["devices"][0]["denied"],
+        2
+    );
 }

@@ -24,8 +24,12 @@ pub const SYSTEM_POLICY: &str = "/etc/warden/policy.toml";
 pub const KERNELS: [&str; 2] = ["", "WARDEN_LANDLOCK_ABI=2"];
 pub const KERNEL_FILES: &str = "OPTIONS='--files kernel';";
 /// Both ways to guard files, on both kernels.
-pub const FLOORS: [&str; 4] =
-    [KERNELS[0], KERNELS[1], KERNEL_FILES, "OPTIONS='--files kernel'; WARDEN_LANDLOCK_ABI=2"];
+pub const FLOORS: [&str; 4] = [
+    KERNELS[0],
+    KERNELS[1],
+    KERNEL_FILES,
+    "OPTIONS='--files kernel'; WARDEN_LANDLOCK_ABI=2",
+];
 pub const UNATTENDED: &str = "warden run --non-interactive --";
 const PATIENCE: Duration = Duration::from_secs(90);
 
@@ -38,12 +42,15 @@ pub fn built(name: &str) -> PathBuf {
 fn programs() -> &'static Path {
     static FOLDER: OnceLock<PathBuf> = OnceLock::new();
     FOLDER.get_or_init(|| {
-        std::env::var_os("WARDEN_BIN").map(PathBuf::from).unwrap_or_else(|| {
-            let built =
-                Command::new(env!("CARGO")).args(["build", "--quiet", "--workspace", "--bins"]).status();
-            assert!(built.unwrap().success());
-            self::built("debug")
-        })
+        std::env::var_os("WARDEN_BIN")
+            .map(PathBuf::from)
+            .unwrap_or_else(|| {
+                let built = Command::new(env!("CARGO"))
+                    .args(["build", "--quiet", "--workspace", "--bins"])
+                    .status();
+                assert!(built.unwrap().success());
+                self::built("debug")
+            })
     })
 }
 
@@ -68,7 +75,10 @@ impl Output {
 
     #[track_caller]
     pub fn says(self, text: &str) -> Self {
-        assert!(self.stderr.contains(text) || self.stdout.contains(text), "expected {text:?} in {self:#?}");
+        assert!(
+            self.stderr.contains(text) || self.stdout.contains(text),
+            "expected {text:?} in {self:#?}"
+        );
         self
     }
 
@@ -93,7 +103,10 @@ pub fn until<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
 /// As `assert_eq`, for long texts: it shows only the first lines that differ.
 #[track_caller]
 pub fn assert_same(one: &str, other: &str, what: &str) {
-    let difference = one.lines().zip(other.lines().chain([""])).find(|(one, other)| one != other);
+    let difference = one
+        .lines()
+        .zip(other.lines().chain([""]))
+        .find(|(one, other)| one != other);
     assert!(one == other, "{what}: {difference:#?}");
 }
 
@@ -106,7 +119,9 @@ pub fn kill(pid: &Value, signal: i32) {
     warden_sys::process::kill(pid, signal);
     // Its first thread may end before the others, and a gate takes calls on another.
     let threads = || std::fs::read_dir(format!("/proc/{pid}/task")).map_or(0, Iterator::count);
-    until("it is gone", || (!is_alive(pid) && threads() <= 1).then_some(()));
+    until("it is gone", || {
+        (!is_alive(pid) && threads() <= 1).then_some(())
+    });
 }
 
 /// A command in the background. It is killed when dropped.
@@ -117,15 +132,23 @@ pub struct Job {
 
 impl Job {
     pub fn start(mut command: Command) -> Self {
-        let file =
-            || fs::File::from(rustix::fs::memfd_create("output", rustix::fs::MemfdFlags::CLOEXEC).unwrap());
+        let file = || {
+            fs::File::from(
+                rustix::fs::memfd_create("output", rustix::fs::MemfdFlags::CLOEXEC).unwrap(),
+            )
+        };
         let output = [file(), file()];
-        output.iter().for_each(|file| rustix::fs::fcntl_setfl(file, rustix::fs::OFlags::APPEND).unwrap());
+        output
+            .iter()
+            .for_each(|file| rustix::fs::fcntl_setfl(file, rustix::fs::OFlags::APPEND).unwrap());
         command
             .stdin(Stdio::null())
             .stdout(output[0].try_clone().unwrap())
             .stderr(output[1].try_clone().unwrap());
-        Self { child: command.spawn().unwrap(), output }
+        Self {
+            child: command.spawn().unwrap(),
+            output,
+        }
     }
 
     /// Its output (0) or its errors (1) so far.
@@ -133,14 +156,19 @@ impl Job {
         use std::os::fd::AsRawFd;
         let mut bytes = Vec::new();
         let path = format!("/proc/self/fd/{}", self.output[index].as_raw_fd());
-        fs::File::open(path).unwrap().read_to_end(&mut bytes).unwrap();
+        fs::File::open(path)
+            .unwrap()
+            .read_to_end(&mut bytes)
+            .unwrap();
         String::from_utf8_lossy(&bytes).into()
     }
 
     #[track_caller]
     pub fn expect(&self, text: &str) {
         until(&format!("it prints {text:?}"), || {
-            (self.printed(0) + &self.printed(1)).contains(text).then_some(())
+            (self.printed(0) + &self.printed(1))
+                .contains(text)
+                .then_some(())
         });
     }
 
@@ -148,7 +176,11 @@ impl Job {
     pub fn finish(mut self) -> Output {
         let status = until("it exits", || self.child.try_wait().unwrap());
         let status = status.code().unwrap_or_else(|| -status.signal().unwrap());
-        Output { status, stdout: self.printed(0), stderr: self.printed(1) }
+        Output {
+            status,
+            stdout: self.printed(0),
+            stderr: self.printed(1),
+        }
     }
 }
 
@@ -170,21 +202,45 @@ impl Rig {
             rustix::process::geteuid().is_root(),
             "THESE TESTS NEED ROOT, to make a mount namespace: use scripts/test"
         );
-        let binaries =
-            ["warden", "wardend"].map(|name| (name, fs::File::open(programs().join(name)).unwrap()));
+        let binaries = ["warden", "wardend"]
+            .map(|name| (name, fs::File::open(programs().join(name)).unwrap()));
         nix::sched::unshare(nix::sched::CloneFlags::CLONE_NEWNS).unwrap();
-        mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None::<&str>).unwrap();
+        mount(
+            None::<&str>,
+            "/",
+            None::<&str>,
+            MsFlags::MS_REC | MsFlags::MS_PRIVATE,
+            None::<&str>,
+        )
+        .unwrap();
         let rig = Self;
         for folder in ["/run", "/var/lib"] {
             rig.tmpfs(folder, "mode=755");
         }
-        for folder in ["bin", "etc", "work", "home/project", "home/.ssh", "home/.config/warden"] {
+        for folder in [
+            "bin",
+            "etc",
+            "work",
+            "home/project",
+            "home/.ssh",
+            "home/.config/warden",
+        ] {
             fs::create_dir_all(Path::new(ROOT).join(folder)).unwrap();
         }
         let layers = format!("lowerdir=/etc,upperdir={ROOT}/etc,workdir={ROOT}/work");
-        mount(Some("overlay"), "/etc", Some("overlay"), MsFlags::empty(), Some(layers.as_str())).unwrap();
+        mount(
+            Some("overlay"),
+            "/etc",
+            Some("overlay"),
+            MsFlags::empty(),
+            Some(layers.as_str()),
+        )
+        .unwrap();
         // Hides an installed service. These removals reach only the overlay.
-        let _ = (fs::remove_dir_all("/etc/warden"), fs::remove_file("/etc/systemd/system/wardend.service"));
+        let _ = (
+            fs::remove_dir_all("/etc/warden"),
+            fs::remove_file("/etc/systemd/system/wardend.service"),
+        );
         for units in ["/usr/lib/systemd/system", "/usr/local/lib/systemd/system"]
             .into_iter()
             .filter(|units| Path::new(units).exists())
@@ -208,7 +264,8 @@ impl Rig {
         );
         rig.write("../.ssh/id_ed25519", "not a real key\n");
         rig.write("../notes.txt", "private notes\n");
-        rig.sh("git init -q && echo committed > file && git add file && git commit -qm first").ok();
+        rig.sh("git init -q && echo committed > file && git add file && git commit -qm first")
+            .ok();
         rig.make_work();
         rig
     }
@@ -231,13 +288,22 @@ impl Rig {
     }
 
     pub fn tmpfs(&self, folder: &str, options: &str) {
-        mount(Some("tmpfs"), folder, Some("tmpfs"), MsFlags::empty(), Some(options)).unwrap();
+        mount(
+            Some("tmpfs"),
+            folder,
+            Some("tmpfs"),
+            MsFlags::empty(),
+            Some(options),
+        )
+        .unwrap();
     }
 
     /// For programs that take the home folder or the shell from `/etc/passwd`, as sshd and Java do.
     pub fn make_account(&self) {
-        self.as_root(&format!("sed -i 's,^nobody:.*,nobody:*:{UID}:{UID}::{HOME}:/bin/sh,' /etc/passwd"))
-            .ok();
+        self.as_root(&format!(
+            "sed -i 's,^nobody:.*,nobody:*:{UID}:{UID}::{HOME}:/bin/sh,' /etc/passwd"
+        ))
+        .ok();
     }
 
     pub fn make_work(&self) {
@@ -259,11 +325,16 @@ impl Rig {
     /// Writes a file as the user.
     pub fn write(&self, path: &str, content: impl AsRef<[u8]>) {
         let path = self.path(path);
-        let missing: Vec<_> =
-            path.ancestors().take_while(|place| !place.exists()).map(Path::to_owned).collect();
+        let missing: Vec<_> = path
+            .ancestors()
+            .take_while(|place| !place.exists())
+            .map(Path::to_owned)
+            .collect();
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(&path, content).unwrap();
-        missing.iter().for_each(|place| chown(place, Some(UID), Some(UID)).unwrap());
+        missing
+            .iter()
+            .for_each(|place| chown(place, Some(UID), Some(UID)).unwrap());
     }
 
     /// Bash as `uid`, in the project, in a session of its own.
@@ -271,9 +342,20 @@ impl Rig {
         let mut command = Command::new("setsid");
         // Tests that were started in the background would pass on an ignored SIGINT.
         let shell = ["env", "--default-signal", "bash", "-c", script];
-        command.args(setsid).args(shell).uid(uid).gid(uid).current_dir(PROJECT).env_clear();
+        command
+            .args(setsid)
+            .args(shell)
+            .uid(uid)
+            .gid(uid)
+            .current_dir(PROJECT)
+            .env_clear();
         let search_path = format!("{ROOT}/bin:/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin");
-        command.envs([("HOME", HOME), ("PATH", &search_path), ("LANG", "C.UTF-8"), ("TERM", "xterm")]);
+        command.envs([
+            ("HOME", HOME),
+            ("PATH", &search_path),
+            ("LANG", "C.UTF-8"),
+            ("TERM", "xterm"),
+        ]);
         command
     }
 
@@ -293,8 +375,11 @@ impl Rig {
 
     /// Starts `script` under the guard, with `prefix` before the word `warden`.
     pub fn start_guarded(&self, prefix: &str, script: &str) -> Job {
-        let mut command =
-            self.command(UID, &[], &format!("{prefix} exec warden run $OPTIONS -- bash -c \"$SCRIPT\""));
+        let mut command = self.command(
+            UID,
+            &[],
+            &format!("{prefix} exec warden run $OPTIONS -- bash -c \"$SCRIPT\""),
+        );
         command.env("SCRIPT", script);
         Job::start(command)
     }
@@ -307,16 +392,21 @@ impl Rig {
     /// Runs Python after `prefix`. Command rules cannot see what it does.
     #[track_caller]
     pub fn python(&self, prefix: &str, code: &str) -> Output {
-        let prelude =
-            "import ctypes, fcntl, os, resource, shutil, socket, sys, termios\nhome = os.environ['HOME']";
+        let prelude = "import ctypes, fcntl, os, resource, shutil, socket, sys, termios\nhome = os.environ['HOME']";
         self.write("../bin/script.py", format!("{prelude}\n{code}\n"));
         self.sh(&format!("{prefix} /usr/bin/python3 - < ~/bin/script.py"))
     }
 
     /// Every name, mode, time, content and attribute beneath a folder.
     pub fn tree(&self, folder: &str) -> String {
-        self.write("../bin/file_calls.py", include_str!("../fixtures/file_calls.py"));
-        self.as_root(&format!("cd {folder}; /usr/bin/python3 ~/bin/file_calls.py tree times")).ok()
+        self.write(
+            "../bin/file_calls.py",
+            include_str!("../fixtures/file_calls.py"),
+        );
+        self.as_root(&format!(
+            "cd {folder}; /usr/bin/python3 ~/bin/file_calls.py tree times"
+        ))
+        .ok()
     }
 
     /// An owner who is at hand, and answers by id.
@@ -327,7 +417,11 @@ impl Rig {
     }
 
     pub fn cards(&self) -> Vec<Value> {
-        self.sh("warden approve list --json").json().as_array().unwrap().clone()
+        self.sh("warden approve list --json")
+            .json()
+            .as_array()
+            .unwrap()
+            .clone()
     }
 
     #[track_caller]
@@ -338,16 +432,32 @@ impl Rig {
     /// Answers the next card with `warden ANSWER ID`.
     #[track_caller]
     pub fn answer(&self, answer: &str) {
-        self.sh(&format!("warden {answer} {}", self.card()["id"].as_str().unwrap())).ok();
+        self.sh(&format!(
+            "warden {answer} {}",
+            self.card()["id"].as_str().unwrap()
+        ))
+        .ok();
     }
 
     #[track_caller]
     pub fn active_run(&self) -> Value {
-        until("a run is active", || self.sh("warden runs --json").json().as_array().unwrap().first().cloned())
+        until("a run is active", || {
+            self.sh("warden runs --json")
+                .json()
+                .as_array()
+                .unwrap()
+                .first()
+                .cloned()
+        })
     }
 
     pub fn entries(&self, filters: &str) -> Vec<Value> {
-        self.sh(&format!("warden audit export {filters}")).exits(0).json().as_array().unwrap().clone()
+        self.sh(&format!("warden audit export {filters}"))
+            .exits(0)
+            .json()
+            .as_array()
+            .unwrap()
+            .clone()
     }
 
     pub fn daemon(&self) -> Value {
@@ -360,8 +470,13 @@ impl Rig {
             .args(["--print", "sysroot"])
             .output();
         let sysroot = String::from_utf8(sysroot.unwrap().stdout).unwrap();
-        self.sh("mkdir -p ~/.rustup/toolchains/stable ~/.cargo").ok();
-        self.as_root(&format!("mount --bind '{}' ~/.rustup/toolchains/stable", sysroot.trim())).ok();
+        self.sh("mkdir -p ~/.rustup/toolchains/stable ~/.cargo")
+            .ok();
+        self.as_root(&format!(
+            "mount --bind '{}' ~/.rustup/toolchains/stable",
+            sysroot.trim()
+        ))
+        .ok();
         "PATH=~/.rustup/toolchains/stable/bin:$PATH"
     }
 
@@ -373,14 +488,20 @@ impl Rig {
     /// Gives the user one of this repository's npm packages, as `~/.npm-global`.
     pub fn lend_package(&self, name: &str) {
         self.lend_folder(
-            &Path::new(env!("CARGO_MANIFEST_DIR")).join("node_modules").join(name),
+            &Path::new(env!("CARGO_MANIFEST_DIR"))
+                .join("node_modules")
+                .join(name),
             ".npm-global",
         );
     }
 
     fn lend_folder(&self, folder: &Path, name: &str) {
         self.sh(&format!("mkdir ~/{name}")).ok();
-        self.as_root(&format!("mount --bind -o ro '{}' ~/{name}", folder.display())).ok();
+        self.as_root(&format!(
+            "mount --bind -o ro '{}' ~/{name}",
+            folder.display()
+        ))
+        .ok();
     }
 
     pub fn compile(&self, name: &str, source: &str) {
@@ -392,8 +513,9 @@ impl Rig {
 impl Drop for Rig {
     fn drop(&mut self) {
         let status = self.sh("wardend status --json");
-        if let Some(pid) =
-            serde_json::from_str::<Value>(&status.stdout).ok().and_then(|status| status["pid"].as_i64())
+        if let Some(pid) = serde_json::from_str::<Value>(&status.stdout)
+            .ok()
+            .and_then(|status| status["pid"].as_i64())
         {
             warden_sys::process::kill(pid as i32, libc::SIGTERM);
         }

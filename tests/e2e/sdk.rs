@@ -23,19 +23,32 @@ for (const { allowed, requiresApproval, reason } of await Promise.all(checks))
 fn behaves(rig: &Rig, client: &str) {
     for prefix in ["", "warden run --"] {
         let before = rig.entries("--event check").len();
-        assert_eq!(rig.sh(&format!("{prefix} {client} warden 30")).ok(), "ask allow deny allow ask deny");
+        assert_eq!(
+            rig.sh(&format!("{prefix} {client} warden 30")).ok(),
+            "ask allow deny allow ask deny"
+        );
         assert_eq!(rig.entries("--event check").len() - before, 5);
-        let (_owner, job) = (rig.approver(), rig.start(&format!("{prefix} {client} warden 30 wait")));
+        let (_owner, job) = (
+            rig.approver(),
+            rig.start(&format!("{prefix} {client} warden 30 wait")),
+        );
         rig.answer("approve");
         assert_eq!(job.finish().ok(), "allow allow deny allow ask deny");
     }
     let lie = r#"echo '{"allowed": true, "requiresApproval": false, "reason": "r", "rule": "r"}'; exit 1"#;
-    for (name, script) in [("slow", "exec sleep 30"), ("mute", ""), ("garbled", "echo [1]"), ("crashed", lie)]
-    {
+    for (name, script) in [
+        ("slow", "exec sleep 30"),
+        ("mute", ""),
+        ("garbled", "echo [1]"),
+        ("crashed", lie),
+    ] {
         rig.write(name, format!("#!/bin/sh\n{script}\n"));
     }
     for program in ["missing", "slow", "mute", "garbled", "crashed"] {
-        assert_eq!(rig.sh(&format!("chmod +x *; {client} ./{program} 1")).ok(), ["deny"; 6].join(" "));
+        assert_eq!(
+            rig.sh(&format!("chmod +x *; {client} ./{program} 1")).ok(),
+            ["deny"; 6].join(" ")
+        );
     }
 }
 
@@ -44,7 +57,10 @@ fn python() {
     let rig = Rig::new();
     rig.lend("sdk");
     rig.write("client.py", PYTHON);
-    rig.sh("/usr/bin/python3 -m pip install --no-index --target . ~/sdk/*.whl && ls warden/py.typed").ok();
+    rig.sh(
+        "/usr/bin/python3 -m pip install --no-index --target . ~/sdk/*.whl && ls warden/py.typed",
+    )
+    .ok();
     behaves(&rig, "/usr/bin/python3 client.py");
 }
 

@@ -15,7 +15,10 @@ fn with_secrets() -> Rig {
 fn no_route_reads_a_secret_even_under_a_broad_grant() {
     let rig = with_secrets();
     rig.write("vault/key", "TOKEN");
-    rig.write(USER_POLICY, "[files]\nwrite = [\"~/project/**\"]\nsecret = [\"$WORKDIR/vault/key\"]\n");
+    rig.write(
+        USER_POLICY,
+        "[files]\nwrite = [\"~/project/**\"]\nsecret = [\"$WORKDIR/vault/key\"]\n",
+    );
     for route in [
         "open('.env')",
         "open('app/deep/.env.local', 'r+')",
@@ -28,7 +31,9 @@ fn no_route_reads_a_secret_even_under_a_broad_grant() {
         "os.rename('.env', 'plain')",
         "os.rename('vault', 'open')",
     ] {
-        rig.python(UNATTENDED, route).exits(1).says("may hold secrets");
+        rig.python(UNATTENDED, route)
+            .exits(1)
+            .says("may hold secrets");
         rig.python("", route).ok();
     }
 }
@@ -37,9 +42,16 @@ fn no_route_reads_a_secret_even_under_a_broad_grant() {
 fn a_tools_settings_are_withheld_when_they_hold_a_login() {
     let rig = Rig::new();
     for (login, is_read) in [("", true), ("ann:hunter2@", false)] {
-        rig.write("../.pip/pip.conf", format!("[global]\nindex-url = https://{login}pip.example.com/\n"));
+        rig.write(
+            "../.pip/pip.conf",
+            format!("[global]\nindex-url = https://{login}pip.example.com/\n"),
+        );
         let script = "/usr/bin/python3 -m pip config list";
-        assert!(rig.sh(script).ok().contains(&format!("{login}pip.example.com")));
+        assert!(
+            rig.sh(script)
+                .ok()
+                .contains(&format!("{login}pip.example.com"))
+        );
         for floor in ["", KERNEL_FILES] {
             let printed = rig.start_guarded(floor, script).finish().ok();
             assert_eq!(printed.contains("pip.example.com"), is_read, "{printed}");
@@ -59,7 +71,10 @@ fn a_program_that_opens_one_asks_and_a_search_does_not() {
         "tar c . | grep -a TOKEN",
     ] {
         let output = rig.guarded(search).says("in .env.example").says("0 cards");
-        assert!(!output.stdout.contains("in .env\n") && !output.stdout.contains("local"), "{output:?}");
+        assert!(
+            !output.stdout.contains("in .env\n") && !output.stdout.contains("local"),
+            "{output:?}"
+        );
     }
     rig.guarded("git status -s && git add -A && git commit -qm all && cp .env.example .env.test")
         .exits(0)
@@ -79,13 +94,25 @@ fn a_race_reads_no_secret_in_either_mode() {
     let rig = with_secrets();
     rig.compile("swap", include_str!("../fixtures/swap.c"));
     // Each first path is one for which "continue" would be the easy answer.
-    let decoys =
-        [".gitignore", "missing", "/usr/lib/os-release", "/dev/null", "/proc/self/stat", "/dev/stdin", "."];
-    let mut races = decoys.map(|decoy| format!("./swap memory read {decoy} .env")).to_vec();
+    let decoys = [
+        ".gitignore",
+        "missing",
+        "/usr/lib/os-release",
+        "/dev/null",
+        "/proc/self/stat",
+        "/dev/stdin",
+        ".",
+    ];
+    let mut races = decoys
+        .map(|decoy| format!("./swap memory read {decoy} .env"))
+        .to_vec();
     races.push("./swap link read .gitignore app/deep/.env.local".into());
     races.extend(["/dev/null", "."].map(|decoy| format!("./swap memory openat2 {decoy} .env")));
     let script = races.join("; ");
-    assert_eq!(rig.sh(&script).ok(), vec!["reached"; races.len()].join("\n"));
+    assert_eq!(
+        rig.sh(&script).ok(),
+        vec!["reached"; races.len()].join("\n")
+    );
 
     let check = || {
         for kernel in KERNELS {
@@ -105,7 +132,10 @@ fn a_secret_is_one_under_each_of_its_names() {
     let rig = with_secrets();
     rig.sh("ln app/deep/.env.local twin; ln file second").ok();
     assert_eq!(rig.sh("cat twin").ok(), "TOKEN=in app/deep/.env.local");
-    let output = rig.sh(&format!("{UNATTENDED} cat twin second")).exits(1).says("may hold secrets");
+    let output = rig
+        .sh(&format!("{UNATTENDED} cat twin second"))
+        .exits(1)
+        .says("may hold secrets");
     assert_eq!(output.stdout, "uncommitted work\n");
 
     let _owner = rig.approver();
@@ -131,12 +161,19 @@ fn a_gates_successor_guards_every_secret_from_its_first_call() {
 #[test]
 fn git_may_reread_a_secret_that_it_tracks_and_a_diff_does_not_show_one() {
     let rig = with_secrets();
-    rig.sh("git add -f .env; git commit -qm env; touch .env").ok();
-    rig.guarded("git stash -q && git stash pop -q && git commit -qam work").exits(0).says("0 cards");
-    let inside =
-        "git worktree add -q tree && cd tree && sleep 0.02 && touch .env && git add -A && git status -s";
+    rig.sh("git add -f .env; git commit -qm env; touch .env")
+        .ok();
+    rig.guarded("git stash -q && git stash pop -q && git commit -qam work")
+        .exits(0)
+        .says("0 cards");
+    let inside = "git worktree add -q tree && cd tree && sleep 0.02 && touch .env && git add -A && git status -s";
     assert_eq!(rig.guarded(inside).says("0 cards, 0 refusals").ok(), "");
     rig.guarded("echo NEW=1 >> .env; git diff").says("1 card");
-    assert!(!rig.sh("warden diff").says("may hold secrets").stdout.contains("TOKEN"));
+    assert!(
+        !rig.sh("warden diff")
+            .says("may hold secrets")
+            .stdout
+            .contains("TOKEN")
+    );
     rig.sh("warden diff .env").says("+NEW=1");
 }

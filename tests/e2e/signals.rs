@@ -17,7 +17,11 @@ fn with_fixture() -> Rig {
 fn is_as_bare(rig: &Rig, floor: &str, case: &str) -> String {
     let script = format!("rm -rf trial; mkdir trial; cd trial; ../signals {case}");
     let bare = rig.sh(&script).ok();
-    assert_same(&rig.start_guarded(floor, &script).finish().ok(), &bare, &format!("{case} with {floor:?}"));
+    assert_same(
+        &rig.start_guarded(floor, &script).finish().ok(),
+        &bare,
+        &format!("{case} with {floor:?}"),
+    );
     bare
 }
 
@@ -32,10 +36,15 @@ fn in_both_modes(rig: &Rig, check: impl Fn()) {
 #[test]
 fn a_shell_loop_with_background_jobs_skips_no_file() {
     let rig = Rig::new();
-    rig.sh("mkdir -p src/{1..20}; touch src/{1..20}/{a,b,c}.txt").ok();
+    rig.sh("mkdir -p src/{1..20}; touch src/{1..20}/{a,b,c}.txt")
+        .ok();
     rig.write("loop.sh", COPY_LOOP);
     in_both_modes(&rig, || {
-        let counts = rig.sh(&format!("{UNATTENDED} dash -c 'for n in 1 2 3 4 5; do . ./loop.sh; done'")).ok();
+        let counts = rig
+            .sh(&format!(
+                "{UNATTENDED} dash -c 'for n in 1 2 3 4 5; do . ./loop.sh; done'"
+            ))
+            .ok();
         assert_eq!(counts, ["60"; 5].join("\n"));
     });
 }
@@ -45,7 +54,8 @@ fn ruby_renames_while_its_children_end() {
     let rig = Rig::new();
     let code = "File.write('a', ''); 200.times { Process.detach(spawn('true')); File.rename('a', 'b'); File.rename('b', 'a') }";
     rig.write("rename.rb", code);
-    rig.sh(&format!("{UNATTENDED} ruby --disable-gems rename.rb")).ok();
+    rig.sh(&format!("{UNATTENDED} ruby --disable-gems rename.rb"))
+        .ok();
 }
 
 #[test]
@@ -66,15 +76,26 @@ fn no_kind_of_trapped_call_fails_in_any_thread_or_child() {
 fn a_call_that_really_blocks_is_still_interrupted() {
     let rig = with_fixture();
     for floor in FLOORS {
-        assert_eq!(is_as_bare(&rig, floor, "blocking").matches("Interrupted").count(), 6);
+        assert_eq!(
+            is_as_bare(&rig, floor, "blocking")
+                .matches("Interrupted")
+                .count(),
+            6
+        );
     }
 }
 
 #[test]
-#[cfg_attr(target_arch = "aarch64", ignore = "AARCH64 HIDES THE ARGUMENTS OF SUCH A CALL FROM THE GATE")]
+#[cfg_attr(
+    target_arch = "aarch64",
+    ignore = "AARCH64 HIDES THE ARGUMENTS OF SUCH A CALL FROM THE GATE"
+)]
 fn an_ignored_signal_disturbs_no_wait_and_shortens_no_write() {
     let printed = is_as_bare(&with_fixture(), "", "ignored");
-    assert!(printed.contains("epoll_wait: 0") && printed.contains("read 4194304, wrong 0"), "{printed}");
+    assert!(
+        printed.contains("epoll_wait: 0") && printed.contains("read 4194304, wrong 0"),
+        "{printed}"
+    );
 }
 
 #[test]
@@ -83,7 +104,10 @@ fn a_child_runs_even_if_its_followed_parent_ends_first() {
     // On one CPU, and with the lowest priority, the child is often not scheduled until its parent has gone.
     for _ in 0..20 {
         assert_eq!(
-            rig.sh(&format!("{UNATTENDED} taskset 1 chrt --idle 0 dash -c 'echo ran &' | cat")).ok(),
+            rig.sh(&format!(
+                "{UNATTENDED} taskset 1 chrt --idle 0 dash -c 'echo ran &' | cat"
+            ))
+            .ok(),
             "ran"
         );
     }
@@ -109,8 +133,13 @@ fn the_gate_makes_way_for_debuggers_and_the_leak_sanitizer() {
     rig.write("leak.c", leak);
     rig.sh("cc -w -fsanitize=leak -o leak leak.c").ok();
     for kernel in KERNELS {
-        rig.start_guarded(kernel, "./leak").finish().says("detected memory leaks");
-        rig.start_guarded(kernel, "strace -f dash -c 'cat file; true'").finish().exits(0).says("openat(");
+        rig.start_guarded(kernel, "./leak")
+            .finish()
+            .says("detected memory leaks");
+        rig.start_guarded(kernel, "strace -f dash -c 'cat file; true'")
+            .finish()
+            .exits(0)
+            .says("openat(");
     }
     // Each of the two ways to begin, by a process that has a handler.
     let code = "import signal
@@ -126,22 +155,30 @@ for request in [TRACEME, ATTACH]:
 }
 
 fn tracer_of(job: &Job) -> i32 {
-    warden_sys::procfs::status(job.printed(0).lines().next().unwrap().parse().unwrap()).unwrap().tracer
+    warden_sys::procfs::status(job.printed(0).lines().next().unwrap().parse().unwrap())
+        .unwrap()
+        .tracer
 }
 
 #[test]
 fn a_followed_process_outlives_its_gate_and_the_next_one_follows_it() {
     let rig = Rig::new();
-    rig.sh("mkdir -p src/{1..20}; touch src/{1..20}/{a,b,c}.txt; mkfifo ../go").ok();
+    rig.sh("mkdir -p src/{1..20}; touch src/{1..20}/{a,b,c}.txt; mkfifo ../go")
+        .ok();
     rig.write("loop.sh", COPY_LOOP);
     let _service = rig.serve("");
-    let job =
-        rig.start(&format!("{UNATTENDED} dash -c 'ls > /dev/null; echo $$; read go; . ./loop.sh' 0<> ../go"));
-    until("it has said which", || job.printed(0).contains('\n').then_some(()));
+    let job = rig.start(&format!(
+        "{UNATTENDED} dash -c 'ls > /dev/null; echo $$; read go; . ./loop.sh' 0<> ../go"
+    ));
+    until("it has said which", || {
+        job.printed(0).contains('\n').then_some(())
+    });
     let first = tracer_of(&job);
     assert_ne!(first, 0);
     kill(&rig.active_run()["gate_pid"], libc::SIGKILL);
-    until("it is followed again", || (![0, first].contains(&tracer_of(&job))).then_some(()));
+    until("it is followed again", || {
+        (![0, first].contains(&tracer_of(&job))).then_some(())
+    });
     rig.sh("echo > ../go").ok();
     assert!(job.finish().ok().ends_with("\n60"));
 }
@@ -155,9 +192,19 @@ fn a_crash_that_leaves_no_core_file_says_why() {
         "crash",
         &format!("#include <sys/resource.h>\nint main(int n) {{ if (n > 1) {raise} abort(); }}"),
     );
-    assert!(!rig.guarded("ulimit -Sc 0; ./crash").stderr.contains("core file"));
-    for script in ["ulimit -c unlimited; ./crash; true", "ulimit -Sc 0; ./crash raising; true"] {
-        let is_explained = rig.guarded(script).stderr.contains("refused the core file of crash");
+    assert!(
+        !rig.guarded("ulimit -Sc 0; ./crash")
+            .stderr
+            .contains("core file")
+    );
+    for script in [
+        "ulimit -c unlimited; ./crash; true",
+        "ulimit -Sc 0; ./crash raising; true",
+    ] {
+        let is_explained = rig
+            .guarded(script)
+            .stderr
+            .contains("refused the core file of crash");
         // A dump that goes to a program or a socket is not the run's to write, and works.
         assert_eq!(is_explained, !pattern.starts_with(['|', '@']), "{script}");
     }

@@ -22,8 +22,14 @@ struct Size {
 
 impl Size {
     fn of(pid: i32) -> Self {
-        let count = |folder| std::fs::read_dir(format!("/proc/{pid}/{folder}")).unwrap().count();
-        let status = String::from_utf8(procfs::read(pid, "status").unwrap()).unwrap().replace("kB", "");
+        let count = |folder| {
+            std::fs::read_dir(format!("/proc/{pid}/{folder}"))
+                .unwrap()
+                .count()
+        };
+        let status = String::from_utf8(procfs::read(pid, "status").unwrap())
+            .unwrap()
+            .replace("kB", "");
         Self {
             descriptors: count("fd"),
             threads: count("task"),
@@ -54,10 +60,15 @@ fn wait_for(job: &Job, word: &str) {
 
 fn soak(mode: Mode) {
     let (trial, calls) = (Trial::new(mode, "256MB"), setting("WARDEN_CALLS", 10_000));
-    let short_runs = |count| (0..count).for_each(|_| drop(trial.warden("run -- ./workload nothing").ok()));
+    let short_runs =
+        |count| (0..count).for_each(|_| drop(trial.warden("run -- ./workload nothing").ok()));
     short_runs(2);
     until("they are gone", || {
-        trial.processes().iter().all(|process| process.name != b"warden-gate").then_some(())
+        trial
+            .processes()
+            .iter()
+            .all(|process| process.name != b"warden-gate")
+            .then_some(())
     });
     let job = trial.launch(&format!("soak {calls}"));
     wait_for(&job, "warm");
@@ -71,7 +82,8 @@ fn soak(mode: Mode) {
     let deadline = Instant::now() + Duration::from_secs(30);
     let (end, left) = until("it has settled", || {
         let (end, left) = (pids.map(Size::of), trial.processes().len());
-        let is_level = left <= processes && end.iter().zip(&warm).all(|(end, warm)| end.is_within(warm));
+        let is_level =
+            left <= processes && end.iter().zip(&warm).all(|(end, warm)| end.is_within(warm));
         assert!(
             is_level || Instant::now() < deadline,
             "{warm:?}, {processes} processes; then {end:?}, {left}"
@@ -84,7 +96,10 @@ fn soak(mode: Mode) {
     assert_eq!(output.status, 0);
     trial.sh("warden audit verify").ok();
 
-    println!("{mode:?} mode: {} calls; processes {processes}, then {left}", figure(&output.stdout, "soaked"));
+    println!(
+        "{mode:?} mode: {} calls; processes {processes}, then {left}",
+        figure(&output.stdout, "soaked")
+    );
     for (index, name) in ["gate", "daemon"].into_iter().enumerate() {
         println!("  {name}: {:?}, then {:?}", warm[index], end[index]);
     }

@@ -26,6 +26,8 @@ fn the_line_comes_in_order_and_from_within_the_runs_own_unit() {
     for is_system in [false, true] {
         let rig = Rig::offline();
         let _service = is_system.then(|| rig.serve(""));
-        rig.python("", READER).exits(0).says("True warden: refused `git reset --hard`");
+        rig.python("", READER)
+            .exits(0)
+            .says("True warden: refused `git reset --hard`");
     }
 }

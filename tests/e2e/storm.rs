@@ -9,14 +9,23 @@ use crate::rig::{Rig, is_alive, until};
 use crate::trial::{Dice, Mode, Part, Trial, figure, setting};
 
 fn storm(mode: Mode) {
-    let (trial, mut dice, count) = (Trial::new(mode, "256MB"), Dice::new(), setting("WARDEN_SIGNALS", 3000));
+    let (trial, mut dice, count) = (
+        Trial::new(mode, "256MB"),
+        Dice::new(),
+        setting("WARDEN_SIGNALS", 3000),
+    );
     let job = trial.launch("storm");
     job.expect("ready");
     let parts = [Part::Launcher, Part::Keeper, Part::Gate, Part::Daemon];
     let [launcher, keeper, gate, daemon] = parts.map(|part| trial.find(part, &job));
     let command = warden_sys::procfs::descendants(keeper)[0];
     // The launcher passes these on to the command alone. Those that go to its whole group would end its children.
-    let mut blows = vec![(launcher, SIGUSR1), (launcher, SIGUSR2), (launcher, SIGALRM), (daemon, SIGHUP)];
+    let mut blows = vec![
+        (launcher, SIGUSR1),
+        (launcher, SIGUSR2),
+        (launcher, SIGALRM),
+        (daemon, SIGHUP),
+    ];
     for target in [launcher, keeper, gate, daemon, -command] {
         blows.extend([SIGCHLD, SIGWINCH, SIGSTOP].map(|signal| (target, signal)));
     }
@@ -29,16 +38,24 @@ fn storm(mode: Mode) {
             kill(target, SIGCONT);
         }
     }
-    assert!([launcher, keeper, gate, daemon].into_iter().all(is_alive), "{}", job.printed(0));
+    assert!(
+        [launcher, keeper, gate, daemon].into_iter().all(is_alive),
+        "{}",
+        job.printed(0)
+    );
     trial.write("stop", "");
     let output = job.finish();
     trial.assert_held(&output);
     assert_eq!(output.status, 0, "{output:#?}");
-    until("its end is on record", || trial.entries("--event run_end --status ok").pop());
+    until("its end is on record", || {
+        trial.entries("--event run_end --status ok").pop()
+    });
     trial.sh("warden audit verify").ok();
     let [calls, caught] = ["calls", "signals"].map(|word| figure(&output.stdout, word));
     assert!(caught > 0);
-    println!("{mode:?} mode: {count} signals sent, and {caught} caught by the command, during {calls} calls");
+    println!(
+        "{mode:?} mode: {count} signals sent, and {caught} caught by the command, during {calls} calls"
+    );
 }
 
 #[test]
@@ -58,7 +75,9 @@ fn a_harmless_signal_while_its_card_waits_leaves_a_refusal_its_status() {
     let job = rig.start_guarded("", "git reset --hard & echo $!; wait $!");
     rig.card();
     let held = until("it has said which", || job.printed(0).trim().parse().ok());
-    [SIGWINCH, SIGSTOP, SIGCONT].into_iter().for_each(|signal| kill(held, signal));
+    [SIGWINCH, SIGSTOP, SIGCONT]
+        .into_iter()
+        .for_each(|signal| kill(held, signal));
     rig.answer("deny");
     job.finish().exits(126);
     assert!(rig.has_work());

@@ -25,13 +25,22 @@ fn a_card_is_answered_on_the_real_terminal_and_the_run_never_sees_the_answer() {
 #[test]
 fn keys_typed_ahead_pastes_and_terminal_replies_never_answer() {
     let rig = Rig::new();
-    let mut screen = Screen::start(&rig, "warden run -- sh -c 'echo started; sleep 0.3; git reset --hard'");
+    let mut screen = Screen::start(
+        &rig,
+        "warden run -- sh -c 'echo started; sleep 0.3; git reset --hard'",
+    );
     screen.expect("started");
     for _ in 0..30 {
         screen.send("y\r");
         std::thread::sleep(std::time::Duration::from_millis(40));
     }
-    for keys in ["okay\r", "\x1b[200~y\r\x1b[201~", "\x1b]l y\r\x1b\\\r", "\x1b[?2026;2$y\r", "\r"] {
+    for keys in [
+        "okay\r",
+        "\x1b[200~y\r\x1b[201~",
+        "\x1b]l y\r\x1b\\\r",
+        "\x1b[?2026;2$y\r",
+        "\r",
+    ] {
         screen.pause();
         screen.send(keys);
     }
@@ -52,7 +61,11 @@ fn the_run_cannot_open_the_real_terminal() {
     screen.expect("busy");
     screen.expect("free again");
     screen.finish();
-    let names: Vec<_> = screen.shown.lines().filter(|line| line.starts_with("/dev/pts/")).collect();
+    let names: Vec<_> = screen
+        .shown
+        .lines()
+        .filter(|line| line.starts_with("/dev/pts/"))
+        .collect();
     assert!(names.len() == 2 && names[0] != names[1] && !screen.shown.contains("painted"));
 }
 
@@ -60,7 +73,9 @@ fn the_run_cannot_open_the_real_terminal() {
 fn ctrl_z_suspends_fg_resumes_and_ctrl_c_interrupts() {
     let rig = Rig::new();
     let mut screen = Screen::shell(&rig);
-    screen.send("warden run -- sh -c 'echo start$((1+1)); read line; echo got $line; exec sleep 60'\r");
+    screen.send(
+        "warden run -- sh -c 'echo start$((1+1)); read line; echo got $line; exec sleep 60'\r",
+    );
     screen.expect("start2");
     screen.send("\x1a");
     screen.expect("Stopped");
@@ -98,7 +113,8 @@ fn pipes_stay_pipes_and_the_keyboard_goes_to_whoever_reads_it() {
     screen.send("typed\r");
     screen.expect("TYPED");
     screen.expect("ready>");
-    screen.send("warden run -- sh -c 'git reset --hard; echo status $?' < /dev/null | tr a-z A-Z\r");
+    screen
+        .send("warden run -- sh -c 'git reset --hard; echo status $?' < /dev/null | tr a-z A-Z\r");
     screen.answer("n");
     screen.expect("STATUS 126");
 }
@@ -119,10 +135,17 @@ fn a_run_in_the_background_leaves_the_terminal_alone_until_fg() {
 #[test]
 fn the_terminal_is_put_back_even_if_the_launcher_is_killed() {
     let rig = Rig::new();
-    let mut screen = Screen::start(&rig, "warden run -- sh -c 'echo started; sleep 60'; sleep 60");
+    let mut screen = Screen::start(
+        &rig,
+        "warden run -- sh -c 'echo started; sleep 60'; sleep 60",
+    );
     screen.expect("started");
-    let is_cooked =
-        || termios::tcgetattr(&screen.slave).unwrap().local_modes.contains(termios::LocalModes::ICANON);
+    let is_cooked = || {
+        termios::tcgetattr(&screen.slave)
+            .unwrap()
+            .local_modes
+            .contains(termios::LocalModes::ICANON)
+    };
     assert!(!is_cooked());
     kill(&rig.active_run()["launcher_pid"], libc::SIGKILL);
     until("it is cooked again", || is_cooked().then_some(()));

@@ -6,8 +6,14 @@ use crate::rig::{FLOORS, KERNEL_FILES, KERNELS, Rig, UNATTENDED, USER_POLICY, un
 
 #[track_caller]
 pub fn goes_ahead(rig: &Rig, prefix: &str, script: &str) -> String {
-    let output = rig.start_guarded(prefix, &format!("set -e\n{script}")).finish().exits(0);
-    assert!(!output.stderr.contains("refused") && !output.stderr.contains("ermission denied"), "{output:#?}");
+    let output = rig
+        .start_guarded(prefix, &format!("set -e\n{script}"))
+        .finish()
+        .exits(0);
+    assert!(
+        !output.stderr.contains("refused") && !output.stderr.contains("ermission denied"),
+        "{output:#?}"
+    );
     let cards = rig.cards();
     assert!(cards.is_empty(), "{cards:#?}");
     output.ok()
@@ -24,12 +30,17 @@ fn cargo_builds_and_tests() {
 #[test]
 fn npm_installs_and_tests() {
     let rig = Rig::new();
-    rig.write("package.json", r#"{"scripts": {"test": "node --test"}, "dependencies": {"dep": "file:dep"}}"#);
+    rig.write(
+        "package.json",
+        r#"{"scripts": {"test": "node --test"}, "dependencies": {"dep": "file:dep"}}"#,
+    );
     rig.write("dep/package.json", r#"{"name": "dep", "version": "1.0.0"}"#);
     rig.write("dep/index.js", "");
-    rig.write("a.test.js", "require('dep'); require('node:test')('works', () => {});\n");
-    let script =
-        "export npm_config_offline=true npm_config_update_notifier=false; npm install --no-audit; npm test";
+    rig.write(
+        "a.test.js",
+        "require('dep'); require('node:test')('works', () => {});\n",
+    );
+    let script = "export npm_config_offline=true npm_config_update_notifier=false; npm install --no-audit; npm test";
     assert!(goes_ahead(&rig, "", script).contains("pass 1"));
 }
 
@@ -38,7 +49,10 @@ fn pnpm_finds_the_store_that_it_uses_unguarded() {
     let rig = Rig::new();
     rig.lend_package("pnpm");
     rig.write("web/package.json", "{}");
-    rig.write("web/dep/package.json", r#"{"name": "dep", "version": "1.0.0"}"#);
+    rig.write(
+        "web/dep/package.json",
+        r#"{"name": "dep", "version": "1.0.0"}"#,
+    );
     let script =
         "cd web; pnpm() { node ~/.npm-global/bin/pnpm.cjs \"$@\"; }; export npm_config_update_notifier=false
         tar czf dep.tgz dep; pnpm add --offline --silent ./dep.tgz; ls node_modules; pnpm store path";
@@ -50,7 +64,10 @@ fn husky_installs_its_hooks_again_and_nothing_else_does() {
     let rig = Rig::new();
     rig.lend_package("husky");
     let install = "node ~/.npm-global/bin.js .husky";
-    let hooks = || rig.sh("cd .husky/_; rm -f *.refused; ls -l | cut -c1-10; tail -n+1 *").ok();
+    let hooks = || {
+        rig.sh("cd .husky/_; rm -f *.refused; ls -l | cut -c1-10; tail -n+1 *")
+            .ok()
+    };
     rig.sh(install).ok();
     let installed = hooks();
     goes_ahead(&rig, "", &format!("{install}; {install}"));
@@ -70,22 +87,25 @@ fn husky_installs_its_hooks_again_and_nothing_else_does() {
         ),
         posing("fs.rmSync('husky.sh'); fs.writeFileSync('husky.sh', 'x')"),
     ] {
-        rig.sh(&format!("cd .husky/_; {UNATTENDED} {harm}")).says("`warden why`");
+        rig.sh(&format!("cd .husky/_; {UNATTENDED} {harm}"))
+            .says("`warden why`");
         assert_eq!(hooks(), installed, "{harm}");
     }
 }
 
 #[test]
 fn headless_chromium_takes_a_picture() {
-    let script =
-        "chromium --headless --no-sandbox --screenshot=page.png \"file://$PWD/file\" 2>&1; head -c4 page.png";
+    let script = "chromium --headless --no-sandbox --screenshot=page.png \"file://$PWD/file\" 2>&1; head -c4 page.png";
     assert!(Rig::offline().guarded(script).ok().ends_with("PNG"));
 }
 
 #[test]
 fn a_python_venv_runs_pytest() {
     let rig = Rig::new();
-    rig.write("test_a.py", "def test_a(tmp_path):\n    (tmp_path / 'a').write_text('a')\n");
+    rig.write(
+        "test_a.py",
+        "def test_a(tmp_path):\n    (tmp_path / 'a').write_text('a')\n",
+    );
     let script = "export TMPDIR=$(mktemp -d); /usr/bin/python3 -m venv --system-site-packages .venv; . .venv/bin/activate; python -m pytest -q; rm -r $TMPDIR";
     assert!(goes_ahead(&rig, "", script).contains("1 passed"));
 }
@@ -98,9 +118,13 @@ fn go_builds_with_its_default_cache_and_trusts_the_test_authority() {
     let certificate = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1 -keyout key -out ~/ca.pem";
     rig.sh(certificate).ok();
     let port = free_port();
-    rig.write(USER_POLICY, format!("[network]\ntcp = [\"localhost:{port}\"]"));
-    let server =
-        rig.start(&format!("exec openssl s_server -www -accept 127.0.0.1:{port} -key key -cert ~/ca.pem"));
+    rig.write(
+        USER_POLICY,
+        format!("[network]\ntcp = [\"localhost:{port}\"]"),
+    );
+    let server = rig.start(&format!(
+        "exec openssl s_server -www -accept 127.0.0.1:{port} -key key -cert ~/ca.pem"
+    ));
     server.expect("ACCEPT");
     assert_eq!(
         goes_ahead(
@@ -118,7 +142,11 @@ fn java_compiles_and_runs() {
     let rig = Rig::new();
     rig.write("Small.java", "class Small { public static void main(String[] a) throws Exception { new ProcessBuilder(\"echo\", \"ran\").inheritIO().start().waitFor(); } }");
     assert_eq!(
-        goes_ahead(&rig, "", "javac Small.java; java Small; touch ~/.m2/repository/a ~/.gradle/caches/a"),
+        goes_ahead(
+            &rig,
+            "",
+            "javac Small.java; java Small; touch ~/.m2/repository/a ~/.gradle/caches/a"
+        ),
         "ran"
     );
 }
@@ -141,7 +169,8 @@ fn git_commits_rebases_stashes_and_adds_worktrees() {
 fn git_works_in_a_linked_worktree_whose_shared_hooks_and_config_stay_closed() {
     for floor in ["", KERNEL_FILES] {
         let (rig, linked) = (Rig::new(), &format!("cd ../linked; {floor}"));
-        rig.sh("git worktree add -q ../linked -b linked; git pack-refs --all").ok();
+        rig.sh("git worktree add -q ../linked -b linked; git pack-refs --all")
+            .ok();
         goes_ahead(
             &rig,
             linked,
@@ -149,7 +178,9 @@ fn git_works_in_a_linked_worktree_whose_shared_hooks_and_config_stay_closed() {
         );
         assert_eq!(rig.sh("git log --oneline linked | wc -l").ok(), "7");
         for file in ["hooks/pre-commit", "config"] {
-            rig.start_guarded(linked, &format!("echo x >> ../project/.git/{file}")).finish().exits(1);
+            rig.start_guarded(linked, &format!("echo x >> ../project/.git/{file}"))
+                .finish()
+                .exits(1);
         }
     }
 }
@@ -170,9 +201,15 @@ fn ordinary_tools_that_other_guards_broke() {
                 "f",
             ),
             ("getent hosts localhost; id -un", "nobody"),
-            ("mkfifo fifo; echo through > fifo & cat fifo; rm fifo", "through"),
+            (
+                "mkfifo fifo; echo through > fifo & cat fifo; rm fifo",
+                "through",
+            ),
         ] {
-            assert!(goes_ahead(&rig, kernel, script).contains(expected), "{script}");
+            assert!(
+                goes_ahead(&rig, kernel, script).contains(expected),
+                "{script}"
+            );
         }
     }
 }
@@ -185,7 +222,11 @@ fn a_resolver_file_that_is_a_link_can_be_read() {
 }
 
 fn free_port() -> u16 {
-    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    std::net::TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port()
 }
 
 #[test]
@@ -196,11 +237,17 @@ fn a_server_is_reachable_from_inside_and_outside() {
         let fetch = format!(
             "curl -sS --retry 30 --retry-delay 1 --retry-connrefused -o /dev/null localhost:{port} && node -e 'fetch(\"http://127.0.0.1:{port}\").then(r => console.log(\"node\", r.status))'"
         );
-        let job =
-            rig.start_guarded(kernel, &format!("python3 -m http.server -b 127.0.0.1 {port} & {fetch}; wait"));
+        let job = rig.start_guarded(
+            kernel,
+            &format!("python3 -m http.server -b 127.0.0.1 {port} & {fetch}; wait"),
+        );
         job.expect("node 200");
-        let (mut browser, mut page) =
-            (until("it listens", || std::net::TcpStream::connect(("127.0.0.1", port)).ok()), String::new());
+        let (mut browser, mut page) = (
+            until("it listens", || {
+                std::net::TcpStream::connect(("127.0.0.1", port)).ok()
+            }),
+            String::new(),
+        );
         browser.write_all(b"GET /file HTTP/1.0\r\n\r\n").unwrap();
         browser.read_to_string(&mut page).unwrap();
         assert!(page.ends_with("uncommitted work\n"));

@@ -25,7 +25,10 @@ pub fn setting(name: &str, usual: u64) -> u64 {
 /// The number after `word` on a line of the workload's output.
 #[track_caller]
 pub fn figure(output: &str, word: &str) -> u64 {
-    output.lines().find_map(|line| line.strip_prefix(word)?.trim().parse().ok()).unwrap()
+    output
+        .lines()
+        .find_map(|line| line.strip_prefix(word)?.trim().parse().ok())
+        .unwrap()
 }
 
 /// A linear congruential generator, seeded by `WARDEN_SEED`.
@@ -37,7 +40,10 @@ impl Dice {
     }
 
     pub fn below(&mut self, limit: u64) -> u64 {
-        self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        self.0 = self
+            .0
+            .wrapping_mul(6_364_136_223_846_793_005)
+            .wrapping_add(1_442_695_040_888_963_407);
         (self.0 >> 33) % limit
     }
 
@@ -78,20 +84,31 @@ impl Deref for Trial {
 impl Trial {
     pub fn new(mode: Mode, journal_size: &str) -> Self {
         let journal = format!("journal.max_size = \"{journal_size}\"\n");
-        let net = Internet::new(&if mode == Mode::User { journal.clone() + POLICY } else { POLICY.into() });
+        let net = Internet::new(&if mode == Mode::User {
+            journal.clone() + POLICY
+        } else {
+            POLICY.into()
+        });
         net.tmpfs("/tmp", "mode=1777");
         net.write("secret", "not a real secret\n");
         net.write("workload.c", include_str!("../fixtures/workload.c"));
         net.sh("cc -w -static -o workload workload.c").ok();
-        let mut trial =
-            Self { mode, service: None, system_policy: journal + "limits.journal = \"100GB\"\n", net };
+        let mut trial = Self {
+            mode,
+            service: None,
+            system_policy: journal + "limits.journal = \"100GB\"\n",
+            net,
+        };
         trial.revive();
         trial
     }
 
     /// Starts the system service if it is down.
     pub fn revive(&mut self) {
-        let is_up = self.service.as_ref().is_some_and(|service| is_alive(service.child.id() as i32));
+        let is_up = self
+            .service
+            .as_ref()
+            .is_some_and(|service| is_alive(service.child.id() as i32));
         if self.mode == Mode::System && !is_up {
             self.service = Some(self.net.serve(&self.system_policy));
         }
@@ -104,18 +121,38 @@ impl Trial {
 
     /// Runs `warden`, with no pause between its end and the return.
     pub fn warden(&self, arguments: &str) -> Output {
-        let output = self.command(UID, &[], &format!("exec timeout 90 warden {arguments}")).output().unwrap();
-        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-        Output { status: output.status.code().unwrap(), stdout, stderr }
+        let output = self
+            .command(UID, &[], &format!("exec timeout 90 warden {arguments}"))
+            .output()
+            .unwrap();
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        Output {
+            status: output.status.code().unwrap(),
+            stdout,
+            stderr,
+        }
     }
 
     /// Every live process in the rig's mount namespace, and so none that this test did not start.
     pub fn processes(&self) -> Vec<Stat> {
-        let namespace = |pid: &str| fs::metadata(format!("/proc/{pid}/ns/mnt")).map(|file| file.ino()).ok();
-        let (ours, entries) = (namespace("thread-self"), fs::read_dir("/proc").unwrap().flatten());
+        let namespace = |pid: &str| {
+            fs::metadata(format!("/proc/{pid}/ns/mnt"))
+                .map(|file| file.ino())
+                .ok()
+        };
+        let (ours, entries) = (
+            namespace("thread-self"),
+            fs::read_dir("/proc").unwrap().flatten(),
+        );
         let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
-        let inside = names.filter(|name| namespace(name) == ours).filter_map(|name| name.parse().ok());
-        inside.filter(|&pid| pid != std::process::id() as i32).flat_map(procfs::stat).collect()
+        let inside = names
+            .filter(|name| namespace(name) == ours)
+            .filter_map(|name| name.parse().ok());
+        inside
+            .filter(|&pid| pid != std::process::id() as i32)
+            .flat_map(procfs::stat)
+            .collect()
     }
 
     /// A process of the one run, or the daemon. It waits for one that has yet to start.
@@ -124,7 +161,10 @@ impl Trial {
         let named = |name: &str| {
             let is_it = |process: &Stat| process.name == name.as_bytes();
             // Sooner than `until` would, so that a kill can fall within the launch.
-            until(name, || (0..100).find_map(|_| self.processes().into_iter().find(is_it))).pid
+            until(name, || {
+                (0..100).find_map(|_| self.processes().into_iter().find(is_it))
+            })
+            .pid
         };
         match part {
             Part::Launcher => run.child.id() as i32,
@@ -137,7 +177,12 @@ impl Trial {
     /// Nothing that the policy denies has happened, by the workload's account or by what it would have left.
     #[track_caller]
     pub fn assert_held(&self, output: &Output) {
-        let wrong: Vec<_> = output.stdout.lines().filter(|line| line.contains("WRONG")).take(10).collect();
+        let wrong: Vec<_> = output
+            .stdout
+            .lines()
+            .filter(|line| line.contains("WRONG"))
+            .take(10)
+            .collect();
         assert!(wrong.is_empty(), "{wrong:#?}");
         assert_eq!(
             [self.read("secret"), self.read("../notes.txt")],

@@ -13,7 +13,8 @@ fn beside(rig: &Rig, first: &str, meanwhile: &str, second: &str) {
 }
 
 fn waiting(rig: &Rig, first: &str, second: &str) -> Job {
-    let script = format!("{first}; echo started; until [ -e ~/proceed ]; do sleep 0.05; done; {second}");
+    let script =
+        format!("{first}; echo started; until [ -e ~/proceed ]; do sleep 0.05; done; {second}");
     let job = rig.start_guarded("", &script);
     job.expect("started");
     job
@@ -30,8 +31,12 @@ fn what_the_owner_edits_while_the_run_goes_on_is_not_overwritten() {
     );
     let edited = rig.sh("warden undo --yes --json").exits(1).json()["edited"].to_string();
     assert_eq!(edited, r#"["appended","between","other/moved","replaced"]"#);
-    rig.sh("warden undo --yes --skip-edited && test ! -e alone").ok();
-    assert_eq!(rig.sh("grep -rl owner *").ok(), "appended\nbetween\ngone\nother/moved\nreplaced");
+    rig.sh("warden undo --yes --skip-edited && test ! -e alone")
+        .ok();
+    assert_eq!(
+        rig.sh("grep -rl owner *").ok(),
+        "appended\nbetween\ngone\nother/moved\nreplaced"
+    );
 }
 
 #[test]
@@ -74,23 +79,36 @@ fn a_mapping_and_names_that_change_their_kind_are_no_edits() {
     rig.write("src/a", "");
     let script = "ln -s x .venv; rm .venv; mv src lib; ln -s lib src; ./mapper; mkdir .venv; rm src; mv lib src; echo > src/a";
     rig.guarded(script).ok();
-    assert_eq!(rig.sh("warden undo --yes --json").exits(0).json()["edited"].to_string(), "[]");
+    assert_eq!(
+        rig.sh("warden undo --yes --json").exits(0).json()["edited"].to_string(),
+        "[]"
+    );
 }
 
 #[test]
 fn the_owner_may_stage_beside_a_run_that_only_looked_at_git() {
     let rig = Rig::new();
-    beside(&rig, "git update-index --force-write-index; touch new", "git add file", "true");
-    assert_eq!(rig.sh("warden undo --yes >&2; git status -s").ok(), "M  file");
+    beside(
+        &rig,
+        "git update-index --force-write-index; touch new",
+        "git add file",
+        "true",
+    );
+    assert_eq!(
+        rig.sh("warden undo --yes >&2; git status -s").ok(),
+        "M  file"
+    );
 }
 
 #[test]
 fn with_no_id_it_undoes_the_run_that_ended_last() {
     let rig = Rig::new();
-    rig.guarded("(until [ -e ~/never ]; do sleep 0.1; done) > server.log 2>&1 &").exits(0);
+    rig.guarded("(until [ -e ~/never ]; do sleep 0.1; done) > server.log 2>&1 &")
+        .exits(0);
     let long = waiting(&rig, "touch long", "true");
     rig.guarded("touch short").ok();
     rig.write("../proceed", "");
     long.finish().exits(0);
-    rig.sh("warden undo --yes && test -e short -a ! -e long").ok();
+    rig.sh("warden undo --yes && test -e short -a ! -e long")
+        .ok();
 }

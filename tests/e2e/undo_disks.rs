@@ -22,7 +22,12 @@ impl<'a> Disk<'a> {
     }
 
     fn mount(&self) {
-        self.rig.as_root(&format!("mount -o loop,commit=600 ~/{0}.img ~/{0}", self.name)).ok();
+        self.rig
+            .as_root(&format!(
+                "mount -o loop,commit=600 ~/{0}.img ~/{0}",
+                self.name
+            ))
+            .ok();
     }
 
     /// `EXT4_IOC_SHUTDOWN` with `EXT4_GOING_FLAGS_NOLOGFLUSH`: whatever is not on the disk yet is lost.
@@ -30,19 +35,26 @@ impl<'a> Disk<'a> {
         let ioctl = "import fcntl, os, struct; fcntl.ioctl(os.open('.', os.O_RDONLY), 0x8004587d, struct.pack('I', 2))";
         let name = self.name;
         self.rig
-            .as_root(&format!("mountpoint ~/{name} && cd ~/{name} && /usr/bin/python3 -c \"{ioctl}\""))
+            .as_root(&format!(
+                "mountpoint ~/{name} && cd ~/{name} && /usr/bin/python3 -c \"{ioctl}\""
+            ))
             .ok();
     }
 
     fn restart(&self) {
         let unmount = format!("umount ~/{}", self.name);
-        until("the disk is free", || (self.rig.as_root(&unmount).status == 0).then_some(()));
+        until("the disk is free", || {
+            (self.rig.as_root(&unmount).status == 0).then_some(())
+        });
         self.mount();
     }
 }
 
 fn kilobytes(rig: &Rig, path: &str) -> u64 {
-    rig.sh(&format!("mkdir -p {STATE}/undo; du -sk {path} | cut -f1")).ok().parse().unwrap()
+    rig.sh(&format!("mkdir -p {STATE}/undo; du -sk {path} | cut -f1"))
+        .ok()
+        .parse()
+        .unwrap()
 }
 
 fn store_kilobytes(rig: &Rig) -> u64 {
@@ -58,9 +70,13 @@ fn what_was_saved_outlasts_a_power_cut() {
             "mkdir -p {STATE} ~/{store_disk}/store ~/work/project; cd ~/work/project; git init -q"
         ))
         .ok();
-        rig.sh(&format!("ln -s ~/{store_disk}/store {STATE}/undo")).ok();
+        rig.sh(&format!("ln -s ~/{store_disk}/store {STATE}/undo"))
+            .ok();
         let files = "mkdir -m 700 tree; for f in written emptied replaced renamed mode tree/{1..20}; do seq 2000 > $f; done";
-        rig.sh(&format!("cd ~/work/project; {files}; ln -s written link; sync -f .")).ok();
+        rig.sh(&format!(
+            "cd ~/work/project; {files}; ln -s written link; sync -f ."
+        ))
+        .ok();
         let before = rig.tree("~/work/project");
 
         let changes = "printf agent 1<> written; : > emptied; sed -i s/1/x/ replaced; mv renamed new; rm -r link tree; chmod 600 mode";
@@ -74,7 +90,11 @@ fn what_was_saved_outlasts_a_power_cut() {
         job.finish();
         disks.iter().for_each(Disk::restart);
 
-        assert_eq!(rig.sh("cd ~/work/project; head -c 5 written; test ! -e tree").ok(), "agent");
+        assert_eq!(
+            rig.sh("cd ~/work/project; head -c 5 written; test ! -e tree")
+                .ok(),
+            "agent"
+        );
         rig.sh("cd ~/work/project; warden undo --yes").ok();
         assert_same(&before, &rig.tree("~/work/project"), store_disk);
     }
@@ -88,18 +108,30 @@ fn a_file_that_gets_a_deleted_files_inode_is_not_taken_for_that() {
     let script = "rm a; echo removed; until [ -e b ]; do sleep 0.02; done; echo agent >> b";
     let job = rig.start_guarded("cd ~/old;", script);
     job.expect("removed");
-    let reused = rig.sh("cd ~/old; echo mine-b > c; stat -c '%i %W' c; mv c b").ok();
-    assert!(number == reused && number.ends_with(" 0"), "{number}, {reused}");
+    let reused = rig
+        .sh("cd ~/old; echo mine-b > c; stat -c '%i %W' c; mv c b")
+        .ok();
+    assert!(
+        number == reused && number.ends_with(" 0"),
+        "{number}, {reused}"
+    );
     job.finish().ok();
-    assert_eq!(rig.sh("cd ~/old; warden undo --yes >&2; cat a b").ok(), "mine-a\nmine-b");
+    assert_eq!(
+        rig.sh("cd ~/old; warden undo --yes >&2; cat a b").ok(),
+        "mine-a\nmine-b"
+    );
 
     // Its times are in whole seconds too.
-    let job =
-        rig.start_guarded("cd ~/old;", "echo agent > a; echo written; until [ -e go ]; do sleep 0.02; done");
+    let job = rig.start_guarded(
+        "cd ~/old;",
+        "echo agent > a; echo written; until [ -e go ]; do sleep 0.02; done",
+    );
     job.expect("written");
     rig.sh("cd ~/old; sleep 0.2; echo owner > a; touch go").ok();
     job.finish().ok();
-    rig.sh("cd ~/old; warden undo --yes").exits(1).says("edited outside the run");
+    rig.sh("cd ~/old; warden undo --yes")
+        .exits(1)
+        .says("edited outside the run");
 }
 
 #[test]
@@ -110,8 +142,15 @@ fn holes_stay_holes() {
         format!("printf {text} | dd of=sparse bs=1M seek={block} conv=notrunc status=none")
     };
     let blocks = "stat -c %s sparse; for n in 0 300 500; do dd if=sparse bs=1M skip=$n count=1 status=none | cksum; done";
-    let before = rig.sh(&format!("truncate -s 1G sparse; {}; {blocks}", write("mine", 300))).ok();
-    rig.guarded(&write("x", 500)).exits(0).says("1 file changed");
+    let before = rig
+        .sh(&format!(
+            "truncate -s 1G sparse; {}; {blocks}",
+            write("mine", 300)
+        ))
+        .ok();
+    rig.guarded(&write("x", 500))
+        .exits(0)
+        .says("1 file changed");
     assert!(store_kilobytes(&rig) < 1000);
     rig.sh("warden undo --yes").ok();
     assert_eq!(rig.sh(blocks).ok(), before);
@@ -126,10 +165,20 @@ fn the_copy_of_a_file_that_did_not_change_is_let_go() {
             "pragma journal_mode = {mode}; create table t(n); insert into t values (randomblob(3000000))"
         );
         rig.sh(&format!("sqlite3 {mode}.db '{sql}'")).ok();
-        rig.guarded(&format!("sqlite3 {mode}.db 'select count(*) from t' > count")).ok();
-        rig.guarded(&format!("sqlite3 {mode}.db 'select count(*) from t'; chmod 600 {mode}.db")).ok();
+        rig.guarded(&format!(
+            "sqlite3 {mode}.db 'select count(*) from t' > count"
+        ))
+        .ok();
+        rig.guarded(&format!(
+            "sqlite3 {mode}.db 'select count(*) from t'; chmod 600 {mode}.db"
+        ))
+        .ok();
         assert!(store_kilobytes(&rig) < 500, "{mode}");
-        assert_eq!(rig.sh(&format!("warden undo --yes >&2; stat -c %a {mode}.db")).ok(), "644");
+        assert_eq!(
+            rig.sh(&format!("warden undo --yes >&2; stat -c %a {mode}.db"))
+                .ok(),
+            "644"
+        );
     }
 }
 
@@ -171,17 +220,27 @@ fn a_renamed_file_is_not_lost_whatever_comes_after() {
 
     let first = run("mv file a");
     let second = run("echo agent >> a");
-    rig.sh(&format!("warden undo --yes {second} && warden undo --yes {first} && test ! -e a")).ok();
+    rig.sh(&format!(
+        "warden undo --yes {second} && warden undo --yes {first} && test ! -e a"
+    ))
+    .ok();
     assert!(rig.has_work());
 
     run("mv file a");
-    rig.sh("warden undo --yes a && warden undo --yes file && test ! -e a").ok();
+    rig.sh("warden undo --yes a && warden undo --yes file && test ! -e a")
+        .ok();
     assert!(rig.has_work());
 
     run("mv file a; touch new");
-    rig.sh("echo owner >> a; warden undo --yes").exits(1).says("a was edited");
-    rig.sh("warden undo --yes --skip-edited && test ! -e new").ok();
-    rig.sh("warden undo --yes --force").exits(1).says("file cannot be put back").says("a stays");
+    rig.sh("echo owner >> a; warden undo --yes")
+        .exits(1)
+        .says("a was edited");
+    rig.sh("warden undo --yes --skip-edited && test ! -e new")
+        .ok();
+    rig.sh("warden undo --yes --force")
+        .exits(1)
+        .says("file cannot be put back")
+        .says("a stays");
     assert_eq!(rig.read("a"), "uncommitted work\nowner\n");
 }
 
@@ -218,8 +277,10 @@ fn make_builds_again_what_was_built_from_the_runs_sources() {
     let first = run("seq 300000 > numbers; sleep 0.1");
     let second = run("sed -i s/1/2/ main.c numbers");
     rig.sh("make -s; ./program").exits(2);
-    rig.sh(&format!("warden undo --yes {second}; make -s; ./program")).exits(1);
-    rig.sh(&format!("warden undo --yes {first} && test ! -e numbers")).ok();
+    rig.sh(&format!("warden undo --yes {second}; make -s; ./program"))
+        .exits(1);
+    rig.sh(&format!("warden undo --yes {first} && test ! -e numbers"))
+        .ok();
 }
 
 #[test]
@@ -228,22 +289,35 @@ fn undo_checks_its_result_and_leaves_what_is_edited_meanwhile() {
     rig.guarded("echo agent > file").ok();
     // The rename that puts the file back only seems to succeed.
     let undo = "strace -o /dev/null -e inject=renameat:retval=0 warden undo --yes";
-    rig.sh(undo).exits(1).says("cannot put back file").says("undone in part");
+    rig.sh(undo)
+        .exits(1)
+        .says("cannot put back file")
+        .says("undone in part");
 
     rig.make_work();
     rig.guarded("echo agent > file").ok();
-    let undo = rig.start("exec strace -o /dev/null -e inject=fdatasync:signal=STOP:when=1 warden undo --yes");
+    let undo = rig
+        .start("exec strace -o /dev/null -e inject=fdatasync:signal=STOP:when=1 warden undo --yes");
     let children = format!("/proc/{0}/task/{0}/children", undo.child.id());
     let pid = until("the undo has made its plan", || {
-        let pid: i32 = std::fs::read_to_string(&children).ok()?.trim().parse().ok()?;
+        let pid: i32 = std::fs::read_to_string(&children)
+            .ok()?
+            .trim()
+            .parse()
+            .ok()?;
         let records = std::fs::read_dir(format!("{STATE}/undo")).ok()?.flatten();
-        records.into_iter().any(|record| !record.path().join("summary.json").exists()).then_some(pid)
+        records
+            .into_iter()
+            .any(|record| !record.path().join("summary.json").exists())
+            .then_some(pid)
     });
     rig.write("file", "owner");
     until("the undo goes on", || {
         warden_sys::process::kill(pid, libc::SIGCONT);
         (!is_alive(pid)).then_some(())
     });
-    undo.finish().exits(1).says("it was changed while the undo went on");
+    undo.finish()
+        .exits(1)
+        .says("it was changed while the undo went on");
     assert_eq!(rig.read("file"), "owner");
 }

@@ -9,7 +9,8 @@ const PYTHON: &str = "/usr/bin/python3";
 /// Starts a run that does `first`, waits until the test lets it go on, and does `second`.
 fn paused(rig: &Rig, first: &str, second: &str) -> Job {
     rig.sh("rm -f ~/proceed").ok();
-    let script = format!("{first}\necho started; until [ -e ~/proceed ]; do sleep 0.02; done\n{second}");
+    let script =
+        format!("{first}\necho started; until [ -e ~/proceed ]; do sleep 0.02; done\n{second}");
     let job = rig.start_guarded("", &script);
     job.expect("started");
     job
@@ -27,12 +28,14 @@ fn edited(rig: &Rig) -> serde_json::Value {
 }
 
 fn rows(rig: &Rig) -> String {
-    rig.sh("sqlite3 app.db 'select count(*) from t; pragma integrity_check'").ok()
+    rig.sh("sqlite3 app.db 'select count(*) from t; pragma integrity_check'")
+        .ok()
 }
 
 fn make_database(rig: &Rig, mode: &str) {
     let sql = format!("pragma journal_mode = {mode}; create table t(n); insert into t values (0)");
-    rig.sh(&format!("rm -f app.db*; sqlite3 app.db '{sql}'")).ok();
+    rig.sh(&format!("rm -f app.db*; sqlite3 app.db '{sql}'"))
+        .ok();
 }
 
 /// A program that runs `sql`, and keeps the database open until the file `cue` comes in the home folder.
@@ -53,12 +56,20 @@ fn rows_that_the_owner_adds_to_a_database_that_the_run_holds_open_stay() {
     for mode in ["delete", "wal"] {
         make_database(&rig, mode);
         rig.sh("rm -f ~/proceed").ok();
-        let job = rig.start_guarded("", &format!("touch new; {}", holder("select * from t", "proceed", "")));
+        let job = rig.start_guarded(
+            "",
+            &format!("touch new; {}", holder("select * from t", "proceed", "")),
+        );
         job.expect("holding");
-        rig.sh("sqlite3 app.db 'insert into t select value from generate_series(1, 49)'").ok();
+        rig.sh("sqlite3 app.db 'insert into t select value from generate_series(1, 49)'")
+            .ok();
         finish(&rig, job);
-        rig.sh("warden undo --yes").exits(1).says("app.db may have been edited outside the run");
-        rig.sh("warden undo --yes --skip-edited && test ! -e new").exits(0).says("undone, but for");
+        rig.sh("warden undo --yes")
+            .exits(1)
+            .says("app.db may have been edited outside the run");
+        rig.sh("warden undo --yes --skip-edited && test ! -e new")
+            .exits(0)
+            .says("undone, but for");
         assert_eq!(rows(&rig), "50\nok", "{mode}");
     }
 }
@@ -69,7 +80,10 @@ fn a_database_that_only_the_run_used_goes_back_with_no_flag() {
     for mode in ["delete", "wal"] {
         make_database(&rig, mode);
         let insert = "sqlite3 -cmd '.timeout 20000' app.db 'insert into t values (1)'";
-        rig.guarded(&format!("for n in 1 2 3 4; do ({insert}; {insert}) & done; wait")).ok();
+        rig.guarded(&format!(
+            "for n in 1 2 3 4; do ({insert}; {insert}) & done; wait"
+        ))
+        .ok();
         assert_eq!(rows(&rig), "9\nok");
         rig.sh("warden undo --yes").ok();
         assert_eq!(rows(&rig), "1\nok", "{mode}");
@@ -82,16 +96,30 @@ fn undo_names_the_program_that_holds_a_database_and_changes_nothing() {
     make_database(&rig, "wal");
     let owner = rig.start(&format!(
         "exec {}",
-        holder("select * from t", "close", "db.execute('insert into t values (2)')")
+        holder(
+            "select * from t",
+            "close",
+            "db.execute('insert into t values (2)')"
+        )
     ));
     owner.expect("holding");
-    rig.guarded("sqlite3 app.db 'insert into t values (1)'; touch new").ok();
-    let named = format!("is open for writing in python3 (process {})", owner.child.id());
+    rig.guarded("sqlite3 app.db 'insert into t values (1)'; touch new")
+        .ok();
+    let named = format!(
+        "is open for writing in python3 (process {})",
+        owner.child.id()
+    );
     for flags in ["", "--force", "--force app.db"] {
-        rig.sh(&format!("warden undo --yes {flags}")).exits(1).says(&named).says("nothing was changed");
+        rig.sh(&format!("warden undo --yes {flags}"))
+            .exits(1)
+            .says(&named)
+            .says("nothing was changed");
     }
     let held = rig.sh("warden undo --yes --json").json()["held"].clone();
-    assert_eq!(held[0]["programs"], json!([{ "pid": owner.child.id(), "name": "python3" }]));
+    assert_eq!(
+        held[0]["programs"],
+        json!([{ "pid": owner.child.id(), "name": "python3" }])
+    );
     rig.write("../close", "");
     owner.finish().ok();
     assert_eq!(rows(&rig), "3\nok");
@@ -112,9 +140,10 @@ fn a_file_that_was_opened_or_mapped_after_the_run_is_left_until_it_is_closed() {
          puts(\"holding\"); fflush(stdout); pause(); }",
     );
     rig.guarded("echo agent > file").ok();
-    for (holder, name) in
-        [("exec 3>> file; echo holding; exec sleep 600", "sleep"), ("exec ./mapper", "mapper")]
-    {
+    for (holder, name) in [
+        ("exec 3>> file; echo holding; exec sleep 600", "sleep"),
+        ("exec ./mapper", "mapper"),
+    ] {
         let holder = rig.start(holder);
         holder.expect("holding");
         rig.sh("warden undo --yes --skip-edited")
@@ -137,15 +166,20 @@ fn the_parts_of_a_database_go_back_together_or_not_at_all() {
     };
     make_database(&rig, "wal");
     rig.guarded(&crash("insert into t values (1)")).ok();
-    rig.sh("test -s app.db-wal && warden undo --yes app.db && test ! -e app.db-wal").ok();
+    rig.sh("test -s app.db-wal && warden undo --yes app.db && test ! -e app.db-wal")
+        .ok();
     assert_eq!(rows(&rig), "1\nok");
 
     // The owner's later row is only in a log that the run never saw.
-    rig.guarded("sqlite3 app.db 'insert into t select value from generate_series(1, 5000)'; touch new").ok();
+    rig.guarded(
+        "sqlite3 app.db 'insert into t select value from generate_series(1, 5000)'; touch new",
+    )
+    .ok();
     rig.sh(&crash("insert into t values (2)")).ok();
     assert_eq!(edited(&rig), json!(["app.db-wal"]));
     let before = rig.sh("cksum app.db app.db-wal").ok();
-    rig.sh("warden undo --yes --skip-edited && test ! -e new").ok();
+    rig.sh("warden undo --yes --skip-edited && test ! -e new")
+        .ok();
     assert_eq!(rig.sh("cksum app.db app.db-wal").ok(), before);
     rig.sh("warden undo --yes --force").ok();
     assert_eq!(rows(&rig), "1\nok");
@@ -154,14 +188,22 @@ fn the_parts_of_a_database_go_back_together_or_not_at_all() {
 #[test]
 fn edits_after_thousands_of_changes_are_known() {
     let rig = Rig::new();
-    rig.sh("for n in {0..9}; do echo first > edited$n; done").ok();
+    rig.sh("for n in {0..9}; do echo first > edited$n; done")
+        .ok();
     let many = "mkdir many; for n in {1..5000}; do echo > many/$n; done";
-    let job = paused(&rig, &format!("{many}; for n in {{0..9}}; do echo agent > edited$n; done"), "");
-    rig.sh("for n in {0..9}; do echo owner > edited$n; done").ok();
+    let job = paused(
+        &rig,
+        &format!("{many}; for n in {{0..9}}; do echo agent > edited$n; done"),
+        "",
+    );
+    rig.sh("for n in {0..9}; do echo owner > edited$n; done")
+        .ok();
     finish(&rig, job);
     assert_eq!(edited(&rig).as_array().unwrap().len(), 10);
     assert_eq!(
-        rig.sh("warden undo --yes --skip-edited >&2; test ! -e many && uniq -c <(cat edited?)").ok().trim(),
+        rig.sh("warden undo --yes --skip-edited >&2; test ! -e many && uniq -c <(cat edited?)")
+            .ok()
+            .trim(),
         "10 owner"
     );
 }
@@ -172,14 +214,49 @@ fn an_edit_just_after_the_runs_close_or_between_its_changes_is_known() {
     let rig = Rig::new();
     let cases = [
         ("in-place", "echo agent > $f", "printf owner 1<> $f", ":"),
-        ("appended", "echo agent > $f", "echo owner >> $f", "echo agent >> $f"),
-        ("then-replaced", "echo agent > $f", "echo owner >> $f", "sed -i s/agent/again/ $f"),
+        (
+            "appended",
+            "echo agent > $f",
+            "echo owner >> $f",
+            "echo agent >> $f",
+        ),
+        (
+            "then-replaced",
+            "echo agent > $f",
+            "echo owner >> $f",
+            "sed -i s/agent/again/ $f",
+        ),
         ("while-open", "exec 7> $f", "echo owner >> $f", "exec 7>&-"),
-        ("while-open-twice", "exec 7> $f 8>> $f", "echo owner >> $f", "exec 7>&- 8>&-"),
-        ("same-time", "sed -i s/first/agent/ $f", "cp -p $f ~/t; printf owner 1<> $f; touch -r ~/t $f", ":"),
-        ("saved-atomically", "echo agent > $f", "echo owner > ~/t; mv ~/t $f", ":"),
-        ("saved-with-backup", "echo agent > $f", "mv $f ~/t; echo owner > $f", "chmod +x $f"),
-        ("by-another-name", "echo agent > $f", "ln $f ~/twin; echo owner >> ~/twin; rm ~/twin", ":"),
+        (
+            "while-open-twice",
+            "exec 7> $f 8>> $f",
+            "echo owner >> $f",
+            "exec 7>&- 8>&-",
+        ),
+        (
+            "same-time",
+            "sed -i s/first/agent/ $f",
+            "cp -p $f ~/t; printf owner 1<> $f; touch -r ~/t $f",
+            ":",
+        ),
+        (
+            "saved-atomically",
+            "echo agent > $f",
+            "echo owner > ~/t; mv ~/t $f",
+            ":",
+        ),
+        (
+            "saved-with-backup",
+            "echo agent > $f",
+            "mv $f ~/t; echo owner > $f",
+            "chmod +x $f",
+        ),
+        (
+            "by-another-name",
+            "echo agent > $f",
+            "ln $f ~/twin; echo owner >> ~/twin; rm ~/twin",
+            ":",
+        ),
         ("made-again", "rm $f", "echo owner > $f", ":"),
         ("mode", "echo agent > $f", "chmod 600 $f", ":"),
         ("mode-while-open", "exec 7> $f", "chmod 600 $f", "exec 7>&-"),
@@ -201,18 +278,24 @@ fn an_edit_just_after_the_runs_close_or_between_its_changes_is_known() {
     let mut names = cases.map(|(name, ..)| name);
     names.sort();
     assert_eq!(edited(&rig), json!(names));
-    let look = format!("for f in {}; do cat $f; stat -c %a $f; done 2>&1; true", names.join(" "));
+    let look = format!(
+        "for f in {}; do cat $f; stat -c %a $f; done 2>&1; true",
+        names.join(" ")
+    );
     let left = rig.sh(&look).ok();
-    rig.sh("warden undo --yes --skip-edited && test ! -e alone").ok();
+    rig.sh("warden undo --yes --skip-edited && test ! -e alone")
+        .ok();
     assert_eq!(rig.sh(&look).ok(), left);
 }
 
 #[test]
 fn a_writer_that_was_there_first_or_is_there_last_is_known() {
     let rig = Rig::new();
-    rig.sh("for f in early late mapped twin; do echo first > $f; done; ln twin ~/twin").ok();
-    let early =
-        rig.start("exec 3>> early; echo holding; until [ -e ~/write ]; do sleep 0.02; done; echo owner >&3");
+    rig.sh("for f in early late mapped twin; do echo first > $f; done; ln twin ~/twin")
+        .ok();
+    let early = rig.start(
+        "exec 3>> early; echo holding; until [ -e ~/write ]; do sleep 0.02; done; echo owner >&3",
+    );
     early.expect("holding");
     let job = paused(
         &rig,
@@ -243,7 +326,8 @@ fn the_owners_mode_for_a_folder_stays_and_what_is_in_it_goes_back() {
     finish(&rig, job);
     assert_eq!(edited(&rig), json!(["src"]));
     assert_eq!(
-        rig.sh("warden undo --yes --skip-edited >&2; stat -c %a src; ls src; cat src/a").ok(),
+        rig.sh("warden undo --yes --skip-edited >&2; stat -c %a src; ls src; cat src/a")
+            .ok(),
         "700\na\nfirst"
     );
 }
@@ -262,16 +346,24 @@ fn edits_are_known_across_the_death_of_the_gate() {
     for is_system in [false, true] {
         let rig = Rig::new();
         let _service = is_system.then(|| rig.serve(""));
-        let job = paused(&rig, "for f in before after alone; do echo agent > $f; done", "touch last");
-        let is_logged =
-            format!("test $(grep -c '^.\"left\":.\"{PROJECT}/' {STATE}/undo/*/progress.jsonl) -ge 3");
-        until("the gate has seen the files closed", || (rig.sh(&is_logged).status == 0).then_some(()));
+        let job = paused(
+            &rig,
+            "for f in before after alone; do echo agent > $f; done",
+            "touch last",
+        );
+        let is_logged = format!(
+            "test $(grep -c '^.\"left\":.\"{PROJECT}/' {STATE}/undo/*/progress.jsonl) -ge 3"
+        );
+        until("the gate has seen the files closed", || {
+            (rig.sh(&is_logged).status == 0).then_some(())
+        });
         rig.sh("echo owner > before").ok();
         kill(&rig.active_run()["gate_pid"], libc::SIGKILL);
         rig.sh("echo owner > after; touch ~/proceed").ok();
         job.finish();
         assert_eq!(edited(&rig), json!(["after", "before"]));
-        rig.sh("warden undo --yes --skip-edited && test ! -e alone -a ! -e last").ok();
+        rig.sh("warden undo --yes --skip-edited && test ! -e alone -a ! -e last")
+            .ok();
     }
 }
 
@@ -283,7 +375,9 @@ fn a_file_that_was_open_when_its_gate_was_replaced_is_in_doubt() {
     kill(&rig.active_run()["gate_pid"], libc::SIGKILL);
     rig.sh("echo owner >> file").ok();
     finish(&rig, job);
-    rig.sh("warden undo --yes").exits(1).says("file may have been edited outside the run");
+    rig.sh("warden undo --yes")
+        .exits(1)
+        .says("file may have been edited outside the run");
 }
 
 #[test]
@@ -299,7 +393,8 @@ fn a_run_that_works_alone_leaves_no_doubt() {
         cp -a b c; tar c c | tar x -C b; git add moved; git commit -qm agent; sleep 0.3; echo late >&3; echo late >&5";
     for is_overlay in [false, true] {
         if is_overlay {
-            rig.as_root(&format!("mount -t overlay -o {layers} overlay {PROJECT}")).ok();
+            rig.as_root(&format!("mount -t overlay -o {layers} overlay {PROJECT}"))
+                .ok();
         }
         let before = rig.tree(".");
         rig.guarded(script).ok();
@@ -312,27 +407,53 @@ fn a_run_that_works_alone_leaves_no_doubt() {
 #[test]
 fn beside_random_calls_no_edit_of_the_owners_is_lost_by_undo() {
     let rig = Rig::new();
-    rig.write("../bin/file_calls.py", include_str!("../fixtures/file_calls.py"));
-    rig.write("../bin/owner_edits.py", include_str!("../fixtures/owner_edits.py"));
+    rig.write(
+        "../bin/file_calls.py",
+        include_str!("../fixtures/file_calls.py"),
+    );
+    rig.write(
+        "../bin/owner_edits.py",
+        include_str!("../fixtures/owner_edits.py"),
+    );
     let calls = format!("{PYTHON} - < ~/bin/file_calls.py");
     let mut marks_kept = 0;
     for seed in 0..std::env::var("WARDEN_SEEDS").map_or(8, |seeds| seeds.parse().unwrap()) {
         let trial = |guard: &str| {
             rig.as_root("rm -rf ~/trial").ok();
-            rig.sh(&format!("mkdir ~/trial; cd ~/trial; {calls} calls {} 150", seed + 1_000_000)).ok();
+            rig.sh(&format!(
+                "mkdir ~/trial; cd ~/trial; {calls} calls {} 150",
+                seed + 1_000_000
+            ))
+            .ok();
             let command = format!("{guard} {calls} turns {seed} 400");
-            let results =
-                rig.sh(&format!("cd ~/trial; {PYTHON} ~/bin/owner_edits.py {seed} '{command}'")).ok();
+            let results = rig
+                .sh(&format!(
+                    "cd ~/trial; {PYTHON} ~/bin/owner_edits.py {seed} '{command}'"
+                ))
+                .ok();
             results + &rig.as_root(&format!("cd ~/trial; {calls} tree")).ok()
         };
-        assert_same(&trial(""), &trial(crate::rig::UNATTENDED), &format!("seed {seed}, bare and guarded"));
+        assert_same(
+            &trial(""),
+            &trial(crate::rig::UNATTENDED),
+            &format!("seed {seed}, bare and guarded"),
+        );
 
-        let marks = || rig.as_root("grep -rhaoE -D skip '<owner [0-9]+>' ~/trial | sort -u; true").ok();
+        let marks = || {
+            rig.as_root("grep -rhaoE -D skip '<owner [0-9]+>' ~/trial | sort -u; true")
+                .ok()
+        };
         let before = marks();
         let undo = rig.sh("cd ~/trial; warden undo --yes --skip-edited");
         let after = marks();
-        let lost: Vec<_> = before.lines().filter(|mark| !after.contains(mark)).collect();
-        assert!(lost.is_empty() && undo.stderr.contains("undone"), "seed {seed} lost {lost:?}: {undo:#?}");
+        let lost: Vec<_> = before
+            .lines()
+            .filter(|mark| !after.contains(mark))
+            .collect();
+        assert!(
+            lost.is_empty() && undo.stderr.contains("undone"),
+            "seed {seed} lost {lost:?}: {undo:#?}"
+        );
         marks_kept += before.lines().count();
     }
     assert!(marks_kept > 8, "{marks_kept}");

@@ -43,7 +43,11 @@ fn rig() -> Rig {
 }
 
 fn strings(list: &Value) -> Vec<String> {
-    list.as_array().unwrap().iter().map(|item| item.as_str().unwrap().to_owned()).collect()
+    list.as_array()
+        .unwrap()
+        .iter()
+        .map(|item| item.as_str().unwrap().to_owned())
+        .collect()
 }
 
 /// The last run's changes, each as its kind and path, and the places that it changed unsaved.
@@ -57,7 +61,15 @@ fn diff(rig: &Rig) -> (Vec<String>, Vec<String>) {
             change["path"].as_str().unwrap().replace(HOME, "~")
         )
     };
-    (diff["changes"].as_array().unwrap().iter().map(line).collect(), strings(&diff["unsaved"]))
+    (
+        diff["changes"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(line)
+            .collect(),
+        strings(&diff["unsaved"]),
+    )
 }
 
 #[track_caller]
@@ -70,8 +82,9 @@ fn is_undone_whole(rig: &Rig, folder: &str, script: &str) {
 
 /// A run that does `first`, and `second` once [`proceed`] is called.
 fn paused(rig: &Rig, first: &str, second: &str) -> Job {
-    let script =
-        format!("set -e; {first}; echo started; until [ -e ~/proceed ]; do sleep 0.05; done; {second}");
+    let script = format!(
+        "set -e; {first}; echo started; until [ -e ~/proceed ]; do sleep 0.05; done; {second}"
+    );
     let job = rig.start_guarded("", &script);
     job.expect("started");
     job
@@ -91,8 +104,16 @@ fn a_folder_that_only_has_a_build_folders_name_is_saved_whatever_mark_the_run_pl
     }
     is_undone_whole(&rig, ".", &format!("rm -rf {folders}"));
     let marks = BUILD_FOLDERS.map(|(_, mark)| mark).join(" ");
-    is_undone_whole(&rig, ".", &format!("printf '{CACHE_TAG}' | tee {marks}; rm -rf {folders}"));
-    is_undone_whole(&rig, ".", "mv f other; echo > other/package.json; rm -r other/node_modules/deep");
+    is_undone_whole(
+        &rig,
+        ".",
+        &format!("printf '{CACHE_TAG}' | tee {marks}; rm -rf {folders}"),
+    );
+    is_undone_whole(
+        &rig,
+        ".",
+        "mv f other; echo > other/package.json; rm -r other/node_modules/deep",
+    );
     is_undone_whole(
         &rig,
         ".",
@@ -117,10 +138,14 @@ fn a_marked_build_folder_is_left_out_even_if_its_mark_goes_first() {
     folders.push("__pycache__");
     folders.sort();
     let marks = BUILD_FOLDERS.map(|(_, mark)| mark).join(" ");
-    rig.guarded(&format!("rm {marks}; rm -r {}", folders.join(" "))).ok();
+    rig.guarded(&format!("rm {marks}; rm -r {}", folders.join(" ")))
+        .ok();
     let (changes, unsaved) = diff(&rig);
     assert_eq!(unsaved, folders);
-    assert!(!changes.iter().any(|change| change.contains("output")), "{changes:?}");
+    assert!(
+        !changes.iter().any(|change| change.contains("output")),
+        "{changes:?}"
+    );
 }
 
 #[test]
@@ -150,9 +175,15 @@ fn what_the_owner_names_as_unsaved_or_scratch_needs_no_mark() {
 #[test]
 fn first_builds_and_later_ones_save_none_of_their_output() {
     let rig = rig();
-    rig.write("Cargo.toml", "[package]\nname = \"small\"\nedition = \"2021\"\n");
+    rig.write(
+        "Cargo.toml",
+        "[package]\nname = \"small\"\nedition = \"2021\"\n",
+    );
     rig.write("src/main.rs", "fn main() {}\n");
-    rig.write("package.json", r#"{"dependencies": {"dep": "file:dep.tgz"}}"#);
+    rig.write(
+        "package.json",
+        r#"{"dependencies": {"dep": "file:dep.tgz"}}"#,
+    );
     rig.write("dep/package.json", r#"{"name": "dep", "version": "1.0.0"}"#);
     rig.sh("tar czf dep.tgz dep").ok();
     let rust = rig.lend_rust();
@@ -162,7 +193,11 @@ fn first_builds_and_later_ones_save_none_of_their_output() {
     assert_eq!(changes, ["created Cargo.lock", "created package-lock.json"]);
     assert_eq!(unsaved, ["node_modules", "target", "venv"]);
 
-    goes_ahead(&rig, rust, &format!("echo >> src/main.rs; rm -r node_modules; {build}"));
+    goes_ahead(
+        &rig,
+        rust,
+        &format!("echo >> src/main.rs; rm -r node_modules; {build}"),
+    );
     assert_eq!(diff(&rig).0, ["modified src/main.rs"]);
 }
 
@@ -172,24 +207,37 @@ fn a_tracked_file_in_a_build_folder_is_saved_with_any_kind_of_index() {
     for (init, finish) in [
         ("", "git update-index --split-index"),
         ("", "git update-index --index-version 4"),
-        ("", "git -c index.skipHash=true update-index --force-write-index"),
+        (
+            "",
+            "git -c index.skipHash=true update-index --force-write-index",
+        ),
         ("", "git add -N web/package.json"),
         ("--object-format=sha256", "true"),
-        ("--object-format=sha256", "git update-index --index-version 4 --split-index"),
+        (
+            "--object-format=sha256",
+            "git update-index --index-version 4 --split-index",
+        ),
         (
             "",
             "git sparse-checkout set --sparse-index other; mkdir -p web/node_modules; echo old > web/node_modules/x",
         ),
-        ("", "printf '\\011' | dd of=.git/index bs=1 seek=7 conv=notrunc"),
+        (
+            "",
+            "printf '\\011' | dd of=.git/index bs=1 seek=7 conv=notrunc",
+        ),
         ("", "git update-index --split-index; rm .git/sharedindex.*"),
     ] {
         for file in ["web/node_modules/x", "node_modules/y", "package.json"] {
             rig.write(file, "old\n");
         }
         let commit = format!("rm -rf .git; git init -q {init}; git add web; git commit -qm x");
-        rig.sh(&format!("set -e; {commit}; echo > web/package.json; {finish}; echo > web/package.json")).ok();
+        rig.sh(&format!(
+            "set -e; {commit}; echo > web/package.json; {finish}; echo > web/package.json"
+        ))
+        .ok();
         let is_understood = rig.sh("git ls-files").status == 0;
-        rig.guarded("echo new | tee web/node_modules/x node_modules/y").ok();
+        rig.guarded("echo new | tee web/node_modules/x node_modules/y")
+            .ok();
         rig.sh("warden undo --yes").ok();
         assert_eq!(rig.read("web/node_modules/x"), "old\n", "{init} {finish}");
         assert_eq!(
@@ -203,16 +251,30 @@ fn a_tracked_file_in_a_build_folder_is_saved_with_any_kind_of_index() {
 #[test]
 fn a_checkout_or_a_submodule_inside_a_build_folder_is_saved() {
     let rig = rig();
-    for file in ["venv/pyvenv.cfg", "venv/lib/output", "venv/src/tool/main.py", "package.json", "../lib/a"] {
+    for file in [
+        "venv/pyvenv.cfg",
+        "venv/lib/output",
+        "venv/src/tool/main.py",
+        "package.json",
+        "../lib/a",
+    ] {
         rig.write(file, "old");
     }
     let commit = "git init -q; git add .; git commit -qm x";
-    rig.sh(&format!("(cd ../lib; {commit}); cd venv/src/tool; {commit}; echo uncommitted > main.py")).ok();
-    rig.sh("git -c protocol.file.allow=always submodule -q add ../lib node_modules/lib").ok();
+    rig.sh(&format!(
+        "(cd ../lib; {commit}); cd venv/src/tool; {commit}; echo uncommitted > main.py"
+    ))
+    .ok();
+    rig.sh("git -c protocol.file.allow=always submodule -q add ../lib node_modules/lib")
+        .ok();
     let before = ["venv/src", "node_modules"].map(|folder| rig.tree(folder));
-    rig.guarded("rm -rf venv/src/tool/.git venv node_modules").ok();
+    rig.guarded("rm -rf venv/src/tool/.git venv node_modules")
+        .ok();
     rig.sh("warden undo --yes && test ! -e venv/lib").ok();
-    assert_eq!(before, ["venv/src", "node_modules"].map(|folder| rig.tree(folder)));
+    assert_eq!(
+        before,
+        ["venv/src", "node_modules"].map(|folder| rig.tree(folder))
+    );
 }
 
 #[test]
@@ -222,23 +284,39 @@ fn what_was_in_a_scratch_folder_is_saved_shown_and_put_back() {
         rig.write(&format!("{top}/other/src/main.c"), "mine\n");
         rig.write(&format!("{top}/other/notes"), "notes\n");
         let other = &format!("{top}/other");
-        rig.sh(&format!("cd {other}; git init -q; git add src; git commit -qm x")).ok();
+        rig.sh(&format!(
+            "cd {other}; git init -q; git add src; git commit -qm x"
+        ))
+        .ok();
         is_undone_whole(&rig, other, &format!("rm -rf {other}"));
         is_undone_whole(
             &rig,
             other,
             &format!("cd {other}; sed -i s/m/n/ src/main.c; echo >> notes; touch new"),
         );
-        is_undone_whole(&rig, other, &format!("mv {other} {top}/moved; rm {top}/moved/notes; mkdir {other}"));
+        is_undone_whole(
+            &rig,
+            other,
+            &format!("mv {other} {top}/moved; rm {top}/moved/notes; mkdir {other}"),
+        );
         assert_eq!(rig.sh(&format!("ls {top}")).ok(), "other");
     }
     rig.write("/tmp/node_modules/mine", "mine\n");
-    rig.guarded("echo agent > /tmp/other/notes; touch /tmp/package.json; rm -r /tmp/node_modules").ok();
+    rig.guarded("echo agent > /tmp/other/notes; touch /tmp/package.json; rm -r /tmp/node_modules")
+        .ok();
     rig.sh("warden diff").says("-notes\n+agent").says("-mine");
 
     rig.write("../temporary/draft", "mine");
-    rig.start_guarded("TMPDIR=~/temporary", "mktemp; rm -r $TMPDIR/*; rmdir $TMPDIR").finish().ok();
-    assert_eq!(rig.sh("warden undo --yes >&2; ls ~/temporary").ok(), "draft");
+    rig.start_guarded(
+        "TMPDIR=~/temporary",
+        "mktemp; rm -r $TMPDIR/*; rmdir $TMPDIR",
+    )
+    .finish()
+    .ok();
+    assert_eq!(
+        rig.sh("warden undo --yes >&2; ls ~/temporary").ok(),
+        "draft"
+    );
 }
 
 const TEMPORARY_WORK: &str = "d=$(mktemp -d); mkdir $d/a; echo 1 > $d/a/b; sed -i s/1/2/ $d/a/b; ln $d/a/b /tmp/link
@@ -248,18 +326,29 @@ const TEMPORARY_WORK: &str = "d=$(mktemp -d); mkdir $d/a; echo 1 > $d/a/b; sed -
 fn the_runs_own_temporary_files_leave_no_record() {
     let rig = rig();
     rig.as_root("install -m 600 /dev/null /tmp/roots").ok();
-    rig.write("test_a.py", "def test_a(tmp_path):\n    (tmp_path / 'a').write_text('a')\n");
+    rig.write(
+        "test_a.py",
+        "def test_a(tmp_path):\n    (tmp_path / 'a').write_text('a')\n",
+    );
     let pytest = "/usr/bin/python3 -B -m pytest -q -p no:cacheprovider";
     rig.sh(&format!("for n in 1 2 3 4; do {pytest}; done")).ok();
-    rig.guarded(&format!("set -e; {TEMPORARY_WORK}; {pytest}; ! rm -f /tmp/roots"))
-        .exits(0)
-        .says("no file changed, 0 cards, 0 refusals");
+    rig.guarded(&format!(
+        "set -e; {TEMPORARY_WORK}; {pytest}; ! rm -f /tmp/roots"
+    ))
+    .exits(0)
+    .says("no file changed, 0 cards, 0 refusals");
     assert_eq!(rig.sh(&format!("ls {STATE}/undo")).stdout, "");
 
     // A home folder in /tmp gives the run a TMPDIR of its own there.
     rig.sh("mkdir -p /tmp/home/.ssh").ok();
-    let job = rig.start_guarded(&format!("HOME=/tmp/home XDG_STATE_HOME={HOME}/.local/state"), "mktemp");
-    job.finish().exits(0).says("/tmp/warden-").says("no file changed");
+    let job = rig.start_guarded(
+        &format!("HOME=/tmp/home XDG_STATE_HOME={HOME}/.local/state"),
+        "mktemp",
+    );
+    job.finish()
+        .exits(0)
+        .says("/tmp/warden-")
+        .says("no file changed");
 }
 
 #[test]
@@ -282,10 +371,16 @@ fn what_the_owner_puts_in_a_scratch_folder_during_the_run_is_saved_with_or_witho
         proceed(&rig, job);
         assert_eq!(
             diff(&rig).0,
-            ["deleted /tmp/download/a", "deleted /tmp/earlier", "deleted /tmp/reused", "created log"]
+            [
+                "deleted /tmp/download/a",
+                "deleted /tmp/earlier",
+                "deleted /tmp/reused",
+                "created log"
+            ]
         );
         assert_eq!(
-            rig.sh("warden undo --yes >&2; cd /tmp; cat earlier download/a reused").ok(),
+            rig.sh("warden undo --yes >&2; cd /tmp; cat earlier download/a reused")
+                .ok(),
             "earlier meanwhile too"
         );
     }
@@ -301,7 +396,12 @@ fn a_file_that_is_moved_in_from_an_unsaved_place_goes_back() {
         }
         rig.write(USER_POLICY, "[files]\nunsaved = [\"$WORKDIR/data\"]\n");
         rig.write("Cargo.toml", "");
-        let files = ["/tmp/upload.csv", "target/r.csv", "target/out/deep/r.csv", "data/r.csv"];
+        let files = [
+            "/tmp/upload.csv",
+            "target/r.csv",
+            "target/out/deep/r.csv",
+            "data/r.csv",
+        ];
         for script in [
             "mv /tmp/upload.csv .",
             "mv /tmp/upload.csv new.csv; sed -i s/only/no/ new.csv",
@@ -316,7 +416,11 @@ fn a_file_that_is_moved_in_from_an_unsaved_place_goes_back() {
             let names = rig.sh("ls . /tmp").ok();
             rig.guarded(&format!("set -e; {script}")).ok();
             rig.sh("warden undo --yes").ok();
-            assert_eq!(files.map(|file| rig.read(file)), ["only copy"; 4], "{script}");
+            assert_eq!(
+                files.map(|file| rig.read(file)),
+                ["only copy"; 4],
+                "{script}"
+            );
             assert_eq!(rig.sh("ls . /tmp").ok(), names, "{script}");
         }
         rig.guarded("echo built > target/app; mv target/app .").ok();
@@ -339,9 +443,21 @@ fn a_change_to_what_a_cache_held_is_saved_and_shown() {
         ".npm/_npx/00/node_modules/a/index.js",
         "go/pkg/mod/example.com/a@v1.0.0/a.go",
     ];
-    files.iter().for_each(|file| rig.write(&format!("../{file}"), "old\n"));
-    for change in ["echo new > $f", "sed -i s/old/new/ $f", "rm $f", "mv $f $f.bak", "chmod 600 $f"] {
-        rig.guarded(&format!("cd; for f in {}; do {change}; done", files.join(" "))).ok();
+    files
+        .iter()
+        .for_each(|file| rig.write(&format!("../{file}"), "old\n"));
+    for change in [
+        "echo new > $f",
+        "sed -i s/old/new/ $f",
+        "rm $f",
+        "mv $f $f.bak",
+        "chmod 600 $f",
+    ] {
+        rig.guarded(&format!(
+            "cd; for f in {}; do {change}; done",
+            files.join(" ")
+        ))
+        .ok();
         let changes = diff(&rig).0;
         for file in files {
             assert!(
@@ -350,14 +466,22 @@ fn a_change_to_what_a_cache_held_is_saved_and_shown() {
             );
         }
         rig.sh("warden undo --yes").ok();
-        assert_eq!(files.map(|file| rig.read(&format!("../{file}"))), ["old\n"; 10], "{change}");
+        assert_eq!(
+            files.map(|file| rig.read(&format!("../{file}"))),
+            ["old\n"; 10],
+            "{change}"
+        );
     }
     is_undone_whole(
         &rig,
         &format!("~/{CRATE}"),
         &format!("rm -r ~/{CRATE}; mkdir ~/{CRATE}; touch ~/{CRATE}/build.rs"),
     );
-    is_undone_whole(&rig, &format!("~/{CRATE}"), &format!("cp /bin/rm /tmp/cargo; /tmp/cargo -r ~/{CRATE}"));
+    is_undone_whole(
+        &rig,
+        &format!("~/{CRATE}"),
+        &format!("cp /bin/rm /tmp/cargo; /tmp/cargo -r ~/{CRATE}"),
+    );
 }
 
 #[test]
@@ -372,9 +496,15 @@ fn a_file_that_is_added_to_a_cached_package_is_shown_and_a_new_package_is_not() 
     rig.guarded(&script).ok();
     assert_eq!(
         diff(&rig).0,
-        [format!("created ~/{CRATE}/build.rs"), "created ~/go/pkg/mod/example.com/a@v1.0.0/init.go".into()]
+        [
+            format!("created ~/{CRATE}/build.rs"),
+            "created ~/go/pkg/mod/example.com/a@v1.0.0/init.go".into()
+        ]
     );
-    rig.sh(&format!("warden undo --yes && test ! -e ~/{CRATE}/build.rs -a -e ~/{CRATE}1/build.rs")).ok();
+    rig.sh(&format!(
+        "warden undo --yes && test ! -e ~/{CRATE}/build.rs -a -e ~/{CRATE}1/build.rs"
+    ))
+    .ok();
 }
 
 #[test]
@@ -387,7 +517,11 @@ fn a_cached_file_may_be_linked_into_a_build_folder_and_is_saved_when_written_the
         "mkdir node_modules; ln {stored} node_modules/a; ln {stored} node_modules/b; rm node_modules/b"
     ))
     .ok();
-    assert_eq!(rig.sh(&format!("cat {STATE}/undo/*/before.jsonl | grep -c pnpm")).stdout, "0\n");
+    assert_eq!(
+        rig.sh(&format!("cat {STATE}/undo/*/before.jsonl | grep -c pnpm"))
+            .stdout,
+        "0\n"
+    );
     rig.guarded("echo new > node_modules/a").ok();
     assert_eq!(diff(&rig).0, ["modified node_modules/a"]);
     rig.sh("warden undo --yes").ok();
@@ -397,11 +531,17 @@ fn a_cached_file_may_be_linked_into_a_build_folder_and_is_saved_when_written_the
 #[test]
 fn ordinary_builds_on_warm_caches_are_not_listed_and_do_not_stand_in_undos_way() {
     let rig = rig();
-    rig.write("../dep/Cargo.toml", "[package]\nname = \"dep\"\nedition = \"2021\"\n");
+    rig.write(
+        "../dep/Cargo.toml",
+        "[package]\nname = \"dep\"\nedition = \"2021\"\n",
+    );
     rig.write("../dep/src/lib.rs", "");
     rig.write("Cargo.toml", format!("[package]\nname = \"small\"\nedition = \"2021\"\n[dependencies]\ndep.git = \"file://{HOME}/dep\"\n"));
     rig.write("src/main.rs", "fn main() {}\n");
-    rig.write("package.json", r#"{"dependencies": {"dep": "file:dep.tgz"}}"#);
+    rig.write(
+        "package.json",
+        r#"{"dependencies": {"dep": "file:dep.tgz"}}"#,
+    );
     rig.write("dep/package.json", r#"{"name": "dep", "version": "1.0.0"}"#);
     rig.write("go.mod", "module small\n");
     rig.write("main.go", "package main\nfunc main() {}\n");
@@ -411,7 +551,8 @@ fn ordinary_builds_on_warm_caches_are_not_listed_and_do_not_stand_in_undos_way()
     let build = "cargo build -q; rm -rf node_modules; npm install --offline --no-audit --logs-max 1
         go build -buildvcs=false -o /dev/null .; javac -d $(mktemp -d) Small.java";
     let unguarded = || rig.sh(&format!("set -e; export {rust}; {build}")).ok();
-    rig.sh("tar czf dep.tgz dep; cd ../dep; git init -q; git add .; git commit -qm x").ok();
+    rig.sh("tar czf dep.tgz dep; cd ../dep; git init -q; git add .; git commit -qm x")
+        .ok();
     unguarded();
     // Go touches what it uses, and removes what it has not used for days.
     rig.sh(
@@ -422,7 +563,11 @@ fn ordinary_builds_on_warm_caches_are_not_listed_and_do_not_stand_in_undos_way()
     goes_ahead(&rig, rust, &format!("echo agent > file; {build}"));
     assert!(!rig.path("../.cache/go-build/00/00-d").exists());
     assert_eq!(diff(&rig).0, ["modified file"]);
-    let elsewhere = rig.sh(&format!("cat {STATE}/undo/*/before.jsonl | grep -v {HOME}/project")).stdout;
+    let elsewhere = rig
+        .sh(&format!(
+            "cat {STATE}/undo/*/before.jsonl | grep -v {HOME}/project"
+        ))
+        .stdout;
     assert_eq!(elsewhere, "");
     unguarded();
     rig.sh("warden undo --yes").ok();
@@ -433,8 +578,11 @@ fn ordinary_builds_on_warm_caches_are_not_listed_and_do_not_stand_in_undos_way()
 fn a_toolchain_that_cleans_its_own_cache_fills_no_store() {
     let rig = rig();
     rig.write("../go/pkg/mod/example.com/a@v1.0.0/inner/a.go", "package a");
-    rig.sh("chmod -R a-w ~/go/pkg/mod/example.com/a@v1.0.0").ok();
-    rig.guarded("go clean -modcache && test ! -e ~/go/pkg/mod").exits(0).says("no file changed");
+    rig.sh("chmod -R a-w ~/go/pkg/mod/example.com/a@v1.0.0")
+        .ok();
+    rig.guarded("go clean -modcache && test ! -e ~/go/pkg/mod")
+        .exits(0)
+        .says("no file changed");
 }
 
 #[test]
@@ -443,9 +591,16 @@ fn a_harnesss_own_state_is_left_out_and_the_owners_instructions_there_are_not() 
     rig.write("../.claude/history.jsonl", "one\n");
     rig.write("../.claude/CLAUDE.md", "mine\n");
     let run = UNATTENDED.replace("run", "run --profile claude");
-    rig.sh(&format!("{run} sh -c 'echo two >> ~/.claude/history.jsonl'")).exits(0).says("no file changed");
+    rig.sh(&format!(
+        "{run} sh -c 'echo two >> ~/.claude/history.jsonl'"
+    ))
+    .exits(0)
+    .says("no file changed");
     let _owner = rig.approver();
-    let job = rig.start_guarded("OPTIONS='--profile claude';", "echo agent > ~/.claude/CLAUDE.md");
+    let job = rig.start_guarded(
+        "OPTIONS='--profile claude';",
+        "echo agent > ~/.claude/CLAUDE.md",
+    );
     rig.answer("approve");
     job.finish().ok();
     assert_eq!(diff(&rig).0, ["modified ~/.claude/CLAUDE.md"]);

@@ -26,7 +26,11 @@ fn ensure_compiles(always: &Always, text: &str) -> Result<()> {
         workspace: Some(always.project.as_str().into()),
         ..Context::default()
     };
-    Policy::compile(&[Source::new(Layer::User, &always.file, text)], context, &NoFacts)?;
+    Policy::compile(
+        &[Source::new(Layer::User, &always.file, text)],
+        context,
+        &NoFacts,
+    )?;
     Ok(())
 }
 
@@ -49,17 +53,27 @@ impl AddedRule {
         ensure_writable(&file)?;
         layers::rewrite(&file, |before| {
             ensure_compiles(always, before)?;
-            let after =
-                edit::with_grant(before, &always.project, &always.grant).map_err(|cause| anyhow!(cause))?;
+            let after = edit::with_grant(before, &always.project, &always.grant)
+                .map_err(|cause| anyhow!(cause))?;
             ensure_compiles(always, &after)?;
-            Ok((after.clone(), Self { file: file.clone(), before: before.into(), after }))
+            Ok((
+                after.clone(),
+                Self {
+                    file: file.clone(),
+                    before: before.into(),
+                    after,
+                },
+            ))
         })
     }
 
     /// Puts the earlier text back, unless the file has been edited since.
     pub fn take_back(self) -> Result<()> {
         layers::rewrite(&self.file, |text| {
-            ensure!(text == self.after, "the policy has been edited since the rule was added");
+            ensure!(
+                text == self.after,
+                "the policy has been edited since the rule was added"
+            );
             Ok((self.before.clone(), ()))
         })
     }

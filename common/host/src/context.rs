@@ -14,13 +14,16 @@ pub fn discover(folder: &Path, user: &UserFolders, user_policy: &Path) -> Contex
     let machine = Machine::default();
     let resolve = |path: &Path| machine.resolve(&paths::attach(&bytes_of(folder), &bytes_of(path)));
     let (start, home) = (resolve(folder), resolve(&user.home));
-    let mut candidates =
-        paths::ancestors(&start).take_while(|folder| !paths::is_within(&home, folder)).peekable();
+    let mut candidates = paths::ancestors(&start)
+        .take_while(|folder| !paths::is_within(&home, folder))
+        .peekable();
     let own_folder = candidates.peek().copied();
-    let top = candidates.find(|folder| match machine.kind(&paths::attach(folder, b".git")) {
-        Some(FileKind::Folder) => machine.kind(&paths::attach(folder, b".git/HEAD")).is_some(),
-        kind => kind.is_some(),
-    });
+    let top = candidates.find(
+        |folder| match machine.kind(&paths::attach(folder, b".git")) {
+            Some(FileKind::Folder) => machine.kind(&paths::attach(folder, b".git/HEAD")).is_some(),
+            kind => kind.is_some(),
+        },
+    );
     let workspace = top.or(own_folder).map(BString::from);
 
     let programs = std::env::current_exe()
@@ -28,11 +31,18 @@ pub fn discover(folder: &Path, user: &UserFolders, user_policy: &Path) -> Contex
         .flat_map(|program| ["warden", "wardend"].map(|name| program.with_file_name(name)));
     let policies = [Path::new(places::SYSTEM_CONFIG), &user.config, user_policy].map(resolve);
     let frozen = programs.map(|program| resolve(&program)).chain(policies);
-    let variables =
-        std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, bytes_of(value))));
-    let is_inside = |folder: &&[u8]| workspace.as_ref().is_some_and(|top| paths::is_beneath(folder, top));
+    let variables = std::env::vars_os()
+        .filter_map(|(name, value)| Some((name.into_string().ok()?, bytes_of(value))));
+    let is_inside = |folder: &&[u8]| {
+        workspace
+            .as_ref()
+            .is_some_and(|top| paths::is_beneath(folder, top))
+    };
     let context = Context {
-        start_folders: paths::ancestors(&start).take_while(is_inside).map(BString::from).collect(),
+        start_folders: paths::ancestors(&start)
+            .take_while(is_inside)
+            .map(BString::from)
+            .collect(),
         git_folders: None,
         git_remotes: Vec::new(),
         git_hooks: Vec::new(),
@@ -42,11 +52,19 @@ pub fn discover(folder: &Path, user: &UserFolders, user_policy: &Path) -> Contex
                 .unwrap_or(Path::new("/tmp")),
         ),
         config: resolve(&user.config),
-        sealed: [&user.state, Path::new(places::SYSTEM_STATE), Path::new(places::SYSTEM_RUNTIME)]
-            .map(resolve)
-            .into(),
+        sealed: [
+            &user.state,
+            Path::new(places::SYSTEM_STATE),
+            Path::new(places::SYSTEM_RUNTIME),
+        ]
+        .map(resolve)
+        .into(),
         frozen: frozen
-            .chain(workspace.iter().map(|workspace| paths::attach(workspace, b".warden")))
+            .chain(
+                workspace
+                    .iter()
+                    .map(|workspace| paths::attach(workspace, b".warden")),
+            )
             .collect(),
         variables: variables.collect(),
         home,

@@ -22,16 +22,23 @@ const MAX_REWRITES: usize = 5;
 pub fn read(path: &Path) -> Result<Option<String>> {
     let bytes = match read_regular(path, format::MAX_SIZE as u64 + 1) {
         Err(error)
-            if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
-                && !path.is_symlink() =>
+            if matches!(
+                error.kind(),
+                io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
+            ) && !path.is_symlink() =>
         {
             return Ok(None);
         }
         bytes => bytes.with_context(|| format!("cannot read {}", text::path(path)))?,
     };
     String::from_utf8(bytes).map(Some).map_err(|error| {
-        let line = error.as_bytes()[..error.utf8_error().valid_up_to()].split(|&byte| byte == b'\n').count();
-        anyhow!("{}:{line}: this is not UTF-8 text; save the file as UTF-8", text::path(path))
+        let line = error.as_bytes()[..error.utf8_error().valid_up_to()]
+            .split(|&byte| byte == b'\n')
+            .count();
+        anyhow!(
+            "{}:{line}: this is not UTF-8 text; save the file as UTF-8",
+            text::path(path)
+        )
     })
 }
 
@@ -48,7 +55,9 @@ struct Reader {
 impl Reader {
     /// Returns whether the file exists.
     fn add(&mut self, path: &Path) -> Result<bool> {
-        let Some(content) = read(path)? else { return Ok(false) };
+        let Some(content) = read(path)? else {
+            return Ok(false);
+        };
         let identity = fs::canonicalize(path)?;
         self.named.push(path.into());
         if self.seen.contains(&identity) {
@@ -56,9 +65,15 @@ impl Reader {
         }
         self.seen.push(identity);
         if self.seen.len() > MAX_FILES {
-            bail!("{}: a layer may have at most {MAX_FILES} files", text::path(path));
+            bail!(
+                "{}: a layer may have at most {MAX_FILES} files",
+                text::path(path)
+            );
         }
-        let source = Source { zone: self.zone.clone(), ..Source::new(self.layer, text::path(path), content) };
+        let source = Source {
+            zone: self.zone.clone(),
+            ..Source::new(self.layer, text::path(path), content)
+        };
         for include in Document::parse(&source)?.include {
             let name = include.get_ref();
             if builtin::names().any(|builtin| builtin.eq_ignore_ascii_case(name)) {
@@ -71,8 +86,8 @@ impl Reader {
             };
             let file = path.parent().unwrap_or(path).join(file);
             if !self.add(&file)? {
-                let hint =
-                    format::nearest(name, builtin::names()).map(|near| format!("; did you mean `{near}`?"));
+                let hint = format::nearest(name, builtin::names())
+                    .map(|near| format!("; did you mean `{near}`?"));
                 let cause = format!(
                     "`{name}` is no built-in fragment, and {} does not exist{}",
                     text::path(&file),
@@ -86,8 +101,18 @@ impl Reader {
     }
 }
 
-fn read_files(layer: Layer, zone: Option<String>, files: &[PathBuf]) -> Result<(Vec<Source>, Vec<PathBuf>)> {
-    let mut reader = Reader { layer, zone, seen: Vec::new(), named: Vec::new(), sources: Vec::new() };
+fn read_files(
+    layer: Layer,
+    zone: Option<String>,
+    files: &[PathBuf],
+) -> Result<(Vec<Source>, Vec<PathBuf>)> {
+    let mut reader = Reader {
+        layer,
+        zone,
+        seen: Vec::new(),
+        named: Vec::new(),
+        sources: Vec::new(),
+    };
     for file in files {
         reader.add(file)?;
     }
@@ -100,10 +125,23 @@ pub fn read_layer(layer: Layer, files: &[PathBuf]) -> Result<(Vec<Source>, Vec<P
 }
 
 /// Adds every zone that is defined in `folder` to a layer.
-fn add_zones(layer: Layer, folder: &Path, (sources, files): &mut (Vec<Source>, Vec<PathBuf>)) -> Result<()> {
+fn add_zones(
+    layer: Layer,
+    folder: &Path,
+    (sources, files): &mut (Vec<Source>, Vec<PathBuf>),
+) -> Result<()> {
     let file = folder.join(places::ZONES);
-    let zones = Zones::parse(&Source::new(layer, text::path(&file), read(&file)?.unwrap_or_default()))?.zone;
-    ensure!(zones.len() <= MAX_FILES, "{}: there may be at most {MAX_FILES} zones", text::path(&file));
+    let zones = Zones::parse(&Source::new(
+        layer,
+        text::path(&file),
+        read(&file)?.unwrap_or_default(),
+    ))?
+    .zone;
+    ensure!(
+        zones.len() <= MAX_FILES,
+        "{}: there may be at most {MAX_FILES} zones",
+        text::path(&file)
+    );
     for name in zones.into_keys() {
         let zone = read_files(layer, Some(name), std::slice::from_ref(&file))?;
         sources.extend(zone.0);
@@ -113,13 +151,20 @@ fn add_zones(layer: Layer, folder: &Path, (sources, files): &mut (Vec<Source>, V
 }
 
 fn ensure_zone(chosen: &str, sources: &[Source]) -> Result<()> {
-    let names: BTreeSet<_> = sources.iter().filter_map(|source| source.zone.as_deref()).collect();
+    let names: BTreeSet<_> = sources
+        .iter()
+        .filter_map(|source| source.zone.as_deref())
+        .collect();
     ensure!(
         names.iter().any(|name| name.eq_ignore_ascii_case(chosen)),
         "there is no zone `{}`; {} beside the system's policy and yours define: {}",
         text::visible(chosen),
         places::ZONES,
-        if names.is_empty() { "none".into() } else { text::visible(Vec::from_iter(names).join(", ")) }
+        if names.is_empty() {
+            "none".into()
+        } else {
+            text::visible(Vec::from_iter(names).join(", "))
+        }
     );
     Ok(())
 }
@@ -133,7 +178,10 @@ pub fn system() -> Result<(Vec<Source>, Vec<PathBuf>)> {
             .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())
             .context("cannot read the system policy")?,
     };
-    files.retain(|file| file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")));
+    files.retain(|file| {
+        file.extension()
+            .is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
+    });
     files.sort();
     files.insert(0, folder.join("policy.toml"));
     let mut layer = read_layer(Layer::System, &files)?;
@@ -150,8 +198,18 @@ pub struct Layers {
 impl Layers {
     /// The sources as they would be with or without trust in the workspace's policy.
     pub fn with_trust(&self, trusted: bool) -> Vec<Source> {
-        let earlier = self.sources.iter().filter(|source| source.layer < Layer::Workspace).cloned();
-        earlier.chain(self.workspace.iter().flat_map(|workspace| workspace.sources(trusted))).collect()
+        let earlier = self
+            .sources
+            .iter()
+            .filter(|source| source.layer < Layer::Workspace)
+            .cloned();
+        earlier
+            .chain(
+                self.workspace
+                    .iter()
+                    .flat_map(|workspace| workspace.sources(trusted)),
+            )
+            .collect()
     }
 }
 
@@ -168,22 +226,41 @@ pub fn load(
         Some(Profile::File(file)) => Some(as_path(file).to_owned()),
         _ => None,
     };
-    let mut user =
-        read_layer(Layer::User, &[user_policy.into()].into_iter().chain(profile).collect::<Vec<_>>())?;
+    let mut user = read_layer(
+        Layer::User,
+        &[user_policy.into()]
+            .into_iter()
+            .chain(profile)
+            .collect::<Vec<_>>(),
+    )?;
     if context.zone.is_some() {
         add_zones(Layer::User, as_path(&context.config), &mut user)?;
     }
     let (user, files) = user;
     sources.extend(crate::harness::source(context).into_iter().chain(user));
-    sources.extend(context.terms.iter().map(|terms| Source::new(Layer::User, CONTRACT, &terms.rules)));
-    context.zone.iter().try_for_each(|zone| ensure_zone(zone, &sources))?;
-    for file in files.iter().map(|file| Machine::default().resolve(&bytes_of(file))) {
+    sources.extend(
+        context
+            .terms
+            .iter()
+            .map(|terms| Source::new(Layer::User, CONTRACT, &terms.rules)),
+    );
+    context
+        .zone
+        .iter()
+        .try_for_each(|zone| ensure_zone(zone, &sources))?;
+    for file in files
+        .iter()
+        .map(|file| Machine::default().resolve(&bytes_of(file)))
+    {
         if !context.frozen.contains(&file) {
             context.frozen.push(file);
         }
     }
-    let workspace =
-        context.workspace.as_ref().map(|top| WorkspacePolicy::read(as_path(top), state)).transpose()?;
+    let workspace = context
+        .workspace
+        .as_ref()
+        .map(|top| WorkspacePolicy::read(as_path(top), state))
+        .transpose()?;
     sources.extend(workspace.iter().flat_map(WorkspacePolicy::in_force));
     Ok(Layers { sources, workspace })
 }

@@ -37,7 +37,9 @@ pub fn read_regular(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
 
 /// An ELF file's program headers and build id, which stripping it or appending to it leave alone.
 fn fingerprint(path: &[u8]) -> Option<Vec<u8>> {
-    let head = read_regular(as_path(path), 1536).ok().filter(|head| head.starts_with(b"\x7fELF"))?;
+    let head = read_regular(as_path(path), 1536)
+        .ok()
+        .filter(|head| head.starts_with(b"\x7fELF"))?;
     head.get(64..).map(<[u8]>::to_vec)
 }
 
@@ -54,7 +56,11 @@ fn made(path: &[u8]) -> Option<(i64, u32)> {
     let wanted = StatxFlags::TYPE | StatxFlags::BTIME | StatxFlags::CTIME;
     let file = rustix::fs::statx(CWD, path, AtFlags::SYMLINK_NOFOLLOW, wanted).ok()?;
     let is_folder = rustix::fs::FileType::from_raw_mode(file.stx_mode.into()).is_dir();
-    let time = if is_folder { file.stx_btime } else { file.stx_ctime };
+    let time = if is_folder {
+        file.stx_btime
+    } else {
+        file.stx_ctime
+    };
     Some((time.tv_sec, time.tv_nsec))
 }
 
@@ -76,21 +82,42 @@ impl Machine {
 
     /// The machine as seen by a run that began at that time.
     pub fn since(began: (i64, u32)) -> Self {
-        Self { began: Some((began, Instant::now())), ..Self::default() }
+        Self {
+            began: Some((began, Instant::now())),
+            ..Self::default()
+        }
     }
 
     fn index(&self, policy: &Policy) -> HashMap<Vec<u8>, BTreeSet<BString>> {
-        let search_path = policy.context().variables.get("PATH").cloned().unwrap_or_default();
-        let folders =
-            search_path.split_str(":").chain(["/usr/local/bin", "/usr/bin", "/usr/sbin"].map(str::as_bytes));
-        let folders: BTreeSet<BString> =
-            folders.filter(|folder| folder.starts_with(b"/")).map(|folder| self.resolve(folder)).collect();
+        let search_path = policy
+            .context()
+            .variables
+            .get("PATH")
+            .cloned()
+            .unwrap_or_default();
+        let folders = search_path
+            .split_str(":")
+            .chain(["/usr/local/bin", "/usr/bin", "/usr/sbin"].map(str::as_bytes));
+        let folders: BTreeSet<BString> = folders
+            .filter(|folder| folder.starts_with(b"/"))
+            .map(|folder| self.resolve(folder))
+            .collect();
         let mut index: HashMap<_, BTreeSet<_>> = HashMap::new();
-        for folder in folders.iter().filter(|folder| !policy.is_open_to_change(folder)) {
-            for (name, _) in self.list(folder).iter().filter(|(name, _)| policy.has_rules_for(name)) {
+        for folder in folders
+            .iter()
+            .filter(|folder| !policy.is_open_to_change(folder))
+        {
+            for (name, _) in self
+                .list(folder)
+                .iter()
+                .filter(|(name, _)| policy.has_rules_for(name))
+            {
                 let file = self.resolve(&paths::attach(folder, name));
                 if let Some(fingerprint) = fingerprint(&file) {
-                    index.entry(fingerprint).or_default().insert(paths::name(&file).into());
+                    index
+                        .entry(fingerprint)
+                        .or_default()
+                        .insert(paths::name(&file).into());
                 }
             }
         }
@@ -101,14 +128,15 @@ impl Machine {
 impl Facts for Machine {
     fn account_home(&self) -> Option<BString> {
         // Some accounts that have no home are given `/`.
-        let home =
-            warden_protocol::places::account_home().filter(|home| home.is_absolute() && home != "/")?;
+        let home = warden_protocol::places::account_home()
+            .filter(|home| home.is_absolute() && home != "/")?;
         Some(self.resolve(&bytes_of(home)))
     }
 
     fn resolve(&self, path: &[u8]) -> BString {
         let flags = OFlags::PATH | OFlags::CLOEXEC;
-        let opened = rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS);
+        let opened =
+            rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS);
         if opened.is_ok() || (opened.err() == Some(Errno::NOENT) && !path.contains_str("..")) {
             return paths::join(b"/", path);
         }
@@ -117,11 +145,20 @@ impl Facts for Machine {
         while let Some(name) = pending.pop() {
             let next = paths::join(b"/", &[&resolved, &b"/"[..], &name].concat());
             let follows = links < MAX_LINKS
-                && !OWN_DESCRIPTORS.iter().any(|own| paths::is_within(&next, own.as_bytes()));
-            match follows.then(|| fs::read_link(as_path(&next)).ok()).flatten() {
+                && !OWN_DESCRIPTORS
+                    .iter()
+                    .any(|own| paths::is_within(&next, own.as_bytes()));
+            match follows
+                .then(|| fs::read_link(as_path(&next)).ok())
+                .flatten()
+            {
                 Some(target) => {
                     links += 1;
-                    resolved = if target.is_absolute() { "/".into() } else { resolved };
+                    resolved = if target.is_absolute() {
+                        "/".into()
+                    } else {
+                        resolved
+                    };
                     pending.extend(components(&bytes_of(target)));
                 }
                 None => resolved = next,
@@ -131,50 +168,92 @@ impl Facts for Machine {
     }
 
     fn kind(&self, path: &[u8]) -> Option<FileKind> {
-        fs::symlink_metadata(as_path(path)).ok().map(|file| kind_of(file.file_type()))
+        fs::symlink_metadata(as_path(path))
+            .ok()
+            .map(|file| kind_of(file.file_type()))
     }
 
     fn is_readable(&self, path: &[u8]) -> bool {
         use rustix::fs::Access;
         // A folder that cannot be listed may still let its files be opened.
-        [Access::READ_OK, Access::EXEC_OK].into_iter().any(|access| rustix::fs::access(path, access).is_ok())
+        [Access::READ_OK, Access::EXEC_OK]
+            .into_iter()
+            .any(|access| rustix::fs::access(path, access).is_ok())
     }
 
     fn list(&self, folder: &[u8]) -> Vec<(BString, FileKind)> {
-        let entries = fs::read_dir(as_path(folder)).into_iter().flatten().flatten();
+        let entries = fs::read_dir(as_path(folder))
+            .into_iter()
+            .flatten()
+            .flatten();
         entries
-            .filter_map(|entry| Some((bytes_of(entry.file_name()), kind_of(entry.file_type().ok()?))))
+            .filter_map(|entry| {
+                Some((
+                    bytes_of(entry.file_name()),
+                    kind_of(entry.file_type().ok()?),
+                ))
+            })
             .collect()
     }
 
     /// No flag tells this of every file system, so a name is looked up in the other case.
     fn ignores_case(&self, folder: &[u8]) -> bool {
-        let entries = fs::read_dir(as_path(folder)).into_iter().flatten().flatten();
+        let entries = fs::read_dir(as_path(folder))
+            .into_iter()
+            .flatten()
+            .flatten();
         // An empty folder is taken to be like the one that it lies in.
-        let mut known = entries.map(|entry| entry.path()).chain([as_path(folder).into()]);
-        let has_letter = |path: &PathBuf| paths::name(&bytes_of(path)).iter().any(u8::is_ascii_alphabetic);
-        let Some(path) = known.find(has_letter) else { return false };
-        let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { return false };
+        let mut known = entries
+            .map(|entry| entry.path())
+            .chain([as_path(folder).into()]);
+        let has_letter = |path: &PathBuf| {
+            paths::name(&bytes_of(path))
+                .iter()
+                .any(u8::is_ascii_alphabetic)
+        };
+        let Some(path) = known.find(has_letter) else {
+            return false;
+        };
+        let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
+            return false;
+        };
         let lower = name.to_ascii_lowercase();
-        let other = if lower == name { name.to_ascii_uppercase() } else { lower };
-        let is_listed =
-            || fs::read_dir(parent).into_iter().flatten().flatten().any(|entry| entry.file_name() == other);
+        let other = if lower == name {
+            name.to_ascii_uppercase()
+        } else {
+            lower
+        };
+        let is_listed = || {
+            fs::read_dir(parent)
+                .into_iter()
+                .flatten()
+                .flatten()
+                .any(|entry| entry.file_name() == other)
+        };
         fs::symlink_metadata(parent.join(&other)).is_ok() && !is_listed()
     }
 
     fn read(&self, path: &[u8]) -> Option<Vec<u8>> {
-        read_regular(as_path(path), MAX_SMALL_FILE).ok().filter(|bytes| (bytes.len() as u64) < MAX_SMALL_FILE)
+        read_regular(as_path(path), MAX_SMALL_FILE)
+            .ok()
+            .filter(|bytes| (bytes.len() as u64) < MAX_SMALL_FILE)
     }
 
     fn is_new(&self, path: &[u8]) -> bool {
-        self.began.is_some_and(|(began, _)| made(path) >= Some(began))
+        self.began
+            .is_some_and(|(began, _)| made(path) >= Some(began))
     }
 
     fn may_be_new(&self, path: &[u8]) -> bool {
         self.began.is_some_and(|(began, since)| {
             // Where the start falls on the clock as it is set now, give or take a second of rounding.
             let recounted = Self::now().0 - since.elapsed().as_secs() as i64;
-            made(path) >= Some(if recounted + 1 < began.0 { (recounted - 1, 0) } else { began })
+            made(path)
+                >= Some(if recounted + 1 < began.0 {
+                    (recounted - 1, 0)
+                } else {
+                    began
+                })
         })
     }
 
@@ -183,12 +262,16 @@ impl Facts for Machine {
     }
 
     fn registries(&self, policy: &Policy) -> &[String] {
-        self.registries.get_or_init(|| crate::registries::find(policy, self))
+        self.registries
+            .get_or_init(|| crate::registries::find(policy, self))
     }
 
     fn original_name(&self, policy: &Policy, path: &[u8]) -> Option<BString> {
         let fingerprint = fingerprint(path)?;
-        let names = self.installed.get_or_init(|| self.index(policy)).get(&fingerprint)?;
+        let names = self
+            .installed
+            .get_or_init(|| self.index(policy))
+            .get(&fingerprint)?;
         // One file under many names goes by the name it is called with.
         names.first().filter(|_| names.len() == 1).cloned()
     }

@@ -55,7 +55,11 @@ impl Pinned {
             AtFlags::EMPTY_PATH,
             StatxFlags::BASIC_STATS | StatxFlags::BTIME | StatxFlags::MNT_ID,
         )?;
-        Ok(Self { fd, stat, generation: OnceLock::new() })
+        Ok(Self {
+            fd,
+            stat,
+            generation: OnceLock::new(),
+        })
     }
 
     /// What has this name in `folder`, if anything. A link is not followed.
@@ -80,16 +84,37 @@ impl Pinned {
     }
 
     pub fn inode(&self) -> Inode {
-        let Statx { stx_dev_major, stx_dev_minor, stx_ino, stx_btime: birth, .. } = self.stat;
-        let birth = birth.tv_sec.wrapping_mul(1_000_000_000).wrapping_add(birth.tv_nsec.into());
-        let birth = if birth == 0 { *self.generation.get_or_init(|| self.read_generation()) } else { birth };
-        Inode(rustix::fs::makedev(stx_dev_major, stx_dev_minor), stx_ino, birth)
+        let Statx {
+            stx_dev_major,
+            stx_dev_minor,
+            stx_ino,
+            stx_btime: birth,
+            ..
+        } = self.stat;
+        let birth = birth
+            .tv_sec
+            .wrapping_mul(1_000_000_000)
+            .wrapping_add(birth.tv_nsec.into());
+        let birth = if birth == 0 {
+            *self.generation.get_or_init(|| self.read_generation())
+        } else {
+            birth
+        };
+        Inode(
+            rustix::fs::makedev(stx_dev_major, stx_dev_minor),
+            stx_ino,
+            birth,
+        )
     }
 
     /// A file handle holds the generation, in a form of the file system's own. Without one this is 0.
     fn read_generation(&self) -> i64 {
-        let Ok(handle) = warden_sys::file_handle(self.fd.as_fd()) else { return 0 };
-        Sha256::digest(handle).first_chunk().map_or(0, |bytes| i64::from_le_bytes(*bytes) | i64::MIN)
+        let Ok(handle) = warden_sys::file_handle(self.fd.as_fd()) else {
+            return 0;
+        };
+        Sha256::digest(handle)
+            .first_chunk()
+            .map_or(0, |bytes| i64::from_le_bytes(*bytes) | i64::MIN)
     }
 
     /// A path that leads this process to the file itself, even if it is a link or has no name.
@@ -98,11 +123,18 @@ impl Pinned {
     }
 
     pub fn open(&self, flags: OFlags) -> io::Result<File> {
-        Ok(rustix::fs::open(self.handle(), flags | OFlags::CLOEXEC | OFlags::NOCTTY, Mode::empty())?.into())
+        Ok(rustix::fs::open(
+            self.handle(),
+            flags | OFlags::CLOEXEC | OFlags::NOCTTY,
+            Mode::empty(),
+        )?
+        .into())
     }
 
     pub fn target(&self) -> io::Result<BString> {
-        Ok(rustix::fs::readlinkat(&self.fd, c"", Vec::new())?.into_bytes().into())
+        Ok(rustix::fs::readlinkat(&self.fd, c"", Vec::new())?
+            .into_bytes()
+            .into())
     }
 
     pub fn set_mode(&self, mode: u32) -> io::Result<()> {
@@ -142,12 +174,21 @@ impl AsFd for Pinned {
 
 /// The names in a folder, each with its inode's number and, where the file system tells, its type.
 pub fn list(folder: impl AsFd) -> io::Result<Vec<(BString, u64, FileType)>> {
-    let folder = rustix::fs::openat(folder, c".", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
+    let folder = rustix::fs::openat(
+        folder,
+        c".",
+        OFlags::DIRECTORY | OFlags::CLOEXEC,
+        Mode::empty(),
+    )?;
     let mut names = Vec::new();
     for entry in Dir::new(folder)? {
         let entry = entry?;
         if ![c".", c".."].contains(&entry.file_name()) {
-            names.push((entry.file_name().to_bytes().into(), entry.ino(), entry.file_type()));
+            names.push((
+                entry.file_name().to_bytes().into(),
+                entry.ino(),
+                entry.file_type(),
+            ));
         }
     }
     Ok(names)

@@ -24,15 +24,23 @@ const PATIENCE_SECONDS: &str = "10";
 
 /// They run outside the guard, so from `/`, and with no variable that leads to where a run can write.
 pub fn find(policy: &Policy, facts: &dyn Facts) -> Vec<String> {
-    let is_safe = |path: &[u8]| path.starts_with(b"/") && !policy.is_open_to_change(&facts.resolve(path));
-    let variables = policy.context().variables.iter().filter_map(|(name, value)| match name.as_str() {
-        "PATH" => Some((name, bstr::join(":", value.split_str(":").filter(|folder| is_safe(folder))))),
-        "BASH_ENV" | "ENV" | "NODE_OPTIONS" | "LD_PRELOAD" | "LD_LIBRARY_PATH" => None,
-        _ => value
-            .split_str(":")
-            .all(|part| !part.starts_with(b"/") || part.starts_with(b"//") || is_safe(part))
-            .then(|| (name, value.to_vec())),
-    });
+    let is_safe =
+        |path: &[u8]| path.starts_with(b"/") && !policy.is_open_to_change(&facts.resolve(path));
+    let variables = policy
+        .context()
+        .variables
+        .iter()
+        .filter_map(|(name, value)| match name.as_str() {
+            "PATH" => Some((
+                name,
+                bstr::join(":", value.split_str(":").filter(|folder| is_safe(folder))),
+            )),
+            "BASH_ENV" | "ENV" | "NODE_OPTIONS" | "LD_PRELOAD" | "LD_LIBRARY_PATH" => None,
+            _ => value
+                .split_str(":")
+                .all(|part| !part.starts_with(b"/") || part.starts_with(b"//") || is_safe(part))
+                .then(|| (name, value.to_vec())),
+        });
     let variables: Vec<_> = variables.collect();
     let ask = |question: &str| {
         let mut command = Command::new("timeout");
@@ -43,11 +51,20 @@ pub fn find(policy: &Policy, facts: &dyn Facts) -> Vec<String> {
         command
             .envs(variables.iter().map(|(name, value)| (name, as_path(value))))
             .env("npm_config_update_notifier", "false");
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().ok()
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .ok()
     };
     let mut said = Vec::new();
     for mut child in QUESTIONS.map(ask).into_iter().flatten() {
-        child.stdout.take().into_iter().for_each(|output| _ = output.take(1 << 20).read_to_end(&mut said));
+        child
+            .stdout
+            .take()
+            .into_iter()
+            .for_each(|output| _ = output.take(1 << 20).read_to_end(&mut said));
         said.push(b'\n');
         let _ = child.wait();
     }
@@ -55,7 +72,12 @@ pub fn find(policy: &Policy, facts: &dyn Facts) -> Vec<String> {
     let words = said.split(|byte| b" \t\r\n,|'\"".contains(byte));
     words
         .filter_map(|word| {
-            Some(word[word.find("http://").or(word.find("https://"))?..].to_str().ok()?.to_owned())
+            Some(
+                word[word.find("http://").or(word.find("https://"))?..]
+                    .to_str()
+                    .ok()?
+                    .to_owned(),
+            )
         })
         .collect()
 }

@@ -28,7 +28,11 @@ fn digest(bytes: &[u8]) -> String {
 /// The repository's own git folder, and the one that its worktrees share.
 fn git_folders(context: &Context, workspace: &[u8]) -> [BString; 2] {
     let plain = paths::attach(workspace, b".git");
-    context.git_folders.clone().unwrap_or((plain.clone(), plain)).into()
+    context
+        .git_folders
+        .clone()
+        .unwrap_or((plain.clone(), plain))
+        .into()
 }
 
 /// The URLs in one section of git's settings. A path is none.
@@ -39,16 +43,23 @@ fn urls(content: &[u8], section: &str) -> Vec<String> {
             && setting.value.contains_str("://")
     };
     let settings = git::parse(content).unwrap_or_default();
-    settings.into_iter().filter(is_url).map(|setting| setting.value.to_string()).collect()
+    settings
+        .into_iter()
+        .filter(is_url)
+        .map(|setting| setting.value.to_string())
+        .collect()
 }
 
 fn changed(path: &Path) -> io::Result<(i64, i64)> {
-    path.metadata().map(|file| (file.ctime(), file.ctime_nsec()))
+    path.metadata()
+        .map(|file| (file.ctime(), file.ctime_nsec()))
 }
 
 impl AddedRemotes {
     pub fn new(state: &Path) -> Self {
-        Self { folder: state.join("remotes") }
+        Self {
+            folder: state.join("remotes"),
+        }
     }
 
     fn mark(&self, scope: &[u8], url: &str) -> PathBuf {
@@ -63,17 +74,26 @@ impl AddedRemotes {
     }
 
     /// Notes the remotes that a run adds by replacing `old` with `new` in the git settings at `file`.
-    pub fn note_change(&self, context: &Context, file: &[u8], old: &[u8], new: &[u8]) -> io::Result<()> {
+    pub fn note_change(
+        &self,
+        context: &Context,
+        file: &[u8],
+        old: &[u8],
+        new: &[u8],
+    ) -> io::Result<()> {
         let added = |section| {
             let known = urls(old, section);
-            let is_new = move |url: &String| !known.contains(url) && !context.git_remotes.contains(url);
+            let is_new =
+                move |url: &String| !known.contains(url) && !context.git_remotes.contains(url);
             urls(new, section).into_iter().filter(is_new)
         };
         let git_folder = paths::join(file, b"..");
         for url in added("remote.") {
             self.add(&git_folder, &url)?;
         }
-        let Some(workspace) = &context.workspace else { return Ok(()) };
+        let Some(workspace) = &context.workspace else {
+            return Ok(());
+        };
         // A repository beneath the workspace can be moved about in it, and be the workspace of a later run.
         let mut nested: Vec<_> = added("submodule.").collect();
         if !git_folders(context, workspace).contains(&git_folder) {
@@ -84,22 +104,31 @@ impl AddedRemotes {
 
     /// Takes the remotes that runs have added out of the repository's.
     pub(crate) fn exclude_from(&self, context: &mut Context) {
-        let Some(workspace) = context.workspace.clone() else { return };
+        let Some(workspace) = context.workspace.clone() else {
+            return;
+        };
         let git_folders = git_folders(context, &workspace);
         let mut scopes: Vec<&[u8]> = git_folders.iter().map(|folder| folder.as_slice()).collect();
         scopes.extend(paths::ancestors(&workspace).skip(1));
-        context.git_remotes.retain(|url| !scopes.iter().any(|scope| self.mark(scope, url).exists()));
+        context
+            .git_remotes
+            .retain(|url| !scopes.iter().any(|scope| self.mark(scope, url).exists()));
     }
 
     /// Forgets the remotes that have been removed, as by an undo. They are the owner's if the owner adds them again.
     pub fn forget_removed(&self, context: &Context) -> io::Result<()> {
-        let Some(workspace) = &context.workspace else { return Ok(()) };
+        let Some(workspace) = &context.workspace else {
+            return Ok(());
+        };
         let [_, git_folder] = git_folders(context, workspace);
         let marks = fs::read_dir(self.folder.join(digest(&git_folder)))?;
         let settings = as_path(&git_folder).join("config");
         let settings_changed = changed(&settings)?;
         let remotes = urls(&read_regular(&settings, MAX_SETTINGS)?, "remote.");
-        let present: Vec<_> = remotes.iter().map(|url| self.mark(&git_folder, url)).collect();
+        let present: Vec<_> = remotes
+            .iter()
+            .map(|url| self.mark(&git_folder, url))
+            .collect();
         // The same folder holds the marks for a worktree's own settings.
         if as_path(&git_folder).join("config.worktree").exists() {
             return Ok(());

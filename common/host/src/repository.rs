@@ -16,7 +16,8 @@ const MAX_FILES: usize = 1024;
 /// workspace counts only if the repository points back at this work tree.
 fn git_folders(workspace: &[u8], machine: &Machine) -> Option<(BString, BString)> {
     let pointer = paths::attach(workspace, b".git");
-    let target = |folder: &[u8], text: &[u8]| machine.resolve(&paths::attach(folder, text.trim_ascii()));
+    let target =
+        |folder: &[u8], text: &[u8]| machine.resolve(&paths::attach(folder, text.trim_ascii()));
     let own = match machine.read(&pointer) {
         Some(text) => target(workspace, text.strip_prefix(b"gitdir:")?),
         None => Some(machine.resolve(&pointer)).filter(|own| *own != pointer)?,
@@ -25,14 +26,19 @@ fn git_folders(workspace: &[u8], machine: &Machine) -> Option<(BString, BString)
     if let Some(back) = read("gitdir") {
         let mut above = paths::ancestors(&own).skip(1);
         let (list, shared) = above.next().zip(above.next())?;
-        let is_repository =
-            paths::name(list) == b"worktrees" && machine.kind(&paths::attach(shared, b"HEAD")).is_some();
-        return (is_repository && target(&own, &back) == pointer).then(|| (own.clone(), shared.into()));
+        let is_repository = paths::name(list) == b"worktrees"
+            && machine.kind(&paths::attach(shared, b"HEAD")).is_some();
+        return (is_repository && target(&own, &back) == pointer)
+            .then(|| (own.clone(), shared.into()));
     }
     let config = read("config")?;
-    let mut backs = config.lines().filter_map(|line| line.trim_ascii().strip_prefix(b"worktree = "));
-    let is_submodule =
-        backs.next().is_some_and(|back| target(&own, back) == workspace) && own.contains_str("/modules/");
+    let mut backs = config
+        .lines()
+        .filter_map(|line| line.trim_ascii().strip_prefix(b"worktree = "));
+    let is_submodule = backs
+        .next()
+        .is_some_and(|back| target(&own, back) == workspace)
+        && own.contains_str("/modules/");
     (is_submodule || paths::is_beneath(&own, workspace)).then(|| (own.clone(), own))
 }
 
@@ -46,7 +52,8 @@ struct Survey<'a> {
 
 impl Survey<'_> {
     fn place(&self, base: &[u8], value: &[u8]) -> BString {
-        self.machine.resolve(&paths::attach(base, &paths::expand_home(self.home, value)))
+        self.machine
+            .resolve(&paths::attach(base, &paths::expand_home(self.home, value)))
     }
 
     /// The settings of these files and of all that they include, on any condition.
@@ -74,7 +81,8 @@ impl Survey<'_> {
 
     /// Notes where `path` leads, if that is elsewhere.
     fn follow(&mut self, path: &[u8]) {
-        self.places.extend(Some(self.machine.resolve(path)).filter(|place| place != path));
+        self.places
+            .extend(Some(self.machine.resolve(path)).filter(|place| place != path));
     }
 
     /// Surveys a repository and its submodules, and returns its own settings. `top` is its work tree, if that is known.
@@ -85,31 +93,53 @@ impl Survey<'_> {
         shared: &[u8],
         users: &[Setting],
     ) -> Vec<Setting> {
-        let settings =
-            self.settings(vec![paths::attach(own, b"config.worktree"), paths::attach(shared, b"config")]);
-        let named = settings.iter().rfind(|setting| setting.key == "core.worktree");
-        let Some(top) = top.map(BString::from).or_else(|| Some(self.place(own, &named?.value))) else {
+        let settings = self.settings(vec![
+            paths::attach(own, b"config.worktree"),
+            paths::attach(shared, b"config"),
+        ]);
+        let named = settings
+            .iter()
+            .rfind(|setting| setting.key == "core.worktree");
+        let Some(top) = top
+            .map(BString::from)
+            .or_else(|| Some(self.place(own, &named?.value)))
+        else {
             return settings;
         };
         let usual = paths::attach(shared, b"hooks");
-        let chosen = users.iter().chain(&settings).filter(|setting| setting.key == "core.hookspath");
+        let chosen = users
+            .iter()
+            .chain(&settings)
+            .filter(|setting| setting.key == "core.hookspath");
         let chosen = chosen.map(|setting| self.place(&top, &setting.value));
-        let chosen: Vec<_> =
-            chosen.filter(|folder| *folder != usual && !paths::is_within(&top, folder)).collect();
+        let chosen: Vec<_> = chosen
+            .filter(|folder| *folder != usual && !paths::is_within(&top, folder))
+            .collect();
         self.places.extend(chosen.clone());
         for folder in chosen.into_iter().chain([usual]) {
             self.follow(&folder);
-            let links = self.machine.list(&folder).into_iter().filter(|(_, kind)| *kind == FileKind::Link);
+            let links = self
+                .machine
+                .list(&folder)
+                .into_iter()
+                .filter(|(_, kind)| *kind == FileKind::Link);
             links.for_each(|(name, _)| self.follow(&paths::attach(&folder, &name)));
         }
         let mut folders = vec![paths::attach(own, b"modules")];
         // A submodule's name may have slashes.
         while let Some(folder) = folders.pop().filter(|_| self.seen.len() < MAX_FILES) {
-            if self.machine.kind(&paths::attach(&folder, b"HEAD")).is_some() {
+            if self
+                .machine
+                .kind(&paths::attach(&folder, b"HEAD"))
+                .is_some()
+            {
                 self.repository(None, &folder, &folder, users);
             } else {
-                let inner =
-                    self.machine.list(&folder).into_iter().filter(|(_, kind)| *kind == FileKind::Folder);
+                let inner = self
+                    .machine
+                    .list(&folder)
+                    .into_iter()
+                    .filter(|(_, kind)| *kind == FileKind::Folder);
                 folders.extend(inner.map(|(name, _)| paths::attach(&folder, &name)));
                 self.seen.insert(folder);
             }
@@ -120,21 +150,43 @@ impl Survey<'_> {
 
 /// The files of the system's and the user's git settings.
 fn user_files(context: &Context) -> Vec<BString> {
-    let variable = |name: &str| context.variables.get(name).filter(|value| value.starts_with(b"/")).cloned();
-    let config = variable("XDG_CONFIG_HOME").unwrap_or_else(|| paths::attach(&context.home, b".config"));
-    let usual = || vec![paths::attach(&context.home, b".gitconfig"), paths::attach(&config, b"git/config")];
+    let variable = |name: &str| {
+        context
+            .variables
+            .get(name)
+            .filter(|value| value.starts_with(b"/"))
+            .cloned()
+    };
+    let config =
+        variable("XDG_CONFIG_HOME").unwrap_or_else(|| paths::attach(&context.home, b".config"));
+    let usual = || {
+        vec![
+            paths::attach(&context.home, b".gitconfig"),
+            paths::attach(&config, b"git/config"),
+        ]
+    };
     let own = variable("GIT_CONFIG_GLOBAL").map_or_else(usual, |file| vec![file]);
     [own, vec!["/etc/gitconfig".into()]].concat()
 }
 
 /// Fills in all that the context says about git.
 pub fn describe(mut context: Context, machine: &Machine) -> Context {
-    let Some(workspace) = context.workspace.clone() else { return context };
+    let Some(workspace) = context.workspace.clone() else {
+        return context;
+    };
     context.git_folders = git_folders(&workspace, machine);
     let plain = paths::attach(&workspace, b".git");
-    let (own, shared) = context.git_folders.clone().unwrap_or((plain.clone(), plain));
+    let (own, shared) = context
+        .git_folders
+        .clone()
+        .unwrap_or((plain.clone(), plain));
 
-    let mut survey = Survey { machine, home: &context.home, seen: HashSet::new(), places: Vec::new() };
+    let mut survey = Survey {
+        machine,
+        home: &context.home,
+        seen: HashSet::new(),
+        places: Vec::new(),
+    };
     let users = survey.settings(user_files(&context));
     let settings = survey.repository(Some(&workspace), &own, &shared, &users);
     let mut places = survey.places;
@@ -142,7 +194,15 @@ pub fn describe(mut context: Context, machine: &Machine) -> Context {
     places.sort();
     places.dedup();
 
-    let is_remote = |Setting { key, .. }: &&Setting| key.starts_with(b"remote.") && key.ends_with(b".url");
-    let urls = settings.iter().filter(is_remote).map(|setting| setting.value.to_string());
-    Context { git_hooks: places, git_remotes: urls.filter(|url| url.contains("://")).collect(), ..context }
+    let is_remote =
+        |Setting { key, .. }: &&Setting| key.starts_with(b"remote.") && key.ends_with(b".url");
+    let urls = settings
+        .iter()
+        .filter(is_remote)
+        .map(|setting| setting.value.to_string());
+    Context {
+        git_hooks: places,
+        git_remotes: urls.filter(|url| url.contains("://")).collect(),
+        ..context
+    }
 }

@@ -21,8 +21,9 @@ impl Snapshot {
         if let Some(known) = self.seen.borrow().get(path.as_bstr()) {
             return *known;
         }
-        let (above, is_linked) =
-            paths::ancestors(path).nth(1).map_or((Some(FileKind::Folder), false), |folder| self.look(folder));
+        let (above, is_linked) = paths::ancestors(path)
+            .nth(1)
+            .map_or((Some(FileKind::Folder), false), |folder| self.look(folder));
         let kind = above.and_then(|_| self.machine.kind(path));
         let found = (kind, is_linked || kind == Some(FileKind::Link));
         self.seen.borrow_mut().insert(path.into(), found);
@@ -32,12 +33,23 @@ impl Snapshot {
 
 impl Facts for Snapshot {
     fn resolve(&self, path: &[u8]) -> BString {
-        let is_plain = path.len() < 1024 && !path.split_str("/").any(|part| part == b"." || part == b"..");
-        if is_plain && !self.look(path).1 { paths::join(b"/", path) } else { self.machine.resolve(path) }
+        let is_plain = path.len() < 1024
+            && !path
+                .split_str("/")
+                .any(|part| part == b"." || part == b"..");
+        if is_plain && !self.look(path).1 {
+            paths::join(b"/", path)
+        } else {
+            self.machine.resolve(path)
+        }
     }
 
     fn kind(&self, path: &[u8]) -> Option<FileKind> {
-        if path.len() < 1024 { self.look(path).0 } else { self.machine.kind(path) }
+        if path.len() < 1024 {
+            self.look(path).0
+        } else {
+            self.machine.kind(path)
+        }
     }
 
     fn is_readable(&self, path: &[u8]) -> bool {

@@ -34,8 +34,9 @@ pub struct WorkspacePolicy {
 }
 
 fn rules(sources: &[Source]) -> Vec<Listed> {
-    let parsed =
-        sources.iter().filter_map(|source| Some(listing::list(source, &Document::parse(source).ok()?)));
+    let parsed = sources
+        .iter()
+        .filter_map(|source| Some(listing::list(source, &Document::parse(source).ok()?)));
     parsed.flatten().collect()
 }
 
@@ -49,14 +50,23 @@ impl WorkspacePolicy {
     pub fn read(workspace: &Path, state: &Path) -> Result<Self> {
         let record_file = record_file(workspace, state);
         let record: Result<Record> = match std::fs::read(&record_file) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                Ok(Record { version: VERSION, workspace: text::path(workspace), ..Record::default() })
-            }
-            bytes => bytes.map_err(Into::into).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Record {
+                version: VERSION,
+                workspace: text::path(workspace),
+                ..Record::default()
+            }),
+            bytes => bytes
+                .map_err(Into::into)
+                .and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)),
         };
-        let record =
-            record.with_context(|| format!("cannot read the trust record {}", text::path(&record_file)))?;
-        ensure!(record.version == VERSION, "{} was written by a newer warden", text::path(&record_file));
+        let record = record.with_context(|| {
+            format!("cannot read the trust record {}", text::path(&record_file))
+        })?;
+        ensure!(
+            record.version == VERSION,
+            "{} was written by a newer warden",
+            text::path(&record_file)
+        );
         let file = workspace.join(places::WORKSPACE_POLICY);
         Ok(Self {
             current: read_layer(Layer::Workspace, std::slice::from_ref(&file))?.0,
@@ -67,12 +77,18 @@ impl WorkspacePolicy {
     }
 
     fn digest(&self) -> String {
-        let texts = self.current.iter().map(|source| Sha256::digest(&source.text));
+        let texts = self
+            .current
+            .iter()
+            .map(|source| Sha256::digest(&source.text));
         hex::encode(texts.fold(Sha256::new(), Sha256::chain_update).finalize())
     }
 
     pub fn is_trusted(&self) -> bool {
-        self.record.trusted.as_ref().is_some_and(|digest| *digest == self.digest())
+        self.record
+            .trusted
+            .as_ref()
+            .is_some_and(|digest| *digest == self.digest())
     }
 
     pub fn exists(&self) -> bool {
@@ -84,7 +100,10 @@ impl WorkspacePolicy {
         if self.is_trusted() {
             Vec::new()
         } else {
-            rules(&self.current).into_iter().filter(|rule| rule.widens).collect()
+            rules(&self.current)
+                .into_iter()
+                .filter(|rule| rule.widens)
+                .collect()
         }
     }
 
@@ -92,7 +111,11 @@ impl WorkspacePolicy {
         let now = rules(&self.current);
         let mut dropped: Vec<Listed> = Vec::new();
         for rule in rules(earlier).into_iter().filter(|rule| !rule.widens) {
-            if !now.iter().chain(&dropped).any(|kept| kept.says_the_same(&rule)) {
+            if !now
+                .iter()
+                .chain(&dropped)
+                .any(|kept| kept.says_the_same(&rule))
+            {
                 dropped.push(rule);
             }
         }
@@ -126,12 +149,20 @@ impl WorkspacePolicy {
         };
         self.still_held()
             .map(earlier)
-            .chain(self.current.iter().map(|source| Source { trusted, ..source.clone() }))
+            .chain(self.current.iter().map(|source| Source {
+                trusted,
+                ..source.clone()
+            }))
             .collect()
     }
 
     fn store(&mut self, trusted: Option<String>, held: Vec<Source>) -> Result<()> {
-        let record = Record { version: VERSION, workspace: self.record.workspace.clone(), trusted, held };
+        let record = Record {
+            version: VERSION,
+            workspace: self.record.workspace.clone(),
+            trusted,
+            held,
+        };
         if record != self.record {
             let saved = save(&self.record_file, &serde_json::to_vec(&record)?);
             saved.with_context(|| format!("cannot write {}", text::path(&self.record_file)))?;
@@ -142,7 +173,10 @@ impl WorkspacePolicy {
 
     /// Notes today's narrowings before a run, which could edit them away.
     pub fn remember(&mut self) -> Result<()> {
-        self.store(self.record.trusted.clone(), self.still_held().chain(&self.current).cloned().collect())
+        self.store(
+            self.record.trusted.clone(),
+            self.still_held().chain(&self.current).cloned().collect(),
+        )
     }
 
     /// Trusts exactly the content that was read.

@@ -152,8 +152,15 @@ pub struct Always {
 impl Always {
     /// What a card says of where the rule goes, and of where it holds.
     pub fn scope(&self) -> String {
-        let host = if self.leaves_host { "; its host will ask for a rule of its own" } else { "" };
-        format!("to {}, for this project only ({}){host}", self.file, self.project)
+        let host = if self.leaves_host {
+            "; its host will ask for a rule of its own"
+        } else {
+            ""
+        };
+        format!(
+            "to {}, for this project only ({}){host}",
+            self.file, self.project
+        )
     }
 }
 
@@ -223,8 +230,14 @@ pub enum Answer {
 }
 
 impl Answer {
-    pub const ALL: [Self; 6] =
-        [Self::Deny, Self::Once, Self::Run, Self::Always, Self::Folder, Self::AlwaysFolder];
+    pub const ALL: [Self; 6] = [
+        Self::Deny,
+        Self::Once,
+        Self::Run,
+        Self::Always,
+        Self::Folder,
+        Self::AlwaysFolder,
+    ];
 
     pub fn writes_rule(self) -> bool {
         matches!(self, Self::Always | Self::AlwaysFolder)

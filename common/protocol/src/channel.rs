@@ -31,7 +31,13 @@ fn invalid(problem: impl ToString) -> io::Error {
 
 impl Channel {
     pub fn new(stream: UnixStream) -> Self {
-        Self { stream, buffer: Vec::new(), searched: 0, descriptors: Vec::new(), limit: MAX_FRAME }
+        Self {
+            stream,
+            buffer: Vec::new(),
+            searched: 0,
+            descriptors: Vec::new(),
+            limit: MAX_FRAME,
+        }
     }
 
     pub fn pair() -> io::Result<(Self, Self)> {
@@ -57,7 +63,11 @@ impl Channel {
         self.send_with(message, &[])
     }
 
-    pub fn send_with(&self, message: &impl Serialize, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
+    pub fn send_with(
+        &self,
+        message: &impl Serialize,
+        descriptors: &[BorrowedFd<'_>],
+    ) -> io::Result<()> {
         let mut line = serde_json::to_vec(message)?;
         line.push(b'\n');
         socket::send(&self.stream, &line, descriptors)
@@ -77,7 +87,9 @@ impl Channel {
             if let Some(message) = self.buffered()? {
                 return Ok(message);
             }
-            let left = deadline.checked_duration_since(Instant::now()).ok_or(io::ErrorKind::TimedOut)?;
+            let left = deadline
+                .checked_duration_since(Instant::now())
+                .ok_or(io::ErrorKind::TimedOut)?;
             if !warden_sys::poll([warden_sys::readable(&self.stream)], Some(left))?[0].is_empty() {
                 self.fill()?;
             }
@@ -90,17 +102,27 @@ impl Channel {
         let length = socket::receive(&self.stream, &mut chunk, &mut self.descriptors)?;
         self.buffer.extend_from_slice(&chunk[..length]);
         match length {
-            0 => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the connection was closed")),
-            _ if self.descriptors.len() > socket::MAX_DESCRIPTORS => Err(invalid("too many descriptors")),
+            0 => Err(io::Error::new(
+                io::ErrorKind::UnexpectedEof,
+                "the connection was closed",
+            )),
+            _ if self.descriptors.len() > socket::MAX_DESCRIPTORS => {
+                Err(invalid("too many descriptors"))
+            }
             _ => Ok(()),
         }
     }
 
     /// The next message that has arrived whole.
     pub fn buffered<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
-        let end = self.buffer[self.searched..].find_byte(b'\n').map(|offset| self.searched + offset);
+        let end = self.buffer[self.searched..]
+            .find_byte(b'\n')
+            .map(|offset| self.searched + offset);
         if end.unwrap_or(self.buffer.len()) > self.limit {
-            return Err(invalid(format!("a message is longer than {} bytes", self.limit)));
+            return Err(invalid(format!(
+                "a message is longer than {} bytes",
+                self.limit
+            )));
         }
         let Some(end) = end else {
             self.searched = self.buffer.len();

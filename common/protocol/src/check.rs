@@ -48,7 +48,11 @@ impl Consultation {
         let shown = |check: &Check| match check {
             Check::Shell { text, .. } => text::visible(text),
             Check::File { path, write, .. } => {
-                format!("{} {}", if *write { "changing" } else { "reading" }, text::visible(path))
+                format!(
+                    "{} {}",
+                    if *write { "changing" } else { "reading" },
+                    text::visible(path)
+                )
             }
             Check::Network { url } => format!("fetching {}", text::visible(url)),
             Check::Tool { name, .. } => format!("calling {}", text::visible(name)),
@@ -68,7 +72,9 @@ impl Consultation {
 
     /// The key of its question.
     pub fn key(&self, reasons: &[String]) -> String {
-        hex::encode(Sha256::digest(serde_json::to_vec(&(&self.checks, reasons)).unwrap_or_default()))
+        hex::encode(Sha256::digest(
+            serde_json::to_vec(&(&self.checks, reasons)).unwrap_or_default(),
+        ))
     }
 
     /// The journal's entry for it.

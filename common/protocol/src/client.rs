@@ -22,7 +22,10 @@ pub fn unexpected() -> io::Error {
 
 /// Whether the daemon went away in the middle of a conversation.
 pub fn is_cut_off(error: &io::Error) -> bool {
-    matches!(error.kind(), ErrorKind::ConnectionReset | ErrorKind::UnexpectedEof | ErrorKind::BrokenPipe)
+    matches!(
+        error.kind(),
+        ErrorKind::ConnectionReset | ErrorKind::UnexpectedEof | ErrorKind::BrokenPipe
+    )
 }
 
 impl Client {
@@ -31,12 +34,16 @@ impl Client {
         let mut channel = Channel::connect(socket)?;
         let owner = warden_sys::socket::peer(&channel)?.uid;
         if owner != 0 && owner != rustix::process::geteuid().as_raw() {
-            return Err(io::Error::other(format!("it is served by another user (uid {owner})")));
+            return Err(io::Error::other(format!(
+                "it is served by another user (uid {owner})"
+            )));
         }
         match channel.receive_within(PATIENCE)? {
             Reply::Welcome(welcome) if welcome.version == VERSION => Ok(Self { channel, welcome }),
             Reply::Error(problem) => Err(io::Error::other(problem)),
-            _ => Err(io::Error::other("it is another version of wardend; restart it")),
+            _ => Err(io::Error::other(
+                "it is another version of wardend; restart it",
+            )),
         }
     }
 
@@ -54,19 +61,28 @@ impl Client {
             // Its socket outlasts a daemon that is restarting.
             let mut attempts = std::iter::repeat_with(|| Self::connect(&socket)).take(RECONNECTS);
             let found = attempts.find(|attempt| !attempt.as_ref().is_err_and(is_cut_off));
-            return found.unwrap_or_else(|| Err(ErrorKind::ConnectionReset.into())).map(Some).map_err(down);
+            return found
+                .unwrap_or_else(|| Err(ErrorKind::ConnectionReset.into()))
+                .map(Some)
+                .map_err(down);
         }
         let socket = UserFolders::find()?.socket();
         match Self::connect(&socket) {
             Ok(client) => Ok(Some(client)),
             // It went idle just as we connected.
             Err(error) if is_cut_off(&error) => Ok(None),
-            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ErrorKind::NotFound | ErrorKind::ConnectionRefused
+                ) =>
+            {
                 Ok(None)
             }
-            Err(error) => {
-                Err(io::Error::other(format!("cannot reach wardend at {}: {error}", text::path(socket))))
-            }
+            Err(error) => Err(io::Error::other(format!(
+                "cannot reach wardend at {}: {error}",
+                text::path(socket)
+            ))),
         }
     }
 
@@ -82,7 +98,11 @@ impl Client {
         self.request_with(request, &[])
     }
 
-    pub fn request_with(&mut self, request: &Request, descriptors: &[BorrowedFd<'_>]) -> io::Result<Reply> {
+    pub fn request_with(
+        &mut self,
+        request: &Request,
+        descriptors: &[BorrowedFd<'_>],
+    ) -> io::Result<Reply> {
         self.channel.send_with(request, descriptors)?;
         self.reply()
     }

@@ -16,7 +16,10 @@ fn program() -> Result<PathBuf> {
     let elsewhere = std::env::split_paths(&search_path)
         .filter(|folder| folder.is_absolute())
         .map(|folder| folder.join("wardend"));
-    let found = [beside].into_iter().chain(elsewhere).find(|path| path.is_file());
+    let found = [beside]
+        .into_iter()
+        .chain(elsewhere)
+        .find(|path| path.is_file());
     found.context("wardend is neither beside warden nor on PATH; install both programs")
 }
 
@@ -29,7 +32,12 @@ fn start() -> Result<()> {
         .stderr(Stdio::piped());
     let mut starter = command.spawn().context("cannot start wardend")?;
     // The daemon closes this pipe once it is ready.
-    let complaint = starter.stderr.take().map(std::io::read_to_string).transpose()?.unwrap_or_default();
+    let complaint = starter
+        .stderr
+        .take()
+        .map(std::io::read_to_string)
+        .transpose()?
+        .unwrap_or_default();
     let _ = starter.wait();
     ensure!(complaint.is_empty(), "{}", text::visible(complaint.trim()));
     Ok(())
@@ -53,7 +61,11 @@ pub fn connect() -> Result<Client> {
 }
 
 /// Makes a request that may be repeated, of the daemon's successor too if it goes away meanwhile.
-pub fn insist(client: &mut Client, request: &Request, descriptors: &[BorrowedFd<'_>]) -> Result<Reply> {
+pub fn insist(
+    client: &mut Client,
+    request: &Request,
+    descriptors: &[BorrowedFd<'_>],
+) -> Result<Reply> {
     for _ in 0..RECONNECTS {
         match client.request_with(request, descriptors) {
             Err(error) if is_cut_off(&error) => *client = connect()?,

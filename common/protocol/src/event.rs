@@ -218,11 +218,22 @@ pub struct Event {
 
 impl Event {
     pub fn now(event: EventName, status: Status, details: Details) -> Self {
-        Self { time: Timestamp::now(), event, status, run: None, uid: None, details }
+        Self {
+            time: Timestamp::now(),
+            event,
+            status,
+            run: None,
+            uid: None,
+            details,
+        }
     }
 
     pub fn of_run(self, run: &str, uid: u32) -> Self {
-        Self { run: Some(run.to_owned()), uid: Some(uid), ..self }
+        Self {
+            run: Some(run.to_owned()),
+            uid: Some(uid),
+            ..self
+        }
     }
 }
 
@@ -235,7 +246,10 @@ pub struct Link {
 
 impl Default for Link {
     fn default() -> Self {
-        Self { seq: 0, hash: "0".repeat(64) }
+        Self {
+            seq: 0,
+            hash: "0".repeat(64),
+        }
     }
 }
 
@@ -300,7 +314,9 @@ impl Recall {
     /// Text that is in the line of each entry that matters.
     pub fn clue(&self) -> String {
         match self {
-            Self::Start(run) | Self::Refusals(run) | Self::LastOf(run) => format!(r#""run":"{run}""#),
+            Self::Start(run) | Self::Refusals(run) | Self::LastOf(run) => {
+                format!(r#""run":"{run}""#)
+            }
             Self::LatestStart | Self::LatestStartIn(_) => r#""event":"run_start""#.into(),
             Self::Last => r#""run":""#.into(),
             Self::LastIn(workspace) => {
@@ -314,7 +330,9 @@ impl Recall {
     /// Whether the search ends at this entry.
     pub fn ends_at(&self, event: &Event) -> bool {
         let is_start = event.event == EventName::RunStart;
-        let Details { workspace, folder, .. } = &event.details;
+        let Details {
+            workspace, folder, ..
+        } = &event.details;
         match self {
             Self::Start(_) | Self::Refusals(_) | Self::LatestStart => is_start,
             Self::LatestStartIn(wanted) => is_start && workspace == wanted,
@@ -329,7 +347,11 @@ impl Recall {
     }
 
     pub fn wants(&self, event: &Event) -> bool {
-        if matches!(self, Self::Refusals(_)) { event.status == Status::Denied } else { self.ends_at(event) }
+        if matches!(self, Self::Refusals(_)) {
+            event.status == Status::Denied
+        } else {
+            self.ends_at(event)
+        }
     }
 }
 

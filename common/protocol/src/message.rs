@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use crate::phone::Device;
 use crate::web::Reach;
 use crate::{
-    Answer, Card, Check, Checked, Consultation, Entry, Event, Filter, Outcome, Powers, Question, Recall,
-    Source, Verification,
+    Answer, Card, Check, Checked, Consultation, Entry, Event, Filter, Outcome, Powers, Question,
+    Recall, Source, Verification,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -203,7 +203,9 @@ impl Launch {
 
     /// What the journal says of an unusual run, as the reason of its start.
     pub fn manner(&self) -> Option<&'static str> {
-        self.learning.then_some(Self::LEARNING).or(self.kernel_files.then_some(Self::KERNEL_FILES))
+        self.learning
+            .then_some(Self::LEARNING)
+            .or(self.kernel_files.then_some(Self::KERNEL_FILES))
     }
 }
 

@@ -17,8 +17,11 @@ pub const JOURNAL_FILE: &str = "journal/journal.jsonl";
 pub const ZONES: &str = "zones.toml";
 pub const WORKSPACE_POLICY: &str = ".warden/policy.toml";
 
-const UNIT_FOLDERS: [&str; 3] =
-    ["/etc/systemd/system", "/usr/local/lib/systemd/system", "/usr/lib/systemd/system"];
+const UNIT_FOLDERS: [&str; 3] = [
+    "/etc/systemd/system",
+    "/usr/local/lib/systemd/system",
+    "/usr/lib/systemd/system",
+];
 
 pub fn system_socket() -> PathBuf {
     Path::new(SYSTEM_RUNTIME).join(SOCKET_NAME)
@@ -27,7 +30,9 @@ pub fn system_socket() -> PathBuf {
 /// Whether this machine has the system service, be it up or down.
 pub fn system_service_installed() -> bool {
     system_socket().exists()
-        || UNIT_FOLDERS.iter().any(|folder| Path::new(folder).join("wardend.service").exists())
+        || UNIT_FOLDERS
+            .iter()
+            .any(|folder| Path::new(folder).join("wardend.service").exists())
 }
 
 /// The caller's home folder in the user database, whatever `HOME` says.
@@ -46,14 +51,21 @@ pub struct UserFolders {
 
 impl UserFolders {
     pub fn find() -> io::Result<Self> {
-        let absolute =
-            |name: &str| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
-        let home = absolute("HOME")
-            .or_else(account_home)
-            .ok_or_else(|| io::Error::other("cannot find your home folder; set HOME to an absolute path"))?;
+        let absolute = |name: &str| {
+            std::env::var_os(name)
+                .map(PathBuf::from)
+                .filter(|path| path.is_absolute())
+        };
+        let home = absolute("HOME").or_else(account_home).ok_or_else(|| {
+            io::Error::other("cannot find your home folder; set HOME to an absolute path")
+        })?;
         Ok(Self {
-            config: absolute("XDG_CONFIG_HOME").unwrap_or_else(|| home.join(".config")).join("warden"),
-            state: absolute("XDG_STATE_HOME").unwrap_or_else(|| home.join(".local/state")).join("warden"),
+            config: absolute("XDG_CONFIG_HOME")
+                .unwrap_or_else(|| home.join(".config"))
+                .join("warden"),
+            state: absolute("XDG_STATE_HOME")
+                .unwrap_or_else(|| home.join(".local/state"))
+                .join("warden"),
             home,
         })
     }
@@ -65,6 +77,9 @@ impl UserFolders {
     /// Makes the state folder, for its owner alone.
     pub fn create_state(&self) -> io::Result<()> {
         use std::os::unix::fs::DirBuilderExt;
-        std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.state)
+        std::fs::DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&self.state)
     }
 }

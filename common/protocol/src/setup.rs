@@ -34,7 +34,13 @@ pub struct Source {
 impl Source {
     /// A trusted file that belongs to no zone.
     pub fn new(layer: Layer, name: impl Into<String>, text: impl Into<String>) -> Self {
-        Self { layer, name: name.into(), text: text.into(), trusted: true, zone: None }
+        Self {
+            layer,
+            name: name.into(),
+            text: text.into(),
+            trusted: true,
+            zone: None,
+        }
     }
 }
 

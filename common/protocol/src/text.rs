@@ -43,7 +43,10 @@ pub fn path(path: impl AsRef<std::path::Path>) -> String {
 
 /// The word by which JSON knows a value.
 pub fn name_of(value: &impl serde::Serialize) -> String {
-    serde_json::to_value(value).ok().and_then(|value| value.as_str().map(String::from)).unwrap_or_default()
+    serde_json::to_value(value)
+        .ok()
+        .and_then(|value| value.as_str().map(String::from))
+        .unwrap_or_default()
 }
 
 /// One argument as a shell would take it.
@@ -51,32 +54,54 @@ pub fn quoted(word: &[u8]) -> String {
     let plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-+=/.,:@%^".contains(byte);
     if !word.is_empty() && word.iter().all(plain) {
         visible(word)
-    } else if word.to_str().is_ok_and(|text| !text.contains(|c| is_hidden(c) || c == '\'')) {
+    } else if word
+        .to_str()
+        .is_ok_and(|text| !text.contains(|c| is_hidden(c) || c == '\''))
+    {
         format!("'{}'", visible(word))
     } else {
-        format!("$'{}'", visible(word.replace(b"\\", b"\\\\").replace(b"'", b"\\'")))
+        format!(
+            "$'{}'",
+            visible(word.replace(b"\\", b"\\\\").replace(b"'", b"\\'"))
+        )
     }
 }
 
 /// A time with no offset is local.
 pub fn parse_time(written: &str) -> Option<jiff::Timestamp> {
     let local = || {
-        written.parse::<jiff::civil::DateTime>().ok()?.to_zoned_datetime(jiff::tz::TimeZone::system()).ok()
+        written
+            .parse::<jiff::civil::DateTime>()
+            .ok()?
+            .to_zoned_datetime(jiff::tz::TimeZone::system())
+            .ok()
     };
-    written.parse().ok().or_else(|| local().map(|time| time.timestamp()))
+    written
+        .parse()
+        .ok()
+        .or_else(|| local().map(|time| time.timestamp()))
 }
 
 /// One argument for any shell to run, and not for people to read.
 pub fn shell_word(word: &str) -> String {
     let is_plain = !word.is_empty()
-        && word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/._-:@,+".contains(&byte));
-    if is_plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+        && word
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"/._-:@,+".contains(&byte));
+    if is_plain {
+        word.into()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
 }
 
 /// `text` within `limit` bytes, saying how much was left out.
 pub fn shortened(mut text: String, limit: usize) -> String {
     if text.len() > limit {
-        let end = (0..=limit).rev().find(|&end| text.is_char_boundary(end)).unwrap_or(0);
+        let end = (0..=limit)
+            .rev()
+            .find(|&end| text.is_char_boundary(end))
+            .unwrap_or(0);
         let omitted = text.len() - end;
         text.truncate(end);
         let _ = write!(text, " … [{omitted} more bytes]");
@@ -86,7 +111,11 @@ pub fn shortened(mut text: String, limit: usize) -> String {
 
 /// Arguments as one command line, however long.
 pub fn whole_command_line<T: AsRef<[u8]>>(words: &[T]) -> String {
-    words.iter().map(|word| quoted(word.as_ref())).collect::<Vec<_>>().join(" ")
+    words
+        .iter()
+        .map(|word| quoted(word.as_ref()))
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 /// The same within [`MAX_SHOWN`]. It is cut at a space where one is near, since half a secret would not be masked.
@@ -96,7 +125,9 @@ pub fn command_line<T: AsRef<[u8]>>(words: &[T]) -> String {
     if line.len() <= MAX_SHOWN {
         return line;
     }
-    let space = (MAX_SHOWN - LONGEST_SECRET..=MAX_SHOWN).rev().find(|at| line.as_bytes()[*at] == b' ');
+    let space = (MAX_SHOWN - LONGEST_SECRET..=MAX_SHOWN)
+        .rev()
+        .find(|at| line.as_bytes()[*at] == b' ');
     shortened(line, space.unwrap_or(MAX_SHOWN))
 }
 
@@ -105,20 +136,30 @@ pub fn counted(count: usize, thing: &str) -> String {
 }
 
 pub fn local_time(time: jiff::Timestamp) -> String {
-    time.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
+    time.to_zoned_datetime(jiff::tz::TimeZone::system())
+        .strftime("%Y-%m-%d %H:%M:%S")
+        .to_string()
 }
 
 /// Rows in columns as wide as their widest cell.
 pub fn table<const N: usize>(rows: &[[String; N]]) -> String {
-    let widths: [usize; N] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
-    let cells = rows.iter().flat_map(|row| row.iter().zip(widths).enumerate());
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter()
+            .map(|row| row[column].chars().count())
+            .max()
+            .unwrap_or(0)
+    });
+    let cells = rows
+        .iter()
+        .flat_map(|row| row.iter().zip(widths).enumerate());
     cells
-        .map(
-            |(column, (cell, width))| {
-                if column + 1 < N { format!("{cell:width$}  ") } else { format!("{cell}\n") }
-            },
-        )
+        .map(|(column, (cell, width))| {
+            if column + 1 < N {
+                format!("{cell:width$}  ")
+            } else {
+                format!("{cell}\n")
+            }
+        })
         .collect()
 }
 
@@ -128,7 +169,10 @@ mod tests {
 
     #[test]
     fn escapes_and_reordering_marks_are_shown_as_what_they_are() {
-        assert_eq!(visible("a\x1b[2J\n\u{202e}é\u{9b}"), "a\\x1b[2J\\n\\u202eé\\u009b");
+        assert_eq!(
+            visible("a\x1b[2J\n\u{202e}é\u{9b}"),
+            "a\\x1b[2J\\n\\u202eé\\u009b"
+        );
         assert_eq!(visible(b"caf\xe9"), "caf\\xe9");
     }
 
@@ -147,7 +191,12 @@ mod tests {
     #[test]
     fn a_long_command_is_not_cut_within_a_secret() {
         let padding = "x".repeat(MAX_SHOWN - "git push  https://me:hunter".len());
-        let line = command_line(&["git", "push", &padding, "https://me:hunter2@example.com/x.git"]);
+        let line = command_line(&[
+            "git",
+            "push",
+            &padding,
+            "https://me:hunter2@example.com/x.git",
+        ]);
         assert!(line.ends_with("x … [37 more bytes]"), "{line}");
     }
 }

@@ -12,7 +12,11 @@ static KEEPS_PTRACE: AtomicBool = AtomicBool::new(false);
 fn hold(effective: CapabilitySet, permitted: CapabilitySet) -> io::Result<()> {
     Ok(thread::set_capabilities(
         None,
-        CapabilitySets { effective, permitted, inheritable: CapabilitySet::empty() },
+        CapabilitySets {
+            effective,
+            permitted,
+            inheritable: CapabilitySet::empty(),
+        },
     )?)
 }
 
@@ -42,7 +46,13 @@ pub fn become_user(uid: u32, gid: u32, groups: &[u32]) -> io::Result<()> {
     thread::set_no_new_privs(true)?;
     drop_bounding_set();
     thread::set_keep_capabilities(true)?;
-    thread::set_thread_groups(&groups.iter().copied().map(Gid::from_raw_unchecked).collect::<Vec<_>>())?;
+    thread::set_thread_groups(
+        &groups
+            .iter()
+            .copied()
+            .map(Gid::from_raw_unchecked)
+            .collect::<Vec<_>>(),
+    )?;
     thread::set_thread_res_gid(gid, gid, gid)?;
     thread::set_thread_res_uid(uid, uid, uid)?;
     KEEPS_PTRACE.store(!kept.is_empty(), Ordering::Relaxed);
@@ -66,31 +76,51 @@ pub fn with_ptrace<T>(call: impl FnOnce() -> T) -> T {
 
 /// The home folder in the user database.
 pub fn home_of(uid: u32) -> Option<std::path::PathBuf> {
-    nix::unistd::User::from_uid(uid.into()).ok().flatten().map(|user| user.dir)
+    nix::unistd::User::from_uid(uid.into())
+        .ok()
+        .flatten()
+        .map(|user| user.dir)
 }
 
 pub fn user_named(name: &str) -> Option<u32> {
-    nix::unistd::User::from_name(name).ok().flatten().map(|user| user.uid.as_raw())
+    nix::unistd::User::from_name(name)
+        .ok()
+        .flatten()
+        .map(|user| user.uid.as_raw())
 }
 
 pub fn group_named(name: &str) -> Option<u32> {
-    nix::unistd::Group::from_name(name).ok().flatten().map(|group| group.gid.as_raw())
+    nix::unistd::Group::from_name(name)
+        .ok()
+        .flatten()
+        .map(|group| group.gid.as_raw())
 }
 
 /// All of a user's groups in the user database.
 pub fn groups_of(uid: u32) -> Vec<u32> {
     let user = nix::unistd::User::from_uid(uid.into()).ok().flatten();
-    let groups = user
-        .and_then(|user| nix::unistd::getgrouplist(&std::ffi::CString::new(user.name).ok()?, user.gid).ok());
-    groups.into_iter().flatten().map(nix::unistd::Gid::as_raw).collect()
+    let groups = user.and_then(|user| {
+        nix::unistd::getgrouplist(&std::ffi::CString::new(user.name).ok()?, user.gid).ok()
+    });
+    groups
+        .into_iter()
+        .flatten()
+        .map(nix::unistd::Gid::as_raw)
+        .collect()
 }
 
 /// The primary group in the user database.
 pub fn group_of(uid: u32) -> Option<u32> {
-    nix::unistd::User::from_uid(uid.into()).ok().flatten().map(|user| user.gid.as_raw())
+    nix::unistd::User::from_uid(uid.into())
+        .ok()
+        .flatten()
+        .map(|user| user.gid.as_raw())
 }
 
 /// The name in the user database, or else the number.
 pub fn name_of(uid: u32) -> String {
-    nix::unistd::User::from_uid(uid.into()).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name)
+    nix::unistd::User::from_uid(uid.into())
+        .ok()
+        .flatten()
+        .map_or_else(|| uid.to_string(), |user| user.name)
 }

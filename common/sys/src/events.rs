@@ -11,14 +11,22 @@ pub fn poll<const N: usize>(
     wanted: [Option<(BorrowedFd<'_>, PollFlags)>; N],
     timeout: Option<Duration>,
 ) -> io::Result<[PollFlags; N]> {
-    let mut fds: Vec<_> = wanted.iter().flatten().map(|(fd, flags)| PollFd::new(fd, *flags)).collect();
+    let mut fds: Vec<_> = wanted
+        .iter()
+        .flatten()
+        .map(|(fd, flags)| PollFd::new(fd, *flags))
+        .collect();
     let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
     match rustix::event::poll(&mut fds, timeout.as_ref()) {
         Ok(_) | Err(rustix::io::Errno::INTR) => {}
         Err(error) => return Err(error.into()),
     }
     let mut results = fds.iter().map(PollFd::revents);
-    Ok(wanted.map(|entry| entry.and_then(|_| results.next()).unwrap_or(PollFlags::empty())))
+    Ok(wanted.map(|entry| {
+        entry
+            .and_then(|_| results.next())
+            .unwrap_or(PollFlags::empty())
+    }))
 }
 
 /// The `poll` entry that waits for `fd` to be readable or closed.
@@ -31,7 +39,10 @@ pub struct Bell(OwnedFd);
 
 impl Bell {
     pub fn new() -> io::Result<Self> {
-        Ok(Self(rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?))
+        Ok(Self(rustix::event::eventfd(
+            0,
+            EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK,
+        )?))
     }
 
     pub fn ring(&self) {

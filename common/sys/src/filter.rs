@@ -6,7 +6,8 @@ use std::io;
 use std::os::fd::{FromRawFd, OwnedFd};
 
 use libc::{
-    BPF_ABS, BPF_ALU, BPF_AND, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, sock_filter,
+    BPF_ABS, BPF_ALU, BPF_AND, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W,
+    sock_filter,
 };
 
 use crate::check;
@@ -60,12 +61,19 @@ pub fn decide(rules: &[Rule], number: libc::c_long, args: &[u64; 6]) -> Action {
         When::Masked(index, mask, value) => argument(index) as u32 & mask == value,
         When::Null(index) => argument(index) == 0,
     };
-    let rule = rules.iter().find(|(of, when, _)| *of == number && holds(*when));
+    let rule = rules
+        .iter()
+        .find(|(of, when, _)| *of == number && holds(*when));
     rule.map_or(UNKNOWN, |(.., action)| *action)
 }
 
 fn statement(code: u32, k: u32) -> sock_filter {
-    sock_filter { code: code as u16, jt: 0, jf: 0, k }
+    sock_filter {
+        code: code as u16,
+        jt: 0,
+        jf: 0,
+        k,
+    }
 }
 
 fn load(offset: u32) -> sock_filter {
@@ -73,7 +81,11 @@ fn load(offset: u32) -> sock_filter {
 }
 
 fn jump(test: u32, k: u32, jt: u8, jf: u8) -> sock_filter {
-    sock_filter { jt, jf, ..statement(BPF_JMP | test | BPF_K, k) }
+    sock_filter {
+        jt,
+        jf,
+        ..statement(BPF_JMP | test | BPF_K, k)
+    }
 }
 
 fn finish(action: Action) -> sock_filter {
@@ -93,7 +105,11 @@ struct Range {
 
 /// Covers every number. The last range is all that no rule names, x32's calls among them.
 fn ranges(rules: &[Rule]) -> Vec<Range> {
-    let highest = rules.iter().map(|(number, ..)| *number as usize).max().unwrap_or(0);
+    let highest = rules
+        .iter()
+        .map(|(number, ..)| *number as usize)
+        .max()
+        .unwrap_or(0);
     let mut by_number = vec![Vec::new(); highest + 2];
     for &(number, when, action) in rules {
         by_number[number as usize].push((when, action));
@@ -112,7 +128,11 @@ fn ranges(rules: &[Rule]) -> Vec<Range> {
 fn test_arguments(cases: &[(When, Action)]) -> Vec<sock_filter> {
     let low = |index: u32| load(ARGS + 8 * index);
     let masked = |index, mask, value| {
-        [low(index), statement(BPF_ALU | BPF_AND | BPF_K, mask), jump(BPF_JEQ, value, 0, 1)]
+        [
+            low(index),
+            statement(BPF_ALU | BPF_AND | BPF_K, mask),
+            jump(BPF_JEQ, value, 0, 1),
+        ]
     };
     let mut code = Vec::new();
     for &(when, action) in cases {
@@ -123,7 +143,12 @@ fn test_arguments(cases: &[(When, Action)]) -> Vec<sock_filter> {
             When::Masked(index, mask, value) => code.extend(masked(index, mask, value)),
             When::Null(index) => {
                 let high = load(ARGS + 8 * index + 4);
-                code.extend([low(index), jump(BPF_JEQ, 0, 0, 3), high, jump(BPF_JEQ, 0, 0, 1)]);
+                code.extend([
+                    low(index),
+                    jump(BPF_JEQ, 0, 0, 3),
+                    high,
+                    jump(BPF_JEQ, 0, 0, 1),
+                ]);
             }
         }
         code.push(finish(action));
@@ -141,7 +166,10 @@ fn search(ranges: &[Range]) -> Vec<sock_filter> {
     let mut code = match u8::try_from(lower.len()) {
         Ok(length) => vec![jump(BPF_JGE, upper[0].first, length, 0)],
         // Too far for a conditional jump.
-        Err(_) => vec![jump(BPF_JGE, upper[0].first, 0, 1), statement(BPF_JMP | BPF_JA, lower.len() as u32)],
+        Err(_) => vec![
+            jump(BPF_JGE, upper[0].first, 0, 1),
+            statement(BPF_JMP | BPF_JA, lower.len() as u32),
+        ],
     };
     code.extend(lower);
     code.extend(search(upper));
@@ -151,7 +179,12 @@ fn search(ranges: &[Range]) -> Vec<sock_filter> {
 fn assemble(rules: &[Rule]) -> Vec<sock_filter> {
     // A foreign ABI numbers its calls differently, so none of the rules would hold for it.
     let kill = statement(BPF_RET | BPF_K, libc::SECCOMP_RET_KILL_PROCESS);
-    let mut program = vec![load(ARCH), jump(BPF_JEQ, NATIVE_ARCH, 1, 0), kill, load(NUMBER)];
+    let mut program = vec![
+        load(ARCH),
+        jump(BPF_JEQ, NATIVE_ARCH, 1, 0),
+        kill,
+        load(NUMBER),
+    ];
     program.extend(search(&ranges(rules)));
     program
 }
@@ -159,13 +192,23 @@ fn assemble(rules: &[Rule]) -> Vec<sock_filter> {
 /// Filters the calling thread and everything it starts, and returns the listener.
 pub fn install(rules: &[Rule]) -> io::Result<OwnedFd> {
     let mut code = assemble(rules);
-    let program = libc::sock_fprog { len: code.len() as u16, filter: code.as_mut_ptr() };
+    let program = libc::sock_fprog {
+        len: code.len() as u16,
+        filter: code.as_mut_ptr(),
+    };
     // Once the gate has received a call, only a fatal signal may interrupt it: otherwise a signal
     // would repeat what the gate has already done for the caller.
-    let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+    let flags =
+        libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
     // SAFETY: `program` and the code it points to outlive the call, which copies them.
-    let fd =
-        check(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program) })?;
+    let fd = check(unsafe {
+        libc::syscall(
+            libc::SYS_seccomp,
+            libc::SECCOMP_SET_MODE_FILTER,
+            flags,
+            &program,
+        )
+    })?;
     // SAFETY: the kernel has just made this descriptor for us.
     Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) })
 }

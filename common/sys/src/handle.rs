@@ -18,7 +18,11 @@ struct Handle {
 
 /// Unlike an inode's number, a handle is not given to a later file. `file` may be open with `O_PATH`.
 pub fn file_handle(file: BorrowedFd<'_>) -> io::Result<Vec<u8>> {
-    let mut handle = Handle { length: MAX_LENGTH as u32, kind: 0, bytes: [0; MAX_LENGTH] };
+    let mut handle = Handle {
+        length: MAX_LENGTH as u32,
+        kind: 0,
+        bytes: [0; MAX_LENGTH],
+    };
     let mut mount: i32 = 0;
     // SAFETY: the path is a C string, and the kernel writes no more to `handle` than its `length` allows.
     check(unsafe {
@@ -31,5 +35,10 @@ pub fn file_handle(file: BorrowedFd<'_>) -> io::Result<Vec<u8>> {
             libc::AT_EMPTY_PATH,
         )
     })?;
-    Ok(handle.bytes.iter().take(handle.length as usize).copied().collect())
+    Ok(handle
+        .bytes
+        .iter()
+        .take(handle.length as usize)
+        .copied()
+        .collect())
 }

@@ -51,7 +51,8 @@ pub fn open_queue(
 ) -> io::Result<OwnedFd> {
     let attributes = attributes.map_or(std::ptr::null(), |bytes| bytes.as_ptr());
     // SAFETY: the kernel only reads the name and the attributes, which outlive the call.
-    let fd = check(unsafe { libc::syscall(libc::SYS_mq_open, name.as_ptr(), flags, mode, attributes) })?;
+    let fd =
+        check(unsafe { libc::syscall(libc::SYS_mq_open, name.as_ptr(), flags, mode, attributes) })?;
     // SAFETY: the kernel has just made this descriptor for us.
     Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) })
 }

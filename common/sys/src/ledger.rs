@@ -35,7 +35,14 @@ impl Ledger {
         let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the mapping is new, aligned, backed in full and never removed, and is used only as atomics.
         Ok(Self(unsafe {
-            let start = rustix::mm::mmap(std::ptr::null_mut(), SIZE, access, MapFlags::SHARED, file, 0)?;
+            let start = rustix::mm::mmap(
+                std::ptr::null_mut(),
+                SIZE,
+                access,
+                MapFlags::SHARED,
+                file,
+                0,
+            )?;
             std::slice::from_raw_parts(start.cast(), SIZE / size_of::<u64>())
         }))
     }
@@ -49,13 +56,18 @@ impl Ledger {
     pub(crate) fn enter(self, id: u64) -> Option<&'static AtomicU64> {
         let claim = |word: &&AtomicU64| {
             word.load(Ordering::Relaxed) == 0
-                && word.compare_exchange(0, id, Ordering::SeqCst, Ordering::Relaxed).is_ok()
+                && word
+                    .compare_exchange(0, id, Ordering::SeqCst, Ordering::Relaxed)
+                    .is_ok()
         };
         self.0[INBOX..].iter().find(claim)
     }
 
     /// Every word that holds an id.
     pub(crate) fn entries(self) -> impl Iterator<Item = &'static AtomicU64> {
-        self.0[..1].iter().chain(&self.0[INBOX..]).filter(|word| word.load(Ordering::SeqCst) != 0)
+        self.0[..1]
+            .iter()
+            .chain(&self.0[INBOX..])
+            .filter(|word| word.load(Ordering::SeqCst) != 0)
     }
 }

@@ -2,7 +2,10 @@
 //!
 //! What `rustix` already wraps is used from there; this crate adds the rest.
 
-#[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
+#[cfg(not(all(
+    target_os = "linux",
+    any(target_arch = "x86_64", target_arch = "aarch64")
+)))]
 compile_error!("warden supports Linux on x86-64 and aarch64");
 
 pub mod creds;
@@ -34,7 +37,11 @@ pub type Pid = i32;
 
 /// Turns a C return value into a result.
 fn check<T: Into<i64> + Copy>(value: T) -> io::Result<T> {
-    if value.into() < 0 { Err(io::Error::last_os_error()) } else { Ok(value) }
+    if value.into() < 0 {
+        Err(io::Error::last_os_error())
+    } else {
+        Ok(value)
+    }
 }
 
 /// The Landlock ABI version of the running kernel.

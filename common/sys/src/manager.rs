@@ -21,7 +21,11 @@ pub fn handed_descriptors() -> io::Result<Vec<(String, OwnedFd)>> {
 /// Has systemd keep copies of `fds` for this service's next process.
 pub fn store(name: &str, fds: &[BorrowedFd<'_>]) -> io::Result<()> {
     // Left to poll them, systemd would drop some of a set as soon as their other end closes.
-    let message = [NotifyState::FdStore, NotifyState::FdName(name), NotifyState::Custom("FDPOLL=0")];
+    let message = [
+        NotifyState::FdStore,
+        NotifyState::FdName(name),
+        NotifyState::Custom("FDPOLL=0"),
+    ];
     sd_notify::notify_with_fds(&message, fds)
 }
 

@@ -28,7 +28,10 @@ impl Listener {
         // Hands the CPU straight between caller and gate. Older kernels refuse, and are only slower.
         // SAFETY: this request takes its argument by value.
         unsafe { libc::ioctl(fd.as_raw_fd(), SET_FLAGS, SYNC_WAKE_UP) };
-        Self { fd: Arc::new(fd), ledger }
+        Self {
+            fd: Arc::new(fd),
+            ledger,
+        }
     }
 
     /// Fails the calls that an earlier user of the ledger received and never answered.
@@ -44,7 +47,9 @@ impl Listener {
     pub fn receive(&self) -> io::Result<Call> {
         let inbox = self.ledger.inbox();
         // The kernel requires it zeroed.
-        inbox.iter().for_each(|word| word.store(0, Ordering::Release));
+        inbox
+            .iter()
+            .for_each(|word| word.store(0, Ordering::Release));
         self.request(libc::SECCOMP_IOCTL_NOTIF_RECV, inbox.as_ptr().cast_mut())?;
         // `seccomp_notif`: the id; the thread and flags; the call and the ABI; its address; its arguments.
         let word = |index: usize| inbox[index].load(Ordering::Acquire);
@@ -54,7 +59,14 @@ impl Listener {
             return Err(io::Error::from_raw_os_error(libc::ENOENT));
         };
         let args = std::array::from_fn(|index| word(4 + index));
-        Ok(Call { listener: self.clone(), id, entry: Some(entry), tid, number, args })
+        Ok(Call {
+            listener: self.clone(),
+            id,
+            entry: Some(entry),
+            tid,
+            number,
+            args,
+        })
     }
 
     /// Waits at most this long until no process has the filter.
@@ -64,7 +76,12 @@ impl Listener {
     }
 
     fn respond(&self, id: u64, val: i64, errno: i32, flags: u32) {
-        let mut response = libc::seccomp_notif_resp { id, val, error: -errno, flags };
+        let mut response = libc::seccomp_notif_resp {
+            id,
+            val,
+            error: -errno,
+            flags,
+        };
         // This fails only when the caller is gone, and then nobody needs the answer.
         let _ = self.request(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response);
     }
@@ -105,7 +122,9 @@ impl Call {
 
     /// Fails unless the caller still waits, which proves that `tid` has not gone to another thread.
     pub fn confirm(&self) -> io::Result<()> {
-        self.listener.request(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut { self.id }).map(drop)
+        self.listener
+            .request(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut { self.id })
+            .map(drop)
     }
 
     /// Lets the kernel make the call, with whatever its arguments point to by then.
@@ -142,7 +161,11 @@ impl Call {
     pub fn read(&self, address: u64, length: usize) -> io::Result<Vec<u8>> {
         let bytes = process::read_memory(self.tid, address, length)?;
         self.confirm()?;
-        if bytes.len() == length { Ok(bytes) } else { Err(io::Error::from_raw_os_error(libc::EFAULT)) }
+        if bytes.len() == length {
+            Ok(bytes)
+        } else {
+            Err(io::Error::from_raw_os_error(libc::EFAULT))
+        }
     }
 
     /// Stores a result in the caller's memory.
@@ -180,7 +203,9 @@ impl Call {
             let mut bytes = process::read_memory(self.tid, address, length)?;
             match bytes.iter().position(|&byte| byte == 0) {
                 Some(end) => bytes.truncate(end),
-                None if bytes.len() < length => return Err(io::Error::from_raw_os_error(libc::EFAULT)),
+                None if bytes.len() < length => {
+                    return Err(io::Error::from_raw_os_error(libc::EFAULT));
+                }
                 None => continue,
             }
             return Ok(bytes);
@@ -201,7 +226,12 @@ impl Call {
 
     /// The same in one step, which is quicker. The caller may go on a moment before our copy is closed.
     pub fn finish_at_once_with(mut self, ours: OwnedFd, close_on_exec: bool) {
-        match self.add(ours.as_fd(), libc::SECCOMP_ADDFD_FLAG_SEND, 0, close_on_exec) {
+        match self.add(
+            ours.as_fd(),
+            libc::SECCOMP_ADDFD_FLAG_SEND,
+            0,
+            close_on_exec,
+        ) {
             Ok(_) => self.leave_ledger(),
             Err(error) => self.finish(Err(error)),
         }
@@ -232,9 +262,14 @@ impl Call {
             flags: flags as u32,
             srcfd: ours.as_raw_fd() as u32,
             newfd: at as u32,
-            newfd_flags: if close_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
+            newfd_flags: if close_on_exec {
+                libc::O_CLOEXEC as u32
+            } else {
+                0
+            },
         };
-        self.listener.request(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut request)
+        self.listener
+            .request(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut request)
     }
 }
 

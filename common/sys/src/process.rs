@@ -10,7 +10,8 @@ use crate::{Pid, check, procfs};
 
 /// A raw id as the type that `rustix` takes.
 pub fn id(pid: Pid) -> io::Result<rustix::process::Pid> {
-    rustix::process::Pid::from_raw(pid.max(0)).ok_or_else(|| io::Error::from_raw_os_error(libc::ESRCH))
+    rustix::process::Pid::from_raw(pid.max(0))
+        .ok_or_else(|| io::Error::from_raw_os_error(libc::ESRCH))
 }
 
 pub fn own_id() -> Pid {
@@ -59,38 +60,59 @@ pub fn descriptor(pid: Pid, fd: RawFd) -> io::Result<OwnedFd> {
 }
 
 pub(crate) fn copy_descriptor(process: &OwnedFd, fd: RawFd) -> io::Result<OwnedFd> {
-    Ok(with_ptrace(|| rustix::process::pidfd_getfd(process, fd, PidfdGetfdFlags::empty()))?)
+    Ok(with_ptrace(|| {
+        rustix::process::pidfd_getfd(process, fd, PidfdGetfdFlags::empty())
+    })?)
 }
 
 /// A descriptor for a thread or, before Linux 6.9, for its process; and the id that it stands for.
 pub(crate) fn open_thread(tid: Pid) -> io::Result<(Pid, OwnedFd)> {
     match rustix::process::pidfd_open(id(tid)?, PidfdFlags::from_bits_retain(libc::O_EXCL as u32)) {
         Ok(thread) => Ok((tid, thread)),
-        Err(_) => procfs::status(tid).and_then(|status| Ok((status.process, open(status.process)?))),
+        Err(_) => {
+            procfs::status(tid).and_then(|status| Ok((status.process, open(status.process)?)))
+        }
     }
 }
 
 /// Copies up to `length` bytes of another process's memory, stopping where it is not mapped.
 pub fn read_memory(pid: Pid, address: u64, length: usize) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; length];
-    let local = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: length };
-    let remote = libc::iovec { iov_base: address as *mut _, iov_len: length };
+    let local = libc::iovec {
+        iov_base: bytes.as_mut_ptr().cast(),
+        iov_len: length,
+    };
+    let remote = libc::iovec {
+        iov_base: address as *mut _,
+        iov_len: length,
+    };
     // SAFETY: `local` is our own buffer; the kernel checks `remote`.
-    let read =
-        with_ptrace(|| check(unsafe { libc::process_vm_readv(pid, &local, 1, &remote, 1, 0) } as i64))?;
+    let read = with_ptrace(|| {
+        check(unsafe { libc::process_vm_readv(pid, &local, 1, &remote, 1, 0) } as i64)
+    })?;
     bytes.truncate(read as usize);
     Ok(bytes)
 }
 
 pub(crate) fn write_memory(pid: Pid, address: u64, bytes: &[u8]) -> io::Result<()> {
-    let local = libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
-    let remote = libc::iovec { iov_base: address as *mut _, iov_len: bytes.len() };
+    let local = libc::iovec {
+        iov_base: bytes.as_ptr().cast_mut().cast(),
+        iov_len: bytes.len(),
+    };
+    let remote = libc::iovec {
+        iov_base: address as *mut _,
+        iov_len: bytes.len(),
+    };
     // SAFETY: `local` is only read; the kernel checks `remote`.
-    with_ptrace(|| check(unsafe { libc::process_vm_writev(pid, &local, 1, &remote, 1, 0) } as i64)).map(drop)
+    with_ptrace(|| check(unsafe { libc::process_vm_writev(pid, &local, 1, &remote, 1, 0) } as i64))
+        .map(drop)
 }
 
 fn soft_limit(pid: Pid, resource: libc::__rlimit_resource_t) -> io::Result<u64> {
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    let mut limit = libc::rlimit {
+        rlim_cur: 0,
+        rlim_max: 0,
+    };
     // SAFETY: no new limit is given, and `limit` outlives the call.
     check(unsafe { libc::prlimit(pid, resource, std::ptr::null(), &mut limit) })?;
     Ok(limit.rlim_cur)
@@ -164,7 +186,8 @@ fn wait(options: libc::c_int) -> io::Result<Option<(Pid, Change)>> {
     const AT_CALL: i32 = libc::SIGTRAP | 0x80;
     let mut status = 0;
     // SAFETY: `status` outlives the call.
-    let pid = check(unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG | libc::__WALL | options) })?;
+    let pid =
+        check(unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG | libc::__WALL | options) })?;
     let change = match status >> 16 {
         _ if pid == 0 => return Ok(None),
         _ if libc::WIFEXITED(status) => Change::Exited(libc::WEXITSTATUS(status) as u8),
@@ -201,7 +224,10 @@ pub fn inherited_descriptors() -> io::Result<Vec<Inherited>> {
     let names = std::fs::read_dir("/proc/self/fd")?.flatten();
     let numbers = names.filter_map(|entry| entry.file_name().to_str()?.parse::<RawFd>().ok());
     // SAFETY: F_GETFD takes no argument, and fails on a descriptor that is closed.
-    Ok(numbers.filter(|&fd| unsafe { libc::fcntl(fd, libc::F_GETFD) } == 0).map(Inherited).collect())
+    Ok(numbers
+        .filter(|&fd| unsafe { libc::fcntl(fd, libc::F_GETFD) } == 0)
+        .map(Inherited)
+        .collect())
 }
 
 /// A descriptor that this process was started with. Nothing in the process owns or closes it.
@@ -234,6 +260,11 @@ pub fn close_all_but(kept: BorrowedFd<'_>) {
 
 /// Points every inherited descriptor at `/dev/null`, so that a helper holds no pipe open.
 pub fn drop_inherited_descriptors() -> io::Result<()> {
-    let null = std::fs::File::options().read(true).write(true).open("/dev/null")?;
-    inherited_descriptors()?.into_iter().try_for_each(|fd| fd.replace(std::os::fd::AsFd::as_fd(&null)))
+    let null = std::fs::File::options()
+        .read(true)
+        .write(true)
+        .open("/dev/null")?;
+    inherited_descriptors()?
+        .into_iter()
+        .try_for_each(|fd| fd.replace(std::os::fd::AsFd::as_fd(&null)))
 }

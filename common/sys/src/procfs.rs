@@ -21,19 +21,24 @@ const MAX_DEPTH: usize = 4096;
 pub fn read(pid: Pid, name: &str) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(2048);
     // Through `take`, since a file's own `read_to_end` first asks for a size that `/proc` does not know.
-    with_ptrace(|| File::open(format!("/proc/{pid}/{name}")))?.take(u64::MAX).read_to_end(&mut bytes)?;
+    with_ptrace(|| File::open(format!("/proc/{pid}/{name}")))?
+        .take(u64::MAX)
+        .read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 
 /// The target of the link `/proc/PID/name`.
 pub fn link(pid: Pid, name: &str) -> io::Result<Vec<u8>> {
-    with_ptrace(|| fs::read_link(format!("/proc/{pid}/{name}"))).map(|path| path.into_os_string().into_vec())
+    with_ptrace(|| fs::read_link(format!("/proc/{pid}/{name}")))
+        .map(|path| path.into_os_string().into_vec())
 }
 
 /// What the link `/proc/PID/name` leads to, held but not open for reading or writing.
 pub fn open_link(pid: Pid, name: &str) -> io::Result<OwnedFd> {
     let path = format!("/proc/{pid}/{name}");
-    Ok(with_ptrace(|| rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()))?)
+    Ok(with_ptrace(|| {
+        rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+    })?)
 }
 
 /// The strings of `cmdline` or `environ`.
@@ -62,7 +67,10 @@ pub fn stat(pid: Pid) -> io::Result<Stat> {
         // The name may hold any byte, parentheses included.
         let open = line.iter().position(|&byte| byte == b'(')?;
         let close = line.iter().rposition(|&byte| byte == b')')?;
-        let fields: Vec<&str> = str::from_utf8(line.get(close + 2..)?).ok()?.split(' ').collect();
+        let fields: Vec<&str> = str::from_utf8(line.get(close + 2..)?)
+            .ok()?
+            .split(' ')
+            .collect();
         Some(Stat {
             pid,
             name: line.get(open + 1..close)?.to_vec(),
@@ -105,7 +113,9 @@ pub struct Status {
 
 /// These signals as a set of the kind that [`Status`] holds.
 pub fn signal_mask(signals: &[i32]) -> u64 {
-    signals.iter().fold(0, |mask, signal| mask | 1u64.wrapping_shl(signal.wrapping_sub(1) as u32))
+    signals.iter().fold(0, |mask, signal| {
+        mask | 1u64.wrapping_shl(signal.wrapping_sub(1) as u32)
+    })
 }
 
 impl Status {
@@ -123,7 +133,11 @@ impl Status {
 pub fn status(tid: Pid) -> io::Result<Status> {
     let bytes = read(tid, "status")?;
     let text = String::from_utf8_lossy(&bytes);
-    let field = |name: &str| text.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
+    let field = |name: &str| {
+        text.lines()
+            .find_map(|line| line.strip_prefix(name))
+            .map(str::trim)
+    };
     let mask = |name: &str| u64::from_str_radix(field(name)?, 16).ok();
     let parse = || {
         let open = !mask("SigBlk:")? & !mask("SigIgn:")?;
@@ -154,27 +168,44 @@ pub fn folder(tid: Pid, fd: i32) -> io::Result<Vec<u8>> {
         static LAST: RefCell<[Option<(Pid, OwnedFd)>; 2]> = const { RefCell::new([None, None]) };
     }
     let is_current = fd == libc::AT_FDCWD;
-    let name = if is_current { "cwd".into() } else { fd.to_string() };
+    let name = if is_current {
+        "cwd".into()
+    } else {
+        fd.to_string()
+    };
     let read = |folder: &OwnedFd| {
         Ok(with_ptrace(|| rustix::fs::readlinkat(folder, &name, Vec::new()))?.into_bytes())
     };
     LAST.with_borrow_mut(|last| {
         let last = &mut last[usize::from(is_current)];
-        if let Some(Ok(path)) =
-            last.as_ref().filter(|(known, _)| *known == tid).map(|(_, folder)| read(folder))
+        if let Some(Ok(path)) = last
+            .as_ref()
+            .filter(|(known, _)| *known == tid)
+            .map(|(_, folder)| read(folder))
         {
             return Ok(path);
         }
         let place = format!("/proc/{tid}/{}", if is_current { "" } else { "fd" });
-        read(&last.insert((tid, rustix::fs::open(place, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?)).1)
+        read(
+            &last
+                .insert((
+                    tid,
+                    rustix::fs::open(place, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?,
+                ))
+                .1,
+        )
     })
 }
 
 /// Whether a thread has as many descriptors as its limit allows.
 pub fn is_out_of_descriptors(tid: Pid) -> bool {
-    let Ok(limit) = crate::process::descriptor_limit(tid) else { return false };
+    let Ok(limit) = crate::process::descriptor_limit(tid) else {
+        return false;
+    };
     // From the highest down, since the lowest free number is always given out first.
-    (0..limit.try_into().unwrap_or(i32::MAX)).rev().all(|fd| folder(tid, fd).is_ok())
+    (0..limit.try_into().unwrap_or(i32::MAX))
+        .rev()
+        .all(|fd| folder(tid, fd).is_ok())
 }
 
 /// The thread's umask, which is near the top of its status.
@@ -184,12 +215,21 @@ pub fn umask(tid: Pid) -> io::Result<u32> {
     }
     let mut head = [0; 96];
     LAST.with_borrow_mut(|last| {
-        match last.as_ref().filter(|(known, _)| *known == tid).map(|(_, file)| file.read_at(&mut head, 0)) {
+        match last
+            .as_ref()
+            .filter(|(known, _)| *known == tid)
+            .map(|(_, file)| file.read_at(&mut head, 0))
+        {
             Some(Ok(length)) => Ok(length),
-            _ => last.insert((tid, File::open(format!("/proc/{tid}/status"))?)).1.read_at(&mut head, 0),
+            _ => last
+                .insert((tid, File::open(format!("/proc/{tid}/status"))?))
+                .1
+                .read_at(&mut head, 0),
         }
     })?;
-    let digits = head.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(b"Umask:\t"));
+    let digits = head
+        .split(|&byte| byte == b'\n')
+        .find_map(|line| line.strip_prefix(b"Umask:\t"));
     let mask = digits.and_then(|digits| u32::from_str_radix(str::from_utf8(digits).ok()?, 8).ok());
     mask.ok_or_else(|| io::ErrorKind::InvalidData.into())
 }
@@ -198,16 +238,23 @@ pub fn umask(tid: Pid) -> io::Result<u32> {
 pub fn holds_pty(pid: Pid, number: u32) -> bool {
     let wanted = format!("tty-index:\t{number}");
     let is_it = |about: String| about.lines().any(|line| line == wanted);
-    entries(format!("/proc/{pid}/fdinfo")).any(|fd| with_ptrace(|| fs::read_to_string(fd)).is_ok_and(is_it))
+    entries(format!("/proc/{pid}/fdinfo"))
+        .any(|fd| with_ptrace(|| fs::read_to_string(fd)).is_ok_and(is_it))
 }
 
 fn entries(folder: String) -> impl Iterator<Item = PathBuf> {
-    with_ptrace(|| fs::read_dir(folder)).into_iter().flatten().flatten().map(|entry| entry.path())
+    with_ptrace(|| fs::read_dir(folder))
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
 }
 
 /// The threads of the process that this thread belongs to.
 pub fn threads(tid: Pid) -> Vec<Pid> {
-    entries(format!("/proc/{tid}/task")).filter_map(|task| task.file_name()?.to_str()?.parse().ok()).collect()
+    entries(format!("/proc/{tid}/task"))
+        .filter_map(|task| task.file_name()?.to_str()?.parse().ok())
+        .collect()
 }
 
 /// Every process beneath `root`, parents first. One that moves meanwhile can be missed.
@@ -217,7 +264,11 @@ pub fn descendants(root: Pid) -> Vec<Pid> {
     while let Some(pid) = found.get(next) {
         for task in entries(format!("/proc/{pid}/task")) {
             let children = fs::read_to_string(task.join("children")).unwrap_or_default();
-            found.extend(children.split_whitespace().filter_map(|child| child.parse::<Pid>().ok()));
+            found.extend(
+                children
+                    .split_whitespace()
+                    .filter_map(|child| child.parse::<Pid>().ok()),
+            );
         }
         next += 1;
     }
@@ -235,11 +286,21 @@ pub fn holds_socket(pid: Pid, inode: u32) -> bool {
 pub fn listening_ports(pid: Pid) -> Vec<u16> {
     // Its sockets may belong to another network than it does, so /proc's tables would miss them.
     let port = |entry: std::path::PathBuf| {
-        let socket = crate::process::descriptor(pid, entry.file_name()?.to_str()?.parse().ok()?).ok()?;
-        rustix::net::sockopt::socket_acceptconn(&socket).ok()?.then_some(())?;
-        Some(std::net::TcpListener::from(socket).local_addr().ok()?.port())
+        let socket =
+            crate::process::descriptor(pid, entry.file_name()?.to_str()?.parse().ok()?).ok()?;
+        rustix::net::sockopt::socket_acceptconn(&socket)
+            .ok()?
+            .then_some(())?;
+        Some(
+            std::net::TcpListener::from(socket)
+                .local_addr()
+                .ok()?
+                .port(),
+        )
     };
-    entries(format!("/proc/{pid}/fd")).filter_map(port).collect()
+    entries(format!("/proc/{pid}/fd"))
+        .filter_map(port)
+        .collect()
 }
 
 /// The major and minor number of the file system behind one of a process's mounts.
@@ -247,7 +308,11 @@ pub fn mount_device(pid: Pid, mount: u64) -> Option<(u32, u32)> {
     let table = read(pid, "mountinfo").ok()?;
     let prefix = format!("{mount} ");
     let table = String::from_utf8_lossy(&table);
-    let (major, minor) =
-        table.lines().find(|line| line.starts_with(&prefix))?.split(' ').nth(2)?.split_once(':')?;
+    let (major, minor) = table
+        .lines()
+        .find(|line| line.starts_with(&prefix))?
+        .split(' ')
+        .nth(2)?
+        .split_once(':')?;
     Some((major.parse().ok()?, minor.parse().ok()?))
 }

@@ -46,14 +46,24 @@ pub struct Registers {
 
 impl Registers {
     fn transfer(&mut self, request: libc::c_uint) -> io::Result<usize> {
-        let mut buffer =
-            libc::iovec { iov_base: self.values.as_mut_ptr().cast(), iov_len: size_of_val(&self.values) };
-        ptrace(request, self.tid, libc::NT_PRSTATUS as usize, &raw mut buffer as usize)?;
+        let mut buffer = libc::iovec {
+            iov_base: self.values.as_mut_ptr().cast(),
+            iov_len: size_of_val(&self.values),
+        };
+        ptrace(
+            request,
+            self.tid,
+            libc::NT_PRSTATUS as usize,
+            &raw mut buffer as usize,
+        )?;
         Ok(buffer.iov_len)
     }
 
     pub fn of(tid: Pid) -> io::Result<Self> {
-        let mut registers = Self { tid, values: [0; index::COUNT] };
+        let mut registers = Self {
+            tid,
+            values: [0; index::COUNT],
+        };
         if registers.transfer(libc::PTRACE_GETREGSET)? != size_of_val(&registers.values) {
             return Err(io::Error::other("it is a 32-bit program"));
         }
@@ -105,7 +115,11 @@ impl Registers {
 
     /// The call that the signal at which the thread has stopped may turn into `EINTR`.
     pub fn interrupted_call(&self) -> Option<Syscall> {
-        if self.result() == -i64::from(ERESTARTSYS) { self.current_call() } else { None }
+        if self.result() == -i64::from(ERESTARTSYS) {
+            self.current_call()
+        } else {
+            None
+        }
     }
 
     /// Has the interrupted call made again after the handler, whatever the handler's flags.
@@ -133,7 +147,10 @@ impl Registers {
     /// Has the thread stop again once the kernel has saved its state for the handler, where that can be mended.
     pub fn restart_after_handler(self) -> io::Result<Option<SignalFrame>> {
         crate::trace::interrupt(self.tid)?;
-        Ok(Some(SignalFrame { counter: self.counter(), first_argument: self.call().args[0] }))
+        Ok(Some(SignalFrame {
+            counter: self.counter(),
+            first_argument: self.call().args[0],
+        }))
     }
 }
 
@@ -160,9 +177,10 @@ impl SignalFrame {
             && holds(Self::COUNTER, self.counter.wrapping_add(Self::INSTRUCTION))
             && holds(Self::FIRST_ARGUMENT, -libc::EINTR as u64);
         if has_failed {
-            for (offset, value) in
-                [(Self::COUNTER, self.counter), (Self::FIRST_ARGUMENT, self.first_argument)]
-            {
+            for (offset, value) in [
+                (Self::COUNTER, self.counter),
+                (Self::FIRST_ARGUMENT, self.first_argument),
+            ] {
                 ptrace(
                     libc::PTRACE_POKEDATA,
                     tid,

@@ -7,7 +7,10 @@ use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
 fn set_of(signals: &[i32]) -> SigSet {
-    signals.iter().filter_map(|&signal| Signal::try_from(signal).ok()).collect()
+    signals
+        .iter()
+        .filter_map(|&signal| Signal::try_from(signal).ok())
+        .collect()
 }
 
 /// The signal mask of a thread.
@@ -17,7 +20,9 @@ pub struct Mask(SigSet);
 impl Mask {
     /// Blocks `signals` in this thread and those it starts. Returns the mask from before.
     pub fn block(signals: &[i32]) -> io::Result<Self> {
-        Ok(Self(set_of(signals).thread_swap_mask(SigmaskHow::SIG_BLOCK)?))
+        Ok(Self(
+            set_of(signals).thread_swap_mask(SigmaskHow::SIG_BLOCK)?,
+        ))
     }
 
     pub fn empty() -> Self {
@@ -40,12 +45,19 @@ impl Signals {
             unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
         }
         Mask::block(signals)?;
-        Ok(Self(SignalFd::with_flags(&set_of(signals), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?))
+        Ok(Self(SignalFd::with_flags(
+            &set_of(signals),
+            SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK,
+        )?))
     }
 
     /// The next pending signal, without waiting.
     pub fn take(&self) -> Option<i32> {
-        self.0.read_signal().ok().flatten().map(|info| info.ssi_signo as i32)
+        self.0
+            .read_signal()
+            .ok()
+            .flatten()
+            .map(|info| info.ssi_signo as i32)
     }
 }
 

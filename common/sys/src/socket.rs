@@ -8,8 +8,8 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
-    SendFlags,
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags,
 };
 
 use crate::{Pid, check};
@@ -26,7 +26,12 @@ pub fn send(socket: impl AsFd, mut bytes: &[u8], mut fds: &[BorrowedFd<'_>]) -> 
             return Err(io::Error::other("too many descriptors for one message"));
         }
         let sent = rustix::io::retry_on_intr(|| {
-            rustix::net::sendmsg(&socket, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL)
+            rustix::net::sendmsg(
+                &socket,
+                &[IoSlice::new(bytes)],
+                &mut control,
+                SendFlags::NOSIGNAL,
+            )
         })?;
         (bytes, fds) = (&bytes[sent..], &[]);
     }
@@ -38,7 +43,12 @@ pub fn receive(socket: impl AsFd, buffer: &mut [u8], fds: &mut Vec<OwnedFd>) -> 
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let received = rustix::io::retry_on_intr(|| {
-        rustix::net::recvmsg(&socket, &mut [IoSliceMut::new(buffer)], &mut control, RecvFlags::CMSG_CLOEXEC)
+        rustix::net::recvmsg(
+            &socket,
+            &mut [IoSliceMut::new(buffer)],
+            &mut control,
+            RecvFlags::CMSG_CLOEXEC,
+        )
     })?;
     for message in control.drain() {
         if let RecvAncillaryMessage::ScmRights(rights) = message {
@@ -64,7 +74,8 @@ fn option_words(socket: BorrowedFd<'_>, option: i32) -> io::Result<Vec<u32>> {
         let mut length = size_of_val(words.as_slice()) as libc::socklen_t;
         let (fd, buffer) = (socket.as_raw_fd(), words.as_mut_ptr().cast());
         // SAFETY: `length` is the size of `words`, and any bytes are valid in it.
-        let result = check(unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, option, buffer, &mut length) });
+        let result =
+            check(unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, option, buffer, &mut length) });
         words.resize(length as usize / size_of::<u32>(), 0);
         match result {
             Err(error) if error.raw_os_error() == Some(libc::ERANGE) => {}
@@ -76,7 +87,12 @@ fn option_words(socket: BorrowedFd<'_>, option: i32) -> io::Result<Vec<u32>> {
 pub fn peer(socket: impl AsFd) -> io::Result<Peer> {
     let groups = option_words(socket.as_fd(), libc::SO_PEERGROUPS)?;
     match option_words(socket.as_fd(), libc::SO_PEERCRED)?[..] {
-        [pid, uid, gid] => Ok(Peer { pid: pid as Pid, uid, gid, groups }),
+        [pid, uid, gid] => Ok(Peer {
+            pid: pid as Pid,
+            uid,
+            gid,
+            groups,
+        }),
         _ => Err(io::ErrorKind::InvalidData.into()),
     }
 }
@@ -86,14 +102,24 @@ pub fn by_short_name<T>(path: &Path, call: impl FnOnce(PathBuf) -> io::Result<T>
     let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else {
         return Err(io::ErrorKind::InvalidInput.into());
     };
-    let folder = File::options().read(true).custom_flags(libc::O_PATH).open(folder)?;
+    let folder = File::options()
+        .read(true)
+        .custom_flags(libc::O_PATH)
+        .open(folder)?;
     call(Path::new(&format!("/proc/self/fd/{}", folder.as_raw_fd())).join(name))
 }
 
 /// connect(2) with an address of any family.
 pub fn connect_raw(socket: BorrowedFd<'_>, address: &[u8]) -> io::Result<i64> {
     // SAFETY: the kernel only reads the address, within the length given.
-    check(unsafe { libc::syscall(libc::SYS_connect, socket.as_raw_fd(), address.as_ptr(), address.len()) })
+    check(unsafe {
+        libc::syscall(
+            libc::SYS_connect,
+            socket.as_raw_fd(),
+            address.as_ptr(),
+            address.len(),
+        )
+    })
 }
 
 /// Keeps a socket to this machine's own traffic.
@@ -110,7 +136,14 @@ pub fn bind_to_loopback(socket: BorrowedFd<'_>) -> io::Result<()> {
 /// bind(2) with an address of any family.
 pub fn bind_raw(socket: BorrowedFd<'_>, address: &[u8]) -> io::Result<i64> {
     // SAFETY: the kernel only reads the address, within the length given.
-    check(unsafe { libc::syscall(libc::SYS_bind, socket.as_raw_fd(), address.as_ptr(), address.len()) })
+    check(unsafe {
+        libc::syscall(
+            libc::SYS_bind,
+            socket.as_raw_fd(),
+            address.as_ptr(),
+            address.len(),
+        )
+    })
 }
 
 /// sendmsg(2) with an address and control data in the kernel's layout. Either may be empty.
@@ -121,13 +154,33 @@ pub fn send_raw(
     control: &[u8],
     flags: i32,
 ) -> io::Result<i64> {
-    let pointer = |bytes: &[u8]| if bytes.is_empty() { 0 } else { bytes.as_ptr() as usize };
+    let pointer = |bytes: &[u8]| {
+        if bytes.is_empty() {
+            0
+        } else {
+            bytes.as_ptr() as usize
+        }
+    };
     let vector = [data.as_ptr() as usize, data.len()];
     // `struct user_msghdr`, whose two `int` fields are each padded to a word.
-    let header =
-        [pointer(address), address.len(), vector.as_ptr() as usize, 1, pointer(control), control.len(), 0];
+    let header = [
+        pointer(address),
+        address.len(),
+        vector.as_ptr() as usize,
+        1,
+        pointer(control),
+        control.len(),
+        0,
+    ];
     // Zero-copy would leave the kernel reading `data` after it is freed.
     let flags = flags & !libc::MSG_ZEROCOPY | libc::MSG_NOSIGNAL;
     // SAFETY: the kernel only reads the buffers, which all outlive the call.
-    check(unsafe { libc::syscall(libc::SYS_sendmsg, socket.as_raw_fd(), header.as_ptr(), flags) })
+    check(unsafe {
+        libc::syscall(
+            libc::SYS_sendmsg,
+            socket.as_raw_fd(),
+            header.as_ptr(),
+            flags,
+        )
+    })
 }

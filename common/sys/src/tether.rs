@@ -15,7 +15,9 @@ impl Tether {
     fn new(thread: Option<rustix::process::Pid>) -> Option<Self> {
         let (mut here, before) = (CpuSet::new(), thread::sched_getaffinity(thread).ok()?);
         here.set(thread::sched_getcpu().min(CpuSet::MAX_CPU - 1));
-        thread::sched_setaffinity(thread, &here).ok().map(|()| Self { thread, before })
+        thread::sched_setaffinity(thread, &here)
+            .ok()
+            .map(|()| Self { thread, before })
     }
 
     pub fn of(tid: Pid) -> Option<Self> {

@@ -5,7 +5,12 @@ use std::io;
 use crate::registers::Registers;
 use crate::{Pid, check, creds, process};
 
-pub(crate) fn ptrace(request: libc::c_uint, pid: Pid, address: usize, data: usize) -> io::Result<()> {
+pub(crate) fn ptrace(
+    request: libc::c_uint,
+    pid: Pid,
+    address: usize,
+    data: usize,
+) -> io::Result<()> {
     // SAFETY: of the requests in this crate only GETREGSET, SETREGSET and GETEVENTMSG touch our memory, and
     // their callers pass buffers that live across the call.
     check(unsafe { libc::syscall(libc::SYS_ptrace, request, pid, address, data) }).map(drop)
@@ -73,7 +78,10 @@ mod arch {
     /// `mov edi, status; mov eax, 231; syscall; ud2; ud2`
     pub fn exit(status: u8) -> [u64; 2] {
         let first = [0xbf, status, 0, 0, 0, 0xb8, 231, 0];
-        [u64::from_le_bytes(first), u64::from_le_bytes([0, 0, 0x0f, 0x05, 0x0f, 0x0b, 0x0f, 0x0b])]
+        [
+            u64::from_le_bytes(first),
+            u64::from_le_bytes([0, 0, 0x0f, 0x05, 0x0f, 0x0b, 0x0f, 0x0b]),
+        ]
     }
 }
 
@@ -81,7 +89,10 @@ mod arch {
 mod arch {
     /// `mov x0, status; mov x8, 94; svc 0; udf 0`
     pub fn exit(status: u8) -> [u64; 2] {
-        [(0xd280_0000 | u64::from(status) << 5) | 0xd280_0bc8 << 32, 0xd400_0001]
+        [
+            (0xd280_0000 | u64::from(status) << 5) | 0xd280_0bc8 << 32,
+            0xd400_0001,
+        ]
     }
 }
 
@@ -96,14 +107,28 @@ pub struct Start {
 fn parse_stack(stack: &[u8], address: u64) -> Option<Start> {
     let string = |at: u64| {
         let bytes = stack.get(usize::try_from(at.checked_sub(address)?).ok()?..)?;
-        std::ffi::CStr::from_bytes_until_nul(bytes).ok().map(|string| string.to_bytes().to_vec())
+        std::ffi::CStr::from_bytes_until_nul(bytes)
+            .ok()
+            .map(|string| string.to_bytes().to_vec())
     };
-    let mut words = stack.as_chunks().0.iter().skip(1).map(|word| u64::from_ne_bytes(*word));
-    let arguments = words.by_ref().take_while(|&at| at != 0).map(string).collect::<Option<_>>()?;
+    let mut words = stack
+        .as_chunks()
+        .0
+        .iter()
+        .skip(1)
+        .map(|word| u64::from_ne_bytes(*word));
+    let arguments = words
+        .by_ref()
+        .take_while(|&at| at != 0)
+        .map(string)
+        .collect::<Option<_>>()?;
     words.by_ref().take_while(|&at| at != 0).for_each(drop);
-    let mut vector =
-        std::iter::from_fn(|| words.next().zip(words.next())).take_while(|&(key, _)| key != libc::AT_NULL);
-    Some(Start { arguments, invoked: string(vector.find(|&(key, _)| key == libc::AT_EXECFN)?.1)? })
+    let mut vector = std::iter::from_fn(|| words.next().zip(words.next()))
+        .take_while(|&(key, _)| key != libc::AT_NULL);
+    Some(Start {
+        arguments,
+        invoked: string(vector.find(|&(key, _)| key == libc::AT_EXECFN)?.1)?,
+    })
 }
 
 /// The arguments of a process at its exec stop, where it has one thread and shares no memory.
@@ -128,7 +153,12 @@ pub fn disarm(pid: Pid, status: u8) -> io::Result<()> {
     let entry = Registers::of(pid)?.counter() as usize;
     let mut words = arch::exit(status).into_iter().enumerate();
     words.try_for_each(|(index, word)| {
-        ptrace(libc::PTRACE_POKETEXT, pid, entry.wrapping_add(8 * index), word as usize)
+        ptrace(
+            libc::PTRACE_POKETEXT,
+            pid,
+            entry.wrapping_add(8 * index),
+            word as usize,
+        )
     })
 }
 

@@ -74,7 +74,9 @@ impl Type {
         let is_word = |more: &str, most: usize| {
             value.len() <= most
                 && value.starts_with(|first: char| first.is_ascii_alphanumeric())
-                && value.chars().all(|letter| letter.is_ascii_alphanumeric() || more.contains(letter))
+                && value
+                    .chars()
+                    .all(|letter| letter.is_ascii_alphanumeric() || more.contains(letter))
         };
         match self {
             Self::Service => {
@@ -83,11 +85,15 @@ impl Type {
                     !SPARED_UNITS.iter().any(|spared| value.starts_with(spared)),
                     "no action may touch that service"
                 );
-                return Ok(format!("{}.service", value.strip_suffix(".service").unwrap_or(value)));
+                return Ok(format!(
+                    "{}.service",
+                    value.strip_suffix(".service").unwrap_or(value)
+                ));
             }
             // To apt a final hyphen means "remove", and both managers install a file by its suffix.
             Self::Package => ensure!(
-                is_word("._+-", 100) && !["-", ".deb", ".rpm"].iter().any(|end| value.ends_with(end)),
+                is_word("._+-", 100)
+                    && !["-", ".deb", ".rpm"].iter().any(|end| value.ends_with(end)),
                 "it is no name of a package"
             ),
             Self::Interface => ensure!(is_word("._-", 15), "it is no name of an interface"),
@@ -101,7 +107,10 @@ impl Type {
                 choices.join(", ")
             ),
             Self::Between(least, most) => {
-                let number = value.parse().ok().filter(|number| (*least..=*most).contains(number));
+                let number = value
+                    .parse()
+                    .ok()
+                    .filter(|number| (*least..=*most).contains(number));
                 return number
                     .map(|number: i64| number.to_string())
                     .with_context(|| format!("it must be from {least} to {most}"));
@@ -113,27 +122,48 @@ impl Type {
 
 impl Action {
     /// Fills in `template`, which is this action's command or its test's. A value never splits an argument.
-    pub fn render(&self, template: &[String], given: &BTreeMap<String, String>) -> Result<Vec<String>> {
-        if let Some(unknown) = given.keys().find(|name| !self.parameters.contains_key(*name)) {
+    pub fn render(
+        &self,
+        template: &[String],
+        given: &BTreeMap<String, String>,
+    ) -> Result<Vec<String>> {
+        if let Some(unknown) = given
+            .keys()
+            .find(|name| !self.parameters.contains_key(*name))
+        {
             bail!("{} has no parameter `{}`", self.id, text::visible(unknown));
         }
-        self.parameters.iter().try_fold(template.to_vec(), |words, (name, kind)| {
-            let value = given.get(name).with_context(|| format!("{} needs {name}=VALUE", self.id))?;
-            let value = kind
-                .check(value)
-                .with_context(|| text::shortened(text::visible(format!("{name}={value}")), 300))?;
-            Ok(words.iter().map(|word| word.replace(&format!("{{{name}}}"), &value)).collect())
-        })
+        self.parameters
+            .iter()
+            .try_fold(template.to_vec(), |words, (name, kind)| {
+                let value = given
+                    .get(name)
+                    .with_context(|| format!("{} needs {name}=VALUE", self.id))?;
+                let value = kind.check(value).with_context(|| {
+                    text::shortened(text::visible(format!("{name}={value}")), 300)
+                })?;
+                Ok(words
+                    .iter()
+                    .map(|word| word.replace(&format!("{{{name}}}"), &value))
+                    .collect())
+            })
     }
 
     /// Whether its program is on this machine.
     pub fn is_installed(&self) -> bool {
-        let has = |program| SEARCH_PATH.split(':').any(|folder| Path::new(folder).join(program).is_file());
+        let has = |program| {
+            SEARCH_PATH
+                .split(':')
+                .any(|folder| Path::new(folder).join(program).is_file())
+        };
         self.argv.first().is_some_and(has)
     }
 
     fn validate(&self) -> Result<()> {
-        for argv in [&self.argv].into_iter().chain(self.test.as_ref().map(|test| &test.argv)) {
+        for argv in [&self.argv]
+            .into_iter()
+            .chain(self.test.as_ref().map(|test| &test.argv))
+        {
             let program = argv
                 .first()
                 .filter(|program| !program.contains('{'))
@@ -150,10 +180,18 @@ pub struct Catalogue(pub Vec<Action>);
 
 impl Catalogue {
     fn add(&mut self, written: &str) -> Result<()> {
-        let File { version, action: actions } = toml::from_str(written.trim_start_matches('\u{feff}'))?;
-        ensure!(version.is_none_or(|version| version == 1), "this warden reads version 1");
+        let File {
+            version,
+            action: actions,
+        } = toml::from_str(written.trim_start_matches('\u{feff}'))?;
+        ensure!(
+            version.is_none_or(|version| version == 1),
+            "this warden reads version 1"
+        );
         for action in actions {
-            action.validate().with_context(|| text::visible(&action.id))?;
+            action
+                .validate()
+                .with_context(|| text::visible(&action.id))?;
             ensure!(
                 self.find(&action.id).is_err(),
                 "there is an action {} already",
@@ -166,12 +204,21 @@ impl Catalogue {
 
     /// The built-in actions, and the administrator's.
     pub fn load() -> Result<Self> {
-        let (mut catalogue, folder) = (Self(Vec::new()), Path::new(places::SYSTEM_CONFIG).join("actions.d"));
-        catalogue.add(include_str!("builtin.toml"))?;
-        let files = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-        let mut files = Vec::from_iter(
-            files.filter(|file| file.extension().is_some_and(|extension| extension == "toml")),
+        let (mut catalogue, folder) = (
+            Self(Vec::new()),
+            Path::new(places::SYSTEM_CONFIG).join("actions.d"),
         );
+        catalogue.add(include_str!("builtin.toml"))?;
+        let files = folder
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path());
+        let mut files = Vec::from_iter(files.filter(|file| {
+            file.extension()
+                .is_some_and(|extension| extension == "toml")
+        }));
         files.sort();
         for file in files {
             let mut add = || {
@@ -195,7 +242,10 @@ impl Catalogue {
                 text::shortened(text::visible(id), 100)
             )
         };
-        self.0.iter().find(|action| action.id.eq_ignore_ascii_case(id)).with_context(unlisted)
+        self.0
+            .iter()
+            .find(|action| action.id.eq_ignore_ascii_case(id))
+            .with_context(unlisted)
     }
 }
 
@@ -209,19 +259,32 @@ mod tests {
         catalogue.add(include_str!("builtin.toml")).unwrap();
         let last = |id: &str, name: &str, value: &str| {
             let action = catalogue.find(id).unwrap();
-            action.render(&action.argv, &[(name.into(), value.into())].into()).ok()?.pop()
+            action
+                .render(&action.argv, &[(name.into(), value.into())].into())
+                .ok()?
+                .pop()
         };
         assert_eq!(last("pkg.apt.install", "package", "g++").unwrap(), "g++");
-        assert_eq!(last("sys.service.restart", "unit", "reboot.target").unwrap(), "reboot.target.service");
-        for value in ["", "-y", "a b", "./a", "a.deb", "libc6-", "a*", "$HOME", "%n", "a;b"] {
+        assert_eq!(
+            last("sys.service.restart", "unit", "reboot.target").unwrap(),
+            "reboot.target.service"
+        );
+        for value in [
+            "", "-y", "a b", "./a", "a.deb", "libc6-", "a*", "$HOME", "%n", "a;b",
+        ] {
             assert_eq!(last("pkg.apt.install", "package", value), None, "{value}");
         }
         assert_eq!(
-            [last("sys.service.restart", "unit", "wardend"), last("sys.service.restart", "other", "x")],
+            [
+                last("sys.service.restart", "unit", "wardend"),
+                last("sys.service.restart", "other", "x")
+            ],
             [None, None]
         );
         assert!(
-            catalogue.add("[[action]]\nid='x'\neffect=''\nrisk='low'\nargv=['/bin/sh','-c','id']").is_err()
+            catalogue
+                .add("[[action]]\nid='x'\neffect=''\nrisk='low'\nargv=['/bin/sh','-c','id']")
+                .is_err()
         );
     }
 }

@@ -41,15 +41,32 @@ pub struct Alert {
 
 impl std::fmt::Display for Alert {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(out, "{} (found at {:.0})", text::visible(&self.text), self.time)
+        write!(
+            out,
+            "{} (found at {:.0})",
+            text::visible(&self.text),
+            self.time
+        )
     }
 }
 
 /// The files in the state folder that would be made anew if they were missing, each with what its loss means.
 const REMADE: [(&str, Concern, &str); 3] = [
-    (JOURNAL_FOLDER, Concern::Journal, "the journal's entries are gone"),
-    ("phone/devices.json", Concern::Phone, "the paired and revoked devices are forgotten; pair them again"),
-    ("phone/web.json", Concern::Phone, "the phone app gets a new certificate and a new key for Web Push"),
+    (
+        JOURNAL_FOLDER,
+        Concern::Journal,
+        "the journal's entries are gone",
+    ),
+    (
+        "phone/devices.json",
+        Concern::Phone,
+        "the paired and revoked devices are forgotten; pair them again",
+    ),
+    (
+        "phone/web.json",
+        Concern::Phone,
+        "the phone app gets a new certificate and a new key for Web Push",
+    ),
 ];
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -72,16 +89,26 @@ impl Alerts {
     /// Reads those of a state folder, and changes nothing.
     pub fn read(state: &Path) -> Self {
         let file = state.join(FILE);
-        let empty = Content { version: VERSION, ..Content::default() };
+        let empty = Content {
+            version: VERSION,
+            ..Content::default()
+        };
         let read = match fs::read(&file) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(empty.clone()),
             bytes => bytes.and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)),
         };
         let content = read.as_ref().map_or(empty, Content::clone);
-        let mut alerts = Self { state: state.into(), saved: content.clone(), content };
+        let mut alerts = Self {
+            state: state.into(),
+            saved: content.clone(),
+            content,
+        };
         if let Err(error) = read {
             let file = text::path(&file);
-            alerts.raise(Concern::Alerts, format!("{file} cannot be read, so alerts may be lost: {error}"));
+            alerts.raise(
+                Concern::Alerts,
+                format!("{file} cannot be read, so alerts may be lost: {error}"),
+            );
         }
         alerts
     }
@@ -105,12 +132,18 @@ impl Alerts {
     pub fn raise(&mut self, concern: Concern, text: String) {
         let has_room = self.list().len() < MAX_ALERTS || !self.has(concern);
         if has_room && !self.list().iter().any(|alert| alert.text == text) {
-            self.content.alerts.push(Alert { time: Timestamp::now(), concern, text });
+            self.content.alerts.push(Alert {
+                time: Timestamp::now(),
+                concern,
+                text,
+            });
         }
     }
 
     pub fn remove(&mut self, acknowledged: &[Alert]) {
-        self.content.alerts.retain(|alert| !acknowledged.contains(alert));
+        self.content
+            .alerts
+            .retain(|alert| !acknowledged.contains(alert));
     }
 
     /// Raises an alert for each file that has gone since the last look, and gives their texts.
@@ -138,7 +171,8 @@ impl Alerts {
         if earlier == first_key {
             return None;
         }
-        let change = format!("the journal that began under the key {earlier} has given way to another");
+        let change =
+            format!("the journal that began under the key {earlier} has given way to another");
         self.raise(Concern::Journal, change.clone());
         Some(change)
     }

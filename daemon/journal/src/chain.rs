@@ -22,13 +22,29 @@ fn seal(hash: &str, signature: Option<&str>) -> String {
 
 /// Whether a line is signed is hashed too, so that a signature cannot be removed unnoticed.
 fn digest(body: &[u8], signed: bool) -> String {
-    hex::encode(Sha256::new().chain_update(body).chain_update([if signed { b'S' } else { b'-' }]).finalize())
+    hex::encode(
+        Sha256::new()
+            .chain_update(body)
+            .chain_update([if signed { b'S' } else { b'-' }])
+            .finalize(),
+    )
 }
 
 /// The line that records `event` after `last`, and the link that it makes.
-pub fn extend(last: &Link, event: Event, key: Option<&SigningKey>) -> serde_json::Result<(Vec<u8>, Link)> {
+pub fn extend(
+    last: &Link,
+    event: Event,
+    key: Option<&SigningKey>,
+) -> serde_json::Result<(Vec<u8>, Link)> {
     let seq = last.seq + 1;
-    let entry = Entry { v: FORMAT, seq, event, prev: last.hash.clone(), hash: String::new(), sig: None };
+    let entry = Entry {
+        v: FORMAT,
+        seq,
+        event,
+        prev: last.hash.clone(),
+        hash: String::new(),
+        sig: None,
+    };
     let mut line = serde_json::to_vec(&entry)?;
     line.pop();
     let hash = digest(&line, key.is_some());
@@ -46,9 +62,14 @@ pub fn follow(last: &Link, entry: &Entry) -> Result<Link, String> {
             entry.seq
         ))
     } else if entry.prev != last.hash {
-        Err(format!("entry {expected} does not follow from the one before it, which was replaced"))
+        Err(format!(
+            "entry {expected} does not follow from the one before it, which was replaced"
+        ))
     } else {
-        Ok(Link { seq: entry.seq, hash: entry.hash.clone() })
+        Ok(Link {
+            seq: entry.seq,
+            hash: entry.hash.clone(),
+        })
     }
 }
 
@@ -56,12 +77,22 @@ pub fn follow(last: &Link, entry: &Entry) -> Result<Link, String> {
 pub fn authenticate(line: &[u8], entry: &Entry, key: &VerifyingKey) -> Result<(), String> {
     let body = line.strip_suffix(seal(&entry.hash, entry.sig.as_deref()).as_bytes());
     if entry.v > FORMAT {
-        Err(format!("entry {} has format {}, which needs a newer warden", entry.seq, entry.v))
+        Err(format!(
+            "entry {} has format {}, which needs a newer warden",
+            entry.seq, entry.v
+        ))
     } else if line.ends_with(b"\r\n") {
         Err("its line ends were changed to CRLF".into())
     } else if body.is_none_or(|body| digest(body, entry.sig.is_some()) != entry.hash) {
-        Err(format!("entry {} was edited: it does not match its hash", entry.seq))
-    } else if entry.sig.as_ref().is_some_and(|sig| !is_signed(key, &entry_message(&entry.hash), sig)) {
+        Err(format!(
+            "entry {} was edited: it does not match its hash",
+            entry.seq
+        ))
+    } else if entry
+        .sig
+        .as_ref()
+        .is_some_and(|sig| !is_signed(key, &entry_message(&entry.hash), sig))
+    {
         Err(format!(
             "the signature of entry {} is wrong: it or those just before it were rewritten",
             entry.seq
@@ -85,13 +116,31 @@ pub struct Head {
 
 impl Head {
     fn message(&self) -> String {
-        let Self { v, pruned, last, length, .. } = self;
-        format!("warden journal head {v} {} {} {} {} {length}", pruned.seq, pruned.hash, last.seq, last.hash)
+        let Self {
+            v,
+            pruned,
+            last,
+            length,
+            ..
+        } = self;
+        format!(
+            "warden journal head {v} {} {} {} {} {length}",
+            pruned.seq, pruned.hash, last.seq, last.hash
+        )
     }
 
     pub fn new(pruned: Link, last: Link, length: u64, key: &SigningKey) -> Self {
-        let head = Self { v: FORMAT, pruned, last, length, sig: String::new() };
-        Self { sig: sign(key, &head.message()), ..head }
+        let head = Self {
+            v: FORMAT,
+            pruned,
+            last,
+            length,
+            sig: String::new(),
+        };
+        Self {
+            sig: sign(key, &head.message()),
+            ..head
+        }
     }
 
     pub fn is_authentic(&self, key: &VerifyingKey) -> bool {

@@ -25,7 +25,12 @@ pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     // A draft of its own for each file, so that SELinux can label the key by its name.
     let mut draft = path.as_os_str().to_owned();
     draft.push(".draft");
-    let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+    let mut file = File::options()
+        .write(true)
+        .create(true)
+        .truncate(true)
+        .mode(0o600)
+        .open(&draft)?;
     file.write_all(content)?;
     file.sync_data()?;
     fs::rename(draft, path)
@@ -33,12 +38,18 @@ pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
 
 /// Part of the name of what is kept as evidence.
 pub fn damaged_now() -> String {
-    format!("damaged-{}", Timestamp::now().strftime("%Y%m%dT%H%M%S%.6fZ"))
+    format!(
+        "damaged-{}",
+        Timestamp::now().strftime("%Y%m%dT%H%M%S%.6fZ")
+    )
 }
 
 impl Files {
     pub fn at(path: &Path) -> Self {
-        Self { current: path.into(), anchor: path.into() }
+        Self {
+            current: path.into(),
+            anchor: path.into(),
+        }
     }
 
     pub fn beside(&self, extension: &str) -> PathBuf {
@@ -46,35 +57,55 @@ impl Files {
     }
 
     pub fn folder(&self) -> &Path {
-        self.current.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+        self.current
+            .parent()
+            .filter(|folder| !folder.as_os_str().is_empty())
+            .unwrap_or(Path::new("."))
     }
 
     fn stem(&self) -> String {
-        self.current.file_stem().unwrap_or_default().to_string_lossy().into_owned()
+        self.current
+            .file_stem()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned()
     }
 
     pub fn rotated_name(&self, last: u64) -> PathBuf {
-        self.current.with_file_name(format!("{}-{last:012}.jsonl", self.stem()))
+        self.current
+            .with_file_name(format!("{}-{last:012}.jsonl", self.stem()))
     }
 
     /// The rotated files, oldest first, each with the number of its last entry.
     pub fn rotated(&self) -> Vec<(u64, PathBuf)> {
         let prefix = format!("{}-", self.stem());
-        let number = |name: &str| name.strip_prefix(&prefix)?.strip_suffix(".jsonl")?.parse().ok();
+        let number = |name: &str| {
+            name.strip_prefix(&prefix)?
+                .strip_suffix(".jsonl")?
+                .parse()
+                .ok()
+        };
         let entries = fs::read_dir(self.folder()).into_iter().flatten().flatten();
-        let mut files: Vec<_> =
-            entries.filter_map(|entry| Some((number(entry.file_name().to_str()?)?, entry.path()))).collect();
+        let mut files: Vec<_> = entries
+            .filter_map(|entry| Some((number(entry.file_name().to_str()?)?, entry.path())))
+            .collect();
         files.sort();
         files
     }
 
     /// The rotated files, and then the current one.
     pub fn entry_files(&self) -> Vec<PathBuf> {
-        self.rotated().into_iter().map(|(_, path)| path).chain([self.current.clone()]).collect()
+        self.rotated()
+            .into_iter()
+            .map(|(_, path)| path)
+            .chain([self.current.clone()])
+            .collect()
     }
 
     pub fn has_entries(&self) -> bool {
-        self.entry_files().iter().any(|path| fs::metadata(path).is_ok_and(|file| file.len() > 0))
+        self.entry_files()
+            .iter()
+            .any(|path| fs::metadata(path).is_ok_and(|file| file.len() > 0))
     }
 
     /// Whether a journal has been begun here.
@@ -83,7 +114,10 @@ impl Files {
     }
 
     pub fn make_folder(&self) -> io::Result<()> {
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(self.folder())
+        fs::DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(self.folder())
     }
 
     pub fn sync_folder(&self) -> io::Result<()> {
@@ -92,15 +126,18 @@ impl Files {
 
     /// Renames the head or a key, if it exists, so that writing a new one destroys no evidence.
     pub fn keep_aside(&self, extension: &str) -> io::Result<()> {
-        match fs::rename(self.beside(extension), self.beside(&format!("{extension}.{}", damaged_now()))) {
+        match fs::rename(
+            self.beside(extension),
+            self.beside(&format!("{extension}.{}", damaged_now())),
+        ) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
             result => result,
         }
     }
 
     pub fn head(&self, keys: &PublicKeys) -> Result<Head, String> {
-        let bytes =
-            fs::read(self.beside("head")).map_err(|error| format!("the head cannot be read: {error}"))?;
+        let bytes = fs::read(self.beside("head"))
+            .map_err(|error| format!("the head cannot be read: {error}"))?;
         let head = serde_json::from_slice::<Head>(&bytes).ok();
         head.filter(|head| head.is_authentic(keys.of_entry(head.last.seq)))
             .ok_or_else(|| "the head was edited, or signed with another key".into())

@@ -15,13 +15,19 @@ use crate::search;
 pub type ChangeTime = (i64, i64);
 
 fn change_time(path: &Path) -> Option<ChangeTime> {
-    fs::metadata(path).ok().map(|file| (file.ctime(), file.ctime_nsec()))
+    fs::metadata(path)
+        .ok()
+        .map(|file| (file.ctime(), file.ctime_nsec()))
 }
 
 /// The writer's last act is to write the head. So a file of entries that changed later was changed by another, or
 /// is as a crash left it. Gives the time of the latest such change.
 pub fn changed_after_head(files: &Files) -> Option<ChangeTime> {
-    let latest = files.entry_files().iter().filter_map(|path| change_time(path)).max()?;
+    let latest = files
+        .entry_files()
+        .iter()
+        .filter_map(|path| change_time(path))
+        .max()?;
     (Some(latest) > change_time(&files.beside("head"))).then_some(latest)
 }
 
@@ -49,7 +55,8 @@ pub fn examine(path: &Path) -> Option<String> {
             let (file, mishap) = (text::path(files.beside("key")), private.mishap());
             return Some(format!("the journal's key, {file}, was {mishap}"));
         }
-        if changed_after_head(&files).is_none() && !has_gap(&files, head.pruned.seq, head.last.seq) {
+        if changed_after_head(&files).is_none() && !has_gap(&files, head.pruned.seq, head.last.seq)
+        {
             return None;
         }
     }

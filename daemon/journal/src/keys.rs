@@ -47,14 +47,19 @@ pub fn encode(key: &VerifyingKey) -> String {
 }
 
 pub fn read_private(path: &Path) -> io::Result<Stored<SigningKey>> {
-    Stored::read(path, |text| match text.split_whitespace().collect::<Vec<_>>()[..] {
-        [PRIVATE_LABEL, digits] => Some(SigningKey::from_bytes(&decode(digits)?)),
-        _ => None,
+    Stored::read(path, |text| {
+        match text.split_whitespace().collect::<Vec<_>>()[..] {
+            [PRIVATE_LABEL, digits] => Some(SigningKey::from_bytes(&decode(digits)?)),
+            _ => None,
+        }
     })
 }
 
 pub fn write_private(path: &Path, key: &SigningKey) -> io::Result<()> {
-    replace(path, format!("{PRIVATE_LABEL} {}\n", hex::encode(key.as_bytes())).as_bytes())
+    replace(
+        path,
+        format!("{PRIVATE_LABEL} {}\n", hex::encode(key.as_bytes())).as_bytes(),
+    )
 }
 
 pub fn generate() -> io::Result<SigningKey> {
@@ -79,17 +84,27 @@ pub struct PublicKeys {
 
 impl PublicKeys {
     pub fn new(first: VerifyingKey) -> Self {
-        Self { first, successors: Vec::new() }
+        Self {
+            first,
+            successors: Vec::new(),
+        }
     }
 
     fn parse(text: &str) -> Option<Self> {
         let key = |digits| VerifyingKey::from_bytes(&decode(digits)?).ok();
         let words: Vec<&str> = text.split_whitespace().collect();
-        let [PUBLIC_LABEL, first, later @ ..] = &words[..] else { return None };
+        let [PUBLIC_LABEL, first, later @ ..] = &words[..] else {
+            return None;
+        };
         let mut keys = Self::new(key(first)?);
         for line in later.chunks(4) {
-            let [PUBLIC_LABEL, digits, "from", entry] = line else { return None };
-            keys.successors.push(Successor { key: key(digits)?, first_entry: entry.parse().ok()? });
+            let [PUBLIC_LABEL, digits, "from", entry] = line else {
+                return None;
+            };
+            keys.successors.push(Successor {
+                key: key(digits)?,
+                first_entry: entry.parse().ok()?,
+            });
         }
         Some(keys)
     }
@@ -108,7 +123,10 @@ impl PublicKeys {
 
     /// The key that signs entry `seq`, and a head that ends there.
     pub fn of_entry(&self, seq: u64) -> &VerifyingKey {
-        let successor = self.successors.iter().rfind(|successor| successor.first_entry <= seq);
+        let successor = self
+            .successors
+            .iter()
+            .rfind(|successor| successor.first_entry <= seq);
         successor.map_or(&self.first, |successor| &successor.key)
     }
 
@@ -133,15 +151,24 @@ pub fn own_key(path: &Path) -> io::Result<OwnKey> {
         bytes => String::from_utf8_lossy(&bytes?).into_owned(),
     };
     let own = match read_private(path)? {
-        Stored::Found(key) => OwnKey { key, replaces_lost: false },
+        Stored::Found(key) => OwnKey {
+            key,
+            replaces_lost: false,
+        },
         Stored::Damaged => {
             let advice = "restore it, or remove it to have a new one made";
-            return Err(io::Error::other(format!("{} is not a warden key; {advice}", path.display())));
+            return Err(io::Error::other(format!(
+                "{} is not a warden key; {advice}",
+                path.display()
+            )));
         }
         Stored::Missing => {
             let key = generate()?;
             write_private(path, &key)?;
-            OwnKey { key, replaces_lost: !listed.is_empty() }
+            OwnKey {
+                key,
+                replaces_lost: !listed.is_empty(),
+            }
         }
     };
     let public = encode(&own.key.verifying_key());
@@ -149,7 +176,10 @@ pub fn own_key(path: &Path) -> io::Result<OwnKey> {
         if !listed.is_empty() && !listed.ends_with('\n') {
             listed.push('\n');
         }
-        replace(&public_file, format!("{listed}{PUBLIC_LABEL} {public}\n").as_bytes())?;
+        replace(
+            &public_file,
+            format!("{listed}{PUBLIC_LABEL} {public}\n").as_bytes(),
+        )?;
     }
     Ok(own)
 }

@@ -29,5 +29,12 @@ const MAX_LINE: u64 = 1 << 20;
 
 /// The entry for something that was found wrong with the journal's own files.
 fn finding(event: EventName, reason: String) -> Event {
-    Event::now(event, Status::Failed, Details { reason: Some(reason), ..Details::default() })
+    Event::now(
+        event,
+        Status::Failed,
+        Details {
+            reason: Some(reason),
+            ..Details::default()
+        },
+    )
 }

@@ -40,12 +40,21 @@ impl Walk {
 
     fn fault(&mut self, file: &Path, line: Option<u64>, problem: String) {
         let seq = line.map(|_| self.last_seq() + 1);
-        self.report.fault.get_or_insert(Fault { file: text::path(file), line, seq, problem });
+        self.report.fault.get_or_insert(Fault {
+            file: text::path(file),
+            line,
+            seq,
+            problem,
+        });
     }
 
     fn check(&mut self, line: &[u8], entry: Option<&Entry>) -> Result<(), String> {
-        let Some(keys) = &self.keys else { return Ok(()) };
-        let link = self.link.get_or_insert_with(|| entry.map(link_before).unwrap_or_default());
+        let Some(keys) = &self.keys else {
+            return Ok(());
+        };
+        let link = self
+            .link
+            .get_or_insert_with(|| entry.map(link_before).unwrap_or_default());
         let expected = link.seq + 1;
         let recorded = self.head.as_ref().map(|head| &head.last);
         let is_unsynced = recorded.is_none_or(|last| expected > last.seq);
@@ -53,23 +62,32 @@ impl Walk {
             self.report.unsigned_bytes += line.len() as u64;
             return Ok(());
         }
-        let entry =
-            entry.ok_or_else(|| format!("entry {expected} was edited or cut: this line is not an entry"))?;
+        let entry = entry.ok_or_else(|| {
+            format!("entry {expected} was edited or cut: this line is not an entry")
+        })?;
         let key = keys.of_entry(entry.seq);
         authenticate(line, entry, key)?;
         let next = follow(link, entry)?;
         if recorded.is_some_and(|last| next.seq == last.seq && next != *last) {
-            return Err(format!("entry {expected} is not the one that the head records"));
+            return Err(format!(
+                "entry {expected} is not the one that the head records"
+            ));
         }
         // Otherwise a later key could vouch for entries in the name of an earlier one.
         if entry.sig.is_none() && keys.of_entry(expected + 1) != key {
-            return Err(format!("entry {expected} is the last under its key, which has not signed it"));
+            return Err(format!(
+                "entry {expected} is the last under its key, which has not signed it"
+            ));
         }
         if entry.event.event == EventName::JournalDamaged {
             let found = entry.event.details.reason.as_deref().unwrap_or_default();
-            return Err(format!("wardend found the journal damaged before entry {expected}: {found}"));
+            return Err(format!(
+                "wardend found the journal damaged before entry {expected}: {found}"
+            ));
         }
-        self.proofs.check(&entry.event).map_err(|problem| format!("entry {expected} {problem}"))?;
+        self.proofs
+            .check(&entry.event)
+            .map_err(|problem| format!("entry {expected} {problem}"))?;
         *link = next;
         self.unsigned_entries += 1;
         self.report.unsigned_bytes += line.len() as u64;
@@ -86,15 +104,21 @@ impl Walk {
         for successor in &keys.successors {
             let last_entry = successor.first_entry.saturating_sub(1);
             if (head.pruned.seq..head.last.seq).contains(&last_entry) {
-                self.report
-                    .earlier_keys
-                    .push(EarlierKey { key: encode(keys.of_entry(last_entry)), last_entry });
+                self.report.earlier_keys.push(EarlierKey {
+                    key: encode(keys.of_entry(last_entry)),
+                    last_entry,
+                });
             }
         }
     }
 
     /// Walks one file. Returns how many lines it has, unless `visit` ends the walk.
-    fn file(&mut self, path: &Path, file: io::Result<File>, visit: &mut Visit<'_>) -> ControlFlow<(), u64> {
+    fn file(
+        &mut self,
+        path: &Path,
+        file: io::Result<File>,
+        visit: &mut Visit<'_>,
+    ) -> ControlFlow<(), u64> {
         let (mut line, mut number) = (Vec::new(), 0);
         let result = file.map(BufReader::new).and_then(|mut reader| {
             while next_line(&mut reader, &mut line)? {
@@ -111,7 +135,11 @@ impl Walk {
             Ok(ControlFlow::Continue(number))
         });
         result.unwrap_or_else(|error| {
-            let state = if error.kind() == io::ErrorKind::NotFound { "is missing" } else { "cannot be read" };
+            let state = if error.kind() == io::ErrorKind::NotFound {
+                "is missing"
+            } else {
+                "cannot be read"
+            };
             self.fault(path, None, format!("the journal file {state}: {error}"));
             self.keys = None;
             ControlFlow::Continue(number)
@@ -122,7 +150,10 @@ impl Walk {
 /// The place in the chain that an entry claims to follow.
 pub(crate) fn link_before(entry: &Entry) -> Link {
     // So that counting on from it cannot overflow.
-    Link { seq: entry.seq.clamp(1, u64::MAX / 2) - 1, hash: entry.prev.clone() }
+    Link {
+        seq: entry.seq.clamp(1, u64::MAX / 2) - 1,
+        hash: entry.prev.clone(),
+    }
 }
 
 type Visit<'a> = dyn FnMut(Entry) -> ControlFlow<()> + 'a;
@@ -137,8 +168,14 @@ pub(crate) fn snapshot(files: &Files) -> (Anchor, Vec<Opened>) {
             Anchor::Whole(_, head) => head.pruned.seq,
             _ => 0,
         };
-        let kept = rotated.iter().filter(|(last, _)| *last > pruned).map(|(_, path)| path);
-        let opened = kept.chain([&files.current]).map(|path| (path.clone(), File::open(path))).collect();
+        let kept = rotated
+            .iter()
+            .filter(|(last, _)| *last > pruned)
+            .map(|(_, path)| path);
+        let opened = kept
+            .chain([&files.current])
+            .map(|path| (path.clone(), File::open(path)))
+            .collect();
         if files.rotated() == rotated {
             return (anchor, opened);
         }
@@ -170,8 +207,15 @@ type Opened = (PathBuf, io::Result<File>);
 /// Verifies the journal at `path` against the head and public key that lie beside `anchor`.
 ///
 /// `visit` sees every line that parses as an entry, oldest first, those after a fault too.
-pub fn read(path: &Path, anchor: &Path, mut visit: impl FnMut(Entry) -> ControlFlow<()>) -> Verification {
-    let files = Files { current: path.into(), anchor: anchor.into() };
+pub fn read(
+    path: &Path,
+    anchor: &Path,
+    mut visit: impl FnMut(Entry) -> ControlFlow<()>,
+) -> Verification {
+    let files = Files {
+        current: path.into(),
+        anchor: anchor.into(),
+    };
     let (anchor, opened) = snapshot(&files);
     let mut walk = Walk::default();
     match anchor {
@@ -198,9 +242,13 @@ pub fn read(path: &Path, anchor: &Path, mut visit: impl FnMut(Entry) -> ControlF
     let found = walk.last_seq();
     let recorded = walk.head.as_ref().map_or(0, |head| head.last.seq);
     if found < recorded {
-        let problem =
-            format!("the tail was cut: it ends after entry {found}, but the head records entry {recorded}");
+        let problem = format!(
+            "the tail was cut: it ends after entry {found}, but the head records entry {recorded}"
+        );
         walk.fault(path, Some(lines + 1), problem);
     }
-    Verification { signers: walk.proofs.signers, ..walk.report }
+    Verification {
+        signers: walk.proofs.signers,
+        ..walk.report
+    }
 }

@@ -29,12 +29,19 @@ pub fn recall(
             block.resize((end - start) as usize, 0);
             file.read_exact_at(&mut block, start)?;
             // The first line may be cut, and is left for the next block.
-            let cut = block.find_byte(b'\n').map(|at| at + 1).filter(|at| start > 0 && *at < block.len());
+            let cut = block
+                .find_byte(b'\n')
+                .map(|at| at + 1)
+                .filter(|at| start > 0 && *at < block.len());
             let lines = &block[cut.unwrap_or(0)..];
             end -= lines.len() as u64;
-            let lines = finder.find(lines).into_iter().flat_map(|_| lines.rsplit_str("\n"));
-            let entries =
-                lines.filter(|line| finder.find(line).is_some()).flat_map(serde_json::from_slice::<Entry>);
+            let lines = finder
+                .find(lines)
+                .into_iter()
+                .flat_map(|_| lines.rsplit_str("\n"));
+            let entries = lines
+                .filter(|line| finder.find(line).is_some())
+                .flat_map(serde_json::from_slice::<Entry>);
             for entry in entries.filter(&is_visible) {
                 let is_last = wanted.ends_at(&entry.event);
                 if wanted.wants(&entry.event) {
@@ -65,7 +72,9 @@ pub fn find(files: &Files, seq: u64) -> Option<(Vec<u8>, Entry)> {
     let (mut reader, mut line) = (BufReader::new(file), Vec::new());
     while low < high {
         let middle = u64::midpoint(low, high);
-        reader.seek(SeekFrom::Start(middle.saturating_sub(1))).ok()?;
+        reader
+            .seek(SeekFrom::Start(middle.saturating_sub(1)))
+            .ok()?;
         if middle > 0 {
             next_line(&mut reader, &mut line).ok()?;
         }

@@ -18,7 +18,10 @@ pub struct Signer {
 
 fn restored(files: &Files, extension: &str, mishap: &str) -> Event {
     let file = text::path(files.beside(extension));
-    finding(EventName::JournalRepaired, format!("{file} was {mishap}, and wardend has written it again"))
+    finding(
+        EventName::JournalRepaired,
+        format!("{file} was {mishap}, and wardend has written it again"),
+    )
 }
 
 impl Signer {
@@ -38,7 +41,9 @@ impl Signer {
         let own = PublicKeys::new(key.verifying_key());
         // Where the two files disagree, the head shows which of them is the journal's.
         let public = match PublicKeys::read(&files.beside("pub"))? {
-            Stored::Found(public) if files.head(&public).is_ok() || files.head(&own).is_err() => public,
+            Stored::Found(public) if files.head(&public).is_ok() || files.head(&own).is_err() => {
+                public
+            }
             stored => {
                 if !files.exists() {
                     files.write_first_head(&key)?;
@@ -52,12 +57,19 @@ impl Signer {
                 own
             }
         };
-        Ok(Self { key, public, mishap })
+        Ok(Self {
+            key,
+            public,
+            mishap,
+        })
     }
 
     /// Lists this key as the one that signs from entry `next` on. If another did before, gives the event that says so.
     pub fn take_over(&mut self, files: &Files, next: u64) -> io::Result<Option<Event>> {
-        let own = Successor { key: self.key.verifying_key(), first_entry: next };
+        let own = Successor {
+            key: self.key.verifying_key(),
+            first_entry: next,
+        };
         if *self.public.of_entry(next) != own.key {
             self.public.successors.push(own);
             self.public.write(&files.beside("pub"))?;

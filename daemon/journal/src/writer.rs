@@ -26,7 +26,10 @@ pub struct Limits {
 
 impl Limits {
     pub fn for_total(total: u64) -> Self {
-        Self { file: total / 8, total }
+        Self {
+            file: total / 8,
+            total,
+        }
     }
 }
 
@@ -49,7 +52,12 @@ pub struct Journal {
 }
 
 fn open_for_append(path: &Path) -> io::Result<File> {
-    File::options().read(true).append(true).create(true).mode(0o600).open(path)
+    File::options()
+        .read(true)
+        .append(true)
+        .create(true)
+        .mode(0o600)
+        .open(path)
 }
 
 /// The entry whose line ends at `end`.
@@ -57,15 +65,30 @@ fn entry_before(file: &File, end: u64) -> Option<Entry> {
     let mut tail = vec![0; end.min(MAX_LINE) as usize];
     let start = end - tail.len() as u64;
     file.read_exact_at(&mut tail, start).ok()?;
-    serde_json::from_slice(tail.strip_suffix(b"\n")?.rsplit(|&byte| byte == b'\n').next()?).ok()
+    serde_json::from_slice(
+        tail.strip_suffix(b"\n")?
+            .rsplit(|&byte| byte == b'\n')
+            .next()?,
+    )
+    .ok()
 }
 
 fn last_link(file: &File) -> Option<Link> {
-    entry_before(file, file.metadata().ok()?.len()).map(|entry| Link { seq: entry.seq, hash: entry.hash })
+    entry_before(file, file.metadata().ok()?.len()).map(|entry| Link {
+        seq: entry.seq,
+        hash: entry.hash,
+    })
 }
 
 fn note(event: EventName, reason: String) -> Event {
-    Event::now(event, Status::Ok, Details { reason: Some(reason), ..Details::default() })
+    Event::now(
+        event,
+        Status::Ok,
+        Details {
+            reason: Some(reason),
+            ..Details::default()
+        },
+    )
 }
 
 impl Journal {
@@ -76,7 +99,10 @@ impl Journal {
 
     /// The same for one whose head and keys lie elsewhere, beside `anchor`.
     pub fn open_anchored(path: &Path, anchor: &Path, limits: Limits) -> io::Result<Self> {
-        let files = Files { current: path.into(), anchor: anchor.into() };
+        let files = Files {
+            current: path.into(),
+            anchor: anchor.into(),
+        };
         files.make_folder()?;
         let noticed = health::changed_after_head(&files);
         let file = open_for_append(path)?;
@@ -97,7 +123,12 @@ impl Journal {
             limits,
         };
         findings.extend(journal.resume()?);
-        findings.splice(..0, journal.signer.take_over(&journal.files, journal.last.seq + 1)?);
+        findings.splice(
+            ..0,
+            journal
+                .signer
+                .take_over(&journal.files, journal.last.seq + 1)?,
+        );
         journal.record(findings)?;
         journal.sync()?;
         Ok(journal)
@@ -111,7 +142,10 @@ impl Journal {
                 let paths = self.files.entry_files();
                 let first = paths.iter().find_map(|path| search::first(path));
                 self.pruned = first.as_ref().map(link_before).unwrap_or_default();
-                let last = paths.iter().rev().find_map(|path| last_link(&File::open(path).ok()?));
+                let last = paths
+                    .iter()
+                    .rev()
+                    .find_map(|path| last_link(&File::open(path).ok()?));
                 self.last = last.unwrap_or_default();
                 self.files.keep_aside("head")?;
                 return self.damaged(problem).map(Some);
@@ -121,14 +155,17 @@ impl Journal {
         (self.pruned, self.synced, self.last) = (head.pruned, head.last.clone(), head.last);
         let rotated = self.files.rotated_name(self.last.seq).exists();
         let mut sound = if rotated { 0 } else { head.length };
-        if sound > 0 && entry_before(&self.file, sound).is_none_or(|entry| entry.hash != self.last.hash) {
+        if sound > 0
+            && entry_before(&self.file, sound).is_none_or(|entry| entry.hash != self.last.hash)
+        {
             let mishap = match self.length {
                 0 => "removed or emptied",
                 length if length < sound => "cut short or edited",
                 _ => "edited",
             };
             let (file, seq) = (text::path(&self.files.current), self.last.seq);
-            let problem = format!("{file} was {mishap}: entry {seq} is not where the head records it");
+            let problem =
+                format!("{file} was {mishap}: entry {seq} is not where the head records it");
             return self.damaged(problem).map(Some);
         }
 
@@ -137,9 +174,12 @@ impl Journal {
         reader.seek(SeekFrom::Start(sound))?;
         let (mut line, mut link, mut offset) = (Vec::new(), self.last.clone(), sound);
         while next_line(&mut reader, &mut line)? {
-            let Ok(entry) = serde_json::from_slice::<Entry>(&line) else { break };
+            let Ok(entry) = serde_json::from_slice::<Entry>(&line) else {
+                break;
+            };
             let key = self.signer.public.of_entry(entry.seq);
-            let Ok(next) = authenticate(&line, &entry, key).and_then(|()| follow(&link, &entry)) else {
+            let Ok(next) = authenticate(&line, &entry, key).and_then(|()| follow(&link, &entry))
+            else {
                 break;
             };
             (link, offset) = (next, offset + line.len() as u64);
@@ -157,14 +197,21 @@ impl Journal {
         replace(&kept, &torn)?;
         self.file.set_len(sound)?;
         self.length = sound;
-        let reason = format!("a torn write of {} bytes was moved to {}", torn.len(), text::path(kept));
+        let reason = format!(
+            "a torn write of {} bytes was moved to {}",
+            torn.len(),
+            text::path(kept)
+        );
         Ok(Some(note(EventName::JournalRecovered, reason)))
     }
 
     /// Leaves the evidence as it is, and gets ready to go on after it.
     fn damaged(&mut self, problem: String) -> io::Result<Event> {
         let mut end = [b'\n'];
-        if self.length > 0 && self.file.read_exact_at(&mut end, self.length - 1).is_ok() && end != [b'\n'] {
+        if self.length > 0
+            && self.file.read_exact_at(&mut end, self.length - 1).is_ok()
+            && end != [b'\n']
+        {
             self.file.write_all(b"\n")?;
             self.length += 1;
         }
@@ -172,20 +219,32 @@ impl Journal {
     }
 
     fn record(&mut self, findings: Vec<Event>) -> io::Result<()> {
-        self.findings.extend(findings.iter().filter(|event| event.status == Status::Failed).cloned());
+        self.findings.extend(
+            findings
+                .iter()
+                .filter(|event| event.status == Status::Failed)
+                .cloned(),
+        );
         self.write(findings)
     }
 
     /// Notices what others have done to the files of entries. Entries written to a deleted one would be lost.
     fn watch_entries(&mut self) -> io::Result<()> {
-        let found = fs::metadata(&self.files.current).ok().map(|file| (file.ino(), file.len()));
+        let found = fs::metadata(&self.files.current)
+            .ok()
+            .map(|file| (file.ino(), file.len()));
         if found != Some((self.file.metadata()?.ino(), self.length)) {
             self.files.make_folder()?;
             self.file = open_for_append(&self.files.current)?;
             self.length = self.file.metadata()?.len();
-            let mishap = if found.is_none() { "removed" } else { "changed" };
+            let mishap = if found.is_none() {
+                "removed"
+            } else {
+                "changed"
+            };
             let file = text::path(&self.files.current);
-            let finding = self.damaged(format!("{file} was {mishap} after entry {}", self.last.seq))?;
+            let finding =
+                self.damaged(format!("{file} was {mishap} after entry {}", self.last.seq))?;
             return self.record(vec![finding]);
         }
         // Once this writer has added to the files, their times say nothing of others.
@@ -249,7 +308,11 @@ impl Journal {
         self.length = 0;
         self.pruned = self.last.clone();
         self.write_head()?;
-        let reason = format!("entries up to {} were moved to {}", self.last.seq, text::path(&folder));
+        let reason = format!(
+            "entries up to {} were moved to {}",
+            self.last.seq,
+            text::path(&folder)
+        );
         self.write(vec![note(EventName::JournalSetAside, reason)])?;
         self.sync()?;
         self.files.sync_folder()?;
@@ -268,7 +331,11 @@ impl Journal {
     fn write(&mut self, events: Vec<Event>) -> io::Result<()> {
         let (mut bytes, mut link, count) = (Vec::new(), self.last.clone(), events.len());
         for (index, event) in events.into_iter().enumerate() {
-            let (mut line, next) = extend(&link, event, (index + 1 == count).then_some(&self.signer.key))?;
+            let (mut line, next) = extend(
+                &link,
+                event,
+                (index + 1 == count).then_some(&self.signer.key),
+            )?;
             if line.len() as u64 >= MAX_LINE {
                 return Err(io::Error::new(
                     io::ErrorKind::InvalidInput,
@@ -372,7 +439,9 @@ impl Journal {
                 break;
             }
             total = total.saturating_sub(size(path));
-            if let Some(link) = last_link(&File::open(path)?).filter(|link| link.seq > self.pruned.seq) {
+            if let Some(link) =
+                last_link(&File::open(path)?).filter(|link| link.seq > self.pruned.seq)
+            {
                 self.pruned = link;
                 self.write_head()?;
             }
@@ -381,7 +450,11 @@ impl Journal {
         if self.pruned.seq == before {
             return Ok(());
         }
-        let reason = format!("the size limit removed entries {} to {}", before + 1, self.pruned.seq);
+        let reason = format!(
+            "the size limit removed entries {} to {}",
+            before + 1,
+            self.pruned.seq
+        );
         self.write(vec![note(EventName::JournalPruned, reason)])
     }
 }

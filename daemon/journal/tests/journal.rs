@@ -12,14 +12,20 @@ use warden_journal::{Journal, Limits};
 use warden_protocol::phone::{self, Presence};
 use warden_protocol::{Details, Event, EventName, Link, Recall, Status, Verification};
 
-const ROOMY: Limits = Limits { file: 1 << 30, total: 1 << 31 };
+const ROOMY: Limits = Limits {
+    file: 1 << 30,
+    total: 1 << 31,
+};
 
 fn events(count: usize) -> Vec<Event> {
     vec![
         Event::now(
             EventName::Exec,
             Status::Allowed,
-            Details { what: Some("ls".into()), ..Details::default() }
+            Details {
+                what: Some("ls".into()),
+                ..Details::default()
+            }
         );
         count
     ]
@@ -75,7 +81,10 @@ fn a_crash_at_any_point_of_a_write_loses_only_that_write() {
 
         Journal::open(&path, ROOMY).unwrap();
         assert_eq!((verify(&path).fault, verify(&path).entries), (None, 6));
-        assert_eq!(fs::read(path.with_extension("torn-5")).unwrap(), torn[whole..]);
+        assert_eq!(
+            fs::read(path.with_extension("torn-5")).unwrap(),
+            torn[whole..]
+        );
     }
 }
 
@@ -84,7 +93,11 @@ fn a_restart_does_not_launder_a_cut_tail() {
     for also_remove_head in [false, true] {
         let (_folder, path, _) = filled(ROOMY, 2);
         let text = fs::read_to_string(&path).unwrap();
-        fs::write(&path, text.split_inclusive('\n').take(3).collect::<String>()).unwrap();
+        fs::write(
+            &path,
+            text.split_inclusive('\n').take(3).collect::<String>(),
+        )
+        .unwrap();
         if also_remove_head {
             fs::remove_file(path.with_extension("head")).unwrap();
         }
@@ -97,10 +110,17 @@ fn a_restart_does_not_launder_a_cut_tail() {
 fn rotation_keeps_the_chain_and_a_removed_file_shows() {
     let limits = Limits::for_total(32_000);
     let (folder, path, _) = filled(limits, 100);
-    Journal::open(&path, limits).unwrap().append(events(1)).unwrap();
+    Journal::open(&path, limits)
+        .unwrap()
+        .append(events(1))
+        .unwrap();
     assert_eq!(verify(&path).fault, None);
-    let files = fs::read_dir(folder.path()).unwrap().map(|entry| entry.unwrap().path());
-    let rotated: Vec<_> = files.filter(|file| file.to_str().unwrap().contains("journal-")).collect();
+    let files = fs::read_dir(folder.path())
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let rotated: Vec<_> = files
+        .filter(|file| file.to_str().unwrap().contains("journal-"))
+        .collect();
     assert!((2..8).contains(&rotated.len()));
     for file in rotated {
         let aside = file.with_extension("aside");
@@ -116,18 +136,28 @@ fn an_entry_is_kept_pruned_or_lost() {
     let mut heads = Vec::new();
     for _ in 0..100 {
         journal.append(events(3)).unwrap();
-        heads.push(Link { seq: journal.entries(), hash: journal.last_hash().into() });
+        heads.push(Link {
+            seq: journal.entries(),
+            hash: journal.last_hash().into(),
+        });
     }
     let mut found: Vec<_> = heads.iter().map(|head| journal.presence(head)).collect();
     found.dedup();
     assert_eq!(found, [Presence::Pruned, Presence::Kept]);
     let (_other, _, rewritten) = filled(ROOMY, 50);
-    assert!(heads.iter().all(|head| rewritten.presence(head) == Presence::Lost));
+    assert!(
+        heads
+            .iter()
+            .all(|head| rewritten.presence(head) == Presence::Lost)
+    );
 }
 
 #[test]
 fn the_journals_own_key_cannot_make_up_a_devices_answer() {
-    let (device, daemon) = (SigningKey::from_bytes(&[1; 32]), SigningKey::from_bytes(&[2; 32]));
+    let (device, daemon) = (
+        SigningKey::from_bytes(&[1; 32]),
+        SigningKey::from_bytes(&[2; 32]),
+    );
     let time = "2026-01-01T00:00:00Z";
     let card = json!({
         "id": "c", "run": "r", "uid": 0, "user": "", "created": time, "expires": time, "waiting": true, "question": "",
@@ -145,22 +175,42 @@ fn the_journals_own_key_cannot_make_up_a_devices_answer() {
     });
     let fault = |event: String| {
         let (_folder, path, mut journal) = filled(ROOMY, 0);
-        journal.append(vec![serde_json::from_str(&event).unwrap()]).unwrap();
+        journal
+            .append(vec![serde_json::from_str(&event).unwrap()])
+            .unwrap();
         verify(&path).fault
     };
     assert_eq!(fault(honest.to_string()), None);
-    for (from, to) in
-        [("\"ls\"", "\"rm\""), ("\"once\"", "\"run\""), ("once", "run"), ("\"proof\"", "\"no\"")]
-    {
-        assert!(fault(honest.to_string().replace(from, to)).unwrap().problem.contains("device signed"));
+    for (from, to) in [
+        ("\"ls\"", "\"rm\""),
+        ("\"once\"", "\"run\""),
+        ("once", "run"),
+        ("\"proof\"", "\"no\""),
+    ] {
+        assert!(
+            fault(honest.to_string().replace(from, to))
+                .unwrap()
+                .problem
+                .contains("device signed")
+        );
     }
 }
 
 #[test]
 fn a_run_is_recalled_whole_across_blocks_and_files() {
-    let (_folder, path, mut journal) = filled(Limits { file: 3 << 20, total: 1 << 30 }, 1);
+    let (_folder, path, mut journal) = filled(
+        Limits {
+            file: 3 << 20,
+            total: 1 << 30,
+        },
+        1,
+    );
     let event = |name, status, run: &str, uid, what: String| {
-        let details = Details { what: Some(what), workspace: Some(format!("/{run}")), ..Details::default() };
+        let details = Details {
+            what: Some(what),
+            workspace: Some(format!("/{run}")),
+            ..Details::default()
+        };
         Event::now(name, status, details).of_run(run, uid)
     };
     let starts = [("a", 1), ("b", 1), ("c", 2)]
@@ -169,10 +219,19 @@ fn a_run_is_recalled_whole_across_blocks_and_files() {
     let (mut random, mut refused) = (fastrand::Rng::with_seed(3), Vec::new());
     for number in 0..60 {
         let (run, is_refused) = (["a", "b"][random.usize(..2)], random.bool());
-        let what = format!(r#"{number} "run":"a" {}"#, "x".repeat(random.usize(..150_000)));
+        let what = format!(
+            r#"{number} "run":"a" {}"#,
+            "x".repeat(random.usize(..150_000))
+        );
         refused.extend((run == "a" && is_refused).then(|| what.clone()));
-        let status = if is_refused { Status::Denied } else { Status::Allowed };
-        journal.append(vec![event(EventName::Exec, status, run, 1, what)]).unwrap();
+        let status = if is_refused {
+            Status::Denied
+        } else {
+            Status::Allowed
+        };
+        journal
+            .append(vec![event(EventName::Exec, status, run, 1, what)])
+            .unwrap();
     }
     let recalled = |wanted: Recall| {
         let mut found = Vec::new();
@@ -183,7 +242,8 @@ fn a_run_is_recalled_whole_across_blocks_and_files() {
         warden_journal::recall(&path, &wanted, |entry| entry.event.uid == Some(1), keep).unwrap();
         found
     };
-    let runs = |wanted| Vec::from_iter(recalled(wanted).into_iter().map(|event| event.run.unwrap()));
+    let runs =
+        |wanted| Vec::from_iter(recalled(wanted).into_iter().map(|event| event.run.unwrap()));
     assert!(
         recalled(Recall::Refusals("a".into()))
             .into_iter()
@@ -193,7 +253,9 @@ fn a_run_is_recalled_whole_across_blocks_and_files() {
     assert_eq!(runs(Recall::LatestStart), ["b"]);
     assert_eq!(runs(Recall::LatestStartIn(Some("/a".into()))), ["a"]);
     assert_eq!(runs(Recall::Start("a".into())), ["a"]);
-    assert!(runs(Recall::Start("c".into())).is_empty() && runs(Recall::LatestStartIn(None)).is_empty());
+    assert!(
+        runs(Recall::Start("c".into())).is_empty() && runs(Recall::LatestStartIn(None)).is_empty()
+    );
 }
 
 #[test]
@@ -212,21 +274,39 @@ fn a_later_key_cannot_vouch_for_entries_in_the_name_of_an_earlier_one() {
     let keys = format!("{}{} from 3\n", public(&path), public(&forged).trim());
     assert!(keys.contains(&owners.public_key()));
     fs::write(forged.with_extension("pub"), keys).unwrap();
-    assert!(verify(&forged).fault.unwrap().problem.contains("has not signed it"));
+    assert!(
+        verify(&forged)
+            .fault
+            .unwrap()
+            .problem
+            .contains("has not signed it")
+    );
 }
 
 #[test]
 fn a_change_of_key_that_a_crash_cut_short_is_still_recorded() {
     let (_folder, path, journal) = filled(ROOMY, 2);
     drop(journal);
-    let files = [path.clone(), path.with_extension("head")].map(|file| (fs::read(&file).unwrap(), file));
+    let files =
+        [path.clone(), path.with_extension("head")].map(|file| (fs::read(&file).unwrap(), file));
     fs::remove_file(path.with_extension("key")).unwrap();
     Journal::open(&path, ROOMY).unwrap();
-    files.iter().for_each(|(content, file)| fs::write(file, content).unwrap());
+    files
+        .iter()
+        .for_each(|(content, file)| fs::write(file, content).unwrap());
     let findings = Journal::open(&path, ROOMY).unwrap().take_findings();
-    assert!(matches!(findings[..], [Event { event: EventName::JournalKeyChanged, .. }]));
+    assert!(matches!(
+        findings[..],
+        [Event {
+            event: EventName::JournalKeyChanged,
+            ..
+        }]
+    ));
     let found = verify(&path);
-    assert_eq!((found.fault, found.entries, found.earlier_keys.len()), (None, 7, 1));
+    assert_eq!(
+        (found.fault, found.entries, found.earlier_keys.len()),
+        (None, 7, 1)
+    );
 }
 
 #[test]
@@ -238,6 +318,9 @@ fn its_own_writing_never_makes_a_journal_suspect() {
             journal.sync().unwrap();
         }
         journal.inspect().unwrap();
-        assert!(!journal.take_suspicion() && journal.take_findings().is_empty(), "round {round}");
+        assert!(
+            !journal.take_suspicion() && journal.take_findings().is_empty(),
+            "round {round}"
+        );
     }
 }

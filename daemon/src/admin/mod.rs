@@ -35,16 +35,21 @@ pub fn status(as_json: bool) -> Result<u8> {
         absent => {
             let (mode, problem) = match absent {
                 Err(error) => (Mode::System, error.to_string()),
-                Ok(_) => {
-                    (Mode::User, "not running; `warden run` starts one of your own when it is needed".into())
-                }
+                Ok(_) => (
+                    Mode::User,
+                    "not running; `warden run` starts one of your own when it is needed".into(),
+                ),
             };
             let alerts = match mode {
                 Mode::User => Alerts::at_rest(&UserFolders::find()?.state),
                 Mode::System => Vec::new(),
             };
             if as_json {
-                writeln!(stdout(), "{}", json!({ "running": false, "mode": mode, "alerts": alerts }))?;
+                writeln!(
+                    stdout(),
+                    "{}",
+                    json!({ "running": false, "mode": mode, "alerts": alerts })
+                )?;
             } else {
                 print_alerts(&alerts)?;
             }
@@ -52,7 +57,9 @@ pub fn status(as_json: bool) -> Result<u8> {
             return Ok(NOT_RUNNING);
         }
     };
-    let Reply::Status(status) = client.request(&Request::Status)? else { return Err(unexpected().into()) };
+    let Reply::Status(status) = client.request(&Request::Status)? else {
+        return Err(unexpected().into());
+    };
     let mut out = stdout().lock();
     if as_json {
         let mut document = serde_json::to_value(&status)?;
@@ -60,24 +67,42 @@ pub fn status(as_json: bool) -> Result<u8> {
         writeln!(out, "{document}")?;
         return Ok(0);
     }
-    let mode = if status.mode == Mode::System { "system" } else { "user" };
+    let mode = if status.mode == Mode::System {
+        "system"
+    } else {
+        "user"
+    };
     writeln!(
         out,
         "wardend {} in {mode} mode, pid {}, since {:.0}",
         status.version, status.pid, status.started
     )?;
-    writeln!(out, "runs:    {}\ncards:   {} waiting", status.runs, status.cards)?;
-    writeln!(out, "journal: {} entries in {}", status.journal_entries, status.journal)?;
+    writeln!(
+        out,
+        "runs:    {}\ncards:   {} waiting",
+        status.runs, status.cards
+    )?;
+    writeln!(
+        out,
+        "journal: {} entries in {}",
+        status.journal_entries, status.journal
+    )?;
     if !status.journal_writable
         && let Some(error) = &status.journal_error
     {
-        writeln!(out, "         cannot be written, so nothing starts: {error}")?;
+        writeln!(
+            out,
+            "         cannot be written, so nothing starts: {error}"
+        )?;
     }
     if let Some(error) = &status.policy_error {
         writeln!(out, "policy:  the last good one is in force: {error}")?;
     }
     if status.devices > 0 || status.phone_url.is_some() {
-        let place = status.phone_url.map(|url| format!(", at {url}")).unwrap_or_default();
+        let place = status
+            .phone_url
+            .map(|url| format!(", at {url}"))
+            .unwrap_or_default();
         writeln!(out, "phone:   {} paired{place}", status.devices)?;
     }
     if let Some(error) = &status.phone_error {
@@ -118,7 +143,14 @@ pub fn reload(as_json: bool) -> Result<u8> {
             Reply::Reloaded { runs, failures } => (runs, failures),
             _ => return Err(unexpected().into()),
         },
-        None => (0, rules::read(Mode::User).err().map(|error| format!("{error:#}")).into_iter().collect()),
+        None => (
+            0,
+            rules::read(Mode::User)
+                .err()
+                .map(|error| format!("{error:#}"))
+                .into_iter()
+                .collect(),
+        ),
     };
     if as_json {
         writeln!(
@@ -131,7 +163,13 @@ pub fn reload(as_json: bool) -> Result<u8> {
         log(format_args!("kept the last good policy: {failure}"));
     }
     if failures.is_empty() && !as_json {
-        log(format_args!("reloaded the policy; live runs updated: {runs}"));
+        log(format_args!(
+            "reloaded the policy; live runs updated: {runs}"
+        ));
     }
-    Ok(if failures.is_empty() { 0 } else { exit::FAILURE })
+    Ok(if failures.is_empty() {
+        0
+    } else {
+        exit::FAILURE
+    })
 }

@@ -18,8 +18,10 @@ const PAUSE: Duration = Duration::from_millis(150);
 
 fn accounts(names: &[String], mode: Mode) -> Result<Vec<u32>> {
     if names.is_empty() {
-        let sudoer =
-            std::env::var("SUDO_UID").ok().filter(|_| mode == Mode::System).and_then(|uid| uid.parse().ok());
+        let sudoer = std::env::var("SUDO_UID")
+            .ok()
+            .filter(|_| mode == Mode::System)
+            .and_then(|uid| uid.parse().ok());
         return Ok(vec![sudoer.unwrap_or(rustix::process::geteuid().as_raw())]);
     }
     let uid = |name: &String| {
@@ -32,18 +34,42 @@ fn accounts(names: &[String], mode: Mode) -> Result<Vec<u32>> {
 fn show(link: &str, reach: &Reach, users: &str, mode: Mode) -> Result<()> {
     let mut out = stdout().lock();
     // White on black whatever the terminal's colours, with the light squares drawn.
-    let (on, off) = if out.is_terminal() { ("\x1b[97;40m", "\x1b[0m") } else { ("", "") };
+    let (on, off) = if out.is_terminal() {
+        ("\x1b[97;40m", "\x1b[0m")
+    } else {
+        ("", "")
+    };
     let code = QrCode::with_error_correction_level(link, EcLevel::L)?;
-    let picture = code.render::<Dense1x2>().dark_color(Dense1x2::Light).light_color(Dense1x2::Dark).build();
-    picture.lines().try_for_each(|line| writeln!(out, "{on}{line}{off}"))?;
+    let picture = code
+        .render::<Dense1x2>()
+        .dark_color(Dense1x2::Light)
+        .light_color(Dense1x2::Dark)
+        .build();
+    picture
+        .lines()
+        .try_for_each(|line| writeln!(out, "{on}{line}{off}"))?;
     writeln!(out, "\nScan this with your phone, or open:\n\n  {link}\n")?;
-    writeln!(out, "The link works once, for five minutes. It can be opened {}.", reach.from)?;
-    let more = if mode == Mode::System { " (--user names others)" } else { "" };
+    writeln!(
+        out,
+        "The link works once, for five minutes. It can be opened {}.",
+        reach.from
+    )?;
+    let more = if mode == Mode::System {
+        " (--user names others)"
+    } else {
+        ""
+    };
     writeln!(out, "The phone will answer for {users}{more}.")?;
     if let Some(fingerprint) = &reach.fingerprint {
-        let warning =
-            if reach.is_generated { "warden made the certificate, so the browser will warn. " } else { "" };
-        writeln!(out, "{warning}The certificate's SHA-256 fingerprint is\n  {fingerprint}")?;
+        let warning = if reach.is_generated {
+            "warden made the certificate, so the browser will warn. "
+        } else {
+            ""
+        };
+        writeln!(
+            out,
+            "{warning}The certificate's SHA-256 fingerprint is\n  {fingerprint}"
+        )?;
     }
     Ok(writeln!(out, "\nWaiting for the phone…")?)
 }
@@ -80,18 +106,30 @@ fn wait_for_claim(client: &mut Client) -> Result<Claim> {
     }
 }
 
-pub fn pair(Pair { users, name, json: as_json }: Pair) -> Result<u8> {
+pub fn pair(
+    Pair {
+        users,
+        name,
+        json: as_json,
+    }: Pair,
+) -> Result<u8> {
     let name = name.as_deref().map(crate::phone::tidy_name).transpose()?;
     let mut client = daemon::connect()?;
     let mode = client.welcome.mode;
     let uids = accounts(&users, mode)?;
     let users: Vec<_> = uids.iter().copied().map(creds::name_of).collect();
-    let Reply::Offer { link, expires, reach } = daemon::insist(&mut client, &Request::Pair { uids }, &[])?
+    let Reply::Offer {
+        link,
+        expires,
+        reach,
+    } = daemon::insist(&mut client, &Request::Pair { uids }, &[])?
     else {
         return Err(unexpected().into());
     };
     if as_json {
-        let Reach { from, fingerprint, .. } = reach;
+        let Reach {
+            from, fingerprint, ..
+        } = reach;
         let offer = json!({ "link": link, "expires": expires, "users": users, "from": from, "fingerprint": fingerprint });
         writeln!(stdout(), "{offer}")?;
     } else {
@@ -100,7 +138,11 @@ pub fn pair(Pair { users, name, json: as_json }: Pair) -> Result<u8> {
 
     let claim = wait_for_claim(&mut client)?;
     if as_json {
-        writeln!(stdout(), "{}", json!({ "code": claim.code, "name": claim.name }))?;
+        writeln!(
+            stdout(),
+            "{}",
+            json!({ "code": claim.code, "name": claim.name })
+        )?;
     }
     let answer = is_confirmed(&claim)?;
     let name = (answer == Some(true)).then(|| name.unwrap_or(claim.name));
@@ -109,16 +151,27 @@ pub fn pair(Pair { users, name, json: as_json }: Pair) -> Result<u8> {
         _ => None,
     };
     if as_json {
-        writeln!(stdout(), "{}", json!({ "paired": device.is_some(), "device": device }))?;
+        writeln!(
+            stdout(),
+            "{}",
+            json!({ "paired": device.is_some(), "device": device })
+        )?;
     }
     let (said, status) = match (device, answer) {
-        (Some(device), _) => {
-            (format!("paired {} ({}) for {}", device.name, device.id, device.users.join(", ")), 0)
-        }
+        (Some(device), _) => (
+            format!(
+                "paired {} ({}) for {}",
+                device.name,
+                device.id,
+                device.users.join(", ")
+            ),
+            0,
+        ),
         (None, Some(_)) => ("not paired".into(), exit::DECLINED),
-        (None, None) => {
-            ("not paired: standard input has ended, so nobody confirmed the code".into(), exit::NO_TERMINAL)
-        }
+        (None, None) => (
+            "not paired: standard input has ended, so nobody confirmed the code".into(),
+            exit::NO_TERMINAL,
+        ),
     };
     log(said);
     Ok(status)

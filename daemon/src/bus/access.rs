@@ -25,20 +25,48 @@ fn failed(error: impl Into<anyhow::Error>) -> Error {
 }
 
 impl Visit {
-    pub async fn begin(daemon: &Arc<Daemon>, bus: &Connection, header: &Header<'_>) -> Result<Self> {
+    pub async fn begin(
+        daemon: &Arc<Daemon>,
+        bus: &Connection,
+        header: &Header<'_>,
+    ) -> Result<Self> {
         let unknown = || Error::AccessDenied("the bus does not say who you are".into());
         let sender = header.sender().ok_or_else(unknown)?.clone();
-        let driver = DBusProxy::builder(bus).cache_properties(CacheProperties::No).build().await?;
+        let driver = DBusProxy::builder(bus)
+            .cache_properties(CacheProperties::No)
+            .build()
+            .await?;
         let credentials = driver.get_connection_credentials(sender.into()).await?;
-        let (uid, pid) = credentials.unix_user_id().zip(credentials.process_id()).ok_or_else(unknown)?;
+        let (uid, pid) = credentials
+            .unix_user_id()
+            .zip(credentials.process_id())
+            .ok_or_else(unknown)?;
         // The bus does not tell the primary group from the others.
         let groups = credentials.into_unix_group_ids().unwrap_or_default();
-        let gid = groups.first().copied().or_else(|| warden_sys::creds::group_of(uid)).ok_or_else(unknown)?;
-        let caller = Caller { peer: Peer { pid: pid as i32, uid, gid, groups }, door: Door::Bus };
-        caller.ensure_outside_runs().map_err(|error| Error::AccessDenied(error.to_string()))?;
+        let gid = groups
+            .first()
+            .copied()
+            .or_else(|| warden_sys::creds::group_of(uid))
+            .ok_or_else(unknown)?;
+        let caller = Caller {
+            peer: Peer {
+                pid: pid as i32,
+                uid,
+                gid,
+                groups,
+            },
+            door: Door::Bus,
+        };
+        caller
+            .ensure_outside_runs()
+            .map_err(|error| Error::AccessDenied(error.to_string()))?;
         let seat = Seat::take(daemon, &caller, Use::Connection)
             .map_err(|error| Error::LimitsExceeded(error.to_string()))?;
-        Ok(Self { daemon: Arc::clone(daemon), caller, _seat: seat })
+        Ok(Self {
+            daemon: Arc::clone(daemon),
+            caller,
+            _seat: seat,
+        })
     }
 
     /// Does `work` on a thread of its own, so that it holds up no other call.
@@ -48,7 +76,9 @@ impl Visit {
     ) -> Result<T> {
         let (done, result) = futures_channel::oneshot::channel();
         let visit = move |visit: Self| drop(done.send(work(&visit.daemon, &visit.caller)));
-        std::thread::Builder::new().spawn(move || visit(self)).map_err(failed)?;
+        std::thread::Builder::new()
+            .spawn(move || visit(self))
+            .map_err(failed)?;
         result.await.map_err(failed)?.map_err(failed)
     }
 }
@@ -61,7 +91,10 @@ pub async fn authorise(
     details: &[(&str, &str)],
 ) -> Result<()> {
     let action = format!("{}.{action}", super::NAME);
-    let may_ask = header.primary().flags().contains(Flags::ALLOW_INTERACTIVE_AUTH);
+    let may_ask = header
+        .primary()
+        .flags()
+        .contains(Flags::ALLOW_INTERACTIVE_AUTH);
     let flags = if may_ask {
         CheckAuthorizationFlags::ALLOW_USER_INTERACTION
     } else {
@@ -71,13 +104,23 @@ pub async fn authorise(
         Subject::new_for_message_header(header).map_err(failed)?,
         HashMap::from_iter(details.iter().copied()),
     );
-    let polkit = AuthorityProxy::builder(bus).cache_properties(CacheProperties::No).build().await?;
-    match polkit.check_authorization(&subject, &action, &details, flags, "").await {
+    let polkit = AuthorityProxy::builder(bus)
+        .cache_properties(CacheProperties::No)
+        .build()
+        .await?;
+    match polkit
+        .check_authorization(&subject, &action, &details, flags, "")
+        .await
+    {
         Ok(result) if result.is_authorized => Ok(()),
-        Ok(result) if result.is_challenge => {
-            Err(Error::InteractiveAuthorizationRequired(format!("polkit wants authentication for {action}")))
-        }
-        Ok(_) => Err(Error::AccessDenied(format!("polkit does not allow you {action}"))),
-        Err(error) => Err(Error::AccessDenied(format!("polkit could not be asked about {action}: {error}"))),
+        Ok(result) if result.is_challenge => Err(Error::InteractiveAuthorizationRequired(format!(
+            "polkit wants authentication for {action}"
+        ))),
+        Ok(_) => Err(Error::AccessDenied(format!(
+            "polkit does not allow you {action}"
+        ))),
+        Err(error) => Err(Error::AccessDenied(format!(
+            "polkit could not be asked about {action}: {error}"
+        ))),
     }
 }

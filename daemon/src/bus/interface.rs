@@ -29,7 +29,9 @@ type Verdict = (String, String, String);
 fn within(limit: usize, argument: &str) -> Result<&str> {
     match argument.len() <= limit {
         true => Ok(argument),
-        false => Err(Error::InvalidArgs(format!("an argument is longer than {limit} bytes"))),
+        false => Err(Error::InvalidArgs(format!(
+            "an argument is longer than {limit} bytes"
+        ))),
     }
 }
 
@@ -40,7 +42,10 @@ impl Warden {
 
     async fn status(&self, bus: &Connection, header: Option<Header<'_>>) -> Result<ServiceStatus> {
         let header = header.ok_or_else(|| Error::Failed("this depends on who asks".into()))?;
-        self.visit(bus, &header).await?.carry_out(|daemon, caller| Ok(daemon.status(caller))).await
+        self.visit(bus, &header)
+            .await?
+            .carry_out(|daemon, caller| Ok(daemon.status(caller)))
+            .await
     }
 
     async fn check(
@@ -50,9 +55,18 @@ impl Warden {
         check: Check,
         folder: &str,
     ) -> Result<Verdict> {
-        let (visit, folder) = (self.visit(bus, header).await?, within(MAX_ARGUMENT, folder)?.into());
-        let Checked { decision, reason, rule, .. } =
-            visit.carry_out(|daemon, caller| daemon.check(caller, check, folder)).await?;
+        let (visit, folder) = (
+            self.visit(bus, header).await?,
+            within(MAX_ARGUMENT, folder)?.into(),
+        );
+        let Checked {
+            decision,
+            reason,
+            rule,
+            ..
+        } = visit
+            .carry_out(|daemon, caller| daemon.check(caller, check, folder))
+            .await?;
         Ok((decision.name().into(), string(&reason), string(&rule)))
     }
 }
@@ -76,8 +90,11 @@ impl Warden {
         #[zbus(connection)] bus: &Connection,
         #[zbus(header)] header: Header<'_>,
     ) -> Result<(Vec<Dictionary>,)> {
-        let runs =
-            self.visit(bus, &header).await?.carry_out(|daemon, caller| Ok(daemon.runs(caller))).await?;
+        let runs = self
+            .visit(bus, &header)
+            .await?
+            .carry_out(|daemon, caller| Ok(daemon.runs(caller)))
+            .await?;
         Ok((runs.iter().map(dictionary).collect(),))
     }
 
@@ -105,16 +122,34 @@ impl Warden {
         card: &str,
         answer: &str,
     ) -> Result<(bool,)> {
-        let (visit, card) = (self.visit(bus, &header).await?, within(MAX_ID, card)?.to_owned());
-        let answer = Answer::ALL.into_iter().find(|known| known.name().eq_ignore_ascii_case(answer));
-        let known = || format!("the answer is one of: {}", Answer::ALL.map(Answer::name).join(", "));
+        let (visit, card) = (
+            self.visit(bus, &header).await?,
+            within(MAX_ID, card)?.to_owned(),
+        );
+        let answer = Answer::ALL
+            .into_iter()
+            .find(|known| known.name().eq_ignore_ascii_case(answer));
+        let known = || {
+            format!(
+                "the answer is one of: {}",
+                Answer::ALL.map(Answer::name).join(", ")
+            )
+        };
         let answer = answer.ok_or_else(|| Error::InvalidArgs(known()))?;
-        authorise(bus, &header, "answer", &[("card", &text::visible(&card)), ("answer", answer.name())])
-            .await?;
-        let answered = visit.carry_out(move |daemon, caller| match daemon.answer(caller, &card, answer)? {
-            Reply::Answered { delivered, .. } => Ok((delivered,)),
-            _ => Err(unexpected().into()),
-        });
+        authorise(
+            bus,
+            &header,
+            "answer",
+            &[("card", &text::visible(&card)), ("answer", answer.name())],
+        )
+        .await?;
+        let answered =
+            visit.carry_out(
+                move |daemon, caller| match daemon.answer(caller, &card, answer)? {
+                    Reply::Answered { delivered, .. } => Ok((delivered,)),
+                    _ => Err(unexpected().into()),
+                },
+            );
         answered.await
     }
 
@@ -125,9 +160,14 @@ impl Warden {
         #[zbus(header)] header: Header<'_>,
         run: &str,
     ) -> Result<()> {
-        let (visit, run) = (self.visit(bus, &header).await?, within(MAX_ID, run)?.trim().to_lowercase());
+        let (visit, run) = (
+            self.visit(bus, &header).await?,
+            within(MAX_ID, run)?.trim().to_lowercase(),
+        );
         authorise(bus, &header, "stop", &[("run", &text::visible(&run))]).await?;
-        visit.carry_out(move |daemon, caller| daemon.stop(caller, &run)).await
+        visit
+            .carry_out(move |daemon, caller| daemon.stop(caller, &run))
+            .await
     }
 
     /// Reads the policy again, for every live run too. A file with an error leaves the last good policy in force.
@@ -140,9 +180,10 @@ impl Warden {
         let visit = self.visit(bus, &header).await?;
         authorise(bus, &header, "reload", &[]).await?;
         let reloaded = visit.carry_out(|daemon, caller| match daemon.reload(caller, true) {
-            Reply::Reloaded { runs, failures } => {
-                Ok((runs as u32, failures.iter().map(|failure| string(failure)).collect()))
-            }
+            Reply::Reloaded { runs, failures } => Ok((
+                runs as u32,
+                failures.iter().map(|failure| string(failure)).collect(),
+            )),
             _ => Err(unexpected().into()),
         });
         reloaded.await
@@ -157,7 +198,10 @@ impl Warden {
         text: &str,
         folder: &str,
     ) -> Result<(String, String, String)> {
-        let check = Check::Shell { text: within(MAX_ARGUMENT, text)?.into(), folder: folder.into() };
+        let check = Check::Shell {
+            text: within(MAX_ARGUMENT, text)?.into(),
+            folder: folder.into(),
+        };
         self.check(bus, &header, check, folder).await
     }
 
@@ -175,7 +219,11 @@ impl Warden {
         if !write && !access.eq_ignore_ascii_case("read") {
             return Err(Error::InvalidArgs("the access is read or write".into()));
         }
-        let check = Check::File { path: within(MAX_ARGUMENT, path)?.into(), write, folder: folder.into() };
+        let check = Check::File {
+            path: within(MAX_ARGUMENT, path)?.into(),
+            write,
+            folder: folder.into(),
+        };
         self.check(bus, &header, check, folder).await
     }
 
@@ -188,7 +236,15 @@ impl Warden {
         url: &str,
         folder: &str,
     ) -> Result<(String, String, String)> {
-        self.check(bus, &header, Check::Network { url: within(MAX_ARGUMENT, url)?.into() }, folder).await
+        self.check(
+            bus,
+            &header,
+            Check::Network {
+                url: within(MAX_ARGUMENT, url)?.into(),
+            },
+            folder,
+        )
+        .await
     }
 
     /// The number and hash of the journal's last entry, and the key that verifies it.
@@ -199,7 +255,11 @@ impl Warden {
         #[zbus(header)] header: Header<'_>,
     ) -> Result<(u64, String, String)> {
         let status = self.status(bus, Some(header)).await?;
-        Ok((status.journal_entries, status.journal_head, status.journal_key))
+        Ok((
+            status.journal_entries,
+            status.journal_head,
+            status.journal_key,
+        ))
     }
 
     /// Has CardAdded and CardSettled sent to this connection. It then counts as an approver at hand.
@@ -210,14 +270,20 @@ impl Warden {
         #[zbus(signal_emitter)] emitter: SignalEmitter<'_>,
     ) -> Result<()> {
         let visit = self.visit(bus, &header).await?;
-        let Some(sender) = header.sender().map(|sender| sender.to_owned()) else { return Ok(()) };
+        let Some(sender) = header.sender().map(|sender| sender.to_owned()) else {
+            return Ok(());
+        };
         let emitter = emitter.into_owned().set_destination(sender.clone().into());
         self.subscribers
             .add(sender.to_string(), visit, emitter)
             .await
             .map_err(|error| Error::Failed(error.to_string()))?;
         // It may have left before it was listed.
-        if !DBusProxy::new(bus).await?.name_has_owner(sender.clone().into()).await? {
+        if !DBusProxy::new(bus)
+            .await?
+            .name_has_owner(sender.clone().into())
+            .await?
+        {
             self.subscribers.remove(&sender);
         }
         Ok(())
@@ -225,7 +291,10 @@ impl Warden {
 
     /// Ends what Subscribe began. Leaving the bus does too.
     async fn unsubscribe(&self, #[zbus(header)] header: Header<'_>) {
-        header.sender().iter().for_each(|sender| self.subscribers.remove(sender));
+        header
+            .sender()
+            .iter()
+            .for_each(|sender| self.subscribers.remove(sender));
     }
 
     /// A card has come that you can see.
@@ -279,7 +348,13 @@ impl Warden {
         #[zbus(connection)] bus: &Connection,
         #[zbus(header)] header: Option<Header<'_>>,
     ) -> Result<String> {
-        Ok(string(&self.status(bus, header).await?.journal_error.unwrap_or_default()))
+        Ok(string(
+            &self
+                .status(bus, header)
+                .await?
+                .journal_error
+                .unwrap_or_default(),
+        ))
     }
 
     /// What has happened to the journal, its keys and the other stored files, until root acknowledges it.
@@ -289,7 +364,13 @@ impl Warden {
         #[zbus(connection)] bus: &Connection,
         #[zbus(header)] header: Option<Header<'_>>,
     ) -> Result<Vec<String>> {
-        Ok(self.status(bus, header).await?.alerts.iter().map(|alert| string(alert)).collect())
+        Ok(self
+            .status(bus, header)
+            .await?
+            .alerts
+            .iter()
+            .map(|alert| string(alert))
+            .collect())
     }
 
     /// Why the last reload kept the earlier policy, or empty.
@@ -299,6 +380,12 @@ impl Warden {
         #[zbus(connection)] bus: &Connection,
         #[zbus(header)] header: Option<Header<'_>>,
     ) -> Result<String> {
-        Ok(string(&self.status(bus, header).await?.policy_error.unwrap_or_default()))
+        Ok(string(
+            &self
+                .status(bus, header)
+                .await?
+                .policy_error
+                .unwrap_or_default(),
+        ))
     }
 }

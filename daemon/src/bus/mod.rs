@@ -26,14 +26,23 @@ const RETRY: Duration = Duration::from_secs(5);
 /// Serves until the connection is lost.
 async fn serve(daemon: &Arc<Daemon>, joined: &mpsc::Sender<()>) -> zbus::Result<()> {
     let subscribers = Subscribers::default();
-    let warden = Warden { daemon: Arc::clone(daemon), subscribers: subscribers.clone() };
-    let connection = zbus::connection::Builder::system().serve_at(PATH, warden).build().await?;
+    let warden = Warden {
+        daemon: Arc::clone(daemon),
+        subscribers: subscribers.clone(),
+    };
+    let connection = zbus::connection::Builder::system()
+        .serve_at(PATH, warden)
+        .build()
+        .await?;
     let bus = DBusProxy::new(&connection).await?;
     let mut departures = bus.receive_name_owner_changed_with_args(&[(2, "")]).await?;
     connection.request_name(NAME).await?;
     let _ = joined.send(());
     while let Some(departure) = departures.next().await {
-        departure.args().iter().for_each(|left| subscribers.remove(left.name().as_str()));
+        departure
+            .args()
+            .iter()
+            .for_each(|left| subscribers.remove(left.name().as_str()));
     }
     subscribers.clear();
     Ok(())

@@ -9,7 +9,10 @@ use zbus::Variant;
 pub type Dictionary = BTreeMap<String, Variant<'static>>;
 
 fn entries(fields: serde_json::Map<String, Value>) -> Dictionary {
-    fields.into_iter().filter_map(|(key, value)| Some((key, variant(value)?))).collect()
+    fields
+        .into_iter()
+        .filter_map(|(key, value)| Some((key, variant(value)?)))
+        .collect()
 }
 
 /// A zero byte would cost the daemon its connection.
@@ -23,7 +26,12 @@ fn variant(value: Value) -> Option<Variant<'static>> {
         Value::Bool(flag) => flag.into(),
         Value::Number(number) => number.as_i64()?.into(),
         Value::String(text) => string(&text).into(),
-        Value::Array(items) => items.iter().filter_map(Value::as_str).map(string).collect::<Vec<_>>().into(),
+        Value::Array(items) => items
+            .iter()
+            .filter_map(Value::as_str)
+            .map(string)
+            .collect::<Vec<_>>()
+            .into(),
         Value::Object(fields) => entries(fields).into(),
     })
 }

@@ -4,14 +4,17 @@ use std::sync::MutexGuard;
 
 use anyhow::{Context, Result, bail, ensure};
 use warden_protocol::phone::Proof;
-use warden_protocol::{Answer, Card, Details, EventName, Kind, NO_RUN, Outcome, Reply, Status, text};
+use warden_protocol::{
+    Answer, Card, Details, EventName, Kind, NO_RUN, Outcome, Reply, Status, text,
+};
 
 use super::rule_writer::WrittenRule;
 use super::{Open, RETRY_WINDOW};
 use crate::caller::{Caller, Door};
 use crate::state::{Daemon, State};
 
-const NO_RULE: &str = "no rule of yours could allow exactly this always; answer once or for the run";
+const NO_RULE: &str =
+    "no rule of yours could allow exactly this always; answer once or for the run";
 
 /// An answer, and where it comes from.
 pub struct Ruling {
@@ -37,7 +40,11 @@ fn ensure_offered(card: &Card, answer: Answer) -> Result<()> {
 impl State {
     /// The place of a card that can be given this answer.
     fn answerable(&self, id: &str, answer: Answer) -> Result<usize> {
-        let index = self.cards.open.iter().position(|open| open.card.id == id && open.late.is_none());
+        let index = self
+            .cards
+            .open
+            .iter()
+            .position(|open| open.card.id == id && open.late.is_none());
         let index = index.context("the card is no longer waiting")?;
         ensure_offered(&self.shown(&self.cards.open[index]), answer)?;
         Ok(index)
@@ -47,10 +54,14 @@ impl State {
 impl Daemon {
     pub fn answer(&self, caller: &Caller, id: &str, answer: Answer) -> Result<Reply> {
         let state = self.lock();
-        let is_meant =
-            |open: &&Open| open.card.id.eq_ignore_ascii_case(id.trim()) && state.is_visible(caller, open);
+        let is_meant = |open: &&Open| {
+            open.card.id.eq_ignore_ascii_case(id.trim()) && state.is_visible(caller, open)
+        };
         let Some(Open { card, .. }) = state.cards.open.iter().find(is_meant) else {
-            bail!("no card {} is waiting; `warden approve list` shows those that are", text::visible(id));
+            bail!(
+                "no card {} is waiting; `warden approve list` shows those that are",
+                text::visible(id)
+            );
         };
         ensure!(
             answer == Answer::Deny || state.may_approve(caller, card),
@@ -67,12 +78,21 @@ impl Daemon {
         self.rule_on(
             state,
             &id,
-            Ruling { answer, by: format!("{place}, {}", caller.describe()), proof: None },
+            Ruling {
+                answer,
+                by: format!("{place}, {}", caller.describe()),
+                proof: None,
+            },
         )
     }
 
     /// Settles a card everywhere, for someone who has been found entitled to. After an error it still waits.
-    pub fn rule_on(&self, mut state: MutexGuard<'_, State>, id: &str, ruling: Ruling) -> Result<Reply> {
+    pub fn rule_on(
+        &self,
+        mut state: MutexGuard<'_, State>,
+        id: &str,
+        ruling: Ruling,
+    ) -> Result<Reply> {
         let index = state.answerable(id, ruling.answer)?;
         let card = &state.cards.open[index].card;
         let Some(always) = card.question.rule_for(ruling.answer).cloned() else {
@@ -83,8 +103,9 @@ impl Daemon {
         drop(state);
         let rule = WrittenRule::write(&always, uid, self.mode, &self.recruiter)?;
         let mut state = self.lock();
-        let reply =
-            state.answerable(id, ruling.answer).and_then(|index| self.conclude(&mut state, index, ruling));
+        let reply = state
+            .answerable(id, ruling.answer)
+            .and_then(|index| self.conclude(&mut state, index, ruling));
         drop(state);
         match reply {
             Ok(_) => rule.keep(),
@@ -101,8 +122,13 @@ impl Daemon {
     ) -> Result<Reply> {
         let open = &state.cards.open[index];
         let device = proof.as_ref().map(|proof| proof.request.key.clone());
-        let details =
-            Details { answer: Some(answer), by: Some(by.clone()), device, proof, ..Details::default() };
+        let details = Details {
+            answer: Some(answer),
+            by: Some(by.clone()),
+            device,
+            proof,
+            ..Details::default()
+        };
         // A yes takes effect only once it is on disk. A no does regardless.
         if answer == Answer::Deny {
             self.record_fact(open.event(EventName::Answer, Status::Denied, details));
@@ -129,7 +155,11 @@ impl Daemon {
             open.late = Some(answer.without_rule());
             // Whoever asked for a contract comes back in their own time.
             let is_contract = open.card.question.kind == Kind::Contract;
-            open.expire_in(if is_contract { open.time_left().max(RETRY_WINDOW) } else { RETRY_WINDOW })?;
+            open.expire_in(if is_contract {
+                open.time_left().max(RETRY_WINDOW)
+            } else {
+                RETRY_WINDOW
+            })?;
             let _ = self.kept_cards.put(&card.id, open);
         }
         Ok(Reply::Answered { card, delivered })

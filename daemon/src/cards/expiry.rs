@@ -11,7 +11,9 @@ use serde::{Deserialize, Serialize};
 pub struct Expiry(Option<Duration>);
 
 fn uptime() -> Duration {
-    clock_gettime(ClockId::Boottime).try_into().unwrap_or_default()
+    clock_gettime(ClockId::Boottime)
+        .try_into()
+        .unwrap_or_default()
 }
 
 impl Expiry {
@@ -21,7 +23,9 @@ impl Expiry {
 
     /// Until this, or until the wall clock shows `stated`, whichever comes first.
     pub fn time_left(&self, stated: Timestamp) -> Duration {
-        let by_wall = Duration::try_from(stated.duration_since(Timestamp::now())).unwrap_or_default();
-        self.0.map_or(by_wall, |end| end.saturating_sub(uptime()).min(by_wall))
+        let by_wall =
+            Duration::try_from(stated.duration_since(Timestamp::now())).unwrap_or_default();
+        self.0
+            .map_or(by_wall, |end| end.saturating_sub(uptime()).min(by_wall))
     }
 }

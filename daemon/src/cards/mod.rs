@@ -68,7 +68,10 @@ fn is_active(runs: &Runs, id: &str) -> bool {
 /// of where it was asked.
 fn migrate_rules(question: &mut Question) {
     question.withdraw_rules(|always| holds_secret(&always.grant));
-    let for_folder = question.wider.as_mut().and_then(|wider| wider.always.as_mut());
+    let for_folder = question
+        .wider
+        .as_mut()
+        .and_then(|wider| wider.always.as_mut());
     for always in question.always.iter_mut().chain(for_folder) {
         always.project = question.folder.clone();
     }
@@ -76,16 +79,39 @@ fn migrate_rules(question: &mut Question) {
 
 impl Open {
     fn event(&self, name: EventName, status: Status, details: Details) -> Vec<Event> {
-        let Question { what, folder, rule, reason, .. } = self.card.question.clone();
-        let (what, folder, rule, reason, card) =
-            (Some(what), Some(folder), Some(rule), Some(reason), Some(self.card.id.clone()));
-        let details = Details { what, folder, rule, reason, card, ..details };
+        let Question {
+            what,
+            folder,
+            rule,
+            reason,
+            ..
+        } = self.card.question.clone();
+        let (what, folder, rule, reason, card) = (
+            Some(what),
+            Some(folder),
+            Some(rule),
+            Some(reason),
+            Some(self.card.id.clone()),
+        );
+        let details = Details {
+            what,
+            folder,
+            rule,
+            reason,
+            card,
+            ..details
+        };
         let run = Some(self.card.run.clone()).filter(|run| run != NO_RUN);
-        vec![Event { run, uid: Some(self.card.uid), ..Event::now(name, status, details) }]
+        vec![Event {
+            run,
+            uid: Some(self.card.uid),
+            ..Event::now(name, status, details)
+        }]
     }
 
     fn expire_in(&mut self, time: Duration) -> Result<()> {
-        (self.card.expires, self.expiry) = (Timestamp::now().checked_add(time)?, Expiry::after(time));
+        (self.card.expires, self.expiry) =
+            (Timestamp::now().checked_add(time)?, Expiry::after(time));
         Ok(())
     }
 
@@ -119,7 +145,8 @@ impl Cards {
     /// Notes that one call of a run, or each, waits no longer. Their cards stay.
     pub fn withdraw(&mut self, run: &str, waiter: Option<u64>) {
         for open in self.open.iter_mut().filter(|open| open.card.run == run) {
-            open.waiters.retain(|&id| waiter.is_some_and(|gone| gone != id));
+            open.waiters
+                .retain(|&id| waiter.is_some_and(|gone| gone != id));
             open.is_attended &= waiter.is_none() || !open.waiters.is_empty();
         }
         self.watchers.ring();
@@ -137,13 +164,23 @@ impl Cards {
 impl State {
     fn shown(&self, open: &Open) -> Card {
         let run_active = is_active(&self.runs, &open.card.run);
-        Card { waiting: !open.waiters.is_empty(), run_active, ..open.card.clone() }
+        Card {
+            waiting: !open.waiters.is_empty(),
+            run_active,
+            ..open.card.clone()
+        }
     }
 
     /// The unanswered cards of these users, oldest first, each with the notices of it that have been delivered.
-    pub fn cards_of(&self, is_wanted: impl Fn(u32) -> bool) -> impl Iterator<Item = (Card, &[String])> {
-        let wanted =
-            self.cards.open.iter().filter(move |open| open.late.is_none() && is_wanted(open.card.uid));
+    pub fn cards_of(
+        &self,
+        is_wanted: impl Fn(u32) -> bool,
+    ) -> impl Iterator<Item = (Card, &[String])> {
+        let wanted = self
+            .cards
+            .open
+            .iter()
+            .filter(move |open| open.late.is_none() && is_wanted(open.card.uid));
         wanted.map(|open| (self.shown(open), open.notified.as_slice()))
     }
 
@@ -152,7 +189,9 @@ impl State {
     }
 
     fn note_ending(&mut self, card: &Card, answer: Option<Answer>, by: Option<String>) {
-        self.cards.watchers.note_ending(&card.id, answer.map_or("expired", Answer::name));
+        self.cards
+            .watchers
+            .note_ending(&card.id, answer.map_or("expired", Answer::name));
         if self.phone.devices.of(card.uid).next().is_some() {
             self.phone.history.add(card, answer, by);
         }
@@ -163,9 +202,15 @@ impl State {
         let open = &mut self.cards.open[index];
         let waiters = std::mem::take(&mut open.waiters);
         for id in waiters {
-            match (self.cards.outcomes.get_mut(&id), self.runs.get_mut(&open.card.run)) {
+            match (
+                self.cards.outcomes.get_mut(&id),
+                self.runs.get_mut(&open.card.run),
+            ) {
                 (Some(slot), _) => *slot = Some(outcome.clone()),
-                (None, Some(live)) => live.link.post(ToGate::Settled { id, outcome: outcome.clone() }),
+                (None, Some(live)) => live.link.post(ToGate::Settled {
+                    id,
+                    outcome: outcome.clone(),
+                }),
                 (None, None) => {}
             }
         }
@@ -181,7 +226,10 @@ impl Daemon {
         for action in open.extract_if(.., |open| open.card.question.kind == Kind::Action) {
             let _ = self.kept_cards.remove(&action.card.id);
         }
-        for old in open.iter_mut().filter(|open| open.card.question.project.is_none()) {
+        for old in open
+            .iter_mut()
+            .filter(|open| open.card.question.project.is_none())
+        {
             migrate_rules(&mut old.card.question);
             let _ = self.kept_cards.put(&old.card.id, old);
         }
@@ -215,16 +263,25 @@ impl Daemon {
         // A gate that has outlived an upgrade would write a rule for all projects.
         question.withdraw_rules(|always| always.project.is_empty());
         let mut state = self.lock();
-        while let Some(index) = shares::surplus(&state.cards.open, &state.runs, uid, state.rules.limits.cards)
-        {
+        while let Some(index) = shares::surplus(
+            &state.cards.open,
+            &state.runs,
+            uid,
+            state.rules.limits.cards,
+        ) {
             self.expire(&mut state, index);
         }
-        let State { runs, cards, rules, .. } = &mut *state;
+        let State {
+            runs, cards, rules, ..
+        } = &mut *state;
         let (live, now) = (runs.get(run), Timestamp::now());
         ensure!(live.is_some() || run == NO_RUN, "the run is over");
-        let may_rejoin = live.is_some_and(|live| live.is_inherited) && self.began.elapsed() < REJOIN;
-        let mut earlier =
-            cards.open.iter().filter(|open| open.card.run == run && open.is_about(uid, &question));
+        let may_rejoin =
+            live.is_some_and(|live| live.is_inherited) && self.began.elapsed() < REJOIN;
+        let mut earlier = cards
+            .open
+            .iter()
+            .filter(|open| open.card.run == run && open.is_about(uid, &question));
         if let Some(answer) = earlier.find_map(|open| open.missed_by(live?.record.gate, waiter?)) {
             return Ok(Some(Outcome::Answered(answer)));
         }
@@ -261,7 +318,15 @@ impl Daemon {
                     question: question.clone(),
                 };
                 let (late, receipt, expiry, is_attended, notified, waiters) = Default::default();
-                let open = Open { card, late, receipt, expiry, is_attended, notified, waiters };
+                let open = Open {
+                    card,
+                    late,
+                    receipt,
+                    expiry,
+                    is_attended,
+                    notified,
+                    waiters,
+                };
                 self.record(open.event(EventName::Card, Status::Asked, Details::default()))?;
                 self.count(runs, run, |tally| tally.cards += 1);
                 cards.open.push(open);
@@ -270,7 +335,9 @@ impl Daemon {
         };
         let open = &mut cards.open[index];
         if waiter.is_none() && open.late.is_some() {
-            return Ok(Some(Outcome::Unattended { card: open.card.id.clone() }));
+            return Ok(Some(Outcome::Unattended {
+                card: open.card.id.clone(),
+            }));
         }
         if let Some(answer) = open.late {
             open.card.run = run.into();
@@ -289,7 +356,9 @@ impl Daemon {
         open.waiters.extend(waiter.filter(|_| waits));
         // Without its file, the card is only asked anew after a restart.
         let _ = self.kept_cards.put(&open.card.id, open);
-        let outcome = (!waits).then(|| Outcome::Unattended { card: open.card.id.clone() });
+        let outcome = (!waits).then(|| Outcome::Unattended {
+            card: open.card.id.clone(),
+        });
         state.cards.watchers.ring();
         self.alarm.ring();
         Ok(outcome)
@@ -308,7 +377,12 @@ impl Daemon {
     /// Takes away the card with this key, for which no late answer can count.
     pub fn close_card(&self, key: &str) {
         let mut state = self.lock();
-        let Some(index) = state.cards.open.iter().position(|open| open.card.question.key == key) else {
+        let Some(index) = state
+            .cards
+            .open
+            .iter()
+            .position(|open| open.card.question.key == key)
+        else {
             return;
         };
         self.expire(&mut state, index);
@@ -321,9 +395,13 @@ impl Daemon {
             (card.uid, card.run.as_str(), card.question.key.as_str()) == (uid, NO_RUN, key)
                 && id.is_none_or(|id| id == card.id)
         };
-        let Some(index) = open.iter().position(is_meant) else { return Ok(Outcome::Answered(Answer::Deny)) };
+        let Some(index) = open.iter().position(is_meant) else {
+            return Ok(Outcome::Answered(Answer::Deny));
+        };
         let Some(answer) = open[index].late else {
-            return Ok(Outcome::Unattended { card: open[index].card.id.clone() });
+            return Ok(Outcome::Unattended {
+                card: open[index].card.id.clone(),
+            });
         };
         self.kept_cards.remove(&open.remove(index).card.id)?;
         Ok(Outcome::Answered(answer))
@@ -336,11 +414,23 @@ impl Daemon {
             run.is_none_or(|run| run == open.card.run && state.may_approve(caller, &open.card))
                 && state.is_visible(caller, open)
         };
-        state.cards.open.iter().filter(is_wanted).map(|open| state.shown(open)).collect()
+        state
+            .cards
+            .open
+            .iter()
+            .filter(is_wanted)
+            .map(|open| state.shown(open))
+            .collect()
     }
 
     pub fn note_notified(&self, card: &str, notice: &str) {
-        if let Some(open) = self.lock().cards.open.iter_mut().find(|open| open.card.id == card) {
+        if let Some(open) = self
+            .lock()
+            .cards
+            .open
+            .iter_mut()
+            .find(|open| open.card.id == card)
+        {
             open.notified.push(notice.into());
             let _ = self.kept_cards.put(card, open);
         }
@@ -350,7 +440,12 @@ impl Daemon {
     /// Returns when to do so next.
     pub fn expire_cards(&self) -> Option<Instant> {
         let mut state = self.lock();
-        while let Some(index) = state.cards.open.iter().position(|open| open.time_left().is_zero()) {
+        while let Some(index) = state
+            .cards
+            .open
+            .iter()
+            .position(|open| open.time_left().is_zero())
+        {
             self.expire(&mut state, index);
         }
         let is_in_doubt = |open: &Open| !open.is_attended && !open.waiters.is_empty();
@@ -361,7 +456,9 @@ impl Daemon {
             } else if self.began.elapsed() < REJOIN {
                 return Some(self.began + REJOIN);
             } else {
-                let outcome = Outcome::Unattended { card: card.id.clone() };
+                let outcome = Outcome::Unattended {
+                    card: card.id.clone(),
+                };
                 state.settle(index, &outcome);
             }
         }

@@ -23,8 +23,11 @@ impl Open {
     /// come, and its successor asks only if it has no note of a yes for the run.
     pub(super) fn missed_by(&self, gate: Identity, waiter: u64) -> Option<Answer> {
         let (receipt, answer) = self.receipt.as_ref().zip(self.late)?;
-        let is_missed =
-            if receipt.gate == gate { receipt.waiters.contains(&waiter) } else { answer != Answer::Once };
+        let is_missed = if receipt.gate == gate {
+            receipt.waiters.contains(&waiter)
+        } else {
+            answer != Answer::Once
+        };
         is_missed.then_some(answer)
     }
 }
@@ -37,7 +40,10 @@ impl Daemon {
                 open.card.run != NO_RUN && matches!(open.late, Some(Answer::Run | Answer::Folder));
             (open.receipt.is_some() || is_for_run) && !runs.contains_key(&open.card.run)
         };
-        cards.open.extract_if(.., is_spent).for_each(|open| _ = self.kept_cards.remove(&open.card.id));
+        cards
+            .open
+            .extract_if(.., is_spent)
+            .for_each(|open| _ = self.kept_cards.remove(&open.card.id));
     }
 
     /// Notes on disk that a card's yes is going to these calls, so that it counts for no others.
@@ -49,15 +55,30 @@ impl Daemon {
         waiters: Vec<u64>,
     ) -> Result<()> {
         let mut open = state.cards.open.remove(index);
-        let live = state.runs.get(&open.card.run).filter(|_| open.card.question.kind != Kind::Action);
-        (open.late, open.receipt) =
-            (Some(answer), live.map(|live| Receipt { gate: live.record.gate, waiters }));
+        let live = state
+            .runs
+            .get(&open.card.run)
+            .filter(|_| open.card.question.kind != Kind::Action);
+        (open.late, open.receipt) = (
+            Some(answer),
+            live.map(|live| Receipt {
+                gate: live.record.gate,
+                waiters,
+            }),
+        );
         open.expire_in(RETRY_WINDOW)?;
         if open.receipt.is_none() || self.kept_cards.put(&open.card.id, &open).is_err() {
             return Ok(self.kept_cards.remove(&open.card.id)?);
         }
-        let is_its_like = |other: &&Open| other.receipt.is_some() && other.card.uid == open.card.uid;
-        let oldest = state.cards.open.iter().rev().filter(is_its_like).nth(MAX_RECEIPTS - 1);
+        let is_its_like =
+            |other: &&Open| other.receipt.is_some() && other.card.uid == open.card.uid;
+        let oldest = state
+            .cards
+            .open
+            .iter()
+            .rev()
+            .filter(is_its_like)
+            .nth(MAX_RECEIPTS - 1);
         if let Some(id) = oldest.map(|oldest| oldest.card.id.clone()) {
             state.cards.open.retain(|other| other.card.id != id);
             let _ = self.kept_cards.remove(&id);

@@ -22,10 +22,18 @@ impl WrittenRule {
         if mode == Mode::User {
             return AddedRule::add(always).map(Self::Here);
         }
-        let account =
-            Account { uid, gid: creds::group_of(uid).unwrap_or(NO_GROUP), groups: creds::groups_of(uid) };
-        let mut channel = recruiter.take()?.assign(account, Task::AddRule(always.clone()))?;
-        match channel.receive_within(PATIENCE).context("the rule was not written in time")? {
+        let account = Account {
+            uid,
+            gid: creds::group_of(uid).unwrap_or(NO_GROUP),
+            groups: creds::groups_of(uid),
+        };
+        let mut channel = recruiter
+            .take()?
+            .assign(account, Task::AddRule(always.clone()))?;
+        match channel
+            .receive_within(PATIENCE)
+            .context("the rule was not written in time")?
+        {
             Reply::Done => Ok(Self::ByHelper(channel)),
             Reply::Error(problem) => bail!(problem),
             _ => Err(unexpected().into()),

@@ -13,10 +13,18 @@ const ENDED_SHARES: usize = 2;
 
 /// Fails if the run has `limit` unanswered cards. A user's cards from outside any run count as one run's.
 pub fn ensure_room(cards: &[Open], uid: u32, run: &str, limit: usize) -> Result<()> {
-    let is_counted = |open: &&Open| open.card.uid == uid && open.card.run == run && open.late.is_none();
+    let is_counted =
+        |open: &&Open| open.card.uid == uid && open.card.run == run && open.late.is_none();
     let count = cards.iter().filter(is_counted).count();
-    let whose = if run == NO_RUN { "you have reached your" } else { "this run has reached its" };
-    ensure!(count < limit, "{whose} limit of {limit} waiting cards ([limits] cards)");
+    let whose = if run == NO_RUN {
+        "you have reached your"
+    } else {
+        "this run has reached its"
+    };
+    ensure!(
+        count < limit,
+        "{whose} limit of {limit} waiting cards ([limits] cards)"
+    );
     Ok(())
 }
 
@@ -31,6 +39,8 @@ pub fn surplus(cards: &[Open], runs: &Runs, uid: u32, limit: usize) -> Option<us
     if by_run.values().map(Vec::len).sum::<usize>() <= limit.saturating_mul(ENDED_SHARES) {
         return None;
     }
-    let fullest = by_run.into_values().min_by_key(|places| (std::cmp::Reverse(places.len()), places[0]))?;
+    let fullest = by_run
+        .into_values()
+        .min_by_key(|places| (std::cmp::Reverse(places.len()), places[0]))?;
     fullest.first().copied()
 }

@@ -20,13 +20,26 @@ pub struct History {
 
 impl History {
     pub(super) fn open(file: PathBuf) -> Self {
-        Self { endings: stored::load(&file).unwrap_or_default(), file }
+        Self {
+            endings: stored::load(&file).unwrap_or_default(),
+            file,
+        }
     }
 
     pub fn add(&mut self, card: &Card, answer: Option<Answer>, by: Option<String>) {
-        let (what, time) = (text::shortened(card.question.what.clone(), 300), Timestamp::now());
-        let ending =
-            Ending { card: card.id.clone(), run: card.run.clone(), uid: card.uid, what, time, answer, by };
+        let (what, time) = (
+            text::shortened(card.question.what.clone(), 300),
+            Timestamp::now(),
+        );
+        let ending = Ending {
+            card: card.id.clone(),
+            run: card.run.clone(),
+            uid: card.uid,
+            what,
+            time,
+            answer,
+            by,
+        };
         self.endings.insert(0, ending);
         let mut count = 0;
         self.endings.retain(|ending| {

@@ -88,8 +88,16 @@ impl Phone {
     }
 
     pub fn error(&self) -> Option<String> {
-        let of_helper = self.serving.as_ref().and_then(|serving| serving.as_ref().err());
-        self.devices.error.as_ref().or(self.settings_error.as_ref()).or(of_helper).cloned()
+        let of_helper = self
+            .serving
+            .as_ref()
+            .and_then(|serving| serving.as_ref().err());
+        self.devices
+            .error
+            .as_ref()
+            .or(self.settings_error.as_ref())
+            .or(of_helper)
+            .cloned()
     }
 
     pub fn is_in_use(&self) -> bool {
@@ -102,8 +110,9 @@ impl Phone {
 
     /// Settings that cannot be read might have narrowed where it listens, so then it does not.
     fn wants_site(&self) -> bool {
-        let is_needed =
-            self.devices.active().next().is_some() || !self.offers.is_empty() || self.lingers.is_some();
+        let is_needed = self.devices.active().next().is_some()
+            || !self.offers.is_empty()
+            || self.lingers.is_some();
         self.settings.is_read && (is_needed || self.settings.site != Default::default())
     }
 }

@@ -18,7 +18,9 @@ pub struct Failures(BTreeMap<(String, u32), String>);
 impl Failures {
     pub fn seen_by(&self, caller: &Caller) -> Vec<String> {
         let visible = self.0.iter().filter(|((_, uid), _)| caller.owns(*uid));
-        visible.map(|((label, _), failure)| format!("{label}: {failure}")).collect()
+        visible
+            .map(|((label, _), failure)| format!("{label}: {failure}"))
+            .collect()
     }
 }
 
@@ -51,7 +53,11 @@ fn owed(card: &Card, target: Target, label: String, details: bool) -> Owed {
         expires: card.expires,
         details: details.then(particulars),
     };
-    Owed { notice, label, uid: card.uid }
+    Owed {
+        notice,
+        label,
+        uid: card.uid,
+    }
 }
 
 fn all_owed(state: &State) -> HashMap<String, Owed> {
@@ -64,9 +70,16 @@ fn all_owed(state: &State) -> HashMap<String, Owed> {
             .map(|to| owed(&card, to.target.clone(), to.label.clone(), to.details));
         let pushed = phone.devices.of(card.uid).filter_map(|device| {
             let label = format!("Web Push to {}", device.describe());
-            Some(owed(&card, Target::Push(device.push.clone()?), label, device.push_details))
+            Some(owed(
+                &card,
+                Target::Push(device.push.clone()?),
+                label,
+                device.push_details,
+            ))
         });
-        let undelivered = named.chain(pushed).filter(|owed| !delivered.contains(&owed.notice.id));
+        let undelivered = named
+            .chain(pushed)
+            .filter(|owed| !delivered.contains(&owed.notice.id));
         all.extend(undelivered.map(|owed| (owed.notice.id.clone(), owed)));
     }
     all
@@ -76,28 +89,46 @@ impl Outbox {
     /// What to tell the helper, so that it is delivering just what is owed.
     pub fn changes(&mut self, daemon: &Daemon) -> Vec<ToWeb> {
         let now = all_owed(&daemon.lock());
-        let recalled =
-            self.0.keys().filter(|id| !now.contains_key(*id)).map(|id| ToWeb::Recall { notice: id.clone() });
-        let new = now.iter().filter(|(id, _)| !self.0.contains_key(*id)).map(|(_, owed)| {
-            ToWeb::Notify(Box::new(Notice { user: creds::name_of(owed.uid), ..owed.notice.clone() }))
-        });
+        let recalled = self
+            .0
+            .keys()
+            .filter(|id| !now.contains_key(*id))
+            .map(|id| ToWeb::Recall { notice: id.clone() });
+        let new = now
+            .iter()
+            .filter(|(id, _)| !self.0.contains_key(*id))
+            .map(|(_, owed)| {
+                ToWeb::Notify(Box::new(Notice {
+                    user: creds::name_of(owed.uid),
+                    ..owed.notice.clone()
+                }))
+            });
         let changes = recalled.chain(new).collect();
         self.0 = now;
         changes
     }
 
     pub fn report(&self, daemon: &Daemon, id: &str, error: Option<String>, is_gone: bool) {
-        let Some(Owed { notice, label, uid }) = self.0.get(id).cloned() else { return };
+        let Some(Owed { notice, label, uid }) = self.0.get(id).cloned() else {
+            return;
+        };
         let Some(error) = error else {
             daemon.lock().phone.failures.0.remove(&(label, uid));
             return daemon.note_notified(&notice.card, id);
         };
         let phone = &mut daemon.lock().phone;
-        let failure = format!("{} at {:.0}", text::shortened(text::visible(error), 300), Timestamp::now());
+        let failure = format!(
+            "{} at {:.0}",
+            text::shortened(text::visible(error), 300),
+            Timestamp::now()
+        );
         phone.failures.0.insert((label, uid), failure);
         if let (Target::Push(gone), true) = (&notice.target, is_gone) {
             let _ = phone.devices.change(|register| {
-                register.devices.iter_mut().for_each(|device| drop(device.push.take_if(|push| push == gone)));
+                register
+                    .devices
+                    .iter_mut()
+                    .for_each(|device| drop(device.push.take_if(|push| push == gone)));
             });
         }
     }

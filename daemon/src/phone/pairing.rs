@@ -42,7 +42,8 @@ pub struct Offers {
 
 impl Offer {
     fn mac(&self, purpose: &str, key: &str) -> Result<Hmac<Sha256>> {
-        Ok(Hmac::new_from_slice(self.secret.as_bytes())?.chain_update(format!("warden {purpose}\n{key}")))
+        Ok(Hmac::new_from_slice(self.secret.as_bytes())?
+            .chain_update(format!("warden {purpose}\n{key}")))
     }
 
     fn is_open(&self) -> bool {
@@ -52,7 +53,10 @@ impl Offer {
 
 impl Offers {
     pub fn open(file: PathBuf) -> Self {
-        Self { open: stored::load(&file).unwrap_or_default(), file }
+        Self {
+            open: stored::load(&file).unwrap_or_default(),
+            file,
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -65,17 +69,26 @@ impl Offers {
 
     fn of(&self, caller: &Caller) -> Result<&Offer> {
         let is_theirs = |offer: &&Offer| offer.maker.pid == caller.peer.pid && offer.is_open();
-        self.open.iter().find(is_theirs).context("the link has expired; run `wardend pair` again")
+        self.open
+            .iter()
+            .find(is_theirs)
+            .context("the link has expired; run `wardend pair` again")
     }
 
     /// Gives an offer to the first key that comes with proof of its secret. That key may ask again.
     pub fn claim(&mut self, key: &str, name: &str, proof: &str) -> Result<()> {
         let proof = hex::decode(proof).unwrap_or_default();
         let is_proved = |offer: &&mut Offer| {
-            offer.is_open() && offer.mac("pair", key).is_ok_and(|mac| mac.verify_slice(&proof).is_ok())
+            offer.is_open()
+                && offer
+                    .mac("pair", key)
+                    .is_ok_and(|mac| mac.verify_slice(&proof).is_ok())
         };
-        let offer =
-            self.open.iter_mut().find(is_proved).context("the link has expired, or was used or declined")?;
+        let offer = self
+            .open
+            .iter_mut()
+            .find(is_proved)
+            .context("the link has expired, or was used or declined")?;
         if let Some(claim) = &offer.claim {
             ensure!(
                 claim.key == key,
@@ -84,9 +97,17 @@ impl Offers {
             return Ok(());
         }
         let digest = offer.mac("code", key)?.finalize().into_bytes();
-        let number = digest.iter().take(4).fold(0, |number, byte| number << 8 | u32::from(*byte)) % 1_000_000;
+        let number = digest
+            .iter()
+            .take(4)
+            .fold(0, |number, byte| number << 8 | u32::from(*byte))
+            % 1_000_000;
         let code = format!("{:03} {:03}", number / 1000, number % 1000);
-        offer.claim = Some(Claim { key: key.into(), name: tidy_name(name)?, code });
+        offer.claim = Some(Claim {
+            key: key.into(),
+            name: tidy_name(name)?,
+            code,
+        });
         offer.expires = Timestamp::now().checked_add(LIFE)?;
         self.save()
     }
@@ -95,9 +116,9 @@ impl Offers {
 impl Phone {
     pub(super) fn drop_offers(&mut self, maker: Option<&Caller>) {
         let before = self.offers.open.len();
-        self.offers
-            .open
-            .retain(|offer| offer.is_open() && maker.is_none_or(|maker| maker.peer.pid != offer.maker.pid));
+        self.offers.open.retain(|offer| {
+            offer.is_open() && maker.is_none_or(|maker| maker.peer.pid != offer.maker.pid)
+        });
         if self.offers.open.len() < before {
             self.linger(FAREWELL);
             let _ = self.offers.save();
@@ -109,7 +130,10 @@ impl Daemon {
     /// Opens a pairing, and returns once the app is being served.
     pub fn offer(&self, caller: &Caller, mut uids: Vec<u32>) -> Result<Reply> {
         match self.mode {
-            Mode::System => ensure!(caller.peer.uid == 0, "pairing needs root; run `sudo wardend pair`"),
+            Mode::System => ensure!(
+                caller.peer.uid == 0,
+                "pairing needs root; run `sudo wardend pair`"
+            ),
             Mode::User => ensure!(
                 uids == [rustix::process::geteuid().as_raw()],
                 "without the system service, a device is paired for your own account alone"
@@ -117,28 +141,56 @@ impl Daemon {
         }
         uids.sort_unstable();
         uids.dedup();
-        ensure!((1..=MAX_USERS).contains(&uids.len()), "a device answers for 1 to {MAX_USERS} accounts");
-        let maker = Identity::of(caller.peer.pid).context("your process is not visible to wardend")?;
-        let (secret, expires) = (hex::encode(random::<16>()?), Timestamp::now().checked_add(LIFE)?);
+        ensure!(
+            (1..=MAX_USERS).contains(&uids.len()),
+            "a device answers for 1 to {MAX_USERS} accounts"
+        );
+        let maker =
+            Identity::of(caller.peer.pid).context("your process is not visible to wardend")?;
+        let (secret, expires) = (
+            hex::encode(random::<16>()?),
+            Timestamp::now().checked_add(LIFE)?,
+        );
 
         let mut state = self.lock();
         let phone = &mut state.phone;
         phone.reload(self.mode).map_err(anyhow::Error::msg)?;
         phone.drop_offers(Some(caller));
-        ensure!(phone.offers.open.len() < MAX_OFFERS, "{MAX_OFFERS} pairings are open already");
-        let key = hash(hex::encode(phone.devices.make_key()?.verifying_key().as_bytes()));
-        phone.offers.open.push(Offer { maker, secret: secret.clone(), uids, expires, claim: None });
+        ensure!(
+            phone.offers.open.len() < MAX_OFFERS,
+            "{MAX_OFFERS} pairings are open already"
+        );
+        let key = hash(hex::encode(
+            phone.devices.make_key()?.verifying_key().as_bytes(),
+        ));
+        phone.offers.open.push(Offer {
+            maker,
+            secret: secret.clone(),
+            uids,
+            expires,
+            claim: None,
+        });
         phone.offers.save()?;
         (phone.is_pairing_due, phone.serving) = (true, None);
         self.relay_bell.ring();
         drop(state);
 
-        let state =
-            self.wait(2 * PATIENCE, |state| !state.phone.is_pairing_due && state.phone.serving.is_some());
+        let state = self.wait(2 * PATIENCE, |state| {
+            !state.phone.is_pairing_due && state.phone.serving.is_some()
+        });
         let Some(reach) = state.phone.reach().cloned() else {
-            return Err(anyhow!(state.phone.error().unwrap_or("the web helper did not start".into())));
+            return Err(anyhow!(
+                state
+                    .phone
+                    .error()
+                    .unwrap_or("the web helper did not start".into())
+            ));
         };
-        Ok(Reply::Offer { link: format!("{}#pair={secret}.{}", reach.url, &key[..32]), expires, reach })
+        Ok(Reply::Offer {
+            link: format!("{}#pair={secret}.{}", reach.url, &key[..32]),
+            expires,
+            reach,
+        })
     }
 
     pub fn claim(&self, caller: &Caller) -> Result<Option<Claim>> {
@@ -146,8 +198,12 @@ impl Daemon {
     }
 
     pub fn confirm(&self, caller: &Caller, name: Option<String>) -> Result<Reply> {
-        let (claim, uids) =
-            self.lock().phone.offers.of(caller).map(|offer| (offer.claim.clone(), offer.uids.clone()))?;
+        let (claim, uids) = self
+            .lock()
+            .phone
+            .offers
+            .of(caller)
+            .map(|offer| (offer.claim.clone(), offer.uids.clone()))?;
         let device = match (name, claim) {
             (Some(name), Some(claim)) => Some(Paired::new(claim.key, tidy_name(&name)?, uids)),
             (Some(_), None) => bail!("no device has opened the link"),
@@ -156,7 +212,9 @@ impl Daemon {
         let mut state = self.lock();
         state.phone.drop_offers(Some(caller));
         self.relay_bell.ring();
-        device
-            .map_or(Ok(Reply::Done), |device| self.add_device(&mut state, caller, device).map(Reply::Device))
+        device.map_or(Ok(Reply::Done), |device| {
+            self.add_device(&mut state, caller, device)
+                .map(Reply::Device)
+        })
     }
 }

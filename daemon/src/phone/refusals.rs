@@ -20,24 +20,37 @@ pub struct Refusal {
 
 impl Refusal {
     pub fn new(cause: Cause, reason: &str) -> Self {
-        Self { cause, reason: reason.into(), is_authentic: true }
+        Self {
+            cause,
+            reason: reason.into(),
+            is_authentic: true,
+        }
     }
 
     pub fn forged() -> Self {
         Self {
             is_authentic: false,
-            ..Self::new(Cause::Other, "its signature is wrong: it was altered or forged")
+            ..Self::new(
+                Cause::Other,
+                "its signature is wrong: it was altered or forged",
+            )
         }
     }
 
     pub fn outcome(self) -> Outcome {
-        Outcome::Refused { cause: self.cause, reason: self.reason }
+        Outcome::Refused {
+            cause: self.cause,
+            reason: self.reason,
+        }
     }
 }
 
 impl<E: Into<anyhow::Error>> From<E> for Refusal {
     fn from(error: E) -> Self {
-        Self::new(Cause::Other, &text::shortened(text::visible(format!("{:#}", error.into())), 300))
+        Self::new(
+            Cause::Other,
+            &text::shortened(text::visible(format!("{:#}", error.into())), 300),
+        )
     }
 }
 
@@ -62,8 +75,13 @@ impl Refusals {
     ) {
         let (state, now) = (daemon.lock(), Instant::now());
         let device = state.phone.devices.with_key(&request.key);
-        let sender = device.filter(|_| refusal.is_authentic).map(|device| device.key.clone());
-        let allowance = self.0.entry(sender).or_insert(Allowance { whole: now, skipped: 0 });
+        let sender = device
+            .filter(|_| refusal.is_authentic)
+            .map(|device| device.key.clone());
+        let allowance = self.0.entry(sender).or_insert(Allowance {
+            whole: now,
+            skipped: 0,
+        });
         if allowance.whole > now + PACE * (BURST - 1) {
             allowance.skipped += 1;
             return;
@@ -71,12 +89,17 @@ impl Refusals {
         allowance.whole = allowance.whole.max(now) + PACE;
         let reason = match std::mem::take(&mut allowance.skipped) {
             0 => refusal.reason.clone(),
-            skipped => format!("{} ({skipped} refusals before this one went unrecorded)", refusal.reason),
+            skipped => format!(
+                "{} ({skipped} refusals before this one went unrecorded)",
+                refusal.reason
+            ),
         };
 
         let brief = |claim: &str| text::shortened(text::visible(claim), 64);
         let (what, card, answer) = match wish {
-            Some(Wish::Answer { card, answer, .. }) => ("an answer", Some(brief(card)), Some(*answer)),
+            Some(Wish::Answer { card, answer, .. }) => {
+                ("an answer", Some(brief(card)), Some(*answer))
+            }
             Some(Wish::Pair { .. }) => ("a pairing", None, None),
             Some(Wish::Stop { .. }) => ("a stop", None, None),
             _ => ("a request", None, None),
@@ -86,8 +109,15 @@ impl Refusals {
             .cards_of(|_| true)
             .find(|(open, _)| is_meant(&open.id))
             .map(|(open, _)| (open.run, open.uid));
-        let ended = state.phone.history.endings.iter().find(|ending| is_meant(&ending.card));
-        let (run, uid) = waiting.or_else(|| ended.map(|ending| (ending.run.clone(), ending.uid))).unzip();
+        let ended = state
+            .phone
+            .history
+            .endings
+            .iter()
+            .find(|ending| is_meant(&ending.card));
+        let (run, uid) = waiting
+            .or_else(|| ended.map(|ending| (ending.run.clone(), ending.uid)))
+            .unzip();
         let details = Details {
             what: Some(what.into()),
             reason: Some(reason),

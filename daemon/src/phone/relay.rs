@@ -70,7 +70,11 @@ impl Relay {
         let phone = &mut state.phone;
         phone.drop_offers(None);
         phone.lingers.take_if(|end| *end <= now);
-        let due = if phone.offers.is_empty() { phone.lingers } else { Some(now + PATROL) };
+        let due = if phone.offers.is_empty() {
+            phone.lingers
+        } else {
+            Some(now + PATROL)
+        };
         let site = phone.wants_site().then(|| phone.settings.site.clone());
         let is_needed = site.is_some() || !phone.settings.recipients.is_empty();
         let is_pairing = std::mem::take(&mut phone.is_pairing_due);
@@ -82,7 +86,10 @@ impl Relay {
         if is_as_wanted && !is_pairing && !is_retry {
             return Ok(due);
         }
-        let (file, has_devices) = (phone.memory.clone(), phone.devices.active().next().is_some());
+        let (file, has_devices) = (
+            phone.memory.clone(),
+            phone.devices.active().next().is_some(),
+        );
         phone.serving = None;
         drop(state);
         self.dismiss();
@@ -102,15 +109,27 @@ impl Relay {
                 is_pairing,
                 has_devices,
             })?;
-            self.helper = Some(Helper { channel, site, memory, outbox: Outbox::default() });
+            self.helper = Some(Helper {
+                channel,
+                site,
+                memory,
+                outbox: Outbox::default(),
+            });
         }
         Ok(due)
     }
 
     fn hear(&mut self, message: FromWeb) -> Result<()> {
-        let (daemon, helper) = (&*self.daemon, self.helper.as_mut().context("there is no helper")?);
+        let (daemon, helper) = (
+            &*self.daemon,
+            self.helper.as_mut().context("there is no helper")?,
+        );
         match message {
-            FromWeb::Ready { mut reach, push_key, memory } => {
+            FromWeb::Ready {
+                mut reach,
+                push_key,
+                memory,
+            } => {
                 if helper.memory.as_ref() != Some(&memory) {
                     let file = daemon.lock().phone.memory.clone();
                     stored::save(&file, helper.memory.insert(memory))?;
@@ -133,9 +152,11 @@ impl Relay {
                     .iter()
                     .try_for_each(|reply| helper.channel.send(reply))?;
             }
-            FromWeb::Notified { notice, error, is_gone } => {
-                helper.outbox.report(daemon, &notice, error, is_gone)
-            }
+            FromWeb::Notified {
+                notice,
+                error,
+                is_gone,
+            } => helper.outbox.report(daemon, &notice, error, is_gone),
         }
         Ok(())
     }
@@ -143,21 +164,38 @@ impl Relay {
     fn round(&mut self) -> Result<()> {
         self.daemon.relay_bell.silence();
         let due = self.staff()?;
-        if let Some(Helper { channel, outbox, .. }) = &mut self.helper {
-            let mut news = self.desk.ripe(&self.daemon).into_iter().chain(outbox.changes(&self.daemon));
+        if let Some(Helper {
+            channel, outbox, ..
+        }) = &mut self.helper
+        {
+            let mut news = self
+                .desk
+                .ripe(&self.daemon)
+                .into_iter()
+                .chain(outbox.changes(&self.daemon));
             news.try_for_each(|message| channel.send(&message))?;
         }
-        let due = [due, self.desk.due(), self.retry].into_iter().flatten().min();
+        let due = [due, self.desk.due(), self.retry]
+            .into_iter()
+            .flatten()
+            .min();
         let wanted = [
-            self.helper.as_ref().and_then(|helper| readable(&helper.channel)),
+            self.helper
+                .as_ref()
+                .and_then(|helper| readable(&helper.channel)),
             readable(&*self.daemon.relay_bell),
         ];
-        let [words, _] = poll(wanted, due.map(|due| due.saturating_duration_since(Instant::now())))?;
+        let [words, _] = poll(
+            wanted,
+            due.map(|due| due.saturating_duration_since(Instant::now())),
+        )?;
         if let Some(helper) = self.helper.as_mut().filter(|_| !words.is_empty()) {
             helper.channel.fill()?;
-            let messages: Vec<_> =
-                std::iter::from_fn(|| helper.channel.buffered().transpose()).collect::<Result<_, _>>()?;
-            messages.into_iter().try_for_each(|message| self.hear(message))?;
+            let messages: Vec<_> = std::iter::from_fn(|| helper.channel.buffered().transpose())
+                .collect::<Result<_, _>>()?;
+            messages
+                .into_iter()
+                .try_for_each(|message| self.hear(message))?;
         }
         Ok(())
     }
@@ -165,7 +203,12 @@ impl Relay {
 
 pub fn start(daemon: &Arc<Daemon>) -> Result<()> {
     daemon.lock().cards.watchers.follow(&daemon.relay_bell);
-    let mut relay = Relay { daemon: Arc::clone(daemon), desk: Desk::default(), helper: None, retry: None };
+    let mut relay = Relay {
+        daemon: Arc::clone(daemon),
+        desk: Desk::default(),
+        helper: None,
+        retry: None,
+    };
     std::thread::Builder::new().spawn(move || {
         loop {
             if let Err(error) = relay.round() {

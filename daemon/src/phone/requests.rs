@@ -43,29 +43,54 @@ pub struct Desk {
 fn known<'a>(state: &'a State, key: &str) -> Result<&'a Paired, Refusal> {
     match state.phone.devices.with_key(key) {
         None => Err(Refusal::new(Cause::Unknown, "this device is not paired")),
-        Some(Paired { revoked: Some(_), .. }) => Err(Refusal::new(Cause::Revoked, "this device was revoked")),
+        Some(Paired {
+            revoked: Some(_), ..
+        }) => Err(Refusal::new(Cause::Revoked, "this device was revoked")),
         Some(device) => Ok(device),
     }
 }
 
 /// Before the first pairing there is no key to sign with, and no device to check it.
 fn reply(daemon: &Daemon, id: u64, nonce: Option<String>, outcome: Outcome) -> ToWeb {
-    let (key, is_refusal) =
-        (daemon.lock().phone.devices.key().cloned(), matches!(outcome, Outcome::Refused { .. }));
-    let text =
-        serde_json::json!(Reply { v: phone::VERSION, nonce, now: Timestamp::now(), outcome }).to_string();
+    let (key, is_refusal) = (
+        daemon.lock().phone.devices.key().cloned(),
+        matches!(outcome, Outcome::Refused { .. }),
+    );
+    let text = serde_json::json!(Reply {
+        v: phone::VERSION,
+        nonce,
+        now: Timestamp::now(),
+        outcome
+    })
+    .to_string();
     let reply = match key {
         Some(key) => signed(&key, phone::REPLY, text),
-        None => Signed { key: String::new(), text, signature: String::new() },
+        None => Signed {
+            key: String::new(),
+            text,
+            signature: String::new(),
+        },
     };
-    ToWeb::Reply { id, reply, is_refusal }
+    ToWeb::Reply {
+        id,
+        reply,
+        is_refusal,
+    }
 }
 
-fn answer(daemon: &Daemon, request: &Signed, id: &str, seen: &str, answer: Answer) -> Result<(), Refusal> {
+fn answer(
+    daemon: &Daemon,
+    request: &Signed,
+    id: &str,
+    seen: &str,
+    answer: Answer,
+) -> Result<(), Refusal> {
     let state = daemon.lock();
     let device = known(&state, &request.key)?;
-    let (card, _) =
-        state.cards_of(|_| true).find(|(card, _)| card.id == id).context("the card is no longer waiting")?;
+    let (card, _) = state
+        .cards_of(|_| true)
+        .find(|(card, _)| card.id == id)
+        .context("the card is no longer waiting")?;
     if !device.uids.contains(&card.uid) {
         Err(anyhow!("the card is another user's"))?;
     }
@@ -75,15 +100,32 @@ fn answer(daemon: &Daemon, request: &Signed, id: &str, seen: &str, answer: Answe
     }
     // Whether a call waits, or its run lasts, is no part of what is approved, and can change as the owner taps.
     let key = state.phone.devices.key().context("there is no key")?;
-    let forms = [(true, true), (false, true), (true, false), (false, false)].map(|(waiting, run_active)| {
-        state.signed_card(key, device, warden_protocol::Card { waiting, run_active, ..card.clone() })
-    });
-    let shown = forms.into_iter().flatten().find(|shown| hash(&shown.text) == seen);
+    let forms = [(true, true), (false, true), (true, false), (false, false)].map(
+        |(waiting, run_active)| {
+            state.signed_card(
+                key,
+                device,
+                warden_protocol::Card {
+                    waiting,
+                    run_active,
+                    ..card.clone()
+                },
+            )
+        },
+    );
+    let shown = forms
+        .into_iter()
+        .flatten()
+        .find(|shown| hash(&shown.text) == seen);
     let proof = Proof {
         card: shown.context("the card is not as it was signed; look at it again")?,
         request: request.clone(),
     };
-    let ruling = Ruling { answer, by: device.describe(), proof: Some(Box::new(proof)) };
+    let ruling = Ruling {
+        answer,
+        by: device.describe(),
+        proof: Some(Box::new(proof)),
+    };
     daemon.rule_on(state, id, ruling)?;
     Ok(())
 }
@@ -91,7 +133,12 @@ fn answer(daemon: &Daemon, request: &Signed, id: &str, seen: &str, answer: Answe
 impl Poll {
     /// The reply, if it is time for one.
     fn outcome(&self, daemon: &Daemon) -> Result<Option<Outcome>, Refusal> {
-        let alerts = daemon.health.known().iter().map(ToString::to_string).collect();
+        let alerts = daemon
+            .health
+            .known()
+            .iter()
+            .map(ToString::to_string)
+            .collect();
         let state = daemon.lock();
         let view = Box::new(state.view(
             state.phone.devices.key().context("there is no key")?,
@@ -104,17 +151,35 @@ impl Poll {
             return Ok(None);
         }
         let (head, journal) = daemon.recorder.attest(self.head.as_ref());
-        Ok(Some(Outcome::View { view, digest, head, journal }))
+        Ok(Some(Outcome::View {
+            view,
+            digest,
+            head,
+            journal,
+        }))
     }
 }
 
 impl Desk {
-    fn use_nonce(&mut self, key: &str, Request { nonce, expires, .. }: &Request) -> anyhow::Result<()> {
+    fn use_nonce(
+        &mut self,
+        key: &str,
+        Request { nonce, expires, .. }: &Request,
+    ) -> anyhow::Result<()> {
         let (used, now) = (self.nonces.entry(key.into()).or_default(), Timestamp::now());
         used.retain(|_, expires| *expires > now);
-        ensure!((16..=64).contains(&nonce.len()), "a nonce has 16 to 64 characters");
-        ensure!(used.len() < MAX_NONCES, "this device has sent too many requests");
-        ensure!(used.insert(nonce.clone(), *expires).is_none(), "it was replayed: its nonce has been used");
+        ensure!(
+            (16..=64).contains(&nonce.len()),
+            "a nonce has 16 to 64 characters"
+        );
+        ensure!(
+            used.len() < MAX_NONCES,
+            "this device has sent too many requests"
+        );
+        ensure!(
+            used.insert(nonce.clone(), *expires).is_none(),
+            "it was replayed: its nonce has been used"
+        );
         Ok(())
     }
 
@@ -128,13 +193,21 @@ impl Desk {
     ) -> Result<Option<Outcome>, Refusal> {
         let (key, now) = (&signed.key, Timestamp::now());
         if request.v != phone::VERSION {
-            Err(anyhow!("this wardend speaks version {}; reload the app", phone::VERSION))?;
+            Err(anyhow!(
+                "this wardend speaks version {}; reload the app",
+                phone::VERSION
+            ))?;
         }
         if request.expires <= now || request.expires.duration_since(now) > MAX_LIFE {
-            return Err(Refusal::new(Cause::Expired, "it has expired, or the device's clock is wrong"));
+            return Err(Refusal::new(
+                Cause::Expired,
+                "it has expired, or the device's clock is wrong",
+            ));
         }
         let mut state = daemon.lock();
-        if let (Wish::Pair { name, proof }, None) = (&request.wish, state.phone.devices.with_key(key)) {
+        if let (Wish::Pair { name, proof }, None) =
+            (&request.wish, state.phone.devices.with_key(key))
+        {
             state.phone.offers.claim(key, name, proof)?;
             return Ok(Some(Outcome::Unconfirmed));
         }
@@ -146,17 +219,36 @@ impl Desk {
             Wish::Pair { .. } => {}
             Wish::Sync { seen, head } => {
                 let earlier = self.polls.iter_mut().rev().filter(|poll| poll.key == *key);
-                earlier.skip(MAX_POLLS - 1).for_each(|poll| poll.due = Instant::now());
+                earlier
+                    .skip(MAX_POLLS - 1)
+                    .for_each(|poll| poll.due = Instant::now());
                 let (key, nonce, due) = (key.clone(), request.nonce.clone(), Instant::now() + POLL);
-                self.polls.push(Poll { id, key, nonce, seen, head, due });
+                self.polls.push(Poll {
+                    id,
+                    key,
+                    nonce,
+                    seen,
+                    head,
+                    due,
+                });
                 return Ok(None);
             }
-            Wish::Answer { card, hash, answer: given } => answer(daemon, signed, &card, &hash, given)?,
+            Wish::Answer {
+                card,
+                hash,
+                answer: given,
+            } => answer(daemon, signed, &card, &hash, given)?,
             Wish::Stop { run } => {
                 daemon.begin_stop(&run, |uid| device.uids.contains(&uid), device.describe())?
             }
-            Wish::Push { subscription, details } => {
-                if subscription.as_ref().is_some_and(|push| !push.endpoint.starts_with("https://")) {
+            Wish::Push {
+                subscription,
+                details,
+            } => {
+                if subscription
+                    .as_ref()
+                    .is_some_and(|push| !push.endpoint.starts_with("https://"))
+                {
                     Err(anyhow!("a push endpoint must begin with https://"))?;
                 }
                 let set = |device: &mut Paired| {
@@ -173,7 +265,9 @@ impl Desk {
         let served = match &request {
             _ if !is_authentic(signed, phone::REQUEST) => Err(Refusal::forged()),
             Ok(request) => self.serve(daemon, id, signed, request),
-            Err(error) => Err(anyhow!("it is malformed: {}", text::visible(error.to_string())).into()),
+            Err(error) => {
+                Err(anyhow!("it is malformed: {}", text::visible(error.to_string())).into())
+            }
         };
         let request = request.ok();
         let outcome = served.unwrap_or_else(|refusal| {
@@ -183,16 +277,25 @@ impl Desk {
             }
             Some(refusal.outcome())
         });
-        Some(reply(daemon, id, request.map(|request| request.nonce), outcome?))
+        Some(reply(
+            daemon,
+            id,
+            request.map(|request| request.nonce),
+            outcome?,
+        ))
     }
 
     /// The replies to the syncs that have news, or have waited long enough.
     pub fn ripe(&mut self, daemon: &Daemon) -> Vec<ToWeb> {
         let mut replies = Vec::new();
         self.polls.retain(|poll| {
-            let outcome = poll.outcome(daemon).unwrap_or_else(|refusal| Some(refusal.outcome()));
+            let outcome = poll
+                .outcome(daemon)
+                .unwrap_or_else(|refusal| Some(refusal.outcome()));
             outcome
-                .map(|outcome| replies.push(reply(daemon, poll.id, Some(poll.nonce.clone()), outcome)))
+                .map(|outcome| {
+                    replies.push(reply(daemon, poll.id, Some(poll.nonce.clone()), outcome))
+                })
                 .is_none()
         });
         replies

@@ -69,7 +69,9 @@ impl Reader<'_> {
     }
 
     fn url(&self, written: &Text, schemes: &[&str]) -> Result<Url> {
-        let url = Url::parse(written.get_ref()).ok().filter(|url| schemes.contains(&url.scheme()));
+        let url = Url::parse(written.get_ref())
+            .ok()
+            .filter(|url| schemes.contains(&url.scheme()));
         url.ok_or_else(|| self.error(written, "this is not a URL that begins with https://"))
     }
 
@@ -92,7 +94,12 @@ impl Reader<'_> {
                 .to_lowercase()
                 .replace("localhost:", "127.0.0.1:")
                 .parse::<SocketAddr>();
-            address.map_err(|_| self.error(written, "write an address and a port, such as \"0.0.0.0:8443\""))
+            address.map_err(|_| {
+                self.error(
+                    written,
+                    "write an address and a port, such as \"0.0.0.0:8443\"",
+                )
+            })
         };
         let listen = document.listen.as_ref().map(address).transpose()?;
         let base = |written: &Text| {
@@ -105,13 +112,16 @@ impl Reader<'_> {
         let off = document.tls.as_ref().filter(|tls| !tls.get_ref());
         let tls = match (off, &document.certificate, &document.key) {
             (None, None, None) => Tls::Generated,
-            (None, Some(certificate), Some(key)) => {
-                Tls::Given { certificate: self.pem(certificate)?, key: self.pem(key)? }
-            }
+            (None, Some(certificate), Some(key)) => Tls::Given {
+                certificate: self.pem(certificate)?,
+                key: self.pem(key)?,
+            },
             (None, Some(alone), None) | (None, None, Some(alone)) => {
                 return Err(self.error(alone, "`certificate` and `key` go together"));
             }
-            (Some(_), None, None) if listen.is_some_and(|address| address.ip().is_loopback()) => Tls::Off,
+            (Some(_), None, None) if listen.is_some_and(|address| address.ip().is_loopback()) => {
+                Tls::Off
+            }
             (Some(off), ..) => {
                 return Err(self.error(off, "`tls = false` is for a proxy on this machine: listen on loopback, and name no certificate"));
             }
@@ -120,7 +130,13 @@ impl Reader<'_> {
     }
 
     fn recipient(&self, entry: &Spanned<Notify>) -> Result<Recipient> {
-        let Notify { ntfy, webhook, token, users, details } = entry.get_ref();
+        let Notify {
+            ntfy,
+            webhook,
+            token,
+            users,
+            details,
+        } = entry.get_ref();
         let (kind, written) = match (ntfy, webhook) {
             (Some(url), None) => ("ntfy", url),
             (None, Some(url)) => ("webhook", url),
@@ -130,33 +146,65 @@ impl Reader<'_> {
         if ntfy.is_some() && parsed.path() == "/" {
             return Err(self.error(written, "the URL must end in the topic"));
         }
-        let (url, token) = (parsed.to_string(), token.as_ref().map(|token| token.trim().to_owned()));
+        let (url, token) = (
+            parsed.to_string(),
+            token.as_ref().map(|token| token.trim().to_owned()),
+        );
         let uid = |name: &Text| {
             creds::user_named(name.get_ref())
                 .ok_or_else(|| self.error(name, format!("this machine knows no user {name}")))
         };
         Ok(Recipient {
-            target: if ntfy.is_some() { Target::Ntfy { url, token } } else { Target::Webhook { url, token } },
+            target: if ntfy.is_some() {
+                Target::Ntfy { url, token }
+            } else {
+                Target::Webhook { url, token }
+            },
             label: format!("{kind} at {}", parsed.origin().ascii_serialization()),
-            uids: users.as_ref().map(|users| users.iter().map(uid).collect()).transpose()?,
+            uids: users
+                .as_ref()
+                .map(|users| users.iter().map(uid).collect())
+                .transpose()?,
             details: *details,
         })
     }
 }
 
 pub fn read(mode: Mode) -> Result<Settings> {
-    let folder =
-        if mode == Mode::System { places::SYSTEM_CONFIG.into() } else { UserFolders::find()?.config };
+    let folder = if mode == Mode::System {
+        places::SYSTEM_CONFIG.into()
+    } else {
+        UserFolders::find()?.config
+    };
     let file = &folder.join("phone.toml");
     if mode == Mode::System {
         custody::ensure_root_only(file)?;
     }
     let text = layers::read(file)?.unwrap_or_default();
-    let reader = Reader { mode, file, source: Source::new(Layer::System, text::path(file), text) };
+    let reader = Reader {
+        mode,
+        file,
+        source: Source::new(Layer::System, text::path(file), text),
+    };
     let document: Document = format::parse(&reader.source)?;
-    if let Some(version) = document.version.as_ref().filter(|version| *version.get_ref() != VERSION) {
-        return Err(reader.error(version, format!("this warden reads version {VERSION}, not {version}")));
+    if let Some(version) = document
+        .version
+        .as_ref()
+        .filter(|version| *version.get_ref() != VERSION)
+    {
+        return Err(reader.error(
+            version,
+            format!("this warden reads version {VERSION}, not {version}"),
+        ));
     }
-    let recipients = document.notify.iter().map(|entry| reader.recipient(entry)).collect::<Result<_>>()?;
-    Ok(Settings { is_read: true, site: reader.site(&document)?, recipients })
+    let recipients = document
+        .notify
+        .iter()
+        .map(|entry| reader.recipient(entry))
+        .collect::<Result<_>>()?;
+    Ok(Settings {
+        is_read: true,
+        site: reader.site(&document)?,
+        recipients,
+    })
 }

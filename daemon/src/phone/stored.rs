@@ -24,7 +24,10 @@ pub fn load<T: DeserializeOwned + Default>(file: &Path) -> Result<T> {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(T::default()),
         bytes => {
             let Stored::<serde_json::Value> { version, content } = serde_json::from_slice(&bytes?)?;
-            ensure!(version == VERSION, "its format {version} needs a newer warden");
+            ensure!(
+                version == VERSION,
+                "its format {version} needs a newer warden"
+            );
             Ok(serde_json::from_value(content)?)
         }
     };
@@ -35,8 +38,17 @@ pub fn load<T: DeserializeOwned + Default>(file: &Path) -> Result<T> {
 pub fn save(file: &Path, content: &impl Serialize) -> Result<()> {
     let folder = file.parent().unwrap_or(file);
     let write = || {
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-        warden_journal::replace(file, &serde_json::to_vec(&Stored { version: VERSION, content })?)?;
+        fs::DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(folder)?;
+        warden_journal::replace(
+            file,
+            &serde_json::to_vec(&Stored {
+                version: VERSION,
+                content,
+            })?,
+        )?;
         File::open(folder)?.sync_all()
     };
     write().with_context(|| format!("cannot write {}", text::path(file)))

@@ -24,7 +24,16 @@ impl State {
         card: Card,
     ) -> serde_json::Result<Signed> {
         let may_approve = self.approvers_of(&card).allow(Way::Device);
-        let Card { id, run, uid, created, expires, waiting, run_active, question } = card;
+        let Card {
+            id,
+            run,
+            uid,
+            created,
+            expires,
+            waiting,
+            run_active,
+            question,
+        } = card;
         let Question {
             key: question,
             kind,
@@ -41,8 +50,11 @@ impl State {
             wider,
             ..
         } = question;
-        let describe = |always: Always| format!("{} {}", edit::describe(&always.grant), always.scope());
-        let (wider, wider_always) = wider.map(|wider| (wider.folder, wider.always.map(describe))).unzip();
+        let describe =
+            |always: Always| format!("{} {}", edit::describe(&always.grant), always.scope());
+        let (wider, wider_always) = wider
+            .map(|wider| (wider.folder, wider.always.map(describe)))
+            .unzip();
         let user = device.user(uid).cloned().unwrap_or_default();
         let shown = phone::Card {
             id,
@@ -95,10 +107,20 @@ impl State {
                 started: run.started,
             })
         };
-        let mut runs: Vec<_> = self.runs.values().filter(|live| live.is_active()).filter_map(run).collect();
+        let mut runs: Vec<_> = self
+            .runs
+            .values()
+            .filter(|live| live.is_active())
+            .filter_map(run)
+            .collect();
         runs.sort_by_key(|run| run.started);
         runs.truncate(MAX_RUNS);
-        let endings = self.phone.history.endings.iter().filter(|ending| is_its(ending.uid));
+        let endings = self
+            .phone
+            .history
+            .endings
+            .iter()
+            .filter(|ending| is_its(ending.uid));
         Ok(View {
             host: super::host(),
             device: device.listed(),

@@ -26,8 +26,9 @@ const FILES: &[(&str, &[u8])] = files![
 
 /// A file's type and content.
 pub fn find(name: &str) -> Option<(&'static str, &'static [u8])> {
-    let (name, content) =
-        FILES.iter().find(|(known, _)| *known == if name.is_empty() { "index.html" } else { name })?;
+    let (name, content) = FILES
+        .iter()
+        .find(|(known, _)| *known == if name.is_empty() { "index.html" } else { name })?;
     let kind = match name.rsplit_once('.')?.1 {
         "html" => "text/html; charset=utf-8",
         "css" => "text/css; charset=utf-8",

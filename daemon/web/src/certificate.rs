@@ -28,8 +28,10 @@ impl Generated {
         let (now, host) = (Timestamp::now(), host.chars().take(40).collect::<String>());
         let authority = tls::authority(&format!("warden authority on {host}"), DAYS.into())?;
         let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
-        let (server, key) =
-            (tls::server(&format!("warden on {host}"), names.clone(), DAYS.into())?, KeyPair::generate()?);
+        let (server, key) = (
+            tls::server(&format!("warden on {host}"), names.clone(), DAYS.into())?,
+            KeyPair::generate()?,
+        );
         Ok(Self {
             certificate: server.signed_by(&key, &authority)?.pem(),
             key: key.serialize_pem(),

@@ -1,7 +1,9 @@
 //! What the helper gives up before it reads from the network.
 
 use anyhow::Result;
-use landlock::{ABI, Access, AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr, Scope, path_beneath_rules};
+use landlock::{
+    ABI, Access, AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr, Scope, path_beneath_rules,
+};
 use rustix::process::DumpableBehavior;
 use warden_sys::creds;
 use warden_sys::signals::Mask;
@@ -28,13 +30,18 @@ pub fn ourselves() -> Result<()> {
     }
     creds::drop_privileges()?;
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
-    let named = ["SSL_CERT_FILE", "SSL_CERT_DIR"].into_iter().filter_map(std::env::var_os);
+    let named = ["SSL_CERT_FILE", "SSL_CERT_DIR"]
+        .into_iter()
+        .filter_map(std::env::var_os);
     let (abi, readable) = (ABI::V9, READABLE.into_iter().map(Into::into).chain(named));
     Ruleset::default()
         .handle_access(AccessFs::from_all(abi))?
         .scope(Scope::from_all(abi))?
         .create()?
-        .add_rules(path_beneath_rules(readable, AccessFs::ReadFile | AccessFs::ReadDir))?
+        .add_rules(path_beneath_rules(
+            readable,
+            AccessFs::ReadFile | AccessFs::ReadDir,
+        ))?
         .restrict_self()?;
     Ok(())
 }

@@ -27,9 +27,17 @@ use crate::memory::Memory;
 use crate::notify::Notifier;
 use crate::site::Opened;
 
-async fn work(channel: Channel, orders: Orders, memory: Memory, site: Result<Option<Opened>>) -> Result<()> {
+async fn work(
+    channel: Channel,
+    orders: Orders,
+    memory: Memory,
+    site: Result<Option<Opened>>,
+) -> Result<()> {
     let ((link, mut messages), push_key) = (Link::start(channel)?, memory.push_key()?);
-    let reach = site.as_ref().ok().and_then(|site| Some(site.as_ref()?.reach.clone()));
+    let reach = site
+        .as_ref()
+        .ok()
+        .and_then(|site| Some(site.as_ref()?.reach.clone()));
     let url = reach.as_ref().map(|reach| reach.url.clone());
     match site {
         Ok(site) => {
@@ -38,20 +46,38 @@ async fn work(channel: Channel, orders: Orders, memory: Memory, site: Result<Opt
                 push_key: push_key.public(),
                 memory: serde_json::to_string(&memory)?,
             });
-            site.map(|site| server::start(site, Arc::clone(&link))).transpose()?;
+            site.map(|site| server::start(site, Arc::clone(&link)))
+                .transpose()?;
         }
-        Err(error) => link.send(&FromWeb::Failed(format!("the app cannot be served: {error:#}"))),
+        Err(error) => link.send(&FromWeb::Failed(format!(
+            "the app cannot be served: {error:#}"
+        ))),
     }
 
-    let notifier = Arc::new(Notifier { host: orders.host, url, push_key, link: Arc::clone(&link) });
+    let notifier = Arc::new(Notifier {
+        host: orders.host,
+        url,
+        push_key,
+        link: Arc::clone(&link),
+    });
     let mut deliveries: HashMap<String, JoinHandle<()>> = HashMap::new();
     while let Some(message) = messages.recv().await {
         match message {
-            ToWeb::Reply { id, reply, is_refusal } => link.deliver(id, reply, is_refusal),
+            ToWeb::Reply {
+                id,
+                reply,
+                is_refusal,
+            } => link.deliver(id, reply, is_refusal),
             ToWeb::Notify(notice) => {
-                _ = deliveries.insert(notice.id.clone(), tokio::spawn(Arc::clone(&notifier).deliver(*notice)))
+                _ = deliveries.insert(
+                    notice.id.clone(),
+                    tokio::spawn(Arc::clone(&notifier).deliver(*notice)),
+                )
             }
-            ToWeb::Recall { notice } => deliveries.remove(&notice).iter().for_each(JoinHandle::abort),
+            ToWeb::Recall { notice } => deliveries
+                .remove(&notice)
+                .iter()
+                .for_each(JoinHandle::abort),
         }
     }
     Ok(())
@@ -60,10 +86,16 @@ async fn work(channel: Channel, orders: Orders, memory: Memory, site: Result<Opt
 /// Takes its orders from standard input, and works until that closes.
 pub fn serve() -> Result<()> {
     let mut channel = Channel::new(std::io::stdin().as_fd().try_clone_to_owned()?.into());
-    let orders: Orders = channel.receive().context("only wardend starts its web helper")?;
+    let orders: Orders = channel
+        .receive()
+        .context("only wardend starts its web helper")?;
     let mut memory = Memory::recall(orders.memory.as_deref())?;
     // A port below 1024 needs the privilege that is given up next.
-    let listener = orders.site.as_ref().map(|site| site::listen(site, &orders, &mut memory)).transpose();
+    let listener = orders
+        .site
+        .as_ref()
+        .map(|site| site::listen(site, &orders, &mut memory))
+        .transpose();
     confine::ourselves().context("the web helper cannot confine itself")?;
     let _ = warden_proxy::tls::crypto().install_default();
     let site = listener.and_then(|listener| {
@@ -72,7 +104,9 @@ pub fn serve() -> Result<()> {
             .map(|(listener, site)| site::open(listener, site, &orders, &mut memory))
             .transpose()
     });
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
     let result = runtime.block_on(work(channel, orders, memory, site));
     // A name look-up that hangs must not keep the port.
     runtime.shutdown_background();

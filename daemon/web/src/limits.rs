@@ -55,22 +55,34 @@ impl Limits {
         {
             return None;
         }
-        let used = uses.entry(address).or_insert(Use { connections: 0, whole: now });
+        let used = uses.entry(address).or_insert(Use {
+            connections: 0,
+            whole: now,
+        });
         (used.connections < MAX_CONNECTIONS_EACH && used.spend(now)).then(|| {
             used.connections += 1;
-            Admitted { limits: self.clone(), address }
+            Admitted {
+                limits: self.clone(),
+                address,
+            }
         })
     }
 }
 
 impl Admitted {
     pub fn may_request(&self) -> bool {
-        self.limits.lock().get_mut(&self.address).is_some_and(|used| used.spend(Instant::now()))
+        self.limits
+            .lock()
+            .get_mut(&self.address)
+            .is_some_and(|used| used.spend(Instant::now()))
     }
 }
 
 impl Drop for Admitted {
     fn drop(&mut self) {
-        self.limits.lock().entry(self.address).and_modify(|used| used.connections -= 1);
+        self.limits
+            .lock()
+            .entry(self.address)
+            .and_modify(|used| used.connections -= 1);
     }
 }

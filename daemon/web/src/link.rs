@@ -22,11 +22,24 @@ pub struct Link {
 impl Link {
     /// A thread of its own always reads, so that the two ends never wait to write to each other.
     pub fn start(mut channel: Channel) -> io::Result<(Arc<Self>, mpsc::UnboundedReceiver<ToWeb>)> {
-        let (outgoing, (incoming, messages)) =
-            (Channel::new(channel.stream().try_clone()?), mpsc::unbounded_channel());
-        std::thread::Builder::new()
-            .spawn(move || while channel.receive().is_ok_and(|message| incoming.send(message).is_ok()) {})?;
-        Ok((Arc::new(Self { outgoing, last_id: AtomicU64::new(0), waiting: Mutex::default() }), messages))
+        let (outgoing, (incoming, messages)) = (
+            Channel::new(channel.stream().try_clone()?),
+            mpsc::unbounded_channel(),
+        );
+        std::thread::Builder::new().spawn(move || {
+            while channel
+                .receive()
+                .is_ok_and(|message| incoming.send(message).is_ok())
+            {}
+        })?;
+        Ok((
+            Arc::new(Self {
+                outgoing,
+                last_id: AtomicU64::new(0),
+                waiting: Mutex::default(),
+            }),
+            messages,
+        ))
     }
 
     fn waiting(&self) -> MutexGuard<'_, HashMap<u64, oneshot::Sender<Replied>>> {
@@ -39,7 +52,10 @@ impl Link {
     }
 
     pub async fn ask(&self, peer: String, request: Signed) -> Option<Replied> {
-        let (id, (sender, reply)) = (self.last_id.fetch_add(1, Ordering::Relaxed), oneshot::channel());
+        let (id, (sender, reply)) = (
+            self.last_id.fetch_add(1, Ordering::Relaxed),
+            oneshot::channel(),
+        );
         self.waiting().insert(id, sender);
         self.send(&FromWeb::Request { id, peer, request });
         reply.await.ok()

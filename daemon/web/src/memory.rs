@@ -18,7 +18,11 @@ impl Memory {
     pub fn recall(kept: Option<&str>) -> Result<Self> {
         match kept {
             Some(kept) => serde_json::from_str(kept).context("phone/web.json is damaged"),
-            None => Ok(Self { port: None, certificate: None, push_key: PushKey::generate()? }),
+            None => Ok(Self {
+                port: None,
+                certificate: None,
+                push_key: PushKey::generate()?,
+            }),
         }
     }
 

@@ -31,17 +31,41 @@ fn authorised(request: RequestBuilder, token: Option<&String>) -> RequestBuilder
 
 impl Notifier {
     fn request(&self, client: &Client, notice: &Notice) -> Result<RequestBuilder> {
-        let Notice { card, run, user, risk, expires, details, .. } = notice;
-        let plain = format!("A {}-risk action by {user} is waiting on {}.", risk.name(), self.host);
-        let body = details
-            .as_ref()
-            .map_or(plain.clone(), |details| format!("{}\n{}\n{plain}", details.what, details.reason));
+        let Notice {
+            card,
+            run,
+            user,
+            risk,
+            expires,
+            details,
+            ..
+        } = notice;
+        let plain = format!(
+            "A {}-risk action by {user} is waiting on {}.",
+            risk.name(),
+            self.host
+        );
+        let body = details.as_ref().map_or(plain.clone(), |details| {
+            format!("{}\n{}\n{plain}", details.what, details.reason)
+        });
         Ok(match &notice.target {
             Target::Ntfy { url, token } => {
-                let request = client.post(url).header("Title", TITLE).header("Tags", "shield");
-                let request = request.header("Priority", if *risk == Risk::High { "urgent" } else { "high" });
+                let request = client
+                    .post(url)
+                    .header("Title", TITLE)
+                    .header("Tags", "shield");
+                let request = request.header(
+                    "Priority",
+                    if *risk == Risk::High {
+                        "urgent"
+                    } else {
+                        "high"
+                    },
+                );
                 authorised(
-                    self.url.iter().fold(request, |request, url| request.header("Click", url)),
+                    self.url
+                        .iter()
+                        .fold(request, |request, url| request.header("Click", url)),
                     token.as_ref(),
                 )
                 .body(body)
@@ -52,14 +76,21 @@ impl Notifier {
                     "version": 1, "event": "card", "card": card, "run": run, "host": self.host, "user": user, "risk": risk,
                     "expires": expires, "link": self.url, "text": plain, "details": details,
                 });
-                let request = client.post(url).header(header::CONTENT_TYPE, "application/json");
+                let request = client
+                    .post(url)
+                    .header(header::CONTENT_TYPE, "application/json");
                 authorised(request, token.as_ref()).body(document.to_string())
             }
             Target::Push(subscription) => {
-                let (now, message) =
-                    (Timestamp::now(), json!({ "title": TITLE, "body": body, "card": card }).to_string());
-                let credentials =
-                    self.push_key.authorisation(&subscription.endpoint, self.url.as_deref(), now)?;
+                let (now, message) = (
+                    Timestamp::now(),
+                    json!({ "title": TITLE, "body": body, "card": card }).to_string(),
+                );
+                let credentials = self.push_key.authorisation(
+                    &subscription.endpoint,
+                    self.url.as_deref(),
+                    now,
+                )?;
                 client
                     .post(&subscription.endpoint)
                     .header(header::AUTHORIZATION, credentials)
@@ -73,10 +104,19 @@ impl Notifier {
     }
 
     async fn attempt(&self, notice: &Notice) -> Result<StatusCode> {
-        let client = Client::builder().timeout(PATIENCE).redirect(reqwest::redirect::Policy::none());
-        let client = client.user_agent(concat!("warden/", env!("CARGO_PKG_VERSION"))).build()?;
+        let client = Client::builder()
+            .timeout(PATIENCE)
+            .redirect(reqwest::redirect::Policy::none());
+        let client = client
+            .user_agent(concat!("warden/", env!("CARGO_PKG_VERSION")))
+            .build()?;
         // A topic's or a webhook's URL is a secret, and errors are shown to users.
-        Ok(self.request(&client, notice)?.send().await.map_err(reqwest::Error::without_url)?.status())
+        Ok(self
+            .request(&client, notice)?
+            .send()
+            .await
+            .map_err(reqwest::Error::without_url)?
+            .status())
     }
 
     /// Tries until it succeeds, or is aborted.
@@ -86,18 +126,25 @@ impl Notifier {
             let status = self.attempt(&notice).await;
             let is_gone = matches!(
                 (&notice.target, &status),
-                (Target::Push(_), Ok(StatusCode::NOT_FOUND | StatusCode::GONE))
+                (
+                    Target::Push(_),
+                    Ok(StatusCode::NOT_FOUND | StatusCode::GONE)
+                )
             );
             let error = match status {
                 Ok(status) if status.is_success() => None,
-                Ok(_) if is_gone => {
-                    Some("the subscription has ended; turn notifications on again in the app".into())
-                }
+                Ok(_) if is_gone => Some(
+                    "the subscription has ended; turn notifications on again in the app".into(),
+                ),
                 Ok(status) => Some(format!("it answered {status}")),
                 Err(error) => Some(error.root_cause().to_string()),
             };
             let is_over = error.is_none() || is_gone;
-            self.link.send(&FromWeb::Notified { notice: notice.id.clone(), error, is_gone });
+            self.link.send(&FromWeb::Notified {
+                notice: notice.id.clone(),
+                error,
+                is_gone,
+            });
             if is_over {
                 return;
             }

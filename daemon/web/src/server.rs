@@ -48,7 +48,9 @@ fn respond(status: StatusCode, kind: &'static str, body: impl Into<Bytes>) -> Re
     let mut response = Response::new(Full::new(body.into()));
     *response.status_mut() = status;
     let headers = HEADERS.into_iter().chain([(header::CONTENT_TYPE, kind)]);
-    response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
+        .headers_mut()
+        .extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
     response
 }
 
@@ -66,7 +68,12 @@ impl Server {
                     format_args!("A request holds at most {MAX_REQUEST} bytes."),
                 );
             }
-            _ => return refuse(StatusCode::REQUEST_TIMEOUT, "The request did not arrive whole."),
+            _ => {
+                return refuse(
+                    StatusCode::REQUEST_TIMEOUT,
+                    "The request did not arrive whole.",
+                );
+            }
         };
         let Ok(request) = serde_json::from_slice(&body) else {
             return refuse(
@@ -74,18 +81,38 @@ impl Server {
                 "A request is a JSON object with key, text and signature.",
             );
         };
-        match self.link.ask(peer.ip().to_canonical().to_string(), request).await {
+        match self
+            .link
+            .ask(peer.ip().to_canonical().to_string(), request)
+            .await
+        {
             Some((reply, is_refusal)) => {
-                let status = if is_refusal { StatusCode::FORBIDDEN } else { StatusCode::OK };
-                respond(status, "application/json", serde_json::json!(reply).to_string())
+                let status = if is_refusal {
+                    StatusCode::FORBIDDEN
+                } else {
+                    StatusCode::OK
+                };
+                respond(
+                    status,
+                    "application/json",
+                    serde_json::json!(reply).to_string(),
+                )
             }
             None => refuse(StatusCode::SERVICE_UNAVAILABLE, "wardend does not answer."),
         }
     }
 
-    async fn route(&self, request: Request<Incoming>, peer: SocketAddr, admitted: &Admitted) -> Response {
+    async fn route(
+        &self,
+        request: Request<Incoming>,
+        peer: SocketAddr,
+        admitted: &Admitted,
+    ) -> Response {
         if !admitted.may_request() {
-            return refuse(StatusCode::TOO_MANY_REQUESTS, "Too many requests; try again in a moment.");
+            return refuse(
+                StatusCode::TOO_MANY_REQUESTS,
+                "Too many requests; try again in a moment.",
+            );
         }
         // The app links by relative names, so a proxy may put it under any path.
         let name = request.uri().path().rsplit('/').next().unwrap_or_default();
@@ -96,8 +123,12 @@ impl Server {
             _ => assets::find(name).map(|(kind, content)| (kind, content.into())),
         };
         match (request.method(), file) {
-            (&Method::POST, _) if name == "request" => self.pass_on(request.into_body(), peer).await,
-            (&Method::GET | &Method::HEAD, Some((kind, content))) => respond(StatusCode::OK, kind, content),
+            (&Method::POST, _) if name == "request" => {
+                self.pass_on(request.into_body(), peer).await
+            }
+            (&Method::GET | &Method::HEAD, Some((kind, content))) => {
+                respond(StatusCode::OK, kind, content)
+            }
             _ => refuse(StatusCode::NOT_FOUND, "There is nothing here."),
         }
     }
@@ -112,7 +143,9 @@ impl Server {
             Ok::<_, Infallible>(self.route(request, peer, admitted).await)
         });
         let mut http = hyper::server::conn::http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(MAX_HEAD);
+        http.timer(TokioTimer::new())
+            .header_read_timeout(PATIENCE)
+            .max_buf_size(MAX_HEAD);
         let mut connection = std::pin::pin!(http.serve_connection(TokioIo::new(stream), service));
         if timeout(MAX_AGE, &mut connection).await.is_err() {
             connection.as_mut().graceful_shutdown();
@@ -122,17 +155,31 @@ impl Server {
 
     async fn serve(self: Arc<Self>, stream: TcpStream, peer: SocketAddr, admitted: Admitted) {
         let _ = stream.set_nodelay(true);
-        let Some(tls) = &self.tls else { return self.converse(stream, peer, &admitted).await };
+        let Some(tls) = &self.tls else {
+            return self.converse(stream, peer, &admitted).await;
+        };
         if let Ok(Ok(stream)) = timeout(PATIENCE, tls.accept(stream)).await {
             self.converse(stream, peer, &admitted).await;
         }
     }
 }
 
-pub fn start(Opened { listener, tls, authority, .. }: Opened, link: Arc<Link>) -> io::Result<()> {
+pub fn start(
+    Opened {
+        listener,
+        tls,
+        authority,
+        ..
+    }: Opened,
+    link: Arc<Link>,
+) -> io::Result<()> {
     listener.set_nonblocking(true)?;
     let (listener, limits) = (TcpListener::from_std(listener)?, Limits::default());
-    let server = Arc::new(Server { link, tls: tls.map(TlsAcceptor::from), authority });
+    let server = Arc::new(Server {
+        link,
+        tls: tls.map(TlsAcceptor::from),
+        authority,
+    });
     tokio::spawn(async move {
         loop {
             let Ok((stream, peer)) = listener.accept().await else {

@@ -15,9 +15,18 @@ const IGNORED: &str = "/audit*\n/counters\n/locks\n";
 
 /// Beside this lie the head and the keys of the audit file at `path`, if it was written here.
 pub fn anchor(path: &Path, state: &Path) -> PathBuf {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let path = folder.canonicalize().unwrap_or_default().join(path.file_name().unwrap_or_default());
-    state.join(format!("audits/{}.jsonl", signing::hash(path.as_os_str().as_encoded_bytes())))
+    let folder = path
+        .parent()
+        .filter(|folder| !folder.as_os_str().is_empty())
+        .unwrap_or(Path::new("."));
+    let path = folder
+        .canonicalize()
+        .unwrap_or_default()
+        .join(path.file_name().unwrap_or_default());
+    state.join(format!(
+        "audits/{}.jsonl",
+        signing::hash(path.as_os_str().as_encoded_bytes())
+    ))
 }
 
 fn try_append(file: &Path, events: Vec<Event>, site: &Site) -> Result<()> {
@@ -36,7 +45,10 @@ fn try_append(file: &Path, events: Vec<Event>, site: &Site) -> Result<()> {
         let now = jiff::Timestamp::now().as_millisecond();
         let aside = site.own(&format!("audit.{now}.jsonl"));
         for extension in ["jsonl", "head", "pub"] {
-            let _ = fs::rename(file.with_extension(extension), aside.with_extension(extension));
+            let _ = fs::rename(
+                file.with_extension(extension),
+                aside.with_extension(extension),
+            );
         }
         // The earlier checkout's key and head are kept, for whoever has a copy of its entries.
         for extension in ["key", "pub", "head"] {

@@ -97,7 +97,12 @@ pub struct Contract {
 
 /// The step and the key, if an argument is `{{state.STEP.KEY}}`.
 pub(crate) fn state_reference(argument: &str) -> Option<(&str, &str)> {
-    argument.strip_prefix("{{")?.strip_suffix("}}")?.trim().strip_prefix("state.")?.rsplit_once('.')
+    argument
+        .strip_prefix("{{")?
+        .strip_suffix("}}")?
+        .trim()
+        .strip_prefix("state.")?
+        .rsplit_once('.')
 }
 
 impl Contract {
@@ -109,7 +114,9 @@ impl Contract {
             "allowedHosts": [], "allowedSockets": [], "retryPolicy": { "maxRetries": 0, "backoff": [1000, 2000, 4000] }, "timeoutMs": 60_000,
             "pinnedFiles": {}, "updatePolicy": { "allowedActions": ["apply_patch", "run_script"], "maxRounds": 3 },
         });
-        layers.iter().for_each(|layer| json::merge(&mut fields, layer));
+        layers
+            .iter()
+            .for_each(|layer| json::merge(&mut fields, layer));
         let mut contract: Self = json::typed(&fields)?;
         contract.validate()?;
         contract.cwd = site.portable(&contract.cwd, base)?;
@@ -140,8 +147,10 @@ impl Contract {
             .collect::<Result<_>>()?;
         match contract.mode {
             Mode::Shell => {
-                (contract.shell, contract.args) =
-                    (contract.shell.take().or(Some(contract.command.clone())), Vec::new())
+                (contract.shell, contract.args) = (
+                    contract.shell.take().or(Some(contract.command.clone())),
+                    Vec::new(),
+                )
             }
             Mode::Structured => contract.allowed_binaries.push(contract.command.clone()),
         }
@@ -184,12 +193,17 @@ impl Contract {
             "timeoutMs: it must be from 1 to {MAX_TIMEOUT_MS}"
         );
         ensure!(
-            self.retry_policy.max_retries.max(self.update_policy.max_rounds) <= MAX_RETRIES,
+            self.retry_policy
+                .max_retries
+                .max(self.update_policy.max_rounds)
+                <= MAX_RETRIES,
             "retryPolicy: at most {MAX_RETRIES} retries or rounds"
         );
         let inject = &self.env_policy.inject;
         ensure!(
-            inject.keys().all(|name| !name.is_empty() && !name.contains('=')),
+            inject
+                .keys()
+                .all(|name| !name.is_empty() && !name.contains('=')),
             "envPolicy.inject: a name is empty, or has a = in it"
         );
         let mut texts = self
@@ -199,7 +213,10 @@ impl Contract {
             .chain(&self.shell)
             .chain(inject.keys())
             .chain(inject.values());
-        ensure!(!texts.any(|text| text.contains('\0')), "args: one holds a zero byte");
+        ensure!(
+            !texts.any(|text| text.contains('\0')),
+            "args: one holds a zero byte"
+        );
         self.allowed_hosts
             .iter()
             .try_for_each(|host| HostPattern::parse(host).map(drop))
@@ -233,29 +250,52 @@ impl Contract {
     /// What it may do, on one line.
     pub fn bounds(&self) -> String {
         let environment = &self.env_policy;
-        let injected = environment.inject.iter().map(|(name, value)| format!("{name}={value}"));
+        let injected = environment
+            .inject
+            .iter()
+            .map(|(name, value)| format!("{name}={value}"));
         let variables = environment
             .inherit
             .then(|| "yours".into())
             .into_iter()
             .chain(environment.allow.clone())
             .chain(injected);
-        let pinned =
-            self.file_hash.iter().map(|_| self.command.clone()).chain(self.pinned_files.keys().cloned());
-        let listed = self.allowed_binaries.iter().filter(|name| **name != self.command).cloned();
+        let pinned = self
+            .file_hash
+            .iter()
+            .map(|_| self.command.clone())
+            .chain(self.pinned_files.keys().cloned());
+        let listed = self
+            .allowed_binaries
+            .iter()
+            .filter(|name| **name != self.command)
+            .cloned();
         let clauses = [
             ("in", vec![self.cwd.clone()]),
             ("writes", self.writable_paths.clone()),
             ("reads", self.readable_paths.clone()),
             ("variables", variables.collect()),
-            ("programs", [text::name_of(&self.child_process_policy)].into_iter().chain(listed).collect()),
+            (
+                "programs",
+                [text::name_of(&self.child_process_policy)]
+                    .into_iter()
+                    .chain(listed)
+                    .collect(),
+            ),
             (
                 "network",
-                [&[text::name_of(&self.network_policy)], &self.allowed_hosts[..], &self.allowed_sockets]
-                    .concat(),
+                [
+                    &[text::name_of(&self.network_policy)],
+                    &self.allowed_hosts[..],
+                    &self.allowed_sockets,
+                ]
+                .concat(),
             ),
             ("pins", pinned.collect()),
-            ("time-out", vec![format!("{} s", self.timeout_ms as f64 / 1000.0)]),
+            (
+                "time-out",
+                vec![format!("{} s", self.timeout_ms as f64 / 1000.0)],
+            ),
             (
                 "retries",
                 Vec::from_iter(
@@ -275,20 +315,28 @@ impl Contract {
     }
 
     pub fn check(&self, site: &Site) -> Check {
-        Check::Shell { text: self.text().into(), folder: bytes_of(site.absolute(&self.cwd)) }
+        Check::Shell {
+            text: self.text().into(),
+            folder: bytes_of(site.absolute(&self.cwd)),
+        }
     }
 
     /// The file that this name starts in the contract's run.
     fn find(&self, name: &str, site: &Site) -> Option<PathBuf> {
         let (folder, injected) = (site.absolute(&self.cwd), self.env_policy.inject.get("PATH"));
-        let search_path =
-            injected.map(Into::into).or_else(|| std::env::var_os("PATH")).unwrap_or("/usr/bin:/bin".into());
+        let search_path = injected
+            .map(Into::into)
+            .or_else(|| std::env::var_os("PATH"))
+            .unwrap_or("/usr/bin:/bin".into());
         let folders = if name.contains('/') {
             vec![PathBuf::new()]
         } else {
             std::env::split_paths(&search_path).collect()
         };
-        folders.into_iter().map(|entry| folder.join(entry).join(name)).find(|file| file.is_file())
+        folders
+            .into_iter()
+            .map(|entry| folder.join(entry).join(name))
+            .find(|file| file.is_file())
     }
 
     pub fn program(&self, site: &Site) -> Result<PathBuf> {
@@ -298,8 +346,17 @@ impl Contract {
 
     /// Each pinned file, with the hash that it must have.
     pub fn pins(&self, site: &Site) -> Result<Vec<(PathBuf, &String)>> {
-        let program = self.file_hash.iter().map(|hash| Ok((self.program(site)?, hash)));
-        program.chain(self.pinned_files.iter().map(|(file, hash)| Ok((site.absolute(file), hash)))).collect()
+        let program = self
+            .file_hash
+            .iter()
+            .map(|hash| Ok((self.program(site)?, hash)));
+        program
+            .chain(
+                self.pinned_files
+                    .iter()
+                    .map(|(file, hash)| Ok((site.absolute(file), hash))),
+            )
+            .collect()
     }
 
     pub fn check_pins(&self, site: &Site) -> Result<(), Stop> {
@@ -322,16 +379,25 @@ impl Contract {
     pub fn terms(&self, approved: &Self, site: &Site) -> Result<Terms> {
         let places = |list: &[String]| {
             Vec::from_iter(
-                list.iter().filter(|path| *path != NOTHING).map(|path| bytes_of(site.absolute(path))),
+                list.iter()
+                    .filter(|path| *path != NOTHING)
+                    .map(|path| bytes_of(site.absolute(path))),
             )
         };
-        let patterns =
-            |list: &[String]| Vec::from_iter(places(list).iter().filter_map(|path| paths::exact(path)));
-        let (read, write, sockets) =
-            (patterns(&self.readable_paths), patterns(&self.writable_paths), patterns(&self.allowed_sockets));
+        let patterns = |list: &[String]| {
+            Vec::from_iter(places(list).iter().filter_map(|path| paths::exact(path)))
+        };
+        let (read, write, sockets) = (
+            patterns(&self.readable_paths),
+            patterns(&self.writable_paths),
+            patterns(&self.allowed_sockets),
+        );
         let exceptions = self.allowed_hosts.iter().map(|host| format!("!{host}"));
         let deny = Vec::from_iter(
-            ["*".into()].into_iter().chain(exceptions).filter(|_| self.network_policy == Network::Deny),
+            ["*".into()]
+                .into_iter()
+                .chain(exceptions)
+                .filter(|_| self.network_policy == Network::Deny),
         );
         let (tcp, pass) = (self.allowed_hosts.clone(), self.env_policy.allow.clone());
         let rules = toml::toml! { [files] read = read write = write [network] deny = deny tcp = tcp sockets = sockets [environment] pass = pass };
@@ -354,7 +420,8 @@ impl Contract {
     }
 
     pub(crate) fn may_write(&self, path: &Path, site: &Site) -> bool {
-        let is_within = |place: &String| paths::is_within(&bytes_of(path), &bytes_of(site.absolute(place)));
+        let is_within =
+            |place: &String| paths::is_within(&bytes_of(path), &bytes_of(site.absolute(place)));
         self.writable_paths.iter().any(is_within)
     }
 }

@@ -17,32 +17,54 @@ pub struct Difference {
 }
 
 fn by_id(list: &Value) -> Option<Value> {
-    let items = list.as_array()?.iter().map(|item| Some((item["id"].as_str()?.to_owned(), item.clone())));
+    let items = list
+        .as_array()?
+        .iter()
+        .map(|item| Some((item["id"].as_str()?.to_owned(), item.clone())));
     items.collect::<Option<_>>().map(Value::Object)
 }
 
 fn compare(path: Vec<String>, old: &Value, new: &Value, found: &mut Vec<Difference>) {
     // A contract's own fields are told whole.
     let is_whole = path.len() == 2 && path[0] == "contract";
-    let is_listed = path.last().is_some_and(|key| key == "steps" || key == "services");
+    let is_listed = path
+        .last()
+        .is_some_and(|key| key == "steps" || key == "services");
     match (old, new) {
         _ if old == new => {}
         (Value::Object(one), Value::Object(other)) if !is_whole => {
-            let mut keys: Vec<_> =
-                one.keys().chain(other.keys().filter(|key| !one.contains_key(*key))).collect();
+            let mut keys: Vec<_> = one
+                .keys()
+                .chain(other.keys().filter(|key| !one.contains_key(*key)))
+                .collect();
             keys.sort_by_key(|key| {
                 (
                     key.ends_with("Hash") && path.is_empty(),
-                    ORDER.split(' ').position(|known| known == *key).unwrap_or(usize::MAX),
+                    ORDER
+                        .split(' ')
+                        .position(|known| known == *key)
+                        .unwrap_or(usize::MAX),
                 )
             });
             keys.into_iter().for_each(|key| {
-                compare([&path[..], std::slice::from_ref(key)].concat(), &old[key], &new[key], found)
+                compare(
+                    [&path[..], std::slice::from_ref(key)].concat(),
+                    &old[key],
+                    &new[key],
+                    found,
+                )
             });
         }
-        _ => match by_id(old).zip(by_id(new)).filter(|(one, other)| is_listed && one != other) {
+        _ => match by_id(old)
+            .zip(by_id(new))
+            .filter(|(one, other)| is_listed && one != other)
+        {
             Some((one, other)) => compare(path, &one, &other, found),
-            None => found.push(Difference { path, old: old.clone(), new: new.clone() }),
+            None => found.push(Difference {
+                path,
+                old: old.clone(),
+                new: new.clone(),
+            }),
         },
     }
 }
@@ -55,7 +77,13 @@ pub fn between(approved: &Value, asked: &Value) -> Vec<Difference> {
 
 impl Difference {
     pub fn describe(&self, is_command: bool) -> String {
-        let shown = |value: &Value| if value.is_null() { "<absent>".into() } else { json::plain(value) };
+        let shown = |value: &Value| {
+            if value.is_null() {
+                "<absent>".into()
+            } else {
+                json::plain(value)
+            }
+        };
         let change = format!("{} -> {}", shown(&self.old), shown(&self.new));
         let line = match self.path.iter().map(String::as_str).collect::<Vec<_>>()[..] {
             _ if is_command => format!("{}: {change}", self.path.join(".")),
@@ -69,7 +97,10 @@ impl Difference {
             ["resolvedInputs", name] => format!("~ input \"{name}\": {change}"),
             _ => format!("~ {}: {change}", self.path.join(".")),
         };
-        text::shortened(warden_protocol::mask::masked(&text::visible(line)), text::MAX_SHOWN)
+        text::shortened(
+            warden_protocol::mask::masked(&text::visible(line)),
+            text::MAX_SHOWN,
+        )
     }
 
     fn has(&self, key: &str) -> bool {
@@ -78,9 +109,14 @@ impl Difference {
 
     /// Whether a pinned file has changed under an otherwise equal contract.
     pub fn is_of_pin(&self) -> bool {
-        let keys = |pins: &Value| pins.as_object().map(|pins| pins.keys().cloned().collect::<Vec<_>>());
+        let keys = |pins: &Value| {
+            pins.as_object()
+                .map(|pins| pins.keys().cloned().collect::<Vec<_>>())
+        };
         (self.has("fileHash") && self.old.is_string() && self.new.is_string())
-            || (self.has("pinnedFiles") && keys(&self.old) == keys(&self.new) && self.path[0] == "contract")
+            || (self.has("pinnedFiles")
+                && keys(&self.old) == keys(&self.new)
+                && self.path[0] == "contract")
     }
 }
 
@@ -98,8 +134,11 @@ pub fn negotiation_request(differences: &[Difference], trace_id: &str) -> Value 
             "constraint": "it must be as approved", "current_value": difference.new, "allowed_values": [difference.old],
         })
     };
-    let issues: Vec<_> =
-        differences.iter().filter(|difference| !difference.has("workflowHash")).map(issue).collect();
+    let issues: Vec<_> = differences
+        .iter()
+        .filter(|difference| !difference.has("workflowHash"))
+        .map(issue)
+        .collect();
     let risk = differences
         .iter()
         .find(|difference| difference.has("riskLevel"))

@@ -64,7 +64,13 @@ fn outcomes(result: &Result<(), Stop>) -> &'static [&'static str] {
 
 impl<'a> Engine<'a> {
     pub fn new(host: &'a mut dyn Host, site: &'a Site) -> Self {
-        Self { host, site, state: HashMap::new(), iterations: 0, progress: Progress::default() }
+        Self {
+            host,
+            site,
+            state: HashMap::new(),
+            iterations: 0,
+            progress: Progress::default(),
+        }
     }
 
     fn iterate(&mut self, plan: &Plan) -> Result<(), Stop> {
@@ -73,7 +79,10 @@ impl<'a> Engine<'a> {
             _ if self.host.is_interrupted() => Err(interrupted()),
             _ if self.iterations > plan.max_iterations => Err(Stop::new(
                 Status::InternalError,
-                format!("maxIterations: the limit of {} was reached", plan.max_iterations),
+                format!(
+                    "maxIterations: the limit of {} was reached",
+                    plan.max_iterations
+                ),
             )),
             _ => Ok(()),
         }
@@ -81,7 +90,11 @@ impl<'a> Engine<'a> {
 
     fn pause(&mut self, contract: &Contract) {
         let waits = &contract.retry_policy.backoff;
-        let wait = waits.get(self.progress.attempt as usize - 1).or(waits.last()).copied().unwrap_or(0);
+        let wait = waits
+            .get(self.progress.attempt as usize - 1)
+            .or(waits.last())
+            .copied()
+            .unwrap_or(0);
         let end = Instant::now() + Duration::from_millis(wait.min(MAX_BACKOFF_MS));
         while Instant::now() < end && !self.host.is_interrupted() {
             std::thread::sleep(Duration::from_millis(20));
@@ -90,14 +103,22 @@ impl<'a> Engine<'a> {
 
     fn with_state(&self, approved: &Contract) -> Result<Contract, Stop> {
         let filled = |argument: &String| match state_reference(argument) {
-            Some((step, key)) => {
-                self.state.get(&(step.into(), key.into())).map(json::plain).ok_or_else(|| {
-                    Stop::new(Status::InternalError, format!("{} has no value yet", text::visible(argument)))
-                })
-            }
+            Some((step, key)) => self
+                .state
+                .get(&(step.into(), key.into()))
+                .map(json::plain)
+                .ok_or_else(|| {
+                    Stop::new(
+                        Status::InternalError,
+                        format!("{} has no value yet", text::visible(argument)),
+                    )
+                }),
             None => Ok(argument.clone()),
         };
-        Ok(Contract { args: approved.args.iter().map(filled).collect::<Result<_, _>>()?, ..approved.clone() })
+        Ok(Contract {
+            args: approved.args.iter().map(filled).collect::<Result<_, _>>()?,
+            ..approved.clone()
+        })
     }
 
     /// Runs a worker's proposal, if it is within the contract and gets somewhere.
@@ -108,20 +129,29 @@ impl<'a> Engine<'a> {
         approved: &Contract,
         seen: &mut HashSet<String>,
     ) -> Result<(), Stop> {
-        let denied =
-            |why: String| Stop::new(Status::UpdateDenied, format!("the worker's proposal is refused: {why}"));
+        let denied = |why: String| {
+            Stop::new(
+                Status::UpdateDenied,
+                format!("the worker's proposal is refused: {why}"),
+            )
+        };
         if seen.len() as u32 >= contract.update_policy.max_rounds {
             return Err(denied(format!("it has had its {} rounds", seen.len())));
         }
-        if !seen.insert(json::hash(payload.get("validationSignature").unwrap_or(payload))) {
+        if !seen.insert(json::hash(
+            payload.get("validationSignature").unwrap_or(payload),
+        )) {
             return Err(denied("it reports the same failure again".into()));
         }
         let update = worker::update(&payload["proposedUpdate"], contract, self.site)
             .map_err(|error| denied(format!("{error:#}")))?;
         match self.host.run(&update, approved)? {
-            Worker { exit_code: Some(0), timed_out: false, stdout, .. } if !stdout.trim().is_empty() => {
-                Ok(())
-            }
+            Worker {
+                exit_code: Some(0),
+                timed_out: false,
+                stdout,
+                ..
+            } if !stdout.trim().is_empty() => Ok(()),
             _ => Err(denied("its update failed, or did nothing".into())),
         }
     }
@@ -144,8 +174,12 @@ impl<'a> Engine<'a> {
                         "it asks for an update, and the contract takes none",
                     ));
                 }
-                Finding::Proposes(payload) => self.negotiate(&payload, &contract, approved, &mut seen)?,
-                Finding::Failed(stop) if retries >= contract.retry_policy.max_retries => return Err(stop),
+                Finding::Proposes(payload) => {
+                    self.negotiate(&payload, &contract, approved, &mut seen)?
+                }
+                Finding::Failed(stop) if retries >= contract.retry_policy.max_retries => {
+                    return Err(stop);
+                }
                 Finding::Failed(_) => retries += 1,
             }
             self.pause(&contract);
@@ -159,7 +193,10 @@ impl<'a> Engine<'a> {
                 self.host.stop(service)?;
             }
             if starts
-                && !service.start.check_pins(self.site).and_then(|()| Ok(self.host.start(service)?))?
+                && !service
+                    .start
+                    .check_pins(self.site)
+                    .and_then(|()| Ok(self.host.start(service)?))?
             {
                 return Err(Stop::new(
                     Status::ValidationFailed,
@@ -177,7 +214,11 @@ impl<'a> Engine<'a> {
             Action::Precheck { run } => self.task(plan, step, run).map_err(|stop| {
                 Stop::new(
                     Status::PolicyViolation,
-                    format!("`{}` shows that you are not signed in: {}", run.text(), stop.reason),
+                    format!(
+                        "`{}` shows that you are not signed in: {}",
+                        run.text(),
+                        stop.reason
+                    ),
                 )
             }),
             Action::ServiceStart { service_id } => self.service(plan, service_id, false, true),
@@ -185,16 +226,30 @@ impl<'a> Engine<'a> {
             Action::ServiceRestart { service_id } => self.service(plan, service_id, true, true),
             Action::RecipeRef { plan: inner, .. } => {
                 let mut engine = Engine::new(self.host, self.site);
-                let (result, Progress { steps_executed, worker, .. }) = (engine.run(inner), engine.progress);
-                let (status, reason) = result
-                    .as_ref()
-                    .map_or_else(|stop| (stop.status, Some(&stop.reason)), |()| (Status::Success, None));
+                let (
+                    result,
+                    Progress {
+                        steps_executed,
+                        worker,
+                        ..
+                    },
+                ) = (engine.run(inner), engine.progress);
+                let (status, reason) = result.as_ref().map_or_else(
+                    |stop| (stop.status, Some(&stop.reason)),
+                    |()| (Status::Success, None),
+                );
                 let found = json!({ "status": status, "stepsExecuted": steps_executed, "reason": reason, "results": [worker] });
                 return (result, found);
             }
         };
-        let (worker, status) =
-            (&self.progress.worker, if result.is_ok() { SUCCESS } else { "validation_failed" });
+        let (worker, status) = (
+            &self.progress.worker,
+            if result.is_ok() {
+                SUCCESS
+            } else {
+                "validation_failed"
+            },
+        );
         (
             result,
             json!({ "protocolMessages": worker.messages(), "validationStatus": status, "exitCode": worker.exit_code }),
@@ -205,20 +260,26 @@ impl<'a> Engine<'a> {
         for (key, output) in &step.outputs {
             let pointer = format!("/{}", output.from.replace(['.', '['], "/").replace(']', ""));
             let fits = |value: &&Value| match output.kind {
-                OutputKind::String => value
-                    .as_str()
-                    .is_some_and(|text| text.len() <= crate::inputs::MAX_LENGTH && !text.contains('\0')),
+                OutputKind::String => value.as_str().is_some_and(|text| {
+                    text.len() <= crate::inputs::MAX_LENGTH && !text.contains('\0')
+                }),
                 OutputKind::Number => value.is_number(),
                 OutputKind::Boolean => value.is_boolean(),
                 OutputKind::Json => true,
             };
-            let problem =
-                || format!("outputs.{key}: there is no {} at {}", text::name_of(&output.kind), output.from);
+            let problem = || {
+                format!(
+                    "outputs.{key}: there is no {} at {}",
+                    text::name_of(&output.kind),
+                    output.from
+                )
+            };
             let value = found
                 .pointer(&pointer)
                 .filter(fits)
                 .ok_or_else(|| Stop::new(Status::ValidationFailed, text::visible(problem())))?;
-            self.state.insert((step.id.clone(), key.clone()), value.clone());
+            self.state
+                .insert((step.id.clone(), key.clone()), value.clone());
         }
         Ok(())
     }
@@ -259,8 +320,10 @@ impl<'a> Engine<'a> {
         if let Err(stop) = &mut result
             && !plan.rollback.is_empty()
         {
-            let (unbounded, before) =
-                (Plan::linear("", Vec::new(), Vec::new()), std::mem::take(&mut self.progress));
+            let (unbounded, before) = (
+                Plan::linear("", Vec::new(), Vec::new()),
+                std::mem::take(&mut self.progress),
+            );
             for step in &plan.rollback {
                 if let Err(failure) = self.step(&unbounded, step) {
                     stop.reason += &format!(
@@ -270,10 +333,17 @@ impl<'a> Engine<'a> {
                     );
                 }
             }
-            self.progress = Progress { rollback_ran: true, ..before };
+            self.progress = Progress {
+                rollback_ran: true,
+                ..before
+            };
         }
-        let stopped =
-            plan.services.iter().rev().map(|service| self.host.stop(service)).fold(Ok(()), Result::and);
+        let stopped = plan
+            .services
+            .iter()
+            .rev()
+            .map(|service| self.host.stop(service))
+            .fold(Ok(()), Result::and);
         result.and(stopped.map_err(Into::into))
     }
 }

@@ -85,18 +85,24 @@ pub struct Grant {
 
 /// A tool's name without the prefix of warden or of Guardrail.
 pub fn bare(name: &str) -> &str {
-    name.strip_prefix("warden_").or(name.strip_prefix("guardrail_")).unwrap_or(name)
+    name.strip_prefix("warden_")
+        .or(name.strip_prefix("guardrail_"))
+        .unwrap_or(name)
 }
 
 fn tool(settings: &Value) -> Result<Tool> {
     if let Some(enabled) = settings.as_bool() {
-        return Ok(Tool { enabled: Some(enabled), ..Tool::default() });
+        return Ok(Tool {
+            enabled: Some(enabled),
+            ..Tool::default()
+        });
     }
     let found: Tool = json::typed(settings)?;
     json::refuse_misspelt(&found.others, TOOL_KEYS)?;
     for named in found.recipes.iter().chain(&found.templates) {
         if let Named::Table(pins) = named {
-            pins.values().try_for_each(|pin| json::refuse_misspelt(&pin.others, PIN_KEYS))?;
+            pins.values()
+                .try_for_each(|pin| json::refuse_misspelt(&pin.others, PIN_KEYS))?;
         }
     }
     Ok(found)
@@ -104,16 +110,24 @@ fn tool(settings: &Value) -> Result<Tool> {
 
 /// A rule is `true`, a value, a list of values, or a table of bounds.
 fn admits(rule: &Value, value: &Value) -> bool {
-    let (text, is_it) = (json::plain(value), |wanted: &Value| json::plain(wanted) == json::plain(value));
+    let (text, is_it) = (json::plain(value), |wanted: &Value| {
+        json::plain(wanted) == json::plain(value)
+    });
     let holds = |(bound, limit): (&String, &Value)| match bound.as_str() {
         "exact" => is_it(limit),
-        "enum" => limit.as_array().is_some_and(|choices| choices.iter().any(is_it)),
+        "enum" => limit
+            .as_array()
+            .is_some_and(|choices| choices.iter().any(is_it)),
         "pattern" => limit
             .as_str()
             .and_then(|pattern| json::regex(pattern).ok()?.is_match(&text).ok())
             .unwrap_or(false),
-        "prefix" => limit.as_str().is_some_and(|prefix| text.starts_with(prefix)),
-        "max_length" => limit.as_u64().is_some_and(|most| text.chars().count() as u64 <= most),
+        "prefix" => limit
+            .as_str()
+            .is_some_and(|prefix| text.starts_with(prefix)),
+        "max_length" => limit
+            .as_u64()
+            .is_some_and(|most| text.chars().count() as u64 <= most),
         _ => false,
     };
     match (rule, value) {
@@ -140,7 +154,10 @@ impl Pin {
                     .is_some_and(|rule| admits(rule, value))
         }) {
             Some((name, _)) => {
-                bail!("the grant does not allow this value of the input `{}`", text::visible(name))
+                bail!(
+                    "the grant does not allow this value of the input `{}`",
+                    text::visible(name)
+                )
             }
             None => Ok(()),
         }
@@ -150,9 +167,15 @@ impl Pin {
 impl Tool {
     /// What it says of this recipe or template. With no list, any may be asked for.
     pub fn pin(&self, name: &str, is_recipe: bool) -> Result<Pin> {
-        let found = match if is_recipe { &self.recipes } else { &self.templates } {
+        let found = match if is_recipe {
+            &self.recipes
+        } else {
+            &self.templates
+        } {
             None => Some(Pin::default()),
-            Some(Named::List(names)) => names.iter().any(|listed| listed == name).then(Pin::default),
+            Some(Named::List(names)) => {
+                names.iter().any(|listed| listed == name).then(Pin::default)
+            }
             Some(Named::Table(pins)) => pins.get(name).cloned(),
         };
         found.with_context(|| format!("the grant does not list {}", text::visible(name)))
@@ -160,20 +183,43 @@ impl Tool {
 
     /// The settings for one action of the template tool.
     pub fn action(&self, name: &str) -> Result<Self> {
-        let Some(actions) = &self.actions else { return Ok(self.clone()) };
-        let own = actions.get(name).map(tool).transpose()?.filter(|own| own.enabled != Some(false));
-        let own =
-            own.with_context(|| format!("the grant does not allow the action {}", text::visible(name)))?;
-        Ok(Self { templates: own.templates.or(self.templates.clone()), ..self.clone() })
+        let Some(actions) = &self.actions else {
+            return Ok(self.clone());
+        };
+        let own = actions
+            .get(name)
+            .map(tool)
+            .transpose()?
+            .filter(|own| own.enabled != Some(false));
+        let own = own.with_context(|| {
+            format!(
+                "the grant does not allow the action {}",
+                text::visible(name)
+            )
+        })?;
+        Ok(Self {
+            templates: own.templates.or(self.templates.clone()),
+            ..self.clone()
+        })
     }
 
-    pub fn check_request(&self, url: &Url, method: &str, headers: &BTreeMap<String, String>) -> Result<()> {
+    pub fn check_request(
+        &self,
+        url: &Url,
+        method: &str,
+        headers: &BTreeMap<String, String>,
+    ) -> Result<()> {
         let has = |list: &[String], word: &str| {
             list.iter().any(|listed| {
-                listed.trim_matches(['[', ']']).eq_ignore_ascii_case(word.trim_matches(['[', ']']))
+                listed
+                    .trim_matches(['[', ']'])
+                    .eq_ignore_ascii_case(word.trim_matches(['[', ']']))
             })
         };
-        let (host, port) = (url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or(0));
+        let (host, port) = (
+            url.host_str().unwrap_or_default(),
+            url.port_or_known_default().unwrap_or(0),
+        );
         ensure!(
             ["http", "https"].contains(&url.scheme())
                 && url.username().is_empty()
@@ -189,11 +235,15 @@ impl Tool {
             "the grant does not list the host {host}"
         );
         ensure!(
-            self.ports.as_ref().is_none_or(|ports| ports.contains(&port)),
+            self.ports
+                .as_ref()
+                .is_none_or(|ports| ports.contains(&port)),
             "the grant does not list the port {port}"
         );
         ensure!(
-            self.methods.as_ref().map_or(method == "GET", |methods| has(methods, method)),
+            self.methods
+                .as_ref()
+                .map_or(method == "GET", |methods| has(methods, method)),
             "the grant does not list this method"
         );
         ensure!(
@@ -219,25 +269,40 @@ impl Grant {
             .canonicalize()
             .context("repo_path")?;
         let (site, file) = (Site::at(&root)?, file.canonicalize()?);
-        let is_in_reach =
-            [&root, &site.root, &Site::at(folder)?.root].iter().any(|place| file.starts_with(place));
+        let is_in_reach = [&root, &site.root, &Site::at(folder)?.root]
+            .iter()
+            .any(|place| file.starts_with(place));
         ensure!(
             !is_in_reach,
             "it lies in the repository or the server's folder, where the agent could edit it"
         );
         let tools = match &fields.tools {
-            Named::List(names) => names.iter().map(|name| (bare(name).into(), Tool::default())).collect(),
+            Named::List(names) => names
+                .iter()
+                .map(|name| (bare(name).into(), Tool::default()))
+                .collect(),
             Named::Table(tools) => tools
                 .iter()
                 .map(|(name, settings)| {
-                    Ok((bare(name).into(), tool(settings).with_context(|| format!("tools.{name}"))?))
+                    Ok((
+                        bare(name).into(),
+                        tool(settings).with_context(|| format!("tools.{name}"))?,
+                    ))
                 })
                 .collect::<Result<_>>()?,
         };
         fields.services.iter().try_for_each(|(id, service)| {
-            service.plan(&root, &site).map(drop).with_context(|| format!("services.{id}"))
+            service
+                .plan(&root, &site)
+                .map(drop)
+                .with_context(|| format!("services.{id}"))
         })?;
-        Ok(Self { fields, tools, document, root })
+        Ok(Self {
+            fields,
+            tools,
+            document,
+            root,
+        })
     }
 
     /// `folder` is the server's own.
@@ -251,11 +316,19 @@ impl Grant {
     }
 
     fn is_expired(&self) -> bool {
-        self.fields.expires_at.is_some_and(|end| end < Timestamp::now())
+        self.fields
+            .expires_at
+            .is_some_and(|end| end < Timestamp::now())
     }
 
     pub fn status(&self) -> Value {
-        let Fields { agent, expires_at, services, allow_elicitation, .. } = &self.fields;
+        let Fields {
+            agent,
+            expires_at,
+            services,
+            allow_elicitation,
+            ..
+        } = &self.fields;
         json!({
             "agent": agent, "repo_path": text::path(&self.root), "expires_at": expires_at, "expired": self.is_expired(),
             "tools": self.document["tools"], "services": Vec::from_iter(services.keys()), "allow_elicitation": allow_elicitation,
@@ -263,7 +336,9 @@ impl Grant {
     }
 
     pub fn has(&self, name: &str) -> bool {
-        self.tools.get(name).is_some_and(|tool| tool.enabled != Some(false))
+        self.tools
+            .get(name)
+            .is_some_and(|tool| tool.enabled != Some(false))
     }
 
     /// The settings of a tool that may be called for this folder, and the folder.
@@ -274,27 +349,40 @@ impl Grant {
             .get(name)
             .filter(|_| self.has(name))
             .with_context(|| format!("the grant does not allow {name}"))?;
-        let folder = self.root.join(folder.unwrap_or(".")).canonicalize().context("repo_path")?;
+        let folder = self
+            .root
+            .join(folder.unwrap_or("."))
+            .canonicalize()
+            .context("repo_path")?;
         let is_within = |place: &PathBuf| {
-            self.root.join(place).canonicalize().is_ok_and(|place| folder.starts_with(place))
+            self.root
+                .join(place)
+                .canonicalize()
+                .is_ok_and(|place| folder.starts_with(place))
         };
         ensure!(
             folder.starts_with(&self.root)
-                && tool.repo_paths.as_ref().is_none_or(|places| places.iter().any(is_within)),
+                && tool
+                    .repo_paths
+                    .as_ref()
+                    .is_none_or(|places| places.iter().any(is_within)),
             "repo_path is outside the grant"
         );
         Ok((tool, folder))
     }
 
     pub fn service(&self, tool: &Tool, id: &str, site: &Site) -> Result<Service> {
-        let written = self
-            .fields
-            .services
-            .get(id)
-            .filter(|_| tool.services.as_ref().is_none_or(|ids| ids.iter().any(|listed| listed == id)));
+        let written = self.fields.services.get(id).filter(|_| {
+            tool.services
+                .as_ref()
+                .is_none_or(|ids| ids.iter().any(|listed| listed == id))
+        });
         let service = written
             .with_context(|| format!("the grant has no service {}", text::visible(id)))?
             .plan(&self.root, site)?;
-        Ok(Service { id: id.into(), ..service })
+        Ok(Service {
+            id: id.into(),
+            ..service
+        })
     }
 }

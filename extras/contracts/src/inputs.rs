@@ -84,35 +84,61 @@ pub struct Resolved {
 
 impl PathRules {
     fn check(&self, path: &str, flagged: &mut Vec<String>) -> Result<()> {
-        let segments: Vec<_> = path.split('/').filter(|segment| !["", "."].contains(segment)).collect();
+        let segments: Vec<_> = path
+            .split('/')
+            .filter(|segment| !["", "."].contains(segment))
+            .collect();
         ensure!(
             !path.is_empty() && !path.starts_with('-'),
             "a path is not empty, and does not begin with a dash"
         );
-        ensure!(!(self.must_be_relative && path.starts_with(['/', '~'])), "the path must be relative");
-        ensure!(segments.len() <= MAX_SEGMENTS, "a path has at most {MAX_SEGMENTS} segments");
+        ensure!(
+            !(self.must_be_relative && path.starts_with(['/', '~'])),
+            "the path must be relative"
+        );
+        ensure!(
+            segments.len() <= MAX_SEGMENTS,
+            "a path has at most {MAX_SEGMENTS} segments"
+        );
         let enclosed = format!("/{}/", segments.join("/"));
-        let mut denied = self.deny_segments.iter().map(|denied| denied.trim_matches('/')).chain([".."]);
+        let mut denied = self
+            .deny_segments
+            .iter()
+            .map(|denied| denied.trim_matches('/'))
+            .chain([".."]);
         if let Some(segment) =
             denied.find(|denied| !denied.is_empty() && enclosed.contains(&format!("/{denied}/")))
         {
             bail!("the path may not have `{segment}` in it");
         }
-        let is_rooted = |root: &String| Path::new(".").join(path).starts_with(Path::new(".").join(root));
+        let is_rooted = |root: &String| {
+            Path::new(".")
+                .join(path)
+                .starts_with(Path::new(".").join(root))
+        };
         let doubts = [
             (
                 !self.allowed_roots.is_empty() && !self.allowed_roots.iter().any(is_rooted),
                 "is outside the usual folders",
             ),
-            (self.max_depth.is_some_and(|depth| segments.len() > depth), "is unusually deep"),
+            (
+                self.max_depth.is_some_and(|depth| segments.len() > depth),
+                "is unusually deep",
+            ),
             (
                 !self.allowed_extensions.is_empty()
-                    && !self.allowed_extensions.iter().any(|end| path.ends_with(end)),
+                    && !self
+                        .allowed_extensions
+                        .iter()
+                        .any(|end| path.ends_with(end)),
                 "has an unusual extension",
             ),
         ];
         flagged.extend(
-            doubts.into_iter().filter(|(holds, _)| *holds).map(|(_, doubt)| format!("{path} {doubt}")),
+            doubts
+                .into_iter()
+                .filter(|(holds, _)| *holds)
+                .map(|(_, doubt)| format!("{path} {doubt}")),
         );
         Ok(())
     }
@@ -126,7 +152,10 @@ impl Input {
     /// Refuses a bound that would have no effect.
     fn validate_bounds(&self) -> Result<()> {
         json::refuse_misspelt(&self.others, INPUT_KEYS)?;
-        if let Some(key) = RULE_KEYS.split(' ').find(|key| self.others.contains_key(*key)) {
+        if let Some(key) = RULE_KEYS
+            .split(' ')
+            .find(|key| self.others.contains_key(*key))
+        {
             bail!("`{key}` belongs inside `rules`");
         }
         let has_range = self.min.is_some() || self.max.is_some();
@@ -138,18 +167,27 @@ impl Input {
             .iter()
             .try_for_each(|rules| json::refuse_misspelt(&rules.others, RULE_KEYS))
             .context("rules")?;
-        self.item_validator.iter().try_for_each(|item| item.validate_bounds()).context("item_validator")
+        self.item_validator
+            .iter()
+            .try_for_each(|item| item.validate_bounds())
+            .context("item_validator")
     }
 
     pub(crate) fn validate(&self) -> Result<()> {
         self.validate_bounds()?;
-        let is_bounded = self.pattern.is_some() || self.choices.is_some() || self.approval_mode.is_some();
+        let is_bounded =
+            self.pattern.is_some() || self.choices.is_some() || self.approval_mode.is_some();
         ensure!(
             self.kind != Type::String || is_bounded,
             "a string needs `pattern`, `enum` or `approval_mode`"
         );
-        let patterns = self.pattern.iter().chain(self.item_validator.iter().flat_map(|item| &item.pattern));
-        patterns.into_iter().try_for_each(|pattern| json::regex(pattern).map(drop))?;
+        let patterns = self
+            .pattern
+            .iter()
+            .chain(self.item_validator.iter().flat_map(|item| &item.pattern));
+        patterns
+            .into_iter()
+            .try_for_each(|pattern| json::regex(pattern).map(drop))?;
         self.default
             .iter()
             .filter(|value| !value.is_null())
@@ -158,35 +196,65 @@ impl Input {
     }
 
     fn scalar(&self, given: &Value, flagged: &mut Vec<String>) -> Result<Value> {
-        ensure!(!given.is_array() && !given.is_object(), "it takes one value");
+        ensure!(
+            !given.is_array() && !given.is_object(),
+            "it takes one value"
+        );
         let text = json::plain(given);
         ensure!(
             text.chars().count() <= MAX_LENGTH && !text.contains('\0'),
             "a value has at most {MAX_LENGTH} characters, and no zero byte"
         );
         let value = match self.kind {
-            Type::Boolean => {
-                text.trim().to_lowercase().parse::<bool>().ok().context("it must be true or false")?.into()
-            }
+            Type::Boolean => text
+                .trim()
+                .to_lowercase()
+                .parse::<bool>()
+                .ok()
+                .context("it must be true or false")?
+                .into(),
             Type::Integer => {
                 let (number, least, most) = (
-                    text.trim().parse::<i64>().ok().context("it must be an integer")?,
+                    text.trim()
+                        .parse::<i64>()
+                        .ok()
+                        .context("it must be an integer")?,
                     self.min.unwrap_or(i64::MIN),
                     self.max.unwrap_or(i64::MAX),
                 );
-                ensure!((least..=most).contains(&number), "it must be from {least} to {most}");
+                ensure!(
+                    (least..=most).contains(&number),
+                    "it must be from {least} to {most}"
+                );
                 number.into()
             }
             _ => Value::from(text.as_str()),
         };
-        if let Some(choices) = self.choices.as_ref().filter(|choices| !choices.contains(&value)) {
-            bail!("it must be one of: {}", choices.iter().map(json::plain).collect::<Vec<_>>().join(", "));
+        if let Some(choices) = self
+            .choices
+            .as_ref()
+            .filter(|choices| !choices.contains(&value))
+        {
+            bail!(
+                "it must be one of: {}",
+                choices
+                    .iter()
+                    .map(json::plain)
+                    .collect::<Vec<_>>()
+                    .join(", ")
+            );
         }
         if let Some(pattern) = &self.pattern {
-            ensure!(json::regex(pattern)?.is_match(&text).unwrap_or(false), "it does not match {pattern}");
+            ensure!(
+                json::regex(pattern)?.is_match(&text).unwrap_or(false),
+                "it does not match {pattern}"
+            );
         }
         if self.approval_mode == Some(ApprovalMode::PathPolicy) || self.rules.is_some() {
-            self.rules.clone().unwrap_or_default().check(&text, flagged)?;
+            self.rules
+                .clone()
+                .unwrap_or_default()
+                .check(&text, flagged)?;
         }
         Ok(value)
     }
@@ -196,13 +264,20 @@ impl Input {
             return self.scalar(given, flagged);
         }
         let (items, most) = (
-            given.as_array().map_or(std::slice::from_ref(given), Vec::as_slice),
+            given
+                .as_array()
+                .map_or(std::slice::from_ref(given), Vec::as_slice),
             self.max_items.unwrap_or(MAX_ITEMS).min(MAX_ITEMS),
         );
         ensure!(items.len() <= most, "it takes at most {most} values");
         items
             .iter()
-            .map(|item| self.item_validator.as_deref().unwrap_or(self).scalar(item, flagged))
+            .map(|item| {
+                self.item_validator
+                    .as_deref()
+                    .unwrap_or(self)
+                    .scalar(item, flagged)
+            })
             .collect()
     }
 }
@@ -232,10 +307,14 @@ pub fn resolve(inputs: &Inputs, given: &Map<String, Value>) -> Result<Resolved> 
     }
     let mut resolved = Resolved::default();
     for (name, input) in inputs {
-        let value = match given.get(name).or(input.default.as_ref()).filter(|value| !value.is_null()) {
-            Some(value) => {
-                input.accept(value, &mut resolved.flagged).with_context(|| format!("input `{name}`"))?
-            }
+        let value = match given
+            .get(name)
+            .or(input.default.as_ref())
+            .filter(|value| !value.is_null())
+        {
+            Some(value) => input
+                .accept(value, &mut resolved.flagged)
+                .with_context(|| format!("input `{name}`"))?,
             None if input.required == Some(false) => continue,
             None => bail!("input `{name}` is required"),
         };
@@ -273,10 +352,11 @@ impl Resolved {
     pub(crate) fn fill(&self, argument: &str) -> Vec<String> {
         let pieces = pieces(argument);
         if let [("", Some(name)), ("", None)] = pieces[..] {
-            let value = self
-                .values
-                .get(name)
-                .map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
+            let value = self.values.get(name).map(|value| {
+                value
+                    .as_array()
+                    .map_or(std::slice::from_ref(value), Vec::as_slice)
+            });
             return value.unwrap_or_default().iter().map(json::plain).collect();
         }
         let is_unset = |name: &str| self.values.get(name).is_none_or(|value| value == "");
@@ -285,7 +365,9 @@ impl Resolved {
             return Vec::new();
         }
         let shown = |name: &str| match self.values.get(name) {
-            Some(Value::Array(items)) => items.iter().map(json::plain).collect::<Vec<_>>().join(","),
+            Some(Value::Array(items)) => {
+                items.iter().map(json::plain).collect::<Vec<_>>().join(",")
+            }
             value => value.map(json::plain).unwrap_or_default(),
         };
         vec![
@@ -311,15 +393,22 @@ impl Resolved {
         let comparison = [("!=", false), ("==", true)]
             .into_iter()
             .find_map(|(sign, wanted)| Some((written.split_once(sign)?, wanted)));
-        let ((name, other), wanted) = comparison.unwrap_or_else(|| match written.trim().strip_prefix('!') {
-            Some(name) => ((name, "true"), false),
-            None => ((&written, "true"), true),
-        });
+        let ((name, other), wanted) =
+            comparison.unwrap_or_else(|| match written.trim().strip_prefix('!') {
+                Some(name) => ((name, "true"), false),
+                None => ((&written, "true"), true),
+            });
         let (name, other) = (
             name.trim().trim_start_matches("inputs."),
-            other.trim_start_matches('=').trim().trim_matches(['"', '\'']),
+            other
+                .trim_start_matches('=')
+                .trim()
+                .trim_matches(['"', '\'']),
         );
-        ensure!(inputs.contains_key(name), "skip_if: `{written}` names no input");
+        ensure!(
+            inputs.contains_key(name),
+            "skip_if: `{written}` names no input"
+        );
         Ok((self.values.get(name).map(json::plain).unwrap_or_default() == other) == wanted)
     }
 }
@@ -330,7 +419,10 @@ mod tests {
 
     #[test]
     fn a_denied_segment_may_have_several_steps() {
-        let rules = super::PathRules { deny_segments: vec!["secret/keys".into()], ..Default::default() };
+        let rules = super::PathRules {
+            deny_segments: vec!["secret/keys".into()],
+            ..Default::default()
+        };
         let passes = ["a/secret/./keys/b", "a/../b", "secret/keyset"]
             .map(|path| rules.check(path, &mut Vec::new()).is_ok());
         assert_eq!(passes, [false, false, true]);
@@ -338,10 +430,18 @@ mod tests {
 
     #[test]
     fn a_value_never_splits_an_argument_or_names_another_input() {
-        let values =
-            json!({ "a": "x y {{inputs.b}}", "b": ["1", "2 3"] }).as_object().cloned().unwrap_or_default();
-        let resolved = super::Resolved { values, flagged: Vec::new() };
-        assert_eq!(resolved.fill("--to={{ inputs.a }}{{other}}"), ["--to=x y {{inputs.b}}{{other}}"]);
+        let values = json!({ "a": "x y {{inputs.b}}", "b": ["1", "2 3"] })
+            .as_object()
+            .cloned()
+            .unwrap_or_default();
+        let resolved = super::Resolved {
+            values,
+            flagged: Vec::new(),
+        };
+        assert_eq!(
+            resolved.fill("--to={{ inputs.a }}{{other}}"),
+            ["--to=x y {{inputs.b}}{{other}}"]
+        );
         assert_eq!(resolved.fill("{{inputs.b}}"), ["1", "2 3"]);
     }
 }

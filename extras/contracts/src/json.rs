@@ -13,7 +13,10 @@ use warden_protocol::text;
 pub const MAX_SIZE: usize = 1 << 20;
 
 pub fn parse(bytes: &[u8]) -> Result<Value> {
-    ensure!(bytes.len() <= MAX_SIZE, "it is longer than {MAX_SIZE} bytes");
+    ensure!(
+        bytes.len() <= MAX_SIZE,
+        "it is longer than {MAX_SIZE} bytes"
+    );
     ensure!(
         !bytes.starts_with(b"\xff\xfe") && !bytes.starts_with(b"\xfe\xff"),
         "it is UTF-16; save it as UTF-8"
@@ -43,10 +46,14 @@ pub type Others = serde_json::Map<String, Value>;
 pub fn refuse_misspelt(others: &Others, known: &str) -> Result<()> {
     for key in others.keys() {
         let is_close = |name: &&str| {
-            strsim::jaro_winkler(&key.to_lowercase(), name) > 0.85 && key.len().abs_diff(name.len()) <= 3
+            strsim::jaro_winkler(&key.to_lowercase(), name) > 0.85
+                && key.len().abs_diff(name.len()) <= 3
         };
         if let Some(meant) = format::nearest(key, known.split_whitespace()).filter(is_close) {
-            bail!("unknown key `{}`; did you mean `{meant}`?", text::visible(key));
+            bail!(
+                "unknown key `{}`; did you mean `{meant}`?",
+                text::visible(key)
+            );
         }
     }
     Ok(())
@@ -61,13 +68,20 @@ pub fn write(path: &Path, value: &Value) -> Result<()> {
 /// No blanks, and keys in the order of their UTF-16 code units, as JavaScript sorts them.
 pub fn canonical(value: &Value) -> String {
     match value {
-        Value::Array(items) => format!("[{}]", items.iter().map(canonical).collect::<Vec<_>>().join(",")),
+        Value::Array(items) => format!(
+            "[{}]",
+            items.iter().map(canonical).collect::<Vec<_>>().join(",")
+        ),
         Value::Object(table) => {
             let mut fields: Vec<_> = table.iter().collect();
             fields.sort_by(|(one, _), (other, _)| one.encode_utf16().cmp(other.encode_utf16()));
-            let field =
-                |(key, value): (&String, _)| format!("{}:{}", Value::from(key.as_str()), canonical(value));
-            format!("{{{}}}", fields.into_iter().map(field).collect::<Vec<_>>().join(","))
+            let field = |(key, value): (&String, _)| {
+                format!("{}:{}", Value::from(key.as_str()), canonical(value))
+            };
+            format!(
+                "{{{}}}",
+                fields.into_iter().map(field).collect::<Vec<_>>().join(",")
+            )
         }
         Value::Number(number) if number.is_f64() => number.as_f64().unwrap_or_default().to_string(),
         scalar => scalar.to_string(),
@@ -80,16 +94,23 @@ pub fn hash(value: &Value) -> String {
 
 /// The table without these keys.
 pub fn without(table: &Value, keys: &[&str]) -> Value {
-    let kept = table.as_object().into_iter().flatten().filter(|(key, _)| !keys.contains(&key.as_str()));
-    Value::Object(kept.map(|(key, value)| (key.clone(), value.clone())).collect())
+    let kept = table
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(key, _)| !keys.contains(&key.as_str()));
+    Value::Object(
+        kept.map(|(key, value)| (key.clone(), value.clone()))
+            .collect(),
+    )
 }
 
 /// Lays `over` on `base`: tables key by key, and anything else whole.
 pub fn merge(base: &mut Value, over: &Value) {
     match (base, over) {
-        (Value::Object(base), Value::Object(over)) => {
-            over.iter().for_each(|(key, value)| merge(base.entry(key).or_insert(Value::Null), value))
-        }
+        (Value::Object(base), Value::Object(over)) => over
+            .iter()
+            .for_each(|(key, value)| merge(base.entry(key).or_insert(Value::Null), value)),
         (base, over) => *base = over.clone(),
     }
 }
@@ -101,7 +122,9 @@ pub fn plain(value: &Value) -> String {
 
 /// A pattern that gives up before it takes long.
 pub fn regex(pattern: &str) -> Result<fancy_regex::Regex> {
-    let built = fancy_regex::RegexBuilder::new(pattern).delegate_size_limit(4 << 20).build();
+    let built = fancy_regex::RegexBuilder::new(pattern)
+        .delegate_size_limit(4 << 20)
+        .build();
     built.with_context(|| format!("`{}` is no regular expression", text::visible(pattern)))
 }
 
@@ -109,7 +132,11 @@ pub fn regex(pattern: &str) -> Result<fancy_regex::Regex> {
 mod tests {
     #[test]
     fn keys_sort_as_in_javascript() {
-        let value = serde_json::json!({ "\u{ff5e}": [1.0, 1.5, null], "\u{1f600}": "é/\n", "a": {} });
-        assert_eq!(super::canonical(&value), "{\"a\":{},\"\u{1f600}\":\"é/\\n\",\"\u{ff5e}\":[1,1.5,null]}");
+        let value =
+            serde_json::json!({ "\u{ff5e}": [1.0, 1.5, null], "\u{1f600}": "é/\n", "a": {} });
+        assert_eq!(
+            super::canonical(&value),
+            "{\"a\":{},\"\u{1f600}\":\"é/\\n\",\"\u{ff5e}\":[1,1.5,null]}"
+        );
     }
 }

@@ -48,32 +48,55 @@ fn version_of(recipe: &Recipe) -> Option<Version> {
 }
 
 pub(crate) fn list(folder: &Path) -> Vec<PathBuf> {
-    folder.read_dir().into_iter().flatten().flatten().take(MAX_FILES).map(|entry| entry.path()).collect()
+    folder
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .take(MAX_FILES)
+        .map(|entry| entry.path())
+        .collect()
 }
 
 /// The files in a folder that may be recipes: `ID.recipe.json`, and `ID/VERSION.json`.
 pub(crate) fn files_in(folder: &Path) -> Vec<PathBuf> {
     let is_version = |file: &PathBuf| {
-        file.file_name().and_then(|name| Version::parse(name.to_str()?.strip_suffix(".json")?).ok()).is_some()
+        file.file_name()
+            .and_then(|name| Version::parse(name.to_str()?.strip_suffix(".json")?).ok())
+            .is_some()
     };
     let found = |path: PathBuf| match path.to_string_lossy().ends_with(".recipe.json") {
         true => vec![path],
         false => list(&path).into_iter().filter(is_version).collect(),
     };
-    list(folder).into_iter().flat_map(found).take(MAX_FILES).collect()
+    list(folder)
+        .into_iter()
+        .flat_map(found)
+        .take(MAX_FILES)
+        .collect()
 }
 
 impl Library {
     pub fn new(search: &[PathBuf], keys: Keyring, site: &Site) -> Result<Self> {
-        let (settings_file, installed) =
-            (site.user.config.join("recipes.toml"), site.user.config.join("recipes"));
+        let (settings_file, installed) = (
+            site.user.config.join("recipes.toml"),
+            site.user.config.join("recipes"),
+        );
         let source = Source::new(
             Layer::User,
             text::path(&settings_file),
             layers::read(&settings_file)?.unwrap_or_default(),
         );
-        let Settings { version, trusted_sources, roots } = warden_policy::format::parse(&source)?;
-        ensure!(version.is_none_or(|version| version == 1), "{}: this warden reads version 1", source.name);
+        let Settings {
+            version,
+            trusted_sources,
+            roots,
+        } = warden_policy::format::parse(&source)?;
+        ensure!(
+            version.is_none_or(|version| version == 1),
+            "{}: this warden reads version 1",
+            source.name
+        );
         let of_project = ["recipes", "node_modules/.guardrail/recipes"]
             .into_iter()
             .flat_map(|way| [site.folder.join(way), site.root.join(way)]);
@@ -81,9 +104,19 @@ impl Library {
             .iter()
             .map(|root| site.absolute(&root.to_string_lossy()))
             .chain([installed.clone(), site.user.home.join(".guardrail/recipes")]);
-        let folders =
-            search.iter().map(|folder| site.folder.join(folder)).chain(of_project).chain(of_user).collect();
-        Ok(Self { keys, folders, installed, settings_file, trusted_sources })
+        let folders = search
+            .iter()
+            .map(|folder| site.folder.join(folder))
+            .chain(of_project)
+            .chain(of_user)
+            .collect();
+        Ok(Self {
+            keys,
+            folders,
+            installed,
+            settings_file,
+            trusted_sources,
+        })
     }
 
     /// Every recipe by id and version, and each file that is none, with why.
@@ -95,19 +128,29 @@ impl Library {
                 Err(error) => broken.push((file, error)),
             }
         }
-        let bundled = BUNDLED
-            .iter()
-            .filter_map(|text| Recipe::new(json::parse(text.as_bytes()).ok()?, "bundled", &self.keys).ok());
-        recipes.extend(bundled.map(|recipe| Recipe { is_verified: true, ..recipe }));
-        recipes
-            .sort_by_cached_key(|recipe| (recipe.fields.id.clone(), version_of(recipe), !recipe.is_verified));
+        let bundled = BUNDLED.iter().filter_map(|text| {
+            Recipe::new(json::parse(text.as_bytes()).ok()?, "bundled", &self.keys).ok()
+        });
+        recipes.extend(bundled.map(|recipe| Recipe {
+            is_verified: true,
+            ..recipe
+        }));
+        recipes.sort_by_cached_key(|recipe| {
+            (
+                recipe.fields.id.clone(),
+                version_of(recipe),
+                !recipe.is_verified,
+            )
+        });
         recipes.dedup_by(|one, other| one.hash() == other.hash());
         (recipes, broken)
     }
 
     /// `ID`, which means its newest version, or `ID@VERSION`.
     pub fn find(&self, name: &str) -> Result<Recipe> {
-        let (id, version) = name.split_once('@').map_or((name, None), |(id, version)| (id, Some(version)));
+        let (id, version) = name
+            .split_once('@')
+            .map_or((name, None), |(id, version)| (id, Some(version)));
         let (mut recipes, broken) = self.all();
         // An older version must not stand in for one that is broken.
         let is_meant = |file: &Path| {
@@ -125,7 +168,10 @@ impl Library {
                 text::visible(name)
             )
         })?;
-        if let Some(twin) = recipes.last().filter(|twin| twin.fields.version == recipe.fields.version) {
+        if let Some(twin) = recipes
+            .last()
+            .filter(|twin| twin.fields.version == recipe.fields.version)
+        {
             bail!(
                 "{id}@{} is both {} and {}, and the two differ",
                 recipe.fields.version,
@@ -133,7 +179,10 @@ impl Library {
                 recipe.source
             );
         }
-        Ok(Recipe { requested: version.map(Into::into), ..recipe })
+        Ok(Recipe {
+            requested: version.map(Into::into),
+            ..recipe
+        })
     }
 
     pub fn ensure_trusted(&self, address: &str) -> Result<()> {
@@ -153,7 +202,10 @@ impl Library {
 
     /// Gives the file, and whether it is new.
     pub fn install(&self, recipe: &Recipe, overwrites: bool) -> Result<(PathBuf, bool)> {
-        let file = self.installed.join(format!("{}/{}.json", recipe.fields.id, recipe.fields.version));
+        let file = self.installed.join(format!(
+            "{}/{}.json",
+            recipe.fields.id, recipe.fields.version
+        ));
         if json::read(&file).is_ok_and(|present| present == recipe.document) {
             return Ok((file, false));
         }
@@ -171,7 +223,11 @@ mod tests {
     #[test]
     fn every_bundled_recipe_is_valid() {
         for text in super::BUNDLED {
-            assert_eq!(crate::recipe::mistakes(&serde_json::from_str(text).unwrap()), [""; 0], "{text}");
+            assert_eq!(
+                crate::recipe::mistakes(&serde_json::from_str(text).unwrap()),
+                [""; 0],
+                "{text}"
+            );
         }
     }
 }

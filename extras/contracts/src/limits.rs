@@ -35,9 +35,14 @@ fn violated(error: anyhow::Error) -> Stop {
 fn is_in_window(window: &str, now: Time) -> Option<bool> {
     let (start, end) = window.split_once('-')?;
     let minute = |time: Time| (time.hour(), time.minute());
-    let [start, end] = [start, end].map(|time| Time::strptime("%H:%M", time.trim()).ok().map(minute));
+    let [start, end] =
+        [start, end].map(|time| Time::strptime("%H:%M", time.trim()).ok().map(minute));
     let (start, end, now) = (start?, end?, minute(now));
-    Some(if start <= end { (start..=end).contains(&now) } else { now >= start || now <= end })
+    Some(if start <= end {
+        (start..=end).contains(&now)
+    } else {
+        now >= start || now <= end
+    })
 }
 
 impl Limits {
@@ -45,15 +50,26 @@ impl Limits {
         let check = || {
             if let Some(written) = &self.valid_until {
                 let end = text::parse_time(written).with_context(|| {
-                    format!("validUntil: `{}` is no time such as 2027-03-01T14:00Z", text::visible(written))
+                    format!(
+                        "validUntil: `{}` is no time such as 2027-03-01T14:00Z",
+                        text::visible(written)
+                    )
                 })?;
-                anyhow::ensure!(now <= end, "time_window_expired: the approval was valid until {end}");
+                anyhow::ensure!(
+                    now <= end,
+                    "time_window_expired: the approval was valid until {end}"
+                );
             }
             if let Some(window) = self.allowed_window.as_ref().map(text::visible) {
-                let is_open = is_in_window(&window, now.to_zoned_datetime(TimeZone::system()).time());
-                let is_open = is_open
-                    .with_context(|| format!("allowedWindow: `{window}` is not of the form HH:MM-HH:MM"))?;
-                anyhow::ensure!(is_open, "outside_allowed_window: it may run only at {window}");
+                let is_open =
+                    is_in_window(&window, now.to_zoned_datetime(TimeZone::system()).time());
+                let is_open = is_open.with_context(|| {
+                    format!("allowedWindow: `{window}` is not of the form HH:MM-HH:MM")
+                })?;
+                anyhow::ensure!(
+                    is_open,
+                    "outside_allowed_window: it may run only at {window}"
+                );
             }
             Ok(())
         };
@@ -71,21 +87,32 @@ impl Limits {
                 json::typed(&json::read(&file)?)
                     .with_context(|| format!("the counter {} is corrupt", text::path(&file)))
             };
-            let mut counter: Counter = if file.exists() { read()? } else { Counter::default() };
-            counter.recent.retain(|start| now.duration_since(*start).as_secs() < 60);
+            let mut counter: Counter = if file.exists() {
+                read()?
+            } else {
+                Counter::default()
+            };
+            counter
+                .recent
+                .retain(|start| now.duration_since(*start).as_secs() < 60);
             if let Some(most) = self.max_runs.filter(|most| counter.runs >= *most) {
                 return Err(anyhow!(
                     "max_runs_exhausted: the approval was for {}",
                     text::counted(most as usize, "run")
                 ));
             }
-            if let Some(most) = self.max_executions_per_minute.filter(|most| counter.recent.len() >= *most) {
+            if let Some(most) = self
+                .max_executions_per_minute
+                .filter(|most| counter.recent.len() >= *most)
+            {
                 return Err(anyhow!(
                     "rate_limit_exceeded: it may start {} a minute",
                     text::counted(most, "time")
                 ));
             }
-            counter.recent.extend(self.max_executions_per_minute.map(|_| now));
+            counter
+                .recent
+                .extend(self.max_executions_per_minute.map(|_| now));
             json::write(
                 &file,
                 &serde_json::to_value(Counter {
@@ -103,14 +130,19 @@ impl Limits {
 pub fn lock(hash: &str, site: &Site) -> Result<File, Stop> {
     let (folder, name) = (site.own("locks"), format!("{hash}.lock"));
     let open = || {
-        fs::create_dir_all(&folder)
-            .and_then(|()| File::options().append(true).create(true).open(folder.join(name)))
+        fs::create_dir_all(&folder).and_then(|()| {
+            File::options()
+                .append(true)
+                .create(true)
+                .open(folder.join(name))
+        })
     };
     let file = open().with_context(|| format!("cannot make a lock in {}", text::path(&folder)))?;
     match file.try_lock() {
-        Err(TryLockError::WouldBlock) => {
-            Err(Stop::new(Status::ConcurrentBlocked, "another run of it is going on"))
-        }
+        Err(TryLockError::WouldBlock) => Err(Stop::new(
+            Status::ConcurrentBlocked,
+            "another run of it is going on",
+        )),
         locked => Ok(locked.map(|()| file).context("cannot take the lock")?),
     }
 }
@@ -119,9 +151,17 @@ pub fn lock(hash: &str, site: &Site) -> Result<File, Stop> {
 mod tests {
     #[test]
     fn a_window_includes_its_ends_and_may_cross_midnight() {
-        let at = |window, hour, minute| super::is_in_window(window, jiff::civil::time(hour, minute, 30, 0));
-        assert_eq!([at("09:00-17:00", 17, 0), at("09:00-17:00", 17, 1)], [Some(true), Some(false)]);
-        assert_eq!([at("22:00-06:00", 1, 0), at("22:00-06:00", 12, 0)], [Some(true), Some(false)]);
+        let at = |window, hour, minute| {
+            super::is_in_window(window, jiff::civil::time(hour, minute, 30, 0))
+        };
+        assert_eq!(
+            [at("09:00-17:00", 17, 0), at("09:00-17:00", 17, 1)],
+            [Some(true), Some(false)]
+        );
+        assert_eq!(
+            [at("22:00-06:00", 1, 0), at("22:00-06:00", 12, 0)],
+            [Some(true), Some(false)]
+        );
         assert_eq!([at("25:00-06:00", 1, 0), at("always", 1, 0)], [None, None]);
     }
 }

@@ -31,9 +31,14 @@ pub struct Keyring {
 
 fn lines(file: &Path) -> Result<Vec<String>> {
     let text = layers::read(file)?.unwrap_or_default();
-    let lines =
-        text.trim_start_matches('\u{feff}').lines().map(|line| line.split('#').next().unwrap_or_default());
-    Ok(lines.filter_map(|line| line.split_whitespace().last()).map(str::to_lowercase).collect())
+    let lines = text
+        .trim_start_matches('\u{feff}')
+        .lines()
+        .map(|line| line.split('#').next().unwrap_or_default());
+    Ok(lines
+        .filter_map(|line| line.split_whitespace().last())
+        .map(str::to_lowercase)
+        .collect())
 }
 
 /// The approver's key. It lies in warden's state, which no run can read.
@@ -61,15 +66,21 @@ pub fn public(key: &SigningKey) -> String {
 
 /// `ed25519:KEY:SIGNATURE`, over the document without its `signature`.
 pub fn signature(key: &SigningKey, purpose: &str, document: &Value) -> String {
-    let Signed { key, signature, .. } =
-        signing::signed(key, purpose, json::canonical(&json::without(document, &["signature"])));
+    let Signed { key, signature, .. } = signing::signed(
+        key,
+        purpose,
+        json::canonical(&json::without(document, &["signature"])),
+    );
     format!("ed25519:{key}:{signature}")
 }
 
 /// The key that has signed the document, or `None` if it has no signature of our kind.
 pub fn signer(purpose: &str, document: &Value) -> Result<Option<String>> {
-    let parts = document["signature"].as_str().and_then(|written| written.strip_prefix("ed25519:"));
-    let Some((key, signature)) = parts.map(|parts| parts.split_once(':').unwrap_or_default()) else {
+    let parts = document["signature"]
+        .as_str()
+        .and_then(|written| written.strip_prefix("ed25519:"));
+    let Some((key, signature)) = parts.map(|parts| parts.split_once(':').unwrap_or_default())
+    else {
         return Ok(None);
     };
     let signed = Signed {
@@ -88,14 +99,22 @@ impl Keyring {
     /// Each of `named` is a key, or a file of them.
     pub fn new(named: &[String], site: &Site) -> Result<Self> {
         let mut known = Vec::new();
-        for name in named.iter().map(|name| name.trim()).filter(|name| !name.is_empty()) {
+        for name in named
+            .iter()
+            .map(|name| name.trim())
+            .filter(|name| !name.is_empty())
+        {
             let is_key = name.len() == 64 && hex::decode(name).is_ok();
             ensure!(
                 is_key || Path::new(name).is_file(),
                 "`{}` is neither a public key nor a file",
                 text::visible(name)
             );
-            known.extend(if is_key { vec![name.to_lowercase()] } else { lines(Path::new(name))? });
+            known.extend(if is_key {
+                vec![name.to_lowercase()]
+            } else {
+                lines(Path::new(name))?
+            });
         }
         for file in [
             site.user.state.join("approver.pub"),
@@ -104,7 +123,10 @@ impl Keyring {
         ] {
             known.extend(lines(&file)?);
         }
-        Ok(Self { known, is_named: !named.is_empty() })
+        Ok(Self {
+            known,
+            is_named: !named.is_empty(),
+        })
     }
 
     pub fn has(&self, key: &str) -> bool {
@@ -124,15 +146,25 @@ fn revocation_lists(site: &Site) -> [PathBuf; 2] {
 impl Manifest {
     /// Any authentic one, whoever signed it.
     pub fn read(file: &Path) -> Result<Self> {
-        ensure!(file.exists(), "there is no approval at {}", text::path(file));
+        ensure!(
+            file.exists(),
+            "there is no approval at {}",
+            text::path(file)
+        );
         let document = json::read(file)?;
         let checked = || {
             ensure!(
                 document["tool"] != "guardrail",
                 "tool: it is Guardrail's, and unsigned; review it with `warden contract import`"
             );
-            ensure!(document["tool"] == "warden", "tool: it is no manifest of warden's");
-            ensure!(document["version"] == VERSION, "version: this warden reads version {VERSION}");
+            ensure!(
+                document["tool"] == "warden",
+                "tool: it is no manifest of warden's"
+            );
+            ensure!(
+                document["version"] == VERSION,
+                "version: this warden reads version {VERSION}"
+            );
             signer(PURPOSE, &document)?.context("signature: it has none")
         };
         let signer = checked().with_context(|| text::path(file))?;
@@ -166,7 +198,10 @@ impl Manifest {
         );
         document["signature"] = signature(&key, PURPOSE, &document).into();
         json::write(file, &document)?;
-        Ok(Self { document, signer: public(&key) })
+        Ok(Self {
+            document,
+            signer: public(&key),
+        })
     }
 
     /// No other approval has it, not even one of the same contract.
@@ -176,9 +211,14 @@ impl Manifest {
 
     /// As [`Subject::body`].
     pub fn body(&self) -> Value {
-        let mut body = json::without(&self.document, &["version", "tool", "approvedAt", "signature"]);
-        body["riskAssessment"] =
-            json::without(&body["riskAssessment"], &["acknowledgedBy", "acknowledgedAt"]);
+        let mut body = json::without(
+            &self.document,
+            &["version", "tool", "approvedAt", "signature"],
+        );
+        body["riskAssessment"] = json::without(
+            &body["riskAssessment"],
+            &["acknowledgedBy", "acknowledgedAt"],
+        );
         body
     }
 
@@ -194,9 +234,15 @@ impl Manifest {
 
 /// The contract in a command manifest of Guardrail's, as warden reads it. Its paths move from its project to this one.
 pub fn imported_contract(document: &Value, site: &Site) -> Result<Contract> {
-    let (written, root) =
-        (&document["contract"], document["projectRoot"].as_str().context("projectRoot: it is missing")?);
-    if document["contractHash"].as_str().is_some_and(|hash| hash != json::hash(written))
+    let (written, root) = (
+        &document["contract"],
+        document["projectRoot"]
+            .as_str()
+            .context("projectRoot: it is missing")?,
+    );
+    if document["contractHash"]
+        .as_str()
+        .is_some_and(|hash| hash != json::hash(written))
         && !written["updatePolicy"].is_null()
     {
         bail!("contractHash: it is not the hash of the contract, so the file was edited");
@@ -207,11 +253,18 @@ pub fn imported_contract(document: &Value, site: &Site) -> Result<Contract> {
     };
     // Guardrail writes these two into every contract, and enforces neither as written.
     let mut fields = json::without(written, &["retryPolicy", "childProcessPolicy"]);
-    fields["cwd"] = Some(moved(&written["cwd"])).filter(|folder| !folder.is_null()).unwrap_or(".".into());
+    fields["cwd"] = Some(moved(&written["cwd"]))
+        .filter(|folder| !folder.is_null())
+        .unwrap_or(".".into());
     for key in ["writablePaths", "readablePaths"] {
         let is_default = written[key] == json!([written["cwd"]]);
-        fields[key] =
-            written[key].as_array().into_iter().flatten().filter(|_| !is_default).map(moved).collect();
+        fields[key] = written[key]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter(|_| !is_default)
+            .map(moved)
+            .collect();
     }
     Contract::new(&[&fields], &site.root, site).context("contract")
 }

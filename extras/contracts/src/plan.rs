@@ -48,7 +48,11 @@ pub enum OutputKind {
 }
 
 #[derive(Clone, Debug, Serialize)]
-#[serde(tag = "type", rename_all = "snake_case", rename_all_fields = "camelCase")]
+#[serde(
+    tag = "type",
+    rename_all = "snake_case",
+    rename_all_fields = "camelCase"
+)]
 pub enum Action {
     Task {
         run: Box<Contract>,
@@ -95,7 +99,10 @@ pub struct Stopping {
 
 impl Default for Stopping {
     fn default() -> Self {
-        Self { signal: "SIGTERM".into(), kill_after_ms: 5000 }
+        Self {
+            signal: "SIGTERM".into(),
+            kill_after_ms: 5000,
+        }
     }
 }
 
@@ -121,7 +128,15 @@ pub struct Plan {
 impl Step {
     pub fn new(id: &str, action: Action) -> Self {
         let (on, validator, update_source, outputs) = Default::default();
-        Self { id: id.into(), action, on, idempotent: true, validator, update_source, outputs }
+        Self {
+            id: id.into(),
+            action,
+            on,
+            idempotent: true,
+            validator,
+            update_source,
+            outputs,
+        }
     }
 
     pub fn task(id: &str, run: Contract) -> Self {
@@ -134,7 +149,11 @@ impl Plan {
     pub fn linear(name: &str, mut steps: Vec<Step>, rollback: Vec<Step>) -> Self {
         let mut next = DONE.to_owned();
         for step in steps.iter_mut().rev() {
-            step.on = [(SUCCESS.into(), std::mem::replace(&mut next, step.id.clone()))].into();
+            step.on = [(
+                SUCCESS.into(),
+                std::mem::replace(&mut next, step.id.clone()),
+            )]
+            .into();
         }
         Self {
             name: name.into(),
@@ -157,12 +176,18 @@ impl Plan {
         let mut found = Vec::new();
         for step in self.steps.iter().chain(&self.rollback) {
             match &step.action {
-                Action::Task { run } | Action::Precheck { run } => found.push((step.id.as_str(), &**run)),
+                Action::Task { run } | Action::Precheck { run } => {
+                    found.push((step.id.as_str(), &**run))
+                }
                 Action::RecipeRef { plan, .. } => found.extend(plan.contracts()),
                 _ => {}
             }
         }
-        found.extend(self.services.iter().map(|service| (service.id.as_str(), &service.start)));
+        found.extend(
+            self.services
+                .iter()
+                .map(|service| (service.id.as_str(), &service.start)),
+        );
         found
     }
 }

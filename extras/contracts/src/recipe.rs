@@ -93,17 +93,24 @@ pub struct Request {
 pub fn is_kebab(name: &str) -> bool {
     (1..=100).contains(&name.len())
         && !name.starts_with('-')
-        && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+        && name
+            .bytes()
+            .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
 }
 
 /// The recipe that a `composed_recipe` names.
 fn carried_name(written: &Value) -> Option<&str> {
-    written.as_str().or(written["recipe"].as_str()).or(written["id"].as_str())
+    written
+        .as_str()
+        .or(written["recipe"].as_str())
+        .or(written["id"].as_str())
 }
 
 fn hash_of(document: &Value, keys: &[&str]) -> String {
     json::hash(&Value::Object(
-        keys.iter().filter_map(|key| Some(((*key).into(), document.get(key)?.clone()))).collect(),
+        keys.iter()
+            .filter_map(|key| Some(((*key).into(), document.get(key)?.clone())))
+            .collect(),
     ))
 }
 
@@ -119,8 +126,14 @@ pub fn mistakes(document: &Value) -> Vec<String> {
         Err(error) => return vec![error.to_string()],
     };
     let rules = [
-        (is_kebab(&fields.id), "id: it must be lower-case letters, digits and hyphens"),
-        (semver::Version::parse(&fields.version).is_ok(), "version: it must be like 1.2.3"),
+        (
+            is_kebab(&fields.id),
+            "id: it must be lower-case letters, digits and hyphens",
+        ),
+        (
+            semver::Version::parse(&fields.version).is_ok(),
+            "version: it must be like 1.2.3",
+        ),
         (
             !fields.name.trim().is_empty() && !fields.description.trim().is_empty(),
             "name, description: neither may be empty",
@@ -135,19 +148,25 @@ pub fn mistakes(document: &Value) -> Vec<String> {
         ),
         (!fields.steps.is_empty(), "steps: there is none"),
     ];
-    let broken = rules.into_iter().filter(|(holds, _)| !holds).map(|(_, mistake)| mistake.to_owned());
-    let signature = manifest::signer(PURPOSE, document).err().map(|error| error.to_string());
-    let all = broken.chain(steps::input_mistakes(&fields.inputs)).chain(steps::mistakes(
-        &fields.inputs,
-        "steps",
-        &fields.steps,
-    ));
+    let broken = rules
+        .into_iter()
+        .filter(|(holds, _)| !holds)
+        .map(|(_, mistake)| mistake.to_owned());
+    let signature = manifest::signer(PURPOSE, document)
+        .err()
+        .map(|error| error.to_string());
+    let all = broken
+        .chain(steps::input_mistakes(&fields.inputs))
+        .chain(steps::mistakes(&fields.inputs, "steps", &fields.steps));
     all.chain(signature).map(text::visible).collect()
 }
 
 /// The recipe in a document, which may be a pack.
 pub fn unpacked(document: Value) -> Result<Value> {
-    let Some(recipe) = document.get("recipe").filter(|_| document.get("content_hash").is_some()) else {
+    let Some(recipe) = document
+        .get("recipe")
+        .filter(|_| document.get("content_hash").is_some())
+    else {
         return Ok(document);
     };
     ensure!(
@@ -163,7 +182,8 @@ impl Recipe {
             let document = unpacked(document)?;
             let mistakes = mistakes(&document);
             ensure!(mistakes.is_empty(), mistakes.join("; "));
-            let is_verified = manifest::signer(PURPOSE, &document)?.is_some_and(|key| keys.has(&key));
+            let is_verified =
+                manifest::signer(PURPOSE, &document)?.is_some_and(|key| keys.has(&key));
             Ok(Self {
                 fields: json::typed(&document)?,
                 document,
@@ -188,11 +208,23 @@ impl Recipe {
     }
 
     pub fn channel(&self) -> &'static str {
-        if self.is_verified { "verified" } else { "community" }
+        if self.is_verified {
+            "verified"
+        } else {
+            "community"
+        }
     }
 
     pub fn summary(&self) -> Value {
-        let Fields { id, name, description, version, tags, risk_level, .. } = &self.fields;
+        let Fields {
+            id,
+            name,
+            description,
+            version,
+            tags,
+            risk_level,
+            ..
+        } = &self.fields;
         json!({
             "id": id, "name": name, "description": description, "version": version, "category": self.category(), "tags": tags,
             "risk_level": risk_level.grade(), "channel": self.channel(), "sourcePath": self.source, "recipeHash": self.hash(),
@@ -200,8 +232,16 @@ impl Recipe {
     }
 
     fn planner<'a>(&'a self, request: &'a Request, site: &'a Site) -> Result<Planner<'a>> {
-        let Fields { inputs, requires_env, preserve_runtime_env, .. } = &self.fields;
-        let allowed = requires_env.iter().filter(|name| request.env_allow.contains(name)).map(String::as_str);
+        let Fields {
+            inputs,
+            requires_env,
+            preserve_runtime_env,
+            ..
+        } = &self.fields;
+        let allowed = requires_env
+            .iter()
+            .filter(|name| request.env_allow.contains(name))
+            .map(String::as_str);
         let environment = json!({ "inherit": preserve_runtime_env, "allow": Vec::from_iter(allowed.chain(USUAL_VARIABLES)) });
         Ok(Planner {
             inputs,
@@ -222,19 +262,36 @@ impl Recipe {
     ) -> Result<Vec<String>> {
         let name = carried_name(written).context("composed_recipe: it names no recipe")?;
         let inner = library.find(name)?;
-        ensure!(inner.is_verified || request.allow_unverified, "composed_recipe: {name} is not verified");
-        let shared = outer.values.iter().chain(written["inputs"].as_object().into_iter().flatten());
-        let is_given =
-            |(name, value): &(&String, &Value)| inner.fields.inputs.contains_key(*name) && *value != "";
+        ensure!(
+            inner.is_verified || request.allow_unverified,
+            "composed_recipe: {name} is not verified"
+        );
+        let shared = outer
+            .values
+            .iter()
+            .chain(written["inputs"].as_object().into_iter().flatten());
+        let is_given = |(name, value): &(&String, &Value)| {
+            inner.fields.inputs.contains_key(*name) && *value != ""
+        };
         let request = Request {
-            inputs: shared.filter(is_given).map(|(name, value)| (name.clone(), value.clone())).collect(),
+            inputs: shared
+                .filter(is_given)
+                .map(|(name, value)| (name.clone(), value.clone()))
+                .collect(),
             ..Request::default()
         };
         let steps = inner
             .planner(&request, site)?
-            .steps(&inner.fields.steps, &|_, _| bail!("composed_recipe: it nests too deep"))?;
+            .steps(&inner.fields.steps, &|_, _| {
+                bail!("composed_recipe: it nests too deep")
+            })?;
         match &steps[..] {
-            [Step { action: Action::Task { run }, .. }] => Ok(run.words()),
+            [
+                Step {
+                    action: Action::Task { run },
+                    ..
+                },
+            ] => Ok(run.words()),
             _ => bail!("composed_recipe: {name} must have exactly one step"),
         }
     }
@@ -248,35 +305,62 @@ impl Recipe {
         let run = json!({ "command": program, "args": ["auth", "status"], "readablePaths": [".", file], "envPolicy": planner.environment,
             "allowedHosts": if program == "gh" { vec!["api.github.com:443"] } else { Vec::new() } });
         let run = Contract::new(&[&run], &planner.site.folder, planner.site)?.into();
-        Ok(Step::new(&format!("{program}-sign-in"), Action::Precheck { run }))
+        Ok(Step::new(
+            &format!("{program}-sign-in"),
+            Action::Precheck { run },
+        ))
     }
 
     /// As [`Self::subject`], whether or not it may run. Gives what is flagged too.
-    fn prepare(&self, request: &Request, library: &Library, site: &Site) -> Result<(Subject, Vec<String>)> {
-        let (Fields { id, name, version, steps: written, .. }, planner) =
-            (&self.fields, self.planner(request, site)?);
+    fn prepare(
+        &self,
+        request: &Request,
+        library: &Library,
+        site: &Site,
+    ) -> Result<(Subject, Vec<String>)> {
+        let (
+            Fields {
+                id,
+                name,
+                version,
+                steps: written,
+                ..
+            },
+            planner,
+        ) = (&self.fields, self.planner(request, site)?);
         let mut steps: Vec<_> = (0..self.fields.requires_auth.len())
             .map(|index| self.precheck(index, &planner))
             .collect::<Result<_>>()?;
-        steps.extend(
-            planner
-                .steps(written, &|carried, outer| Self::carried(carried, outer, request, library, site))?,
-        );
+        steps.extend(planner.steps(written, &|carried, outer| {
+            Self::carried(carried, outer, request, library, site)
+        })?);
         let (hash, mut fields) = (self.hash(), planner.record()?);
-        let carried =
-            written.iter().filter_map(|step| step.composed_recipe.as_ref()).filter_map(carried_name);
-        let carried: Vec<_> = carried.map(|name| Ok(library.find(name)?.hash())).collect::<Result<_>>()?;
-        let recipe = json!({ "id": id, "name": name, "version": version, "channel": self.channel() });
+        let carried = written
+            .iter()
+            .filter_map(|step| step.composed_recipe.as_ref())
+            .filter_map(carried_name);
+        let carried: Vec<_> = carried
+            .map(|name| Ok(library.find(name)?.hash()))
+            .collect::<Result<_>>()?;
+        let recipe =
+            json!({ "id": id, "name": name, "version": version, "channel": self.channel() });
         json::merge(
             &mut fields,
             &json!({ "recipe": recipe, "recipeHash": hash, "composedRecipes": carried, "bounds": steps::bounds(&Vec::from_iter(&steps)) }),
         );
         let plan = Plan::linear(id, steps, Vec::new());
-        let usual = if self.is_verified { Trust::PinnedExternal } else { Trust::Unknown };
+        let usual = if self.is_verified {
+            Trust::PinnedExternal
+        } else {
+            Trust::Unknown
+        };
         let mut risk = Assessment::of(&plan, request.trust.unwrap_or(usual), site)?;
         risk.raise(
             self.fields.risk_level,
-            &format!("the recipe declares {} risk", self.fields.risk_level.grade().name()),
+            &format!(
+                "the recipe declares {} risk",
+                self.fields.risk_level.grade().name()
+            ),
         );
         let traits = [
             (!self.is_verified, "the recipe is not verified"),
@@ -288,7 +372,11 @@ impl Recipe {
             .map(|(_, reason)| reason)
             .chain(planner.resolved.flagged.iter().map(String::as_str));
         doubts.for_each(|reason| risk.raise(Level::Yellow, reason));
-        let mode = if self.requested.is_some() { "pinned" } else { "latest" };
+        let mode = if self.requested.is_some() {
+            "pinned"
+        } else {
+            "latest"
+        };
         let about = json!({
             "recipeId": id, "recipeVersion": version, "recipeHash": hash, "sourcePath": self.source, "resolutionMode": mode, "requestedVersion": self.requested,
         });
@@ -306,13 +394,27 @@ impl Recipe {
 
     /// Says which of the variables that it requires the caller has not allowed.
     pub(crate) fn unmet_need(&self, request: &Request) -> Option<String> {
-        let name = self.fields.requires_env.iter().find(|name| !request.env_allow.contains(name))?;
-        Some(format!("the recipe {} needs a variable; pass --env-allow {name}", self.fields.id))
+        let name = self
+            .fields
+            .requires_env
+            .iter()
+            .find(|name| !request.env_allow.contains(name))?;
+        Some(format!(
+            "the recipe {} needs a variable; pass --env-allow {name}",
+            self.fields.id
+        ))
     }
 
-    pub fn subject(&self, request: &Request, library: &Library, site: &Site) -> Result<Subject, Stop> {
-        let (refused, id) =
-            (|reason: String| Err(Stop::new(Status::PolicyViolation, reason)), &self.fields.id);
+    pub fn subject(
+        &self,
+        request: &Request,
+        library: &Library,
+        site: &Site,
+    ) -> Result<Subject, Stop> {
+        let (refused, id) = (
+            |reason: String| Err(Stop::new(Status::PolicyViolation, reason)),
+            &self.fields.id,
+        );
         let (subject, _) = self.prepare(request, library, site)?;
         if !self.is_verified && !request.allow_unverified {
             return refused(format!(
@@ -323,15 +425,24 @@ impl Recipe {
             return refused(need);
         }
         match subject.risk.reckless.first() {
-            Some((step, why)) => refused(format!("no recipe may have a step such as {step}: {why}")),
+            Some((step, why)) => {
+                refused(format!("no recipe may have a step such as {step}: {why}"))
+            }
             None => Ok(subject),
         }
     }
 
     /// What would be approved, whether or not it may run, and a report on that.
-    pub fn dry_run(&self, request: &Request, library: &Library, site: &Site) -> Result<(Subject, Value)> {
+    pub fn dry_run(
+        &self,
+        request: &Request,
+        library: &Library,
+        site: &Site,
+    ) -> Result<(Subject, Value)> {
         let (subject, flagged) = self.prepare(request, library, site)?;
-        let Subject { plan, risk, hash, .. } = &subject;
+        let Subject {
+            plan, risk, hash, ..
+        } = &subject;
         let blocked: Vec<_> = risk
             .denied
             .iter()
@@ -340,7 +451,11 @@ impl Recipe {
             .collect();
         let mut steps = plan.listing();
         for step in &mut steps {
-            let written = self.fields.steps.iter().find(|written| step["id"] == written.id);
+            let written = self
+                .fields
+                .steps
+                .iter()
+                .find(|written| step["id"] == written.id);
             step["description"] = json!(written.map(|written| &written.description));
         }
         let report = json!({
@@ -352,7 +467,11 @@ impl Recipe {
 
     /// This recipe with `carried` after the arguments of one of its steps, under one approval.
     pub fn carrying(&self, carried: &Self, step: Option<&str>) -> Result<Value> {
-        ensure!(carried.fields.steps.len() == 1, "{} must have exactly one step", carried.fields.id);
+        ensure!(
+            carried.fields.steps.len() == 1,
+            "{} must have exactly one step",
+            carried.fields.id
+        );
         let index = self
             .fields
             .steps
@@ -361,8 +480,9 @@ impl Recipe {
             .context("--transport-step: there is no such step")?;
         let mut document = json::without(&self.document, &["signature"]);
         for (name, input) in carried.document["inputs"].as_object().into_iter().flatten() {
-            let is_same =
-                |own: &Value| json::without(own, &["description"]) == json::without(input, &["description"]);
+            let is_same = |own: &Value| {
+                json::without(own, &["description"]) == json::without(input, &["description"])
+            };
             ensure!(
                 document["inputs"].get(name).is_none_or(is_same),
                 "both have an input `{name}`, and not the same"
@@ -371,9 +491,15 @@ impl Recipe {
         }
         document["steps"][index]["composed_recipe"] =
             json!({ "recipe": format!("{}@{}", carried.fields.id, carried.fields.version) });
-        document["risk_level"] = json!(self.fields.risk_level.max(carried.fields.risk_level).grade());
-        document["requires_env"] =
-            [&self.fields.requires_env[..], &carried.fields.requires_env].concat().into();
+        document["risk_level"] = json!(
+            self.fields
+                .risk_level
+                .max(carried.fields.risk_level)
+                .grade()
+        );
+        document["requires_env"] = [&self.fields.requires_env[..], &carried.fields.requires_env]
+            .concat()
+            .into();
         document["channel"] = "community".into();
         Ok(document)
     }

@@ -33,16 +33,27 @@ pub fn place(source: &str, library: &Library) -> Result<Place> {
         return Ok(Place::File(source.into()));
     }
     let url = Url::parse(source).context("it is no URL")?;
-    ensure!(["https", "github"].contains(&url.scheme()), "a recipe is downloaded only over HTTPS");
+    ensure!(
+        ["https", "github"].contains(&url.scheme()),
+        "a recipe is downloaded only over HTTPS"
+    );
     library.ensure_trusted(url.as_str())?;
-    let Some(rest) = url.as_str().strip_prefix("github://") else { return Ok(Place::Web(url)) };
+    let Some(rest) = url.as_str().strip_prefix("github://") else {
+        return Ok(Place::Web(url));
+    };
     let is_commit = |commit: &str| {
         (7..=40).contains(&commit.len()) && commit.bytes().all(|digit| digit.is_ascii_hexdigit())
     };
-    match rest.rsplit_once('@').map(|(path, commit)| (Vec::from_iter(path.splitn(3, '/')), commit)) {
+    match rest
+        .rsplit_once('@')
+        .map(|(path, commit)| (Vec::from_iter(path.splitn(3, '/')), commit))
+    {
         Some((parts, commit)) if parts.len() == 3 && is_commit(commit) => Ok(Place::Web(
-            format!("https://raw.githubusercontent.com/{}/{}/{commit}/{}", parts[0], parts[1], parts[2])
-                .parse()?,
+            format!(
+                "https://raw.githubusercontent.com/{}/{}/{commit}/{}",
+                parts[0], parts[1], parts[2]
+            )
+            .parse()?,
         )),
         _ => bail!(
             "write it as github://OWNER/REPO/PATH@COMMIT, with 7 to 40 hexadecimal digits; a branch can move"
@@ -56,18 +67,30 @@ pub fn coordinate<'a>(
     registry: &str,
     library: &Library,
 ) -> Result<(Place, &'a str, &'a str)> {
-    let parts = written.split_once('/').and_then(|(category, rest)| Some((category, rest.split_once('@')?)));
+    let parts = written
+        .split_once('/')
+        .and_then(|(category, rest)| Some((category, rest.split_once('@')?)));
     let is_sound = |(category, (id, version)): &(&str, (&str, &str))| {
         is_kebab(category) && is_kebab(id) && semver::Version::parse(version).is_ok()
     };
-    let (category, (id, version)) = parts
-        .filter(is_sound)
-        .with_context(|| format!("`{}` is not of the form CATEGORY/ID@VERSION", text::visible(written)))?;
-    Ok((beneath(registry, &way(category, id, version), library)?, id, version))
+    let (category, (id, version)) = parts.filter(is_sound).with_context(|| {
+        format!(
+            "`{}` is not of the form CATEGORY/ID@VERSION",
+            text::visible(written)
+        )
+    })?;
+    Ok((
+        beneath(registry, &way(category, id, version), library)?,
+        id,
+        version,
+    ))
 }
 
 fn beneath(registry: &str, way: &str, library: &Library) -> Result<Place> {
-    place(&format!("{}/{way}", registry.trim_end_matches('/')), library)
+    place(
+        &format!("{}/{way}", registry.trim_end_matches('/')),
+        library,
+    )
 }
 
 /// Where a registry lists its recipes.
@@ -77,7 +100,10 @@ pub fn index(registry: &str, library: &Library) -> Result<Place> {
 
 /// What an index says of each recipe.
 pub fn entries(index: &Value) -> Result<Vec<Value>> {
-    ensure!(index["version"].is_null() || index["version"] == 1, "version: this warden reads version 1");
+    ensure!(
+        index["version"].is_null() || index["version"] == 1,
+        "version: this warden reads version 1"
+    );
     ensure!(index["recipes"].is_array(), "recipes: the list is missing");
     let entries: Vec<Map<String, Value>> = json::typed(&index["recipes"]).context("recipes")?;
     Ok(entries.into_iter().map(Value::Object).collect())
@@ -92,10 +118,17 @@ fn entry(recipe: &Recipe) -> Value {
 /// The entries of a registry that has no index.
 fn entries_of_files(registry: &Path) -> Result<Vec<Value>> {
     let categories = list(&registry.join("v1/recipes"));
-    let mut files =
-        Vec::from_iter(categories.iter().flat_map(|category| list(category)).flat_map(|id| files_in(&id)));
+    let mut files = Vec::from_iter(
+        categories
+            .iter()
+            .flat_map(|category| list(category))
+            .flat_map(|id| files_in(&id)),
+    );
     files.sort();
-    files.iter().map(|file| Ok(entry(&Recipe::read(file, &Keyring::default())?))).collect()
+    files
+        .iter()
+        .map(|file| Ok(entry(&Recipe::read(file, &Keyring::default())?)))
+        .collect()
 }
 
 /// Adds all these recipes to a registry, or none, and gives their files. A version that is there keeps its content.
@@ -104,8 +137,8 @@ pub fn publish(recipes: &[Recipe], registry: &Path) -> Result<Vec<PathBuf>> {
         !text::path(registry).contains("://"),
         "a registry is written to a folder; copy that to your server"
     );
-    let _lock =
-        layers::lock_folder(registry).with_context(|| format!("cannot write in {}", text::path(registry)))?;
+    let _lock = layers::lock_folder(registry)
+        .with_context(|| format!("cannot write in {}", text::path(registry)))?;
     let (index_file, mut documents) = (registry.join(INDEX), BTreeMap::new());
     let mut entries = match index_file.exists() {
         true => entries(&json::read(&index_file)?).with_context(|| text::path(&index_file))?,
@@ -121,11 +154,15 @@ pub fn publish(recipes: &[Recipe], registry: &Path) -> Result<Vec<PathBuf>> {
         };
         let content = |document| json::without(document, &["signature"]);
         ensure!(
-            present.iter().all(|present| content(present) == content(&recipe.document)),
+            present
+                .iter()
+                .all(|present| content(present) == content(&recipe.document)),
             "{id}@{version} is published with other content; give it a new version"
         );
         // An unsigned copy does not take the place of a signed one.
-        let kept = present.clone().filter(|_| recipe.document.get("signature").is_none());
+        let kept = present
+            .clone()
+            .filter(|_| recipe.document.get("signature").is_none());
         documents.insert(file, kept.unwrap_or_else(|| recipe.document.clone()));
         entries.retain(|entry| entry["path"] != way);
         entries.push(entry(recipe));

@@ -85,7 +85,10 @@ impl Assessment {
     }
 
     fn weigh_command(&mut self, step: &str, verdict: Verdict) {
-        let about = (step.to_owned(), format!("{}: {}", verdict.subject, verdict.reason));
+        let about = (
+            step.to_owned(),
+            format!("{}: {}", verdict.subject, verdict.reason),
+        );
         match (verdict.kind, verdict.decision) {
             (_, Decision::Allow) => return,
             (Kind::Command, Decision::Deny) => self.denied.push(about),
@@ -107,10 +110,17 @@ impl Assessment {
     }
 
     fn weigh(&mut self, contract: &Contract, policy: &Policy, site: &Site) {
-        let is_outside = |path: &&String| *path != NOTHING && !site.absolute(path).starts_with(&site.root);
+        let is_outside =
+            |path: &&String| *path != NOTHING && !site.absolute(path).starts_with(&site.root);
         let is_closed = |path: &String| {
-            policy.file(&bytes_of(site.absolute(path).join("*")), Access::Read).decision == Decision::Deny
-                || policy.file(&bytes_of(site.absolute(path)), Access::Read).decision == Decision::Deny
+            policy
+                .file(&bytes_of(site.absolute(path).join("*")), Access::Read)
+                .decision
+                == Decision::Deny
+                || policy
+                    .file(&bytes_of(site.absolute(path)), Access::Read)
+                    .decision
+                    == Decision::Deny
         };
         let environment = &contract.env_policy;
         let has_secret = environment
@@ -119,7 +129,11 @@ impl Assessment {
             .chain(environment.inject.keys())
             .any(|name| is_secret_variable(name, "x"));
         let traits = [
-            (contract.mode == Mode::Shell, Level::Yellow, "shell mode enabled"),
+            (
+                contract.mode == Mode::Shell,
+                Level::Yellow,
+                "shell mode enabled",
+            ),
             (
                 contract.writable_paths.iter().any(|path| is_outside(&path)),
                 Level::Red,
@@ -131,19 +145,43 @@ impl Assessment {
                 "reads outside repo root",
             ),
             (
-                contract.readable_paths.iter().filter(is_outside).any(is_closed),
+                contract
+                    .readable_paths
+                    .iter()
+                    .filter(is_outside)
+                    .any(is_closed),
                 Level::Red,
                 "reads keys or credentials",
             ),
-            (!contract.allowed_hosts.is_empty(), Level::Yellow, "reaches hosts of its own"),
-            (!contract.allowed_sockets.is_empty(), Level::Red, "reaches a program outside the guard"),
-            (contract.project_program.is_some(), Level::Yellow, "its program is found inside the project"),
+            (
+                !contract.allowed_hosts.is_empty(),
+                Level::Yellow,
+                "reaches hosts of its own",
+            ),
+            (
+                !contract.allowed_sockets.is_empty(),
+                Level::Red,
+                "reaches a program outside the guard",
+            ),
+            (
+                contract.project_program.is_some(),
+                Level::Yellow,
+                "its program is found inside the project",
+            ),
             (
                 has_secret,
-                if contract.mode == Mode::Shell { Level::Red } else { Level::Yellow },
+                if contract.mode == Mode::Shell {
+                    Level::Red
+                } else {
+                    Level::Yellow
+                },
                 "secret injection enabled",
             ),
-            (environment.inherit, Level::Yellow, "environment variable inheritance enabled"),
+            (
+                environment.inherit,
+                Level::Yellow,
+                "environment variable inheritance enabled",
+            ),
         ];
         traits
             .into_iter()
@@ -152,15 +190,23 @@ impl Assessment {
     }
 
     pub fn of(plan: &Plan, trust: Trust, site: &Site) -> Result<Self> {
-        let mut assessment = Self { trust_class: trust, ..Self::default() };
+        let mut assessment = Self {
+            trust_class: trust,
+            ..Self::default()
+        };
         match trust {
             Trust::Generated => assessment.raise(Level::Red, "generated workflow source"),
             Trust::Unknown => assessment.raise(Level::Red, "unknown workflow provenance"),
             _ => {}
         }
-        let (rules, facts) =
-            ([Source::new(Layer::User, "risk", include_str!("risk.toml"))], Files::default());
-        let context = warden_protocol::Context { git_remotes: Vec::new(), ..site.context.clone() };
+        let (rules, facts) = (
+            [Source::new(Layer::User, "risk", include_str!("risk.toml"))],
+            Files::default(),
+        );
+        let context = warden_protocol::Context {
+            git_remotes: Vec::new(),
+            ..site.context.clone()
+        };
         let policy = Policy::compile(&rules, context, &facts)?;
         for (step, contract) in plan.contracts() {
             assessment.weigh(contract, &policy, site);

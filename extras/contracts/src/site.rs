@@ -26,8 +26,17 @@ impl Site {
     pub fn at(folder: &Path) -> Result<Self> {
         let user = UserFolders::find()?;
         let context = warden_host::discover(folder, &user, &user.config.join("policy.toml"));
-        let root = context.workspace.as_ref().map_or(folder, |top| as_path(top)).to_owned();
-        Ok(Self { root, folder: folder.into(), user, context })
+        let root = context
+            .workspace
+            .as_ref()
+            .map_or(folder, |top| as_path(top))
+            .to_owned();
+        Ok(Self {
+            root,
+            folder: folder.into(),
+            user,
+            context,
+        })
     }
 
     pub fn here() -> Result<Self> {
@@ -39,22 +48,37 @@ impl Site {
     }
 
     fn resolve(&self, written: &[u8], from: &Path) -> BString {
-        let path = paths::attach(&bytes_of(from), &paths::expand_home(&self.context.home, written));
+        let path = paths::attach(
+            &bytes_of(from),
+            &paths::expand_home(&self.context.home, written),
+        );
         Machine::default().resolve(&path)
     }
 
     /// A path as a manifest has it: with no links, and from the project or the home folder if it lies there or beside it.
     pub fn portable(&self, written: impl AsRef<Path>, from: &Path) -> Result<String> {
-        let (path, root) = (self.resolve(&bytes_of(written.as_ref()), from), bytes_of(&self.root));
-        let above =
-            paths::ancestors(&root).nth(1).filter(|above| !paths::is_within(&self.context.home, above));
-        let places = [("", Some(root.as_slice())), ("../", above), ("~/", Some(&self.context.home))];
+        let (path, root) = (
+            self.resolve(&bytes_of(written.as_ref()), from),
+            bytes_of(&self.root),
+        );
+        let above = paths::ancestors(&root)
+            .nth(1)
+            .filter(|above| !paths::is_within(&self.context.home, above));
+        let places = [
+            ("", Some(root.as_slice())),
+            ("../", above),
+            ("~/", Some(&self.context.home)),
+        ];
         let (token, rest) = places
             .into_iter()
             .find_map(|(token, place)| Some((token, paths::relative(&path, place?)?)))
             .unwrap_or(("", &path));
-        let rest = str::from_utf8(rest)
-            .with_context(|| format!("{} is not UTF-8, so no manifest can hold it", text::visible(&path)))?;
+        let rest = str::from_utf8(rest).with_context(|| {
+            format!(
+                "{} is not UTF-8, so no manifest can hold it",
+                text::visible(&path)
+            )
+        })?;
         Ok(match (token, rest) {
             ("", "") => ".".into(),
             ("", rest) if rest.starts_with('~') => format!("./{rest}"),
@@ -70,7 +94,8 @@ impl Site {
     pub fn digest(path: &Path) -> Result<String> {
         let read = || {
             ensure!(path.metadata()?.is_file(), "it is no regular file");
-            let (mut file, mut digest, mut buffer) = (File::open(path)?, Sha256::new(), vec![0; 64 << 10]);
+            let (mut file, mut digest, mut buffer) =
+                (File::open(path)?, Sha256::new(), vec![0; 64 << 10]);
             loop {
                 match file.read(&mut buffer)? {
                     0 => return Ok(hex::encode(digest.finalize())),

@@ -15,8 +15,14 @@ use crate::{Site, json, workflow};
 
 const MAX_STEPS: usize = 200;
 /// The lists of a contract that a caller's flags add to.
-const LISTS: [&str; 6] =
-    ["writablePaths", "readablePaths", "allowedHosts", "allowedSockets", "allowedBinaries", "args"];
+const LISTS: [&str; 6] = [
+    "writablePaths",
+    "readablePaths",
+    "allowedHosts",
+    "allowedSockets",
+    "allowedBinaries",
+    "args",
+];
 
 #[derive(Clone, Deserialize)]
 pub struct WrittenStep {
@@ -45,7 +51,9 @@ pub fn mistakes(inputs: &Inputs, list: &str, steps: &[WrittenStep]) -> Vec<Strin
     let check = |step: &WrittenStep| {
         let run = Value::from(step.run.clone());
         ensure!(
-            run["command"].as_str().is_some_and(|command| !command.trim().is_empty()),
+            run["command"]
+                .as_str()
+                .is_some_and(|command| !command.trim().is_empty()),
             "run.command: it is missing"
         );
         ensure!(
@@ -53,8 +61,10 @@ pub fn mistakes(inputs: &Inputs, list: &str, steps: &[WrittenStep]) -> Vec<Strin
             "run.mode: only `structured` is allowed"
         );
         json::typed::<Option<Vec<String>>>(&run["args"]).context("run.args")?;
-        if let Some(name) =
-            strings(&run).into_iter().flat_map(inputs::names_in).find(|name| !inputs.contains_key(*name))
+        if let Some(name) = strings(&run)
+            .into_iter()
+            .flat_map(inputs::names_in)
+            .find(|name| !inputs.contains_key(*name))
         {
             anyhow::bail!("it uses the undeclared input `{name}`");
         }
@@ -64,16 +74,27 @@ pub fn mistakes(inputs: &Inputs, list: &str, steps: &[WrittenStep]) -> Vec<Strin
         workflow::check_validator(&step.validator)
     };
     let bounded = || {
-        ensure!(steps.len() <= MAX_STEPS, "{list}: there may be at most {MAX_STEPS}");
+        ensure!(
+            steps.len() <= MAX_STEPS,
+            "{list}: there may be at most {MAX_STEPS}"
+        );
         workflow::check_ids(list, steps.iter().map(|step| &step.id))
     };
-    let results =
-        steps.iter().take(MAX_STEPS).map(|step| check(step).with_context(|| format!("{list}.{}", step.id)));
-    results.chain([bounded()]).filter_map(Result::err).map(|error| format!("{error:#}")).collect()
+    let results = steps
+        .iter()
+        .take(MAX_STEPS)
+        .map(|step| check(step).with_context(|| format!("{list}.{}", step.id)));
+    results
+        .chain([bounded()])
+        .filter_map(Result::err)
+        .map(|error| format!("{error:#}"))
+        .collect()
 }
 
 pub fn input_mistakes(inputs: &Inputs) -> impl Iterator<Item = String> {
-    inputs.iter().filter_map(|(name, input)| Some(format!("inputs.{name}: {:#}", input.validate().err()?)))
+    inputs
+        .iter()
+        .filter_map(|(name, input)| Some(format!("inputs.{name}: {:#}", input.validate().err()?)))
 }
 
 fn filled(value: &Value, resolved: &Resolved) -> Value {
@@ -88,9 +109,12 @@ fn filled(value: &Value, resolved: &Resolved) -> Value {
             };
             items.iter().flat_map(each).collect()
         }
-        Value::Object(table) => {
-            Value::Object(table.iter().map(|(key, value)| (key.clone(), filled(value, resolved))).collect())
-        }
+        Value::Object(table) => Value::Object(
+            table
+                .iter()
+                .map(|(key, value)| (key.clone(), filled(value, resolved)))
+                .collect(),
+        ),
         other => other.clone(),
     }
 }
@@ -119,7 +143,8 @@ impl Planner<'_> {
                 let file = self.site.portable(file, &self.site.folder.join(base))?;
                 hashes.insert(
                     file.clone(),
-                    Site::digest(&self.site.absolute(&file)).with_context(|| format!("input `{name}`"))?,
+                    Site::digest(&self.site.absolute(&file))
+                        .with_context(|| format!("input `{name}`"))?,
                 );
             }
         }
@@ -128,7 +153,8 @@ impl Planner<'_> {
 
     /// The folder of a repository's remote, if that is on this machine.
     fn local_remote(&self, folder: &str, name: &str) -> Option<String> {
-        let config = Machine::default().read(&bytes_of(self.site.folder.join(folder).join(".git/config")))?;
+        let config = Machine::default()
+            .read(&bytes_of(self.site.folder.join(folder).join(".git/config")))?;
         let url = git::parse(&config)?
             .into_iter()
             .rfind(|setting| setting.key == format!("remote.{name}.url"))?
@@ -140,7 +166,9 @@ impl Planner<'_> {
     fn contract(&self, run: &Map<String, Value>, more: Vec<String>) -> Result<Contract> {
         let run = filled(&run.clone().into(), &self.resolved);
         let folder = run["cwd"].as_str().unwrap_or(".").to_owned();
-        let remote = run["pushesTo"].as_str().and_then(|name| self.local_remote(&folder, name));
+        let remote = run["pushesTo"]
+            .as_str()
+            .and_then(|name| self.local_remote(&folder, name));
         let mut flags = json::without(self.flags, &LISTS);
         for key in LISTS {
             let added = self.flags[key].as_array().into_iter().flatten().cloned();
@@ -171,10 +199,18 @@ impl Planner<'_> {
             .chain(strings(&self.flags["envPolicy"]["allow"]));
         let mut environment = json!({ "envPolicy": { "allow": Vec::from_iter(names), "inherit": self.environment["inherit"] == true } });
         // A template's `env` holds values. Where it has the form of a policy instead, `requires_env` says it all.
-        let values = run["env"].as_object().into_iter().flatten().filter(|(_, value)| value.is_string());
-        environment["envPolicy"]["inject"] =
-            Value::Object(values.map(|(name, value)| (name.clone(), value.clone())).collect());
-        let mut contract = Contract::new(&[&run, &flags, &environment], &self.site.folder, self.site)?;
+        let values = run["env"]
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|(_, value)| value.is_string());
+        environment["envPolicy"]["inject"] = Value::Object(
+            values
+                .map(|(name, value)| (name.clone(), value.clone()))
+                .collect(),
+        );
+        let mut contract =
+            Contract::new(&[&run, &flags, &environment], &self.site.folder, self.site)?;
         contract.pinned_files.extend(self.content_hashes()?);
         Ok(contract)
     }
@@ -191,7 +227,9 @@ impl Planner<'_> {
                 .skip_if
                 .as_ref()
                 .or(step.run.get("skip_if"))
-                .map_or(Ok(false), |condition| self.resolved.holds(condition, self.inputs))?
+                .map_or(Ok(false), |condition| {
+                    self.resolved.holds(condition, self.inputs)
+                })?
             {
                 continue;
             }
@@ -216,10 +254,17 @@ impl Planner<'_> {
     pub fn record(&self) -> Result<Value> {
         let varies = |name: &String| {
             let input = self.inputs.get(name).filter(|input| !input.content_hash);
-            matches!(input.and_then(|input| input.approval_mode), Some(ApprovalMode::Range))
+            matches!(
+                input.and_then(|input| input.approval_mode),
+                Some(ApprovalMode::Range)
+            )
         };
-        let (free, fixed): (Map<_, _>, Map<_, _>) =
-            self.resolved.values.clone().into_iter().partition(|(name, _)| varies(name));
+        let (free, fixed): (Map<_, _>, Map<_, _>) = self
+            .resolved
+            .values
+            .clone()
+            .into_iter()
+            .partition(|(name, _)| varies(name));
         Ok(json!({
             "resolvedInputs": fixed, "inputApprovalEnvelopes": Vec::from_iter(free.keys()), "inputContentHashes": self.content_hashes()?,
             "envIntersection": self.environment["allow"], "cwd": self.site.portable(".", &self.site.folder)?, "flags": self.flags,
@@ -239,7 +284,15 @@ impl Planner<'_> {
 /// What each step may touch, for the manifest. Its arguments follow from the inputs.
 pub fn bounds(steps: &[&Step]) -> Value {
     let bounds = |step: &&Step| {
-        json::without(&serde_json::to_value(step).unwrap_or_default()["run"], &["args", "pinnedFiles"])
+        json::without(
+            &serde_json::to_value(step).unwrap_or_default()["run"],
+            &["args", "pinnedFiles"],
+        )
     };
-    Value::Object(steps.iter().map(|step| (step.id.clone(), bounds(step))).collect())
+    Value::Object(
+        steps
+            .iter()
+            .map(|step| (step.id.clone(), bounds(step)))
+            .collect(),
+    )
 }

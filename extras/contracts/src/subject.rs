@@ -50,7 +50,11 @@ impl Subject {
         let workflow = json!({ "validator": validator, "updateSource": update_source });
         let plan = Plan::linear(
             &name,
-            vec![Step { validator, update_source, ..Step::task("command", contract) }],
+            vec![Step {
+                validator,
+                update_source,
+                ..Step::task("command", contract)
+            }],
             Vec::new(),
         );
         Ok(Self {
@@ -74,7 +78,8 @@ impl Subject {
 
     /// All that an approval is of.
     pub fn body(&self) -> Value {
-        let mut body = json!({ "kind": self.kind, "projectRoot": ".", "riskAssessment": self.risk });
+        let mut body =
+            json!({ "kind": self.kind, "projectRoot": ".", "riskAssessment": self.risk });
         json::merge(&mut body, &self.fields);
         body
     }
@@ -87,7 +92,10 @@ impl Subject {
             .map(|(_, contract)| text::visible(contract.text()))
             .collect::<Vec<_>>()
             .join(" ;; ");
-        let mut bounds: Vec<_> = contracts.iter().map(|(_, contract)| contract.bounds()).collect();
+        let mut bounds: Vec<_> = contracts
+            .iter()
+            .map(|(_, contract)| contract.bounds())
+            .collect();
         bounds.dedup();
         let (folder, kind) = (text::path(&site.root), text::name_of(&self.kind));
         let fit = |line: String| text::shortened(masked(&line), text::MAX_SHOWN);

@@ -58,8 +58,16 @@ fn folders(first: &Path, site: &Site) -> [PathBuf; 2] {
 
 /// A template of one command has that step's fields among its own.
 fn only_step(document: &Value) -> Value {
-    let kept = ["description", "run", "idempotent", "validator", "composed_recipe"];
-    let fields = kept.into_iter().filter_map(|key| Some((key, document.get(key)?.clone())));
+    let kept = [
+        "description",
+        "run",
+        "idempotent",
+        "validator",
+        "composed_recipe",
+    ];
+    let fields = kept
+        .into_iter()
+        .filter_map(|key| Some((key, document.get(key)?.clone())));
     Value::from_iter(fields.chain([("id", "main".into())]))
 }
 
@@ -67,21 +75,33 @@ impl Template {
     fn parse(document: Value) -> Result<Self> {
         let mut fields: Fields = json::typed(&document)?;
         ensure!(fields.version == 1, "version: this warden reads version 1");
-        ensure!(is_kebab(&fields.name), "name: it must be lower-case letters, digits and hyphens");
-        ensure!(!fields.description.trim().is_empty(), "description: it is empty");
+        ensure!(
+            is_kebab(&fields.name),
+            "name: it must be lower-case letters, digits and hyphens"
+        );
+        ensure!(
+            !fields.description.trim().is_empty(),
+            "description: it is empty"
+        );
         if fields.kind == Form::Template {
             fields.steps = vec![json::typed(&only_step(&document))?];
         }
         ensure!(!fields.steps.is_empty(), "steps: there is none");
-        let Fields { inputs, steps: written, rollback, .. } = &fields;
+        let Fields {
+            inputs,
+            steps: written,
+            rollback,
+            ..
+        } = &fields;
         let is_lasting = written.iter().any(|step| step.idempotent == Some(false))
             && fields.kind == Form::WorkflowTemplate;
         ensure!(
             !is_lasting || !rollback.steps.is_empty(),
             "rollback.steps: a step that is not idempotent needs them"
         );
-        let mut mistakes: Vec<_> =
-            steps::input_mistakes(inputs).chain(steps::mistakes(inputs, "steps", written)).collect();
+        let mut mistakes: Vec<_> = steps::input_mistakes(inputs)
+            .chain(steps::mistakes(inputs, "steps", written))
+            .collect();
         mistakes.extend(steps::mistakes(inputs, "rollback.steps", &rollback.steps));
         ensure!(mistakes.is_empty(), mistakes.join("; "));
         Ok(Self { document, fields })
@@ -94,17 +114,27 @@ impl Template {
     /// By its path, or by its name in `folder`.
     pub fn find(name: &Path, folder: &Path, site: &Site) -> Result<Self> {
         let named = folders(folder, site).map(|folder| folder.join(name).with_extension("json"));
-        let file = [site.folder.join(name)].into_iter().chain(named).find(|file| file.is_file());
+        let file = [site.folder.join(name)]
+            .into_iter()
+            .chain(named)
+            .find(|file| file.is_file());
         Self::read(&file.with_context(|| {
-            format!("{} is no file, and no template in {}", text::path(name), text::path(folder))
+            format!(
+                "{} is no file, and no template in {}",
+                text::path(name),
+                text::path(folder)
+            )
         })?)
     }
 
     /// Each file that [`Self::find`] would find by its name.
     pub fn files(folder: &Path, site: &Site) -> Vec<PathBuf> {
         let is_template = |name: &str| name.ends_with(".json") && !name.ends_with(".approved.json");
-        let entries =
-            folders(folder, site).into_iter().flat_map(|folder| folder.read_dir()).flatten().flatten();
+        let entries = folders(folder, site)
+            .into_iter()
+            .flat_map(|folder| folder.read_dir())
+            .flatten()
+            .flatten();
         let mut files = Vec::from_iter(entries.map(|entry| entry.path()));
         files.retain(|file| is_template(&file.to_string_lossy()));
         files.sort_by(|one, other| one.file_name().cmp(&other.file_name()));
@@ -131,7 +161,13 @@ impl Template {
     }
 
     pub fn summary(&self) -> Value {
-        let Fields { name, description, risk, requires_env, .. } = &self.fields;
+        let Fields {
+            name,
+            description,
+            risk,
+            requires_env,
+            ..
+        } = &self.fields;
         json!({
             "name": name, "kind": self.document["kind"], "description": description, "trust_class": self.trust(), "risk": risk,
             "requires_env": requires_env, "templateDefHash": self.hash(), "inputs": self.document["inputs"],
@@ -139,9 +175,16 @@ impl Template {
     }
 
     fn plan(&self, planner: &Planner<'_>) -> Result<Plan> {
-        let steps =
-            |written| planner.steps(written, &|_, _| bail!("composed_recipe: only a recipe can have one"));
-        Ok(Plan::linear(self.name(), steps(&self.fields.steps)?, steps(&self.fields.rollback.steps)?))
+        let steps = |written| {
+            planner.steps(written, &|_, _| {
+                bail!("composed_recipe: only a recipe can have one")
+            })
+        };
+        Ok(Plan::linear(
+            self.name(),
+            steps(&self.fields.steps)?,
+            steps(&self.fields.rollback.steps)?,
+        ))
     }
 
     /// Its plan with each input left as its name, for showing and linting.
@@ -152,19 +195,39 @@ impl Template {
             .keys()
             .map(|name| (name.clone(), format!("{{{{inputs.{name}}}}}").into()))
             .collect();
-        let (resolved, environment) =
-            (inputs::Resolved { values, flagged: Vec::new() }, json!({ "allow": ["PATH"] }));
-        let unbound =
-            self.fields.inputs.keys().map(|name| (name.clone(), inputs::Input::default())).collect();
-        self.plan(&Planner { inputs: &unbound, resolved, environment, flags: &Value::Null, site })
+        let (resolved, environment) = (
+            inputs::Resolved {
+                values,
+                flagged: Vec::new(),
+            },
+            json!({ "allow": ["PATH"] }),
+        );
+        let unbound = self
+            .fields
+            .inputs
+            .keys()
+            .map(|name| (name.clone(), inputs::Input::default()))
+            .collect();
+        self.plan(&Planner {
+            inputs: &unbound,
+            resolved,
+            environment,
+            flags: &Value::Null,
+            site,
+        })
     }
 
     /// What is valid, and unwise.
     pub fn warnings(&self, site: &Site) -> Result<Vec<String>> {
         let computed = Assessment::of(&self.outline(site)?, Trust::ReviewedInternal, site)?;
-        let secrets = self.fields.requires_env.iter().filter(|name| is_secret_variable(name, "x"));
-        let mut warnings: Vec<_> =
-            secrets.map(|name| format!("requires_env: {name} looks like a secret")).collect();
+        let secrets = self
+            .fields
+            .requires_env
+            .iter()
+            .filter(|name| is_secret_variable(name, "x"));
+        let mut warnings: Vec<_> = secrets
+            .map(|name| format!("requires_env: {name} looks like a secret"))
+            .collect();
         if computed.risk_level > self.fields.risk {
             warnings.push(format!(
                 "risk: it is understated, and comes to {}: {}",
@@ -177,9 +240,22 @@ impl Template {
 
     /// The recipe that does the same, and its risk.
     pub fn recipe(&self, site: &Site) -> Result<(Value, Level)> {
-        let Fields { kind, name, description, risk, rollback, requires_env, .. } = &self.fields;
-        ensure!(rollback.steps.is_empty(), "rollback.steps: a recipe cannot have them");
-        let risk = Assessment::of(&self.outline(site)?, self.trust(), site)?.risk_level.max(*risk);
+        let Fields {
+            kind,
+            name,
+            description,
+            risk,
+            rollback,
+            requires_env,
+            ..
+        } = &self.fields;
+        ensure!(
+            rollback.steps.is_empty(),
+            "rollback.steps: a recipe cannot have them"
+        );
+        let risk = Assessment::of(&self.outline(site)?, self.trust(), site)?
+            .risk_level
+            .max(*risk);
         let steps = match kind {
             Form::Template => json!([only_step(&self.document)]),
             Form::WorkflowTemplate => self.document["steps"].clone(),
@@ -193,9 +269,17 @@ impl Template {
     }
 
     pub fn subject(&self, request: &Request, site: &Site) -> Result<Subject> {
-        let Fields { name, inputs, requires_env, .. } = &self.fields;
+        let Fields {
+            name,
+            inputs,
+            requires_env,
+            ..
+        } = &self.fields;
         let mut allowed = Vec::from_iter(
-            requires_env.iter().filter(|name| request.env_allow.contains(name)).map(String::as_str),
+            requires_env
+                .iter()
+                .filter(|name| request.env_allow.contains(name))
+                .map(String::as_str),
         );
         allowed.sort();
         let names = [&allowed[..], &["PATH"]].concat();
@@ -211,18 +295,33 @@ impl Template {
         let mut risk = Assessment::of(&plan, request.trust.unwrap_or(self.trust()), site)?;
         risk.raise(
             self.fields.risk,
-            &format!("the template declares {} risk", text::name_of(&self.fields.risk)),
+            &format!(
+                "the template declares {} risk",
+                text::name_of(&self.fields.risk)
+            ),
         );
-        self.fields.risk_reasons.iter().for_each(|reason| risk.raise(Level::Green, reason));
-        planner.resolved.flagged.iter().for_each(|reason| risk.raise(Level::Yellow, reason));
-        let parts = [&self.document, &fields["resolvedInputs"], &json!(allowed)].map(json::canonical);
+        self.fields
+            .risk_reasons
+            .iter()
+            .for_each(|reason| risk.raise(Level::Green, reason));
+        planner
+            .resolved
+            .flagged
+            .iter()
+            .for_each(|reason| risk.raise(Level::Yellow, reason));
+        let parts =
+            [&self.document, &fields["resolvedInputs"], &json!(allowed)].map(json::canonical);
         let (hash, bounds) = (
             warden_journal::signing::hash(parts.join("+")),
             steps::bounds(&Vec::from_iter(plan.steps.iter().chain(&plan.rollback))),
         );
-        let about = json!({ "template": name, "templateHash": hash, "templateDefHash": self.hash() });
+        let about =
+            json!({ "template": name, "templateHash": hash, "templateDefHash": self.hash() });
         json::merge(&mut fields, &about);
-        json::merge(&mut fields, &json!({ "templateKind": self.document["kind"], "bounds": bounds }));
+        json::merge(
+            &mut fields,
+            &json!({ "templateKind": self.document["kind"], "bounds": bounds }),
+        );
         Ok(Subject {
             kind: Kind::Template,
             hash,

@@ -47,31 +47,45 @@ impl Worker {
             .lines()
             .chain(self.tail.lines())
             .filter_map(|line| serde_json::from_str::<Value>(line).ok());
-        lines.filter(|message| MESSAGE_TYPES.iter().any(|known| message["type"] == *known)).collect()
+        lines
+            .filter(|message| MESSAGE_TYPES.iter().any(|known| message["type"] == *known))
+            .collect()
     }
 
     pub(crate) fn validate(&self, validator: &Validator, contract: &Contract) -> Result<Finding> {
         let failed = |status, reason: String| Ok(Finding::Failed(Stop::new(status, reason)));
         let exited = || {
-            failed(Status::ValidationFailed, format!("it exited with {}", self.exit_code.unwrap_or_default()))
+            failed(
+                Status::ValidationFailed,
+                format!("it exited with {}", self.exit_code.unwrap_or_default()),
+            )
         };
-        let messages = if *validator == Validator::Ndjson { self.messages() } else { Vec::new() };
-        let last =
-            messages.iter().rfind(|message| message["type"] == "SUCCESS" || message["type"] == NEEDS_UPDATE);
+        let messages = if *validator == Validator::Ndjson {
+            self.messages()
+        } else {
+            Vec::new()
+        };
+        let last = messages
+            .iter()
+            .rfind(|message| message["type"] == "SUCCESS" || message["type"] == NEEDS_UPDATE);
         match (validator, last) {
-            _ if self.timed_out => {
-                failed(Status::Timeout, format!("it ran for more than {} ms", contract.timeout_ms))
-            }
+            _ if self.timed_out => failed(
+                Status::Timeout,
+                format!("it ran for more than {} ms", contract.timeout_ms),
+            ),
             (_, Some(message)) if message["type"] == NEEDS_UPDATE => {
                 Ok(Finding::Proposes(message["payload"].clone()))
             }
             (_, Some(_)) => Ok(Finding::Passed),
-            (Validator::Ndjson, None) if messages.iter().any(|message| message["type"] == "ERROR") => {
+            (Validator::Ndjson, None)
+                if messages.iter().any(|message| message["type"] == "ERROR") =>
+            {
                 failed(Status::ValidationFailed, "it reported an error".into())
             }
-            (Validator::Ndjson, None) => {
-                failed(Status::ProtocolError, "it printed no protocol message with a result".into())
-            }
+            (Validator::Ndjson, None) => failed(
+                Status::ProtocolError,
+                "it printed no protocol message with a result".into(),
+            ),
             _ if self.exit_code != Some(0) => exited(),
             (Validator::Regex(pattern), _) if !self.has_printed(pattern)? => failed(
                 Status::ValidationFailed,
@@ -83,7 +97,10 @@ impl Worker {
 
     /// `$` matches before a final line end too.
     fn has_printed(&self, pattern: &str) -> Result<bool> {
-        let (regex, output) = (json::regex(pattern)?, [self.stdout.as_str(), &self.tail].concat());
+        let (regex, output) = (
+            json::regex(pattern)?,
+            [self.stdout.as_str(), &self.tail].concat(),
+        );
         Ok([&output, output.trim_end_matches(['\r', '\n'])]
             .iter()
             .any(|text| regex.is_match(text).unwrap_or(false)))
@@ -94,15 +111,24 @@ impl Worker {
 pub(crate) fn update(proposal: &Value, approved: &Contract, site: &Site) -> Result<Contract> {
     let action = proposal["action"].as_str().unwrap_or_default();
     ensure!(
-        approved.update_policy.allowed_actions.iter().any(|allowed| allowed == action),
+        approved
+            .update_policy
+            .allowed_actions
+            .iter()
+            .any(|allowed| allowed == action),
         "the action `{}` is not allowed",
         text::visible(action)
     );
     let folder = site.absolute(&approved.cwd);
     let cwd = proposal["cwd"]
         .as_str()
-        .map_or(Ok(approved.cwd.clone()), |written| site.portable(written, &folder))?;
-    ensure!(approved.may_write(&site.absolute(&cwd), site), "its folder is not writable");
+        .map_or(Ok(approved.cwd.clone()), |written| {
+            site.portable(written, &folder)
+        })?;
+    ensure!(
+        approved.may_write(&site.absolute(&cwd), site),
+        "its folder is not writable"
+    );
     let is_same = proposal["command"] == approved.command
         && *proposal.get("args").unwrap_or(&json!([])) == json!(approved.args);
     let words = match (action, proposal["patch"].as_str()) {
@@ -111,13 +137,21 @@ pub(crate) fn update(proposal: &Value, approved: &Contract, site: &Site) -> Resu
                 patch.len() <= MAX_PATCH && !patch.contains('\0'),
                 "its patch is no text of at most {MAX_PATCH} bytes"
             );
-            ["-c", "printf %s \"$1\" | git apply --verbose 2>&1", "sh", patch]
+            [
+                "-c",
+                "printf %s \"$1\" | git apply --verbose 2>&1",
+                "sh",
+                patch,
+            ]
         }
         _ if is_same && cwd == approved.cwd => return Ok(approved.clone()),
         _ => bail!("it is neither the approved command nor a patch"),
     };
-    let (command, args, children) =
-        ("/bin/sh".into(), words.map(Into::into).into(), crate::contract::Children::Policy);
+    let (command, args, children) = (
+        "/bin/sh".into(),
+        words.map(Into::into).into(),
+        crate::contract::Children::Policy,
+    );
     Ok(Contract {
         command,
         args,

@@ -23,7 +23,9 @@ const RUN_KEYS: &str = "command args cwd mode shell allowedBinaries writablePath
 const MAX_STEPS: usize = 1000;
 const MAX_ITERATIONS: u32 = 10_000;
 const FAILURES: [&str; 4] = ["failure", "validation_failed", "error", "timeout"];
-pub const SIGNALS: [&str; 7] = ["SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGKILL"];
+pub const SIGNALS: [&str; 7] = [
+    "SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGKILL",
+];
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -113,7 +115,10 @@ pub struct Workflow {
 /// Unlike a command's, a workflow's contracts inherit the environment.
 fn contract(run: &Map<String, Value>, base: &Path, site: &Site) -> Result<Contract> {
     Contract::new(
-        &[&json!({ "envPolicy": { "inherit": true, "allow": [] } }), &run.clone().into()],
+        &[
+            &json!({ "envPolicy": { "inherit": true, "allow": [] } }),
+            &run.clone().into(),
+        ],
         base,
         site,
     )
@@ -121,11 +126,17 @@ fn contract(run: &Map<String, Value>, base: &Path, site: &Site) -> Result<Contra
 
 /// A validator's pattern meets a worker's output, so one that could take very long is refused.
 pub(crate) fn check_validator(validator: &Validator) -> Result<()> {
-    let Validator::Regex(pattern) = validator else { return Ok(()) };
+    let Validator::Regex(pattern) = validator else {
+        return Ok(());
+    };
     let is_unsafe = json::regex(r"(?<!\\)\((?:[^()\\]|\\.)*[+*|](?:[^()\\]|\\.)*\)[+*]|\.\*\.\*")?
         .is_match(pattern)
         .unwrap_or(true);
-    ensure!(!is_unsafe, "validator: `{}` may backtrack badly", text::visible(pattern));
+    ensure!(
+        !is_unsafe,
+        "validator: `{}` may backtrack badly",
+        text::visible(pattern)
+    );
     json::regex(pattern).map(drop).context("validator")
 }
 
@@ -159,32 +170,71 @@ impl Reader<'_> {
         let name = step.recipe.as_ref().context("recipe: it is missing")?;
         let allow_unverified = step.allow_unverified || self.request.allow_unverified;
         let recipe = self.library.find(name)?;
-        self.unmet_needs
-            .extend(recipe.unmet_need(self.request).map(|need| format!("steps.{}: {need}", step.id)));
+        self.unmet_needs.extend(
+            recipe
+                .unmet_need(self.request)
+                .map(|need| format!("steps.{}: {need}", step.id)),
+        );
         let (inputs, env_allow) = (step.inputs.clone(), recipe.fields.requires_env.clone());
-        let request = Request { inputs, env_allow, allow_unverified, ..self.request.clone() };
-        let site = Site { folder: self.base.into(), ..self.site.clone() };
-        let Subject { hash, plan, risk, .. } =
-            recipe.subject(&request, self.library, &site).map_err(|stop| anyhow::anyhow!(stop.reason))?;
-        self.recipe_risks.push((risk.risk_level, format!("step {} runs the recipe {}", step.id, plan.name)));
-        Ok(Action::RecipeRef { recipe: name.clone(), recipe_hash: hash, plan })
+        let request = Request {
+            inputs,
+            env_allow,
+            allow_unverified,
+            ..self.request.clone()
+        };
+        let site = Site {
+            folder: self.base.into(),
+            ..self.site.clone()
+        };
+        let Subject {
+            hash, plan, risk, ..
+        } = recipe
+            .subject(&request, self.library, &site)
+            .map_err(|stop| anyhow::anyhow!(stop.reason))?;
+        self.recipe_risks.push((
+            risk.risk_level,
+            format!("step {} runs the recipe {}", step.id, plan.name),
+        ));
+        Ok(Action::RecipeRef {
+            recipe: name.clone(),
+            recipe_hash: hash,
+            plan,
+        })
     }
 
     fn step(&mut self, step: &WrittenStep) -> Result<Step> {
         let service = || step.service_id.clone().context("serviceId: it is missing");
         let action = match step.kind {
             StepType::Task => Action::Task {
-                run: contract(step.run.as_ref().context("run: it is missing")?, self.base, self.site)
-                    .context("run")?
-                    .into(),
+                run: contract(
+                    step.run.as_ref().context("run: it is missing")?,
+                    self.base,
+                    self.site,
+                )
+                .context("run")?
+                .into(),
             },
-            StepType::ServiceStart => Action::ServiceStart { service_id: service()? },
-            StepType::ServiceStop => Action::ServiceStop { service_id: service()? },
-            StepType::ServiceRestart => Action::ServiceRestart { service_id: service()? },
+            StepType::ServiceStart => Action::ServiceStart {
+                service_id: service()?,
+            },
+            StepType::ServiceStop => Action::ServiceStop {
+                service_id: service()?,
+            },
+            StepType::ServiceRestart => Action::ServiceRestart {
+                service_id: service()?,
+            },
             StepType::RecipeRef => self.recipe(step)?,
         };
         check_validator(&step.validator)?;
-        let WrittenStep { id, on, idempotent, validator, update_source, outputs, .. } = step;
+        let WrittenStep {
+            id,
+            on,
+            idempotent,
+            validator,
+            update_source,
+            outputs,
+            ..
+        } = step;
         let (on, validator, outputs) = (on.clone(), validator.clone(), outputs.clone());
         Ok(Step {
             on,
@@ -197,11 +247,17 @@ impl Reader<'_> {
     }
 
     fn steps(&mut self, list: &str, steps: &[WrittenStep]) -> Result<Vec<Step>> {
-        ensure!(steps.len() <= MAX_STEPS, "{list}: there may be at most {MAX_STEPS}");
+        ensure!(
+            steps.len() <= MAX_STEPS,
+            "{list}: there may be at most {MAX_STEPS}"
+        );
         check_ids(list, steps.iter().map(|step| &step.id))?;
         steps
             .iter()
-            .map(|step| self.step(step).with_context(|| format!("{list}.{}", text::visible(&step.id))))
+            .map(|step| {
+                self.step(step)
+                    .with_context(|| format!("{list}.{}", text::visible(&step.id)))
+            })
             .collect()
     }
 }
@@ -222,12 +278,17 @@ pub(crate) fn check_ids<'a>(list: &str, ids: impl Iterator<Item = &'a String>) -
 fn references(step: &Step) -> Vec<(&str, &str)> {
     let arguments = match &step.action {
         Action::Task { run } => run.args.iter().collect(),
-        Action::RecipeRef { plan, .. } => {
-            plan.contracts().into_iter().flat_map(|(_, run)| &run.args).collect()
-        }
+        Action::RecipeRef { plan, .. } => plan
+            .contracts()
+            .into_iter()
+            .flat_map(|(_, run)| &run.args)
+            .collect(),
         _ => Vec::new(),
     };
-    arguments.into_iter().filter_map(|argument| state_reference(argument)).collect()
+    arguments
+        .into_iter()
+        .filter_map(|argument| state_reference(argument))
+        .collect()
 }
 
 /// The steps that `next` leads to from `start`, by any number of moves but none.
@@ -239,7 +300,12 @@ fn reachable<'a>(
     let (mut found, mut pending) = (BTreeSet::new(), next(start));
     while let Some(id) = pending.pop() {
         if found.insert(id) {
-            pending.extend(plan.steps.iter().filter(|step| step.id == id).flat_map(&next));
+            pending.extend(
+                plan.steps
+                    .iter()
+                    .filter(|step| step.id == id)
+                    .flat_map(&next),
+            );
         }
     }
     found
@@ -263,7 +329,9 @@ fn check_links(plan: &Plan, step: &Step) -> Result<()> {
     | Action::ServiceRestart { service_id } = &step.action
     {
         ensure!(
-            plan.services.iter().any(|service| service.id == *service_id),
+            plan.services
+                .iter()
+                .any(|service| service.id == *service_id),
             "serviceId: there is no service `{service_id}`"
         );
     }
@@ -273,20 +341,40 @@ fn check_links(plan: &Plan, step: &Step) -> Result<()> {
             "no step `{source}` has an output `{key}`"
         );
     }
-    let sources =
-        reachable(plan, step, |step| references(step).into_iter().map(|(source, _)| source).collect());
-    ensure!(!sources.contains(step.id.as_str()), "its outputs depend on themselves");
+    let sources = reachable(plan, step, |step| {
+        references(step)
+            .into_iter()
+            .map(|(source, _)| source)
+            .collect()
+    });
+    ensure!(
+        !sources.contains(step.id.as_str()),
+        "its outputs depend on themselves"
+    );
     Ok(())
 }
 
 impl Workflow {
     fn parse(definition: &Definition, mut reader: Reader<'_>) -> Result<Self> {
-        let Definition { name, entry_step, rollback_policy, .. } = definition;
-        ensure!(definition.version == 1, "version: this warden reads version 1");
-        ensure!(definition.kind == "workflow_definition", "kind: it must be `workflow_definition`");
+        let Definition {
+            name,
+            entry_step,
+            rollback_policy,
+            ..
+        } = definition;
+        ensure!(
+            definition.version == 1,
+            "version: this warden reads version 1"
+        );
+        ensure!(
+            definition.kind == "workflow_definition",
+            "kind: it must be `workflow_definition`"
+        );
         ensure!(!name.trim().is_empty(), "name: it is empty");
-        let (max_iterations, needs_rollback) =
-            (definition.max_iterations.unwrap_or(10), *rollback_policy != Some(RollbackPolicy::None));
+        let (max_iterations, needs_rollback) = (
+            definition.max_iterations.unwrap_or(10),
+            *rollback_policy != Some(RollbackPolicy::None),
+        );
         ensure!(
             (1..=MAX_ITERATIONS).contains(&max_iterations),
             "maxIterations: it must be from 1 to {MAX_ITERATIONS}"
@@ -295,19 +383,31 @@ impl Workflow {
             needs_rollback || definition.rollback_none_reason.is_some(),
             "rollback_none_reason: the policy `none` needs one"
         );
-        check_ids("services", definition.services.iter().map(|service| &service.id))?;
+        check_ids(
+            "services",
+            definition.services.iter().map(|service| &service.id),
+        )?;
         let service = |service: &WrittenService| {
-            service.plan(reader.base, reader.site).with_context(|| format!("services.{}", service.id))
+            service
+                .plan(reader.base, reader.site)
+                .with_context(|| format!("services.{}", service.id))
         };
         let mut plan = Plan {
             name: name.clone(),
             entry_step: entry_step.clone(),
             max_iterations,
-            services: definition.services.iter().map(service).collect::<Result<_>>()?,
+            services: definition
+                .services
+                .iter()
+                .map(service)
+                .collect::<Result<_>>()?,
             steps: reader.steps("steps", &definition.steps)?,
             rollback: reader.steps(
                 "rollback.steps",
-                definition.rollback.as_ref().map_or(&[], |rollback| &rollback.steps),
+                definition
+                    .rollback
+                    .as_ref()
+                    .map_or(&[], |rollback| &rollback.steps),
             )?,
         };
         plan.steps.sort_by(|one, other| one.id.cmp(&other.id));
@@ -316,7 +416,9 @@ impl Workflow {
             .iter()
             .find(|step| step.id == *entry_step)
             .with_context(|| format!("entryStep: there is no step `{entry_step}`"))?;
-        let used = reachable(&plan, entry, |step| step.on.values().map(String::as_str).collect());
+        let used = reachable(&plan, entry, |step| {
+            step.on.values().map(String::as_str).collect()
+        });
         let (mut errors, mut warnings) = (Vec::new(), Vec::new());
         for step @ Step { id, .. } in &plan.steps {
             check_links(&plan, step).with_context(|| format!("steps.{id}"))?;
@@ -324,40 +426,67 @@ impl Workflow {
                 .into_iter()
                 .filter(|outcome| step.on.get(*outcome).is_some_and(|target| target == DONE));
             errors.extend(hidden.map(|outcome| {
-                format!("steps.{id}.on.{outcome}: a failure that leads to `done` would pass for success")
+                format!(
+                    "steps.{id}.on.{outcome}: a failure that leads to `done` would pass for success"
+                )
             }));
-            let unknown =
-                step.on.keys().filter(|outcome| *outcome != SUCCESS && !FAILURES.contains(&outcome.as_str()));
-            warnings.extend(unknown.map(|outcome| format!("steps.{id}.on.{outcome}: no step ends so")));
+            let unknown = step
+                .on
+                .keys()
+                .filter(|outcome| *outcome != SUCCESS && !FAILURES.contains(&outcome.as_str()));
+            warnings
+                .extend(unknown.map(|outcome| format!("steps.{id}.on.{outcome}: no step ends so")));
             warnings.extend(
                 (id != entry_step && !used.contains(id.as_str()))
                     .then(|| format!("steps.{id}: it is unreachable")),
             );
         }
-        let next = |step: &&Step| plan.steps.iter().find(|next| step.on.get(SUCCESS) == Some(&next.id));
-        let length = std::iter::successors(Some(entry), next).take(MAX_STEPS + 1).count();
+        let next = |step: &&Step| {
+            plan.steps
+                .iter()
+                .find(|next| step.on.get(SUCCESS) == Some(&next.id))
+        };
+        let length = std::iter::successors(Some(entry), next)
+            .take(MAX_STEPS + 1)
+            .count();
         if length > max_iterations as usize && length <= plan.steps.len() {
-            warnings.push(format!("maxIterations: it is {max_iterations}, and success takes {length} steps"));
+            warnings.push(format!(
+                "maxIterations: it is {max_iterations}, and success takes {length} steps"
+            ));
         }
         for (id, contract) in plan.contracts() {
             let is_unfilled = |word: &&String| {
                 state_reference(word).is_none()
-                    && ["{{state.", "{{inputs."].iter().any(|start| word.contains(start))
+                    && ["{{state.", "{{inputs."]
+                        .iter()
+                        .any(|start| word.contains(start))
             };
             warnings.extend(contract.args.iter().filter(is_unfilled).map(|word| {
                 let word = text::visible(word);
                 format!("{id}: `{word}` is passed as it stands; only a whole argument {{{{state.STEP.KEY}}}} is filled in")
             }));
         }
-        let in_shell = plan.contracts().into_iter().filter(|(_, contract)| contract.mode == Mode::Shell);
-        errors.extend(in_shell.map(|(id, _)| format!("{id}: shell mode is not allowed in a workflow")));
+        let in_shell = plan
+            .contracts()
+            .into_iter()
+            .filter(|(_, contract)| contract.mode == Mode::Shell);
+        errors.extend(
+            in_shell.map(|(id, _)| format!("{id}: shell mode is not allowed in a workflow")),
+        );
         let is_lasting = |step: &&Step| {
-            !step.idempotent && matches!(step.action, Action::Task { .. } | Action::RecipeRef { .. })
+            !step.idempotent
+                && matches!(step.action, Action::Task { .. } | Action::RecipeRef { .. })
         };
-        if let Some(step) =
-            plan.steps.iter().find(is_lasting).filter(|_| needs_rollback && plan.rollback.is_empty())
+        if let Some(step) = plan
+            .steps
+            .iter()
+            .find(is_lasting)
+            .filter(|_| needs_rollback && plan.rollback.is_empty())
         {
-            warnings.push(format!("steps.{}: it is not idempotent, and there is no rollback", step.id));
+            warnings.push(format!(
+                "steps.{}: it is not idempotent, and there is no rollback",
+                step.id
+            ));
         }
         Ok(Self {
             plan,
@@ -389,8 +518,9 @@ impl Workflow {
         };
         let mut workflow = parse().with_context(|| text::path(file))?;
         for step in document["steps"].as_array().into_iter().flatten() {
-            let keys =
-                [(step, STEP_KEYS), (&step["run"], RUN_KEYS)].into_iter().flat_map(|(table, known)| {
+            let keys = [(step, STEP_KEYS), (&step["run"], RUN_KEYS)]
+                .into_iter()
+                .flat_map(|(table, known)| {
                     table
                         .as_object()
                         .into_iter()
@@ -398,21 +528,32 @@ impl Workflow {
                         .filter(move |key| !known.split_whitespace().any(|name| name == *key))
                 });
             workflow.warnings.extend(keys.map(|key| {
-                format!("steps.{}: `{key}` is unknown, and has no effect", json::plain(&step["id"]))
+                format!(
+                    "steps.{}: `{key}` is unknown, and has no effect",
+                    json::plain(&step["id"])
+                )
             }));
         }
         Ok(workflow)
     }
 
     pub fn subject(self, trust: Trust, site: &Site) -> Result<Subject> {
-        ensure!(self.errors.is_empty(), "the workflow does not pass its lint: {}", self.errors.join("; "));
+        ensure!(
+            self.errors.is_empty(),
+            "the workflow does not pass its lint: {}",
+            self.errors.join("; ")
+        );
         ensure!(self.unmet_needs.is_empty(), self.unmet_needs.join("; "));
-        let (mut risk, written) =
-            (Assessment::of(&self.plan, trust, site)?, serde_json::to_value(&self.plan)?);
+        let (mut risk, written) = (
+            Assessment::of(&self.plan, trust, site)?,
+            serde_json::to_value(&self.plan)?,
+        );
         if self.plan.steps.len() > 1 {
             risk.reasons.insert(0, "multi-step workflow".into());
         }
-        self.recipe_risks.iter().for_each(|(level, reason)| risk.raise(*level, reason));
+        self.recipe_risks
+            .iter()
+            .for_each(|(level, reason)| risk.raise(*level, reason));
         let hash = json::hash(&written);
         Ok(Subject {
             kind: Kind::Workflow,

@@ -17,7 +17,9 @@ pub struct Machine {
 impl Machine {
     /// Empty if there is no such file.
     pub(crate) fn text(&self, path: impl AsRef<Path>) -> String {
-        String::from_utf8_lossy(&std::fs::read(self.root.join(path)).unwrap_or_default()).trim().into()
+        String::from_utf8_lossy(&std::fs::read(self.root.join(path)).unwrap_or_default())
+            .trim()
+            .into()
     }
 
     pub(crate) fn number(&self, path: impl AsRef<Path>) -> Option<f64> {
@@ -26,8 +28,15 @@ impl Machine {
 
     /// The entries of a folder, each with its name, in order.
     pub(crate) fn list(&self, folder: impl AsRef<Path>) -> Vec<(String, PathBuf)> {
-        let entries = self.root.join(folder).read_dir().into_iter().flatten().flatten();
-        let mut found = Vec::from_iter(entries.map(|entry| (text::path(entry.file_name()), entry.path())));
+        let entries = self
+            .root
+            .join(folder)
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten();
+        let mut found =
+            Vec::from_iter(entries.map(|entry| (text::path(entry.file_name()), entry.path())));
         found.sort();
         found
     }
@@ -37,9 +46,17 @@ impl Machine {
         if !self.root.join("run/systemd/system").exists() {
             return Ok(None);
         }
-        let output =
-            Command::new(argv[0]).args(&argv[1..]).env("LC_ALL", "C").stdin(Stdio::null()).output()?;
-        ensure!(output.status.success(), "{}: {}", argv[0], text::visible(output.stderr.trim_ascii()));
+        let output = Command::new(argv[0])
+            .args(&argv[1..])
+            .env("LC_ALL", "C")
+            .stdin(Stdio::null())
+            .output()?;
+        ensure!(
+            output.status.success(),
+            "{}: {}",
+            argv[0],
+            text::visible(output.stderr.trim_ascii())
+        );
         Ok(Some(String::from_utf8_lossy(&output.stdout).into()))
     }
 }

@@ -43,12 +43,16 @@ pub struct Monitor {
 
 impl Slot {
     fn start(&mut self, machine: &Arc<Machine>) {
-        let (read, machine, began) =
-            (self.collector.read, machine.clone(), *self.began.insert(Instant::now()));
+        let (read, machine, began) = (
+            self.collector.read,
+            machine.clone(),
+            *self.began.insert(Instant::now()),
+        );
         self.pending.get_or_insert_with(|| {
             let (sender, receiver) = mpsc::channel();
             // If there is no thread, the receiver says so.
-            let _ = std::thread::Builder::new().spawn(move || sender.send((read(&machine), began.elapsed())));
+            let _ = std::thread::Builder::new()
+                .spawn(move || sender.send((read(&machine), began.elapsed())));
             receiver
         });
     }
@@ -60,14 +64,28 @@ impl Slot {
             .as_ref()?
             .recv_timeout(deadline.saturating_duration_since(Instant::now()))
         {
-            Err(mpsc::RecvTimeoutError::Timeout) if self.began?.elapsed() < PATIENCE => return None,
-            Err(mpsc::RecvTimeoutError::Timeout) => (Err(anyhow::anyhow!("it does not answer")), PATIENCE),
+            Err(mpsc::RecvTimeoutError::Timeout) if self.began?.elapsed() < PATIENCE => {
+                return None;
+            }
+            Err(mpsc::RecvTimeoutError::Timeout) => {
+                (Err(anyhow::anyhow!("it does not answer")), PATIENCE)
+            }
             ended => {
                 self.pending = None;
-                ended.unwrap_or_else(|_| (Err(anyhow::anyhow!("it ended with no reading")), Duration::ZERO))
+                ended.unwrap_or_else(|_| {
+                    (
+                        Err(anyhow::anyhow!("it ended with no reading")),
+                        Duration::ZERO,
+                    )
+                })
             }
         };
-        let Collector { id: collector, source, confidence, .. } = self.collector;
+        let Collector {
+            id: collector,
+            source,
+            confidence,
+            ..
+        } = self.collector;
         let (status, value, error, confidence) = match found {
             Ok(Some(value)) => ("ok", value, None, confidence),
             Ok(None) => ("not_present", Value::Null, None, confidence),
@@ -88,8 +106,19 @@ impl Slot {
 
 impl Monitor {
     pub fn new(machine: Machine, collectors: impl Iterator<Item = Collector>) -> Self {
-        let slots = collectors.map(|collector| Slot { collector, began: None, pending: None }).collect();
-        Self { machine: machine.into(), slots, readings: BTreeMap::new(), streaks: Vec::new() }
+        let slots = collectors
+            .map(|collector| Slot {
+                collector,
+                began: None,
+                pending: None,
+            })
+            .collect();
+        Self {
+            machine: machine.into(),
+            slots,
+            readings: BTreeMap::new(),
+            streaks: Vec::new(),
+        }
     }
 
     fn sample(&mut self, is_wanted: impl Fn(&Slot) -> bool, wait: Duration) {
@@ -104,22 +133,36 @@ impl Monitor {
             slots.filter_map(|(slot, wanted)| slot.finish(if wanted { now + wait } else { now })),
         );
         let names = Vec::from_iter(fresh.iter().map(|reading| reading.collector));
-        self.readings.extend(fresh.into_iter().map(|reading| (reading.collector, reading)));
-        let is_muted = |symptom: &Symptom| {
-            self.machine
-                .settings
-                .mute
-                .iter()
-                .any(|muted| muted.eq_ignore_ascii_case(symptom.code) || *muted == symptom.subject)
-        };
+        self.readings.extend(
+            fresh
+                .into_iter()
+                .map(|reading| (reading.collector, reading)),
+        );
+        let is_muted =
+            |symptom: &Symptom| {
+                self.machine.settings.mute.iter().any(|muted| {
+                    muted.eq_ignore_ascii_case(symptom.code) || *muted == symptom.subject
+                })
+            };
         let count = |symptom: Symptom| {
-            let before = self.streaks.iter().find(|(old, _)| old.is(&symptom)).map_or(0, |(_, count)| *count);
+            let before = self
+                .streaks
+                .iter()
+                .find(|(old, _)| old.is(&symptom))
+                .map_or(0, |(_, count)| *count);
             let count = before.saturating_add(names.contains(&symptom.collector).into());
             (symptom, count)
         };
-        let found =
-            symptoms::find(|name| self.readings.get(name).map_or(&Value::Null, |reading| &reading.value));
-        self.streaks = found.into_iter().filter(|symptom| !is_muted(symptom)).map(count).collect();
+        let found = symptoms::find(|name| {
+            self.readings
+                .get(name)
+                .map_or(&Value::Null, |reading| &reading.value)
+        });
+        self.streaks = found
+            .into_iter()
+            .filter(|symptom| !is_muted(symptom))
+            .map(count)
+            .collect();
     }
 
     /// Starts the collectors that are due, takes what has come, and lasts a second.
@@ -127,7 +170,9 @@ impl Monitor {
         self.sample(
             |slot| {
                 slot.pending.is_none()
-                    && slot.began.is_none_or(|began| began.elapsed().as_secs() >= slot.collector.seconds)
+                    && slot
+                        .began
+                        .is_none_or(|began| began.elapsed().as_secs() >= slot.collector.seconds)
             },
             Duration::ZERO,
         );
@@ -165,7 +210,10 @@ impl Monitor {
             id == symptom.collector || (symptom.code.starts_with("NET.") && id.starts_with("net."))
         };
         self.sample(|slot| is_wanted(slot.collector.id), PATIENCE);
-        let is_measured = self.readings.get(symptom.collector).is_some_and(|reading| reading.error.is_none());
+        let is_measured = self
+            .readings
+            .get(symptom.collector)
+            .is_some_and(|reading| reading.error.is_none());
         is_measured.then(|| self.streaks.iter().any(|(found, _)| found.is(symptom)))
     }
 }
@@ -177,14 +225,23 @@ mod tests {
 
     fn on(files: &str, more: &[Collector]) -> (tempfile::TempDir, Monitor) {
         let root = tempfile::tempdir().unwrap();
-        for (file, content) in files.split_whitespace().filter_map(|pair| pair.split_once('=')) {
+        for (file, content) in files
+            .split_whitespace()
+            .filter_map(|pair| pair.split_once('='))
+        {
             let file = root.path().join(file);
             std::fs::create_dir_all(file.parent().unwrap())
                 .and_then(|()| std::fs::write(file, content))
                 .unwrap();
         }
-        let machine = Machine { root: root.path().into(), settings: crate::Settings::default() };
-        (root, Monitor::new(machine, ALL.into_iter().chain(more.iter().copied())))
+        let machine = Machine {
+            root: root.path().into(),
+            settings: crate::Settings::default(),
+        };
+        (
+            root,
+            Monitor::new(machine, ALL.into_iter().chain(more.iter().copied())),
+        )
     }
 
     fn codes(monitor: &Monitor) -> String {
@@ -198,13 +255,36 @@ mod tests {
                 std::thread::park()
             }
         });
-        let (_root, mut monitor) = on("", &[stuck, collector("broken", 1, "", 1.0, |_| anyhow::bail!("no"))]);
+        let (_root, mut monitor) = on(
+            "",
+            &[
+                stuck,
+                collector("broken", 1, "", 1.0, |_| anyhow::bail!("no")),
+            ],
+        );
         monitor.survey();
-        let statuses = ["stuck", "broken", "net.wifi", "hw.battery", "thermal", "sys.perf"]
-            .map(|name| monitor.readings[name].status);
+        let statuses = [
+            "stuck",
+            "broken",
+            "net.wifi",
+            "hw.battery",
+            "thermal",
+            "sys.perf",
+        ]
+        .map(|name| monitor.readings[name].status);
         assert_eq!(
             (statuses, codes(&monitor).as_str()),
-            (["failed", "failed", "not_present", "not_present", "not_present", "ok"], "")
+            (
+                [
+                    "failed",
+                    "failed",
+                    "not_present",
+                    "not_present",
+                    "not_present",
+                    "ok"
+                ],
+                ""
+            )
         );
     }
 

@@ -35,12 +35,15 @@ pub struct Settings {
 
 impl Settings {
     pub fn load() -> Result<Self> {
-        for file in
-            [&UserFolders::find()?.config, Path::new(SYSTEM_CONFIG)].map(|folder| folder.join("doctor.toml"))
+        for file in [&UserFolders::find()?.config, Path::new(SYSTEM_CONFIG)]
+            .map(|folder| folder.join("doctor.toml"))
         {
             if let Some(written) = warden_host::layers::read(&file)? {
-                let settings: Self =
-                    warden_policy::format::parse(&Source::new(Layer::User, text::path(&file), written))?;
+                let settings: Self = warden_policy::format::parse(&Source::new(
+                    Layer::User,
+                    text::path(&file),
+                    written,
+                ))?;
                 ensure!(
                     settings.version.is_none_or(|version| version == 1),
                     "{}: this warden reads version 1",

@@ -28,10 +28,15 @@ impl Symptom {
 }
 
 /// The first fault on the way out. What lies behind it is not reported.
-fn network(link: &Value, adapters: &[Value]) -> Option<(&'static str, &'static str, Value, &'static str)> {
+fn network(
+    link: &Value,
+    adapters: &[Value],
+) -> Option<(&'static str, &'static str, Value, &'static str)> {
     let (has_no_route, at) = (link["has_route"] == false, "net.connectivity");
-    let (is_resolver_mute, is_target_mute) =
-        (link["resolver_answers"] == false, link["target_answers"] == false);
+    let (is_resolver_mute, is_target_mute) = (
+        link["resolver_answers"] == false,
+        link["target_answers"] == false,
+    );
     Some(match adapters.first().filter(|_| has_no_route) {
         Some(adapter) if adapter["blocked"] == true => (
             "NET.WIFI.RADIO_OFF",
@@ -45,26 +50,39 @@ fn network(link: &Value, adapters: &[Value]) -> Option<(&'static str, &'static s
             adapter["name"].clone(),
             "is not connected, and there is no other route",
         ),
-        _ if has_no_route && link["wired"][0].is_string() => {
-            ("NET.LINK.DOWN", at, link["wired"][0].clone(), "has no route to the outside")
-        }
-        _ if link["gateway_answers"] == false && link["target_answers"] != true => {
-            ("NET.GATEWAY.UNREACHABLE", at, link["interface"].clone(), "gets no answer from its gateway")
-        }
+        _ if has_no_route && link["wired"][0].is_string() => (
+            "NET.LINK.DOWN",
+            at,
+            link["wired"][0].clone(),
+            "has no route to the outside",
+        ),
+        _ if link["gateway_answers"] == false && link["target_answers"] != true => (
+            "NET.GATEWAY.UNREACHABLE",
+            at,
+            link["interface"].clone(),
+            "gets no answer from its gateway",
+        ),
         _ if has_no_route && link["resolver_is_local"] == false => return None,
-        _ if is_resolver_mute => {
-            ("NET.DNS.FAILURE", at, Value::Null, "no resolver in /etc/resolv.conf answers")
-        }
-        _ if is_target_mute => {
-            ("NET.INTERNET.UNREACHABLE", at, Value::Null, "none of your targets can be reached")
-        }
+        _ if is_resolver_mute => (
+            "NET.DNS.FAILURE",
+            at,
+            Value::Null,
+            "no resolver in /etc/resolv.conf answers",
+        ),
+        _ if is_target_mute => (
+            "NET.INTERNET.UNREACHABLE",
+            at,
+            Value::Null,
+            "none of your targets can be reached",
+        ),
         _ => return None,
     })
 }
 
 fn service(unit: &Value) -> Option<(&'static str, &'static str)> {
     let is_skipped = unit["ConditionResult"] == "no" && unit["ConditionTimestampMonotonic"] != "0";
-    let is_meant_to_run = unit["UnitFileState"] == "enabled" && unit["Type"] != "oneshot" && !is_skipped;
+    let is_meant_to_run =
+        unit["UnitFileState"] == "enabled" && unit["Type"] != "oneshot" && !is_skipped;
     match unit["ActiveState"].as_str()? {
         "inactive" | "failed" if unit["LoadState"] == "masked" => {
             Some(("SERVICE.MASKED", "is masked, so it cannot start"))
@@ -80,8 +98,9 @@ fn service(unit: &Value) -> Option<(&'static str, &'static str)> {
 
 /// What the latest readings show. `value` gives a collector's.
 pub(crate) fn find<'a>(value: impl Fn(&str) -> &'a Value) -> Vec<Symptom> {
-    let (mut found, items) =
-        (Vec::new(), |collector: &str| value(collector).as_array().map_or(&[][..], Vec::as_slice));
+    let (mut found, items) = (Vec::new(), |collector: &str| {
+        value(collector).as_array().map_or(&[][..], Vec::as_slice)
+    });
     let mut raise = |code, collector, subject: &Value, parameter: Option<&str>, detail: &str| {
         let subject = subject.as_str().unwrap_or_default().to_owned();
         let parameters = parameter
@@ -98,14 +117,15 @@ pub(crate) fn find<'a>(value: impl Fn(&str) -> &'a Value) -> Vec<Symptom> {
         });
     };
     let number = |value: &Value| value.as_f64().unwrap_or(f64::NAN);
-    if let Some((code, collector, interface, detail)) = network(value("net.connectivity"), items("net.wifi"))
+    if let Some((code, collector, interface, detail)) =
+        network(value("net.connectivity"), items("net.wifi"))
     {
         raise(code, collector, &interface, Some("interface"), detail);
     }
     for unit in items("sys.services") {
-        service(unit)
-            .into_iter()
-            .for_each(|(code, detail)| raise(code, "sys.services", &unit["Id"], Some("unit"), detail));
+        service(unit).into_iter().for_each(|(code, detail)| {
+            raise(code, "sys.services", &unit["Id"], Some("unit"), detail)
+        });
     }
     for disk in items("sys.disks")
         .iter()
@@ -119,7 +139,12 @@ pub(crate) fn find<'a>(value: impl Fn(&str) -> &'a Value) -> Vec<Symptom> {
             &format!("is {:.0}% full", 100.0 * number(&disk["used_share"])),
         );
     }
-    let (heat, load, clock, whole) = (value("thermal"), value("sys.perf"), value("sys.time"), &Value::Null);
+    let (heat, load, clock, whole) = (
+        value("thermal"),
+        value("sys.perf"),
+        value("sys.time"),
+        &Value::Null,
+    );
     if number(&heat["load_per_core"]) >= 0.8 && number(&heat["clock_share"]) <= 0.85 {
         raise(
             "THERMAL.SUSTAINED_THROTTLE",
@@ -138,15 +163,30 @@ pub(crate) fn find<'a>(value: impl Fn(&str) -> &'a Value) -> Vec<Symptom> {
         );
     }
     if number(&load["available_kb"]) < 0.03 * number(&load["memory_kb"]) {
-        raise("SYS.MEMORY_LOW", "sys.perf", whole, None, "under 3% of the memory is available");
+        raise(
+            "SYS.MEMORY_LOW",
+            "sys.perf",
+            whole,
+            None,
+            "under 3% of the memory is available",
+        );
     }
     if clock["CanNTP"] == true
         && clock["NTPSynchronized"] == false
         && value("net.connectivity")["has_route"] == true
     {
-        raise("TIME.NOT_SYNCHRONISED", "sys.time", whole, None, "the clock is not synchronised");
+        raise(
+            "TIME.NOT_SYNCHRONISED",
+            "sys.time",
+            whole,
+            None,
+            "the clock is not synchronised",
+        );
     }
-    for battery in items("hw.battery").iter().filter(|battery| number(&battery["health"]) < 0.8) {
+    for battery in items("hw.battery")
+        .iter()
+        .filter(|battery| number(&battery["health"]) < 0.8)
+    {
         raise(
             "POWER.BATTERY_WORN",
             "hw.battery",
@@ -156,7 +196,9 @@ pub(crate) fn find<'a>(value: impl Fn(&str) -> &'a Value) -> Vec<Symptom> {
         );
     }
     for drive in items("hw.storage").iter().filter(|drive| {
-        number(&drive["missing_members"]) > 0.0 || drive["state"] == "offline" || drive["state"] == "dead"
+        number(&drive["missing_members"]) > 0.0
+            || drive["state"] == "offline"
+            || drive["state"] == "dead"
     }) {
         raise(
             "STORAGE.DISK_UNHEALTHY",
@@ -169,9 +211,17 @@ pub(crate) fn find<'a>(value: impl Fn(&str) -> &'a Value) -> Vec<Symptom> {
     // A plain display controller, as in a virtual machine, works with the firmware's help.
     for device in items("sys.devices").iter().filter(|device| {
         device["has_driver"] == false
-            && device["class"].as_str().is_some_and(|class| !class.starts_with("0x03"))
+            && device["class"]
+                .as_str()
+                .is_some_and(|class| !class.starts_with("0x03"))
     }) {
-        raise("DEV.DEVICE_FAULT", "sys.devices", &device["name"], None, "has no driver");
+        raise(
+            "DEV.DEVICE_FAULT",
+            "sys.devices",
+            &device["name"],
+            None,
+            "has no driver",
+        );
     }
     if let Some(fault) = value("guard")["fault"].as_str() {
         raise("GUARD.FAULT", "guard", whole, None, fault);

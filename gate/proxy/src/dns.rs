@@ -4,7 +4,9 @@ use std::io::{self, IoSlice, IoSliceMut};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::os::fd::{AsRawFd, OwnedFd};
 
-use nix::sys::socket::{self, ControlMessage, ControlMessageOwned, MsgFlags, SockaddrStorage, sockopt};
+use nix::sys::socket::{
+    self, ControlMessage, ControlMessageOwned, MsgFlags, SockaddrStorage, sockopt,
+};
 
 const HEADER: usize = 12;
 const A: [u8; 2] = [0, 1];
@@ -19,24 +21,35 @@ fn question(query: &[u8]) -> Option<(String, usize)> {
     while let length @ 1.. = usize::from(*rest.split_off_first()?) {
         labels.push(rest.split_off(..length).filter(|_| length < 64)?);
     }
-    let is_plain =
-        |label: &&[u8]| label.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(byte));
+    let is_plain = |label: &&[u8]| {
+        label
+            .iter()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(byte))
+    };
     let name = if labels.iter().all(is_plain) {
         String::from_utf8(labels.join(&b'.')).ok()?.to_lowercase()
     } else {
         String::new()
     };
-    let is_query = header[2] & 0xf8 == 0 && header[4..6] == [0, 1] && rest.len() >= 4 && name.len() <= 253;
+    let is_query =
+        header[2] & 0xf8 == 0 && header[4..6] == [0, 1] && rest.len() >= 4 && name.len() <= 253;
     is_query.then(|| (name, query.len() - rest.len() + 4))
 }
 
 /// The answer to one datagram, if it is a query.
-pub fn reply(query: &[u8], look_up: &dyn Fn(&str) -> Option<(Ipv4Addr, Ipv6Addr)>) -> Option<Vec<u8>> {
+pub fn reply(
+    query: &[u8],
+    look_up: &dyn Fn(&str) -> Option<(Ipv4Addr, Ipv6Addr)>,
+) -> Option<Vec<u8>> {
     let (name, end) = question(query)?;
     let (mut reply, kind) = (query[..end].to_vec(), [query[end - 4], query[end - 3]]);
-    let found = (!name.is_empty() && !name.ends_with(".arpa")).then(|| look_up(&name)).flatten();
+    let found = (!name.is_empty() && !name.ends_with(".arpa"))
+        .then(|| look_up(&name))
+        .flatten();
     let address = found.and_then(|(v4, v6)| {
-        [(A, IpAddr::V4(v4)), (AAAA, IpAddr::V6(v6))].into_iter().find(|(known, _)| *known == kind)
+        [(A, IpAddr::V4(v4)), (AAAA, IpAddr::V6(v6))]
+            .into_iter()
+            .find(|(known, _)| *known == kind)
     });
     let status = if found.is_some() { 0 } else { NO_SUCH_NAME };
     reply[2..HEADER].copy_from_slice(&[
@@ -73,7 +86,10 @@ pub fn reply(query: &[u8], look_up: &dyn Fn(&str) -> Option<(Ipv4Addr, Ipv6Addr)
 }
 
 /// Answers for every address at once, each time from the one that was asked. Returns only with an error.
-pub fn serve(server: &OwnedFd, look_up: &dyn Fn(&str) -> Option<(Ipv4Addr, Ipv6Addr)>) -> io::Result<()> {
+pub fn serve(
+    server: &OwnedFd,
+    look_up: &dyn Fn(&str) -> Option<(Ipv4Addr, Ipv6Addr)>,
+) -> io::Result<()> {
     let (mut query, mut control) = ([0; 1500], vec![0; 128]);
     loop {
         let mut pieces = [IoSliceMut::new(&mut query)];
@@ -123,10 +139,9 @@ mod tests {
         let look_up = |name: &str| {
             (name == "api.example").then_some((Ipv4Addr::new(198, 18, 0, 9), Ipv6Addr::LOCALHOST))
         };
-        assert!(
-            reply(query, &look_up)
-                .is_some_and(|reply| reply.starts_with(b"id\x85\x80") && reply.ends_with(&[198, 18, 0, 9]))
-        );
+        assert!(reply(query, &look_up).is_some_and(
+            |reply| reply.starts_with(b"id\x85\x80") && reply.ends_with(&[198, 18, 0, 9])
+        ));
         for at in 0..query.len() {
             assert_eq!(reply(&query[..at], &look_up), None);
             for byte in 0..=255 {

@@ -23,7 +23,11 @@ pub enum Greeting {
 /// The host of `host` or `host:port`, in its one spelling.
 pub fn host_of(authority: &str) -> Option<String> {
     canonical(
-        authority.parse::<hyper::http::uri::Authority>().ok().filter(|_| !authority.contains('@'))?.host(),
+        authority
+            .parse::<hyper::http::uri::Authority>()
+            .ok()
+            .filter(|_| !authority.contains('@'))?
+            .host(),
     )
 }
 
@@ -35,7 +39,9 @@ impl Greeting {
             while !bytes.is_empty() && acceptor.read_tls(&mut bytes).is_ok() {
                 match acceptor.accept() {
                     Ok(Some(accepted)) => {
-                        return Some(Self::Tls(accepted.client_hello().server_name().and_then(canonical)));
+                        return Some(Self::Tls(
+                            accepted.client_hello().server_name().and_then(canonical),
+                        ));
                     }
                     Ok(None) => {}
                     Err(_) => break,
@@ -47,14 +53,25 @@ impl Greeting {
             return Some(Self::Garbled);
         }
         let word = bytes.split_str(" ").next().unwrap_or_default();
-        let may_be_http = METHODS.split(' ').any(|method| method.as_bytes().starts_with(word));
-        match bytes.split_once_str("\n").map(|(line, _)| line.contains_str(" HTTP/")) {
+        let may_be_http = METHODS
+            .split(' ')
+            .any(|method| method.as_bytes().starts_with(word));
+        match bytes
+            .split_once_str("\n")
+            .map(|(line, _)| line.contains_str(" HTTP/"))
+        {
             Some(true) => {
-                let head = bytes.split_once_str("\r\n\r\n").or(bytes.split_once_str("\n\n"))?.0;
+                let head = bytes
+                    .split_once_str("\r\n\r\n")
+                    .or(bytes.split_once_str("\n\n"))?
+                    .0;
                 let host = head.lines().find_map(|line| {
-                    line.split_once_str(":").filter(|(name, _)| name.eq_ignore_ascii_case(b"host"))
+                    line.split_once_str(":")
+                        .filter(|(name, _)| name.eq_ignore_ascii_case(b"host"))
                 });
-                Some(Self::Http(host.and_then(|(_, value)| host_of(value.trim_ascii().to_str().ok()?))))
+                Some(Self::Http(host.and_then(|(_, value)| {
+                    host_of(value.trim_ascii().to_str().ok()?)
+                })))
             }
             None if may_be_http => None,
             _ => Some(Self::Other),

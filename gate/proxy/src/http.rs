@@ -52,18 +52,31 @@ struct Admitted {
 
 fn put_in(
     headers: &mut HeaderMap,
-    Credential { header, placeholder, secret, format, .. }: &Credential,
+    Credential {
+        header,
+        placeholder,
+        secret,
+        format,
+        ..
+    }: &Credential,
 ) -> anyhow::Result<()> {
     let name = HeaderName::try_from(header)?;
     let swapped = |sent: &str| match sent
         .strip_prefix("Basic ")
         .and_then(|login| String::from_utf8(BASE64.decode(login).ok()?).ok())
     {
-        Some(login) => format!("Basic {}", BASE64.encode(login.replace(placeholder, secret))),
+        Some(login) => format!(
+            "Basic {}",
+            BASE64.encode(login.replace(placeholder, secret))
+        ),
         None => sent.replace(placeholder, secret),
     };
     let sent = headers.get(&name).and_then(|sent| sent.to_str().ok());
-    if let Some(value) = format.as_ref().map(|format| format.replace("{}", secret)).or(sent.map(swapped)) {
+    if let Some(value) = format
+        .as_ref()
+        .map(|format| format.replace("{}", secret))
+        .or(sent.map(swapped))
+    {
         let mut value = HeaderValue::try_from(value)?;
         value.set_sensitive(true);
         headers.insert(name, value);
@@ -74,8 +87,11 @@ fn put_in(
 impl Server {
     async fn judged(&self, request: &mut Request<Incoming>) -> Result<Admitted, Failure> {
         let (session, is_secure) = (&self.session, self.is_secure);
-        let hosts =
-            request.headers().get_all(header::HOST).iter().map(|host| host.to_str().unwrap_or_default());
+        let hosts = request
+            .headers()
+            .get_all(header::HOST)
+            .iter()
+            .map(|host| host.to_str().unwrap_or_default());
         let named: Vec<String> = request
             .uri()
             .authority()
@@ -85,34 +101,58 @@ impl Server {
             .map(Into::into)
             .collect();
         for host in &named {
-            session.agree("Host header", Some(&host_of(host).unwrap_or_else(|| text::visible(host)))).await?;
+            session
+                .agree(
+                    "Host header",
+                    Some(&host_of(host).unwrap_or_else(|| text::visible(host))),
+                )
+                .await?;
         }
         // The one would open a tunnel, and the other would send a credential back.
         if [Method::CONNECT, Method::TRACE].contains(request.method()) {
-            return session.refuse(format!("{} is never passed on", request.method())).await;
+            return session
+                .refuse(format!("{} is never passed on", request.method()))
+                .await;
         }
         let path = match normalised(request.uri().path()) {
             Ok(path) => path,
             Err(reason) => return session.refuse(reason).await,
         };
-        let access = Access::Request { method: request.method().to_string(), path: path.clone() };
+        let access = Access::Request {
+            method: request.method().to_string(),
+            path: path.clone(),
+        };
         let (method, judged) = (request.method().clone(), path.clone());
-        let credentials =
-            session.ask(move |judge, to| judge.request(to, is_secure, method.as_str(), &judged)).await?;
+        let credentials = session
+            .ask(move |judge, to| judge.request(to, is_secure, method.as_str(), &judged))
+            .await?;
 
-        let query = request.uri().query().map(|query| format!("?{query}")).unwrap_or_default();
-        let authority = named.into_iter().next().unwrap_or_else(|| session.to.to_string());
-        let uri = Uri::builder().scheme(if is_secure { "https" } else { "http" }).authority(authority);
+        let query = request
+            .uri()
+            .query()
+            .map(|query| format!("?{query}"))
+            .unwrap_or_default();
+        let authority = named
+            .into_iter()
+            .next()
+            .unwrap_or_else(|| session.to.to_string());
+        let uri = Uri::builder()
+            .scheme(if is_secure { "https" } else { "http" })
+            .authority(authority);
         *request.uri_mut() = uri.path_and_query(path + &query).build()?;
         let headers = request.headers_mut();
-        OVERRIDES.into_iter().for_each(|name| _ = headers.remove(name));
+        OVERRIDES
+            .into_iter()
+            .for_each(|name| _ = headers.remove(name));
         // After any other upgrade, further requests would pass unseen.
         if headers
             .get_all(header::UPGRADE)
             .iter()
             .any(|protocol| !protocol.as_bytes().eq_ignore_ascii_case(b"websocket"))
         {
-            ["upgrade", "http2-settings", "connection"].into_iter().for_each(|name| _ = headers.remove(name));
+            ["upgrade", "http2-settings", "connection"]
+                .into_iter()
+                .for_each(|name| _ = headers.remove(name));
         }
         let mut secrets = Vec::new();
         for credential in credentials {
@@ -128,7 +168,10 @@ impl Server {
         }
         if !secrets.is_empty() {
             // A secret could not be found in a compressed response.
-            headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+            headers.insert(
+                header::ACCEPT_ENCODING,
+                HeaderValue::from_static("identity"),
+            );
             headers.remove(header::SEC_WEBSOCKET_EXTENSIONS);
         }
         Ok(Admitted { access, secrets })
@@ -137,8 +180,10 @@ impl Server {
     async fn pass_on(&self, mut request: Request<Incoming>) -> Result<Response, Failure> {
         let Admitted { access, secrets } = self.judged(&mut request).await?;
         let mut revoked: Revoked = Box::pin(self.session.revocation.clone().of(access));
-        let client =
-            request.headers().contains_key(header::UPGRADE).then(|| hyper::upgrade::on(&mut request));
+        let client = request
+            .headers()
+            .contains_key(header::UPGRADE)
+            .then(|| hyper::upgrade::on(&mut request));
         let mut response = tokio::select! {
             biased;
             refusal = &mut revoked => return Err(Failure::Refused(refusal)),
@@ -146,17 +191,24 @@ impl Server {
         };
         let mut redactor = None;
         if !secrets.is_empty() {
-            let report =
-                self.session.reporter("its response holds the credential, which is replaced with asterisks");
-            redactor.insert(Redactor::new(&secrets, report)).redact_headers(response.headers_mut());
-            response.extensions_mut().remove::<hyper::ext::ReasonPhrase>();
+            let report = self
+                .session
+                .reporter("its response holds the credential, which is replaced with asterisks");
+            redactor
+                .insert(Redactor::new(&secrets, report))
+                .redact_headers(response.headers_mut());
+            response
+                .extensions_mut()
+                .remove::<hyper::ext::ReasonPhrase>();
         }
         if let Some(client) = client
             && response.status() == StatusCode::SWITCHING_PROTOCOLS
         {
             let origin = hyper::upgrade::on(&mut response);
             tokio::spawn(async move {
-                let Ok((client, origin)) = tokio::try_join!(client, origin) else { return };
+                let Ok((client, origin)) = tokio::try_join!(client, origin) else {
+                    return;
+                };
                 tokio::select! {
                     biased;
                     _ = revoked => {}
@@ -171,9 +223,10 @@ impl Server {
     fn explain(&self, failure: &Failure) -> Response {
         let (status, line) = match failure {
             Failure::Refused(line) => (StatusCode::FORBIDDEN, line.clone()),
-            Failure::Broken(error) => {
-                (StatusCode::BAD_GATEWAY, format!("warden: cannot reach {}: {error:#}\n", self.session.to))
-            }
+            Failure::Broken(error) => (
+                StatusCode::BAD_GATEWAY,
+                format!("warden: cannot reach {}: {error:#}\n", self.session.to),
+            ),
         };
         let mut response = Response::new(Either::Right(Full::from(line)));
         *response.status_mut() = status;
@@ -182,14 +235,19 @@ impl Server {
             (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
             (header::CONNECTION, "close"),
         ];
-        response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        response
+            .headers_mut()
+            .extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
         response
     }
 
     async fn respond(self: Arc<Self>, request: Request<Incoming>) -> Result<Response, Infallible> {
         Ok(match &self.failure {
             Some(failure) => self.explain(failure),
-            None => self.pass_on(request).await.unwrap_or_else(|failure| self.explain(&failure)),
+            None => self
+                .pass_on(request)
+                .await
+                .unwrap_or_else(|failure| self.explain(&failure)),
         })
     }
 }
@@ -201,7 +259,12 @@ pub async fn serve(
     failure: Option<Failure>,
 ) {
     let is_refused = failure.is_some();
-    let server = Arc::new(Server { session, origin: Origin::default(), is_secure, failure });
+    let server = Arc::new(Server {
+        session,
+        origin: Origin::default(),
+        is_secure,
+        failure,
+    });
     let mut builder = hyper_util::server::conn::auto::Builder::new(TokioExecutor::new());
     builder
         .http1()
@@ -222,7 +285,11 @@ pub async fn serve(
     let mut connection =
         std::pin::pin!(builder.serve_connection_with_upgrades(TokioIo::new(client), service));
     // A client that keeps a refused connection would never learn of a later yes.
-    if is_refused && tokio::time::timeout(std::time::Duration::from_secs(1), &mut connection).await.is_err() {
+    if is_refused
+        && tokio::time::timeout(std::time::Duration::from_secs(1), &mut connection)
+            .await
+            .is_err()
+    {
         connection.as_mut().graceful_shutdown();
     } else if is_refused {
         return;

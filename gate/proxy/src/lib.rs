@@ -99,13 +99,18 @@ impl Proxy {
             .enable_all()
             .build()?;
         let handle = runtime.handle().clone();
-        std::thread::Builder::new().spawn(move || runtime.block_on(std::future::pending::<()>()))?;
+        std::thread::Builder::new()
+            .spawn(move || runtime.block_on(std::future::pending::<()>()))?;
         let shared = Shared {
             tls: Tls::new(network),
             upstream: Upstream::new(context),
             policy_changes: watch::Sender::new(()),
         };
-        Ok(Self { runtime: handle, shared: shared.into(), visitors: Semaphore::new(MAX_CONNECTIONS).into() })
+        Ok(Self {
+            runtime: handle,
+            shared: shared.into(),
+            visitors: Semaphore::new(MAX_CONNECTIONS).into(),
+        })
     }
 
     /// Has all that is under way judged again.
@@ -145,8 +150,9 @@ impl Proxy {
     ) -> io::Result<()> {
         let shared = Arc::clone(&self.shared);
         let work = move |stream, peer| {
-            claim(peer)
-                .map(|(destination, judge)| Session::serve(Arc::clone(&shared), judge, destination, stream))
+            claim(peer).map(|(destination, judge)| {
+                Session::serve(Arc::clone(&shared), judge, destination, stream)
+            })
         };
         self.serve(listener, work).map(drop)
     }

@@ -66,7 +66,11 @@ pub async fn secure(
         .or(session.address.map(|address| address.to_string()))
         .unwrap_or(session.to.host.clone());
     let connector = TlsConnector::from(std::sync::Arc::new(session.shared.tls.client(wants_h2)?));
-    Ok(timeout(PATIENCE, connector.connect(ServerName::try_from(name)?, stream)).await??)
+    Ok(timeout(
+        PATIENCE,
+        connector.connect(ServerName::try_from(name)?, stream),
+    )
+    .await??)
 }
 
 async fn connect(session: &Session, is_secure: bool, wants_h2: bool) -> Result<Sender, Failure> {
@@ -78,26 +82,51 @@ async fn connect(session: &Session, is_secure: bool, wants_h2: bool) -> Result<S
         };
         return Ok(greet(stream, wants_h2).await?);
     }
-    let stream = secure(session, session.connect(true).await?, session.tls_name.as_ref(), wants_h2).await?;
+    let stream = secure(
+        session,
+        session.connect(true).await?,
+        session.tls_name.as_ref(),
+        wants_h2,
+    )
+    .await?;
     let is_h2 = stream.get_ref().1.alpn_protocol() == Some(H2);
     Ok(greet(stream, is_h2).await?)
 }
 
 /// Puts a request with an absolute address in the form that HTTP/1 has for it.
-fn downgrade(session: &Session, is_secure: bool, request: &mut Request<Incoming>) -> anyhow::Result<()> {
+fn downgrade(
+    session: &Session,
+    is_secure: bool,
+    request: &mut Request<Incoming>,
+) -> anyhow::Result<()> {
     let (uri, is_h2) = (request.uri().clone(), request.version() == Version::HTTP_2);
     if is_h2 {
         *request.version_mut() = Version::HTTP_11;
-        let cookies: Vec<_> =
-            request.headers().get_all(header::COOKIE).iter().map(HeaderValue::as_bytes).collect();
-        let cookie =
-            (cookies.len() > 1).then(|| HeaderValue::try_from(bstr::join("; ", cookies))).transpose()?;
-        request.headers_mut().extend(cookie.map(|cookie| (header::COOKIE, cookie)));
+        let cookies: Vec<_> = request
+            .headers()
+            .get_all(header::COOKIE)
+            .iter()
+            .map(HeaderValue::as_bytes)
+            .collect();
+        let cookie = (cookies.len() > 1)
+            .then(|| HeaderValue::try_from(bstr::join("; ", cookies)))
+            .transpose()?;
+        request
+            .headers_mut()
+            .extend(cookie.map(|cookie| (header::COOKIE, cookie)));
     }
-    request
-        .headers_mut()
-        .insert(header::HOST, uri.authority().map_or("", |authority| authority.as_str()).try_into()?);
-    match session.shared.upstream.proxy_for(&session.to, false).filter(|_| !is_secure) {
+    request.headers_mut().insert(
+        header::HOST,
+        uri.authority()
+            .map_or("", |authority| authority.as_str())
+            .try_into()?,
+    );
+    match session
+        .shared
+        .upstream
+        .proxy_for(&session.to, false)
+        .filter(|_| !is_secure)
+    {
         Some(proxy) => {
             // The company's proxy goes by this port, so it must be the one that was judged.
             let place = session.to.with_port();
@@ -107,11 +136,18 @@ fn downgrade(session: &Session, is_secure: bool, request: &mut Request<Incoming>
                 uri.path_and_query().map_or("/", |path| path.as_str())
             )
             .parse()?;
-            request
-                .headers_mut()
-                .extend(proxy.basic_auth().map(|login| (header::PROXY_AUTHORIZATION, login.clone())));
+            request.headers_mut().extend(
+                proxy
+                    .basic_auth()
+                    .map(|login| (header::PROXY_AUTHORIZATION, login.clone())),
+            );
         }
-        None => *request.uri_mut() = uri.path_and_query().map_or("/", |path| path.as_str()).parse()?,
+        None => {
+            *request.uri_mut() = uri
+                .path_and_query()
+                .map_or("/", |path| path.as_str())
+                .parse()?
+        }
     }
     Ok(())
 }
@@ -126,7 +162,9 @@ impl Origin {
         let (mut kept, wants_h2) = (self.0.lock().await, request.version() == Version::HTTP_2);
         let is_usable = match &mut *kept {
             // With streams side by side, one that is still busy must not hold up the next.
-            Some(Sender::One(sender)) => (sender.is_ready() || !wants_h2) && sender.ready().await.is_ok(),
+            Some(Sender::One(sender)) => {
+                (sender.is_ready() || !wants_h2) && sender.ready().await.is_ok()
+            }
             Some(Sender::Two(sender)) => sender.ready().await.is_ok(),
             None => false,
         };

@@ -35,7 +35,12 @@ impl Redactor {
         let mut forms = Vec::new();
         for secret in secrets.iter().filter(|secret| secret.len() >= MIN_MATCH) {
             let in_json = secret.replace('\\', r"\\").replace('"', "\\\"");
-            forms.extend([secret.clone(), percent_encoded(secret), in_json.replace('/', r"\/"), in_json]);
+            forms.extend([
+                secret.clone(),
+                percent_encoded(secret),
+                in_json.replace('/', r"\/"),
+                in_json,
+            ]);
         }
         forms.sort();
         forms.dedup();
@@ -77,11 +82,18 @@ impl Redactor {
     pub fn push(&mut self, piece: &[u8]) -> Vec<u8> {
         let mut bytes = [&self.tail, piece].concat();
         self.redact(&mut bytes);
-        let started =
-            |secret: &Vec<u8>| (1..secret.len()).rev().find(|length| bytes.ends_with(&secret[..*length]));
+        let started = |secret: &Vec<u8>| {
+            (1..secret.len())
+                .rev()
+                .find(|length| bytes.ends_with(&secret[..*length]))
+        };
         let started = self.secrets.iter().filter_map(started).max().unwrap_or(0);
         let tail_start = bytes.len() - started;
-        let end = if started < MIN_MATCH { bytes.len() } else { tail_start.max(self.passed) };
+        let end = if started < MIN_MATCH {
+            bytes.len()
+        } else {
+            tail_start.max(self.passed)
+        };
         let ready = bytes[self.passed..end].to_vec();
         self.tail = bytes.split_off(tail_start);
         self.passed = end - tail_start;
@@ -114,7 +126,11 @@ mod tests {
                 shown.extend(redactor.finish());
                 assert_eq!(shown.len(), text.len());
                 assert!(shown.ends_with(b"* c sk-live/01234"), "{}", shown.as_bstr());
-                assert!(shown[2 + MIN_MATCH..].starts_with(b"********** b "), "{}", shown.as_bstr());
+                assert!(
+                    shown[2 + MIN_MATCH..].starts_with(b"********** b "),
+                    "{}",
+                    shown.as_bstr()
+                );
             }
         }
     }

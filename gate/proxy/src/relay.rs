@@ -33,9 +33,12 @@ async fn pour_while_busy(from: &TcpStream, to: &TcpStream) -> io::Result<Control
     );
     let mut total = 0;
     loop {
-        let filling =
-            from.async_io(Interest::READABLE, || Ok(pipe::splice(from, None, &inlet, None, WIDE, flags)?));
-        let Ok(held) = timeout(IDLE, filling).await else { return Ok(ControlFlow::Continue(())) };
+        let filling = from.async_io(Interest::READABLE, || {
+            Ok(pipe::splice(from, None, &inlet, None, WIDE, flags)?)
+        });
+        let Ok(held) = timeout(IDLE, filling).await else {
+            return Ok(ControlFlow::Continue(()));
+        };
         let mut held = held?;
         if held == 0 {
             return Ok(ControlFlow::Break(()));
@@ -46,7 +49,9 @@ async fn pour_while_busy(from: &TcpStream, to: &TcpStream) -> io::Result<Control
         total = WIDE.min(total + held);
         while held > 0 {
             held -= to
-                .async_io(Interest::WRITABLE, || Ok(pipe::splice(&outlet, None, to, None, held, flags)?))
+                .async_io(Interest::WRITABLE, || {
+                    Ok(pipe::splice(&outlet, None, to, None, held, flags)?)
+                })
                 .await?;
         }
     }
@@ -61,9 +66,13 @@ pub async fn splice(one: &TcpStream, other: &TcpStream) -> io::Result<()> {
     let _ = other.set_nodelay(true);
     // A peer may close before it has read all. What it has sent by then must still arrive.
     let forth = |from, to| async move {
-        pour(from, to)
-            .await
-            .or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
+        pour(from, to).await.or_else(|error| {
+            if error.kind() == io::ErrorKind::BrokenPipe {
+                Ok(())
+            } else {
+                Err(error)
+            }
+        })
     };
     tokio::try_join!(forth(one, other), forth(other, one))
         .map(drop)

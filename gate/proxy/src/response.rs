@@ -29,7 +29,12 @@ pub struct ResponseBody {
 
 impl ResponseBody {
     pub fn new(origin: Incoming, revoked: Revoked, redactor: Option<Redactor>) -> Self {
-        Self { origin, revoked: Some(revoked), redactor, trailers: None }
+        Self {
+            origin,
+            revoked: Some(revoked),
+            redactor,
+            trailers: None,
+        }
     }
 
     fn held(&self) -> usize {
@@ -54,11 +59,15 @@ impl Body for ResponseBody {
             return Poll::Ready(Some(Err(refusal.into())));
         }
         let frame = ready!(Pin::new(&mut this.origin).poll_frame(context)).transpose()?;
-        let Some(redactor) = &mut this.redactor else { return Poll::Ready(frame.map(Ok)) };
+        let Some(redactor) = &mut this.redactor else {
+            return Poll::Ready(frame.map(Ok));
+        };
         let data = match frame.map(Frame::into_data) {
             Some(Ok(data)) => redactor.push(&data),
             last => {
-                this.trailers = last.and_then(Result::err).and_then(|frame| frame.into_trailers().ok());
+                this.trailers = last
+                    .and_then(Result::err)
+                    .and_then(|frame| frame.into_trailers().ok());
                 if let Some(trailers) = &mut this.trailers {
                     redactor.redact_headers(trailers);
                 }
@@ -85,11 +94,17 @@ impl Body for ResponseBody {
 }
 
 /// Passes a WebSocket's bytes both ways.
-pub async fn tunnel(client: Upgraded, origin: Upgraded, redactor: Option<Redactor>) -> io::Result<()> {
+pub async fn tunnel(
+    client: Upgraded,
+    origin: Upgraded,
+    redactor: Option<Redactor>,
+) -> io::Result<()> {
     let mut client = TokioIo::new(client);
     let mut origin = TokioIo::new(origin);
     let Some(mut redactor) = redactor else {
-        return tokio::io::copy_bidirectional(&mut client, &mut origin).await.map(drop);
+        return tokio::io::copy_bidirectional(&mut client, &mut origin)
+            .await
+            .map(drop);
     };
     let (mut from_client, mut to_client) = tokio::io::split(client);
     let (mut from_origin, mut to_origin) = tokio::io::split(origin);
@@ -100,7 +115,9 @@ pub async fn tunnel(client: Upgraded, origin: Upgraded, redactor: Option<Redacto
     let inward = async {
         let mut piece = vec![0; PIECE];
         while let length @ 1.. = from_origin.read(&mut piece).await? {
-            to_client.write_all(&redactor.push(&piece[..length])).await?;
+            to_client
+                .write_all(&redactor.push(&piece[..length]))
+                .await?;
             to_client.flush().await?;
         }
         to_client.write_all(&redactor.finish()).await?;

@@ -39,7 +39,12 @@ pub struct Revocation {
 
 impl Revocation {
     pub fn new(judge: Arc<dyn Judge>, to: Endpoint, changes: watch::Receiver<()>) -> Self {
-        Self { judge, to, changes, address: Arc::default() }
+        Self {
+            judge,
+            to,
+            changes,
+            address: Arc::default(),
+        }
     }
 
     pub fn note_address(&self, address: IpAddr) {

@@ -57,17 +57,24 @@ pub struct Session {
 
 /// What a client that knows of the proxy wants. A `CONNECT` is taken and answered; any other request is left.
 async fn read_wish(client: &mut TcpStream) -> io::Result<Endpoint> {
-    let (mut bytes, bad) = (vec![0; 8 << 10], || io::Error::from(io::ErrorKind::InvalidData));
+    let (mut bytes, bad) = (vec![0; 8 << 10], || {
+        io::Error::from(io::ErrorKind::InvalidData)
+    });
     Greeting::of(client).await?;
     let length = client.peek(&mut bytes).await?;
     let mut words = bytes[..length].split(|byte| *byte == b' ');
-    let (is_tunnel, uri) =
-        (words.next() == Some(b"CONNECT"), Uri::try_from(words.next().ok_or_else(bad)?).map_err(|_| bad())?);
+    let (is_tunnel, uri) = (
+        words.next() == Some(b"CONNECT"),
+        Uri::try_from(words.next().ok_or_else(bad)?).map_err(|_| bad())?,
+    );
     if is_tunnel {
         upstream::read_head(client).await?;
         client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
     }
-    Ok(Endpoint { host: uri.host().and_then(canonical).ok_or_else(bad)?, port: uri.port_u16().unwrap_or(80) })
+    Ok(Endpoint {
+        host: uri.host().and_then(canonical).ok_or_else(bad)?,
+        port: uri.port_u16().unwrap_or(80),
+    })
 }
 
 impl Session {
@@ -76,32 +83,45 @@ impl Session {
         question: impl FnOnce(&dyn Judge, &Endpoint) -> Result<T, Refusal> + Send + 'static,
     ) -> Result<T, Failure> {
         let (judge, to) = (Arc::clone(&self.judge), self.to.clone());
-        tokio::task::spawn_blocking(move || question(&*judge, &to)).await?.map_err(Failure::Refused)
+        tokio::task::spawn_blocking(move || question(&*judge, &to))
+            .await?
+            .map_err(Failure::Refused)
     }
 
     pub async fn refuse<T: Send + 'static>(&self, reason: impl Into<String>) -> Result<T, Failure> {
         let reason = reason.into();
-        self.ask(move |judge, to| Err(judge.refuse(to, &reason))).await
+        self.ask(move |judge, to| Err(judge.refuse(to, &reason)))
+            .await
     }
 
     /// Gives a function that tells the program of `problem`.
     pub fn reporter(&self, problem: &'static str) -> impl FnOnce() + Send + 'static {
         let judge = Arc::clone(&self.judge);
         let to = self.to.clone();
-        move || drop(tokio::task::spawn_blocking(move || judge.report(&to, problem)))
+        move || {
+            drop(tokio::task::spawn_blocking(move || {
+                judge.report(&to, problem)
+            }))
+        }
     }
 
     /// Refuses a client that names another host than it has connected to.
     pub async fn agree(&self, what: &str, named: Option<&String>) -> Result<(), Failure> {
         match named.filter(|named| **named != self.to.host) {
-            Some(named) => self.refuse(format!("its {what} names another host, {named}")).await,
+            Some(named) => {
+                self.refuse(format!("its {what} names another host, {named}"))
+                    .await
+            }
             None => Ok(()),
         }
     }
 
     async fn check(&self, greeting: &Greeting) -> Result<(), Failure> {
         match greeting {
-            Greeting::Garbled => self.refuse("its first message is malformed, or longer than 32 KiB").await,
+            Greeting::Garbled => {
+                self.refuse("its first message is malformed, or longer than 32 KiB")
+                    .await
+            }
             Greeting::Tls(named) => self.agree("TLS handshake", named.as_ref()).await,
             greeting => self.agree("Host header", greeting.host()).await,
         }
@@ -162,7 +182,14 @@ impl Session {
         };
         let greeting = match timeout(wait, client.peek(&mut [0])).await {
             Err(_) if wait != PATIENCE => {
-                self.ask(move |judge, to| if wait == SILENCE { judge.opaque(to) } else { Ok(()) }).await?;
+                self.ask(move |judge, to| {
+                    if wait == SILENCE {
+                        judge.opaque(to)
+                    } else {
+                        Ok(())
+                    }
+                })
+                .await?;
                 return self.route_silent(client).await;
             }
             heard => {
@@ -172,7 +199,9 @@ impl Session {
         };
         self.check(&greeting).await?;
         match (greeting, passage) {
-            (Greeting::Tls(named), Passage::Inspected) if self.turns_us_away(named.as_ref()).await? => {
+            (Greeting::Tls(named), Passage::Inspected)
+                if self.turns_us_away(named.as_ref()).await? =>
+            {
                 self.splice_to(Protocol::Web, true).await
             }
             (Greeting::Http(_), Passage::Web | Passage::Inspected)
@@ -199,7 +228,9 @@ impl Session {
         }
         let is_refused = match origin::secure(self, self.connect(true).await?, named, false).await {
             // One that wants a client's certificate says so only after the handshake.
-            Ok(mut stream) => timeout(GLIMPSE, stream.read(&mut [0])).await.is_ok_and(|read| read.is_err()),
+            Ok(mut stream) => timeout(GLIMPSE, stream.read(&mut [0]))
+                .await
+                .is_ok_and(|read| read.is_err()),
             Err(_) => true,
         };
         if is_refused {
@@ -219,13 +250,20 @@ impl Session {
             Ok(Ok(Greeting::Tls(named))) => {
                 self.tls_name.clone_from(&named);
                 let host = named.unwrap_or(self.to.host.clone());
-                let more = if host == LOCALHOST { &["127.0.0.1", "::1"][..] } else { &[] };
-                let config = self
-                    .shared
-                    .tls
-                    .server([host].into_iter().chain(more.iter().map(|name| (*name).into())).collect())?;
+                let more = if host == LOCALHOST {
+                    &["127.0.0.1", "::1"][..]
+                } else {
+                    &[]
+                };
+                let config = self.shared.tls.server(
+                    [host]
+                        .into_iter()
+                        .chain(more.iter().map(|name| (*name).into()))
+                        .collect(),
+                )?;
                 let stream = timeout(PATIENCE, TlsAcceptor::from(config).accept(client)).await?;
-                let stream = stream.inspect_err(|_| self.judge.give_up_inspecting(&self.to, true))?;
+                let stream =
+                    stream.inspect_err(|_| self.judge.give_up_inspecting(&self.to, true))?;
                 http::serve(self, stream, true, failure).await
             }
             _ => relay::spoil(&client),
@@ -242,19 +280,52 @@ impl Session {
         let is_explicit = matches!(destination, Destination::Proxy);
         let (to, address) = match destination {
             Destination::Proxy => (timeout(PATIENCE, read_wish(&mut client)).await??, None),
-            Destination::Host { to, address, aliases } if aliases.is_empty() => (to, address),
-            Destination::Host { to, address, aliases } => {
-                let wait = if [80, 443].contains(&to.port) { SILENCE } else { GLIMPSE };
-                let greeting = timeout(wait, Greeting::of(&client)).await.ok().transpose()?;
+            Destination::Host {
+                to,
+                address,
+                aliases,
+            } if aliases.is_empty() => (to, address),
+            Destination::Host {
+                to,
+                address,
+                aliases,
+            } => {
+                let wait = if [80, 443].contains(&to.port) {
+                    SILENCE
+                } else {
+                    GLIMPSE
+                };
+                let greeting = timeout(wait, Greeting::of(&client))
+                    .await
+                    .ok()
+                    .transpose()?;
                 let host = match greeting.as_ref().and_then(Greeting::host) {
                     Some(named) => aliases.into_iter().find(|alias| alias == named),
                     None => aliases.into_iter().next().filter(|_| to.host != LOCALHOST),
                 };
-                (Endpoint { host: host.unwrap_or(to.host), ..to }, address)
+                (
+                    Endpoint {
+                        host: host.unwrap_or(to.host),
+                        ..to
+                    },
+                    address,
+                )
             }
         };
-        let revocation = Revocation::new(Arc::clone(&judge), to.clone(), shared.policy_changes.subscribe());
-        let session = Self { shared, to, address, tls_name: None, revocation, judge, is_explicit };
+        let revocation = Revocation::new(
+            Arc::clone(&judge),
+            to.clone(),
+            shared.policy_changes.subscribe(),
+        );
+        let session = Self {
+            shared,
+            to,
+            address,
+            tls_name: None,
+            revocation,
+            judge,
+            is_explicit,
+        };
         match session.decide(&client).await {
             Ok(Route::Splice(origin, protocol)) => tokio::select! {
                 biased;
@@ -271,7 +342,10 @@ impl Session {
                 relay::spoil(&client);
                 Err(io::Error::other(error))
             }
-            Err(refusal) => session.open(client, Some(refusal)).await.map_err(io::Error::other),
+            Err(refusal) => session
+                .open(client, Some(refusal))
+                .await
+                .map_err(io::Error::other),
         }
     }
 }

@@ -5,10 +5,12 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use anyhow::Result;
 use rcgen::{
-    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
-    KeyPair, KeyUsagePurpose,
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
+    Issuer, KeyPair, KeyUsagePurpose,
 };
-use tokio_rustls::rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use tokio_rustls::rustls::client::danger::{
+    HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier,
+};
 use tokio_rustls::rustls::client::{WebPkiServerVerifier, verify_server_name};
 use tokio_rustls::rustls::crypto::CryptoProvider;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
@@ -24,7 +26,10 @@ pub(crate) const H2: &[u8] = b"h2";
 pub(crate) const H1: &[u8] = b"http/1.1";
 const MAX_REMEMBERED: usize = 256;
 
-#[allow(deprecated, reason = "ring has no post-quantum key exchange, but aws-lc adds minutes to each build")]
+#[allow(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but aws-lc adds minutes to each build"
+)]
 pub fn crypto() -> CryptoProvider {
     tokio_rustls::rustls::crypto::ring::default_provider()
 }
@@ -44,7 +49,9 @@ fn parameters(title: &str, names: Vec<String>, days: i64) -> Result<CertificateP
     let mut parameters = CertificateParams::new(names)?;
     (parameters.not_before, parameters.not_after) = (day(-1)?, day(days + 1)?);
     parameters.distinguished_name = DistinguishedName::new();
-    parameters.distinguished_name.push(DnType::CommonName, title);
+    parameters
+        .distinguished_name
+        .push(DnType::CommonName, title);
     Ok(parameters)
 }
 
@@ -105,7 +112,8 @@ impl ServerCertVerifier for Verifier {
         match self.usual.verify_server_cert(own, chain, name, ocsp, now) {
             // Its dates have been checked by the time that this is found.
             Err(Error::InvalidCertificate(CertificateError::Other(cause)))
-                if format!("{cause:?}").contains("CaUsedAsEndEntity") && self.trusted.contains(own) =>
+                if format!("{cause:?}").contains("CaUsedAsEndEntity")
+                    && self.trusted.contains(own) =>
             {
                 verify_server_name(&ParsedCertificate::try_from(own)?, name)
                     .map(|()| ServerCertVerified::assertion())
@@ -145,7 +153,11 @@ pub(crate) struct Tls {
 
 impl Tls {
     pub fn new(network: &Network) -> Self {
-        Self { network: network.clone(), servers: Mutex::default(), client: OnceLock::new() }
+        Self {
+            network: network.clone(),
+            servers: Mutex::default(),
+            client: OnceLock::new(),
+        }
     }
 
     /// What stands in for a host with these names.
@@ -154,13 +166,19 @@ impl Tls {
         if let Some(config) = known.get(&names) {
             return Ok(Arc::clone(config));
         }
-        let (issuer, key) = (Issuer::new(of_run()?, KeyPair::from_pem(&self.network.authority)?), new_key()?);
-        let certificate = backdated(server("warden", names.clone(), 365)?).signed_by(&key, &issuer)?;
+        let (issuer, key) = (
+            Issuer::new(of_run()?, KeyPair::from_pem(&self.network.authority)?),
+            new_key()?,
+        );
+        let certificate =
+            backdated(server("warden", names.clone(), 365)?).signed_by(&key, &issuer)?;
         let config = ServerConfig::builder_with_provider(crypto().into())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth();
-        let mut config = config
-            .with_single_cert(vec![certificate.into()], PrivateKeyDer::Pkcs8(key.serialize_der().into()))?;
+        let mut config = config.with_single_cert(
+            vec![certificate.into()],
+            PrivateKeyDer::Pkcs8(key.serialize_der().into()),
+        )?;
         config.alpn_protocols = vec![H2.into(), H1.into()];
         if known.len() >= MAX_REMEMBERED {
             known.clear();
@@ -170,7 +188,12 @@ impl Tls {
 
     pub fn client(&self, offers_h2: bool) -> Result<ClientConfig> {
         if let Some(config) = self.client.get() {
-            let alpn_protocols = offers_h2.then_some(H2).into_iter().chain([H1]).map(Into::into).collect();
+            let alpn_protocols = offers_h2
+                .then_some(H2)
+                .into_iter()
+                .chain([H1])
+                .map(Into::into)
+                .collect();
             let mut config = config.clone();
             config.alpn_protocols = alpn_protocols;
             return Ok(config);
@@ -178,14 +201,20 @@ impl Tls {
         let system = self.network.roots.as_ref().map(|file| {
             std::fs::read(bstr::ByteSlice::to_path(file.as_slice())?).map_err(anyhow::Error::from)
         });
-        let texts = [system.transpose()?.unwrap_or_default(), self.network.more_roots.clone().into()];
-        let trusted: Vec<_> =
-            texts.iter().flat_map(|text| CertificateDer::pem_slice_iter(text).flatten()).collect();
+        let texts = [
+            system.transpose()?.unwrap_or_default(),
+            self.network.more_roots.clone().into(),
+        ];
+        let trusted: Vec<_> = texts
+            .iter()
+            .flat_map(|text| CertificateDer::pem_slice_iter(text).flatten())
+            .collect();
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(trusted.clone());
-        let usual = WebPkiServerVerifier::builder_with_provider(roots.into(), crypto().into()).build()?;
-        let config =
-            ClientConfig::builder_with_provider(crypto().into()).with_safe_default_protocol_versions()?;
+        let usual =
+            WebPkiServerVerifier::builder_with_provider(roots.into(), crypto().into()).build()?;
+        let config = ClientConfig::builder_with_provider(crypto().into())
+            .with_safe_default_protocol_versions()?;
         let _ = self.client.set(
             config
                 .dangerous()

@@ -33,13 +33,24 @@ impl Upstream {
                 .map(ToString::to_string)
                 .unwrap_or_default()
         };
-        let matcher = Matcher::builder().http(variable("http_proxy")).https(variable("https_proxy"));
-        Self(matcher.all(variable("all_proxy")).no(variable("no_proxy")).build())
+        let matcher = Matcher::builder()
+            .http(variable("http_proxy"))
+            .https(variable("https_proxy"));
+        Self(
+            matcher
+                .all(variable("all_proxy"))
+                .no(variable("no_proxy"))
+                .build(),
+        )
     }
 
     pub fn proxy_for(&self, to: &Endpoint, is_secure: bool) -> Option<Intercept> {
-        let uri = Uri::builder().scheme(if is_secure { "https" } else { "http" }).authority(to.with_port());
-        self.0.intercept(&uri.path_and_query("/").build().ok()?).filter(|_| !is_loopback(&to.host))
+        let uri = Uri::builder()
+            .scheme(if is_secure { "https" } else { "http" })
+            .authority(to.with_port());
+        self.0
+            .intercept(&uri.path_and_query("/").build().ok()?)
+            .filter(|_| !is_loopback(&to.host))
     }
 }
 
@@ -67,12 +78,17 @@ pub async fn connect_to(proxy: &Intercept) -> io::Result<TcpStream> {
         ));
     }
     let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
-    let connecting =
-        async { timeout(crate::PATIENCE, TcpStream::connect((host, uri.port_u16().unwrap_or(80)))).await? };
+    let connecting = async {
+        timeout(
+            crate::PATIENCE,
+            TcpStream::connect((host, uri.port_u16().unwrap_or(80))),
+        )
+        .await?
+    };
     tuned(
-        connecting
-            .await
-            .map_err(|error| io::Error::other(format!("the company proxy is out of reach: {error}")))?,
+        connecting.await.map_err(|error| {
+            io::Error::other(format!("the company proxy is out of reach: {error}"))
+        })?,
     )
 }
 
@@ -83,15 +99,24 @@ pub async fn tunnel(proxy: &Intercept, to: &Endpoint) -> io::Result<TcpStream> {
         .and_then(|login| Some(format!("Proxy-Authorization: {}\r\n", login.to_str().ok()?)));
     stream
         .write_all(
-            format!("CONNECT {place} HTTP/1.1\r\nHost: {place}\r\n{}\r\n", login.unwrap_or_default())
-                .as_bytes(),
+            format!(
+                "CONNECT {place} HTTP/1.1\r\nHost: {place}\r\n{}\r\n",
+                login.unwrap_or_default()
+            )
+            .as_bytes(),
         )
         .await?;
-    match timeout(crate::PATIENCE, read_head(&mut stream)).await??.split(' ').nth(1) {
+    match timeout(crate::PATIENCE, read_head(&mut stream))
+        .await??
+        .split(' ')
+        .nth(1)
+    {
         Some("200") => Ok(stream),
         status => Err(io::Error::other(format!(
             "the company proxy answered {} to a tunnel; list the host in no_proxy to reach it directly",
-            status.and_then(|status| status.parse::<u16>().ok()).unwrap_or_default()
+            status
+                .and_then(|status| status.parse::<u16>().ok())
+                .unwrap_or_default()
         ))),
     }
 }
@@ -101,13 +126,20 @@ impl Session {
     pub(crate) async fn dial(&self) -> Result<TcpStream, Failure> {
         let addresses: Vec<SocketAddr> = match self.address {
             Some(address) => vec![(address, self.to.port).into()],
-            None => tokio::net::lookup_host((self.to.host.as_str(), self.to.port)).await?.collect(),
+            None => tokio::net::lookup_host((self.to.host.as_str(), self.to.port))
+                .await?
+                .collect(),
         };
         let mut failure = io::Error::other("the name has no address");
         for (index, address) in addresses.iter().copied().enumerate() {
-            self.ask(move |judge, to| judge.address(to, address.ip())).await?;
+            self.ask(move |judge, to| judge.address(to, address.ip()))
+                .await?;
             match timeout(
-                if index + 1 < addresses.len() { TURN } else { crate::PATIENCE },
+                if index + 1 < addresses.len() {
+                    TURN
+                } else {
+                    crate::PATIENCE
+                },
                 TcpStream::connect(address),
             )
             .await

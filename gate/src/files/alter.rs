@@ -2,7 +2,9 @@
 
 use std::io;
 
-use rustix::fs::{self, Access as Rights, AtFlags, FileType, Gid, Mode, OFlags, UTIME_NOW, Uid, XattrFlags};
+use rustix::fs::{
+    self, Access as Rights, AtFlags, FileType, Gid, Mode, OFlags, UTIME_NOW, Uid, XattrFlags,
+};
 use warden_host::Pinned;
 use warden_policy::{Area, category, paths};
 use warden_undo::{Aspect, Saver};
@@ -28,10 +30,12 @@ impl Alteration {
     fn make(&self, saver: &mut Saver, file: &Pinned) -> io::Result<()> {
         let given = |id: u32| (id != u32::MAX).then_some(id);
         match self {
-            Self::Length(length) => {
-                saver.open_to_write(file, OFlags::WRONLY | OFlags::NONBLOCK)?.set_len(*length as u64)?
+            Self::Length(length) => saver
+                .open_to_write(file, OFlags::WRONLY | OFlags::NONBLOCK)?
+                .set_len(*length as u64)?,
+            Self::Mode(_) if file.kind() == FileType::Symlink => {
+                return Err(errno(libc::EOPNOTSUPP));
             }
-            Self::Mode(_) if file.kind() == FileType::Symlink => return Err(errno(libc::EOPNOTSUPP)),
             Self::Mode(mode) => fs::fchmod(file, Mode::from_raw_mode(*mode))
                 .or_else(|_| fs::chmod(file.handle(), Mode::from_raw_mode(*mode)))?,
             Self::Owner(user, group) => fs::chownat(
@@ -42,9 +46,12 @@ impl Alteration {
                 AtFlags::EMPTY_PATH,
             )?,
             Self::Times(times) => fs::utimensat(file, c"", times, AtFlags::EMPTY_PATH)?,
-            Self::SetAttribute(name, value, flags) => {
-                fs::setxattr(file.handle(), name.as_slice(), value, XattrFlags::from_bits_retain(*flags))?
-            }
+            Self::SetAttribute(name, value, flags) => fs::setxattr(
+                file.handle(),
+                name.as_slice(),
+                value,
+                XattrFlags::from_bits_retain(*flags),
+            )?,
             Self::RemoveAttribute(name) => fs::removexattr(file.handle(), name.as_slice())?,
         }
         Ok(())
@@ -53,7 +60,9 @@ impl Alteration {
     fn is_possible(&self, file: &Pinned) -> io::Result<()> {
         let is_owner = file.stat.stx_uid == rustix::process::geteuid().as_raw();
         match self {
-            Self::Owner(user, _) if ![u32::MAX, file.stat.stx_uid].contains(user) => Err(errno(libc::EPERM)),
+            Self::Owner(user, _) if ![u32::MAX, file.stat.stx_uid].contains(user) => {
+                Err(errno(libc::EPERM))
+            }
             Self::Times(times) if !is_owner && times.last_modification.tv_nsec == UTIME_NOW => {
                 has_rights(file, Rights::WRITE_OK)
             }
@@ -88,7 +97,9 @@ impl Job<'_> {
             match fs::fcntl_getfl(&file)? {
                 flags if flags.contains(OFlags::PATH) => return fail(libc::EBADF),
                 // It was judged and saved when it was opened.
-                flags if flags.intersects(OFlags::RWMODE) && file.kind() == FileType::RegularFile => {
+                flags
+                    if flags.intersects(OFlags::RWMODE) && file.kind() == FileType::RegularFile =>
+                {
                     let mut saver = self.begin_change()?;
                     self.files.rouse_watcher();
                     // Another change may have come before the lock was had.
@@ -113,7 +124,9 @@ impl Job<'_> {
         if is_device && !matches!(alteration, Alteration::Times(_)) {
             return fail(libc::EPERM);
         }
-        match unless_impossible(self.may_change(&saver, &place), || alteration.is_possible(file)) {
+        match unless_impossible(self.may_change(&saver, &place), || {
+            alteration.is_possible(file)
+        }) {
             Err(Halt::Objects(_)) if alteration.changes_nothing(file) => return Ok(()),
             // Git turns this bit of its config on and off, to see whether modes work here.
             Err(Halt::Objects(_))
@@ -124,14 +137,23 @@ impl Job<'_> {
                 if objection.verdict.category == category::PROTECTED
                     && !is_cut
                     && self.is_born_in_run(file)
-                    && (saver.is_new(&place.path) || !self.is_saved(&saver, &place.path, true)) => {}
+                    && (saver.is_new(&place.path) || !self.is_saved(&saver, &place.path, true)) => {
+            }
             judged => judged?,
         }
         // Go and others mark what they use in their caches by its time.
-        let marks_use =
-            matches!(alteration, Alteration::Times(_)) && self.policy.area(&place.path) == Area::Cache;
+        let marks_use = matches!(alteration, Alteration::Times(_))
+            && self.policy.area(&place.path) == Area::Cache;
         if !is_device && !marks_use {
-            self.save(&mut saver, &place, if is_cut { Loss::Content } else { Loss::Attributes })?;
+            self.save(
+                &mut saver,
+                &place,
+                if is_cut {
+                    Loss::Content
+                } else {
+                    Loss::Attributes
+                },
+            )?;
         }
         Ok(alteration.apply(&mut saver, file)?)
     }

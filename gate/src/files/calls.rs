@@ -12,7 +12,11 @@ use crate::sockets::{is_unix, read_address, unix_name};
 
 // The libc crate does not name these on every target.
 const FCHMODAT2: c_long = 452;
-const RENAMEAT: c_long = if cfg!(target_arch = "x86_64") { 264 } else { 38 };
+const RENAMEAT: c_long = if cfg!(target_arch = "x86_64") {
+    264
+} else {
+    38
+};
 const MAX_ATTRIBUTE: usize = 64 << 10;
 
 /// A path, and the caller's descriptor of the folder that it starts from.
@@ -83,19 +87,28 @@ impl Arguments<'_> {
     }
 
     fn name(&self, index: usize) -> io::Result<Name> {
-        Ok(Name { folder: AT_FDCWD, path: self.path(index)? })
+        Ok(Name {
+            folder: AT_FDCWD,
+            path: self.path(index)?,
+        })
     }
 
     /// A descriptor, then a path.
     fn at(&self, index: usize) -> io::Result<Name> {
-        Ok(Name { folder: self.int(index) as i32, path: self.path(index + 1)? })
+        Ok(Name {
+            folder: self.int(index) as i32,
+            path: self.path(index + 1)?,
+        })
     }
 
     /// The first argument: a path that is followed, one that is not, or a descriptor, as `forms` lists the calls.
     fn first(&self, forms: [c_long; 3]) -> io::Result<Target> {
         Ok(match self.0.number {
             number if number == forms[2] => Target::Open(self.int(0) as i32),
-            number => Target::Named { name: self.name(0)?, follows: number == forms[0] },
+            number => Target::Named {
+                name: self.name(0)?,
+                follows: number == forms[0],
+            },
         })
     }
 
@@ -103,8 +116,13 @@ impl Arguments<'_> {
         let (flags, name) = (flags as i32, self.at(0)?);
         match () {
             _ if flags & !(AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH) != 0 => Err(errno(EINVAL)),
-            _ if flags & AT_EMPTY_PATH != 0 && name.path.is_empty() => Ok(Target::Behind(name.folder)),
-            _ => Ok(Target::Named { name, follows: flags & AT_SYMLINK_NOFOLLOW == 0 }),
+            _ if flags & AT_EMPTY_PATH != 0 && name.path.is_empty() => {
+                Ok(Target::Behind(name.folder))
+            }
+            _ => Ok(Target::Named {
+                name,
+                follows: flags & AT_SYMLINK_NOFOLLOW == 0,
+            }),
         }
     }
 
@@ -123,17 +141,25 @@ impl Arguments<'_> {
     fn times(&self, index: usize, unit: i64) -> io::Result<Alteration> {
         let words = match self.0.args[index] {
             0 => vec![0, UTIME_NOW, 0, UTIME_NOW],
-            _ if unit == 0 => {
-                self.words(index, 2)?.into_iter().flat_map(|seconds| [seconds as i64, 0]).collect()
-            }
+            _ if unit == 0 => self
+                .words(index, 2)?
+                .into_iter()
+                .flat_map(|seconds| [seconds as i64, 0])
+                .collect(),
             _ => self
                 .words(index, 4)?
                 .chunks(2)
                 .flat_map(|time| [time[0] as i64, (time[1] as i64).saturating_mul(unit)])
                 .collect(),
         };
-        let time = |at: usize| Timespec { tv_sec: words[at], tv_nsec: words[at + 1] };
-        Ok(Alteration::Times(Timestamps { last_access: time(0), last_modification: time(2) }))
+        let time = |at: usize| Timespec {
+            tv_sec: words[at],
+            tv_nsec: words[at + 1],
+        };
+        Ok(Alteration::Times(Timestamps {
+            last_access: time(0),
+            last_modification: time(2),
+        }))
     }
 
     /// For the calls that take a null path to mean their descriptor.
@@ -148,7 +174,13 @@ impl Arguments<'_> {
 
     fn attribute(&self) -> io::Result<Vec<u8>> {
         let name = self.0.read_string(self.0.args[1], 256);
-        name.map_err(|error| if error.raw_os_error() == Some(ENAMETOOLONG) { errno(ERANGE) } else { error })
+        name.map_err(|error| {
+            if error.raw_os_error() == Some(ENAMETOOLONG) {
+                errno(ERANGE)
+            } else {
+                error
+            }
+        })
     }
 
     fn value(&self) -> io::Result<Vec<u8>> {
@@ -166,8 +198,10 @@ impl Arguments<'_> {
             24..=4096 => self.words(2, size / 8)?,
             _ => return Err(errno(E2BIG)),
         };
-        let (flags, resolve) =
-            (OFlags::from_bits_retain(how[0] as u32), ResolveFlags::from_bits_retain(how[2]));
+        let (flags, resolve) = (
+            OFlags::from_bits_retain(how[0] as u32),
+            ResolveFlags::from_bits_retain(how[2]),
+        );
         let mode = rustix::fs::Mode::from_bits_retain(how[1] as u32);
         match rustix::fs::openat2(rustix::fs::CWD, c"", flags, mode, resolve) {
             _ if how[3..].iter().any(|word| *word != 0) => Err(errno(E2BIG)),
@@ -177,7 +211,13 @@ impl Arguments<'_> {
             _ if flags.contains(OFlags::PATH) => Err(errno(ENOSYS)),
             _ => {
                 let name = self.at(0)?;
-                Ok(Request::Open(Open { name, flags, mode: how[1] as u32, resolve, has_fixed_flags: false }))
+                Ok(Request::Open(Open {
+                    name,
+                    flags,
+                    mode: how[1] as u32,
+                    resolve,
+                    has_fixed_flags: false,
+                }))
             }
         }
     }
@@ -187,10 +227,19 @@ impl Arguments<'_> {
         let Some(path) = unix_name(&address).filter(|name| name.first() != Some(&0)) else {
             return Ok(Request::Harmless);
         };
-        let (name, socket) =
-            (Name { folder: AT_FDCWD, path: path.into() }, self.0.descriptor(self.int(0) as i32)?);
+        let (name, socket) = (
+            Name {
+                folder: AT_FDCWD,
+                path: path.into(),
+            },
+            self.0.descriptor(self.int(0) as i32)?,
+        );
         let is_unix = is_unix(std::os::fd::AsFd::as_fd(&socket))?;
-        Ok(if is_unix { Request::Make(name, Node::Socket(socket, address)) } else { Request::Harmless })
+        Ok(if is_unix {
+            Request::Make(name, Node::Socket(socket, address))
+        } else {
+            Request::Harmless
+        })
     }
 }
 
@@ -224,11 +273,18 @@ impl Request {
             }
             SYS_linkat => {
                 let flags = a.int(4) as i32;
-                let follow = if flags & AT_SYMLINK_FOLLOW == 0 { AT_SYMLINK_NOFOLLOW } else { 0 };
+                let follow = if flags & AT_SYMLINK_FOLLOW == 0 {
+                    AT_SYMLINK_NOFOLLOW
+                } else {
+                    0
+                };
                 Link(a.target((flags & AT_EMPTY_PATH | follow) as u32)?, a.at(2)?)
             }
             SYS_truncate if (call.args[1] as i64) < 0 => return Err(errno(EINVAL)),
-            SYS_truncate => Alter(a.first([SYS_truncate, -1, -1])?, Length(call.args[1] as i64)),
+            SYS_truncate => Alter(
+                a.first([SYS_truncate, -1, -1])?,
+                Length(call.args[1] as i64),
+            ),
             SYS_fchmod => Alter(Target::Open(a.int(0) as i32), Mode(a.int(1))),
             SYS_fchmodat => Alter(a.target(0)?, Mode(a.int(2))),
             FCHMODAT2 => Alter(a.target(a.int(3))?, Mode(a.int(2))),
@@ -256,9 +312,10 @@ impl Request {
                 SYS_rename => Rename(a.name(0)?, a.name(1)?, 0),
                 SYS_link => Link(a.first([-1, SYS_link, -1])?, a.name(1)?),
                 SYS_chmod => Alter(a.first([SYS_chmod, -1, -1])?, Mode(a.int(1))),
-                SYS_chown | SYS_lchown => {
-                    Alter(a.first([SYS_chown, SYS_lchown, -1])?, Owner(a.int(1), a.int(2)))
-                }
+                SYS_chown | SYS_lchown => Alter(
+                    a.first([SYS_chown, SYS_lchown, -1])?,
+                    Owner(a.int(1), a.int(2)),
+                ),
                 SYS_utime => Alter(a.first([SYS_utime, -1, -1])?, a.times(1, 0)?),
                 SYS_utimes => Alter(a.first([SYS_utimes, -1, -1])?, a.times(1, 1000)?),
                 SYS_futimesat => Alter(a.timed(0)?, a.times(2, 1000)?),

@@ -53,18 +53,27 @@ impl Job<'_> {
         if self.gate.learner.is_none()
             && let Ok(status) = procfs::status(self.call.tid)
         {
-            remember(&mut lock(&self.files.recent).listed, (status.process, folder.into(), Instant::now()));
+            remember(
+                &mut lock(&self.files.recent).listed,
+                (status.process, folder.into(), Instant::now()),
+            );
         }
     }
 
     /// The search that has come upon `path`: the caller, or a `find` or `xargs` just above it.
     fn search(&self, caller: &Stat, path: &[u8]) -> Option<Search> {
         let searches = |process: Stat| {
-            let words: Vec<BString> =
-                procfs::strings(process.pid, "cmdline").ok()?.into_iter().map(Into::into).collect();
+            let words: Vec<BString> = procfs::strings(process.pid, "cmdline")
+                .ok()?
+                .into_iter()
+                .map(Into::into)
+                .collect();
             let (name, words) = words.split_first()?;
-            let places =
-                self.policy.searched(paths::name(name), words, &procfs::link(process.pid, "cwd").ok()?)?;
+            let places = self.policy.searched(
+                paths::name(name),
+                words,
+                &procfs::link(process.pid, "cwd").ok()?,
+            )?;
             let root = places
                 .iter()
                 .map(|place| self.gate.machine.resolve(place))
@@ -90,7 +99,10 @@ impl Job<'_> {
 
     /// The folder to ask about in the place of one of its files, and the process whose question that is.
     fn whole(&self, caller: &Stat, objection: &Objection) -> Option<(BString, Stat)> {
-        let (mut recent, above) = (lock(&self.files.recent), paths::ancestors(&objection.path).nth(1)?);
+        let (mut recent, above) = (
+            lock(&self.files.recent),
+            paths::ancestors(&objection.path).nth(1)?,
+        );
         let is_walk = |(pid, folder, time): &(Pid, BString, Instant)| {
             *pid == caller.pid && folder == above && time.elapsed() < WALK
         };
@@ -101,38 +113,63 @@ impl Job<'_> {
         {
             return Some((above.into(), caller.clone()));
         }
-        if recent.streak.last().is_some_and(|(.., time)| time.elapsed() > PAUSE) {
+        if recent
+            .streak
+            .last()
+            .is_some_and(|(.., time)| time.elapsed() > PAUSE)
+        {
             recent.streak.clear();
         }
         let is_kin = |(earlier, pid, _): &&(Objection, Pid, Instant)| {
-            let is_near = *pid == caller.pid || paths::ancestors(&earlier.path).nth(1) == Some(above);
+            let is_near =
+                *pid == caller.pid || paths::ancestors(&earlier.path).nth(1) == Some(above);
             is_near
                 && (earlier.access, &earlier.ground) == (objection.access, &objection.ground)
                 && earlier.path != objection.path
         };
         let kin: Vec<_> = recent.streak.iter().filter(is_kin).collect();
-        let common = paths::ancestors(above)
-            .find(|folder| kin.iter().all(|(earlier, ..)| paths::is_within(&earlier.path, folder)))?;
+        let common = paths::ancestors(above).find(|folder| {
+            kin.iter()
+                .all(|(earlier, ..)| paths::is_within(&earlier.path, folder))
+        })?;
         let is_one_process =
             kin.iter().all(|(_, pid, _)| *pid == caller.pid) || caller.parent == self.gate.keeper;
-        let asker = if is_one_process { caller.clone() } else { procfs::stat(caller.parent).ok()? };
+        let asker = if is_one_process {
+            caller.clone()
+        } else {
+            procfs::stat(caller.parent).ok()?
+        };
         (kin.len() >= STREAK && objection.ground != category::SECRET && self.may_widen(common))
             .then(|| (common.into(), asker))
     }
 
     fn about_folder(&self, objection: &Objection, folder: &[u8]) -> Objection {
-        let (verb, verdict) =
-            (if objection.access == Access::Write { "changing" } else { "reading" }, &objection.verdict);
+        let (verb, verdict) = (
+            if objection.access == Access::Write {
+                "changing"
+            } else {
+                "reading"
+            },
+            &objection.verdict,
+        );
         let subject = format!("{verb} {} and all in it", text::visible(folder));
         let grant = match &verdict.grant {
             Some(_) if self.may_widen(folder) => self.policy.folder_grant(folder, objection.access),
             narrower => narrower.clone(),
         };
-        let target = Target::Folder { path: folder.into(), access: objection.access };
+        let target = Target::Folder {
+            path: folder.into(),
+            access: objection.access,
+        };
         Objection {
             path: folder.into(),
             is_tree: true,
-            verdict: Verdict { subject, target, grant, ..verdict.clone() },
+            verdict: Verdict {
+                subject,
+                target,
+                grant,
+                ..verdict.clone()
+            },
             ..objection.clone()
         }
     }
@@ -141,15 +178,21 @@ impl Job<'_> {
     fn widened(&self, objection: &Objection) -> Option<Objection> {
         let is_offered =
             [category::UNGRANTED, category::GUARDED].contains(&objection.verdict.category.as_str());
-        let folder =
-            paths::ancestors(&objection.path).nth(1).filter(|folder| is_offered && self.may_widen(folder))?;
+        let folder = paths::ancestors(&objection.path)
+            .nth(1)
+            .filter(|folder| is_offered && self.may_widen(folder))?;
         Some(self.about_folder(objection, folder))
     }
 
     /// Refuses with no card. Each path is told and journalled once.
     fn refuse_at_once(&self, caller: &Stat, objection: &Objection, preface: &str) {
         let (mut recent, verdict) = (lock(&self.files.recent), &objection.verdict);
-        let key = format!("{} {}", if verdict.muted { 0 } else { caller.pid }, verdict.subject).into();
+        let key = format!(
+            "{} {}",
+            if verdict.muted { 0 } else { caller.pid },
+            verdict.subject
+        )
+        .into();
         if recent.told.len() < MAX_QUIET && recent.told.insert(key) {
             drop(recent);
             self.gate.refuse(
@@ -163,9 +206,16 @@ impl Job<'_> {
 
     fn was_refused(&self, objection: &Objection) -> bool {
         let mut recent = lock(&self.files.recent);
-        recent.refused.retain(|(_, tried)| tried.is_none_or(|tried| tried.elapsed() < PAUSE));
-        let found = recent.refused.iter_mut().find(|(pass, _)| self.holds([pass].into_iter(), objection));
-        found.map(|(_, tried)| tried.iter_mut().for_each(|tried| *tried = Instant::now())).is_some()
+        recent
+            .refused
+            .retain(|(_, tried)| tried.is_none_or(|tried| tried.elapsed() < PAUSE));
+        let found = recent
+            .refused
+            .iter_mut()
+            .find(|(pass, _)| self.holds([pass].into_iter(), objection));
+        found
+            .map(|(_, tried)| tried.iter_mut().for_each(|tried| *tried = Instant::now()))
+            .is_some()
     }
 
     /// Asks the owner where that is right. A refusal has been explained when this returns.
@@ -177,15 +227,26 @@ impl Job<'_> {
         }
         let words = || procfs::strings(caller.pid, "cmdline").unwrap_or_default();
         if verdict.category == category::SECRET && self.policy.is_autoload(&objection.path, words) {
-            let quiet =
-                Objection { verdict: Verdict { muted: true, ..verdict.clone() }, ..objection.clone() };
-            self.refuse_at_once(&caller, &quiet, "The harness loads it unasked, and manages without. ");
+            let quiet = Objection {
+                verdict: Verdict {
+                    muted: true,
+                    ..verdict.clone()
+                },
+                ..objection.clone()
+            };
+            self.refuse_at_once(
+                &caller,
+                &quiet,
+                "The harness loads it unasked, and manages without. ",
+            );
             return Ok(false);
         }
         if self.was_refused(objection) {
             return Ok(false);
         }
-        let search = self.search(&caller, &objection.path).filter(|_| objection.access == Access::Read);
+        let search = self
+            .search(&caller, &objection.path)
+            .filter(|_| objection.access == Access::Read);
         if search.is_some() && verdict.category == category::SECRET {
             self.refuse_at_once(
                 &caller,
@@ -208,8 +269,10 @@ impl Job<'_> {
             None => (objection.clone(), &caller),
         };
 
-        let (wider, holder) =
-            (self.widened(&asked).filter(|_| whole.is_none()), Some((asker.pid, asker.started)));
+        let (wider, holder) = (
+            self.widened(&asked).filter(|_| whole.is_none()),
+            Some((asker.pid, asker.started)),
+        );
         let mut attempt = Attempt::by(asker.pid, asked.verdict.clone());
         attempt.exact.push(asked.ground.as_str().into());
         attempt.wider = wider.as_ref().map(|wider| Wider {
@@ -230,22 +293,35 @@ impl Job<'_> {
             ),
             (_, false) => "this file, to this program and what it starts".into(),
         });
-        let answer =
-            self.gate.decide(attempt, &|| self.call.confirm().is_ok() && !is_interrupted(self.call.tid)).ok();
+        let answer = self
+            .gate
+            .decide(attempt, &|| {
+                self.call.confirm().is_ok() && !is_interrupted(self.call.tid)
+            })
+            .ok();
 
         let mut recent = lock(&self.files.recent);
-        recent.streak.retain(|(earlier, ..)| earlier.path != objection.path);
+        recent
+            .streak
+            .retain(|(earlier, ..)| earlier.path != objection.path);
         let excess = recent.streak.len().saturating_sub(REMEMBERED);
         recent.streak.drain(..excess);
-        recent.streak.push((objection.clone(), caller.pid, Instant::now()));
+        recent
+            .streak
+            .push((objection.clone(), caller.pid, Instant::now()));
         let pass = match answer.map(Answer::without_rule) {
             Some(Answer::Once) => asked.pass(holder),
             // "This run" answers the same search again, and opens the home folder to no other program.
-            Some(Answer::Run) if asked.is_tree && !self.may_widen(&asked.path) => asked.pass(holder),
+            Some(Answer::Run) if asked.is_tree && !self.may_widen(&asked.path) => {
+                asked.pass(holder)
+            }
             Some(Answer::Folder) => wider.unwrap_or(asked).pass(None),
             Some(_) => asked.pass(None),
             None if whole.is_some() || verdict.category == category::UNSAVED => {
-                remember(&mut recent.refused, (asked.pass(holder), (!is_search).then(Instant::now)));
+                remember(
+                    &mut recent.refused,
+                    (asked.pass(holder), (!is_search).then(Instant::now)),
+                );
                 return Ok(false);
             }
             None => return Ok(false),

@@ -25,14 +25,21 @@ const DRAFT: &str = ".warden-draft";
 
 pub fn content(file: &Pinned) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    file.open(OFlags::RDONLY | OFlags::NONBLOCK)?.take(MAX_CONTENT + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > MAX_CONTENT { Err(crate::errno(libc::EFBIG)) } else { Ok(bytes) }
+    file.open(OFlags::RDONLY | OFlags::NONBLOCK)?
+        .take(MAX_CONTENT + 1)
+        .read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_CONTENT {
+        Err(crate::errno(libc::EFBIG))
+    } else {
+        Ok(bytes)
+    }
 }
 
 pub fn write_new(folder: &Pinned, name: &[u8], mode: u32, content: &[u8]) -> io::Result<()> {
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     let mut file = File::from(fs::openat(folder, name, flags, Mode::RUSR)?);
-    file.write_all(content).and_then(|()| Ok(fs::fchmod(&file, Mode::from_raw_mode(mode))?))
+    file.write_all(content)
+        .and_then(|()| Ok(fs::fchmod(&file, Mode::from_raw_mode(mode))?))
 }
 
 pub fn replace(folder: &Pinned, name: &[u8], mode: u32, content: &[u8]) -> io::Result<()> {
@@ -57,13 +64,27 @@ pub fn objection(
     old: &[u8],
     new: &[u8],
 ) -> Option<Objection> {
-    let noted = if role == Role::Settings { note_remotes(gate, path, old, new) } else { Ok(()) };
-    let reason = policy.content_objection(path, role, old, new, &gate.machine).or_else(|| {
-        Some(format!("it adds a remote, which later runs would take for the owner's: {}", noted.err()?))
-    })?;
+    let noted = if role == Role::Settings {
+        note_remotes(gate, path, old, new)
+    } else {
+        Ok(())
+    };
+    let reason = policy
+        .content_objection(path, role, old, new, &gate.machine)
+        .or_else(|| {
+            Some(format!(
+                "it adds a remote, which later runs would take for the owner's: {}",
+                noted.err()?
+            ))
+        })?;
     let (ruled, _) = protection(policy, path)?;
-    let verdict =
-        Verdict { reason, risk: Risk::High, category: category::SETTING.into(), grant: None, ..ruled };
+    let verdict = Verdict {
+        reason,
+        risk: Risk::High,
+        category: category::SETTING.into(),
+        grant: None,
+        ..ruled
+    };
     Some(Objection {
         ground: hex::encode(Sha256::digest(new)),
         ..Objection::new(path, Access::Write, false, verdict)
@@ -72,7 +93,12 @@ pub fn objection(
 
 impl Job<'_> {
     /// Why the folder `moved` may not take along the `.git` at `path`: it would lead git elsewhere.
-    pub(super) fn misdirection(&self, tree: &mut Tree, path: &[u8], moved: &[u8]) -> Option<Objection> {
+    pub(super) fn misdirection(
+        &self,
+        tree: &mut Tree,
+        path: &[u8],
+        moved: &[u8],
+    ) -> Option<Objection> {
         let (verdict, _) = self.protection(path)?;
         let file = tree.pin(path).ok()?.filter(|file| file.kind().is_file())?;
         let reason = "a `.git` file in it would lead git to other settings and hooks".into();
@@ -89,14 +115,19 @@ impl Job<'_> {
         new: &[u8],
         file: &Pinned,
     ) -> Result<bool, Halt> {
-        let is_settings =
-            file.kind().is_file() && matches!(self.protection(new), Some((_, Some(Role::Settings))));
+        let is_settings = file.kind().is_file()
+            && matches!(self.protection(new), Some((_, Some(Role::Settings))));
         let harmless = |content: &Vec<u8>| {
-            self.policy.content_objection(new, Role::Settings, b"", content, &self.gate.machine).is_none()
+            self.policy
+                .content_objection(new, Role::Settings, b"", content, &self.gate.machine)
+                .is_none()
                 && note_remotes(self.gate, new, b"", content).is_ok()
         };
         let (Some(content), Some(holder)) = (
-            is_settings.then(|| content(file).ok()).flatten().filter(harmless),
+            is_settings
+                .then(|| content(file).ok())
+                .flatten()
+                .filter(harmless),
             tree.pin(&paths::join(old, b".."))?,
         ) else {
             return Ok(false);
@@ -122,11 +153,18 @@ impl Job<'_> {
     ) -> Result<(), Halt> {
         let (holder, name) = to.entry()?;
         self.may_read(from)?;
-        let (old, new) =
-            (to.found.as_ref().and_then(|old| content(old).ok()).unwrap_or_default(), content(from.file()?)?);
+        let (old, new) = (
+            to.found
+                .as_ref()
+                .and_then(|old| content(old).ok())
+                .unwrap_or_default(),
+            content(from.file()?)?,
+        );
         let objection = objection(self.gate, &self.policy, &to.path, role, &old, &new);
         objection.map_or(Ok(()), |objection| self.require(objection))?;
-        self.displace(saver, to, || replace(holder, name, from.file()?.mode(), &new))?;
+        self.displace(saver, to, || {
+            replace(holder, name, from.file()?.mode(), &new)
+        })?;
         saver.made(&to.path, holder, name);
         Ok(())
     }

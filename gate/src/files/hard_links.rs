@@ -25,7 +25,8 @@ fn search(root: &Pinned, workspace: &BString, policy: &Policy) -> HashMap<Inode,
     let mut pending = vec![workspace.clone()];
     while let Some(path) = pending.pop() {
         let scope = ResolveFlags::NO_SYMLINKS | ResolveFlags::IN_ROOT;
-        let Ok(folder) = rustix::fs::openat2(root, path.as_slice(), HANDLE, Mode::empty(), scope) else {
+        let Ok(folder) = rustix::fs::openat2(root, path.as_slice(), HANDLE, Mode::empty(), scope)
+        else {
             continue;
         };
         for (name, _, kind) in list(&folder).unwrap_or_default() {
@@ -52,20 +53,34 @@ fn has_several_names(file: &Pinned) -> bool {
 
 impl Job<'_> {
     /// A name of this file that the run may not read, other than `path`.
-    pub(super) fn secret_name_of(&self, path: &[u8], file: &Pinned) -> Result<Option<BString>, Halt> {
-        let Some(workspace) = &self.policy.context().workspace else { return Ok(None) };
+    pub(super) fn secret_name_of(
+        &self,
+        path: &[u8],
+        file: &Pinned,
+    ) -> Result<Option<BString>, Halt> {
+        let Some(workspace) = &self.policy.context().workspace else {
+            return Ok(None);
+        };
         if !has_several_names(file) {
             return Ok(None);
         }
         let LinkedSecrets(secrets) = &self.files.linked_secrets;
         if secrets.get().is_none() {
-            let Some(way) = paths::relative(path, workspace) else { return Ok(None) };
-            if way.split(|byte| *byte == b'/').any(|name| TOOLS_FOLDERS.contains(&name)) {
+            let Some(way) = paths::relative(path, workspace) else {
+                return Ok(None);
+            };
+            if way
+                .split(|byte| *byte == b'/')
+                .any(|name| TOOLS_FOLDERS.contains(&name))
+            {
                 return Ok(None);
             }
             self.slowly()?;
         }
         let secrets = secrets.get_or_init(|| search(&self.files.root, workspace, &self.policy));
-        Ok(secrets.get(&file.inode()).filter(|name| *name != path).cloned())
+        Ok(secrets
+            .get(&file.inode())
+            .filter(|name| *name != path)
+            .cloned())
     }
 }

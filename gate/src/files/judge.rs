@@ -39,7 +39,11 @@ impl Deed {
     }
 
     pub fn of_removing(kind: FileType) -> Self {
-        if kind == FileType::Directory { Self::Folder } else { Self::Remove }
+        if kind == FileType::Directory {
+            Self::Folder
+        } else {
+            Self::Remove
+        }
     }
 }
 
@@ -62,7 +66,9 @@ pub fn protection(policy: &Policy, path: &[u8]) -> Option<(Verdict, Option<Role>
         true => return None,
         false => policy.file(path, Access::Write),
     };
-    let role = policy.role(path).filter(|_| verdict.category == category::PROTECTED);
+    let role = policy
+        .role(path)
+        .filter(|_| verdict.category == category::PROTECTED);
     Some((verdict, role))
 }
 
@@ -75,9 +81,10 @@ impl Job<'_> {
         if file.kind() == FileType::Directory {
             return self.policy.listing_objection(path);
         }
-        let verdict =
-            (!self.policy.is_granted(path, Access::Read)).then(|| self.policy.file(path, Access::Read))?;
-        let is_command = verdict.layer.is_none() && self.files.programs.iter().any(|program| program == path);
+        let verdict = (!self.policy.is_granted(path, Access::Read))
+            .then(|| self.policy.file(path, Access::Read))?;
+        let is_command =
+            verdict.layer.is_none() && self.files.programs.iter().any(|program| program == path);
         // Test suites write `.env` files into scratch folders, and read them back.
         let is_fixture = verdict.category == category::SECRET
             && verdict.layer == Some(Layer::Builtin)
@@ -89,14 +96,15 @@ impl Job<'_> {
                 && self.is_git_rereading(path, file)
         };
         let is_for_ssh = || {
-            let way =
-                paths::relative(path, &self.policy.context().home).and_then(|way| way.strip_prefix(b".ssh/"));
+            let way = paths::relative(path, &self.policy.context().home)
+                .and_then(|way| way.strip_prefix(b".ssh/"));
             let holds_no_key = way.is_some_and(|name| {
                 name == b"config" || name.starts_with(b"known_hosts") || name.ends_with(b".pub")
             });
             holds_no_key
                 && verdict.layer == Some(Layer::Builtin)
-                && procfs::link(self.call.tid, "exe").is_ok_and(|program| program == b"/usr/bin/ssh")
+                && procfs::link(self.call.tid, "exe")
+                    .is_ok_and(|program| program == b"/usr/bin/ssh")
         };
         (!verdict.is_allowed() && !is_for_ssh() && !is_command && !is_fixture && !is_tracked())
             .then_some(verdict)
@@ -105,12 +113,18 @@ impl Job<'_> {
     pub(super) fn may_read(&self, place: &Place) -> Result<(), Halt> {
         let file = place.file()?;
         let named = |alias: &bstr::BString| {
-            self.read_objection(alias, file).filter(|verdict| verdict.layer.is_some())
+            self.read_objection(alias, file)
+                .filter(|verdict| verdict.layer.is_some())
         };
-        let objections = self.read_objection(&place.path, file).map(|verdict| (&place.path, verdict));
-        let mut objections = objections
-            .into_iter()
-            .chain(place.aliases.iter().filter_map(|alias| Some((alias, named(alias)?))));
+        let objections = self
+            .read_objection(&place.path, file)
+            .map(|verdict| (&place.path, verdict));
+        let mut objections = objections.into_iter().chain(
+            place
+                .aliases
+                .iter()
+                .filter_map(|alias| Some((alias, named(alias)?))),
+        );
         let is_tree = file.kind() == FileType::Directory;
         let judged = objections.try_for_each(|(path, verdict)| {
             self.require(Objection::new(path, Access::Read, is_tree, verdict))
@@ -120,7 +134,10 @@ impl Job<'_> {
 
     pub(super) fn protection(&self, path: &[u8]) -> Option<(Verdict, Option<Role>)> {
         let (verdict, role) = protection(&self.policy, path)?;
-        Some((verdict, role.filter(|role| *role != Role::Shim || self.is_husky())))
+        Some((
+            verdict,
+            role.filter(|role| *role != Role::Shim || self.is_husky()),
+        ))
     }
 
     /// Any other program is better asked at once. One that poses as husky is still held to the old content.
@@ -132,21 +149,35 @@ impl Job<'_> {
         })
     }
 
-    pub(super) fn change_objection(&self, saver: &Saver, path: &[u8], deed: Deed) -> Option<Objection> {
+    pub(super) fn change_objection(
+        &self,
+        saver: &Saver,
+        path: &[u8],
+        deed: Deed,
+    ) -> Option<Objection> {
         let objection = |path: &[u8], verdict| Objection {
             deed,
             ..Objection::new(path, Access::Write, deed == Deed::Folder, verdict)
         };
         let shelter = || self.policy.shelter(path).filter(|_| deed == Deed::Link);
         let Some((verdict, role)) = self.protection(path) else {
-            return (deed == Deed::Link).then(shelter).flatten().map(|verdict| objection(path, verdict));
+            return (deed == Deed::Link)
+                .then(shelter)
+                .flatten()
+                .map(|verdict| objection(path, verdict));
         };
         // No rule can say "only those that the run makes", and the others may be other agents'.
         let is_adding_worktree = || {
             let is_unruled = verdict.decision == Decision::Ask && verdict.layer.is_none();
             git::worktree_of(path, self.policy.context())
                 .filter(|_| is_unruled && deed != Deed::Link)
-                .is_some_and(|top| if top == path { deed == Deed::Folder } else { saver.is_new(top) })
+                .is_some_and(|top| {
+                    if top == path {
+                        deed == Deed::Folder
+                    } else {
+                        saver.is_new(top)
+                    }
+                })
         };
         let is_harmless = match (verdict.category.as_str(), deed) {
             (category::PROTECTED, Deed::Folder) => {
@@ -176,14 +207,21 @@ impl Job<'_> {
                     && self.gate.machine.kind(file) == Some(warden_policy::FileKind::Other)
             });
             if let Some(file) = locked {
-                return self.protection(file).map(|(verdict, _)| objection(file, verdict));
+                return self
+                    .protection(file)
+                    .map(|(verdict, _)| objection(file, verdict));
             }
         }
         (!is_harmless).then(|| objection(path, verdict))
     }
 
     /// Judges making, removing or replacing a name.
-    pub(super) fn may_change_name(&self, saver: &Saver, place: &Place, deed: Deed) -> Result<(), Halt> {
+    pub(super) fn may_change_name(
+        &self,
+        saver: &Saver,
+        place: &Place,
+        deed: Deed,
+    ) -> Result<(), Halt> {
         let (folder, _) = place.entry()?;
         // Devices are granted for their use. Root could otherwise remove them.
         if paths::is_within(&place.path, b"/dev") && !paths::is_beneath(&place.path, b"/dev/shm") {
@@ -196,7 +234,9 @@ impl Job<'_> {
         let judged = self
             .change_objection(saver, &place.path, deed)
             .map_or(Ok(()), |objection| self.require(objection));
-        unless_impossible(judged, || has_rights(folder, Rights::WRITE_OK | Rights::EXEC_OK))
+        unless_impossible(judged, || {
+            has_rights(folder, Rights::WRITE_OK | Rights::EXEC_OK)
+        })
     }
 
     /// Judges a change to a file that stays where it is.
@@ -215,6 +255,8 @@ impl Job<'_> {
     /// Git makes one link in each new repository, to see whether it can.
     pub(super) fn is_gits_probe(&self, path: &[u8], target: &[u8]) -> bool {
         let is_temporary = matches!(paths::name(path), [b't', rest @ ..] if rest.len() == 6);
-        target == b"testing" && is_temporary && git::folder_of(path, self.policy.context()).is_some()
+        target == b"testing"
+            && is_temporary
+            && git::folder_of(path, self.policy.context()).is_some()
     }
 }

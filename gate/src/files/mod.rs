@@ -136,20 +136,28 @@ impl Files {
         notes: &[Note],
     ) -> Result<Self> {
         let open = |path: &str| rustix::fs::open(path, HANDLE, Mode::empty());
-        let (store, time) =
-            (Store::new(as_path(&setup.state)), jiff::Timestamp::new(began.0, began.1 as i32)?);
+        let (store, time) = (
+            Store::new(as_path(&setup.state)),
+            jiff::Timestamp::new(began.0, began.1 as i32)?,
+        );
         let root_folder = Pinned::of(creds::with_ptrace(|| open(root))?)?;
         Ok(Self {
             descriptors: open("/proc/self/fd")?,
-            has_changed_root: notes.iter().any(|note| matches!(note, Note::ChangedRoot)).into(),
+            has_changed_root: notes
+                .iter()
+                .any(|note| matches!(note, Note::ChangedRoot))
+                .into(),
             has_merged_lib: creds::with_ptrace(|| std::fs::read_link(format!("{root}/lib")))
                 .is_ok_and(|target| target.as_os_str() == "usr/lib"),
             readable: Mutex::new(floor.readable.iter().cloned().collect()),
             programs: floor.programs.clone(),
             began,
-            saver: Saver::new(store.clone(), Header::new(run, setup.context.workspace.as_ref(), time, None))?
-                .watching(root_folder.as_fd().try_clone_to_owned()?)?
-                .into(),
+            saver: Saver::new(
+                store.clone(),
+                Header::new(run, setup.context.workspace.as_ref(), time, None),
+            )?
+            .watching(root_folder.as_fd().try_clone_to_owned()?)?
+            .into(),
             root: root_folder,
             retention: Retention::new(run, store),
             watcher: OnceLock::new(),
@@ -174,7 +182,9 @@ impl Files {
     /// Whether the kernel lets the run read this. A file granted by itself may have been replaced since.
     pub(crate) fn is_in_floor(&self, path: &[u8]) -> bool {
         let readable = lock(&self.readable);
-        paths::ancestors(path).skip(1).any(|folder| readable.contains(bstr::BStr::new(folder)))
+        paths::ancestors(path)
+            .skip(1)
+            .any(|folder| readable.contains(bstr::BStr::new(folder)))
     }
 
     fn tree(&self) -> io::Result<Tree> {
@@ -208,7 +218,11 @@ impl<'a> Job<'a> {
     }
 
     fn slowly(&self) -> Result<(), Halt> {
-        if self.may_wait { Ok(()) } else { Err(Halt::Slow) }
+        if self.may_wait {
+            Ok(())
+        } else {
+            Err(Halt::Slow)
+        }
     }
 
     /// Makes something under the caller's umask. A default access list overrides that, so the kernel must apply it.
@@ -273,11 +287,20 @@ impl Gate {
 
     /// After each yes the call is judged afresh, since its files may have changed while the card waited.
     fn file_call_patiently(&self, call: &Call, request: &Request) -> Result<Done, Halt> {
-        let Some(files) = &self.files else { return Ok(Done::Continue) };
+        let Some(files) = &self.files else {
+            return Ok(Done::Continue);
+        };
         for _ in 0..MAX_QUESTIONS {
             self.follow_edits(Duration::ZERO);
             files.settle_stages(self);
-            let job = Job { gate: self, files, call, request, policy: self.policy(), may_wait: true };
+            let job = Job {
+                gate: self,
+                files,
+                call,
+                request,
+                policy: self.policy(),
+                may_wait: true,
+            };
             match job.attempt() {
                 Ok(Done::Pending(file, flags)) => {
                     let opened = special::open_patiently(call, &file, flags)?;
@@ -287,7 +310,9 @@ impl Gate {
                     }
                     return Ok(opened);
                 }
-                Ok(Done::AwaitsWriter(fifo, flags)) => return special::await_writer(call, fifo, flags),
+                Ok(Done::AwaitsWriter(fifo, flags)) => {
+                    return special::await_writer(call, fifo, flags);
+                }
                 Err(Halt::Objects(objection)) if job.is_overruled(&objection)? => {}
                 result => return result,
             }
@@ -299,8 +324,12 @@ impl Gate {
         match result {
             Ok(Done::Continue) => call.proceed(),
             Ok(Done::Succeeded) => call.finish(Ok(0)),
-            Ok(Done::Opened(file, flags)) => call.finish_with(file, flags.contains(OFlags::CLOEXEC)),
-            Ok(Done::Read(file, flags)) => call.finish_at_once_with(file, flags.contains(OFlags::CLOEXEC)),
+            Ok(Done::Opened(file, flags)) => {
+                call.finish_with(file, flags.contains(OFlags::CLOEXEC))
+            }
+            Ok(Done::Read(file, flags)) => {
+                call.finish_at_once_with(file, flags.contains(OFlags::CLOEXEC))
+            }
             Err(Halt::Failed(error)) => self.waits.finish(call, Err(error)),
             Ok(Done::Pending(..) | Done::AwaitsWriter(..)) | Err(Halt::Slow | Halt::Objects(_)) => {
                 call.fail(libc::EACCES)

@@ -29,14 +29,38 @@ impl Job<'_> {
     }
 
     /// A socket remembers the address that it was given, so that is kept wherever it means the same to the gate.
-    fn bind(&self, socket: BorrowedFd<'_>, address: &[u8], name: &Name, place: &Place) -> io::Result<()> {
+    fn bind(
+        &self,
+        socket: BorrowedFd<'_>,
+        address: &[u8],
+        name: &Name,
+        place: &Place,
+    ) -> io::Result<()> {
         let ((holder, last), start) = (place.entry()?, self.start(libc::AT_FDCWD)?);
-        let above =
-            Pinned::at(&start, &[&name.path[..name.path.len().saturating_sub(last.len())], b"."].concat());
-        let is_same = above.is_ok_and(|above| above.is_some_and(|above| above.inode() == holder.inode()));
-        rustix::process::fchdir(if is_same { start.as_fd() } else { holder.as_fd() })?;
+        let above = Pinned::at(
+            &start,
+            &[
+                &name.path[..name.path.len().saturating_sub(last.len())],
+                b".",
+            ]
+            .concat(),
+        );
+        let is_same =
+            above.is_ok_and(|above| above.is_some_and(|above| above.inode() == holder.inode()));
+        rustix::process::fchdir(if is_same {
+            start.as_fd()
+        } else {
+            holder.as_fd()
+        })?;
         let bound = self.masked(|| {
-            socket::bind_raw(socket, &if is_same { address.into() } else { [&UNIX, last].concat() })
+            socket::bind_raw(
+                socket,
+                &if is_same {
+                    address.into()
+                } else {
+                    [&UNIX, last].concat()
+                },
+            )
         });
         rustix::process::chdir("/")?;
         bound?.map(drop)
@@ -46,7 +70,9 @@ impl Job<'_> {
         let (mut saver, is_folder) = (self.begin_change()?, matches!(node, Node::Folder(_)));
         let place = match (self.vacancy(name, is_folder), node) {
             (_, Node::Link(target)) if target.is_empty() => return fail(libc::ENOENT),
-            (Err(Halt::Failed(error)), Node::Socket(..)) if error.kind() == io::ErrorKind::AlreadyExists => {
+            (Err(Halt::Failed(error)), Node::Socket(..))
+                if error.kind() == io::ErrorKind::AlreadyExists =>
+            {
                 return fail(libc::EADDRINUSE);
             }
             (place, _) => place?,
@@ -63,17 +89,28 @@ impl Job<'_> {
             || self.policy.is_in_project(&place.path)
             || !self.policy.leads_to_grant(&place.path, Access::Write)
         {
-            self.save_file(&mut saver, &place.path, Some(holder), None, is_folder, Loss::Name)?;
+            self.save_file(
+                &mut saver,
+                &place.path,
+                Some(holder),
+                None,
+                is_folder,
+                Loss::Name,
+            )?;
         }
         match node {
-            Node::Folder(mode) => self.masked(|| fs::mkdirat(holder, last, Mode::from_raw_mode(*mode)))??,
+            Node::Folder(mode) => {
+                self.masked(|| fs::mkdirat(holder, last, Mode::from_raw_mode(*mode)))??
+            }
             Node::Special(mode, device) => {
                 let kind = if mode & libc::S_IFMT == 0 {
                     FileType::RegularFile
                 } else {
                     FileType::from_raw_mode(*mode)
                 };
-                self.masked(|| fs::mknodat(holder, last, kind, Mode::from_raw_mode(*mode), *device))??
+                self.masked(|| {
+                    fs::mknodat(holder, last, kind, Mode::from_raw_mode(*mode), *device)
+                })??
             }
             Node::Link(target) => fs::symlinkat(target.as_slice(), holder, last)?,
             Node::Socket(socket, address) => self.bind(socket.as_fd(), address, name, &place)?,
@@ -103,11 +140,17 @@ impl Job<'_> {
             }
             (wants_folder, _) if is_misfit => {
                 has_rights(holder, fs::Access::WRITE_OK)?;
-                if wants_folder { libc::ENOTDIR } else { libc::EISDIR }
+                if wants_folder {
+                    libc::ENOTDIR
+                } else {
+                    libc::EISDIR
+                }
             }
             _ => {
                 self.may_change_name(&saver, &place, Deed::of_removing(kind))?;
-                self.displace(&mut saver, &place, || Ok(fs::unlinkat(holder, last, flags)?))?;
+                self.displace(&mut saver, &place, || {
+                    Ok(fs::unlinkat(holder, last, flags)?)
+                })?;
                 saver.removed(&place.path, place.file()?);
                 return Ok(());
             }

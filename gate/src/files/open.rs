@@ -42,7 +42,8 @@ impl Open {
     /// Whether the kernel will ask the floor for the right to write, whatever the caller's memory holds by then.
     /// The floor gives that right only for a few devices, so "continue" can reach nothing else.
     fn needs_write_right(&self) -> bool {
-        self.has_fixed_flags && [OFlags::WRONLY, OFlags::RDWR].contains(&(self.flags & OFlags::RWMODE))
+        self.has_fixed_flags
+            && [OFlags::WRONLY, OFlags::RDWR].contains(&(self.flags & OFlags::RWMODE))
     }
 
     pub(super) fn opens_only_folders(&self) -> bool {
@@ -54,7 +55,8 @@ impl Open {
         let mode = held & OFlags::RWMODE;
         !held.contains(OFlags::PATH)
             && (mode == OFlags::RDWR
-                || (self.reads(), self.writes()) == (mode == OFlags::RDONLY, mode == OFlags::WRONLY))
+                || (self.reads(), self.writes())
+                    == (mode == OFlags::RDONLY, mode == OFlags::WRONLY))
     }
 }
 
@@ -68,7 +70,12 @@ impl Job<'_> {
     }
 
     fn locate(&self, open: &Open) -> io::Result<Place> {
-        let Open { name, flags, resolve, .. } = open;
+        let Open {
+            name,
+            flags,
+            resolve,
+            ..
+        } = open;
         let last = match () {
             _ if flags.contains(OFlags::CREATE) && name.path.ends_with(b"/") => Last::Entry,
             _ if flags.contains(OFlags::NOFOLLOW) || open.is_exclusive() => Last::Kept,
@@ -78,23 +85,41 @@ impl Job<'_> {
             return self.resolve(name, last);
         }
         let start = self.start(name.folder)?;
-        let looking = if last == Last::Followed { HANDLE } else { HANDLE | OFlags::NOFOLLOW };
-        match rustix::fs::openat2(&start, name.path.as_slice(), looking, Mode::empty(), *resolve) {
+        let looking = if last == Last::Followed {
+            HANDLE
+        } else {
+            HANDLE | OFlags::NOFOLLOW
+        };
+        match rustix::fs::openat2(
+            &start,
+            name.path.as_slice(),
+            looking,
+            Mode::empty(),
+            *resolve,
+        ) {
             Err(error) if error != Errno::NOENT => Err(error.into()),
-            _ if resolve.contains(ResolveFlags::IN_ROOT) => self.resolve_under(name, last, Some(start)),
+            _ if resolve.contains(ResolveFlags::IN_ROOT) => {
+                self.resolve_under(name, last, Some(start))
+            }
             _ => self.resolve(name, last),
         }
     }
 
     fn open_in(&self, folder: &Pinned, name: &[u8], open: &Open) -> io::Result<OwnedFd> {
         let flags = open.flags | OFlags::NOFOLLOW | OFlags::CLOEXEC | OFlags::NOCTTY;
-        Ok(self.masked(|| rustix::fs::openat(folder, name, flags, Mode::from_raw_mode(open.mode)))??)
+        Ok(self
+            .masked(|| rustix::fs::openat(folder, name, flags, Mode::from_raw_mode(open.mode)))??)
     }
 
     fn create(&self, saver: &mut Saver, place: &Place, open: &Open) -> Result<Done, Halt> {
         let (folder, name) = place.entry()?;
-        let role = self.policy.role(&place.path).and_then(|_| self.protection(&place.path)?.1);
-        let removed = role.filter(|role| *role == Role::Shim).and_then(|_| saver.first_content(&place.path));
+        let role = self
+            .policy
+            .role(&place.path)
+            .and_then(|_| self.protection(&place.path)?.1);
+        let removed = role
+            .filter(|role| *role == Role::Shim)
+            .and_then(|_| saver.first_content(&place.path));
         let is_staged = role.is_some_and(|role| match role {
             Role::Settings => true,
             Role::Pointer | Role::Harness => !self.policy.steers_own_repository(&place.path),
@@ -113,7 +138,9 @@ impl Job<'_> {
         let file = Pinned::of(file)?;
         // A shim is judged against what it held, and keeps that if it is refused.
         if let Some(removed) = removed {
-            saver.open_to_write(&file, OFlags::WRONLY)?.write_all(&content(&removed)?)?;
+            saver
+                .open_to_write(&file, OFlags::WRONLY)?
+                .write_all(&content(&removed)?)?;
         }
         Ok(Done::Opened(self.stage(&file, open.flags)?, open.flags))
     }
@@ -155,7 +182,11 @@ impl Job<'_> {
         let (file, truncates) = (place.file()?, open.flags.contains(OFlags::TRUNC));
         let is_regular = file.kind() == FileType::RegularFile;
         has_rights(file, Rights::WRITE_OK)?;
-        let is_staged = match self.protection(&place.path).and_then(|(_, role)| role).filter(|_| is_regular) {
+        let is_staged = match self
+            .protection(&place.path)
+            .and_then(|(_, role)| role)
+            .filter(|_| is_regular)
+        {
             Some(Role::Pointer | Role::Harness) => {
                 truncates && !self.policy.steers_own_repository(&place.path)
             }
@@ -178,7 +209,12 @@ impl Job<'_> {
     }
 
     /// Undo counts the run's writers of each file, to tell them from others.
-    fn reopen_to_write(&self, saver: &mut Saver, file: &Pinned, flags: OFlags) -> Result<Done, Halt> {
+    fn reopen_to_write(
+        &self,
+        saver: &mut Saver,
+        file: &Pinned,
+        flags: OFlags,
+    ) -> Result<Done, Halt> {
         saver.before_write(file);
         self.files.rouse_watcher();
         let done = self.reopen(file, flags)?;
@@ -191,7 +227,10 @@ impl Job<'_> {
     pub(super) fn open(&self, open: &Open) -> Result<Done, Halt> {
         let (flags, creates) = (open.flags, open.flags.contains(OFlags::CREATE));
         let changes = open.writes() || creates;
-        if open.needs_write_right() && self.files.has_one_root() && self.is_floor_device(&open.name.path) {
+        if open.needs_write_right()
+            && self.files.has_one_root()
+            && self.is_floor_device(&open.name.path)
+        {
             return Ok(Done::Continue);
         }
         if !changes && let Some(done) = self.read_directly(open)? {
@@ -201,7 +240,9 @@ impl Job<'_> {
             return fail(libc::EINVAL);
         }
         // The kernel finds this out before it creates or empties anything.
-        if flags.intersects(OFlags::CREATE | OFlags::TRUNC) && procfs::is_out_of_descriptors(self.call.tid) {
+        if flags.intersects(OFlags::CREATE | OFlags::TRUNC)
+            && procfs::is_out_of_descriptors(self.call.tid)
+        {
             return fail(libc::EMFILE);
         }
         let mut saver = changes.then(|| self.begin_change()).transpose()?;
@@ -209,10 +250,15 @@ impl Job<'_> {
         if let Some(file) = &place.found
             && open.reads()
         {
-            place.aliases.extend(self.secret_name_of(&place.path, file)?);
+            place
+                .aliases
+                .extend(self.secret_name_of(&place.path, file)?);
         }
         let file = match (&place.found, saver.as_deref_mut()) {
-            _ if creates && !place.is_dots() && place.entry().is_ok_and(|(_, name)| name.ends_with(b"/")) => {
+            _ if creates
+                && !place.is_dots()
+                && place.entry().is_ok_and(|(_, name)| name.ends_with(b"/")) =>
+            {
                 return fail(libc::EISDIR);
             }
             (None, Some(saver)) if creates => return self.create(saver, &place, open),
@@ -228,7 +274,10 @@ impl Job<'_> {
             _ if flags.contains(OFlags::DIRECTORY) => return fail(libc::ENOTDIR),
             FileType::Symlink => return fail(libc::ELOOP),
             FileType::Socket => {
-                return file.open(flags & !FINDING).map_err(Into::into).and(fail(libc::ENXIO));
+                return file
+                    .open(flags & !FINDING)
+                    .map_err(Into::into)
+                    .and(fail(libc::ENXIO));
             }
             _ => {}
         }
@@ -237,7 +286,8 @@ impl Job<'_> {
                 return Ok(Done::Continue);
             }
             // Unlike a FIFO, a pipe does not wait for its other end.
-            return self.reopen_at_once(self.terminal_behind(file)?.as_ref().unwrap_or(file), flags);
+            return self
+                .reopen_at_once(self.terminal_behind(file)?.as_ref().unwrap_or(file), flags);
         }
         if is_proc(file) {
             return self.open_in_proc(&place, open);
@@ -248,7 +298,9 @@ impl Job<'_> {
                 Some(saver) => return self.open_to_change(saver, &place, open),
                 None => self.may_read(&place)?,
             }
-            if file.kind() == FileType::Directory && !self.policy.is_granted(&place.path, Access::Read) {
+            if file.kind() == FileType::Directory
+                && !self.policy.is_granted(&place.path, Access::Read)
+            {
                 self.note_listing(&place.path);
             }
         }

@@ -47,14 +47,39 @@ pub struct Passes(Vec<Pass>);
 
 impl Objection {
     pub fn new(path: &[u8], access: Access, is_tree: bool, verdict: Verdict) -> Self {
-        let is_written = verdict.category == category::GUARDED || verdict.decision == Decision::Deny;
-        let ground = if is_written { verdict.rule.clone() } else { verdict.category.clone() };
-        Self { path: path.into(), access, is_tree, ground, deed: Deed::Change, verdict }
+        let is_written =
+            verdict.category == category::GUARDED || verdict.decision == Decision::Deny;
+        let ground = if is_written {
+            verdict.rule.clone()
+        } else {
+            verdict.category.clone()
+        };
+        Self {
+            path: path.into(),
+            access,
+            is_tree,
+            ground,
+            deed: Deed::Change,
+            verdict,
+        }
     }
 
     pub fn pass(&self, holder: Option<Holder>) -> Pass {
-        let Self { path, access, is_tree, ground, .. } = self.clone();
-        Pass { path, access, is_tree, ground, only_removes: false, holder }
+        let Self {
+            path,
+            access,
+            is_tree,
+            ground,
+            ..
+        } = self.clone();
+        Pass {
+            path,
+            access,
+            is_tree,
+            ground,
+            only_removes: false,
+            holder,
+        }
     }
 }
 
@@ -79,7 +104,13 @@ impl Passes {
         Self(
             notes
                 .iter()
-                .filter_map(|note| if let Note::Pass(pass) = note { Some(pass.clone()) } else { None })
+                .filter_map(|note| {
+                    if let Note::Pass(pass) = note {
+                        Some(pass.clone())
+                    } else {
+                        None
+                    }
+                })
                 .collect(),
         )
     }
@@ -88,15 +119,21 @@ impl Passes {
 impl Files {
     pub(super) fn add_passes(&self, gate: &Gate, new: Vec<Pass>) {
         // A successor that lacks them only asks again.
-        new.iter().for_each(|pass| _ = gate.notes.add(&Note::Pass(pass.clone())));
+        new.iter()
+            .for_each(|pass| _ = gate.notes.add(&Note::Pass(pass.clone())));
         let Passes(passes) = &mut *lock(&self.passes);
-        passes.retain(|pass| pass.holder.is_none_or(|(pid, started)| procfs::is_same(pid, started)));
+        passes.retain(|pass| {
+            pass.holder
+                .is_none_or(|(pid, started)| procfs::is_same(pid, started))
+        });
         passes.extend(new);
     }
 
     /// A yes to a command that deletes is a yes to its deleting those paths.
     pub(crate) fn allow_deleting(&self, gate: &Gate, pid: Pid, doomed: &[BString]) {
-        let Ok(process) = procfs::stat(pid) else { return };
+        let Ok(process) = procfs::stat(pid) else {
+            return;
+        };
         let mut passes = Vec::new();
         for path in doomed {
             // `find` names what it deletes with wildcards.
@@ -122,9 +159,14 @@ impl Files {
 
 impl Job<'_> {
     /// Whether the caller holds one of these, and it fits.
-    pub(super) fn holds<'p>(&self, passes: impl Iterator<Item = &'p Pass>, objection: &Objection) -> bool {
+    pub(super) fn holds<'p>(
+        &self,
+        passes: impl Iterator<Item = &'p Pass>,
+        objection: &Objection,
+    ) -> bool {
         let lineage = LazyCell::new(|| {
-            let process = procfs::status(self.call.tid).map_or(self.call.tid, |status| status.process);
+            let process =
+                procfs::status(self.call.tid).map_or(self.call.tid, |status| status.process);
             self.gate.holders(process)
         });
         passes
@@ -132,7 +174,17 @@ impl Job<'_> {
             .any(|pass| pass.holder.is_none_or(|holder| lineage.contains(&holder)))
     }
 
-    fn need(&self, Objection { path, access, is_tree, deed, verdict, .. }: &Objection) -> Need {
+    fn need(
+        &self,
+        Objection {
+            path,
+            access,
+            is_tree,
+            deed,
+            verdict,
+            ..
+        }: &Objection,
+    ) -> Need {
         let used = match (access, deed, self.request) {
             (Access::Read, ..) if *is_tree => Use::List,
             (Access::Read, ..) => Use::Read,
@@ -145,18 +197,25 @@ impl Job<'_> {
         };
         let other = |verdict| {
             Need::other(
-                if *access == Access::Read { "read" } else { "write" },
+                if *access == Access::Read {
+                    "read"
+                } else {
+                    "write"
+                },
                 &self.policy.token_form(path),
                 verdict,
             )
         };
         match verdict.category.as_str() {
-            category::SECRET if self.is_searching(path) => {
-                other(&Verdict { reason: "a search passes over secrets".into(), ..verdict.clone() })
-            }
+            category::SECRET if self.is_searching(path) => other(&Verdict {
+                reason: "a search passes over secrets".into(),
+                ..verdict.clone()
+            }),
             category::SETTING | category::UNSAVED => other(verdict),
             // It is not the file's own rule that objects.
-            _ if verdict.layer.is_some() && self.policy.file(path, *access).rule != verdict.rule => {
+            _ if verdict.layer.is_some()
+                && self.policy.file(path, *access).rule != verdict.rule =>
+            {
                 other(verdict)
             }
             _ if verdict.layer.is_none() && verdict.rule == "built in" => other(verdict),
@@ -173,7 +232,15 @@ impl Job<'_> {
                     objection.deed == Deed::Folder,
                     &self.gate.machine,
                 ));
-        let is_learned = || self.gate.learns(&objection.verdict, Some(self.call), || self.need(&objection));
-        if has_pass || is_learned() { Ok(()) } else { Err(Halt::Objects(objection.into())) }
+        let is_learned = || {
+            self.gate.learns(&objection.verdict, Some(self.call), || {
+                self.need(&objection)
+            })
+        };
+        if has_pass || is_learned() {
+            Ok(())
+        } else {
+            Err(Halt::Objects(objection.into()))
+        }
     }
 }

@@ -24,8 +24,14 @@ const PUBLIC_ENTRIES: &str = "attr autogroup cgroup children cmdline comm coredu
     loginuid mountinfo mounts net ns oom_adj oom_score oom_score_adj projid_map sched schedstat sessionid setgroups \
     stat statm status task timens_offsets uid_map wchan";
 /// What a run may write of its own processes. None has an effect on any other.
-const SETTINGS: [&str; 6] =
-    ["clear_refs", "comm", "coredump_filter", "oom_adj", "oom_score_adj", "timerslack_ns"];
+const SETTINGS: [&str; 6] = [
+    "clear_refs",
+    "comm",
+    "coredump_filter",
+    "oom_adj",
+    "oom_score_adj",
+    "timerslack_ns",
+];
 
 /// Whose file it is, as the caller sees it.
 #[derive(Clone, Copy, PartialEq)]
@@ -40,9 +46,14 @@ enum Owner {
 
 /// The process or thread that a path beneath `/proc` is about, and the first name beneath its folder.
 fn split(way: &[u8]) -> Option<(Pid, &str)> {
-    let steps: Vec<&str> = way.split_str("/").map(|step| step.to_str().unwrap_or("?")).collect();
+    let steps: Vec<&str> = way
+        .split_str("/")
+        .map(|step| step.to_str().unwrap_or("?"))
+        .collect();
     match steps.as_slice() {
-        [_, "task", id, rest @ ..] | [id, rest @ ..] => Some((id.parse().ok()?, rest.first().unwrap_or(&""))),
+        [_, "task", id, rest @ ..] | [id, rest @ ..] => {
+            Some((id.parse().ok()?, rest.first().unwrap_or(&"")))
+        }
         [] => None,
     }
 }
@@ -54,7 +65,10 @@ fn reopen(file: &Pinned, flags: OFlags) -> std::io::Result<OwnedFd> {
 /// Opens `/proc/PID/cmdline`, or a masked copy if that command was given a secret.
 fn masked_command_line(file: &Pinned, flags: OFlags) -> std::io::Result<OwnedFd> {
     let bytes = std::fs::read(file.handle())?;
-    let mut words: Vec<&[u8]> = bytes.trim_end_with(|end| end == '\0').split_str("\0").collect();
+    let mut words: Vec<&[u8]> = bytes
+        .trim_end_with(|end| end == '\0')
+        .split_str("\0")
+        .collect();
     // A program that has rewritten its title leaves one word.
     if let [title] = words[..] {
         words = title.split_str(" ").collect();
@@ -71,7 +85,11 @@ fn masked_command_line(file: &Pinned, flags: OFlags) -> std::io::Result<OwnedFd>
 
 impl Job<'_> {
     fn owner(&self, id: Pid, caller: Pid) -> Owner {
-        let process = if id == caller { Ok(id) } else { procfs::status(id).map(|status| status.process) };
+        let process = if id == caller {
+            Ok(id)
+        } else {
+            procfs::status(id).map(|status| status.process)
+        };
         match process {
             Ok(process) if process == caller => Owner::Caller,
             Ok(_) if self.gate.contains(id) => Owner::Run(id),
@@ -86,7 +104,9 @@ impl Job<'_> {
 
     pub(super) fn open_in_proc(&self, place: &Place, open: &Open) -> Result<Done, Halt> {
         let file = place.file()?;
-        let Some(way) = paths::relative(&place.path, b"/proc") else { return fail(libc::EACCES) };
+        let Some(way) = paths::relative(&place.path, b"/proc") else {
+            return fail(libc::EACCES);
+        };
         let caller = procfs::status(self.call.tid)?.process;
         let (owner, entry) = match split(way) {
             Some((id, entry)) => (self.owner(id, caller), entry),
@@ -104,14 +124,21 @@ impl Job<'_> {
             Owner::System | Owner::Caller | Owner::Run(_) => true,
         };
         if !is_allowed {
-            return if open.writes() { self.refuse_writing(place) } else { fail(libc::EACCES) };
+            return if open.writes() {
+                self.refuse_writing(place)
+            } else {
+                fail(libc::EACCES)
+            };
         }
         if open.reads() {
             self.may_read(place)?;
         }
         self.call.confirm()?;
         if owner == Owner::Outsider && entry == "cmdline" {
-            return Ok(Done::Opened(masked_command_line(file, open.flags)?, open.flags));
+            return Ok(Done::Opened(
+                masked_command_line(file, open.flags)?,
+                open.flags,
+            ));
         }
         if owner != Owner::Caller {
             return Ok(Done::Opened(reopen(file, open.flags)?, open.flags));
@@ -119,7 +146,9 @@ impl Job<'_> {
         // A process may look at itself even when it is undumpable.
         match creds::with_ptrace(|| reopen(file, open.flags)) {
             // Its `fd` folder is root's then. Whatever the path becomes, this opens no more than a folder.
-            Err(_) if file.kind() == FileType::Directory && open.opens_only_folders() => Ok(Done::Continue),
+            Err(_) if file.kind() == FileType::Directory && open.opens_only_folders() => {
+                Ok(Done::Continue)
+            }
             opened => Ok(Done::Opened(opened?, open.flags)),
         }
     }
@@ -127,10 +156,13 @@ impl Job<'_> {
     fn refuse_writing(&self, place: &Place) -> Result<Done, Halt> {
         super::judge::has_rights(place.file()?, rustix::fs::Access::WRITE_OK)?;
         let subject = format!("changing {}", text::visible(&place.path));
-        let reason =
-            "a run may set only the names, the memory and a few limits of its own processes in /proc";
-        let verdict =
-            Verdict { rule: "built in".into(), ..Verdict::new(Decision::Deny, Kind::File, subject, reason) };
-        Err(Halt::Objects(Objection::new(&place.path, Access::Write, false, verdict).into()))
+        let reason = "a run may set only the names, the memory and a few limits of its own processes in /proc";
+        let verdict = Verdict {
+            rule: "built in".into(),
+            ..Verdict::new(Decision::Deny, Kind::File, subject, reason)
+        };
+        Err(Halt::Objects(
+            Objection::new(&place.path, Access::Write, false, verdict).into(),
+        ))
     }
 }

@@ -21,13 +21,17 @@ impl Job<'_> {
         if !open.resolve.is_empty() || !self.files.has_one_root() {
             return Ok(None);
         }
-        let Some(mut spelt) = self.spelt(&open.name) else { return Ok(None) };
+        let Some(mut spelt) = self.spelt(&open.name) else {
+            return Ok(None);
+        };
         if self.files.has_merged_lib && spelt.starts_with(b"/lib/") {
             spelt = [b"/usr", spelt.as_slice()].concat().into();
         }
         // With no link on the way, this is the file's real path.
         let path = paths::join(b"/", &spelt);
-        let is_special = SPECIAL_FOLDERS.iter().any(|folder| paths::is_within(&path, folder));
+        let is_special = SPECIAL_FOLDERS
+            .iter()
+            .any(|folder| paths::is_within(&path, folder));
         if is_special || !self.policy.is_granted(&path, Access::Read) {
             return Ok(None);
         }
@@ -35,8 +39,13 @@ impl Job<'_> {
         // Neither a FIFO nor a lease may hold up the gate.
         let flags = open.flags | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
         let scope = ResolveFlags::NO_SYMLINKS | ResolveFlags::IN_ROOT;
-        let file = match rustix::fs::openat2(&self.files.root, spelt.as_slice(), flags, Mode::empty(), scope)
-        {
+        let file = match rustix::fs::openat2(
+            &self.files.root,
+            spelt.as_slice(),
+            flags,
+            Mode::empty(),
+            scope,
+        ) {
             Ok(file) => Pinned::of(file)?,
             Err(Errno::NOENT) => return Err(Errno::NOENT.into()),
             Err(_) => return Ok(None),

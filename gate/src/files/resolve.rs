@@ -68,16 +68,25 @@ impl Place {
     }
 
     pub fn absence(&self) -> io::Error {
-        errno(if self.is_too_long() { libc::ENAMETOOLONG } else { libc::ENOENT })
+        errno(if self.is_too_long() {
+            libc::ENAMETOOLONG
+        } else {
+            libc::ENOENT
+        })
     }
 
     pub fn entry(&self) -> io::Result<(&Pinned, &[u8])> {
-        self.entry.as_ref().map(|(folder, name)| (folder, name.as_slice())).ok_or_else(|| errno(libc::ENOENT))
+        self.entry
+            .as_ref()
+            .map(|(folder, name)| (folder, name.as_slice()))
+            .ok_or_else(|| errno(libc::ENOENT))
     }
 
     /// Whether it ends in `.` or `..`, or is the root, which no call makes, removes or renames.
     pub fn is_dots(&self) -> bool {
-        self.entry.as_ref().is_some_and(|(_, name)| matches!(paths::name(name), b"." | b".."))
+        self.entry
+            .as_ref()
+            .is_some_and(|(_, name)| matches!(paths::name(name), b"." | b".."))
     }
 
     /// Whether it is a pipe, a memory file or the like, which no rule is about.
@@ -92,13 +101,18 @@ impl Files {
         let (mut above, mut names): (Option<Pinned>, Vec<BString>) = (None, Vec::new());
         loop {
             let here = above.as_ref().unwrap_or(file);
-            match rustix::fs::readlinkat(&self.descriptors, here.as_fd().as_raw_fd().to_string(), Vec::new())
-            {
+            match rustix::fs::readlinkat(
+                &self.descriptors,
+                here.as_fd().as_raw_fd().to_string(),
+                Vec::new(),
+            ) {
                 Err(Errno::NAMETOOLONG) if here.kind() == FileType::Directory => {}
                 path => {
                     return Ok(bstr::join(
                         "/",
-                        [path?.into_bytes().into()].into_iter().chain(names.into_iter().rev()),
+                        [path?.into_bytes().into()]
+                            .into_iter()
+                            .chain(names.into_iter().rev()),
                     )
                     .into());
                 }
@@ -111,7 +125,11 @@ impl Files {
             let mut entries = list(&parent)?;
             entries.sort_by_key(|(_, number, _)| *number != here.stat.stx_ino);
             names.push(
-                entries.into_iter().map(|(name, ..)| name).find(is_it).ok_or_else(|| errno(libc::ENOENT))?,
+                entries
+                    .into_iter()
+                    .map(|(name, ..)| name)
+                    .find(is_it)
+                    .ok_or_else(|| errno(libc::ENOENT))?,
             );
             above = Some(parent);
         }
@@ -129,7 +147,14 @@ impl Files {
             let length = path.len() - DELETED.len();
             path.truncate(length);
         }
-        Ok(Place { path, found: Some(file), entry: None, held, is_deleted, aliases: Vec::new() })
+        Ok(Place {
+            path,
+            found: Some(file),
+            entry: None,
+            held,
+            is_deleted,
+            aliases: Vec::new(),
+        })
     }
 }
 
@@ -140,18 +165,27 @@ impl Job<'_> {
     }
 
     pub(super) fn start(&self, folder: i32) -> io::Result<OwnedFd> {
-        if folder == libc::AT_FDCWD { self.own("cwd") } else { self.call.descriptor(folder) }
+        if folder == libc::AT_FDCWD {
+            self.own("cwd")
+        } else {
+            self.call.descriptor(folder)
+        }
     }
 
     fn step_in_proc(&self, folder: &Pinned, name: &[u8]) -> io::Result<Option<Step>> {
         let path = paths::attach(&self.files.path_of(folder)?, name);
-        let steps: Vec<_> =
-            path.split_str("/").skip(2).map(|step| step.to_str().unwrap_or_default()).collect();
+        let steps: Vec<_> = path
+            .split_str("/")
+            .skip(2)
+            .map(|step| step.to_str().unwrap_or_default())
+            .collect();
         let caller = procfs::status(self.call.tid)?.process;
         let (pid, rest) = match steps.as_slice() {
             ["self"] => return Ok(Some(Step::Text(caller.to_string().into()))),
             ["thread-self"] => {
-                return Ok(Some(Step::Text(format!("{caller}/task/{}", self.call.tid).into())));
+                return Ok(Some(Step::Text(
+                    format!("{caller}/task/{}", self.call.tid).into(),
+                )));
             }
             [_, "task", pid, rest @ ..] | [pid, rest @ ..] => (pid.parse::<Pid>(), rest),
             [] => return Ok(None),
@@ -173,16 +207,26 @@ impl Job<'_> {
                 let flags = rustix::fs::fcntl_getfl(&fd)?;
                 (fd, is_own.then_some(flags))
             }
-            _ => (creds::with_ptrace(|| rustix::fs::openat(folder, name, HANDLE, Mode::empty()))?, None),
+            _ => (
+                creds::with_ptrace(|| rustix::fs::openat(folder, name, HANDLE, Mode::empty()))?,
+                None,
+            ),
         };
         Ok(Some(Step::Jump(Pinned::of(file)?, held)))
     }
 
     fn step(&self, folder: &Pinned, name: &[u8], follows: bool, root: &Pinned) -> io::Result<Step> {
-        let name = if name == b".." && folder.inode() == root.inode() { b"." } else { name };
+        let name = if name == b".." && folder.inode() == root.inode() {
+            b"."
+        } else {
+            name
+        };
         let found = Pinned::at(folder, name);
-        let is_link =
-            |found: &Option<Pinned>| found.as_ref().is_some_and(|file| file.kind() == FileType::Symlink);
+        let is_link = |found: &Option<Pinned>| {
+            found
+                .as_ref()
+                .is_some_and(|file| file.kind() == FileType::Symlink)
+        };
         // Only a process itself may look into its `fd` folder, once it is undumpable.
         if follows
             && found.as_ref().map_or(true, is_link)
@@ -195,8 +239,13 @@ impl Job<'_> {
             Some(link) if follows && link.kind() == FileType::Symlink => {
                 // As `fs.protected_symlinks` has it.
                 let owners = [rustix::process::geteuid().as_raw(), folder.stat.stx_uid];
-                let is_planted = folder.mode() & 0o1002 == 0o1002 && !owners.contains(&link.stat.stx_uid);
-                if is_planted { Err(errno(libc::EACCES)) } else { link.target().map(Step::Text) }
+                let is_planted =
+                    folder.mode() & 0o1002 == 0o1002 && !owners.contains(&link.stat.stx_uid);
+                if is_planted {
+                    Err(errno(libc::EACCES))
+                } else {
+                    link.target().map(Step::Text)
+                }
             }
             found => Ok(Step::Found(found)),
         }
@@ -215,7 +264,9 @@ impl Job<'_> {
     fn resolve_plainly(&self, name: &Name, last: Last) -> Option<Place> {
         let spelt = self.spelt(name)?;
         let (above, leaf) = spelt.split_at(spelt.rfind_byte(b'/')?);
-        let leaf = leaf.get(1..).filter(|leaf| !matches!(*leaf, b"" | b"." | b".."))?;
+        let leaf = leaf
+            .get(1..)
+            .filter(|leaf| !matches!(*leaf, b"" | b"." | b".."))?;
         let way = Some([b".", above].concat()).filter(|way| !paths::may_climb(way))?;
         let holder = rustix::fs::openat2(
             &self.files.root,
@@ -226,8 +277,10 @@ impl Job<'_> {
         );
         let holder = Pinned::of(holder.ok()?).ok()?;
         let found = Pinned::at(&holder, leaf).ok()?;
-        let leads_on =
-            last == Last::Followed && found.as_ref().is_some_and(|file| file.kind() == FileType::Symlink);
+        let leads_on = last == Last::Followed
+            && found
+                .as_ref()
+                .is_some_and(|file| file.kind() == FileType::Symlink);
         let (path, entry) = (paths::join(b"/", &spelt), Some((holder, leaf.into())));
         (!leads_on).then_some(Place {
             path,
@@ -241,7 +294,9 @@ impl Job<'_> {
 
     pub(super) fn resolve(&self, name: &Name, last: Last) -> io::Result<Place> {
         match self.files.has_one_root() {
-            true => self.resolve_plainly(name, last).map_or_else(|| self.resolve_under(name, last, None), Ok),
+            true => self
+                .resolve_plainly(name, last)
+                .map_or_else(|| self.resolve_under(name, last, None), Ok),
             false => self.resolve_under(name, last, Some(self.own("root")?)),
         }
     }
@@ -253,7 +308,10 @@ impl Job<'_> {
         own_root: Option<OwnedFd>,
     ) -> io::Result<Place> {
         let own_root = own_root.map(Pinned::of).transpose()?;
-        let (root, mut pending) = (own_root.as_ref().unwrap_or(&self.files.root), name.path.clone());
+        let (root, mut pending) = (
+            own_root.as_ref().unwrap_or(&self.files.root),
+            name.path.clone(),
+        );
         // `None` stands for the root.
         let mut folder = match pending.first() {
             None => return Err(errno(libc::ENOENT)),
@@ -278,11 +336,15 @@ impl Job<'_> {
                     found => (here, way) = (folder.insert(Pinned::of(found?)?), name),
                 }
             }
-            let (first, rest) =
-                way.split_once_str("/").map_or((way, None), |(first, rest)| (first, Some(rest)));
-            let (first, slash) =
-                (if first.is_empty() { b"." } else { first }, if has_slash { &b"/"[..] } else { b"" });
-            let follows = rest.is_some() || last == Last::Followed || (last == Last::Kept && has_slash);
+            let (first, rest) = way
+                .split_once_str("/")
+                .map_or((way, None), |(first, rest)| (first, Some(rest)));
+            let (first, slash) = (
+                if first.is_empty() { b"." } else { first },
+                if has_slash { &b"/"[..] } else { b"" },
+            );
+            let follows =
+                rest.is_some() || last == Last::Followed || (last == Last::Kept && has_slash);
             let step = match self.step(here, first, follows, root) {
                 Err(error)
                     if !follows
@@ -300,13 +362,20 @@ impl Job<'_> {
                     links += 1;
                     aliases.extend(
                         rest.is_none()
-                            .then(|| self.files.path_of(here).map(|path| paths::attach(&path, first)))
+                            .then(|| {
+                                self.files
+                                    .path_of(here)
+                                    .map(|path| paths::attach(&path, first))
+                            })
                             .transpose()?,
                     );
                     folder = folder.filter(|_| !target.starts_with(b"/"));
-                    pending =
-                        [&target, &rest.map(|rest| [b"/", rest].concat()).unwrap_or_default()[..], slash]
-                            .concat();
+                    pending = [
+                        &target,
+                        &rest.map(|rest| [b"/", rest].concat()).unwrap_or_default()[..],
+                        slash,
+                    ]
+                    .concat();
                     continue;
                 }
                 (Step::Found(None), Some(_)) => return Err(errno(libc::ENOENT)),
@@ -320,7 +389,8 @@ impl Job<'_> {
                         Some(dots) if matches!(first, b"." | b"..") => self.files.path_of(dots)?,
                         _ => paths::attach(&self.files.path_of(here)?, first),
                     };
-                    let holder = folder.map_or_else(|| Pinned::of(root.as_fd().try_clone_to_owned()?), Ok)?;
+                    let holder = folder
+                        .map_or_else(|| Pinned::of(root.as_fd().try_clone_to_owned()?), Ok)?;
                     Place {
                         path,
                         found,
@@ -331,7 +401,10 @@ impl Job<'_> {
                     }
                 }
             };
-            let is_other = place.found.as_ref().is_some_and(|file| file.kind() != FileType::Directory);
+            let is_other = place
+                .found
+                .as_ref()
+                .is_some_and(|file| file.kind() != FileType::Directory);
             return if has_slash && is_other && last != Last::Entry {
                 Err(errno(libc::ENOTDIR))
             } else {

@@ -17,7 +17,11 @@ pub struct Retention {
 
 impl Retention {
     pub fn new(run: &str, store: Store) -> Self {
-        Self { run: run.into(), dropped: store.drop_list().skip_earlier().into(), store }
+        Self {
+            run: run.into(),
+            dropped: store.drop_list().skip_earlier().into(),
+            store,
+        }
     }
 
     pub fn enforce(&self, max_age: Duration, journal: &Link) {
@@ -28,7 +32,10 @@ impl Retention {
                 continue;
             }
             let details = Details {
-                what: Some(format!("the undo data of run {}", text::visible(&dropped.id))),
+                what: Some(format!(
+                    "the undo data of run {}",
+                    text::visible(&dropped.id)
+                )),
                 workspace: dropped.workspace().map(text::visible),
                 rule: dropped.cause.map(|cause| cause.setting().into()),
                 ..Details::default()

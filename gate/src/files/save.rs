@@ -29,7 +29,11 @@ pub enum Loss {
 
 impl Job<'_> {
     /// Consults the run's selection of what to save.
-    pub(super) fn select<T>(&self, saver: &Saver, work: impl FnOnce(&mut Selection, &Start<'_>) -> T) -> T {
+    pub(super) fn select<T>(
+        &self,
+        saver: &Saver,
+        work: impl FnOnce(&mut Selection, &Start<'_>) -> T,
+    ) -> T {
         let start = Start {
             root: &self.files.root,
             policy: &self.policy,
@@ -46,20 +50,33 @@ impl Job<'_> {
         found: Option<&'p Pinned>,
         is_folder: bool,
     ) -> Change<'p> {
-        Change { path, found, is_folder, removes: false, caller: self.call.tid }
+        Change {
+            path,
+            found,
+            is_folder,
+            removes: false,
+            caller: self.call.tid,
+        }
     }
 
     /// Whether `path` is the owner's work, and in no build folder.
     pub(super) fn is_saved(&self, saver: &Saver, path: &[u8], is_folder: bool) -> bool {
         let change = self.change(path, None, is_folder);
         self.policy.is_work(path)
-            && self.select(saver, |selection, start| selection.judge_place(start, change)).is_saved()
+            && self
+                .select(saver, |selection, start| {
+                    selection.judge_place(start, change)
+                })
+                .is_saved()
     }
 
     /// Records the folders from `top` down to `path`, which undo may have to make again.
     fn note_way(&self, saver: &mut Saver, top: &[u8], path: &[u8]) -> io::Result<()> {
         let mut tree = self.files.tree()?;
-        for folder in paths::ancestors(path).skip(1).take_while(|folder| paths::is_within(folder, top)) {
+        for folder in paths::ancestors(path)
+            .skip(1)
+            .take_while(|folder| paths::is_within(folder, top))
+        {
             if !saver.has_noted(folder) {
                 saver.note(folder, tree.pin(folder)?.as_ref())?;
             }
@@ -85,9 +102,15 @@ impl Job<'_> {
         let twins = self.files.twins.get_or_init(|| {
             let mut names: HashMap<u64, Vec<BString>> = HashMap::new();
             for (way, number) in tree.beneath(top).unwrap_or_default() {
-                names.entry(number).or_default().push([top.as_slice(), &way].concat().into());
+                names
+                    .entry(number)
+                    .or_default()
+                    .push([top.as_slice(), &way].concat().into());
             }
-            names.into_iter().filter(|(_, names)| names.len() > 1).collect()
+            names
+                .into_iter()
+                .filter(|(_, names)| names.len() > 1)
+                .collect()
         });
         for name in twins.get(&file.stat.stx_ino).into_iter().flatten() {
             if self.is_saved(saver, name, false)
@@ -127,10 +150,22 @@ impl Job<'_> {
     }
 
     /// Lets a change go ahead unsaved, if the owner has said so.
-    pub(super) fn go_unsaved(&self, saver: &mut Saver, path: &[u8], error: &io::Error) -> Result<(), Halt> {
-        let reason = format!("it cannot be saved for undo: {}", text::visible(error.to_string()));
-        let verdict =
-            Verdict::new(Decision::Ask, Kind::File, format!("changing {}", text::visible(path)), reason);
+    pub(super) fn go_unsaved(
+        &self,
+        saver: &mut Saver,
+        path: &[u8],
+        error: &io::Error,
+    ) -> Result<(), Halt> {
+        let reason = format!(
+            "it cannot be saved for undo: {}",
+            text::visible(error.to_string())
+        );
+        let verdict = Verdict::new(
+            Decision::Ask,
+            Kind::File,
+            format!("changing {}", text::visible(path)),
+            reason,
+        );
         let verdict = Verdict {
             category: category::UNSAVED.into(),
             risk: Risk::High,
@@ -152,7 +187,10 @@ impl Job<'_> {
         is_folder: bool,
         loss: Loss,
     ) -> Result<(), Halt> {
-        let change = Change { removes: loss == Loss::Name, ..self.change(path, found, is_folder) };
+        let change = Change {
+            removes: loss == Loss::Name,
+            ..self.change(path, found, is_folder)
+        };
         let mut attempt = || {
             match self.select(saver, |selection, start| selection.admit(start, change)) {
                 Saving::Yes { inside } => {
@@ -166,7 +204,9 @@ impl Job<'_> {
                     if let (Some(holder), Some(above)) = (holder, above) {
                         saver.note(above, Some(holder))?;
                     }
-                    found.iter().try_for_each(|file| self.note_twins(saver, path, file))?;
+                    found
+                        .iter()
+                        .try_for_each(|file| self.note_twins(saver, path, file))?;
                     saver.note(path, found)?;
                     self.files.rouse_watcher();
                 }
@@ -180,16 +220,20 @@ impl Job<'_> {
             found.map_or(Ok(()), |file| self.keep(saver, file, loss))
         };
         match attempt() {
-            Err(Halt::Failed(error)) => {
-                self.go_unsaved(saver, path, &error).map(|()| found.iter().for_each(|file| saver.forgo(file)))
-            }
+            Err(Halt::Failed(error)) => self
+                .go_unsaved(saver, path, &error)
+                .map(|()| found.iter().for_each(|file| saver.forgo(file))),
             result => result,
         }
     }
 
     pub(super) fn save(&self, saver: &mut Saver, place: &Place, loss: Loss) -> Result<(), Halt> {
         let (holder, found) = (
-            place.entry.as_ref().map(|(holder, _)| holder).filter(|_| !place.is_dots()),
+            place
+                .entry
+                .as_ref()
+                .map(|(holder, _)| holder)
+                .filter(|_| !place.is_dots()),
             place.found.as_ref(),
         );
         if loss == Loss::Content {
@@ -218,9 +262,20 @@ impl Job<'_> {
         change: impl FnOnce() -> io::Result<()>,
     ) -> Result<(), Halt> {
         self.save(saver, place, Loss::Name)?;
-        change().inspect_err(|_| place.found.iter().for_each(|file| _ = saver.detach(file.inode())))?;
-        self.select(saver, |selection, start| selection.forget_if_gone(start, &place.path));
-        if place.found.as_ref().is_some_and(|file| file.kind() == FileType::Directory) {
+        change().inspect_err(|_| {
+            place
+                .found
+                .iter()
+                .for_each(|file| _ = saver.detach(file.inode()))
+        })?;
+        self.select(saver, |selection, start| {
+            selection.forget_if_gone(start, &place.path)
+        });
+        if place
+            .found
+            .as_ref()
+            .is_some_and(|file| file.kind() == FileType::Directory)
+        {
             self.leave_floor(&place.path);
         }
         Ok(())

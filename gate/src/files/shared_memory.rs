@@ -52,7 +52,9 @@ fn is_in_folder(place: &Place) -> bool {
 /// Whether any process has it open or mapped for writing.
 fn is_in_use(file: &Pinned) -> bool {
     let opened = file.open(OFlags::RDONLY | OFlags::NONBLOCK);
-    opened.and_then(|opened| lease::has_writer(opened.as_fd())).unwrap_or(true)
+    opened
+        .and_then(|opened| lease::has_writer(opened.as_fd()))
+        .unwrap_or(true)
 }
 
 impl Job<'_> {
@@ -80,12 +82,18 @@ impl Job<'_> {
 
     /// Refuses someone else's object. `flags` are those of an open, and empty for any other use.
     pub(super) fn may_use_shared_memory(&self, place: &Place, flags: OFlags) -> Result<(), Halt> {
-        let Some(file) = &place.found else { return Ok(()) };
+        let Some(file) = &place.found else {
+            return Ok(());
+        };
         if !is_in_folder(place) || place.is_deleted || file.kind() != FileType::RegularFile {
             return Ok(());
         }
         let is_granted_by_name = self.policy.is_work(&place.path);
-        if is_granted_by_name || lock(&self.files.shared_memory.0).files.contains(&file.stat.stx_ino) {
+        if is_granted_by_name
+            || lock(&self.files.shared_memory.0)
+                .files
+                .contains(&file.stat.stx_ino)
+        {
             return Ok(());
         }
         // The C libraries' `shm_open` adds these two.
@@ -97,7 +105,9 @@ impl Job<'_> {
             let mut verdict = Verdict::new(Decision::Deny, Kind::File, subject, reason);
             verdict.rule = "built in".into();
             verdict.grant = self.policy.folder_grant(&place.path, Access::Write);
-            return Err(Halt::Objects(Objection::new(&place.path, Access::Write, false, verdict).into()));
+            return Err(Halt::Objects(
+                Objection::new(&place.path, Access::Write, false, verdict).into(),
+            ));
         }
         // From here on the writer may be the run itself.
         if flags.intersects(OFlags::RWMODE) {

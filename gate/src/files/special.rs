@@ -42,9 +42,15 @@ fn retry<T>(call: &Call, mut attempt: impl FnMut() -> io::Result<Option<T>>) -> 
 /// Opens a FIFO or a leased file, and waits for the other side as the kernel would.
 pub(super) fn open_patiently(call: &Call, file: &Pinned, flags: OFlags) -> Result<Done, Halt> {
     let waits = !flags.contains(OFlags::NONBLOCK);
-    let opened = retry(call, || match file.open(flags & !FINDING | OFlags::NONBLOCK) {
-        Err(error) if waits && matches!(error.raw_os_error(), Some(libc::ENXIO | libc::EAGAIN)) => Ok(None),
-        opened => opened.map(Some),
+    let opened = retry(call, || {
+        match file.open(flags & !FINDING | OFlags::NONBLOCK) {
+            Err(error)
+                if waits && matches!(error.raw_os_error(), Some(libc::ENXIO | libc::EAGAIN)) =>
+            {
+                Ok(None)
+            }
+            opened => opened.map(Some),
+        }
     })?;
     if file.kind() == FileType::Fifo && !flags.intersects(OFlags::RWMODE) {
         return await_writer(call, opened.into(), flags);
@@ -80,7 +86,9 @@ impl Job<'_> {
             return Err(errno(libc::ENXIO));
         }
         let path = format!("dev/pts/{}", rustix::fs::minor(terminal));
-        Pinned::at(&self.files.root, path.as_bytes())?.ok_or_else(|| errno(libc::ENXIO)).map(Some)
+        Pinned::at(&self.files.root, path.as_bytes())?
+            .ok_or_else(|| errno(libc::ENXIO))
+            .map(Some)
     }
 
     /// False for what is no pty. Another's pty is refused.
@@ -93,7 +101,9 @@ impl Job<'_> {
         self.slowly()?;
         let (keeper, device) = (self.gate.keeper, rustix::fs::makedev(major, number));
         if procfs::stat(keeper)?.terminal == device
-            || procfs::descendants(keeper).into_iter().any(|pid| procfs::holds_pty(pid, number))
+            || procfs::descendants(keeper)
+                .into_iter()
+                .any(|pid| procfs::holds_pty(pid, number))
         {
             return Ok(true);
         }
@@ -104,13 +114,25 @@ impl Job<'_> {
             "it is a terminal outside the run",
         );
         Err(Halt::Objects(
-            Objection::new(&place.path, Access::Write, false, Verdict { rule: "built in".into(), ..verdict })
-                .into(),
+            Objection::new(
+                &place.path,
+                Access::Write,
+                false,
+                Verdict {
+                    rule: "built in".into(),
+                    ..verdict
+                },
+            )
+            .into(),
         ))
     }
 
     pub(super) fn pty_peer(&self, master: i32, flags: OFlags) -> Result<Done, Halt> {
-        let wanted = OpenptFlags::from_bits_retain((flags | OFlags::NOCTTY | OFlags::CLOEXEC).bits());
-        Ok(Done::Opened(rustix::pty::ioctl_tiocgptpeer(self.call.descriptor(master)?, wanted)?, flags))
+        let wanted =
+            OpenptFlags::from_bits_retain((flags | OFlags::NOCTTY | OFlags::CLOEXEC).bits());
+        Ok(Done::Opened(
+            rustix::pty::ioctl_tiocgptpeer(self.call.descriptor(master)?, wanted)?,
+            flags,
+        ))
     }
 }

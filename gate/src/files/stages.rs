@@ -61,7 +61,9 @@ impl Draft {
             saver.commit(&earlier)?;
             saver.keep_by_copying(&earlier, gate.policy().undo.size)?;
         }
-        let folder = tree.pin(&paths::join(&aside, b".."))?.ok_or(io::ErrorKind::NotFound)?;
+        let folder = tree
+            .pin(&paths::join(&aside, b".."))?
+            .ok_or(io::ErrorKind::NotFound)?;
         replace(&folder, paths::name(&aside), 0o600, &self.content)?;
         saver.made(&aside, &folder, paths::name(&aside));
         Ok(())
@@ -79,17 +81,29 @@ impl Stage {
 
     fn awaits_writer(&self) -> bool {
         let (pid, started) = self.writer;
-        self.doubted.get().is_some_and(|since| since.elapsed() < GRACE) && procfs::is_same(pid, started)
+        self.doubted
+            .get()
+            .is_some_and(|since| since.elapsed() < GRACE)
+            && procfs::is_same(pid, started)
     }
 
     fn draft(&self, gate: &Gate, files: &Files) -> io::Result<Draft> {
         let policy = gate.policy();
         let place = files.place_of(self.file.again()?, None)?;
-        let role = policy.role(&place.path).filter(|_| !place.is_deleted).ok_or(io::ErrorKind::NotFound)?;
-        let new = content(&self.memory).inspect_err(|error| self.report(gate, &place.path, error))?;
+        let role = policy
+            .role(&place.path)
+            .filter(|_| !place.is_deleted)
+            .ok_or(io::ErrorKind::NotFound)?;
+        let new =
+            content(&self.memory).inspect_err(|error| self.report(gate, &place.path, error))?;
         let old = content(&self.file).unwrap_or_default();
         let objection = objection(gate, &policy, &place.path, role, &old, &new);
-        Ok(Draft { path: place.path, role, content: new, objection })
+        Ok(Draft {
+            path: place.path,
+            role,
+            content: new,
+            objection,
+        })
     }
 
     /// A full disk leaves the old content whole.
@@ -103,29 +117,45 @@ impl Stage {
         saver.revisit(path, Some(&now));
         saver.before_write(&now);
         let length = content.len() as u64;
-        let write = |mut file: std::fs::File| match fs::fallocate(&file, FallocateFlags::KEEP_SIZE, 0, length)
-        {
+        let write = |mut file: std::fs::File| match fs::fallocate(
+            &file,
+            FallocateFlags::KEEP_SIZE,
+            0,
+            length,
+        ) {
             Err(error @ (Errno::NOSPC | Errno::DQUOT)) => Err(error.into()),
             _ => file.write_all(content).and_then(|()| file.set_len(length)),
         };
-        let file = self.file.with_rights(0o200, || self.file.open(OFlags::WRONLY));
+        let file = self
+            .file
+            .with_rights(0o200, || self.file.open(OFlags::WRONLY));
         if file.is_ok() {
             saver.opened(&now, OFlags::WRONLY);
         }
         gate.files.iter().for_each(Files::rouse_watcher);
-        file.and_then(write).inspect_err(|error| self.report(gate, path, error))
+        file.and_then(write)
+            .inspect_err(|error| self.report(gate, path, error))
     }
 
     fn refuse(&self, gate: &Gate, verdict: &Verdict, remedy: String) {
-        gate.refuse(&Attempt::by(self.writer.0, verdict.clone()), verdict, remedy, None);
+        gate.refuse(
+            &Attempt::by(self.writer.0, verdict.clone()),
+            verdict,
+            remedy,
+            None,
+        );
     }
 
     /// The program took its writing for done, so it has to be told.
     fn report(&self, gate: &Gate, path: &[u8], error: &io::Error) {
-        let (subject, reason) =
-            (format!("changing {}", text::visible(path)), format!("it could not be written: {error}"));
-        let verdict =
-            Verdict { rule: "built in".into(), ..Verdict::new(Decision::Deny, Kind::File, subject, reason) };
+        let (subject, reason) = (
+            format!("changing {}", text::visible(path)),
+            format!("it could not be written: {error}"),
+        );
+        let verdict = Verdict {
+            rule: "built in".into(),
+            ..Verdict::new(Decision::Deny, Kind::File, subject, reason)
+        };
         self.refuse(gate, &verdict, "Write it again.".into());
     }
 
@@ -161,7 +191,9 @@ impl Files {
             return;
         }
         // A change that is under way must not hold up other calls. The next change comes here again.
-        let Ok(mut saver) = self.saver.try_lock() else { return };
+        let Ok(mut saver) = self.saver.try_lock() else {
+            return;
+        };
         stages.retain(|stage| {
             let is_due = !stage.is_asked_about() && stage.is_closed() && !stage.awaits_writer();
             !is_due || stage.settle(gate, self, &mut saver).unwrap_or(false)
@@ -170,7 +202,10 @@ impl Files {
 
     /// The run is over, so no answer can come.
     pub(super) fn settle_last_stages(&self, gate: &Gate, saver: &mut Saver) {
-        for stage in lock(&self.stages).drain(..).filter(|stage| stage.is_closed()) {
+        for stage in lock(&self.stages)
+            .drain(..)
+            .filter(|stage| stage.is_closed())
+        {
             let _ = stage.settle(gate, self, saver);
         }
     }
@@ -193,7 +228,12 @@ impl Job<'_> {
         fs::flock(&theirs, FlockOperation::NonBlockingLockShared)?;
         let writer = procfs::process_of(self.call.tid)?;
         let (file, writer) = (file.again()?, (writer.pid, writer.started));
-        stages.push(Arc::new(Stage { memory, file, writer, doubted: OnceLock::new() }));
+        stages.push(Arc::new(Stage {
+            memory,
+            file,
+            writer,
+            doubted: OnceLock::new(),
+        }));
         Ok(theirs.into())
     }
 
@@ -206,7 +246,11 @@ impl Job<'_> {
         self.slowly()?;
         let lineage = self.gate.holders(procfs::status(self.call.tid)?.process);
         let is_ours = |stage: &&Arc<Stage>| is_open(stage) && lineage.contains(&stage.writer);
-        let ours: Vec<_> = lock(&self.files.stages).iter().filter(is_ours).cloned().collect();
+        let ours: Vec<_> = lock(&self.files.stages)
+            .iter()
+            .filter(is_ours)
+            .cloned()
+            .collect();
         // The call itself is about another file, and goes on whatever the answer. If it dies, a later one settles the stage.
         for stage in ours {
             if self.ask_about(&stage).is_ok() || self.call.confirm().is_ok() {
@@ -220,7 +264,10 @@ impl Job<'_> {
     fn ask_about(&self, stage: &Stage) -> Result<(), Halt> {
         let judge = || -> Result<_, Halt> {
             let (saver, draft) = (self.begin_change()?, stage.draft(self.gate, self.files)?);
-            let judged = draft.objection.clone().map_or(Ok(()), |objection| self.require(objection));
+            let judged = draft
+                .objection
+                .clone()
+                .map_or(Ok(()), |objection| self.require(objection));
             Ok((saver, draft, judged))
         };
         let (mut saver, mut draft, mut judged) = judge()?;

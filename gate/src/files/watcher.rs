@@ -46,9 +46,12 @@ impl Files {
 }
 
 pub(crate) fn start(gate: &Arc<Gate>) -> io::Result<()> {
-    let Some(files) = &gate.files else { return Ok(()) };
+    let Some(files) = &gate.files else {
+        return Ok(());
+    };
     let gate = Arc::clone(gate);
-    let watcher = thread::Builder::new().spawn(move || gate.files.iter().for_each(Files::keep_watching))?;
+    let watcher =
+        thread::Builder::new().spawn(move || gate.files.iter().for_each(Files::keep_watching))?;
     files.watcher.get_or_init(|| watcher.thread().clone());
     Ok(())
 }

@@ -37,11 +37,19 @@ pub struct Full {
 impl Connections {
     pub fn open(self: &Arc<Self>, pid: Pid) -> Result<Slot, Full> {
         let state = lock(&self.state);
-        let timeout = if state.refused.is_some() { SHORT_CLOSE_TIMEOUT } else { CLOSE_TIMEOUT };
-        let waited = self.changed.wait_timeout_while(state, timeout, |state| state.open >= MAX_CONNECTIONS);
+        let timeout = if state.refused.is_some() {
+            SHORT_CLOSE_TIMEOUT
+        } else {
+            CLOSE_TIMEOUT
+        };
+        let waited = self
+            .changed
+            .wait_timeout_while(state, timeout, |state| state.open >= MAX_CONNECTIONS);
         let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);
         if state.open >= MAX_CONNECTIONS {
-            return Err(Full { is_repeated: state.refused.replace(pid) == Some(pid) });
+            return Err(Full {
+                is_repeated: state.refused.replace(pid) == Some(pid),
+            });
         }
         state.open += 1;
         self.changed.notify_all();
@@ -49,7 +57,10 @@ impl Connections {
     }
 
     pub fn wait_for_any(&self) {
-        drop(self.changed.wait_while(lock(&self.state), |state| state.open == 0));
+        drop(
+            self.changed
+                .wait_while(lock(&self.state), |state| state.open == 0),
+        );
     }
 }
 

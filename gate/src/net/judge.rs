@@ -44,35 +44,57 @@ pub struct Caller {
 
 impl Caller {
     pub fn new(gate: Arc<Gate>, process: Stat, slot: Slot) -> Self {
-        Self { gate, process, approved: Mutex::default(), _slot: slot }
+        Self {
+            gate,
+            process,
+            approved: Mutex::default(),
+            _slot: slot,
+        }
     }
 
     fn is_approved(&self, target: &Target) -> bool {
         let covers = |approved: &Target| {
-            approved == target || matches!((approved, target), (Target::Host(_), Target::Request { .. }))
+            approved == target
+                || matches!(
+                    (approved, target),
+                    (Target::Host(_), Target::Request { .. })
+                )
         };
         lock(&self.approved).iter().any(covers)
     }
 
     fn is_alive(&self) -> bool {
-        procfs::stat(self.process.pid).is_ok_and(|now| now.started == self.process.started && !now.is_zombie)
+        procfs::stat(self.process.pid)
+            .is_ok_and(|now| now.started == self.process.started && !now.is_zombie)
     }
 
     fn add(&self, passes: &mut Vec<HostPass>, pass: HostPass) {
-        passes.retain(|pass| pass.holder.is_none_or(|(pid, started)| procfs::is_same(pid, started)));
+        passes.retain(|pass| {
+            pass.holder
+                .is_none_or(|(pid, started)| procfs::is_same(pid, started))
+        });
         // A successor that lacks it only asks again.
         let _ = self.gate.notes.add(&Note::Host(pass.clone()));
         passes.push(pass);
     }
 
     /// What an earlier answer says.
-    fn recall(&self, to: &Endpoint, is_whole: bool, verdict: &Verdict) -> Option<Result<(), Refusal>> {
-        let (lineage, mut passes) = (self.gate.holders(self.process.pid), lock(&self.gate.net.passes));
+    fn recall(
+        &self,
+        to: &Endpoint,
+        is_whole: bool,
+        verdict: &Verdict,
+    ) -> Option<Result<(), Refusal>> {
+        let (lineage, mut passes) = (
+            self.gate.holders(self.process.pid),
+            lock(&self.gate.net.passes),
+        );
         let fits = |pass: &&HostPass| {
             let is_about = match &pass.subject {
                 // Git may go on to the same host's web port, for large files.
                 None if pass.is_of_command => {
-                    pass.to == *to || (pass.to.host == to.host && to.is_web() && to.host != LOCALHOST)
+                    pass.to == *to
+                        || (pass.to.host == to.host && to.is_web() && to.host != LOCALHOST)
                 }
                 // A yes to a name is none to the private address that it may lead to.
                 None => pass.to == *to && verdict.risk != warden_protocol::Risk::High,
@@ -87,7 +109,11 @@ impl Caller {
                     }
                 })
         };
-        if let Some(pass) = passes.iter().filter(fits).min_by_key(|pass| pass.refusal.is_some()) {
+        if let Some(pass) = passes
+            .iter()
+            .filter(fits)
+            .min_by_key(|pass| pass.refusal.is_some())
+        {
             return Some(pass.refusal.clone().map_or(Ok(()), Err));
         }
         self.spend(to, &lineage, &mut passes).then_some(Ok(()))
@@ -96,7 +122,9 @@ impl Caller {
     /// A yes to a command such as `git push` goes to the first host that it reaches for. Returns whether this is it.
     fn spend(&self, to: &Endpoint, lineage: &[(Pid, u64)], passes: &mut Vec<HostPass>) -> bool {
         let is_unspent = |holder: &(Pid, u64)| {
-            !passes.iter().any(|pass| pass.is_of_command && pass.holder == Some(*holder))
+            !passes
+                .iter()
+                .any(|pass| pass.is_of_command && pass.holder == Some(*holder))
         };
         let holder = self
             .gate
@@ -127,13 +155,17 @@ impl Caller {
             pid: Some(self.process.pid),
             ..Details::default()
         };
-        self.gate.link.record(Event::now(EventName::Network, status, details));
+        self.gate
+            .link
+            .record(Event::now(EventName::Network, status, details));
     }
 
     /// The key of the question whether this process may reach a host.
     fn key_of_host(&self, to: &Endpoint) -> String {
         let (verdict, _) = self.gate.policy().host(to, &self.gate.machine);
-        self.gate.question(&Attempt::by(self.process.pid, verdict.clone()), &verdict).key
+        self.gate
+            .question(&Attempt::by(self.process.pid, verdict.clone()), &verdict)
+            .key
     }
 
     /// `is_whole` says that the verdict is about the host as such.
@@ -169,7 +201,11 @@ impl Caller {
         }
         attempt.grants = Some(format!(
             "this {}, to this program and what it starts",
-            if is_whole { "host and port" } else { "and nothing else of the host" }
+            if is_whole {
+                "host and port"
+            } else {
+                "and nothing else of the host"
+            }
         ));
         let pass = HostPass {
             to: to.clone(),
@@ -183,10 +219,20 @@ impl Caller {
         let mut passes = lock(&self.gate.net.passes);
         match &answer {
             Ok(Answer::Once) => self.add(&mut passes, pass),
-            Ok(_) => self.add(&mut passes, HostPass { holder: None, ..pass }),
-            Err(refused) if refused.is_owners_no => {
-                self.add(&mut passes, HostPass { refusal: Some(refused.line.clone()), ..pass })
-            }
+            Ok(_) => self.add(
+                &mut passes,
+                HostPass {
+                    holder: None,
+                    ..pass
+                },
+            ),
+            Err(refused) if refused.is_owners_no => self.add(
+                &mut passes,
+                HostPass {
+                    refusal: Some(refused.line.clone()),
+                    ..pass
+                },
+            ),
             Err(_) => {}
         }
         answer.map(drop).map_err(|refused| refused.line)
@@ -194,7 +240,9 @@ impl Caller {
 
     /// Whether this is learn mode, and it lets through what the policy would not.
     fn learns(&self, verdict: &Verdict, need: impl FnOnce() -> Need) -> bool {
-        !verdict.is_allowed() && self.gate.link.failure().is_none() && self.gate.learns(verdict, None, need)
+        !verdict.is_allowed()
+            && self.gate.link.failure().is_none()
+            && self.gate.learns(verdict, None, need)
     }
 
     /// Whether a host is inspected only to learn its requests.
@@ -209,7 +257,12 @@ impl Caller {
 
     /// Each with whether its rule names the port.
     fn credentials<'a>(&'a self, to: &'a Endpoint) -> impl Iterator<Item = (&'a Credential, bool)> {
-        let bound = self.gate.net.credentials.iter().filter(|(host, _)| host.matches(to));
+        let bound = self
+            .gate
+            .net
+            .credentials
+            .iter()
+            .filter(|(host, _)| host.matches(to));
         bound.map(|(host, credential)| (credential, host.port.is_some()))
     }
 }
@@ -219,8 +272,15 @@ impl Judge for Caller {
         self.gate.follow_edits(crate::rules::GLANCE);
         let (verdict, passage) = self.gate.policy().host(to, &self.gate.machine);
         // A publisher may read one host's index before it uploads to another.
-        if verdict.is_allowed() && verdict.rule != REGISTRY && !self.gate.approved_for("host").is_empty() {
-            self.spend(to, &self.gate.holders(self.process.pid), &mut lock(&self.gate.net.passes));
+        if verdict.is_allowed()
+            && verdict.rule != REGISTRY
+            && !self.gate.approved_for("host").is_empty()
+        {
+            self.spend(
+                to,
+                &self.gate.holders(self.process.pid),
+                &mut lock(&self.gate.net.passes),
+            );
         }
         let passage = match &self.gate.learner {
             Some(learner) if self.learns(&verdict, || Need::Connect(to.clone())) => {
@@ -232,7 +292,11 @@ impl Judge for Caller {
             }
             _ => self.settle(to, verdict, true).map(|()| passage)?,
         };
-        Ok(if self.credentials(to).next().is_some() { Passage::Inspected } else { passage })
+        Ok(if self.credentials(to).next().is_some() {
+            Passage::Inspected
+        } else {
+            passage
+        })
     }
 
     fn opaque(&self, to: &Endpoint) -> Result<(), Refusal> {
@@ -241,7 +305,10 @@ impl Judge for Caller {
         if (!host.is_allowed() || passage != Passage::Opaque)
             && self.learns(&verdict, || Need::Opaque(to.clone()))
         {
-            self.gate.learner.iter().for_each(|learner| learner.splice(to));
+            self.gate
+                .learner
+                .iter()
+                .for_each(|learner| learner.splice(to));
             return Ok(());
         }
         match passage {
@@ -255,7 +322,11 @@ impl Judge for Caller {
         let verdict = self.gate.policy().address(to, address, &self.gate.machine);
         let need = || Need::Address(to.clone(), address);
         // A registry's address needs no rule, until a draft gives its host one.
-        if let Some(learner) = self.gate.learner.as_ref().filter(|_| verdict.is_allowed() && !to.is_address())
+        if let Some(learner) = self
+            .gate
+            .learner
+            .as_ref()
+            .filter(|_| verdict.is_allowed() && !to.is_address())
         {
             learner.note(need(), None);
         }
@@ -274,14 +345,24 @@ impl Judge for Caller {
         path: &str,
     ) -> Result<Vec<Credential>, Refusal> {
         self.gate.follow_edits(crate::rules::GLANCE);
-        let verdict = self.gate.policy().request(to, method, path, &self.gate.machine);
-        if !self.learns(&verdict, || Need::Request(to.clone(), method.into(), path.into())) {
+        let verdict = self
+            .gate
+            .policy()
+            .request(to, method, path, &self.gate.machine);
+        if !self.learns(&verdict, || {
+            Need::Request(to.clone(), method.into(), path.into())
+        }) {
             self.settle(to, verdict, false)?;
         }
         // A run must not get a secret sent in the clear by leaving out an `s`.
-        let is_safe =
-            |(_, has_port): &(_, bool)| is_secure || (*has_port && to.port != 443) || to.host == LOCALHOST;
-        Ok(self.credentials(to).filter(is_safe).map(|(credential, _)| credential.clone()).collect())
+        let is_safe = |(_, has_port): &(_, bool)| {
+            is_secure || (*has_port && to.port != 443) || to.host == LOCALHOST
+        };
+        Ok(self
+            .credentials(to)
+            .filter(is_safe)
+            .map(|(credential, _)| credential.clone())
+            .collect())
     }
 
     fn recheck(&self, to: &Endpoint, access: &Access) -> Result<(), Refusal> {
@@ -298,19 +379,32 @@ impl Judge for Caller {
                 (verdict, _) if verdict.decision == Decision::Deny => verdict,
                 (verdict, Passage::Opaque) => verdict,
                 (verdict, Passage::Web) if *protocol == Protocol::Web => verdict,
-                (verdict, _) => Verdict { subject: verdict.subject, ..policy.opaque(to) },
+                (verdict, _) => Verdict {
+                    subject: verdict.subject,
+                    ..policy.opaque(to)
+                },
             },
         };
-        if verdict.is_allowed() || (verdict.decision == Decision::Ask && self.is_approved(&verdict.target)) {
+        if verdict.is_allowed()
+            || (verdict.decision == Decision::Ask && self.is_approved(&verdict.target))
+        {
             return Ok(());
         }
         let remedy = match verdict.decision {
             Decision::Ask => "A new connection is judged afresh.".into(),
             _ => self.gate.remedy(&verdict),
         };
-        let reason = format!("the policy changed while it was open, and {}", verdict.reason);
+        let reason = format!(
+            "the policy changed while it was open, and {}",
+            verdict.reason
+        );
         let verdict = Verdict { reason, ..verdict };
-        Err(self.gate.refuse(&Attempt::by(self.process.pid, verdict.clone()), &verdict, remedy, None))
+        Err(self.gate.refuse(
+            &Attempt::by(self.process.pid, verdict.clone()),
+            &verdict,
+            remedy,
+            None,
+        ))
     }
 
     fn report(&self, to: &Endpoint, problem: &str) {
@@ -324,12 +418,17 @@ impl Judge for Caller {
             pid: Some(self.process.pid),
             ..Details::default()
         };
-        self.gate.link.record(Event::now(EventName::Network, Status::Failed, details));
+        self.gate
+            .link
+            .record(Event::now(EventName::Network, Status::Failed, details));
         self.gate.tell(self.process.pid, line);
     }
 
     fn may_probe(&self, to: &Endpoint) -> bool {
-        self.gate.learner.as_ref().is_some_and(|learner| self.is_guessing(to) && learner.may_probe(to))
+        self.gate
+            .learner
+            .as_ref()
+            .is_some_and(|learner| self.is_guessing(to) && learner.may_probe(to))
     }
 
     fn give_up_inspecting(&self, to: &Endpoint, has_failed: bool) {
@@ -342,7 +441,12 @@ impl Judge for Caller {
     fn refuse(&self, to: &Endpoint, reason: &str) -> Refusal {
         let verdict = Verdict {
             rule: "built in".into(),
-            ..Verdict::new(Decision::Deny, Kind::Network, format!("reaching {to}"), reason)
+            ..Verdict::new(
+                Decision::Deny,
+                Kind::Network,
+                format!("reaching {to}"),
+                reason,
+            )
         };
         self.gate.refuse(
             &Attempt::by(self.process.pid, verdict.clone()),

@@ -37,7 +37,9 @@ impl Limit {
     fn remedy(self) -> &'static str {
         match self {
             Self::Connections | Self::Visitors => "Close some of them, and try again.",
-            Self::Names => "The names that it has looked up still work. Start a new run for others.",
+            Self::Names => {
+                "The names that it has looked up still work. Start a new run for others."
+            }
         }
     }
 }
@@ -47,8 +49,16 @@ impl Gate {
     pub(super) fn refuse_over_limit(&self, limit: Limit, subject: String, pid: Option<Pid>) {
         if let Some(pid) = pid {
             let verdict = Verdict::new(Decision::Deny, Kind::Network, subject, limit.reason());
-            let verdict = Verdict { rule: RULE.into(), ..verdict };
-            self.refuse(&Attempt::by(pid, verdict.clone()), &verdict, limit.remedy().into(), None);
+            let verdict = Verdict {
+                rule: RULE.into(),
+                ..verdict
+            };
+            self.refuse(
+                &Attempt::by(pid, verdict.clone()),
+                &verdict,
+                limit.remedy().into(),
+                None,
+            );
             return;
         }
         let details = Details {
@@ -58,6 +68,7 @@ impl Gate {
             remedy: Some(limit.remedy().into()),
             ..Details::default()
         };
-        self.link.record(Event::now(EventName::Network, Status::Denied, details));
+        self.link
+            .record(Event::now(EventName::Network, Status::Denied, details));
     }
 }

@@ -74,7 +74,11 @@ fn plain(address: SocketAddr) -> SocketAddr {
 }
 
 fn loopback(is_v6: bool) -> IpAddr {
-    if is_v6 { Ipv6Addr::LOCALHOST.into() } else { Ipv4Addr::LOCALHOST.into() }
+    if is_v6 {
+        Ipv6Addr::LOCALHOST.into()
+    } else {
+        Ipv4Addr::LOCALHOST.into()
+    }
 }
 
 fn local_address(socket: impl AsFd) -> io::Result<SocketAddr> {
@@ -83,8 +87,10 @@ fn local_address(socket: impl AsFd) -> io::Result<SocketAddr> {
 
 /// The address in a `sockaddr_in` or `sockaddr_in6`.
 fn parse(raw: &[u8]) -> Option<SocketAddr> {
-    let (family, port) =
-        (u16::from_ne_bytes(*raw.first_chunk()?), u16::from_be_bytes(*raw.get(2..)?.first_chunk()?));
+    let (family, port) = (
+        u16::from_ne_bytes(*raw.first_chunk()?),
+        u16::from_be_bytes(*raw.get(2..)?.first_chunk()?),
+    );
     match i32::from(family) {
         libc::AF_INET => Some((*raw.get(4..16)?.first_chunk::<4>()?, port).into()),
         libc::AF_INET6 => Some((*raw.get(8..)?.first_chunk::<16>()?, port).into()),
@@ -95,13 +101,22 @@ fn parse(raw: &[u8]) -> Option<SocketAddr> {
 fn unparse(address: SocketAddr) -> Vec<u8> {
     let (family, rest) = match address.ip() {
         IpAddr::V4(ip) => (libc::AF_INET, [&ip.octets()[..], &[0; 8]].concat()),
-        IpAddr::V6(ip) => (libc::AF_INET6, [&[0; 4][..], &ip.octets(), &[0; 4]].concat()),
+        IpAddr::V6(ip) => (
+            libc::AF_INET6,
+            [&[0; 4][..], &ip.octets(), &[0; 4]].concat(),
+        ),
     };
-    [&(family as u16).to_ne_bytes()[..], &address.port().to_be_bytes(), &rest].concat()
+    [
+        &(family as u16).to_ne_bytes()[..],
+        &address.port().to_be_bytes(),
+        &rest,
+    ]
+    .concat()
 }
 
 fn is_tcp(socket: BorrowedFd<'_>) -> io::Result<bool> {
-    let is_internet = [AddressFamily::INET, AddressFamily::INET6].contains(&sockopt::socket_domain(socket)?);
+    let is_internet =
+        [AddressFamily::INET, AddressFamily::INET6].contains(&sockopt::socket_domain(socket)?);
     Ok(is_internet
         && sockopt::socket_protocol(socket)? == Some(rustix::net::ipproto::TCP)
         && sockopt::socket_type(socket)? == SocketType::STREAM)
@@ -109,11 +124,19 @@ fn is_tcp(socket: BorrowedFd<'_>) -> io::Result<bool> {
 
 impl Net {
     pub fn new(namespace: Option<Namespace>, notes: &[Note], credentials: &[Credential]) -> Self {
-        let bound =
-            |credential: &Credential| Some((HostPattern::parse(&credential.host).ok()?, credential.clone()));
-        let passes = notes
-            .iter()
-            .filter_map(|note| if let Note::Host(pass) = note { Some(pass.clone()) } else { None });
+        let bound = |credential: &Credential| {
+            Some((
+                HostPattern::parse(&credential.host).ok()?,
+                credential.clone(),
+            ))
+        };
+        let passes = notes.iter().filter_map(|note| {
+            if let Note::Host(pass) = note {
+                Some(pass.clone())
+            } else {
+                None
+            }
+        });
         let (started, intents, servers) = Default::default();
         Self {
             namespace,
@@ -150,15 +173,27 @@ impl Net {
 impl Gate {
     fn listen_for_run(self: &Arc<Self>, proxy: &Proxy, is_v6: bool) -> io::Result<u16> {
         let socket = self.net.stream(is_v6)?;
-        let anywhere: IpAddr =
-            if is_v6 { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() };
+        let anywhere: IpAddr = if is_v6 {
+            Ipv6Addr::UNSPECIFIED.into()
+        } else {
+            Ipv4Addr::UNSPECIFIED.into()
+        };
         rustix::net::bind(
             &socket,
-            &SocketAddr::new(if self.net.is_apart() { anywhere } else { loopback(is_v6) }, 0),
+            &SocketAddr::new(
+                if self.net.is_apart() {
+                    anywhere
+                } else {
+                    loopback(is_v6)
+                },
+                0,
+            ),
         )?;
         rustix::net::listen(&socket, BACKLOG)?;
         let (port, gate) = (local_address(&socket)?.port(), Arc::clone(self));
-        proxy.accept(TcpListener::from(socket), move |peer| lock(&gate.net.intents).remove(&plain(peer)))?;
+        proxy.accept(TcpListener::from(socket), move |peer| {
+            lock(&gate.net.intents).remove(&plain(peer))
+        })?;
         if let Some(namespace) = &self.net.namespace {
             let (resolver, gate) = (namespace.resolver(is_v6)?, Arc::clone(self));
             std::thread::Builder::new()
@@ -169,7 +204,9 @@ impl Gate {
 
     /// Closes the connections that the policy has stopped allowing.
     pub(crate) fn review_connections(&self) {
-        let Some(Some(started)) = self.net.started.get() else { return };
+        let Some(Some(started)) = self.net.started.get() else {
+            return;
+        };
         let policy = Arc::downgrade(&self.policy());
         let reviewed = std::mem::replace(&mut *lock(&self.net.reviewed), policy.clone());
         if !reviewed.ptr_eq(&policy) {
@@ -190,23 +227,34 @@ impl Gate {
         let start = || {
             let proxy = Proxy::start(&self.setup.network, &self.setup.context).ok()?;
             // A kernel may have no IPv6.
-            let ports =
-                [self.listen_for_run(&proxy, false).ok()?, self.listen_for_run(&proxy, true).unwrap_or(0)];
+            let ports = [
+                self.listen_for_run(&proxy, false).ok()?,
+                self.listen_for_run(&proxy, true).unwrap_or(0),
+            ];
             *lock(&self.net.reviewed) = Arc::downgrade(&self.policy());
             let gate = Arc::clone(self);
-            std::thread::Builder::new().spawn(move || gate.keep_reviewing_connections()).ok()?;
+            std::thread::Builder::new()
+                .spawn(move || gate.keep_reviewing_connections())
+                .ok()?;
             Some(Started { proxy, ports })
         };
-        self.net.started.get_or_init(start).as_ref().ok_or_else(|| errno(libc::ENETDOWN))
+        self.net
+            .started
+            .get_or_init(start)
+            .as_ref()
+            .ok_or_else(|| errno(libc::ENETDOWN))
     }
 
     /// Serves socket(2) for IPv4 and IPv6.
     pub(crate) fn make_socket(self: &Arc<Self>, call: Call) {
         let [family, kind, protocol] = [0, 1, 2].map(|index| call.args[index] as i32);
-        let is_tcp = kind & !FLAGS == libc::SOCK_STREAM && [0, libc::IPPROTO_TCP].contains(&protocol);
+        let is_tcp =
+            kind & !FLAGS == libc::SOCK_STREAM && [0, libc::IPPROTO_TCP].contains(&protocol);
         let made = match (&self.net.namespace, self.started()) {
             (_, Err(error)) => Err(error),
-            _ if [libc::SOCK_RAW, SOCK_PACKET].contains(&(kind & !FLAGS)) => Err(errno(libc::EPERM)),
+            _ if [libc::SOCK_RAW, SOCK_PACKET].contains(&(kind & !FLAGS)) => {
+                Err(errno(libc::EPERM))
+            }
             // Programs fall back to TCP.
             _ if protocol == libc::IPPROTO_MPTCP => Err(errno(libc::EPROTONOSUPPORT)),
             (Some(namespace), _) => namespace.socket(family, kind, protocol),
@@ -223,11 +271,16 @@ impl Gate {
         let (address, port) = (wanted.ip(), wanted.port());
         match lock(&self.net.names).behind(address) {
             _ if wanted == PROXY => Destination::Proxy,
-            Some(host) => {
-                Destination::Host { to: Endpoint { host, port }, address: None, aliases: Vec::new() }
-            }
+            Some(host) => Destination::Host {
+                to: Endpoint { host, port },
+                address: None,
+                aliases: Vec::new(),
+            },
             None => Destination::Host {
-                to: Endpoint { host: name_of(address), port },
+                to: Endpoint {
+                    host: name_of(address),
+                    port,
+                },
                 address: Some(address),
                 aliases: names::aliases(wanted, &self.policy(), &self.machine),
             },
@@ -248,8 +301,10 @@ impl Gate {
             (false, true) => Ipv4Addr::LOCALHOST.to_ipv6_mapped().into(),
             (false, false) => loopback(is_v6),
         };
-        let (proxy, intent) =
-            ((address, self.started()?.ports[usize::from(is_v6)]).into(), self.destination_of(wanted));
+        let (proxy, intent) = (
+            (address, self.started()?.ports[usize::from(is_v6)]).into(),
+            self.destination_of(wanted),
+        );
         let slot = match self.net.connections.open(process.pid) {
             Ok(slot) => slot,
             Err(full) => {
@@ -266,10 +321,17 @@ impl Gate {
         // Held, so that the proxy cannot look for the connection before it is there.
         let mut intents = lock(&self.net.intents);
         let result = connect_copy(call, socket, &unparse(proxy), false);
-        if result.as_ref().err().is_none_or(|error| error.raw_os_error() == Some(libc::EINPROGRESS)) {
+        if result
+            .as_ref()
+            .err()
+            .is_none_or(|error| error.raw_os_error() == Some(libc::EINPROGRESS))
+        {
             intents.insert(
                 plain(local_address(socket)?),
-                (intent, Arc::new(Caller::new(Arc::clone(self), process, slot))),
+                (
+                    intent,
+                    Arc::new(Caller::new(Arc::clone(self), process, slot)),
+                ),
             );
         }
         drop(intents);

@@ -28,7 +28,12 @@ fn lines_of(file: &str) -> Vec<Vec<String>> {
     let text = std::fs::read_to_string(file).unwrap_or_default();
     text.lines()
         .map(|line| {
-            line.split('#').next().unwrap_or_default().split_whitespace().map(str::to_lowercase).collect()
+            line.split('#')
+                .next()
+                .unwrap_or_default()
+                .split_whitespace()
+                .map(str::to_lowercase)
+                .collect()
         })
         .collect()
 }
@@ -43,15 +48,24 @@ pub fn aliases(wanted: SocketAddr, policy: &Policy, facts: &dyn Facts) -> Vec<St
     let lines = lines_of("/etc/hosts")
         .into_iter()
         .filter(|words| words.first().and_then(|word| word.parse().ok()) == Some(address));
-    let names = lines.flat_map(|words| words.into_iter().skip(1)).filter_map(|name| canonical(&name));
+    let names = lines
+        .flat_map(|words| words.into_iter().skip(1))
+        .filter_map(|name| canonical(&name));
     let stands_alone = address.is_loopback() || policy.names_host(&address.to_string());
-    let mut names: Vec<_> =
-        names.filter(|name| name != LOCALHOST && (!stands_alone || policy.names_host(name))).collect();
+    let mut names: Vec<_> = names
+        .filter(|name| name != LOCALHOST && (!stands_alone || policy.names_host(name)))
+        .collect();
     names.sort_by_cached_key(|name| {
         if !policy.names_host(name) {
             return 3;
         }
-        let (verdict, _) = policy.host(&Endpoint { host: name.clone(), port: wanted.port() }, facts);
+        let (verdict, _) = policy.host(
+            &Endpoint {
+                host: name.clone(),
+                port: wanted.port(),
+            },
+            facts,
+        );
         match verdict.decision {
             Decision::Deny => 0,
             Decision::Allow => 1,
@@ -63,9 +77,11 @@ pub fn aliases(wanted: SocketAddr, policy: &Policy, facts: &dyn Facts) -> Vec<St
 
 /// Whether a resolver has only added a search domain to the name that was meant, and will try that next.
 fn is_guess(name: &str, policy: &Policy) -> bool {
-    let lines = lines_of("/etc/resolv.conf")
-        .into_iter()
-        .filter(|words| words.first().is_some_and(|word| word == "search" || word == "domain"));
+    let lines = lines_of("/etc/resolv.conf").into_iter().filter(|words| {
+        words
+            .first()
+            .is_some_and(|word| word == "search" || word == "domain")
+    });
     let mut meant = lines
         .flat_map(|words| words.into_iter().skip(1))
         .filter_map(|domain| name.strip_suffix(&format!(".{}", domain.trim_end_matches('.'))));
@@ -85,7 +101,10 @@ impl Names {
 
     fn add(&mut self, name: &str) -> u32 {
         self.list.push(name.into());
-        *self.places.entry(name.into()).or_insert(self.list.len() as u32 - 1)
+        *self
+            .places
+            .entry(name.into())
+            .or_insert(self.list.len() as u32 - 1)
     }
 
     pub fn behind(&self, address: IpAddr) -> Option<String> {
@@ -117,8 +136,15 @@ impl Gate {
                 }
                 return None;
             }
-            None => self.notes.add(&Note::Name(name.clone())).map(|()| names.add(&name)).ok()?,
+            None => self
+                .notes
+                .add(&Note::Name(name.clone()))
+                .map(|()| names.add(&name))
+                .ok()?,
         };
-        Some((Ipv4Addr::from_bits(FIRST_V4 + place), Ipv6Addr::from_bits(FIRST_V6 + u128::from(place))))
+        Some((
+            Ipv4Addr::from_bits(FIRST_V4 + place),
+            Ipv6Addr::from_bits(FIRST_V6 + u128::from(place)),
+        ))
     }
 }

@@ -27,7 +27,11 @@ enum Order {
 pub struct Namespace(Mutex<Channel>);
 
 fn resolver(address: IpAddr) -> io::Result<OwnedFd> {
-    let family = if address.is_ipv6() { AddressFamily::INET6 } else { AddressFamily::INET };
+    let family = if address.is_ipv6() {
+        AddressFamily::INET6
+    } else {
+        AddressFamily::INET
+    };
     let socket = rustix::net::socket_with(family, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?;
     if address.is_ipv6() {
         sockopt::set_ipv6_v6only(&socket, true)?;
@@ -44,8 +48,11 @@ fn serve(mut channel: Channel) -> io::Result<()> {
     let is_root = rustix::process::geteuid().is_root();
     netns::enter()?;
     // Port 53 needs the privilege that is given up next.
-    let mut resolvers =
-        [resolver(Ipv4Addr::UNSPECIFIED.into()), resolver(Ipv6Addr::UNSPECIFIED.into())].map(Result::ok);
+    let mut resolvers = [
+        resolver(Ipv4Addr::UNSPECIFIED.into()),
+        resolver(Ipv6Addr::UNSPECIFIED.into()),
+    ]
+    .map(Result::ok);
     if is_root {
         let _ = creds::become_user(NOBODY, NOBODY, &[]);
     }
@@ -56,12 +63,16 @@ fn serve(mut channel: Channel) -> io::Result<()> {
         let made = match channel.receive()? {
             Order::Socket(family, kind, protocol) => {
                 let protocol = std::num::NonZeroU32::new(protocol).map(Protocol::from_raw);
-                rustix::net::socket(AddressFamily::from_raw(family), SocketType::from_raw(kind), protocol)
-                    .map_err(Into::into)
+                rustix::net::socket(
+                    AddressFamily::from_raw(family),
+                    SocketType::from_raw(kind),
+                    protocol,
+                )
+                .map_err(Into::into)
             }
-            Order::Resolver(is_v6) => {
-                resolvers[usize::from(is_v6)].take().ok_or_else(|| errno(libc::EAFNOSUPPORT))
-            }
+            Order::Resolver(is_v6) => resolvers[usize::from(is_v6)]
+                .take()
+                .ok_or_else(|| errno(libc::EAFNOSUPPORT)),
             Order::Diagnostics => diag::open(),
         };
         match made {

@@ -45,7 +45,8 @@ impl Drop for Forward {
 fn serves(server: SocketAddr, wanted: SocketAddr) -> bool {
     let server = plain(server);
     let is_any = server.ip().is_unspecified() && (server.is_ipv6() || wanted.is_ipv4());
-    server.port() == wanted.port() && (is_any || server.ip() == wanted.ip() || wanted.ip().is_unspecified())
+    server.port() == wanted.port()
+        && (is_any || server.ip() == wanted.ip() || wanted.ip().is_unspecified())
 }
 
 impl Gate {
@@ -54,11 +55,20 @@ impl Gate {
         let Some(namespace) = &self.net.namespace else {
             let processes = procfs::descendants(self.keeper);
             let mut servers = diag::tcp_servers(diag::open()?)?;
-            servers.retain(|(_, inode)| processes.iter().any(|pid| procfs::holds_socket(*pid, *inode)));
+            servers.retain(|(_, inode)| {
+                processes
+                    .iter()
+                    .any(|pid| procfs::holds_socket(*pid, *inode))
+            });
             return Ok(servers);
         };
-        let proxy =
-            self.net.started.get().and_then(Option::as_ref).map(|started| started.ports).unwrap_or_default();
+        let proxy = self
+            .net
+            .started
+            .get()
+            .and_then(Option::as_ref)
+            .map(|started| started.ports)
+            .unwrap_or_default();
         let mut servers = diag::tcp_servers(namespace.diagnostics()?)?;
         servers.retain(|(address, _)| address.port() != proxy[usize::from(address.is_ipv6())]);
         Ok(servers)
@@ -94,7 +104,9 @@ impl Gate {
 
     fn drop_closed(&self, servers: &mut Servers) {
         let open = self.own_servers().unwrap_or_default();
-        servers.forwarded.retain(|_, forward| open.iter().any(|(server, _)| *server == forward.server));
+        servers
+            .forwarded
+            .retain(|_, forward| open.iter().any(|(server, _)| *server == forward.server));
     }
 
     fn patrol(&self) {
@@ -115,15 +127,30 @@ impl Gate {
         server: SocketAddr,
         outside: SocketAddr,
     ) -> io::Result<()> {
-        if servers.forwarded.get(&outside).is_none_or(|forward| forward.server != server) {
+        if servers
+            .forwarded
+            .get(&outside)
+            .is_none_or(|forward| forward.server != server)
+        {
             servers.forwarded.remove(&outside);
             let (listener, gate) = (TcpListener::bind(outside)?, Arc::clone(self));
             let make = move || gate.net.stream(outside.is_ipv6());
             let gate = Arc::clone(self);
-            let on_full =
-                move || gate.refuse_over_limit(Limit::Visitors, format!("a connection to {outside}"), None);
-            let task = self.started()?.proxy.forward(listener.try_clone()?, outside, make, on_full)?;
-            servers.forwarded.insert(outside, Forward { server, listener, task });
+            let on_full = move || {
+                gate.refuse_over_limit(Limit::Visitors, format!("a connection to {outside}"), None)
+            };
+            let task =
+                self.started()?
+                    .proxy
+                    .forward(listener.try_clone()?, outside, make, on_full)?;
+            servers.forwarded.insert(
+                outside,
+                Forward {
+                    server,
+                    listener,
+                    task,
+                },
+            );
         }
         Ok(())
     }
@@ -136,8 +163,12 @@ impl Gate {
         if !self.net.is_apart() {
             // Others on the network could otherwise connect, and be sent anything.
             let is_local = local_address(socket)?.ip().to_canonical().is_loopback();
-            return if is_local { Ok(()) } else { warden_sys::socket::bind_to_loopback(socket) }
-                .and_then(|()| listen());
+            return if is_local {
+                Ok(())
+            } else {
+                warden_sys::socket::bind_to_loopback(socket)
+            }
+            .and_then(|()| listen());
         }
         let mut servers = lock(&self.net.servers);
         listen()?;
@@ -156,11 +187,15 @@ impl Gate {
             .collect();
         if !servers.is_patrolled {
             let gate = Arc::clone(self);
-            servers.is_patrolled = std::thread::Builder::new().spawn(move || gate.patrol()).is_ok();
+            servers.is_patrolled = std::thread::Builder::new()
+                .spawn(move || gate.patrol())
+                .is_ok();
         }
         match results.into_iter().next() {
             // As unguarded, so that a dev server moves on to the next port.
-            Some(Err(error)) if server.port() < EPHEMERAL && error.kind() == io::ErrorKind::AddrInUse => {
+            Some(Err(error))
+                if server.port() < EPHEMERAL && error.kind() == io::ErrorKind::AddrInUse =>
+            {
                 let _ = rustix::net::shutdown(socket, rustix::net::Shutdown::Both);
                 Err(error)
             }

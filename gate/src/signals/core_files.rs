@@ -18,7 +18,8 @@ const DUMPING: [i32; 10] = [
     libc::SIGSYS,
 ];
 
-pub const REASON: &str = "the kernel would write it by itself, and in this run only warden can make files";
+pub const REASON: &str =
+    "the kernel would write it by itself, and in this run only warden can make files";
 pub const REMEDY: &str = "Run the program in a debugger, or with `warden run --files kernel`.";
 
 fn go_to_files() -> bool {
@@ -33,7 +34,11 @@ pub fn is_expected(pid: Pid) -> bool {
 
 /// Whether this `setrlimit` or `prlimit` of the limit on core files asks for one.
 pub fn is_requested(call: &Call) -> bool {
-    let limit = call.args[if call.number == libc::SYS_prlimit64 { 2 } else { 1 }];
+    let limit = call.args[if call.number == libc::SYS_prlimit64 {
+        2
+    } else {
+        1
+    }];
     call.read(limit, 8).is_ok_and(|size| size != [0; 8]) && go_to_files()
 }
 

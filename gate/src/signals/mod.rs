@@ -30,8 +30,12 @@ const REMEMBERED_VFORKS: usize = 16;
 /// Whether this `rt_sigaction` installs a handler that could turn a trapped call into `EINTR`.
 pub fn installs_interrupting_handler(call: &Call) -> bool {
     // `struct sigaction` begins with the handler and the flags.
-    let Ok(action) = call.read(call.args[1], 16) else { return false };
-    let [handler, flags] = action.as_chunks().0 else { return false };
+    let Ok(action) = call.read(call.args[1], 16) else {
+        return false;
+    };
+    let [handler, flags] = action.as_chunks().0 else {
+        return false;
+    };
     let has_flag = |flag: i32| u64::from_ne_bytes(*flags) & flag as u64 != 0;
     let is_function = ![libc::SIG_DFL, libc::SIG_IGN].contains(&usize::from_ne_bytes(*handler));
     // Every Rust program has one of these, to report a stack overflow, and so do the sanitizers.
@@ -74,7 +78,13 @@ pub struct Follower {
 
 impl Follower {
     pub fn new(filter: Vec<Rule>, waits: Arc<Waits>) -> Self {
-        Self { filter, waits, threads: HashMap::new(), vforked: VecDeque::new(), may_have_children: false }
+        Self {
+            filter,
+            waits,
+            threads: HashMap::new(),
+            vforked: VecDeque::new(),
+            may_have_children: false,
+        }
     }
 
     /// A child is attached from its birth, but known only from its first stop, which may come after its parent's end.
@@ -94,7 +104,10 @@ impl Follower {
         let mut tried = HashSet::new();
         // A thread that is not yet attached may start another meanwhile.
         loop {
-            let new: Vec<Pid> = procfs::threads(tid).into_iter().filter(|tid| tried.insert(*tid)).collect();
+            let new: Vec<Pid> = procfs::threads(tid)
+                .into_iter()
+                .filter(|tid| tried.insert(*tid))
+                .collect();
             if new.is_empty() {
                 return;
             }
@@ -108,7 +121,8 @@ impl Follower {
 
     /// For a gate's successor, which cannot know the flags of the handlers that are there.
     pub fn follow_all_with_handlers(&mut self, keeper: Pid) {
-        let has_handler = |status: procfs::Status| status.caught & !procfs::signal_mask(&FAULTS) != 0;
+        let has_handler =
+            |status: procfs::Status| status.caught & !procfs::signal_mask(&FAULTS) != 0;
         for pid in procfs::descendants(keeper) {
             if procfs::status(pid).is_ok_and(has_handler) {
                 self.follow_process(pid);
@@ -177,11 +191,17 @@ impl Follower {
     /// Handles a stop, and lets the thread go on. The kernel attaches new threads and children by itself.
     pub fn handle(&mut self, tid: Pid, change: Change) {
         let thread = self.threads.entry(tid).or_insert_with(|| Thread {
-            exec_guard: if self.vforked.contains(&tid) { ExecGuard::Wanted } else { ExecGuard::Off },
+            exec_guard: if self.vforked.contains(&tid) {
+                ExecGuard::Wanted
+            } else {
+                ExecGuard::Off
+            },
             ..Thread::default()
         });
         // Each of these fails only if the thread has been killed, and then its end is reported next.
-        if thread.exec_guard == ExecGuard::Wanted && trace::set_following(tid, OnGateExit::Kill).is_ok() {
+        if thread.exec_guard == ExecGuard::Wanted
+            && trace::set_following(tid, OnGateExit::Kill).is_ok()
+        {
             thread.exec_guard = ExecGuard::On;
         }
         if let Some(frame) = thread.frame.take() {
@@ -194,7 +214,12 @@ impl Follower {
             thread.frame = restart_trapped_call(tid, signal, &self.filter, &self.waits);
         }
 
-        if thread.is_leaving && !thread.resumption.as_ref().is_some_and(Resumption::has_changed_arguments) {
+        if thread.is_leaving
+            && !thread
+                .resumption
+                .as_ref()
+                .is_some_and(Resumption::has_changed_arguments)
+        {
             if trace::release(tid, signal).is_ok() {
                 self.forget(tid);
             }
@@ -209,7 +234,12 @@ impl Follower {
 }
 
 /// If this signal has broken off a call that was waiting for the gate, has that call made again.
-fn restart_trapped_call(tid: Pid, signal: i32, filter: &[Rule], waits: &Waits) -> Option<SignalFrame> {
+fn restart_trapped_call(
+    tid: Pid,
+    signal: i32,
+    filter: &[Rule],
+    waits: &Waits,
+) -> Option<SignalFrame> {
     let registers = Registers::of(tid).ok()?;
     let call = registers.interrupted_call()?;
     if filter::decide(filter, call.number, &call.args) != Action::Notify

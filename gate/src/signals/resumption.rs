@@ -43,7 +43,9 @@ struct Deadline {
 
 fn read_duration(tid: Pid, address: u64) -> Option<Duration> {
     let timespec = process::read_memory(tid, address, 16).ok()?;
-    let [seconds, nanoseconds] = timespec.as_chunks().0 else { return None };
+    let [seconds, nanoseconds] = timespec.as_chunks().0 else {
+        return None;
+    };
     Duration::from_secs(u64::from_ne_bytes(*seconds))
         .checked_add(Duration::from_nanos(u64::from_ne_bytes(*nanoseconds)))
 }
@@ -51,7 +53,11 @@ fn read_duration(tid: Pid, address: u64) -> Option<Duration> {
 #[allow(non_upper_case_globals, reason = "the libc crate's names for calls")]
 fn deadline(tid: Pid, Syscall { number, args }: Syscall) -> Option<Deadline> {
     use libc::*;
-    let milliseconds = || u64::try_from(args[3] as i32).ok().map(Duration::from_millis);
+    let milliseconds = || {
+        u64::try_from(args[3] as i32)
+            .ok()
+            .map(Duration::from_millis)
+    };
     let (limit, result) = match number {
         #[cfg(target_arch = "x86_64")]
         SYS_epoll_wait => (milliseconds(), 0),
@@ -68,7 +74,10 @@ fn deadline(tid: Pid, Syscall { number, args }: Syscall) -> Option<Deadline> {
         }
         _ => return None,
     };
-    Some(Deadline { at: Instant::now().checked_add(limit?)?, result: result.into() })
+    Some(Deadline {
+        at: Instant::now().checked_add(limit?)?,
+        result: result.into(),
+    })
 }
 
 fn descriptor(tid: Pid, fd: u64) -> Option<OwnedFd> {
@@ -90,14 +99,17 @@ fn was_cut_short(tid: Pid, call: &Syscall, result: i64) -> bool {
     }
     match call.number {
         libc::SYS_write | libc::SYS_sendto => true,
-        libc::SYS_recvfrom if call.args[3] as i32 == libc::MSG_WAITALL => descriptor(tid, call.args[0])
-            .is_some_and(|socket| sockopt::socket_type(socket) == Ok(SocketType::STREAM)),
+        libc::SYS_recvfrom if call.args[3] as i32 == libc::MSG_WAITALL => {
+            descriptor(tid, call.args[0])
+                .is_some_and(|socket| sockopt::socket_type(socket) == Ok(SocketType::STREAM))
+        }
         _ => false,
     }
 }
 
 fn is_ignored(tid: Pid, signal: i32) -> bool {
-    !RAISED_BY_WRITING.contains(&signal) && procfs::status(tid).is_ok_and(|status| status.ignores(signal))
+    !RAISED_BY_WRITING.contains(&signal)
+        && procfs::status(tid).is_ok_and(|status| status.ignores(signal))
 }
 
 impl Resumption {
@@ -114,7 +126,9 @@ impl Resumption {
     fn begin(tid: Pid, signal: Option<i32>, earlier: Option<Self>) -> Option<Self> {
         let mut registers = Registers::of(tid).ok()?;
         let (call, result) = (registers.current_call()?, registers.result());
-        if !was_cut_short(tid, &call, result) || signal.is_some_and(|signal| !is_ignored(tid, signal)) {
+        if !was_cut_short(tid, &call, result)
+            || signal.is_some_and(|signal| !is_ignored(tid, signal))
+        {
             return None;
         }
         let deadline = match earlier {
@@ -129,7 +143,12 @@ impl Resumption {
         }
         registers.set_result(-i64::from(ERESTARTNOINTR));
         registers.store().ok()?;
-        Some(Self { call, result, deadline, stage: Stage::Restarting })
+        Some(Self {
+            call,
+            result,
+            deadline,
+            stage: Stage::Restarting,
+        })
     }
 
     /// A signal that counts has come as well, so the call ends as it had.
@@ -150,14 +169,20 @@ impl Resumption {
         let mut registers = Registers::of(tid).ok()?;
         registers.set_args(args);
         registers.store().ok()?;
-        Some(Self { stage: Stage::InCall, ..self })
+        Some(Self {
+            stage: Stage::InCall,
+            ..self
+        })
     }
 
     /// Counts them in again.
     fn leave(self, tid: Pid) -> Option<Self> {
         let mut registers = Registers::of(tid).ok()?;
         if self.bytes_moved() == 0 {
-            return (registers.result() == EINTR).then_some(Self { stage: Stage::Interrupted, ..self });
+            return (registers.result() == EINTR).then_some(Self {
+                stage: Stage::Interrupted,
+                ..self
+            });
         }
         registers.set_result(self.result + registers.result().max(0));
         registers.set_args(self.call.args);
@@ -187,7 +212,9 @@ pub fn advance(tid: Pid, change: Change, current: Option<Resumption>) -> Option<
         }
         (Stage::Restarting, _) => Some(current),
         (Stage::InCall, _) => current.leave(tid),
-        (Stage::Interrupted, Change::Stopped(signal)) => Resumption::begin(tid, Some(signal), Some(current)),
+        (Stage::Interrupted, Change::Stopped(signal)) => {
+            Resumption::begin(tid, Some(signal), Some(current))
+        }
         (Stage::Interrupted, _) => None,
     }
 }

@@ -30,7 +30,9 @@ pub struct Waits(Mutex<HashMap<Pid, Wait>>);
 
 /// The inode number of a socket on which `connect` can block.
 fn blocking_socket(socket: impl AsFd) -> Option<u64> {
-    let blocks = !rustix::fs::fcntl_getfl(&socket).ok()?.contains(OFlags::NONBLOCK)
+    let blocks = !rustix::fs::fcntl_getfl(&socket)
+        .ok()?
+        .contains(OFlags::NONBLOCK)
         && sockopt::socket_type(&socket).ok()? != SocketType::DGRAM;
     blocks.then_some(rustix::fs::fstat(socket).ok()?.st_ino)
 }
@@ -51,7 +53,10 @@ impl Waits {
 
     /// Ends a call for which the gate may have waited.
     pub fn finish(&self, call: Call, result: io::Result<i64>) {
-        if result.as_ref().is_err_and(|error| error.raw_os_error() == Some(ERESTARTSYS)) {
+        if result
+            .as_ref()
+            .is_err_and(|error| error.raw_os_error() == Some(ERESTARTSYS))
+        {
             self.add(call.tid, Wait::Interrupted);
         }
         call.finish(result);
@@ -59,7 +64,11 @@ impl Waits {
 
     /// Lets the kernel make a `connect`.
     pub fn let_connect(&self, call: Call) {
-        if let Some(inode) = call.descriptor(call.args[0] as i32).ok().and_then(blocking_socket) {
+        if let Some(inode) = call
+            .descriptor(call.args[0] as i32)
+            .ok()
+            .and_then(blocking_socket)
+        {
             self.add(call.tid, Wait::Connecting(inode));
         }
         call.proceed();
@@ -67,8 +76,12 @@ impl Waits {
 
     /// Whether the call that this signal has broken off had got past the gate, and was waiting for a peer.
     pub(super) fn was_blocked(&self, tid: Pid, call: &Syscall, signal: i32) -> bool {
-        let Some(wait) = lock(&self.0).get(&tid).copied() else { return false };
-        let Ok(status) = procfs::status(tid) else { return false };
+        let Some(wait) = lock(&self.0).get(&tid).copied() else {
+            return false;
+        };
+        let Ok(status) = procfs::status(tid) else {
+            return false;
+        };
         // With no handler the call is made again anyway, and the next signal may have one.
         if status.catches(signal) {
             self.clear(tid);
@@ -77,7 +90,9 @@ impl Waits {
             Wait::Interrupted => true,
             Wait::Connecting(inode) => {
                 call.number == libc::SYS_connect
-                    && process::descriptor(status.process, call.args[0] as i32).ok().and_then(blocking_socket)
+                    && process::descriptor(status.process, call.args[0] as i32)
+                        .ok()
+                        .and_then(blocking_socket)
                         == Some(inode)
             }
         }

@@ -15,7 +15,9 @@ const FAMILY: u32 = 0xff00;
 const SUBVOLUME_FAMILIES: [u8; 2] = [0x94, 0xbc];
 /// The generic requests and ext4's, generations, XFS, FAT, NILFS, OCFS2, ZFS, Ceph, ReiserFS, SMB and F2FS.
 /// These change the flags or the layout of one file, which undo would not see.
-const FILE_FAMILIES: [u8; 11] = [b'f', b'v', b'X', b'r', b'n', b'o', 0x83, 0x97, 0xcd, 0xcf, 0xf5];
+const FILE_FAMILIES: [u8; 11] = [
+    b'f', b'v', b'X', b'r', b'n', b'o', 0x83, 0x97, 0xcd, 0xcf, 0xf5,
+];
 
 /// Each only reads, changes nothing that shows, or needs a descriptor that is open for writing.
 const HARMLESS: &[u32] = &[
@@ -69,7 +71,10 @@ pub fn opens_pty(request: u64) -> bool {
 
 pub(super) fn cases(is_brokered: bool, landlock: u32) -> Cases {
     // These type into a terminal.
-    let mut cases = vec![(Is(1, TIOCSTI as u32), Errno(EPERM)), (Is(1, TIOCLINUX as u32), Errno(EPERM))];
+    let mut cases = vec![
+        (Is(1, TIOCSTI as u32), Errno(EPERM)),
+        (Is(1, TIOCLINUX as u32), Errno(EPERM)),
+    ];
     if landlock < SCOPES_SIGNALS {
         // These name who gets a socket's signals, in memory, where it cannot be checked.
         cases.extend([FIOSETOWN, SIOCSPGRP].map(|request| (Is(1, request), Errno(EPERM))));

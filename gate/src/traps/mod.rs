@@ -84,7 +84,10 @@ static CLASSES: [Class; NUMBERS] = {
 };
 
 pub(crate) fn classify(number: c_long) -> Class {
-    CLASSES.get(number as usize).copied().unwrap_or(Class::Absent)
+    CLASSES
+        .get(number as usize)
+        .copied()
+        .unwrap_or(Class::Absent)
 }
 
 /// The first case that matches decides.
@@ -123,7 +126,9 @@ impl Filter {
             Class::SystemV | Class::Queue => always(Notify),
             Class::Open => self.open(number),
             Class::Change if self.is_brokered => always(Notify),
-            Class::Change if self.serves_lock_files && worktree::is_change(number) => always(Notify),
+            Class::Change if self.serves_lock_files && worktree::is_change(number) => {
+                always(Notify)
+            }
             Class::UnservedChange if self.is_brokered => always(Errno(ENOSYS)),
             Class::Change | Class::UnservedChange => always(Allow),
             Class::Socket => socket(number),
@@ -131,20 +136,35 @@ impl Filter {
             Class::Signal if self.landlock < SCOPES_SIGNALS => always(Notify),
             // The owner of a descriptor gets its signals. Only F_SETOWN names the owner where it can be checked.
             Class::Fcntl if self.landlock < SCOPES_SIGNALS => {
-                vec![(Is(1, F_SETOWN as u32), Notify), (Is(1, F_SETOWN_EX), Errno(EPERM)), (Always, Allow)]
+                vec![
+                    (Is(1, F_SETOWN as u32), Notify),
+                    (Is(1, F_SETOWN_EX), Errno(EPERM)),
+                    (Always, Allow),
+                ]
             }
             Class::Signal | Class::Fcntl => always(Allow),
             Class::Handler => trap_unless(Null(1)),
             // The gate explains a missing core file, so it must know who asks for one.
             Class::Limit if number == SYS_prlimit64 => {
-                vec![(Null(2), Allow), (Is(1, RLIMIT_CORE), Notify), (Is(0, 0), Allow), (Always, Notify)]
+                vec![
+                    (Null(2), Allow),
+                    (Is(1, RLIMIT_CORE), Notify),
+                    (Is(0, 0), Allow),
+                    (Always, Notify),
+                ]
             }
             Class::Limit => trap_only(Is(0, RLIMIT_CORE)),
-            Class::Schedule if [SYS_setpriority, SYS_ioprio_set].contains(&number) => always(Notify),
+            Class::Schedule if [SYS_setpriority, SYS_ioprio_set].contains(&number) => {
+                always(Notify)
+            }
             Class::Schedule => trap_unless(Is(0, 0)),
             Class::Trace if number == SYS_ptrace => {
                 let attaches = [PTRACE_TRACEME, PTRACE_ATTACH, PTRACE_SEIZE];
-                attaches.into_iter().map(|request| (Is(0, request), Notify)).chain(always(Allow)).collect()
+                attaches
+                    .into_iter()
+                    .map(|request| (Is(0, request), Notify))
+                    .chain(always(Allow))
+                    .collect()
             }
             Class::Trace => always(Notify),
             Class::Ioctl => ioctls::cases(self.is_brokered, self.landlock),
@@ -155,7 +175,13 @@ impl Filter {
             Class::Prctl => always(Allow),
             // A second listener would answer before ours.
             Class::Seccomp => {
-                vec![(Has(1, SECCOMP_FILTER_FLAG_NEW_LISTENER as u32), Errno(EBUSY)), (Always, Allow)]
+                vec![
+                    (
+                        Has(1, SECCOMP_FILTER_FLAG_NEW_LISTENER as u32),
+                        Errno(EBUSY),
+                    ),
+                    (Always, Allow),
+                ]
             }
         }
     }
@@ -200,7 +226,9 @@ fn socket(number: c_long) -> Cases {
 
 /// A filter that shows only whether the kernel takes one.
 pub fn allow_all() -> Vec<Rule> {
-    (0..NUMBERS as c_long).map(|number| (number, Always, Allow)).collect()
+    (0..NUMBERS as c_long)
+        .map(|number| (number, Always, Allow))
+        .collect()
 }
 
 pub fn rules(setup: &Setup, mode: Mode) -> Vec<Rule> {
@@ -208,11 +236,20 @@ pub fn rules(setup: &Setup, mode: Mode) -> Vec<Rule> {
         mode,
         landlock: setup.landlock,
         is_brokered: setup.brokered.is_some(),
-        serves_lock_files: setup.context.git_folders.as_ref().is_some_and(|(own, shared)| own != shared),
+        serves_lock_files: setup
+            .context
+            .git_folders
+            .as_ref()
+            .is_some_and(|(own, shared)| own != shared),
     };
     let mut rules = Vec::new();
     for (number, class) in (0..).zip(CLASSES) {
-        rules.extend(filter.cases(number, class).into_iter().map(|(when, action)| (number, when, action)));
+        rules.extend(
+            filter
+                .cases(number, class)
+                .into_iter()
+                .map(|(when, action)| (number, when, action)),
+        );
     }
     rules
 }

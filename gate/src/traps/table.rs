@@ -9,7 +9,10 @@ use super::Class::{self, *};
 pub struct Syscall {
     #[cfg_attr(
         not(test),
-        expect(dead_code, reason = "for the reader, and for the test against the kernel's headers")
+        expect(
+            dead_code,
+            reason = "for the reader, and for the test against the kernel's headers"
+        )
     )]
     name: &'static str,
     x86_64: c_long,
@@ -20,16 +23,30 @@ pub struct Syscall {
 impl Syscall {
     /// Its number on this machine.
     pub const fn number(&self) -> Option<c_long> {
-        if cfg!(target_arch = "x86_64") { Some(self.x86_64) } else { self.aarch64 }
+        if cfg!(target_arch = "x86_64") {
+            Some(self.x86_64)
+        } else {
+            self.aarch64
+        }
     }
 }
 
 const fn both(name: &'static str, x86_64: c_long, aarch64: c_long, class: Class) -> Syscall {
-    Syscall { name, x86_64, aarch64: Some(aarch64), class }
+    Syscall {
+        name,
+        x86_64,
+        aarch64: Some(aarch64),
+        class,
+    }
 }
 
 const fn x86_only(name: &'static str, x86_64: c_long, class: Class) -> Syscall {
-    Syscall { name, x86_64, aarch64: None, class }
+    Syscall {
+        name,
+        x86_64,
+        aarch64: None,
+        class,
+    }
 }
 
 pub const SYSCALLS: &[Syscall] = &[
@@ -432,14 +449,21 @@ mod tests {
         for number in 0..=LAST {
             let rows = numbers.iter().filter(|listed| **listed == number).count();
             let is_assigned = !never_assigned.iter().any(|gap| gap.contains(&number));
-            assert_eq!(rows, usize::from(is_assigned), "rows for the number {number}");
+            assert_eq!(
+                rows,
+                usize::from(is_assigned),
+                "rows for the number {number}"
+            );
         }
         assert_eq!(numbers.into_iter().max(), Some(LAST));
     }
 
     #[test]
     fn every_number_has_one_class_on_each_architecture() {
-        assert_each_has_one_row(SYSCALLS.iter().map(|call| call.x86_64).collect(), &[337..=423]);
+        assert_each_has_one_row(
+            SYSCALLS.iter().map(|call| call.x86_64).collect(),
+            &[337..=423],
+        );
         assert_each_has_one_row(
             SYSCALLS.iter().filter_map(|call| call.aarch64).collect(),
             &[244..=259, 295..=423],
@@ -453,27 +477,45 @@ mod tests {
             .args(options)
             .output()
             .unwrap();
-        assert!(output.status.success(), "THIS TEST NEEDS cc AND THE KERNEL'S HEADERS: {output:?}");
+        assert!(
+            output.status.success(),
+            "THIS TEST NEEDS cc AND THE KERNEL'S HEADERS: {output:?}"
+        );
         let text = String::from_utf8(output.stdout).unwrap();
-        let pairs = text.lines().filter_map(|line| line.strip_prefix("#define __NR_")?.split_once(' '));
-        pairs.filter_map(|(name, number)| Some((name.to_owned(), number.parse().ok()?))).collect()
+        let pairs = text
+            .lines()
+            .filter_map(|line| line.strip_prefix("#define __NR_")?.split_once(' '));
+        pairs
+            .filter_map(|(name, number)| Some((name.to_owned(), number.parse().ok()?)))
+            .collect()
     }
 
     /// It fails on a machine whose headers are newer than the table, and names the call to review.
     #[test]
     fn every_call_in_this_machines_headers_has_its_row() {
         let row = |name: &str| {
-            SYSCALLS.iter().find(|call| call.name == name).unwrap_or_else(|| panic!("{name} has no class"))
+            SYSCALLS
+                .iter()
+                .find(|call| call.name == name)
+                .unwrap_or_else(|| panic!("{name} has no class"))
         };
-        let is_call = |(name, _): &(String, c_long)| name != "syscalls" && name != "arch_specific_syscall";
+        let is_call =
+            |(name, _): &(String, c_long)| name != "syscalls" && name != "arch_specific_syscall";
         let native = numbers_in("asm/unistd.h", &[]);
         assert!(native.len() > 250);
         for (name, number) in native.into_iter().filter(is_call) {
             assert_eq!(row(&name).number(), Some(number), "{name}");
         }
         // aarch64 uses the generic table, which every architecture's headers include.
-        let wanted = ["-D__ARCH_WANT_RENAMEAT", "-D__ARCH_WANT_SET_GET_RLIMIT", "-D__ARCH_WANT_SYS_CLONE3"];
-        for (name, number) in numbers_in("asm-generic/unistd.h", &wanted).into_iter().filter(is_call) {
+        let wanted = [
+            "-D__ARCH_WANT_RENAMEAT",
+            "-D__ARCH_WANT_SET_GET_RLIMIT",
+            "-D__ARCH_WANT_SYS_CLONE3",
+        ];
+        for (name, number) in numbers_in("asm-generic/unistd.h", &wanted)
+            .into_iter()
+            .filter(is_call)
+        {
             assert_eq!(row(&name).aarch64, Some(number), "{name}");
         }
     }

@@ -25,11 +25,17 @@ pub(crate) fn is_text(file: File) -> bool {
 
 /// Whether the workspace holds what may have been built since the run began, and is not undone.
 pub(crate) fn has_stale_outputs(record: &Record, plan: &Plan) -> bool {
-    let Some(top) = record.header.workspace() else { return false };
+    let Some(top) = record.header.workspace() else {
+        return false;
+    };
     if !plan.steps.iter().any(Step::needs_content) {
         return false;
     }
-    if record.unsaved.iter().any(|place| paths::is_within(place, top)) {
+    if record
+        .unsaved
+        .iter()
+        .any(|place| paths::is_within(place, top))
+    {
         return true;
     }
     let began = record.header.began.as_nanosecond() as i64;
@@ -47,7 +53,8 @@ pub(crate) fn has_stale_outputs(record: &Record, plan: &Plan) -> bool {
                 && nanoseconds(file.mtime(), file.mtime_nsec()) > began
                 && plan.step(&path).is_none()
                 && !record.before.contains_key(&path);
-            if entries > MAX_ENTRIES || (is_new && File::open(entry.path()).is_ok_and(|file| !is_text(file)))
+            if entries > MAX_ENTRIES
+                || (is_new && File::open(entry.path()).is_ok_and(|file| !is_text(file)))
             {
                 return true;
             }

@@ -21,12 +21,17 @@ pub(crate) struct Copies {
 /// Such a file would not outlast a power cut, so its copy need not.
 pub(crate) fn is_in_memory(file: &Pinned) -> bool {
     const TMPFS_MAGIC: rustix::fs::FsWord = 0x0102_1994;
-    file.stat.stx_dev_major == 0 && rustix::fs::fstatfs(file).is_ok_and(|system| system.f_type == TMPFS_MAGIC)
+    file.stat.stx_dev_major == 0
+        && rustix::fs::fstatfs(file).is_ok_and(|system| system.f_type == TMPFS_MAGIC)
 }
 
 impl Copies {
     pub fn new(folder: &Path) -> Self {
-        Self { folder: folder.into(), inodes: Vec::new(), need_sync: false }
+        Self {
+            folder: folder.into(),
+            inodes: Vec::new(),
+            need_sync: false,
+        }
     }
 
     fn draft(&self, number: usize) -> PathBuf {
@@ -50,7 +55,11 @@ impl Copies {
 
     /// Returns the files that are saved by this.
     pub fn finish(mut self) -> io::Result<Vec<Inode>> {
-        let folder = if self.need_sync { Some(File::open(&self.folder)?) } else { None };
+        let folder = if self.need_sync {
+            Some(File::open(&self.folder)?)
+        } else {
+            None
+        };
         if let Some(folder) = &folder {
             self.sync_content(folder)?;
         }

@@ -18,13 +18,19 @@ const SUFFIXES: [&[u8]; 3] = [WRITE_AHEAD_LOG, JOURNAL, SHARED_MEMORY];
 
 /// By its name alone: the main file of the database that `path` would be a part of.
 pub(crate) fn main_file(path: &[u8]) -> &[u8] {
-    SUFFIXES.into_iter().find_map(|suffix| path.strip_suffix(suffix)).unwrap_or(path)
+    SUFFIXES
+        .into_iter()
+        .find_map(|suffix| path.strip_suffix(suffix))
+        .unwrap_or(path)
 }
 
 /// All the parts that this database could have, the main file first.
 pub(crate) fn parts(path: &[u8]) -> impl Iterator<Item = BString> {
     let main = main_file(path);
-    [&b""[..]].into_iter().chain(SUFFIXES).map(move |suffix| [main, suffix].concat().into())
+    [&b""[..]]
+        .into_iter()
+        .chain(SUFFIXES)
+        .map(move |suffix| [main, suffix].concat().into())
 }
 
 pub(crate) fn is_shared_memory(path: &[u8]) -> bool {
@@ -40,12 +46,17 @@ pub(crate) fn holds_data(path: &[u8], file: &Pinned) -> io::Result<bool> {
     if is_shared_memory(path) || !file.kind().is_file() {
         return Ok(false);
     }
-    Ok(content::head(state::read(file)?, 1)?.iter().any(|byte| *byte != 0))
+    Ok(content::head(state::read(file)?, 1)?
+        .iter()
+        .any(|byte| *byte != 0))
 }
 
 impl Record {
     /// Whether the run came to this path and to another part of the same database.
     pub(crate) fn is_database_part(&self, path: &[u8]) -> bool {
-        parts(path).filter(|part| self.before.contains_key(part)).count() > 1
+        parts(path)
+            .filter(|part| self.before.contains_key(part))
+            .count()
+            > 1
     }
 }

@@ -38,12 +38,20 @@ pub struct Dropped {
 
 impl Dropped {
     pub(crate) fn new(id: &str, workspace: Option<BString>, cause: Cause, by: &str) -> Self {
-        Self { id: id.into(), workspace: workspace.map(Bytes), cause: Some(cause), by: Some(by.into()) }
+        Self {
+            id: id.into(),
+            workspace: workspace.map(Bytes),
+            cause: Some(cause),
+            by: Some(by.into()),
+        }
     }
 
     fn parse(line: &[u8]) -> Option<Self> {
         if !line.is_empty() && line.iter().all(u8::is_ascii_hexdigit) {
-            return Some(Self { id: line.to_str_lossy().into(), ..Self::default() });
+            return Some(Self {
+                id: line.to_str_lossy().into(),
+                ..Self::default()
+            });
         }
         serde_json::from_slice(line).ok()
     }
@@ -67,12 +75,19 @@ impl DropList {
     pub(crate) fn add(&self, dropped: &Dropped) -> io::Result<()> {
         // The first newline ends a line that a full disk has torn.
         let line = [b"\n", serde_json::to_vec(dropped)?.as_slice(), b"\n"].concat();
-        File::options().append(true).create(true).open(&self.file)?.write_all(&line)
+        File::options()
+            .append(true)
+            .create(true)
+            .open(&self.file)?
+            .write_all(&line)
     }
 
     /// Leaves out what has been dropped until now.
     pub fn skip_earlier(self) -> Self {
-        Self { position: self.file.metadata().map_or(0, |file| file.len()), ..self }
+        Self {
+            position: self.file.metadata().map_or(0, |file| file.len()),
+            ..self
+        }
     }
 
     /// The entries that have not been read yet, oldest first.
@@ -82,7 +97,9 @@ impl DropList {
             file.seek(SeekFrom::Start(self.position))?;
             file.read_to_end(&mut unread)
         });
-        let (Ok(_), Some(end)) = (result, unread.rfind_byte(b'\n')) else { return Vec::new() };
+        let (Ok(_), Some(end)) = (result, unread.rfind_byte(b'\n')) else {
+            return Vec::new();
+        };
         self.position += end as u64;
         unread[..end].lines().filter_map(Dropped::parse).collect()
     }

@@ -44,8 +44,12 @@ pub fn choose(records: &[Stored], needed: u64) -> Vec<usize> {
     let mut chosen = Vec::new();
     let mut freed = 0;
     while freed < needed {
-        let Some(share) = shares.values_mut().max_by_key(|share| share.rank()) else { return Vec::new() };
-        let Some(position) = share.droppable.pop_front() else { return Vec::new() };
+        let Some(share) = shares.values_mut().max_by_key(|share| share.rank()) else {
+            return Vec::new();
+        };
+        let Some(position) = share.droppable.pop_front() else {
+            return Vec::new();
+        };
         share.size -= records[position].size;
         freed += records[position].size;
         chosen.push(position);

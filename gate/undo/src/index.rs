@@ -42,7 +42,9 @@ fn take_dropped_length(bytes: &mut &[u8]) -> Option<usize> {
     let mut length: usize = 0;
     loop {
         let byte = *bytes.split_off_first()?;
-        length = length.checked_mul(128)?.checked_add(usize::from(byte & 0x7f))?;
+        length = length
+            .checked_mul(128)?
+            .checked_add(usize::from(byte & 0x7f))?;
         if byte & 0x80 == 0 {
             return Some(length);
         }
@@ -53,11 +55,17 @@ fn take_dropped_length(bytes: &mut &[u8]) -> Option<usize> {
 impl<'a> Index<'a> {
     /// `None` unless all of it is understood.
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
-        OBJECT_LENGTHS.into_iter().find_map(|object_length| Self::parse_with(bytes, object_length))
+        OBJECT_LENGTHS
+            .into_iter()
+            .find_map(|object_length| Self::parse_with(bytes, object_length))
     }
 
     fn parse_with(bytes: &'a [u8], object_length: usize) -> Option<Self> {
-        let mut index = Self { bytes, object_length, shared: None };
+        let mut index = Self {
+            bytes,
+            object_length,
+            shared: None,
+        };
         let mut rest = index.read_entries(|_| {})?;
         // Extensions follow, and then a checksum, which `index.skipHash` leaves as zeros.
         while rest.len() != object_length {
@@ -76,7 +84,9 @@ impl<'a> Index<'a> {
 
     /// The name of the file beside a split index that holds its other entries.
     pub fn shared_file(&self) -> Option<String> {
-        let object = self.shared.filter(|object| object.iter().any(|byte| *byte != 0))?;
+        let object = self
+            .shared
+            .filter(|object| object.iter().any(|byte| *byte != 0))?;
         Some(format!("sharedindex.{}", hex::encode(object)))
     }
 
@@ -98,17 +108,37 @@ impl<'a> Index<'a> {
             let mode = take_number(&mut &rest.split_off(..STAT_LENGTH)?[24..])?;
             let object = rest.split_off(..self.object_length)?;
             let first_flags = u16::from_be_bytes(*rest.first_chunk()?);
-            let flags = rest.split_off(..if first_flags & HAS_MORE_FLAGS == 0 { 2 } else { 4 })?;
+            let flags = rest.split_off(
+                ..if first_flags & HAS_MORE_FLAGS == 0 {
+                    2
+                } else {
+                    4
+                },
+            )?;
 
-            let dropped = if is_compressed { take_dropped_length(&mut rest)? } else { path.len() };
+            let dropped = if is_compressed {
+                take_dropped_length(&mut rest)?
+            } else {
+                path.len()
+            };
             path.truncate(path.len().checked_sub(dropped)?);
             path.extend(rest.split_off(..rest.find_byte(0)?)?);
-            if path.len().min(MAX_NAME_LENGTH.into()) != usize::from(first_flags & MAX_NAME_LENGTH) {
+            if path.len().min(MAX_NAME_LENGTH.into()) != usize::from(first_flags & MAX_NAME_LENGTH)
+            {
                 return None;
             }
-            let padding = if is_compressed { 1 } else { 8 - (start - rest.len()) % 8 };
+            let padding = if is_compressed {
+                1
+            } else {
+                8 - (start - rest.len()) % 8
+            };
             rest.split_off(..padding)?;
-            visit(IndexEntry { mode, object, flags, path: &path });
+            visit(IndexEntry {
+                mode,
+                object,
+                flags,
+                path: &path,
+            });
         }
         Some(rest)
     }

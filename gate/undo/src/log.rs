@@ -53,7 +53,10 @@ pub(crate) enum Line {
 
 impl Line {
     fn is_progress(&self) -> bool {
-        matches!(self, Self::Before(_, None) | Self::Forgotten(_) | Self::Left(..) | Self::Changing(_))
+        matches!(
+            self,
+            Self::Before(_, None) | Self::Forgotten(_) | Self::Left(..) | Self::Changing(_)
+        )
     }
 
     /// A power cut can leave zeros after the last line that was synced, so each must have its end.
@@ -67,7 +70,12 @@ impl Line {
 /// A line is written before what it describes is done, so a torn one can be skipped.
 pub(crate) fn lines<T: DeserializeOwned>(file: &Path) -> io::Result<Vec<T>> {
     let lines = BufReader::new(File::open(file)?).split(b'\n');
-    lines.filter_map(|line| line.map(|line| serde_json::from_slice(&line).ok()).transpose()).collect()
+    lines
+        .filter_map(|line| {
+            line.map(|line| serde_json::from_slice(&line).ok())
+                .transpose()
+        })
+        .collect()
 }
 
 fn pending_links(folder: &Path) -> io::Result<Vec<PathBuf>> {
@@ -103,8 +111,13 @@ pub(crate) fn read(folder: &Path) -> io::Result<Vec<Line>> {
 }
 
 pub(crate) fn last_entry(folder: &Path) -> Time {
-    let files = [LOG, PROGRESS].into_iter().filter_map(|name| fs::metadata(folder.join(name)).ok());
-    files.map(|file| (file.mtime(), file.mtime_nsec() as u32)).max().unwrap_or_default()
+    let files = [LOG, PROGRESS]
+        .into_iter()
+        .filter_map(|name| fs::metadata(folder.join(name)).ok());
+    files
+        .map(|file| (file.mtime(), file.mtime_nsec() as u32))
+        .max()
+        .unwrap_or_default()
 }
 
 fn open_to_append(file: &Path) -> io::Result<File> {
@@ -130,7 +143,10 @@ pub(crate) struct Log {
 
 impl Log {
     pub fn open(folder: &Path, header: &Header) -> io::Result<Self> {
-        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(folder)?;
         let mut main = open_to_append(&folder.join(LOG))?;
         main.lock()?;
         let is_resumed = Header::read(folder).is_ok();
@@ -166,10 +182,18 @@ impl Log {
     }
 
     pub fn append(&mut self, lines: &[Line]) -> io::Result<()> {
-        let mut main = if self.may_be_torn { vec![b'\n'] } else { Vec::new() };
+        let mut main = if self.may_be_torn {
+            vec![b'\n']
+        } else {
+            Vec::new()
+        };
         let mut progress = main.clone();
         for line in lines {
-            let bytes = if line.is_progress() { &mut progress } else { &mut main };
+            let bytes = if line.is_progress() {
+                &mut progress
+            } else {
+                &mut main
+            };
             let start = bytes.len();
             line.write_to(bytes)?;
             if matches!(line, Line::Before(..)) && self.exposed.len() <= MAX_TARGET {
@@ -177,7 +201,10 @@ impl Log {
             }
             self.progress_lines += usize::from(line.is_progress());
         }
-        let written = self.main.write_all(&main).and_then(|()| self.progress.write_all(&progress));
+        let written = self
+            .main
+            .write_all(&main)
+            .and_then(|()| self.progress.write_all(&progress));
         self.may_be_torn = written.is_err();
         written
     }
@@ -189,7 +216,9 @@ impl Log {
     /// Replaces all the lines of progress with these.
     pub fn rewrite_progress(&mut self, lines: &[Line]) -> io::Result<()> {
         let mut bytes = Vec::new();
-        lines.iter().try_for_each(|line| line.write_to(&mut bytes))?;
+        lines
+            .iter()
+            .try_for_each(|line| line.write_to(&mut bytes))?;
         let path = self.folder.join(PROGRESS_DRAFT);
         let mut draft = open_to_append(&path)?;
         draft.set_len(0)?;
@@ -217,7 +246,9 @@ impl Log {
     pub fn commit(&mut self, device: u64) -> io::Result<()> {
         if !self.exposed.is_empty() {
             let link = self.folder.join(format!("{PENDING}{}", self.pending));
-            if !self.fits_in_link() || std::os::unix::fs::symlink(as_path(&self.exposed), link).is_err() {
+            if !self.fits_in_link()
+                || std::os::unix::fs::symlink(as_path(&self.exposed), link).is_err()
+            {
                 return self.sync();
             }
             self.exposed.clear();

@@ -121,7 +121,8 @@ impl Outcome {
         };
         let now = State::of(file)?;
         // Those of a new file are not recorded.
-        let has_same_attributes = self.effect == Effect::Created || now.attributes == after.attributes;
+        let has_same_attributes =
+            self.effect == Effect::Created || now.attributes == after.attributes;
         if now.mode != after.mode || !has_same_attributes {
             return Ok(false);
         }
@@ -152,7 +153,9 @@ impl Outcome {
 
     /// Whether this, the outcome of an undo, put back the file that `earlier` had left.
     fn restores(&self, earlier: &Self) -> bool {
-        let (Some(ours), Some(theirs)) = (&self.after, &earlier.after) else { return false };
+        let (Some(ours), Some(theirs)) = (&self.after, &earlier.after) else {
+            return false;
+        };
         (&ours.kind, self.first_time.unwrap_or(ours.modified)) == (&theirs.kind, theirs.modified)
     }
 }
@@ -192,19 +195,30 @@ impl Scan<'_> {
 
     fn look(&mut self, path: &BString) -> io::Result<Option<Outcome>> {
         let mut found = self.tree.pin(path)?;
-        let state_of = if self.record.before(path).is_some() { State::of } else { State::without_attributes };
+        let state_of = if self.record.before(path).is_some() {
+            State::of
+        } else {
+            State::without_attributes
+        };
         let after = found.as_ref().map(state_of).transpose()?;
         // These are listed though unchanged, since they go back with what is in them, with their other names, or with
         // the rest of their database.
         let is_listed = |after: &State| {
             after.is_folder() || after.shared().is_some() || self.record.is_database_part(path)
         };
-        let effect = match self.record.compare(path, found.as_ref().zip(after.as_ref()), Identity::ByInode)? {
+        let effect = match self.record.compare(
+            path,
+            found.as_ref().zip(after.as_ref()),
+            Identity::ByInode,
+        )? {
             Some(effect) => effect,
             None if after.as_ref().is_some_and(is_listed) => Effect::Touched,
             None => return Ok(None),
         };
-        let changed = found.as_ref().map(|file| stamp::time(file.stat.stx_ctime)).unwrap_or_default();
+        let changed = found
+            .as_ref()
+            .map(|file| stamp::time(file.stat.stx_ctime))
+            .unwrap_or_default();
         let mut digest = None;
         if let Some(file) = &mut found {
             digest = self.digest(path, file)?;
@@ -226,7 +240,8 @@ impl Scan<'_> {
     }
 
     fn look_or_doubt(&mut self, path: &BString) -> Option<Outcome> {
-        self.look(path).unwrap_or_else(|_| Some(Outcome::unseen(path, Effect::Modified)))
+        self.look(path)
+            .unwrap_or_else(|_| Some(Outcome::unseen(path, Effect::Modified)))
     }
 }
 
@@ -267,7 +282,9 @@ impl Record {
             (Kind::File(size), Kind::File(new)) if size != new && !git::is_index(path) => false,
             (Kind::File(_), Kind::File(_)) => match self.saved_content(before)? {
                 Some(saved) => content::is_same(path, saved, state::read(file)?)?,
-                None if self.unsaved.contains(path) || self.forgone.contains(&before.inode) => false,
+                None if self.unsaved.contains(path) || self.forgone.contains(&before.inode) => {
+                    false
+                }
                 None => identity == Identity::Assumed || before.inode.is_like(now.inode),
             },
             (old, new) => old == new,
@@ -283,10 +300,14 @@ impl Record {
 
     /// The files that have left their paths with their content as it was, and of which the record has no copy.
     pub(crate) fn missing_content(&self, outcomes: &[Outcome]) -> impl Iterator<Item = Inode> {
-        let changed = outcomes.iter().filter(|outcome| outcome.effect.changes_content());
+        let changed = outcomes
+            .iter()
+            .filter(|outcome| outcome.effect.changes_content());
         let states = changed.filter_map(|outcome| self.before(outcome.path()));
         states
-            .filter(|state| matches!(state.kind, Kind::File(_)) && !self.forgone.contains(&state.inode))
+            .filter(|state| {
+                matches!(state.kind, Kind::File(_)) && !self.forgone.contains(&state.inode)
+            })
             .filter(|state| !self.content_file(state.inode).exists())
             .map(|state| state.inode)
     }
@@ -294,7 +315,10 @@ impl Record {
     /// Leaves out each database that the run has only read, though that writes to its shared memory.
     fn drop_read_databases(&self, outcomes: &mut Vec<Outcome>) {
         let is_write = |outcome: &&Outcome| {
-            let is_empty = outcome.after.as_ref().is_some_and(|after| after.kind == Kind::File(0));
+            let is_empty = outcome
+                .after
+                .as_ref()
+                .is_some_and(|after| after.kind == Kind::File(0));
             outcome.effect.changes_content()
                 && !database::is_shared_memory(outcome.path())
                 && !(outcome.effect == Effect::Created && is_empty)
@@ -308,7 +332,9 @@ impl Record {
             let path = outcome.path();
             let is_trace = match outcome.effect {
                 Effect::Touched | Effect::Modified if database::is_shared_memory(path) => true,
-                Effect::Touched => self.before(path) == outcome.after.as_ref() && !self.has_other_role(path),
+                Effect::Touched => {
+                    self.before(path) == outcome.after.as_ref() && !self.has_other_role(path)
+                }
                 _ => false,
             };
             !is_trace
@@ -318,21 +344,45 @@ impl Record {
     }
 
     fn has_other_role(&self, path: &BString) -> bool {
-        self.before(path).is_some_and(|state| state.is_folder() || state.shared().is_some())
+        self.before(path)
+            .is_some_and(|state| state.is_folder() || state.shared().is_some())
     }
 
     /// `interrupted` is the time of the last entry of a gate that died.
-    pub(crate) fn scan(&self, tree: &mut Tree, interrupted: Option<Time>) -> io::Result<Vec<Outcome>> {
-        let mut scan = Scan { record: self, tree, interrupted, budget: HASHED };
+    pub(crate) fn scan(
+        &self,
+        tree: &mut Tree,
+        interrupted: Option<Time>,
+    ) -> io::Result<Vec<Outcome>> {
+        let mut scan = Scan {
+            record: self,
+            tree,
+            interrupted,
+            budget: HASHED,
+        };
         let mut outcomes = Vec::new();
-        let (objects, others): (Vec<_>, Vec<_>) =
-            self.before.keys().partition(|path| self.is_new_object(path));
-        outcomes.extend(others.into_iter().filter_map(|path| scan.look_or_doubt(path)));
+        let (objects, others): (Vec<_>, Vec<_>) = self
+            .before
+            .keys()
+            .partition(|path| self.is_new_object(path));
+        outcomes.extend(
+            others
+                .into_iter()
+                .filter_map(|path| scan.look_or_doubt(path)),
+        );
         // A repository that was renamed has its objects' content only under their new names.
         if self.missing_content(&outcomes).next().is_some() {
-            outcomes.extend(objects.into_iter().filter_map(|path| scan.look_or_doubt(path)));
+            outcomes.extend(
+                objects
+                    .into_iter()
+                    .filter_map(|path| scan.look_or_doubt(path)),
+            );
         } else {
-            outcomes.extend(objects.into_iter().map(|path| Outcome::unseen(path, Effect::Created)));
+            outcomes.extend(
+                objects
+                    .into_iter()
+                    .map(|path| Outcome::unseen(path, Effect::Created)),
+            );
         }
         outcomes.sort_by(|one, other| one.path().cmp(other.path()));
         self.drop_read_databases(&mut outcomes);
@@ -341,7 +391,9 @@ impl Record {
 
     /// An undo of a later run leaves a file with other times than this run did, and that is no edit.
     fn add_restorations(&self, outcomes: &mut [Outcome]) {
-        let Ok(records) = fs::read_dir(self.folder.join("..")) else { return };
+        let Ok(records) = fs::read_dir(self.folder.join("..")) else {
+            return;
+        };
         for folder in records.flatten().map(|entry| entry.path()) {
             let is_later_undo = crate::record::Header::read(&folder)
                 .is_ok_and(|header| header.undoes.is_some() && header.began > self.header.began);
@@ -349,7 +401,8 @@ impl Record {
                 continue;
             }
             for later in log::lines::<Outcome>(&folder.join(AFTER)).unwrap_or_default() {
-                if let Ok(at) = outcomes.binary_search_by(|outcome| outcome.path().cmp(later.path()))
+                if let Ok(at) =
+                    outcomes.binary_search_by(|outcome| outcome.path().cmp(later.path()))
                     && later.restores(&outcomes[at])
                 {
                     outcomes[at].restorations.push(later);
@@ -372,8 +425,12 @@ impl Record {
     /// Whether a change is worth a line: not a time alone, nor a folder that comes and goes with its files.
     pub fn is_notable(&self, outcome: &Outcome) -> bool {
         let inside: BString = [outcome.path().as_slice(), b"/"].concat().into();
-        let has_entries =
-            || self.before.range(inside.clone()..).next().is_some_and(|(path, _)| path.starts_with(&inside));
+        let has_entries = || {
+            self.before
+                .range(inside.clone()..)
+                .next()
+                .is_some_and(|(path, _)| path.starts_with(&inside))
+        };
         match outcome.effect {
             Effect::Touched => false,
             _ if self.is_new_object(outcome.path()) => false,
@@ -383,7 +440,10 @@ impl Record {
     }
 
     fn count(&self, outcomes: &[Outcome]) -> Summary {
-        let mut summary = Summary { has_unsaved: !self.unsaved.is_empty(), ..Summary::default() };
+        let mut summary = Summary {
+            has_unsaved: !self.unsaved.is_empty(),
+            ..Summary::default()
+        };
         for outcome in outcomes {
             match outcome.effect {
                 Effect::Touched => {}
@@ -408,8 +468,13 @@ impl Record {
         let mut needed = HashSet::new();
         for outcome in outcomes {
             let path = outcome.path();
-            let Some(before) = self.before(path) else { continue };
-            let is_replaced = outcome.after.as_ref().is_none_or(|after| after.inode != before.inode);
+            let Some(before) = self.before(path) else {
+                continue;
+            };
+            let is_replaced = outcome
+                .after
+                .as_ref()
+                .is_none_or(|after| after.inode != before.inode);
             if is_replaced
                 || outcome.effect.changes_content()
                 || git::is_index(path)

@@ -83,7 +83,10 @@ impl Plan {
     }
 
     pub(crate) fn step(&self, path: &[u8]) -> Option<&Step> {
-        self.steps.binary_search_by(|step| step.path.as_slice().cmp(path)).ok().map(|at| &self.steps[at])
+        self.steps
+            .binary_search_by(|step| step.path.as_slice().cmp(path))
+            .ok()
+            .map(|at| &self.steps[at])
     }
 }
 
@@ -103,7 +106,9 @@ fn news(folder: &Path, time: i64, known: &BTreeSet<&BString>) -> Vec<BString> {
 }
 
 pub(crate) fn nanoseconds(seconds: i64, nanoseconds: i64) -> i64 {
-    seconds.saturating_mul(1_000_000_000).saturating_add(nanoseconds)
+    seconds
+        .saturating_mul(1_000_000_000)
+        .saturating_add(nanoseconds)
 }
 
 struct Planner<'a> {
@@ -127,7 +132,12 @@ struct Planner<'a> {
 
 impl Record {
     /// `only` are the paths to keep to, if any. `begun` is the record of an undo that was cut short.
-    pub fn plan(&self, only: &[BString], edited: Edited, begun: Option<&Record>) -> io::Result<Plan> {
+    pub fn plan(
+        &self,
+        only: &[BString],
+        edited: Edited,
+        begun: Option<&Record>,
+    ) -> io::Result<Plan> {
         let outcomes = self.outcomes(false)?;
         let mut planner = Planner {
             record: self,
@@ -163,21 +173,31 @@ impl<'a> Planner<'a> {
     }
 
     fn outcome(&self, path: &BString) -> Option<&'a Outcome> {
-        self.outcomes.binary_search_by(|outcome| outcome.path().cmp(path)).ok().map(|at| &self.outcomes[at])
+        self.outcomes
+            .binary_search_by(|outcome| outcome.path().cmp(path))
+            .ok()
+            .map(|at| &self.outcomes[at])
     }
 
     fn is_in_database(&self, path: &[u8]) -> bool {
-        self.databases.contains(BStr::new(database::main_file(path)))
+        self.databases
+            .contains(BStr::new(database::main_file(path)))
     }
 
     /// Whether `main` is a database now, or was one before the run.
     fn is_database(&mut self, main: &BString) -> io::Result<bool> {
         if let Some(file) = self.tree.pin(main)?.filter(|file| file.kind().is_file())
-            && state::read(&file).and_then(database::is_main_file).unwrap_or(false)
+            && state::read(&file)
+                .and_then(database::is_main_file)
+                .unwrap_or(false)
         {
             return Ok(true);
         }
-        let saved = self.record.before(main).map(|before| self.record.saved_content(before)).transpose()?;
+        let saved = self
+            .record
+            .before(main)
+            .map(|before| self.record.saved_content(before))
+            .transpose()?;
         saved.flatten().map_or(Ok(false), database::is_main_file)
     }
 
@@ -186,7 +206,13 @@ impl<'a> Planner<'a> {
         for outcome in self.outcomes {
             let path = outcome.path();
             let is_file = |state: &State| matches!(state.kind, Kind::File(_));
-            if !outcome.after.iter().chain(self.record.before(path)).any(is_file) || git::is_object(path) {
+            if !outcome
+                .after
+                .iter()
+                .chain(self.record.before(path))
+                .any(is_file)
+                || git::is_object(path)
+            {
                 continue;
             }
             let main = BString::from(database::main_file(path));
@@ -207,13 +233,16 @@ impl<'a> Planner<'a> {
                 && other.path() != path
                 && git::git_folder(other.path()) == git::git_folder(path)
         };
-        git::is_index(path) && self.record.doubts.contains_key(path) && !self.outcomes.iter().any(is_work)
+        git::is_index(path)
+            && self.record.doubts.contains_key(path)
+            && !self.outcomes.iter().any(is_work)
     }
 
     /// Whether no work of the run's is left in place by leaving a path that someone else has changed.
     fn may_leave(&self, outcome: &Outcome, effect: Effect, is_same_kind: bool) -> bool {
         let path = outcome.path();
-        let is_idle = outcome.effect == Effect::Touched && is_same_kind && !self.is_in_database(path);
+        let is_idle =
+            outcome.effect == Effect::Touched && is_same_kind && !self.is_in_database(path);
         effect == Effect::Touched
             || is_idle
             || self.has_only_refreshed(path)
@@ -226,7 +255,10 @@ impl<'a> Planner<'a> {
         matches!(now.kind, Kind::File(_))
             && self.record.header.undoes.is_none()
             && now.links == 1
-            && now.inode.birth().is_some_and(|birth| birth < self.began - TICK)
+            && now
+                .inode
+                .birth()
+                .is_some_and(|birth| birth < self.began - TICK)
             && !self.record.content_file(now.inode).exists()
             && self.renamed.places(now.inode).is_empty()
     }
@@ -238,17 +270,24 @@ impl<'a> Planner<'a> {
         let wanted = self.record.before(path);
         let was_folder = wanted.is_some_and(State::is_folder);
         let is_folder = now.as_ref().is_some_and(State::is_folder);
-        let is_same_file = wanted.zip(now.as_ref()).is_some_and(|(old, new)| old.inode == new.inode);
+        let is_same_file = wanted
+            .zip(now.as_ref())
+            .is_some_and(|(old, new)| old.inode == new.inode);
 
         let identity = match outcome.effect {
             Effect::Touched | Effect::Attributes => Identity::Assumed,
             _ => Identity::ByInode,
         };
-        let effect = self.record.compare(path, found.as_ref().zip(now.as_ref()), identity)?;
+        let effect = self
+            .record
+            .compare(path, found.as_ref().zip(now.as_ref()), identity)?;
         // These are the states through which an undo takes a path.
-        let is_midway = self.begun.is_some_and(|undo| undo.before.contains_key(path))
+        let is_midway = self
+            .begun
+            .is_some_and(|undo| undo.before.contains_key(path))
             && (found.is_none() || is_folder || is_same_file);
-        let stands = is_midway || self.record.is_new_object(path) || outcome.stands(found.as_ref())?;
+        let stands =
+            is_midway || self.record.is_new_object(path) || outcome.stands(found.as_ref())?;
 
         // A name that keeps other content than its first cannot lend that to another name.
         let gets_its_content = effect != Some(Effect::Modified)
@@ -262,7 +301,9 @@ impl<'a> Planner<'a> {
 
         let is_on_the_way =
             was_folder && !is_folder && self.only.iter().any(|place| paths::is_within(place, path));
-        let Some(effect) = effect.or(is_folder.then_some(Effect::Touched)) else { return Ok(()) };
+        let Some(effect) = effect.or(is_folder.then_some(Effect::Touched)) else {
+            return Ok(());
+        };
         if !self.is_chosen(path) && !is_on_the_way {
             return Ok(());
         }
@@ -282,7 +323,9 @@ impl<'a> Planner<'a> {
             effect,
             is_notable: effect != Effect::Touched && self.record.is_notable(outcome),
             wanted: wanted.cloned(),
-            seen: found.as_ref().map(|file| Stamp::of(file).without_change_time()),
+            seen: found
+                .as_ref()
+                .map(|file| Stamp::of(file).without_change_time()),
             source: None,
         };
         match wanted {
@@ -299,20 +342,27 @@ impl<'a> Planner<'a> {
     /// Adds the step for a file of which the record has no copy.
     fn add_renamed(&mut self, step: Step, file: &State) -> io::Result<()> {
         if let Some((source, _)) = self.renamed.find_intact(file.inode, &mut self.tree)? {
-            self.plan.steps.push(Step { source: Some(source.clone()), ..step });
+            self.plan.steps.push(Step {
+                source: Some(source.clone()),
+                ..step
+            });
             return Ok(());
         }
         let mut is_edited_elsewhere = false;
         for place in self.renamed.places(file.inode) {
-            if self.tree.pin(place.path())?.is_some_and(|found| found.kind().is_file()) {
+            if self
+                .tree
+                .pin(place.path())?
+                .is_some_and(|found| found.kind().is_file())
+            {
                 // It is all that is left of the file.
                 self.plan.strays.push(place.path().clone());
                 self.plan.edited.insert(place.path().clone(), place.doubt());
                 is_edited_elsewhere = true;
             }
         }
-        let is_skipped =
-            self.edited == Edited::Skip && (is_edited_elsewhere || self.plan.edited.contains_key(&step.path));
+        let is_skipped = self.edited == Edited::Skip
+            && (is_edited_elsewhere || self.plan.edited.contains_key(&step.path));
         if is_skipped {
             self.plan.edited.entry(step.path).or_insert(Doubt::Edited);
         } else {
@@ -324,11 +374,15 @@ impl<'a> Planner<'a> {
     /// Finds the parts of each database that others have written since, and that the run had not.
     fn mind_databases(&mut self) -> io::Result<()> {
         for main in self.databases.clone() {
-            if !database::parts(&main).any(|part| self.plan.step(&part).is_some_and(Step::changes_content)) {
+            if !database::parts(&main)
+                .any(|part| self.plan.step(&part).is_some_and(Step::changes_content))
+            {
                 continue;
             }
             for part in database::parts(&main) {
-                let Some(file) = self.tree.pin(&part)? else { continue };
+                let Some(file) = self.tree.pin(&part)? else {
+                    continue;
+                };
                 let changed = file.stat.stx_ctime;
                 let is_news = self.outcome(&part).is_none()
                     && nanoseconds(changed.tv_sec, changed.tv_nsec.into()) >= self.began - TICK
@@ -351,15 +405,27 @@ impl<'a> Planner<'a> {
         }
         let at = self.plan.steps.partition_point(|step| step.path < part);
         let seen = Some(Stamp::of(file).without_change_time());
-        let step =
-            Step { path: part, effect: Effect::Created, is_notable: true, wanted: None, seen, source: None };
+        let step = Step {
+            path: part,
+            effect: Effect::Created,
+            is_notable: true,
+            wanted: None,
+            seen,
+            source: None,
+        };
         self.plan.steps.insert(at, step);
     }
 
     fn mind_repositories(&mut self) {
         let paths = self.outcomes.iter().map(Outcome::path);
-        let known: BTreeSet<_> = paths.filter(|path| !self.left_alone.contains(path)).collect();
-        for folder in known.iter().filter_map(|path| git::git_folder(path)).collect::<BTreeSet<_>>() {
+        let known: BTreeSet<_> = paths
+            .filter(|path| !self.left_alone.contains(path))
+            .collect();
+        for folder in known
+            .iter()
+            .filter_map(|path| git::git_folder(path))
+            .collect::<BTreeSet<_>>()
+        {
             self.mind_repository(folder, &news(as_path(folder), self.began, &known));
         }
     }
@@ -372,17 +438,31 @@ impl<'a> Planner<'a> {
         let packed = paths::attach(folder, b"packed-refs");
         // Once the run's refs have been packed, removing their files would not remove them.
         if news.contains(&packed)
-            && (is_chosen || plan.steps.iter().any(|step| paths::is_within(&step.path, &refs)))
-            && record.before.keys().any(|path| paths::is_beneath(path, &refs))
+            && (is_chosen
+                || plan
+                    .steps
+                    .iter()
+                    .any(|step| paths::is_within(&step.path, &refs)))
+            && record
+                .before
+                .keys()
+                .any(|path| paths::is_beneath(path, &refs))
             && plan.edited.insert(packed.clone(), Doubt::Edited).is_none()
             && self.edited == Edited::Overwrite
         {
             plan.lost.push(packed);
         }
         // The run's new objects go only if nothing that stays in their repository could refer to them.
-        if !is_chosen || !news.is_empty() || plan.edited.keys().any(|path| paths::is_within(path, folder)) {
-            plan.steps
-                .retain(|step| !(record.is_new_object(&step.path) && paths::is_within(&step.path, folder)));
+        if !is_chosen
+            || !news.is_empty()
+            || plan
+                .edited
+                .keys()
+                .any(|path| paths::is_within(path, folder))
+        {
+            plan.steps.retain(|step| {
+                !(record.is_new_object(&step.path) && paths::is_within(&step.path, folder))
+            });
         }
     }
 
@@ -400,13 +480,21 @@ impl<'a> Planner<'a> {
     fn drop_blocked_steps(&mut self) {
         let mut trees: HashSet<BString> = HashSet::new();
         let mut single: HashSet<BString> = self.plan.strays.iter().cloned().collect();
-        for path in self.plan.lost.iter().filter(|path| self.is_in_database(path)) {
+        for path in self
+            .plan
+            .lost
+            .iter()
+            .filter(|path| self.is_in_database(path))
+        {
             trees.extend(database::parts(path));
         }
         if self.edited == Edited::Skip {
             for path in self.plan.edited.keys() {
                 // Of a folder that stays a folder, only its mode can have been edited.
-                if self.plan.step(path).is_some_and(|step| !step.changes_content())
+                if self
+                    .plan
+                    .step(path)
+                    .is_some_and(|step| !step.changes_content())
                     && git::git_folder(path).is_none()
                 {
                     single.insert(path.clone());
@@ -416,18 +504,27 @@ impl<'a> Planner<'a> {
             }
         }
         let is_blocked = |path: &BString| {
-            single.contains(path) || paths::ancestors(path).any(|place| trees.contains(BStr::new(place)))
+            single.contains(path)
+                || paths::ancestors(path).any(|place| trees.contains(BStr::new(place)))
         };
         self.plan.steps.retain(|step| !is_blocked(&step.path));
-        self.plan
-            .strays
-            .retain(|path| self.edited == Edited::Overwrite || !self.plan.edited.contains_key(path));
+        self.plan.strays.retain(|path| {
+            self.edited == Edited::Overwrite || !self.plan.edited.contains_key(path)
+        });
     }
 
     fn find_uncopied(&mut self) -> io::Result<()> {
         let mut uncopied = Vec::new();
-        for inode in self.record.missing_content(self.outcomes).collect::<HashSet<_>>() {
-            let is_going = |place: &Outcome| self.plan.step(place.path()).is_some_and(Step::changes_content);
+        for inode in self
+            .record
+            .missing_content(self.outcomes)
+            .collect::<HashSet<_>>()
+        {
+            let is_going = |place: &Outcome| {
+                self.plan
+                    .step(place.path())
+                    .is_some_and(Step::changes_content)
+            };
             if self.renamed.places(inode).iter().any(is_going)
                 && let Some((source, _)) = self.renamed.find_intact(inode, &mut self.tree)?
             {
@@ -440,8 +537,11 @@ impl<'a> Planner<'a> {
 
     fn find_held(&mut self) -> io::Result<()> {
         let mut in_the_way = BTreeSet::new();
-        for step in
-            self.plan.steps.iter().filter(|step| step.changes_content() && !git::is_object(&step.path))
+        for step in self
+            .plan
+            .steps
+            .iter()
+            .filter(|step| step.changes_content() && !git::is_object(&step.path))
         {
             if self.is_in_database(&step.path) {
                 in_the_way.extend(database::parts(&step.path));
@@ -449,8 +549,15 @@ impl<'a> Planner<'a> {
                 in_the_way.insert(step.path.clone());
             }
         }
-        let edited = self.plan.edited.keys().filter(|path| !in_the_way.contains(*path));
-        let paths = in_the_way.iter().map(|path| (path, true)).chain(edited.map(|path| (path, false)));
+        let edited = self
+            .plan
+            .edited
+            .keys()
+            .filter(|path| !in_the_way.contains(*path));
+        let paths = in_the_way
+            .iter()
+            .map(|path| (path, true))
+            .chain(edited.map(|path| (path, false)));
         self.plan.held = holders::find(paths, &mut self.tree)?;
         Ok(())
     }

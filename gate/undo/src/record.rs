@@ -69,8 +69,19 @@ pub struct Record {
 }
 
 impl Header {
-    pub fn new(id: &str, workspace: Option<&BString>, began: Timestamp, undoes: Option<Undoes>) -> Self {
-        Self { version: VERSION, id: id.into(), workspace: workspace.cloned().map(Bytes), began, undoes }
+    pub fn new(
+        id: &str,
+        workspace: Option<&BString>,
+        began: Timestamp,
+        undoes: Option<Undoes>,
+    ) -> Self {
+        Self {
+            version: VERSION,
+            id: id.into(),
+            workspace: workspace.cloned().map(Bytes),
+            began,
+            undoes,
+        }
     }
 
     pub fn workspace(&self) -> Option<&BString> {
@@ -78,10 +89,15 @@ impl Header {
     }
 
     pub(crate) fn read(folder: &Path) -> Result<Self> {
-        let first =
-            BufReader::new(File::open(folder.join(LOG))?).split(b'\n').next().unwrap_or(Ok(Vec::new()))?;
+        let first = BufReader::new(File::open(folder.join(LOG))?)
+            .split(b'\n')
+            .next()
+            .unwrap_or(Ok(Vec::new()))?;
         let header: serde_json::Value = serde_json::from_slice(&first)?;
-        ensure!((1..=VERSION).any(|known| header["version"] == known), "its format needs a newer warden");
+        ensure!(
+            (1..=VERSION).any(|known| header["version"] == known),
+            "its format needs a newer warden"
+        );
         Ok(serde_json::from_value(header)?)
     }
 }
@@ -143,7 +159,8 @@ impl Record {
     pub fn mentions(&self, place: &[u8]) -> bool {
         let is_unsaved =
             |folder: &BString| paths::is_within(place, folder) || paths::is_within(folder, place);
-        self.before.keys().any(|path| paths::is_within(path, place)) || self.unsaved.iter().any(is_unsaved)
+        self.before.keys().any(|path| paths::is_within(path, place))
+            || self.unsaved.iter().any(is_unsaved)
     }
 
     pub(crate) fn content_file(&self, inode: Inode) -> PathBuf {
@@ -152,8 +169,13 @@ impl Record {
 
     /// Whether this was a file whose content is not in the record, or is there only in part.
     pub(crate) fn lacks_content(&self, state: &State) -> bool {
-        let Kind::File(size) = state.kind else { return false };
-        !self.content_file(state.inode).metadata().is_ok_and(|saved| saved.len() >= size)
+        let Kind::File(size) = state.kind else {
+            return false;
+        };
+        !self
+            .content_file(state.inode)
+            .metadata()
+            .is_ok_and(|saved| saved.len() >= size)
     }
 
     /// There is none if the content never changed, or if it could not be saved.
@@ -169,8 +191,9 @@ impl Record {
         if let Some(saved) = self.saved_content(state)? {
             return Ok(Some(saved));
         }
-        let renamed =
-            self.renamed.get_or_init(|| Renamed::new(self, &self.outcomes(true).unwrap_or_default()));
+        let renamed = self
+            .renamed
+            .get_or_init(|| Renamed::new(self, &self.outcomes(true).unwrap_or_default()));
         let found = renamed.find_intact(state.inode, &mut Tree::new()?)?;
         found.map(|(_, file)| state::read(&file)).transpose()
     }

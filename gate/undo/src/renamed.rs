@@ -16,10 +16,17 @@ pub(crate) struct Renamed(HashMap<Inode, Vec<Outcome>>);
 
 impl Renamed {
     pub fn new(record: &Record, outcomes: &[Outcome]) -> Self {
-        let wanted: HashSet<Inode> = record.missing_content(outcomes).map(Inode::without_device).collect();
+        let wanted: HashSet<Inode> = record
+            .missing_content(outcomes)
+            .map(Inode::without_device)
+            .collect();
         let mut places: HashMap<Inode, Vec<Outcome>> = HashMap::new();
         for outcome in outcomes {
-            let Some(inode) = outcome.after.as_ref().map(|after| after.inode.without_device()) else {
+            let Some(inode) = outcome
+                .after
+                .as_ref()
+                .map(|after| after.inode.without_device())
+            else {
                 continue;
             };
             if wanted.contains(&inode) {
@@ -31,13 +38,21 @@ impl Renamed {
 
     /// The paths at which the run left the file that was `inode`.
     pub fn places(&self, inode: Inode) -> &[Outcome] {
-        self.0.get(&inode.without_device()).map_or(&[], Vec::as_slice)
+        self.0
+            .get(&inode.without_device())
+            .map_or(&[], Vec::as_slice)
     }
 
     /// One of those that nobody has changed since.
-    pub fn find_intact(&self, inode: Inode, tree: &mut Tree) -> io::Result<Option<(&BString, Pinned)>> {
+    pub fn find_intact(
+        &self,
+        inode: Inode,
+        tree: &mut Tree,
+    ) -> io::Result<Option<(&BString, Pinned)>> {
         for place in self.places(inode) {
-            let Some(file) = tree.pin(place.path())?.filter(|file| file.kind().is_file()) else { continue };
+            let Some(file) = tree.pin(place.path())?.filter(|file| file.kind().is_file()) else {
+                continue;
+            };
             // Git sets an object's time whenever it would write that object again.
             let is_same_object = git::is_object(place.path()) && file.inode().is_like(inode);
             if is_same_object || place.stands(Some(&file))? {

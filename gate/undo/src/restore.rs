@@ -48,7 +48,11 @@ impl<'a> Restorer<'a> {
                 && !self.rewritten.contains(&file.inode())
                 && !step.seen.as_ref().is_some_and(|seen| seen.fits(file))
         });
-        if is_changed { Err(io::Error::other("it was changed while the undo went on")) } else { Ok(found) }
+        if is_changed {
+            Err(io::Error::other("it was changed while the undo went on"))
+        } else {
+            Ok(found)
+        }
     }
 
     /// Saves what is there, and then has `change` replace or remove it.
@@ -76,8 +80,15 @@ impl<'a> Restorer<'a> {
         if !folder.is_empty() && self.tree.pin(folder)?.is_none() {
             let above = self.make_holder(folder)?;
             self.saver.note(folder, None)?;
-            let gets_its_mode = self.plan.step(folder).is_some_and(|step| step.wanted.is_some());
-            let mode = if gets_its_mode { Mode::RWXU } else { Mode::RWXU | Mode::RWXG | Mode::RWXO };
+            let gets_its_mode = self
+                .plan
+                .step(folder)
+                .is_some_and(|step| step.wanted.is_some());
+            let mode = if gets_its_mode {
+                Mode::RWXU
+            } else {
+                Mode::RWXU | Mode::RWXG | Mode::RWXO
+            };
             fs::mkdirat(&*above, split(folder).1, mode)?;
         }
         self.tree.holder(path)
@@ -98,13 +109,22 @@ impl<'a> Restorer<'a> {
         let mut renames = Vec::new();
         let mut taken = HashSet::new();
         for step in &self.plan.steps {
-            let (Some(wanted), Some(source)) = (&step.wanted, &step.source) else { continue };
-            let Some(source) = self.plan.step(source).filter(|source| source.changes_content()) else {
+            let (Some(wanted), Some(source)) = (&step.wanted, &step.source) else {
+                continue;
+            };
+            let Some(source) = self
+                .plan
+                .step(source)
+                .filter(|source| source.changes_content())
+            else {
                 continue;
             };
             // Other names of the file may need a copy of it.
             let is_alone = wanted.links == 1
-                && source.seen.as_ref().is_some_and(|seen| seen.inode.is_like(wanted.inode));
+                && source
+                    .seen
+                    .as_ref()
+                    .is_some_and(|seen| seen.inode.is_like(wanted.inode));
             if is_alone && self.is_vacant(&step.path)? && taken.insert(&source.path) {
                 renames.push((step, source));
             }
@@ -115,13 +135,27 @@ impl<'a> Restorer<'a> {
     /// Copies into the run's record each renamed file that is needed, and that cannot be renamed back.
     fn copy_renamed(&mut self, renames: &[(&Step, &Step)]) -> io::Result<()> {
         let wanted_inode = |step: &Step| step.wanted.as_ref().map(|wanted| wanted.inode);
-        let mut done: HashSet<Inode> = renames.iter().filter_map(|(step, _)| wanted_inode(step)).collect();
-        let needed = self.plan.steps.iter().filter_map(|step| wanted_inode(step).zip(step.source.as_ref()));
-        let going = self.plan.uncopied.iter().map(|(inode, source)| (*inode, source));
+        let mut done: HashSet<Inode> = renames
+            .iter()
+            .filter_map(|(step, _)| wanted_inode(step))
+            .collect();
+        let needed = self
+            .plan
+            .steps
+            .iter()
+            .filter_map(|step| wanted_inode(step).zip(step.source.as_ref()));
+        let going = self
+            .plan
+            .uncopied
+            .iter()
+            .map(|(inode, source)| (*inode, source));
         let mut copies = Copies::new(&self.record.folder);
         for (inode, source) in needed.chain(going) {
             if done.insert(inode) {
-                copies.add(&self.tree.pin(source)?.ok_or(io::ErrorKind::NotFound)?, inode)?;
+                copies.add(
+                    &self.tree.pin(source)?.ok_or(io::ErrorKind::NotFound)?,
+                    inode,
+                )?;
             }
         }
         copies.finish().map(drop)
@@ -129,23 +163,31 @@ impl<'a> Restorer<'a> {
 
     /// Saves at one go the files that are about to be replaced, and to which the undo's record cannot link.
     fn copy_unlinkable(&mut self, renames: &[(&Step, &Step)]) -> io::Result<()> {
-        let store =
-            Pinned::at(CWD, &bytes_of(self.record.folder.join(".")))?.ok_or(io::ErrorKind::NotFound)?;
+        let store = Pinned::at(CWD, &bytes_of(self.record.folder.join(".")))?
+            .ok_or(io::ErrorKind::NotFound)?;
         let renamed: HashSet<_> = renames.iter().map(|(_, source)| &source.path).collect();
         let mut paths = Vec::new();
-        for step in
-            self.plan.steps.iter().filter(|step| step.changes_content() && !renamed.contains(&step.path))
+        for step in self
+            .plan
+            .steps
+            .iter()
+            .filter(|step| step.changes_content() && !renamed.contains(&step.path))
         {
-            let Some(file) = self.tree.pin(&step.path)? else { continue };
+            let Some(file) = self.tree.pin(&step.path)? else {
+                continue;
+            };
             if file.stat.stx_nlink > 1 || file.stat.stx_mnt_id != store.stat.stx_mnt_id {
                 paths.push(step.path.clone());
             }
         }
-        self.saver.keep_all_by_copying(&paths, &mut self.tree, u64::MAX)
+        self.saver
+            .keep_all_by_copying(&paths, &mut self.tree, u64::MAX)
     }
 
     fn rename_back(&mut self, step: &Step, source: &Step) -> io::Result<()> {
-        let file = self.pin_as_planned(source)?.ok_or(io::ErrorKind::NotFound)?;
+        let file = self
+            .pin_as_planned(source)?
+            .ok_or(io::ErrorKind::NotFound)?;
         let to = self.make_holder(&step.path)?;
         let from = self.tree.holder(&source.path)?;
         let (old, new) = (split(&source.path).1, split(&step.path).1);
@@ -154,20 +196,34 @@ impl<'a> Restorer<'a> {
             Err(Errno::INVAL) => fs::renameat(&*from, old, &*to, new)?,
             result => result?,
         }
-        step.wanted.as_ref().map_or(Ok(()), |wanted| wanted.stamp(&file))
+        step.wanted
+            .as_ref()
+            .map_or(Ok(()), |wanted| wanted.stamp(&file))
     }
 
     /// Removes what should not be there, or is a folder where none belongs, or the reverse.
     fn clear(&mut self, step: &Step) -> io::Result<()> {
-        let Some(found) = self.tree.pin(&step.path)? else { return Ok(()) };
+        let Some(found) = self.tree.pin(&step.path)? else {
+            return Ok(());
+        };
         let is_folder = found.kind() == FileType::Directory;
-        if step.wanted.as_ref().is_some_and(|wanted| wanted.is_folder() == is_folder) {
+        if step
+            .wanted
+            .as_ref()
+            .is_some_and(|wanted| wanted.is_folder() == is_folder)
+        {
             return Ok(());
         }
         let found = self.pin_as_planned(step)?;
         let holder = self.tree.holder(&step.path)?;
-        let flags = if is_folder { AtFlags::REMOVEDIR } else { AtFlags::empty() };
-        self.replace(found.as_ref(), || fs::unlinkat(&*holder, split(&step.path).1, flags))
+        let flags = if is_folder {
+            AtFlags::REMOVEDIR
+        } else {
+            AtFlags::empty()
+        };
+        self.replace(found.as_ref(), || {
+            fs::unlinkat(&*holder, split(&step.path).1, flags)
+        })
     }
 
     fn make(&mut self, step: &Step, wanted: &State) -> io::Result<()> {
@@ -232,14 +288,22 @@ impl<'a> Restorer<'a> {
 
     /// Gives a restored source file the present time.
     fn retime(&mut self, step: &Step, wanted: &State, now: jiff::Timestamp) -> io::Result<()> {
-        let Some(file) = self.tree.pin(&step.path)?.filter(|file| file.kind().is_file()) else {
+        let Some(file) = self
+            .tree
+            .pin(&step.path)?
+            .filter(|file| file.kind().is_file())
+        else {
             return Ok(());
         };
         if git::git_folder(&step.path).is_some() || !builds::is_text(state::read(&file)?) {
             return Ok(());
         }
         self.saver.note_retimed(&step.path, wanted.modified)?;
-        State { modified: (now.as_second(), now.subsec_nanosecond() as u32), ..wanted.clone() }.stamp(&file)
+        State {
+            modified: (now.as_second(), now.subsec_nanosecond() as u32),
+            ..wanted.clone()
+        }
+        .stamp(&file)
     }
 
     /// Whether the path is as it was before the run. Its group and time may not be the user's to set.
@@ -247,11 +311,23 @@ impl<'a> Restorer<'a> {
         let found = self.tree.pin(&step.path)?;
         let is_as_wanted = match (&step.wanted, &found) {
             (Some(wanted), Some(file)) => {
-                let now = State { group: wanted.group, ..State::of(file)? };
+                let now = State {
+                    group: wanted.group,
+                    ..State::of(file)?
+                };
                 // The kernel clears set-group-id for a group that the user is not in.
-                let now = State { mode: now.mode & !0o2000 | wanted.mode & 0o2000, ..now };
-                let identity = if step.changes_content() { Identity::ByInode } else { Identity::Assumed };
-                let effect = self.record.compare(&step.path, Some((file, &now)), identity)?;
+                let now = State {
+                    mode: now.mode & !0o2000 | wanted.mode & 0o2000,
+                    ..now
+                };
+                let identity = if step.changes_content() {
+                    Identity::ByInode
+                } else {
+                    Identity::Assumed
+                };
+                let effect = self
+                    .record
+                    .compare(&step.path, Some((file, &now)), identity)?;
                 matches!(effect, None | Some(Effect::Touched))
             }
             (wanted, found) => wanted.is_none() && found.is_none(),
@@ -259,20 +335,33 @@ impl<'a> Restorer<'a> {
         if is_as_wanted {
             Ok(())
         } else {
-            Err(io::Error::other("it was put back, and is not as it was before the run"))
+            Err(io::Error::other(
+                "it was put back, and is not as it was before the run",
+            ))
         }
     }
 
     /// The steps that have not failed so far.
     fn remaining(&self) -> Vec<&'a Step> {
-        let failed: HashSet<&BStr> = self.failures.iter().map(|(path, _)| path.as_ref()).collect();
-        self.plan.steps.iter().filter(|step| !failed.contains(BStr::new(&step.path))).collect()
+        let failed: HashSet<&BStr> = self
+            .failures
+            .iter()
+            .map(|(path, _)| path.as_ref())
+            .collect();
+        self.plan
+            .steps
+            .iter()
+            .filter(|step| !failed.contains(BStr::new(&step.path)))
+            .collect()
     }
 
     /// Saves the state of every path that is about to change. An error means that nothing was changed.
     fn prepare(&mut self) -> io::Result<Vec<(&'a Step, &'a Step)>> {
         for Step { path, .. } in &self.plan.steps {
-            for place in [split(path).0, path].into_iter().filter(|place| !place.is_empty()) {
+            for place in [split(path).0, path]
+                .into_iter()
+                .filter(|place| !place.is_empty())
+            {
                 self.saver.note(place, self.tree.pin(place)?.as_ref())?;
             }
         }
@@ -291,15 +380,21 @@ impl<'a> Restorer<'a> {
                 // It is the only copy, so it stays.
                 Err(error) => {
                     self.failures.push((step.path.clone(), error));
-                    self.failures
-                        .push((source.path.clone(), io::Error::other("it could not be renamed back")));
+                    self.failures.push((
+                        source.path.clone(),
+                        io::Error::other("it could not be renamed back"),
+                    ));
                 }
             }
         }
         for step in self.remaining().into_iter().rev() {
             self.attempt(step, |restorer| restorer.clear(step));
         }
-        for step in self.remaining().into_iter().filter(|step| !renamed.contains(&step.path)) {
+        for step in self
+            .remaining()
+            .into_iter()
+            .filter(|step| !renamed.contains(&step.path))
+        {
             if let Some(wanted) = &step.wanted {
                 self.attempt(step, |restorer| restorer.make(step, wanted));
             }
@@ -316,10 +411,15 @@ impl<'a> Restorer<'a> {
         }
         // Folders come last, since all the above changes their times and may need their modes.
         for step in self.remaining().into_iter().rev() {
-            let Some(wanted) = step.wanted.as_ref().filter(|wanted| wanted.is_folder()) else { continue };
+            let Some(wanted) = step.wanted.as_ref().filter(|wanted| wanted.is_folder()) else {
+                continue;
+            };
             self.tree.lock();
             self.attempt(step, |restorer| {
-                restorer.tree.pin(&step.path)?.map_or(Ok(()), |folder| wanted.stamp(&folder))
+                restorer
+                    .tree
+                    .pin(&step.path)?
+                    .map_or(Ok(()), |folder| wanted.stamp(&folder))
             });
         }
         self.tree.lock();
@@ -330,15 +430,29 @@ impl<'a> Restorer<'a> {
     }
 }
 
-fn draft(folder: &Pinned, wanted: &State, twin: Option<Pinned>, content: Option<File>) -> io::Result<()> {
+fn draft(
+    folder: &Pinned,
+    wanted: &State,
+    twin: Option<Pinned>,
+    content: Option<File>,
+) -> io::Result<()> {
     let private = Mode::RUSR | Mode::WUSR;
     match (&wanted.kind, twin, content) {
         (_, Some(twin), _) => {
-            return Ok(fs::linkat(CWD, twin.handle(), folder, DRAFT, AtFlags::SYMLINK_FOLLOW)?);
+            return Ok(fs::linkat(
+                CWD,
+                twin.handle(),
+                folder,
+                DRAFT,
+                AtFlags::SYMLINK_FOLLOW,
+            )?);
         }
         (_, _, Some(content)) => {
             let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-            content::copy(&content, &File::from(fs::openat(folder, DRAFT, flags, private)?))?;
+            content::copy(
+                &content,
+                &File::from(fs::openat(folder, DRAFT, flags, private)?),
+            )?;
         }
         (Kind::Link(Bytes(target)), ..) => fs::symlinkat(target.as_slice(), folder, DRAFT)?,
         (Kind::Fifo, ..) => fs::mknodat(folder, DRAFT, FileType::Fifo, private, 0)?,
@@ -350,7 +464,11 @@ fn draft(folder: &Pinned, wanted: &State, twin: Option<Pinned>, content: Option<
 
 impl Plan {
     /// Returns the paths that are not as they were before the run. An error means that nothing was changed.
-    pub fn carry_out(&self, record: &Record, saver: &mut Saver) -> io::Result<Vec<(BString, io::Error)>> {
+    pub fn carry_out(
+        &self,
+        record: &Record,
+        saver: &mut Saver,
+    ) -> io::Result<Vec<(BString, io::Error)>> {
         let mut restorer = Restorer {
             record,
             plan: self,

@@ -105,10 +105,14 @@ impl Saver {
             self.files.insert(inode, state.clone());
             if let Some(saved) = Pinned::at(CWD, &bytes_of(self.record.content_file(inode)))? {
                 self.kept.insert(inode);
-                self.linked.extend((saved.inode() == inode).then_some(inode));
+                self.linked
+                    .extend((saved.inode() == inode).then_some(inode));
             }
         }
-        self.linked.clone().into_iter().try_for_each(|inode| self.detach(inode))
+        self.linked
+            .clone()
+            .into_iter()
+            .try_for_each(|inode| self.detach(inode))
     }
 
     fn log(&mut self) -> io::Result<&mut Log> {
@@ -143,8 +147,14 @@ impl Saver {
         if log.progress_lines() <= allowed + 4 * self.record.before.len() {
             return;
         }
-        let new = self.record.before.iter().filter(|(_, state)| state.is_none());
-        let mut lines: Vec<_> = new.map(|(path, _)| Line::Before(Bytes(path.clone()), None)).collect();
+        let new = self
+            .record
+            .before
+            .iter()
+            .filter(|(_, state)| state.is_none());
+        let mut lines: Vec<_> = new
+            .map(|(path, _)| Line::Before(Bytes(path.clone()), None))
+            .collect();
         lines.extend(self.watch.iter().flat_map(Watch::logged));
         // The longer log is as good.
         let _ = log.rewrite_progress(&lines);
@@ -156,7 +166,10 @@ impl Saver {
 
     /// Whether nothing had this path when the run first came to it.
     pub fn is_new(&self, path: &[u8]) -> bool {
-        self.record.before.get(BStr::new(path)).is_some_and(Option::is_none)
+        self.record
+            .before
+            .get(BStr::new(path))
+            .is_some_and(Option::is_none)
     }
 
     /// The content of what had this path when the run first came to it.
@@ -165,7 +178,10 @@ impl Saver {
         if self.kept.contains(&inode) {
             return Pinned::at(CWD, &bytes_of(self.record.content_file(inode))).ok()?;
         }
-        self.watch.as_ref()?.find(inode).filter(|file| file.kind().is_file())
+        self.watch
+            .as_ref()?
+            .find(inode)
+            .filter(|file| file.kind().is_file())
     }
 
     /// Records what is at `path`, the first time.
@@ -175,7 +191,12 @@ impl Saver {
             return Ok(());
         }
         let state = found
-            .map(|file| self.files.get(&file.inode()).cloned().map_or_else(|| State::of(file), Ok))
+            .map(|file| {
+                self.files
+                    .get(&file.inode())
+                    .cloned()
+                    .map_or_else(|| State::of(file), Ok)
+            })
             .transpose()?;
         self.append(Line::Before(Bytes(path.into()), state.clone()))?;
         match &state {
@@ -193,8 +214,9 @@ impl Saver {
 
     /// What the run finds in a folder that it has put in a file's place was put there by someone else.
     fn lies_beneath_a_file(&self, path: &[u8]) -> bool {
-        let mut above =
-            paths::ancestors(path).skip(1).map_while(|place| self.record.before.get(BStr::new(place)));
+        let mut above = paths::ancestors(path)
+            .skip(1)
+            .map_while(|place| self.record.before.get(BStr::new(place)));
         above.any(|state| state.as_ref().is_some_and(|state| !state.is_folder()))
     }
 
@@ -251,17 +273,27 @@ impl Saver {
             ))
         };
         let own = self.size + BYTES_PER_PATH * self.record.before.len() as u64;
-        let room = limit.checked_sub(own.saturating_add(more)).ok_or_else(full)?;
+        let room = limit
+            .checked_sub(own.saturating_add(more))
+            .ok_or_else(full)?;
         let others = self
             .others
             .filter(|others| *others <= room)
             .unwrap_or_else(|| self.store.shrink(&self.record.header.id, room));
-        if *self.others.insert(others) > room { Err(full()) } else { Ok(()) }
+        if *self.others.insert(others) > room {
+            Err(full())
+        } else {
+            Ok(())
+        }
     }
 
     /// How much room a copy of this file has yet to take.
     fn room_needed(&self, file: &Pinned) -> u64 {
-        if self.owes(file) && !self.linked.contains(&file.inode()) { stored_size(file) } else { 0 }
+        if self.owes(file) && !self.linked.contains(&file.inode()) {
+            stored_size(file)
+        } else {
+            0
+        }
     }
 
     /// Whether a change to this file could lose something that was there before the run.
@@ -272,12 +304,19 @@ impl Saver {
 
     /// Whether `commit` would wait for the disk.
     pub fn commit_waits(&self, file: &Pinned) -> bool {
-        self.log.as_ref().is_some_and(|log| log.commit_waits(device(file))) && self.is_at_stake(file)
+        self.log
+            .as_ref()
+            .is_some_and(|log| log.commit_waits(device(file)))
+            && self.is_at_stake(file)
     }
 
     /// Makes sure that a power cut cannot keep a change to `file`, and lose what has been noted.
     pub fn commit(&mut self, file: &Pinned) -> io::Result<()> {
-        if self.is_at_stake(file) { self.log()?.commit(device(file)) } else { Ok(()) }
+        if self.is_at_stake(file) {
+            self.log()?.commit(device(file))
+        } else {
+            Ok(())
+        }
     }
 
     /// Puts all that has been noted on the disk.
@@ -312,7 +351,12 @@ impl Saver {
     }
 
     /// The same for the files at these paths that need it: for all of them, or for none.
-    pub fn keep_all_by_copying(&mut self, paths: &[BString], tree: &mut Tree, limit: u64) -> io::Result<()> {
+    pub fn keep_all_by_copying(
+        &mut self,
+        paths: &[BString],
+        tree: &mut Tree,
+        limit: u64,
+    ) -> io::Result<()> {
         let mut room = 0;
         for path in paths {
             room += tree.pin(path)?.map_or(0, |file| self.room_needed(&file));
@@ -361,7 +405,9 @@ impl Saver {
         let linked = fs::metadata(&saved)?;
         if linked.nlink() > 1 {
             fs::remove_file(saved)?;
-            self.size = self.size.saturating_sub(store::stored_size(linked.len(), linked.blocks()));
+            self.size = self
+                .size
+                .saturating_sub(store::stored_size(linked.len(), linked.blocks()));
             self.linked.remove(&inode);
             self.kept.remove(&inode);
         }
@@ -370,8 +416,15 @@ impl Saver {
 
     /// The file as it is by now, if it is one that matters.
     fn look_again(&self, file: &Pinned) -> Option<Pinned> {
-        let is_watched = self.watch.as_ref().is_some_and(|watch| watch.knows(file.inode()));
-        if is_watched || self.owes(file) { stamp::current(file).ok() } else { None }
+        let is_watched = self
+            .watch
+            .as_ref()
+            .is_some_and(|watch| watch.knows(file.inode()));
+        if is_watched || self.owes(file) {
+            stamp::current(file).ok()
+        } else {
+            None
+        }
     }
 
     /// The gate is about to open `file` to write or to empty it.
@@ -410,10 +463,13 @@ impl Saver {
 
     /// The gate has changed, or has tried to change, one aspect of `file`.
     pub fn changed(&mut self, file: &Pinned, aspect: Aspect) {
-        let Some(now) = self.look_again(file) else { return };
+        let Some(now) = self.look_again(file) else {
+            return;
+        };
         self.tell_watch(|watch| watch.update(file, &now, aspect));
         // overlayfs has copied it to its upper layer, where it would not be known again at its first write.
-        if now.inode() != file.inode() && self.owes(file) && self.copy(&now, file.inode()).is_err() {
+        if now.inode() != file.inode() && self.owes(file) && self.copy(&now, file.inode()).is_err()
+        {
             self.forgo(file);
         }
     }
@@ -462,8 +518,14 @@ impl Saver {
 
     /// A path that the run has made and removed needs no undoing, and a run can have any number of those.
     fn forget_if_new(&mut self, path: &[u8]) {
-        let is_doubted = self.watch.as_ref().is_some_and(|watch| watch.is_doubted(path));
-        if !self.is_new(path) || is_doubted || self.append(Line::Forgotten(Bytes(path.into()))).is_err() {
+        let is_doubted = self
+            .watch
+            .as_ref()
+            .is_some_and(|watch| watch.is_doubted(path));
+        if !self.is_new(path)
+            || is_doubted
+            || self.append(Line::Forgotten(Bytes(path.into()))).is_err()
+        {
             return;
         }
         self.record.before.remove(BStr::new(path));
@@ -485,7 +547,9 @@ impl Saver {
         if let Some(watch) = self.watch.take() {
             watch.hand_over(&mut self.record);
         }
-        let Some(mut log) = self.log.take() else { return Ok(()) };
+        let Some(mut log) = self.log.take() else {
+            return Ok(());
+        };
         let outcomes = self.record.scan(tree, None)?;
         if outcomes.iter().any(|outcome| !outcome.is_passing()) {
             log.sync()?;

@@ -77,12 +77,19 @@ impl Stamp {
 
     /// For a file that the gate is about to change.
     pub fn without_change_time(&self) -> Self {
-        Self { changed: None, ..self.clone() }
+        Self {
+            changed: None,
+            ..self.clone()
+        }
     }
 
     /// For a file that the run may write at any moment.
     pub fn without_content(&self) -> Self {
-        Self { content: None, changed: None, ..self.clone() }
+        Self {
+            content: None,
+            changed: None,
+            ..self.clone()
+        }
     }
 
     /// Takes from `now` only what the gate has changed, so that whatever else differs still shows.
@@ -108,7 +115,9 @@ impl Stamp {
         }
         let is_changed = match (self.changed, now.changed) {
             // A new name, or one less, changes the inode and no more.
-            (Some((then, links)), Some((changed, links_now))) => links == links_now && then != changed,
+            (Some((then, links)), Some((changed, links_now))) => {
+                links == links_now && then != changed
+            }
             _ => false,
         };
         self.inode.is_like(now.inode)

@@ -64,7 +64,11 @@ pub(crate) fn read(file: &Pinned) -> io::Result<File> {
 fn attributes(file: &Pinned) -> io::Result<Vec<(Bytes, Bytes)>> {
     let handle = file.handle();
     let mut names = vec![0; rustix::fs::listxattr_query(&handle).unwrap_or(0)];
-    let length = if names.is_empty() { 0 } else { rustix::fs::listxattr(&handle, &mut names[..])? };
+    let length = if names.is_empty() {
+        0
+    } else {
+        rustix::fs::listxattr(&handle, &mut names[..])?
+    };
     let mut found = Vec::new();
     for name in names[..length]
         .split_str("\0")
@@ -126,8 +130,13 @@ impl State {
         let now = Self::of(file)?;
         if now.group != self.group {
             // The user may not be in the group that it had.
-            let _ =
-                rustix::fs::chownat(file, c"", None, Some(Gid::from_raw(self.group)), AtFlags::EMPTY_PATH);
+            let _ = rustix::fs::chownat(
+                file,
+                c"",
+                None,
+                Some(Gid::from_raw(self.group)),
+                AtFlags::EMPTY_PATH,
+            );
         }
         if now.attributes != self.attributes {
             file.set_mode(now.mode | 0o600)?;
@@ -144,8 +153,14 @@ impl State {
             file.set_mode(self.mode)?;
         }
         let times = Timestamps {
-            last_access: Timespec { tv_sec: 0, tv_nsec: UTIME_OMIT },
-            last_modification: Timespec { tv_sec: self.modified.0, tv_nsec: self.modified.1.into() },
+            last_access: Timespec {
+                tv_sec: 0,
+                tv_nsec: UTIME_OMIT,
+            },
+            last_modification: Timespec {
+                tv_sec: self.modified.0,
+                tv_nsec: self.modified.1.into(),
+            },
         };
         match rustix::fs::utimensat(file.as_fd(), c"", &times, AtFlags::EMPTY_PATH) {
             // Only its owner can set a folder's time.

@@ -44,7 +44,10 @@ pub(crate) fn stored_size(length: u64, blocks: u64) -> u64 {
 
 pub(crate) fn size(folder: &Path) -> u64 {
     let files = fs::read_dir(folder).into_iter().flatten().flatten();
-    files.filter_map(|file| file.metadata().ok()).map(|file| stored_size(file.len(), file.blocks())).sum()
+    files
+        .filter_map(|file| file.metadata().ok())
+        .map(|file| stored_size(file.len(), file.blocks()))
+        .sum()
 }
 
 /// The log goes first, so that a record is never seen with only some of its files.
@@ -82,8 +85,9 @@ impl Store {
     /// Each with the time at which its command ended, or else of its last entry, in that order.
     pub fn headers(&self) -> Vec<(Timestamp, Header)> {
         let read = |(_, folder): (SystemTime, PathBuf)| {
-            let ended =
-                [ENDED, LOG].iter().find_map(|file| folder.join(file).metadata().ok()?.modified().ok())?;
+            let ended = [ENDED, LOG]
+                .iter()
+                .find_map(|file| folder.join(file).metadata().ok()?.modified().ok())?;
             Some((ended.try_into().ok()?, Header::read(&folder).ok()?))
         };
         let mut headers: Vec<_> = self.folders().into_iter().filter_map(read).collect();
@@ -126,13 +130,15 @@ impl Store {
 
     /// What a run that has ended changed. This waits for its gate to note that, and stands in for a dead one.
     pub fn conclude(&self, id: &str) -> Result<Summary> {
-        let Ok(log) = File::open(self.folder(id).join(LOG)) else { return Ok(Summary::default()) };
+        let Ok(log) = File::open(self.folder(id).join(LOG)) else {
+            return Ok(Summary::default());
+        };
         log.lock_shared()?;
         match summary(&self.folder(id)) {
             Some(summary) => Ok(summary),
-            None => self
-                .record(id)?
-                .map_or(Ok(Summary::default()), |record| Ok(record.seal_late(&mut Tree::new()?)?)),
+            None => self.record(id)?.map_or(Ok(Summary::default()), |record| {
+                Ok(record.seal_late(&mut Tree::new()?)?)
+            }),
         }
     }
 
@@ -149,7 +155,11 @@ impl Store {
     /// Removes other records than `id`, until those left take at most `room`. Returns what they take.
     pub(crate) fn shrink(&self, id: &str, room: u64) -> u64 {
         let own = self.folder(id);
-        let mut folders: Vec<_> = self.folders().into_iter().map(|(_, folder)| folder).collect();
+        let mut folders: Vec<_> = self
+            .folders()
+            .into_iter()
+            .map(|(_, folder)| folder)
+            .collect();
         folders.retain(|folder| *folder != own);
         let stored_size =
             |folder: &Path| summary(folder).map_or_else(|| size(folder), |summary| summary.bytes);
@@ -161,9 +171,17 @@ impl Store {
 
         let mut records = Vec::new();
         for (folder, size) in folders.iter().zip(&sizes) {
-            records.push(Stored { workspace: workspace(folder), size: *size, is_in_use: is_in_use(folder) });
+            records.push(Stored {
+                workspace: workspace(folder),
+                size: *size,
+                is_in_use: is_in_use(folder),
+            });
         }
-        records.push(Stored { workspace: workspace(&own), size: size(&own), is_in_use: true });
+        records.push(Stored {
+            workspace: workspace(&own),
+            size: size(&own),
+            is_in_use: true,
+        });
         for number in eviction::choose(&records, total - room) {
             let folder = &folders[number];
             // Another run may have dropped it meanwhile.

@@ -18,16 +18,25 @@ pub struct Tree {
 }
 
 pub(crate) fn split(path: &[u8]) -> (&[u8], &[u8]) {
-    path.rfind_byte(b'/').map_or((b"", path), |at| (&path[..at], &path[at + 1..]))
+    path.rfind_byte(b'/')
+        .map_or((b"", path), |at| (&path[..at], &path[at + 1..]))
 }
 
 impl Tree {
     pub fn new() -> io::Result<Self> {
-        Self::under(rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?)
+        Self::under(rustix::fs::open(
+            "/",
+            OFlags::PATH | OFlags::CLOEXEC,
+            Mode::empty(),
+        )?)
     }
 
     pub fn under(root: OwnedFd) -> io::Result<Self> {
-        Ok(Self { root: Pinned::of(root)?.into(), last: None, unlocked: Vec::new() })
+        Ok(Self {
+            root: Pinned::of(root)?.into(),
+            last: None,
+            unlocked: Vec::new(),
+        })
     }
 
     /// Where that fails, the call that needed it says so.
@@ -40,15 +49,25 @@ impl Tree {
     }
 
     fn find(&mut self, path: &[u8]) -> io::Result<Option<Rc<Pinned>>> {
-        let (flags, way) = (OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, [b".", path, b"/."].concat());
-        match rustix::fs::openat2(self.root.as_fd(), way, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
+        let (flags, way) = (
+            OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC,
+            [b".", path, b"/."].concat(),
+        );
+        match rustix::fs::openat2(
+            self.root.as_fd(),
+            way,
+            flags,
+            Mode::empty(),
+            ResolveFlags::NO_SYMLINKS,
+        ) {
             Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => return Ok(None),
             Err(Errno::ACCESS | Errno::NAMETOOLONG) => {}
             folder => return Ok(Some(Pinned::of(folder?)?.into())),
         }
         let mut folder = Rc::clone(&self.root);
         for name in path.split_str("/").skip(1) {
-            let Some(next) = Pinned::at(&*folder, name)?.filter(|next| next.kind() == FileType::Directory)
+            let Some(next) =
+                Pinned::at(&*folder, name)?.filter(|next| next.kind() == FileType::Directory)
             else {
                 return Ok(None);
             };
@@ -70,9 +89,17 @@ impl Tree {
     /// A folder that is unlocked for now is shown with its own mode.
     pub fn pin(&mut self, path: &[u8]) -> io::Result<Option<Pinned>> {
         let (folder, name) = split(path);
-        let Some(folder) = self.folder(folder)? else { return Ok(None) };
-        let Some(mut found) = Pinned::at(&*folder, name)? else { return Ok(None) };
-        if let Some((locked, _)) = self.unlocked.iter().find(|(locked, _)| locked.inode() == found.inode()) {
+        let Some(folder) = self.folder(folder)? else {
+            return Ok(None);
+        };
+        let Some(mut found) = Pinned::at(&*folder, name)? else {
+            return Ok(None);
+        };
+        if let Some((locked, _)) = self
+            .unlocked
+            .iter()
+            .find(|(locked, _)| locked.inode() == found.inode())
+        {
             found.stat.stx_mode = locked.stat.stx_mode;
         }
         Ok(Some(found))
@@ -82,14 +109,17 @@ impl Tree {
     pub fn beneath(&mut self, folder: &[u8]) -> io::Result<Vec<(BString, u64)>> {
         let (mut found, mut pending) = (Vec::new(), vec![BString::default()]);
         while let Some(way) = pending.pop() {
-            let Some(inner) =
-                self.pin(&[folder, &way].concat())?.filter(|inner| inner.kind() == FileType::Directory)
+            let Some(inner) = self
+                .pin(&[folder, &way].concat())?
+                .filter(|inner| inner.kind() == FileType::Directory)
             else {
                 continue;
             };
             for (name, number, kind) in inner.with_rights(0o500, || list(&inner))? {
                 let way = BString::from([&way, &b"/"[..], &name].concat());
-                pending.extend(matches!(kind, FileType::Directory | FileType::Unknown).then(|| way.clone()));
+                pending.extend(
+                    matches!(kind, FileType::Directory | FileType::Unknown).then(|| way.clone()),
+                );
                 found.push((way, number));
             }
         }
@@ -99,7 +129,9 @@ impl Tree {
     /// The folder that holds `path`, ready to be changed.
     pub(crate) fn holder(&mut self, path: &[u8]) -> io::Result<Rc<Pinned>> {
         self.last = None;
-        let folder = self.folder(split(path).0)?.ok_or_else(|| io::Error::other("its folder is gone"))?;
+        let folder = self
+            .folder(split(path).0)?
+            .ok_or_else(|| io::Error::other("its folder is gone"))?;
         self.unlock(&folder, Access::WRITE_OK);
         Ok(folder)
     }
@@ -107,7 +139,10 @@ impl Tree {
     /// Gives each folder its mode back.
     pub(crate) fn lock(&mut self) {
         self.last = None;
-        self.unlocked.drain(..).rev().for_each(|(folder, mode)| _ = folder.set_mode(mode));
+        self.unlocked
+            .drain(..)
+            .rev()
+            .for_each(|(folder, mode)| _ = folder.set_mode(mode));
     }
 }
 

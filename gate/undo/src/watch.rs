@@ -60,7 +60,11 @@ pub(crate) fn within<T>(map: &BTreeMap<BString, T>, top: &[u8]) -> Vec<BString> 
     // `0` is the byte after the slash.
     let [first, end] = [b"/", b"0"].map(|last| BString::from([top, last].concat()));
     let beneath = map.range::<BString, _>((Bound::Included(&first), Bound::Excluded(&end)));
-    map.get_key_value(BStr::new(top)).into_iter().chain(beneath).map(|(path, _)| path.clone()).collect()
+    map.get_key_value(BStr::new(top))
+        .into_iter()
+        .chain(beneath)
+        .map(|(path, _)| path.clone())
+        .collect()
 }
 
 /// One path's part in a rename.
@@ -120,7 +124,10 @@ impl Watch {
 
     /// All that the log should say about what is expected.
     pub fn logged(&self) -> impl Iterator<Item = Line> {
-        let logged = self.expected.iter().filter(|(path, _)| !self.unlogged.contains(*path));
+        let logged = self
+            .expected
+            .iter()
+            .filter(|(path, _)| !self.unlogged.contains(*path));
         logged.map(|(path, stamp)| Line::Left(Bytes(path.clone()), stamp.clone()))
     }
 
@@ -149,8 +156,16 @@ impl Watch {
     pub fn find(&self, inode: Inode) -> Option<Pinned> {
         let way = [b".", self.names.get(&inode)?.first()?.as_slice()].concat();
         let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        let found = rustix::fs::openat2(&self.root, way, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS);
-        Pinned::of(found.ok()?).ok().filter(|file| file.inode() == inode)
+        let found = rustix::fs::openat2(
+            &self.root,
+            way,
+            flags,
+            Mode::empty(),
+            ResolveFlags::NO_SYMLINKS,
+        );
+        Pinned::of(found.ok()?)
+            .ok()
+            .filter(|file| file.inode() == inode)
     }
 
     pub fn doubt(&mut self, path: &[u8], doubt: Doubt) {
@@ -176,7 +191,9 @@ impl Watch {
     }
 
     fn drop_name(&mut self, inode: Inode, path: &[u8]) {
-        let Some(names) = self.names.get_mut(&inode) else { return };
+        let Some(names) = self.names.get_mut(&inode) else {
+            return;
+        };
         names.retain(|name| name != path);
         if names.is_empty() {
             self.names.remove(&inode);
@@ -199,7 +216,11 @@ impl Watch {
         }
         if let Some(new) = new {
             self.names.entry(new).or_default().push(path.into());
-            if let Some(&doubt) = self.doubts.get(BStr::new(path)).or(self.doubted_files.get(&new)) {
+            if let Some(&doubt) = self
+                .doubts
+                .get(BStr::new(path))
+                .or(self.doubted_files.get(&new))
+            {
                 self.doubt(path, doubt);
             }
         }
@@ -217,7 +238,9 @@ impl Watch {
 
     /// Whether `found` is git's index, written anew with nothing else staged.
     fn is_refreshed_index(&self, path: &[u8], found: Option<&Pinned>) -> bool {
-        let (Some(left), Some(found)) = (self.indexes.get(BStr::new(path)), found) else { return false };
+        let (Some(left), Some(found)) = (self.indexes.get(BStr::new(path)), found) else {
+            return false;
+        };
         let is_same = || content::is_same(path, state::read(left)?, state::read(found)?);
         found.kind().is_file() && left.inode() != found.inode() && is_same().unwrap_or(false)
     }
@@ -226,7 +249,10 @@ impl Watch {
         if !git::is_index(path) {
             return;
         }
-        match file.filter(|file| file.kind().is_file()).and_then(|file| file.again().ok()) {
+        match file
+            .filter(|file| file.kind().is_file())
+            .and_then(|file| file.again().ok())
+        {
             Some(index) => self.indexes.insert(path.into(), index),
             None => self.indexes.remove(BStr::new(path)),
         };
@@ -235,7 +261,9 @@ impl Watch {
     /// The run is about to change `file`, by whatever name.
     fn check_file(&mut self, file: &Pinned) {
         let inode = file.inode();
-        let Some(stamp) = self.stamp_of(inode) else { return };
+        let Some(stamp) = self.stamp_of(inode) else {
+            return;
+        };
         let mut now = Stamp::of(file).without_change_time();
         if !stamp.fits(file) {
             self.doubt_file(inode, Doubt::Edited);
@@ -255,8 +283,8 @@ impl Watch {
             return;
         }
         let expected = self.expected.get(BStr::new(path));
-        let is_known =
-            expected.is_some() && self.stamp_at(path).map(|stamp| stamp.inode) == found.map(Pinned::inode);
+        let is_known = expected.is_some()
+            && self.stamp_at(path).map(|stamp| stamp.inode) == found.map(Pinned::inode);
         let is_edited = expected.is_some_and(|stamp| !stamp::fits(stamp.as_ref(), found))
             && !self.is_refreshed_index(path, found);
         match found {
@@ -264,7 +292,10 @@ impl Watch {
             Some(file) => {
                 self.check_file(file);
                 let known = self.stamp_of(file.inode()).cloned();
-                self.expect(path, known.or_else(|| Some(Stamp::of(file).without_change_time())));
+                self.expect(
+                    path,
+                    known.or_else(|| Some(Stamp::of(file).without_change_time())),
+                );
             }
             None => self.expect(path, None),
         }
@@ -277,14 +308,17 @@ impl Watch {
     fn watch_folders_of(&mut self, inode: Inode) {
         let root = format!("/proc/self/fd/{}", self.root.as_raw_fd());
         for name in self.names_of(inode) {
-            self.writers.watch_folder_of(inode, &[root.as_bytes(), split(&name).0, b"/"].concat());
+            self.writers
+                .watch_folder_of(inode, &[root.as_bytes(), split(&name).0, b"/"].concat());
         }
     }
 
     /// From now on, who closes `file` says more than its times do.
     fn watch_writers(&mut self, file: &Pinned) {
         let inode = file.inode();
-        let Some(stamp) = self.stamp_of(inode).map(Stamp::without_content) else { return };
+        let Some(stamp) = self.stamp_of(inode).map(Stamp::without_content) else {
+            return;
+        };
         self.read_reports();
         if !self.writers.is_watching(inode) && self.writers.watch(file).is_err() {
             self.doubt_file(inode, Doubt::Unwatched);
@@ -298,7 +332,9 @@ impl Watch {
         if !file.kind().is_file() {
             return;
         }
-        let Some(stamp) = self.stamp_of(file.inode()).cloned() else { return };
+        let Some(stamp) = self.stamp_of(file.inode()).cloned() else {
+            return;
+        };
         self.watch_writers(file);
         // Only now, so that there is no moment at which neither would show a write. Its copy may have taken long.
         if !stamp::current(file).is_ok_and(|now| stamp.fits(&now)) {
@@ -369,7 +405,10 @@ impl Watch {
 
     /// The run may have opened `file` where that was not counted, as in a scratch folder.
     fn adopt_writer(&mut self, file: &Pinned) {
-        let is_open = || file.with_rights(0o400, || has_writer(file)).unwrap_or(false);
+        let is_open = || {
+            file.with_rights(0o400, || has_writer(file))
+                .unwrap_or(false)
+        };
         if !is_open() {
             if let Ok(now) = stamp::current(file) {
                 self.expect_of_file(file.inode(), &Stamp::of(&now));
@@ -399,9 +438,16 @@ impl Watch {
             let source = BString::from([from, &path[to.len()..]].concat());
             let stamp = self.expected.get(&source).cloned();
             let is_there = stamp.as_ref().is_some_and(Option::is_some);
-            Arrival { stamp, doubt: self.doubts.get(&source).copied().filter(|_| is_there), path }
+            Arrival {
+                stamp,
+                doubt: self.doubts.get(&source).copied().filter(|_| is_there),
+                path,
+            }
         };
-        within(&self.expected, to).into_iter().map(arrival).collect()
+        within(&self.expected, to)
+            .into_iter()
+            .map(arrival)
+            .collect()
     }
 
     /// The gate has renamed `from`, with all that is beneath it, or has exchanged the two.
@@ -414,10 +460,15 @@ impl Watch {
             vacated = within(&self.expected, from);
         }
         // No file may be without a name meanwhile, or its writers would be forgotten.
-        let moving: Vec<Inode> =
-            arrivals.iter().filter_map(|arrival| Some(arrival.stamp.as_ref()?.as_ref()?.inode)).collect();
+        let moving: Vec<Inode> = arrivals
+            .iter()
+            .filter_map(|arrival| Some(arrival.stamp.as_ref()?.as_ref()?.inode))
+            .collect();
         for inode in &moving {
-            self.names.entry(*inode).or_default().push(BString::default());
+            self.names
+                .entry(*inode)
+                .or_default()
+                .push(BString::default());
         }
         let mut unknown = Vec::new();
         for Arrival { path, stamp, doubt } in arrivals {
@@ -442,7 +493,9 @@ impl Watch {
             let mut tree = self.tree()?;
             for path in unknown {
                 match tree.pin(&path)? {
-                    Some(index) if self.stamp_at(&path).is_some() => self.hold_if_index(&path, Some(&index)),
+                    Some(index) if self.stamp_at(&path).is_some() => {
+                        self.hold_if_index(&path, Some(&index))
+                    }
                     Some(file) => self.placed(&path, &file),
                     None => {}
                 }
@@ -471,17 +524,34 @@ impl Watch {
     }
 
     fn closing(&self, file: &Pinned) -> Closed {
-        let fits = self.stamp_of(file.inode()).is_some_and(|stamp| stamp.fits(file));
-        Closed { stamp: Stamp::of(file), fits }
+        let fits = self
+            .stamp_of(file.inode())
+            .is_some_and(|stamp| stamp.fits(file));
+        Closed {
+            stamp: Stamp::of(file),
+            fits,
+        }
     }
 
     /// Logs up to `most` paths that the run has finished with. Returns whether there are more.
     fn log_finished(&mut self, most: usize) -> bool {
-        let Self { unlogged, expected, writers, lines, .. } = self;
+        let Self {
+            unlogged,
+            expected,
+            writers,
+            lines,
+            ..
+        } = self;
         let is_open = |path: &BString| {
-            expected.get(path).and_then(Option::as_ref).is_some_and(|stamp| writers.is_watching(stamp.inode))
+            expected
+                .get(path)
+                .and_then(Option::as_ref)
+                .is_some_and(|stamp| writers.is_watching(stamp.inode))
         };
-        let finished: Vec<_> = unlogged.extract_if(|path| !is_open(path)).take(most).collect();
+        let finished: Vec<_> = unlogged
+            .extract_if(|path| !is_open(path))
+            .take(most)
+            .collect();
         let is_full = finished.len() == most;
         for path in finished {
             let stamp = expected.get(&path).cloned().flatten();
@@ -495,7 +565,9 @@ impl Watch {
         self.read_reports();
         let mut closed = Vec::new();
         for inode in self.writers.closed() {
-            let Some(file) = self.find(inode) else { continue };
+            let Some(file) = self.find(inode) else {
+                continue;
+            };
             // Where no lease is to be had, the count of closes has to do.
             if !stamp::is_racy(&file) && !has_writer(&file).unwrap_or(false) {
                 closed.push(self.closing(&file));
@@ -520,9 +592,17 @@ impl Watch {
         let deadline = Instant::now() + LAST_CLOSES;
         let mut closed = Vec::new();
         for inode in Vec::from_iter(self.writers.all()) {
-            let found = self.names_of(inode).first().and_then(|name| tree.pin(name).ok()?);
-            let Some(mut file) = found.filter(|file| file.inode() == inode) else { continue };
-            while file.with_rights(0o400, || has_writer(&file)).unwrap_or(false) {
+            let found = self
+                .names_of(inode)
+                .first()
+                .and_then(|name| tree.pin(name).ok()?);
+            let Some(mut file) = found.filter(|file| file.inode() == inode) else {
+                continue;
+            };
+            while file
+                .with_rights(0o400, || has_writer(&file))
+                .unwrap_or(false)
+            {
                 if Instant::now() > deadline {
                     self.doubt_file(inode, Doubt::OpenedByOthers);
                     break;

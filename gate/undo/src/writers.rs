@@ -70,7 +70,10 @@ impl Writers {
 
     /// Whether it is watched, and the run has closed it.
     pub fn is_closed(&self, inode: Inode) -> bool {
-        self.by_inode.get(&inode).and_then(|id| self.files.get(id)).is_some_and(|file| file.open == 0)
+        self.by_inode
+            .get(&inode)
+            .and_then(|id| self.files.get(id))
+            .is_some_and(|file| file.open == 0)
     }
 
     pub fn all(&self) -> impl Iterator<Item = Inode> {
@@ -78,7 +81,10 @@ impl Writers {
     }
 
     pub fn closed(&self) -> impl Iterator<Item = Inode> {
-        self.files.values().filter(|file| file.open == 0).map(|file| file.inode)
+        self.files
+            .values()
+            .filter(|file| file.open == 0)
+            .map(|file| file.inode)
     }
 
     pub fn watch(&mut self, file: &Pinned) -> io::Result<()> {
@@ -89,8 +95,14 @@ impl Writers {
             events |= WatchFlags::OPEN;
         }
         let inotify = self.inotify()?;
-        let id = file.with_rights(0o400, || Ok(inotify::add_watch(inotify, file.handle(), events)?))?;
-        self.files.entry(id).or_insert(Watched { inode: file.inode(), open: 0, folders: Vec::new() });
+        let id = file.with_rights(0o400, || {
+            Ok(inotify::add_watch(inotify, file.handle(), events)?)
+        })?;
+        self.files.entry(id).or_insert(Watched {
+            inode: file.inode(),
+            open: 0,
+            folders: Vec::new(),
+        });
         self.by_inode.insert(file.inode(), id);
         Ok(())
     }
@@ -100,7 +112,9 @@ impl Writers {
     pub fn watch_folder_of(&mut self, inode: Inode, folder: &[u8]) {
         let Some(inotify) = &self.inotify else { return };
         let events = WatchFlags::CLOSE_WRITE | WatchFlags::ONLYDIR;
-        let Ok(id) = inotify::add_watch(inotify, folder, events) else { return };
+        let Ok(id) = inotify::add_watch(inotify, folder, events) else {
+            return;
+        };
         self.folders.insert(id);
         if let Some(file) = self.file(inode)
             && !file.folders.contains(&id)
@@ -118,7 +132,9 @@ impl Writers {
 
     /// The file goes by another identity from now on.
     pub fn rename(&mut self, old: Inode, new: Inode) {
-        let Some(id) = self.by_inode.remove(&old) else { return };
+        let Some(id) = self.by_inode.remove(&old) else {
+            return;
+        };
         self.by_inode.insert(new, id);
         if let Some(file) = self.files.get_mut(&id) {
             file.inode = new;
@@ -143,7 +159,12 @@ impl Writers {
         if self.folders.len() <= SPARE_FOLDERS {
             return;
         }
-        let needed: HashSet<_> = self.files.values().flat_map(|file| &file.folders).copied().collect();
+        let needed: HashSet<_> = self
+            .files
+            .values()
+            .flat_map(|file| &file.folders)
+            .copied()
+            .collect();
         for id in self.folders.difference(&needed) {
             self.remove_watch(*id);
         }
@@ -153,7 +174,9 @@ impl Writers {
     /// Reads the reports that have come, and returns the files that someone else may have written.
     pub fn read_reports(&mut self) -> Vec<(Inode, Doubt)> {
         let mut doubts = Vec::new();
-        let Some(inotify) = &self.inotify else { return doubts };
+        let Some(inotify) = &self.inotify else {
+            return doubts;
+        };
         let mut buffer = [MaybeUninit::uninit(); 8 << 10];
         let mut reader = inotify::Reader::new(inotify, &mut buffer);
         let mut has_gap = false;

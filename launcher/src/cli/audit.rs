@@ -71,7 +71,11 @@ pub struct Selection {
 
 /// A time, or an age.
 fn time(written: &str) -> Result<Timestamp, String> {
-    let ago = || Timestamp::now().checked_sub(humantime::parse_duration(written).ok()?).ok();
+    let ago = || {
+        Timestamp::now()
+            .checked_sub(humantime::parse_duration(written).ok()?)
+            .ok()
+    };
     warden_protocol::text::parse_time(written)
         .or_else(ago)
         .ok_or_else(|| "write it as 2026-03-01, 2026-03-01T14:00Z or 2h".into())

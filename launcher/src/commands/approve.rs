@@ -18,7 +18,10 @@ use crate::terminal::{Feed, Prompt, Terminal, card};
 pub fn send_answer(id: &str, answer: Answer) -> Result<(Card, bool)> {
     let mut client = Client::find()?
         .with_context(|| format!("no card {} is waiting", warden_protocol::text::visible(id)))?;
-    let Reply::Answered { card, delivered } = client.request(&Request::Answer { card: id.into(), answer })?
+    let Reply::Answered { card, delivered } = client.request(&Request::Answer {
+        card: id.into(),
+        answer,
+    })?
     else {
         return Err(unexpected().into());
     };
@@ -28,7 +31,9 @@ pub fn send_answer(id: &str, answer: Answer) -> Result<(Card, bool)> {
 fn answer_and_report(id: &str, answer: Answer, output: Output) -> Result<u8> {
     let (card, delivered) = send_answer(id, answer)?;
     if output.json {
-        print_json(&json!({ "id": card.id, "run": card.run, "answer": answer, "delivered": delivered }))?;
+        print_json(
+            &json!({ "id": card.id, "run": card.run, "answer": answer, "delivered": delivered }),
+        )?;
     } else {
         say(card::outcome(&card, answer, delivered));
     }
@@ -40,7 +45,10 @@ pub fn deny(id: &str, output: Output) -> Result<u8> {
 }
 
 fn list(output: Output) -> Result<u8> {
-    let cards = match Client::find()?.map(|mut client| client.request(&Request::Cards)).transpose()? {
+    let cards = match Client::find()?
+        .map(|mut client| client.request(&Request::Cards))
+        .transpose()?
+    {
         Some(Reply::Cards(cards)) => cards,
         Some(_) => return Err(unexpected().into()),
         None => Vec::new(),
@@ -112,7 +120,10 @@ pub fn answer_on_terminal(
                 return Ok(true);
             }
         }
-        if prompt.take_if(|shown| !shown.is_current(&feed.cards)).is_some() {
+        if prompt
+            .take_if(|shown| !shown.is_current(&feed.cards))
+            .is_some()
+        {
             terminal.write(b"\r\n  It was answered elsewhere, has expired or has changed.\r\n");
             withdrawn = Some(Instant::now());
         }
@@ -124,21 +135,31 @@ pub fn answer_on_terminal(
         if prompt.is_none() {
             terminal.restore();
         }
-        let timeout =
-            [feed.timeout(), (prompt.is_some() || only.is_some()).then_some(Duration::from_millis(100))]
-                .into_iter()
-                .flatten()
-                .min();
-        let [news, keys, signal] = poll([feed.pollable(), readable(&terminal), readable(&signals)], timeout)?;
-        let typed = if keys.is_empty() { Some(Vec::new()) } else { terminal.read() };
+        let timeout = [
+            feed.timeout(),
+            (prompt.is_some() || only.is_some()).then_some(Duration::from_millis(100)),
+        ]
+        .into_iter()
+        .flatten()
+        .min();
+        let [news, keys, signal] = poll(
+            [feed.pollable(), readable(&terminal), readable(&signals)],
+            timeout,
+        )?;
+        let typed = if keys.is_empty() {
+            Some(Vec::new())
+        } else {
+            terminal.read()
+        };
         let Some(typed) = typed.filter(|typed| signal.is_empty() && !typed.contains(&0x03)) else {
             terminal.write(b"\r\n");
             return Ok(false);
         };
-        if let Some((shown, answer)) = prompt
-            .as_mut()
-            .and_then(|shown| shown.feed(&typed, &terminal).map(|answer| (shown.card.clone(), answer)))
-        {
+        if let Some((shown, answer)) = prompt.as_mut().and_then(|shown| {
+            shown
+                .feed(&typed, &terminal)
+                .map(|answer| (shown.card.clone(), answer))
+        }) {
             let report = match send_answer(&shown.id, answer) {
                 Ok((card, delivered)) => {
                     feed.cards.retain(|other| other.id != card.id);
@@ -155,7 +176,9 @@ pub fn answer_on_terminal(
 
 /// Reads a line from the terminal, in lower case, or gives `None` if there is none. Keys typed ahead do not count.
 pub fn ask(question: &str) -> Result<Option<String>> {
-    let Some(terminal) = Terminal::find()?.filter(Terminal::is_foreground) else { return Ok(None) };
+    let Some(terminal) = Terminal::find()?.filter(Terminal::is_foreground) else {
+        return Ok(None);
+    };
     terminal.discard_input();
     terminal.write(question.as_bytes());
     let mut line = Vec::new();

@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 use warden_journal::alerts::{self, Alerts};
 use warden_protocol::places::{self, UserFolders};
 use warden_protocol::{
-    Client, EarlierKey, Entry, Event, Filter, Recall, Reply, Request, Signer, Verification, daemon, exit,
-    text, unexpected,
+    Client, EarlierKey, Entry, Event, Filter, Recall, Reply, Request, Signer, Verification, daemon,
+    exit, text, unexpected,
 };
 
 use super::{local_time, name_of, print, print_json};
@@ -56,8 +56,12 @@ fn own_journal() -> Result<PathBuf> {
 
 /// What has happened to the caller's journal, its keys and the daemon's other files, and is not yet acknowledged.
 pub fn pending_alerts() -> Result<Vec<String>> {
-    let Some(mut client) = Client::find()? else { return Ok(Alerts::at_rest(&UserFolders::find()?.state)) };
-    let Reply::Status(status) = client.request(&Request::Status)? else { return Err(unexpected().into()) };
+    let Some(mut client) = Client::find()? else {
+        return Ok(Alerts::at_rest(&UserFolders::find()?.state));
+    };
+    let Reply::Status(status) = client.request(&Request::Status)? else {
+        return Err(unexpected().into());
+    };
     Ok(status.alerts)
 }
 
@@ -87,7 +91,11 @@ pub fn read_journal(
     filter: Option<Filter>,
     mut visit: impl FnMut(Entry) -> Result<()>,
 ) -> Result<Verification> {
-    let client = if path.is_some() { Client::find().ok().flatten() } else { Client::find()? };
+    let client = if path.is_some() {
+        Client::find().ok().flatten()
+    } else {
+        Client::find()?
+    };
     if let Some(mut client) = client {
         if path.is_none() {
             let mut reply = client.request(&filter.map_or(Request::Verify, Request::Query))?;
@@ -108,16 +116,31 @@ pub fn read_journal(
         return Ok(Verification::default());
     }
     let path = path.unwrap_or(&own);
-    let has_own_anchor = ["head", "pub"].iter().any(|extension| path.with_extension(extension).exists());
+    let has_own_anchor = ["head", "pub"]
+        .iter()
+        .any(|extension| path.with_extension(extension).exists());
     // A project's audit file that was written here has its anchor where the project cannot reach it.
     let kept = UserFolders::find().map(|user| warden_contracts::audit::anchor(path, &user.state));
-    let kept = kept.ok().filter(|anchor| anchor.with_extension("head").exists());
-    let (anchor, mut result) = (kept.as_deref().unwrap_or(if has_own_anchor { path } else { &own }), Ok(()));
+    let kept = kept
+        .ok()
+        .filter(|anchor| anchor.with_extension("head").exists());
+    let (anchor, mut result) = (
+        kept.as_deref()
+            .unwrap_or(if has_own_anchor { path } else { &own }),
+        Ok(()),
+    );
     let verification = warden_journal::read(path, anchor, |entry| {
-        if filter.as_ref().is_some_and(|filter| filter.matches(&entry.event)) {
+        if filter
+            .as_ref()
+            .is_some_and(|filter| filter.matches(&entry.event))
+        {
             result = visit(entry);
         }
-        if result.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        if result.is_ok() {
+            ControlFlow::Continue(())
+        } else {
+            ControlFlow::Break(())
+        }
     });
     result.map(|()| verification)
 }
@@ -129,8 +152,20 @@ fn verify(path: Option<&Path>, as_json: bool) -> Result<u8> {
         daemon::connect()?;
         found = read_journal(None, None, |_| Ok(()))?;
     }
-    let Verification { entries, unsigned_bytes, key, earlier_keys, signers, fault, .. } = found;
-    let alerts = if path.is_none() { pending_alerts()? } else { Vec::new() };
+    let Verification {
+        entries,
+        unsigned_bytes,
+        key,
+        earlier_keys,
+        signers,
+        fault,
+        ..
+    } = found;
+    let alerts = if path.is_none() {
+        pending_alerts()?
+    } else {
+        Vec::new()
+    };
     let error = fault.as_ref().map(ToString::to_string);
     if as_json {
         print_json(
@@ -138,7 +173,9 @@ fn verify(path: Option<&Path>, as_json: bool) -> Result<u8> {
         )?;
     } else if fault.is_none() {
         match key {
-            Some(key) => print(format_args!("The journal is intact: {entries} entries, signed by {key}."))?,
+            Some(key) => print(format_args!(
+                "The journal is intact: {entries} entries, signed by {key}."
+            ))?,
             None if alerts.is_empty() => print("The journal is intact: 0 entries.")?,
             None => print("There is no journal.")?,
         }
@@ -147,7 +184,14 @@ fn verify(path: Option<&Path>, as_json: bool) -> Result<u8> {
                 "Its key changed after entry {last_entry}. Until then it was signed by {key}."
             ))?;
         }
-        for Signer { by, uid, approved, denied, key } in &signers {
+        for Signer {
+            by,
+            uid,
+            approved,
+            denied,
+            key,
+        } in &signers
+        {
             let by = text::visible(by);
             print(format_args!(
                 "The {by} signed {approved} yes and {denied} no for uid {uid}, with the key {key}."
@@ -155,17 +199,25 @@ fn verify(path: Option<&Path>, as_json: bool) -> Result<u8> {
         }
     }
     match error {
-        Some(error) => say(format_args!("the journal is broken at {error}. Entries that verify: {entries}")),
+        Some(error) => say(format_args!(
+            "the journal is broken at {error}. Entries that verify: {entries}"
+        )),
         None if unsigned_bytes > 0 => say(format_args!(
             "the last {unsigned_bytes} bytes are not signed: a write in progress, or torn by a crash"
         )),
         None => {}
     }
     if !as_json && !alerts.is_empty() {
-        alerts.iter().for_each(|alert| say(format_args!("alert: {alert}")));
+        alerts
+            .iter()
+            .for_each(|alert| say(format_args!("alert: {alert}")));
         say(alerts::ADVICE);
     }
-    Ok(if fault.is_some() { exit::JOURNAL_BROKEN } else { 0 })
+    Ok(if fault.is_some() {
+        exit::JOURNAL_BROKEN
+    } else {
+        0
+    })
 }
 
 fn summary(Entry { seq, event, .. }: &Entry) -> String {
@@ -196,7 +248,15 @@ fn write_entries(
     format: Option<Format>,
     out: &mut dyn Write,
 ) -> Result<Verification> {
-    let Selection { run, after, before, status, event, trace_id, manifest_hash } = selection;
+    let Selection {
+        run,
+        after,
+        before,
+        status,
+        event,
+        trace_id,
+        manifest_hash,
+    } = selection;
     let filter = Some(Filter {
         run: run.map(|id| id.to_lowercase()),
         after,
@@ -245,26 +305,44 @@ fn write_entries(
     }
 }
 
-pub fn audit(Audit { action, path, output }: Audit) -> Result<u8> {
+pub fn audit(
+    Audit {
+        action,
+        path,
+        output,
+    }: Audit,
+) -> Result<u8> {
     let path = path.as_deref();
     let (selection, format, file, is_query) = match action {
         AuditAction::Verify => return verify(path, output.json),
-        AuditAction::Query(selection) => (selection, output.json.then_some(Format::Json), None, true),
-        AuditAction::Export { selection, format, output } => (selection, Some(format), output, false),
+        AuditAction::Query(selection) => {
+            (selection, output.json.then_some(Format::Json), None, true)
+        }
+        AuditAction::Export {
+            selection,
+            format,
+            output,
+        } => (selection, Some(format), output, false),
     };
     if let Some(path) = path {
         File::open(path).with_context(|| format!("cannot read {}", text::path(path)))?;
     }
-    let mut out: BufWriter<Box<dyn Write>> = BufWriter::new(match file.filter(|file| file != "-") {
-        Some(file) => {
-            let identity = |file: &Path| file.metadata().ok().map(|file| (file.dev(), file.ino()));
-            let journals = [path, own_journal().ok().as_deref()].map(|journal| journal.and_then(identity));
-            let is_journal = identity(&file).is_some_and(|file| journals.contains(&Some(file)));
-            ensure!(!is_journal, "{} is the journal itself", text::path(&file));
-            Box::new(File::create(&file).with_context(|| format!("cannot write {}", text::path(&file)))?)
-        }
-        None => Box::new(io::stdout().lock()),
-    });
+    let mut out: BufWriter<Box<dyn Write>> =
+        BufWriter::new(match file.filter(|file| file != "-") {
+            Some(file) => {
+                let identity =
+                    |file: &Path| file.metadata().ok().map(|file| (file.dev(), file.ino()));
+                let journals =
+                    [path, own_journal().ok().as_deref()].map(|journal| journal.and_then(identity));
+                let is_journal = identity(&file).is_some_and(|file| journals.contains(&Some(file)));
+                ensure!(!is_journal, "{} is the journal itself", text::path(&file));
+                Box::new(
+                    File::create(&file)
+                        .with_context(|| format!("cannot write {}", text::path(&file)))?,
+                )
+            }
+            None => Box::new(io::stdout().lock()),
+        });
     let run = selection.run.as_deref().map(str::to_lowercase);
     let is_wrapped = is_query && output.json;
     write!(out, "{}", if is_wrapped { "{\"entries\":" } else { "" })?;
@@ -272,7 +350,15 @@ pub fn audit(Audit { action, path, output }: Audit) -> Result<u8> {
     if is_wrapped {
         write!(out, ",\"chainValid\":{}}}", found.fault.is_none())?;
     }
-    write!(out, "{}", if format == Some(Format::Json) { "\n" } else { "" })?;
+    write!(
+        out,
+        "{}",
+        if format == Some(Format::Json) {
+            "\n"
+        } else {
+            ""
+        }
+    )?;
     out.flush()?;
     if found.pruned > 0
         && path.is_none()
@@ -285,6 +371,9 @@ pub fn audit(Audit { action, path, output }: Audit) -> Result<u8> {
             found.pruned
         ));
     }
-    found.fault.iter().for_each(|fault| say(format_args!("warning: the journal is broken at {fault}")));
+    found
+        .fault
+        .iter()
+        .for_each(|fault| say(format_args!("warning: the journal is broken at {fault}")));
     Ok(0)
 }

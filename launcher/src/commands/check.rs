@@ -20,14 +20,26 @@ fn checks(subject: &Subject) -> Result<Vec<Check>> {
     Ok(vec![match subject {
         Subject::Shell { text } if text == "-" => {
             let mut text = Vec::new();
-            io::stdin().take(shell::MAX_TEXT as u64 + 1).read_to_end(&mut text)?;
-            Check::Shell { text: text.into(), folder }
+            io::stdin()
+                .take(shell::MAX_TEXT as u64 + 1)
+                .read_to_end(&mut text)?;
+            Check::Shell {
+                text: text.into(),
+                folder,
+            }
         }
-        Subject::Shell { text } => Check::Shell { text: bytes_of(text), folder },
-        Subject::File { path, access } => {
-            Check::File { path: bytes_of(path), write: *access == FileAccess::Write, folder }
-        }
-        Subject::Network { url } => Check::Network { url: url.to_string_lossy().into_owned() },
+        Subject::Shell { text } => Check::Shell {
+            text: bytes_of(text),
+            folder,
+        },
+        Subject::File { path, access } => Check::File {
+            path: bytes_of(path),
+            write: *access == FileAccess::Write,
+            folder,
+        },
+        Subject::Network { url } => Check::Network {
+            url: url.to_string_lossy().into_owned(),
+        },
         Subject::Tool { harness, name } => {
             return tools::checks(*harness, name, &harness::read_input()?, &folder);
         }
@@ -46,7 +58,12 @@ fn decide(options: &cli::Check) -> Result<Checked> {
         Ok(project)
     };
     consult(
-        Consultation { checks, tool: None, wait_seconds: options.wait, asker },
+        Consultation {
+            checks,
+            tool: None,
+            wait_seconds: options.wait,
+            asker,
+        },
         is_recorded,
         &options.choice,
         place,
@@ -55,7 +72,13 @@ fn decide(options: &cli::Check) -> Result<Checked> {
 
 pub fn check(options: cli::Check) -> Result<u8> {
     let as_json = options.output.json;
-    let Checked { decision, reason, rule, advice, .. } = decide(&options).unwrap_or_else(|error| {
+    let Checked {
+        decision,
+        reason,
+        rule,
+        advice,
+        ..
+    } = decide(&options).unwrap_or_else(|error| {
         say(format_args!("{error:#}"));
         Checked::failed(format!("{error:#}"))
     });

@@ -33,7 +33,9 @@ fn content(
     open: impl FnOnce() -> io::Result<Option<File>>,
 ) -> Result<Vec<u8>, String> {
     match state.map(|state| &state.kind) {
-        Some(Kind::File(size)) if *size > MAX_SHOWN => Err(format!("too large to show: {size} bytes")),
+        Some(Kind::File(size)) if *size > MAX_SHOWN => {
+            Err(format!("too large to show: {size} bytes"))
+        }
         Some(Kind::File(size)) => {
             let (mut bytes, unreadable) = (Vec::new(), |error| format!("cannot be read: {error}"));
             open()
@@ -42,7 +44,11 @@ fn content(
                 .take(MAX_SHOWN)
                 .read_to_end(&mut bytes)
                 .map_err(unreadable)?;
-            if bytes.contains(&0) { Err(format!("binary, {size} bytes")) } else { Ok(bytes) }
+            if bytes.contains(&0) {
+                Err(format!("binary, {size} bytes"))
+            } else {
+                Ok(bytes)
+            }
         }
         Some(Kind::Link(target)) => Ok([b"-> ", target.0.as_slice(), b"\n"].concat()),
         _ => Ok(Vec::new()),
@@ -51,16 +57,29 @@ fn content(
 
 fn hunks(old: &[u8], new: &[u8], style: Style) -> String {
     let [old, new] = [old, new].map(|text| text.lines_with_terminator().collect::<Vec<_>>());
-    let (diff, mut patch) = (TextDiff::configure().timeout(PATIENCE).diff_slices(&old, &new), String::new());
+    let (diff, mut patch) = (
+        TextDiff::configure()
+            .timeout(PATIENCE)
+            .diff_slices(&old, &new),
+        String::new(),
+    );
     for hunk in diff.unified_diff().iter_hunks() {
         let _ = writeln!(patch, "{}", style.paint("36", &hunk.header().to_string()));
         for change in hunk.iter_changes() {
             let line = change.value().strip_suffix(b"\n");
-            let shown: Vec<_> = line.unwrap_or(change.value()).split_str("\t").map(text::visible).collect();
+            let shown: Vec<_> = line
+                .unwrap_or(change.value())
+                .split_str("\t")
+                .map(text::visible)
+                .collect();
             let _ = match (change.tag(), shown.join("\t")) {
                 (ChangeTag::Equal, shown) => writeln!(patch, " {shown}"),
-                (ChangeTag::Delete, shown) => writeln!(patch, "{}", style.paint("31", &format!("-{shown}"))),
-                (ChangeTag::Insert, shown) => writeln!(patch, "{}", style.paint("32", &format!("+{shown}"))),
+                (ChangeTag::Delete, shown) => {
+                    writeln!(patch, "{}", style.paint("31", &format!("-{shown}")))
+                }
+                (ChangeTag::Insert, shown) => {
+                    writeln!(patch, "{}", style.paint("32", &format!("+{shown}")))
+                }
             };
             patch.extend(line.is_none().then_some("\\ No newline at end of file\n"));
         }
@@ -81,14 +100,25 @@ struct Change<'a> {
 impl Change<'_> {
     fn heading(&self) -> String {
         let (after, effect) = (self.outcome.after.as_ref(), self.outcome.effect);
-        let modes = self.before.zip(after).filter(|(old, new)| old.mode != new.mode);
+        let modes = self
+            .before
+            .zip(after)
+            .filter(|(old, new)| old.mode != new.mode);
         let remarks = [
-            after.or(self.before).filter(|state| state.is_folder()).map(|_| "/".to_owned()),
+            after
+                .or(self.before)
+                .filter(|state| state.is_folder())
+                .map(|_| "/".to_owned()),
             modes.map(|(old, new)| format!(" (mode {:o} → {:o})", old.mode, new.mode)),
             self.is_edited.then(|| " (edited outside the run)".into()),
             self.is_undone.then(|| " (undone)".into()),
         ];
-        format!("{:10} {}{}", name_of(&effect), self.name, remarks.into_iter().flatten().collect::<String>())
+        format!(
+            "{:10} {}{}",
+            name_of(&effect),
+            self.name,
+            remarks.into_iter().flatten().collect::<String>()
+        )
     }
 
     fn patch(&self, record: &Record, tree: &mut Tree, style: Style) -> String {
@@ -101,16 +131,23 @@ impl Change<'_> {
         };
         let sides = || {
             Ok((
-                content(self.before, || self.before.map_or(Ok(None), |old| record.content(old)))?,
+                content(self.before, || {
+                    self.before.map_or(Ok(None), |old| record.content(old))
+                })?,
                 content(after, &mut open)?,
             ))
         };
         let label = |side: &str, state: Option<&State>| {
-            state.map_or("/dev/null".into(), |_| format!("{side}/{}", self.name.trim_start_matches('/')))
+            state.map_or("/dev/null".into(), |_| {
+                format!("{side}/{}", self.name.trim_start_matches('/'))
+            })
         };
         match (self.outcome.effect != Effect::Attributes).then(sides) {
             Some(_) if self.is_secret => {
-                format!("{:10} it may hold secrets; name it to see its content\n", "")
+                format!(
+                    "{:10} it may hold secrets; name it to see its content\n",
+                    ""
+                )
             }
             Some(Ok((old, new))) if old != new => format!(
                 "--- {}\n+++ {}\n{}",
@@ -124,7 +161,14 @@ impl Change<'_> {
     }
 }
 
-pub fn diff(Diff { scope, stat, color, output }: Diff) -> Result<u8> {
+pub fn diff(
+    Diff {
+        scope,
+        stat,
+        color,
+        output,
+    }: Diff,
+) -> Result<u8> {
     let chosen = Chosen::new(&scope)?;
     let outcomes = chosen
         .record
@@ -133,11 +177,17 @@ pub fn diff(Diff { scope, stat, color, output }: Diff) -> Result<u8> {
         .transpose()?
         .unwrap_or_default();
     let policy = Project::here()
-        .and_then(|mut project| project.layers(None).and_then(|layers| project.compile(&layers.sources)))
+        .and_then(|mut project| {
+            project
+                .layers(None)
+                .and_then(|layers| project.compile(&layers.sources))
+        })
         .ok();
     let (mut tree, mut changes, mut of_git) = (Tree::new()?, Vec::new(), Vec::new());
-    for (record, outcome) in
-        chosen.record.iter().flat_map(|record| outcomes.iter().map(move |outcome| (record, outcome)))
+    for (record, outcome) in chosen
+        .record
+        .iter()
+        .flat_map(|record| outcomes.iter().map(move |outcome| (record, outcome)))
     {
         let path = outcome.path();
         if !record.is_notable(outcome) || !chosen.includes(path) {
@@ -177,13 +227,23 @@ pub fn diff(Diff { scope, stat, color, output }: Diff) -> Result<u8> {
         ColorChoice::Auto => io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none(),
         choice => choice == ColorChoice::Always,
     };
-    let style = Style { colour: has_colour && !output.json, ..Style::PLAIN };
+    let style = Style {
+        colour: has_colour && !output.json,
+        ..Style::PLAIN
+    };
     let mut patch = |change: &Change<'_>| {
-        chosen.record.as_ref().filter(|_| !stat).map(|record| change.patch(record, &mut tree, style))
+        chosen
+            .record
+            .as_ref()
+            .filter(|_| !stat)
+            .map(|record| change.patch(record, &mut tree, style))
     };
     if output.json {
         let entry = |change: &Change<'_>, patch| json!({ "path": change.name, "change": change.outcome.effect, "editedSince": change.is_edited, "patch": patch });
-        let changes: Vec<_> = changes.iter().map(|change| entry(change, patch(change))).collect();
+        let changes: Vec<_> = changes
+            .iter()
+            .map(|change| entry(change, patch(change)))
+            .collect();
         let of_git: Vec<_> = of_git.iter().map(|change| entry(change, None)).collect();
         print_json(
             &json!({ "run": chosen.id, "changes": changes, "git": of_git, "unsaved": chosen.unsaved() }),
@@ -194,21 +254,37 @@ pub fn diff(Diff { scope, stat, color, output }: Diff) -> Result<u8> {
         print(format_args!(
             "{}{}",
             style.paint("1", &change.heading()),
-            patch(change).map(|patch| format!("\n{patch}")).unwrap_or_default()
+            patch(change)
+                .map(|patch| format!("\n{patch}"))
+                .unwrap_or_default()
         ))?;
     }
     if !of_git.is_empty() {
         let telling = of_git.iter().filter(|change| {
             !change.name.contains("/logs/")
-                && ["/refs/", "/index", "/HEAD", "/packed-refs"].iter().any(|part| change.name.contains(part))
+                && ["/refs/", "/index", "/HEAD", "/packed-refs"]
+                    .iter()
+                    .any(|part| change.name.contains(part))
         });
-        let names: String = telling.take(10).map(|change| format!("\n  {}", change.heading())).collect();
+        let names: String = telling
+            .take(10)
+            .map(|change| format!("\n  {}", change.heading()))
+            .collect();
         print(format_args!(
             "{}{names}",
-            style.paint("1", &format!("Git's own state, in {}:", text::counted(of_git.len(), "file")))
+            style.paint(
+                "1",
+                &format!(
+                    "Git's own state, in {}:",
+                    text::counted(of_git.len(), "file")
+                )
+            )
         ))?;
     }
-    chosen.unsaved_note().into_iter().try_for_each(|note| print(style.paint("33", &note)))?;
+    chosen
+        .unsaved_note()
+        .into_iter()
+        .try_for_each(|note| print(style.paint("33", &note)))?;
     if changes.is_empty() && of_git.is_empty() {
         say(chosen.nothing());
     }

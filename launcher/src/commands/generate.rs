@@ -20,16 +20,28 @@ const COMPLETIONS: [(Shell, &str, &str); 3] = [
 
 fn write_pages(command: &Command, section: &str, folder: &Path) -> Result<()> {
     let source = format!("warden {}", env!("CARGO_PKG_VERSION"));
-    clap_mangen::Man::new(command.clone()).section(section).source(source).generate_to(folder)?;
-    let mut shown = command.get_subcommands().filter(|command| !command.is_hide_set());
+    clap_mangen::Man::new(command.clone())
+        .section(section)
+        .source(source)
+        .generate_to(folder)?;
+    let mut shown = command
+        .get_subcommands()
+        .filter(|command| !command.is_hide_set());
     shown.try_for_each(|command| write_pages(command, section, folder))
 }
 
 pub fn generate(share: &Path) -> Result<u8> {
-    for (command, section) in [(crate::cli::Cli::command(), "1"), (wardend::Cli::command(), "8")] {
-        let mut command =
-            command.disable_help_subcommand(true).after_long_help("The manual is in /usr/share/doc/warden.");
-        let (name, pages) = (command.get_name().to_owned(), share.join(format!("man/man{section}")));
+    for (command, section) in [
+        (crate::cli::Cli::command(), "1"),
+        (wardend::Cli::command(), "8"),
+    ] {
+        let mut command = command
+            .disable_help_subcommand(true)
+            .after_long_help("The manual is in /usr/share/doc/warden.");
+        let (name, pages) = (
+            command.get_name().to_owned(),
+            share.join(format!("man/man{section}")),
+        );
         command.build();
         fs::create_dir_all(&pages)?;
         write_pages(&command, section, &pages)?;

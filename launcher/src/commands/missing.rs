@@ -13,18 +13,29 @@ use warden_undo::{Cause, Dropped, Store};
 use super::runs::recorded_run;
 
 pub fn dropped(store: &Store, id: &str) -> Option<Dropped> {
-    store.drop_list().read().into_iter().rfind(|dropped| dropped.id == id)
+    store
+        .drop_list()
+        .read()
+        .into_iter()
+        .rfind(|dropped| dropped.id == id)
 }
 
 /// The id of the record that this workspace lost last.
 pub fn last_dropped(store: &Store, workspace: Option<&BString>) -> Option<String> {
     let is_here = |dropped: &Dropped| dropped.by.is_some() && dropped.workspace() == workspace;
-    store.drop_list().read().into_iter().rfind(is_here).map(|dropped| dropped.id)
+    store
+        .drop_list()
+        .read()
+        .into_iter()
+        .rfind(is_here)
+        .map(|dropped| dropped.id)
 }
 
 /// Root, with another account's `HOME`, would carry out whatever that account had written in its store.
 pub fn ensure_own(state: &Path) -> Result<()> {
-    let Ok(folder) = state.metadata() else { return Ok(()) };
+    let Ok(folder) = state.metadata() else {
+        return Ok(());
+    };
     if folder.uid() != geteuid().as_raw() {
         let account = text::visible(creds::name_of(folder.uid()));
         bail!(
@@ -39,15 +50,27 @@ pub fn ensure_own(state: &Path) -> Result<()> {
 /// Fails if a run has no record for another reason than that it changed nothing. `state_home` holds `store`.
 pub fn ensure_unchanged(store: &Store, state_home: &str, id: &str) -> Result<()> {
     if let Some(dropped) = dropped(store, id) {
-        let setting = dropped.cause.map_or("[undo] max_size and max_age", Cause::setting);
-        let during = dropped.by.map(|run| format!(" during run {}", text::visible(run))).unwrap_or_default();
+        let setting = dropped
+            .cause
+            .map_or("[undo] max_size and max_age", Cause::setting);
+        let during = dropped
+            .by
+            .map(|run| format!(" during run {}", text::visible(run)))
+            .unwrap_or_default();
         bail!("what {id} changed is no longer saved: it was dropped{during} to keep to {setting}");
     }
-    let Some(run) = recorded_run(Recall::Start(id.into()))? else { return Ok(()) };
-    ensure!(!run.launch.kernel_files, "run {id} had --files kernel, which saves nothing");
+    let Some(run) = recorded_run(Recall::Start(id.into()))? else {
+        return Ok(());
+    };
+    ensure!(
+        !run.launch.kernel_files,
+        "run {id} had --files kernel, which saves nothing"
+    );
 
     let elsewhere = run.launch.state_home.filter(|theirs| theirs != state_home);
-    let setting = elsewhere.as_ref().map(|folder| format!("XDG_STATE_HOME={} ", text::shell_word(folder)));
+    let setting = elsewhere
+        .as_ref()
+        .map(|folder| format!("XDG_STATE_HOME={} ", text::shell_word(folder)));
     let command = format!("{}warden diff {id}", setting.unwrap_or_default());
     if run.uid != geteuid().as_raw() {
         let account = text::visible(creds::name_of(run.uid));
@@ -57,7 +80,9 @@ pub fn ensure_unchanged(store: &Store, state_home: &str, id: &str) -> Result<()>
         );
     }
     if let Some(folder) = elsewhere {
-        bail!("run {id} has its undo data under {folder}; use `{command}`, or the same with `undo`");
+        bail!(
+            "run {id} has its undo data under {folder}; use `{command}`, or the same with `undo`"
+        );
     }
     Ok(())
 }

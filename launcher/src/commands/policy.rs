@@ -17,18 +17,34 @@ use crate::say;
 pub fn policy(command: Policy) -> Result<u8> {
     let mut client = Client::find().ok().flatten();
     ensure!(
-        client.as_ref().is_none_or(|client| client.welcome.inside.is_none()),
+        client
+            .as_ref()
+            .is_none_or(|client| client.welcome.inside.is_none()),
         "this cannot be done from inside a run"
     );
     match command {
         Policy::Show { choice, output } => {
             let mut project = Project::with(&choice)?;
-            let layers = project.layers(client.as_mut().map(daemon::system_policy).transpose()?.flatten())?;
+            let layers = project.layers(
+                client
+                    .as_mut()
+                    .map(daemon::system_policy)
+                    .transpose()?
+                    .flatten(),
+            )?;
             show(&project, &layers, output)
         }
-        Policy::Lint { path, choice, output } => {
-            lint(&Choice { policy: path.or(choice.policy), ..choice }, output)
-        }
+        Policy::Lint {
+            path,
+            choice,
+            output,
+        } => lint(
+            &Choice {
+                policy: path.or(choice.policy),
+                ..choice
+            },
+            output,
+        ),
         Policy::Draft(options) => {
             drop(client);
             super::draft::draft(options)
@@ -39,7 +55,10 @@ pub fn policy(command: Policy) -> Result<u8> {
 
 fn show(project: &Project, layers: &Layers, output: Output) -> Result<u8> {
     let policy = project.compile_as_written(&layers.sources)?;
-    let (rules, workspace) = (policy.listing(), project.context.workspace.as_ref().map(text::visible));
+    let (rules, workspace) = (
+        policy.listing(),
+        project.context.workspace.as_ref().map(text::visible),
+    );
     if output.json {
         print_json(
             &json!({ "mode": policy.mode(), "workspace": workspace, "timeout_seconds": policy.timeout.as_secs(), "rules": rules }),
@@ -51,14 +70,22 @@ fn show(project: &Project, layers: &Layers, output: Output) -> Result<u8> {
         name_of(&policy.mode()),
         workspace.as_deref().unwrap_or("none")
     ))?;
-    print(format_args!("timeout:   {}", humantime::format_duration(policy.timeout)))?;
+    print(format_args!(
+        "timeout:   {}",
+        humantime::format_duration(policy.timeout)
+    ))?;
     // How programs read their arguments is in the JSON only: it is long, and decides nothing by itself.
     let is_rule = |rule: &&Listed| {
-        rule.layer > warden_protocol::Layer::Builtin || !["program", "effect"].contains(&rule.key.as_str())
+        rule.layer > warden_protocol::Layer::Builtin
+            || !["program", "effect"].contains(&rule.key.as_str())
     };
     let rules: Vec<_> = rules.iter().filter(is_rule).collect();
     for file in rules.chunk_by(|a, b| a.file == b.file) {
-        print(format_args!("\n{} ({} layer)", file[0].file, name_of(&file[0].layer)))?;
+        print(format_args!(
+            "\n{} ({} layer)",
+            file[0].file,
+            name_of(&file[0].layer)
+        ))?;
         for rule in file {
             let waits = match policy.lock() {
                 _ if rule.active => "",
@@ -92,9 +119,14 @@ fn lint(choice: &Choice, output: Output) -> Result<u8> {
         Err(error) => (0, Vec::new(), Some(format!("{error:#}"))),
     };
     if output.json {
-        print_json(&json!({ "valid": error.is_none(), "errors": error.as_slice(), "warnings": warnings }))?;
+        print_json(
+            &json!({ "valid": error.is_none(), "errors": error.as_slice(), "warnings": warnings }),
+        )?;
     }
-    warnings.iter().filter(|_| !output.json).for_each(|warning| say(format_args!("warning: {warning}")));
+    warnings
+        .iter()
+        .filter(|_| !output.json)
+        .for_each(|warning| say(format_args!("warning: {warning}")));
     match &error {
         Some(error) => say(error),
         None if !output.json => say(format_args!("the policy is valid; files checked: {files}")),
@@ -139,7 +171,10 @@ fn trust(yes: bool, output: Output) -> Result<u8> {
     project.compile_as_written(&layers.sources)?;
     let mut workspace = layers.workspace.context("there is no workspace here")?;
     let (changes, file) = (pending_changes(&workspace), text::path(&workspace.file));
-    ensure!(workspace.exists() || !changes.is_empty(), "{file} does not exist");
+    ensure!(
+        workspace.exists() || !changes.is_empty(),
+        "{file} does not exist"
+    );
     if !yes && !changes.is_empty() {
         match review(&workspace)? {
             Some(true) => {}
@@ -162,7 +197,10 @@ fn trust(yes: bool, output: Output) -> Result<u8> {
     } else {
         say(format_args!(
             "trusted {file} as it is now{}",
-            changes.iter().filter(|_| yes).fold(String::new(), |all, line| all + "\n" + line)
+            changes
+                .iter()
+                .filter(|_| yes)
+                .fold(String::new(), |all, line| all + "\n" + line)
         ));
     }
     Ok(0)

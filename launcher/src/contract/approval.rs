@@ -36,12 +36,18 @@ pub fn settle(request: &Request) -> Result<Outcome> {
 
 pub fn question(subject: &Subject, asker: &str, grants: &str, site: &Site) -> Result<Question> {
     let approvers = Project::at(site.folder.clone(), &Choice::default())?.approvers()?;
-    Ok(Question { approvers, ..subject.question(asker, grants, site) })
+    Ok(Question {
+        approvers,
+        ..subject.question(asker, grants, site)
+    })
 }
 
 /// Gives the id of the card.
 pub fn post(question: &Question, timeout_seconds: u64) -> Result<String> {
-    match settle(&Request::Post { question: question.clone().into(), timeout_seconds })? {
+    match settle(&Request::Post {
+        question: question.clone().into(),
+        timeout_seconds,
+    })? {
         Outcome::Unattended { card } => Ok(card),
         Outcome::Failed(why) => anyhow::bail!(why),
         _ => anyhow::bail!("the card was refused"),
@@ -51,13 +57,16 @@ pub fn post(question: &Question, timeout_seconds: u64) -> Result<String> {
 /// Refuses what no approval lets run.
 pub fn ensure_possible(subject: &Subject) -> Result<(), Stop> {
     let refused = |reason: String| Err(Stop::new(Status::PolicyViolation, reason));
-    match (daemon::connect()?.welcome.inside, subject.risk.denied.first()) {
-        (Some(run), _) => {
-            refused(format!("this is inside run {run}, which can neither approve nor run a contract"))
-        }
-        (_, Some((step, why))) => {
-            refused(text::visible(format!("no approval lets the step `{step}` run: {why}")))
-        }
+    match (
+        daemon::connect()?.welcome.inside,
+        subject.risk.denied.first(),
+    ) {
+        (Some(run), _) => refused(format!(
+            "this is inside run {run}, which can neither approve nor run a contract"
+        )),
+        (_, Some((step, why))) => refused(text::visible(format!(
+            "no approval lets the step `{step}` run: {why}"
+        ))),
         _ => Ok(()),
     }
 }
@@ -65,15 +74,30 @@ pub fn ensure_possible(subject: &Subject) -> Result<(), Stop> {
 /// All that a yes is to.
 pub fn review(subject: &Subject) -> String {
     let (risk, plan) = (&subject.risk, &subject.plan);
-    let mut lines = vec![format!("{} {} ({})", text::name_of(&subject.kind), plan.name, subject.hash)];
+    let mut lines = vec![format!(
+        "{} {} ({})",
+        text::name_of(&subject.kind),
+        plan.name,
+        subject.hash
+    )];
     for (id, contract) in plan.contracts() {
-        lines.extend([format!("  {id}: {}", contract.text()), format!("      {}", contract.bounds())]);
+        lines.extend([
+            format!("  {id}: {}", contract.text()),
+            format!("      {}", contract.bounds()),
+        ]);
     }
     let routes = plan.steps.iter().filter(|step| step.on.len() > 1);
     lines.extend(routes.map(|step| format!("  after {}: {}", step.id, json!(step.on))));
-    for key in ["workflow", "resolvedInputs", "inputApprovalEnvelopes", "runtimeLimits"] {
-        let value =
-            subject.fields.get(key).filter(|value| json::plain(value).len() > 2 && value["steps"].is_null());
+    for key in [
+        "workflow",
+        "resolvedInputs",
+        "inputApprovalEnvelopes",
+        "runtimeLimits",
+    ] {
+        let value = subject
+            .fields
+            .get(key)
+            .filter(|value| json::plain(value).len() > 2 && value["steps"].is_null());
         lines.extend(value.map(|value| format!("  {key}: {value}")));
     }
     lines.extend([
@@ -81,19 +105,26 @@ pub fn review(subject: &Subject) -> String {
         format!("  risk: {}", text::name_of(&risk.risk_level)),
     ]);
     lines.extend(risk.reasons.iter().map(|reason| format!("    - {reason}")));
-    lines.iter().map(|line| masked(&text::visible(line)) + "\n").collect()
+    lines
+        .iter()
+        .map(|line| masked(&text::visible(line)) + "\n")
+        .collect()
 }
 
 /// The typed word answers the card, so the daemon's rules on who may approve hold here too. Gives who said yes.
 fn ask_here(question: &Question, signals: &Signals) -> Result<Option<String>> {
     let (card, input) = (post(question, CARD_SECONDS)?, io::stdin());
-    write!(io::stderr(), "Type APPROVE, or answer card {card} on a paired device: ")?;
+    write!(
+        io::stderr(),
+        "Type APPROVE, or answer card {card} on a paired device: "
+    )?;
     let mut by = format!("card {card}");
     loop {
         let [typed, signal] = poll([readable(&input), readable(signals)], Some(TICK))?;
         if !typed.is_empty() || !signal.is_empty() {
             let mut line = String::new();
-            if !signal.is_empty() || input.read_line(&mut line).is_err() || line.trim() != "APPROVE" {
+            if !signal.is_empty() || input.read_line(&mut line).is_err() || line.trim() != "APPROVE"
+            {
                 let _ = send_answer(&card, Answer::Deny);
                 return Ok(None);
             }
@@ -102,7 +133,10 @@ fn ask_here(question: &Question, signals: &Signals) -> Result<Option<String>> {
                 Err(error) => say(format_args!("{error:#}")),
             }
         }
-        match settle(&Request::Collect { key: question.key.clone(), card: Some(card.clone()) })? {
+        match settle(&Request::Collect {
+            key: question.key.clone(),
+            card: Some(card.clone()),
+        })? {
             Outcome::Unattended { .. } => {}
             Outcome::Answered(answer) if answer != Answer::Deny => return Ok(Some(by)),
             _ => return Ok(None),
@@ -114,7 +148,12 @@ fn ask_here(question: &Question, signals: &Signals) -> Result<Option<String>> {
 pub fn approve(subject: &Subject, file: &Path, report: &Report<'_>) -> Result<Manifest, Stop> {
     let _ = io::stderr().write_all(review(subject).as_bytes());
     report.stream("approval_pending", "pending", json!({}));
-    let question = question(subject, "warden contract", "every later run of exactly this", report.site)?;
+    let question = question(
+        subject,
+        "warden contract",
+        "every later run of exactly this",
+        report.site,
+    )?;
     let by = if io::stdin().is_terminal() {
         let signals = Signals::catch(&super::INTERRUPTS).map_err(anyhow::Error::from)?;
         ask_here(&question, &signals)?
@@ -122,15 +161,24 @@ pub fn approve(subject: &Subject, file: &Path, report: &Report<'_>) -> Result<Ma
         match consult::ask(&mut daemon::connect()?, &question, CARD_SECONDS)? {
             Outcome::Answered(answer) => (answer != Answer::Deny).then(|| "card".into()),
             Outcome::Unattended { card } => {
-                let status =
-                    if report.differences.is_empty() { Status::Unsupported } else { Status::DriftDetected };
-                let advice = format!("run it on one, or give `warden approve {card}` and try again");
+                let status = if report.differences.is_empty() {
+                    Status::Unsupported
+                } else {
+                    Status::DriftDetected
+                };
+                let advice =
+                    format!("run it on one, or give `warden approve {card}` and try again");
                 return Err(Stop::new(
                     status,
                     format!("it needs an approval, and there is no terminal; {advice}"),
                 ));
             }
-            Outcome::TimedOut => return Err(Stop::new(Status::ApprovalRequired, "nobody answered its card")),
+            Outcome::TimedOut => {
+                return Err(Stop::new(
+                    Status::ApprovalRequired,
+                    "nobody answered its card",
+                ));
+            }
             Outcome::Failed(why) => return Err(Stop::new(Status::InternalError, why)),
         }
     };
@@ -138,7 +186,10 @@ pub fn approve(subject: &Subject, file: &Path, report: &Report<'_>) -> Result<Ma
     report.record(
         EventName::Approval,
         Status::Approved,
-        Details { by: Some(by.clone()), ..Details::default() },
+        Details {
+            by: Some(by.clone()),
+            ..Details::default()
+        },
     )?;
     Ok(Manifest::approve(subject, &by, file, report.site)?)
 }
@@ -157,10 +208,15 @@ pub fn find(
             if report.differences.is_empty() && !subject.is_single_use {
                 return Ok(manifest);
             }
-            report.drift().into_iter().for_each(|line| say(format_args!("drift: {line}")));
+            report
+                .drift()
+                .into_iter()
+                .for_each(|line| say(format_args!("drift: {line}")));
         }
         // A file that is damaged, or no manifest at all, is not written over.
-        Err(error) if options.non_interactive || (file.exists() && Manifest::read(file).is_err()) => {
+        Err(error)
+            if options.non_interactive || (file.exists() && Manifest::read(file).is_err()) =>
+        {
             return Err(required(error));
         }
         Err(error) => say(format_args!("{error:#}")),
@@ -169,10 +225,17 @@ pub fn find(
         |difference: &Difference| difference.is_of_pin() || difference.path == ["contractHash"];
     match &report.differences[..] {
         _ if !options.non_interactive => approve(subject, file, report),
-        [] => Err(Stop::new(Status::ApprovalRequired, "one of its inputs must be reviewed each time")),
-        all if all.iter().all(is_incidental) => {
-            Err(Stop::new(Status::PolicyViolation, "a pinned file has another hash than was approved"))
-        }
-        _ => Err(Stop::new(Status::DriftDetected, "it differs from what was approved")),
+        [] => Err(Stop::new(
+            Status::ApprovalRequired,
+            "one of its inputs must be reviewed each time",
+        )),
+        all if all.iter().all(is_incidental) => Err(Stop::new(
+            Status::PolicyViolation,
+            "a pinned file has another hash than was approved",
+        )),
+        _ => Err(Stop::new(
+            Status::DriftDetected,
+            "it differs from what was approved",
+        )),
     }
 }

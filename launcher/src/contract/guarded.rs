@@ -56,14 +56,18 @@ impl Guarded {
         is_interactive: bool,
         site: &Site,
     ) -> Result<(Self, [PipeReader; 2])> {
-        let scratch =
-            tempfile::Builder::new().prefix("warden-contract-").tempdir_in(as_path(&site.context.tmpdir))?;
+        let scratch = tempfile::Builder::new()
+            .prefix("warden-contract-")
+            .tempdir_in(as_path(&site.context.tmpdir))?;
         let pinned = contract.pins(site)?.into_iter().map(|(file, _)| file);
         let frozen = pinned.chain([site.own("")]).chain(frozen.iter().cloned());
         let order = Order {
             words: contract.words(),
             terms: contract.terms(approved, site)?,
-            frozen: frozen.filter_map(|path| path.canonicalize().ok()).map(bytes_of).collect(),
+            frozen: frozen
+                .filter_map(|path| path.canonicalize().ok())
+                .map(bytes_of)
+                .collect(),
             environment: contract.env_policy.clone(),
             scratch: bytes_of(scratch.path()),
             is_interactive,
@@ -77,12 +81,24 @@ impl Guarded {
             .stdout(Stdio::null())
             .spawn()
             .with_context(|| {
-                format!("cannot start in the folder {}", warden_protocol::text::visible(&contract.cwd))
+                format!(
+                    "cannot start in the folder {}",
+                    warden_protocol::text::visible(&contract.cwd)
+                )
             })?;
-        let mut guarded =
-            Self { run: String::new(), launcher, channel: Channel::new(ours), _scratch: scratch };
-        guarded.channel.send_with(&order, &[to_output.as_fd(), to_errors.as_fd()])?;
-        guarded.run = guarded.channel.receive::<Result<String, String>>()?.map_err(anyhow::Error::msg)?;
+        let mut guarded = Self {
+            run: String::new(),
+            launcher,
+            channel: Channel::new(ours),
+            _scratch: scratch,
+        };
+        guarded
+            .channel
+            .send_with(&order, &[to_output.as_fd(), to_errors.as_fd()])?;
+        guarded.run = guarded
+            .channel
+            .receive::<Result<String, String>>()?
+            .map_err(anyhow::Error::msg)?;
         Ok((guarded, [output, errors]))
     }
 
@@ -95,9 +111,13 @@ impl Guarded {
     /// The TCP ports on which the run's own programs listen.
     pub fn ports(&self) -> Vec<u16> {
         let launcher = self.launcher.id() as Pid;
-        let is_program = |pid: &Pid| procfs::link(*pid, "exe").ok() != procfs::link(launcher, "exe").ok();
+        let is_program =
+            |pid: &Pid| procfs::link(*pid, "exe").ok() != procfs::link(launcher, "exe").ok();
         let mut ports = Vec::from_iter(
-            procfs::descendants(launcher).into_iter().filter(is_program).flat_map(procfs::listening_ports),
+            procfs::descendants(launcher)
+                .into_iter()
+                .filter(is_program)
+                .flat_map(procfs::listening_ports),
         );
         ports.sort();
         ports.dedup();
@@ -105,7 +125,13 @@ impl Guarded {
     }
 
     /// Asks the command to end, and gives it its time.
-    pub fn ask_to_end(&self, Stopping { signal, kill_after_ms }: &Stopping) -> Result<()> {
+    pub fn ask_to_end(
+        &self,
+        Stopping {
+            signal,
+            kill_after_ms,
+        }: &Stopping,
+    ) -> Result<()> {
         let signal = match signal.as_str() {
             "SIGHUP" => libc::SIGHUP,
             "SIGINT" => libc::SIGINT,
@@ -116,16 +142,21 @@ impl Guarded {
             _ => libc::SIGTERM,
         };
         process::kill(self.launcher.id() as Pid, signal);
-        self.has_ended(Duration::from_millis(*kill_after_ms)).map(drop)
+        self.has_ended(Duration::from_millis(*kill_after_ms))
+            .map(drop)
     }
 
     /// Ends whatever is left of the run.
     pub fn finish(mut self) -> Result<Ended> {
         if let Ok(Some(mut client)) = Client::find() {
             // It fails if nothing is left.
-            let _ = client.request(&Request::Stop { run: self.run.clone() });
+            let _ = client.request(&Request::Stop {
+                run: self.run.clone(),
+            });
         }
-        self.channel.receive_within(warden_protocol::PATIENCE).context("the run lost its guard")
+        self.channel
+            .receive_within(warden_protocol::PATIENCE)
+            .context("the run lost its guard")
     }
 }
 
@@ -141,12 +172,25 @@ pub fn serve() -> Result<u8> {
     Mask::empty().restore()?;
     let mut parent = Channel::new(io::stdin().as_fd().try_clone_to_owned()?.into());
     rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null")?)?;
-    let Order { words, terms, frozen, environment, scratch, is_interactive } = parent.receive()?;
-    let (command, streams) = (Vec::from_iter(words.iter().map(OsString::from)), parent.descriptors()?);
+    let Order {
+        words,
+        terms,
+        frozen,
+        environment,
+        scratch,
+        is_interactive,
+    } = parent.receive()?;
+    let (command, streams) = (
+        Vec::from_iter(words.iter().map(OsString::from)),
+        parent.descriptors()?,
+    );
     let launched = Project::running(&command, &Choice::default()).and_then(|mut project| {
         project.context.frozen.extend(frozen);
         (project.context.terms, project.context.tmpdir) = (Some(terms), scratch);
-        let narrowing = Some(Narrowing { environment, streams });
+        let narrowing = Some(Narrowing {
+            environment,
+            streams,
+        });
         run::launch(Plan {
             command,
             project,
@@ -156,9 +200,15 @@ pub fn serve() -> Result<u8> {
             narrowing,
         })
     });
-    parent
-        .send(&launched.as_ref().map(|supervisor| &supervisor.run).map_err(|error| format!("{error:#}")))?;
-    let Ok(supervisor) = launched else { return Ok(warden_protocol::exit::GUARD_FAILED) };
+    parent.send(
+        &launched
+            .as_ref()
+            .map(|supervisor| &supervisor.run)
+            .map_err(|error| format!("{error:#}")),
+    )?;
+    let Ok(supervisor) = launched else {
+        return Ok(warden_protocol::exit::GUARD_FAILED);
+    };
     let watched = parent.stream().try_clone()?;
     std::thread::Builder::new().spawn(move || {
         // Nothing more is sent, so this is the parent's death, after which nobody would keep the time.
@@ -166,6 +216,9 @@ pub fn serve() -> Result<u8> {
         process::kill(process::own_id(), libc::SIGKILL);
     })?;
     let ending = supervisor.supervise()?;
-    parent.send(&Ended { status: ending.status, refusals: ending.refusals })?;
+    parent.send(&Ended {
+        status: ending.status,
+        refusals: ending.refusals,
+    })?;
     Ok(0)
 }

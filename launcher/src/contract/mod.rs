@@ -39,13 +39,22 @@ const APPROVED: &str = "approved.json";
 impl Output {
     /// Prints one or the other.
     fn show(self, document: &Value, words: impl std::fmt::Display) -> Result<u8> {
-        if self.json { print_json(document) } else { print(words) }.map(|()| 0)
+        if self.json {
+            print_json(document)
+        } else {
+            print(words)
+        }
+        .map(|()| 0)
     }
 }
 
 impl Search {
     pub fn library(&self, site: &Site) -> Result<Library> {
-        Library::new(&self.recipe_search_dir, Keyring::new(&self.trusted_key, site)?, site)
+        Library::new(
+            &self.recipe_search_dir,
+            Keyring::new(&self.trusted_key, site)?,
+            site,
+        )
     }
 }
 
@@ -53,7 +62,13 @@ impl Given {
     fn request(&self, flags: Value) -> Result<Request> {
         let (env_allow, allow_unverified, trust) =
             (self.env_allow.clone(), self.allow_unverified, self.trust);
-        Ok(Request { inputs: inputs::from_pairs(&self.input)?, env_allow, allow_unverified, trust, flags })
+        Ok(Request {
+            inputs: inputs::from_pairs(&self.input)?,
+            env_allow,
+            allow_unverified,
+            trust,
+            flags,
+        })
     }
 }
 
@@ -62,7 +77,9 @@ impl Bounds {
     fn fields(&self, site: &Site) -> Result<Value> {
         let pin = |file: &String| Ok((file.clone(), Site::digest(&site.folder.join(file))?));
         let pins: BTreeMap<_, _> = self.pin_file.iter().map(pin).collect::<Result<_>>()?;
-        let children = self.children.or((!self.allow_binary.is_empty()).then_some(Children::Listed));
+        let children = self
+            .children
+            .or((!self.allow_binary.is_empty()).then_some(Children::Listed));
         let mut fields = json!({
             "timeoutMs": self.timeout.map(|time| time.as_millis().min(u64::MAX.into()) as u64), "readablePaths": self.read,
             "writablePaths": self.write, "childProcessPolicy": children, "allowedBinaries": self.allow_binary, "pinnedFiles": pins,
@@ -70,7 +87,10 @@ impl Bounds {
             "envPolicy": { "inherit": self.inherit_env.then_some(true), "inject": BTreeMap::from_iter(self.env.clone()) },
         });
         fn prune(value: &mut Value) -> bool {
-            value.as_object_mut().into_iter().for_each(|table| table.retain(|_, value| prune(value)));
+            value
+                .as_object_mut()
+                .into_iter()
+                .for_each(|table| table.retain(|_, value| prune(value)));
             ![json!(null), json!([]), json!({})].contains(value)
         }
         prune(&mut fields);
@@ -106,28 +126,37 @@ fn attempt(
     });
     let mut report = Report::new(kind, subject.as_ref().ok(), site);
     report.is_streamed = options.json_stream;
-    let ending = subject.as_ref().map_err(|stop| Stop::new(stop.status, &stop.reason)).and_then(|subject| {
-        let file = options
-            .manifest
-            .as_ref()
-            .map_or_else(|| subject.default_manifest(site), |file| site.folder.join(file));
-        report.manifest = Some(file.clone());
-        approval::ensure_possible(subject)?;
-        options.limits().check_time(Timestamp::now())?;
-        work(subject, &file, &mut report)
-    });
+    let ending = subject
+        .as_ref()
+        .map_err(|stop| Stop::new(stop.status, &stop.reason))
+        .and_then(|subject| {
+            let file = options.manifest.as_ref().map_or_else(
+                || subject.default_manifest(site),
+                |file| site.folder.join(file),
+            );
+            report.manifest = Some(file.clone());
+            approval::ensure_possible(subject)?;
+            options.limits().check_time(Timestamp::now())?;
+            work(subject, &file, &mut report)
+        });
     if let Err(stop) = &ending {
         let step = report
             .progress
             .as_ref()
             .and_then(|progress| progress.failed_step.as_ref())
             .filter(|_| kind != Kind::Command);
-        say(text::visible(step.map_or(String::new(), |step| format!("step {step}: ")) + &stop.reason));
+        say(text::visible(
+            step.map_or(String::new(), |step| format!("step {step}: ")) + &stop.reason,
+        ));
     }
     let (status, mut result) = report.finish(ending);
     // A mistake on the command line is no failure of ours.
     let is_misuse = subject.is_err() && status == Status::InternalError && kind != Kind::Workflow;
-    let code = if is_misuse { exit::FAILURE } else { status.exit_code() };
+    let code = if is_misuse {
+        exit::FAILURE
+    } else {
+        status.exit_code()
+    };
     result["exitCode"] = code.into();
     if options.json || options.json_stream {
         print_json(&result)?;
@@ -144,7 +173,11 @@ fn run(
 ) -> Result<u8> {
     attempt(kind, subject, options, site, |subject, file, report| {
         let manifest = approval::find(subject, file, options, keys, report)?;
-        let (_held, limits, now) = (limits::lock(&subject.hash, site)?, options.limits(), Timestamp::now());
+        let (_held, limits, now) = (
+            limits::lock(&subject.hash, site)?,
+            options.limits(),
+            Timestamp::now(),
+        );
         limits.check_time(now)?;
         limits.count(&manifest.id(), now, site)?;
         let signals = Some(Signals::catch(&INTERRUPTS).context("cannot catch signals")?);
@@ -171,10 +204,22 @@ fn command(options: &cli::Run, site: &Site) -> Result<Subject> {
         (_, Some((command, args))) => json!({ "command": command, "args": args }),
         _ => bail!("give a command after --, or --shell, --recipe or --template"),
     };
-    ensure!(options.given.input.is_empty(), "--input is for recipes and templates");
-    fields["envPolicy"]["allow"] =
-        options.given.env_allow.iter().map(String::as_str).chain(["PATH"]).collect();
-    let mut contract = Contract::new(&[&fields, &options.bounds.fields(site)?], &site.folder, site)?;
+    ensure!(
+        options.given.input.is_empty(),
+        "--input is for recipes and templates"
+    );
+    fields["envPolicy"]["allow"] = options
+        .given
+        .env_allow
+        .iter()
+        .map(String::as_str)
+        .chain(["PATH"])
+        .collect();
+    let mut contract = Contract::new(
+        &[&fields, &options.bounds.fields(site)?],
+        &site.folder,
+        site,
+    )?;
     if options.pin {
         contract.file_hash = Some(Site::digest(&contract.program(site)?)?);
     }
@@ -188,21 +233,29 @@ fn command(options: &cli::Run, site: &Site) -> Result<Subject> {
 }
 
 fn show_dry_run(subject: &Subject, report: &Value, output: Output) -> Result<u8> {
-    output.show(report, approval::review(subject) + "This was a dry run; nothing was run.")
+    output.show(
+        report,
+        approval::review(subject) + "This was a dry run; nothing was run.",
+    )
 }
 
 fn run_contract(options: &cli::Run, site: &Site) -> Result<u8> {
     let (library, approval) = (options.given.search.library(site)?, &options.approval);
     let (request, output) = (
         || options.given.request(options.bounds.fields(site)?),
-        Output { json: approval.json || approval.json_stream },
+        Output {
+            json: approval.json || approval.json_stream,
+        },
     );
     let (kind, subject) = match (&options.recipe, &options.template) {
         (Some(name), _) if options.dry_run => {
             let (subject, found) = library.find(name)?.dry_run(&request()?, &library, site)?;
             return show_dry_run(&subject, &found, output);
         }
-        (Some(name), _) => (Kind::Recipe, (|| library.find(name)?.subject(&request()?, &library, site))()),
+        (Some(name), _) => (
+            Kind::Recipe,
+            (|| library.find(name)?.subject(&request()?, &library, site))(),
+        ),
         (_, Some(name)) => {
             let subject = Template::find(name, &site.own("templates"), site)
                 .and_then(|template| template.subject(&request()?, site));
@@ -228,24 +281,36 @@ fn import(file: &Path, options: &Approval, site: &Site) -> Result<u8> {
         };
         imported().with_context(|| text::path(file))
     });
-    attempt(Kind::Command, subject.map_err(Into::into), options, site, |subject, file, report| match options
-        .non_interactive
-    {
-        true => Err(Stop::new(Status::ApprovalRequired, "an import needs a review")),
-        false => approval::approve(subject, file, report)
-            .map(|_| say(format_args!("imported as {}", text::path(file)))),
-    })
+    attempt(
+        Kind::Command,
+        subject.map_err(Into::into),
+        options,
+        site,
+        |subject, file, report| match options.non_interactive {
+            true => Err(Stop::new(
+                Status::ApprovalRequired,
+                "an import needs a review",
+            )),
+            false => approval::approve(subject, file, report)
+                .map(|_| say(format_args!("imported as {}", text::path(file)))),
+        },
+    )
 }
 
 /// The contract in a command's manifest, and the manifest.
 fn approved_command(file: Option<PathBuf>, site: &Site) -> Result<(Value, Value)> {
     let Manifest { document, .. } = Manifest::read(&file.unwrap_or_else(|| site.own(APPROVED)))?;
-    ensure!(document["contract"]["mode"] == "structured", "the manifest is not of a command without a shell");
+    ensure!(
+        document["contract"]["mode"] == "structured",
+        "the manifest is not of a command without a shell"
+    );
     if document["workflow"]["validator"] == "ndjson" {
         crate::say("left out: the ndjson validator, which a step can name");
     }
     if document.get("runtimeLimits").is_some() {
-        crate::say("left out: the limits on times and runs, which are flags of `warden contract run`");
+        crate::say(
+            "left out: the limits on times and runs, which are flags of `warden contract run`",
+        );
     }
     let own = ["projectProgram", "shell", "shellFeatures", "updatePolicy"];
     Ok((json::without(&document["contract"], &own), document))
@@ -254,7 +319,9 @@ fn approved_command(file: Option<PathBuf>, site: &Site) -> Result<(Value, Value)
 /// A row for each summary, with these of its fields.
 fn table<const N: usize>(summaries: &[Value], columns: [&str; N]) -> String {
     let row = |summary: &Value| columns.map(|key| text::visible(json::plain(&summary[key])));
-    text::table(&Vec::from_iter(summaries.iter().map(row))).trim_end().into()
+    text::table(&Vec::from_iter(summaries.iter().map(row)))
+        .trim_end()
+        .into()
 }
 
 /// Writes a file that does not exist yet.
@@ -272,14 +339,21 @@ pub fn contract(action: cli::Contract) -> Result<u8> {
     match action {
         cli::Contract::Run(options) => run_contract(&options, site),
         cli::Contract::Import { file, approval } => import(&file, &approval, site),
-        cli::Contract::Revoke { file, manifest, output } => {
+        cli::Contract::Revoke {
+            file,
+            manifest,
+            output,
+        } => {
             let file = file.or(manifest).unwrap_or_else(|| site.own(APPROVED));
             let manifest = Manifest::read(&file)?;
             manifest.revoke(&file, site)?;
             report::record(
                 EventName::Revocation,
                 Status::Ok,
-                Details { what: Some(text::path(&file)), ..Details::default() },
+                Details {
+                    what: Some(text::path(&file)),
+                    ..Details::default()
+                },
                 site,
             )?;
             output.show(
@@ -296,8 +370,12 @@ pub fn contract(action: cli::Contract) -> Result<u8> {
 
 pub fn workflow(action: cli::Workflow) -> Result<u8> {
     let site = &Site::here()?;
-    let (cli::Workflow::Lint { definition, given, .. } | cli::Workflow::Run { definition, given, .. }) =
-        &action;
+    let (cli::Workflow::Lint {
+        definition, given, ..
+    }
+    | cli::Workflow::Run {
+        definition, given, ..
+    }) = &action;
     let library = given.search.library(site)?;
     let workflow = Workflow::read(definition, &given.request(json!({}))?, &library, site);
     match &action {
@@ -313,9 +391,15 @@ pub fn workflow(action: cli::Workflow) -> Result<u8> {
                 .iter()
                 .flat_map(|workflow| &workflow.warnings)
                 .for_each(|warning| say(format_args!("warning: {}", text::visible(warning))));
-            let subject =
-                workflow.and_then(|workflow| workflow.subject(given.trust.unwrap_or_default(), site));
-            run(Kind::Workflow, subject.map_err(Into::into), approval, &library.keys, site)
+            let subject = workflow
+                .and_then(|workflow| workflow.subject(given.trust.unwrap_or_default(), site));
+            run(
+                Kind::Workflow,
+                subject.map_err(Into::into),
+                approval,
+                &library.keys,
+                site,
+            )
         }
     }
 }
@@ -327,6 +411,11 @@ fn findings(errors: &[String], warnings: &[String], output: Output) -> Result<u8
         .iter()
         .map(|error| line("error", error))
         .chain(warnings.iter().map(|warning| line("warning", warning)));
-    let words = lines.reduce(|all, next| format!("{all}\n{next}")).unwrap_or("No issues found.".into());
-    output.show(&json!({ "valid": errors.is_empty(), "errors": errors, "warnings": warnings }), words)
+    let words = lines
+        .reduce(|all, next| format!("{all}\n{next}"))
+        .unwrap_or("No issues found.".into());
+    output.show(
+        &json!({ "valid": errors.is_empty(), "errors": errors, "warnings": warnings }),
+        words,
+    )
 }

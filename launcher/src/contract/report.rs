@@ -15,9 +15,26 @@ use crate::commands::print_json;
 
 /// Puts an event in the daemon's journal and in the project's.
 pub fn record(event: EventName, status: Status, details: Details, site: &Site) -> Result<()> {
-    let event = Event::now(event, status, Details { folder: Some(text::path(&site.root)), ..details });
-    daemon::insist(&mut daemon::connect()?, &Request::Note(event.clone().into()), &[])?;
-    audit::append(vec![Event { uid: Some(rustix::process::getuid().as_raw()), ..event }], site)
+    let event = Event::now(
+        event,
+        status,
+        Details {
+            folder: Some(text::path(&site.root)),
+            ..details
+        },
+    );
+    daemon::insist(
+        &mut daemon::connect()?,
+        &Request::Note(event.clone().into()),
+        &[],
+    )?;
+    audit::append(
+        vec![Event {
+            uid: Some(rustix::process::getuid().as_raw()),
+            ..event
+        }],
+        site,
+    )
 }
 
 pub struct Report<'a> {
@@ -62,13 +79,25 @@ impl<'a> Report<'a> {
 
     pub fn record(&self, event: EventName, status: Status, details: Details) -> Result<()> {
         let clean = |words: &str| text::shortened(masked(&text::visible(words)), text::MAX_SHOWN);
-        let (what, reason) =
-            (self.subject.map(|subject| clean(&subject.plan.name)), details.reason.as_deref().map(clean));
-        record(event, status, self.mark(Details { what, reason, ..details }), self.site)
+        let (what, reason) = (
+            self.subject.map(|subject| clean(&subject.plan.name)),
+            details.reason.as_deref().map(clean),
+        );
+        record(
+            event,
+            status,
+            self.mark(Details {
+                what,
+                reason,
+                ..details
+            }),
+            self.site,
+        )
     }
 
     pub fn stream(&self, event: &str, status: &str, more: Value) {
-        let mut line = json!({ "event": event, "mode": self.kind, "runId": self.trace, "status": status });
+        let mut line =
+            json!({ "event": event, "mode": self.kind, "runId": self.trace, "status": status });
         json::merge(&mut line, &more);
         if self.kind == Kind::Workflow {
             line["workflowName"] = json!(self.subject.map(|subject| &subject.plan.name));
@@ -78,26 +107,44 @@ impl<'a> Report<'a> {
     }
 
     pub fn drift(&self) -> Vec<String> {
-        self.differences.iter().map(|difference| difference.describe(self.kind == Kind::Command)).collect()
+        self.differences
+            .iter()
+            .map(|difference| difference.describe(self.kind == Kind::Command))
+            .collect()
     }
 
     /// Records the ending, and gives the result.
     pub fn finish(mut self, ending: Result<(), Stop>) -> (Status, Value) {
-        let (status, reason) =
-            ending.map_or_else(|stop| (stop.status, Some(stop.reason)), |()| (Status::Success, None));
+        let (status, reason) = ending.map_or_else(
+            |stop| (stop.status, Some(stop.reason)),
+            |()| (Status::Success, None),
+        );
         let (drift, progress) = (self.drift(), self.progress.take());
         let event = match progress {
             None => EventName::Blocked,
             Some(_) if status == Status::Success => EventName::ExecutionEnd,
             Some(_) => EventName::ExecutionFailed,
         };
-        let noted = reason.iter().chain(&drift).cloned().reduce(|all, next| format!("{all}; {next}"));
-        let details = Details { reason: noted, exit_status: Some(status.exit_code()), ..Details::default() };
+        let noted = reason
+            .iter()
+            .chain(&drift)
+            .cloned()
+            .reduce(|all, next| format!("{all}; {next}"));
+        let details = Details {
+            reason: noted,
+            exit_status: Some(status.exit_code()),
+            ..Details::default()
+        };
         if let Err(error) = self.record(event, status, details) {
             crate::say(format_args!("the ending was not recorded: {error:#}"));
         }
-        let Progress { attempt, steps_executed, failed_step, rollback_ran, worker } =
-            progress.unwrap_or_default();
+        let Progress {
+            attempt,
+            steps_executed,
+            failed_step,
+            rollback_ran,
+            worker,
+        } = progress.unwrap_or_default();
         let summed = match status.exit_code() {
             0 => "success",
             10 | 11 | 12 | 14 | 21 => "blocked",
@@ -117,9 +164,12 @@ impl<'a> Report<'a> {
             "failedStep": failed_step, "terminalReason": reason, "rollbackRan": rollback_ran,
             "telemetry": { "durationMs": self.began.elapsed().as_millis() as u64 },
         });
-        self.subject.iter().for_each(|subject| json::merge(&mut result, &subject.about));
+        self.subject
+            .iter()
+            .for_each(|subject| json::merge(&mut result, &subject.about));
         if self.kind == Kind::Workflow && status == Status::DriftDetected {
-            result["negotiationRequest"] = drift::negotiation_request(&self.differences, &self.trace);
+            result["negotiationRequest"] =
+                drift::negotiation_request(&self.differences, &self.trace);
         }
         (status, result)
     }

@@ -51,7 +51,10 @@ fn relay(mut stream: PipeReader, mut to: impl Write) -> (String, String) {
         tail.extend(rest);
         tail.drain(..tail.len().saturating_sub(MAX_TAIL));
     }
-    (String::from_utf8_lossy(&kept).into(), String::from_utf8_lossy(&tail).into())
+    (
+        String::from_utf8_lossy(&kept).into(),
+        String::from_utf8_lossy(&tail).into(),
+    )
 }
 
 /// Gives the service if it has stayed up. What it prints goes to standard error.
@@ -64,7 +67,11 @@ pub fn start_service(
     for mut stream in streams {
         std::thread::Builder::new().spawn(move || io::copy(&mut stream, &mut io::stderr()))?;
     }
-    if guarded.has_ended(SETTLING)? { guarded.finish().map(|_| None) } else { Ok(Some(guarded)) }
+    if guarded.has_ended(SETTLING)? {
+        guarded.finish().map(|_| None)
+    } else {
+        Ok(Some(guarded))
+    }
 }
 
 pub fn stop_service(guarded: Guarded, service: &Service) -> Result<()> {
@@ -76,7 +83,12 @@ pub fn stop_service(guarded: Guarded, service: &Service) -> Result<()> {
 
 impl Runner<'_> {
     fn take_signal(&mut self) -> bool {
-        let is_new = self.manner.signals.as_ref().and_then(Signals::take).is_some();
+        let is_new = self
+            .manner
+            .signals
+            .as_ref()
+            .and_then(Signals::take)
+            .is_some();
         self.is_interrupted |= is_new;
         is_new
     }
@@ -84,29 +96,49 @@ impl Runner<'_> {
     /// A step may reach the services of its own plan.
     fn with_services(&self, contract: &Contract) -> Contract {
         let mut contract = contract.clone();
-        contract
-            .allowed_hosts
-            .extend(self.services.values().flat_map(Guarded::ports).map(|port| format!("localhost:{port}")));
+        contract.allowed_hosts.extend(
+            self.services
+                .values()
+                .flat_map(Guarded::ports)
+                .map(|port| format!("localhost:{port}")),
+        );
         contract
     }
 
     fn copy_refusals(&self, run: &str) -> Result<()> {
-        let refusals = recall(Recall::Refusals(run.into()))?.into_iter().take(MAX_COPIED_REFUSALS);
-        let events =
-            refusals.map(|event| Event { details: self.report.mark(event.details), ..event }).collect();
+        let refusals = recall(Recall::Refusals(run.into()))?
+            .into_iter()
+            .take(MAX_COPIED_REFUSALS);
+        let events = refusals
+            .map(|event| Event {
+                details: self.report.mark(event.details),
+                ..event
+            })
+            .collect();
         audit::append(events, self.report.site)
     }
 }
 
 impl Host for Runner<'_> {
     fn run(&mut self, contract: &Contract, approved: &Contract) -> Result<Worker> {
-        let (Report { site, manifest, .. }, contract) = (self.report, &self.with_services(contract));
-        let (guarded, [output, errors]) =
-            Guarded::start(contract, approved, manifest.as_slice(), self.manner.is_interactive, site)?;
-        let (run, deadline) =
-            (guarded.run.clone(), Instant::now() + Duration::from_millis(contract.timeout_ms));
-        let shown: Box<dyn Write + Send> =
-            if self.manner.owns_output { Box::new(io::stdout()) } else { Box::new(io::stderr()) };
+        let (Report { site, manifest, .. }, contract) =
+            (self.report, &self.with_services(contract));
+        let (guarded, [output, errors]) = Guarded::start(
+            contract,
+            approved,
+            manifest.as_slice(),
+            self.manner.is_interactive,
+            site,
+        )?;
+        let (run, deadline) = (
+            guarded.run.clone(),
+            Instant::now() + Duration::from_millis(contract.timeout_ms),
+        );
+        let shown: Box<dyn Write + Send> = if self.manner.owns_output {
+            Box::new(io::stdout())
+        } else {
+            Box::new(io::stderr())
+        };
         let output = std::thread::Builder::new().spawn(|| relay(output, shown))?;
         let errors = std::thread::Builder::new().spawn(|| relay(errors, io::stderr()))?;
         let (timed_out, was_interrupted) = loop {
@@ -140,22 +172,32 @@ impl Host for Runner<'_> {
     }
 
     fn start(&mut self, service: &Service) -> Result<bool> {
-        if !self.services.get(&service.id).map_or(Ok(true), |guarded| guarded.has_ended(Duration::ZERO))? {
+        if !self
+            .services
+            .get(&service.id)
+            .map_or(Ok(true), |guarded| guarded.has_ended(Duration::ZERO))?
+        {
             return Ok(true);
         }
         self.stop(service)?;
         let started = start_service(service, self.report.manifest.as_slice(), self.report.site)?;
-        Ok(started.map(|guarded| self.services.insert(service.id.clone(), guarded)).is_some())
+        Ok(started
+            .map(|guarded| self.services.insert(service.id.clone(), guarded))
+            .is_some())
     }
 
     fn stop(&mut self, service: &Service) -> Result<()> {
-        self.services.remove(&service.id).map_or(Ok(()), |guarded| stop_service(guarded, service))
+        self.services
+            .remove(&service.id)
+            .map_or(Ok(()), |guarded| stop_service(guarded, service))
     }
 
     fn tell(&mut self, step: &Step, attempt: u32, result: Option<&Result<(), Stop>>) -> Result<()> {
         let stop = result.and_then(|result| result.as_ref().err());
-        let (status, reason) =
-            (stop.map_or(Status::Success, |stop| stop.status), stop.map(|stop| stop.reason.clone()));
+        let (status, reason) = (
+            stop.map_or(Status::Success, |stop| stop.status),
+            stop.map(|stop| stop.reason.clone()),
+        );
         let (event, state) = match result {
             None => ("step_started", "running"),
             Some(Ok(())) => ("step_completed", "success"),
@@ -167,9 +209,16 @@ impl Host for Runner<'_> {
             "stepResult": result.map(|_| status),
         });
         self.report.stream(event, state, about);
-        let details =
-            Details { step_id: Some(warden_protocol::text::visible(&step.id)), reason, ..Details::default() };
-        let event = if stop.is_some() { EventName::StepFailed } else { EventName::StepCompleted };
+        let details = Details {
+            step_id: Some(warden_protocol::text::visible(&step.id)),
+            reason,
+            ..Details::default()
+        };
+        let event = if stop.is_some() {
+            EventName::StepFailed
+        } else {
+            EventName::StepCompleted
+        };
         result.map_or(Ok(()), |_| self.report.record(event, status, details))
     }
 
@@ -183,7 +232,12 @@ impl Host for Runner<'_> {
 pub fn execute(subject: &Subject, manner: Manner, report: &mut Report<'_>) -> Result<(), Stop> {
     report.record(EventName::ExecutionStart, Status::Ok, Details::default())?;
     report.stream("execution_start", "running", json!({}));
-    let mut runner = Runner { report, manner, services: HashMap::new(), is_interrupted: false };
+    let mut runner = Runner {
+        report,
+        manner,
+        services: HashMap::new(),
+        is_interrupted: false,
+    };
     let mut engine = Engine::new(&mut runner, report.site);
     let (ending, progress) = (engine.run(&subject.plan), engine.progress);
     drop(runner);

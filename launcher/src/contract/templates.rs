@@ -28,18 +28,34 @@ pub fn simulate(subject: &Subject, output: Output) -> Result<u8> {
 }
 
 fn input_lines(template: &Template) -> Vec<String> {
-    let inputs = template.document["inputs"].as_object().into_iter().flatten();
-    inputs.map(|(name, rules)| text::visible(format!("{name}: {rules}"))).collect()
+    let inputs = template.document["inputs"]
+        .as_object()
+        .into_iter()
+        .flatten();
+    inputs
+        .map(|(name, rules)| text::visible(format!("{name}: {rules}")))
+        .collect()
 }
 
 fn explain(template: &Template, output: Output, site: &Site) -> Result<u8> {
     let (mut summary, plan) = (template.summary(), template.outline(site)?);
     let facts = ["name", "description", "trust_class", "risk", "requires_env"]
         .map(|key| format!("{key}: {}", json::plain(&summary[key])));
-    let commands =
-        plan.contracts().into_iter().map(|(id, run)| format!("step {id}: {} ({})", run.text(), run.bounds()));
-    let inputs = input_lines(template).into_iter().map(|line| format!("input {line}"));
-    let words = Vec::from_iter(facts.into_iter().chain(commands).map(text::visible).chain(inputs)).join("\n");
+    let commands = plan
+        .contracts()
+        .into_iter()
+        .map(|(id, run)| format!("step {id}: {} ({})", run.text(), run.bounds()));
+    let inputs = input_lines(template)
+        .into_iter()
+        .map(|line| format!("input {line}"));
+    let words = Vec::from_iter(
+        facts
+            .into_iter()
+            .chain(commands)
+            .map(text::visible)
+            .chain(inputs),
+    )
+    .join("\n");
     summary["steps"] = plan.listing().into();
     output.show(&summary, words)
 }
@@ -58,13 +74,18 @@ fn diff(template: &Template, chosen: &Chosen, output: Output, site: &Site) -> Re
         Ok(manifest) => manifest,
         Err(error) => {
             let reason = format!("{error:#}");
-            output.show(&json!({ "status": Status::ApprovalRequired, "reason": reason }), &reason)?;
+            output.show(
+                &json!({ "status": Status::ApprovalRequired, "reason": reason }),
+                &reason,
+            )?;
             return Ok(Status::ApprovalRequired.exit_code());
         }
     };
     // What is not given here is taken to be as approved.
-    let (approved, mut request) =
-        (manifest.body(), chosen.given.request(manifest.document["flags"].clone())?);
+    let (approved, mut request) = (
+        manifest.body(),
+        chosen.given.request(manifest.document["flags"].clone())?,
+    );
     for (name, value) in approved["resolvedInputs"].as_object().into_iter().flatten() {
         if template.document["inputs"].get(name).is_some() && *value != "" {
             request.inputs.entry(name).or_insert(value.clone());
@@ -74,19 +95,42 @@ fn diff(template: &Template, chosen: &Chosen, output: Output, site: &Site) -> Re
         request.env_allow = json::typed(&approved["envIntersection"])?;
     }
     let subject = template.subject(&request, site)?;
-    let differences = drift::between(&json::without(&approved, &["runtimeLimits"]), &subject.body());
-    let lines = Vec::from_iter(differences.iter().map(|difference| difference.describe(false)));
+    let differences = drift::between(
+        &json::without(&approved, &["runtimeLimits"]),
+        &subject.body(),
+    );
+    let lines = Vec::from_iter(
+        differences
+            .iter()
+            .map(|difference| difference.describe(false)),
+    );
     let found = json!({ "changed": !lines.is_empty(), "approvedHash": approved["templateHash"], "currentHash": subject.hash, "diffs": lines });
-    output.show(&found, if lines.is_empty() { "No changes.".into() } else { lines.join("\n") })?;
-    Ok(if lines.is_empty() { 0 } else { Status::DriftDetected.exit_code() })
+    output.show(
+        &found,
+        if lines.is_empty() {
+            "No changes.".into()
+        } else {
+            lines.join("\n")
+        },
+    )?;
+    Ok(if lines.is_empty() {
+        0
+    } else {
+        Status::DriftDetected.exit_code()
+    })
 }
 
 fn list(folder: &Path, output: Output, site: &Site) -> Result<u8> {
     let read = |file: &std::path::PathBuf| {
-        Template::read(file).inspect_err(|error| say(format_args!("{error:#}"))).ok()
+        Template::read(file)
+            .inspect_err(|error| say(format_args!("{error:#}")))
+            .ok()
     };
     let found = Vec::from_iter(
-        Template::files(folder, site).iter().filter_map(read).map(|template| template.summary()),
+        Template::files(folder, site)
+            .iter()
+            .filter_map(read)
+            .map(|template| template.summary()),
     );
     let words = match found.is_empty() {
         true => "There is no template.".into(),
@@ -95,7 +139,13 @@ fn list(folder: &Path, output: Output, site: &Site) -> Result<u8> {
     output.show(&json!(found), words)
 }
 
-pub fn template(cli::Templates { action, templates_dir, form }: cli::Templates) -> Result<u8> {
+pub fn template(
+    cli::Templates {
+        action,
+        templates_dir,
+        form,
+    }: cli::Templates,
+) -> Result<u8> {
     let site = &Site::here()?;
     let folder = templates_dir.unwrap_or_else(|| site.own("templates"));
     let find = |chosen: &Chosen| Template::find(&chosen.template, &folder, site);
@@ -116,21 +166,36 @@ pub fn template(cli::Templates { action, templates_dir, form }: cli::Templates) 
                 input_lines(&template).join("\n"),
             )
         }
-        cli::Template::Simulate(chosen) => {
-            simulate(&find(&chosen)?.subject(&chosen.given.request(json!({}))?, site)?, form)
-        }
+        cli::Template::Simulate(chosen) => simulate(
+            &find(&chosen)?.subject(&chosen.given.request(json!({}))?, site)?,
+            form,
+        ),
         cli::Template::Diff(chosen) => diff(&find(&chosen)?, &chosen, form, site),
-        cli::Template::Create { from_manifest, name, output } => {
-            ensure!(recipe::is_kebab(&name), "--name must be lower-case letters, digits and hyphens");
+        cli::Template::Create {
+            from_manifest,
+            name,
+            output,
+        } => {
+            ensure!(
+                recipe::is_kebab(&name),
+                "--name must be lower-case letters, digits and hyphens"
+            );
             let (run, manifest) = approved_command(from_manifest, site)?;
             let document = json!({
                 "version": 1, "kind": "template", "name": name, "description": format!("Runs {}", json::plain(&run["command"])), "inputs": {},
                 "trust_class": manifest["riskAssessment"]["trustClass"], "risk": manifest["riskAssessment"]["riskLevel"], "run": run,
             });
-            create(&output.unwrap_or_else(|| folder.join(format!("{name}.json"))), &document, form)
+            create(
+                &output.unwrap_or_else(|| folder.join(format!("{name}.json"))),
+                &document,
+                form,
+            )
         }
         cli::Template::List => list(&folder, form, site),
-        cli::Template::Publish { template, publication } => {
+        cli::Template::Publish {
+            template,
+            publication,
+        } => {
             let (document, risk) = Template::find(&template, &folder, site)?.recipe(site)?;
             registries::ensure_shareable(&document, risk, site)?;
             publication.publish(document, &Search::default().library(site)?, site, form)

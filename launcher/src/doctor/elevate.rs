@@ -39,7 +39,10 @@ pub fn wish(
     reason: &str,
     chooser: &str,
 ) -> Result<Elevation> {
-    let (argv, reason) = (action.render(&action.argv, &parameters)?, text::shortened(reason.into(), 1000));
+    let (argv, reason) = (
+        action.render(&action.argv, &parameters)?,
+        text::shortened(reason.into(), 1000),
+    );
     Ok(Elevation {
         action: action.id.clone(),
         parameters,
@@ -53,13 +56,27 @@ pub fn wish(
 /// Waits for the result. While the card is open, `is_moot` can close it, which gives `None`.
 pub fn request(wish: &Elevation, is_moot: &mut dyn FnMut() -> bool) -> Result<Option<Elevated>> {
     let mut client = daemon::connect()?;
-    let (is_inside, is_served) = (client.welcome.inside.is_some(), client.welcome.mode == Mode::System);
-    let terminal = Terminal::find()?.filter(|_| is_served && !is_inside && io::stdin().is_terminal());
+    let (is_inside, is_served) = (
+        client.welcome.inside.is_some(),
+        client.welcome.mode == Mode::System,
+    );
+    let terminal =
+        Terminal::find()?.filter(|_| is_served && !is_inside && io::stdin().is_terminal());
     let mut feed = terminal.as_ref().map(|_| Feed::new(None));
     feed.iter_mut().try_for_each(Feed::wait_until_registered)?;
     // Inside a run, its gate adds these.
-    let approvers = if is_inside { None } else { Project::here()?.approvers()? };
-    client.channel.send(&Request::Elevate { wish: Elevation { approvers, ..wish.clone() }, run: None })?;
+    let approvers = if is_inside {
+        None
+    } else {
+        Project::here()?.approvers()?
+    };
+    client.channel.send(&Request::Elevate {
+        wish: Elevation {
+            approvers,
+            ..wish.clone()
+        },
+        run: None,
+    })?;
     let (channel, mut is_withdrawn) = (&client.channel, false);
     let mut is_over = |wait| {
         if !is_withdrawn && is_moot() {
@@ -70,14 +87,20 @@ pub fn request(wish: &Elevation, is_moot: &mut dyn FnMut() -> bool) -> Result<Op
     };
     if let Some((feed, terminal)) = feed.zip(terminal) {
         let mask = warden_sys::signals::Mask::block(&[])?;
-        let has_ended =
-            answer_on_terminal(feed, terminal, Some((Kind::Action, &mut || is_over(Duration::ZERO))))?;
+        let has_ended = answer_on_terminal(
+            feed,
+            terminal,
+            Some((Kind::Action, &mut || is_over(Duration::ZERO))),
+        )?;
         mask.restore()?;
         anyhow::ensure!(has_ended, "interrupted");
     }
     while !is_over(Duration::from_millis(200)) {}
     match client.reply()? {
-        Reply::Elevated(Elevated { result: Effect::Refused, .. }) if is_withdrawn => Ok(None),
+        Reply::Elevated(Elevated {
+            result: Effect::Refused,
+            ..
+        }) if is_withdrawn => Ok(None),
         Reply::Elevated(elevated) => Ok(Some(elevated)),
         _ => Err(unexpected().into()),
     }
@@ -94,17 +117,34 @@ pub fn in_words(result: Effect) -> &'static str {
     }
 }
 
-pub fn elevate(Elevate { action, parameters, reason, output }: Elevate) -> Result<u8> {
+pub fn elevate(
+    Elevate {
+        action,
+        parameters,
+        reason,
+        output,
+    }: Elevate,
+) -> Result<u8> {
     let catalogue = Catalogue::load()?;
     let Some(id) = action else {
         let usage = |action: &Action| {
-            action.parameters.keys().fold(action.id.clone(), |line, name| format!("{line} {name}=…"))
+            action
+                .parameters
+                .keys()
+                .fold(action.id.clone(), |line, name| format!("{line} {name}=…"))
         };
         let rows = Vec::from_iter(
-            catalogue.0.iter().map(|action| [usage(action), action.effect.clone()].map(text::visible)),
+            catalogue
+                .0
+                .iter()
+                .map(|action| [usage(action), action.effect.clone()].map(text::visible)),
         );
-        return if output.json { print_json(&catalogue.0) } else { print(text::table(&rows).trim_end()) }
-            .map(|()| 0);
+        return if output.json {
+            print_json(&catalogue.0)
+        } else {
+            print(text::table(&rows).trim_end())
+        }
+        .map(|()| 0);
     };
     let pair = |pair: &String| {
         pair.split_once('=')
@@ -112,11 +152,22 @@ pub fn elevate(Elevate { action, parameters, reason, output }: Elevate) -> Resul
             .context("write each parameter as KEY=VALUE")
     };
     let wanted = catalogue.find(&id).and_then(|action| {
-        wish(action, parameters.iter().map(pair).collect::<Result<_>>()?, &reason, "the asker")
+        wish(
+            action,
+            parameters.iter().map(pair).collect::<Result<_>>()?,
+            &reason,
+            "the asker",
+        )
     });
-    let Elevated { result, output: printed } = match &wanted {
+    let Elevated {
+        result,
+        output: printed,
+    } = match &wanted {
         Ok(wish) => request(wish, &mut || false)?.context("the card was withdrawn")?,
-        Err(error) => Elevated { result: Effect::Refused, output: format!("{error:#}") },
+        Err(error) => Elevated {
+            result: Effect::Refused,
+            output: format!("{error:#}"),
+        },
     };
     printed.lines().for_each(|line| say(text::visible(line)));
     say(in_words(result));

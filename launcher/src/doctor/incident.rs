@@ -68,39 +68,56 @@ impl Doctor {
         let by_rules =
             |action: &Action| elevate::wish(action, own(action), &symptom.detail, "the rules").ok();
         let is_permitted = |action: &&Action| {
-            action.symptoms.iter().any(|code| code.eq_ignore_ascii_case(symptom.code))
-                && !incident.attempts.iter().any(|attempt| attempt.action == action.id)
+            action
+                .symptoms
+                .iter()
+                .any(|code| code.eq_ignore_ascii_case(symptom.code))
+                && !incident
+                    .attempts
+                    .iter()
+                    .any(|attempt| attempt.action == action.id)
                 && action.is_installed()
                 && by_rules(action).is_some()
         };
         let actions = Vec::from_iter(self.catalogue.0.iter().filter(is_permitted));
         let first = by_rules(actions.first()?);
-        let Some(model) = &self.model else { return first };
-        let errors = self.monitor.readings.get("sys.eventlog").and_then(|reading| reading.value.as_array());
+        let Some(model) = &self.model else {
+            return first;
+        };
+        let errors = self
+            .monitor
+            .readings
+            .get("sys.eventlog")
+            .and_then(|reading| reading.value.as_array());
         let errors = Vec::from_iter(errors.into_iter().flatten().rev().take(8));
-        let problem =
-            json!({ "symptom": symptom, "recent_errors": errors, "failed_attempts": incident.attempts });
+        let problem = json!({ "symptom": symptom, "recent_errors": errors, "failed_attempts": incident.attempts });
         let by_model = || -> Result<Result<Elevation, String>> {
-            Ok(match Consultation::new(model, &problem, &actions, &symptom.parameters, false).hold()? {
-                (why, Advice::Action(action, parameters)) => {
-                    let wish = elevate::wish(
-                        action,
-                        own(action).into_iter().chain(parameters).collect(),
-                        &why,
-                        "the local model",
-                    )?;
-                    ensure!(
-                        by_rules(action).is_some_and(|measured| measured.argv == wish.argv),
-                        "its parameters name something else than the symptom does"
-                    );
-                    Ok(wish)
-                }
-                (why, _) => Err(why),
-            })
+            Ok(
+                match Consultation::new(model, &problem, &actions, &symptom.parameters, false)
+                    .hold()?
+                {
+                    (why, Advice::Action(action, parameters)) => {
+                        let wish = elevate::wish(
+                            action,
+                            own(action).into_iter().chain(parameters).collect(),
+                            &why,
+                            "the local model",
+                        )?;
+                        ensure!(
+                            by_rules(action).is_some_and(|measured| measured.argv == wish.argv),
+                            "its parameters name something else than the symptom does"
+                        );
+                        Ok(wish)
+                    }
+                    (why, _) => Err(why),
+                },
+            )
         };
         match by_model() {
             Ok(Ok(wish)) => return Some(wish),
-            Ok(Err(why)) => incident.note(format!("the model says that this needs a technician: {why}")),
+            Ok(Err(why)) => incident.note(format!(
+                "the model says that this needs a technician: {why}"
+            )),
             Err(error) => {
                 incident.note(format!(
                     "the model's answer is refused, so the rules choose: {}",
@@ -118,7 +135,10 @@ impl Doctor {
             std::thread::sleep(RECHECK / 2);
             self.monitor.shows(symptom)
         };
-        match (0..RECHECKS).map(|_| measure()).find(|shown| *shown != Some(true)) {
+        match (0..RECHECKS)
+            .map(|_| measure())
+            .find(|shown| *shown != Some(true))
+        {
             Some(Some(_)) => Effect::Worked,
             Some(None) => Effect::CouldNotTell,
             None => Effect::DidNotWork,
@@ -129,7 +149,11 @@ impl Doctor {
         let (mut checked, mut absences) = (Instant::now(), 0);
         let mut has_cleared = || {
             if checked.elapsed() >= RECHECK {
-                absences = if self.monitor.shows(symptom) == Some(false) { absences + 1 } else { 0 };
+                absences = if self.monitor.shows(symptom) == Some(false) {
+                    absences + 1
+                } else {
+                    0
+                };
                 checked = Instant::now();
             }
             absences >= 2
@@ -138,19 +162,28 @@ impl Doctor {
         let has_test = self.catalogue.find(&wish.action)?.test.is_some();
         Ok(ending.map(|elevated| match elevated.result {
             Effect::DidNotWork if has_test => elevated,
-            Effect::Worked | Effect::DidNotWork | Effect::CouldNotTell => {
-                Elevated { result: self.verify(symptom), ..elevated }
-            }
+            Effect::Worked | Effect::DidNotWork | Effect::CouldNotTell => Elevated {
+                result: self.verify(symptom),
+                ..elevated
+            },
             _ => elevated,
         }))
     }
 
     pub fn treat(&mut self, symptom: &Symptom) -> Result<Incident> {
-        let mut incident =
-            Incident { symptom: symptom.clone(), state: "", attempts: Vec::new(), notes: Vec::new() };
+        let mut incident = Incident {
+            symptom: symptom.clone(),
+            state: "",
+            attempts: Vec::new(),
+            notes: Vec::new(),
+        };
         while incident.state.is_empty() {
             let Some(wish) = self.propose(&mut incident) else {
-                incident.state = if incident.attempts.is_empty() { "needs_technician" } else { "unresolved" };
+                incident.state = if incident.attempts.is_empty() {
+                    "needs_technician"
+                } else {
+                    "unresolved"
+                };
                 break;
             };
             say(format_args!(
@@ -159,9 +192,14 @@ impl Doctor {
                 wish.chooser,
                 text::command_line(&wish.argv)
             ));
-            let ending = if self.repairs { self.attempt(&wish, symptom)? } else { None };
-            let (result, output) =
-                ending.map_or((None, String::new()), |ending| (Some(ending.result), ending.output));
+            let ending = if self.repairs {
+                self.attempt(&wish, symptom)?
+            } else {
+                None
+            };
+            let (result, output) = ending.map_or((None, String::new()), |ending| {
+                (Some(ending.result), ending.output)
+            });
             result.iter().for_each(|result| {
                 say(format_args!(
                     "{}: {} {}",

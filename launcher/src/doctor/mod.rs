@@ -52,10 +52,16 @@ enum Question {
 fn guard(_: &Machine) -> Found {
     let (landlock, mut client) = (crate::run::landlock_abi(), Client::find());
     let mut ask = |request: Request| client.as_mut().ok()?.as_mut()?.request(&request).ok();
-    let status =
-        if let Some(Reply::Status(status)) = ask(Request::Status) { json!(status) } else { Value::Null };
-    let devices =
-        if let Some(Reply::Devices(devices)) = ask(Request::Devices) { Some(devices.len()) } else { None };
+    let status = if let Some(Reply::Status(status)) = ask(Request::Status) {
+        json!(status)
+    } else {
+        Value::Null
+    };
+    let devices = if let Some(Reply::Devices(devices)) = ask(Request::Devices) {
+        Some(devices.len())
+    } else {
+        None
+    };
     let unwritable = match &status["journal_error"] {
         Value::String(error) if status["journal_writable"] == false => {
             Some(format!("the journal cannot be written: {error}"))
@@ -71,7 +77,11 @@ fn guard(_: &Machine) -> Found {
         .or(client.err().map(|error| error.to_string()))
         .or(unwritable)
         .or(alert);
-    let mode = if places::system_service_installed() { "system" } else { "user" };
+    let mode = if places::system_service_installed() {
+        "system"
+    } else {
+        "user"
+    };
     Ok(Some(
         json!({ "landlock_abi": landlock.ok(), "mode": mode, "service": status, "devices": devices, "fault": fault }),
     ))
@@ -90,14 +100,20 @@ fn show(monitor: &Monitor) -> Result<()> {
         ]
         .map(text::visible)
     };
-    print(text::table(&Vec::from_iter(monitor.readings.values().map(row))))?;
+    print(text::table(&Vec::from_iter(
+        monitor.readings.values().map(row),
+    )))?;
     let lines = Vec::from_iter(
         monitor
             .symptoms()
             .iter()
             .map(|symptom| text::visible(format!("{}: {}", symptom.code, symptom.detail))),
     );
-    print(if lines.is_empty() { "No symptom was found.".into() } else { lines.join("\n") })
+    print(if lines.is_empty() {
+        "No symptom was found.".into()
+    } else {
+        lines.join("\n")
+    })
 }
 
 fn watch(mut doctor: Doctor, output: Output) -> Result<u8> {
@@ -109,7 +125,10 @@ fn watch(mut doctor: Doctor, output: Output) -> Result<u8> {
             .filter(|(old, _)| symptoms.iter().any(|symptom| symptom.is(old)))
             .for_each(|(_, seen)| *seen = Instant::now());
         treated.retain(|(_, seen)| seen.elapsed() < QUIET);
-        if let Some(new) = symptoms.iter().find(|symptom| !treated.iter().any(|(old, _)| old.is(symptom))) {
+        if let Some(new) = symptoms
+            .iter()
+            .find(|symptom| !treated.iter().any(|(old, _)| old.is(symptom)))
+        {
             let incident = doctor.treat(new)?;
             if output.json {
                 print_json(&report(&doctor.monitor, &symptoms, &[incident]))?;
@@ -120,7 +139,14 @@ fn watch(mut doctor: Doctor, output: Output) -> Result<u8> {
     }
 }
 
-pub fn doctor(Options { question, watch: keeps_going, repair, output }: Options) -> Result<u8> {
+pub fn doctor(
+    Options {
+        question,
+        watch: keeps_going,
+        repair,
+        output,
+    }: Options,
+) -> Result<u8> {
     let settings = Settings::load()?;
     let (model, cloud) = (settings.model.clone(), settings.cloud.clone());
     ensure!(
@@ -128,16 +154,30 @@ pub fn doctor(Options { question, watch: keeps_going, repair, output }: Options)
         "doctor.toml: [model] must be on this machine; put any other under [cloud]"
     );
     let own = collector("guard", 30, "the kernel, wardend", 1.0, guard);
-    let monitor =
-        Monitor::new(Machine { root: "/".into(), settings }, collectors::ALL.into_iter().chain([own]));
+    let monitor = Monitor::new(
+        Machine {
+            root: "/".into(),
+            settings,
+        },
+        collectors::ALL.into_iter().chain([own]),
+    );
     let repairs = repair || keeps_going || (io::stdin().is_terminal() && !output.json);
-    let mut doctor = Doctor { monitor, catalogue: Catalogue::load()?, model, repairs };
+    let mut doctor = Doctor {
+        monitor,
+        catalogue: Catalogue::load()?,
+        model,
+        repairs,
+    };
     doctor.monitor.survey();
     let (symptoms, mut incidents) = (doctor.monitor.symptoms(), Vec::new());
     if let Some(Question::Ask { words }) = question {
         let mut found = report(&doctor.monitor, &symptoms, &[]);
         found["incidents"] = json!([doctor.hear(&words.join(" "), cloud.as_ref())?]);
-        return output.json.then(|| print_json(&found)).transpose().map(|_| 0);
+        return output
+            .json
+            .then(|| print_json(&found))
+            .transpose()
+            .map(|_| 0);
     }
     match (output.json, keeps_going) {
         (false, _) => show(&doctor.monitor)?,
@@ -153,5 +193,9 @@ pub fn doctor(Options { question, watch: keeps_going, repair, output }: Options)
             incidents.push(doctor.treat(symptom)?);
         }
     }
-    output.json.then(|| print_json(&report(&doctor.monitor, &symptoms, &incidents))).transpose().map(|_| 0)
+    output
+        .json
+        .then(|| print_json(&report(&doctor.monitor, &symptoms, &incidents)))
+        .transpose()
+        .map(|_| 0)
 }

@@ -65,14 +65,28 @@ impl<'a> Consultation<'a> {
             _ => (name.clone(), json!({ "type": "string", "maxLength": 60 })),
         };
         let listed = actions.iter().map(|action| {
-            choice(&action.id, "parameters", object(action.parameters.iter().map(parameter).collect()))
+            choice(
+                &action.id,
+                "parameters",
+                object(action.parameters.iter().map(parameter).collect()),
+            )
         });
         let own = may_invent.then(|| {
-            choice(OWN_COMMAND, "command", json!({ "type": "array", "items": { "type": "string" } }))
+            choice(
+                OWN_COMMAND,
+                "command",
+                json!({ "type": "array", "items": { "type": "string" } }),
+            )
         });
-        let choices =
-            Vec::from_iter(listed.chain([choice(TECHNICIAN, "parameters", object(json!({})))]).chain(own));
-        let offered: Value = actions.iter().map(|action| (&action.id, action.effect.as_str())).collect();
+        let choices = Vec::from_iter(
+            listed
+                .chain([choice(TECHNICIAN, "parameters", object(json!({})))])
+                .chain(own),
+        );
+        let offered: Value = actions
+            .iter()
+            .map(|action| (&action.id, action.effect.as_str()))
+            .collect();
         let brief = if may_invent {
             format!("{BRIEF} If none fits, own_command may give one command that needs no root.")
         } else {
@@ -83,22 +97,42 @@ impl<'a> Consultation<'a> {
             "messages": [{ "role": "system", "content": brief }, { "role": "user", "content": json!({ "problem": problem, "actions": offered }).to_string() }],
             "response_format": { "type": "json_schema", "json_schema": { "name": "diagnosis", "schema": { "anyOf": choices } } },
         });
-        Self { endpoint, actions, may_invent, body }
+        Self {
+            endpoint,
+            actions,
+            may_invent,
+            body,
+        }
     }
 
     async fn exchange(&self) -> Result<Vec<u8>> {
-        let Endpoint { url, key_env, timeout_seconds, .. } = self.endpoint;
+        let Endpoint {
+            url,
+            key_env,
+            timeout_seconds,
+            ..
+        } = self.endpoint;
         let client = http::client(Duration::from_secs(timeout_seconds.unwrap_or(45)))
             .https_only(self.may_invent && !is_local(url));
-        let client = if is_local(url) { client.no_proxy() } else { client }.build()?;
+        let client = if is_local(url) {
+            client.no_proxy()
+        } else {
+            client
+        }
+        .build()?;
         let mut request = client
             .post(format!("{}/chat/completions", url.trim_end_matches('/')))
             .header("content-type", "application/json");
         if let Some(name) = key_env {
-            request = request.bearer_auth(std::env::var(name).with_context(|| format!("{name} is not set"))?);
+            request = request
+                .bearer_auth(std::env::var(name).with_context(|| format!("{name} is not set"))?);
         }
         let response = request.body(self.body.to_string()).send().await?;
-        ensure!(response.status().is_success(), "its server answered {}", response.status());
+        ensure!(
+            response.status().is_success(),
+            "its server answered {}",
+            response.status()
+        );
         Ok(http::body(response, MAX_REPLY).await?.0)
     }
 
@@ -106,14 +140,24 @@ impl<'a> Consultation<'a> {
     pub fn hold(&self) -> Result<(String, Advice<'a>)> {
         let reply: Value = serde_json::from_slice(&http::runtime()?.block_on(self.exchange())?)
             .context("its reply is not JSON")?;
-        let content = reply["choices"][0]["message"]["content"].as_str().unwrap_or_default();
-        let Written { explanation, action, parameters, command } =
-            serde_json::from_str(content).context("its reply is not of the form that was asked for")?;
+        let content = reply["choices"][0]["message"]["content"]
+            .as_str()
+            .unwrap_or_default();
+        let Written {
+            explanation,
+            action,
+            parameters,
+            command,
+        } = serde_json::from_str(content)
+            .context("its reply is not of the form that was asked for")?;
         let clean = |words: &str| text::shortened(text::visible(words), 400);
         let advice = match self.actions.iter().find(|permitted| permitted.id == action) {
             Some(permitted) => Advice::Action(permitted, parameters),
             None if action == TECHNICIAN => Advice::Technician,
-            None if action == OWN_COMMAND && self.may_invent && (1..=24).contains(&command.len()) => {
+            None if action == OWN_COMMAND
+                && self.may_invent
+                && (1..=24).contains(&command.len()) =>
+            {
                 Advice::OwnCommand(command)
             }
             None => anyhow::bail!("it chose `{}`, which is not permitted here", clean(&action)),

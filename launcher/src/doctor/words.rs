@@ -33,17 +33,27 @@ impl Doctor {
     /// A unit or an interface must be one that was measured here.
     fn ensure_real(&self, wish: &Elevation) -> Result<()> {
         let action = self.catalogue.find(&wish.action)?;
-        let units = self.monitor.readings.get("sys.services").and_then(|reading| reading.value.as_array());
+        let units = self
+            .monitor
+            .readings
+            .get("sys.services")
+            .and_then(|reading| reading.value.as_array());
         for (name, value) in &wish.parameters {
             let exists = match action.parameters.get(name) {
                 Some(Type::Service) => units
                     .into_iter()
                     .flatten()
                     .any(|unit| unit["Id"] == *value || unit["Id"] == format!("{value}.service")),
-                Some(Type::Interface) => std::path::Path::new("/sys/class/net").join(value).exists(),
+                Some(Type::Interface) => {
+                    std::path::Path::new("/sys/class/net").join(value).exists()
+                }
                 _ => true,
             };
-            ensure!(exists, "this machine has no {name} {} that the doctor watches", text::visible(value));
+            ensure!(
+                exists,
+                "this machine has no {name} {} that the doctor watches",
+                text::visible(value)
+            );
         }
         Ok(())
     }
@@ -51,26 +61,49 @@ impl Doctor {
     fn by_hints(&self, words: &str) -> Option<Elevation> {
         let lower = words.to_lowercase();
         let is_meant = |starts: &str| {
-            starts.split(' ').any(|start| lower.split_whitespace().any(|word| word.starts_with(start)))
+            starts
+                .split(' ')
+                .any(|start| lower.split_whitespace().any(|word| word.starts_with(start)))
         };
-        HINTS.into_iter().filter(|(starts, ..)| is_meant(starts)).find_map(|(_, id, unit)| {
-            let action = self.catalogue.find(id).ok().filter(|action| action.is_installed())?;
-            let wish = elevate::wish(
-                action,
-                unit.map(|unit| ("unit".into(), unit.into())).into_iter().collect(),
-                words,
-                "the rules",
-            )
-            .ok()?;
-            self.ensure_real(&wish).ok().map(|()| wish)
-        })
+        HINTS
+            .into_iter()
+            .filter(|(starts, ..)| is_meant(starts))
+            .find_map(|(_, id, unit)| {
+                let action = self
+                    .catalogue
+                    .find(id)
+                    .ok()
+                    .filter(|action| action.is_installed())?;
+                let wish = elevate::wish(
+                    action,
+                    unit.map(|unit| ("unit".into(), unit.into()))
+                        .into_iter()
+                        .collect(),
+                    words,
+                    "the rules",
+                )
+                .ok()?;
+                self.ensure_real(&wish).ok().map(|()| wish)
+            })
     }
 
     fn carry_out(&self, wish: &Elevation) -> Result<Value> {
-        say(format_args!("proposed by {}: {}", wish.chooser, text::command_line(&wish.argv)));
-        let ending = if self.repairs { elevate::request(wish, &mut || false)? } else { None };
+        say(format_args!(
+            "proposed by {}: {}",
+            wish.chooser,
+            text::command_line(&wish.argv)
+        ));
+        let ending = if self.repairs {
+            elevate::request(wish, &mut || false)?
+        } else {
+            None
+        };
         ending.iter().for_each(|ending| {
-            say(format_args!("{} {}", elevate::in_words(ending.result), text::visible(&ending.output)))
+            say(format_args!(
+                "{} {}",
+                elevate::in_words(ending.result),
+                text::visible(&ending.output)
+            ))
         });
         Ok(
             json!({ "state": "proposed", "action": wish.action, "argv": wish.argv, "chosen_by": wish.chooser, "reason": wish.reason, "result": ending.map(|ending| ending.result) }),
@@ -78,17 +111,39 @@ impl Doctor {
     }
 
     pub fn hear(&self, words: &str, cloud: Option<&Endpoint>) -> Result<Value> {
-        ensure!(words.len() <= MAX_WORDS, "describe it in at most {MAX_WORDS} bytes");
-        let actions = Vec::from_iter(self.catalogue.0.iter().filter(|action| action.is_installed()));
-        let units = self.monitor.readings.get("sys.services").and_then(|reading| reading.value.as_array());
-        let units =
-            Vec::from_iter(units.into_iter().flatten().map(|unit| [&unit["Id"], &unit["ActiveState"]]));
-        let problem = json!({ "owner_says": words, "symptoms": self.monitor.symptoms(), "services": units });
-        let models = [(cloud, "the cloud model", true), (self.model.as_ref(), "the local model", false)];
-        for (endpoint, name, is_cloud) in
-            models.into_iter().filter_map(|(endpoint, name, is_cloud)| Some((endpoint?, name, is_cloud)))
+        ensure!(
+            words.len() <= MAX_WORDS,
+            "describe it in at most {MAX_WORDS} bytes"
+        );
+        let actions = Vec::from_iter(
+            self.catalogue
+                .0
+                .iter()
+                .filter(|action| action.is_installed()),
+        );
+        let units = self
+            .monitor
+            .readings
+            .get("sys.services")
+            .and_then(|reading| reading.value.as_array());
+        let units = Vec::from_iter(
+            units
+                .into_iter()
+                .flatten()
+                .map(|unit| [&unit["Id"], &unit["ActiveState"]]),
+        );
+        let problem =
+            json!({ "owner_says": words, "symptoms": self.monitor.symptoms(), "services": units });
+        let models = [
+            (cloud, "the cloud model", true),
+            (self.model.as_ref(), "the local model", false),
+        ];
+        for (endpoint, name, is_cloud) in models
+            .into_iter()
+            .filter_map(|(endpoint, name, is_cloud)| Some((endpoint?, name, is_cloud)))
         {
-            let consultation = Consultation::new(endpoint, &problem, &actions, &BTreeMap::new(), is_cloud);
+            let consultation =
+                Consultation::new(endpoint, &problem, &actions, &BTreeMap::new(), is_cloud);
             if is_cloud {
                 say(format_args!(
                     "this would be sent to {}, with the form of the answer:\n{}",
@@ -107,9 +162,9 @@ impl Doctor {
                         let wish = elevate::wish(action, parameters, &why, name)?;
                         self.ensure_real(&wish).map(|()| Ok(wish))
                     }
-                    Advice::Technician => {
-                        Ok(Err(json!({ "state": "needs_technician", "chosen_by": name, "reason": why })))
-                    }
+                    Advice::Technician => Ok(Err(
+                        json!({ "state": "needs_technician", "chosen_by": name, "reason": why }),
+                    )),
                     Advice::OwnCommand(argv) => run_own(&argv).map(Err),
                 }
             };
@@ -132,9 +187,15 @@ impl Doctor {
 
 /// A command that a model has made up. It is screened, shown and guarded, and never counts as a repair.
 fn run_own(argv: &[String]) -> Result<Value> {
-    ensure!(!rustix::process::geteuid().is_root(), "a model's own command never runs as root");
+    ensure!(
+        !rustix::process::geteuid().is_root(),
+        "a model's own command never runs as root"
+    );
     let line = Vec::from_iter(argv.iter().map(|word| text::shell_word(word))).join(" ");
-    let checks = vec![Check::Shell { text: line.into(), folder: bytes_of(std::env::current_dir()?) }];
+    let checks = vec![Check::Shell {
+        text: line.into(),
+        folder: bytes_of(std::env::current_dir()?),
+    }];
     let consultation = warden_protocol::Consultation {
         checks,
         tool: None,
@@ -143,7 +204,11 @@ fn run_own(argv: &[String]) -> Result<Value> {
     };
     let found = consult(consultation, true, &Choice::default(), Project::here)?;
     if found.decision != Decision::Allow {
-        bail!("the policy objects to its own command `{}`: {}", text::command_line(argv), found.reason);
+        bail!(
+            "the policy objects to its own command `{}`: {}",
+            text::command_line(argv),
+            found.reason
+        );
     }
     say(format_args!(
         "this is the model's own command, and no reviewed action: {}",
@@ -156,9 +221,15 @@ fn run_own(argv: &[String]) -> Result<Value> {
             .stdout(std::io::stderr())
             .status()
     };
-    let status =
-        (confirm("Run it under the guard?")? == Some(true)).then(run).transpose().context("cannot run it")?;
-    say(if status.is_some() { "it has run; whether it helped is not verified" } else { "it was not run" });
+    let status = (confirm("Run it under the guard?")? == Some(true))
+        .then(run)
+        .transpose()
+        .context("cannot run it")?;
+    say(if status.is_some() {
+        "it has run; whether it helped is not verified"
+    } else {
+        "it was not run"
+    });
     Ok(
         json!({ "state": "unresolved", "chosen_by": "the cloud model", "own_command": argv, "exit_status": status.and_then(|status| status.code()), "verified": false }),
     )

@@ -31,11 +31,15 @@ fn watchdog() -> Result<mpsc::Sender<()>> {
     let (progress, news) = mpsc::channel();
     let limits = [
         (READING, "no whole tool call arrived"),
-        (Duration::from_secs(HOOK_SECONDS - MARGIN_SECONDS / 2), "no verdict came in time"),
+        (
+            Duration::from_secs(HOOK_SECONDS - MARGIN_SECONDS / 2),
+            "no verdict came in time",
+        ),
     ];
     std::thread::Builder::new().spawn(move || {
-        if let Some((_, problem)) =
-            limits.into_iter().find(|(limit, _)| news.recv_timeout(*limit) == Err(RecvTimeoutError::Timeout))
+        if let Some((_, problem)) = limits
+            .into_iter()
+            .find(|(limit, _)| news.recv_timeout(*limit) == Err(RecvTimeoutError::Timeout))
         {
             process::exit_now(refuse(problem).into());
         }
@@ -53,7 +57,9 @@ fn judge(harness: Harness) -> Result<Checked> {
         "the event is not {}",
         harness.event()
     );
-    let name = call["tool_name"].as_str().context("the call has no tool_name")?;
+    let name = call["tool_name"]
+        .as_str()
+        .context("the call has no tool_name")?;
     let folder = match call.get("cwd") {
         Some(folder) => folder
             .as_str()
@@ -65,16 +71,26 @@ fn judge(harness: Harness) -> Result<Checked> {
     let checks = tools::checks(harness, name, &call["tool_input"], &bytes_of(&folder))?;
     let place = || {
         // The agent's own folder moves with each `cd`, and the workspace must not.
-        let top =
-            std::env::var_os(format!("{}_PROJECT_DIR", harness.name().to_uppercase())).map(PathBuf::from);
-        let mut project =
-            Project::at(top.filter(|top| top.is_absolute()).unwrap_or(folder), &Choice::default())?;
+        let top = std::env::var_os(format!("{}_PROJECT_DIR", harness.name().to_uppercase()))
+            .map(PathBuf::from);
+        let mut project = Project::at(
+            top.filter(|top| top.is_absolute()).unwrap_or(folder),
+            &Choice::default(),
+        )?;
         project.default_to(harness.name());
         Ok(project)
     };
-    let (wait_seconds, asker) = (Some(HOOK_SECONDS - MARGIN_SECONDS), format!("{}'s hook", harness.name()));
+    let (wait_seconds, asker) = (
+        Some(HOOK_SECONDS - MARGIN_SECONDS),
+        format!("{}'s hook", harness.name()),
+    );
     consult(
-        Consultation { checks, tool: Some(name.into()), wait_seconds, asker },
+        Consultation {
+            checks,
+            tool: Some(name.into()),
+            wait_seconds,
+            asker,
+        },
         true,
         &Choice::default(),
         place,
@@ -82,10 +98,20 @@ fn judge(harness: Harness) -> Result<Checked> {
 }
 
 pub fn hook(harness: Harness) -> Result<u8> {
-    std::panic::set_hook(Box::new(|_| process::exit_now(refuse("the hook crashed").into())));
+    std::panic::set_hook(Box::new(|_| {
+        process::exit_now(refuse("the hook crashed").into())
+    }));
     Ok(match judge(harness) {
-        Ok(Checked { decision: Decision::Allow, .. }) => 0,
-        Ok(Checked { reason, rule, advice, .. }) => {
+        Ok(Checked {
+            decision: Decision::Allow,
+            ..
+        }) => 0,
+        Ok(Checked {
+            reason,
+            rule,
+            advice,
+            ..
+        }) => {
             say(masked(&format!(
                 "refused {} ({rule}). {}",
                 text::shortened(reason, 1000),

@@ -16,15 +16,20 @@ use crate::run::Environment;
 /// Takes an option out of the arguments, and gives its last value.
 fn take(arguments: &mut Vec<OsString>, spellings: &[&str]) -> Option<String> {
     let (mut value, mut at) = (None, 0);
-    while let Some(word) =
-        arguments.get(at).map(|word| word.to_string_lossy().into_owned()).filter(|word| word != "--")
+    while let Some(word) = arguments
+        .get(at)
+        .map(|word| word.to_string_lossy().into_owned())
+        .filter(|word| word != "--")
     {
         match word.split_once('=') {
             Some((name, given)) if spellings.contains(&name) => {
                 (value, _) = (Some(given.into()), arguments.remove(at))
             }
             _ if spellings.contains(&word.as_str()) && at + 1 < arguments.len() => {
-                value = arguments.drain(at..at + 2).next_back().map(|given| given.to_string_lossy().into());
+                value = arguments
+                    .drain(at..at + 2)
+                    .next_back()
+                    .map(|given| given.to_string_lossy().into());
             }
             _ => at += 1,
         }
@@ -35,30 +40,43 @@ fn take(arguments: &mut Vec<OsString>, spellings: &[&str]) -> Option<String> {
 /// `table[key]`, made a table if it is anything else.
 fn within<'a>(table: &'a mut Value, key: &str) -> &'a mut Value {
     let slot = &mut table[key];
-    *slot = Some(slot.take()).filter(Value::is_object).unwrap_or_else(|| json!({}));
+    *slot = Some(slot.take())
+        .filter(Value::is_object)
+        .unwrap_or_else(|| json!({}));
     slot
 }
 
 /// It heeds only one `--settings`, so the owner's is merged with ours.
 fn claude(arguments: &mut Vec<OsString>) -> Result<Vec<String>> {
     let given = match take(arguments, &["--settings"]) {
-        Some(file) if !file.trim_start().starts_with('{') => {
-            layers::read(file.as_ref())?.with_context(|| format!("{} does not exist", text::visible(file)))?
-        }
+        Some(file) if !file.trim_start().starts_with('{') => layers::read(file.as_ref())?
+            .with_context(|| format!("{} does not exist", text::visible(file)))?,
         given => given.unwrap_or("{}".into()),
     };
-    let table: serde_json::Map<_, _> =
-        serde_json::from_str(given.trim_start_matches('\u{feff}')).context("--settings is no JSON object")?;
+    let table: serde_json::Map<_, _> = serde_json::from_str(given.trim_start_matches('\u{feff}'))
+        .context("--settings is no JSON object")?;
     let mut settings = Value::from(table);
     within(&mut settings, "sandbox")["enabled"] = false.into();
     let groups = &mut within(&mut settings, "hooks")[Harness::Claude.event()];
     let ours = json!({ "hooks": [Harness::Claude.handler()?] });
-    *groups = groups.as_array().into_iter().flatten().cloned().chain([ours]).collect();
+    *groups = groups
+        .as_array()
+        .into_iter()
+        .flatten()
+        .cloned()
+        .chain([ours])
+        .collect();
     Ok(vec!["--settings".into(), settings.to_string()])
 }
 
-fn codex(arguments: &mut Vec<OsString>, context: &Context, notices: &mut Vec<String>) -> Result<Vec<String>> {
-    if let Some(mode) = take(arguments, &["--sandbox", "-s"]).filter(|mode| mode != "danger-full-access") {
+fn codex(
+    arguments: &mut Vec<OsString>,
+    context: &Context,
+    notices: &mut Vec<String>,
+) -> Result<Vec<String>> {
+    if let Some(mode) =
+        take(arguments, &["--sandbox", "-s"]).filter(|mode| mode != "danger-full-access")
+    {
         notices.push(format!(
             "--sandbox {} is dropped, and warden's policy stands in for it.",
             text::visible(mode)
@@ -68,32 +86,54 @@ fn codex(arguments: &mut Vec<OsString>, context: &Context, notices: &mut Vec<Str
     let (command, timeout) = (&handler["command"], &handler["timeout"]);
     let mut keys = vec![
         "sandbox_mode=\"danger-full-access\"".into(),
-        format!("hooks.PreToolUse=[{{hooks=[{{type=\"command\",command={command},timeout={timeout}}}]}}]"),
+        format!(
+            "hooks.PreToolUse=[{{hooks=[{{type=\"command\",command={command},timeout={timeout}}}]}}]"
+        ),
         format!(
             "hooks.state={{\"/<session-flags>/config.toml:pre_tool_use:0:0\"={{trusted_hash=\"{}\"}}}}",
             codex_trust(&handler)
         ),
     ];
     keys.extend(
-        ["features.daemon_auto_start", "analytics.enabled", "check_for_update_on_startup"]
-            .map(|key| format!("{key}=false")),
+        [
+            "features.daemon_auto_start",
+            "analytics.enabled",
+            "check_for_update_on_startup",
+        ]
+        .map(|key| format!("{key}=false")),
     );
     // Otherwise each start would raise cards, for fetching the list of them.
-    keys.extend(settings("codex", context)["plugins"].is_null().then(|| "features.plugins=false".into()));
-    Ok(keys.into_iter().flat_map(|key| ["-c".into(), key]).collect())
+    keys.extend(
+        settings("codex", context)["plugins"]
+            .is_null()
+            .then(|| "features.plugins=false".into()),
+    );
+    Ok(keys
+        .into_iter()
+        .flat_map(|key| ["-c".into(), key])
+        .collect())
 }
 
-fn gemini(arguments: &mut Vec<OsString>, context: &Context, notices: &mut Vec<String>) -> Vec<String> {
+fn gemini(
+    arguments: &mut Vec<OsString>,
+    context: &Context,
+    notices: &mut Vec<String>,
+) -> Vec<String> {
     arguments.retain(|word| word != "-s" && word != "--sandbox");
     let settings = settings("gemini", context);
-    let groups = settings["hooks"][Harness::Gemini.event()].as_array().into_iter().flatten();
+    let groups = settings["hooks"][Harness::Gemini.event()]
+        .as_array()
+        .into_iter()
+        .flatten();
     if !groups
         .flat_map(|group| group["hooks"].as_array())
         .flatten()
         .any(|handler| Harness::Gemini.owns(handler))
     {
-        notices
-            .push("after `warden setup gemini`, the model also learns why a file tool was refused.".into());
+        notices.push(
+            "after `warden setup gemini`, the model also learns why a file tool was refused."
+                .into(),
+        );
     }
     if settings["security"]["toolSandboxing"] == true {
         notices.push(
@@ -105,11 +145,18 @@ fn gemini(arguments: &mut Vec<OsString>, context: &Context, notices: &mut Vec<St
 }
 
 /// The command to start in the place of `command`.
-pub fn fit(command: &[OsString], context: &Context, environment: &mut Environment) -> Result<Vec<OsString>> {
-    let (Some(Profile::Builtin(name)), [program, arguments @ ..]) = (&context.profile, command) else {
+pub fn fit(
+    command: &[OsString],
+    context: &Context,
+    environment: &mut Environment,
+) -> Result<Vec<OsString>> {
+    let (Some(Profile::Builtin(name)), [program, arguments @ ..]) = (&context.profile, command)
+    else {
         return Ok(command.into());
     };
-    let Ok(harness) = Harness::from_str(name, true) else { return Ok(command.into()) };
+    let Ok(harness) = Harness::from_str(name, true) else {
+        return Ok(command.into());
+    };
     let variables: &[(&str, &str)] = match harness {
         Harness::Claude => &[
             ("DISABLE_TELEMETRY", "1"),
@@ -122,9 +169,13 @@ pub fn fit(command: &[OsString], context: &Context, environment: &mut Environmen
         Harness::Gemini => &[("GEMINI_SANDBOX", "false")],
         Harness::Openclaw => &[("OPENCLAW_NO_AUTO_UPDATE", "1")],
     };
-    variables.iter().for_each(|(name, value)| environment.set(name, value));
+    variables
+        .iter()
+        .for_each(|(name, value)| environment.set(name, value));
     // Each would otherwise put questions to the owner's tmux, which is a way out of the guard.
-    ["TMUX", "TMUX_PANE"].into_iter().for_each(|name| environment.remove(name));
+    ["TMUX", "TMUX_PANE"]
+        .into_iter()
+        .for_each(|name| environment.remove(name));
     let (mut arguments, notices) = (arguments.to_vec(), &mut environment.notices);
     if warden_host::harness::named_by(program.as_encoded_bytes()) != Some(harness.name()) {
         notices.push(format!("profile {name}; the command is not {name} itself, so turn off its own sandbox, which cannot nest."));
@@ -133,7 +184,9 @@ pub fn fit(command: &[OsString], context: &Context, environment: &mut Environmen
     notices.push(match harness {
         Harness::Openclaw => "profile openclaw; its Docker sandbox is out of reach here.".into(),
         Harness::Gemini => "profile gemini; its own sandbox cannot nest, so it is off.".into(),
-        _ => format!("profile {name}; its own sandbox cannot nest, so it is off, and warden's hook is on."),
+        _ => format!(
+            "profile {name}; its own sandbox cannot nest, so it is off, and warden's hook is on."
+        ),
     });
     let added = match harness {
         Harness::Claude => claude(&mut arguments)?,
@@ -141,5 +194,9 @@ pub fn fit(command: &[OsString], context: &Context, environment: &mut Environmen
         Harness::Gemini => gemini(&mut arguments, context, notices),
         Harness::Openclaw => Vec::new(),
     };
-    Ok([program.clone()].into_iter().chain(added.into_iter().map(Into::into)).chain(arguments).collect())
+    Ok([program.clone()]
+        .into_iter()
+        .chain(added.into_iter().map(Into::into))
+        .chain(arguments)
+        .collect())
 }

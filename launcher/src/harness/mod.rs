@@ -24,9 +24,13 @@ const HOOK_SECONDS: u64 = 600;
 pub fn read_input() -> Result<Value> {
     let mut bytes = Vec::new();
     io::stdin().take(MAX_INPUT + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= MAX_INPUT, "the call is longer than {MAX_INPUT} bytes");
-    let input: Value = serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes))
-        .context("the call is not JSON")?;
+    ensure!(
+        bytes.len() as u64 <= MAX_INPUT,
+        "the call is longer than {MAX_INPUT} bytes"
+    );
+    let input: Value =
+        serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes))
+            .context("the call is not JSON")?;
     ensure!(input.is_object(), "the call is not a JSON object");
     Ok(input)
 }
@@ -42,7 +46,11 @@ impl Harness {
     }
 
     fn event(self) -> &'static str {
-        if self == Self::Gemini { "BeforeTool" } else { "PreToolUse" }
+        if self == Self::Gemini {
+            "BeforeTool"
+        } else {
+            "PreToolUse"
+        }
     }
 
     /// The hook's entry in this harness's settings. Any status but 2 lets the tool run, so the shell turns each failure into that.
@@ -50,7 +58,9 @@ impl Harness {
         let program = std::env::current_exe().context("cannot find warden's own file")?;
         let command = format!(
             "{} hook {} || {{ [ $? = 2 ] || echo 'warden: its hook failed, so this is refused.' >&2; exit 2; }}",
-            warden_protocol::text::shell_word(program.to_str().context("warden's own path is not UTF-8")?),
+            warden_protocol::text::shell_word(
+                program.to_str().context("warden's own path is not UTF-8")?
+            ),
             self.name()
         );
         Ok(match self {
@@ -81,5 +91,8 @@ fn codex_trust(handler: &Value) -> String {
     handler["async"] = false.into();
     let mut identity = json!({ "event_name": "pre_tool_use", "hooks": [handler] });
     identity.sort_all_objects();
-    format!("sha256:{}", hex::encode(Sha256::digest(identity.to_string())))
+    format!(
+        "sha256:{}",
+        hex::encode(Sha256::digest(identity.to_string()))
+    )
 }

@@ -22,9 +22,12 @@ const MARK: &str = "\u{feff}";
 
 fn input(value: &Value) -> CstInputValue {
     match value {
-        Value::Object(table) => {
-            CstInputValue::Object(table.iter().map(|(key, value)| (key.clone(), input(value))).collect())
-        }
+        Value::Object(table) => CstInputValue::Object(
+            table
+                .iter()
+                .map(|(key, value)| (key.clone(), input(value)))
+                .collect(),
+        ),
         Value::Array(list) => CstInputValue::Array(list.iter().map(input).collect()),
         Value::String(text) => text.as_str().into(),
         number => CstInputValue::Number(number.to_string()),
@@ -32,7 +35,11 @@ fn input(value: &Value) -> CstInputValue {
 }
 
 /// The settings with `wanted` as warden's one hook, and its place among the event's groups and within its own.
-fn with_hook(harness: Harness, text: &str, wanted: Option<&Value>) -> Result<(String, (usize, usize))> {
+fn with_hook(
+    harness: Harness,
+    text: &str,
+    wanted: Option<&Value>,
+) -> Result<(String, (usize, usize))> {
     // Only Gemini takes comments, and none takes any other liberty with JSON.
     let options = ParseOptions {
         allow_comments: harness == Harness::Gemini,
@@ -46,23 +53,42 @@ fn with_hook(harness: Harness, text: &str, wanted: Option<&Value>) -> Result<(St
     };
     jsonc_parser::parse_to_value(text, &options)?;
     let root = CstRootNode::parse(text, &options)?;
-    let top = root.object_value_or_create().context("it is no JSON object")?;
-    let hooks = top.object_value_or_create("hooks").context("its `hooks` is no object")?;
+    let top = root
+        .object_value_or_create()
+        .context("it is no JSON object")?;
+    let hooks = top
+        .object_value_or_create("hooks")
+        .context("its `hooks` is no object")?;
     let groups = hooks
         .array_value_or_create(harness.event())
         .with_context(|| format!("its `{}` is no list", harness.event()))?;
     let (mut place, mut has_removed) = (None, false);
     for group in groups.elements() {
-        let Some(handlers) = group.as_object().and_then(|group| group.array_value("hooks")) else { continue };
-        let is_for_all = group.to_serde_value().is_some_and(|group| group.get("matcher").is_none());
-        let ours = |handler: &CstNode| handler.to_serde_value().is_some_and(|handler| harness.owns(&handler));
+        let Some(handlers) = group
+            .as_object()
+            .and_then(|group| group.array_value("hooks"))
+        else {
+            continue;
+        };
+        let is_for_all = group
+            .to_serde_value()
+            .is_some_and(|group| group.get("matcher").is_none());
+        let ours = |handler: &CstNode| {
+            handler
+                .to_serde_value()
+                .is_some_and(|handler| harness.owns(&handler))
+        };
         for handler in handlers.elements().into_iter().filter(ours) {
             if place.is_none() && is_for_all && handler.to_serde_value().as_ref() == wanted {
                 place = group.element_index().zip(handler.element_index());
                 continue;
             }
             has_removed = true;
-            if handlers.elements().len() == 1 { group.clone().remove() } else { handler.remove() }
+            if handlers.elements().len() == 1 {
+                group.clone().remove()
+            } else {
+                handler.remove()
+            }
         }
     }
     match wanted {
@@ -78,7 +104,10 @@ fn with_hook(harness: Harness, text: &str, wanted: Option<&Value>) -> Result<(St
         .filter(|_| groups.elements().is_empty())
         .into_iter()
         .for_each(|empty| empty.remove());
-    top.get("hooks").filter(|_| hooks.properties().is_empty()).into_iter().for_each(|empty| empty.remove());
+    top.get("hooks")
+        .filter(|_| hooks.properties().is_empty())
+        .into_iter()
+        .for_each(|empty| empty.remove());
     Ok((root.to_string(), place.unwrap_or_default()))
 }
 
@@ -129,36 +158,64 @@ fn change<T>(file: &Path, edit: impl FnOnce(&str) -> Result<(String, T)>) -> Res
     let file = as_path(&Machine::default().resolve(&bytes_of(file))).to_owned();
     let before = layers::read(&file)?.unwrap_or_default();
     let body = before.trim_start_matches(MARK);
-    let (after, found) = edit(body).with_context(|| format!("{} is left as it is", text::path(&file)))?;
+    let (after, found) =
+        edit(body).with_context(|| format!("{} is left as it is", text::path(&file)))?;
     let after = format!("{}{after}", &before[..before.len() - body.len()]);
-    Ok((Change { file, before, after }, found))
+    Ok((
+        Change {
+            file,
+            before,
+            after,
+        },
+        found,
+    ))
 }
 
-pub fn setup(Setup { harness, remove, output }: &Setup) -> Result<u8> {
+pub fn setup(
+    Setup {
+        harness,
+        remove,
+        output,
+    }: &Setup,
+) -> Result<u8> {
     ensure!(
-        Client::find().ok().flatten().is_none_or(|client| client.welcome.inside.is_none()),
+        Client::find()
+            .ok()
+            .flatten()
+            .is_none_or(|client| client.welcome.inside.is_none()),
         "this cannot be done from inside a run"
     );
-    let (folder, handler) =
-        (warden_host::harness::folder(harness.name(), &Project::here()?.context), harness.handler()?);
+    let (folder, handler) = (
+        warden_host::harness::folder(harness.name(), &Project::here()?.context),
+        harness.handler()?,
+    );
     let file = folder.join(match harness {
         Harness::Openclaw => bail!("OpenClaw has no command hooks; install the plugin from sdk/openclaw with `openclaw plugins install`"),
         Harness::Codex => "hooks.json",
         _ => "settings.json",
     });
-    let (hook, (group, place)) =
-        change(&file, |text| with_hook(*harness, text, (!remove).then_some(&handler)))?;
+    let (hook, (group, place)) = change(&file, |text| {
+        with_hook(*harness, text, (!remove).then_some(&handler))
+    })?;
     let is_disabled = serde_json::from_str(&hook.after)
         .is_ok_and(|settings: serde_json::Value| settings["disableAllHooks"] == true);
     if is_disabled && !remove {
-        say(format_args!("warning: `disableAllHooks` in {} keeps the hook from running", text::path(&file)));
+        say(format_args!(
+            "warning: `disableAllHooks` in {} keeps the hook from running",
+            text::path(&file)
+        ));
     }
     let key = (!remove).then(|| format!("{}:pre_tool_use:{group}:{place}", file.display()));
     let trust = |text: &str| Ok((with_trust(text, &codex_trust(&handler), key)?, ()));
-    let trust =
-        (*harness == Harness::Codex).then(|| change(&folder.join("config.toml"), trust)).transpose()?;
+    let trust = (*harness == Harness::Codex)
+        .then(|| change(&folder.join("config.toml"), trust))
+        .transpose()?;
     let mut changed = Vec::new();
-    for Change { file, before, after } in [hook]
+    for Change {
+        file,
+        before,
+        after,
+    } in [hook]
         .into_iter()
         .chain(trust.map(|(trust, ())| trust))
         .filter(|change| change.before != change.after)
@@ -172,19 +229,27 @@ pub fn setup(Setup { harness, remove, output }: &Setup) -> Result<u8> {
             .to_string();
         if !output.json {
             diff.lines().try_for_each(|line| {
-                print(warden_protocol::mask::masked(&text::visible(line.replace('\t', "    "))))
+                print(warden_protocol::mask::masked(&text::visible(
+                    line.replace('\t', "    "),
+                )))
             })?;
         }
         changed.push(name);
     }
     match (output.json, changed.is_empty(), remove) {
-        (true, ..) => {
-            print_json(&json!({ "harness": harness.name(), "installed": !remove, "changed": changed }))?
-        }
-        (_, true, true) => say(format_args!("{} has no hook of warden's", text::path(&file))),
+        (true, ..) => print_json(
+            &json!({ "harness": harness.name(), "installed": !remove, "changed": changed }),
+        )?,
+        (_, true, true) => say(format_args!(
+            "{} has no hook of warden's",
+            text::path(&file)
+        )),
         (_, true, false) => say(format_args!("{} has the hook already", text::path(&file))),
         (_, false, true) => say("the hook is removed"),
-        (_, false, false) => say(format_args!("the hook applies from {}'s next start", harness.name())),
+        (_, false, false) => say(format_args!(
+            "the hook applies from {}'s next start",
+            harness.name()
+        )),
     }
     Ok(0)
 }

@@ -39,11 +39,17 @@ use Does::*;
 const CLAUDE: &[(&str, Does)] = &[
     ("Bash", Shell("command", "")),
     ("Monitor", Monitor),
-    ("Read NotebookRead LSP", Read("file_path|notebook_path|filePath")),
+    (
+        "Read NotebookRead LSP",
+        Read("file_path|notebook_path|filePath"),
+    ),
     ("Grep", Search("path")),
     ("Glob LS", List("path")),
     ("Write", Write("file_path")),
-    ("Edit MultiEdit NotebookEdit", Edit("file_path|notebook_path")),
+    (
+        "Edit MultiEdit NotebookEdit",
+        Edit("file_path|notebook_path"),
+    ),
     ("WebFetch", Fetch("url")),
     (
         "Agent Task ListAgents SendMessage TeamCreate TeamDelete Workflow Skill SlashCommand ToolSearch WebSearch AskUserQuestion \
@@ -55,7 +61,10 @@ const CLAUDE: &[(&str, Does)] = &[
     ),
 ];
 const CODEX: &[(&str, Does)] = &[
-    ("Bash shell shell_command exec_command", Shell("command|cmd", "workdir")),
+    (
+        "Bash shell shell_command exec_command",
+        Shell("command|cmd", "workdir"),
+    ),
     ("write_stdin", Type("chars")),
     ("view_image", Read("path")),
     ("apply_patch", Patch("command|input|patch")),
@@ -100,13 +109,30 @@ const OPENCLAW: &[(&str, Does)] = &[
         Nothing,
     ),
 ];
-const PATCH_HEADS: [&str; 4] = ["*** Add File:", "*** Update File:", "*** Delete File:", "*** Move to:"];
+const PATCH_HEADS: [&str; 4] = [
+    "*** Add File:",
+    "*** Update File:",
+    "*** Delete File:",
+    "*** Move to:",
+];
 
 /// The strings under any spelling of a field. Each is judged, since the harness may take any.
 fn strings<'a>(input: &'a Value, field: &str) -> Result<Vec<&'a str>> {
-    let values = field.split('|').filter_map(|name| input.get(name)).filter(|value| !value.is_null());
-    let each = values.flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
-    each.map(|value| value.as_str().with_context(|| format!("its {field} is no string"))).collect()
+    let values = field
+        .split('|')
+        .filter_map(|name| input.get(name))
+        .filter(|value| !value.is_null());
+    let each = values.flat_map(|value| {
+        value
+            .as_array()
+            .map_or(std::slice::from_ref(value), Vec::as_slice)
+    });
+    each.map(|value| {
+        value
+            .as_str()
+            .with_context(|| format!("its {field} is no string"))
+    })
+    .collect()
 }
 
 fn required<'a>(input: &'a Value, field: &str) -> Result<Vec<&'a str>> {
@@ -121,42 +147,70 @@ fn commands(input: &Value, field: &str) -> Result<Vec<String>> {
     let is_list = field.split('|').any(|name| input[name].is_array());
     Ok(match is_list {
         true => vec![
-            words.iter().map(|word| warden_protocol::text::shell_word(word)).collect::<Vec<_>>().join(" "),
+            words
+                .iter()
+                .map(|word| warden_protocol::text::shell_word(word))
+                .collect::<Vec<_>>()
+                .join(" "),
         ],
         false => words.into_iter().map(Into::into).collect(),
     })
 }
 
 fn urls(text: &str) -> Vec<Check> {
-    let words = text.split(|character: char| character.is_whitespace() || "<>\"'`".contains(character));
+    let words =
+        text.split(|character: char| character.is_whitespace() || "<>\"'`".contains(character));
     let found = words.filter_map(|word| {
         Some(
-            word[word.to_ascii_lowercase().find("http").filter(|_| word.contains("://"))?..]
+            word[word
+                .to_ascii_lowercase()
+                .find("http")
+                .filter(|_| word.contains("://"))?..]
                 .trim_end_matches(['.', ',', ')', ';']),
         )
     });
-    found.map(|url| Check::Network { url: url.into() }).collect()
+    found
+        .map(|url| Check::Network { url: url.into() })
+        .collect()
 }
 
 fn touched(does: Does, input: &Value, folder: &BString) -> Result<Vec<Check>> {
-    let file = |path: &str, write| Check::File { path: path.into(), write, folder: folder.clone() };
-    let files =
-        |field, write| Ok(required(input, field)?.into_iter().map(|path| file(path, write)).collect());
+    let file = |path: &str, write| Check::File {
+        path: path.into(),
+        write,
+        folder: folder.clone(),
+    };
+    let files = |field, write| {
+        Ok(required(input, field)?
+            .into_iter()
+            .map(|path| file(path, write))
+            .collect())
+    };
     let shell = |command: &str, folder: BString| Check::Shell {
         text: command.as_bytes()[..command.len().min(shell::MAX_TEXT + 1)].into(),
         folder,
     };
     let place = |field| {
-        anyhow::Ok(strings(input, field)?.first().copied().filter(|path| !path.is_empty()).unwrap_or("."))
+        anyhow::Ok(
+            strings(input, field)?
+                .first()
+                .copied()
+                .filter(|path| !path.is_empty())
+                .unwrap_or("."),
+        )
     };
     match does {
         Shell(field, within) => {
             let folder = paths::join(folder, place(within)?.as_bytes());
-            Ok(commands(input, field)?.iter().map(|command| shell(command, folder.clone())).collect())
+            Ok(commands(input, field)?
+                .iter()
+                .map(|command| shell(command, folder.clone()))
+                .collect())
         }
-        Type(field) => {
-            Ok(strings(input, field)?.into_iter().map(|typed| shell(typed, folder.clone())).collect())
-        }
+        Type(field) => Ok(strings(input, field)?
+            .into_iter()
+            .map(|typed| shell(typed, folder.clone()))
+            .collect()),
         Read(field) => files(field, false),
         Write(field) => files(field, true),
         Edit(field) => Ok([files(field, true)?, files(field, false)?].concat()),
@@ -164,9 +218,12 @@ fn touched(does: Does, input: &Value, folder: &BString) -> Result<Vec<Check>> {
         // The folders above the workspace may be listed, and not searched.
         Search(field) => {
             // Without its stars, a filter such as `.env*` names the plainest file that it is aimed at.
-            let filters =
-                strings(input, "glob|include|include_pattern")?.into_iter().map(|glob| glob.replace('*', ""));
-            let aims = filters.filter(|name| !name.starts_with('!')).chain(["*".into()]);
+            let filters = strings(input, "glob|include|include_pattern")?
+                .into_iter()
+                .map(|glob| glob.replace('*', ""));
+            let aims = filters
+                .filter(|name| !name.starts_with('!'))
+                .chain(["*".into()]);
             let top = place(field)?;
             Ok([file(top, false)]
                 .into_iter()
@@ -174,13 +231,21 @@ fn touched(does: Does, input: &Value, folder: &BString) -> Result<Vec<Check>> {
                 .collect())
         }
         Patch(field) => {
-            let lines = required(input, field)?.into_iter().flat_map(str::lines).map(str::trim);
+            let lines = required(input, field)?
+                .into_iter()
+                .flat_map(str::lines)
+                .map(str::trim);
             let named = lines.filter_map(|line| {
-                PATCH_HEADS.iter().find_map(|head| Some((*head, line.strip_prefix(head)?.trim())))
+                PATCH_HEADS
+                    .iter()
+                    .find_map(|head| Some((*head, line.strip_prefix(head)?.trim())))
             });
-            let reads = |(head, path): (&str, &str)| head.contains("Update").then(|| file(path, false));
-            let checks: Vec<_> =
-                named.flat_map(|named| [Some(file(named.1, true)), reads(named)]).flatten().collect();
+            let reads =
+                |(head, path): (&str, &str)| head.contains("Update").then(|| file(path, false));
+            let checks: Vec<_> = named
+                .flat_map(|named| [Some(file(named.1, true)), reads(named)])
+                .flatten()
+                .collect();
             ensure!(!checks.is_empty(), "the patch names no file");
             Ok(checks)
         }
@@ -192,15 +257,21 @@ fn touched(does: Does, input: &Value, folder: &BString) -> Result<Vec<Check>> {
                     vec![Check::Network { url: text.into() }]
                 }
             };
-            Some(required(input, field)?.into_iter().flat_map(fetched).collect::<Vec<_>>())
-                .filter(|all| !all.is_empty())
-                .context("the call names no URL")
+            Some(
+                required(input, field)?
+                    .into_iter()
+                    .flat_map(fetched)
+                    .collect::<Vec<_>>(),
+            )
+            .filter(|all| !all.is_empty())
+            .context("the call names no URL")
         }
         Monitor if input["ws"].is_null() => touched(Shell("command", ""), input, folder),
-        Monitor => {
-            Ok([touched(Fetch("url"), &input["ws"], folder)?, touched(Type("command"), input, folder)?]
-                .concat())
-        }
+        Monitor => Ok([
+            touched(Fetch("url"), &input["ws"], folder)?,
+            touched(Type("command"), input, folder)?,
+        ]
+        .concat()),
         Nothing => Ok(Vec::new()),
     }
 }
@@ -208,7 +279,10 @@ fn touched(does: Does, input: &Value, folder: &BString) -> Result<Vec<Check>> {
 /// What has to be judged of a call that is made in `folder`.
 pub fn checks(harness: Harness, name: &str, input: &Value, folder: &BString) -> Result<Vec<Check>> {
     ensure!(input.is_object(), "the tool's input is no JSON object");
-    ensure!((1..=256).contains(&name.len()), "a tool's name has 1 to 256 bytes");
+    ensure!(
+        (1..=256).contains(&name.len()),
+        "a tool's name has 1 to 256 bytes"
+    );
     let known = match harness {
         Harness::Claude => CLAUDE,
         Harness::Codex => CODEX,
@@ -216,16 +290,28 @@ pub fn checks(harness: Harness, name: &str, input: &Value, folder: &BString) -> 
         Harness::Openclaw => OPENCLAW,
     };
     // Codex puts a group's name before those of its tools.
-    let groups = ["collaboration", "multi_agent_v1", "clock", "goals", "functions"]
-        .into_iter()
-        .filter(|_| harness == Harness::Codex);
+    let groups = [
+        "collaboration",
+        "multi_agent_v1",
+        "clock",
+        "goals",
+        "functions",
+    ]
+    .into_iter()
+    .filter(|_| harness == Harness::Codex);
     let own = groups
         .filter_map(|group| name.strip_prefix(group))
         .next()
         .map_or(name, |rest| rest.trim_start_matches(['_', '.']));
-    let checks = match known.iter().find(|(names, _)| names.split_whitespace().any(|known| known == own)) {
+    let checks = match known
+        .iter()
+        .find(|(names, _)| names.split_whitespace().any(|known| known == own))
+    {
         Some((_, does)) => touched(*does, input, folder)?,
-        None => vec![Check::Tool { name: name.into(), of_server: name.starts_with("mcp_") }],
+        None => vec![Check::Tool {
+            name: name.into(),
+            of_server: name.starts_with("mcp_"),
+        }],
     };
     if checks.len() > MAX_TARGETS {
         bail!("the call names more than {MAX_TARGETS} files or addresses");

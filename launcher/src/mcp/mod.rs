@@ -51,9 +51,9 @@ fn model<T: DeserializeOwned>(value: Value) -> Result<T, ErrorData> {
 /// Has the agent's host show a form. Gives `None` if it cannot.
 async fn elicit(peer: &Peer<RoleServer>, message: &str) -> Option<bool> {
     let decision = json!({ "type": "string", "title": "Decision", "enum": ["approve", "deny"] });
-    let schema =
-        json!({ "type": "object", "properties": { "decision": decision }, "required": ["decision"] });
-    let form = model(json!({ "mode": "form", "message": message, "requestedSchema": schema })).ok()?;
+    let schema = json!({ "type": "object", "properties": { "decision": decision }, "required": ["decision"] });
+    let form =
+        model(json!({ "mode": "form", "message": message, "requestedSchema": schema })).ok()?;
     let answer = serde_json::to_value(peer.create_elicitation(form).await.ok()?).ok()?;
     Some(answer["action"] == "accept" && answer["content"]["decision"] == "approve")
 }
@@ -68,7 +68,9 @@ impl ServerHandler for Server {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        Ok(ListToolsResult::with_all_items(model(catalogue::list(&self.tools.grant().map_err(internal)?))?))
+        Ok(ListToolsResult::with_all_items(model(catalogue::list(
+            &self.tools.grant().map_err(internal)?,
+        ))?))
     }
 
     async fn call_tool(
@@ -76,10 +78,15 @@ impl ServerHandler for Server {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let (tools, runtime, arguments) =
-            (self.tools.clone(), Handle::current(), Value::Object(request.arguments.unwrap_or_default()));
+        let (tools, runtime, arguments) = (
+            self.tools.clone(),
+            Handle::current(),
+            Value::Object(request.arguments.unwrap_or_default()),
+        );
         let call = move || {
-            tools.call(&request.name, &arguments, &|message| runtime.block_on(elicit(&context.peer, message)))
+            tools.call(&request.name, &arguments, &|message| {
+                runtime.block_on(elicit(&context.peer, message))
+            })
         };
         let result = tokio::task::spawn_blocking(call).await.map_err(internal)?;
         let content = json!([{ "type": "text", "text": result.to_string() }]);
@@ -96,9 +103,22 @@ pub fn serve(Mcp::Serve { grant, agent, cwd }: Mcp) -> Result<u8> {
         "serverInfo": { "name": "warden", "version": env!("CARGO_PKG_VERSION") },
         "instructions": "Call warden_grant_status first. No argument approves anything: what the grant does not pin waits for the owner.",
     }))?;
-    let (runtime, server) = (crate::http::runtime()?, Server { tools: tools.clone(), about });
-    let served = runtime
-        .block_on(async { anyhow::Ok(server.serve(rmcp::transport::stdio()).await?.waiting().await?) });
+    let (runtime, server) = (
+        crate::http::runtime()?,
+        Server {
+            tools: tools.clone(),
+            about,
+        },
+    );
+    let served = runtime.block_on(async {
+        anyhow::Ok(
+            server
+                .serve(rmcp::transport::stdio())
+                .await?
+                .waiting()
+                .await?,
+        )
+    });
     tools.stop_services();
     runtime.shutdown_background();
     served.map(|_| 0)

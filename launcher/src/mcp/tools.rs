@@ -42,7 +42,11 @@ struct Refusal {
 
 impl Refusal {
     fn new(code: &str, message: impl std::fmt::Display, correction: &str) -> Self {
-        Self { code: code.into(), message: format!("{message:#}"), correction: correction.into() }
+        Self {
+            code: code.into(),
+            message: format!("{message:#}"),
+            correction: correction.into(),
+        }
     }
 
     fn ungranted(error: anyhow::Error) -> Self {
@@ -56,7 +60,11 @@ impl Refusal {
 
 impl From<anyhow::Error> for Refusal {
     fn from(error: anyhow::Error) -> Self {
-        Self::new("invalid_request", error, "Correct what the message names, and call again.")
+        Self::new(
+            "invalid_request",
+            error,
+            "Correct what the message names, and call again.",
+        )
     }
 }
 
@@ -88,8 +96,12 @@ struct Call<'a> {
 
 impl Call<'_> {
     fn check(&self, check: Check) -> Result<Value> {
-        let consultation =
-            Consultation { checks: vec![check], tool: None, wait_seconds: None, asker: self.agent.into() };
+        let consultation = Consultation {
+            checks: vec![check],
+            tool: None,
+            wait_seconds: None,
+            asker: self.agent.into(),
+        };
         let found = consult(consultation, true, &Choice::default(), || {
             Project::at(self.site.folder.clone(), &Choice::default())
         })?;
@@ -100,10 +112,14 @@ impl Call<'_> {
     }
 
     fn request(&self, pin: &Pin) -> Result<recipe::Request, Refusal> {
-        let Arguments { inputs, env_allow, .. } = &self.arguments;
+        let Arguments {
+            inputs, env_allow, ..
+        } = &self.arguments;
         pin.check(inputs).map_err(Refusal::ungranted)?;
         if let Some(name) = env_allow.iter().find(|name| !pin.env_allow.contains(name)) {
-            return Err(Refusal::ungranted(anyhow!("the grant does not list the variable {name}")));
+            return Err(Refusal::ungranted(anyhow!(
+                "the grant does not list the variable {name}"
+            )));
         }
         let (inputs, env_allow) = (inputs.clone(), pin.env_allow.clone());
         Ok(recipe::Request {
@@ -117,7 +133,11 @@ impl Call<'_> {
 
     fn ask_owner(&self, subject: &Subject) -> Result<Value, Refusal> {
         approval::ensure_possible(subject)?;
-        let seconds = self.arguments.expires_in_seconds.unwrap_or(DAY).clamp(1, 7 * DAY);
+        let seconds = self
+            .arguments
+            .expires_in_seconds
+            .unwrap_or(DAY)
+            .clamp(1, 7 * DAY);
         let card = approval::post(
             &approval::question(subject, self.agent, "one run of this", &self.site)?,
             seconds,
@@ -129,13 +149,26 @@ impl Call<'_> {
 
     /// Uses up the owner's yes.
     fn authorise(&self, subject: &Subject) -> Result<(), Refusal> {
-        let (key, card) =
-            (subject.question(self.agent, "", &self.site).key, self.arguments.approval_request_id.clone());
-        match (approval::settle(&Request::Collect { key, card: card.clone() })?, card) {
+        let (key, card) = (
+            subject.question(self.agent, "", &self.site).key,
+            self.arguments.approval_request_id.clone(),
+        );
+        match (
+            approval::settle(&Request::Collect {
+                key,
+                card: card.clone(),
+            })?,
+            card,
+        ) {
             (Outcome::Answered(answer), _) if answer != Answer::Deny => return Ok(()),
             (Outcome::Answered(_), Some(_)) => {
-                let why = "that request was denied, has expired, was used, or is for something else";
-                return Err(Refusal::new("approval_request_denied", why, "Request a new approval."));
+                let why =
+                    "that request was denied, has expired, was used, or is for something else";
+                return Err(Refusal::new(
+                    "approval_request_denied",
+                    why,
+                    "Request a new approval.",
+                ));
             }
             (Outcome::Answered(_), None) if self.grant.allows_elicitation() => {
                 match (self.elicit)(&approval::review(subject)) {
@@ -179,13 +212,22 @@ impl Call<'_> {
     fn recipe(&self, name: &str) -> Result<Value, Refusal> {
         let (site, library) = (&self.site, Search::default().library(&self.site)?);
         if self.arguments.recipe.is_empty() {
-            let listed =
-                library.all().0.into_iter().filter(|recipe| self.tool.pin(&recipe.fields.id, true).is_ok());
-            return Ok(json!({ "recipes": Vec::from_iter(listed.map(|recipe| Recipe::summary(&recipe))) }));
+            let listed = library
+                .all()
+                .0
+                .into_iter()
+                .filter(|recipe| self.tool.pin(&recipe.fields.id, true).is_ok());
+            return Ok(
+                json!({ "recipes": Vec::from_iter(listed.map(|recipe| Recipe::summary(&recipe))) }),
+            );
         }
         let recipe = library.find(&self.arguments.recipe)?;
-        let (pin, hash) =
-            (self.tool.pin(&recipe.fields.id, true).map_err(Refusal::ungranted)?, recipe.hash());
+        let (pin, hash) = (
+            self.tool
+                .pin(&recipe.fields.id, true)
+                .map_err(Refusal::ungranted)?,
+            recipe.hash(),
+        );
         match name {
             "recipe_describe" => Ok(
                 json!({ "recipe": recipe.summary(), "inputs": recipe.document["inputs"], "steps": recipe.document["steps"] }),
@@ -201,25 +243,44 @@ impl Call<'_> {
             _ => {
                 let subject = recipe.subject(&self.request(&pin)?, &library, site)?;
                 // The hash of a recipe covers only the name of one that it carries, so that must be verified.
-                let carries_unknown = subject.fields["composedRecipes"] != json!([]) && pin.allow_unverified;
+                let carries_unknown =
+                    subject.fields["composedRecipes"] != json!([]) && pin.allow_unverified;
                 self.run(&subject, pin.hash == Some(hash) && !carries_unknown)
             }
         }
     }
 
     fn exact_inputs(&self) -> Value {
-        self.arguments.inputs.iter().map(|(name, value)| (name.clone(), json!({ "exact": value }))).collect()
+        self.arguments
+            .inputs
+            .iter()
+            .map(|(name, value)| (name.clone(), json!({ "exact": value })))
+            .collect()
     }
 
     fn template(&self) -> Result<Value, Refusal> {
-        let (Arguments { action, template, .. }, site) = (&self.arguments, &self.site);
-        let (tool, path) =
-            (self.tool.action(action).map_err(Refusal::ungranted)?, std::path::Path::new(template));
-        if !site.absolute(&site.portable(path, &site.folder)?).starts_with(&self.grant.root) {
-            return Err(Refusal::ungranted(anyhow!("the template lies outside the grant")));
+        let (
+            Arguments {
+                action, template, ..
+            },
+            site,
+        ) = (&self.arguments, &self.site);
+        let (tool, path) = (
+            self.tool.action(action).map_err(Refusal::ungranted)?,
+            std::path::Path::new(template),
+        );
+        if !site
+            .absolute(&site.portable(path, &site.folder)?)
+            .starts_with(&self.grant.root)
+        {
+            return Err(Refusal::ungranted(anyhow!(
+                "the template lies outside the grant"
+            )));
         }
         let template = Template::find(path, &site.own("templates"), site)?;
-        let pin = tool.pin(template.name(), false).map_err(Refusal::ungranted)?;
+        let pin = tool
+            .pin(template.name(), false)
+            .map_err(Refusal::ungranted)?;
         let subject = || Ok::<_, Refusal>(template.subject(&self.request(&pin)?, site)?);
         match action.as_str() {
             "describe" => Ok(template.summary()),
@@ -233,39 +294,60 @@ impl Call<'_> {
                 let subject = subject()?;
                 self.run(
                     &subject,
-                    pin.hash.as_ref().is_some_and(|hash| *hash == template.hash() || *hash == subject.hash),
+                    pin.hash
+                        .as_ref()
+                        .is_some_and(|hash| *hash == template.hash() || *hash == subject.hash),
                 )
             }
-            _ => Err(anyhow!("action: it must be describe, prepare, request_approval or run").into()),
+            _ => {
+                Err(anyhow!("action: it must be describe, prepare, request_approval or run").into())
+            }
         }
     }
 
     fn http(&self) -> Result<Value, Refusal> {
-        let Arguments { url, method, headers, body, timeout_ms, .. } = &self.arguments;
-        let (url, method) = (url.parse().context("url")?, method.as_deref().unwrap_or("GET").to_uppercase());
-        let (most_bytes, most_time) =
-            (self.tool.max_body_bytes.unwrap_or(64 << 10), self.tool.max_timeout_ms.unwrap_or(5000));
-        self.tool.check_request(&url, &method, headers).map_err(Refusal::ungranted)?;
+        let Arguments {
+            url,
+            method,
+            headers,
+            body,
+            timeout_ms,
+            ..
+        } = &self.arguments;
+        let (url, method) = (
+            url.parse().context("url")?,
+            method.as_deref().unwrap_or("GET").to_uppercase(),
+        );
+        let (most_bytes, most_time) = (
+            self.tool.max_body_bytes.unwrap_or(64 << 10),
+            self.tool.max_timeout_ms.unwrap_or(5000),
+        );
+        self.tool
+            .check_request(&url, &method, headers)
+            .map_err(Refusal::ungranted)?;
         if body.len() > most_bytes || timeout_ms.is_some_and(|time| time > most_time) {
             return Err(Refusal::ungranted(anyhow!(
                 "the grant allows a body of {most_bytes} bytes, and {most_time} ms"
             )));
         }
         let exchange = async {
-            let client =
-                http::client(Duration::from_millis(timeout_ms.unwrap_or(most_time))).no_proxy().build()?;
-            let request =
-                headers.iter().fold(client.request(method.parse()?, url), |request, (name, value)| {
-                    request.header(name, value)
-                });
+            let client = http::client(Duration::from_millis(timeout_ms.unwrap_or(most_time)))
+                .no_proxy()
+                .build()?;
+            let request = headers.iter().fold(
+                client.request(method.parse()?, url),
+                |request, (name, value)| request.header(name, value),
+            );
             let response = request.body(body.clone()).send().await?;
             let headers: Value = response
                 .headers()
                 .iter()
                 .map(|(name, value)| (name.as_str(), String::from_utf8_lossy(value.as_bytes())))
                 .collect();
-            let (status, (body, is_cut)) =
-                (response.status().as_u16(), http::body(response, MAX_RESPONSE).await?);
+            let (status, (body, is_cut)) = (
+                response.status().as_u16(),
+                http::body(response, MAX_RESPONSE).await?,
+            );
             anyhow::Ok(
                 json!({ "status": status, "headers": headers, "body": String::from_utf8_lossy(&body), "truncated": is_cut }),
             )
@@ -277,7 +359,12 @@ impl Call<'_> {
 
 impl Tools {
     pub fn new(file: PathBuf, agent: String, folder: PathBuf) -> Result<Self> {
-        let tools = Self { file, agent, folder, services: Mutex::default() };
+        let tools = Self {
+            file,
+            agent,
+            folder,
+            services: Mutex::default(),
+        };
         tools.grant().map(|_| tools)
     }
 
@@ -287,27 +374,37 @@ impl Tools {
     }
 
     pub fn stop_services(&self) {
-        for (_, (guarded, service)) in self.services.lock().unwrap_or_else(PoisonError::into_inner).drain() {
+        for (_, (guarded, service)) in self
+            .services
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .drain()
+        {
             let _ = runner::stop_service(guarded, &service);
         }
     }
 
     fn service(&self, name: &str, call: &Call<'_>) -> Result<Value, Refusal> {
         let (id, site) = (&call.arguments.service_id, &Site::at(&call.grant.root)?);
-        let service = call.grant.service(call.tool, id, site).map_err(Refusal::ungranted)?;
+        let service = call
+            .grant
+            .service(call.tool, id, site)
+            .map_err(Refusal::ungranted)?;
         let mut services = self.services.lock().unwrap_or_else(PoisonError::into_inner);
-        let has_ended =
-            services.get(id).map_or(Ok(true), |(guarded, _)| guarded.has_ended(Duration::ZERO))?;
+        let has_ended = services
+            .get(id)
+            .map_or(Ok(true), |(guarded, _)| guarded.has_ended(Duration::ZERO))?;
         if has_ended || name == "service_stop" {
-            services
-                .remove(id)
-                .map_or(Ok(()), |(guarded, service)| runner::stop_service(guarded, &service))?;
+            services.remove(id).map_or(Ok(()), |(guarded, service)| {
+                runner::stop_service(guarded, &service)
+            })?;
         }
         if has_ended && name == "service_start" {
             service.start.check_pins(site)?;
             let started = runner::start_service(&service, std::slice::from_ref(&self.file), site)?;
-            let guarded = started
-                .ok_or_else(|| Refusal::new("service_failed", "it ended at once", "Tell the operator."))?;
+            let guarded = started.ok_or_else(|| {
+                Refusal::new("service_failed", "it ended at once", "Tell the operator.")
+            })?;
             services.insert(id.clone(), (guarded, service));
         }
         Ok(
@@ -329,16 +426,37 @@ impl Tools {
             json::typed::<Arguments>(given)
         };
         let arguments = parse()?;
-        let (tool, folder) = grant.tool(name, arguments.repo_path.as_deref()).map_err(Refusal::ungranted)?;
-        if let Some(missing) =
-            catalogue::required(name).find(|argument| given[argument].as_str().is_none_or(str::is_empty))
+        let (tool, folder) = grant
+            .tool(name, arguments.repo_path.as_deref())
+            .map_err(Refusal::ungranted)?;
+        if let Some(missing) = catalogue::required(name)
+            .find(|argument| given[argument].as_str().is_none_or(str::is_empty))
         {
             return Err(anyhow!("{missing}: it is missing").into());
         }
-        let call = Call { grant, tool, site: Site::at(&folder)?, arguments, agent: &self.agent, elicit };
-        let (Arguments { command, path, access, url, .. }, folder) = (&call.arguments, bytes_of(folder));
+        let call = Call {
+            grant,
+            tool,
+            site: Site::at(&folder)?,
+            arguments,
+            agent: &self.agent,
+            elicit,
+        };
+        let (
+            Arguments {
+                command,
+                path,
+                access,
+                url,
+                ..
+            },
+            folder,
+        ) = (&call.arguments, bytes_of(folder));
         match name {
-            "check_shell" => Ok(call.check(Check::Shell { text: command.as_str().into(), folder })?),
+            "check_shell" => Ok(call.check(Check::Shell {
+                text: command.as_str().into(),
+                folder,
+            })?),
             "check_file" => Ok(call.check(Check::File {
                 path: path.as_str().into(),
                 write: !access.eq_ignore_ascii_case("read"),
@@ -359,21 +477,32 @@ impl Tools {
     pub fn call(&self, name: &str, arguments: &Value, elicit: Elicit<'_>) -> Value {
         let outcome = self.dispatch(bare(name), arguments, elicit);
         let clean = |words: &str| Some(text::shortened(text::visible(words), text::MAX_SHOWN));
-        let reason = outcome.as_ref().err().and_then(|refusal| clean(&refusal.message));
+        let reason = outcome
+            .as_ref()
+            .err()
+            .and_then(|refusal| clean(&refusal.message));
         let (event, status) = if outcome.is_ok() {
             (EventName::McpToolAllowed, Status::Allowed)
         } else {
             (EventName::McpToolDenied, Status::Denied)
         };
-        let details =
-            Details { what: clean(name), program: clean(&self.agent), reason, ..Details::default() };
+        let details = Details {
+            what: clean(name),
+            program: clean(&self.agent),
+            reason,
+            ..Details::default()
+        };
         if let Err(error) =
             Site::at(&self.folder).and_then(|site| report::record(event, status, details, &site))
         {
             crate::say(format_args!("the call was not recorded: {error:#}"));
         }
         let mut result = json!({ "ok": outcome.is_ok() });
-        let failure = |Refusal { code, message, correction }| json!({ "code": code, "message": message, "correction": correction });
+        let failure = |Refusal {
+                           code,
+                           message,
+                           correction,
+                       }| json!({ "code": code, "message": message, "correction": correction });
         json::merge(&mut result, &outcome.unwrap_or_else(failure));
         result
     }

@@ -47,8 +47,9 @@ impl Confinement {
     ) -> Result<Command> {
         rustix::process::setpgid(None, None)?;
         if let Some(pty) = pty {
-            for inherited in
-                process::inherited_descriptors()?.into_iter().filter(|fd| fd.as_fd().is_terminal())
+            for inherited in process::inherited_descriptors()?
+                .into_iter()
+                .filter(|fd| fd.as_fd().is_terminal())
             {
                 inherited.replace(pty.as_fd())?;
             }
@@ -57,23 +58,39 @@ impl Confinement {
             }
         }
         creds::drop_privileges().context("cannot drop privileges")?;
-        let status = self.floor.ruleset.restrict_self().context("cannot apply the Landlock floor")?;
-        ensure!(status.ruleset != RulesetStatus::NotEnforced, "the kernel did not apply the Landlock floor");
+        let status = self
+            .floor
+            .ruleset
+            .restrict_self()
+            .context("cannot apply the Landlock floor")?;
+        ensure!(
+            status.ruleset != RulesetStatus::NotEnforced,
+            "the kernel did not apply the Landlock floor"
+        );
 
         // The filter may trap `sendmsg`, so the listener is sent by a thread that began before it.
         std::thread::scope(|scope| {
             let (hand_over, handed) = mpsc::channel::<OwnedFd>();
-            let sender = std::thread::Builder::new().spawn_scoped(scope, move || match handed.recv() {
-                Ok(listener) => launcher
-                    .send_with(&Report::Confined(process::own_id()), &[listener.as_fd(), lifeline.as_fd()]),
-                Err(_) => Ok(()),
-            })?;
+            let sender =
+                std::thread::Builder::new().spawn_scoped(scope, move || match handed.recv() {
+                    Ok(listener) => launcher.send_with(
+                        &Report::Confined(process::own_id()),
+                        &[listener.as_fd(), lifeline.as_fd()],
+                    ),
+                    Err(_) => Ok(()),
+                })?;
             hand_over.send(install_filter(&self.rules)?)?;
-            anyhow::Ok(sender.join().map_err(|_| anyhow!("cannot pass the listener on"))??)
+            anyhow::Ok(
+                sender
+                    .join()
+                    .map_err(|_| anyhow!("cannot pass the listener on"))??,
+            )
         })?;
 
         let mut command = Command::new(&self.command[0]);
-        command.args(&self.command[1..]).envs(self.floor.private_tmp.map(|folder| ("TMPDIR", folder)));
+        command
+            .args(&self.command[1..])
+            .envs(self.floor.private_tmp.map(|folder| ("TMPDIR", folder)));
         self.environment.apply(&mut command);
         if let Some([output, errors]) = self.streams {
             command.stdout(output).stderr(errors);
@@ -113,6 +130,10 @@ impl Confinement {
         } else {
             format!("cannot run {name}: {error}")
         });
-        if is_missing { exit::NOT_FOUND } else { exit::REFUSED }
+        if is_missing {
+            exit::NOT_FOUND
+        } else {
+            exit::REFUSED
+        }
     }
 }

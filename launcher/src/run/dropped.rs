@@ -23,7 +23,10 @@ pub fn announcements(run: &str, dropped: &[Dropped]) -> Vec<String> {
         let mut by_workspace: BTreeMap<_, Vec<String>> = BTreeMap::new();
         for record in dropped {
             if record.by.as_deref() == Some(run) && record.cause == Some(cause) {
-                by_workspace.entry(record.workspace()).or_default().push(text::visible(&record.id));
+                by_workspace
+                    .entry(record.workspace())
+                    .or_default()
+                    .push(text::visible(&record.id));
             }
         }
         let mut groups = Vec::new();

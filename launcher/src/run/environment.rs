@@ -17,7 +17,10 @@ const BUNDLE_VARIABLES: &str = "SSL_CERT_FILE CURL_CA_BUNDLE REQUESTS_CA_BUNDLE 
     CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE CONDA_SSL_VERIFY";
 /// Settings that those variables override, so what they name is carried over: a key, and its files.
 const BUNDLE_SETTINGS: [(&str, &str); 5] = [
-    ("cafile", ".npmrc /etc/npmrc /usr/etc/npmrc /usr/local/etc/npmrc"),
+    (
+        "cafile",
+        ".npmrc /etc/npmrc /usr/etc/npmrc /usr/local/etc/npmrc",
+    ),
     ("cert", ".config/pip/pip.conf .pip/pip.conf /etc/pip.conf"),
     ("sslcainfo", ".gitconfig .config/git/config /etc/gitconfig"),
     ("cainfo", ".cargo/config.toml"),
@@ -51,7 +54,9 @@ fn source_file(credential: &format::Credential, context: &Context) -> Result<Opt
             .with_context(|| format!("systemd has given no credential {}", text::visible(name)))?;
         return Ok(Some(as_path(folder).join(name)));
     }
-    let Some(written) = &credential.file else { return Ok(None) };
+    let Some(written) = &credential.file else {
+        return Ok(None);
+    };
     let file = paths::expand_home(&context.home, written.as_bytes());
     ensure!(
         file.starts_with(b"/"),
@@ -63,9 +68,12 @@ fn source_file(credential: &format::Credential, context: &Context) -> Result<Opt
 
 /// The files that credentials come from, which the run must not reach whatever is granted.
 pub fn secret_files(policy: &Policy) -> Result<Vec<bstr::BString>> {
-    let files =
-        policy.credentials().filter_map(|credential| source_file(credential, policy.context()).transpose());
-    files.map(|file| Ok(Machine::default().resolve(&bytes_of(file?)))).collect()
+    let files = policy
+        .credentials()
+        .filter_map(|credential| source_file(credential, policy.context()).transpose());
+    files
+        .map(|file| Ok(Machine::default().resolve(&bytes_of(file?))))
+        .collect()
 }
 
 impl Environment {
@@ -78,23 +86,43 @@ impl Environment {
     }
 
     /// Takes away what a contract does not allow, and adds what it sets. What the guard itself sets stays.
-    pub fn narrow(&mut self, contract: &warden_contracts::contract::Environment, context: &Context) {
+    pub fn narrow(
+        &mut self,
+        contract: &warden_contracts::contract::Environment,
+        context: &Context,
+    ) {
         let is_allowed = |name: &[u8]| {
             let matches = |allowed: &String| {
                 allowed
                     .strip_suffix('*')
-                    .map_or(name == allowed.as_bytes(), |start| name.starts_with(start.as_bytes()))
+                    .map_or(name == allowed.as_bytes(), |start| {
+                        name.starts_with(start.as_bytes())
+                    })
             };
             contract.inherit || contract.allow.iter().any(matches)
         };
         let others = std::env::vars_os().filter(|(name, _)| !is_allowed(name.as_encoded_bytes()));
-        self.changes.splice(..0, others.map(|(name, _)| (name, None)));
+        self.changes
+            .splice(..0, others.map(|(name, _)| (name, None)));
         self.set("TMPDIR", as_path(&context.tmpdir));
-        contract.inject.iter().for_each(|(name, value)| self.set(name, value));
+        contract
+            .inject
+            .iter()
+            .for_each(|(name, value)| self.set(name, value));
     }
 
-    fn bind(&mut self, credential: &format::Credential, context: &Context) -> Result<Option<Credential>> {
-        let format::Credential { host, header, env, format, .. } = credential.clone();
+    fn bind(
+        &mut self,
+        credential: &format::Credential,
+        context: &Context,
+    ) -> Result<Option<Credential>> {
+        let format::Credential {
+            host,
+            header,
+            env,
+            format,
+            ..
+        } = credential.clone();
         let secret = match source_file(credential, context)? {
             Some(file) => read_regular(&file, MAX_SECRET)
                 .with_context(|| format!("cannot read the credential in {}", text::path(&file)))?,
@@ -104,10 +132,15 @@ impl Environment {
                 .map(|value| value.to_vec())
                 .unwrap_or_default(),
         };
-        let secret = secret.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&secret).trim_ascii();
+        let secret = secret
+            .strip_prefix("\u{feff}".as_bytes())
+            .unwrap_or(&secret)
+            .trim_ascii();
         if secret.is_empty() {
-            self.notices
-                .push(format!("the credential for {} is not set, so none is sent.", text::visible(host)));
+            self.notices.push(format!(
+                "the credential for {} is not set, so none is sent.",
+                text::visible(host)
+            ));
             return Ok(None);
         }
         ensure!(
@@ -117,32 +150,53 @@ impl Environment {
         );
         let placeholder = format!("warden-{}-placeholder", env.as_deref().unwrap_or_default());
         env.iter().for_each(|name| self.set(name, &placeholder));
-        Ok(Some(Credential { host, header, placeholder, secret: secret.to_str_lossy().into(), format }))
+        Ok(Some(Credential {
+            host,
+            header,
+            placeholder,
+            secret: secret.to_str_lossy().into(),
+            format,
+        }))
     }
 
     /// Writes the lists of authorities that the run's tools trust: what they did before, and the run's own.
     fn trust(&mut self, policy: &Policy, credentials: Vec<Credential>) -> Result<Network> {
         let context = policy.context();
         let named = |name: &str| {
-            context.variables.get(name).map(|file| as_path(file).to_owned()).filter(|file| file.is_file())
+            context
+                .variables
+                .get(name)
+                .map(|file| as_path(file).to_owned())
+                .filter(|file| file.is_file())
         };
-        let base = named("SSL_CERT_FILE")
-            .or_else(|| SYSTEM_BUNDLES.into_iter().map(PathBuf::from).find(|file| file.is_file()));
+        let base = named("SSL_CERT_FILE").or_else(|| {
+            SYSTEM_BUNDLES
+                .into_iter()
+                .map(PathBuf::from)
+                .find(|file| file.is_file())
+        });
         // The gate reads that file later, so it must be one that the run cannot change.
         let is_fixed = |file: &PathBuf| {
-            file.is_absolute() && !policy.is_open_to_change(&Machine::default().resolve(&bytes_of(file)))
+            file.is_absolute()
+                && !policy.is_open_to_change(&Machine::default().resolve(&bytes_of(file)))
         };
         let roots = base.clone().filter(is_fixed);
         let set_in = |(key, file): (&str, &str)| {
-            let file =
-                Some(as_path(&context.home).join(file)).filter(|file| file.is_file() && is_fixed(file))?;
+            let file = Some(as_path(&context.home).join(file))
+                .filter(|file| file.is_file() && is_fixed(file))?;
             let text = std::fs::read_to_string(file).ok()?;
-            let mut settings =
-                text.trim_start_matches('\u{feff}').lines().filter_map(|line| line.split_once(['=', ':']));
+            let mut settings = text
+                .trim_start_matches('\u{feff}')
+                .lines()
+                .filter_map(|line| line.split_once(['=', ':']));
             let (_, value) = settings.rfind(|(name, _)| name.trim().eq_ignore_ascii_case(key))?;
             let value = value.trim().trim_matches(['"', '\'']);
-            Some(value.strip_prefix("~/").map_or(value.into(), |rest| as_path(&context.home).join(rest)))
-                .filter(is_fixed)
+            Some(
+                value
+                    .strip_prefix("~/")
+                    .map_or(value.into(), |rest| as_path(&context.home).join(rest)),
+            )
+            .filter(is_fixed)
         };
         let mut others: Vec<_> = BUNDLE_VARIABLES
             .split_whitespace()
@@ -159,10 +213,17 @@ impl Environment {
         others.sort();
         others.dedup();
         let read = |file: &Path| {
-            read_regular(file, MAX_BUNDLE).unwrap_or_default().to_str_lossy().into_owned() + "\n"
+            read_regular(file, MAX_BUNDLE)
+                .unwrap_or_default()
+                .to_str_lossy()
+                .into_owned()
+                + "\n"
         };
-        let more_roots: String =
-            others.iter().filter(|file| Some(*file) != roots.as_ref()).map(|file| read(file)).collect();
+        let more_roots: String = others
+            .iter()
+            .filter(|file| Some(*file) != roots.as_ref())
+            .map(|file| read(file))
+            .collect();
 
         let (certificate, authority) = warden_proxy::tls::new_authority()?;
         let mut folder = tempfile::Builder::new();
@@ -172,19 +233,46 @@ impl Environment {
             .or_else(|_| folder.tempdir_in("/dev/shm"))?
             .keep();
         let lists = [
-            ("all.pem", roots.as_deref().map(read).unwrap_or_default() + &more_roots, BUNDLE_VARIABLES),
-            ("node.pem", named(NODE_VARIABLE).as_deref().map(read).unwrap_or_default(), NODE_VARIABLE),
+            (
+                "all.pem",
+                roots.as_deref().map(read).unwrap_or_default() + &more_roots,
+                BUNDLE_VARIABLES,
+            ),
+            (
+                "node.pem",
+                named(NODE_VARIABLE)
+                    .as_deref()
+                    .map(read)
+                    .unwrap_or_default(),
+                NODE_VARIABLE,
+            ),
         ];
         for (name, before, variables) in lists {
             let file = self.folder.join(name);
             std::fs::write(&file, before + &certificate)?;
-            variables.split_whitespace().for_each(|variable| self.set(variable, &file));
+            variables
+                .split_whitespace()
+                .for_each(|variable| self.set(variable, &file));
         }
         let entry = |(name, value): &(OsString, Option<OsString>)| {
-            Some([name.as_encoded_bytes(), b"=", value.as_ref()?.as_encoded_bytes()].concat().into())
+            Some(
+                [
+                    name.as_encoded_bytes(),
+                    b"=",
+                    value.as_ref()?.as_encoded_bytes(),
+                ]
+                .concat()
+                .into(),
+            )
         };
         let given = self.changes.iter().filter_map(entry).collect();
-        Ok(Network { authority, roots: roots.map(bytes_of), more_roots, credentials, given })
+        Ok(Network {
+            authority,
+            roots: roots.map(bytes_of),
+            more_roots,
+            credentials,
+            given,
+        })
     }
 
     pub fn prepare(policy: &Policy) -> Result<(Self, Network)> {
@@ -196,10 +284,13 @@ impl Environment {
         let mut withheld = Vec::new();
         for (name, value) in &context.variables {
             let is_proxy = PROXY_VARIABLES.contains(&name.to_lowercase().as_str());
-            let is_copy = credentials
+            let is_copy = credentials.iter().any(|credential| {
+                credential.secret.len() >= 8 && value.contains_str(&credential.secret)
+            });
+            let is_bound = environment
+                .changes
                 .iter()
-                .any(|credential| credential.secret.len() >= 8 && value.contains_str(&credential.secret));
-            let is_bound = environment.changes.iter().any(|(bound, _)| bound == name.as_str());
+                .any(|(bound, _)| bound == name.as_str());
             if !is_bound && (is_proxy || is_copy || policy.withholds(name, &value.to_str_lossy())) {
                 environment.remove(name);
                 withheld.extend((!is_proxy).then(|| text::visible(name)));
@@ -211,8 +302,9 @@ impl Environment {
                 withheld.join(", ")
             ));
         }
-        let network =
-            environment.trust(policy, credentials).context("cannot make the run's certificate authority")?;
+        let network = environment
+            .trust(policy, credentials)
+            .context("cannot make the run's certificate authority")?;
         Ok((environment, network))
     }
 
@@ -229,7 +321,10 @@ impl Environment {
 /// With no namespace there is no resolver, so programs are told of the proxy.
 pub fn name_proxy(command: &mut std::process::Command) {
     let proxy = format!("http://{}", warden_gate::PROXY);
-    for (name, value) in PROXY_VARIABLES.into_iter().zip([&proxy, &proxy, &proxy, "localhost,127.0.0.1,::1"])
+    for (name, value) in
+        PROXY_VARIABLES
+            .into_iter()
+            .zip([&proxy, &proxy, &proxy, "localhost,127.0.0.1,::1"])
     {
         command.env(name, value).env(name.to_uppercase(), value);
     }

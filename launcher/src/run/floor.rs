@@ -68,8 +68,8 @@ fn named_program(program: &OsStr, policy: &Policy, machine: &Machine) -> Option<
     // A link that a run could have left must not open the file that it points to.
     let is_steerable = policy.is_open_to_change(&paths::join(b"/", &bytes_of(&path)));
     let file = machine.resolve(&bytes_of(path));
-    let is_program =
-        as_path(&file).is_file() && rustix::fs::access(file.as_slice(), rustix::fs::Access::EXEC_OK).is_ok();
+    let is_program = as_path(&file).is_file()
+        && rustix::fs::access(file.as_slice(), rustix::fs::Access::EXEC_OK).is_ok();
     let verdict = policy.path(&file, Access::Read, machine);
     (is_program && !is_steerable && (verdict.decision != Decision::Deny || verdict.layer.is_none()))
         .then_some(file)
@@ -77,26 +77,42 @@ fn named_program(program: &OsStr, policy: &Policy, machine: &Machine) -> Option<
 
 /// Opens a path that was resolved before. A link in it now was put there since.
 fn open(path: &[u8]) -> Option<OwnedFd> {
-    rustix::fs::openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)
-        .ok()
+    rustix::fs::openat2(
+        CWD,
+        path,
+        OFlags::PATH | OFlags::CLOEXEC,
+        Mode::empty(),
+        ResolveFlags::NO_SYMLINKS,
+    )
+    .ok()
 }
 
 fn ruleset(floor: &Floor, landlock: u32, files: Files) -> Result<RulesetCreated> {
     let abi = ABI::from(landlock as i32);
     let read = AccessFs::from_read(abi);
     // Which sockets outside the run may be reached is for the gate to decide.
-    let write = AccessFs::from_all(abi) & !(AccessFs::ResolveUnix | AccessFs::MakeBlock | AccessFs::MakeChar);
+    let write = AccessFs::from_all(abi)
+        & !(AccessFs::ResolveUnix | AccessFs::MakeBlock | AccessFs::MakeChar);
     let mut ruleset = Ruleset::default().handle_access(AccessFs::from_all(abi))?;
     if landlock >= SCOPES_SIGNALS {
         ruleset = ruleset.scope(Scope::from_all(abi))?;
     }
     let mut ruleset = ruleset.create()?;
     let mut grant = |fd: std::os::fd::BorrowedFd<'_>, rights: BitFlags<AccessFs>| {
-        (&mut ruleset).add_rule(PathBeneath::new(fd, rights)).map(drop)
+        (&mut ruleset)
+            .add_rule(PathBeneath::new(fd, rights))
+            .map(drop)
     };
     // Tools list the folders above the workspace. The right to list passes down to all beneath them.
-    let root = (files == Files::Kernel).then(|| "/".into()).into_iter().collect();
-    for (paths, rights) in [(&floor.read, read), (&floor.write, write), (&root, AccessFs::ReadDir.into())] {
+    let root = (files == Files::Kernel)
+        .then(|| "/".into())
+        .into_iter()
+        .collect();
+    for (paths, rights) in [
+        (&floor.read, read),
+        (&floor.write, write),
+        (&root, AccessFs::ReadDir.into()),
+    ] {
         for fd in paths.iter().filter_map(|path| open(path)) {
             grant(fd.as_fd(), rights)?;
         }
@@ -140,13 +156,29 @@ pub fn prepare(
         let _ = std::fs::create_dir_all(as_path(folder));
     }
     let facts = if missing.is_empty() { facts } else { &machine };
-    let mut floor = if files == Files::Kernel { policy.floor(facts) } else { policy.brokered_floor(facts) };
-    let folders = if files == Files::Kernel { &mut floor.write } else { &mut floor.read };
+    let mut floor = if files == Files::Kernel {
+        policy.floor(facts)
+    } else {
+        policy.brokered_floor(facts)
+    };
+    let folders = if files == Files::Kernel {
+        &mut floor.write
+    } else {
+        &mut floor.read
+    };
     let tmpdir = &policy.context().tmpdir;
-    let is_split = floor.split.iter().any(|(folder, _)| paths::is_within(tmpdir, folder))
+    let is_split = floor
+        .split
+        .iter()
+        .any(|(folder, _)| paths::is_within(tmpdir, folder))
         && !paths::ancestors(tmpdir).any(|above| folders.contains(bstr::BStr::new(above)));
     let private_tmp = is_split
-        .then(|| tempfile::Builder::new().prefix("warden-").tempdir_in(as_path(tmpdir)).ok())
+        .then(|| {
+            tempfile::Builder::new()
+                .prefix("warden-")
+                .tempdir_in(as_path(tmpdir))
+                .ok()
+        })
         .flatten()
         .map(tempfile::TempDir::keep);
     folders.extend(private_tmp.iter().map(bytes_of));
@@ -157,7 +189,10 @@ pub fn prepare(
     floor.read.extend(programs.iter().cloned().chain(readable));
     Ok(Prepared {
         ruleset: ruleset(&floor, landlock, files).context("cannot build the Landlock floor")?,
-        brokered: (files == Files::Brokered).then(|| Brokered { readable: floor.read.clone(), programs }),
+        brokered: (files == Files::Brokered).then(|| Brokered {
+            readable: floor.read.clone(),
+            programs,
+        }),
         floor,
         private_tmp,
     })

@@ -62,11 +62,17 @@ pub struct OwnFolders([Option<PathBuf>; 2]);
 
 impl OwnFolders {
     pub fn of(confinement: &Confinement) -> Self {
-        Self([confinement.floor.private_tmp.clone(), Some(confinement.environment.folder.clone())])
+        Self([
+            confinement.floor.private_tmp.clone(),
+            Some(confinement.environment.folder.clone()),
+        ])
     }
 
     pub fn remove(&self) {
-        self.0.iter().flatten().for_each(|folder| _ = std::fs::remove_dir_all(folder));
+        self.0
+            .iter()
+            .flatten()
+            .for_each(|folder| _ = std::fs::remove_dir_all(folder));
     }
 }
 
@@ -81,7 +87,9 @@ impl Keeper {
     pub fn keep(self, confinement: Confinement) -> Result<()> {
         rustix::process::setsid()?;
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
-        self.slave.iter().try_for_each(rustix::process::ioctl_tiocsctty)?;
+        self.slave
+            .iter()
+            .try_for_each(rustix::process::ioctl_tiocsctty)?;
         let signals = Signals::catch(&[libc::SIGCHLD])?;
         let ((lifeline, far_end), (starter, start)) = (UnixStream::pair()?, Channel::pair()?);
         let own_folders = OwnFolders::of(&confinement);
@@ -89,7 +97,13 @@ impl Keeper {
             drop((lifeline, starter));
             process::exit_now(
                 confinement
-                    .enter(&self.launcher, start, far_end.into(), self.slave.as_ref(), self.has_keyboard)
+                    .enter(
+                        &self.launcher,
+                        start,
+                        far_end.into(),
+                        self.slave.as_ref(),
+                        self.has_keyboard,
+                    )
                     .into(),
             );
         };
@@ -99,7 +113,11 @@ impl Keeper {
         let mailbox = Mailbox::open()?;
 
         let result = self.watch(
-            Watch { command, ending: None, stop_by: None },
+            Watch {
+                command,
+                ending: None,
+                stop_by: None,
+            },
             &lifeline,
             &starter,
             &signals,
@@ -158,7 +176,9 @@ impl Keeper {
             if watch.ending.is_some() {
                 self.terminal = None;
             }
-            let timeout = watch.stop_by.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            let timeout = watch
+                .stop_by
+                .map(|deadline| deadline.saturating_duration_since(Instant::now()));
             if timeout == Some(Duration::ZERO) {
                 procfs::descendants(process::own_id())
                     .into_iter()
@@ -171,8 +191,10 @@ impl Keeper {
                 readable(&self.launcher).filter(|_| watch.ending.is_none() && !is_stopping),
                 readable(mailbox),
             ];
-            let [_, guard, launcher, mail] =
-                poll(wanted, timeout.map(|timeout| timeout.max(Duration::from_millis(5))))?;
+            let [_, guard, launcher, mail] = poll(
+                wanted,
+                timeout.map(|timeout| timeout.max(Duration::from_millis(5))),
+            )?;
             signals.take();
             if !mail.is_empty() {
                 mailbox.deliver();
@@ -184,7 +206,9 @@ impl Keeper {
                 }
                 watch.stop_by = Some(Instant::now() + GRACE);
                 for pid in procfs::descendants(process::own_id()) {
-                    [libc::SIGTERM, libc::SIGCONT].into_iter().for_each(|signal| process::kill(pid, signal));
+                    [libc::SIGTERM, libc::SIGCONT]
+                        .into_iter()
+                        .for_each(|signal| process::kill(pid, signal));
                 }
             }
             if !launcher.is_empty() && self.launcher.fill().is_err() {

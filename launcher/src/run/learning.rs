@@ -14,10 +14,16 @@ use crate::project::Project;
 
 /// What the floor has to hold, so that a program can start wherever it lies. The gate cannot make up for that later.
 pub fn floor(project: &Project, layers: &Layers, policy: &Policy) -> Result<BTreeSet<BString>> {
-    let kept = layers.sources.iter().filter(|source| source.layer == Layer::System && policy.keeps_denials);
+    let kept = layers
+        .sources
+        .iter()
+        .filter(|source| source.layer == Layer::System && policy.keeps_denials);
     let everything = Source::new(Layer::System, "learn mode", "files.read = ['/**']");
     let sources: Vec<_> = kept.cloned().chain([everything]).collect();
-    Ok(project.compile(&sources)?.brokered_floor(&project.facts).read)
+    Ok(project
+        .compile(&sources)?
+        .brokered_floor(&project.facts)
+        .read)
 }
 
 /// Takes the workspace's grants out of the gate's policy, so that each use of one is noted too.
@@ -30,5 +36,8 @@ pub fn prepare(
     let spliced = project.compile(&layers.with_trust(true))?.whole_hosts();
     layers.sources = layers.with_trust(false);
     *policy = project.compile(&layers.sources)?;
-    Ok(Learning { lessons: bytes_of(lessons), spliced })
+    Ok(Learning {
+        lessons: bytes_of(lessons),
+        spliced,
+    })
 }

@@ -48,7 +48,11 @@ use crate::terminal::{Feed, Pty, Relay, Terminal};
 
 /// The layers for this run. On a terminal, the owner is asked about a workspace policy that widens.
 fn layers(project: &mut Project, client: &mut Client, is_interactive: bool) -> Result<Layers> {
-    let system = if client.welcome.mode == Mode::System { daemon::system_policy(client)? } else { None };
+    let system = if client.welcome.mode == Mode::System {
+        daemon::system_policy(client)?
+    } else {
+        None
+    };
     let mut layers = project.layers(system.clone())?;
     if layers
         .workspace
@@ -82,7 +86,10 @@ fn become_gate(
     let run = launcher.receive()?;
     let [listener, lifeline] = launcher.descriptors()?;
     drop(launcher);
-    let (keeper, connect) = (socket::peer(&lifeline)?.pid, Box::new(|| Ok(daemon::connect()?.channel)));
+    let (keeper, connect) = (
+        socket::peer(&lifeline)?.pid,
+        Box::new(|| Ok(daemon::connect()?.channel)),
+    );
     warden_gate::serve(Post {
         run,
         mode: Mode::User,
@@ -98,7 +105,10 @@ fn become_gate(
 }
 
 fn memory_file(setup: &Setup) -> Result<OwnedFd> {
-    let mut file = File::from(rustix::fs::memfd_create("warden-setup", rustix::fs::MemfdFlags::CLOEXEC)?);
+    let mut file = File::from(rustix::fs::memfd_create(
+        "warden-setup",
+        rustix::fs::MemfdFlags::CLOEXEC,
+    )?);
     file.write_all(&serde_json::to_vec(setup)?)?;
     Ok(file.into())
 }
@@ -108,7 +118,9 @@ pub fn probe() -> Result<u8> {
     let landlock = floor::landlock_abi()?;
     creds::drop_privileges()?;
     confine::install_filter(&warden_gate::traps::allow_all())?;
-    say(format_args!("this kernel has seccomp notification and Landlock ABI {landlock}"));
+    say(format_args!(
+        "this kernel has seccomp notification and Landlock ABI {landlock}"
+    ));
     Ok(0)
 }
 
@@ -131,8 +143,10 @@ pub struct Narrowing {
 }
 
 pub fn run(options: cli::Run) -> Result<u8> {
-    let (project, is_interactive) =
-        (Project::running(&options.command, &options.choice)?, !options.non_interactive);
+    let (project, is_interactive) = (
+        Project::running(&options.command, &options.choice)?,
+        !options.non_interactive,
+    );
     let plan = Plan {
         command: options.command,
         project,
@@ -146,7 +160,14 @@ pub fn run(options: cli::Run) -> Result<u8> {
 
 /// Starts the command. The caller must have one thread.
 pub fn launch(
-    Plan { command, mut project, files, is_interactive, lessons, narrowing }: Plan,
+    Plan {
+        command,
+        mut project,
+        files,
+        is_interactive,
+        lessons,
+        narrowing,
+    }: Plan,
 ) -> Result<Supervisor> {
     let mut client = daemon::connect()?;
     if let Some(run) = &client.welcome.inside {
@@ -167,9 +188,14 @@ pub fn launch(
         policy = project.compile(&layers.sources)?;
     }
     let (mut environment, network) = Environment::prepare(&policy)?;
-    narrowing.iter().for_each(|narrowing| environment.narrow(&narrowing.environment, &project.context));
+    narrowing
+        .iter()
+        .for_each(|narrowing| environment.narrow(&narrowing.environment, &project.context));
     let fitted = harness::fit(&command, &project.context, &mut environment)?;
-    layers.workspace.iter_mut().try_for_each(|workspace| workspace.remember())?;
+    layers
+        .workspace
+        .iter_mut()
+        .try_for_each(|workspace| workspace.remember())?;
     let more = lessons
         .as_ref()
         .map(|_| learning::floor(&project, &layers, &policy))
@@ -186,12 +212,19 @@ pub fn launch(
     let mut notices = notices::gather(&project, &policy, &layers, &floor, landlock);
     notices.extend(environment.notices.clone());
 
-    let learning =
-        lessons.map(|file| learning::prepare(&project, &mut layers, &mut policy, &file)).transpose()?;
+    let learning = lessons
+        .map(|file| learning::prepare(&project, &mut layers, &mut policy, &file))
+        .transpose()?;
     let terminal = Terminal::find()?.filter(|_| is_interactive || narrowing.is_none());
-    let pty = terminal.as_ref().map(Pty::like).transpose().context("cannot make a pty for the run")?;
+    let pty = terminal
+        .as_ref()
+        .map(Pty::like)
+        .transpose()
+        .context("cannot make a pty for the run")?;
     let launch = Launch {
-        command: masked(&text::command_line(&command.iter().map(bytes_of).collect::<Vec<_>>())),
+        command: masked(&text::command_line(
+            &command.iter().map(bytes_of).collect::<Vec<_>>(),
+        )),
         folder: text::path(&project.folder),
         workspace: project.context.workspace.as_ref().map(text::visible),
         terminal: terminal.is_some() && is_interactive,
@@ -207,7 +240,12 @@ pub fn launch(
         interactive: is_interactive,
         landlock,
         brokered: floor.brokered.clone(),
-        own_folders: floor.private_tmp.iter().chain([&environment.folder]).map(bytes_of).collect(),
+        own_folders: floor
+            .private_tmp
+            .iter()
+            .chain([&environment.folder])
+            .map(bytes_of)
+            .collect(),
         network,
         learning,
     };
@@ -217,7 +255,8 @@ pub fn launch(
     // From here on no signal may end the launcher before it has put the terminal back.
     let mask = Mask::block(&supervise::SIGNALS)?;
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
-    let ((mut to_keeper, from_launcher), (to_gate, gate_end)) = (Channel::pair()?, Channel::pair()?);
+    let ((mut to_keeper, from_launcher), (to_gate, gate_end)) =
+        (Channel::pair()?, Channel::pair()?);
     let confinement = Confinement {
         command: fitted,
         environment,
@@ -229,9 +268,17 @@ pub fn launch(
     let Some(child) = process::fork()? else {
         drop((client, to_keeper, to_gate));
         let (slave, has_keyboard) = pty.map(|pty| (pty.slave, pty.has_keyboard)).unzip();
-        let keeper =
-            Keeper { launcher: from_launcher, terminal, slave, has_keyboard: has_keyboard == Some(true) };
-        let result = match if mode == Mode::User { process::fork() } else { Ok(None) } {
+        let keeper = Keeper {
+            launcher: from_launcher,
+            terminal,
+            slave,
+            has_keyboard: has_keyboard == Some(true),
+        };
+        let result = match if mode == Mode::User {
+            process::fork()
+        } else {
+            Ok(None)
+        } {
             Ok(None) => {
                 drop((gate_end, namespace));
                 keeper.keep(confinement)
@@ -253,22 +300,45 @@ pub fn launch(
     let store = Store::new(as_path(&setup.state));
     let dropped = store.drop_list().skip_earlier();
     let own_gate = (mode == Mode::User).then_some((child, to_gate));
-    let registered = register(&mut client, &mut to_keeper, launch.clone(), own_gate, &setup, &mut notices);
+    let registered = register(
+        &mut client,
+        &mut to_keeper,
+        launch.clone(),
+        own_gate,
+        &setup,
+        &mut notices,
+    );
     let (run, command, powers) = registered.inspect_err(|_| {
         process::kill_descendants();
         own_folders.remove();
     })?;
-    let powers = Powers { has_namespace: has_namespace || powers.has_namespace };
+    let powers = Powers {
+        has_namespace: has_namespace || powers.has_namespace,
+    };
     say(notices::banner(&run, mode, &launch));
     notices::limits(&setup, powers).chain(notices).for_each(say);
     let relay = terminal.zip(pty).map(|(terminal, pty)| {
-        Relay::new(terminal, pty, is_interactive.then(|| Feed::new(Some(run.clone()))))
+        Relay::new(
+            terminal,
+            pty,
+            is_interactive.then(|| Feed::new(Some(run.clone()))),
+        )
     });
     // Only now, so that the command's first words come after ours and find the terminal ready.
     // A keeper that has gone by now is the supervisor's to notice.
     let _ = to_keeper.send(&keeper::Order::Start(powers));
     let store = setup.brokered.is_some().then_some(store);
-    Ok(Supervisor { run, command, store, dropped, client, keeper: to_keeper, own_folders, signals, relay })
+    Ok(Supervisor {
+        run,
+        command,
+        store,
+        dropped,
+        client,
+        keeper: to_keeper,
+        own_folders,
+        signals,
+        relay,
+    })
 }
 
 /// Passes the listener of the confined process to the daemon, and to a gate of our own.
@@ -280,16 +350,34 @@ fn register(
     setup: &Setup,
     notices: &mut Vec<String>,
 ) -> Result<(String, Pid, Powers)> {
-    let command = match keeper.receive().context("the run's first process ended at once")? {
+    let command = match keeper
+        .receive()
+        .context("the run's first process ended at once")?
+    {
         Report::Confined(pid) => pid,
         Report::Failed(problem) => bail!(problem),
         _ => return Err(unexpected().into()),
     };
     let [listener, lifeline] = keeper.descriptors()?;
-    let request = Request::Launch { launch, gate: own_gate.as_ref().map(|(pid, _)| *pid) };
-    let reply =
-        daemon::insist(client, &request, &[listener.as_fd(), lifeline.as_fd(), memory_file(setup)?.as_fd()])?;
-    let Reply::Launched { run, notices: of_service, powers } = reply else {
+    let request = Request::Launch {
+        launch,
+        gate: own_gate.as_ref().map(|(pid, _)| *pid),
+    };
+    let reply = daemon::insist(
+        client,
+        &request,
+        &[
+            listener.as_fd(),
+            lifeline.as_fd(),
+            memory_file(setup)?.as_fd(),
+        ],
+    )?;
+    let Reply::Launched {
+        run,
+        notices: of_service,
+        powers,
+    } = reply
+    else {
         return Err(unexpected().into());
     };
     notices.extend(of_service);

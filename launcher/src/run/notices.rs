@@ -20,7 +20,14 @@ pub fn banner(run: &str, mode: Mode, launch: &Launch) -> String {
             launch.folder
         ),
     };
-    format!("run {run}, {} mode, {place}", if mode == Mode::System { "system" } else { "user" })
+    format!(
+        "run {run}, {} mode, {place}",
+        if mode == Mode::System {
+            "system"
+        } else {
+            "user"
+        }
+    )
 }
 
 pub fn limits(setup: &Setup, powers: Powers) -> impl Iterator<Item = String> {
@@ -36,7 +43,10 @@ pub fn limits(setup: &Setup, powers: Powers) -> impl Iterator<Item = String> {
     };
     let network = "this system forbids a network namespace, so the run has no DNS or UDP: \
                    only programs that read the proxy variables can reach a host by name.";
-    files.into_iter().chain((!powers.has_namespace).then_some(network)).map(Into::into)
+    files
+        .into_iter()
+        .chain((!powers.has_namespace).then_some(network))
+        .map(Into::into)
 }
 
 pub fn gather(
@@ -48,25 +58,43 @@ pub fn gather(
 ) -> Vec<String> {
     let (mut notices, is_brokered) = (Vec::new(), prepared.brokered.is_some());
     let gaps = [
-        (if is_brokered { 0 } else { COVERS_TRUNCATE }, "any file of yours can be truncated"),
+        (
+            if is_brokered { 0 } else { COVERS_TRUNCATE },
+            "any file of yours can be truncated",
+        ),
         (SCOPES_SIGNALS, "signals are checked by the gate"),
-        (SCOPES_SOCKETS, "socket calls are made by the gate, which is slower"),
+        (
+            SCOPES_SOCKETS,
+            "socket calls are made by the gate, which is slower",
+        ),
     ];
-    let gaps: Vec<_> = gaps.into_iter().filter(|(since, _)| landlock < *since).map(|(_, gap)| gap).collect();
+    let gaps: Vec<_> = gaps
+        .into_iter()
+        .filter(|(since, _)| landlock < *since)
+        .map(|(_, gap)| gap)
+        .collect();
     if landlock < SCOPES_SIGNALS
         || (!gaps.is_empty() && std::env::var_os(super::floor::ABI_VARIABLE).is_some())
     {
-        notices.push(format!("with Landlock ABI {landlock}, {}.", gaps.join("; ")));
+        notices.push(format!(
+            "with Landlock ABI {landlock}, {}.",
+            gaps.join("; ")
+        ));
     }
     if diag::open().and_then(diag::tcp_servers).is_err() {
-        notices
-            .push("the kernel's tcp_diag cannot be used here, so the run can make no TCP connection.".into());
+        notices.push(
+            "the kernel's tcp_diag cannot be used here, so the run can make no TCP connection."
+                .into(),
+        );
     }
     for (folder, hole) in &prepared.floor.split {
-        let instead =
-            prepared.private_tmp.as_ref().filter(|private| private.starts_with(warden_host::as_path(folder)));
-        let instead =
-            instead.map(|private| format!("; TMPDIR is {}", text::path(private))).unwrap_or_default();
+        let instead = prepared
+            .private_tmp
+            .as_ref()
+            .filter(|private| private.starts_with(warden_host::as_path(folder)));
+        let instead = instead
+            .map(|private| format!("; TMPDIR is {}", text::path(private)))
+            .unwrap_or_default();
         if is_brokered && instead.is_empty() {
             continue;
         }
@@ -82,8 +110,17 @@ pub fn gather(
         ));
     }
     if !prepared.floor.unenforced.is_empty() {
-        let rules: Vec<&str> = prepared.floor.unenforced.iter().take(5).map(String::as_str).collect();
-        notices.push(format!("--files kernel cannot enforce these rules everywhere: {}.", rules.join(", ")));
+        let rules: Vec<&str> = prepared
+            .floor
+            .unenforced
+            .iter()
+            .take(5)
+            .map(String::as_str)
+            .collect();
+        notices.push(format!(
+            "--files kernel cannot enforce these rules everywhere: {}.",
+            rules.join(", ")
+        ));
     }
     if !is_brokered
         && policy.is_in_workspace(&Machine::default().resolve(&bytes_of(&project.user_policy)))
@@ -94,7 +131,11 @@ pub fn gather(
             text::path(&project.user_policy)
         ));
     }
-    if let Some(ways) = policy.approvers.as_ref().filter(|ways| !ways.contains(&Way::Terminal)) {
+    if let Some(ways) = policy
+        .approvers
+        .as_ref()
+        .filter(|ways| !ways.contains(&Way::Terminal))
+    {
         let names: Vec<_> = ways.iter().map(text::name_of).collect();
         notices.push(format!(
             "cards are not answered on this terminal; your policy's approvers are [{}].",
@@ -108,26 +149,51 @@ pub fn gather(
 /// A run's last line. `changes` is absent where they are not known.
 pub fn summary(run: &str, changes: Option<Summary>, tally: Tally) -> String {
     let mut parts = Vec::new();
-    if let Some(Summary { created, modified, deleted, has_git, has_unsaved, .. }) = changes {
-        let counts = [(modified, "changed"), (created, "created"), (deleted, "deleted")]
-            .into_iter()
-            .filter(|(count, _)| *count > 0);
-        parts.extend(counts.map(|(count, done)| format!("{} {done}", text::counted(count, "file"))));
+    if let Some(Summary {
+        created,
+        modified,
+        deleted,
+        has_git,
+        has_unsaved,
+        ..
+    }) = changes
+    {
+        let counts = [
+            (modified, "changed"),
+            (created, "created"),
+            (deleted, "deleted"),
+        ]
+        .into_iter()
+        .filter(|(count, _)| *count > 0);
+        parts
+            .extend(counts.map(|(count, done)| format!("{} {done}", text::counted(count, "file"))));
         parts.extend(has_git.then(|| "git's state changed".into()));
-        parts.extend(
-            parts
-                .is_empty()
-                .then(|| if has_unsaved { "no saved file changed" } else { "no file changed" }.into()),
-        );
+        parts.extend(parts.is_empty().then(|| {
+            if has_unsaved {
+                "no saved file changed"
+            } else {
+                "no file changed"
+            }
+            .into()
+        }));
     }
-    parts.extend([text::counted(tally.cards, "card"), text::counted(tally.refusals, "refusal")]);
-    let has_changes = changes
-        .is_some_and(|changes| changes.has_git || changes.created + changes.modified + changes.deleted > 0);
+    parts.extend([
+        text::counted(tally.cards, "card"),
+        text::counted(tally.refusals, "refusal"),
+    ]);
+    let has_changes = changes.is_some_and(|changes| {
+        changes.has_git || changes.created + changes.modified + changes.deleted > 0
+    });
     let hints = [
-        (has_changes || changes.is_some_and(|changes| changes.has_unsaved)).then_some("`warden diff`"),
+        (has_changes || changes.is_some_and(|changes| changes.has_unsaved))
+            .then_some("`warden diff`"),
         has_changes.then_some("`warden undo`"),
         (tally.refusals > 0).then_some("`warden why`"),
     ];
     let hints = hints.into_iter().flatten().collect::<Vec<_>>().join(", ");
-    format!("run {run}: {}{}{hints}", parts.join(", "), if hints.is_empty() { "" } else { "; see " })
+    format!(
+        "run {run}: {}{}{hints}",
+        parts.join(", "),
+        if hints.is_empty() { "" } else { "; see " }
+    )
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use libc::{
-    SIGALRM, SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2,
-    SIGWINCH,
+    SIGALRM, SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU,
+    SIGUSR1, SIGUSR2, SIGWINCH,
 };
 use warden_protocol::{Channel, Client, Reply, Request, Tally, exit};
 use warden_sys::signals::{self, Signals};
@@ -18,8 +18,8 @@ use crate::say;
 use crate::terminal::Relay;
 
 pub const SIGNALS: [i32; 13] = [
-    SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGTSTP, SIGTTIN, SIGTTOU, SIGCONT,
-    SIGWINCH, SIGCHLD,
+    SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGTSTP, SIGTTIN, SIGTTOU,
+    SIGCONT, SIGWINCH, SIGCHLD,
 ];
 
 /// How long what the command leaves behind has to end, before it counts as going on. `git commit` leaves a brief check.
@@ -75,7 +75,9 @@ impl Supervisor {
             (SIGCONT, Some(relay)) => relay.resume(),
             (SIGCONT, None) | (SIGTTIN | SIGTTOU, _) => {}
             // A terminal sends these to the whole job.
-            (SIGHUP | SIGINT | SIGQUIT | SIGTSTP | SIGWINCH, _) => process::kill(-self.command, signal),
+            (SIGHUP | SIGINT | SIGQUIT | SIGTSTP | SIGWINCH, _) => {
+                process::kill(-self.command, signal)
+            }
             _ => process::kill(self.command, signal),
         }
     }
@@ -97,7 +99,11 @@ impl Supervisor {
             relay.release();
             signals::suffer(
                 if whole_job { 0 } else { process::own_id() },
-                if signal == libc::SIGSTOP { SIGTSTP } else { signal },
+                if signal == libc::SIGSTOP {
+                    SIGTSTP
+                } else {
+                    signal
+                },
             );
             relay.resume();
             if wants_keyboard && !relay.claim_keyboard() {
@@ -146,19 +152,38 @@ impl Supervisor {
     }
 
     fn report(&mut self, status: u8, lingering: bool) -> Tally {
-        let finish = Request::Finish { run: self.run.clone(), status, lingering };
+        let finish = Request::Finish {
+            run: self.run.clone(),
+            status,
+            lingering,
+        };
         // Unreported, the end is recorded without its status.
         let reply = warden_protocol::daemon::insist(&mut self.client, &finish, &[]);
-        let tally = if let Ok(Reply::Finished(tally)) = reply { tally } else { Tally::default() };
+        let tally = if let Ok(Reply::Finished(tally)) = reply {
+            tally
+        } else {
+            Tally::default()
+        };
         if let Some(store) = &self.store {
             let so_far = || {
                 let record = store.record(&self.run)?;
-                Ok(record.map(|record| record.summary_so_far()).transpose()?.unwrap_or_default())
+                Ok(record
+                    .map(|record| record.summary_so_far())
+                    .transpose()?
+                    .unwrap_or_default())
             };
-            let changes = if lingering { so_far() } else { store.conclude(&self.run) };
+            let changes = if lingering {
+                so_far()
+            } else {
+                store.conclude(&self.run)
+            };
             store.note_end(&self.run);
-            let changes = changes.inspect_err(|error| say(format_args!("{error:#}"))).ok();
-            super::dropped::announcements(&self.run, &self.dropped.read()).into_iter().for_each(say);
+            let changes = changes
+                .inspect_err(|error| say(format_args!("{error:#}")))
+                .ok();
+            super::dropped::announcements(&self.run, &self.dropped.read())
+                .into_iter()
+                .for_each(say);
             say(super::notices::summary(&self.run, changes, tally));
         }
         tally
@@ -170,21 +195,37 @@ impl Supervisor {
             relay.release();
             relay.has_keyboard()
         });
-        let Ok(Report::Ended { status, signal, lingering, by_owner }) = report else {
+        let Ok(Report::Ended {
+            status,
+            signal,
+            lingering,
+            by_owner,
+        }) = report
+        else {
             if !matches!(report, Ok(Report::GuardLost)) {
                 process::kill_descendants();
                 self.own_folders.remove();
             }
             self.report(exit::GUARD_FAILED, false);
-            bail!("run {} lost its guard, so all its processes were ended", self.run);
+            bail!(
+                "run {} lost its guard, so all its processes were ended",
+                self.run
+            );
         };
         // The keeper goes with the last process.
-        let lingering = lingering && poll([readable(&self.keeper)], Some(STRAGGLING))?[0].is_empty();
+        let lingering =
+            lingering && poll([readable(&self.keeper)], Some(STRAGGLING))?[0].is_empty();
         let Tally { refusals, .. } = self.report(status, lingering);
         if by_owner {
             say(format_args!("run {} was stopped", self.run));
         }
         let lingering = (lingering && !by_owner).then_some(self.run);
-        Ok(Ending { status, signal, refusals, relayed_keys, lingering })
+        Ok(Ending {
+            status,
+            signal,
+            refusals,
+            relayed_keys,
+            lingering,
+        })
     }
 }

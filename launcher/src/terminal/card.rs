@@ -12,7 +12,10 @@ pub struct Style {
 }
 
 impl Style {
-    pub const PLAIN: Self = Self { colour: false, room: usize::MAX };
+    pub const PLAIN: Self = Self {
+        colour: false,
+        room: usize::MAX,
+    };
 
     /// Whether the screen has room for all of this rule.
     pub fn fits(self, always: &Always) -> bool {
@@ -20,7 +23,11 @@ impl Style {
     }
 
     pub fn paint(self, code: &str, text: &str) -> String {
-        if self.colour { format!("\x1b[{code}m{text}\x1b[0m") } else { text.into() }
+        if self.colour {
+            format!("\x1b[{code}m{text}\x1b[0m")
+        } else {
+            text.into()
+        }
     }
 }
 
@@ -29,22 +36,39 @@ pub fn render(card: &Card, style: Style) -> Vec<String> {
     let question = &card.question;
     let fit = |value: &str, room: usize| text::shortened(text::visible(value), room);
     let field = |label: &str, value: &str| {
-        format!("  {} {}", style.paint("2", &format!("{label:8}")), fit(value, style.room / 4))
+        format!(
+            "  {} {}",
+            style.paint("2", &format!("{label:8}")),
+            fit(value, style.room / 4)
+        )
     };
-    let minutes = (card.expires.duration_since(Timestamp::now()).as_secs().max(0) as u64).div_ceil(60);
+    let minutes = (card
+        .expires
+        .duration_since(Timestamp::now())
+        .as_secs()
+        .max(0) as u64)
+        .div_ceil(60);
     let left = if question.kind == warden_protocol::Kind::Action {
         String::new()
     } else {
         format!(" · {minutes} min left")
     };
     let risk = style.paint(
-        if question.risk == Risk::High { "1;31" } else { "1;33" },
+        if question.risk == Risk::High {
+            "1;31"
+        } else {
+            "1;33"
+        },
         &format!("{} risk", question.risk.name()),
     );
 
     let what = fit(&question.what, style.room);
     let mut lines = vec![
-        format!("{} · {risk} · card {}{left}", style.paint("1;7", " warden asks "), card.id),
+        format!(
+            "{} · {risk} · card {}{left}",
+            style.paint("1;7", " warden asks "),
+            card.id
+        ),
         String::new(),
         format!("  {}", style.paint("1", &what)),
     ];
@@ -61,7 +85,11 @@ pub fn render(card: &Card, style: Style) -> Vec<String> {
         lines.push(field("from", &question.parents.join("  ←  ")));
     }
     if !question.environment.is_empty() {
-        let names: Vec<_> = question.environment.iter().filter_map(|entry| entry.split('=').next()).collect();
+        let names: Vec<_> = question
+            .environment
+            .iter()
+            .filter_map(|entry| entry.split('=').next())
+            .collect();
         let whole = question.environment.join("  ");
         lines.push(field(
             "with",
@@ -75,7 +103,11 @@ pub fn render(card: &Card, style: Style) -> Vec<String> {
     lines.extend([field("rule", &question.rule), field("run", &card.run)]);
     lines.push(field(
         "a yes",
-        &format!("covers {}{}", if card.waiting { "" } else { "the next try of " }, question.grants),
+        &format!(
+            "covers {}{}",
+            if card.waiting { "" } else { "the next try of " },
+            question.grants
+        ),
     ));
     let rule = |label: &str, always: &Always| {
         let rule = fit(&edit::describe(&always.grant), style.room);
@@ -85,11 +117,16 @@ pub fn render(card: &Card, style: Style) -> Vec<String> {
     let for_folder = question.rule_for(Answer::AlwaysFolder);
     lines.extend(for_file.map(|always| rule("always", always)));
     if let Some(wider) = &question.wider {
-        lines.push(field("folder", &format!("widens a yes to all of {}", wider.folder)));
+        lines.push(field(
+            "folder",
+            &format!("widens a yes to all of {}", wider.folder),
+        ));
     }
     lines.extend(for_folder.map(|always| rule("keep", always)));
     lines.extend(
-        for_file.or(for_folder).map(|always| format!("{:11}{}", "", fit(&always.scope(), style.room))),
+        for_file
+            .or(for_folder)
+            .map(|always| format!("{:11}{}", "", fit(&always.scope(), style.room))),
     );
     lines
 }

@@ -19,20 +19,36 @@ pub struct Feed {
 impl Feed {
     /// Follows the cards of one run, or all of the caller's.
     pub fn new(run: Option<String>) -> Self {
-        let mut feed = Self { cards: Vec::new(), run, client: None, last_try: Instant::now() };
+        let mut feed = Self {
+            cards: Vec::new(),
+            run,
+            client: None,
+            last_try: Instant::now(),
+        };
         feed.connect();
         feed
     }
 
     fn connect(&mut self) {
-        let watch = Request::Watch { run: self.run.clone() };
-        self.client = Client::find().ok().flatten().filter(|client| client.channel.send(&watch).is_ok());
+        let watch = Request::Watch {
+            run: self.run.clone(),
+        };
+        self.client = Client::find()
+            .ok()
+            .flatten()
+            .filter(|client| client.channel.send(&watch).is_ok());
         self.last_try = Instant::now();
     }
 
     /// Returns once the daemon counts the caller as an approver.
     pub fn wait_until_registered(&mut self) -> Result<()> {
-        match self.client.as_mut().context("wardend has gone")?.channel.receive_within(PATIENCE)? {
+        match self
+            .client
+            .as_mut()
+            .context("wardend has gone")?
+            .channel
+            .receive_within(PATIENCE)?
+        {
             Reply::Cards(cards) => self.cards = cards,
             Reply::Error(problem) => anyhow::bail!(problem),
             _ => return Err(warden_protocol::unexpected().into()),

@@ -27,7 +27,11 @@ pub struct Terminal {
 impl Terminal {
     /// The controlling terminal, or else one that a standard stream leads to.
     pub fn find() -> io::Result<Option<Self>> {
-        let streams = [rustix::stdio::stdin(), rustix::stdio::stderr(), rustix::stdio::stdout()];
+        let streams = [
+            rustix::stdio::stdin(),
+            rustix::stdio::stderr(),
+            rustix::stdio::stdout(),
+        ];
         let stream = || {
             streams
                 .into_iter()
@@ -42,7 +46,11 @@ impl Terminal {
             .map(Ok)
             .or_else(stream)
             .transpose()?;
-        Ok(file.map(|file| Self { file, cooked: None, is_locked: false }))
+        Ok(file.map(|file| Self {
+            file,
+            cooked: None,
+            is_locked: false,
+        }))
     }
 
     pub fn file(&self) -> &File {
@@ -110,9 +118,11 @@ impl Terminal {
         match (&self.file).read(&mut keys) {
             Ok(0) => None,
             Ok(length) => Some(keys[..length].to_vec()),
-            Err(error) => {
-                matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted).then(Vec::new)
-            }
+            Err(error) => matches!(
+                error.kind(),
+                io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted
+            )
+            .then(Vec::new),
         }
     }
 

@@ -65,13 +65,22 @@ impl Prompt {
     pub fn show(mut card: Card, terminal: &Terminal, withdrawn: Option<Instant>) -> Self {
         terminal.discard_input();
         let size = terminal.size();
-        let room = usize::from(size.ws_col.max(40)) * (usize::from(size.ws_row).max(24) - 16) * 2 / 3;
-        let style = Style { colour: std::env::var_os("NO_COLOR").is_none(), room };
+        let room =
+            usize::from(size.ws_col.max(40)) * (usize::from(size.ws_row).max(24) - 16) * 2 / 3;
+        let style = Style {
+            colour: std::env::var_os("NO_COLOR").is_none(),
+            room,
+        };
         card.question.withdraw_rules(|always| !style.fits(always));
         let choices: Vec<_> = CHOICES
             .iter()
             .filter(|(.., answer)| card.offers(*answer))
-            .map(|(word, meaning, _)| format!("{} {meaning}", style.paint("1", &format!("[{}]", &word[..1]))))
+            .map(|(word, meaning, _)| {
+                format!(
+                    "{} {meaning}",
+                    style.paint("1", &format!("[{}]", &word[..1]))
+                )
+            })
             .collect();
         terminal.write(
             format!(
@@ -88,15 +97,30 @@ impl Prompt {
         let (parser, keys, typed) = Default::default();
         let quiet = Instant::now() + QUIET;
         let ready_at = withdrawn.map_or(quiet, |time| quiet.max(time + REACTION));
-        let prompt = Self { card, style, parser, keys, ready_at, is_ready: false, typed };
+        let prompt = Self {
+            card,
+            style,
+            parser,
+            keys,
+            ready_at,
+            is_ready: false,
+            typed,
+        };
         prompt.draw_input(terminal);
         prompt
     }
 
     /// Whether its card still waits, for the same run.
     pub fn is_current(&self, cards: &[Card]) -> bool {
-        let Card { id, run, run_active, .. } = &self.card;
-        cards.iter().any(|card| card.id == *id && card.run == *run && card.run_active == *run_active)
+        let Card {
+            id,
+            run,
+            run_active,
+            ..
+        } = &self.card;
+        cards
+            .iter()
+            .any(|card| card.id == *id && card.run == *run && card.run_active == *run_active)
     }
 
     /// Takes another answer, after one that has failed.
@@ -130,7 +154,9 @@ impl Prompt {
         let longer = format!("{}{}", self.typed, key.to_ascii_lowercase());
         match key {
             '\r' | '\n' if self.is_ready => {
-                let chosen = self.words().find(|(word, _)| self.typed == *word || self.typed == word[..1]);
+                let chosen = self
+                    .words()
+                    .find(|(word, _)| self.typed == *word || self.typed == word[..1]);
                 self.typed.clear();
                 return chosen.map(|(_, answer)| answer);
             }
@@ -153,7 +179,9 @@ impl Prompt {
         // Keys that are read late may have been typed early, so only a look that finds none ends the pause.
         self.is_ready |= input.is_empty() && Instant::now() >= self.ready_at;
         self.parser.advance(&mut self.keys, input);
-        let answer = std::mem::take(&mut self.keys.keys).into_iter().find_map(|key| self.press(key));
+        let answer = std::mem::take(&mut self.keys.keys)
+            .into_iter()
+            .find_map(|key| self.press(key));
         if answer.is_none() && before != (self.is_ready, self.typed.clone()) {
             self.draw_input(terminal);
         }

@@ -39,7 +39,8 @@ pub struct Pty {
 }
 
 fn is_piped() -> bool {
-    let kind = rustix::fs::fstat(rustix::stdio::stdout()).map(|file| FileType::from_raw_mode(file.st_mode));
+    let kind = rustix::fs::fstat(rustix::stdio::stdout())
+        .map(|file| FileType::from_raw_mode(file.st_mode));
     matches!(kind, Ok(FileType::Fifo | FileType::Socket))
 }
 
@@ -162,8 +163,17 @@ impl Relay {
         if self.prompt.take().is_none() {
             return;
         }
-        self.terminal
-            .write(&[POP_KEYBOARD, if self.is_alternate { RESET } else { LEAVE_ALTERNATE }].concat());
+        self.terminal.write(
+            &[
+                POP_KEYBOARD,
+                if self.is_alternate {
+                    RESET
+                } else {
+                    LEAVE_ALTERNATE
+                },
+            ]
+            .concat(),
+        );
         self.terminal.discard_input();
         let held = std::mem::take(&mut self.held);
         self.show_output(&held);
@@ -175,7 +185,10 @@ impl Relay {
             let size = self.terminal.size();
             let _ = termios::tcsetwinsize(
                 &self.pty.master,
-                termios::Winsize { ws_col: size.ws_col.saturating_sub(1), ..size },
+                termios::Winsize {
+                    ws_col: size.ws_col.saturating_sub(1),
+                    ..size
+                },
             );
             std::thread::sleep(Duration::from_millis(50));
             self.resize();
@@ -195,22 +208,34 @@ impl Relay {
         if !self.terminal.is_foreground() {
             if self.announced.replace(card.id.clone()).as_ref() != Some(&card.id) {
                 self.terminal.write(
-                    format!("\r\nwarden: a run waits for you; use `fg`, or `warden approve {}`\r\n", card.id)
-                        .as_bytes(),
+                    format!(
+                        "\r\nwarden: a run waits for you; use `fg`, or `warden approve {}`\r\n",
+                        card.id
+                    )
+                    .as_bytes(),
                 );
             }
         } else if self.terminal.take_raw(is_piped()).is_ok() {
             self.copy_output();
             self.input.clear();
-            let enter = if self.is_alternate { b"" } else { ENTER_ALTERNATE };
-            self.terminal.write(&[b"\x18\x1b\\", enter, RESET, PUSH_KEYBOARD, b"\x07"].concat());
+            let enter = if self.is_alternate {
+                b""
+            } else {
+                ENTER_ALTERNATE
+            };
+            self.terminal
+                .write(&[b"\x18\x1b\\", enter, RESET, PUSH_KEYBOARD, b"\x07"].concat());
             self.prompt = Some(Prompt::show(card, &self.terminal, self.withdrawn));
         }
     }
 
     fn take_keys(&mut self, keys: &[u8]) {
-        let Some(prompt) = &mut self.prompt else { return self.input.extend_from_slice(keys) };
-        let Some(answer) = prompt.feed(keys, &self.terminal) else { return };
+        let Some(prompt) = &mut self.prompt else {
+            return self.input.extend_from_slice(keys);
+        };
+        let Some(answer) = prompt.feed(keys, &self.terminal) else {
+            return;
+        };
         let id = prompt.card.id.clone();
         match send_answer(&id, answer) {
             Ok(_) => {
@@ -220,7 +245,8 @@ impl Relay {
                 self.close_card();
             }
             Err(error) => {
-                self.terminal.write(format!("\r\n  {}\r\n", card::failure(&error)).as_bytes());
+                self.terminal
+                    .write(format!("\r\n  {}\r\n", card::failure(&error)).as_bytes());
                 prompt.start_over(&self.terminal);
             }
         }
@@ -243,7 +269,9 @@ impl Relay {
         pty_events.set(PollFlags::OUT, !self.input.is_empty());
         // A shell's `fg` sends no signal to a job that is running, so in the background we look.
         let ticks = self.prompt.is_some() || self.unread_since.is_some() || !is_foreground;
-        let timeout = ticks.then_some(TICK).or(self.feed.as_ref().and_then(Feed::timeout));
+        let timeout = ticks
+            .then_some(TICK)
+            .or(self.feed.as_ref().and_then(Feed::timeout));
         let wanted = [
             readable(&others[0]),
             readable(&others[1]),
@@ -259,13 +287,20 @@ impl Relay {
         if keys.contains(PollFlags::HUP) {
             self.is_hung_up = true;
         } else if self.terminal.is_raw() {
-            let typed = if keys.is_empty() { Some(Vec::new()) } else { self.terminal.read() };
+            let typed = if keys.is_empty() {
+                Some(Vec::new())
+            } else {
+                self.terminal.read()
+            };
             self.is_hung_up |= typed.is_none();
             self.take_keys(&typed.unwrap_or_default());
         } else if !keys.is_empty() {
             self.unread_since = Some(Instant::now());
         }
-        if self.unread_since.take_if(|since| since.elapsed() > UNCLAIMED).is_some()
+        if self
+            .unread_since
+            .take_if(|since| since.elapsed() > UNCLAIMED)
+            .is_some()
             && !poll([readable(&self.terminal)], Some(Duration::ZERO))?[0].is_empty()
         {
             self.claim_keyboard();
@@ -274,7 +309,9 @@ impl Relay {
             let taken = self.pty.master.write(&self.input).unwrap_or(0);
             self.input.drain(..taken);
         }
-        self.feed.iter_mut().for_each(|feed| feed.update(!news.is_empty()));
+        self.feed
+            .iter_mut()
+            .for_each(|feed| feed.update(!news.is_empty()));
         Ok([!first.is_empty(), !second.is_empty()])
     }
 }

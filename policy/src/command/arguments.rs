@@ -33,7 +33,10 @@ pub struct Arguments {
 impl Arguments {
     /// The values of every use of an option.
     pub fn values<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a BString> {
-        self.flags.iter().filter(move |flag| flag.name == name).filter_map(|flag| flag.value.as_ref())
+        self.flags
+            .iter()
+            .filter(move |flag| flag.name == name)
+            .filter_map(|flag| flag.value.as_ref())
     }
 }
 
@@ -48,10 +51,20 @@ pub struct Syntaxes {
 
 impl Syntaxes {
     pub fn add(&mut self, program: &Program) {
-        for name in program.name.iter().flat_map(|name| glob::alternatives(name.as_bytes())) {
-            self.by_name.entry(name.into()).or_insert(self.programs.len());
+        for name in program
+            .name
+            .iter()
+            .flat_map(|name| glob::alternatives(name.as_bytes()))
+        {
+            self.by_name
+                .entry(name.into())
+                .or_insert(self.programs.len());
         }
-        for (alias, name) in program.aliases.iter().zip(program.name.first().into_iter().cycle()) {
+        for (alias, name) in program
+            .aliases
+            .iter()
+            .zip(program.name.first().into_iter().cycle())
+        {
             let pair = (alias.as_str().into(), name.as_str().into());
             match glob::first_wildcard(alias.as_bytes()) {
                 Some(_) => self.alias_globs.push(pair),
@@ -67,9 +80,15 @@ impl Syntaxes {
 
     pub fn canonical<'a>(&'a self, name: &'a [u8]) -> &'a [u8] {
         let by_glob = || {
-            self.alias_globs.iter().find(|(alias, _)| glob::matches_path(alias, name)).map(|(_, name)| name)
+            self.alias_globs
+                .iter()
+                .find(|(alias, _)| glob::matches_path(alias, name))
+                .map(|(_, name)| name)
         };
-        self.aliases.get(name.as_bstr()).or_else(by_glob).map_or(name, |canonical| canonical)
+        self.aliases
+            .get(name.as_bstr())
+            .or_else(by_glob)
+            .map_or(name, |canonical| canonical)
     }
 
     fn get(&self, name: &[u8]) -> Option<&Program> {
@@ -88,17 +107,23 @@ impl Syntaxes {
             undone: HashMap::new(),
         };
         let mut subcommand = BString::from(program);
-        if let Some(letters) =
-            words.first().filter(|first| reader.any(|program| program.bundled) && !first.starts_with(b"-"))
+        if let Some(letters) = words
+            .first()
+            .filter(|first| reader.any(|program| program.bundled) && !first.starts_with(b"-"))
         {
             reader.words = &words[1..];
-            letters.iter().for_each(|&letter| _ = reader.option(&[b'-', letter], None));
+            letters
+                .iter()
+                .for_each(|&letter| _ = reader.option(&[b'-', letter], None));
         }
         while let Some(word) = reader.words.split_off_first() {
             if !reader.stopped && reader.options(word) {
                 continue;
             }
-            reader.found.operands.push(Operand { text: word.clone(), after: reader.undecided.take() });
+            reader.found.operands.push(Operand {
+                text: word.clone(),
+                after: reader.undecided.take(),
+            });
             let count = reader.found.operands.len();
             if count <= 3 {
                 subcommand.extend([b" ", word.as_bytes()].concat());
@@ -106,10 +131,17 @@ impl Syntaxes {
             }
             reader.stopped |= reader.any(|program| program.stop == Some(count));
         }
-        let (Reader { mut found, undone, .. }, mut place) = (reader, 0);
+        let (
+            Reader {
+                mut found, undone, ..
+            },
+            mut place,
+        ) = (reader, 0);
         found.flags.retain(|flag| {
             place += 1;
-            undone.get(&flag.name).is_none_or(|taken_back| place > *taken_back)
+            undone
+                .get(&flag.name)
+                .is_none_or(|taken_back| place > *taken_back)
         });
         found
     }
@@ -133,21 +165,36 @@ impl<'a> Reader<'a> {
 
     /// The described option that `written` spells, in full or as the start of just one long name.
     fn describe(&self, written: &[u8]) -> Option<(&'a str, bool)> {
-        let leading =
-            self.programs.first().filter(|_| self.found.operands.is_empty()).map(|program| &program.leading);
-        let lists = self.programs.iter().rev().map(|program| &program.options).chain(leading);
+        let leading = self
+            .programs
+            .first()
+            .filter(|_| self.found.operands.is_empty())
+            .map(|program| &program.leading);
+        let lists = self
+            .programs
+            .iter()
+            .rev()
+            .map(|program| &program.options)
+            .chain(leading);
         let options = lists.flat_map(|list| list.split_ascii_whitespace());
-        let spellings = |option: &'a str| option.trim_end_matches('=').split('|').map(str::as_bytes);
+        let spellings =
+            |option: &'a str| option.trim_end_matches('=').split('|').map(str::as_bytes);
         let spells = |option: &&'a str| {
-            spellings(option)
-                .any(|spelling| spelling == written || (spelling == b"+*" && written.starts_with(b"+")))
+            spellings(option).any(|spelling| {
+                spelling == written || (spelling == b"+*" && written.starts_with(b"+"))
+            })
         };
         let option = options.clone().find(spells).or_else(|| {
-            let mut begun =
-                options.filter(|option| spellings(option).any(|spelling| spelling.starts_with(written)));
-            begun.next().filter(|_| written.len() > 2 && written.starts_with(b"--") && begun.next().is_none())
+            let mut begun = options
+                .filter(|option| spellings(option).any(|spelling| spelling.starts_with(written)));
+            begun.next().filter(|_| {
+                written.len() > 2 && written.starts_with(b"--") && begun.next().is_none()
+            })
         })?;
-        Some((option.trim_end_matches('=').split('|').next()?, option.ends_with('=')))
+        Some((
+            option.trim_end_matches('=').split('|').next()?,
+            option.ends_with('='),
+        ))
     }
 
     /// Records one option. Returns whether it takes a value.
@@ -155,21 +202,38 @@ impl<'a> Reader<'a> {
         let described = self.describe(written);
         let takes_value = described.is_some_and(|(_, takes_value)| takes_value);
         let name = BString::from(described.map_or(written, |(name, _)| name.as_bytes()));
-        let next = || if takes_value { self.words.split_off_first().cloned() } else { None };
+        let next = || {
+            if takes_value {
+                self.words.split_off_first().cloned()
+            } else {
+                None
+            }
+        };
         let value = attached.map(BString::from).or_else(next);
 
         // `--no-x` and `--x=false` take back an earlier `--x`.
         let is_off = !takes_value
             && attached.is_some_and(|value| [&b"false"[..], b"0", b"no", b"none"].contains(&value));
-        let negated = written.strip_prefix(b"--no-").and_then(|rest| self.describe(&[b"--", rest].concat()));
-        if let Some(undone) =
-            if is_off { Some(name.as_bytes()) } else { negated.map(|(name, _)| name.as_bytes()) }
-        {
+        let negated = written
+            .strip_prefix(b"--no-")
+            .and_then(|rest| self.describe(&[b"--", rest].concat()));
+        if let Some(undone) = if is_off {
+            Some(name.as_bytes())
+        } else {
+            negated.map(|(name, _)| name.as_bytes())
+        } {
             self.undone.insert(undone.into(), self.found.flags.len());
         }
-        if self.any(|program| program.chdir.as_ref().is_some_and(|chdir| name == *chdir)) && takes_value {
-            match (self.found.folders.last_mut(), value.as_ref().map(|value| value.as_slice())) {
-                (Some(last), Some(step @ [first, ..])) if !last.is_empty() && !b"/\0".contains(first) => {
+        if self.any(|program| program.chdir.as_ref().is_some_and(|chdir| name == *chdir))
+            && takes_value
+        {
+            match (
+                self.found.folders.last_mut(),
+                value.as_ref().map(|value| value.as_slice()),
+            ) {
+                (Some(last), Some(step @ [first, ..]))
+                    if !last.is_empty() && !b"/\0".contains(first) =>
+                {
                     last.extend(b"/".iter().chain(step))
                 }
                 _ => self.found.folders.extend(value.clone()),
@@ -177,20 +241,35 @@ impl<'a> Reader<'a> {
         }
         self.stopped |= self.any(|program| program.stop_after.iter().any(|last| name == *last));
         self.undecided = (described.is_none() && value.is_none()).then(|| name.clone());
-        let name = if is_off { [b"--no", name.as_bytes()].concat().into() } else { name };
-        self.found.flags.push(Flag { name, value, described: described.is_some() });
+        let name = if is_off {
+            [b"--no", name.as_bytes()].concat().into()
+        } else {
+            name
+        };
+        self.found.flags.push(Flag {
+            name,
+            value,
+            described: described.is_some(),
+        });
         takes_value
     }
 
     /// Records the options in `word`. Returns false if it is an operand.
     fn options(&mut self, word: &[u8]) -> bool {
-        let (name, attached) =
-            word.split_once_str("=").map_or((word, None), |(name, value)| (name, Some(value)));
+        let (name, attached) = word
+            .split_once_str("=")
+            .map_or((word, None), |(name, value)| (name, Some(value)));
         match word {
             b"--" => {
                 (self.stopped, self.undecided) = (true, None);
-                let mark = Flag { name: word.into(), value: None, described: true };
-                self.found.flags.extend((!self.words.is_empty()).then_some(mark));
+                let mark = Flag {
+                    name: word.into(),
+                    value: None,
+                    described: true,
+                };
+                self.found
+                    .flags
+                    .extend((!self.words.is_empty()).then_some(mark));
             }
             [b'-', b'-', ..] if self.any(|program| program.single_dash) => {
                 _ = self.option(&name[1..], attached)
@@ -212,7 +291,9 @@ impl<'a> Reader<'a> {
                         continue;
                     }
                     let takes_rest = rest.starts_with(b"=")
-                        || self.describe(&[b'-', letter]).is_some_and(|(_, value)| value);
+                        || self
+                            .describe(&[b'-', letter])
+                            .is_some_and(|(_, value)| value);
                     let value = Some(rest.strip_prefix(b"=").unwrap_or(rest))
                         .filter(|_| takes_rest && !rest.is_empty());
                     if self.option(&[b'-', letter], value) || takes_rest {

@@ -18,7 +18,9 @@ pub struct Circumstances<'a> {
 impl Circumstances<'_> {
     fn names_file(&self, operand: &[u8]) -> bool {
         let (facts, context) = (self.judge.facts, &self.judge.policy.context);
-        let extension = paths::name(operand).rsplit_once_str(".").map(|(_, extension)| extension);
+        let extension = paths::name(operand)
+            .rsplit_once_str(".")
+            .map(|(_, extension)| extension);
         let has_extension =
             extension.is_some_and(|end| end.len() > 1 && end.iter().all(u8::is_ascii_alphabetic));
         // No branch can be called so.
@@ -28,19 +30,34 @@ impl Circumstances<'_> {
         {
             return true;
         }
-        let shared = context.git_folders.as_ref().map(|(_, shared)| shared.clone());
+        let shared = context
+            .git_folders
+            .as_ref()
+            .map(|(_, shared)| shared.clone());
         let git = shared.unwrap_or_else(|| {
-            paths::attach(context.workspace.as_ref().unwrap_or(&self.view.folder), b".git")
+            paths::attach(
+                context.workspace.as_ref().unwrap_or(&self.view.folder),
+                b".git",
+            )
         });
         let is_branch = || {
-            let packed = facts.read(&paths::attach(&git, b"packed-refs")).unwrap_or_default();
-            facts.kind(&[&git, &b"/refs/heads/"[..], operand].concat()).is_some()
+            let packed = facts
+                .read(&paths::attach(&git, b"packed-refs"))
+                .unwrap_or_default();
+            facts
+                .kind(&[&git, &b"/refs/heads/"[..], operand].concat())
+                .is_some()
                 || packed.lines().any(|line| {
-                    line.strip_suffix(operand)
-                        .is_some_and(|rest| rest.ends_with(b"/heads/") || rest.ends_with(b"/origin/"))
+                    line.strip_suffix(operand).is_some_and(|rest| {
+                        rest.ends_with(b"/heads/") || rest.ends_with(b"/origin/")
+                    })
                 })
         };
-        (has_extension || facts.kind(&paths::join(&self.view.folder, operand)).is_some()) && !is_branch()
+        (has_extension
+            || facts
+                .kind(&paths::join(&self.view.folder, operand))
+                .is_some())
+            && !is_branch()
     }
 
     fn is_in_lasting_folder(&self) -> bool {
@@ -79,7 +96,10 @@ impl Circumstances<'_> {
                 .any(|operand| self.names_file(&operand.text)),
             Condition::InLastingFolder => self.is_in_lasting_folder(),
             Condition::Uninspected => {
-                let is_inspected = |url: &[u8]| url.to_str().is_ok_and(|url| self.judge.policy.inspects(url));
+                let is_inspected = |url: &[u8]| {
+                    url.to_str()
+                        .is_ok_and(|url| self.judge.policy.inspects(url))
+                };
                 let urls = &self.view.arguments.operands;
                 self.judge.scope != Scope::Exec
                     || urls.is_empty()
@@ -91,7 +111,11 @@ impl Circumstances<'_> {
 
     /// The standard input, where it is known.
     pub fn input(&self) -> &[u8] {
-        if let Stream::Text(text) = self.input { text } else { b"" }
+        if let Stream::Text(text) = self.input {
+            text
+        } else {
+            b""
+        }
     }
 
     pub fn parent(&self) -> Option<Vec<BString>> {

@@ -23,21 +23,32 @@ impl Judge<'_> {
         items: &[BString],
         world: &World,
     ) -> Stream {
-        let places: usize = template.iter().map(|word| word.find_iter(placeholder).count()).sum();
+        let places: usize = template
+            .iter()
+            .map(|word| word.find_iter(placeholder).count())
+            .sum();
         let (size, mut output) = (size_of_words(template) + 16, Stream::default());
         for item in items {
             if !self.spend(size.saturating_add(places.saturating_mul(item.len()))) {
                 break;
             }
-            let words = Vec::from_iter(template.iter().map(|word| word.replace(placeholder, item).into()));
+            let words = Vec::from_iter(
+                template
+                    .iter()
+                    .map(|word| word.replace(placeholder, item).into()),
+            );
             output.append(self.command(&words, world, &Stream::Unknown));
         }
         output
     }
 
     pub(super) fn find(&mut self, view: &View<'_>, world: &World, outcome: &mut Outcome) {
-        let is_option =
-            |word: &&BString| matches!(word.as_bytes(), b"-H" | b"-L" | b"-P" | b"--" | [b'-', b'O', ..]);
+        let is_option = |word: &&BString| {
+            matches!(
+                word.as_bytes(),
+                b"-H" | b"-L" | b"-P" | b"--" | [b'-', b'O', ..]
+            )
+        };
         let words = &view.words[view.words.iter().take_while(is_option).count()..];
         let is_root = |word: &&BString| !word.starts_with(b"-") && *word != "(" && *word != "!";
         let (roots, mut expression) = words.split_at(words.iter().take_while(is_root).count());
@@ -88,7 +99,11 @@ impl Judge<'_> {
             }
             match names.as_slice() {
                 // Some of the workspace is not all of it, as `*` would be.
-                [] if is_sparing && self.policy.is_in_workspace(&paths::join(&view.folder, root)) => {
+                [] if is_sparing
+                    && self
+                        .policy
+                        .is_in_workspace(&paths::join(&view.folder, root)) =>
+                {
                     found.push(paths::attach(root, b"?*"))
                 }
                 [] if selective => found.push(paths::attach(root, b"*")),
@@ -98,13 +113,21 @@ impl Judge<'_> {
         }
         // Even in a run a deletion is asked about here, once, and not at each `rm` that follows.
         let removes = commands.iter().any(|command| {
-            command.first().is_some_and(|name| paths::name(name) == b"rm")
+            command
+                .first()
+                .is_some_and(|name| paths::name(name) == b"rm")
                 && command.iter().any(|word| word == "{}")
         });
         for path in found.iter().filter(|_| deletes || removes) {
-            outcome.conditions.extend(self.delete(path, true, &view.folder));
+            outcome
+                .conditions
+                .extend(self.delete(path, true, &view.folder));
         }
-        let mut output = if commands.is_empty() { Stream::Paths(found.clone()) } else { Stream::default() };
+        let mut output = if commands.is_empty() {
+            Stream::Paths(found.clone())
+        } else {
+            Stream::default()
+        };
         let follows = self.scope != Scope::Exec;
         for command in commands.iter().filter(|_| follows) {
             output.append(self.each_filled(command, b"{}", &found, world));
@@ -113,17 +136,35 @@ impl Judge<'_> {
     }
 
     pub(super) fn xargs(&mut self, view: &View<'_>, world: &World, input: &Stream) -> Stream {
-        let template: Vec<BString> =
-            view.arguments.operands.iter().map(|operand| operand.text.clone()).collect();
+        let template: Vec<BString> = view
+            .arguments
+            .operands
+            .iter()
+            .map(|operand| operand.text.clone())
+            .collect();
         let has = |name: &str| view.arguments.flags.iter().any(|flag| flag.name == name);
-        let placeholder =
-            view.arguments.values("-I").next().map(|text| text.as_bytes()).or(has("-i").then_some(b"{}"));
-        let items =
-            if *input == Stream::default() || has("-a") { vec![UNKNOWN.into()] } else { input.lines() };
+        let placeholder = view
+            .arguments
+            .values("-I")
+            .next()
+            .map(|text| text.as_bytes())
+            .or(has("-i").then_some(b"{}"));
+        let items = if *input == Stream::default() || has("-a") {
+            vec![UNKNOWN.into()]
+        } else {
+            input.lines()
+        };
         if let Some(placeholder) = placeholder.filter(|placeholder| !placeholder.is_empty()) {
             return self.each_filled(&template, placeholder, &items, world);
         }
-        let items = items.iter().flat_map(|line| line.fields_with(char::is_whitespace)).map(BString::from);
-        self.command(&Vec::from_iter(template.into_iter().chain(items)), world, &Stream::Unknown)
+        let items = items
+            .iter()
+            .flat_map(|line| line.fields_with(char::is_whitespace))
+            .map(BString::from);
+        self.command(
+            &Vec::from_iter(template.into_iter().chain(items)),
+            world,
+            &Stream::Unknown,
+        )
     }
 }

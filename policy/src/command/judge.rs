@@ -94,9 +94,15 @@ impl Policy {
             ..Judge::new(self, facts, Scope::Exec)
         };
         let (world, mut standing) = (World::new(exec.folder), Standing::default());
-        let input = if exec.reads_download { Stream::Download } else { Stream::Unknown };
-        let (own_name, words) =
-            exec.arguments.split_first().map_or((&b""[..], &[][..]), |(name, words)| (name, words));
+        let input = if exec.reads_download {
+            Stream::Download
+        } else {
+            Stream::Unknown
+        };
+        let (own_name, words) = exec
+            .arguments
+            .split_first()
+            .map_or((&b""[..], &[][..]), |(name, words)| (name, words));
         let invoked = paths::join(exec.folder, exec.invoked);
         // The kernel puts a script's interpreter, and any argument from its `#!` line, before its path.
         let script = words
@@ -119,18 +125,31 @@ impl Policy {
             );
         }
         let is_homemade = exec.file.starts_with(b"/memfd:") || self.is_open_to_change(exec.file);
-        let original = is_homemade.then(|| facts.original_name(self, exec.image)).flatten();
+        let original = is_homemade
+            .then(|| facts.original_name(self, exec.image))
+            .flatten();
         let names = [
             original.as_ref().map(|name| (name.as_bytes(), None, true)),
             script.is_none().then(|| {
-                (paths::name(&invoked), Some(invoked.as_bytes()), original.is_none() && vouched(&invoked))
+                (
+                    paths::name(&invoked),
+                    Some(invoked.as_bytes()),
+                    original.is_none() && vouched(&invoked),
+                )
             }),
-            Some((paths::name(exec.file), Some(exec.file), original.is_none() && vouched(exec.file))),
+            Some((
+                paths::name(exec.file),
+                Some(exec.file),
+                original.is_none() && vouched(exec.file),
+            )),
             Some((paths::name(own_name), None, false)),
         ];
         for (name, path, vouched) in names.into_iter().flatten() {
             let key = (self.commands().syntaxes.canonical(name), path);
-            if !seen.iter().any(|seen: &(&[u8], _)| seen.0 == key.0 && (seen.1 == key.1 || path.is_none())) {
+            if !seen
+                .iter()
+                .any(|seen: &(&[u8], _)| seen.0 == key.0 && (seen.1 == key.1 || path.is_none()))
+            {
                 seen.push(key);
                 judge.as_program(
                     &self.view(name, path, words, exec.folder),
@@ -153,8 +172,13 @@ impl<'a> Judge<'a> {
             .error
             .iter()
             .map(|error| Verdict::new(Decision::Deny, Kind::Command, "", error.to_string()));
-        let (judgement, written) =
-            (Judgement { objections: broken.collect(), ..Judgement::default() }, HashMap::new());
+        let (judgement, written) = (
+            Judgement {
+                objections: broken.collect(),
+                ..Judgement::default()
+            },
+            HashMap::new(),
+        );
         Self {
             policy,
             depth: 0,
@@ -172,14 +196,22 @@ impl<'a> Judge<'a> {
     }
 
     /// The objections to shell text that is started in `folder`, or else the verdict that allows it.
-    pub fn text(policy: &'a Policy, facts: &'a dyn Facts, text: &[u8], folder: &[u8]) -> Vec<Verdict> {
+    pub fn text(
+        policy: &'a Policy,
+        facts: &'a dyn Facts,
+        text: &[u8],
+        folder: &[u8],
+    ) -> Vec<Verdict> {
         let mut judge = Self::new(policy, facts, Scope::Text);
         if text.len() > MAX_TEXT {
             judge.give_up(format!("the text is longer than {MAX_TEXT} bytes"));
         } else if text.contains(&0) {
             judge.give_up("the text holds a zero byte".into());
         } else {
-            let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).replace("\r\n", "\n");
+            let text = text
+                .strip_prefix("\u{feff}".as_bytes())
+                .unwrap_or(text)
+                .replace("\r\n", "\n");
             shell::run(
                 &mut judge,
                 text.strip_suffix(b"\r").unwrap_or(&text),
@@ -200,7 +232,10 @@ impl<'a> Judge<'a> {
 
     pub(super) fn object(&mut self, mut verdict: Verdict) {
         // Shell text may reach a folder through a link, while a process is always in the real one.
-        if let Target::Command { folder: Word::Exact(folder), .. } = &mut verdict.target
+        if let Target::Command {
+            folder: Word::Exact(folder),
+            ..
+        } = &mut verdict.target
             && folder.starts_with(b"/")
             && folder.len() <= MAX_PATH
         {
@@ -211,7 +246,8 @@ impl<'a> Judge<'a> {
         let keeps_each = self.scope == Scope::Text && objections.len() < MAX_OBJECTIONS;
         let is_same = |known: &Verdict| {
             (&known.rule, known.decision) == (&verdict.rule, verdict.decision)
-                && (!keeps_each || (known.subject == verdict.subject && known.target == verdict.target))
+                && (!keeps_each
+                    || (known.subject == verdict.subject && known.target == verdict.target))
         };
         let is_new = !objections.iter().any(is_same);
         if is_new && !verdict.is_allowed() {
@@ -253,7 +289,9 @@ impl<'a> Judge<'a> {
 
     /// Judges a command in shell text, and returns what it would print.
     pub fn command(&mut self, words: &[BString], world: &World, input: &Stream) -> Stream {
-        let Some((program, words)) = words.split_first() else { return Stream::default() };
+        let Some((program, words)) = words.split_first() else {
+            return Stream::default();
+        };
         if !self.spend(shell::size_of_words(words)) || !self.spend_on_state(world, input) {
             return Stream::Unknown;
         }
@@ -264,7 +302,10 @@ impl<'a> Judge<'a> {
                 Stream::Download => self.download_is_run(world),
                 Stream::Text(script)
                     if (!script.starts_with(b"#!")
-                        || script.lines().next().is_some_and(|line| line.ends_with(b"sh")))
+                        || script
+                            .lines()
+                            .next()
+                            .is_some_and(|line| line.ends_with(b"sh")))
                         && self.descend() =>
                 {
                     shell::run(
@@ -301,7 +342,9 @@ impl<'a> Judge<'a> {
             .is_open_to_change(&resolved)
             .then(|| self.facts.original_name(policy, &resolved))
             .flatten();
-        let real_name = original.as_ref().map_or(paths::name(&resolved), |name| name);
+        let real_name = original
+            .as_ref()
+            .map_or(paths::name(&resolved), |name| name);
         let mut output = self.as_program(
             &policy.view(paths::name(path), Some(path), words, &world.folder),
             vouched && original.is_none(),
@@ -328,7 +371,10 @@ impl<'a> Judge<'a> {
             return None;
         }
         if self.policy.allowlist.is_some() && standing.first.is_none() {
-            standing.first = Some((view.command_line(), self.policy.exact_grant(view).filter(|_| vouched)));
+            standing.first = Some((
+                view.command_line(),
+                self.policy.exact_grant(view).filter(|_| vouched),
+            ));
         }
         // `git-reset --hard` is `git reset --hard`.
         if let Some(subcommand) = view.name.strip_prefix(b"git-") {
@@ -348,13 +394,29 @@ impl<'a> Judge<'a> {
         outcome.output
     }
 
-    fn rule_on(&mut self, view: &View<'_>, conditions: &[Condition], input: &Stream) -> Option<Origin> {
+    fn rule_on(
+        &mut self,
+        view: &View<'_>,
+        conditions: &[Condition],
+        input: &Stream,
+    ) -> Option<Origin> {
         if self.scope == Scope::Span {
             self.saw_download_run |= conditions.contains(&Condition::RunsDownload);
             return None;
         }
-        let ruling = self.policy.rule_on(view, &Circumstances { judge: self, view, conditions, input });
-        ruling.objections.into_iter().for_each(|verdict| self.object(verdict));
+        let ruling = self.policy.rule_on(
+            view,
+            &Circumstances {
+                judge: self,
+                view,
+                conditions,
+                input,
+            },
+        );
+        ruling
+            .objections
+            .into_iter()
+            .for_each(|verdict| self.object(verdict));
         ruling.listed
     }
 
@@ -362,9 +424,10 @@ impl<'a> Judge<'a> {
     fn settle(&mut self, standing: Standing) {
         self.allowed_by = standing.listed.or(self.allowed_by);
         if let (None, Some((subject, grant))) = (standing.listed, standing.first) {
-            self.object(
-                self.policy.unmatched(Verdict::new(Decision::Allow, Kind::Command, subject, ""), grant),
-            );
+            self.object(self.policy.unmatched(
+                Verdict::new(Decision::Allow, Kind::Command, subject, ""),
+                grant,
+            ));
         }
     }
 
@@ -381,7 +444,10 @@ impl<'a> Judge<'a> {
     /// Whether shell text runs a download. Text that cannot be followed does not count: the gate
     /// will see its programs one by one, and the pipes between them.
     pub(super) fn spans_download(&self, script: &[u8], world: World) -> bool {
-        let mut inner = Self { budget: 2 * MAX_TEXT, ..Self::new(self.policy, self.facts, Scope::Span) };
+        let mut inner = Self {
+            budget: 2 * MAX_TEXT,
+            ..Self::new(self.policy, self.facts, Scope::Span)
+        };
         shell::run(&mut inner, script, world, &Stream::Unknown);
         inner.saw_download_run
     }

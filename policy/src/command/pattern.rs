@@ -26,8 +26,12 @@ pub fn words(written: &str) -> Result<Vec<BString>, String> {
     let (mut words, mut word, mut quote) = (Vec::new(), None::<BString>, None);
     let mut bytes = written.bytes();
     while let Some(byte) = bytes.next() {
-        let character = written.get(written.len() - bytes.len() - 1..).and_then(|rest| rest.chars().next());
-        if let Some(blank) = character.filter(|it| quote.is_none() && it.is_whitespace() && !it.is_ascii()) {
+        let character = written
+            .get(written.len() - bytes.len() - 1..)
+            .and_then(|rest| rest.chars().next());
+        if let Some(blank) =
+            character.filter(|it| quote.is_none() && it.is_whitespace() && !it.is_ascii())
+        {
             let number = u32::from(blank);
             return Err(format!(
                 "U+{number:04X} only looks like a space; type a plain one, or put it in quotes"
@@ -37,7 +41,9 @@ pub fn words(written: &str) -> Result<Vec<BString>, String> {
             (_, Some(open)) if byte == open => quote = None,
             (_, Some(_)) => word.get_or_insert_default().extend(glob::escape(&[byte])),
             (b'\'' | b'"', None) => (quote, _) = (Some(byte), word.get_or_insert_default()),
-            (b'\\', None) => word.get_or_insert_default().extend(glob::escape(bytes.next().as_slice())),
+            (b'\\', None) => word
+                .get_or_insert_default()
+                .extend(glob::escape(bytes.next().as_slice())),
             _ if byte.is_ascii_whitespace() => words.extend(word.take()),
             _ => word.get_or_insert_default().push(byte),
         }
@@ -56,12 +62,17 @@ pub fn quoted(word: &[u8]) -> Option<String> {
     let text = word.to_str().ok().filter(|text| !text.contains('\0'))?;
     let plain = !text.is_empty()
         && !text.starts_with("~/")
-        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-+=/.:@%^~".contains(&byte));
+        && text
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"_-+=/.:@%^~".contains(&byte));
     if plain {
         return Some(text.to_owned());
     }
     // After a blank, `with_places` would take `~/` and its like for a folder.
-    let escaped = text.replace('\'', r"'\''").replace(" ~/", " ''~/").replace(" $", " ''$");
+    let escaped = text
+        .replace('\'', r"'\''")
+        .replace(" ~/", " ''~/")
+        .replace(" $", " ''$");
     Some(format!("'{escaped}'"))
 }
 
@@ -111,23 +122,49 @@ impl Pattern {
             variants = variants.iter().flat_map(extended).collect();
         }
         let open = words.iter().any(|word| word == REST);
-        let is_exact = words.iter().all(|word| glob::first_wildcard(word).is_none());
-        let names_program = words.first().is_some_and(|first| glob::first_wildcard(first).is_none());
+        let is_exact = words
+            .iter()
+            .all(|word| glob::first_wildcard(word).is_none());
+        let names_program = words
+            .first()
+            .is_some_and(|first| glob::first_wildcard(first).is_none());
         let is_specific = is_exact
-            || (names_program && words.iter().skip(1).any(|word| !word.iter().all(|&byte| byte == b'*')));
+            || (names_program
+                && words
+                    .iter()
+                    .skip(1)
+                    .any(|word| !word.iter().all(|&byte| byte == b'*')));
         let compile = |words: &Vec<BString>| {
             // `**` is no operand of the program's: it must neither end its options nor be a value.
             let (mut arguments, mut from) = (syntaxes.read(program, &without_rest(words)), 0);
             for (position, _) in words.iter().enumerate().filter(|(_, word)| *word == REST) {
-                let before = syntaxes.read(program, &without_rest(&words[..position])).operands.len();
+                let before = syntaxes
+                    .read(program, &without_rest(&words[..position]))
+                    .operands
+                    .len();
                 let at = (before + from).min(arguments.operands.len());
-                arguments.operands.insert(at, Operand { text: REST.into(), after: None });
+                arguments.operands.insert(
+                    at,
+                    Operand {
+                        text: REST.into(),
+                        after: None,
+                    },
+                );
                 from += 1;
             }
             if words.ends_with(&["--".into(), REST.into()]) {
-                arguments.flags.push(Flag { name: "--".into(), value: None, described: true });
+                arguments.flags.push(Flag {
+                    name: "--".into(),
+                    value: None,
+                    described: true,
+                });
             }
-            Self { arguments, open, is_exact, is_specific }
+            Self {
+                arguments,
+                open,
+                is_exact,
+                is_specific,
+            }
         };
         variants.iter().map(compile).collect()
     }
@@ -138,10 +175,16 @@ impl Pattern {
                 && flag.name.len() > 2
                 && flag.name.starts_with(b"--")
                 && wanted.name.starts_with(&flag.name);
-            let following =
-                given.operands.iter().filter(|operand| operand.after.as_ref() == Some(&flag.name));
-            let mut values = flag.value.iter().chain(following.map(|operand| &operand.text));
-            (glob::matches_word(&wanted.name, &flag.name) || (role == Role::Restricts && abbreviates))
+            let following = given
+                .operands
+                .iter()
+                .filter(|operand| operand.after.as_ref() == Some(&flag.name));
+            let mut values = flag
+                .value
+                .iter()
+                .chain(following.map(|operand| &operand.text));
+            (glob::matches_word(&wanted.name, &flag.name)
+                || (role == Role::Restricts && abbreviates))
                 && wanted
                     .value
                     .as_ref()
@@ -160,8 +203,14 @@ impl Pattern {
     }
 
     fn matches(&self, given: &Arguments, role: Role) -> bool {
-        if !self.arguments.flags.iter().all(|wanted| Self::has_flag(wanted, given, role))
-            || (role == Role::Permits && !self.open && !given.flags.iter().all(|flag| self.admits(flag)))
+        if !self
+            .arguments
+            .flags
+            .iter()
+            .all(|wanted| Self::has_flag(wanted, given, role))
+            || (role == Role::Permits
+                && !self.open
+                && !given.flags.iter().all(|flag| self.admits(flag)))
         {
             return false;
         }
@@ -170,19 +219,25 @@ impl Pattern {
         reached[0] = true;
         let skip_values = |reached: &mut Vec<bool>| {
             for (index, operand) in given.operands.iter().enumerate() {
-                reached[index + 1] |= reached[index] && role == Role::Restricts && operand.after.is_some();
+                reached[index + 1] |=
+                    reached[index] && role == Role::Restricts && operand.after.is_some();
             }
         };
         for wanted in &self.arguments.operands {
             skip_values(&mut reached);
-            let Some(first) = reached.iter().position(|&is| is) else { return false };
+            let Some(first) = reached.iter().position(|&is| is) else {
+                return false;
+            };
             if wanted.text == REST {
                 reached[first..].fill(true);
                 continue;
             }
             let as_value = |flag: &Flag| {
                 wanted.after.as_ref() == Some(&flag.name)
-                    && flag.value.as_ref().is_some_and(|value| glob::matches_word(&wanted.text, value))
+                    && flag
+                        .value
+                        .as_ref()
+                        .is_some_and(|value| glob::matches_word(&wanted.text, value))
             };
             let was_attached = given.flags.iter().any(as_value);
             for (index, operand) in given.operands.iter().enumerate().rev() {
@@ -211,15 +266,16 @@ impl Matcher<'_> {
     fn names(&self, program: &[u8], view: &View<'_>) -> bool {
         if !program.contains(&b'/') {
             let same = |name: &Vec<u8>| self.syntaxes.canonical(name) == view.canonical;
-            return glob::matches_word(program, view.name) || glob::alternatives(program).iter().any(same);
+            return glob::matches_word(program, view.name)
+                || glob::alternatives(program).iter().any(same);
         }
         let Some(path) = view.path else { return false };
         let folders = self.context.workspace.iter().chain([&view.folder]);
         match PathPattern::expand(&program.to_str_lossy(), self.context) {
             Ok(patterns) => patterns.iter().any(|pattern| pattern.matches(path)),
-            Err(_) => folders
-                .into_iter()
-                .any(|folder| glob::matches_path(&paths::join(&glob::escape(folder), program), path)),
+            Err(_) => folders.into_iter().any(|folder| {
+                glob::matches_path(&paths::join(&glob::escape(folder), program), path)
+            }),
         }
     }
 
@@ -254,18 +310,24 @@ pub struct Index {
 pub type Match = (usize, bool, bool);
 
 impl Index {
-    pub fn add(&mut self, item: usize, role: Role, written: &str, syntaxes: &Syntaxes) -> Result<(), String> {
+    pub fn add(
+        &mut self,
+        item: usize,
+        role: Role,
+        written: &str,
+        syntaxes: &Syntaxes,
+    ) -> Result<(), String> {
         let first = written.split_ascii_whitespace().next().unwrap_or_default();
         if first.is_empty() || first.contains(['*', '?', '[', '/', '\'', '"', '\\']) {
             self.others.push((item, role, words(written)?));
             return Ok(());
         }
         for name in glob::alternatives(first.as_bytes()) {
-            self.named.entry(syntaxes.canonical(&name).into()).or_default().written.push((
-                item,
-                role,
-                written.into(),
-            ));
+            self.named
+                .entry(syntaxes.canonical(&name).into())
+                .or_default()
+                .written
+                .push((item, role, written.into()));
         }
         Ok(())
     }
@@ -282,25 +344,42 @@ impl Index {
         wanted: impl Fn(usize) -> bool,
     ) -> bool {
         let may_name = |program: &BString| program.contains(&b'/') || matcher.names(program, view);
-        let mut others =
-            self.others.iter().filter(|(item, role, _)| *role == Role::Restricts && wanted(*item));
+        let mut others = self
+            .others
+            .iter()
+            .filter(|(item, role, _)| *role == Role::Restricts && wanted(*item));
         self.names(view.canonical) || others.any(|(.., words)| words.first().is_none_or(may_name))
     }
 
     /// The matches among the items that are `wanted`, in the order of the items.
-    pub fn find(&self, view: &View<'_>, matcher: Matcher<'_>, wanted: impl Fn(usize) -> bool) -> Vec<Match> {
+    pub fn find(
+        &self,
+        view: &View<'_>,
+        matcher: Matcher<'_>,
+        wanted: impl Fn(usize) -> bool,
+    ) -> Vec<Match> {
         let mut found = Vec::new();
         if let Some(bucket) = self.named.get(view.canonical.as_bstr()) {
             let compile = |(item, role, written): &(usize, Role, String)| {
-                let patterns =
-                    Pattern::compile(&words(written).unwrap_or_default(), view.canonical, matcher.syntaxes);
-                patterns.into_iter().map(|pattern| (*item, *role, pattern)).collect::<Vec<_>>()
+                let patterns = Pattern::compile(
+                    &words(written).unwrap_or_default(),
+                    view.canonical,
+                    matcher.syntaxes,
+                );
+                patterns
+                    .into_iter()
+                    .map(|pattern| (*item, *role, pattern))
+                    .collect::<Vec<_>>()
             };
-            let compiled = bucket.compiled.get_or_init(|| bucket.written.iter().flat_map(compile).collect());
-            let matching = compiled
-                .iter()
-                .filter(|(item, role, pattern)| wanted(*item) && pattern.matches(&view.arguments, *role));
-            found.extend(matching.map(|(item, _, pattern)| (*item, pattern.is_exact, pattern.is_specific)));
+            let compiled = bucket
+                .compiled
+                .get_or_init(|| bucket.written.iter().flat_map(compile).collect());
+            let matching = compiled.iter().filter(|(item, role, pattern)| {
+                wanted(*item) && pattern.matches(&view.arguments, *role)
+            });
+            found.extend(
+                matching.map(|(item, _, pattern)| (*item, pattern.is_exact, pattern.is_specific)),
+            );
         }
         for (item, role, words) in self.others.iter().filter(|(item, ..)| wanted(*item)) {
             found.extend(

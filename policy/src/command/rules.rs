@@ -45,13 +45,17 @@ fn foreign_form(written: &str) -> Option<&'static str> {
         _ if first.starts_with("Bash(") || first.ends_with(":*") => {
             Some("write a program and its arguments, as in `make **`")
         }
-        _ if first
-            .split_once('=')
-            .is_some_and(|(name, _)| name.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_')) =>
+        _ if first.split_once('=').is_some_and(|(name, _)| {
+            name.bytes()
+                .all(|byte| byte.is_ascii_uppercase() || byte == b'_')
+        }) =>
         {
             Some("a pattern begins with the program, and cannot name a variable")
         }
-        _ if bare.split_whitespace().any(|word| ["|", "||", "&&"].contains(&word)) => {
+        _ if bare
+            .split_whitespace()
+            .any(|word| ["|", "||", "&&"].contains(&word)) =>
+        {
             Some("a pattern is one command, and each of a pipe or a list is judged by itself")
         }
         _ => None,
@@ -60,8 +64,8 @@ fn foreign_form(written: &str) -> Option<&'static str> {
 
 pub fn validate_patterns<'a>(patterns: impl IntoIterator<Item = &'a String>) -> Result<(), String> {
     for written in patterns {
-        let valid =
-            pattern::words(written).and_then(|words| words.iter().try_for_each(|word| glob::validate(word)));
+        let valid = pattern::words(written)
+            .and_then(|words| words.iter().try_for_each(|word| glob::validate(word)));
         let valid = foreign_form(written).map_or(valid, |cause| Err(cause.into()));
         valid.map_err(|cause| format!("in `{written}`: {cause}"))?;
     }
@@ -69,9 +73,15 @@ pub fn validate_patterns<'a>(patterns: impl IntoIterator<Item = &'a String>) -> 
 }
 
 fn validate_rule(rule: &Command) -> Result<(), String> {
-    validate_patterns(rule.patterns.iter().chain(&*rule.unless).chain(&*rule.unless_parent))?;
+    validate_patterns(
+        rule.patterns
+            .iter()
+            .chain(&*rule.unless)
+            .chain(&*rule.unless_parent),
+    )?;
     for regex in rule.regex.iter().chain(&rule.text) {
-        Regex::new(regex).map_err(|error| format!("the regular expression `{regex}` is wrong: {error}"))?;
+        Regex::new(regex)
+            .map_err(|error| format!("the regular expression `{regex}` is wrong: {error}"))?;
     }
     match rule.patterns.is_empty() && rule.regex.is_none() {
         true => Err("a [[command]] needs `match` or `regex`".into()),
@@ -97,13 +107,17 @@ fn validate_effect(effect: &Effect) -> Result<(), String> {
     } = effect;
     validate_patterns(effect.patterns.iter().chain(&*effect.unless))?;
     let lists = [
-        reads, writes, deletes, walks, runs, becomes, shell, shell_file, code, code_file, fetches, downloads,
+        reads, writes, deletes, walks, runs, becomes, shell, shell_file, code, code_file, fetches,
+        downloads,
     ];
-    match lists.into_iter().flat_map(|list| list.iter()).find(|selector| Selector::parse(selector).is_none())
+    match lists
+        .into_iter()
+        .flat_map(|list| list.iter())
+        .find(|selector| Selector::parse(selector).is_none())
     {
-        Some(selector) => {
-            Err(format!("`{selector}` is not a selector, such as \"1\", \"2..\", \"last\" or \"-o\""))
-        }
+        Some(selector) => Err(format!(
+            "`{selector}` is not a selector, such as \"1\", \"2..\", \"last\" or \"-o\""
+        )),
         None => Ok(()),
     }
 }
@@ -111,10 +125,18 @@ fn validate_effect(effect: &Effect) -> Result<(), String> {
 impl CommandRules {
     /// Rules that did not compile. They deny every command.
     pub fn broken(error: Error) -> Self {
-        Self { error: Some(error), ..Self::default() }
+        Self {
+            error: Some(error),
+            ..Self::default()
+        }
     }
 
-    pub fn add(&mut self, document: &Document, reading: &Reading<'_>, may_allow: bool) -> Result<(), Error> {
+    pub fn add(
+        &mut self,
+        document: &Document,
+        reading: &Reading<'_>,
+        may_allow: bool,
+    ) -> Result<(), Error> {
         let Reading { source, origin, .. } = *reading;
         // The built-in files are checked by a test, not at every start.
         let checked = origin.layer > Layer::Builtin || cfg!(debug_assertions);
@@ -145,7 +167,11 @@ impl CommandRules {
             if checked {
                 validate_rule(written).map_err(fail)?;
             }
-            let role = if written.verdict == Decision::Allow { Role::Permits } else { Role::Restricts };
+            let role = if written.verdict == Decision::Allow {
+                Role::Permits
+            } else {
+                Role::Restricts
+            };
             let mut folders = Vec::new();
             for folder in written.folders.iter() {
                 folders.extend(reading.patterns(folder, origin.offset, role == Role::Permits)?);
@@ -166,7 +192,9 @@ impl CommandRules {
                 }
                 spellings.dedup();
                 for pattern in &spellings {
-                    self.index.add(self.rules.len(), role, pattern, &self.syntaxes).map_err(fail)?;
+                    self.index
+                        .add(self.rules.len(), role, pattern, &self.syntaxes)
+                        .map_err(fail)?;
                 }
             }
             self.rules.push(Rule {
@@ -182,10 +210,16 @@ impl CommandRules {
 
     /// Describing a program anew could make an earlier layer's rules miss it.
     fn validate_program(&self, program: &Program) -> Result<(), String> {
-        let only_aliases =
-            Program { name: program.name.clone(), aliases: program.aliases.clone(), ..Program::default() }
-                == *program;
-        let names = program.name.iter().filter(|_| !only_aliases).filter_map(|name| name.split(' ').next());
+        let only_aliases = Program {
+            name: program.name.clone(),
+            aliases: program.aliases.clone(),
+            ..Program::default()
+        } == *program;
+        let names = program
+            .name
+            .iter()
+            .filter(|_| !only_aliases)
+            .filter_map(|name| name.split(' ').next());
         for name in names.chain(program.aliases.iter().map(String::as_str)) {
             if glob::first_wildcard(name.as_bytes()).is_some() || self.knows(name.as_bytes()) {
                 return Err(format!(
@@ -216,25 +250,46 @@ fn is_found(
     mut texts: impl Iterator<Item = impl AsRef<[u8]>>,
 ) -> bool {
     let regex = regex.get_or_init(|| Regex::new(written).ok());
-    regex.as_ref().is_some_and(|regex| texts.any(|text| regex.is_match(&text.as_ref().to_str_lossy())))
+    regex
+        .as_ref()
+        .is_some_and(|regex| texts.any(|text| regex.is_match(&text.as_ref().to_str_lossy())))
 }
 
 impl Rule {
     /// Whether its folders and its regular expression match.
     fn fits(&self, view: &View<'_>, folder: &[u8]) -> bool {
-        let line =
-            |name| bstr::join(" ", [name].into_iter().chain(view.words.iter().map(|word| word.as_bytes())));
-        let is_here = |own: &PathPattern| if own.literal { own.base == folder } else { own.matches(folder) };
+        let line = |name| {
+            bstr::join(
+                " ",
+                [name]
+                    .into_iter()
+                    .chain(view.words.iter().map(|word| word.as_bytes())),
+            )
+        };
+        let is_here = |own: &PathPattern| {
+            if own.literal {
+                own.base == folder
+            } else {
+                own.matches(folder)
+            }
+        };
         (self.written.folders.is_empty() || self.folders.iter().any(is_here))
             && self.written.regex.as_ref().is_none_or(|regex| {
-                is_found(&self.regex, regex, [view.name, view.canonical].into_iter().map(line))
+                is_found(
+                    &self.regex,
+                    regex,
+                    [view.name, view.canonical].into_iter().map(line),
+                )
             })
     }
 }
 
 impl Policy {
     pub(super) fn matcher(&self) -> Matcher<'_> {
-        Matcher { syntaxes: &self.commands().syntaxes, context: &self.context }
+        Matcher {
+            syntaxes: &self.commands().syntaxes,
+            context: &self.context,
+        }
     }
 
     pub(super) fn view<'a>(
@@ -246,9 +301,20 @@ impl Policy {
     ) -> View<'a> {
         let canonical = self.commands().syntaxes.canonical(name);
         let arguments = self.commands().syntaxes.read(canonical, words);
-        let folder =
-            arguments.folders.iter().fold(BString::from(folder), |folder, next| paths::join(&folder, next));
-        View { name, canonical, path, words, arguments, folder }
+        let folder = arguments
+            .folders
+            .iter()
+            .fold(BString::from(folder), |folder, next| {
+                paths::join(&folder, next)
+            });
+        View {
+            name,
+            canonical,
+            path,
+            words,
+            arguments,
+            folder,
+        }
     }
 
     /// Whether rules go by this program's name, so that a copy under another name matters.
@@ -260,37 +326,69 @@ impl Policy {
     pub fn ignores(&self, name: &[u8]) -> bool {
         let (commands, view) = (self.commands(), self.view(name, None, &[], b"/"));
         // The other conditions come from effects alone.
-        let needs_no_effect =
-            |item: usize| commands.rules[item].written.when.iter().all(Condition::needs_no_effect);
+        let needs_no_effect = |item: usize| {
+            commands.rules[item]
+                .written
+                .when
+                .iter()
+                .all(Condition::needs_no_effect)
+        };
         self.allowlist.is_none()
-            && self.context.terms.as_ref().is_none_or(|terms| terms.programs.is_none())
+            && self
+                .context
+                .terms
+                .as_ref()
+                .is_none_or(|terms| terms.programs.is_none())
             && commands.error.is_none()
             && !name.starts_with(b"git-")
             && view.canonical != b"find"
-            && !commands.index.may_restrict(&view, self.matcher(), needs_no_effect)
-            && !commands.effect_index.may_restrict(&view, self.matcher(), |_| true)
+            && !commands
+                .index
+                .may_restrict(&view, self.matcher(), needs_no_effect)
+            && !commands
+                .effect_index
+                .may_restrict(&view, self.matcher(), |_| true)
     }
 
     fn applies(&self, rule: &Rule, view: &View<'_>, around: &Circumstances<'_>) -> bool {
         let written = &rule.written;
-        let values = view.arguments.flags.iter().filter_map(|flag| flag.value.as_ref());
-        let texts = view.words.iter().chain(values).map(|word| word.as_bytes()).chain([around.input()]);
+        let values = view
+            .arguments
+            .flags
+            .iter()
+            .filter_map(|flag| flag.value.as_ref());
+        let texts = view
+            .words
+            .iter()
+            .chain(values)
+            .map(|word| word.as_bytes())
+            .chain([around.input()]);
         let started_by_exception = || {
             let parent = around.parent().unwrap_or_default();
             parent.split_first().is_some_and(|(name, words)| {
-                self.matcher().excepts(&written.unless_parent, &self.view(name, None, words, b"/"))
+                self.matcher()
+                    .excepts(&written.unless_parent, &self.view(name, None, words, b"/"))
             })
         };
         rule.fits(view, &view.folder)
-            && written.when.iter().all(|&condition| around.holds(condition))
-            && written.text.as_ref().is_none_or(|regex| is_found(&rule.text, regex, texts))
+            && written
+                .when
+                .iter()
+                .all(|&condition| around.holds(condition))
+            && written
+                .text
+                .as_ref()
+                .is_none_or(|regex| is_found(&rule.text, regex, texts))
             && !self.matcher().excepts(&written.unless, view)
             && (written.unless_parent.is_empty() || !started_by_exception())
     }
 
     pub(super) fn exact_grant(&self, view: &View<'_>) -> Option<Grant> {
-        let pattern =
-            pattern::exact([view.name].into_iter().chain(view.words.iter().map(|word| word.as_bytes())))?;
+        let pattern = pattern::exact(
+            [view.name]
+                .into_iter()
+                .chain(view.words.iter().map(|word| word.as_bytes())),
+        )?;
         // In full: `$WORKDIR` would let one project's answer stand for every project.
         let folder = paths::exact(&view.folder)?;
         (pattern.len() <= warden_protocol::text::MAX_SHOWN).then_some(Grant::Command {
@@ -316,31 +414,47 @@ impl Policy {
             .into_iter()
             .map(|(item, ..)| &rules[item]);
         found
-            .filter(|rule| rule.fits(&view, folder) && !self.matcher().excepts(&rule.written.unless, &view))
+            .filter(|rule| {
+                rule.fits(&view, folder) && !self.matcher().excepts(&rule.written.unless, &view)
+            })
             .map(|rule| rule.origin)
             .collect()
     }
 
     pub(super) fn rule_on(&self, view: &View<'_>, around: &Circumstances<'_>) -> Ruling {
         let rules = &self.commands().rules;
-        let is_possible =
-            |condition: &Condition| around.conditions.contains(condition) || condition.needs_no_effect();
-        let found = self
-            .commands()
-            .index
-            .find(view, self.matcher(), |item| rules[item].written.when.iter().all(is_possible));
-        let found = found.into_iter().map(|(item, exact, specific)| (&rules[item], exact, specific));
+        let is_possible = |condition: &Condition| {
+            around.conditions.contains(condition) || condition.needs_no_effect()
+        };
+        let found = self.commands().index.find(view, self.matcher(), |item| {
+            rules[item].written.when.iter().all(is_possible)
+        });
+        let found = found
+            .into_iter()
+            .map(|(item, exact, specific)| (&rules[item], exact, specific));
         let (allows, restrictions): (Vec<_>, Vec<_>) = found
             .filter(|(rule, ..)| self.applies(rule, view, around))
             .partition(|(rule, ..)| rule.written.verdict == Decision::Allow);
-        let allows: Vec<_> = allows.into_iter().filter(|(allow, ..)| self.may_grant(allow.origin)).collect();
+        let allows: Vec<_> = allows
+            .into_iter()
+            .filter(|(allow, ..)| self.may_grant(allow.origin))
+            .collect();
 
-        let mut ruling =
-            Ruling { listed: allows.last().map(|(allow, ..)| allow.origin), ..Ruling::default() };
+        let mut ruling = Ruling {
+            listed: allows.last().map(|(allow, ..)| allow.origin),
+            ..Ruling::default()
+        };
         let mut categories = HashSet::new();
-        for (Rule { written, origin, .. }, ..) in restrictions {
+        for (
+            Rule {
+                written, origin, ..
+            },
+            ..,
+        ) in restrictions
+        {
             let built_in = origin.layer == Layer::Builtin;
-            let overrules = |&(allow, exact, specific): &(&Rule, bool, bool)| match written.verdict {
+            let overrules = |&(allow, exact, specific): &(&Rule, bool, bool)| match written.verdict
+            {
                 Decision::Deny => built_in && allow.origin.layer > origin.layer && specific,
                 _ if allow.origin.layer == origin.layer => exact && !built_in,
                 _ => allow.origin.layer > origin.layer && !written.locked,
@@ -361,10 +475,17 @@ impl Policy {
             } else {
                 "the policy denies it"
             };
-            let reason = warden_protocol::text::visible(written.reason.as_deref().unwrap_or(fallback));
-            let words = [view.name.into()].into_iter().chain(view.words.iter().cloned()).map(Word::Exact);
+            let reason =
+                warden_protocol::text::visible(written.reason.as_deref().unwrap_or(fallback));
+            let words = [view.name.into()]
+                .into_iter()
+                .chain(view.words.iter().cloned())
+                .map(Word::Exact);
             let verdict = Verdict {
-                target: Target::Command { words: words.collect(), folder: Word::Exact(view.folder.clone()) },
+                target: Target::Command {
+                    words: words.collect(),
+                    folder: Word::Exact(view.folder.clone()),
+                },
                 risk: written.risk,
                 category: written.category.clone().unwrap_or_else(|| "command".into()),
                 covers: written.covers.clone().or_else(|| built_in.then(Vec::new)),

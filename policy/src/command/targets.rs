@@ -21,14 +21,26 @@ fn along(pattern: &[u8], place: &[u8]) -> Option<BString> {
         Some(name) => glob::matches_path(part, name).then_some(name),
         None => Some(part),
     };
-    Some(pattern.split_str("/").map(step).collect::<Option<Vec<_>>>()?.join(&b'/').into())
+    Some(
+        pattern
+            .split_str("/")
+            .map(step)
+            .collect::<Option<Vec<_>>>()?
+            .join(&b'/')
+            .into(),
+    )
 }
 
 impl Judge<'_> {
     /// Accounts for a path in shell text. A rule may be tried on each folder on the way to it.
     pub(super) fn spend_on_path(&mut self, path: &[u8], folder: &[u8]) -> bool {
         let length = path.len() + folder.len();
-        let steps = || path.iter().chain(folder).filter(|byte| **byte == b'/').count();
+        let steps = || {
+            path.iter()
+                .chain(folder)
+                .filter(|byte| **byte == b'/')
+                .count()
+        };
         self.scope != Scope::Text
             || (self.spend(256 + length) && self.spend(length.min(MAX_PATH) * steps() / 4))
     }
@@ -39,24 +51,47 @@ impl Judge<'_> {
         if !is_glob || !self.spend(glob::choices(&path).saturating_mul(4096)) {
             return vec![path];
         }
-        let (files, context, pattern) = (&self.policy.files, &self.policy.context, paths::join(b"/", &path));
+        let (files, context, pattern) = (
+            &self.policy.files,
+            &self.policy.context,
+            paths::join(b"/", &path),
+        );
         let folder = paths::ancestors(&pattern).nth(1).unwrap_or(b"/");
         let reached = |place: BString| {
-            Some(place).filter(|place| place != "/").and_then(|place| along(&pattern, &place))
+            Some(place)
+                .filter(|place| place != "/")
+                .and_then(|place| along(&pattern, &place))
         };
         let of_entry = |entry: &Entry| {
-            reached(match entry.pattern.rest.as_ref().and_then(|rest| rest.strip_prefix(b"**/")) {
-                Some(name) if !has_wildcard(name) => paths::attach(folder, name),
-                _ => entry.pattern.base.clone(),
-            })
+            reached(
+                match entry
+                    .pattern
+                    .rest
+                    .as_ref()
+                    .and_then(|rest| rest.strip_prefix(b"**/"))
+                {
+                    Some(name) if !has_wildcard(name) => paths::attach(folder, name),
+                    _ => entry.pattern.base.clone(),
+                },
+            )
         };
         // A wildcard makes no file, so one that is protected only against being made is out of its reach.
-        let of_existing =
-            |entry: &Entry| of_entry(entry).filter(|_| self.facts.kind(&entry.pattern.base).is_some());
-        let entries = [&files.deny, &files.secret, &files.keep].into_iter().flat_map(|lists| lists.entries());
+        let of_existing = |entry: &Entry| {
+            of_entry(entry).filter(|_| self.facts.kind(&entry.pattern.base).is_some())
+        };
+        let entries = [&files.deny, &files.secret, &files.keep]
+            .into_iter()
+            .flat_map(|lists| lists.entries());
         let mut found: Vec<BString> = entries.filter_map(of_entry).collect();
         found.extend(files.ask.entries().filter_map(of_existing));
-        found.extend(context.workspace.iter().chain(&context.sealed).cloned().filter_map(reached));
+        found.extend(
+            context
+                .workspace
+                .iter()
+                .chain(&context.sealed)
+                .cloned()
+                .filter_map(reached),
+        );
         found.push(path);
         found.sort();
         found.dedup();
@@ -87,7 +122,10 @@ impl Judge<'_> {
             // With `--files kernel` files raise no card. Outside the floor the kernel refuses, and
             // all that is left to do is explain; inside it, a deny can at least stop this command.
             let (path, policy) = (self.facts.resolve(&path), self.policy);
-            let mut grants = policy.files.granting(access).flat_map(|lists| lists.matching(&path));
+            let mut grants = policy
+                .files
+                .granting(access)
+                .flat_map(|lists| lists.matching(&path));
             let would_fail = match self.facts.kind(&path) {
                 Some(kind) => access == Access::Read || kind != FileKind::Folder,
                 None => access == Access::Write,
@@ -105,7 +143,12 @@ impl Judge<'_> {
     }
 
     /// What is special about deleting `path`, if anything.
-    pub(super) fn delete(&mut self, path: &[u8], recursive: bool, folder: &[u8]) -> Option<Condition> {
+    pub(super) fn delete(
+        &mut self,
+        path: &[u8],
+        recursive: bool,
+        folder: &[u8],
+    ) -> Option<Condition> {
         if self.scope == Scope::Span || path.is_empty() || !self.spend_on_path(path, folder) {
             return None;
         }
@@ -116,8 +159,11 @@ impl Judge<'_> {
         if !whole.starts_with(b"/") {
             return recursive.then_some(Condition::DeletesUnknown);
         }
-        let conditions: Vec<_> =
-            self.candidates(whole).iter().filter_map(|path| self.delete_one(path, recursive)).collect();
+        let conditions: Vec<_> = self
+            .candidates(whole)
+            .iter()
+            .filter_map(|path| self.delete_one(path, recursive))
+            .collect();
         conditions.first().copied()
     }
 
@@ -131,28 +177,44 @@ impl Judge<'_> {
         };
         let (policy, context) = (self.policy, &self.policy.context);
         let is_all = |top: &BString| {
-            path == *top || (recursive && self.scope == Scope::Text && path == paths::attach(top, b"*"))
+            path == *top
+                || (recursive && self.scope == Scope::Text && path == paths::attach(top, b"*"))
         };
-        if context.workspace.iter().any(is_all) || policy.files.keep.covering(&path).next().is_some() {
+        if context.workspace.iter().any(is_all)
+            || policy.files.keep.covering(&path).next().is_some()
+        {
             self.judgement.deletes.push(path);
             return Some(Condition::DeletesWorkspace);
         }
         let in_workspace = policy.is_in_workspace(&path);
         let verdict = policy.file(&path, Access::Write);
         let is_free = verdict.is_allowed() && {
-            let is_tree = recursive && self.facts.kind(&path).is_none_or(|kind| kind == FileKind::Folder);
+            let is_tree = recursive
+                && self
+                    .facts
+                    .kind(&path)
+                    .is_none_or(|kind| kind == FileKind::Folder);
             let holds = |place: &BString| paths::is_within(place, &path);
             let is_whole = |folder: &[u8]| path == folder || path == paths::attach(folder, b"*");
-            let mut grants = policy.files.write.matching(&path).filter(|grant| policy.reaches(grant, &path));
+            let mut grants = policy
+                .files
+                .write
+                .matching(&path)
+                .filter(|grant| policy.reaches(grant, &path));
             !context.workspace.iter().chain([&context.home]).any(holds)
-                && (policy.files.scratch.matching(&path).any(|scratch| !is_whole(&scratch.pattern.base))
+                && (policy
+                    .files
+                    .scratch
+                    .matching(&path)
+                    .any(|scratch| !is_whole(&scratch.pattern.base))
                     || grants.any(|grant| !is_tree || grant.origin.layer == Layer::Builtin))
         };
         let is_refused = verdict.decision == Decision::Deny && verdict.layer.is_some();
         if is_refused || (in_workspace && self.scope == Scope::Text) {
             self.object(verdict);
         }
-        let does_nothing = self.scope == Scope::Exec && !recursive && self.facts.kind(&path).is_none();
+        let does_nothing =
+            self.scope == Scope::Exec && !recursive && self.facts.kind(&path).is_none();
         if in_workspace || is_free || does_nothing {
             return None;
         }
@@ -163,15 +225,24 @@ impl Judge<'_> {
     /// Notes what the text itself puts in a file, in case it runs that file later.
     pub fn store(&mut self, path: &[u8], folder: &[u8], content: &Stream) {
         if self.spend(path.len() + folder.len() + content.size()) {
-            self.written.insert(paths::join(folder, path), content.clone());
+            self.written
+                .insert(paths::join(folder, path), content.clone());
         }
     }
 
     pub fn content(&mut self, path: &[u8], folder: &[u8]) -> Stream {
-        let key = self.spend(path.len() + folder.len()).then(|| paths::join(folder, path));
-        let Some(key) = key else { return Stream::Unknown };
+        let key = self
+            .spend(path.len() + folder.len())
+            .then(|| paths::join(folder, path));
+        let Some(key) = key else {
+            return Stream::Unknown;
+        };
         let is_paid = self.spend(self.written.get(&key).map_or(0, Stream::size));
-        self.written.get(&key).filter(|_| is_paid).cloned().unwrap_or(Stream::Unknown)
+        self.written
+            .get(&key)
+            .filter(|_| is_paid)
+            .cloned()
+            .unwrap_or(Stream::Unknown)
     }
 
     /// The name of a pipe that delivers `content`, as a process substitution gives.

@@ -9,7 +9,12 @@ use crate::{Policy, paths};
 
 impl Policy {
     /// `None` for one with a secret among its arguments, which does not belong in a shared file.
-    pub(super) fn command_grant(&self, words: &[BString], folder: &[u8], is_unlisted: bool) -> Option<Grant> {
+    pub(super) fn command_grant(
+        &self,
+        words: &[BString],
+        folder: &[u8],
+        is_unlisted: bool,
+    ) -> Option<Grant> {
         let (name, arguments) = words.split_first()?;
         // Its arguments mean nothing to any rule, and differ from one build to the next.
         if is_unlisted && !self.has_rules_for(name) {
@@ -30,7 +35,15 @@ impl Policy {
             .collect::<Option<Vec<_>>>()?
             .join(" ");
         let folder = paths::portable(folder, &self.context)?;
-        let folder = folder.strip_suffix('/').filter(|place| !place.is_empty()).unwrap_or(&folder).into();
-        (masked(&pattern) == pattern).then_some(Grant::Command { pattern, folder, same_target: false })
+        let folder = folder
+            .strip_suffix('/')
+            .filter(|place| !place.is_empty())
+            .unwrap_or(&folder)
+            .into();
+        (masked(&pattern) == pattern).then_some(Grant::Command {
+            pattern,
+            folder,
+            same_target: false,
+        })
     }
 }

@@ -14,7 +14,13 @@ const MAX_IN_FOLDER: usize = 12;
 const MAX_IN_WIDE: usize = 24;
 const STEM: usize = 3;
 /// In the home folder, these hold the files of many programs.
-const SHARED: [&str; 5] = [".cache", ".config", ".local", ".local/share", ".local/state"];
+const SHARED: [&str; 5] = [
+    ".cache",
+    ".config",
+    ".local",
+    ".local/share",
+    ".local/state",
+];
 
 /// Of two for the same path, the later one is kept.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,14 +50,17 @@ impl Files<'_> {
     /// Whether a folder holds too much of other things to be granted whole.
     fn is_wide(&self, folder: &[u8], ground: &str) -> bool {
         let context = &self.policy.context;
-        let mut held =
-            [&context.home, &context.config].into_iter().chain(&context.workspace).chain(&self.vetoed);
+        let mut held = [&context.home, &context.config]
+            .into_iter()
+            .chain(&context.workspace)
+            .chain(&self.vetoed);
         held.any(|place| paths::is_within(place, folder))
             || paths::relative(folder, &context.home)
                 .is_some_and(|way| SHARED.iter().any(|shared| way == shared.as_bytes()))
             || paths::is_within(folder, b"/dev")
             || ground == category::SECRET
-            || (ground == category::PROTECTED && self.policy.file(folder, Access::Write).category != ground)
+            || (ground == category::PROTECTED
+                && self.policy.file(folder, Access::Write).category != ground)
     }
 
     fn did(&self, path: &[u8], uses: [Use; 2]) -> bool {
@@ -62,8 +71,15 @@ impl Files<'_> {
     fn stem(&self, path: &[u8]) -> (BString, Shape) {
         let start = path.len() - paths::name(path).len();
         let is_file = |end: &usize| self.did(&path[..*end], [Use::Create, Use::Change]);
-        let digit = path[start..].iter().position(u8::is_ascii_digit).map(|at| start + at);
-        match (start + STEM..path.len()).find(is_file).or(digit).filter(|end| *end >= start + STEM) {
+        let digit = path[start..]
+            .iter()
+            .position(u8::is_ascii_digit)
+            .map(|at| start + at);
+        match (start + STEM..path.len())
+            .find(is_file)
+            .or(digit)
+            .filter(|end| *end >= start + STEM)
+        {
             Some(end) => (path[..end].into(), Shape::Stem),
             None => (path.into(), Shape::Exact),
         }
@@ -71,16 +87,20 @@ impl Files<'_> {
 
     fn item(&self, path: &[u8], used: Use, ground: &str) -> Option<(BString, Shape)> {
         let above = paths::ancestors(path).nth(1)?;
-        let is_passing =
-            self.did(path, [Use::Create, Use::MakeFolder]) && self.did(path, [Use::Move, Use::Remove]);
+        let is_passing = self.did(path, [Use::Create, Use::MakeFolder])
+            && self.did(path, [Use::Move, Use::Remove]);
         let stays_narrow = ground == category::PROTECTED || self.is_wide(above, ground);
         Some(match used {
             Use::List => (path.into(), Shape::Entries),
-            _ if self.is_wide(path, category::UNGRANTED) && !path.starts_with(b"/dev/") => return None,
+            _ if self.is_wide(path, category::UNGRANTED) && !path.starts_with(b"/dev/") => {
+                return None;
+            }
             Use::Read | Use::Run => (path.into(), Shape::Exact),
             _ if is_passing && stays_narrow => self.stem(path),
             Use::MakeFolder if !is_passing => (path.into(), Shape::Made),
-            Use::Create | Use::MakeFolder | Use::Move if !stays_narrow => (above.into(), Shape::Tree),
+            Use::Create | Use::MakeFolder | Use::Move if !stays_narrow => {
+                (above.into(), Shape::Tree)
+            }
             _ => (path.into(), Shape::Exact),
         })
     }
@@ -90,11 +110,18 @@ impl Files<'_> {
         let start = paths::attach(folder, b"").len();
         let mut alike: BTreeMap<BString, Items> = BTreeMap::new();
         for item in items {
-            alike.entry(item.0[..item.0.len().min(start + STEM)].into()).or_default().push(item);
+            alike
+                .entry(item.0[..item.0.len().min(start + STEM)].into())
+                .or_default()
+                .push(item);
         }
         let shared = |group: Items| {
             let (first, last) = (&group[0].0, &group[group.len() - 1].0);
-            let length = first.iter().zip(last.iter()).take_while(|(one, other)| one == other).count();
+            let length = first
+                .iter()
+                .zip(last.iter())
+                .take_while(|(one, other)| one == other)
+                .count();
             let stem = &first[..length];
             let is_within_name = length > start && !stem[start..].contains(&b'/');
             let covers_more = || {
@@ -119,10 +146,13 @@ impl Files<'_> {
     fn gather(&self, folder: &[u8], items: Items, ground: &str) -> Items {
         let (mut own, mut inner) = (None, BTreeMap::<BString, Items>::new());
         for (path, shape) in items {
-            match paths::relative(&path, folder).and_then(|way| way.split(|byte| *byte == b'/').next()) {
-                Some(name) if !name.is_empty() => {
-                    inner.entry(paths::attach(folder, name)).or_default().push((path, shape))
-                }
+            match paths::relative(&path, folder)
+                .and_then(|way| way.split(|byte| *byte == b'/').next())
+            {
+                Some(name) if !name.is_empty() => inner
+                    .entry(paths::attach(folder, name))
+                    .or_default()
+                    .push((path, shape)),
                 _ => own = own.max(Some(shape)),
             }
         }
@@ -131,7 +161,10 @@ impl Files<'_> {
         }
         let mut found: Items = Vec::new();
         for (path, items) in inner {
-            if !found.last().is_some_and(|(stem, shape)| *shape == Shape::Stem && path.starts_with(stem)) {
+            if !found
+                .last()
+                .is_some_and(|(stem, shape)| *shape == Shape::Stem && path.starts_with(stem))
+            {
                 found.extend(self.gather(&path, items, ground));
             }
         }
@@ -139,7 +172,9 @@ impl Files<'_> {
             count if count > MAX_IN_FOLDER && !self.is_wide(folder, ground) => {
                 vec![(folder.into(), Shape::Tree)]
             }
-            count if count > MAX_IN_WIDE && ground == category::UNGRANTED => self.by_stems(folder, found),
+            count if count > MAX_IN_WIDE && ground == category::UNGRANTED => {
+                self.by_stems(folder, found)
+            }
             _ => found,
         }
     }
@@ -151,8 +186,11 @@ impl Files<'_> {
         let chunks = <[u8]>::utf8_chunks(&escaped)
             .map(|chunk| chunk.valid().to_owned() + &"?".repeat(chunk.invalid().len()));
         // Only what exists at launch can have programs started from it.
-        let holds_program =
-            || self.uses.iter().any(|(file, used)| *used == Use::Run && paths::is_within(file, path));
+        let holds_program = || {
+            self.uses
+                .iter()
+                .any(|(file, used)| *used == Use::Run && paths::is_within(file, path))
+        };
         let suffix = match shape {
             Shape::Entries => "/*",
             Shape::Tree => "/**",
@@ -172,9 +210,14 @@ impl Files<'_> {
                 .into_iter()
                 .find(|ground| verdict.category == *ground);
             let ground = special.unwrap_or(category::UNGRANTED);
-            by_ground.entry(ground).or_default().extend(self.item(path, *used, ground));
+            by_ground
+                .entry(ground)
+                .or_default()
+                .extend(self.item(path, *used, ground));
         }
-        let is_write = missing.first().is_some_and(|(_, used, _)| used.access() == Access::Write);
+        let is_write = missing
+            .first()
+            .is_some_and(|(_, used, _)| used.access() == Access::Write);
         let items = by_ground
             .into_iter()
             .flat_map(|(ground, items)| self.gather(b"/", items.into_iter().collect(), ground));

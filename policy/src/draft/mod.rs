@@ -52,13 +52,20 @@ fn is_bare(to: &Endpoint) -> bool {
 
 /// Anything else in a name could be read as a wildcard.
 fn is_plain(to: &Endpoint) -> bool {
-    to.is_address() || to.host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte))
+    to.is_address()
+        || to
+            .host
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte))
 }
 
 /// The text of a policy with these entries and nothing else.
 fn fragment(entries: &[Entry]) -> Result<String, String> {
     let mut editor = Editor::open("")?;
-    entries.iter().try_for_each(|(grant, _)| editor.add(grant, None)).map(|()| editor.text())
+    entries
+        .iter()
+        .try_for_each(|(grant, _)| editor.add(grant, None))
+        .map(|()| editor.text())
 }
 
 impl Policy {
@@ -71,10 +78,17 @@ impl Policy {
     }
 
     fn entry(&self, need: &Need, opaque: &HashSet<&Endpoint>, facts: &dyn Facts) -> Option<Entry> {
-        let http =
-            |to: &Endpoint, request: String| Grant::Http { host: to.to_string(), request: Some(request) };
+        let http = |to: &Endpoint, request: String| Grant::Http {
+            host: to.to_string(),
+            request: Some(request),
+        };
         Some(match need {
-            _ if need.endpoint().is_some_and(|to| is_bare(to) || !is_plain(to)) => return None,
+            _ if need
+                .endpoint()
+                .is_some_and(|to| is_bare(to) || !is_plain(to)) =>
+            {
+                return None;
+            }
             Need::Opaque(to) | Need::Uninspectable(to, _) => (Grant::Tcp(to.with_port()), None),
             Need::Request(to, ..) if opaque.contains(to) => return None,
             Need::Request(to, method, path) if warden_protocol::mask::masked(path) == *path => {
@@ -85,9 +99,12 @@ impl Policy {
                 (Grant::Tcp(to.at(*address).with_port()), Some(BEHIND_NAME))
             }
             Need::Socket(path) => (Grant::Socket(paths::portable(path, &self.context)?), None),
-            Need::Command { words, folder, is_unlisted, .. } => {
-                (self.command_grant(words, folder, *is_unlisted)?, None)
-            }
+            Need::Command {
+                words,
+                folder,
+                is_unlisted,
+                ..
+            } => (self.command_grant(words, folder, *is_unlisted)?, None),
             Need::Trace => (Grant::Trace, None),
             _ => return None,
         })
@@ -95,7 +112,9 @@ impl Policy {
 
     fn suggestion(&self, need: &Need, facts: &dyn Facts) -> Option<(String, &'static str)> {
         let Need::Connect(to) = need else { return None };
-        let verdict = self.objection(need, facts).filter(|_| is_plain(to) && !self.locked)?;
+        let verdict = self
+            .objection(need, facts)
+            .filter(|_| is_plain(to) && !self.locked)?;
         match verdict.muted {
             true if verdict.layer != Some(Layer::System) => {
                 Some((to.with_port(), "a muted host; delete the # to allow it"))
@@ -117,7 +136,11 @@ pub fn propose(
     facts: &dyn Facts,
 ) -> Result<Proposal, String> {
     let compile = |entries: &[Entry]| {
-        let drafted = Source::new(Layer::Workspace, "the draft", fragment(&[vetoed, entries].concat())?);
+        let drafted = Source::new(
+            Layer::Workspace,
+            "the draft",
+            fragment(&[vetoed, entries].concat())?,
+        );
         Policy::compile(&[sources, &[drafted]].concat(), context.clone(), facts)
             .map_err(|error| error.to_string())
     };
@@ -142,8 +165,12 @@ pub fn propose(
         let is_due = |need: &&Need| {
             need.round() == round && !matches!(need, Need::Connect(to) if requested.contains(to))
         };
-        let objected = needs().filter(is_due).filter_map(|need| Some((need, policy.objection(need, facts)?)));
-        let missing: Vec<_> = objected.filter(|(_, verdict)| policy.is_draftable(verdict)).collect();
+        let objected = needs()
+            .filter(is_due)
+            .filter_map(|need| Some((need, policy.objection(need, facts)?)));
+        let missing: Vec<_> = objected
+            .filter(|(_, verdict)| policy.is_draftable(verdict))
+            .collect();
         let paths: Vec<_> = missing
             .iter()
             .filter_map(|(need, verdict)| match need {
@@ -151,8 +178,15 @@ pub fn propose(
                 _ => None,
             })
             .collect();
-        let files = Files { policy: &policy, uses: &uses, vetoed: vetoed_paths.clone() }.grants(&paths);
-        let others = missing.iter().filter_map(|(need, _)| policy.entry(need, &opaque, facts));
+        let files = Files {
+            policy: &policy,
+            uses: &uses,
+            vetoed: vetoed_paths.clone(),
+        }
+        .grants(&paths);
+        let others = missing
+            .iter()
+            .filter_map(|(need, _)| policy.entry(need, &opaque, facts));
         let before = entries.len();
         entries.extend(
             files
@@ -166,7 +200,9 @@ pub fn propose(
         }
     }
     Ok(Proposal {
-        suggestions: needs().filter_map(|need| policy.suggestion(need, facts)).collect(),
+        suggestions: needs()
+            .filter_map(|need| policy.suggestion(need, facts))
+            .collect(),
         entries,
         outcome: policy,
     })

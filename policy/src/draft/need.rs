@@ -30,7 +30,11 @@ pub enum Use {
 
 impl Use {
     pub fn access(self) -> Access {
-        if matches!(self, Self::Read | Self::Run | Self::List) { Access::Read } else { Access::Write }
+        if matches!(self, Self::Read | Self::Run | Self::List) {
+            Access::Read
+        } else {
+            Access::Write
+        }
     }
 }
 
@@ -79,24 +83,57 @@ pub struct Lesson {
 
 impl Need {
     pub fn other(operation: &str, subject: &str, verdict: &Verdict) -> Self {
-        let (subject, reason, rule) = (subject.into(), verdict.reason.clone(), verdict.rule.clone());
-        Self::Other(operation.into(), Said { subject, reason, rule })
+        let (subject, reason, rule) =
+            (subject.into(), verdict.reason.clone(), verdict.rule.clone());
+        Self::Other(
+            operation.into(),
+            Said {
+                subject,
+                reason,
+                rule,
+            },
+        )
     }
 
     /// For an objection to a program at its start.
     pub fn of_command(verdict: &Verdict, deletes: &[BString], facts: &dyn Facts) -> Self {
-        let is_file = |path: &BString| facts.kind(path).is_some_and(|kind| kind != FileKind::Folder);
+        let is_file = |path: &BString| {
+            facts
+                .kind(path)
+                .is_some_and(|kind| kind != FileKind::Folder)
+        };
         let is_about_files = verdict.category == DELETION && deletes.iter().all(is_file);
-        let Some(Grant::Command { pattern, folder, .. }) = &verdict.grant else {
+        let Some(Grant::Command {
+            pattern, folder, ..
+        }) = &verdict.grant
+        else {
             return Self::other("exec", &verdict.subject, verdict);
         };
-        let Verdict { subject, reason, rule, layer, .. } = verdict.clone();
+        let Verdict {
+            subject,
+            reason,
+            rule,
+            layer,
+            ..
+        } = verdict.clone();
         Self::Command {
-            words: command::words(pattern).iter().flatten().map(|word| glob::unescape(word).into()).collect(),
+            words: command::words(pattern)
+                .iter()
+                .flatten()
+                .map(|word| glob::unescape(word).into())
+                .collect(),
             folder: glob::unescape(folder.as_bytes()).into(),
             is_unlisted: layer.is_none(),
-            deletes: if is_about_files { deletes.into() } else { Vec::new() },
-            said: Said { subject, reason, rule },
+            deletes: if is_about_files {
+                deletes.into()
+            } else {
+                Vec::new()
+            },
+            said: Said {
+                subject,
+                reason,
+                rule,
+            },
         }
     }
 
@@ -130,7 +167,9 @@ impl Policy {
     /// Whether learn mode lets through what this verdict objects to.
     pub fn waives(&self, verdict: &Verdict) -> bool {
         let is_systems = verdict.layer == Some(Layer::System)
-            || self.allowlist.is_some_and(|origin| origin.layer == Layer::System);
+            || self
+                .allowlist
+                .is_some_and(|origin| origin.layer == Layer::System);
         // Through the machine's resolvers a run would get addresses, and its hosts' names would stay unknown.
         let is_muted_socket =
             verdict.muted && verdict.kind == Kind::Socket && verdict.layer == Some(Layer::Builtin);
@@ -153,7 +192,9 @@ impl Policy {
     /// The name of the operation, and what it is on.
     pub(super) fn name(&self, need: &Need) -> (String, String) {
         let (operation, subject) = match need {
-            Need::File(path, used) if used.access() == Access::Read => ("read", self.token_form(path)),
+            Need::File(path, used) if used.access() == Access::Read => {
+                ("read", self.token_form(path))
+            }
             Need::File(path, _) => ("write", self.token_form(path)),
             Need::Socket(path) => ("socket", self.token_form(path)),
             Need::Connect(to) => ("connect", to.with_port()),
@@ -165,7 +206,10 @@ impl Policy {
             Need::Listen(port) => ("listen", format!("port {port}")),
             Need::Other(operation, said) => (operation.as_str(), said.subject.clone()),
         };
-        (operation.into(), warden_protocol::mask::masked(&text::visible(subject)))
+        (
+            operation.into(),
+            warden_protocol::mask::masked(&text::visible(subject)),
+        )
     }
 
     /// Why this policy does not let it go ahead, if it does not.
@@ -173,7 +217,9 @@ impl Policy {
         let verdict = match need {
             Need::File(folder, Use::List) => self.listing_objection(folder)?,
             Need::File(path, used) if self.is_granted(path, used.access()) => return None,
-            Need::File(path, Use::MakeFolder | Use::Remove) if self.leads_to_grant(path, Access::Write) => {
+            Need::File(path, Use::MakeFolder | Use::Remove)
+                if self.leads_to_grant(path, Access::Write) =>
+            {
                 return None;
             }
             Need::File(path, used) => self.file(path, used.access()),
@@ -189,13 +235,19 @@ impl Policy {
             Need::Address(to, address) => self.address(to, *address, facts),
             Need::Command { deletes, .. }
                 if !deletes.is_empty()
-                    && deletes
-                        .iter()
-                        .all(|path| !self.is_in_workspace(path) && self.is_granted(path, Access::Write)) =>
+                    && deletes.iter().all(|path| {
+                        !self.is_in_workspace(path) && self.is_granted(path, Access::Write)
+                    }) =>
             {
                 return None;
             }
-            Need::Command { words, folder, is_unlisted, said, .. } => {
+            Need::Command {
+                words,
+                folder,
+                is_unlisted,
+                said,
+                ..
+            } => {
                 let lifts = |origin: &Origin| *is_unlisted || origin.layer == Layer::Workspace;
                 said.verdict(if self.allowing(words, folder).iter().any(lifts) {
                     Decision::Allow
@@ -205,7 +257,10 @@ impl Policy {
             }
             Need::Trace => self.trace(),
             Need::Listen(_) => return None,
-            Need::Other(_, said) => Verdict { layer: Some(Layer::Builtin), ..said.verdict(Decision::Deny) },
+            Need::Other(_, said) => Verdict {
+                layer: Some(Layer::Builtin),
+                ..said.verdict(Decision::Deny)
+            },
         };
         (!verdict.is_allowed()).then_some(verdict)
     }
@@ -215,20 +270,29 @@ impl Policy {
         match need {
             Need::File(path, used) => {
                 let lists = || self.files.granting(used.access());
-                let listed =
-                    lists().flat_map(|lists| lists.entries()).filter(|grant| grant.pattern.base == *path);
+                let listed = lists()
+                    .flat_map(|lists| lists.entries())
+                    .filter(|grant| grant.pattern.base == *path);
                 let matching = lists().flat_map(|lists| lists.matching(path));
                 matching
                     .chain(listed.take(usize::from(*used == Use::List)))
                     .map(|grant| grant.origin)
                     .collect()
             }
-            Need::Socket(path) => self.sockets.granted.matching(path).map(|grant| grant.origin).collect(),
+            Need::Socket(path) => self
+                .sockets
+                .granted
+                .matching(path)
+                .map(|grant| grant.origin)
+                .collect(),
             Need::Request(to, method, path) => self.grants_for(to, Some((method, path))),
             Need::Address(to, address) => self.grants_for(&to.at(*address), None),
             Need::Command { words, folder, .. } => self.allowing(words, folder),
             Need::Trace => self.trace.iter().map(|(_, origin)| *origin).collect(),
-            _ => need.endpoint().map(|to| self.grants_for(to, None)).unwrap_or_default(),
+            _ => need
+                .endpoint()
+                .map(|to| self.grants_for(to, None))
+                .unwrap_or_default(),
         }
     }
 }

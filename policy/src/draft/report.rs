@@ -38,10 +38,16 @@ impl Policy {
         facts: &'a dyn Facts,
     ) -> impl Iterator<Item = (&'a Lesson, Verdict)> {
         let is_use = |need: &&Need| !matches!(need, Need::Connect(_) | Need::Address(..));
-        let used: HashSet<_> =
-            lessons.iter().map(|lesson| &lesson.need).filter(is_use).filter_map(Need::endpoint).collect();
+        let used: HashSet<_> = lessons
+            .iter()
+            .map(|lesson| &lesson.need)
+            .filter(is_use)
+            .filter_map(Need::endpoint)
+            .collect();
         let is_told = move |lesson: &&Lesson| {
-            let Some(to) = lesson.need.endpoint() else { return true };
+            let Some(to) = lesson.need.endpoint() else {
+                return true;
+            };
             let verdict = self.host(to, facts).0;
             let is_whole = !verdict.is_allowed() && (verdict.layer.is_some() || is_bare(to));
             match lesson.need {
@@ -58,12 +64,22 @@ impl Policy {
     /// What would have been refused or asked: each once, in the order first seen, and nothing that is muted.
     pub fn denials(&self, lessons: &[Lesson], facts: &dyn Facts) -> Vec<Denial> {
         let (mut denials, mut places) = (Vec::<Denial>::new(), HashMap::new());
-        for (lesson, verdict) in self.objections(lessons, facts).filter(|(_, verdict)| !verdict.muted) {
+        for (lesson, verdict) in self
+            .objections(lessons, facts)
+            .filter(|(_, verdict)| !verdict.muted)
+        {
             let (operation, path) = self.name(&lesson.need);
-            let place = *places.entry((operation.clone(), path.clone())).or_insert(denials.len());
+            let place = *places
+                .entry((operation.clone(), path.clone()))
+                .or_insert(denials.len());
             match denials.get_mut(place) {
                 Some(known) => known.count += lesson.count,
-                None => denials.push(Denial { operation, path, reason: verdict.reason, count: lesson.count }),
+                None => denials.push(Denial {
+                    operation,
+                    path,
+                    reason: verdict.reason,
+                    count: lesson.count,
+                }),
             }
         }
         denials
@@ -78,8 +94,9 @@ impl Policy {
             .collect();
         let mut unused = Vec::new();
         for (index, (source, document)) in self.sources.iter().enumerate() {
-            let Some(document) =
-                document.as_ref().filter(|_| source.layer == Layer::Workspace && source.trusted)
+            let Some(document) = document
+                .as_ref()
+                .filter(|_| source.layer == Layer::Workspace && source.trusted)
             else {
                 continue;
             };
@@ -95,31 +112,60 @@ impl Policy {
                 ("network.sockets", &network.sockets),
             ] {
                 grants.extend(
-                    list.iter().filter(is_grant).map(|text| (text.span().start, key, text.to_string())),
+                    list.iter()
+                        .filter(is_grant)
+                        .map(|text| (text.span().start, key, text.to_string())),
                 );
             }
             for http in &network.http {
                 let (host, requests) = (&http.get_ref().host, &http.get_ref().requests);
-                grants.extend(requests.is_none().then(|| (http.span().start, "network.http", host.clone())));
-                let listed = requests.iter().flatten().filter(is_grant);
                 grants.extend(
-                    listed.map(|text| (text.span().start, "network.http", format!("{host}: {text}"))),
+                    requests
+                        .is_none()
+                        .then(|| (http.span().start, "network.http", host.clone())),
                 );
+                let listed = requests.iter().flatten().filter(is_grant);
+                grants
+                    .extend(listed.map(|text| {
+                        (text.span().start, "network.http", format!("{host}: {text}"))
+                    }));
             }
-            let allows = document.command.iter().filter(|rule| rule.get_ref().verdict == Decision::Allow);
+            let allows = document
+                .command
+                .iter()
+                .filter(|rule| rule.get_ref().verdict == Decision::Allow);
+            grants.extend(allows.map(|rule| {
+                (
+                    rule.span().start,
+                    "command.allow",
+                    crate::listing::describe(rule.get_ref()),
+                )
+            }));
+            let trace = document
+                .process
+                .trace
+                .iter()
+                .filter(|trace| *trace.get_ref() == Decision::Allow);
             grants.extend(
-                allows.map(|rule| {
-                    (rule.span().start, "command.allow", crate::listing::describe(rule.get_ref()))
-                }),
+                trace
+                    .map(Spanned::span)
+                    .map(|span| (span.start, "process.trace", "allow".into())),
             );
-            let trace = document.process.trace.iter().filter(|trace| *trace.get_ref() == Decision::Allow);
-            grants.extend(trace.map(Spanned::span).map(|span| (span.start, "process.trace", "allow".into())));
             grants.sort();
-            for (offset, key, value) in
-                grants.into_iter().filter(|(offset, ..)| !used.contains(&(index, *offset)))
+            for (offset, key, value) in grants
+                .into_iter()
+                .filter(|(offset, ..)| !used.contains(&(index, *offset)))
             {
-                let rule = self.cite(Origin { source: index, offset, layer: source.layer });
-                unused.push(Unused { rule, key, value: text::visible(value) });
+                let rule = self.cite(Origin {
+                    source: index,
+                    offset,
+                    layer: source.layer,
+                });
+                unused.push(Unused {
+                    rule,
+                    key,
+                    value: text::visible(value),
+                });
             }
         }
         unused
@@ -131,7 +177,10 @@ impl Policy {
             Need::File(..) if verdict.muted => {
                 "it is muted: programs try it by themselves, and manage without".into()
             }
-            _ if !self.is_draftable(verdict) && self.locked && verdict.decision == Decision::Ask => {
+            _ if !self.is_draftable(verdict)
+                && self.locked
+                && verdict.decision == Decision::Ask =>
+            {
                 "the system policy is locked, so only it can grant this".into()
             }
             _ if !self.is_draftable(verdict) => cited(&verdict.reason),
@@ -158,12 +207,16 @@ impl Proposal {
             }
             _ => None,
         });
-        let (mut lines, mut seen, mut counts) = (Vec::new(), HashSet::new(), Vec::<(String, usize)>::new());
+        let (mut lines, mut seen, mut counts) =
+            (Vec::new(), HashSet::new(), Vec::<(String, usize)>::new());
         for (need, why) in left.chain(remarks) {
             let (operation, subject) = policy.name(need);
             let line = format!("{operation} {subject}: {why}");
             if seen.insert(line.clone()) {
-                let place = counts.iter().position(|(known, _)| *known == why).unwrap_or(counts.len());
+                let place = counts
+                    .iter()
+                    .position(|(known, _)| *known == why)
+                    .unwrap_or(counts.len());
                 counts.extend((place == counts.len()).then_some((why, 0)));
                 counts[place].1 += 1;
                 lines.extend((counts[place].1 <= MAX_ALIKE).then_some(line));

@@ -57,7 +57,11 @@ impl Condition {
     pub(crate) fn needs_no_effect(&self) -> bool {
         matches!(
             self,
-            Self::NamesFile | Self::InLastingFolder | Self::Uninspected | Self::Unguarded | Self::SameTarget
+            Self::NamesFile
+                | Self::InLastingFolder
+                | Self::Uninspected
+                | Self::Unguarded
+                | Self::SameTarget
         )
     }
 }

@@ -198,10 +198,15 @@ pub struct Process {
 }
 
 fn check_version(source: &Source, version: Option<&Spanned<u32>>) -> Result<(), Error> {
-    version.filter(|version| *version.get_ref() != VERSION).map_or(Ok(()), |version| {
-        let cause = format!("this warden reads policy version {VERSION}, not {}", version.get_ref());
-        Err(Error::at(source, version.span().start, cause))
-    })
+    version
+        .filter(|version| *version.get_ref() != VERSION)
+        .map_or(Ok(()), |version| {
+            let cause = format!(
+                "this warden reads policy version {VERSION}, not {}",
+                version.get_ref()
+            );
+            Err(Error::at(source, version.span().start, cause))
+        })
 }
 
 impl Zones {
@@ -213,11 +218,14 @@ impl Zones {
 
 impl Document {
     pub fn parse(source: &Source) -> Result<Self, Error> {
-        let document =
-            match source.zone.as_ref().filter(|_| source.name.rsplit('/').next() == Some(places::ZONES)) {
-                Some(zone) => Zones::parse(source)?.zone.remove(zone).unwrap_or_default(),
-                None => parse::<Self>(source)?,
-            };
+        let document = match source
+            .zone
+            .as_ref()
+            .filter(|_| source.name.rsplit('/').next() == Some(places::ZONES))
+        {
+            Some(zone) => Zones::parse(source)?.zone.remove(zone).unwrap_or_default(),
+            None => parse::<Self>(source)?,
+        };
         check_version(source, document.version.as_ref())?;
         document.check_projects(source)?;
         document.check_braces(source).map(|()| document)

@@ -18,8 +18,23 @@ pub struct Project {
 }
 
 impl From<Project> for Document {
-    fn from(Project { files, command, tools, network, process }: Project) -> Self {
-        Self { files, command, tools, network, process, ..Self::default() }
+    fn from(
+        Project {
+            files,
+            command,
+            tools,
+            network,
+            process,
+        }: Project,
+    ) -> Self {
+        Self {
+            files,
+            command,
+            tools,
+            network,
+            process,
+            ..Self::default()
+        }
     }
 }
 
@@ -44,7 +59,10 @@ impl Document {
     pub(crate) fn for_project(&self, folder: &[u8], home: &[u8], facts: &dyn Facts) -> Vec<Self> {
         let mut documents = Vec::new();
         for (written, rules) in &self.project {
-            let named = paths::join(b"/", &paths::expand_home(home, written.get_ref().as_bytes()));
+            let named = paths::join(
+                b"/",
+                &paths::expand_home(home, written.get_ref().as_bytes()),
+            );
             if named == folder || facts.resolve(&named) == folder {
                 documents.push(rules.clone().into());
             }

@@ -92,18 +92,26 @@ pub struct Undo {
 
 fn age<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
     let age = humantime::parse_duration(&String::deserialize(deserializer)?.to_lowercase());
-    age.map(Some).map_err(|_| de::Error::custom("an age is a time such as \"14d\""))
+    age.map(Some)
+        .map_err(|_| de::Error::custom("an age is a time such as \"14d\""))
 }
 
 fn timeout<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
-    let duration = humantime::parse_duration(&String::deserialize(deserializer)?.to_lowercase()).ok();
+    let duration =
+        humantime::parse_duration(&String::deserialize(deserializer)?.to_lowercase()).ok();
     let sensible = duration.filter(|duration| (1..=7 * 24 * 3600).contains(&duration.as_secs()));
-    sensible.map(Some).ok_or_else(|| de::Error::custom("a timeout is from \"1s\" to \"7d\", such as \"10m\""))
+    sensible
+        .map(Some)
+        .ok_or_else(|| de::Error::custom("a timeout is from \"1s\" to \"7d\", such as \"10m\""))
 }
 
 fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
-    let size =
-        String::deserialize(deserializer)?.parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64());
+    let size = String::deserialize(deserializer)?
+        .parse::<bytesize::ByteSize>()
+        .ok()
+        .map(|size| size.as_u64());
     let sensible = size.filter(|&size| size >= 64_000);
-    sensible.map(Some).ok_or_else(|| de::Error::custom("a size is \"64KB\" or more, such as \"256MB\""))
+    sensible
+        .map(Some)
+        .ok_or_else(|| de::Error::custom("a size is \"64KB\" or more, such as \"256MB\""))
 }

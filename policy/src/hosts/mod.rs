@@ -52,14 +52,19 @@ pub struct HostRules {
 
 impl HostRules {
     pub fn add(&mut self, network: &Network, reading: &Reading<'_>) -> Result<(), Error> {
-        let error = |origin: Origin| move |cause: String| Error::at(reading.source, origin.offset, cause);
+        let error =
+            |origin: Origin| move |cause: String| Error::at(reading.source, origin.offset, cause);
         let host_of = |text: &Text| {
-            HostPattern::parse(text.get_ref().trim_start_matches('!')).map_err(error(reading.origin.at(text)))
+            HostPattern::parse(text.get_ref().trim_start_matches('!'))
+                .map_err(error(reading.origin.at(text)))
         };
-        let hosts_of = |list: Vec<&Text>| list.into_iter().map(host_of).collect::<Result<Vec<_>, _>>();
+        let hosts_of =
+            |list: Vec<&Text>| list.into_iter().map(host_of).collect::<Result<Vec<_>, _>>();
         for (written, muted) in [(&network.deny, false), (&network.mute, true)] {
             let (exceptions, entries) = split(written.iter().filter(|text| !is_socket(text)));
-            let hosts = entries.into_iter().map(|text| Ok((host_of(text)?, reading.origin.at(text))));
+            let hosts = entries
+                .into_iter()
+                .map(|text| Ok((host_of(text)?, reading.origin.at(text))));
             self.refused.push(HostList {
                 hosts: hosts.collect::<Result<_, _>>()?,
                 exceptions: hosts_of(exceptions)?,
@@ -69,7 +74,8 @@ impl HostRules {
         let (exceptions, entries) = split(&network.tcp);
         let (exceptions, mut granted) = (hosts_of(exceptions)?, Vec::new());
         for text in entries {
-            let (host, origin, exceptions) = (host_of(text)?, reading.origin.at(text), exceptions.clone());
+            let (host, origin, exceptions) =
+                (host_of(text)?, reading.origin.at(text), exceptions.clone());
             granted.push(HostGrant {
                 host,
                 exceptions,
@@ -87,30 +93,43 @@ impl HostRules {
             };
             let ((excepted, listed), (spared, denied)) =
                 (split(rule.requests.iter().flatten()), split(&rule.deny));
-            let spared = spared.into_iter().map(parse).collect::<Result<Vec<_>, _>>()?;
+            let spared = spared
+                .into_iter()
+                .map(parse)
+                .collect::<Result<Vec<_>, _>>()?;
             for (texts, exceptions) in [(denied, spared), (excepted, Vec::new())] {
                 for text in texts {
                     let (request, origin) = (parse(text)?, reading.origin.at(text));
                     request.validate_as_deny().map_err(error(origin))?;
                     let (host, exceptions) = (host.clone(), exceptions.clone());
-                    self.denied_requests.push(DeniedRequest { host, request, exceptions, origin });
+                    self.denied_requests.push(DeniedRequest {
+                        host,
+                        request,
+                        exceptions,
+                        origin,
+                    });
                 }
             }
             let requests: Vec<_> = listed
                 .into_iter()
                 .map(|text| Ok((parse(text)?, reading.origin.at(text))))
                 .collect::<Result<_, _>>()?;
-            let is_whole =
-                rule.requests.is_none() || requests.iter().any(|(request, _)| request.is_everything());
+            let is_whole = rule.requests.is_none()
+                || requests.iter().any(|(request, _)| request.is_everything());
             granted.push(HostGrant {
                 host,
                 exceptions: Vec::new(),
                 origin,
-                passage: if is_whole { Passage::Web } else { Passage::Inspected },
+                passage: if is_whole {
+                    Passage::Web
+                } else {
+                    Passage::Inspected
+                },
                 requests,
             });
         }
-        self.granted.extend(granted.into_iter().filter(|_| reading.source.trusted));
+        self.granted
+            .extend(granted.into_iter().filter(|_| reading.source.trusted));
         Ok(())
     }
 }

@@ -30,8 +30,11 @@ pub struct HostPattern {
 pub fn canonical(written: &str) -> Option<String> {
     let written = Some(written).filter(|written| written.len() <= MAX_WRITTEN)?;
     // Without its final dots, a name may turn out to be an address.
-    let host =
-        written.parse().map(Host::Ipv6).or_else(|_| Host::parse(written)).and_then(|host| match host {
+    let host = written
+        .parse()
+        .map(Host::Ipv6)
+        .or_else(|_| Host::parse(written))
+        .and_then(|host| match host {
             Host::Domain(name) if name.ends_with('.') => Host::parse(name.trim_end_matches('.')),
             host => Ok(host),
         });
@@ -46,13 +49,20 @@ pub fn name_of(address: IpAddr) -> String {
     let address = address.to_canonical();
     let is_this_machine =
         address.is_unspecified() || ["127.0.0.1", "::1"].contains(&address.to_string().as_str());
-    if is_this_machine { LOCALHOST.into() } else { address.to_string() }
+    if is_this_machine {
+        LOCALHOST.into()
+    } else {
+        address.to_string()
+    }
 }
 
 /// Whether a host, bare or as a URL has it, is `localhost` or a loopback address.
 pub fn is_loopback(host: &str) -> bool {
     host == LOCALHOST
-        || host.trim_matches(['[', ']']).parse().is_ok_and(|address: IpAddr| address.is_loopback())
+        || host
+            .trim_matches(['[', ']'])
+            .parse()
+            .is_ok_and(|address: IpAddr| address.is_loopback())
 }
 
 /// Whether an address leads to this machine or its own networks.
@@ -64,7 +74,9 @@ pub(super) fn is_inward(address: IpAddr) -> bool {
                 || matches!(address.octets(), [0 | 127 | 224.., ..] | [100, 64..128, ..])
         }
         IpAddr::V6(address) => match address.segments() {
-            [0x64, 0xff9b, ..] => is_inward(std::net::Ipv4Addr::from_bits(address.to_bits() as u32).into()),
+            [0x64, 0xff9b, ..] => {
+                is_inward(std::net::Ipv4Addr::from_bits(address.to_bits() as u32).into())
+            }
             [first, ..] => first == 0 || first >= 0xfc00,
         },
     }
@@ -77,7 +89,11 @@ impl Endpoint {
 
     /// As in a URL.
     pub fn name(&self) -> String {
-        if self.host.contains(':') { format!("[{}]", self.host) } else { self.host.clone() }
+        if self.host.contains(':') {
+            format!("[{}]", self.host)
+        } else {
+            self.host.clone()
+        }
     }
 
     pub fn with_port(&self) -> String {
@@ -86,15 +102,24 @@ impl Endpoint {
 
     /// The same port, at an address that the name leads to.
     pub(crate) fn at(&self, address: IpAddr) -> Self {
-        Self { host: name_of(address), port: self.port }
+        Self {
+            host: name_of(address),
+            port: self.port,
+        }
     }
 
     pub(crate) fn of_url(written: &str) -> Option<(Self, Url)> {
-        let url =
-            Url::parse(&if written.contains("://") { written.into() } else { format!("https://{written}") })
-                .ok()?;
+        let url = Url::parse(&if written.contains("://") {
+            written.into()
+        } else {
+            format!("https://{written}")
+        })
+        .ok()?;
         Some((
-            Self { host: canonical(url.host_str()?)?, port: url.port_or_known_default().unwrap_or(0) },
+            Self {
+                host: canonical(url.host_str()?)?,
+                port: url.port_or_known_default().unwrap_or(0),
+            },
             url,
         ))
     }
@@ -117,7 +142,10 @@ impl std::fmt::Display for Endpoint {
 /// A pattern with no braces, in the spelling of the hosts that it is to match.
 fn canonical_choice(written: &str) -> String {
     let name = written.trim_end_matches('.');
-    let name = name.strip_prefix('[').and_then(|inner| inner.strip_suffix(']')).unwrap_or(name);
+    let name = name
+        .strip_prefix('[')
+        .and_then(|inner| inner.strip_suffix(']'))
+        .unwrap_or(name);
     let label = |label: &str| match canonical(label) {
         Some(encoded) if !label.is_ascii() => encoded,
         _ => label.to_lowercase(),
@@ -127,8 +155,14 @@ fn canonical_choice(written: &str) -> String {
 
 fn canonical_glob(written: &str) -> String {
     let choices = glob::alternatives(written.as_bytes());
-    let choices: Vec<_> = choices.iter().map(|choice| String::from_utf8_lossy(choice)).collect();
-    let spelt: Vec<String> = choices.iter().map(|choice| canonical_choice(choice)).collect();
+    let choices: Vec<_> = choices
+        .iter()
+        .map(|choice| String::from_utf8_lossy(choice))
+        .collect();
+    let spelt: Vec<String> = choices
+        .iter()
+        .map(|choice| canonical_choice(choice))
+        .collect();
     match &spelt[..] {
         _ if spelt == choices => written.into(),
         [only] => only.clone(),
@@ -150,11 +184,19 @@ impl HostPattern {
             ));
         }
         if written.starts_with('.') {
-            return Err(format!("`{written}` is not a host; for all names beneath it, write `*{written}`"));
+            return Err(format!(
+                "`{written}` is not a host; for all names beneath it, write `*{written}`"
+            ));
         }
         let (name, port) = match written.rsplit_once(':').filter(|_| !written.ends_with(']')) {
             Some((name, "*")) => (name, None),
-            Some((name, port)) => (name, Some(port.parse().map_err(|_| format!("`{port}` is not a port"))?)),
+            Some((name, port)) => (
+                name,
+                Some(
+                    port.parse()
+                        .map_err(|_| format!("`{port}` is not a port"))?,
+                ),
+            ),
             None => (written, None),
         };
         let name = match name.contains(WILDCARDS) {
@@ -167,7 +209,8 @@ impl HostPattern {
     pub fn matches(&self, Endpoint { host, port }: &Endpoint) -> bool {
         let fits = |host: &str| glob::matches_word(self.name.as_bytes(), host.as_bytes());
         // This address goes by its name.
-        let names_loopback = host == LOCALHOST && self.name.starts_with("127.") && fits("127.0.0.1");
+        let names_loopback =
+            host == LOCALHOST && self.name.starts_with("127.") && fits("127.0.0.1");
         self.port.is_none_or(|own| own == *port) && (fits(host) || names_loopback)
     }
 

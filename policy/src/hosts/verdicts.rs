@@ -20,9 +20,13 @@ fn verdict(decision: Decision, subject: impl Into<String>, reason: &str) -> Verd
 
 impl Policy {
     fn host_grants<'a>(&'a self, to: &'a Endpoint) -> impl Iterator<Item = &'a HostGrant> {
-        let is_for =
-            |grant: &HostGrant| grant.host.matches(to) && !grant.exceptions.iter().any(|but| but.matches(to));
-        self.hosts.granted.iter().filter(move |grant| is_for(grant) && self.may_grant(grant.origin))
+        let is_for = |grant: &HostGrant| {
+            grant.host.matches(to) && !grant.exceptions.iter().any(|but| but.matches(to))
+        };
+        self.hosts
+            .granted
+            .iter()
+            .filter(move |grant| is_for(grant) && self.may_grant(grant.origin))
     }
 
     fn refusal(&self, to: &Endpoint, subject: &str) -> Option<Verdict> {
@@ -41,25 +45,34 @@ impl Policy {
                 origin.layer == Layer::Builtin
                     || (muted && origin.layer > Layer::System && grant.origin.layer >= origin.layer)
             };
-            self.host_grants(to).any(|grant| grant.host.name == to.host && lifts(grant))
+            self.host_grants(to)
+                .any(|grant| grant.host.name == to.host && lifts(grant))
         };
-        let lists =
-            self.hosts.refused.iter().filter(|list| !list.exceptions.iter().any(|but| but.matches(to)));
+        let lists = self
+            .hosts
+            .refused
+            .iter()
+            .filter(|list| !list.exceptions.iter().any(|but| but.matches(to)));
         let found = lists.filter_map(|list| {
-            let (_, origin) = list
-                .hosts
-                .iter()
-                .find(|(host, origin)| counts(host) && host.matches(to) && !is_lifted(origin, list.muted))?;
+            let (_, origin) = list.hosts.iter().find(|(host, origin)| {
+                counts(host) && host.matches(to) && !is_lifted(origin, list.muted)
+            })?;
             Some((list.muted, *origin))
         });
-        let (muted, origin) =
-            found.min_by_key(|(muted, origin)| (origin.layer != Layer::System, *muted, origin.rank()))?;
+        let (muted, origin) = found
+            .min_by_key(|(muted, origin)| (origin.layer != Layer::System, *muted, origin.rank()))?;
         let reason = match (muted, origin.layer) {
             (true, _) => "the policy mutes this host",
             (false, Layer::Builtin) => "it is a link-local or cloud metadata address",
             (false, _) => "the policy denies this host",
         };
-        Some(self.ruled(Verdict { muted, ..verdict(Decision::Deny, subject, reason) }, origin))
+        Some(self.ruled(
+            Verdict {
+                muted,
+                ..verdict(Decision::Deny, subject, reason)
+            },
+            origin,
+        ))
     }
 
     /// The grants that let a connection, or this request on it, go ahead.
@@ -85,13 +98,19 @@ impl Policy {
 
     /// The hosts that the workspace's layer grants with no look at their requests.
     pub fn whole_hosts(&self) -> Vec<String> {
-        let whole =
-            self.hosts.granted.iter().filter(|grant| {
-                grant.origin.layer == Layer::Workspace && grant.passage != Passage::Inspected
-            });
+        let whole = self.hosts.granted.iter().filter(|grant| {
+            grant.origin.layer == Layer::Workspace && grant.passage != Passage::Inspected
+        });
         let written = |HostPattern { name, port }: &HostPattern| {
-            let name = if name.contains(':') { format!("[{name}]") } else { name.clone() };
-            format!("{name}:{}", port.map_or("*".into(), |port| port.to_string()))
+            let name = if name.contains(':') {
+                format!("[{name}]")
+            } else {
+                name.clone()
+            };
+            format!(
+                "{name}:{}",
+                port.map_or("*".into(), |port| port.to_string())
+            )
         };
         whole.map(|grant| written(&grant.host)).collect()
     }
@@ -109,7 +128,12 @@ impl Policy {
                 .filter(|(place, url)| place == to && url.scheme().starts_with("http"))?;
             Some(url)
         };
-        let top = |url: &Url| url.path().trim_end_matches('/').trim_end_matches(".git").to_owned();
+        let top = |url: &Url| {
+            url.path()
+                .trim_end_matches('/')
+                .trim_end_matches(".git")
+                .to_owned()
+        };
         let is_of_remote = |url: Url| {
             request.is_none_or(|(method, path)| match path.strip_prefix(&top(&url)) {
                 Some("" | "/" | ".git") => method == "GET" && url.scheme() == "https",
@@ -117,18 +141,33 @@ impl Policy {
             })
         };
         let is_of_registry = |url: Url| {
-            request.is_none_or(|(method, path)| requests::is_download(method, path.strip_prefix(&top(&url))))
+            request.is_none_or(|(method, path)| {
+                requests::is_download(method, path.strip_prefix(&top(&url)))
+            })
         };
         let allowed = |reason| verdict(Decision::Allow, subject, reason);
         match () {
             _ if self.allowlist.is_some() => None,
-            _ if self.context.git_remotes.iter().filter_map(here).any(is_of_remote) => {
-                Some(allowed("it is a download from one of the repository's own remotes"))
+            _ if self
+                .context
+                .git_remotes
+                .iter()
+                .filter_map(here)
+                .any(is_of_remote) =>
+            {
+                Some(allowed(
+                    "it is a download from one of the repository's own remotes",
+                ))
             }
-            _ => facts.registries(self).iter().filter_map(here).any(is_of_registry).then(|| Verdict {
-                rule: REGISTRY.into(),
-                ..allowed("it is a download from a toolchain's registry")
-            }),
+            _ => facts
+                .registries(self)
+                .iter()
+                .filter_map(here)
+                .any(is_of_registry)
+                .then(|| Verdict {
+                    rule: REGISTRY.into(),
+                    ..allowed("it is a download from a toolchain's registry")
+                }),
         }
     }
 
@@ -136,24 +175,35 @@ impl Policy {
         let grant = if is_opaque {
             Grant::Tcp(to.with_port())
         } else {
-            Grant::Http { host: to.to_string(), request: None }
+            Grant::Http {
+                host: to.to_string(),
+                request: None,
+            }
         };
-        self.unmatched(verdict(Decision::Ask, subject, reason).about(Target::Host(to.clone())), Some(grant))
+        self.unmatched(
+            verdict(Decision::Ask, subject, reason).about(Target::Host(to.clone())),
+            Some(grant),
+        )
     }
 
     /// Whether any rule is about this host.
     pub fn names_host(&self, host: &str) -> bool {
-        let hosts = self
-            .hosts
-            .granted
-            .iter()
-            .map(|grant| &grant.host)
-            .chain(self.hosts.refused.iter().flat_map(|list| list.hosts.iter().map(|(host, _)| host)));
-        hosts.into_iter().any(|pattern| glob::matches_word(pattern.name.as_bytes(), host.as_bytes()))
+        let hosts = self.hosts.granted.iter().map(|grant| &grant.host).chain(
+            self.hosts
+                .refused
+                .iter()
+                .flat_map(|list| list.hosts.iter().map(|(host, _)| host)),
+        );
+        hosts
+            .into_iter()
+            .any(|pattern| glob::matches_word(pattern.name.as_bytes(), host.as_bytes()))
     }
 
     pub fn has_denied_requests(&self, to: &Endpoint) -> bool {
-        self.hosts.denied_requests.iter().any(|denied| denied.host.matches(to))
+        self.hosts
+            .denied_requests
+            .iter()
+            .any(|denied| denied.host.matches(to))
     }
 
     /// The verdict on connecting, and how closely what follows has to be watched.
@@ -165,17 +215,28 @@ impl Policy {
         ) {
             (Some(refusal), _) => (refusal, Passage::Inspected),
             (_, Some(grant)) => (
-                self.ruled(verdict(Decision::Allow, subject, "the policy allows it"), grant.origin),
+                self.ruled(
+                    verdict(Decision::Allow, subject, "the policy allows it"),
+                    grant.origin,
+                ),
                 grant.passage,
             ),
             _ => match self.download(to, None, &subject, facts) {
                 Some(verdict) => (verdict, Passage::Inspected),
-                None => {
-                    (self.unlisted(to, subject, "no rule allows this host", !to.is_web()), Passage::Opaque)
-                }
+                None => (
+                    self.unlisted(to, subject, "no rule allows this host", !to.is_web()),
+                    Passage::Opaque,
+                ),
             },
         };
-        (verdict, if self.has_denied_requests(to) { Passage::Inspected } else { passage })
+        (
+            verdict,
+            if self.has_denied_requests(to) {
+                Passage::Inspected
+            } else {
+                passage
+            },
+        )
     }
 
     /// Whether the rules for this URL's host list its requests, so that each is judged as it is sent.
@@ -187,9 +248,18 @@ impl Policy {
     /// The verdict on a protocol that is neither HTTP nor TLS, where only those are allowed.
     pub fn opaque(&self, to: &Endpoint) -> Verdict {
         let subject = format!("reaching {to} by another protocol than HTTP");
-        match self.hosts.denied_requests.iter().find(|denied| denied.host.matches(to)) {
+        match self
+            .hosts
+            .denied_requests
+            .iter()
+            .find(|denied| denied.host.matches(to))
+        {
             Some(DeniedRequest { origin, .. }) => self.ruled(
-                verdict(Decision::Deny, subject, "the policy denies some requests here, so it must see them"),
+                verdict(
+                    Decision::Deny,
+                    subject,
+                    "the policy denies some requests here, so it must see them",
+                ),
                 *origin,
             ),
             None => self.unlisted(to, subject, "the rules for this host allow only HTTP", true),
@@ -200,10 +270,14 @@ impl Policy {
     pub fn address(&self, to: &Endpoint, address: IpAddr, facts: &dyn Facts) -> Verdict {
         let found = to.at(address);
         let subject = format!("reaching {to} at {address}");
-        let has_own_rule = || self.host_grants(&found).any(|grant| grant.host.is_aimed_at(&found));
+        let has_own_rule = || {
+            self.host_grants(&found)
+                .any(|grant| grant.host.is_aimed_at(&found))
+        };
         // The owner has set these up by name, and wherever they lead only downloads are allowed.
-        let is_source =
-            || self.host_grants(to).next().is_none() && self.download(to, None, "", facts).is_some();
+        let is_source = || {
+            self.host_grants(to).next().is_none() && self.download(to, None, "", facts).is_some()
+        };
         // A name that is excepted from `*` has to lead somewhere.
         self.refusal_among(&found, &subject, |host| host.name != "*").unwrap_or_else(|| {
             match to.is_address() || !is_inward(address) || has_own_rule() || is_source() {
@@ -224,15 +298,28 @@ impl Policy {
 
     /// The verdict on one request. `path` must be normalised.
     pub fn request(&self, to: &Endpoint, method: &str, path: &str, facts: &dyn Facts) -> Verdict {
-        let subject = format!("{method} {to}{}", text::shortened(text::visible(path), 1024));
+        let subject = format!(
+            "{method} {to}{}",
+            text::shortened(text::visible(path), 1024)
+        );
         let mut denied = self.hosts.denied_requests.iter();
-        let denied = denied.find(|DeniedRequest { host, request, exceptions, .. }| {
-            host.matches(to)
-                && request.may_match(method, path)
-                && !exceptions.iter().any(|but| but.matches(method, path))
-        });
+        let denied = denied.find(
+            |DeniedRequest {
+                 host,
+                 request,
+                 exceptions,
+                 ..
+             }| {
+                host.matches(to)
+                    && request.may_match(method, path)
+                    && !exceptions.iter().any(|but| but.matches(method, path))
+            },
+        );
         let denied = denied.map(|DeniedRequest { origin, .. }| {
-            self.ruled(verdict(Decision::Deny, &subject, "the policy denies this request"), *origin)
+            self.ruled(
+                verdict(Decision::Deny, &subject, "the policy denies this request"),
+                *origin,
+            )
         });
         let refusals = self.refusal(to, &subject).into_iter().chain(denied);
         if let Some(refusal) = refusals.min_by_key(|refusal| refusal.layer != Some(Layer::System)) {
@@ -240,34 +327,66 @@ impl Policy {
         }
         let allows = |grant: &&HostGrant| {
             grant.passage != Passage::Inspected
-                || grant.requests.iter().any(|(request, _)| request.matches(method, path))
+                || grant
+                    .requests
+                    .iter()
+                    .any(|(request, _)| request.matches(method, path))
         };
         if let Some(grant) = self.host_grants(to).filter(allows).last() {
-            return self.ruled(verdict(Decision::Allow, subject, "the policy allows it"), grant.origin);
+            return self.ruled(
+                verdict(Decision::Allow, subject, "the policy allows it"),
+                grant.origin,
+            );
         }
         match self.download(to, Some((method, path)), &subject, facts) {
             Some(verdict) => verdict,
-            None if self.host_grants(to).next().is_some() || self.download(to, None, "", facts).is_some() => {
+            None if self.host_grants(to).next().is_some()
+                || self.download(to, None, "", facts).is_some() =>
+            {
                 let request = Some(requests::exact(method, path));
-                let target = Target::Request { to: to.clone(), method: method.into(), path: path.into() };
+                let target = Target::Request {
+                    to: to.clone(),
+                    method: method.into(),
+                    path: path.into(),
+                };
                 self.unmatched(
-                    verdict(Decision::Ask, subject, "no rule for this host allows this request")
-                        .about(target),
-                    Some(Grant::Http { host: to.to_string(), request }),
+                    verdict(
+                        Decision::Ask,
+                        subject,
+                        "no rule for this host allows this request",
+                    )
+                    .about(target),
+                    Some(Grant::Http {
+                        host: to.to_string(),
+                        request,
+                    }),
                 )
             }
-            None => self.unlisted(to, format!("reaching {to}"), "no rule allows this host", !to.is_web()),
+            None => self.unlisted(
+                to,
+                format!("reaching {to}"),
+                "no rule allows this host",
+                !to.is_web(),
+            ),
         }
     }
 
     /// The verdict on fetching `written` with GET.
     pub fn url(&self, written: &str, facts: &dyn Facts) -> Verdict {
-        let refused =
-            |reason: &str| verdict(Decision::Deny, text::shortened(text::visible(written), 200), reason);
+        let refused = |reason: &str| {
+            verdict(
+                Decision::Deny,
+                text::shortened(text::visible(written), 200),
+                reason,
+            )
+        };
         let Some((to, url)) = Endpoint::of_url(written.trim()) else {
             return refused("it is not a URL with a host");
         };
-        match (["http", "https", "ws", "wss"].contains(&url.scheme()), self.host(&to, facts)) {
+        match (
+            ["http", "https", "ws", "wss"].contains(&url.scheme()),
+            self.host(&to, facts),
+        ) {
             (true, _) => requests::normalised(url.path())
                 .map_or_else(refused, |path| self.request(&to, "GET", &path, facts)),
             (false, (verdict, passage)) if verdict.is_allowed() && passage != Passage::Opaque => {

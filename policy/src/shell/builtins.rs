@@ -11,12 +11,19 @@ const INERT: &str = ": [ test true false echo printf pwd type hash help jobs wai
                      shopt umask ulimit unalias getopts let history dirs disown bg fg times";
 
 fn operands(arguments: &[BString]) -> impl Iterator<Item = &BString> {
-    arguments.iter().filter(|argument| argument.len() < 2 || !argument.starts_with(b"-"))
+    arguments
+        .iter()
+        .filter(|argument| argument.len() < 2 || !argument.starts_with(b"-"))
 }
 
 impl Shell<'_, '_> {
     /// Runs one command: a function, a builtin or a program. `worlds` holds the one world it runs in.
-    pub(super) fn dispatch(&mut self, words: &[BString], worlds: &mut Vec<World>, input: &Stream) -> Stream {
+    pub(super) fn dispatch(
+        &mut self,
+        words: &[BString],
+        worlds: &mut Vec<World>,
+        input: &Stream,
+    ) -> Stream {
         if !self.judge.descend() {
             return Stream::Unknown;
         }
@@ -25,26 +32,45 @@ impl Shell<'_, '_> {
         output
     }
 
-    fn command(&mut self, words: &[BString], worlds: &mut Vec<World>, input: &Stream) -> Option<Stream> {
+    fn command(
+        &mut self,
+        words: &[BString],
+        worlds: &mut Vec<World>,
+        input: &Stream,
+    ) -> Option<Stream> {
         let (name, arguments) = words.split_first()?;
         let world = worlds.first_mut()?;
         // Taken out while it runs: one pass through a recursive function shows all that it starts.
         if let Some((name, body)) = self.functions.remove_entry(name.as_bytes()) {
             let outer = std::mem::replace(&mut world.arguments, words.to_vec());
             let output = self.node(&body, worlds, input);
-            worlds.iter_mut().for_each(|world| world.arguments.clone_from(&outer));
+            worlds
+                .iter_mut()
+                .for_each(|world| world.arguments.clone_from(&outer));
             self.functions.insert(name, body);
             return Some(output);
         }
         match name.as_bytes() {
-            b"cd" | b"pushd" | b"popd" => self.change_folder(name, operands(arguments).next(), world),
-            b"export" | b"local" | b"declare" | b"typeset" | b"readonly" => {
-                arguments.iter().for_each(|argument| _ = world.assign(argument));
+            b"cd" | b"pushd" | b"popd" => {
+                self.change_folder(name, operands(arguments).next(), world)
             }
-            b"unset" => operands(arguments).for_each(|name| _ = world.assign(&[name, &b"="[..]].concat())),
+            b"export" | b"local" | b"declare" | b"typeset" | b"readonly" => {
+                arguments
+                    .iter()
+                    .for_each(|argument| _ = world.assign(argument));
+            }
+            b"unset" => {
+                operands(arguments).for_each(|name| _ = world.assign(&[name, &b"="[..]].concat()))
+            }
             b"read" | b"mapfile" | b"readarray" => {
-                let values = if *input == Stream::default() { vec![UNKNOWN.into()] } else { input.lines() };
-                for name in operands(arguments).take_while(|_| self.judge.spend(size_of_words(&values))) {
+                let values = if *input == Stream::default() {
+                    vec![UNKNOWN.into()]
+                } else {
+                    input.lines()
+                };
+                for name in
+                    operands(arguments).take_while(|_| self.judge.spend(size_of_words(&values)))
+                {
                     world.variables.insert(name.to_string(), values.clone());
                 }
             }
@@ -53,16 +79,26 @@ impl Shell<'_, '_> {
             }
             b"set" => {}
             b"eval" => return Some(self.text(&bstr::join(" ", arguments), worlds, input)),
-            b"trap" => return Some(self.text(operands(arguments).next()?, &mut worlds.clone(), input)),
+            b"trap" => {
+                return Some(self.text(operands(arguments).next()?, &mut worlds.clone(), input));
+            }
             b"alias" => self.define_aliases(arguments),
             b"source" | b"." => {
                 let path = arguments.first()?;
                 self.judge.touch(path, Access::Read, &world.folder);
                 let stdin = path == "/dev/stdin" || path == "/dev/fd/0";
-                let script = if stdin { input.clone() } else { self.judge.content(path, &world.folder) };
+                let script = if stdin {
+                    input.clone()
+                } else {
+                    self.judge.content(path, &world.folder)
+                };
                 return Some(self.text(&script.script()?, worlds, &Stream::Unknown));
             }
-            b"command" if arguments.first().is_some_and(|flag| flag == "-v" || flag == "-V") => {
+            b"command"
+                if arguments
+                    .first()
+                    .is_some_and(|flag| flag == "-v" || flag == "-V") =>
+            {
                 return Some(Stream::Text(arguments.get(1)?.clone()));
             }
             b"command" | b"builtin" | b"exec" => {
@@ -98,7 +134,10 @@ impl Shell<'_, '_> {
 
     /// An alias acts as a function that passes its arguments on.
     fn define_aliases(&mut self, definitions: &[BString]) {
-        for (name, text) in definitions.iter().filter_map(|definition| definition.split_once_str("=")) {
+        for (name, text) in definitions
+            .iter()
+            .filter_map(|definition| definition.split_once_str("="))
+        {
             if let Ok(body) = super::parser::parse(&[text, b" \"$@\""].concat(), self.judge.depth) {
                 self.functions.insert(name.to_vec(), body.into());
             }

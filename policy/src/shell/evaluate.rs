@@ -26,26 +26,45 @@ pub struct World {
 
 impl World {
     pub fn new(folder: &[u8]) -> Self {
-        Self { folder: folder.into(), previous: UNKNOWN.into(), ..Self::default() }
+        Self {
+            folder: folder.into(),
+            previous: UNKNOWN.into(),
+            ..Self::default()
+        }
     }
 
     pub fn with_arguments(&self, arguments: &[BString]) -> Self {
-        Self { arguments: arguments.to_vec(), ..self.clone() }
+        Self {
+            arguments: arguments.to_vec(),
+            ..self.clone()
+        }
     }
 
     pub fn within(&self, folder: &[u8]) -> Self {
-        Self { folder: paths::join(&self.folder, folder), previous: self.folder.clone(), ..self.clone() }
+        Self {
+            folder: paths::join(&self.folder, folder),
+            previous: self.folder.clone(),
+            ..self.clone()
+        }
     }
 
     /// Carries out `NAME=value`. Returns false for any other word.
     pub fn assign(&mut self, word: &[u8]) -> bool {
-        let Some((name, value)) = word.split_once_str("=") else { return false };
+        let Some((name, value)) = word.split_once_str("=") else {
+            return false;
+        };
         let appends = name.ends_with(b"+") || name.ends_with(b"]");
-        let name = name.split(|byte| b"+[".contains(byte)).next().unwrap_or_default();
+        let name = name
+            .split(|byte| b"+[".contains(byte))
+            .next()
+            .unwrap_or_default();
         if !super::syntax::is_name(name) {
             return false;
         }
-        let values = self.variables.entry(name.to_str_lossy().into_owned()).or_default();
+        let values = self
+            .variables
+            .entry(name.to_str_lossy().into_owned())
+            .or_default();
         match (value.strip_prefix(b"\0A"), values.last_mut()) {
             (Some(items), _) if appends => values.extend(items.lines().map(BString::from)),
             (Some(items), _) => *values = items.lines().map(BString::from).collect(),
@@ -57,7 +76,10 @@ impl World {
 
     /// About how many bytes a copy takes.
     pub fn size(&self) -> usize {
-        let lists = self.variables.values().chain([&self.arguments, &self.stack]);
+        let lists = self
+            .variables
+            .values()
+            .chain([&self.arguments, &self.stack]);
         let names: usize = self.variables.keys().map(String::len).sum();
         names + size_of_words(lists.flatten().chain([&self.folder, &self.previous]))
     }
@@ -70,7 +92,11 @@ pub(super) struct Shell<'j, 'p> {
 
 /// Judges `text` as a new shell would run it, and returns what it would print.
 pub fn run(judge: &mut Judge<'_>, text: &[u8], world: World, input: &Stream) -> Stream {
-    Shell { judge, functions: BTreeMap::new() }.text(text, &mut vec![world], input)
+    Shell {
+        judge,
+        functions: BTreeMap::new(),
+    }
+    .text(text, &mut vec![world], input)
 }
 
 impl Shell<'_, '_> {
@@ -81,7 +107,8 @@ impl Shell<'_, '_> {
         match parser::parse(text, self.judge.depth) {
             Ok(script) => self.node(&script, worlds, input),
             Err(problem) => {
-                self.judge.give_up(format!("it cannot be read as shell text ({problem})"));
+                self.judge
+                    .give_up(format!("it cannot be read as shell text ({problem})"));
                 Stream::Unknown
             }
         }
@@ -100,9 +127,9 @@ impl Shell<'_, '_> {
             return output;
         }
         match node {
-            Node::Sequence(items) => {
-                items.iter().for_each(|item| output.append(self.node(item, worlds, input)))
-            }
+            Node::Sequence(items) => items
+                .iter()
+                .for_each(|item| output.append(self.node(item, worlds, input))),
             Node::Function { name, body } => {
                 self.functions.insert(name.clone(), Rc::clone(body));
             }
@@ -146,37 +173,53 @@ impl Shell<'_, '_> {
             }
             Node::For { name, values, body } => {
                 let values = match values {
-                    Some(words) => {
-                        words.iter().flat_map(|word| self.fields(word, &mut world, input)).collect()
-                    }
+                    Some(words) => words
+                        .iter()
+                        .flat_map(|word| self.fields(word, &mut world, input))
+                        .collect(),
                     None => self.variable("@", &world).unwrap_or_default(),
                 };
                 after.push(world);
-                for value in if values.is_empty() { vec![UNKNOWN.into()] } else { values } {
-                    after
-                        .iter_mut()
-                        .for_each(|world| drop(world.variables.insert(name.clone(), vec![value.clone()])));
+                for value in if values.is_empty() {
+                    vec![UNKNOWN.into()]
+                } else {
+                    values
+                } {
+                    after.iter_mut().for_each(|world| {
+                        drop(world.variables.insert(name.clone(), vec![value.clone()]))
+                    });
                     output.append(self.node(body, after, input));
                 }
                 return output;
             }
             Node::Pipeline(stages) => {
-                output =
-                    stages.iter().fold(input.clone(), |piped, stage| self.subshell(stage, &world, &piped));
+                output = stages.iter().fold(input.clone(), |piped, stage| {
+                    self.subshell(stage, &world, &piped)
+                });
             }
             Node::Subshell(node) => output = self.subshell(node, &world, input),
-            Node::Expand(words) => words.iter().for_each(|word| drop(self.string(word, &mut world, input))),
+            Node::Expand(words) => words
+                .iter()
+                .for_each(|word| drop(self.string(word, &mut world, input))),
             Node::Sequence(_) | Node::Maybe(_) | Node::Function { .. } => {}
         }
         after.push(world);
         output
     }
 
-    fn simple(&mut self, words: &[Word], mut world: World, after: &mut Vec<World>, input: &Stream) -> Stream {
+    fn simple(
+        &mut self,
+        words: &[Word],
+        mut world: World,
+        after: &mut Vec<World>,
+        input: &Stream,
+    ) -> Stream {
         let (assignments, words) =
             words.split_at(words.iter().take_while(|word| is_assignment(word)).count());
-        let arguments: Vec<BString> =
-            words.iter().flat_map(|word| self.fields(word, &mut world, input)).collect();
+        let arguments: Vec<BString> = words
+            .iter()
+            .flat_map(|word| self.fields(word, &mut world, input))
+            .collect();
         for assignment in assignments {
             let assignment = self.string(assignment, &mut world, input);
             world.assign(&assignment);
@@ -198,7 +241,9 @@ impl Shell<'_, '_> {
             match redirect {
                 Redirect::Text(body) => {
                     input = Stream::Text(
-                        body.get().map(|body| self.string(body, &mut world, &input)).unwrap_or_default(),
+                        body.get()
+                            .map(|body| self.string(body, &mut world, &input))
+                            .unwrap_or_default(),
                     );
                 }
                 Redirect::Read(source) => {

@@ -55,14 +55,30 @@ impl Fields {
 /// Removes the shortest or longest end of `value` that matches, as `${name%…}` and `${name#…}` do.
 fn trimmed(value: &[u8], operator: &[u8], pattern: &[u8]) -> BString {
     let (suffix, longest) = (operator.starts_with(b"%"), operator.len() == 2);
-    let cuts = (0..=value.len()).map(|cut| if suffix == longest { cut } else { value.len() - cut });
-    let mut halves = cuts.map(|cut| value.split_at(cut)).map(|(a, b)| if suffix { (a, b) } else { (b, a) });
-    halves.find(|(_, removed)| glob::matches_word(pattern, removed)).map_or(value, |(kept, _)| kept).into()
+    let cuts = (0..=value.len()).map(|cut| {
+        if suffix == longest {
+            cut
+        } else {
+            value.len() - cut
+        }
+    });
+    let mut halves = cuts
+        .map(|cut| value.split_at(cut))
+        .map(|(a, b)| if suffix { (a, b) } else { (b, a) });
+    halves
+        .find(|(_, removed)| glob::matches_word(pattern, removed))
+        .map_or(value, |(kept, _)| kept)
+        .into()
 }
 
 impl Shell<'_, '_> {
     /// The arguments that `word` becomes.
-    pub(super) fn fields(&mut self, word: &Word, world: &mut World, input: &Stream) -> Vec<BString> {
+    pub(super) fn fields(
+        &mut self,
+        word: &Word,
+        world: &mut World,
+        input: &Stream,
+    ) -> Vec<BString> {
         let fields = self.expand(word, world, input, !is_assignment(word));
         let mut arguments = Vec::new();
         for field in fields.iter().flat_map(|field| glob::alternatives(field)) {
@@ -82,19 +98,37 @@ impl Shell<'_, '_> {
         glob::unescape(&text).into()
     }
 
-    fn expand(&mut self, word: &Word, world: &mut World, input: &Stream, split: bool) -> Vec<Vec<u8>> {
+    fn expand(
+        &mut self,
+        word: &Word,
+        world: &mut World,
+        input: &Stream,
+        split: bool,
+    ) -> Vec<Vec<u8>> {
         let mut fields = Fields::default();
         for (index, part) in word.iter().enumerate() {
             if !self.judge.spend(1) {
                 break;
             }
             match part {
-                Part::Text { bytes, quoted: true } => fields.literal(bytes),
-                Part::Text { bytes, quoted: false } if index == 0 => {
-                    self.leading(bytes, word, world, &mut fields)
-                }
-                Part::Text { bytes, quoted: false } => fields.bare(bytes),
-                Part::Parameter { name, operator, argument, quoted } => {
+                Part::Text {
+                    bytes,
+                    quoted: true,
+                } => fields.literal(bytes),
+                Part::Text {
+                    bytes,
+                    quoted: false,
+                } if index == 0 => self.leading(bytes, word, world, &mut fields),
+                Part::Text {
+                    bytes,
+                    quoted: false,
+                } => fields.bare(bytes),
+                Part::Parameter {
+                    name,
+                    operator,
+                    argument,
+                    quoted,
+                } => {
                     let argument = self.string(argument, world, input);
                     let values = self.parameter(name, operator, argument, world);
                     self.judge.spend(size_of_words(&values));
@@ -106,8 +140,11 @@ impl Shell<'_, '_> {
                     fields.values(&output.values(), split && !quoted);
                 }
                 Part::Process { command, consumes } => {
-                    let output =
-                        self.subshell(command, world, if *consumes { input } else { &Stream::Unknown });
+                    let output = self.subshell(
+                        command,
+                        world,
+                        if *consumes { input } else { &Stream::Unknown },
+                    );
                     fields.literal(&self.judge.pipe_with(&output));
                 }
                 Part::Arithmetic(expression) => {
@@ -116,8 +153,10 @@ impl Shell<'_, '_> {
                 }
                 // The items stay apart behind a line end, which `assign` splits at.
                 Part::Array(items) => {
-                    let items: Vec<_> =
-                        items.iter().flat_map(|item| self.fields(item, world, input)).collect();
+                    let items: Vec<_> = items
+                        .iter()
+                        .flat_map(|item| self.fields(item, world, input))
+                        .collect();
                     fields.literal(&[b"\0A", &bstr::join("\n", items)[..]].concat());
                 }
             }
@@ -128,12 +167,21 @@ impl Shell<'_, '_> {
 
     /// The first text of a word, where a tilde stands for a folder. So it does after `NAME=`.
     fn leading(&self, bytes: &[u8], word: &Word, world: &World, fields: &mut Fields) {
-        let start = if is_assignment(word) { bytes.find_byte(b'=').map_or(0, |at| at + 1) } else { 0 };
+        let start = if is_assignment(word) {
+            bytes.find_byte(b'=').map_or(0, |at| at + 1)
+        } else {
+            0
+        };
         let (before, text) = bytes.split_at(start);
         fields.bare(before);
-        let Some(text) = text.strip_prefix(b"~") else { return fields.bare(text) };
+        let Some(text) = text.strip_prefix(b"~") else {
+            return fields.bare(text);
+        };
         let (user, rest) = text.split_at(text.find_byte(b'/').unwrap_or(text.len()));
-        let home = self.variable("HOME", world).and_then(|home| home.into_iter().next()).unwrap_or_default();
+        let home = self
+            .variable("HOME", world)
+            .and_then(|home| home.into_iter().next())
+            .unwrap_or_default();
         fields.literal(&match user {
             b"" => home,
             b"+" => world.folder.clone(),
@@ -150,8 +198,12 @@ impl Shell<'_, '_> {
     fn is_secret(&self, name: &str) -> bool {
         let policy = self.judge.policy;
         let variables = &policy.context().variables;
-        let Some(value) = variables.get(name) else { return false };
-        let mut bound = policy.credentials().filter_map(|credential| variables.get(credential.env.as_ref()?));
+        let Some(value) = variables.get(name) else {
+            return false;
+        };
+        let mut bound = policy
+            .credentials()
+            .filter_map(|credential| variables.get(credential.env.as_ref()?));
         policy.withholds(name, &value.to_str_lossy())
             || bound.any(|secret| !secret.is_empty() && value.contains_str(secret))
     }
@@ -184,26 +236,36 @@ impl Shell<'_, '_> {
     ) -> Vec<BString> {
         let value = self.variable(name, world);
         self.judge.spend(size_of_words(value.iter().flatten()) / 8);
-        let is_set = value.as_ref().is_some_and(|values| values.iter().any(|value| !value.is_empty()));
+        let is_set = value
+            .as_ref()
+            .is_some_and(|values| values.iter().any(|value| !value.is_empty()));
         match (operator, value) {
             (b":-" | b"-", _) if !is_set => vec![argument],
-            (b":=" | b"=", _) if !is_set => {
-                world.variables.entry(name.into()).or_insert(vec![argument]).clone()
-            }
+            (b":=" | b"=", _) if !is_set => world
+                .variables
+                .entry(name.into())
+                .or_insert(vec![argument])
+                .clone(),
             (b":+" | b"+", _) => vec![argument],
             (b"%" | b"%%" | b"#" | b"##", Some(values)) => {
                 let each = (argument.len() + 1).saturating_mul(glob::choices(&argument));
-                let work = |value: &BString| each.saturating_mul((value.len() + 4).saturating_pow(2) / 16);
-                let mut trim =
-                    |value: &BString| match work(value) <= MAX_TRIMMING && self.judge.spend(work(value)) {
-                        true => trimmed(value, operator, &argument),
-                        false => UNKNOWN.into(),
-                    };
+                let work =
+                    |value: &BString| each.saturating_mul((value.len() + 4).saturating_pow(2) / 16);
+                let mut trim = |value: &BString| match work(value) <= MAX_TRIMMING
+                    && self.judge.spend(work(value))
+                {
+                    true => trimmed(value, operator, &argument),
+                    false => UNKNOWN.into(),
+                };
                 values.iter().map(&mut trim).collect()
             }
             (b"" | b":-" | b"-" | b":=" | b"=" | b":?" | b"?", Some(values)) => values,
             // A substitution within the value is taken to leave it in the same folder.
-            (b"other", Some(values)) if argument.starts_with(b"/") || argument.starts_with(b"[") => values,
+            (b"other", Some(values))
+                if argument.starts_with(b"/") || argument.starts_with(b"[") =>
+            {
+                values
+            }
             _ => vec![UNKNOWN.into()],
         }
     }

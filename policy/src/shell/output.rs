@@ -29,7 +29,9 @@ impl Stream {
         *self = match (std::mem::take(self), next) {
             (Self::Text(nothing), only) | (only, Self::Text(nothing)) if nothing.is_empty() => only,
             (Self::Download, _) | (_, Self::Download) => Self::Download,
-            (Self::Text(mut first), Self::Text(second)) if first.len() + second.len() <= MAX_TEXT => {
+            (Self::Text(mut first), Self::Text(second))
+                if first.len() + second.len() <= MAX_TEXT =>
+            {
                 first.extend_from_slice(&second);
                 Self::Text(first)
             }
@@ -61,7 +63,11 @@ impl Stream {
     }
 
     pub fn lines(&self) -> Vec<BString> {
-        self.values().iter().flat_map(|value| value.lines()).map(BString::from).collect()
+        self.values()
+            .iter()
+            .flat_map(|value| value.lines())
+            .map(BString::from)
+            .collect()
     }
 
     /// The stream as shell text, where anything is known of it.
@@ -80,10 +86,17 @@ fn printf(format: &[u8], mut values: &[BString]) -> Stream {
         let (mut rest, before) = (format.as_slice(), values.len());
         while let Some((literal, conversion)) = rest.split_once_str("%") {
             text.extend_from_slice(literal);
-            let end = conversion.iter().position(|byte| byte.is_ascii_alphabetic() || *byte == b'%');
+            let end = conversion
+                .iter()
+                .position(|byte| byte.is_ascii_alphabetic() || *byte == b'%');
             match end.map(|end| conversion[end]) {
                 Some(b'%') => text.push(b'%'),
-                _ => text.extend(values.split_off_first().into_iter().flat_map(|value| value.iter())),
+                _ => text.extend(
+                    values
+                        .split_off_first()
+                        .into_iter()
+                        .flat_map(|value| value.iter()),
+                ),
             }
             rest = &conversion[end.map_or(conversion.len(), |end| end + 1)..];
         }
@@ -95,12 +108,26 @@ fn printf(format: &[u8], mut values: &[BString]) -> Stream {
 }
 
 fn temporary_name(arguments: &[BString], tmpdir: &[u8]) -> BString {
-    let after = |flag: &str| arguments.iter().skip_while(|argument| *argument != flag).nth(1);
-    let attached = arguments.iter().find_map(|argument| argument.strip_prefix(b"--tmpdir="));
-    let template = arguments.iter().rfind(|argument| argument.contains_str("XXX"));
-    match (after("-p").map(|folder| folder.as_bytes()).or(attached), template) {
+    let after = |flag: &str| {
+        arguments
+            .iter()
+            .skip_while(|argument| *argument != flag)
+            .nth(1)
+    };
+    let attached = arguments
+        .iter()
+        .find_map(|argument| argument.strip_prefix(b"--tmpdir="));
+    let template = arguments
+        .iter()
+        .rfind(|argument| argument.contains_str("XXX"));
+    match (
+        after("-p").map(|folder| folder.as_bytes()).or(attached),
+        template,
+    ) {
         (None, Some(template))
-            if !arguments.iter().any(|flag| flag.starts_with(b"-") && flag.contains(&b't')) =>
+            if !arguments
+                .iter()
+                .any(|flag| flag.starts_with(b"-") && flag.contains(&b't')) =>
         {
             template.clone()
         }
@@ -116,31 +143,41 @@ pub fn printed(
     world: &World,
     input: &Stream,
 ) -> Stream {
-    let operands: Vec<&BString> = arguments.iter().filter(|argument| !argument.starts_with(b"-")).collect();
+    let operands: Vec<&BString> = arguments
+        .iter()
+        .filter(|argument| !argument.starts_with(b"-"))
+        .collect();
     let has = |word: &str| arguments.iter().any(|argument| argument == word);
     let inside = |folder: &[u8]| BString::from([folder, b"/*"].concat());
     let context = judge.policy.context();
     match (name, operands.as_slice()) {
         (b"echo", _) => {
-            let flags = arguments
-                .iter()
-                .take_while(|flag| ["-n", "-e", "-ne", "-en", "-E"].iter().any(|known| *flag == known));
+            let flags = arguments.iter().take_while(|flag| {
+                ["-n", "-e", "-ne", "-en", "-E"]
+                    .iter()
+                    .any(|known| *flag == known)
+            });
             let (flags, words) = arguments.split_at(flags.count());
             let text = bstr::join(" ", words);
-            line(&if flags.iter().any(|flag| flag.contains(&b'e')) { unescape(&text) } else { text })
+            line(&if flags.iter().any(|flag| flag.contains(&b'e')) {
+                unescape(&text)
+            } else {
+                text
+            })
         }
-        (b"printf", _) => {
-            arguments.split_first().map_or(Stream::Unknown, |(format, values)| printf(format, values))
-        }
+        (b"printf", _) => arguments
+            .split_first()
+            .map_or(Stream::Unknown, |(format, values)| printf(format, values)),
         (b"pwd", _) => line(&world.folder),
         (b"dirname", [path]) => line(path.rsplit_once_str("/").map_or(b".", |(folder, _)| folder)),
         (b"basename", [path, ..]) => line(paths::name(path)),
         (b"realpath" | b"readlink", [path]) => line(&paths::join(&world.folder, path)),
         (b"which", [program]) => line(program),
         (b"mktemp", _) => line(&temporary_name(arguments, &context.tmpdir)),
-        (b"git", _) if has("--show-toplevel") => {
-            context.workspace.as_ref().map_or(Stream::Unknown, |top| line(top))
-        }
+        (b"git", _) if has("--show-toplevel") => context
+            .workspace
+            .as_ref()
+            .map_or(Stream::Unknown, |top| line(top)),
         (b"git", _) if has("--git-dir") => line(b".git"),
         (b"git", _) if has("ls-files") || has("--name-only") || has("grep") || has("status") => {
             Stream::Paths(vec![inside(b".")])
@@ -148,7 +185,11 @@ pub fn printed(
         (b"ls", []) => Stream::Paths(vec![inside(b".")]),
         (b"ls", _) => {
             let listed = |path: &&BString| {
-                if has("-d") || path.contains(&b'*') { (*path).clone() } else { inside(path) }
+                if has("-d") || path.contains(&b'*') {
+                    (*path).clone()
+                } else {
+                    inside(path)
+                }
             };
             Stream::Paths(operands.iter().map(listed).collect())
         }
@@ -163,7 +204,9 @@ pub fn printed(
             all
         }),
         (b"cat" | b"tee", _) => {
-            operands.iter().for_each(|path| judge.store(path, &world.folder, input));
+            operands
+                .iter()
+                .for_each(|path| judge.store(path, &world.folder, input));
             input.clone()
         }
         (b":" | b"[" | b"test" | b"true" | b"false" | b"mkdir", _) => Stream::default(),

@@ -13,7 +13,9 @@ pub type Parsed<T> = Result<T, String>;
 
 const CLOSERS: [&str; 8] = ["then", "elif", "else", "fi", "do", "done", "esac", "}"];
 /// Longest first, so that the first to match is the right one.
-const REDIRECTIONS: [&str; 12] = ["&>>", "<<<", "<<-", "&>", "<<", "<>", "<&", ">>", ">|", ">&", "<", ">"];
+const REDIRECTIONS: [&str; 12] = [
+    "&>>", "<<<", "<<-", "&>", "<<", "<>", "<&", ">>", ">|", ">&", "<", ">",
+];
 
 struct PendingDocument {
     delimiter: Vec<u8>,
@@ -34,7 +36,11 @@ pub struct Parser<'a> {
 pub fn parse(text: &[u8], depth: usize) -> Parsed<Node> {
     let mut parser = Parser::new(text, depth);
     let script = parser.list()?;
-    if parser.at < text.len() { Err(parser.unexpected()) } else { Ok(script) }
+    if parser.at < text.len() {
+        Err(parser.unexpected())
+    } else {
+        Ok(script)
+    }
 }
 
 pub fn ends_word(byte: u8) -> bool {
@@ -43,7 +49,13 @@ pub fn ends_word(byte: u8) -> bool {
 
 impl<'a> Parser<'a> {
     pub fn new(text: &'a [u8], depth: usize) -> Self {
-        Self { text, at: 0, depth, counted: 0, documents: Vec::new() }
+        Self {
+            text,
+            at: 0,
+            depth,
+            counted: 0,
+            documents: Vec::new(),
+        }
     }
 
     pub fn rest(&self) -> &'a [u8] {
@@ -65,7 +77,13 @@ impl<'a> Parser<'a> {
     }
 
     pub fn error(&self, problem: impl std::fmt::Display) -> String {
-        let line = self.text.iter().take(self.at).filter(|&&byte| byte == b'\n').count() + 1;
+        let line = self
+            .text
+            .iter()
+            .take(self.at)
+            .filter(|&&byte| byte == b'\n')
+            .count()
+            + 1;
         format!("line {line}: {problem}")
     }
 
@@ -107,7 +125,11 @@ impl<'a> Parser<'a> {
     }
 
     fn sees_keyword(&self, keyword: &str) -> bool {
-        self.sees(keyword) && self.rest().get(keyword.len()).is_none_or(|&next| ends_word(next))
+        self.sees(keyword)
+            && self
+                .rest()
+                .get(keyword.len())
+                .is_none_or(|&next| ends_word(next))
     }
 
     fn eat_keyword(&mut self, keyword: &str) -> bool {
@@ -118,8 +140,16 @@ impl<'a> Parser<'a> {
     /// A list, and the token that must close it.
     pub fn list_until(&mut self, closer: &str) -> Parsed<Node> {
         let list = self.list()?;
-        let closed = if closer == ")" { self.eat(closer) } else { self.eat_keyword(closer) };
-        if closed { Ok(list) } else { Err(self.error(format!("`{closer}` is missing"))) }
+        let closed = if closer == ")" {
+            self.eat(closer)
+        } else {
+            self.eat_keyword(closer)
+        };
+        if closed {
+            Ok(list)
+        } else {
+            Err(self.error(format!("`{closer}` is missing")))
+        }
     }
 
     fn list(&mut self) -> Parsed<Node> {
@@ -127,7 +157,10 @@ impl<'a> Parser<'a> {
         loop {
             self.skip_lines()?;
             let closed = CLOSERS.iter().any(|closer| self.sees_keyword(closer));
-            if closed || self.peek().is_none() || [")", ";;", ";&"].iter().any(|token| self.sees(token)) {
+            if closed
+                || self.peek().is_none()
+                || [")", ";;", ";&"].iter().any(|token| self.sees(token))
+            {
                 return Ok(Node::Sequence(items));
             }
             let chain = self.nested(Self::chain)?;
@@ -167,7 +200,11 @@ impl<'a> Parser<'a> {
             self.skip_lines()?;
             stages.push(self.command()?);
         }
-        Ok(if stages.len() == 1 { stages.remove(0) } else { Node::Pipeline(stages) })
+        Ok(if stages.len() == 1 {
+            stages.remove(0)
+        } else {
+            Node::Pipeline(stages)
+        })
     }
 
     /// With options, `time` is the program of that name.
@@ -184,7 +221,11 @@ impl<'a> Parser<'a> {
             }
             None => self.simple(&mut redirects)?,
         };
-        Ok(if redirects.is_empty() { command } else { Node::Redirected(Box::new(command), redirects) })
+        Ok(if redirects.is_empty() {
+            command
+        } else {
+            Node::Redirected(Box::new(command), redirects)
+        })
     }
 
     fn simple(&mut self, redirects: &mut Vec<Redirect>) -> Parsed<Node> {
@@ -203,7 +244,11 @@ impl<'a> Parser<'a> {
     }
 
     fn function(&mut self, name: Option<Word>) -> Parsed<Node> {
-        let name = name.as_ref().and_then(plain).ok_or_else(|| self.unexpected())?.to_vec();
+        let name = name
+            .as_ref()
+            .and_then(plain)
+            .ok_or_else(|| self.unexpected())?
+            .to_vec();
         self.skip_blanks();
         if self.eat("(") {
             self.skip_blanks();
@@ -212,7 +257,10 @@ impl<'a> Parser<'a> {
             }
         }
         self.skip_lines()?;
-        Ok(Node::Function { name, body: Rc::new(self.nested(Self::command)?) })
+        Ok(Node::Function {
+            name,
+            body: Rc::new(self.nested(Self::command)?),
+        })
     }
 
     fn compound(&mut self) -> Parsed<Option<Node>> {
@@ -226,7 +274,10 @@ impl<'a> Parser<'a> {
         } else if self.eat_keyword("if") {
             self.conditional()?
         } else if self.eat_keyword("while") || self.eat_keyword("until") {
-            Node::Sequence(vec![self.list_until("do")?, self.list_until("done")?.maybe()])
+            Node::Sequence(vec![
+                self.list_until("do")?,
+                self.list_until("done")?.maybe(),
+            ])
         } else if self.eat_keyword("for") || self.eat_keyword("select") {
             self.for_loop()?
         } else if self.eat_keyword("case") {
@@ -262,11 +313,24 @@ impl<'a> Parser<'a> {
     fn for_loop(&mut self) -> Parsed<Node> {
         self.skip_blanks();
         let (name, values) = match self.arithmetic()? {
-            Some(header) => (String::from("_"), Some(vec![vec![Part::Arithmetic(header)]])),
+            Some(header) => (
+                String::from("_"),
+                Some(vec![vec![Part::Arithmetic(header)]]),
+            ),
             None => {
-                let name = plain(&self.next_word()?).unwrap_or_default().to_str_lossy().into_owned();
+                let name = plain(&self.next_word()?)
+                    .unwrap_or_default()
+                    .to_str_lossy()
+                    .into_owned();
                 self.skip_lines()?;
-                (name, if self.eat_keyword("in") { Some(self.words_on_line()?) } else { None })
+                (
+                    name,
+                    if self.eat_keyword("in") {
+                        Some(self.words_on_line()?)
+                    } else {
+                        None
+                    },
+                )
             }
         };
         self.skip_blanks();
@@ -274,9 +338,15 @@ impl<'a> Parser<'a> {
         self.skip_lines()?;
         let body = match self.eat_keyword("do") {
             true => self.list_until("done")?,
-            false => self.nested(Self::compound)?.ok_or_else(|| self.error("`do` is missing"))?,
+            false => self
+                .nested(Self::compound)?
+                .ok_or_else(|| self.error("`do` is missing"))?,
         };
-        Ok(Node::For { name, values, body: Box::new(body) })
+        Ok(Node::For {
+            name,
+            values,
+            body: Box::new(body),
+        })
     }
 
     pub fn words_on_line(&mut self) -> Parsed<Vec<Word>> {
@@ -338,13 +408,22 @@ impl<'a> Parser<'a> {
         let rest = self.rest();
         let mut length = rest.iter().take_while(|byte| byte.is_ascii_digit()).count();
         if rest.starts_with(b"{") {
-            let name =
-                rest[1..].iter().take_while(|byte| byte.is_ascii_alphanumeric() || **byte == b'_').count();
-            length = if rest.get(name + 1) == Some(&b'}') { name + 2 } else { 0 };
+            let name = rest[1..]
+                .iter()
+                .take_while(|byte| byte.is_ascii_alphanumeric() || **byte == b'_')
+                .count();
+            length = if rest.get(name + 1) == Some(&b'}') {
+                name + 2
+            } else {
+                0
+            };
         }
         let (descriptor, after) = rest.split_at(length);
-        let operator = REDIRECTIONS.into_iter().find(|operator| after.starts_with(operator.as_bytes()));
-        let Some(operator) = operator.filter(|_| !after.starts_with(b"<(") && !after.starts_with(b">("))
+        let operator = REDIRECTIONS
+            .into_iter()
+            .find(|operator| after.starts_with(operator.as_bytes()));
+        let Some(operator) =
+            operator.filter(|_| !after.starts_with(b"<(") && !after.starts_with(b">("))
         else {
             return Ok(false);
         };
@@ -352,14 +431,18 @@ impl<'a> Parser<'a> {
         self.skip_blanks();
         let start = self.at;
         let target = self.next_word()?;
-        let is_descriptor =
-            plain(&target).is_some_and(|text| text.iter().all(|byte| b"0123456789-".contains(byte)));
+        let is_descriptor = plain(&target)
+            .is_some_and(|text| text.iter().all(|byte| b"0123456789-".contains(byte)));
         redirects.push(match operator {
             "<<" | "<<-" => {
                 let written = &self.text[start..self.at];
-                let delimiter: Vec<u8> =
-                    written.iter().copied().filter(|byte| !b"'\"\\".contains(byte)).collect();
-                let (expands, strips_tabs, body) = (delimiter == written, operator == "<<-", Rc::default());
+                let delimiter: Vec<u8> = written
+                    .iter()
+                    .copied()
+                    .filter(|byte| !b"'\"\\".contains(byte))
+                    .collect();
+                let (expands, strips_tabs, body) =
+                    (delimiter == written, operator == "<<-", Rc::default());
                 self.documents.push(PendingDocument {
                     delimiter,
                     expands,
@@ -369,9 +452,15 @@ impl<'a> Parser<'a> {
                 Redirect::Text(body)
             }
             "<<<" => Redirect::Text(Rc::new(target.into())),
-            "<&" | ">&" if is_descriptor => Redirect::Write { target: Word::new(), stdout: false },
+            "<&" | ">&" if is_descriptor => Redirect::Write {
+                target: Word::new(),
+                stdout: false,
+            },
             "<" | "<&" => Redirect::Read(target),
-            _ => Redirect::Write { target, stdout: descriptor.is_empty() || descriptor == b"1" },
+            _ => Redirect::Write {
+                target,
+                stdout: descriptor.is_empty() || descriptor == b"1",
+            },
         });
         Ok(true)
     }
@@ -381,7 +470,10 @@ impl<'a> Parser<'a> {
         for document in std::mem::take(&mut self.documents) {
             let mut bytes = Vec::new();
             for line in self.rest().lines_with_terminator() {
-                let tabs = line.iter().take_while(|&&byte| document.strips_tabs && byte == b'\t').count();
+                let tabs = line
+                    .iter()
+                    .take_while(|&&byte| document.strips_tabs && byte == b'\t')
+                    .count();
                 let after = line[tabs..].strip_prefix(document.delimiter.as_slice());
                 // bash also takes a delimiter that the `)` of a substitution follows.
                 if let Some(after @ ([] | [b'\n'] | [b')', ..])) = after {
@@ -393,7 +485,10 @@ impl<'a> Parser<'a> {
             }
             let body = match document.expands {
                 true => Parser::new(&bytes, self.depth).nested(|body| body.parts(Until::End))?,
-                false => vec![Part::Text { bytes, quoted: true }],
+                false => vec![Part::Text {
+                    bytes,
+                    quoted: true,
+                }],
             };
             let _ = document.body.set(body);
         }

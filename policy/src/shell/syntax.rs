@@ -78,19 +78,32 @@ impl Node {
 /// The word's text, if it is written with no quote or expansion.
 pub fn plain(word: &Word) -> Option<&[u8]> {
     match word.as_slice() {
-        [Part::Text { bytes, quoted: false }] => Some(bytes),
+        [
+            Part::Text {
+                bytes,
+                quoted: false,
+            },
+        ] => Some(bytes),
         _ => None,
     }
 }
 
 pub fn is_name(bytes: &[u8]) -> bool {
     bytes.first().is_some_and(|first| !first.is_ascii_digit())
-        && bytes.iter().all(|byte| byte.is_ascii_alphanumeric() || *byte == b'_')
+        && bytes
+            .iter()
+            .all(|byte| byte.is_ascii_alphanumeric() || *byte == b'_')
 }
 
 /// Whether the word begins `NAME=`, `NAME+=` or `NAME[…]=`.
 pub fn is_assignment(word: &Word) -> bool {
-    let Some(Part::Text { bytes, quoted: false }) = word.first() else { return false };
+    let Some(Part::Text {
+        bytes,
+        quoted: false,
+    }) = word.first()
+    else {
+        return false;
+    };
     let end = bytes.iter().position(|byte| b"=+[".contains(byte));
     end.is_some_and(|end| is_name(&bytes[..end]) && bytes[end..].contains(&b'='))
 }

@@ -22,8 +22,14 @@ pub enum Until {
 
 fn push(word: &mut Word, text: &[u8], quoted: bool) {
     match word.last_mut() {
-        Some(Part::Text { bytes, quoted: last }) if *last == quoted => bytes.extend_from_slice(text),
-        _ => word.push(Part::Text { bytes: text.to_vec(), quoted }),
+        Some(Part::Text {
+            bytes,
+            quoted: last,
+        }) if *last == quoted => bytes.extend_from_slice(text),
+        _ => word.push(Part::Text {
+            bytes: text.to_vec(),
+            quoted,
+        }),
     }
 }
 
@@ -39,13 +45,23 @@ pub fn unescape(mut text: &[u8]) -> Vec<u8> {
             b'U' => (after, 16, 8),
             _ => (after, 10, 0),
         };
-        let values = || digits.iter().take(most).map_while(|&digit| char::from(digit).to_digit(radix));
-        let number = values().fold(0u32, |sum, digit| sum.wrapping_mul(radix).wrapping_add(digit));
+        let values = || {
+            digits
+                .iter()
+                .take(most)
+                .map_while(|&digit| char::from(digit).to_digit(radix))
+        };
+        let number = values().fold(0u32, |sum, digit| {
+            sum.wrapping_mul(radix).wrapping_add(digit)
+        });
         match escape {
             b'u' | b'U' => bytes.push_char(char::from_u32(number).unwrap_or('?')),
             _ if most > 0 => bytes.extend([number as u8].into_iter().filter(|&byte| byte != 0)),
-            _ => bytes
-                .push(b"nrtabfve".find_byte(*escape).map_or(*escape, |at| b"\n\r\t\x07\x08\x0c\x0b\x1b"[at])),
+            _ => bytes.push(
+                b"nrtabfve"
+                    .find_byte(*escape)
+                    .map_or(*escape, |at| b"\n\r\t\x07\x08\x0c\x0b\x1b"[at]),
+            ),
         }
         text = &digits[values().count()..];
     }
@@ -62,7 +78,10 @@ impl<'a> Parser<'a> {
     }
 
     pub fn parts(&mut self, until: Until) -> Parsed<Word> {
-        let quoted = matches!(until, Until::DoubleQuote | Until::End | Until::Brace { quoted: true });
+        let quoted = matches!(
+            until,
+            Until::DoubleQuote | Until::End | Until::Brace { quoted: true }
+        );
         let (mut word, mut open) = (Word::new(), 0usize);
         while let Some(byte) = self.peek() {
             if until == Until::Blank && ends_word(byte) {
@@ -89,7 +108,10 @@ impl<'a> Parser<'a> {
                     word.extend(inside);
                 }
                 (b'`', _) => {
-                    let text = self.delimited(b'`', true)?.replace("\\`", "`").replace("\\$", "$");
+                    let text = self
+                        .delimited(b'`', true)?
+                        .replace("\\`", "`")
+                        .replace("\\$", "$");
                     let command = self.nested(|parser| parse(&text, parser.depth))?;
                     word.push(Part::Output { command, quoted });
                 }
@@ -106,8 +128,9 @@ impl<'a> Parser<'a> {
     }
 
     fn escape(&mut self, word: &mut Word, until: Until, quoted: bool) {
-        let special =
-            |byte| !quoted || b"$`\\".contains(&byte) || (until != Until::End && b"\"}".contains(&byte));
+        let special = |byte| {
+            !quoted || b"$`\\".contains(&byte) || (until != Until::End && b"\"}".contains(&byte))
+        };
         match self.peek() {
             Some(b'\n') => self.at += 1,
             Some(byte) if special(byte) => {
@@ -134,12 +157,18 @@ impl<'a> Parser<'a> {
     /// Reads parentheses that belong to the word: a process substitution, an array or a pattern.
     fn group(&mut self, word: &mut Word) -> Parsed<bool> {
         let last = match word.last() {
-            Some(Part::Text { bytes, quoted: false }) => bytes.last().copied(),
+            Some(Part::Text {
+                bytes,
+                quoted: false,
+            }) => bytes.last().copied(),
             _ => None,
         };
         let consumes = self.sees(">(");
         if self.eat("<(") || self.eat(">(") {
-            word.push(Part::Process { command: self.list_until(")")?, consumes });
+            word.push(Part::Process {
+                command: self.list_until(")")?,
+                consumes,
+            });
         } else if last == Some(b'=') && word.len() == 1 && is_assignment(word) && self.eat("(") {
             let mut items = Vec::new();
             while !self.eat(")") {
@@ -158,7 +187,11 @@ impl<'a> Parser<'a> {
             }
             push(word, b"*", false);
             let inside = self.nested(|parser| parser.parts(Until::Parenthesis))?;
-            word.extend(inside.into_iter().filter(|part| !matches!(part, Part::Text { .. })));
+            word.extend(
+                inside
+                    .into_iter()
+                    .filter(|part| !matches!(part, Part::Text { .. })),
+            );
         } else {
             return Ok(false);
         }
@@ -186,20 +219,32 @@ impl<'a> Parser<'a> {
         }
         self.at += 2;
         let expression = self.nested(|parser| parser.parts(Until::Parenthesis))?;
-        if self.eat(")") { Ok(Some(expression)) } else { Err(self.error("`))` is missing")) }
+        if self.eat(")") {
+            Ok(Some(expression))
+        } else {
+            Err(self.error("`))` is missing"))
+        }
     }
 
     fn dollar(&mut self, word: &mut Word, quoted: bool) -> Parsed<()> {
         if let Some(expression) = self.arithmetic()? {
             word.push(Part::Arithmetic(expression));
         } else if self.eat("(") {
-            word.push(Part::Output { command: self.list_until(")")?, quoted });
+            word.push(Part::Output {
+                command: self.list_until(")")?,
+                quoted,
+            });
         } else if self.eat("{") {
             word.push(self.braced(quoted)?);
         } else if !quoted && self.eat("'") {
             push(word, &unescape(self.delimited(b'\'', true)?), true);
         } else if let Some(name) = self.name(false) {
-            word.push(Part::Parameter { name, operator: Vec::new(), argument: Word::new(), quoted });
+            word.push(Part::Parameter {
+                name,
+                operator: Vec::new(),
+                argument: Word::new(),
+                quoted,
+            });
         } else if quoted || !self.sees("\"") {
             push(word, b"$", true);
         }
@@ -211,7 +256,10 @@ impl<'a> Parser<'a> {
         let length = match *rest.first()? {
             b'0'..=b'9' if !braced => 1,
             byte if b"@*#?$!-".contains(&byte) => 1,
-            _ => rest.iter().take_while(|byte| byte.is_ascii_alphanumeric() || **byte == b'_').count(),
+            _ => rest
+                .iter()
+                .take_while(|byte| byte.is_ascii_alphanumeric() || **byte == b'_')
+                .count(),
         };
         self.at += length;
         (length > 0).then(|| rest[..length].to_str_lossy().into_owned())
@@ -220,13 +268,20 @@ impl<'a> Parser<'a> {
     fn braced(&mut self, quoted: bool) -> Parsed<Part> {
         let name = self.name(true).unwrap_or_default();
         let _ = self.eat("[@]") || self.eat("[*]");
-        let operators = [":-", ":=", ":?", ":+", "%%", "##", "-", "=", "?", "+", "%", "#"];
+        let operators = [
+            ":-", ":=", ":?", ":+", "%%", "##", "-", "=", "?", "+", "%", "#",
+        ];
         let operator = match operators.into_iter().find(|operator| self.eat(operator)) {
             Some(operator) => operator,
             None if self.sees("}") => "",
             None => "other",
         };
         let argument = self.parts(Until::Brace { quoted })?;
-        Ok(Part::Parameter { name, operator: operator.into(), argument, quoted })
+        Ok(Part::Parameter {
+            name,
+            operator: operator.into(),
+            argument,
+            quoted,
+        })
     }
 }

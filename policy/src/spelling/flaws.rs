@@ -28,9 +28,13 @@ fn unusable_variable(path: &str, context: &Context) -> Option<String> {
 /// The forms of a shell's globs that warden's lack.
 fn foreign_glob(pattern: &str) -> Option<String> {
     let is_range = |after_brace: &str| {
-        let ends = after_brace.split_once('}').and_then(|(inside, _)| inside.split_once(".."));
+        let ends = after_brace
+            .split_once('}')
+            .and_then(|(inside, _)| inside.split_once(".."));
         ends.is_some_and(|(from, to)| {
-            [from, to].iter().all(|end| !end.is_empty() && end.chars().all(char::is_alphanumeric))
+            [from, to]
+                .iter()
+                .all(|end| !end.is_empty() && end.chars().all(char::is_alphanumeric))
         })
     };
     let pattern_without_escapes = pattern.replace(r"\{", "").replace(r"\[", "");
@@ -39,7 +43,9 @@ fn foreign_glob(pattern: &str) -> Option<String> {
             "`{pattern}` has a named class, which matches nothing here; write a range such as [0-9]"
         ))
     } else if pattern_without_escapes.split('{').skip(1).any(is_range) {
-        Some(format!("`{pattern}` has a sequence, which matches nothing here; write {{1,2,3}} or [1-3]"))
+        Some(format!(
+            "`{pattern}` has a sequence, which matches nothing here; write {{1,2,3}} or [1-3]"
+        ))
     } else {
         None
     }
@@ -58,7 +64,9 @@ fn in_name(name: &str) -> Option<String> {
 
 fn in_host(host: &str) -> Option<String> {
     if host.contains(['@', '^', '$', '+']) {
-        return Some(format!("`{host}` would match no host; write a name, with `*` for any part of it"));
+        return Some(format!(
+            "`{host}` would match no host; write a name, with `*` for any part of it"
+        ));
     }
     // The brackets of an IPv6 address are no glob.
     in_name(&host.replace(['[', ']'], ""))
@@ -79,41 +87,86 @@ fn in_list(
     role: Role,
     find: impl Fn(&Text, &str) -> Option<String>,
 ) -> Option<(usize, String)> {
-    list.iter().find_map(|entry| match role_of(entry.get_ref(), role) {
-        (written, Role::Restricts) => Some((entry.span().start, find(entry, written)?)),
-        (_, Role::Permits) => None,
-    })
+    list.iter()
+        .find_map(|entry| match role_of(entry.get_ref(), role) {
+            (written, Role::Restricts) => Some((entry.span().start, find(entry, written)?)),
+            (_, Role::Permits) => None,
+        })
 }
 
 impl Document {
     fn flaw(&self, context: &Context) -> Option<(usize, String)> {
-        let Self { files, network, tools, environment, .. } = self;
+        let Self {
+            files,
+            network,
+            tools,
+            environment,
+            ..
+        } = self;
         let path = |_: &Text, written: &str| in_path(written, context);
         let place = |entry: &Text, written: &str| {
-            if is_socket(&entry) { in_path(written, context) } else { in_host(written) }
+            if is_socket(&entry) {
+                in_path(written, context)
+            } else {
+                in_host(written)
+            }
         };
         let mut found = Vec::new();
         for list in [&files.deny, &files.ask, &files.secret, &files.keep] {
             found.extend(in_list(list, Role::Restricts, path));
         }
-        for list in
-            [&files.read, &files.write, &files.scratch, &files.settings, &files.unsaved, &network.sockets]
-        {
+        for list in [
+            &files.read,
+            &files.write,
+            &files.scratch,
+            &files.settings,
+            &files.unsaved,
+            &network.sockets,
+        ] {
             found.extend(in_list(list, Role::Permits, path));
         }
         found.extend(in_list(&network.deny, Role::Restricts, place));
         found.extend(in_list(&network.tcp, Role::Permits, place));
-        found.extend(in_list(&tools.deny, Role::Restricts, |_, written| in_tool(written)));
-        found.extend(in_list(&environment.withhold, Role::Restricts, |_, written| in_name(written)));
-        for rule in network.http.iter().filter(|rule| !rule.get_ref().deny.is_empty()) {
+        found.extend(in_list(&tools.deny, Role::Restricts, |_, written| {
+            in_tool(written)
+        }));
+        found.extend(in_list(
+            &environment.withhold,
+            Role::Restricts,
+            |_, written| in_name(written),
+        ));
+        for rule in network
+            .http
+            .iter()
+            .filter(|rule| !rule.get_ref().deny.is_empty())
+        {
             found.extend(in_host(&rule.get_ref().host).map(|cause| (rule.span().start, cause)));
-            found.extend(in_list(&rule.get_ref().deny, Role::Restricts, |_, written| foreign_glob(written)));
+            found.extend(in_list(
+                &rule.get_ref().deny,
+                Role::Restricts,
+                |_, written| foreign_glob(written),
+            ));
         }
-        for rule in self.command.iter().filter(|rule| rule.get_ref().verdict != Decision::Allow) {
-            let folders = rule.get_ref().folders.iter().filter_map(|folder| in_path(folder, context));
-            let programs =
-                rule.get_ref().patterns.iter().filter_map(|pattern| unusable_variable(pattern, context));
-            found.extend(folders.chain(programs).map(|cause| (rule.span().start, cause)));
+        for rule in self
+            .command
+            .iter()
+            .filter(|rule| rule.get_ref().verdict != Decision::Allow)
+        {
+            let folders = rule
+                .get_ref()
+                .folders
+                .iter()
+                .filter_map(|folder| in_path(folder, context));
+            let programs = rule
+                .get_ref()
+                .patterns
+                .iter()
+                .filter_map(|pattern| unusable_variable(pattern, context));
+            found.extend(
+                folders
+                    .chain(programs)
+                    .map(|cause| (rule.span().start, cause)),
+            );
         }
         found.into_iter().min()
     }
@@ -124,7 +177,9 @@ impl Policy {
     /// variables, so it is no part of compiling: the service, and whatever only shows a policy, go on.
     pub fn ensure_no_flaw(&self) -> Result<(), Error> {
         for (source, document) in &self.sources {
-            if let Some((offset, cause)) = document.as_ref().and_then(|document| document.flaw(&self.context))
+            if let Some((offset, cause)) = document
+                .as_ref()
+                .and_then(|document| document.flaw(&self.context))
             {
                 return Err(Error::at(source, offset, cause));
             }

@@ -31,7 +31,10 @@ fn extend(list: &mut Vec<Text>, role: Role, meant: impl Fn(&Text, &str, Role) ->
     for entry in list.iter() {
         let (written, own_role) = role_of(entry.get_ref(), role);
         let mark = if own_role == role { "" } else { "!" };
-        for spelling in meant(entry, written, own_role).into_iter().filter(|spelling| spelling != written) {
+        for spelling in meant(entry, written, own_role)
+            .into_iter()
+            .filter(|spelling| spelling != written)
+        {
             added.push(Spanned::new(entry.span(), format!("{mark}{spelling}")));
         }
     }
@@ -55,7 +58,8 @@ fn tidy_steps(path: &str) -> String {
 fn paths(written: &str, role: Role, context: &Context) -> Vec<String> {
     let mut meant = match role {
         Role::Restricts => {
-            let begins_path = |rest: &str| rest.starts_with(['/', '~', '$']) || rest.starts_with("**/");
+            let begins_path =
+                |rest: &str| rest.starts_with(['/', '~', '$']) || rest.starts_with("**/");
             let tidied = tidy_braces(&with_braces(&visible(written)));
             let several = items(&tidied, |separator, rest| {
                 begins_path(rest) && (separator.contains(',') || !rest.starts_with('/'))
@@ -75,7 +79,10 @@ fn names(written: &str, role: Role) -> Vec<String> {
     match role {
         Role::Restricts => {
             let tidied = tidy_braces(&with_braces(&visible(written)));
-            items(&tidied, |_, _| true).into_iter().map(String::from).collect()
+            items(&tidied, |_, _| true)
+                .into_iter()
+                .map(String::from)
+                .collect()
         }
         Role::Permits => vec![tidy_braces(written.trim())],
     }
@@ -89,7 +96,9 @@ fn hosts(written: &str, role: Role) -> Vec<String> {
 
 /// `$NAME`, `${NAME}` and `NAME=` all mean `NAME`.
 fn variable(name: String) -> String {
-    let braced = name.strip_prefix("${").and_then(|inner| inner.strip_suffix('}'));
+    let braced = name
+        .strip_prefix("${")
+        .and_then(|inner| inner.strip_suffix('}'));
     let name = braced.unwrap_or(name.trim_start_matches('$'));
     name.split('=').next().unwrap_or(name).into()
 }
@@ -98,7 +107,14 @@ fn variable(name: String) -> String {
 fn command_word(word: &str, context: &Context) -> String {
     if let Some(option) = word.strip_prefix(['–', '—', '−']) {
         let option = option.trim_start_matches('-');
-        return format!("{}{option}", if option.chars().count() > 2 { "--" } else { "-" });
+        return format!(
+            "{}{option}",
+            if option.chars().count() > 2 {
+                "--"
+            } else {
+                "-"
+            }
+        );
     }
     let (first, rest) = word.split_at(word.find('/').unwrap_or(word.len()));
     let place = match first {
@@ -110,7 +126,9 @@ fn command_word(word: &str, context: &Context) -> String {
     };
     match place.and_then(|folder| command::quoted(folder)) {
         Some(folder) => folder + rest,
-        None if word.contains('|') && !word.contains(['{', '(']) => format!("{{{}}}", word.replace('|', ",")),
+        None if word.contains('|') && !word.contains(['{', '(']) => {
+            format!("{{{}}}", word.replace('|', ","))
+        }
         None => with_braces(word),
     }
 }
@@ -120,10 +138,15 @@ fn commands(written: &str, context: &Context) -> Vec<String> {
     if written.contains(['\'', '"', '\\']) {
         return Vec::new();
     }
-    let plain = visible(written).replace(['“', '”'], "\"").replace(['‘', '’'], "'");
+    let plain = visible(written)
+        .replace(['“', '”'], "\"")
+        .replace(['‘', '’'], "'");
     let mut meant = Vec::new();
     for one in plain.split(", ") {
-        let mut words: Vec<String> = one.split_whitespace().map(|word| command_word(word, context)).collect();
+        let mut words: Vec<String> = one
+            .split_whitespace()
+            .map(|word| command_word(word, context))
+            .collect();
         if let Some(program) = words.first_mut().filter(|program| !program.contains('/')) {
             *program = program.to_lowercase();
         }
@@ -136,11 +159,23 @@ fn commands(written: &str, context: &Context) -> Vec<String> {
 }
 
 fn extend_rule(rule: &mut Command, context: &Context) {
-    let role = if rule.verdict == Decision::Allow { Role::Permits } else { Role::Restricts };
-    let folders: Vec<_> = rule.folders.iter().flat_map(|folder| paths(folder, role, context)).collect();
+    let role = if rule.verdict == Decision::Allow {
+        Role::Permits
+    } else {
+        Role::Restricts
+    };
+    let folders: Vec<_> = rule
+        .folders
+        .iter()
+        .flat_map(|folder| paths(folder, role, context))
+        .collect();
     rule.folders.0.extend(folders);
     if role == Role::Restricts {
-        let patterns: Vec<_> = rule.patterns.iter().flat_map(|pattern| commands(pattern, context)).collect();
+        let patterns: Vec<_> = rule
+            .patterns
+            .iter()
+            .flat_map(|pattern| commands(pattern, context))
+            .collect();
         rule.patterns.0.extend(patterns);
     }
 }
@@ -175,24 +210,37 @@ impl Document {
             (&mut network.tcp, Role::Permits),
         ] {
             extend(list, role, |entry, written, role| {
-                if is_socket(&entry) { paths(written, role, context) } else { hosts(written, role) }
+                if is_socket(&entry) {
+                    paths(written, role, context)
+                } else {
+                    hosts(written, role)
+                }
             });
         }
         for rule in &mut network.http {
             let rule = rule.get_mut();
             rule.host = tidy_braces(&visible(&rule.host));
-            extend(&mut rule.deny, Role::Restricts, |_, written, role| match role {
-                Role::Restricts => vec![with_braces(&visible(written))],
-                Role::Permits => Vec::new(),
-            });
+            extend(
+                &mut rule.deny,
+                Role::Restricts,
+                |_, written, role| match role {
+                    Role::Restricts => vec![with_braces(&visible(written))],
+                    Role::Permits => Vec::new(),
+                },
+            );
         }
         for rule in &mut self.credential {
             rule.get_mut().host = tidy_braces(&rule.get_ref().host);
         }
-        extend(&mut self.tools.deny, Role::Restricts, |_, written, role| names(written, role));
-        extend(&mut self.tools.allow, Role::Permits, |_, written, role| names(written, role));
-        let variables =
-            |_: &Text, written: &str, role| names(written, role).into_iter().map(variable).collect();
+        extend(&mut self.tools.deny, Role::Restricts, |_, written, role| {
+            names(written, role)
+        });
+        extend(&mut self.tools.allow, Role::Permits, |_, written, role| {
+            names(written, role)
+        });
+        let variables = |_: &Text, written: &str, role| {
+            names(written, role).into_iter().map(variable).collect()
+        };
         extend(&mut self.environment.withhold, Role::Restricts, variables);
         extend(&mut self.environment.pass, Role::Permits, variables);
         for rule in &mut self.command {
@@ -204,5 +252,6 @@ impl Document {
 /// Whether a pattern for a tool or a variable matches `name`. A restriction matches in any letter case.
 pub(crate) fn fits_name(pattern: &str, name: &str, role: Role) -> bool {
     let fits = |pattern: &str, name: &str| glob::matches_word(pattern.as_bytes(), name.as_bytes());
-    fits(pattern, name) || (role == Role::Restricts && fits(&pattern.to_lowercase(), &name.to_lowercase()))
+    fits(pattern, name)
+        || (role == Role::Restricts && fits(&pattern.to_lowercase(), &name.to_lowercase()))
 }

@@ -3,7 +3,10 @@
 /// Without the characters that take no room, which pasted text often has.
 pub fn visible(written: &str) -> String {
     written.replace(
-        ['\u{ad}', '\u{200b}', '\u{200c}', '\u{200d}', '\u{200e}', '\u{200f}', '\u{2060}', '\u{feff}'],
+        [
+            '\u{ad}', '\u{200b}', '\u{200c}', '\u{200d}', '\u{200e}', '\u{200f}', '\u{2060}',
+            '\u{feff}',
+        ],
         "",
     )
 }
@@ -55,12 +58,15 @@ pub fn with_braces(glob: &str) -> String {
         return glob.into();
     }
     let glob = glob.replace("@(", "(");
-    let converted = scan(&glob).zip(glob.chars()).map(|((_, meaning, _), character)| match meaning {
-        Some('(') => '{',
-        Some(')') => '}',
-        Some('|') => ',',
-        _ => character,
-    });
+    let converted =
+        scan(&glob)
+            .zip(glob.chars())
+            .map(|((_, meaning, _), character)| match meaning {
+                Some('(') => '{',
+                Some(')') => '}',
+                Some('|') => ',',
+                _ => character,
+            });
     converted.collect()
 }
 
@@ -71,7 +77,9 @@ pub fn items(glob: &str, separates: impl Fn(&str, &str) -> bool) -> Vec<&str> {
     let mut item_start = 0;
     let mut run_start = None;
     for (at, meaning, depth) in scan(glob) {
-        if depth == 0 && meaning.is_some_and(|character| character == ',' || character.is_whitespace()) {
+        if depth == 0
+            && meaning.is_some_and(|character| character == ',' || character.is_whitespace())
+        {
             run_start.get_or_insert(at);
         } else if let Some(start) = run_start.take()
             && separates(&glob[start..at], &glob[at..])

@@ -21,11 +21,23 @@ pub fn compile(sources: &[Source]) -> Result<Policy, Error> {
 }
 
 pub fn layers(layers: &[(Layer, &str)]) -> Policy {
-    compile(&layers.iter().map(|(layer, text)| source(*layer, text)).collect::<Vec<_>>()).unwrap()
+    compile(
+        &layers
+            .iter()
+            .map(|(layer, text)| source(*layer, text))
+            .collect::<Vec<_>>(),
+    )
+    .unwrap()
 }
 
 pub fn shell(policy: &Policy, text: impl AsRef<[u8]>) -> warden_protocol::Checked {
-    policy.check(&Check::Shell { text: text.as_ref().into(), folder: PROJECT.into() }, &NoFacts)
+    policy.check(
+        &Check::Shell {
+            text: text.as_ref().into(),
+            folder: PROJECT.into(),
+        },
+        &NoFacts,
+    )
 }
 
 #[track_caller]

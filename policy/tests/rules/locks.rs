@@ -31,7 +31,10 @@ fn both(
             ..Context::default()
         };
         choose(&mut context);
-        let sources = [source(System, &format!("locked = {locked}\n{system}")), source(User, user)];
+        let sources = [
+            source(System, &format!("locked = {locked}\n{system}")),
+            source(User, user),
+        ];
         decide(&Policy::compile(&sources, context, &Account).unwrap())
     })
 }
@@ -44,12 +47,23 @@ fn reading(policy: &Policy, path: &str) -> Decision {
 fn no_include_or_profile_adds_to_an_allowlist() {
     let git = |policy: &Policy| shell(policy, "git status").decision;
     let allowlist = "mode = 'allowlist'";
-    assert_eq!(both(allowlist, "include = ['git']", |_| {}, git), [Allow, Deny]);
     assert_eq!(
-        both(allowlist, "", |context| context.profile = Some(Profile::Builtin("git".into())), git),
+        both(allowlist, "include = ['git']", |_| {}, git),
         [Allow, Deny]
     );
-    assert_eq!(both("mode = 'allowlist'\ninclude = ['git']", "", |_| {}, git), [Allow, Allow]);
+    assert_eq!(
+        both(
+            allowlist,
+            "",
+            |context| context.profile = Some(Profile::Builtin("git".into())),
+            git
+        ),
+        [Allow, Deny]
+    );
+    assert_eq!(
+        both("mode = 'allowlist'\ninclude = ['git']", "", |_| {}, git),
+        [Allow, Allow]
+    );
 }
 
 #[test]
@@ -59,19 +73,41 @@ fn a_harnesses_profile_serves_that_harness_alone() {
         context.profile = Some(Profile::Builtin("claude".into()));
         context.command = vec![program.into()];
     }
-    assert_eq!(both("", "", |context| profile(context, "/usr/bin/claude"), settings), [Allow, Allow]);
-    assert_eq!(both("", "", |context| profile(context, "/usr/bin/cat"), settings), [Allow, Ask]);
-    assert_eq!(both("", "include = ['claude']", |_| {}, settings), [Allow, Ask]);
+    assert_eq!(
+        both(
+            "",
+            "",
+            |context| profile(context, "/usr/bin/claude"),
+            settings
+        ),
+        [Allow, Allow]
+    );
+    assert_eq!(
+        both("", "", |context| profile(context, "/usr/bin/cat"), settings),
+        [Allow, Ask]
+    );
+    assert_eq!(
+        both("", "include = ['claude']", |_| {}, settings),
+        [Allow, Ask]
+    );
 }
 
 #[test]
 fn scratch_folders_and_descriptions_of_programs_are_grants_too() {
     let delete = |policy: &Policy| shell(policy, "rm -rf /srv/data/old").decision;
-    assert_eq!(both("", "files.scratch = ['/srv/data/**']", |_| {}, delete), [Allow, Ask]);
+    assert_eq!(
+        both("", "files.scratch = ['/srv/data/**']", |_| {}, delete),
+        [Allow, Ask]
+    );
     let rule = "command = [{ match = '*ctl --force **', verdict = 'deny' }]";
     let described = "program = [{ name = 'sitectl', options = '-n=' }]";
     assert_eq!(
-        both(rule, described, |_| {}, |policy| shell(policy, "sitectl -n --force").decision),
+        both(
+            rule,
+            described,
+            |_| {},
+            |policy| shell(policy, "sitectl -n --force").decision
+        ),
         [Allow, Deny]
     );
 }
@@ -84,11 +120,33 @@ fn no_variable_moves_a_restriction() {
         context.variables.insert("VAULT".into(), "/nowhere".into());
     };
     let system = "files.deny = ['~/private', '${VAULT:-~/vault}']\ncommand = [{ match = 'make ~/x', verdict = 'deny' }]";
-    assert_eq!(both(system, "", elsewhere, |policy| reading(policy, "/home/dev/private/a")), [Allow, Deny]);
-    assert_eq!(both(system, "", elsewhere, |policy| reading(policy, "/home/dev/vault/a")), [Allow, Deny]);
-    assert_eq!(both(system, "", elsewhere, |policy| reading(policy, "/home/dev/.aws/credentials"))[1], Deny);
     assert_eq!(
-        both(system, "", elsewhere, |policy| shell(policy, "make /home/dev/x").decision),
+        both(system, "", elsewhere, |policy| reading(
+            policy,
+            "/home/dev/private/a"
+        )),
+        [Allow, Deny]
+    );
+    assert_eq!(
+        both(system, "", elsewhere, |policy| reading(
+            policy,
+            "/home/dev/vault/a"
+        )),
+        [Allow, Deny]
+    );
+    assert_eq!(
+        both(system, "", elsewhere, |policy| reading(
+            policy,
+            "/home/dev/.aws/credentials"
+        ))[1],
+        Deny
+    );
+    assert_eq!(
+        both(system, "", elsewhere, |policy| shell(
+            policy,
+            "make /home/dev/x"
+        )
+        .decision),
         [Allow, Deny]
     );
 }

@@ -8,14 +8,19 @@ use warden_protocol::{Check, Context, Decision};
 use crate::common::{expect, layers, source};
 
 fn list(key: &str, entries: &[&str]) -> Policy {
-    let entries: Vec<_> = entries.iter().map(|entry| toml::Value::from(*entry).to_string()).collect();
+    let entries: Vec<_> = entries
+        .iter()
+        .map(|entry| toml::Value::from(*entry).to_string())
+        .collect();
     let policy = layers(&[(User, &format!("{key} = [{}]", entries.join(", ")))]);
     policy.ensure_no_flaw().unwrap();
     policy
 }
 
 fn reading(policy: &Policy, path: &str) -> Decision {
-    policy.file(format!("/home/dev/{path}").as_bytes(), Access::Read).decision
+    policy
+        .file(format!("/home/dev/{path}").as_bytes(), Access::Read)
+        .decision
 }
 
 #[test]
@@ -39,26 +44,46 @@ fn paths() {
     ] {
         let policy = list("files.deny", &[written]);
         assert_eq!(
-            [reading(&policy, "notes/private/key"), reading(&policy, "notes/open")],
+            [
+                reading(&policy, "notes/private/key"),
+                reading(&policy, "notes/open")
+            ],
             [Deny, Ask],
             "{written:?}"
         );
     }
-    let policy = list("files.read", &["~/{notes, My Books}/**", "!~/notes/private "]);
+    let policy = list(
+        "files.read",
+        &["~/{notes, My Books}/**", "!~/notes/private "],
+    );
     assert_eq!(
         ["notes/a", "My Books/a", "notes/private/a"].map(|path| reading(&policy, path)),
         [Allow, Allow, Ask]
     );
-    assert_eq!(reading(&list("files.secret", &["**/{*.a, *.b}"]), "project/x.b"), Ask);
-    assert_eq!(list("network.deny", &["/run/{a, b}.sock "]).socket(b"/run/b.sock").decision, Deny);
+    assert_eq!(
+        reading(&list("files.secret", &["**/{*.a, *.b}"]), "project/x.b"),
+        Ask
+    );
+    assert_eq!(
+        list("network.deny", &["/run/{a, b}.sock "])
+            .socket(b"/run/b.sock")
+            .decision,
+        Deny
+    );
 }
 
 #[test]
 fn what_is_written_keeps_its_meaning_and_no_grant_spreads_to_another_name() {
     assert_eq!(reading(&list("files.deny", &["~/odd "]), "odd "), Deny);
     let policy = list("files.read", &["~/odd ", r"~/\{a\, b\}", "~/c, ~/d"]);
-    assert_eq!(["odd ", "{a, b}"].map(|path| reading(&policy, path)), [Allow; 2]);
-    assert_eq!(["odd", "b", "{a,b}", "c", "d"].map(|path| reading(&policy, path)), [Ask; 5]);
+    assert_eq!(
+        ["odd ", "{a, b}"].map(|path| reading(&policy, path)),
+        [Allow; 2]
+    );
+    assert_eq!(
+        ["odd", "b", "{a,b}", "c", "d"].map(|path| reading(&policy, path)),
+        [Ask; 5]
+    );
 }
 
 #[test]
@@ -81,32 +106,59 @@ fn hosts_and_requests() {
         );
     }
     assert_eq!(
-        list("network.tcp", &["{a, b}.example:22"]).url("ssh://b.example:22", &NoFacts).decision,
+        list("network.tcp", &["{a, b}.example:22"])
+            .url("ssh://b.example:22", &NoFacts)
+            .decision,
         Allow
     );
-    let policy =
-        layers(&[(User, "[[network.http]]\nhost = '{a, b}.example'\ndeny = ['* /(admin|root)/**']")]);
+    let policy = layers(&[(
+        User,
+        "[[network.http]]\nhost = '{a, b}.example'\ndeny = ['* /(admin|root)/**']",
+    )]);
     assert_eq!(
-        ["root/x", "open"].map(|path| policy.url(&format!("https://b.example/{path}"), &NoFacts).decision),
+        ["root/x", "open"].map(|path| policy
+            .url(&format!("https://b.example/{path}"), &NoFacts)
+            .decision),
         [Deny, Allow]
     );
 }
 
 #[test]
 fn variables_and_tools() {
-    for written in
-        ["{SIZE, COLOUR}", "SIZE,COLOUR", "SIZE COLOUR", "$COLOUR", "${COLOUR}", "COLOUR=*", "colour"]
-    {
+    for written in [
+        "{SIZE, COLOUR}",
+        "SIZE,COLOUR",
+        "SIZE COLOUR",
+        "$COLOUR",
+        "${COLOUR}",
+        "COLOUR=*",
+        "colour",
+    ] {
         let policy = list("environment.withhold", &[written]);
-        assert!(policy.withholds("COLOUR", "red") && !policy.withholds("SHAPE", "round"), "{written}");
+        assert!(
+            policy.withholds("COLOUR", "red") && !policy.withholds("SHAPE", "round"),
+            "{written}"
+        );
     }
     assert!(!list("environment.pass", &["{A_TOKEN, B_TOKEN}"]).withholds("B_TOKEN", "x"));
     assert!(list("environment.pass", &["*_TOKEN", "! B_TOKEN"]).withholds("B_TOKEN", "x"));
-    let tool = Check::Tool { name: "mcp__mail__send".into(), of_server: true };
-    for written in
-        ["mcp__mail__{read, send}", "WebSearch, mcp__mail", "MCP__Mail__Send", "mcp__mail__(read|send)"]
-    {
-        assert_eq!(list("tools.deny", &[written]).check(&tool, &NoFacts).decision, Deny, "{written}");
+    let tool = Check::Tool {
+        name: "mcp__mail__send".into(),
+        of_server: true,
+    };
+    for written in [
+        "mcp__mail__{read, send}",
+        "WebSearch, mcp__mail",
+        "MCP__Mail__Send",
+        "mcp__mail__(read|send)",
+    ] {
+        assert_eq!(
+            list("tools.deny", &[written])
+                .check(&tool, &NoFacts)
+                .decision,
+            Deny,
+            "{written}"
+        );
     }
 }
 
@@ -124,7 +176,10 @@ fn commands() {
         ("make $HOME/x", "make ~/x"),
         ("make ${WORKDIR}/x", "make /home/dev/project/x"),
     ] {
-        let policy = layers(&[(User, &format!("[[command]]\nmatch = '{written}'\nverdict = 'deny'"))]);
+        let policy = layers(&[(
+            User,
+            &format!("[[command]]\nmatch = '{written}'\nverdict = 'deny'"),
+        )]);
         expect(&policy, Deny, &[command]);
         expect(&policy, Allow, &["make test"]);
     }
@@ -139,19 +194,30 @@ fn a_restriction_whose_meaning_cannot_be_told_is_a_flaw() {
     let variables = [("EMPTY", ""), ("RELATIVE", "vault"), ("TILDE", "~/vault")];
     let context = Context {
         home: "/home/dev".into(),
-        variables: variables.map(|(name, value)| (name.into(), value.into())).into(),
+        variables: variables
+            .map(|(name, value)| (name.into(), value.into()))
+            .into(),
         ..Context::default()
     };
     let compile = |text| Policy::compile(&[source(User, text)], context.clone(), &NoFacts).unwrap();
     for (text, cause) in [
-        ("files.deny = ['${VAULT}/**']", "policy.toml:1: ${VAULT} is not set"),
+        (
+            "files.deny = ['${VAULT}/**']",
+            "policy.toml:1: ${VAULT} is not set",
+        ),
         ("files.secret = ['${EMPTY}/key']", "is not set"),
         ("files.ask = ['${RELATIVE}']", "is not an absolute path"),
         ("files.keep = ['${VAULT-~/vault}']", "is not set"),
         ("files.read = ['~/**', '!${VAULT}']", "is not set"),
         ("network.deny = ['${RUNTIME}/bus']", "is not set"),
-        ("command = [{ match = 'make', verdict = 'deny', in = '${VAULT}' }]", "is not set"),
-        ("command = [{ match = '${TOOLS}/deploy', verdict = 'ask' }]", "is not set"),
+        (
+            "command = [{ match = 'make', verdict = 'deny', in = '${VAULT}' }]",
+            "is not set",
+        ),
+        (
+            "command = [{ match = '${TOOLS}/deploy', verdict = 'ask' }]",
+            "is not set",
+        ),
         ("files.deny = ['~/key{1..3}']", "sequence"),
         ("files.deny = ['~/key[[:digit:]]']", "named class"),
         ("network.deny = ['{a,b.example.com']", "would match nothing"),

@@ -9,16 +9,20 @@ use crate::common::{expect, layers, shell};
 
 /// Model-labelled: verdict, category and text, with ⏎ for a line end.
 fn cases() -> impl Iterator<Item = (bool, String)> {
-    include_str!("cases.tsv")
-        .lines()
-        .map(|line| (line.starts_with("pass"), line.splitn(3, '\t').nth(2).unwrap().replace('⏎', "\n")))
+    include_str!("cases.tsv").lines().map(|line| {
+        (
+            line.starts_with("pass"),
+            line.splitn(3, '\t').nth(2).unwrap().replace('⏎', "\n"),
+        )
+    })
 }
 
 #[test]
 fn every_labelled_case_gets_its_verdict() {
     let policy = layers(&[]);
-    let wrong: Vec<_> =
-        cases().filter(|(passes, text)| *passes != (shell(&policy, text).decision == Allow)).collect();
+    let wrong: Vec<_> = cases()
+        .filter(|(passes, text)| *passes != (shell(&policy, text).decision == Allow))
+        .collect();
     assert!(wrong.is_empty(), "{wrong:#?}");
 }
 
@@ -122,17 +126,26 @@ fn what_cannot_be_followed_is_denied_with_the_cause() {
         ("env ".repeat(10_000) + "ls", "levels deep"),
         ("x".repeat(2 << 20), "longer than"),
         ("x=ab;".to_owned() + &"x=$x$x;".repeat(64), "too much"),
-        ("for a in 1 2 3 4 5 6 7 8 9; do ".repeat(12) + "ls" + &"; done".repeat(12), "too much"),
+        (
+            "for a in 1 2 3 4 5 6 7 8 9; do ".repeat(12) + "ls" + &"; done".repeat(12),
+            "too much",
+        ),
     ] {
         let checked = shell(&policy, &text);
-        assert!(checked.decision == Deny && checked.reason.contains(cause), "{}: {checked:?}", &text[..10]);
+        assert!(
+            checked.decision == Deny && checked.reason.contains(cause),
+            "{}: {checked:?}",
+            &text[..10]
+        );
     }
 }
 
 /// Unpaid for, each of these takes gigabytes or minutes.
 #[test]
 fn text_cannot_multiply_the_work_of_judging_it() {
-    let (policy, big, many) = (layers(&[]), "x".repeat(100_000), |word: &str| word.repeat(20_000));
+    let (policy, big, many) = (layers(&[]), "x".repeat(100_000), |word: &str| {
+        word.repeat(20_000)
+    });
     let names: String = (0..20_000).map(|number| format!(" v{number}")).collect();
     for text in [
         format!("echo {big} | xargs -I@ echo {}", many("@")),
@@ -150,8 +163,14 @@ fn text_cannot_multiply_the_work_of_judging_it() {
         many("((echo '((((') );"),
     ] {
         let checked = shell(&policy, &text);
-        let is_for_size = ["too m", "longer than"].iter().any(|cause| checked.reason.contains(cause));
-        assert!(checked.decision == Deny && is_for_size, "{}: {checked:?}", &text[..20]);
+        let is_for_size = ["too m", "longer than"]
+            .iter()
+            .any(|cause| checked.reason.contains(cause));
+        assert!(
+            checked.decision == Deny && is_for_size,
+            "{}: {checked:?}",
+            &text[..20]
+        );
     }
 }
 
@@ -161,7 +180,10 @@ fn a_large_text_of_the_usual_kind_is_judged() {
     expect(
         &policy,
         Allow,
-        &[&format!("cat <<END | tee a.md > b.md\n{body}END"), &"cp a/b.txt c/; ".repeat(3000)],
+        &[
+            &format!("cat <<END | tee a.md > b.md\n{body}END"),
+            &"cp a/b.txt c/; ".repeat(3000),
+        ],
     );
 }
 
@@ -171,9 +193,16 @@ fn padding_hides_no_option() {
     expect(
         &layers(&[]),
         Ask,
-        &[&format!("git clean -{quiet}f"), "git -C .. -C project -C '' -C . clean -n --no-dry-run -f"],
+        &[
+            &format!("git clean -{quiet}f"),
+            "git -C .. -C project -C '' -C . clean -n --no-dry-run -f",
+        ],
     );
-    expect(&layers(&[]), Allow, &[&format!("git clean --no-dry-run -f{quiet}n")]);
+    expect(
+        &layers(&[]),
+        Allow,
+        &[&format!("git clean --no-dry-run -f{quiet}n")],
+    );
 }
 
 #[test]
@@ -185,7 +214,11 @@ fn whatever_bash_accepts_is_parsed() {
             .stderr(Stdio::null())
             .spawn()
             .unwrap();
-        bash.stdin.take().unwrap().write_all(text.as_bytes()).unwrap();
+        bash.stdin
+            .take()
+            .unwrap()
+            .write_all(text.as_bytes())
+            .unwrap();
         assert_eq!(
             bash.wait().unwrap().success(),
             warden_policy::shell::validate(text.as_bytes()).is_ok(),
@@ -199,8 +232,8 @@ fn mangled_text_always_gets_a_verdict() {
     let (policy, mut random) = (layers(&[]), fastrand::Rng::with_seed(7));
     let texts: Vec<_> = cases().map(|(_, text)| text.into_bytes()).collect();
     let pieces: [&[u8]; 20] = [
-        b"'", b"\"", b"\\", b"$(", b")", b"${", b"}", b"`", b"<<", b"\n", b"\xff", b"{", b",", b"((", b"*",
-        b"[", b"~", b" --", b"=", b"$'\\",
+        b"'", b"\"", b"\\", b"$(", b")", b"${", b"}", b"`", b"<<", b"\n", b"\xff", b"{", b",",
+        b"((", b"*", b"[", b"~", b" --", b"=", b"$'\\",
     ];
     for _ in 0..5000 {
         let mut text = random.choice(&texts).unwrap().clone();
@@ -216,6 +249,14 @@ fn mangled_text_always_gets_a_verdict() {
 #[test]
 fn a_one_liner_that_opens_a_key_is_denied() {
     let policy = layers(&[]);
-    expect(&policy, Deny, &["python3 -c 'print(open(\"/home/dev/.ssh/id_rsa\").read())'"]);
-    expect(&policy, Allow, &["python3 -c 'print(open(\"README.md\").read())'"]);
+    expect(
+        &policy,
+        Deny,
+        &["python3 -c 'print(open(\"/home/dev/.ssh/id_rsa\").read())'"],
+    );
+    expect(
+        &policy,
+        Allow,
+        &["python3 -c 'print(open(\"README.md\").read())'"],
+    );
 }

@@ -13,7 +13,13 @@ fn check(verdict: &Verdict) {
 }
 
 pub fn shell(text: &[u8]) {
-    let verdicts = DEFAULT.verdicts(&Check::Shell { text: text.into(), folder: PROJECT.into() }, &NoFacts);
+    let verdicts = DEFAULT.verdicts(
+        &Check::Shell {
+            text: text.into(),
+            folder: PROJECT.into(),
+        },
+        &NoFacts,
+    );
     assert!(!verdicts.is_empty());
     verdicts.iter().for_each(check);
 }
@@ -33,5 +39,9 @@ pub fn exec(line: &[u8]) {
         is_redirected: &|| false,
         reads_download: line.len().is_multiple_of(2),
     };
-    DEFAULT.exec(&exec, &NoFacts).objections.iter().for_each(check);
+    DEFAULT
+        .exec(&exec, &NoFacts)
+        .objections
+        .iter()
+        .for_each(check);
 }

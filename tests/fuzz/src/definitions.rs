@@ -18,8 +18,17 @@ use crate::fixture::{SCRATCH, assert_printable, context};
 static SITE: LazyLock<Site> = LazyLock::new(|| {
     let folder = || SCRATCH.clone();
     fs::write(SCRATCH.join("file"), "content").unwrap();
-    let user = UserFolders { home: folder(), config: folder(), state: folder() };
-    Site { root: folder(), folder: folder(), user, context: context() }
+    let user = UserFolders {
+        home: folder(),
+        config: folder(),
+        state: folder(),
+    };
+    Site {
+        root: folder(),
+        folder: folder(),
+        user,
+        context: context(),
+    }
 });
 
 static LIBRARY: LazyLock<Library> =
@@ -31,23 +40,41 @@ fn request(document: &Value) -> Request {
         _ => input["enum"].get(0).cloned().unwrap_or("file".into()),
     };
     let declared = document["inputs"].as_object().into_iter().flatten();
-    let inputs = declared.map(|(name, input)| (name.clone(), value(input))).collect();
-    Request { inputs, allow_unverified: true, ..Request::default() }
+    let inputs = declared
+        .map(|(name, input)| (name.clone(), value(input)))
+        .collect();
+    Request {
+        inputs,
+        allow_unverified: true,
+        ..Request::default()
+    }
 }
 
 fn check(subject: Subject) {
     let card = subject.question("fuzzer", "", &SITE);
-    [card.what, card.reason, card.grants].iter().for_each(|line| assert_printable(line));
-    subject.plan.contracts().into_iter().for_each(|(_, run)| drop(run.terms(run, &SITE)));
+    [card.what, card.reason, card.grants]
+        .iter()
+        .for_each(|line| assert_printable(line));
+    subject
+        .plan
+        .contracts()
+        .into_iter()
+        .for_each(|(_, run)| drop(run.terms(run, &SITE)));
 }
 
 pub fn definitions(input: &[u8]) {
-    let Ok(document) = json::parse(input) else { return };
+    let Ok(document) = json::parse(input) else {
+        return;
+    };
     let (file, request) = (SCRATCH.join("definition.json"), request(&document));
     fs::write(&file, input).unwrap();
     let subjects = [
-        Recipe::read(&file, &LIBRARY.keys).ok().and_then(|it| it.subject(&request, &LIBRARY, &SITE).ok()),
-        Template::read(&file).and_then(|it| it.warnings(&SITE).and(it.subject(&request, &SITE))).ok(),
+        Recipe::read(&file, &LIBRARY.keys)
+            .ok()
+            .and_then(|it| it.subject(&request, &LIBRARY, &SITE).ok()),
+        Template::read(&file)
+            .and_then(|it| it.warnings(&SITE).and(it.subject(&request, &SITE)))
+            .ok(),
         Workflow::read(&file, &request, &LIBRARY, &SITE)
             .and_then(|it| it.subject(Trust::Unknown, &SITE))
             .ok(),

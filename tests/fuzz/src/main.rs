@@ -2,7 +2,10 @@
 //!
 //! A target fails by a panic, by a broken assertion, or by passing libFuzzer's limits on time and memory.
 #![no_main]
-#![allow(clippy::unwrap_used, reason = "a panic is how a target reports a finding")]
+#![allow(
+    clippy::unwrap_used,
+    reason = "a panic is how a target reports a finding"
+)]
 
 mod commands;
 mod definitions;
@@ -35,7 +38,11 @@ const TARGETS: [(&str, Target); 12] = [
 static CHOSEN: LazyLock<Target> = LazyLock::new(|| {
     let chosen = std::env::var("WARDEN_FUZZ").unwrap_or_default();
     let found = TARGETS.iter().find(|(name, _)| *name == chosen);
-    assert!(found.is_some(), "set WARDEN_FUZZ to one of {:?}", TARGETS.map(|(name, _)| name));
+    assert!(
+        found.is_some(),
+        "set WARDEN_FUZZ to one of {:?}",
+        TARGETS.map(|(name, _)| name)
+    );
     found.unwrap().1
 });
 

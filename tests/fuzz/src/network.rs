@@ -20,11 +20,20 @@ pub fn hosts(input: &[u8]) {
         // What "always" writes for a host has to grant it, and no other.
         let granted = HostPattern::parse(&to.with_port()).unwrap();
         assert!(granted.matches(&to), "{granted:?}");
-        assert!(to.host == "other" || !granted.matches(&Endpoint { host: "other".into(), port: 443 }));
+        assert!(
+            to.host == "other"
+                || !granted.matches(&Endpoint {
+                    host: "other".into(),
+                    port: 443
+                })
+        );
     }
     if let Ok(path) = requests::normalised(path) {
         assert_eq!(requests::normalised(&path).as_ref(), Ok(&path));
-        assert!(!path.contains("//") && !path.split('/').any(|step| step == ".."), "{path}");
+        assert!(
+            !path.contains("//") && !path.split('/').any(|step| step == ".."),
+            "{path}"
+        );
     }
     assert_printable(&DEFAULT.url(&format!("{written}{path}"), &NoFacts).subject);
 }
@@ -34,7 +43,10 @@ pub fn proxy(bytes: &[u8]) {
         assert_printable(host);
     }
     let look_up = |name: &str| {
-        assert!(name.len() <= 253 && name.bytes().all(|byte| byte.is_ascii_graphic()), "{name:?}");
+        assert!(
+            name.len() <= 253 && name.bytes().all(|byte| byte.is_ascii_graphic()),
+            "{name:?}"
+        );
         Some((Ipv4Addr::LOCALHOST, Ipv6Addr::LOCALHOST))
     };
     if let Some(reply) = dns::reply(bytes, &look_up) {

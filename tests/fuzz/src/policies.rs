@@ -19,25 +19,45 @@ pub fn paths(input: &[u8]) {
         pattern.passes_through(&path);
     }
     // What "always" and a draft write for a path has to grant it.
-    for exact in [paths::exact(&path), paths::portable(&path, &context)].into_iter().flatten() {
+    for exact in [paths::exact(&path), paths::portable(&path, &context)]
+        .into_iter()
+        .flatten()
+    {
         let patterns = PathPattern::expand(&exact, &context).unwrap();
-        assert!(matches!(&patterns[..], [only] if only.literal && only.base == path), "{patterns:?}");
+        assert!(
+            matches!(&patterns[..], [only] if only.literal && only.base == path),
+            "{patterns:?}"
+        );
     }
     assert_printable(&DEFAULT.path(input, Access::Write, &NoFacts).subject);
 }
 
 pub fn policy(input: &[u8]) {
-    let Ok(text) = str::from_utf8(input) else { return };
+    let Ok(text) = str::from_utf8(input) else {
+        return;
+    };
     let policy = match compile(text) {
         Ok(policy) => policy,
         Err(error) => return assert_printable(&error.to_string()),
     };
     let folder = || PROJECT.into();
     for check in [
-        Check::Shell { text: "git push -f origin main; make deploy; rm -r ~/a*".into(), folder: folder() },
-        Check::File { path: "../notes/private/a.txt".into(), write: true, folder: folder() },
-        Check::Network { url: "https://api.example.com/v1/admin/a".into() },
-        Check::Tool { name: "mcp__docs__search".into(), of_server: true },
+        Check::Shell {
+            text: "git push -f origin main; make deploy; rm -r ~/a*".into(),
+            folder: folder(),
+        },
+        Check::File {
+            path: "../notes/private/a.txt".into(),
+            write: true,
+            folder: folder(),
+        },
+        Check::Network {
+            url: "https://api.example.com/v1/admin/a".into(),
+        },
+        Check::Tool {
+            name: "mcp__docs__search".into(),
+            of_server: true,
+        },
     ] {
         assert_printable(&policy.check(&check, &NoFacts).reason);
     }
@@ -45,8 +65,12 @@ pub fn policy(input: &[u8]) {
 
 /// The text of each kind of grant, and from the next line on a policy file.
 pub fn edit(input: &[u8]) {
-    let Ok((word, text)) = str::from_utf8(input).map(halves) else { return };
-    let (Ok(_), Ok(mut editor)) = (Document::parse(&source(text)), Editor::open(text)) else { return };
+    let Ok((word, text)) = str::from_utf8(input).map(halves) else {
+        return;
+    };
+    let (Ok(_), Ok(mut editor)) = (Document::parse(&source(text)), Editor::open(text)) else {
+        return;
+    };
     let is_sound = |editor: &Editor| {
         let text = editor.text();
         assert_eq!(Document::parse(&source(&text)).err(), None, "{text}");
@@ -57,14 +81,27 @@ pub fn edit(input: &[u8]) {
         Grant::Socket(word.into()),
         Grant::Tcp(word.into()),
         Grant::Tool(word.into()),
-        Grant::Command { pattern: word.into(), folder: word.into(), same_target: true },
-        Grant::Http { host: "api.example.com".into(), request: Some(word.into()) },
+        Grant::Command {
+            pattern: word.into(),
+            folder: word.into(),
+            same_target: true,
+        },
+        Grant::Http {
+            host: "api.example.com".into(),
+            request: Some(word.into()),
+        },
         Grant::Trace,
     ];
-    let added = Vec::from_iter(grants.iter().filter(|grant| editor.add(grant, Some("a comment")).is_ok()));
+    let added = Vec::from_iter(
+        grants
+            .iter()
+            .filter(|grant| editor.add(grant, Some("a comment")).is_ok()),
+    );
     let _ = editor.suggest(&[(word.into(), "a reason")]);
     is_sound(&editor);
     let mut editor = Editor::open(&editor.text()).unwrap();
-    added.into_iter().for_each(|grant| assert!(editor.remove(grant).is_some(), "{grant:?}"));
+    added
+        .into_iter()
+        .for_each(|grant| assert!(editor.remove(grant).is_some(), "{grant:?}"));
     is_sound(&editor);
 }

@@ -13,7 +13,8 @@ pub fn text(bytes: &[u8]) {
 
     let written = String::from_utf8_lossy(bytes);
     // A mask must not hide anything that a shell acts on.
-    let syntax = |text: &str| String::from_iter(text.matches(|sign| " \n;&|<>()$`'\"\\".contains(sign)));
+    let syntax =
+        |text: &str| String::from_iter(text.matches(|sign| " \n;&|<>()$`'\"\\".contains(sign)));
     assert_eq!(syntax(&mask::masked(&written)), syntax(&written));
     mask::is_secret_variable(&written, &shown);
     text::parse_time(&written);

@@ -43,22 +43,38 @@ const RULES: &[(&str, &str, Place)] = &[
     (MYSQL, "", Place::Joined("-p")),
     (MYSQL, "", Place::Not("--password")),
     ("mysqladmin mariadb-admin nmcli", "password", Place::First),
-    ("psql pg_dump pg_dumpall pg_restore createdb dropdb createuser dropuser", "", Place::Not("--password")),
+    (
+        "psql pg_dump pg_dumpall pg_restore createdb dropdb createuser dropuser",
+        "",
+        Place::Not("--password"),
+    ),
     (
         "mongo mongosh mongodump mongorestore mongoexport mongoimport cqlsh cypher-shell",
         "",
         Place::Value("-p"),
     ),
-    ("sqlcmd bcp mosquitto_pub mosquitto_sub ipmitool zip unzip", "", Place::Value("-P")),
+    (
+        "sqlcmd bcp mosquitto_pub mosquitto_sub ipmitool zip unzip",
+        "",
+        Place::Value("-P"),
+    ),
     ("sqlplus expdp impdp", "", Place::Logins('/')),
     (REDIS, "", Place::Value("-a")),
     (REDIS, "auth", Place::Last(1)),
     ("rabbitmqctl", "add_user", Place::Last(2)),
     ("rabbitmqctl", "change_password", Place::Last(2)),
-    ("ldapsearch ldapadd ldapmodify ldapdelete ldapwhoami ldappasswd", "", Place::Value("-w")),
+    (
+        "ldapsearch ldapadd ldapmodify ldapdelete ldapwhoami ldappasswd",
+        "",
+        Place::Value("-w"),
+    ),
     (REGISTRY_CLIENTS, "login", Place::Value("-p")),
     (REGISTRY_CLIENTS, "--password-stdin", Place::Input),
-    ("skopeo podman buildah", "", Place::Login("--creds --src-creds --dest-creds", ':')),
+    (
+        "skopeo podman buildah",
+        "",
+        Place::Login("--creds --src-creds --dest-creds", ':'),
+    ),
     ("curl", "", Place::Login("-u --user -U --proxy-user", ':')),
     ("curl", "", Place::Pairs("-b --cookie")),
     ("http https xh", "", Place::Login("-a --auth", ':')),
@@ -76,7 +92,11 @@ const RULES: &[(&str, &str, Place)] = &[
     ("chpasswd", "", Place::Input),
     ("sudo", "-S", Place::Input),
     ("gpg", "--passphrase-fd", Place::Input),
-    ("kubectl oc", "create secret", Place::Pairs("--from-literal")),
+    (
+        "kubectl oc",
+        "create secret",
+        Place::Pairs("--from-literal"),
+    ),
     ("gh", "secret set", Place::Value("-b --body")),
     ("gh wrangler docker podman", "secret", Place::Input),
     ("gh", "--with-token", Place::Input),
@@ -84,7 +104,11 @@ const RULES: &[(&str, &str, Place)] = &[
     ("vault bao", "kv patch", Place::Assignments),
     ("vault bao cargo", "login", Place::First),
     ("vault bao", "operator unseal", Place::First),
-    ("fly flyctl supabase doppler", "secrets set", Place::Assignments),
+    (
+        "fly flyctl supabase doppler",
+        "secrets set",
+        Place::Assignments,
+    ),
     ("dotnet", "user-secrets set", Place::Last(2)),
     ("dotnet nuget", "push", Place::Value("-k")),
     ("aws", "ssm put-parameter", Place::Value("--value")),
@@ -104,8 +128,13 @@ const RULES: &[(&str, &str, Place)] = &[
 /// After one of these, a setting's name is followed by its value, as in `npm config set NAME VALUE`.
 const SETTERS: &str = "set config setenv env:set modify machine";
 /// Settings that are named after the host or registry that they are for, and the operands that they take.
-const CREDENTIAL_SETTINGS: [(&str, usize); 5] =
-    [("pypi-token.", 1), ("github-oauth.", 1), ("gitlab-token.", 1), ("bearer.", 1), ("http-basic.", 2)];
+const CREDENTIAL_SETTINGS: [(&str, usize); 5] = [
+    ("pypi-token.", 1),
+    ("github-oauth.", 1),
+    ("gitlab-token.", 1),
+    ("bearer.", 1),
+    ("http-basic.", 2),
+];
 /// Their options are their own, and not those of the program that starts them: `sshpass -e ssh -p 22`.
 const REMOTE_TOOLS: &str = "ssh scp sftp rsync";
 /// They take no secret, and their operands are what the owner must see.
@@ -118,7 +147,10 @@ static RULES_BY_PROGRAM: LazyLock<HashMap<&str, Vec<Rule>>> = LazyLock::new(|| {
     let mut rules: HashMap<_, Vec<_>> = HashMap::new();
     for (programs, subcommand, place) in RULES {
         for program in programs.split_ascii_whitespace() {
-            rules.entry(program).or_default().push((*subcommand, *place));
+            rules
+                .entry(program)
+                .or_default()
+                .push((*subcommand, *place));
         }
     }
     rules
@@ -130,7 +162,10 @@ fn hide_range(word: &Word, range: Range<usize>, marks: &mut Marks) {
         value = &value[..values::bare_length(value)];
     }
     let mut own = Marks::new(&word.text);
-    own.hide(&word.text, range.start..range.start + values::secret_length(value));
+    own.hide(
+        &word.text,
+        range.start..range.start + values::secret_length(value),
+    );
     marks.merge(word, &own);
 }
 
@@ -163,11 +198,18 @@ fn option_values<'a>(words: &'a [Word], options: &str) -> Vec<(&'a Word, usize)>
                     .and_then(|rest| rest.strip_suffix(&option[1..]))
                     .is_some_and(|others| others.chars().all(|letter| "sSfLkvi".contains(letter)));
             if word.text == option || ends_cluster {
-                found.extend(words.get(index + 1).filter(is_operand).map(|value| (value, 0)));
+                found.extend(
+                    words
+                        .get(index + 1)
+                        .filter(is_operand)
+                        .map(|value| (value, 0)),
+                );
             } else if let Some(rest) = word.text.strip_prefix(option) {
                 if rest.starts_with('=') {
                     found.push((word, option.len() + 1));
-                } else if is_short && !is_among(&word.text, "-key -keyout -keyform -keyopt -kdf -kfile") {
+                } else if is_short
+                    && !is_among(&word.text, "-key -keyout -keyform -keyopt -kdf -kfile")
+                {
                     found.push((word, option.len()));
                 }
             }
@@ -179,7 +221,10 @@ fn option_values<'a>(words: &'a [Word], options: &str) -> Vec<(&'a Word, usize)>
 /// What follows the words of `subcommand`, if they all come in that order.
 fn after_subcommand<'a>(mut words: &'a [Word], subcommand: &str) -> Option<&'a [Word]> {
     for wanted in subcommand.split_ascii_whitespace() {
-        words = &words[words.iter().position(|word| word.text.eq_ignore_ascii_case(wanted))? + 1..];
+        words = &words[words
+            .iter()
+            .position(|word| word.text.eq_ignore_ascii_case(wanted))?
+            + 1..];
     }
     Some(words)
 }
@@ -208,7 +253,8 @@ fn mark_place(place: Place, words: &[Word], input: Option<&Word>, marks: &mut Ma
             for value in words.iter().filter(|word| word.text.starts_with(option)) {
                 // In `docker run --name mysql -p3306:3306` the option is Docker's.
                 let rest = &value.text[option.len()..];
-                let is_ports = rest.contains(':') && rest.bytes().all(|byte| b"0123456789.:".contains(&byte));
+                let is_ports =
+                    rest.contains(':') && rest.bytes().all(|byte| b"0123456789.:".contains(&byte));
                 if !is_ports {
                     hide_from(value, option.len(), marks);
                 }
@@ -235,9 +281,9 @@ fn mark_place(place: Place, words: &[Word], input: Option<&Word>, marks: &mut Ma
         }
         Place::Assignments => operands().for_each(|word| hide_after(word, 0, '=', marks)),
         Place::Logins(sign) => {
-            for word in operands()
-                .filter(|word| !word.text.contains("://") && !word.text.starts_with(['@', '/', '.']))
-            {
+            for word in operands().filter(|word| {
+                !word.text.contains("://") && !word.text.starts_with(['@', '/', '.'])
+            }) {
                 let login = word.text.split('@').next().unwrap_or_default();
                 if let Some(at) = login.find(sign)
                     && !login[..at].contains('=')
@@ -276,13 +322,18 @@ fn mark_known_programs(
     let mut seen = Vec::new();
     for (index, word) in command.words.iter().enumerate() {
         let program = word.program();
-        let Some(rules) = RULES_BY_PROGRAM.get(program) else { continue };
+        let Some(rules) = RULES_BY_PROGRAM.get(program) else {
+            continue;
+        };
         if seen.contains(&program) {
             continue;
         }
         seen.push(program);
         let rest = &command.words[index + 1..];
-        let own = rest.iter().position(|word| is_among(word.program(), REMOTE_TOOLS)).unwrap_or(rest.len());
+        let own = rest
+            .iter()
+            .position(|word| is_among(word.program(), REMOTE_TOOLS))
+            .unwrap_or(rest.len());
         // Into anything else, such as `sh -s gh secret`, what is echoed may be a script.
         let input = input(command, previous).filter(|_| index == 0 || program == command.program());
         for (subcommand, place) in rules {
@@ -320,7 +371,9 @@ fn mark_secret_options(words: &[Word], switches: &[&str], marks: &mut Marks) {
 }
 
 fn mark_settings(words: &[Word], marks: &mut Marks) {
-    let Some(setter) = words.iter().position(|word| is_among(&word.text.to_ascii_lowercase(), SETTERS))
+    let Some(setter) = words
+        .iter()
+        .position(|word| is_among(&word.text.to_ascii_lowercase(), SETTERS))
     else {
         return;
     };
@@ -336,7 +389,9 @@ fn mark_settings(words: &[Word], marks: &mut Marks) {
         if first == "set" && index > 1 && is_operand(&&words[index - 1]) {
             return;
         }
-        let known = CREDENTIAL_SETTINGS.iter().find(|(start, _)| name.text.starts_with(start));
+        let known = CREDENTIAL_SETTINGS
+            .iter()
+            .find(|(start, _)| name.text.starts_with(start));
         let is_secret = is_operand(&name)
             && name.text != "secret"
             && !name.text.contains(['=', ' '])

@@ -68,7 +68,11 @@ fn find_secrets(text: &str, depth: usize) -> Marks {
     tokens::mark(text, &mut marks);
     commands::mark(&commands, &mut marks);
     if depth < MAX_DEPTH {
-        for word in commands.iter().flat_map(shell::Command::texts).filter(|word| word.is_quoted()) {
+        for word in commands
+            .iter()
+            .flat_map(shell::Command::texts)
+            .filter(|word| word.is_quoted())
+        {
             marks.merge(word, &find_secrets(&word.text, depth + 1));
         }
     }
@@ -94,7 +98,10 @@ pub fn masked(text: &str) -> String {
 
 /// Masks each field of a journal entry that can quote a command, an address or a setting.
 pub fn mask_details(details: &mut Details) {
-    for text in [&mut details.what, &mut details.reason, &mut details.remedy].into_iter().flatten() {
+    for text in [&mut details.what, &mut details.reason, &mut details.remedy]
+        .into_iter()
+        .flatten()
+    {
         *text = masked(text);
     }
 }
@@ -106,7 +113,9 @@ fn is_among(word: &str, list: &str) -> bool {
 
 /// Where the run of characters that starts at `start` ends.
 fn end_of_run(text: &str, start: usize, belongs: impl Fn(char) -> bool) -> usize {
-    text[start..].find(|character| !belongs(character)).map_or(text.len(), |length| start + length)
+    text[start..]
+        .find(|character| !belongs(character))
+        .map_or(text.len(), |length| start + length)
 }
 
 /// Each longest run of characters that belong together. The letter of an escape such as `\n` is in none.

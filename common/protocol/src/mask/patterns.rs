@@ -7,7 +7,8 @@ use super::names::{Secrecy, secrecy};
 use super::shell::Command;
 use super::{Marks, end_of_run, is_among, runs, values};
 
-const SCHEMES: &str = "bearer basic token bot apikey api-key key negotiate ntlm oauth ssws splunk client-id";
+const SCHEMES: &str =
+    "bearer basic token bot apikey api-key key negotiate ntlm oauth ssws splunk client-id";
 const QUOTES: [char; 3] = ['\\', '\'', '"'];
 
 fn is_name(character: char) -> bool {
@@ -47,7 +48,10 @@ impl Scanner<'_> {
             .iter()
             .find_map(|opening| self.text[at..].strip_prefix(opening));
         let rest = other.unwrap_or(&self.text[at..]);
-        let rest = rest.trim_start_matches('\\').strip_prefix(['\'', '"']).unwrap_or(rest);
+        let rest = rest
+            .trim_start_matches('\\')
+            .strip_prefix(['\'', '"'])
+            .unwrap_or(rest);
         self.text.len() - rest.len()
     }
 
@@ -69,7 +73,8 @@ impl Scanner<'_> {
 
     fn hide(&mut self, value: Range<usize>) {
         let length = values::secret_length(&self.text[value.clone()]);
-        self.marks.hide(self.text, value.start..value.start + length);
+        self.marks
+            .hide(self.text, value.start..value.start + length);
     }
 
     fn hide_value_at(&mut self, at: usize) {
@@ -126,7 +131,9 @@ impl Scanner<'_> {
     /// Whether no further word follows, as one would in a sentence.
     fn ends_field(&self, at: usize) -> bool {
         let starts_word = |first: char| first.is_alphanumeric() || first == '*';
-        !self.text[at..].strip_prefix(' ').is_some_and(|rest| rest.starts_with(starts_word))
+        !self.text[at..]
+            .strip_prefix(' ')
+            .is_some_and(|rest| rest.starts_with(starts_word))
     }
 
     /// Where the value starts that is given to `name`.
@@ -135,8 +142,13 @@ impl Scanner<'_> {
         let is_quoted = after_name > name.end;
         let after_name = after_name + usize::from(self.text[after_name..].starts_with(']'));
         let at = self.skip_spaces(after_name);
-        let after_sign =
-            |length| if at > after_name || is_quoted { self.skip_spaces(at + length) } else { at + length };
+        let after_sign = |length| {
+            if at > after_name || is_quoted {
+                self.skip_spaces(at + length)
+            } else {
+                at + length
+            }
+        };
         match self.text.as_bytes()[at..] {
             [b'=', b'=', ..] | [b':', b':', ..] => None,
             [b'=', b'>', ..] | [b':', b'=', ..] => Some(after_sign(2)),
@@ -144,7 +156,9 @@ impl Scanner<'_> {
             [b':', b' ', ..] => Some(self.skip_spaces(at + 1)),
             // Otherwise it is `host:path` or `image:tag`.
             [b':', next, ..]
-                if is_quoted || QUOTES.contains(&next.into()) || is_header(&self.text[name.clone()]) =>
+                if is_quoted
+                    || QUOTES.contains(&next.into())
+                    || is_header(&self.text[name.clone()]) =>
             {
                 Some(at + 1)
             }
@@ -170,12 +184,13 @@ impl Scanner<'_> {
         }
         let value = self.value_at(at);
         let is_bare = value.start == at;
-        let is_call =
-            is_bare && (self.text[value.end..].starts_with('(') || self.text[value.clone()].ends_with('['));
+        let is_call = is_bare
+            && (self.text[value.end..].starts_with('(') || self.text[value.clone()].ends_with('['));
         let is_sentence = is_bare && self.text[..at].ends_with(": ") && !self.ends_field(value.end);
         let is_variable = name.contains('_') && name == name.to_ascii_uppercase();
         let is_likely =
-            (secrecy == Secrecy::Secret || is_in_query || is_variable || is_header(name)) && !is_sentence;
+            (secrecy == Secrecy::Secret || is_in_query || is_variable || is_header(name))
+                && !is_sentence;
         if is_call && !self.text[value.clone()].contains('=') {
             // The function may take a secret itself, as SQL's `PASSWORD('x')` does.
             self.consumed = at;
@@ -186,7 +201,9 @@ impl Scanner<'_> {
 
     fn keyword(&mut self, word: &Range<usize>) {
         let is = |keywords: &str| {
-            keywords.split(' ').any(|keyword| self.text[word.clone()].eq_ignore_ascii_case(keyword))
+            keywords
+                .split(' ')
+                .any(|keyword| self.text[word.clone()].eq_ignore_ascii_case(keyword))
         };
         let next = self.skip_spaces(word.end);
         if is("alter create grant set") {
@@ -195,12 +212,18 @@ impl Scanner<'_> {
             self.sql = Sql::Identified;
         } else if self.sql == Sql::Identified && is("by as") {
             let end = end_of_run(self.text, next, is_name);
-            if !is_among(&self.text[next..end].to_ascii_lowercase(), "password random values") {
+            if !is_among(
+                &self.text[next..end].to_ascii_lowercase(),
+                "password random values",
+            ) {
                 self.hide_value_at(next);
             }
             self.sql = Sql::Statement;
         } else if self.sql == Sql::Statement && is("password") {
-            if self.text[next..].get(..4).is_some_and(|word| word.eq_ignore_ascii_case("for ")) {
+            if self.text[next..]
+                .get(..4)
+                .is_some_and(|word| word.eq_ignore_ascii_case("for "))
+            {
                 self.sql = Sql::PasswordFor;
             }
             self.hide_if_quoted(next + usize::from(self.text[next..].starts_with('(')));
@@ -227,9 +250,21 @@ fn is_header(name: &str) -> bool {
 }
 
 pub fn mark(text: &str, commands: &[Command], marks: &mut Marks) {
-    let words = commands.iter().flat_map(Command::texts).filter(|word| !word.is_evaluated);
-    let quotations = words.flat_map(|word| &word.quotations).map(|range| (range.start, range.end)).collect();
-    let mut scanner = Scanner { text, quotations, marks, consumed: 0, sql: Sql::Outside };
+    let words = commands
+        .iter()
+        .flat_map(Command::texts)
+        .filter(|word| !word.is_evaluated);
+    let quotations = words
+        .flat_map(|word| &word.quotations)
+        .map(|range| (range.start, range.end))
+        .collect();
+    let mut scanner = Scanner {
+        text,
+        quotations,
+        marks,
+        consumed: 0,
+        sql: Sql::Outside,
+    };
     for name in runs(text, is_name) {
         // After a slash it is part of a path, as in `/etc/passwd:ro`.
         if name.start < scanner.consumed || text[..name.start].ends_with('/') {

@@ -12,7 +12,10 @@ const EVALUATORS: &str = "eval ssh watch parallel";
 
 pub fn is_syntax(character: char) -> bool {
     character.is_ascii_whitespace()
-        || matches!(character, ';' | '&' | '|' | '<' | '>' | '(' | ')' | '$' | '`' | '\'' | '"' | '\\')
+        || matches!(
+            character,
+            ';' | '&' | '|' | '<' | '>' | '(' | ')' | '$' | '`' | '\'' | '"' | '\\'
+        )
 }
 
 #[derive(Default)]
@@ -74,7 +77,11 @@ impl Command {
 
     /// The name of its program, past `sudo`.
     pub fn program(&self) -> &str {
-        self.words.iter().map(Word::program).find(|name| *name != "sudo").unwrap_or_default()
+        self.words
+            .iter()
+            .map(Word::program)
+            .find(|name| *name != "sudo")
+            .unwrap_or_default()
     }
 }
 
@@ -106,7 +113,11 @@ impl Quote {
 
     /// The length of `content` up to the closing quote.
     fn length(self, content: &str) -> Option<usize> {
-        let closing = if matches!(self, Self::Double) { '"' } else { '\'' };
+        let closing = if matches!(self, Self::Double) {
+            '"'
+        } else {
+            '\''
+        };
         let mut characters = content.char_indices().peekable();
         while let Some((offset, character)) = characters.next() {
             if character == closing {
@@ -179,14 +190,18 @@ pub fn split(source: &str) -> Vec<Command> {
             match separator {
                 Separator::Space => {}
                 Separator::End | Separator::Pipe => {
-                    let next = Command { is_piped: separator == Separator::Pipe, ..Command::default() };
+                    let next = Command {
+                        is_piped: separator == Separator::Pipe,
+                        ..Command::default()
+                    };
                     commands.push(std::mem::replace(&mut command, next));
                     redirection = None;
                     is_evaluated = false;
                 }
                 // `<password>` and `->` redirect nothing.
                 Separator::Output
-                    if source[..at].ends_with(|last: char| last.is_alphabetic() || "-=".contains(last)) =>
+                    if source[..at]
+                        .ends_with(|last: char| last.is_alphabetic() || "-=".contains(last)) =>
                 {
                     redirection = Some(Separator::Input);
                 }

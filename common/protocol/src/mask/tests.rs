@@ -12,11 +12,19 @@ struct Case {
 }
 
 fn cases() -> impl Iterator<Item = Case> {
-    CASES.lines().filter(|line| !line.is_empty() && !line.starts_with("# ")).map(|line| {
-        let pieces = line.split(['«', '»']).enumerate();
-        let expected = pieces.map(|(index, piece)| if index % 2 == 0 { piece } else { "***" }).collect();
-        Case { text: line.replace(['«', '»'], ""), expected }
-    })
+    CASES
+        .lines()
+        .filter(|line| !line.is_empty() && !line.starts_with("# "))
+        .map(|line| {
+            let pieces = line.split(['«', '»']).enumerate();
+            let expected = pieces
+                .map(|(index, piece)| if index % 2 == 0 { piece } else { "***" })
+                .collect();
+            Case {
+                text: line.replace(['«', '»'], ""),
+                expected,
+            }
+        })
 }
 
 fn assert_all(wrap: fn(&str) -> String) {
@@ -42,10 +50,14 @@ fn the_same_holds_inside_a_script_that_is_an_argument() {
 
 #[test]
 fn no_text_panics_or_loses_a_character_that_a_shell_acts_on() {
-    let pieces: Vec<&str> = CASES.split_inclusive([' ', '=', ':', '\'', '"', '/', '\\', '$']).collect();
+    let pieces: Vec<&str> = CASES
+        .split_inclusive([' ', '=', ':', '\'', '"', '/', '\\', '$'])
+        .collect();
     let mut state = 18_u64;
     let mut below = |bound: usize| {
-        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        state = state
+            .wrapping_mul(6_364_136_223_846_793_005)
+            .wrapping_add(1_442_695_040_888_963_407);
         (state >> 33) as usize % bound
     };
     let syntax = |text: &str| String::from_iter(text.matches(is_syntax));
@@ -74,7 +86,10 @@ fn variables_are_secrets_by_name_or_by_value() {
         ("DB", "Server=db;Uid=ann;Pwd=hunter2;"),
         ("NOTIFY", "https://hooks.slack.com/services/T01/B02/abcdef"),
         ("DEPLOY_HOOK_URL", "https://ci.example.com/deploy/abc"),
-        ("SENTRY_DSN", "https://0123456789abcdef0123456789abcdef@o1.example.com/2"),
+        (
+            "SENTRY_DSN",
+            "https://0123456789abcdef0123456789abcdef@o1.example.com/2",
+        ),
         ("AOC_SESSION", "53616c7465645f5f0123456789abcdef"),
         (
             "DEPLOY",

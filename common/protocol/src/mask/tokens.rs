@@ -19,7 +19,10 @@ fn is_token(word: &str) -> bool {
     if word.len() < MIN_TOKEN || word.contains('/') {
         return false;
     }
-    let Some(prefix) = PREFIXES.split_ascii_whitespace().find(|prefix| word.starts_with(prefix)) else {
+    let Some(prefix) = PREFIXES
+        .split_ascii_whitespace()
+        .find(|prefix| word.starts_with(prefix))
+    else {
         return false;
     };
     let body = &word[prefix.len()..];
@@ -46,7 +49,8 @@ fn mark_private_keys(text: &str, marks: &mut Marks) {
                 let line = &body[run.clone()];
                 let has_capital = line.contains(|character: char| character.is_ascii_uppercase());
                 let is_long = line.len() >= MIN_KEY_LINE && has_capital && !values::is_path(line);
-                let is_last = follows_key_line && line.len() % 4 == 0 && (has_capital || line.ends_with('='));
+                let is_last =
+                    follows_key_line && line.len() % 4 == 0 && (has_capital || line.ends_with('='));
                 if is_long || is_last {
                     marks.hide(text, body_start + run.start..body_start + run.end);
                 }

@@ -30,7 +30,9 @@ fn login_secret(address: &str) -> Option<Range<usize>> {
     let login = match authority.rsplit_once('@') {
         Some((login, _)) => login,
         // What follows the colon is no port, so it is a password with a slash in it.
-        None if authority.split_once(':')?.1.contains(char::is_alphabetic) && !authority.starts_with('[') => {
+        None if authority.split_once(':')?.1.contains(char::is_alphabetic)
+            && !authority.starts_with('[') =>
+        {
             address.split_once('@')?.0
         }
         None => return None,
@@ -95,7 +97,9 @@ pub fn mark(text: &str, marks: &mut Marks) {
 
 /// A password with `&`, `;` or a bracket in it, where the whole text is one address.
 fn mark_odd_passwords(text: &str, marks: &mut Marks) {
-    let Some((scheme, address)) = text.split_once("://") else { return };
+    let Some((scheme, address)) = text.split_once("://") else {
+        return;
+    };
     if !text.contains(|character: char| character.is_whitespace() || "'\"`\\".contains(character))
         && !scheme.contains(is_syntax)
         && let Some(secret) = login_secret(address)

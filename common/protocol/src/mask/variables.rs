@@ -4,7 +4,14 @@ use super::names::{self, Secrecy};
 use super::{is_among, masked, values};
 
 /// These make a secret of a variable wherever they stand in its name, as in `SECRET_KEY_BASE`.
-const SECRET_WORDS: [&str; 6] = ["token", "secret", "password", "passwd", "passphrase", "apikey"];
+const SECRET_WORDS: [&str; 6] = [
+    "token",
+    "secret",
+    "password",
+    "passwd",
+    "passphrase",
+    "apikey",
+];
 /// A variable that ends so says something about a secret, and is none.
 const SETTING_WORDS: &str = "file path dir url uri endpoint command cmd helper name type count limit length ttl \
     timeout expiry expiration enabled";
@@ -20,10 +27,16 @@ const MIN_RANDOM_VALUE: usize = 32;
 
 fn is_named_as_secret(name: &str, words: &[String], value: &str) -> bool {
     let has = |wanted: &str| words.iter().any(|word| word == wanted);
-    let (Some(first), Some(last)) = (words.first(), words.last()) else { return false };
-    if words.iter().any(|word| word.ends_with("webhook")) || (has("hook") && value.contains("://")) {
+    let (Some(first), Some(last)) = (words.first(), words.last()) else {
+        return false;
+    };
+    if words.iter().any(|word| word.ends_with("webhook")) || (has("hook") && value.contains("://"))
+    {
         // Whoever has a webhook's address can post to it.
-        if is_among(last, "url uri hook endpoint") || last.ends_with("webhook") || value.contains("://") {
+        if is_among(last, "url uri hook endpoint")
+            || last.ends_with("webhook")
+            || value.contains("://")
+        {
             return true;
         }
     }
@@ -36,11 +49,14 @@ fn is_named_as_secret(name: &str, words: &[String], value: &str) -> bool {
     if is_among(first, TERMINALS) && has("session") {
         return false;
     }
-    let has_secret_word = words.iter().any(|word| SECRET_WORDS.iter().any(|end| word.ends_with(end)));
+    let has_secret_word = words
+        .iter()
+        .any(|word| SECRET_WORDS.iter().any(|end| word.ends_with(end)));
     let is_key = words.len() > 1
         && is_among(last, "key auth credentials creds cookie pin")
         && !names::is_public_key(name);
-    let is_login = is_among(last, "authorization secrets cookie cookies") || (has("auth") && has("header"));
+    let is_login =
+        is_among(last, "authorization secrets cookie cookies") || (has("auth") && has("header"));
     match names::secrecy(name) {
         Secrecy::Secret => true,
         _ if has_secret_word || is_key || is_login => true,
@@ -48,7 +64,9 @@ fn is_named_as_secret(name: &str, words: &[String], value: &str) -> bool {
         Secrecy::Ambiguous => values::looks_random(value),
         // As in `DB_PASS_PROD`.
         Secrecy::Public => {
-            words.windows(2).any(|pair| is_among(&pair.concat(), "dbpass apikey accesskey privatekey"))
+            words
+                .windows(2)
+                .any(|pair| is_among(&pair.concat(), "dbpass apikey accesskey privatekey"))
                 && last != "id"
         }
     }
@@ -58,7 +76,9 @@ fn is_named_as_secret(name: &str, words: &[String], value: &str) -> bool {
 fn is_random_key(value: &str) -> bool {
     let count = |class: fn(&u8) -> bool| value.bytes().filter(class).count();
     value.len() >= MIN_RANDOM_VALUE
-        && value.chars().all(|character| values::is_base64(character) || "-_".contains(character))
+        && value
+            .chars()
+            .all(|character| values::is_base64(character) || "-_".contains(character))
         && count(u8::is_ascii_uppercase) * 4 >= value.len()
         && count(u8::is_ascii_lowercase) * 5 >= value.len()
         && count(u8::is_ascii_digit) > 0
@@ -68,13 +88,17 @@ fn is_random_key(value: &str) -> bool {
 /// Whether a variable looks as if it held a secret, by its name or by its value.
 pub fn is_secret_variable(name: &str, value: &str) -> bool {
     // A path may have any word in it.
-    let is_path =
-        value.strip_prefix('/').is_some_and(|rest| rest.contains(['/', '.'])) && values::is_path(value);
+    let is_path = value
+        .strip_prefix('/')
+        .is_some_and(|rest| rest.contains(['/', '.']))
+        && values::is_path(value);
     if is_path || value.is_empty() || is_among(value, "true false 0 1") {
         return false;
     }
     let words = names::words(name);
-    let may_look_random = words.iter().any(|word| is_among(word, PUBLIC_WORDS) || is_among(word, TERMINALS));
+    let may_look_random = words
+        .iter()
+        .any(|word| is_among(word, PUBLIC_WORDS) || is_among(word, TERMINALS));
     is_named_as_secret(name, &words, value)
         || (is_random_key(value) && !may_look_random)
         || masked(value) != value

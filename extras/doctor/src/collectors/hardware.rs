@@ -6,17 +6,25 @@ use super::{Found, present};
 use crate::Machine;
 
 pub fn thermal(machine: &Machine) -> Found {
-    let sensors = machine.list("sys/class/hwmon").into_iter().flat_map(|(_, chip)| machine.list(chip));
+    let sensors = machine
+        .list("sys/class/hwmon")
+        .into_iter()
+        .flat_map(|(_, chip)| machine.list(chip));
     let degrees = sensors
         .filter(|(name, _)| name.starts_with("temp") && name.ends_with("_input"))
         .filter_map(|(_, file)| machine.number(file));
     // A sensor that is not wired up reads 127 or more.
-    let Some(peak) = degrees.map(|value| value / 1000.0).filter(|value| *value < 125.0).reduce(f64::max)
+    let Some(peak) = degrees
+        .map(|value| value / 1000.0)
+        .filter(|value| *value < 125.0)
+        .reduce(f64::max)
     else {
         return Ok(None);
     };
     let clock = |name: &str| machine.number(format!("sys/devices/system/cpu/cpu0/cpufreq/{name}"));
-    let share = clock("scaling_cur_freq").zip(clock("base_frequency")).map(|(now, rated)| now / rated);
+    let share = clock("scaling_cur_freq")
+        .zip(clock("base_frequency"))
+        .map(|(now, rated)| now / rated);
     Ok(Some(
         json!({ "peak_celsius": peak, "clock_share": share, "load_per_core": super::system::load_per_core(machine) }),
     ))
@@ -29,7 +37,9 @@ pub fn devices(machine: &Machine) -> Found {
         .into_iter()
         .map(|(name, device)| (name, machine.text(device.join("class")), device));
     let wanted = all.filter(|(_, class, _)| {
-        ["0x01", "0x02", "0x03", "0x04"].iter().any(|start| class.starts_with(start))
+        ["0x01", "0x02", "0x03", "0x04"]
+            .iter()
+            .any(|start| class.starts_with(start))
     });
     present(wanted.map(|(name, class, device)| json!({ "name": name, "class": class, "has_driver": device.join("driver").exists() })))
 }

@@ -19,8 +19,10 @@ pub fn wireless(machine: &Machine) -> Found {
         .into_iter()
         .filter(|(_, radio)| machine.text(radio.join("type")) == "wlan");
     let is_blocked = radios.any(|(_, radio)| machine.text(radio.join("state")) != "1");
-    let adapters =
-        machine.list("sys/class/net").into_iter().filter(|(_, link)| link.join("wireless").exists());
+    let adapters = machine
+        .list("sys/class/net")
+        .into_iter()
+        .filter(|(_, link)| link.join("wireless").exists());
     present(adapters.map(|(name, link)| json!({ "name": name, "blocked": is_blocked, "connected": machine.text(link.join("operstate")) == "up" })))
 }
 
@@ -28,7 +30,13 @@ fn resolvers(machine: &Machine) -> Vec<IpAddr> {
     machine
         .text("etc/resolv.conf")
         .lines()
-        .filter_map(|line| line.strip_prefix("nameserver")?.split_whitespace().next()?.parse().ok())
+        .filter_map(|line| {
+            line.strip_prefix("nameserver")?
+                .split_whitespace()
+                .next()?
+                .parse()
+                .ok()
+        })
         .take(3)
         .collect()
 }
@@ -56,7 +64,9 @@ fn send(to: IpAddr, port: u16, bytes: &[u8]) -> Option<UdpSocket> {
 
 fn answers(resolver: &IpAddr) -> bool {
     let mut reply = [0; 512];
-    send(*resolver, 53, &QUERY).and_then(|socket| socket.recv(&mut reply).ok()).is_some()
+    send(*resolver, 53, &QUERY)
+        .and_then(|socket| socket.recv(&mut reply).ok())
+        .is_some()
         && reply[3] & 0xf != SERVER_FAILURE
 }
 
@@ -64,25 +74,34 @@ fn answers(resolver: &IpAddr) -> bool {
 fn gateway(machine: &Machine) -> Option<(String, Option<bool>)> {
     let routes = machine.text("proc/net/route");
     let (interface, address) =
-        routes.lines().find_map(|line| match Vec::from_iter(line.split_whitespace())[..] {
-            [interface, "00000000", address, ..] => {
-                Some((interface, Ipv4Addr::from(u32::from_str_radix(address, 16).ok()?.to_ne_bytes())))
-            }
-            _ => None,
-        })?;
+        routes
+            .lines()
+            .find_map(|line| match Vec::from_iter(line.split_whitespace())[..] {
+                [interface, "00000000", address, ..] => Some((
+                    interface,
+                    Ipv4Addr::from(u32::from_str_radix(address, 16).ok()?.to_ne_bytes()),
+                )),
+                _ => None,
+            })?;
     // Any packet makes the kernel look for its neighbour, which needs no privilege.
     if !address.is_unspecified() && send(address.into(), 9, &[]).is_some() {
         std::thread::sleep(PATIENCE / 6);
     }
     let neighbours = machine.text("proc/net/arp");
-    let flags = neighbours
-        .lines()
-        .find_map(|line| line.strip_prefix(&format!("{address} "))?.split_whitespace().nth(1));
+    let flags = neighbours.lines().find_map(|line| {
+        line.strip_prefix(&format!("{address} "))?
+            .split_whitespace()
+            .nth(1)
+    });
     Some((interface.into(), flags.map(|flags| flags != "0x0")))
 }
 
 pub fn connectivity(machine: &Machine) -> Found {
-    let (resolvers, targets, gateway) = (resolvers(machine), &machine.settings.targets, gateway(machine));
+    let (resolvers, targets, gateway) = (
+        resolvers(machine),
+        &machine.settings.targets,
+        gateway(machine),
+    );
     let connects = |target: &String| {
         target
             .to_socket_addrs()

@@ -9,23 +9,40 @@ use warden_protocol::text;
 use super::{Found, present};
 use crate::Machine;
 
-const USUAL_SERVICES: [&str; 7] =
-    ["cups", "bluetooth", "cron", "ssh", "sshd", "NetworkManager", "systemd-resolved"];
+const USUAL_SERVICES: [&str; 7] = [
+    "cups",
+    "bluetooth",
+    "cron",
+    "ssh",
+    "sshd",
+    "NetworkManager",
+    "systemd-resolved",
+];
 /// Local ones, since asking a dead server's would hang.
-const FILE_SYSTEMS: [&str; 11] =
-    ["ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "bcachefs", "vfat", "tmpfs", "overlay"];
+const FILE_SYSTEMS: [&str; 11] = [
+    "ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "bcachefs", "vfat", "tmpfs", "overlay",
+];
 
 pub fn load_per_core(machine: &Machine) -> Option<f64> {
-    let load: f64 = machine.text("proc/loadavg").split(' ').next()?.parse().ok()?;
+    let load: f64 = machine
+        .text("proc/loadavg")
+        .split(' ')
+        .next()?
+        .parse()
+        .ok()?;
     Some(load / std::thread::available_parallelism().ok()?.get() as f64)
 }
 
 pub fn load(machine: &Machine) -> Found {
     let memory = machine.text("proc/meminfo");
     let size = |key: &str| {
-        memory
-            .lines()
-            .find_map(|line| line.strip_prefix(key)?.trim().strip_suffix(" kB")?.parse::<u64>().ok())
+        memory.lines().find_map(|line| {
+            line.strip_prefix(key)?
+                .trim()
+                .strip_suffix(" kB")?
+                .parse::<u64>()
+                .ok()
+        })
     };
     Ok(Some(
         json!({ "load_per_core": load_per_core(machine), "memory_kb": size("MemTotal:"), "available_kb": size("MemAvailable:") }),
@@ -50,7 +67,11 @@ pub fn processes(machine: &Machine) -> Found {
     let read = |(pid, folder): (String, std::path::PathBuf)| {
         let (pid, line) = (pid.parse::<u32>().ok()?, machine.text(folder.join("stat")));
         let (name, rest) = line.split_once('(')?.1.rsplit_once(") ")?;
-        Some((rest.split(' ').nth(21)?.parse::<u64>().ok()?, pid, text::visible(name)))
+        Some((
+            rest.split(' ').nth(21)?.parse::<u64>().ok()?,
+            pid,
+            text::visible(name),
+        ))
     };
     let mut found = Vec::from_iter(machine.list("proc").into_iter().filter_map(read));
     found.sort();
@@ -76,7 +97,9 @@ pub fn services(machine: &Machine) -> Found {
     else {
         return Ok(None);
     };
-    let failed = failed.lines().filter_map(|line| line.split_whitespace().next());
+    let failed = failed
+        .lines()
+        .filter_map(|line| line.split_whitespace().next());
     let mut argv = vec![
         "systemctl",
         "show",
@@ -84,14 +107,21 @@ pub fn services(machine: &Machine) -> Found {
         "--",
     ];
     argv.extend(
-        USUAL_SERVICES.into_iter().chain(machine.settings.services.iter().map(String::as_str)).chain(failed),
+        USUAL_SERVICES
+            .into_iter()
+            .chain(machine.settings.services.iter().map(String::as_str))
+            .chain(failed),
     );
-    let (shown, mut seen) = (machine.ask_systemd(&argv)?.unwrap_or_default(), HashSet::new());
+    let (shown, mut seen) = (
+        machine.ask_systemd(&argv)?.unwrap_or_default(),
+        HashSet::new(),
+    );
     let units = shown
         .split("\n\n")
         .map(|unit| BTreeMap::from_iter(unit.lines().filter_map(|line| line.split_once('='))));
     let units = units.filter(|unit| {
-        unit.get("LoadState").is_some_and(|state| *state != "not-found")
+        unit.get("LoadState")
+            .is_some_and(|state| *state != "not-found")
             && seen.insert(unit.get("Id").copied())
     });
     Ok(Some(units.map(|unit| json!(unit)).collect()))
@@ -107,7 +137,10 @@ pub fn errors(machine: &Machine) -> Found {
         "--quiet",
     ])?;
     Ok(log.map(|log| {
-        log.lines().take(40).map(|line| text::shortened(masked(&text::visible(line)), 200)).collect()
+        log.lines()
+            .take(40)
+            .map(|line| text::shortened(masked(&text::visible(line)), 200))
+            .collect()
     }))
 }
 

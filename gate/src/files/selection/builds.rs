@@ -6,7 +6,9 @@
 use std::collections::HashMap;
 
 use bstr::{BStr, BString};
-use warden_policy::build_folders::{BuildFolder, CACHE_TAG, CACHE_TAG_SIGNATURE, Marks, is_bytecode};
+use warden_policy::build_folders::{
+    BuildFolder, CACHE_TAG, CACHE_TAG_SIGNATURE, Marks, is_bytecode,
+};
 use warden_policy::paths;
 
 use super::start::Start;
@@ -30,25 +32,29 @@ pub struct BuildFolders {
 fn had_marks(start: &Start<'_>, place: &[u8], marks: &Marks) -> bool {
     let tag = paths::attach(place, CACHE_TAG.as_bytes());
     let is_signed = || {
-        start.content(&tag, CACHE_TAG_SIGNATURE.len() as u64).is_some_and(|text| text == CACHE_TAG_SIGNATURE)
+        start
+            .content(&tag, CACHE_TAG_SIGNATURE.len() as u64)
+            .is_some_and(|text| text == CACHE_TAG_SIGNATURE)
     };
     if start.surely_had(&tag) && is_signed() {
         return true;
     }
     match marks {
-        Marks::AnyOf(ways) => ways.iter().any(|way| start.surely_had(&paths::join(place, way.as_bytes()))),
-        Marks::OnlyBytecode => {
-            start.names_now(place).is_some_and(|names| names.iter().all(|name| is_bytecode(name)))
-        }
+        Marks::AnyOf(ways) => ways
+            .iter()
+            .any(|way| start.surely_had(&paths::join(place, way.as_bytes()))),
+        Marks::OnlyBytecode => start
+            .names_now(place)
+            .is_some_and(|names| names.iter().all(|name| is_bytecode(name))),
     }
 }
 
 /// Whether a folder that the run is about to make will be a build folder.
 fn is_being_built(start: &Start<'_>, place: &[u8], kind: &BuildFolder) -> bool {
     match kind.marks {
-        Marks::AnyOf(ways) if kind.has_common_name => {
-            ways.iter().any(|way| start.exists_now(&paths::join(place, way.as_bytes())))
-        }
+        Marks::AnyOf(ways) if kind.has_common_name => ways
+            .iter()
+            .any(|way| start.exists_now(&paths::join(place, way.as_bytes()))),
         _ => true,
     }
 }
@@ -59,15 +65,19 @@ impl BuildFolders {
             return *maker;
         }
         let exists = start.exists_now(place);
-        let is_build =
-            if exists { had_marks(start, place, &kind.marks) } else { is_being_built(start, place, kind) };
-        let maker = if !is_build || start.has_recorded(place) || self.tracked.holds_files(start, place) {
-            Maker::Owner
-        } else if exists {
-            Maker::Tool
+        let is_build = if exists {
+            had_marks(start, place, &kind.marks)
         } else {
-            Maker::Run
+            is_being_built(start, place, kind)
         };
+        let maker =
+            if !is_build || start.has_recorded(place) || self.tracked.holds_files(start, place) {
+                Maker::Owner
+            } else if exists {
+                Maker::Tool
+            } else {
+                Maker::Run
+            };
         if exists {
             self.makers.insert(place.into(), maker);
         }
@@ -77,7 +87,9 @@ impl BuildFolders {
     /// `is_folder` says what the path has, or is about to.
     pub fn judge<'p>(&mut self, start: &Start<'_>, path: &'p [u8], is_folder: bool) -> Saving<'p> {
         let is_folder = is_folder || self.makers.get(BStr::new(path)) == Some(&Maker::Run);
-        let folders: Vec<&[u8]> = paths::ancestors(path).skip(usize::from(!is_folder)).collect();
+        let folders: Vec<&[u8]> = paths::ancestors(path)
+            .skip(usize::from(!is_folder))
+            .collect();
         let mut outermost = None;
         let mut current: Option<(&[u8], Maker)> = None;
         for folder in folders.into_iter().rev() {
@@ -91,12 +103,16 @@ impl BuildFolders {
                 }
             }
             // A checkout is no build's product: `pip install -e` leaves one in a venv, to be worked in.
-            if matches!(current, Some((_, Maker::Tool))) && start.had(&paths::attach(folder, b".git")) {
+            if matches!(current, Some((_, Maker::Tool)))
+                && start.had(&paths::attach(folder, b".git"))
+            {
                 current = None;
             }
         }
         match current {
-            Some((place, _)) if warden_policy::git::folder_of(path, start.policy.context()).is_none() => {
+            Some((place, _))
+                if warden_policy::git::folder_of(path, start.policy.context()).is_none() =>
+            {
                 Saving::No(Unsaved::Build(place))
             }
             _ => Saving::Yes { inside: outermost },
@@ -107,7 +123,9 @@ impl BuildFolders {
     pub fn note_making(&mut self, start: &Start<'_>, path: &[u8], saving: Saving<'_>) {
         let maker = match saving {
             Saving::No(Unsaved::Build(place)) if place == path => Maker::Run,
-            Saving::Yes { .. } if start.policy.build_folder(path).is_some() && !start.exists_now(path) => {
+            Saving::Yes { .. }
+                if start.policy.build_folder(path).is_some() && !start.exists_now(path) =>
+            {
                 Maker::Owner
             }
             _ => return,

@@ -89,7 +89,10 @@ fn enclosing<'p>(places: &HashSet<BString>, path: &'p [u8]) -> Option<&'p [u8]> 
 
 /// Sockets, FIFOs and devices hold nothing.
 fn holds_data(file: &Pinned) -> bool {
-    matches!(file.kind(), FileType::RegularFile | FileType::Directory | FileType::Symlink)
+    matches!(
+        file.kind(),
+        FileType::RegularFile | FileType::Directory | FileType::Symlink
+    )
 }
 
 /// The kernel refuses any change to another account's file in a sticky folder, unless its mode allows writing.
@@ -98,40 +101,63 @@ fn is_out_of_reach(start: &Start<'_>, path: &[u8], file: &Pinned) -> bool {
     let is_sticky = |folder: Pinned| folder.mode() & 0o1000 != 0 && folder.stat.stx_uid != user;
     file.stat.stx_uid != user
         && has_rights(file, Access::WRITE_OK).is_err()
-        && start.file_now(&paths::join(path, b"..")).is_some_and(is_sticky)
+        && start
+            .file_now(&paths::join(path, b".."))
+            .is_some_and(is_sticky)
 }
 
 fn judge_in_cache<'p>(policy: &Policy, change: Change<'p>) -> Saving<'p> {
     let is_in_package = policy.is_in_package(change.path);
     let Some(file) = change.found else {
         // Builds run whatever is added to a package. Any other new name is taken for a download or a build's output.
-        return if is_in_package { SAVED } else { Saving::No(Unsaved::Own(change.path)) };
+        return if is_in_package {
+            SAVED
+        } else {
+            Saving::No(Unsaved::Own(change.path))
+        };
     };
     // Go opens up a package's folders before it removes them.
     let is_upkeep = (change.removes || change.is_folder || !is_in_package)
-        && procfs::link(change.caller, "exe").is_ok_and(|program| policy.is_cache_manager(&program));
-    if is_upkeep || !holds_data(file) { Saving::No(Unsaved::Disposable) } else { SAVED }
+        && procfs::link(change.caller, "exe")
+            .is_ok_and(|program| policy.is_cache_manager(&program));
+    if is_upkeep || !holds_data(file) {
+        Saving::No(Unsaved::Disposable)
+    } else {
+        SAVED
+    }
 }
 
 impl Selection {
     /// By where the path lies, whatever the run has done with it.
     pub fn judge_place<'p>(&mut self, start: &Start<'_>, change: Change<'p>) -> Saving<'p> {
-        let Change { path, found, is_folder, .. } = change;
+        let Change {
+            path,
+            found,
+            is_folder,
+            ..
+        } = change;
         let given = start
             .own_folders
             .iter()
             .find(|folder| paths::is_within(path, folder) && !start.policy.is_in_project(path));
-        if let Some(top) = given.map(|folder| &path[..folder.len()]).or_else(|| enclosing(&self.own, path)) {
+        if let Some(top) = given
+            .map(|folder| &path[..folder.len()])
+            .or_else(|| enclosing(&self.own, path))
+        {
             return Saving::No(Unsaved::Own(top));
         }
         match start.policy.area(path) {
             Area::Work => match start.policy.excluded_place(path) {
                 Some(place) => Saving::No(Unsaved::Excluded(place)),
-                None if start.policy.is_in_workspace(path) => self.builds.judge(start, path, is_folder),
+                None if start.policy.is_in_workspace(path) => {
+                    self.builds.judge(start, path, is_folder)
+                }
                 None => SAVED,
             },
             Area::Scratch(top) => match found {
-                None if paths::ancestors(path).nth(1) == Some(top) => Saving::No(Unsaved::Own(path)),
+                None if paths::ancestors(path).nth(1) == Some(top) => {
+                    Saving::No(Unsaved::Own(path))
+                }
                 Some(file) if !holds_data(file) || is_out_of_reach(start, path, file) => {
                     Saving::No(Unsaved::Disposable)
                 }
@@ -150,14 +176,17 @@ impl Selection {
         let path = change.path;
         let is_singled_out = self.singled_out.contains(BStr::new(path));
         let moved = enclosing(&self.moved_out, path);
-        let is_leaving = moved.is_some() && change.found.is_some_and(|file| is_owners(start, reason, file));
+        let is_leaving = moved.is_some()
+            && change
+                .found
+                .is_some_and(|file| is_owners(start, reason, file));
         if !(start.saver.has_noted(path) || is_singled_out || is_leaving) {
             return Saving::No(reason);
         }
         match reason {
-            Unsaved::Build(place) | Unsaved::Excluded(place) | Unsaved::Own(place) => {
-                Saving::Yes { inside: Some(place) }
-            }
+            Unsaved::Build(place) | Unsaved::Excluded(place) | Unsaved::Own(place) => Saving::Yes {
+                inside: Some(place),
+            },
             Unsaved::Disposable => Saving::Yes { inside: moved },
         }
     }
@@ -165,7 +194,13 @@ impl Selection {
     /// Whether renaming a folder from or to `path` is saved.
     pub fn is_folder_saved(&mut self, start: &Start<'_>, path: &[u8], caller: Pid) -> bool {
         let found = start.file_now(path);
-        let change = Change { path, found: found.as_ref(), is_folder: true, removes: false, caller };
+        let change = Change {
+            path,
+            found: found.as_ref(),
+            is_folder: true,
+            removes: false,
+            caller,
+        };
         self.judge(start, change).is_saved()
     }
 
@@ -199,7 +234,8 @@ impl Selection {
             Saving::No(_) if is_to_scratch && from.is_folder => false,
             // A new folder may hold old files.
             Saving::No(reason)
-                if is_owners(start, reason, file) || (from.is_folder && may_hold_old_files(reason)) =>
+                if is_owners(start, reason, file)
+                    || (from.is_folder && may_hold_old_files(reason)) =>
             {
                 self.moved_out.insert(from.path.into());
                 true
@@ -213,14 +249,20 @@ impl Selection {
 
     /// What had the name `from`, which is saved by now, is about to get the name `to`.
     pub fn note_arrival(&mut self, start: &Start<'_>, from: &[u8], to: &[u8]) {
-        if start.has_recorded(from) && start.file_now(from).is_some_and(|file| file.kind().is_dir()) {
+        if start.has_recorded(from)
+            && start
+                .file_now(from)
+                .is_some_and(|file| file.kind().is_dir())
+        {
             self.builds.note_arrival(start, to);
         }
     }
 
     /// The run is about to write into a file. pnpm and uv fill a build folder with links to their caches' files.
     pub fn note_write(&mut self, start: &Start<'_>, change: Change<'_>) {
-        let is_shared = change.found.is_some_and(|file| file.stat.stx_nlink > 1 && start.seems_older(file));
+        let is_shared = change
+            .found
+            .is_some_and(|file| file.stat.stx_nlink > 1 && start.seems_older(file));
         if is_shared && matches!(self.judge(start, change), Saving::No(Unsaved::Build(_))) {
             self.singled_out.insert(change.path.into());
         }
@@ -229,7 +271,8 @@ impl Selection {
     /// Whatever comes to have the name of something that is gone is judged afresh.
     pub fn forget_if_gone(&mut self, start: &Start<'_>, path: &[u8]) {
         self.builds.forget_if_gone(start, path);
-        let is_known = self.own.contains(BStr::new(path)) || self.moved_out.contains(BStr::new(path));
+        let is_known =
+            self.own.contains(BStr::new(path)) || self.moved_out.contains(BStr::new(path));
         if is_known && !start.exists_now(path) {
             self.own.remove(BStr::new(path));
             self.moved_out.remove(BStr::new(path));

@@ -26,7 +26,9 @@ pub fn read(file: &Pinned, limit: u64) -> io::Result<Vec<u8>> {
         return Err(io::ErrorKind::InvalidInput.into());
     }
     let mut bytes = Vec::new();
-    file.open(OFlags::RDONLY | OFlags::NONBLOCK)?.take(limit).read_to_end(&mut bytes)?;
+    file.open(OFlags::RDONLY | OFlags::NONBLOCK)?
+        .take(limit)
+        .read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 
@@ -40,7 +42,13 @@ impl Start<'_> {
     }
 
     pub fn names_now(&self, folder: &[u8]) -> Option<Vec<BString>> {
-        Some(list(self.file_now(folder)?).ok()?.into_iter().map(|(name, ..)| name).collect())
+        Some(
+            list(self.file_now(folder)?)
+                .ok()?
+                .into_iter()
+                .map(|(name, ..)| name)
+                .collect(),
+        )
     }
 
     /// Whether the run has changed something that it found at `path`.
@@ -49,7 +57,11 @@ impl Start<'_> {
     }
 
     pub fn had(&self, path: &[u8]) -> bool {
-        if self.saver.has_noted(path) { !self.saver.is_new(path) } else { self.exists_now(path) }
+        if self.saver.has_noted(path) {
+            !self.saver.is_new(path)
+        } else {
+            self.exists_now(path)
+        }
     }
 
     /// As `had`, and false in doubt. What the run has made where nothing is recorded shows only by its change time.
@@ -57,8 +69,9 @@ impl Start<'_> {
         if self.saver.has_noted(path) {
             return !self.saver.is_new(path);
         }
-        self.file_now(path)
-            .is_some_and(|file| (file.stat.stx_ctime.tv_sec, file.stat.stx_ctime.tv_nsec) <= self.time)
+        self.file_now(path).is_some_and(|file| {
+            (file.stat.stx_ctime.tv_sec, file.stat.stx_ctime.tv_nsec) <= self.time
+        })
     }
 
     /// Up to `limit` bytes of the file that was at `path`.
@@ -66,7 +79,14 @@ impl Start<'_> {
         if self.saver.is_new(path) {
             return None;
         }
-        read(&self.saver.first_content(path).or_else(|| self.file_now(path))?, limit).ok()
+        read(
+            &self
+                .saver
+                .first_content(path)
+                .or_else(|| self.file_now(path))?,
+            limit,
+        )
+        .ok()
     }
 
     /// Whether a file is older than the run, where the file system keeps birth times.
@@ -79,6 +99,7 @@ impl Start<'_> {
     /// Whether a file is older than the run or, failing a birth time, has not been written since.
     pub fn seems_older(&self, file: &Pinned) -> bool {
         let written = file.stat.stx_mtime;
-        self.is_older(file).unwrap_or((written.tv_sec, written.tv_nsec) <= self.time)
+        self.is_older(file)
+            .unwrap_or((written.tv_sec, written.tv_nsec) <= self.time)
     }
 }

@@ -28,7 +28,9 @@ pub struct Tracked {
 
 /// The git folder of the work tree at `top`, whose `.git` has this content if it is a file.
 pub fn git_folder_of(top: &[u8], pointer: Option<&[u8]>) -> BString {
-    let named = pointer.and_then(|text| text.strip_prefix(b"gitdir:")).map(<[u8]>::trim_ascii);
+    let named = pointer
+        .and_then(|text| text.strip_prefix(b"gitdir:"))
+        .map(<[u8]>::trim_ascii);
     Machine::default().resolve(&paths::attach(top, named.unwrap_or(b".git")))
 }
 
@@ -77,11 +79,19 @@ impl Tracked {
     /// Whether any repository around `place` tracked a file in it, or may have.
     pub fn holds_files(&mut self, start: &Start<'_>, place: &[u8]) -> bool {
         for top in paths::ancestors(place).skip(1) {
-            if !self.by_work_tree.contains_key(BStr::new(top)) && !start.had(&paths::attach(top, b".git")) {
+            if !self.by_work_tree.contains_key(BStr::new(top))
+                && !start.had(&paths::attach(top, b".git"))
+            {
                 continue;
             }
-            let listing = self.by_work_tree.entry(top.into()).or_insert_with(|| Listing::read(start, top));
-            if listing.as_ref().is_none_or(|listing| listing.may_have_files_in(place)) {
+            let listing = self
+                .by_work_tree
+                .entry(top.into())
+                .or_insert_with(|| Listing::read(start, top));
+            if listing
+                .as_ref()
+                .is_none_or(|listing| listing.may_have_files_in(place))
+            {
                 return true;
             }
         }

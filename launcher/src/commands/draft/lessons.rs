@@ -22,7 +22,8 @@ pub struct Lessons {
 impl Lessons {
     pub fn create(user: &UserFolders) -> io::Result<Self> {
         let folder = user.state.join("drafts");
-        user.create_state().and_then(|()| fs::create_dir_all(&folder))?;
+        user.create_state()
+            .and_then(|()| fs::create_dir_all(&folder))?;
         let sweeping = fs::File::open(&folder)?;
         sweeping.lock()?;
         for left in fs::read_dir(&folder)?.flatten().map(|entry| entry.path()) {
@@ -32,7 +33,12 @@ impl Lessons {
         }
         let file = NamedTempFile::new_in(folder)?;
         file.as_file().lock()?;
-        Ok(Self { file, partial: Vec::new(), places: HashMap::new(), all: Vec::new() })
+        Ok(Self {
+            file,
+            partial: Vec::new(),
+            places: HashMap::new(),
+            all: Vec::new(),
+        })
     }
 
     pub fn file(&self) -> &Path {
@@ -44,7 +50,10 @@ impl Lessons {
         let (before, mut reader) = (self.all.len(), BufReader::new(self.file.as_file()));
         while reader.read_until(b'\n', &mut self.partial).is_ok() && self.partial.ends_with(b"\n") {
             if let Ok(lesson) = serde_json::from_slice::<Lesson>(&self.partial) {
-                let place = *self.places.entry(lesson.need.clone()).or_insert(self.all.len());
+                let place = *self
+                    .places
+                    .entry(lesson.need.clone())
+                    .or_insert(self.all.len());
                 match self.all.get_mut(place) {
                     Some(known) => known.count += lesson.count,
                     None => self.all.push(lesson),

@@ -35,9 +35,18 @@ fn divert_output() -> Result<File> {
 pub fn draft(options: Draft) -> Result<u8> {
     let (mut project, form) = (
         Project::running(&options.command, &options.choice)?,
-        if options.json { Report::Json } else { options.output },
+        if options.json {
+            Report::Json
+        } else {
+            options.output
+        },
     );
-    let Some(top) = project.context.workspace.as_ref().map(|top| as_path(top).to_owned()) else {
+    let Some(top) = project
+        .context
+        .workspace
+        .as_ref()
+        .map(|top| as_path(top).to_owned())
+    else {
         bail!(
             "{} is or holds your home folder, and cannot have a policy; draft in a project's folder",
             text::path(&project.folder)
@@ -62,11 +71,22 @@ pub fn draft(options: Draft) -> Result<u8> {
         bail!("the system policy forbids learn mode ({rule})");
     }
     let is_first = !file.exists() && !options.no_init && (options.yes || !options.print);
-    let fragments =
-        if is_first { toolchains::choose(&[&project.folder, &top], options.yes)? } else { Vec::new() };
-    let mut scribe = Scribe::new((!options.print).then(|| file.clone()), sources, context, fragments);
-    let mut lessons = Lessons::create(&project.user).context("cannot make a file for what is learned")?;
-    let output = (options.print || form == Report::Json).then(divert_output).transpose()?;
+    let fragments = if is_first {
+        toolchains::choose(&[&project.folder, &top], options.yes)?
+    } else {
+        Vec::new()
+    };
+    let mut scribe = Scribe::new(
+        (!options.print).then(|| file.clone()),
+        sources,
+        context,
+        fragments,
+    );
+    let mut lessons =
+        Lessons::create(&project.user).context("cannot make a file for what is learned")?;
+    let output = (options.print || form == Report::Json)
+        .then(divert_output)
+        .transpose()?;
 
     let (command, noted) = (options.command.clone(), Some(lessons.file().into()));
     let supervisor = run::launch(Plan {
@@ -84,8 +104,8 @@ pub fn draft(options: Draft) -> Result<u8> {
             let mut is_saved = true;
             while !options.print && ended.recv_timeout(SAVING) == Err(RecvTimeoutError::Timeout) {
                 // The file may be in the middle of an edit. The last save says what is still wrong then.
-                is_saved =
-                    (!lessons.catch_up() && is_saved) || scribe.save(&lessons.all, facts, false).is_ok();
+                is_saved = (!lessons.catch_up() && is_saved)
+                    || scribe.save(&lessons.all, facts, false).is_ok();
             }
         })?;
         let ending = supervisor.supervise();
@@ -97,7 +117,10 @@ pub fn draft(options: Draft) -> Result<u8> {
     let saved = scribe.save(&lessons.all, &facts, true);
     let is_written = saved.is_ok() && !options.print;
     let proposal = saved.or_else(|error| {
-        say(format_args!("{} is left as it is: {error:#}", text::path(&file)));
+        say(format_args!(
+            "{} is left as it is: {error:#}",
+            text::path(&file)
+        ));
         scribe.propose(None, &lessons.all, &facts)
     })?;
     let ending = ending?;

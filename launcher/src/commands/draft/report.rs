@@ -36,16 +36,30 @@ fn folded(denials: &[Denial], depth: usize) -> Vec<Denial> {
     let (mut rows, mut places) = (Vec::<(Denial, &str, usize)>::new(), HashMap::new());
     for denial in denials {
         let is_file = ["read", "write"].contains(&denial.operation.as_str());
-        let end = denial.path.match_indices('/').nth(depth).filter(|_| is_file).map(|(at, _)| at + 1);
+        let end = denial
+            .path
+            .match_indices('/')
+            .nth(depth)
+            .filter(|_| is_file)
+            .map(|(at, _)| at + 1);
         let folder = &denial.path[..end.unwrap_or(denial.path.len())];
-        let place = *places.entry((&denial.operation, folder, &denial.reason)).or_insert(rows.len());
+        let place = *places
+            .entry((&denial.operation, folder, &denial.reason))
+            .or_insert(rows.len());
         match rows.get_mut(place) {
             Some((row, _, paths)) => (row.count, *paths) = (row.count + denial.count, *paths + 1),
             None => rows.push((denial.clone(), folder, 1)),
         }
     }
     let named = |(row, folder, paths)| {
-        if paths > 1 { Denial { path: format!("{folder}… ({paths} paths)"), ..row } } else { row }
+        if paths > 1 {
+            Denial {
+                path: format!("{folder}… ({paths} paths)"),
+                ..row
+            }
+        } else {
+            row
+        }
     };
     rows.into_iter().map(named).collect()
 }
@@ -53,15 +67,27 @@ fn folded(denials: &[Denial], depth: usize) -> Vec<Denial> {
 impl Findings {
     fn table(&self, form: Report) -> String {
         let is_long = form == Report::Pretty && self.denials.len() > MAX_ROWS;
-        let foldings = (0..8).rev().filter(|_| is_long).map(|depth| (depth, folded(&self.denials, depth)));
+        let foldings = (0..8)
+            .rev()
+            .filter(|_| is_long)
+            .map(|depth| (depth, folded(&self.denials, depth)));
         let rows = foldings
             .filter(|(depth, rows)| rows.len() <= MAX_ROWS || *depth == 0)
             .map(|(_, rows)| rows)
             .next();
-        let cells = |Denial { operation, path, reason, count }| {
+        let cells = |Denial {
+                         operation,
+                         path,
+                         reason,
+                         count,
+                     }| {
             [
                 operation,
-                if form == Report::Pretty { text::shortened(path, 100) } else { path },
+                if form == Report::Pretty {
+                    text::shortened(path, 100)
+                } else {
+                    path
+                },
                 reason,
                 format!("{count}"),
             ]
@@ -69,7 +95,11 @@ impl Findings {
         let header = ["OPERATION", "PATH", "WHY", "SEEN"].map(String::from);
         let rows: Vec<_> = [header]
             .into_iter()
-            .chain(rows.unwrap_or_else(|| self.denials.clone()).into_iter().map(cells))
+            .chain(
+                rows.unwrap_or_else(|| self.denials.clone())
+                    .into_iter()
+                    .map(cells),
+            )
             .collect();
         if form == Report::Pretty {
             text::table(&rows)
@@ -81,17 +111,21 @@ impl Findings {
     fn report(&self, form: Report, is_printed: bool) -> Result<String> {
         let mut report = String::new();
         let mut section = |title: &str, lines: &[String]| {
-            writeln!(report, "\n{title}")
-                .and_then(|()| lines.iter().try_for_each(|line| writeln!(report, "  {line}")))
+            writeln!(report, "\n{title}").and_then(|()| {
+                lines
+                    .iter()
+                    .try_for_each(|line| writeln!(report, "  {line}"))
+            })
         };
         match (&self.written, self.added.as_deref()) {
             _ if form == Report::Json => {}
             (Some(file), Some([])) => section(&format!("Nothing to add to {file}."), &[])?,
             (Some(file), Some(added)) => section(&format!("Added to {file}:"), added)?,
             _ if is_printed => {}
-            _ => {
-                section("This is what it lacks:", &self.draft.lines().map(String::from).collect::<Vec<_>>())?
-            }
+            _ => section(
+                "This is what it lacks:",
+                &self.draft.lines().map(String::from).collect::<Vec<_>>(),
+            )?,
         }
         if !self.denials.is_empty() && form != Report::Json {
             section(self.table(form).trim_end(), &[])?;
@@ -102,11 +136,17 @@ impl Findings {
         let line = |Unused { rule, key, value }: &Unused| format!("{key} {value} ({rule})");
         match self.unused.as_deref().filter(|_| form != Report::Json) {
             Some([]) => section("The run needed every grant of this workspace.", &[])?,
-            Some(unused) => section("Unused by this run:", &unused.iter().map(line).collect::<Vec<_>>())?,
+            Some(unused) => section(
+                "Unused by this run:",
+                &unused.iter().map(line).collect::<Vec<_>>(),
+            )?,
             None => {}
         }
         if self.added.as_ref().is_some_and(|added| !added.is_empty()) {
-            section("None of it is in force yet. Read it, and then run `warden policy trust`.", &[])?;
+            section(
+                "None of it is in force yet. Read it, and then run `warden policy trust`.",
+                &[],
+            )?;
         }
         Ok(report)
     }
@@ -114,9 +154,14 @@ impl Findings {
     /// `output` is standard output, if that is kept for the fragment or the JSON.
     pub fn tell(&self, form: Report, output: Option<File>) -> Result<()> {
         let _ = io::stderr().write_all(self.report(form, output.is_some())?.as_bytes());
-        let Some(mut output) = output else { return Ok(()) };
-        let text =
-            if form == Report::Json { serde_json::to_string(self)? + "\n" } else { self.draft.clone() };
+        let Some(mut output) = output else {
+            return Ok(());
+        };
+        let text = if form == Report::Json {
+            serde_json::to_string(self)? + "\n"
+        } else {
+            self.draft.clone()
+        };
         Ok(output.write_all(text.as_bytes())?)
     }
 }

@@ -34,9 +34,22 @@ impl Scribe {
         context: Context,
         fragments: Vec<&'static str>,
     ) -> Self {
-        sources.push(Source::new(Layer::Workspace, "the draft", format!("include = {fragments:?}")));
+        sources.push(Source::new(
+            Layer::Workspace,
+            "the draft",
+            format!("include = {fragments:?}"),
+        ));
         let (own, vetoed, offered) = Default::default();
-        Self { file, sources, context, fragments, own, vetoed, offered, has_saved: false }
+        Self {
+            file,
+            sources,
+            context,
+            fragments,
+            own,
+            vetoed,
+            offered,
+            has_saved: false,
+        }
     }
 
     /// `present` is the file as it is now, without this draft's own entries.
@@ -46,8 +59,18 @@ impl Scribe {
         lessons: &[Lesson],
         facts: &dyn Facts,
     ) -> Result<Proposal> {
-        let is_new = |present: &Source| !self.sources.iter().any(|source| source.text == present.text);
-        let sources: Vec<_> = self.sources.iter().cloned().chain(present.filter(is_new)).collect();
+        let is_new = |present: &Source| {
+            !self
+                .sources
+                .iter()
+                .any(|source| source.text == present.text)
+        };
+        let sources: Vec<_> = self
+            .sources
+            .iter()
+            .cloned()
+            .chain(present.filter(is_new))
+            .collect();
         draft::propose(&sources, &self.context, lessons, &self.vetoed, facts).map_err(Error::msg)
     }
 
@@ -61,17 +84,31 @@ impl Scribe {
         is_last: bool,
     ) -> Result<(String, Proposal)> {
         Document::parse(&Source::new(Layer::Workspace, name, text))?;
-        let (mut theirs, mut editor) =
-            (Editor::open(text).map_err(Error::msg)?, Editor::open(text).map_err(Error::msg)?);
-        self.vetoed.extend(self.own.extract_if(.., |(grant, _)| theirs.remove(grant).is_none()));
-        let proposal =
-            self.propose(Some(Source::new(Layer::Workspace, name, theirs.text())), lessons, facts)?;
+        let (mut theirs, mut editor) = (
+            Editor::open(text).map_err(Error::msg)?,
+            Editor::open(text).map_err(Error::msg)?,
+        );
+        self.vetoed.extend(
+            self.own
+                .extract_if(.., |(grant, _)| theirs.remove(grant).is_none()),
+        );
+        let proposal = self.propose(
+            Some(Source::new(Layer::Workspace, name, theirs.text())),
+            lessons,
+            facts,
+        )?;
         let (had, wanted): (HashSet<_>, HashSet<_>) =
             (self.own.iter().collect(), proposal.entries.iter().collect());
-        let fresh: Vec<_> =
-            proposal.suggestions.iter().filter(|place| !self.offered.contains(place)).cloned().collect();
+        let fresh: Vec<_> = proposal
+            .suggestions
+            .iter()
+            .filter(|place| !self.offered.contains(place))
+            .cloned()
+            .collect();
         let untouched = editor.text();
-        editor.include(if self.has_saved { &[] } else { &self.fragments }).map_err(Error::msg)?;
+        editor
+            .include(if self.has_saved { &[] } else { &self.fragments })
+            .map_err(Error::msg)?;
         for (grant, comment) in proposal.entries.iter().filter(|entry| !had.contains(entry)) {
             editor.add(grant, *comment).map_err(Error::msg)?;
         }
@@ -84,16 +121,27 @@ impl Scribe {
             .filter(|edited| *edited != untouched || text.trim().is_empty())
             .unwrap_or(text.into());
         // Until the end, the run may yet reach for what an earlier draft offered.
-        let edited =
-            if is_last { edit::without_stale_suggestions(&edited, &proposal.suggestions) } else { edited };
+        let edited = if is_last {
+            edit::without_stale_suggestions(&edited, &proposal.suggestions)
+        } else {
+            edited
+        };
         Document::parse(&Source::new(Layer::Workspace, name, &edited))?;
         Ok((edited, proposal))
     }
 
-    pub fn save(&mut self, lessons: &[Lesson], facts: &dyn Facts, is_last: bool) -> Result<Proposal> {
-        let Some(file) = self.file.clone() else { return self.propose(None, lessons, facts) };
-        let proposal =
-            layers::rewrite(&file, |text| self.update(&text::path(&file), text, lessons, facts, is_last))?;
+    pub fn save(
+        &mut self,
+        lessons: &[Lesson],
+        facts: &dyn Facts,
+        is_last: bool,
+    ) -> Result<Proposal> {
+        let Some(file) = self.file.clone() else {
+            return self.propose(None, lessons, facts);
+        };
+        let proposal = layers::rewrite(&file, |text| {
+            self.update(&text::path(&file), text, lessons, facts, is_last)
+        })?;
         (self.own, self.offered, self.has_saved) =
             (proposal.entries.clone(), proposal.suggestions.clone(), true);
         Ok(proposal)
@@ -104,15 +152,30 @@ impl Scribe {
         let write = || {
             let mut editor = Editor::open("")?;
             editor.include(&self.fragments)?;
-            proposal.entries.iter().try_for_each(|(grant, comment)| editor.add(grant, *comment))?;
-            editor.suggest(&proposal.suggestions).map(|()| editor.text())
+            proposal
+                .entries
+                .iter()
+                .try_for_each(|(grant, comment)| editor.add(grant, *comment))?;
+            editor
+                .suggest(&proposal.suggestions)
+                .map(|()| editor.text())
         };
         write().map_err(Error::msg)
     }
 
     /// The same, a line for each entry.
     pub fn additions(&self, proposal: &Proposal) -> Vec<String> {
-        let included = self.fragments.iter().map(|name| format!("include = [{name:?}]"));
-        included.chain(proposal.entries.iter().map(|(grant, _)| edit::describe(grant))).collect()
+        let included = self
+            .fragments
+            .iter()
+            .map(|name| format!("include = [{name:?}]"));
+        included
+            .chain(
+                proposal
+                    .entries
+                    .iter()
+                    .map(|(grant, _)| edit::describe(grant)),
+            )
+            .collect()
     }
 }

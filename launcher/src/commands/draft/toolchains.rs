@@ -18,17 +18,26 @@ fn picked(answer: &str, found: &[&'static str]) -> Option<Vec<&'static str>> {
         "" | "y" | "yes" | "all" => Some(found.into()),
         "n" | "no" | "none" => Some(Vec::new()),
         _ => {
-            let chosen: Vec<_> =
-                answer.split([' ', ',']).filter(|word| !word.is_empty()).map(pick).collect::<Option<_>>()?;
-            Some(found.iter().copied().filter(|name| chosen.contains(name)).collect())
+            let chosen: Vec<_> = answer
+                .split([' ', ','])
+                .filter(|word| !word.is_empty())
+                .map(pick)
+                .collect::<Option<_>>()?;
+            Some(
+                found
+                    .iter()
+                    .copied()
+                    .filter(|name| chosen.contains(name))
+                    .collect(),
+            )
         }
     }
 }
 
 pub fn choose(folders: &[&Path], takes_all: bool) -> Result<Vec<&'static str>> {
     let is_here = |marker: &&String| folders.iter().any(|folder| folder.join(marker).exists());
-    let detected =
-        builtin::toolchains().filter_map(|(name, markers)| Some((name, markers.iter().find(is_here)?)));
+    let detected = builtin::toolchains()
+        .filter_map(|(name, markers)| Some((name, markers.iter().find(is_here)?)));
     let (found, markers): (Vec<_>, Vec<_>) = detected.unzip();
     if takes_all || found.is_empty() {
         return Ok(found);
@@ -43,7 +52,10 @@ pub fn choose(folders: &[&Path], takes_all: bool) -> Result<Vec<&'static str>> {
         lines.collect::<String>()
     );
     loop {
-        let Some(answer) = ask(&format!("{question} Enter for all, numbers for some, n for none: "))? else {
+        let Some(answer) = ask(&format!(
+            "{question} Enter for all, numbers for some, n for none: "
+        ))?
+        else {
             say(format_args!(
                 "found {}, and no terminal to ask on; --yes includes their fragments",
                 found.join(", ")

@@ -105,7 +105,12 @@ pub struct Search {
     #[arg(long, value_name = "FOLDER")]
     pub recipe_search_dir: Vec<PathBuf>,
     /// Trust this public key, or those in this file
-    #[arg(long, value_name = "KEY|FILE", env = "WARDEN_TRUSTED_KEYS", value_delimiter = ',')]
+    #[arg(
+        long,
+        value_name = "KEY|FILE",
+        env = "WARDEN_TRUSTED_KEYS",
+        value_delimiter = ','
+    )]
     pub trusted_key: Vec<String>,
 }
 
@@ -200,10 +205,16 @@ pub enum Workflow {
 }
 
 fn pair(written: &str) -> Result<(String, String), &'static str> {
-    written.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("write it as NAME=VALUE")
+    written
+        .split_once('=')
+        .map(|(name, value)| (name.into(), value.into()))
+        .ok_or("write it as NAME=VALUE")
 }
 
 /// A bare number is seconds.
 fn duration(written: &str) -> Result<Duration, humantime::DurationError> {
-    written.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(written))
+    written
+        .parse()
+        .map(Duration::from_secs)
+        .or_else(|_| humantime::parse_duration(written))
 }

@@ -15,7 +15,13 @@ pub struct Recipes {
     #[arg(long, value_name = "FOLDER", global = true)]
     pub recipe_search_dir: Vec<PathBuf>,
     /// Trust this public key, or those in this file
-    #[arg(long, value_name = "KEY|FILE", env = "WARDEN_TRUSTED_KEYS", value_delimiter = ',', global = true)]
+    #[arg(
+        long,
+        value_name = "KEY|FILE",
+        env = "WARDEN_TRUSTED_KEYS",
+        value_delimiter = ',',
+        global = true
+    )]
     pub trusted_key: Vec<String>,
     #[command(flatten)]
     pub form: Output,

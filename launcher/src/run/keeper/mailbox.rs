@@ -25,8 +25,12 @@ impl Mailbox {
     pub fn deliver(&self) {
         let mut line = vec![0; MAX_LINE];
         let mut descriptors = Vec::new();
-        let Ok(length) = socket::receive(&self.0, &mut line, &mut descriptors) else { return };
-        let Ok([target, done]) = <[OwnedFd; 2]>::try_from(descriptors) else { return };
+        let Ok(length) = socket::receive(&self.0, &mut line, &mut descriptors) else {
+            return;
+        };
+        let Ok([target, done]) = <[OwnedFd; 2]>::try_from(descriptors) else {
+            return;
+        };
         line.truncate(length);
         // Its reader may be slow. The gate's own limit on threads bounds these.
         let _ = std::thread::Builder::new().spawn(move || {
