@@ -120,6 +120,6 @@ impl Drop for Seat {
         let mut state = self.daemon.lock();
         state.seats.entry(self.key).and_modify(|count| *count -= 1);
         state.seats.retain(|_, count| *count > 0);
-        self.daemon.alarm.ring();
+        self.daemon.alarm.wake();
     }
 }

@@ -6,18 +6,18 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use warden_protocol::{Channel, Event, FromGate, MAX_FRAME, Reply, Run, Status, ToGate};
-use warden_sys::{Bell, poll, readable};
+use warden_sys::{Waker, poll, readable};
 
 use crate::caller::Caller;
 use crate::runs::{Identity, Live};
 use crate::state::{Daemon, State};
 
-const ACK_PATIENCE: Duration = Duration::from_secs(3);
+const ACK_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub struct GateLink {
     /// Present while the gate is attached.
-    bell: Option<Arc<Bell>>,
+    waker: Option<Arc<Waker>>,
     /// Whether a replacement is being started.
     pub is_awaited: bool,
     /// How many gates have died since one last attached.
@@ -30,13 +30,13 @@ pub struct GateLink {
 
 impl GateLink {
     pub fn is_attached(&self) -> bool {
-        self.bell.is_some()
+        self.waker.is_some()
     }
 
     /// Sends a message now, or when the gate attaches.
     pub fn post(&mut self, message: ToGate) {
         self.outbox.push(message);
-        self.bell.iter().for_each(|bell| bell.ring());
+        self.waker.iter().for_each(|waker| waker.wake());
     }
 }
 
@@ -69,7 +69,7 @@ impl Daemon {
                     .is_some_and(|live| is_pending(live, ticket))
             })
         };
-        let mut state = self.wait(ACK_PATIENCE, all_answered);
+        let mut state = self.wait(ACK_TIMEOUT, all_answered);
         let answer = |(id, ticket): &(String, u64)| {
             let live = state.runs.get_mut(id)?;
             let answer = live.link.acks.remove(ticket).flatten();
@@ -96,7 +96,7 @@ impl Daemon {
 
     /// Serves a gate until its run ends or its connection does. Only the process on record can attach.
     pub fn attach(&self, caller: &Caller, id: &str, channel: &mut Channel) -> Result<()> {
-        let bell = Arc::new(Bell::new()?);
+        let waker = Arc::new(Waker::new()?);
         let mut state = self.lock();
         let is_its_gate = |live: &&mut Live| {
             Identity::of(caller.peer.pid) == Some(live.record.gate) && !live.link.is_attached()
@@ -107,18 +107,18 @@ impl Daemon {
             .filter(is_its_gate)
             .context("you are not the gate of that run")?;
         let uid = live.record.run.uid;
-        (live.link.bell, live.link.failures) = (Some(Arc::clone(&bell)), 0);
+        (live.link.waker, live.link.failures) = (Some(Arc::clone(&waker)), 0);
         drop(state);
-        self.alarm.ring();
+        self.alarm.wake();
 
         channel.set_limit(MAX_FRAME);
         let result = channel
             .send(&Reply::Done)
             .map_err(Into::into)
-            .and_then(|()| self.converse(id, uid, channel, &bell));
+            .and_then(|()| self.converse(id, uid, channel, &waker));
         let mut state = self.lock();
         if let Some(live) = state.runs.get_mut(id) {
-            live.link.bell = None;
+            live.link.waker = None;
             live.link
                 .outbox
                 .retain(|message| !matches!(message, ToGate::Settled { .. }));
@@ -126,7 +126,7 @@ impl Daemon {
         }
         state.cards.withdraw(id, None);
         self.changed.notify_all();
-        self.alarm.ring();
+        self.alarm.wake();
         result
     }
 
@@ -153,7 +153,7 @@ impl Daemon {
         ToGate::Stored { error }
     }
 
-    fn converse(&self, id: &str, uid: u32, channel: &mut Channel, bell: &Bell) -> Result<()> {
+    fn converse(&self, id: &str, uid: u32, channel: &mut Channel, waker: &Waker) -> Result<()> {
         loop {
             while let Some(message) = channel.buffered()? {
                 match message {
@@ -199,7 +199,7 @@ impl Daemon {
                     FromGate::Ended => return Ok(()),
                 }
             }
-            bell.silence();
+            waker.reset();
             let outbox = self
                 .lock()
                 .runs
@@ -210,7 +210,7 @@ impl Daemon {
                 .iter()
                 .flatten()
                 .try_for_each(|message| channel.send(message));
-            if !poll([readable(channel), readable(bell)], None)?[0].is_empty() {
+            if !poll([readable(channel), readable(waker)], None)?[0].is_empty() {
                 channel.fill()?;
             }
         }

@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result, ensure};
-use warden_gate::{Namespace, Origin, Post};
+use warden_gate::{GateArgs, Namespace, Origin};
 use warden_host::{Machine, as_path, layers};
 use warden_policy::Policy;
 use warden_protocol::places::{self, UserFolders};
@@ -77,7 +77,7 @@ pub fn serve() -> Result<()> {
         Task::AddRule(always) => crate::cards::rule_writer::serve(&always, &mut channel),
         Task::Guard { run, keeper } => {
             let [listener, setup, notes] = channel.descriptors()?;
-            warden_gate::serve(Post {
+            warden_gate::serve(GateArgs {
                 run,
                 mode: Mode::System,
                 setup: read_setup(setup.into())?,

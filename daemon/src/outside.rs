@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use warden_protocol::mask::masked;
 use warden_protocol::{Details, Event, Outcome, Question, text};
-use warden_sys::{Bell, poll, readable};
+use warden_sys::{Waker, poll, readable};
 
 use crate::caller::Caller;
 use crate::state::{Daemon, random};
@@ -61,16 +61,16 @@ impl Daemon {
         timeout: Duration,
         end: BorrowedFd<'_>,
     ) -> Result<Outcome> {
-        let (waiter, bell) = (u64::from_ne_bytes(random()?), Arc::new(Bell::new()?));
+        let (waiter, waker) = (u64::from_ne_bytes(random()?), Arc::new(Waker::new()?));
         let mut state = self.lock();
-        state.cards.watchers.follow(&bell);
+        state.cards.watchers.follow(&waker);
         state.cards.outcomes.insert(waiter, None);
         drop(state);
         let mut outcome = self.ask(run, uid, Some(waiter), question, timeout);
         while outcome.is_none()
-            && poll([readable(&end), readable(&*bell)], None).is_ok_and(|[end, _]| end.is_empty())
+            && poll([readable(&end), readable(&*waker)], None).is_ok_and(|[end, _]| end.is_empty())
         {
-            bell.silence();
+            waker.reset();
             outcome = self.lock().cards.outcomes.get(&waiter).cloned().flatten();
         }
         let mut state = self.lock();

@@ -12,7 +12,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use anyhow::{Context, Result, bail};
 use bstr::BString;
 use warden_protocol::{
-    Account, Channel, Check, Checked, Orders, PATIENCE, Powers, Reply, Task, places,
+    Account, Channel, Check, Checked, Orders, Powers, REPLY_TIMEOUT, Reply, Task, places,
 };
 
 use crate::caller::Caller;
@@ -28,7 +28,7 @@ pub struct Recruit {
 
 impl Recruit {
     fn greet(mut channel: Channel) -> Result<Self> {
-        let (pid, powers) = channel.receive_within(PATIENCE).unwrap_or_default();
+        let (pid, powers) = channel.receive_within(REPLY_TIMEOUT).unwrap_or_default();
         let identity = Identity::of(pid);
         Ok(Self {
             channel,
@@ -58,7 +58,7 @@ impl Recruit {
 /// Starts `wardend ROLE` as a child, with a channel on its standard input and only these of our variables.
 pub fn spawn(role: &str, variables: &[&str]) -> io::Result<Channel> {
     let (ours, theirs) = UnixStream::pair()?;
-    ours.set_write_timeout(Some(PATIENCE))?;
+    ours.set_write_timeout(Some(REPLY_TIMEOUT))?;
     let kept = variables
         .iter()
         .filter_map(|name| Some((name, std::env::var_os(name)?)));
@@ -136,7 +136,7 @@ impl Daemon {
         )?;
         match recruit
             .channel
-            .receive_within(PATIENCE)
+            .receive_within(REPLY_TIMEOUT)
             .context("the check gave no answer")?
         {
             Reply::Checked(checked) => Ok(checked),

@@ -117,7 +117,7 @@ pub fn make(
         manager::report_ready();
     }
     loop {
-        daemon.alarm.silence();
+        daemon.alarm.reset();
         daemon.tend_gates();
         daemon.forget_ended_runs();
         daemon.health.tick(&daemon.recorder);
@@ -126,7 +126,7 @@ pub fn make(
         let has_clients = !(state.runs.is_empty() && state.seats.is_empty());
         if state.phone.reach().is_some() {
             // Devices show the runs too.
-            daemon.relay_bell.ring();
+            daemon.relay_bell.wake();
         }
         let was_busy = is_busy;
         is_busy = has_clients

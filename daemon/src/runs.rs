@@ -22,7 +22,7 @@ use crate::state::{Daemon, State, new_id};
 use crate::succession::{Kit, Part};
 
 /// The keeper gives processes two seconds to end by themselves.
-const STOP_PATIENCE: Duration = Duration::from_secs(8);
+const STOP_TIMEOUT: Duration = Duration::from_secs(8);
 
 /// A process, told apart from any later one with the same id.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -387,7 +387,7 @@ impl Daemon {
         self.begin_stop(id, |uid| caller.owns(uid), caller.describe())?;
         let is_gone = |runs: &Runs| runs.get(id).is_none_or(|live| live.is_over);
         ensure!(
-            is_gone(&self.wait(STOP_PATIENCE, |state| is_gone(&state.runs)).runs),
+            is_gone(&self.wait(STOP_TIMEOUT, |state| is_gone(&state.runs)).runs),
             "the run has not ended yet"
         );
         Ok(())

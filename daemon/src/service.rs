@@ -14,7 +14,7 @@ use rustix::process::{Resource, Rlimit};
 use warden_protocol::places::{self, UserFolders};
 use warden_protocol::{Channel, Mode, Reply, text};
 use warden_sys::signals::Mask;
-use warden_sys::{Bell, manager, poll, process, readable, socket};
+use warden_sys::{Waker, manager, poll, process, readable, socket};
 
 use crate::health::Health;
 use crate::journald::Journald;
@@ -96,8 +96,8 @@ fn open(
         }),
         recruiter: Recruiter::new(is_unit),
         changed: Condvar::new(),
-        alarm: Bell::new()?,
-        relay_bell: Arc::new(Bell::new()?),
+        alarm: Waker::new()?,
+        relay_bell: Arc::new(Waker::new()?),
     });
     daemon.restore_runs(stored.unwrap_or_default())?;
     daemon.restore_cards()?;

@@ -10,7 +10,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use warden_journal::alerts;
 use warden_protocol::{
-    Card, Channel, Entry, Filter, Mode, NO_RUN, PATIENCE, Recall, Reply, Request, VERSION, Welcome,
+    Card, Channel, Entry, Filter, Mode, NO_RUN, REPLY_TIMEOUT, Recall, Reply, Request, VERSION,
+    Welcome,
 };
 use warden_sys::socket;
 
@@ -29,7 +30,7 @@ struct Session {
 
 /// Serves a new connection on a thread of its own, so that it can stall nobody else.
 pub fn accept(daemon: &Arc<Daemon>, stream: UnixStream) -> Result<()> {
-    stream.set_write_timeout(Some(PATIENCE))?;
+    stream.set_write_timeout(Some(REPLY_TIMEOUT))?;
     let (caller, mut channel) = (
         Caller {
             peer: socket::peer(&stream)?,
@@ -69,7 +70,7 @@ impl Session {
             mode: daemon.mode,
             inside: None,
         }))?;
-        let mut request = self.channel.receive_within(PATIENCE)?;
+        let mut request = self.channel.receive_within(REPLY_TIMEOUT)?;
         if let Request::Attach { run } = &request {
             return daemon.attach(&self.caller, run, &mut self.channel);
         }
@@ -92,7 +93,9 @@ impl Session {
                 .handle(request)
                 .unwrap_or_else(|error| Reply::Error(format!("{error:#}")));
             self.channel.send(&reply)?;
-            self.channel.stream().set_write_timeout(Some(PATIENCE))?;
+            self.channel
+                .stream()
+                .set_write_timeout(Some(REPLY_TIMEOUT))?;
             request = self.channel.receive()?;
         }
     }
@@ -134,7 +137,7 @@ impl Session {
                     caller.peer.uid,
                     &caller.describe(),
                 );
-                daemon.alarm.ring();
+                daemon.alarm.wake();
                 Reply::Acknowledged(acknowledged?)
             }
             Request::Query(filter) => self.read_journal(Some(&filter))?,
@@ -260,7 +263,7 @@ impl Session {
         });
         if let Some(fault) = &found.fault {
             self.daemon.health.report(fault);
-            self.daemon.alarm.ring();
+            self.daemon.alarm.wake();
         }
         found
             .signers

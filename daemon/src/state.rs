@@ -10,7 +10,7 @@ use warden_journal::alerts::{Alert, Concern};
 use warden_protocol::{
     Details, Event, EventName, Mode, Reply, ServiceStatus, Status, ToGate, text,
 };
-use warden_sys::{Bell, process};
+use warden_sys::{Waker, process};
 
 use crate::caller::{Caller, Use};
 use crate::cards::Cards;
@@ -37,9 +37,9 @@ pub struct Daemon {
     /// Signalled when a gate attaches, acknowledges or ends, and when the web helper has started or failed.
     pub changed: Condvar,
     /// Wakes the main thread, which sleeps for good while nothing is due.
-    pub alarm: Bell,
+    pub alarm: Waker,
     /// Wakes the thread that tends the web helper.
-    pub relay_bell: Arc<Bell>,
+    pub relay_bell: Arc<Waker>,
 }
 
 #[derive(Default)]
@@ -84,14 +84,14 @@ impl Daemon {
     /// Journals events. They reach the disk within a moment.
     pub fn record(&self, events: Vec<Event>) -> Result<()> {
         let result = self.recorder.append(events, false);
-        self.alarm.ring();
+        self.alarm.wake();
         result
     }
 
     /// Journals what stands whether or not that succeeds. On a full disk it is written once there is room.
     pub fn record_fact(&self, events: Vec<Event>) {
         let _ = self.recorder.append(events, true);
-        self.alarm.ring();
+        self.alarm.wake();
     }
 
     /// Puts all that the caller's runs have done so far on disk.
@@ -109,7 +109,7 @@ impl Daemon {
         let of_journal = alerts
             .iter()
             .find(|alert| matches!(alert.concern, Concern::Damage | Concern::Journal));
-        self.alarm.ring();
+        self.alarm.wake();
         let (journal, state) = (self.recorder.standing(), self.lock());
         ServiceStatus {
             version: env!("CARGO_PKG_VERSION").into(),
@@ -147,7 +147,7 @@ impl Daemon {
                 state.rules = rules;
             }
             failures.extend(state.phone.reload(self.mode).err());
-            state.cards.watchers.ring();
+            state.cards.watchers.wake();
         }
         let system = self.lock().rules.system.clone();
         let replies = self.call_gates(

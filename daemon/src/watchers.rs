@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 
 use anyhow::Result;
 use warden_protocol::Card;
-use warden_sys::{Bell, poll, readable};
+use warden_sys::{Waker, poll, readable};
 
 use crate::caller::Caller;
 use crate::state::Daemon;
@@ -17,7 +17,7 @@ struct Watcher {
     caller: Caller,
     /// Whether it follows every run that it may, as `warden approve` does.
     is_general: bool,
-    bell: Weak<Bell>,
+    waker: Weak<Waker>,
 }
 
 #[derive(Default)]
@@ -28,38 +28,43 @@ pub struct Watchers {
 }
 
 impl Watchers {
-    pub fn ring(&mut self) {
-        self.all
-            .retain(|watcher| watcher.bell.upgrade().inspect(|bell| bell.ring()).is_some());
+    pub fn wake(&mut self) {
+        self.all.retain(|watcher| {
+            watcher
+                .waker
+                .upgrade()
+                .inspect(|waker| waker.wake())
+                .is_some()
+        });
     }
 
     pub fn general(&self) -> impl Iterator<Item = &Caller> {
         let present = self
             .all
             .iter()
-            .filter(|watcher| watcher.is_general && watcher.bell.strong_count() > 0);
+            .filter(|watcher| watcher.is_general && watcher.waker.strong_count() > 0);
         present.map(|watcher| &watcher.caller)
     }
 
-    /// Has `bell` rung at each change, for nobody who is at hand.
-    pub fn follow(&mut self, bell: &Arc<Bell>) {
+    /// Has `waker` rung at each change, for nobody who is at hand.
+    pub fn follow(&mut self, waker: &Arc<Waker>) {
         self.all.push(Watcher {
             caller: Caller::ourselves(),
             is_general: false,
-            bell: Arc::downgrade(bell),
+            waker: Arc::downgrade(waker),
         });
     }
 
-    /// Counts the caller as at hand for as long as the returned bell lasts, which rings at each change.
-    fn join(&mut self, caller: &Caller, is_general: bool) -> Result<Arc<Bell>> {
-        let bell = Arc::new(Bell::new()?);
-        self.all.retain(|watcher| watcher.bell.strong_count() > 0);
+    /// Counts the caller as at hand for as long as the returned waker lasts, which rings at each change.
+    fn join(&mut self, caller: &Caller, is_general: bool) -> Result<Arc<Waker>> {
+        let waker = Arc::new(Waker::new()?);
+        self.all.retain(|watcher| watcher.waker.strong_count() > 0);
         self.all.push(Watcher {
             caller: caller.clone(),
             is_general,
-            bell: Arc::downgrade(&bell),
+            waker: Arc::downgrade(&waker),
         });
-        Ok(bell)
+        Ok(waker)
     }
 
     pub fn note_ending(&mut self, card: &str, ending: &'static str) {
@@ -84,18 +89,18 @@ impl Daemon {
         end: BorrowedFd<'_>,
         mut send: impl FnMut(&[Card]) -> Result<()>,
     ) -> Result<()> {
-        let (bell, mut sent) = (
+        let (waker, mut sent) = (
             self.lock().cards.watchers.join(caller, run.is_none())?,
             None,
         );
         loop {
-            bell.silence();
+            waker.reset();
             let cards = self.cards(caller, run);
             if sent.as_ref() != Some(&cards) {
                 send(&cards)?;
                 sent = Some(cards);
             }
-            if !poll([readable(&end), readable(&*bell)], None)?[0].is_empty() {
+            if !poll([readable(&end), readable(&*waker)], None)?[0].is_empty() {
                 return Ok(());
             }
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use warden_policy::Verdict;
 use warden_protocol::elevation::{Effect, Elevated, Elevation};
 use warden_protocol::{
-    Answer, Channel, Checked, Client, Consultation, Decision, Mode, Outcome, PATIENCE, Reply,
+    Answer, Channel, Checked, Client, Consultation, Decision, Mode, Outcome, REPLY_TIMEOUT, Reply,
     Request, VERSION, Welcome, places,
 };
 use warden_sys::notify::Call;
@@ -19,7 +19,7 @@ impl Gate {
     pub(crate) fn serve_inside(&self, call: Call) {
         let connected = Channel::pair().and_then(|(ours, theirs)| {
             call.add_descriptor(theirs.as_fd(), Some(call.args[0] as i32), true)?;
-            ours.stream().set_write_timeout(Some(PATIENCE))?;
+            ours.stream().set_write_timeout(Some(REPLY_TIMEOUT))?;
             Ok(ours)
         });
         match connected {
@@ -112,7 +112,7 @@ impl Gate {
             inside: Some(self.run.clone()),
         }))?;
         loop {
-            let reply = match channel.receive_within(PATIENCE)? {
+            let reply = match channel.receive_within(REPLY_TIMEOUT)? {
                 Request::Check(check) => Reply::Checked(self.policy().check(&check, &self.machine)),
                 Request::Consult(consultation) => {
                     let checked = self.consult(&consultation, &channel);

@@ -60,7 +60,7 @@ use crate::workers::Workers;
 const LAST_WRITES: Duration = Duration::from_secs(3);
 
 /// Everything that a gate starts with.
-pub struct Post {
+pub struct GateArgs {
     pub run: String,
     pub mode: Mode,
     pub setup: Setup,
@@ -218,8 +218,8 @@ impl Gate {
 }
 
 /// Guards the run until its keeper has gone. The caller must have one thread.
-pub fn serve(post: Post) -> Result<()> {
-    let Post {
+pub fn serve(post: GateArgs) -> Result<()> {
+    let GateArgs {
         run,
         mode,
         setup,

@@ -10,9 +10,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use warden_protocol::{
-    Channel, Event, FromGate, Outcome, PATIENCE, Question, Reply, Request, Status, ToGate,
+    Channel, Event, FromGate, Outcome, Question, REPLY_TIMEOUT, Reply, Request, Status, ToGate,
 };
-use warden_sys::{Bell, poll, readable};
+use warden_sys::{Waker, poll, readable};
 
 use crate::{Gate, lock};
 
@@ -48,14 +48,14 @@ struct State {
 
 pub struct Link {
     state: Mutex<State>,
-    bell: Bell,
+    waker: Waker,
 }
 
 impl Link {
     pub fn new() -> io::Result<Self> {
         Ok(Self {
             state: Mutex::default(),
-            bell: Bell::new()?,
+            waker: Waker::new()?,
         })
     }
 
@@ -64,7 +64,7 @@ impl Link {
         let urgent = event.status != Status::Allowed && state.journal_error.is_none();
         if urgent || state.due.is_none() {
             state.due = Some(Instant::now() + if urgent { Duration::ZERO } else { GATHER });
-            self.bell.ring();
+            self.waker.wake();
         }
         if state.events.len() < 2 * MAX_BACKLOG {
             state.events.push_back(event);
@@ -101,7 +101,7 @@ impl Link {
             },
         );
         drop(state);
-        self.bell.ring();
+        self.waker.wake();
         // The daemon times the card out. The margin covers a daemon that hangs.
         let overdue = || Instant::now() > deadline + Duration::from_secs(2);
         while is_waiting() && !overdue() {
@@ -112,13 +112,13 @@ impl Link {
         let mut state = lock(&self.state);
         state.questions.remove(&id);
         state.withdrawn.push(id);
-        self.bell.ring();
+        self.waker.wake();
         overdue().then_some(Outcome::TimedOut)
     }
 
     pub fn end(&self) {
         lock(&self.state).ended = true;
-        self.bell.ring();
+        self.waker.wake();
     }
 
     fn settle(&self, id: u64, outcome: Outcome) {
@@ -203,7 +203,7 @@ impl Session<'_> {
 
     fn await_confirmations(&mut self) -> Result<()> {
         while !self.unconfirmed.is_empty() {
-            if let stored @ ToGate::Stored { .. } = self.channel.receive_within(PATIENCE)? {
+            if let stored @ ToGate::Stored { .. } = self.channel.receive_within(REPLY_TIMEOUT)? {
                 self.handle(stored)?;
             }
         }
@@ -265,12 +265,12 @@ impl Session<'_> {
                 self.handle(message)?;
                 handled = true;
             }
-            let [daemon, bell] = poll(
-                [readable(&self.channel), readable(&link.bell)],
+            let [daemon, waker] = poll(
+                [readable(&self.channel), readable(&link.waker)],
                 if handled { Some(Duration::ZERO) } else { wait },
             )?;
-            if !bell.is_empty() {
-                link.bell.silence();
+            if !waker.is_empty() {
+                link.waker.reset();
             }
             if !daemon.is_empty() {
                 self.channel.fill()?;
@@ -284,7 +284,7 @@ fn attach(gate: &Gate, connect: &dyn Fn() -> Result<Channel>) -> Result<Channel>
     channel.send(&Request::Attach {
         run: gate.run.clone(),
     })?;
-    match channel.receive_within(PATIENCE)? {
+    match channel.receive_within(REPLY_TIMEOUT)? {
         Reply::Done => Ok(channel),
         _ => {
             // A run that no daemon knows can be neither recorded, asked about nor stopped.

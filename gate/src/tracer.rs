@@ -12,10 +12,10 @@ use std::sync::{Arc, mpsc};
 
 use warden_policy::Policy;
 use warden_protocol::exit;
+use warden_sys::affinity::CpuPin;
 use warden_sys::notify::Call;
 use warden_sys::process::{self, Change};
-use warden_sys::tether::Tether;
-use warden_sys::{Bell, Pid, procfs, trace};
+use warden_sys::{Pid, Waker, procfs, trace};
 
 use crate::Gate;
 use crate::familiar::Familiar;
@@ -39,7 +39,7 @@ type Alive = Arc<AtomicBool>;
 
 enum Phase {
     /// Inside `execve`, which was given the path at this address.
-    Loading(u64, Option<Tether>),
+    Loading(u64, Option<CpuPin>),
     /// Stopped in this way, while a worker decides.
     Held(Alive, Change),
     /// Refused or killed, and on its way to exit.
@@ -58,12 +58,12 @@ enum Message {
 }
 
 #[derive(Clone)]
-struct Mailbox(mpsc::Sender<Message>, Arc<Bell>);
+struct Mailbox(mpsc::Sender<Message>, Arc<Waker>);
 
 impl Mailbox {
     fn post(&self, message: Message) {
         let _ = self.0.send(message);
-        self.1.ring();
+        self.1.wake();
     }
 }
 
@@ -123,7 +123,7 @@ impl Tracer {
             pipes: Pipes::default(),
             familiar,
             policy: gate.policy(),
-            mailbox: Mailbox(sender, Arc::new(Bell::new()?)),
+            mailbox: Mailbox(sender, Arc::new(Waker::new()?)),
             messages,
             gate,
         })
@@ -189,7 +189,7 @@ impl Tracer {
             Ok(()) => {
                 let path = call.args[usize::from(call.number == libc::SYS_execveat)];
                 self.traced
-                    .insert(tid, Phase::Loading(path, Tether::of(tid)));
+                    .insert(tid, Phase::Loading(path, CpuPin::of(tid)));
                 call.proceed();
             }
             Err(error) => {
@@ -301,10 +301,10 @@ impl Tracer {
                 phase = self.traced.remove(&tid);
             }
         }
-        if let Some(Phase::Loading(_, tether)) = &mut phase
-            && let Some(mut tether) = tether.take()
+        if let Some(Phase::Loading(_, cpu_pin)) = &mut phase
+            && let Some(mut cpu_pin) = cpu_pin.take()
         {
-            tether.follow(pid);
+            cpu_pin.follow(pid);
         }
         match (change, phase) {
             (Change::Exited(_) | Change::Killed(_), _) => {
@@ -402,7 +402,7 @@ impl Tracer {
     }
 
     pub fn apply_answers(&mut self) {
-        self.mailbox.1.silence();
+        self.mailbox.1.reset();
         while let Ok(message) = self.messages.try_recv() {
             match message {
                 Message::Decided {

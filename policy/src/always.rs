@@ -1,7 +1,7 @@
 //! The rule that "always" writes. It is offered only where it allows what the card shows, and no more.
 
 use warden_protocol::mask::masked;
-use warden_protocol::{Always, Grant, text};
+use warden_protocol::{AllowRule, Always, text};
 
 use crate::{Facts, FileKind, Policy, Target, Verdict, edit, paths};
 
@@ -26,10 +26,10 @@ const SHARED_VARIABLES: [&str; 5] = [
 ];
 
 /// Whether writing this rule down would put a token or a password in a policy file.
-pub fn holds_secret(grant: &Grant) -> bool {
+pub fn holds_secret(grant: &AllowRule) -> bool {
     let rule = match grant {
         // As typed: the quotes of TOML could hide an option's value from the mask.
-        Grant::Command { pattern, .. } => pattern.clone(),
+        AllowRule::Command { pattern, .. } => pattern.clone(),
         _ => edit::describe(grant),
     };
     masked(&rule) != rule
@@ -65,7 +65,7 @@ impl Policy {
     }
 
     /// The verdict's grant, where that can be made to allow its target alone.
-    fn exact_rule(&self, verdict: &Verdict, facts: &dyn Facts) -> Option<Grant> {
+    fn exact_rule(&self, verdict: &Verdict, facts: &dyn Facts) -> Option<AllowRule> {
         let grant = verdict.grant.clone()?;
         let is_exact = match (&verdict.target, &grant) {
             // A rule for a folder's path is one for all in it.
@@ -81,11 +81,11 @@ impl Policy {
                     words,
                     folder: place,
                 },
-                Grant::Command {
+                AllowRule::Command {
                     pattern, folder, ..
                 },
             ) => {
-                let rule = Grant::Command {
+                let rule = AllowRule::Command {
                     pattern: pattern.clone(),
                     folder: folder.clone(),
                     same_target: true,
@@ -97,22 +97,24 @@ impl Policy {
                     .then_some(rule);
             }
             // A host with no port stands for every port.
-            (Target::Host(to) | Target::Request { to, .. }, Grant::Http { request, .. }) => {
-                return Some(Grant::Http {
+            (Target::Host(to) | Target::Request { to, .. }, AllowRule::Http { request, .. }) => {
+                return Some(AllowRule::Http {
                     host: to.with_port(),
                     request: request.clone(),
                 });
             }
             // `mcp__NAME` stands for a whole server.
-            (_, Grant::Tool(name)) => !name.starts_with("mcp__") || name.matches("__").count() > 1,
+            (_, AllowRule::Tool(name)) => {
+                !name.starts_with("mcp__") || name.matches("__").count() > 1
+            }
             _ => true,
         };
         // A list's entries are read without the blanks around them.
         let is_padded = match &grant {
-            Grant::Read(entry)
-            | Grant::Write(entry)
-            | Grant::Socket(entry)
-            | Grant::Tool(entry) => entry.trim() != entry,
+            AllowRule::Read(entry)
+            | AllowRule::Write(entry)
+            | AllowRule::Socket(entry)
+            | AllowRule::Tool(entry) => entry.trim() != entry,
             _ => false,
         };
         (is_exact && !is_padded).then_some(grant)

@@ -1,6 +1,6 @@
 //! Verdicts on what has yet to be done: for `warden check`, hooks and SDKs.
 
-use warden_protocol::{Check, Checked, Decision, Grant, Kind, text};
+use warden_protocol::{AllowRule, Check, Checked, Decision, Kind, text};
 
 use crate::command::{Judge, Role};
 use crate::format::{Text, Tools};
@@ -73,7 +73,7 @@ impl Policy {
             .last();
         let grant = String::from_utf8(glob::escape(name.as_bytes()))
             .ok()
-            .map(Grant::Tool);
+            .map(AllowRule::Tool);
         match allowed {
             Some(origin) => self.ruled(
                 verdict(Decision::Allow, "the policy allows this tool"),

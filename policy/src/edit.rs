@@ -1,7 +1,7 @@
 //! Adds grants to a policy file and takes them out, leaving its comments and order alone.
 
 use toml_edit::{Array, DocumentMut, Item, RawString, Table, TableLike, Value};
-use warden_protocol::{Grant, text};
+use warden_protocol::{AllowRule, text};
 
 use crate::format::VERSION;
 
@@ -80,13 +80,13 @@ fn pull(list: &mut Array, at: usize) {
 }
 
 /// The table, the key and the entry, for the grants that are one string in a list.
-fn entry_of(grant: &Grant) -> Option<(&'static str, &'static str, &String)> {
+fn entry_of(grant: &AllowRule) -> Option<(&'static str, &'static str, &String)> {
     match grant {
-        Grant::Read(path) => Some(("files", "read", path)),
-        Grant::Write(path) => Some(("files", "write", path)),
-        Grant::Socket(path) => Some(("network", "sockets", path)),
-        Grant::Tool(name) => Some(("tools", "allow", name)),
-        Grant::Tcp(place) => Some(("network", "tcp", place)),
+        AllowRule::Read(path) => Some(("files", "read", path)),
+        AllowRule::Write(path) => Some(("files", "write", path)),
+        AllowRule::Socket(path) => Some(("network", "sockets", path)),
+        AllowRule::Tool(name) => Some(("tools", "allow", name)),
+        AllowRule::Tcp(place) => Some(("network", "tcp", place)),
         _ => None,
     }
 }
@@ -189,10 +189,10 @@ impl Editor {
         self.slot(table, key, Array::new().into())?.as_array_mut()
     }
 
-    fn insert(&mut self, grant: &Grant, comment: Option<&str>) -> Option<()> {
+    fn insert(&mut self, grant: &AllowRule, comment: Option<&str>) -> Option<()> {
         match grant {
-            Grant::Trace => *self.slot("process", "trace", string("").into())? = "allow".into(),
-            Grant::Command {
+            AllowRule::Trace => *self.slot("process", "trace", string("").into())? = "allow".into(),
+            AllowRule::Command {
                 pattern,
                 folder,
                 same_target,
@@ -207,7 +207,7 @@ impl Editor {
                     fields,
                 )?
             }
-            Grant::Http { host, request } => {
+            AllowRule::Http { host, request } => {
                 let hosts = self.slot("network", "http", toml_edit::array())?;
                 if request.is_none() || requests_of(hosts, host).next().is_none() {
                     let requests = request.iter().map(|_| ("requests", Array::new().into()));
@@ -228,29 +228,29 @@ impl Editor {
         Some(())
     }
 
-    pub fn add(&mut self, grant: &Grant, comment: Option<&str>) -> Result<(), String> {
+    pub fn add(&mut self, grant: &AllowRule, comment: Option<&str>) -> Result<(), String> {
         self.insert(grant, comment).ok_or_else(|| NO_POLICY.into())
     }
 
     /// Takes a grant out. Gives `None` if the file does not have it in the form that [`Self::add`] writes.
-    pub fn remove(&mut self, grant: &Grant) -> Option<()> {
+    pub fn remove(&mut self, grant: &AllowRule) -> Option<()> {
         let root = self.document.as_table_mut();
         match grant {
-            Grant::Trace => {
+            AllowRule::Trace => {
                 let process = root
                     .get_mut("process")?
                     .as_table_like_mut()
                     .filter(|table| says(*table, "trace", "allow"))?;
                 process.remove("trace").map(drop)
             }
-            Grant::Command {
+            AllowRule::Command {
                 pattern, folder, ..
             } => take_out(root.get_mut("command")?, |rule| {
                 says(rule, "match", pattern)
                     && says(rule, "in", folder)
                     && says(rule, "verdict", "allow")
             }),
-            Grant::Http { host, request } => {
+            AllowRule::Http { host, request } => {
                 let hosts = root
                     .get_mut("network")?
                     .as_table_like_mut()?
@@ -334,7 +334,7 @@ fn subtable<'a>(holder: &'a mut Table, key: &str) -> Result<&'a mut Table, Strin
 }
 
 /// The text of a policy file with `grant` added to the rules of the project in this folder.
-pub fn with_grant(text: &str, project: &str, grant: &Grant) -> Result<String, String> {
+pub fn with_grant(text: &str, project: &str, grant: &AllowRule) -> Result<String, String> {
     let mut editor = Editor::open(text)?;
     let rules = subtable(subtable(&mut editor.document, "project")?, project)?;
     let mut part = Editor {
@@ -348,9 +348,9 @@ pub fn with_grant(text: &str, project: &str, grant: &Grant) -> Result<String, St
 }
 
 /// The grant as one line of a policy file, to stand above its first table.
-pub fn describe(grant: &Grant) -> String {
+pub fn describe(grant: &AllowRule) -> String {
     match grant {
-        Grant::Http { host, request } => {
+        AllowRule::Http { host, request } => {
             let requests = request
                 .as_ref()
                 .map(|request| format!(", requests = [{}]", quoted(request)));
@@ -360,8 +360,8 @@ pub fn describe(grant: &Grant) -> String {
                 requests.unwrap_or_default()
             )
         }
-        Grant::Trace => "process.trace = \"allow\"".into(),
-        Grant::Command {
+        AllowRule::Trace => "process.trace = \"allow\"".into(),
+        AllowRule::Command {
             pattern,
             folder,
             same_target,

@@ -1,6 +1,6 @@
 //! Which files may be read and changed.
 
-use warden_protocol::{Decision, Grant, Kind, Layer, text};
+use warden_protocol::{AllowRule, Decision, Kind, Layer, text};
 
 use crate::format::{Error, Files};
 use crate::lists::{Entry, Lists, Reading};
@@ -217,9 +217,9 @@ impl Policy {
         };
         let grant = || {
             paths::anchored(path, &self.context).map(if access == Access::Write {
-                Grant::Write
+                AllowRule::Write
             } else {
-                Grant::Read
+                AllowRule::Read
             })
         };
         match self.ground(path, access) {

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use toml::Spanned;
-use warden_protocol::{Context, Decision, Grant, Kind, Layer, Profile, Risk, Source, Way};
+use warden_protocol::{AllowRule, Context, Decision, Kind, Layer, Profile, Risk, Source, Way};
 
 use crate::case::Caseless;
 use crate::command::CommandRules;
@@ -411,7 +411,7 @@ impl Policy {
     }
 
     /// The verdict where no rule matches: `decision`, unless this is an allowlist.
-    pub(crate) fn unmatched(&self, verdict: Verdict, grant: Option<Grant>) -> Verdict {
+    pub(crate) fn unmatched(&self, verdict: Verdict, grant: Option<AllowRule>) -> Verdict {
         let verdict = Verdict {
             grant: grant.filter(|_| !self.locked),
             ..verdict
@@ -439,7 +439,7 @@ impl Policy {
         match self.trace {
             Some((decision, origin)) => {
                 let grant = (decision == Decision::Ask && self.user_may_allow(origin))
-                    .then_some(Grant::Trace);
+                    .then_some(AllowRule::Trace);
                 self.ruled(
                     Verdict {
                         decision,
@@ -449,7 +449,7 @@ impl Policy {
                     origin,
                 )
             }
-            None => self.unmatched(verdict, Some(Grant::Trace)),
+            None => self.unmatched(verdict, Some(AllowRule::Trace)),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! What file rules mean beyond one file: for the folders on the way to it, and for undo.
 
-use warden_protocol::{Decision, Grant, Kind, Layer, Profile};
+use warden_protocol::{AllowRule, Decision, Kind, Layer, Profile};
 
 use crate::command::shown;
 use crate::files::RUNS_LATER;
@@ -105,15 +105,15 @@ impl Policy {
     }
 
     /// The rule that would grant a whole folder.
-    pub fn folder_grant(&self, folder: &[u8], access: Access) -> Option<Grant> {
+    pub fn folder_grant(&self, folder: &[u8], access: Access) -> Option<AllowRule> {
         let pattern = format!(
             "{}/**",
             paths::anchored(folder, &self.context)?.trim_end_matches('/')
         );
         Some(if access == Access::Write {
-            Grant::Write(pattern)
+            AllowRule::Write(pattern)
         } else {
-            Grant::Read(pattern)
+            AllowRule::Read(pattern)
         })
     }
 

@@ -1,6 +1,6 @@
 //! Which Unix sockets may be reached.
 
-use warden_protocol::{Decision, Grant, Kind, Layer, Risk, places, text};
+use warden_protocol::{AllowRule, Decision, Kind, Layer, Risk, places, text};
 
 use crate::files::standing;
 use crate::format::{Error, Network, Text};
@@ -52,7 +52,7 @@ impl Policy {
                 ..verdict(Decision::Deny, "it is warden's own approval channel")
             };
         }
-        let grant = paths::anchored(path, &self.context).map(Grant::Socket);
+        let grant = paths::anchored(path, &self.context).map(AllowRule::Socket);
         let grants: Vec<&Entry> = self
             .sockets
             .granted

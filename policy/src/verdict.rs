@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use warden_protocol::mask::masked;
-use warden_protocol::{Answer, Checked, Decision, Grant, Kind, Layer, Outcome, Risk, text};
+use warden_protocol::{AllowRule, Answer, Checked, Decision, Kind, Layer, Outcome, Risk, text};
 
 use crate::Target;
 use crate::always::holds_secret;
@@ -47,7 +47,7 @@ pub struct Verdict {
     /// Refused without a word to the agent.
     pub muted: bool,
     /// The narrowest rule that would allow it from the user's policy, where one could.
-    pub grant: Option<Grant>,
+    pub grant: Option<AllowRule>,
     /// The layer of the deciding rule; `None` where no rule matched.
     pub layer: Option<Layer>,
 }

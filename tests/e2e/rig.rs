@@ -31,7 +31,7 @@ pub const FLOORS: [&str; 4] = [
     "OPTIONS='--files kernel'; WARDEN_LANDLOCK_ABI=2",
 ];
 pub const UNATTENDED: &str = "warden run --non-interactive --";
-const PATIENCE: Duration = Duration::from_secs(90);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(90);
 
 /// A folder beside the build's own.
 pub fn built(name: &str) -> PathBuf {
@@ -90,7 +90,7 @@ impl Output {
 
 #[track_caller]
 pub fn until<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + WAIT_TIMEOUT;
     loop {
         if let Some(found) = attempt() {
             return found;

@@ -20,7 +20,7 @@ const QUESTIONS: [&str; 5] = [
     r#"cd "${CARGO_HOME:-$HOME/.cargo}" && grep -hE '^ *(registry|index) *=' config config.toml; env | grep '^CARGO_REGISTRIES_.*_INDEX='
        grep -aom1 'sparse+https://[a-z.]*/' "$(rustup which cargo || command -v cargo)" | sed 'p; s,//index,//static,'"#,
 ];
-const PATIENCE_SECONDS: &str = "10";
+const TIMEOUT_SECONDS: &str = "10";
 
 /// They run outside the guard, so from `/`, and with no variable that leads to where a run can write.
 pub fn find(policy: &Policy, facts: &dyn Facts) -> Vec<String> {
@@ -45,7 +45,7 @@ pub fn find(policy: &Policy, facts: &dyn Facts) -> Vec<String> {
     let ask = |question: &str| {
         let mut command = Command::new("timeout");
         command
-            .args(["--signal=KILL", PATIENCE_SECONDS, "/bin/sh", "-c", question])
+            .args(["--signal=KILL", TIMEOUT_SECONDS, "/bin/sh", "-c", question])
             .current_dir("/")
             .env_clear();
         command

@@ -143,7 +143,7 @@ pub struct Always {
     /// The folder of the one project in which the rule holds. A card of release 0.1.0 has none.
     #[serde(default)]
     pub project: String,
-    pub grant: Grant,
+    pub grant: AllowRule,
     /// Whether a yes to this command also covers a host, which its rule does not.
     #[serde(default)]
     pub leaves_host: bool,
@@ -167,7 +167,7 @@ impl Always {
 /// The narrowest rule that allows one thing.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Grant {
+pub enum AllowRule {
     Command {
         pattern: String,
         folder: String,

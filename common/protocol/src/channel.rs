@@ -14,7 +14,7 @@ use warden_sys::socket;
 /// The longest message, in bytes.
 pub const MAX_FRAME: usize = 8 << 20;
 /// How long a peer may take to finish a message that it has begun, or to accept one.
-pub const PATIENCE: Duration = Duration::from_secs(10);
+pub const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Channel {
     stream: UnixStream,
@@ -46,7 +46,7 @@ impl Channel {
 
     pub fn connect(path: &Path) -> io::Result<Self> {
         let stream = socket::by_short_name(path, UnixStream::connect)?;
-        stream.set_write_timeout(Some(PATIENCE))?;
+        stream.set_write_timeout(Some(REPLY_TIMEOUT))?;
         Ok(Self::new(stream))
     }
 
@@ -78,7 +78,7 @@ impl Channel {
         if self.buffer.is_empty() {
             self.fill()?;
         }
-        self.receive_within(PATIENCE)
+        self.receive_within(REPLY_TIMEOUT)
     }
 
     pub fn receive_within<T: DeserializeOwned>(&mut self, patience: Duration) -> io::Result<T> {

@@ -5,7 +5,7 @@ use std::os::fd::BorrowedFd;
 use std::path::Path;
 
 use crate::places::{self, UserFolders};
-use crate::{Channel, PATIENCE, Reply, Request, VERSION, Welcome, text};
+use crate::{Channel, REPLY_TIMEOUT, Reply, Request, VERSION, Welcome, text};
 
 /// How many daemons in a row may go away before a client gives up.
 pub const RECONNECTS: usize = 8;
@@ -38,7 +38,7 @@ impl Client {
                 "it is served by another user (uid {owner})"
             )));
         }
-        match channel.receive_within(PATIENCE)? {
+        match channel.receive_within(REPLY_TIMEOUT)? {
             Reply::Welcome(welcome) if welcome.version == VERSION => Ok(Self { channel, welcome }),
             Reply::Error(problem) => Err(io::Error::other(problem)),
             _ => Err(io::Error::other(

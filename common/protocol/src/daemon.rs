@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::{Client, PATIENCE, RECONNECTS, Reply, Request, Source, is_cut_off, text, unexpected};
+use crate::{
+    Client, RECONNECTS, REPLY_TIMEOUT, Reply, Request, Source, is_cut_off, text, unexpected,
+};
 
 /// `wardend` beside this program, else on the search path.
 fn program() -> Result<PathBuf> {
@@ -45,7 +47,7 @@ fn start() -> Result<()> {
 
 /// The daemon, started if it is the user's own and not running.
 pub fn connect() -> Result<Client> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + REPLY_TIMEOUT;
     for attempt in 0.. {
         if let Some(client) = Client::find()? {
             return Ok(client);

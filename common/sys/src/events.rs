@@ -35,9 +35,9 @@ pub fn readable(fd: &impl AsFd) -> Option<(BorrowedFd<'_>, PollFlags)> {
 }
 
 /// Wakes a thread that waits in [`poll`].
-pub struct Bell(OwnedFd);
+pub struct Waker(OwnedFd);
 
-impl Bell {
+impl Waker {
     pub fn new() -> io::Result<Self> {
         Ok(Self(rustix::event::eventfd(
             0,
@@ -45,16 +45,16 @@ impl Bell {
         )?))
     }
 
-    pub fn ring(&self) {
+    pub fn wake(&self) {
         let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
     }
 
-    pub fn silence(&self) {
+    pub fn reset(&self) {
         let _ = rustix::io::read(&self.0, &mut [0; 8]);
     }
 }
 
-impl AsFd for Bell {
+impl AsFd for Waker {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }

@@ -8,6 +8,7 @@
 )))]
 compile_error!("warden supports Linux on x86-64 and aarch64");
 
+pub mod affinity;
 pub mod creds;
 pub mod diag;
 mod events;
@@ -24,12 +25,11 @@ pub mod procfs;
 pub mod registers;
 pub mod signals;
 pub mod socket;
-pub mod tether;
 pub mod trace;
 
 use std::io;
 
-pub use events::{Bell, poll, readable};
+pub use events::{Waker, poll, readable};
 pub use handle::file_handle;
 
 /// A process or thread id.

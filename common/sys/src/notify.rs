@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use rustix::event::PollFlags;
 
+use crate::affinity::CpuPin;
 use crate::ledger::Ledger;
-use crate::tether::Tether;
 use crate::{Pid, check, creds, process};
 
 /// `SECCOMP_IOCTL_NOTIF_SET_FLAGS` and its one flag, from Linux 6.6.
@@ -216,7 +216,7 @@ impl Call {
     /// Ends the call with a descriptor as its result.
     pub fn finish_with(self, ours: OwnedFd, close_on_exec: bool) {
         // The caller has to wake to take it.
-        let held = [Tether::of(self.tid), Tether::of_ourselves()];
+        let held = [CpuPin::of(self.tid), CpuPin::of_ourselves()];
         let number = self.add_descriptor(ours.as_fd(), None, close_on_exec);
         drop(held);
         // While our copy is open, the caller could not run what it writes.

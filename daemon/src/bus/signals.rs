@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use futures_channel::oneshot;
 use warden_protocol::Card;
-use warden_sys::Bell;
+use warden_sys::Waker;
 use zbus::object_server::SignalEmitter;
 
 use super::access::Visit;
@@ -14,11 +14,11 @@ use super::interface::Warden;
 use super::values::dictionary;
 
 /// Ends a subscription when dropped.
-struct Subscription(Arc<Bell>);
+struct Subscription(Arc<Waker>);
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        self.0.ring();
+        self.0.wake();
     }
 }
 
@@ -56,7 +56,7 @@ impl Subscribers {
         visit: Visit,
         emitter: SignalEmitter<'static>,
     ) -> anyhow::Result<()> {
-        let (end, (ready, is_ready)) = (Arc::new(Bell::new()?), oneshot::channel());
+        let (end, (ready, is_ready)) = (Arc::new(Waker::new()?), oneshot::channel());
         self.lock().insert(name, Subscription(Arc::clone(&end)));
         std::thread::Builder::new().spawn(move || {
             let (mut ready, mut before) = (Some(ready), Vec::new());

@@ -149,7 +149,7 @@ impl Cards {
                 .retain(|&id| waiter.is_some_and(|gone| gone != id));
             open.is_attended &= waiter.is_none() || !open.waiters.is_empty();
         }
-        self.watchers.ring();
+        self.watchers.wake();
     }
 
     pub fn is_empty(&self) -> bool {
@@ -214,7 +214,7 @@ impl State {
                 (None, None) => {}
             }
         }
-        self.cards.watchers.ring();
+        self.cards.watchers.wake();
     }
 }
 
@@ -359,8 +359,8 @@ impl Daemon {
         let outcome = (!waits).then(|| Outcome::Unattended {
             card: open.card.id.clone(),
         });
-        state.cards.watchers.ring();
-        self.alarm.ring();
+        state.cards.watchers.wake();
+        self.alarm.wake();
         Ok(outcome)
     }
 

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 use warden_host::AddedRule;
-use warden_protocol::{Account, Always, Channel, Mode, PATIENCE, Reply, Task, unexpected};
+use warden_protocol::{Account, Always, Channel, Mode, REPLY_TIMEOUT, Reply, Task, unexpected};
 use warden_sys::creds;
 
 use crate::recruits::Recruiter;
@@ -31,7 +31,7 @@ impl WrittenRule {
             .take()?
             .assign(account, Task::AddRule(always.clone()))?;
         match channel
-            .receive_within(PATIENCE)
+            .receive_within(REPLY_TIMEOUT)
             .context("the rule was not written in time")?
         {
             Reply::Done => Ok(Self::ByHelper(channel)),

@@ -305,7 +305,7 @@ impl Daemon {
             (device.revoked, device.push) = (Some(Timestamp::now()), None);
         }
         phone.linger(FAREWELL);
-        self.relay_bell.ring();
+        self.relay_bell.wake();
         self.record_fact(revoked.events(EventName::DeviceRevoked, caller));
         phone
             .devices

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 use warden_journal::signing::hash;
-use warden_protocol::{Claim, Mode, PATIENCE, Reply};
+use warden_protocol::{Claim, Mode, REPLY_TIMEOUT, Reply};
 
 use super::devices::{Paired, tidy_name};
 use super::{Phone, stored};
@@ -172,10 +172,10 @@ impl Daemon {
         });
         phone.offers.save()?;
         (phone.is_pairing_due, phone.serving) = (true, None);
-        self.relay_bell.ring();
+        self.relay_bell.wake();
         drop(state);
 
-        let state = self.wait(2 * PATIENCE, |state| {
+        let state = self.wait(2 * REPLY_TIMEOUT, |state| {
             !state.phone.is_pairing_due && state.phone.serving.is_some()
         });
         let Some(reach) = state.phone.reach().cloned() else {
@@ -211,7 +211,7 @@ impl Daemon {
         };
         let mut state = self.lock();
         state.phone.drop_offers(Some(caller));
-        self.relay_bell.ring();
+        self.relay_bell.wake();
         device.map_or(Ok(Reply::Done), |device| {
             self.add_device(&mut state, caller, device)
                 .map(Reply::Device)

@@ -55,7 +55,7 @@ impl Relay {
     fn report(&self, serving: Option<Result<Serving, String>>) {
         self.daemon.lock().phone.serving = serving;
         self.daemon.changed.notify_all();
-        self.daemon.alarm.ring();
+        self.daemon.alarm.wake();
     }
 
     fn dismiss(&mut self) {
@@ -162,7 +162,7 @@ impl Relay {
     }
 
     fn round(&mut self) -> Result<()> {
-        self.daemon.relay_bell.silence();
+        self.daemon.relay_bell.reset();
         let due = self.staff()?;
         if let Some(Helper {
             channel, outbox, ..

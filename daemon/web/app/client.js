@@ -4,7 +4,7 @@ import { hash, isAuthentic, sign } from "./keys.js";
 
 const LIFE_MS = 60_000;
 /** A sync is answered within 20 seconds. */
-const PATIENCE_MS = { sync: 28_000, other: 8_000 };
+const TIMEOUT_MS = { sync: 28_000, other: 8_000 };
 
 export class Offline extends Error {
   message = "The machine cannot be reached.";
@@ -48,7 +48,7 @@ export async function send(identity, wish, signals = []) {
   const attempt = async () => {
     const nonce = crypto.randomUUID();
     const text = JSON.stringify({ v: 1, nonce, expires: new Date(now() + LIFE_MS), ...wish });
-    const timeout = AbortSignal.timeout(wish.seen ? PATIENCE_MS.sync : PATIENCE_MS.other);
+    const timeout = AbortSignal.timeout(wish.seen ? TIMEOUT_MS.sync : TIMEOUT_MS.other);
     const signed = await post(await sign(identity, text), AbortSignal.any([timeout, ...signals]));
     if (!(await isAuthentic(identity, "reply", signed))) throw new Forged();
     const reply = /** @type {Reply} */ (JSON.parse(signed.text));

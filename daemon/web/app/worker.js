@@ -3,7 +3,7 @@
 const worker = /** @type {ServiceWorkerGlobalScope} */ (/** @type {unknown} */ (self));
 const MODULES = ["main", "cards", "client", "dom", "keys", "lists", "pairing", "push", "session", "store", "taps"];
 const FILES = ["./", "style.css", "manifest.json", "icon.svg", ...MODULES.map((name) => `${name}.js`)];
-const PATIENCE_MS = 2500;
+const TIMEOUT_MS = 2500;
 /** After a fetch has failed, the page's other files come straight from the cache. */
 let unreachableUntil = 0;
 
@@ -11,12 +11,12 @@ let unreachableUntil = 0;
 async function newest(request) {
   const cache = await caches.open("warden");
   if (Date.now() > unreachableUntil) {
-    const response = await fetch(request.url, { signal: AbortSignal.timeout(PATIENCE_MS) }).catch(() => null);
+    const response = await fetch(request.url, { signal: AbortSignal.timeout(TIMEOUT_MS) }).catch(() => null);
     if (response?.ok) {
       await cache.put(request, response.clone());
       return response;
     }
-    unreachableUntil = Date.now() + PATIENCE_MS;
+    unreachableUntil = Date.now() + TIMEOUT_MS;
   }
   return (await cache.match(request)) ?? fetch(request);
 }

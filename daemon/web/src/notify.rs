@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use reqwest::{Client, RequestBuilder, StatusCode, header};
 use serde_json::json;
 use warden_protocol::web::{FromWeb, Notice, Target};
-use warden_protocol::{PATIENCE, Risk};
+use warden_protocol::{REPLY_TIMEOUT, Risk};
 
 use crate::link::Link;
 use crate::push::{self, PushKey};
@@ -105,7 +105,7 @@ impl Notifier {
 
     async fn attempt(&self, notice: &Notice) -> Result<StatusCode> {
         let client = Client::builder()
-            .timeout(PATIENCE)
+            .timeout(REPLY_TIMEOUT)
             .redirect(reqwest::redirect::Policy::none());
         let client = client
             .user_agent(concat!("warden/", env!("CARGO_PKG_VERSION")))

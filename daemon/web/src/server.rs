@@ -15,7 +15,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
-use warden_protocol::PATIENCE;
+use warden_protocol::REPLY_TIMEOUT;
 use warden_protocol::phone::MAX_REQUEST;
 
 use crate::assets;
@@ -60,7 +60,7 @@ fn refuse(status: StatusCode, why: impl std::fmt::Display) -> Response {
 
 impl Server {
     async fn pass_on(&self, body: Incoming, peer: SocketAddr) -> Response {
-        let body = match timeout(PATIENCE, Limited::new(body, MAX_REQUEST).collect()).await {
+        let body = match timeout(REPLY_TIMEOUT, Limited::new(body, MAX_REQUEST).collect()).await {
             Ok(Ok(body)) => body.to_bytes(),
             Ok(Err(error)) if error.is::<LengthLimitError>() => {
                 return refuse(
@@ -144,12 +144,12 @@ impl Server {
         });
         let mut http = hyper::server::conn::http1::Builder::new();
         http.timer(TokioTimer::new())
-            .header_read_timeout(PATIENCE)
+            .header_read_timeout(REPLY_TIMEOUT)
             .max_buf_size(MAX_HEAD);
         let mut connection = std::pin::pin!(http.serve_connection(TokioIo::new(stream), service));
         if timeout(MAX_AGE, &mut connection).await.is_err() {
             connection.as_mut().graceful_shutdown();
-            let _ = timeout(3 * PATIENCE, connection).await;
+            let _ = timeout(3 * REPLY_TIMEOUT, connection).await;
         }
     }
 
@@ -158,7 +158,7 @@ impl Server {
         let Some(tls) = &self.tls else {
             return self.converse(stream, peer, &admitted).await;
         };
-        if let Ok(Ok(stream)) = timeout(PATIENCE, tls.accept(stream)).await {
+        if let Ok(Ok(stream)) = timeout(REPLY_TIMEOUT, tls.accept(stream)).await {
             self.converse(stream, peer, &admitted).await;
         }
     }

@@ -11,7 +11,7 @@ use serde_json::Value;
 use crate::collectors::{Collector, Found};
 use crate::{Machine, Symptom, symptoms};
 
-const PATIENCE: Duration = Duration::from_secs(8);
+const COLLECTOR_TIMEOUT: Duration = Duration::from_secs(8);
 const BETWEEN_SAMPLES: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Serialize)]
@@ -64,12 +64,13 @@ impl Slot {
             .as_ref()?
             .recv_timeout(deadline.saturating_duration_since(Instant::now()))
         {
-            Err(mpsc::RecvTimeoutError::Timeout) if self.began?.elapsed() < PATIENCE => {
+            Err(mpsc::RecvTimeoutError::Timeout) if self.began?.elapsed() < COLLECTOR_TIMEOUT => {
                 return None;
             }
-            Err(mpsc::RecvTimeoutError::Timeout) => {
-                (Err(anyhow::anyhow!("it does not answer")), PATIENCE)
-            }
+            Err(mpsc::RecvTimeoutError::Timeout) => (
+                Err(anyhow::anyhow!("it does not answer")),
+                COLLECTOR_TIMEOUT,
+            ),
             ended => {
                 self.pending = None;
                 ended.unwrap_or_else(|_| {
@@ -181,7 +182,7 @@ impl Monitor {
 
     /// Reads everything, and again where that may confirm a symptom.
     pub fn survey(&mut self) {
-        self.sample(|_| true, PATIENCE);
+        self.sample(|_| true, COLLECTOR_TIMEOUT);
         for _ in 0..4 {
             let unsure = Vec::from_iter(
                 self.streaks
@@ -191,7 +192,10 @@ impl Monitor {
             );
             if !unsure.is_empty() {
                 std::thread::sleep(BETWEEN_SAMPLES);
-                self.sample(|slot| unsure.contains(&slot.collector.id), PATIENCE);
+                self.sample(
+                    |slot| unsure.contains(&slot.collector.id),
+                    COLLECTOR_TIMEOUT,
+                );
             }
         }
     }
@@ -209,7 +213,7 @@ impl Monitor {
         let is_wanted = |id: &str| {
             id == symptom.collector || (symptom.code.starts_with("NET.") && id.starts_with("net."))
         };
-        self.sample(|slot| is_wanted(slot.collector.id), PATIENCE);
+        self.sample(|slot| is_wanted(slot.collector.id), COLLECTOR_TIMEOUT);
         let is_measured = self
             .readings
             .get(symptom.collector)
@@ -297,9 +301,9 @@ mod tests {
             sys/class/video4linux/video0/name=Camera",
             &[],
         );
-        monitor.sample(|_| true, PATIENCE);
+        monitor.sample(|_| true, COLLECTOR_TIMEOUT);
         assert_eq!(codes(&monitor), "");
-        (0..4).for_each(|_| monitor.sample(|_| true, PATIENCE));
+        (0..4).for_each(|_| monitor.sample(|_| true, COLLECTOR_TIMEOUT));
         assert_eq!(
             codes(&monitor),
             "NET.WIFI.RADIO_OFF THERMAL.HIGH_TEMPERATURE POWER.BATTERY_WORN STORAGE.DISK_UNHEALTHY DEV.DEVICE_FAULT"

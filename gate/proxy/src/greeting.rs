@@ -89,7 +89,7 @@ impl Greeting {
             }
             io::Result::Ok(length)
         };
-        match tokio::time::timeout(crate::PATIENCE, whole).await?? {
+        match tokio::time::timeout(crate::HANDSHAKE_TIMEOUT, whole).await?? {
             0 => Ok(Self::Other),
             length => Ok(Self::parse(&bytes[..length]).unwrap_or(Self::Garbled)),
         }

@@ -14,7 +14,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use warden_policy::requests::normalised;
 use warden_protocol::{Credential, text};
 
-use crate::PATIENCE;
+use crate::HANDSHAKE_TIMEOUT;
 use crate::greeting::host_of;
 use crate::origin::{MAX_BUFFER, Origin, WINDOW};
 use crate::redaction::Redactor;
@@ -269,7 +269,7 @@ pub async fn serve(
     builder
         .http1()
         .timer(TokioTimer::new())
-        .header_read_timeout(PATIENCE)
+        .header_read_timeout(HANDSHAKE_TIMEOUT)
         .half_close(true)
         .max_buf_size(MAX_BUFFER)
         .preserve_header_case(true)

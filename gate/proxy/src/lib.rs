@@ -34,7 +34,7 @@ use crate::upstream::Upstream;
 /// Of one run, and as many again from outside to its servers.
 pub const MAX_CONNECTIONS: usize = 1024;
 /// How long a peer may take over a handshake, or over the head of a request.
-const PATIENCE: Duration = Duration::from_secs(60);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The line that says what was refused, why, and how to allow it.
 pub type Refusal = String;

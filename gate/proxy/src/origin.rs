@@ -15,7 +15,7 @@ use tokio_rustls::rustls::pki_types::ServerName;
 
 use crate::session::{Failure, Session};
 use crate::tls::H2;
-use crate::{PATIENCE, upstream};
+use crate::{HANDSHAKE_TIMEOUT, upstream};
 
 /// The most of one body that is held at a time, in HTTP/2 and in HTTP/1.
 pub const WINDOW: u32 = 1 << 20;
@@ -67,7 +67,7 @@ pub async fn secure(
         .unwrap_or(session.to.host.clone());
     let connector = TlsConnector::from(std::sync::Arc::new(session.shared.tls.client(wants_h2)?));
     Ok(timeout(
-        PATIENCE,
+        HANDSHAKE_TIMEOUT,
         connector.connect(ServerName::try_from(name)?, stream),
     )
     .await??)

@@ -14,7 +14,9 @@ use warden_policy::hosts::{Endpoint, LOCALHOST, Passage, canonical};
 
 use crate::greeting::Greeting;
 use crate::revocation::{Access, Protocol, Revocation};
-use crate::{Destination, Judge, PATIENCE, Refusal, Shared, http, origin, relay, upstream};
+use crate::{
+    Destination, HANDSHAKE_TIMEOUT, Judge, Refusal, Shared, http, origin, relay, upstream,
+};
 
 /// How long a client is given to speak first, where it need not.
 const GLIMPSE: Duration = Duration::from_millis(200);
@@ -177,11 +179,11 @@ impl Session {
         }
         let wait = match passage {
             Passage::Opaque => GLIMPSE,
-            _ if self.to.is_web() => PATIENCE,
+            _ if self.to.is_web() => HANDSHAKE_TIMEOUT,
             _ => SILENCE,
         };
         let greeting = match timeout(wait, client.peek(&mut [0])).await {
-            Err(_) if wait != PATIENCE => {
+            Err(_) if wait != HANDSHAKE_TIMEOUT => {
                 self.ask(move |judge, to| {
                     if wait == SILENCE {
                         judge.opaque(to)
@@ -261,7 +263,8 @@ impl Session {
                         .chain(more.iter().map(|name| (*name).into()))
                         .collect(),
                 )?;
-                let stream = timeout(PATIENCE, TlsAcceptor::from(config).accept(client)).await?;
+                let stream =
+                    timeout(HANDSHAKE_TIMEOUT, TlsAcceptor::from(config).accept(client)).await?;
                 let stream =
                     stream.inspect_err(|_| self.judge.give_up_inspecting(&self.to, true))?;
                 http::serve(self, stream, true, failure).await
@@ -279,7 +282,10 @@ impl Session {
     ) -> io::Result<()> {
         let is_explicit = matches!(destination, Destination::Proxy);
         let (to, address) = match destination {
-            Destination::Proxy => (timeout(PATIENCE, read_wish(&mut client)).await??, None),
+            Destination::Proxy => (
+                timeout(HANDSHAKE_TIMEOUT, read_wish(&mut client)).await??,
+                None,
+            ),
             Destination::Host {
                 to,
                 address,

@@ -80,7 +80,7 @@ pub async fn connect_to(proxy: &Intercept) -> io::Result<TcpStream> {
     let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
     let connecting = async {
         timeout(
-            crate::PATIENCE,
+            crate::HANDSHAKE_TIMEOUT,
             TcpStream::connect((host, uri.port_u16().unwrap_or(80))),
         )
         .await?
@@ -106,7 +106,7 @@ pub async fn tunnel(proxy: &Intercept, to: &Endpoint) -> io::Result<TcpStream> {
             .as_bytes(),
         )
         .await?;
-    match timeout(crate::PATIENCE, read_head(&mut stream))
+    match timeout(crate::HANDSHAKE_TIMEOUT, read_head(&mut stream))
         .await??
         .split(' ')
         .nth(1)
@@ -138,7 +138,7 @@ impl Session {
                 if index + 1 < addresses.len() {
                     TURN
                 } else {
-                    crate::PATIENCE
+                    crate::HANDSHAKE_TIMEOUT
                 },
                 TcpStream::connect(address),
             )

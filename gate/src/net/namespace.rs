@@ -7,7 +7,7 @@ use std::sync::Mutex;
 
 use rustix::net::{AddressFamily, Protocol, SocketFlags, SocketType, sockopt};
 use serde::{Deserialize, Serialize};
-use warden_protocol::{Channel, PATIENCE};
+use warden_protocol::{Channel, REPLY_TIMEOUT};
 use warden_sys::{creds, diag, netns, process};
 
 use crate::{errno, lock};
@@ -94,14 +94,14 @@ impl Namespace {
 
     /// `None` where the system forbids it.
     pub fn ready(self) -> Option<Self> {
-        let is_ready = lock(&self.0).receive_within(PATIENCE).unwrap_or(false);
+        let is_ready = lock(&self.0).receive_within(REPLY_TIMEOUT).unwrap_or(false);
         is_ready.then_some(self)
     }
 
     fn order(&self, order: &Order) -> io::Result<OwnedFd> {
         let mut channel = lock(&self.0);
         channel.send(order)?;
-        match channel.receive_within(PATIENCE)? {
+        match channel.receive_within(REPLY_TIMEOUT)? {
             0 => channel.descriptors().map(|[socket]| socket),
             number => Err(errno(number)),
         }

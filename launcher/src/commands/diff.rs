@@ -25,7 +25,7 @@ use crate::terminal::card::Style;
 /// A larger file's content is not shown.
 const MAX_SHOWN: u64 = 4 << 20;
 /// After this long, a less tidy patch is given.
-const PATIENCE: Duration = Duration::from_secs(1);
+const DIFF_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Content as text, or why it is not shown.
 fn content(
@@ -59,7 +59,7 @@ fn hunks(old: &[u8], new: &[u8], style: Style) -> String {
     let [old, new] = [old, new].map(|text| text.lines_with_terminator().collect::<Vec<_>>());
     let (diff, mut patch) = (
         TextDiff::configure()
-            .timeout(PATIENCE)
+            .timeout(DIFF_TIMEOUT)
             .diff_slices(&old, &new),
         String::new(),
     );

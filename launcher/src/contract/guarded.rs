@@ -155,7 +155,7 @@ impl Guarded {
             });
         }
         self.channel
-            .receive_within(warden_protocol::PATIENCE)
+            .receive_within(warden_protocol::REPLY_TIMEOUT)
             .context("the run lost its guard")
     }
 }

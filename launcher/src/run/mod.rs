@@ -22,7 +22,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
-use warden_gate::{Namespace, Origin, Post};
+use warden_gate::{GateArgs, Namespace, Origin};
 use warden_host::layers::Layers;
 use warden_host::{as_path, bytes_of};
 use warden_policy::Policy;
@@ -90,7 +90,7 @@ fn become_gate(
         socket::peer(&lifeline)?.pid,
         Box::new(|| Ok(daemon::connect()?.channel)),
     );
-    warden_gate::serve(Post {
+    warden_gate::serve(GateArgs {
         run,
         mode: Mode::User,
         setup,

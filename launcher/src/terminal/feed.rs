@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use rustix::event::PollFlags;
-use warden_protocol::{Card, Client, PATIENCE, Reply, Request};
+use warden_protocol::{Card, Client, REPLY_TIMEOUT, Reply, Request};
 
 const RETRY: Duration = Duration::from_millis(200);
 
@@ -47,7 +47,7 @@ impl Feed {
             .as_mut()
             .context("wardend has gone")?
             .channel
-            .receive_within(PATIENCE)?
+            .receive_within(REPLY_TIMEOUT)?
         {
             Reply::Cards(cards) => self.cards = cards,
             Reply::Error(problem) => anyhow::bail!(problem),

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use bstr::{BString, ByteSlice};
-use warden_protocol::{Decision, Grant, Kind};
+use warden_protocol::{AllowRule, Decision, Kind};
 
 use super::View;
 use super::circumstances::Circumstances;
@@ -67,7 +67,7 @@ pub(super) enum Scope {
 pub(super) struct Standing {
     listed: Option<Origin>,
     /// The first view that a rule could list.
-    first: Option<(String, Option<Grant>)>,
+    first: Option<(String, Option<AllowRule>)>,
 }
 
 pub struct Judge<'a> {

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use bstr::{BString, ByteSlice};
 use regex_lite::Regex;
-use warden_protocol::{Decision, Grant, Kind, Layer};
+use warden_protocol::{AllowRule, Decision, Kind, Layer};
 
 use super::View;
 use super::arguments::Syntaxes;
@@ -383,7 +383,7 @@ impl Policy {
             && (written.unless_parent.is_empty() || !started_by_exception())
     }
 
-    pub(super) fn exact_grant(&self, view: &View<'_>) -> Option<Grant> {
+    pub(super) fn exact_grant(&self, view: &View<'_>) -> Option<AllowRule> {
         let pattern = pattern::exact(
             [view.name]
                 .into_iter()
@@ -391,7 +391,7 @@ impl Policy {
         )?;
         // In full: `$WORKDIR` would let one project's answer stand for every project.
         let folder = paths::exact(&view.folder)?;
-        (pattern.len() <= warden_protocol::text::MAX_SHOWN).then_some(Grant::Command {
+        (pattern.len() <= warden_protocol::text::MAX_SHOWN).then_some(AllowRule::Command {
             pattern,
             folder,
             same_target: false,

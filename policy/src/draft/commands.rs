@@ -1,7 +1,7 @@
 //! The rule for a command that a run started.
 
 use bstr::BString;
-use warden_protocol::Grant;
+use warden_protocol::AllowRule;
 use warden_protocol::mask::masked;
 
 use crate::command::quoted;
@@ -14,11 +14,11 @@ impl Policy {
         words: &[BString],
         folder: &[u8],
         is_unlisted: bool,
-    ) -> Option<Grant> {
+    ) -> Option<AllowRule> {
         let (name, arguments) = words.split_first()?;
         // Its arguments mean nothing to any rule, and differ from one build to the next.
         if is_unlisted && !self.has_rules_for(name) {
-            return Some(Grant::Command {
+            return Some(AllowRule::Command {
                 pattern: format!("{} **", quoted(name)?),
                 folder: "/**".into(),
                 same_target: false,
@@ -40,7 +40,7 @@ impl Policy {
             .filter(|place| !place.is_empty())
             .unwrap_or(&folder)
             .into();
-        (masked(&pattern) == pattern).then_some(Grant::Command {
+        (masked(&pattern) == pattern).then_some(AllowRule::Command {
             pattern,
             folder,
             same_target: false,

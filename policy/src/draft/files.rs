@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use bstr::{BString, ByteSlice};
-use warden_protocol::Grant;
+use warden_protocol::AllowRule;
 
 use super::need::Use;
 use crate::{Access, Policy, Verdict, category, paths};
@@ -202,7 +202,7 @@ impl Files<'_> {
     }
 
     /// The grants for these uses, which all need the same access.
-    pub fn grants(&self, missing: &[(&BString, Use, &Verdict)]) -> Vec<Grant> {
+    pub fn grants(&self, missing: &[(&BString, Use, &Verdict)]) -> Vec<AllowRule> {
         let mut by_ground: BTreeMap<&str, BTreeSet<_>> = BTreeMap::new();
         for (path, used, verdict) in missing {
             // A grant for a tree lifts neither of these two.
@@ -223,7 +223,11 @@ impl Files<'_> {
             .flat_map(|(ground, items)| self.gather(b"/", items.into_iter().collect(), ground));
         items
             .map(|(path, shape)| self.pattern(&path, shape))
-            .map(if is_write { Grant::Write } else { Grant::Read })
+            .map(if is_write {
+                AllowRule::Write
+            } else {
+                AllowRule::Read
+            })
             .collect()
     }
 }

@@ -7,7 +7,7 @@ mod report;
 
 use std::collections::HashSet;
 
-use warden_protocol::{Context, Decision, Grant, Layer, Source};
+use warden_protocol::{AllowRule, Context, Decision, Layer, Source};
 
 use self::files::Files;
 pub use self::need::{Lesson, Need, Use};
@@ -22,7 +22,7 @@ const BEHIND_NAME: &str = "a name in this file leads to this private address";
 const ROUNDS: u8 = 3;
 
 /// A grant, with the comment to put beside it.
-pub type Entry = (Grant, Option<&'static str>);
+pub type Entry = (AllowRule, Option<&'static str>);
 
 pub struct Proposal {
     pub entries: Vec<Entry>,
@@ -78,7 +78,7 @@ impl Policy {
     }
 
     fn entry(&self, need: &Need, opaque: &HashSet<&Endpoint>, facts: &dyn Facts) -> Option<Entry> {
-        let http = |to: &Endpoint, request: String| Grant::Http {
+        let http = |to: &Endpoint, request: String| AllowRule::Http {
             host: to.to_string(),
             request: Some(request),
         };
@@ -89,23 +89,27 @@ impl Policy {
             {
                 return None;
             }
-            Need::Opaque(to) | Need::Uninspectable(to, _) => (Grant::Tcp(to.with_port()), None),
+            Need::Opaque(to) | Need::Uninspectable(to, _) => (AllowRule::Tcp(to.with_port()), None),
             Need::Request(to, ..) if opaque.contains(to) => return None,
             Need::Request(to, method, path) if warden_protocol::mask::masked(path) == *path => {
                 (http(to, requests::exact(method, path)), None)
             }
             Need::Connect(to) => (http(to, "* /**".into()), Some(NARROW)),
-            Need::Address(to, address) if self.host(to, facts).0.is_allowed() => {
-                (Grant::Tcp(to.at(*address).with_port()), Some(BEHIND_NAME))
-            }
-            Need::Socket(path) => (Grant::Socket(paths::portable(path, &self.context)?), None),
+            Need::Address(to, address) if self.host(to, facts).0.is_allowed() => (
+                AllowRule::Tcp(to.at(*address).with_port()),
+                Some(BEHIND_NAME),
+            ),
+            Need::Socket(path) => (
+                AllowRule::Socket(paths::portable(path, &self.context)?),
+                None,
+            ),
             Need::Command {
                 words,
                 folder,
                 is_unlisted,
                 ..
             } => (self.command_grant(words, folder, *is_unlisted)?, None),
-            Need::Trace => (Grant::Trace, None),
+            Need::Trace => (AllowRule::Trace, None),
             _ => return None,
         })
     }
@@ -155,7 +159,9 @@ pub fn propose(
         }
     }
     let vetoed_paths = vetoed.iter().filter_map(|(grant, _)| match grant {
-        Grant::Read(written) | Grant::Write(written) => PathPattern::expand(written, context).ok(),
+        AllowRule::Read(written) | AllowRule::Write(written) => {
+            PathPattern::expand(written, context).ok()
+        }
         _ => None,
     });
     let vetoed_paths: Vec<_> = vetoed_paths.flatten().map(|pattern| pattern.base).collect();

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use bstr::BString;
 use serde::{Deserialize, Serialize};
-use warden_protocol::{Decision, Grant, Kind, Layer, text};
+use warden_protocol::{AllowRule, Decision, Kind, Layer, text};
 
 use crate::command;
 use crate::hosts::{Endpoint, Passage};
@@ -103,7 +103,7 @@ impl Need {
                 .is_some_and(|kind| kind != FileKind::Folder)
         };
         let is_about_files = verdict.category == DELETION && deletes.iter().all(is_file);
-        let Some(Grant::Command {
+        let Some(AllowRule::Command {
             pattern, folder, ..
         }) = &verdict.grant
         else {

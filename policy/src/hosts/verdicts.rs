@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use url::Url;
-use warden_protocol::{Decision, Grant, Kind, Layer, Risk, text};
+use warden_protocol::{AllowRule, Decision, Kind, Layer, Risk, text};
 
 use super::names::is_inward;
 use super::{DeniedRequest, Endpoint, HostGrant, HostPattern, Passage};
@@ -173,9 +173,9 @@ impl Policy {
 
     fn unlisted(&self, to: &Endpoint, subject: String, reason: &str, is_opaque: bool) -> Verdict {
         let grant = if is_opaque {
-            Grant::Tcp(to.with_port())
+            AllowRule::Tcp(to.with_port())
         } else {
-            Grant::Http {
+            AllowRule::Http {
                 host: to.to_string(),
                 request: None,
             }
@@ -356,7 +356,7 @@ impl Policy {
                         "no rule for this host allows this request",
                     )
                     .about(target),
-                    Some(Grant::Http {
+                    Some(AllowRule::Http {
                         host: to.to_string(),
                         request,
                     }),

@@ -3,7 +3,7 @@
 use warden_policy::{Access, NoFacts, Policy, edit};
 use warden_protocol::Decision::{self, Allow, Ask, Deny};
 use warden_protocol::Layer::{System, User, Workspace};
-use warden_protocol::{Check, Grant, Source};
+use warden_protocol::{AllowRule, Check, Source};
 
 use crate::common::{PROJECT, compile, expect, layers, source};
 
@@ -329,7 +329,7 @@ fn a_file_saved_on_windows_reads_and_edits_the_same() {
     let edited = edit::with_grant(
         &text,
         PROJECT,
-        &Grant::Command {
+        &AllowRule::Command {
             pattern: "git clean -f".into(),
             folder: PROJECT.into(),
             same_target: true,
@@ -478,22 +478,22 @@ fn a_host_has_one_spelling_and_is_no_pattern() {
 
 #[test]
 fn the_line_that_a_refusal_shows_is_the_rule_that_always_writes() {
-    let http = |request: Option<&str>| Grant::Http {
+    let http = |request: Option<&str>| AllowRule::Http {
         host: "a.example".into(),
         request: request.map(Into::into),
     };
     let grants = [
-        Grant::Command {
+        AllowRule::Command {
             pattern: "git clean -f".into(),
             folder: PROJECT.into(),
             same_target: true,
         },
-        Grant::Read("~/a \"b\"".into()),
-        Grant::Write("~/c".into()),
-        Grant::Socket("/run/d.sock".into()),
-        Grant::Tcp("a.example:22".into()),
-        Grant::Tool("search".into()),
-        Grant::Trace,
+        AllowRule::Read("~/a \"b\"".into()),
+        AllowRule::Write("~/c".into()),
+        AllowRule::Socket("/run/d.sock".into()),
+        AllowRule::Tcp("a.example:22".into()),
+        AllowRule::Tool("search".into()),
+        AllowRule::Trace,
         http(None),
         http(Some("POST /v1")),
     ];

@@ -4,7 +4,7 @@ use warden_policy::edit::Editor;
 use warden_policy::format::Document;
 use warden_policy::paths::{self, PathPattern};
 use warden_policy::{Access, NoFacts};
-use warden_protocol::{Check, Grant};
+use warden_protocol::{AllowRule, Check};
 
 use crate::fixture::{DEFAULT, PROJECT, assert_printable, compile, context, halves, source};
 
@@ -76,21 +76,21 @@ pub fn edit(input: &[u8]) {
         assert_eq!(Document::parse(&source(&text)).err(), None, "{text}");
     };
     let grants = [
-        Grant::Read(word.into()),
-        Grant::Write(word.into()),
-        Grant::Socket(word.into()),
-        Grant::Tcp(word.into()),
-        Grant::Tool(word.into()),
-        Grant::Command {
+        AllowRule::Read(word.into()),
+        AllowRule::Write(word.into()),
+        AllowRule::Socket(word.into()),
+        AllowRule::Tcp(word.into()),
+        AllowRule::Tool(word.into()),
+        AllowRule::Command {
             pattern: word.into(),
             folder: word.into(),
             same_target: true,
         },
-        Grant::Http {
+        AllowRule::Http {
             host: "api.example.com".into(),
             request: Some(word.into()),
         },
-        Grant::Trace,
+        AllowRule::Trace,
     ];
     let added = Vec::from_iter(
         grants

@@ -7,7 +7,7 @@ export PATH=/usr/sbin:/usr/bin:/sbin:/bin LANG=C.UTF-8
 [[ -d /mnt/checks && -d /home/carol ]] || { echo "These checks run only inside a rig" >&2; exit 1; }
 
 # How long anything is waited for, in seconds.
-patience=${PATIENCE:-30}
+patience=${WAIT_TIMEOUT:-30}
 
 fail() {
     echo "FAILED: $*" >&2

@@ -1,7 +1,7 @@
 #!/bin/bash
 # Runs the checks of tests/rigs/vm, inside it.
 cd /mnt/checks || exit
-PATIENCE=180
+WAIT_TIMEOUT=180
 . ./lib.sh
 . ./unit.sh
 . ./network.sh

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::{Found, present};
 use crate::Machine;
 
-const PATIENCE: Duration = Duration::from_millis(1200);
+const PROBE_TIMEOUT: Duration = Duration::from_millis(1200);
 /// A DNS query for the root's name servers, which tells nobody anything.
 const QUERY: [u8; 17] = [0x77, 0x64, 1, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 2, 0, 1];
 const SERVER_FAILURE: u8 = 2;
@@ -56,7 +56,7 @@ fn send(to: IpAddr, port: u16, bytes: &[u8]) -> Option<UdpSocket> {
     let socket = UdpSocket::bind(if to.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" }).ok()?;
     socket
         .connect((to, port))
-        .and_then(|()| socket.set_read_timeout(Some(PATIENCE)))
+        .and_then(|()| socket.set_read_timeout(Some(PROBE_TIMEOUT)))
         .and_then(|()| socket.send(bytes))
         .ok()
         .map(|_| socket)
@@ -85,7 +85,7 @@ fn gateway(machine: &Machine) -> Option<(String, Option<bool>)> {
             })?;
     // Any packet makes the kernel look for its neighbour, which needs no privilege.
     if !address.is_unspecified() && send(address.into(), 9, &[]).is_some() {
-        std::thread::sleep(PATIENCE / 6);
+        std::thread::sleep(PROBE_TIMEOUT / 6);
     }
     let neighbours = machine.text("proc/net/arp");
     let flags = neighbours.lines().find_map(|line| {
@@ -108,7 +108,7 @@ pub fn connectivity(machine: &Machine) -> Found {
             .into_iter()
             .flatten()
             .take(2)
-            .any(|address| TcpStream::connect_timeout(&address, PATIENCE).is_ok())
+            .any(|address| TcpStream::connect_timeout(&address, PROBE_TIMEOUT).is_ok())
     };
     let has_v6_route = machine
         .text("proc/net/ipv6_route")

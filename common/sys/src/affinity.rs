@@ -5,13 +5,13 @@ use rustix::thread::{self, CpuSet};
 use crate::{Pid, process};
 
 /// Until this is dropped. The thread must run none of its own code meanwhile, or its children would inherit the limit.
-pub struct Tether {
+pub struct CpuPin {
     /// `None` is the calling thread.
     thread: Option<rustix::process::Pid>,
     before: CpuSet,
 }
 
-impl Tether {
+impl CpuPin {
     fn new(thread: Option<rustix::process::Pid>) -> Option<Self> {
         let (mut here, before) = (CpuSet::new(), thread::sched_getaffinity(thread).ok()?);
         here.set(thread::sched_getcpu().min(CpuSet::MAX_CPU - 1));
@@ -34,7 +34,7 @@ impl Tether {
     }
 }
 
-impl Drop for Tether {
+impl Drop for CpuPin {
     fn drop(&mut self) {
         let _ = thread::sched_setaffinity(self.thread, &self.before);
     }
