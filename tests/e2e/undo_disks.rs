@@ -321,3 +321,22 @@ fn undo_checks_its_result_and_leaves_what_is_edited_meanwhile() {
         .says("it was changed while the undo went on");
     assert_eq!(rig.read("file"), "owner");
 }
+
+/// The manual lists this among the differences from the kernel.
+#[test]
+fn a_watch_on_a_deleted_file_hears_of_its_link_and_one_on_its_folder_of_the_deletion() {
+    let rig = Rig::new();
+    let code = "import ctypes, struct
+libc = ctypes.CDLL(None); events = libc.inotify_init()
+names = {libc.inotify_add_watch(events, path, mask): path for path, mask in [(b'file', 0x404), (b'.', 0x200)]}
+os.unlink('file'); data = os.read(events, 4096); seen = set()
+while data:
+    watch, mask, _, length = struct.unpack_from('iIII', data); data = data[16 + length:]
+    seen.add(f'{names[watch].decode()} {mask:#x}')
+print(sorted(seen))";
+    let heard = rig.python(UNATTENDED, code).ok();
+    assert!(
+        heard.contains("'file 0x4'") && heard.contains("'. 0x200'"),
+        "{heard}"
+    );
+}

@@ -267,14 +267,13 @@ fn a_checkout_or_a_submodule_inside_a_build_folder_is_saved() {
     .ok();
     rig.sh("git -c protocol.file.allow=always submodule -q add ../lib node_modules/lib")
         .ok();
-    let before = ["venv/src", "node_modules"].map(|folder| rig.tree(folder));
+    // Times are left out: sources get a new one, since what was built beside them is not undone.
+    let contents = "find venv/src node_modules -type f -exec cksum {} + | sort";
+    let before = rig.sh(contents).ok();
     rig.guarded("rm -rf venv/src/tool/.git venv node_modules")
         .ok();
     rig.sh("warden undo --yes && test ! -e venv/lib").ok();
-    assert_eq!(
-        before,
-        ["venv/src", "node_modules"].map(|folder| rig.tree(folder))
-    );
+    assert_eq!(before, rig.sh(contents).ok());
 }
 
 #[test]

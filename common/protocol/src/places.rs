@@ -23,6 +23,19 @@ const UNIT_FOLDERS: [&str; 3] = [
     "/usr/lib/systemd/system",
 ];
 
+/// The helper program `name`, such as `warden-proxy`: beside this program, or else in its package's `libexec`.
+pub fn helper(name: &str) -> io::Result<PathBuf> {
+    let beside = std::env::current_exe()?.with_file_name(name);
+    let packaged = beside.with_file_name("../libexec/warden").join(name);
+    match [&beside, &packaged].into_iter().find(|path| path.is_file()) {
+        Some(found) => Ok(found.clone()),
+        None => Err(io::Error::new(
+            io::ErrorKind::NotFound,
+            format!("{} is missing; install warden again", beside.display()),
+        )),
+    }
+}
+
 pub fn system_socket() -> PathBuf {
     Path::new(SYSTEM_RUNTIME).join(SOCKET_NAME)
 }
