@@ -28,6 +28,7 @@ pub mod pointers;
 mod policy;
 mod question;
 mod reach;
+pub mod regex;
 pub mod requests;
 mod saving;
 mod settings;

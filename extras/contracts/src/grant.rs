@@ -120,8 +120,8 @@ fn admits(rule: &Value, value: &Value) -> bool {
             .is_some_and(|choices| choices.iter().any(is_it)),
         "pattern" => limit
             .as_str()
-            .and_then(|pattern| json::regex(pattern).ok()?.is_match(&text).ok())
-            .unwrap_or(false),
+            .and_then(|pattern| json::regex(pattern).ok())
+            .is_some_and(|regex| regex.is_match(&text)),
         "prefix" => limit
             .as_str()
             .is_some_and(|prefix| text.starts_with(prefix)),

@@ -246,7 +246,7 @@ impl Input {
         }
         if let Some(pattern) = &self.pattern {
             ensure!(
-                json::regex(pattern)?.is_match(&text).unwrap_or(false),
+                json::regex(pattern)?.is_match(&text),
                 "it does not match {pattern}"
             );
         }

@@ -8,6 +8,7 @@ use serde_json::Value;
 use warden_host::layers;
 use warden_journal::signing;
 use warden_policy::format;
+use warden_policy::regex::Regex;
 use warden_protocol::text;
 
 pub const MAX_SIZE: usize = 1 << 20;
@@ -120,12 +121,13 @@ pub fn plain(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), Into::into)
 }
 
-/// A pattern that gives up before it takes long.
-pub fn regex(pattern: &str) -> Result<fancy_regex::Regex> {
-    let built = fancy_regex::RegexBuilder::new(pattern)
-        .delegate_size_limit(4 << 20)
-        .build();
-    built.with_context(|| format!("`{}` is no regular expression", text::visible(pattern)))
+pub fn regex(pattern: &str) -> Result<Regex> {
+    Regex::new(pattern).map_err(|cause| {
+        anyhow!(
+            "`{}` is no regular expression: {cause}",
+            text::visible(pattern)
+        )
+    })
 }
 
 #[cfg(test)]

@@ -103,7 +103,7 @@ impl Worker {
         );
         Ok([&output, output.trim_end_matches(['\r', '\n'])]
             .iter()
-            .any(|text| regex.is_match(text).unwrap_or(false)))
+            .any(|text| regex.is_match(text)))
     }
 }
 

@@ -124,16 +124,17 @@ fn contract(run: &Map<String, Value>, base: &Path, site: &Site) -> Result<Contra
     )
 }
 
-/// A validator's pattern meets a worker's output, so one that could take very long is refused.
+/// Finds a repeated group that holds a quantifier or an alternation, or `.*.*`.
+const BACKTRACKING_HAZARD: &str =
+    r"(?:^|[^\\])\((?:[^()\\]|\\.)*[+*|](?:[^()\\]|\\.)*\)[+*]|\.\*\.\*";
+
+/// The format forbids a pattern that a backtracking engine, such as Guardrail's, could take very long over.
 pub(crate) fn check_validator(validator: &Validator) -> Result<()> {
     let Validator::Regex(pattern) = validator else {
         return Ok(());
     };
-    let is_unsafe = json::regex(r"(?<!\\)\((?:[^()\\]|\\.)*[+*|](?:[^()\\]|\\.)*\)[+*]|\.\*\.\*")?
-        .is_match(pattern)
-        .unwrap_or(true);
     ensure!(
-        !is_unsafe,
+        !json::regex(BACKTRACKING_HAZARD)?.is_match(pattern),
         "validator: `{}` may backtrack badly",
         text::visible(pattern)
     );

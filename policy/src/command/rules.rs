@@ -4,7 +4,6 @@ use std::collections::HashSet;
 use std::sync::OnceLock;
 
 use bstr::{BString, ByteSlice};
-use regex_lite::Regex;
 use warden_protocol::{AllowRule, Decision, Kind, Layer};
 
 use super::View;
@@ -16,6 +15,7 @@ use crate::format::{Command, Condition, Document, Effect, Error, Program};
 use crate::lists::Reading;
 use crate::paths::{self, PathPattern};
 use crate::policy::Origin;
+use crate::regex::Regex;
 use crate::{Policy, Target, Verdict, Word, glob};
 
 pub struct Rule {
