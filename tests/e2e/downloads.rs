@@ -1,7 +1,7 @@
 //! Real tools against local servers: they work where allowed, and nothing arrives where not.
 
 use crate::internet::Internet;
-use crate::rig::{Job, ROOT, USER_POLICY, until};
+use crate::rig::{Job, ROOT, Rig, USER_POLICY, until};
 
 const ALLOWED: &str = "[[network.http]]\nhost = \"api.example.com\"\nrequests = [\"GET /**\"]";
 
@@ -192,4 +192,48 @@ fn git_over_ssh_gets_its_host_and_the_agent_for_the_approved_push_only() {
         .finish()
         .exits(0)
         .says("refs/heads/main");
+}
+
+#[test]
+fn registries_are_found_in_settings_as_windows_saves_them() {
+    let files = [
+        (
+            ".npmrc",
+            "registry=https://npm.example.com/\n@own:registry=https://scope.example.com/\n\
+             ; @old:registry=https://old.example.com/\n",
+        ),
+        (
+            ".config/pip/pip.conf",
+            "[global]\nextra-index-url =\n  https://pip.example.com/\n",
+        ),
+        (
+            ".config/uv/uv.toml",
+            "extra-index-url = [\n  'https://uv.example.com/',\n]\n",
+        ),
+        (
+            ".cargo/config.toml",
+            "registries.own = { index = 'sparse+https://crates.example.com/' }\n",
+        ),
+    ];
+    let rig = Rig::new();
+    for (mark, line_end) in [("", "\n"), ("\u{feff}", "\r\n")] {
+        for (name, text) in files {
+            let saved = format!("{mark}{}", text.replace('\n', line_end));
+            rig.write(&format!("../{name}"), &saved);
+        }
+        for (host, status) in [
+            ("npm", 0),
+            ("scope", 0),
+            ("pip", 0),
+            ("uv", 0),
+            ("crates", 0),
+            ("go", 0),
+            ("old", 10),
+        ] {
+            rig.sh(&format!(
+                "GOPROXY=https://go.example.com,direct warden check network https://{host}.example.com/dep"
+            ))
+            .exits(status);
+        }
+    }
 }

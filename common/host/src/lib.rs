@@ -30,6 +30,13 @@ pub fn as_path(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
 }
 
+/// The content of a text file, without the byte-order mark that some editors put first.
+pub fn without_bom(content: &[u8]) -> &[u8] {
+    content
+        .strip_prefix("\u{feff}".as_bytes())
+        .unwrap_or(content)
+}
+
 pub fn bytes_of(path: impl AsRef<OsStr>) -> BString {
     path.as_ref().as_bytes().into()
 }
