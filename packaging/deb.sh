@@ -29,7 +29,7 @@ install -D -m 755 -t "$tree/DEBIAN" "$here"/debian/*
 (cd "$tree" && find usr -type f -exec md5sum {} + > DEBIAN/md5sums)
 
 architecture=$(dpkg --print-architecture)
-libc=$(grep -aohE 'GLIBC_2\.[0-9]+' "$tree"/usr/bin/* | sort -V | tail -1)
+libc=$(grep -aohE 'GLIBC_2\.[0-9]+' "$tree"/usr/bin/* "$tree"/usr/libexec/warden/* | sort -V | tail -1)
 cat > "$tree/DEBIAN/control" << END
 Package: warden
 Version: $version

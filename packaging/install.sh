@@ -7,7 +7,7 @@ usage() {
 Usage: packaging/install.sh [--bin FOLDER]         install, or upgrade in place
        packaging/install.sh --uninstall [--purge]  remove; --purge also deletes the policy, journal and keys
 
-  --bin FOLDER    take warden and wardend from there, and do not build them
+  --bin FOLDER    take warden, wardend and their helpers from there, and do not build them
   DESTDIR=FOLDER  only put the files beneath that folder, or remove them from there
 END
 }
@@ -53,7 +53,7 @@ each() { while read -r file; do "$2" "$root$file" "$file" || return; done < "$1"
 remove() { rm -f "$1"; }
 reload_units() { if [ -z "$root" ] && [ -d /run/systemd/system ]; then systemctl daemon-reload; fi; }
 remove_folders() {
-    for folder in lib/warden share/warden/selinux share/warden share/doc/warden; do
+    for folder in lib/warden libexec/warden share/warden/selinux share/warden share/doc/warden; do
         rmdir "$root/usr/$folder" 2> /dev/null || true
     done
 }

@@ -11,6 +11,8 @@ put() {
     install -D -m "$mode" -t "$folder" "$@"
 }
 put 755 bin "$programs/warden" "$programs/wardend"
+helpers=$("$programs/warden" helpers)
+for helper in $helpers; do put 755 libexec/warden "$programs/$helper"; done
 put 755 lib/warden "$source/packaging/setup"
 put 644 lib/systemd/system "$source"/systemd/*
 put 644 share/dbus-1/system.d "$source/packaging/org.warden.Warden1.conf"

@@ -52,12 +52,6 @@ pub enum Command {
         #[arg(long, global = true)]
         json: bool,
     },
-    /// Serve the phone app and send notifications; only the service starts this
-    #[command(hide = true)]
-    Web,
-    /// Become the gate of one run, or judge one check; only the service starts this
-    #[command(hide = true)]
-    Gate,
 }
 
 #[derive(Args)]

@@ -10,7 +10,6 @@ mod custody;
 mod elevation;
 mod gates;
 mod health;
-mod helper;
 mod journald;
 mod outside;
 mod phone;
@@ -43,8 +42,6 @@ fn main() -> ExitCode {
         Command::Acknowledge { json } => admin::acknowledge(json),
         Command::Pair(options) => admin::pair(options),
         Command::Devices { action, json } => admin::devices(action, json),
-        Command::Web => warden_web::serve().map(|()| 0),
-        Command::Gate => helper::serve().map(|()| 0),
     };
     ExitCode::from(result.unwrap_or_else(|error| {
         log(format_args!("{error:#}"));

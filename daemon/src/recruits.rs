@@ -55,17 +55,15 @@ impl Recruit {
     }
 }
 
-/// Starts `wardend ROLE` as a child, with a channel on its standard input and only these of our variables.
-pub fn spawn(role: &str, variables: &[&str]) -> io::Result<Channel> {
+/// Starts the helper program `name` as a child, with a channel on its standard input and only these of our variables.
+pub fn spawn(name: &str, variables: &[&str]) -> io::Result<Channel> {
     let (ours, theirs) = UnixStream::pair()?;
     ours.set_write_timeout(Some(REPLY_TIMEOUT))?;
     let kept = variables
         .iter()
         .filter_map(|name| Some((name, std::env::var_os(name)?)));
-    let mut command = Command::new("/proc/self/exe");
+    let mut command = Command::new(places::helper(name)?);
     command
-        .arg0("wardend")
-        .arg(role)
         .env_clear()
         .envs(kept)
         .current_dir("/")
@@ -101,7 +99,7 @@ impl Recruiter {
             return channel
                 .context("cannot start a gate; see `systemctl status wardend-gate.socket`");
         }
-        spawn("gate", &[]).context("cannot start a gate")
+        spawn("warden-gate", &[]).context("cannot start a gate")
     }
 
     pub fn replenish(&self) {

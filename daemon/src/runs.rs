@@ -228,7 +228,7 @@ impl Daemon {
         drop(state);
         let (gate, recruit, kit) = match self.mode {
             Mode::System => {
-                let (recruit, notes) = (self.recruiter.take()?, warden_gate::notes::create()?);
+                let (recruit, notes) = (self.recruiter.take()?, warden_sys::ledger::create()?);
                 (
                     recruit.identity,
                     Some(recruit),

@@ -18,6 +18,7 @@ mod programs;
 mod reach;
 mod rules;
 mod sends;
+pub mod service;
 mod signals;
 mod sockets;
 mod stderr;

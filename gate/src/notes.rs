@@ -43,10 +43,6 @@ pub(crate) enum Note {
 
 pub struct Notes(File);
 
-pub fn create() -> io::Result<OwnedFd> {
-    ledger::create("warden-notes")
-}
-
 impl Notes {
     pub fn open(file: OwnedFd) -> io::Result<Self> {
         rustix::fs::fcntl_setfl(&file, OFlags::APPEND)?;

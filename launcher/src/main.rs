@@ -64,6 +64,7 @@ fn main() -> ExitCode {
         Command::Hook { harness } => (harness::hook(harness), harness::BLOCK),
         Command::Setup(options) => (harness::setup(&options), exit::FAILURE),
         Command::Probe => (run::probe(), exit::FAILURE),
+        Command::Helpers => (commands::generate::list_helpers(), exit::FAILURE),
         Command::Generate { share } => (commands::generate::generate(&share), exit::FAILURE),
     };
     ExitCode::from(result.unwrap_or_else(|error| {

@@ -3,6 +3,7 @@
 
 use std::fs;
 use std::io::Read;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::chown;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 
 use nix::mount::{MsFlags, mount};
 use serde_json::Value;
+use warden_protocol::places;
 
 pub const UID: u32 = 65534;
 pub const ROOT: &str = "/var/lib/rig";
@@ -38,7 +40,7 @@ pub fn built(name: &str) -> PathBuf {
     Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name(name)
 }
 
-/// The folder with both programs: `WARDEN_BIN`, or else a fresh build.
+/// The folder with warden's programs: `WARDEN_BIN`, or else a fresh build.
 fn programs() -> &'static Path {
     static FOLDER: OnceLock<PathBuf> = OnceLock::new();
     FOLDER.get_or_init(|| {
@@ -52,6 +54,22 @@ fn programs() -> &'static Path {
                 self::built("debug")
             })
     })
+}
+
+/// Mounts each program of the folder `build` in the rig's `bin`, read-only, so that no test has to copy one.
+fn install_programs(build: &fs::File) {
+    for name in places::COMMANDS.iter().chain(places::HELPERS) {
+        let source = format!("/proc/self/fd/{}/{name}", build.as_raw_fd());
+        let target = format!("{ROOT}/bin/{name}");
+        fs::File::create(&target).unwrap();
+        let bind = |flags| {
+            let (source, target) = (source.as_str(), target.as_str());
+            mount(Some(source), target, None::<&str>, flags, None::<&str>)
+                .unwrap_or_else(|error| panic!("cannot mount the program {name}: {error}"));
+        };
+        bind(MsFlags::MS_BIND);
+        bind(MsFlags::MS_BIND | MsFlags::MS_REMOUNT | MsFlags::MS_RDONLY);
+    }
 }
 
 #[derive(Debug)]
@@ -153,7 +171,6 @@ impl Job {
 
     /// Its output (0) or its errors (1) so far.
     pub fn printed(&self, index: usize) -> String {
-        use std::os::fd::AsRawFd;
         let mut bytes = Vec::new();
         let path = format!("/proc/self/fd/{}", self.output[index].as_raw_fd());
         fs::File::open(path)
@@ -202,8 +219,6 @@ impl Rig {
             rustix::process::geteuid().is_root(),
             "THESE TESTS NEED ROOT, to make a mount namespace: use scripts/test"
         );
-        let binaries = ["warden", "wardend"]
-            .map(|name| (name, fs::File::open(programs().join(name)).unwrap()));
         nix::sched::unshare(nix::sched::CloneFlags::CLONE_NEWNS).unwrap();
         mount(
             None::<&str>,
@@ -213,6 +228,8 @@ impl Rig {
             None::<&str>,
         )
         .unwrap();
+        // Opened now, since the mounts below may hide the build folder.
+        let build = fs::File::open(programs()).unwrap();
         let rig = Self;
         for folder in ["/run", "/var/lib"] {
             rig.tmpfs(folder, "mode=755");
@@ -247,16 +264,7 @@ impl Rig {
         {
             rig.tmpfs(units, "mode=755");
         }
-        for (name, mut binary) in binaries {
-            // Through another process: a descriptor open for writing here would leak into other tests' forks.
-            let mut install = Command::new("install")
-                .args(["/dev/stdin", &format!("{ROOT}/bin/{name}")])
-                .stdin(Stdio::piped())
-                .spawn()
-                .unwrap();
-            std::io::copy(&mut binary, &mut install.stdin.take().unwrap()).unwrap();
-            assert!(install.wait().unwrap().success());
-        }
+        install_programs(&build);
         rig.as_root(&format!("chown -R {UID}:{UID} {HOME}")).ok();
         rig.write(
             "../.gitconfig",

@@ -64,7 +64,9 @@ become_root() {
 
 # Fills a folder with all that a rig's machine gets: the programs, and what installs and checks them.
 pack() {
-    install -D --strip -t "$1/bin" "$WARDEN_BIN/warden" "$WARDEN_BIN/wardend"
+    for program in warden wardend $("$WARDEN_BIN/warden" helpers); do
+        install -D --strip -t "$1/bin" "$WARDEN_BIN/$program"
+    done
     cp -r packaging systemd selinux docs tests/rigs/checks tests/fixtures "$1"
     chmod -R a+rX "$1"
 }

@@ -26,11 +26,9 @@ pub fn discover(folder: &Path, user: &UserFolders, user_policy: &Path) -> Contex
     );
     let workspace = top.or(own_folder).map(BString::from);
 
-    let programs = std::env::current_exe()
-        .into_iter()
-        .flat_map(|program| ["warden", "wardend"].map(|name| program.with_file_name(name)));
+    let programs = places::program_paths().unwrap_or_default();
     let policies = [Path::new(places::SYSTEM_CONFIG), &user.config, user_policy].map(resolve);
-    let frozen = programs.map(|program| resolve(&program)).chain(policies);
+    let frozen = programs.iter().map(|path| resolve(path)).chain(policies);
     let variables = std::env::vars_os()
         .filter_map(|(name, value)| Some((name.into_string().ok()?, bytes_of(value))));
     let is_inside = |folder: &&[u8]| {

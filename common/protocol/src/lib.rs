@@ -47,4 +47,15 @@ pub mod exit {
     pub const NOT_FOUND: u8 = 127;
     /// As if by `SIGPIPE`.
     pub const READER_LEFT: u8 = 141;
+
+    /// The status with which the helper program `name` ends. An error is first written to standard error.
+    pub fn of_helper(name: &str, result: anyhow::Result<()>) -> std::process::ExitCode {
+        use std::io::Write;
+        let Err(error) = result else {
+            return std::process::ExitCode::SUCCESS;
+        };
+        // Unlike `eprintln!`, this survives a closed standard error.
+        let _ = writeln!(std::io::stderr(), "{name}: {error:#}");
+        FAILURE.into()
+    }
 }

@@ -23,17 +23,48 @@ const UNIT_FOLDERS: [&str; 3] = [
     "/usr/lib/systemd/system",
 ];
 
-/// The helper program `name`, such as `warden-proxy`: beside this program, or else in its package's `libexec`.
-pub fn helper(name: &str) -> io::Result<PathBuf> {
-    let beside = std::env::current_exe()?.with_file_name(name);
-    let packaged = beside.with_file_name("../libexec/warden").join(name);
-    match [&beside, &packaged].into_iter().find(|path| path.is_file()) {
-        Some(found) => Ok(found.clone()),
-        None => Err(io::Error::new(
-            io::ErrorKind::NotFound,
-            format!("{} is missing; install warden again", beside.display()),
-        )),
+/// The programs that people run. Packages install them in `bin`.
+pub const COMMANDS: &[&str] = &["warden", "wardend"];
+/// The programs that only warden starts. Packages install them in [`LIBEXEC`], and cargo beside the commands.
+pub const HELPERS: &[&str] = &["warden-gate", "warden-web"];
+/// Relative to the folder that holds `bin`.
+const LIBEXEC: &str = "libexec/warden";
+
+/// The two folders in which the programs of this installation may lie: its `bin`, and its [`LIBEXEC`].
+fn program_folders() -> io::Result<[PathBuf; 2]> {
+    let mut own = std::env::current_exe()?;
+    own.pop();
+    let mut prefix = own.clone();
+    prefix.pop();
+    if own.ends_with(LIBEXEC) {
+        prefix.pop();
+        return Ok([prefix.join("bin"), own]);
     }
+    Ok([own, prefix.join(LIBEXEC)])
+}
+
+/// The helper program `name`, which is one of [`HELPERS`]: beside the commands, or else in the package's `libexec`.
+pub fn helper(name: &str) -> io::Result<PathBuf> {
+    let [beside, packaged] = program_folders()?.map(|folder| folder.join(name));
+    if beside.is_file() {
+        return Ok(beside);
+    }
+    if packaged.is_file() {
+        return Ok(packaged);
+    }
+    Err(io::Error::new(
+        io::ErrorKind::NotFound,
+        format!("{} is missing; install warden again", beside.display()),
+    ))
+}
+
+/// Every path at which warden would look for one of its programs, whether a file is there or not.
+pub fn program_paths() -> io::Result<Vec<PathBuf>> {
+    let [bin, libexec] = program_folders()?;
+    let names = COMMANDS.iter().chain(HELPERS);
+    let mut paths: Vec<PathBuf> = names.map(|name| bin.join(name)).collect();
+    paths.push(libexec);
+    Ok(paths)
 }
 
 pub fn system_socket() -> PathBuf {

@@ -15,8 +15,11 @@ pub const SIZE: usize = 64 << 10;
 const INBOX: usize = size_of::<libc::seccomp_notif>() / size_of::<u64>();
 
 /// Makes a memory file that holds an empty ledger, and that may grow beyond it.
-pub fn create(name: &str) -> io::Result<std::os::fd::OwnedFd> {
-    let file = rustix::fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+pub fn create() -> io::Result<std::os::fd::OwnedFd> {
+    let file = rustix::fs::memfd_create(
+        "warden-notes",
+        MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING,
+    )?;
     rustix::fs::ftruncate(&file, SIZE as u64)?;
     rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK)?;
     Ok(file)

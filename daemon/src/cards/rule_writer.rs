@@ -55,16 +55,3 @@ impl WrittenRule {
         }
     }
 }
-
-/// The helper's side, once it has become the card's user.
-pub fn serve(always: &Always, daemon: &mut Channel) -> Result<()> {
-    creds::drop_privileges()?;
-    let rule = match AddedRule::add(always) {
-        Ok(rule) => rule,
-        Err(error) => return Ok(daemon.send(&Reply::Error(format!("{error:#}")))?),
-    };
-    match daemon.send(&Reply::Done).and_then(|()| daemon.receive()) {
-        Ok(Reply::Done) => Ok(()),
-        _ => rule.take_back(),
-    }
-}

@@ -98,7 +98,7 @@ impl Relay {
             let mut channel = match daemon.is_unit {
                 true => Channel::connect(Path::new(places::WEB_SOCKET))
                     .context("see `systemctl status wardend-web.socket`")?,
-                false => recruits::spawn("web", &VARIABLES)?,
+                false => recruits::spawn("warden-web", &VARIABLES)?,
             };
             let memory: Option<String> = stored::load(&file)?;
             channel.set_limit(MAX_MESSAGE);

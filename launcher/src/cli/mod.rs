@@ -116,6 +116,9 @@ pub enum Command {
     /// Check that this kernel has all that a run needs; the installer uses this
     #[command(hide = true)]
     Probe,
+    /// List the helper programs; the installer uses this
+    #[command(hide = true)]
+    Helpers,
     /// Write the manual pages and shell completions of both programs; the installer uses this
     #[command(hide = true)]
     Generate {

@@ -1,11 +1,13 @@
-//! `warden generate`: manual pages and completions, from the same definitions as `--help`.
+//! What the installer asks of `warden`: the names of the helpers, and manual pages and completions from the same definitions as `--help`.
 
 use std::fs;
+use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::Result;
 use clap::{Command, CommandFactory};
 use clap_complete::Shell;
+use warden_protocol::places;
 
 // Read from here, so that the program that runs as root carries no generator.
 #[allow(dead_code)]
@@ -53,5 +55,10 @@ pub fn generate(share: &Path) -> Result<u8> {
             fs::write(file, script)?;
         }
     }
+    Ok(0)
+}
+
+pub fn list_helpers() -> Result<u8> {
+    writeln!(io::stdout(), "{}", places::HELPERS.join("\n"))?;
     Ok(0)
 }

@@ -96,7 +96,7 @@ fn become_gate(
         setup,
         policy: Origin::Compiled(policy.into()),
         listener,
-        notes: warden_gate::notes::create()?,
+        notes: warden_sys::ledger::create()?,
         keeper,
         lifeline: Some(lifeline),
         namespace,

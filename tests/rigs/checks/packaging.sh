@@ -11,7 +11,7 @@ install_from() {
 
 # Makes /tmp/broken, with a wardend that passes every check and then does not start.
 make_broken() {
-    install -D /mnt/bin/warden /tmp/broken/warden
+    install -D -t /tmp/broken /mnt/bin/*
     printf '#!/bin/sh\n[ "$*" = "serve --check" ]\n' > /tmp/broken/wardend
     chmod +x /tmp/broken/wardend
 }

@@ -19,10 +19,10 @@ label() { stat --format %C "$1" | cut -d: -f3; }
 domain() { cut -d: -f3 "/proc/$1/attr/current"; }
 
 check_user_mode() {
-    install -t /usr/local/bin /mnt/bin/warden /mnt/bin/wardend
+    install -t /usr/local/bin /mnt/bin/*
     main_job bob user
     kill "$(as bob 'wardend status --json' | jq .pid)"
-    rm /usr/local/bin/warden{,d}
+    rm /usr/local/bin/warden*
 }
 
 check_install() { gives 0 'a denied command was refused' /mnt/packaging/install.sh --bin /mnt/bin; }

@@ -1,19 +1,20 @@
-//! A helper of the system daemon: how it stops being root, and takes up its task.
+//! The program `warden-gate`, which the system daemon starts: how it stops being root, and takes up its task.
 
 use std::fs::File;
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result, ensure};
-use warden_gate::{GateArgs, Namespace, Origin};
-use warden_host::{Machine, as_path, layers};
+use warden_host::{AddedRule, Machine, as_path, layers};
 use warden_policy::Policy;
 use warden_protocol::places::{self, UserFolders};
 use warden_protocol::{
-    Account, Channel, Check, Checked, Client, Mode, Orders, Powers, Reply, Setup, Source, Task,
-    text,
+    Account, Always, Channel, Check, Checked, Client, Mode, Orders, Powers, Reply, Setup, Source,
+    Task, text,
 };
 use warden_sys::{creds, process};
+
+use crate::{GateArgs, Namespace, Origin};
 
 /// The largest setup, in bytes: the policy files and the environment of a run.
 const MAX_SETUP: u64 = 64 << 20;
@@ -45,6 +46,19 @@ fn judge(check: &Check, folder: &[u8], system: Vec<Source>) -> Result<Checked> {
     Ok(Policy::compile(&sources, context, &machine)?.check(&check, &machine))
 }
 
+/// Writes the rule of an "always", and takes it out again unless the daemon confirms the answer.
+fn add_rule(always: &Always, daemon: &mut Channel) -> Result<()> {
+    creds::drop_privileges()?;
+    let rule = match AddedRule::add(always) {
+        Ok(rule) => rule,
+        Err(error) => return Ok(daemon.send(&Reply::Error(format!("{error:#}")))?),
+    };
+    match daemon.send(&Reply::Done).and_then(|()| daemon.receive()) {
+        Ok(Reply::Done) => Ok(()),
+        _ => rule.take_back(),
+    }
+}
+
 /// Takes its orders from standard input, becomes their user, and only then reads what that user sent.
 pub fn serve() -> Result<()> {
     let mut channel = Channel::new(std::io::stdin().as_fd().try_clone_to_owned()?.into());
@@ -74,10 +88,10 @@ pub fn serve() -> Result<()> {
                 &verdict.map_or_else(|error| Reply::Error(format!("{error:#}")), Reply::Checked),
             )?)
         }
-        Task::AddRule(always) => crate::cards::rule_writer::serve(&always, &mut channel),
+        Task::AddRule(always) => add_rule(&always, &mut channel),
         Task::Guard { run, keeper } => {
             let [listener, setup, notes] = channel.descriptors()?;
-            warden_gate::serve(GateArgs {
+            crate::serve(GateArgs {
                 run,
                 mode: Mode::System,
                 setup: read_setup(setup.into())?,
