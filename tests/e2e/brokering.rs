@@ -172,14 +172,20 @@ fn a_waiting_call_takes_a_signal_and_is_restarted_or_not_as_its_handler_says() {
     is_as_bare(
         &Rig::new(),
         r#"
-import signal, time
+import select, signal
 libc = ctypes.CDLL(None, use_errno=True); os.mkfifo('fifo')
 for number, restarts in [(signal.SIGUSR1, False), (signal.SIGUSR1, True), (signal.SIGALRM, True)]:
     signal.signal(number, lambda *_: None); signal.siginterrupt(number, not restarts)
+    (handled, wakeup), (returned, pending) = os.pipe2(os.O_NONBLOCK), os.pipe()
+    signal.set_wakeup_fd(wakeup)
     if os.fork() == 0:
-        time.sleep(0.2); os.kill(os.getppid(), number); time.sleep(0.5)
-        os.open('fifo', os.O_RDONLY | os.O_NONBLOCK); time.sleep(0.2); os._exit(0)
-    print(libc.open(b'fifo', os.O_WRONLY) < 0 and ctypes.get_errno()); os.wait()"#,
+        # Signals come until the call returns. One that is restarted gets its reader after ten were handled.
+        os.close(pending); count = 0
+        while not select.select([returned], [], [], 0.01)[0]:
+            os.kill(os.getppid(), number); select.select([handled], [], []); count += len(os.read(handled, 1))
+            if restarts and count == 10: os.open('fifo', os.O_RDONLY | os.O_NONBLOCK)
+        os._exit(0)
+    print(libc.open(b'fifo', os.O_WRONLY) < 0 and ctypes.get_errno()); os.close(pending); os.wait()"#,
     );
 }
 
@@ -188,20 +194,24 @@ fn a_lease_holds_up_only_the_change_that_breaks_it() {
     let code = "import signal, time
 signal.signal(signal.SIGIO, signal.SIG_IGN); leased = os.open('file', os.O_RDWR); fcntl.fcntl(leased, fcntl.F_SETLEASE, fcntl.F_WRLCK)
 print('leased', flush=True)
-while not os.path.exists('read'): time.sleep(0.01)
-print(fcntl.fcntl(leased, fcntl.F_GETLEASE) == fcntl.F_WRLCK)";
+while fcntl.fcntl(leased, fcntl.F_GETLEASE) == fcntl.F_WRLCK: time.sleep(0.01)
+os.mkdir('../breaking')
+while not os.path.exists('read'): time.sleep(0.01)";
     let rig = Rig::new();
     rig.write("../bin/lease.py", format!("import fcntl, os\n{code}"));
     let holder = rig.start("exec /usr/bin/python3 ~/bin/lease.py");
     holder.expect("leased");
-    let job = rig.start_guarded("", "echo new > file & sleep 0.3; cat .git/HEAD; wait");
+    let job = rig.start_guarded(
+        "",
+        "echo new > file & until [ -e ../breaking ]; do sleep 0.01; done; cat .git/HEAD; wait",
+    );
     job.expect("refs/heads/main");
     assert_eq!(
         std::fs::metadata(rig.path("file")).unwrap().len(),
         "uncommitted work\n".len() as u64
     );
     rig.write("read", "");
-    holder.finish().says("False");
+    holder.finish().ok();
     job.finish().ok();
     rig.sh("warden undo --yes").ok();
     assert!(rig.has_work());

@@ -88,7 +88,12 @@ fn with_nobody_at_hand_it_is_refused_at_once_and_a_late_yes_covers_one_retry() {
 fn a_card_outlives_a_command_that_its_harness_timed_out() {
     let rig = Rig::new();
     let _owner = rig.approver();
-    let job = rig.start_guarded("", "timeout 0.5 git reset --hard; echo status $?; until [ -e go ]; do sleep 0.05; done; git reset --hard");
+    let script = "cue() { until [ -e $1 ]; do sleep 0.05; done; }
+        timeout 600 git reset --hard & cue expire; kill -ALRM $!; wait $!; echo status $?
+        cue go; git reset --hard";
+    let job = rig.start_guarded("", script);
+    rig.card();
+    rig.write("expire", "");
     job.expect("status 124");
     until("the call is withdrawn", || {
         (rig.card()["waiting"] == false).then_some(())
@@ -105,9 +110,12 @@ fn equal_questions_share_a_card_and_hold_up_nothing_else() {
     let _owner = rig.approver();
     let job = rig.start_guarded(
         "",
-        "for i in 1 2 3; do git clean -fq && echo cleaned & done; sleep 1; /bin/echo went on; wait",
+        "for i in 1 2 3; do git clean -fq && echo cleaned & done
+        until [ $(pgrep --count --runstates t --session 0 --exact git) = 3 ]; do sleep 0.05; done
+        /bin/echo went on; wait",
     );
     job.expect("went on");
+    rig.card();
     assert_eq!(rig.cards().len(), 1);
     rig.answer("approve");
     assert_eq!(job.finish().ok().matches("cleaned").count(), 3);

@@ -157,10 +157,12 @@ fn a_run_cannot_approve_its_own() {
         crate::rig::USER_POLICY,
         "[approval]\napprovers = [\"device\"]\n",
     );
-    rig.sh(&format!(
-        "(echo APPROVE; sleep 1; echo no) | script -qec '{RUN} -- true' /dev/null"
-    ))
-    .exits(11);
+    let mut screen = Screen::start(&rig, &format!("{RUN} -- true"));
+    screen.expect("Type APPROVE");
+    screen.send("APPROVE\r");
+    screen.expect("warden: ");
+    screen.send("no\r");
+    assert_eq!(screen.finish(), Some(11));
     rig.write(crate::rig::USER_POLICY, "");
     rig.sh(&typed).ok();
 }
@@ -269,7 +271,12 @@ fn a_time_out_ends_the_whole_tree_and_only_a_contract_retries() {
     rig.approving(&format!("{RUN} --validator ndjson -- true"))
         .exits(18);
     let polite = "--shell 'trap \"exit 0\" TERM; echo waiting; sleep 60 & wait'";
-    rig.approving(&format!("{RUN} {polite} & until ! kill -0 $!; do sleep .1; warden runs | grep -q trap && sleep 1 && kill $!; done; wait $!")).exits(19).says("interrupted");
+    let started = "grep -q waiting ~/output || ! kill -0 $!";
+    rig.approving(&format!(
+        "{RUN} {polite} > ~/output & until {started}; do sleep .05; done; kill $!; wait $!"
+    ))
+    .exits(19)
+    .says("interrupted");
 }
 
 #[test]

@@ -21,6 +21,7 @@ fn an_idle_daemon_sleeps_and_leaves_with_its_socket() {
     rig.guarded("true").ok();
     let first = rig.daemon();
     let switches = format!("cat /proc/{first}/task/*/status | grep ctxt_switches");
+    // Time passing is the subject: two seconds must go by without a wake-up.
     until("none of its threads wakes", || {
         (rig.sh(&format!(
             "a=$({switches}); sleep 2; [ \"$a\" = \"$({switches})\" ]"
@@ -29,12 +30,11 @@ fn an_idle_daemon_sleeps_and_leaves_with_its_socket() {
             == 0)
             .then_some(())
     });
-    // The next daemon cannot start while this one holds the lock.
-    rig.sh(&format!(
-        "rm {STATE}/wardend.sock; sleep 1; warden run -- true"
-    ))
-    .ok();
-    assert!(!is_alive(first.as_i64().unwrap() as i32));
+    rig.sh(&format!("rm {STATE}/wardend.sock")).ok();
+    until("it has left", || {
+        (!is_alive(first.as_i64().unwrap() as i32)).then_some(())
+    });
+    rig.guarded("true").ok();
 }
 
 #[test]

@@ -153,7 +153,8 @@ fn a_real_model() {
     let rig = with_a_full_disk();
     let _server =
         crate::rig::Job::start(rig.command(0, &[], &std::env::var("WARDEN_MODEL_SERVER").unwrap()));
-    rig.sh("curl --silent --fail --retry 20 --retry-all-errors --retry-delay 1 127.0.0.1:8080/v1/models && sleep 3").ok();
+    let greeting = r#"{"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 1}"#;
+    rig.sh(&format!("curl --silent --fail --retry 60 --retry-all-errors --retry-delay 1 --json '{greeting}' 127.0.0.1:8080/v1/chat/completions")).ok();
     rig.write(SETTINGS, "[model]\nurl = \"http://127.0.0.1:8080/v1\"\n");
     let valid = (0..5)
         .map(|_| disk_incident(&rig))

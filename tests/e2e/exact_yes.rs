@@ -292,9 +292,8 @@ fn keys_for_one_card_do_not_answer_the_next() {
         screen.expect("warden asks");
         rig.sh(&format!("kill -STOP {pid}")).ok();
         screen.send("y\r");
-        for _ in 0..3 {
-            screen.pause();
-        }
+        // Time passing is the subject: this outlasts the 1.5 s for which a prompt ignores keys after a card has gone.
+        std::thread::sleep(std::time::Duration::from_secs(2));
         rig.sh(&format!("kill -CONT {pid}")).ok();
         screen.expect("then Enter");
         assert_eq!(rig.cards().len(), 1);

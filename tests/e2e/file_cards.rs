@@ -144,6 +144,7 @@ fn a_policy_edit_applies_to_a_live_run() {
         ];
         for (turn, policy) in policies.into_iter().enumerate() {
             rig.write(USER_POLICY, policy);
+            // Time passing is the subject: a gate looks for edits at most once in a few milliseconds.
             std::thread::sleep(std::time::Duration::from_millis(10));
             rig.write(&format!("go{turn}"), "");
             job.expect(&format!("done {turn}"));

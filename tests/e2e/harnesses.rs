@@ -65,11 +65,13 @@ impl Bench {
             .ok()
     }
 
+    /// The window stays for a moment after the run, so that its last lines can be read.
     fn open(&self, prefix: &str, command: &str) {
         self.tmux(&format!("new -d -x 110 -y 36 '{prefix} timeout --foreground 40 warden run -- {command}; echo Ended.; sleep 3'"));
     }
 
-    /// Waits for this on the screen, and prints the screen.
+    /// Waits for this on the screen, and prints the screen. Then it pauses as a person would, since both a card
+    /// and a harness tell typing from a paste by the time between keys.
     #[track_caller]
     fn see(&self, text: &str) {
         let is_due = |shown: &String| {
@@ -278,7 +280,9 @@ fn a_card_shows_over_claude_codes_screen_and_its_yes_is_not_asked_again() {
     bench.see("uncommitted");
     assert!(bench.has_work());
     bench.tmux("send-keys y Enter");
-    std::thread::sleep(std::time::Duration::from_secs(1));
+    until("the card has gone", || {
+        (!bench.tmux("capture-pane -p").contains("warden asks")).then_some(())
+    });
     bench.see("Finished.");
     assert!(!bench.has_work());
     bench.tmux("send-keys /exit Enter");

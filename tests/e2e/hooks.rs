@@ -216,8 +216,9 @@ fn bad_input_and_its_own_failures_deny() {
     ] {
         blocks(hook(&rig, "claude", input), reason);
     }
+    // The hook's own time limit is the subject: its input stays open and silent.
     blocks(
-        rig.sh("warden hook claude < <(sleep 7 2>&-)"),
+        rig.sh("mkfifo ~/silent; warden hook claude <> ~/silent"),
         "no whole tool call",
     );
     rig.write(USER_POLICY, "[broken");

@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use crate::rig::{Job, Output, ROOT, Rig, USER_POLICY};
+use crate::rig::{Job, Output, ROOT, Rig, USER_POLICY, until};
 
 pub struct Internet {
     _servers: Job,
@@ -60,7 +60,11 @@ impl Internet {
         let output = self.guarded(script);
         assert_eq!(self.arrived(), "", "{output:#?}");
         let bare = self.sh(script);
-        assert_ne!(self.arrived(), "", "{bare:#?}");
+        until(&format!("something arrives from {bare:#?}"), || {
+            let log = std::fs::metadata(format!("{ROOT}/net/arrived.log")).unwrap();
+            (log.len() > 0).then_some(())
+        });
+        self.arrived();
         output
     }
 }

@@ -225,8 +225,9 @@ fn what_a_run_writes_after_its_keeper_is_killed_is_undone_too() {
     job.expect("ready");
     let (launcher, keeper) = (job.child.id() as i32, trial.find(Part::Keeper, &job));
     warden_sys::process::kill(launcher, SIGSTOP);
-    warden_sys::process::kill(keeper, SIGKILL);
-    std::thread::sleep(Duration::from_millis(200));
+    crate::rig::kill(&keeper.into(), SIGKILL);
+    // The service answers this after the keeper's end has reached it.
+    trial.warden("runs").ok();
     trial.write("../cue", "");
     job.expect("written");
     warden_sys::process::kill(launcher, SIGCONT);

@@ -119,7 +119,7 @@ fn nothing_else_arrives_and_a_refusal_says_why() {
     );
     net.is_stopped("head -c1 < /dev/tcp/whole.example.com/5432")
         .says("by another protocol than HTTP");
-    net.is_stopped("echo x > /dev/udp/203.0.113.10/443 && sleep 0.2")
+    net.is_stopped("echo x > /dev/udp/203.0.113.10/443")
         .exits(1)
         .says("unreachable");
     net.guarded("curl -s http://localhost:9/")

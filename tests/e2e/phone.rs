@@ -165,9 +165,11 @@ fn the_phone_can_be_made_the_only_way_to_say_yes() {
         let approve = format!("warden approve {}", opened(&card)["id"].as_str().unwrap());
         rig.sh(&approve).exits(1).says("device");
         rig.as_root(&approve).exits(1);
-        screen.pause();
+        screen.expect("cards are not answered on this terminal");
+        screen.expect_raw();
         screen.send("y\r");
-        screen.pause();
+        // The keys went to the run's own terminal, which echoes them.
+        screen.expect("y\r\n");
         assert!(rig.has_work() && rig.cards().len() == 1);
         device.send(answer(&card, "once"));
         assert_eq!(screen.finish(), Some(0));

@@ -220,6 +220,7 @@ fn a_decision_on_one_thread_does_not_release_the_program_of_another() {
         "./overtake ~/outside /usr/bin/git reset --hard; echo status $?",
     );
     rig.card();
+    // Time passing is the subject: the gate gives up writing to the first thread, and the second must stay held.
     rig.sh("sleep 1").ok();
     assert!(rig.has_work());
     rig.answer("deny");

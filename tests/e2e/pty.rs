@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::io::{Read, Write};
 use std::process::Child;
-use std::time::Duration;
 
 use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{self, Winsize};
@@ -105,10 +104,19 @@ impl Screen {
         .unwrap();
     }
 
-    /// Gives whatever was typed the time to have an effect.
-    pub fn pause(&mut self) {
-        std::thread::sleep(Duration::from_millis(700));
+    /// Whether `text` has appeared after what was last expected.
+    pub fn shows(&mut self, text: &str) -> bool {
         self.read();
+        self.shown[self.matched..].contains(text)
+    }
+
+    /// Waits until warden has the keyboard. A shell's line editor leaves Ctrl-C to the terminal, and warden does not.
+    #[track_caller]
+    pub fn expect_raw(&self) {
+        until("the terminal is raw", || {
+            let modes = termios::tcgetattr(&self.slave).unwrap().local_modes;
+            (!modes.contains(termios::LocalModes::ISIG)).then_some(())
+        });
     }
 
     #[track_caller]

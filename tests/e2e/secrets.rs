@@ -166,7 +166,8 @@ fn git_may_reread_a_secret_that_it_tracks_and_a_diff_does_not_show_one() {
     rig.guarded("git stash -q && git stash pop -q && git commit -qam work")
         .exits(0)
         .says("0 cards");
-    let inside = "git worktree add -q tree && cd tree && sleep 0.02 && touch .env && git add -A && git status -s";
+    let inside = "git worktree add -q tree && cd tree &&
+        until [ .env -nt ../.git/worktrees/tree/index ]; do touch .env; done && git add -A && git status -s";
     assert_eq!(rig.guarded(inside).says("0 cards, 0 refusals").ok(), "");
     rig.guarded("echo NEW=1 >> .env; git diff").says("1 card");
     assert!(

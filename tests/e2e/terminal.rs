@@ -27,13 +27,16 @@ fn keys_typed_ahead_pastes_and_terminal_replies_never_answer() {
     let rig = Rig::new();
     let mut screen = Screen::start(
         &rig,
-        "warden run -- sh -c 'echo started; sleep 0.3; git reset --hard'",
+        "warden run -- sh -c 'echo started; read line; git reset --hard'",
     );
     screen.expect("started");
-    for _ in 0..30 {
+    // The pace is the subject: the typing goes on for a while after the card has come, with no pause in it.
+    let mut lines_after_card = 0;
+    until("the card has been typed at", || {
         screen.send("y\r");
-        std::thread::sleep(std::time::Duration::from_millis(40));
-    }
+        lines_after_card += u32::from(screen.shows("warden asks"));
+        (lines_after_card == 30).then_some(())
+    });
     for keys in [
         "okay\r",
         "\x1b[200~y\r\x1b[201~",
@@ -41,10 +44,11 @@ fn keys_typed_ahead_pastes_and_terminal_replies_never_answer() {
         "\x1b[?2026;2$y\r",
         "\r",
     ] {
-        screen.pause();
-        screen.send(keys);
+        screen.expect("then Enter");
+        // A stray key has the prompt drawn again, which shows that the keys before it were read.
+        screen.send(&format!("{keys}?"));
     }
-    screen.pause();
+    screen.expect("then Enter");
     assert!(rig.has_work() && rig.cards().len() == 1);
     screen.send("n\r");
     assert_eq!(screen.finish(), Some(126));
@@ -81,7 +85,7 @@ fn ctrl_z_suspends_fg_resumes_and_ctrl_c_interrupts() {
     screen.expect("Stopped");
     screen.expect("ready>");
     screen.send("fg\r");
-    screen.pause();
+    screen.expect_raw();
     screen.send("this\r");
     screen.expect("got this");
     screen.send("\x03");

@@ -47,6 +47,7 @@ impl Dice {
         (self.0 >> 33) % limit
     }
 
+    /// Lets a random time pass, so that the next fault strikes at a random point.
     pub fn pause(&mut self, most: Duration) {
         std::thread::sleep(Duration::from_micros(self.below(most.as_micros() as u64)));
     }

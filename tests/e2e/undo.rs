@@ -31,7 +31,7 @@ fn a_runs_changes_are_shown_and_put_back_with_gits_state() {
     );
 
     // Looking at the result rewrites the index, which is no edit.
-    rig.sh("sleep 0.02; git update-index --force-write-index; git status")
+    rig.sh("cp -p .git/index ~/index; until [ .git/index -nt ~/index ]; do git update-index --force-write-index; done; git status")
         .ok();
     let after = rig.tree(".");
     rig.sh("warden undo")

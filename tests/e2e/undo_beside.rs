@@ -1,13 +1,10 @@
 //! Undo where the owner, or another run, works in the same workspace at the same time.
 
-use std::time::Duration;
-
 use crate::rig::{Job, Rig};
 
-/// Has the owner do `meanwhile` between two halves of a run, once the gate has had time to look at the first.
+/// Has the owner do `meanwhile` between two halves of a run.
 fn beside(rig: &Rig, first: &str, meanwhile: &str, second: &str) {
     let job = waiting(rig, first, second);
-    std::thread::sleep(Duration::from_secs(3));
     rig.sh(&format!("{meanwhile} && touch ~/proceed")).ok();
     job.finish().exits(0);
 }
@@ -62,7 +59,7 @@ fn a_file_that_the_run_keeps_open_and_the_owners_git_status_are_no_edits() {
         &rig,
         "git add file; exec 3> log; echo a > one; ln one other; mkdir folder; mv folder moved",
         "git update-index --force-write-index && git status",
-        "echo late >&3; exec 3>&-; echo late >> other; git commit -qm x; rmdir moved; echo > moved; sleep 0.6",
+        "echo late >&3; exec 3>&-; echo late >> other; git commit -qm x; rmdir moved; echo > moved",
     );
     rig.sh("warden undo --yes").ok();
     assert_eq!(rig.sh("git status -s").ok().trim(), "M file");
@@ -71,6 +68,7 @@ fn a_file_that_the_run_keeps_open_and_the_owners_git_status_are_no_edits() {
 #[test]
 fn a_mapping_and_names_that_change_their_kind_are_no_edits() {
     let rig = Rig::new();
+    // Time passing is the subject: the mapping outlives its descriptor by several of the gate's looks.
     rig.compile(
         "mapper",
         "#include <fcntl.h>\n#include <sys/mman.h>\n#include <unistd.h>\nint main() { int fd = open(\"mapped\", O_RDWR | O_CREAT, 0600);\

@@ -127,6 +127,7 @@ fn a_file_that_gets_a_deleted_files_inode_is_not_taken_for_that() {
         "echo agent > a; echo written; until [ -e go ]; do sleep 0.02; done",
     );
     job.expect("written");
+    // Time passing is the subject: the edit comes after the gate's look, and mostly within the same second.
     rig.sh("cd ~/old; sleep 0.2; echo owner > a; touch go").ok();
     job.finish().ok();
     rig.sh("cd ~/old; warden undo --yes")
@@ -274,6 +275,7 @@ fn make_builds_again_what_was_built_from_the_runs_sources() {
     rig.write("main.c", "int main() { return 1; }");
     let run = |script: &str| rig.guarded(script).exits(0).stderr[12..20].to_owned();
     // Too large to be hashed, so only its time says that it is as the first run left it.
+    // A time counts only once the clock has moved past it, which the run waits for.
     let first = run("seq 300000 > numbers; sleep 0.1");
     let second = run("sed -i s/1/2/ main.c numbers");
     rig.sh("make -s; ./program").exits(2);

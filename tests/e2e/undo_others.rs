@@ -385,6 +385,7 @@ fn a_run_that_works_alone_leaves_no_doubt() {
     let rig = Rig::new();
     rig.sh("mkdir ~/lower ~/upper ~/work; cp -a . ~/lower").ok();
     let layers = "lowerdir=$HOME/lower,upperdir=$HOME/upper,workdir=$HOME/work";
+    // Time passing is the subject of the last line: its files stay open over one of the gate's periodic looks.
     let script = "
         for n in {1..8}; do (for m in {1..40}; do echo $n >> shared; done) & done; wait
         exec 3> open 4>> open; ln open twin; mkdir a; mv open a/; mv a b; echo late >&3; echo late >> /dev/fd/4; chmod +x twin
