@@ -25,7 +25,7 @@ impl Daemon {
         }: Event,
     ) -> Result<()> {
         ensure!(
-            event.is_claimed(),
+            event.is_from_client(),
             "only the daemon and its gates record that event"
         );
         let clean = |claim: Option<String>| {

@@ -15,6 +15,8 @@ use warden_sys::socket;
 pub const MAX_FRAME: usize = 8 << 20;
 /// How long a peer may take to finish a message that it has begun, or to accept one.
 pub const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
+/// The most bytes that one read takes.
+const READ_SIZE: usize = 16 << 10;
 
 pub struct Channel {
     stream: UnixStream,
@@ -81,8 +83,8 @@ impl Channel {
         self.receive_within(REPLY_TIMEOUT)
     }
 
-    pub fn receive_within<T: DeserializeOwned>(&mut self, patience: Duration) -> io::Result<T> {
-        let deadline = Instant::now() + patience;
+    pub fn receive_within<T: DeserializeOwned>(&mut self, timeout: Duration) -> io::Result<T> {
+        let deadline = Instant::now() + timeout;
         loop {
             if let Some(message) = self.buffered()? {
                 return Ok(message);
@@ -98,19 +100,19 @@ impl Channel {
 
     /// Reads once. For event loops: call it when the channel polls readable, then drain `buffered`.
     pub fn fill(&mut self) -> io::Result<()> {
-        let mut chunk = [0; 16 << 10];
+        let mut chunk = [0; READ_SIZE];
         let length = socket::receive(&self.stream, &mut chunk, &mut self.descriptors)?;
         self.buffer.extend_from_slice(&chunk[..length]);
-        match length {
-            0 => Err(io::Error::new(
+        if length == 0 {
+            return Err(io::Error::new(
                 io::ErrorKind::UnexpectedEof,
                 "the connection was closed",
-            )),
-            _ if self.descriptors.len() > socket::MAX_DESCRIPTORS => {
-                Err(invalid("too many descriptors"))
-            }
-            _ => Ok(()),
+            ));
         }
+        if self.descriptors.len() > socket::MAX_DESCRIPTORS {
+            return Err(invalid("too many descriptors"));
+        }
+        Ok(())
     }
 
     /// The next message that has arrived whole.

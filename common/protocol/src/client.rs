@@ -51,7 +51,7 @@ impl Client {
     pub fn find() -> io::Result<Option<Self>> {
         if places::system_service_installed() {
             let socket = places::system_socket();
-            let down = |error| {
+            let down = |error: io::Error| {
                 let advice = "see `systemctl status wardend`";
                 io::Error::other(format!(
                     "the wardend service does not answer at {}: {error}; {advice}",
@@ -59,12 +59,14 @@ impl Client {
                 ))
             };
             // Its socket outlasts a daemon that is restarting.
-            let mut attempts = std::iter::repeat_with(|| Self::connect(&socket)).take(RECONNECTS);
-            let found = attempts.find(|attempt| !attempt.as_ref().is_err_and(is_cut_off));
-            return found
-                .unwrap_or_else(|| Err(ErrorKind::ConnectionReset.into()))
-                .map(Some)
-                .map_err(down);
+            for _ in 0..RECONNECTS {
+                match Self::connect(&socket) {
+                    Ok(client) => return Ok(Some(client)),
+                    Err(error) if is_cut_off(&error) => {}
+                    Err(error) => return Err(down(error)),
+                }
+            }
+            return Err(down(ErrorKind::ConnectionReset.into()));
         }
         let socket = UserFolders::find()?.socket();
         match Self::connect(&socket) {

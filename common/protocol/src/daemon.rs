@@ -11,6 +11,10 @@ use crate::{
     Client, RECONNECTS, REPLY_TIMEOUT, Reply, Request, Source, is_cut_off, text, unexpected,
 };
 
+/// Each try to start the daemon waits this much longer than the one before.
+const BACKOFF_STEP: Duration = Duration::from_millis(10);
+const MAX_BACKOFF: Duration = Duration::from_millis(100);
+
 /// `wardend` beside this program, else on the search path.
 fn program() -> Result<PathBuf> {
     let beside = std::env::current_exe()?.with_file_name("wardend");
@@ -56,7 +60,7 @@ pub fn connect() -> Result<Client> {
             break;
         }
         // Another one holds the lock: it is starting, or on its way out.
-        std::thread::sleep(Duration::from_millis(10) * attempt.min(10));
+        std::thread::sleep(MAX_BACKOFF.min(BACKOFF_STEP * attempt));
         start()?;
     }
     bail!("wardend was started and does not answer")

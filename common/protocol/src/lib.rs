@@ -10,6 +10,8 @@ mod client;
 pub mod daemon;
 pub mod elevation;
 mod event;
+mod journal;
+mod link;
 pub mod mask;
 mod message;
 pub mod phone;
@@ -23,13 +25,15 @@ pub use channel::*;
 pub use check::*;
 pub use client::*;
 pub use event::*;
+pub use journal::*;
+pub use link::*;
 pub use message::*;
 pub use setup::*;
 
 /// Both ends of a connection must speak this version.
 pub const VERSION: u32 = 1;
 
-/// The process names of a run's two helpers. The daemon takes no orders from them or from beneath them.
+/// The process names of a run's two helpers. The daemon takes no requests from them or from beneath them.
 pub const GATE_NAME: &std::ffi::CStr = c"warden-gate";
 pub const KEEPER_NAME: &std::ffi::CStr = c"warden-keeper";
 

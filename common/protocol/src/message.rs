@@ -203,9 +203,13 @@ impl Launch {
 
     /// What the journal says of an unusual run, as the reason of its start.
     pub fn manner(&self) -> Option<&'static str> {
-        self.learning
-            .then_some(Self::LEARNING)
-            .or(self.kernel_files.then_some(Self::KERNEL_FILES))
+        if self.learning {
+            Some(Self::LEARNING)
+        } else if self.kernel_files {
+            Some(Self::KERNEL_FILES)
+        } else {
+            None
+        }
     }
 }
 

@@ -10,6 +10,8 @@ use crate::{Answer, Kind, Link, Risk};
 pub const VERSION: u32 = 1;
 /// The longest request of a device, in bytes.
 pub const MAX_REQUEST: usize = 8 << 10;
+/// How much of its key names a device.
+const DEVICE_ID_DIGITS: usize = 8;
 
 /// What is signed begins with one of these, so that no signature serves another purpose.
 pub const REQUEST: &str = "warden request\n";
@@ -26,7 +28,7 @@ pub struct Signed {
 
 /// The id by which people know the device with this key.
 pub fn device_id(key: &str) -> &str {
-    key.get(..8).unwrap_or(key)
+    key.get(..DEVICE_ID_DIGITS).unwrap_or(key)
 }
 
 /// The text of a device's request.

@@ -10,7 +10,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use warden_protocol::{places, text};
 
-use crate::files::{Files, replace};
+use crate::atomic::replace;
+use crate::files::Files;
 use crate::health;
 
 const FILE: &str = "alerts.json";
@@ -51,7 +52,7 @@ impl std::fmt::Display for Alert {
 }
 
 /// The files in the state folder that would be made anew if they were missing, each with what its loss means.
-const REMADE: [(&str, Concern, &str); 3] = [
+const RECREATED: [(&str, Concern, &str); 3] = [
     (
         JOURNAL_FOLDER,
         Concern::Journal,
@@ -73,7 +74,7 @@ const REMADE: [(&str, Concern, &str); 3] = [
 struct Content {
     version: u32,
     alerts: Vec<Alert>,
-    /// Those of [`REMADE`] that existed at the last look.
+    /// Those of [`RECREATED`] that existed at the last look.
     present: BTreeSet<String>,
     /// The key that the journal began with.
     first_key: Option<String>,
@@ -94,8 +95,9 @@ impl Alerts {
             ..Content::default()
         };
         let read = match fs::read(&file) {
+            Ok(bytes) => serde_json::from_slice(&bytes).map_err(io::Error::from),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(empty.clone()),
-            bytes => bytes.and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)),
+            Err(error) => Err(error),
         };
         let content = read.as_ref().map_or(empty, Content::clone);
         let mut alerts = Self {
@@ -149,7 +151,7 @@ impl Alerts {
     /// Raises an alert for each file that has gone since the last look, and gives their texts.
     pub fn look_for_losses(&mut self) -> Vec<String> {
         let mut losses = Vec::new();
-        for (name, concern, meaning) in REMADE {
+        for (name, concern, meaning) in RECREATED {
             let path = self.state.join(name);
             if path.exists() {
                 self.content.present.insert(name.into());

@@ -2,14 +2,15 @@
 //! `journal.head`, `journal.key`, `journal.pub` and the rotated `journal-<last entry>.jsonl`.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use ed25519_dalek::SigningKey;
 use jiff::Timestamp;
 use warden_protocol::Link;
 
+use crate::atomic::replace;
 use crate::chain::Head;
 use crate::keys::PublicKeys;
 
@@ -18,22 +19,6 @@ pub struct Files {
     pub current: PathBuf,
     /// The head and the keys lie beside this.
     pub anchor: PathBuf,
-}
-
-/// Replaces a file in one step, and only once the new content is on disk.
-pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
-    // A draft of its own for each file, so that SELinux can label the key by its name.
-    let mut draft = path.as_os_str().to_owned();
-    draft.push(".draft");
-    let mut file = File::options()
-        .write(true)
-        .create(true)
-        .truncate(true)
-        .mode(0o600)
-        .open(&draft)?;
-    file.write_all(content)?;
-    file.sync_data()?;
-    fs::rename(draft, path)
 }
 
 /// Part of the name of what is kept as evidence.

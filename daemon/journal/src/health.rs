@@ -9,7 +9,7 @@ use warden_protocol::text;
 
 use crate::files::Files;
 use crate::keys::{self, PublicKeys, Stored};
-use crate::search;
+use crate::{reader, search};
 
 /// When a file's inode last changed, which no program can set.
 pub type ChangeTime = (i64, i64);
@@ -52,14 +52,15 @@ pub fn examine(path: &Path) -> Option<String> {
         let private = keys::read_private(&files.beside("key")).unwrap_or(Stored::Damaged);
         let expected = public.of_entry(u64::MAX);
         if !matches!(&private, Stored::Found(key) if key.verifying_key() == *expected) {
-            let (file, mishap) = (text::path(files.beside("key")), private.mishap());
-            return Some(format!("the journal's key, {file}, was {mishap}"));
+            let file = text::path(files.beside("key"));
+            let change = private.change();
+            return Some(format!("the journal's key, {file}, was {change}"));
         }
         if changed_after_head(&files).is_none() && !has_gap(&files, head.pruned.seq, head.last.seq)
         {
             return None;
         }
     }
-    let fault = crate::read(path, path, |_| ControlFlow::Continue(())).fault?;
+    let fault = reader::read(path, path, |_| ControlFlow::Continue(())).fault?;
     Some(format!("the journal is broken at {fault}"))
 }

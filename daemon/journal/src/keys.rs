@@ -4,12 +4,14 @@ use std::fs;
 use std::io;
 use std::path::Path;
 
-use ed25519_dalek::{SigningKey, VerifyingKey};
+use ed25519_dalek::{SECRET_KEY_LENGTH, SigningKey, VerifyingKey};
 
-use crate::files::replace;
+use crate::atomic::replace;
 
 const PRIVATE_LABEL: &str = "warden-ed25519-private-v1";
 const PUBLIC_LABEL: &str = "warden-ed25519-public-v1";
+/// As in `LABEL KEY from ENTRY`.
+const WORDS_PER_SUCCESSOR: usize = 4;
 
 /// What was found in a file of keys.
 pub enum Stored<T> {
@@ -29,7 +31,7 @@ impl<T> Stored<T> {
     }
 
     /// What happened to the file, if it does not hold what it should.
-    pub fn mishap(&self) -> &'static str {
+    pub fn change(&self) -> &'static str {
         match self {
             Self::Found(_) => "replaced",
             Self::Missing => "removed",
@@ -38,7 +40,7 @@ impl<T> Stored<T> {
     }
 }
 
-fn decode(digits: &str) -> Option<[u8; 32]> {
+fn decode(digits: &str) -> Option<[u8; SECRET_KEY_LENGTH]> {
     hex::decode(digits).ok()?.try_into().ok()
 }
 
@@ -63,7 +65,7 @@ pub fn write_private(path: &Path, key: &SigningKey) -> io::Result<()> {
 }
 
 pub fn generate() -> io::Result<SigningKey> {
-    let mut seed = [0; 32];
+    let mut seed = [0; SECRET_KEY_LENGTH];
     getrandom::fill(&mut seed).map_err(|error| io::Error::other(error.to_string()))?;
     Ok(SigningKey::from_bytes(&seed))
 }
@@ -97,7 +99,7 @@ impl PublicKeys {
             return None;
         };
         let mut keys = Self::new(key(first)?);
-        for line in later.chunks(4) {
+        for line in later.chunks(WORDS_PER_SUCCESSOR) {
             let [PUBLIC_LABEL, digits, "from", entry] = line else {
                 return None;
             };

@@ -3,6 +3,7 @@
 //! `docs/journal.md` gives the format.
 
 pub mod alerts;
+mod atomic;
 mod chain;
 mod files;
 mod health;
@@ -12,14 +13,16 @@ mod reader;
 mod search;
 mod signer;
 pub mod signing;
+mod sync;
 mod writer;
 
 use warden_protocol::{Details, Event, EventName, Status};
 
-pub use files::replace;
+pub use atomic::replace;
 pub use keys::{OwnKey, own_key};
 pub use reader::read;
 pub use search::recall;
+pub use sync::{PendingSync, Synced};
 pub use writer::{Journal, Limits};
 
 /// The version of the format, in each entry and in the head.

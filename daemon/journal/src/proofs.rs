@@ -13,38 +13,36 @@ pub struct Proofs {
     pub signers: Vec<Signer>,
 }
 
-fn proves(
-    Proof {
-        card: shown,
-        request,
-    }: &Proof,
-    event: &Event,
-) -> Option<bool> {
-    let (card, details) = (
-        serde_json::from_str::<Card>(&shown.text).ok()?,
-        &event.details,
-    );
+/// Whether a device signed this very answer to this very card.
+fn proves(proof: &Proof, event: &Event) -> bool {
+    if !is_authentic(&proof.request, phone::REQUEST) || !is_authentic(&proof.card, phone::CARD) {
+        return false;
+    }
+    let Ok(card) = serde_json::from_str::<Card>(&proof.card.text) else {
+        return false;
+    };
+    let Ok(request) = serde_json::from_str::<Request>(&proof.request.text) else {
+        return false;
+    };
     let Wish::Answer {
         card: id,
-        hash: answered,
+        hash: card_hash,
         answer,
-    } = serde_json::from_str::<Request>(&request.text).ok()?.wish
+    } = request.wish
     else {
-        return None;
+        return false;
     };
-    Some(
-        is_authentic(request, phone::REQUEST)
-            && is_authentic(shown, phone::CARD)
-            && (&id, answered) == (&card.id, hash(&shown.text))
-            && (
-                details.device.as_ref()?,
-                details.card.as_ref()?,
-                details.answer?,
-            ) == (&request.key, &id, answer)
-            && (details.what.as_ref()?, details.folder.as_ref()?) == (&card.what, &card.folder)
-            && (event.run.as_deref().unwrap_or(NO_RUN), event.uid?) == (&card.run, card.uid)
-            && (event.status == Status::Approved) == (answer != Answer::Deny),
-    )
+    let details = &event.details;
+    let answers_card = id == card.id && card_hash == hash(&proof.card.text);
+    let entry_has_answer = details.device.as_ref() == Some(&proof.request.key)
+        && details.answer == Some(answer)
+        && (event.status == Status::Approved) == (answer != Answer::Deny);
+    let entry_has_card = details.card.as_ref() == Some(&card.id)
+        && details.what.as_ref() == Some(&card.what)
+        && details.folder.as_ref() == Some(&card.folder)
+        && event.run.as_deref().unwrap_or(NO_RUN) == card.run
+        && event.uid == Some(card.uid);
+    answers_card && entry_has_answer && entry_has_card
 }
 
 impl Proofs {
@@ -54,18 +52,15 @@ impl Proofs {
             return Ok(());
         };
         match event.event {
-            EventName::DeviceRevoked => _ = self.revoked.insert(key.clone()),
+            EventName::DeviceRevoked => {
+                self.revoked.insert(key.clone());
+            }
             EventName::Answer if self.revoked.contains(key) => {
                 return Err("is an answer from a revoked device");
             }
             EventName::Answer => {
-                if event
-                    .details
-                    .proof
-                    .as_ref()
-                    .and_then(|proof| proves(proof, event))
-                    != Some(true)
-                {
+                let proof = event.details.proof.as_ref();
+                if !proof.is_some_and(|proof| proves(proof, event)) {
                     return Err("is not what its device signed");
                 }
                 self.count(key, event);
@@ -91,10 +86,10 @@ impl Proofs {
         });
         let signer = &mut self.signers[index];
         signer.by = event.details.by.clone().unwrap_or_default();
-        *(if event.status == Status::Approved {
-            &mut signer.approved
+        if event.status == Status::Approved {
+            signer.approved += 1;
         } else {
-            &mut signer.denied
-        }) += 1;
+            signer.denied += 1;
+        }
     }
 }

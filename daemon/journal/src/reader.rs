@@ -119,7 +119,8 @@ impl Walk {
         file: io::Result<File>,
         visit: &mut Visit<'_>,
     ) -> ControlFlow<(), u64> {
-        let (mut line, mut number) = (Vec::new(), 0);
+        let mut line = Vec::new();
+        let mut number = 0;
         let result = file.map(BufReader::new).and_then(|mut reader| {
             while next_line(&mut reader, &mut line)? {
                 number += 1;
@@ -196,7 +197,7 @@ impl Anchor {
                 Ok(head) => Self::Whole(keys, head),
                 Err(problem) => Self::NoHead(keys, problem),
             },
-            Ok(stored) => Self::NoKeys(format!("no public key: its file was {}", stored.mishap())),
+            Ok(stored) => Self::NoKeys(format!("no public key: its file was {}", stored.change())),
             Err(error) => Self::NoKeys(format!("no public key: {error}")),
         }
     }

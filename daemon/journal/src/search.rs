@@ -20,8 +20,10 @@ pub fn recall(
     is_visible: impl Fn(&Entry) -> bool,
     mut visit: impl FnMut(Entry) -> io::Result<()>,
 ) -> io::Result<()> {
-    let (clue, mut block) = (wanted.clue(), Vec::new());
-    let (finder, (_, opened)) = (Finder::new(&clue), snapshot(&Files::at(path)));
+    let needle = wanted.needle();
+    let finder = Finder::new(&needle);
+    let (_, opened) = snapshot(&Files::at(path));
+    let mut block = Vec::new();
     for file in opened.into_iter().rev().filter_map(|(_, file)| file.ok()) {
         let mut end = file.metadata()?.len();
         while end > 0 {
@@ -35,11 +37,11 @@ pub fn recall(
                 .filter(|at| start > 0 && *at < block.len());
             let lines = &block[cut.unwrap_or(0)..];
             end -= lines.len() as u64;
-            let lines = finder
-                .find(lines)
-                .into_iter()
-                .flat_map(|_| lines.rsplit_str("\n"));
+            if finder.find(lines).is_none() {
+                continue;
+            }
             let entries = lines
+                .rsplit_str("\n")
                 .filter(|line| finder.find(line).is_some())
                 .flat_map(serde_json::from_slice::<Entry>);
             for entry in entries.filter(&is_visible) {
@@ -68,8 +70,10 @@ pub fn find(files: &Files, seq: u64) -> Option<(Vec<u8>, Entry)> {
     let rotated = files.rotated().into_iter().find(|(last, _)| *last >= seq);
     let file = File::open(rotated.as_ref().map_or(&files.current, |(_, path)| path)).ok()?;
     // The line starts at `low` or later, and before `high`.
-    let (mut low, mut high) = (0, file.metadata().ok()?.len());
-    let (mut reader, mut line) = (BufReader::new(file), Vec::new());
+    let mut low = 0;
+    let mut high = file.metadata().ok()?.len();
+    let mut reader = BufReader::new(file);
+    let mut line = Vec::new();
     while low < high {
         let middle = u64::midpoint(low, high);
         reader

@@ -13,14 +13,14 @@ pub struct Signer {
     pub key: SigningKey,
     pub public: PublicKeys,
     /// What had happened to the private key's file, should this key turn out not to be the journal's.
-    mishap: &'static str,
+    change: &'static str,
 }
 
-fn restored(files: &Files, extension: &str, mishap: &str) -> Event {
+fn restored(files: &Files, extension: &str, change: &str) -> Event {
     let file = text::path(files.beside(extension));
     finding(
         EventName::JournalRepaired,
-        format!("{file} was {mishap}, and wardend has written it again"),
+        format!("{file} was {change}, and wardend has written it again"),
     )
 }
 
@@ -28,7 +28,7 @@ impl Signer {
     /// Reads the keys, and makes what is missing. Adds to `findings` what the journal should record of that.
     pub fn open(files: &Files, findings: &mut Vec<Event>) -> io::Result<Self> {
         let private = keys::read_private(&files.beside("key"))?;
-        let mishap = private.mishap();
+        let change = private.change();
         let key = match private {
             Stored::Found(key) => key,
             Stored::Missing | Stored::Damaged => {
@@ -49,7 +49,7 @@ impl Signer {
                     files.write_first_head(&key)?;
                 }
                 if files.has_entries() {
-                    findings.push(restored(files, "pub", stored.mishap()));
+                    findings.push(restored(files, "pub", stored.change()));
                 }
                 files.keep_aside("pub")?;
                 own.write(&files.beside("pub"))?;
@@ -60,7 +60,7 @@ impl Signer {
         Ok(Self {
             key,
             public,
-            mishap,
+            change,
         })
     }
 
@@ -82,7 +82,7 @@ impl Signer {
         let reason = format!(
             "the journal's key, {}, was {}. Entries from {next} on are signed by {}, and earlier ones verify with {}",
             text::path(files.beside("key")),
-            self.mishap,
+            self.change,
             encode(&own.key),
             encode(self.public.of_entry(next - 1)),
         );
@@ -95,13 +95,13 @@ impl Signer {
         if !matches!(&private, Stored::Found(key) if *key == self.key) {
             files.keep_aside("key")?;
             keys::write_private(&files.beside("key"), &self.key)?;
-            findings.push(restored(files, "key", private.mishap()));
+            findings.push(restored(files, "key", private.change()));
         }
         let public = PublicKeys::read(&files.beside("pub"))?;
         if !matches!(&public, Stored::Found(public) if *public == self.public) {
             files.keep_aside("pub")?;
             self.public.write(&files.beside("pub"))?;
-            findings.push(restored(files, "pub", public.mishap()));
+            findings.push(restored(files, "pub", public.change()));
         }
         Ok(())
     }

@@ -4,17 +4,23 @@ use std::fs::{self, File};
 use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use warden_protocol::phone::Presence;
 use warden_protocol::{Details, Entry, Event, EventName, Link, Status, text};
 
+use crate::atomic::replace;
 use crate::chain::{Head, authenticate, extend, follow};
-use crate::files::{Files, damaged_now, replace};
+use crate::files::{Files, damaged_now};
 use crate::health::{self, ChangeTime};
 use crate::keys::encode;
 use crate::reader::{link_before, next_line};
 use crate::signer::Signer;
+use crate::sync::{PendingSync, SyncOrder, Synced};
 use crate::{MAX_LINE, finding, search};
+
+/// Into how many files a full journal is divided.
+const FILES_WHEN_FULL: u64 = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
@@ -27,7 +33,7 @@ pub struct Limits {
 impl Limits {
     pub fn for_total(total: u64) -> Self {
         Self {
-            file: total / 8,
+            file: total / FILES_WHEN_FULL,
             total,
         }
     }
@@ -37,11 +43,12 @@ impl Limits {
 pub struct Journal {
     files: Files,
     signer: Signer,
-    file: File,
+    file: Arc<File>,
     length: u64,
     pruned: Link,
     last: Link,
     synced: Link,
+    syncs: SyncOrder,
     /// What has been found wrong and recorded, until [`Self::take_findings`].
     findings: Vec<Event>,
     /// Whether there are signs of a change by someone else that only verifying would show.
@@ -51,13 +58,14 @@ pub struct Journal {
     pub limits: Limits,
 }
 
-fn open_for_append(path: &Path) -> io::Result<File> {
+fn open_for_append(path: &Path) -> io::Result<Arc<File>> {
     File::options()
         .read(true)
         .append(true)
         .create(true)
         .mode(0o600)
         .open(path)
+        .map(Arc::new)
 }
 
 /// The entry whose line ends at `end`.
@@ -117,18 +125,17 @@ impl Journal {
             pruned: Link::default(),
             last: Link::default(),
             synced: Link::default(),
+            syncs: SyncOrder::default(),
             findings: Vec::new(),
             is_suspect: noticed.is_some() || !findings.is_empty(),
             noticed,
             limits,
         };
         findings.extend(journal.resume()?);
-        findings.splice(
-            ..0,
-            journal
-                .signer
-                .take_over(&journal.files, journal.last.seq + 1)?,
-        );
+        let next = journal.last.seq + 1;
+        if let Some(key_change) = journal.signer.take_over(&journal.files, next)? {
+            findings.insert(0, key_change);
+        }
         journal.record(findings)?;
         journal.sync()?;
         Ok(journal)
@@ -152,27 +159,33 @@ impl Journal {
             }
         };
         // So that an intact journal opens on a full disk, with nothing written.
-        (self.pruned, self.synced, self.last) = (head.pruned, head.last.clone(), head.last);
+        self.pruned = head.pruned;
+        self.synced = head.last.clone();
+        self.last = head.last;
         let rotated = self.files.rotated_name(self.last.seq).exists();
-        let mut sound = if rotated { 0 } else { head.length };
-        if sound > 0
-            && entry_before(&self.file, sound).is_none_or(|entry| entry.hash != self.last.hash)
+        let mut valid_length = if rotated { 0 } else { head.length };
+        if valid_length > 0
+            && entry_before(&self.file, valid_length)
+                .is_none_or(|entry| entry.hash != self.last.hash)
         {
-            let mishap = match self.length {
+            let change = match self.length {
                 0 => "removed or emptied",
-                length if length < sound => "cut short or edited",
+                length if length < valid_length => "cut short or edited",
                 _ => "edited",
             };
-            let (file, seq) = (text::path(&self.files.current), self.last.seq);
+            let file = text::path(&self.files.current);
+            let seq = self.last.seq;
             let problem =
-                format!("{file} was {mishap}: entry {seq} is not where the head records it");
+                format!("{file} was {change}: entry {seq} is not where the head records it");
             return self.damaged(problem).map(Some);
         }
 
         // What was written after the last sync counts up to its last good signature.
         let mut reader = BufReader::new(self.file.try_clone()?);
-        reader.seek(SeekFrom::Start(sound))?;
-        let (mut line, mut link, mut offset) = (Vec::new(), self.last.clone(), sound);
+        reader.seek(SeekFrom::Start(valid_length))?;
+        let mut line = Vec::new();
+        let mut link = self.last.clone();
+        let mut offset = valid_length;
         while next_line(&mut reader, &mut line)? {
             let Ok(entry) = serde_json::from_slice::<Entry>(&line) else {
                 break;
@@ -182,21 +195,23 @@ impl Journal {
             else {
                 break;
             };
-            (link, offset) = (next, offset + line.len() as u64);
+            link = next;
+            offset += line.len() as u64;
             if entry.sig.is_some() {
-                (self.last, sound) = (link.clone(), offset);
+                self.last = link.clone();
+                valid_length = offset;
             }
         }
-        if sound == self.length {
+        if valid_length == self.length {
             return Ok(None);
         }
         let mut torn = Vec::new();
-        reader.seek(SeekFrom::Start(sound))?;
+        reader.seek(SeekFrom::Start(valid_length))?;
         reader.read_to_end(&mut torn)?;
         let kept = self.files.beside(&format!("torn-{}", self.last.seq));
         replace(&kept, &torn)?;
-        self.file.set_len(sound)?;
-        self.length = sound;
+        self.file.set_len(valid_length)?;
+        self.length = valid_length;
         let reason = format!(
             "a torn write of {} bytes was moved to {}",
             torn.len(),
@@ -237,14 +252,14 @@ impl Journal {
             self.files.make_folder()?;
             self.file = open_for_append(&self.files.current)?;
             self.length = self.file.metadata()?.len();
-            let mishap = if found.is_none() {
+            let change = if found.is_none() {
                 "removed"
             } else {
                 "changed"
             };
             let file = text::path(&self.files.current);
             let finding =
-                self.damaged(format!("{file} was {mishap} after entry {}", self.last.seq))?;
+                self.damaged(format!("{file} was {change} after entry {}", self.last.seq))?;
             return self.record(vec![finding]);
         }
         // Once this writer has added to the files, their times say nothing of others.
@@ -329,13 +344,13 @@ impl Journal {
     }
 
     fn write(&mut self, events: Vec<Event>) -> io::Result<()> {
-        let (mut bytes, mut link, count) = (Vec::new(), self.last.clone(), events.len());
+        let count = events.len();
+        let mut bytes = Vec::new();
+        let mut link = self.last.clone();
         for (index, event) in events.into_iter().enumerate() {
-            let (mut line, next) = extend(
-                &link,
-                event,
-                (index + 1 == count).then_some(&self.signer.key),
-            )?;
+            // The signature on the last entry covers the others through the chain.
+            let key = (index + 1 == count).then_some(&self.signer.key);
+            let (mut line, next) = extend(&link, event, key)?;
             if line.len() as u64 >= MAX_LINE {
                 return Err(io::Error::new(
                     io::ErrorKind::InvalidInput,
@@ -349,7 +364,8 @@ impl Journal {
             self.file.set_len(self.length)?;
             return Err(error);
         }
-        (self.last, self.length) = (link, self.length + bytes.len() as u64);
+        self.last = link;
+        self.length += bytes.len() as u64;
         Ok(())
     }
 
@@ -358,10 +374,25 @@ impl Journal {
         if self.is_synced() {
             return Ok(());
         }
-        self.file.sync_data()?;
-        self.write_head()?;
-        self.synced = self.last.clone();
-        Ok(())
+        self.write_head()
+    }
+
+    /// The first half of [`Self::sync`], for a caller who will not keep the journal locked while the disk works.
+    pub fn begin_sync(&mut self) -> PendingSync {
+        let head = Head::new(
+            self.pruned.clone(),
+            self.last.clone(),
+            self.length,
+            &self.signer.key,
+        );
+        self.syncs
+            .begin(self.files.clone(), Arc::clone(&self.file), head)
+    }
+
+    pub fn finish_sync(&mut self, Synced(last): Synced) {
+        if last.seq > self.synced.seq {
+            self.synced = last;
+        }
     }
 
     pub fn is_synced(&self) -> bool {
@@ -407,13 +438,10 @@ impl Journal {
         encode(self.signer.public.first())
     }
 
-    fn write_head(&self) -> io::Result<()> {
-        self.files.write_head(&Head::new(
-            self.pruned.clone(),
-            self.last.clone(),
-            self.length,
-            &self.signer.key,
-        ))
+    fn write_head(&mut self) -> io::Result<()> {
+        let synced = self.begin_sync().run()?;
+        self.finish_sync(synced);
+        Ok(())
     }
 
     fn rotate(&mut self) -> io::Result<()> {
@@ -422,7 +450,8 @@ impl Journal {
         let file = open_for_append(&fresh)?;
         fs::rename(&self.files.current, self.files.rotated_name(self.last.seq))?;
         fs::rename(fresh, &self.files.current)?;
-        (self.file, self.length) = (file, 0);
+        self.file = file;
+        self.length = 0;
         self.write_head()?;
         self.files.sync_folder()?;
         self.prune()

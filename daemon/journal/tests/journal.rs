@@ -324,3 +324,30 @@ fn its_own_writing_never_makes_a_journal_suspect() {
         );
     }
 }
+
+#[test]
+fn appends_go_on_during_a_sync_and_a_slow_sync_does_not_move_the_head_back() {
+    let limits = Limits {
+        file: 2000,
+        total: 1 << 30,
+    };
+    let (_folder, path, mut journal) = filled(limits, 1);
+    journal.append(events(1)).unwrap();
+    let first = journal.begin_sync();
+    journal.append(events(1)).unwrap();
+    journal.finish_sync(first.run().unwrap());
+    assert_eq!((journal.synced().seq, journal.entries()), (4, 5));
+
+    // The file is rotated several times before this one gets to the disk.
+    let slow = journal.begin_sync();
+    for _ in 0..20 {
+        journal.append(events(3)).unwrap();
+    }
+    journal.sync().unwrap();
+    let head = fs::read(path.with_extension("head")).unwrap();
+    journal.finish_sync(slow.run().unwrap());
+    assert_eq!(fs::read(path.with_extension("head")).unwrap(), head);
+    assert_eq!(journal.synced().seq, 65);
+    let report = verify(&path);
+    assert_eq!((report.entries, report.fault), (65, None));
+}

@@ -4,9 +4,11 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::LazyLock;
 
+use super::marks::{Mark, Marks};
 use super::names::{self, Secrecy};
+use super::scan::is_among;
 use super::shell::{Command, Word};
-use super::{Mark, Marks, is_among, values};
+use super::values;
 
 /// Where a program takes a secret. Each string is a list of options.
 #[derive(Clone, Copy)]

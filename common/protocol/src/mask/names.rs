@@ -1,6 +1,6 @@
 //! What the name of an option, variable, header or setting says about its value.
 
-use super::is_among;
+use super::scan::is_among;
 
 /// Compared without case or punctuation, so `apikey` stands for `API_KEY`, `api-key` and `apiKey`.
 const SECRET_ENDINGS: &str = "token secret password passwd passphrase passcode apikey accesskey secretkey privatekey \

@@ -3,9 +3,11 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
+use super::marks::Marks;
 use super::names::{Secrecy, secrecy};
+use super::scan::{end_of_run, is_among, runs};
 use super::shell::Command;
-use super::{Marks, end_of_run, is_among, runs, values};
+use super::values;
 
 const SCHEMES: &str =
     "bearer basic token bot apikey api-key key negotiate ntlm oauth ssws splunk client-id";

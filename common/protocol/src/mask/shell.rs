@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::is_among;
+use super::scan::is_among;
 
 /// These hand their arguments to a shell, so quotes around them do not keep a command from running.
 const EVALUATORS: &str = "eval ssh watch parallel";

@@ -1,6 +1,8 @@
 //! Secrets that are known by their own form: the tokens of well-known services, and private keys.
 
-use super::{Marks, runs, values};
+use super::marks::Marks;
+use super::scan::runs;
+use super::values;
 
 const PREFIXES: &str = "ghp_ gho_ ghu_ ghs_ ghr_ github_pat_ glpat- glrt- gldt- glptt- glcbt- glsa_ glc_ \
     sk- sk_live_ sk_test_ rk_live_ rk_test_ whsec_ xoxa- xoxb- xoxc- xoxe- xoxp- xoxr- xoxs- xapp- \

@@ -2,8 +2,10 @@
 
 use std::ops::Range;
 
+use super::marks::Marks;
+use super::scan::{is_among, runs};
 use super::shell::is_syntax;
-use super::{Marks, is_among, runs, values};
+use super::values;
 
 /// Hosts whose addresses are secrets, how their paths start, and how many further segments are not secret.
 const WEBHOOKS: [(&str, &str, usize); 10] = [

@@ -1,7 +1,7 @@
 //! How much is hidden of a value that stands where a secret would.
 
+use super::scan::{end_of_run, is_among};
 use super::shell::is_syntax;
-use super::{end_of_run, is_among};
 
 const SETTINGS: &str = "true false yes no on off null none nil default stdin required optional -";
 /// These begin a value that says where the secret is kept.

@@ -1,7 +1,8 @@
 //! Which environment variables hold a secret.
 
 use super::names::{self, Secrecy};
-use super::{is_among, masked, values};
+use super::scan::is_among;
+use super::{masked, values};
 
 /// These make a secret of a variable wherever they stand in its name, as in `SECRET_KEY_BASE`.
 const SECRET_WORDS: [&str; 6] = [
