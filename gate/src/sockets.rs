@@ -14,6 +14,7 @@ use rustix::net::{AddressFamily, sockopt};
 use warden_policy::draft::Need;
 use warden_policy::paths;
 use warden_protocol::{Decision, places};
+use warden_sys::address::unix_name;
 use warden_sys::diag::{self, Server};
 use warden_sys::notify::Call;
 use warden_sys::{poll, process, procfs, socket};
@@ -22,9 +23,6 @@ use crate::interruptions::keep_waiting;
 use crate::traps::SCOPES_SOCKETS;
 use crate::{Gate, errno, lock};
 
-pub const UNIX: [u8; 2] = (libc::AF_UNIX as u16).to_ne_bytes();
-/// The size of `sockaddr_storage`.
-const MAX_ADDRESS: usize = 128;
 /// How often the servers at one address are listed, while they keep changing.
 const MAX_LOOKS: usize = 16;
 
@@ -49,17 +47,8 @@ impl Destination {
 
 pub fn read_address(call: &Call, address: u64, length: u64) -> io::Result<Vec<u8>> {
     match length as u32 as usize {
-        length if length > MAX_ADDRESS => Err(errno(libc::EINVAL)),
+        length if length > warden_sys::address::MAX_LENGTH => Err(errno(libc::EINVAL)),
         length => call.read(address, length),
-    }
-}
-
-/// The name in a Unix address: a path, or a zero byte and an abstract name.
-pub fn unix_name(address: &[u8]) -> Option<&[u8]> {
-    match address.strip_prefix(&UNIX)? {
-        [] => None,
-        name @ [0, ..] => Some(name),
-        path => path.split_str("\0").next(),
     }
 }
 
@@ -294,7 +283,7 @@ impl Gate {
             )?;
         }
         Ok(Destination {
-            address: [&UNIX, through.as_bytes()].concat(),
+            address: warden_sys::address::unix(through.as_bytes())?,
             is_within_floor: strangers.is_none(),
             _pinned: Some(pinned),
         })

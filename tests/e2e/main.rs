@@ -38,6 +38,7 @@ mod phone;
 mod policy;
 mod programs;
 mod protected;
+mod proxy_process;
 mod pruned;
 mod pty;
 mod reading;

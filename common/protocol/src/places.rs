@@ -26,7 +26,7 @@ const UNIT_FOLDERS: [&str; 3] = [
 /// The programs that people run. Packages install them in `bin`.
 pub const COMMANDS: &[&str] = &["warden", "wardend"];
 /// The programs that only warden starts. Packages install them in [`LIBEXEC`], and cargo beside the commands.
-pub const HELPERS: &[&str] = &["warden-gate", "warden-web"];
+pub const HELPERS: &[&str] = &["warden-gate", "warden-proxy", "warden-web"];
 /// Relative to the folder that holds `bin`.
 const LIBEXEC: &str = "libexec/warden";
 

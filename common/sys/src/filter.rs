@@ -189,26 +189,35 @@ fn assemble(rules: &[Rule]) -> Vec<sock_filter> {
     program
 }
 
-/// Filters the calling thread and everything it starts, and returns the listener.
-pub fn install(rules: &[Rule]) -> io::Result<OwnedFd> {
+fn load_filter(rules: &[Rule], flags: libc::c_ulong) -> io::Result<libc::c_long> {
     let mut code = assemble(rules);
     let program = libc::sock_fprog {
         len: code.len() as u16,
         filter: code.as_mut_ptr(),
     };
-    // Once the gate has received a call, only a fatal signal may interrupt it: otherwise a signal
-    // would repeat what the gate has already done for the caller.
-    let flags =
-        libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
     // SAFETY: `program` and the code it points to outlive the call, which copies them.
-    let fd = check(unsafe {
+    check(unsafe {
         libc::syscall(
             libc::SYS_seccomp,
             libc::SECCOMP_SET_MODE_FILTER,
             flags,
             &program,
         )
-    })?;
+    })
+}
+
+/// Filters the calling thread and everything it starts, and returns the listener.
+pub fn install(rules: &[Rule]) -> io::Result<OwnedFd> {
+    // Once the gate has received a call, only a fatal signal may interrupt it: otherwise a signal
+    // would repeat what the gate has already done for the caller.
+    let flags =
+        libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+    let fd = load_filter(rules, flags)?;
     // SAFETY: the kernel has just made this descriptor for us.
     Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) })
+}
+
+/// The same with no listener, for rules that only allow and refuse.
+pub fn restrict(rules: &[Rule]) -> io::Result<()> {
+    load_filter(rules, 0).map(drop)
 }

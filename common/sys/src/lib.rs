@@ -8,6 +8,7 @@
 )))]
 compile_error!("warden supports Linux on x86-64 and aarch64");
 
+pub mod address;
 pub mod affinity;
 pub mod creds;
 pub mod diag;

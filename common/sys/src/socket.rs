@@ -133,6 +133,18 @@ pub fn bind_to_loopback(socket: BorrowedFd<'_>) -> io::Result<()> {
     }
 }
 
+/// Lets a UDP socket learn at which address each datagram arrived, and answer from that address.
+pub fn answer_from_any_address(socket: BorrowedFd<'_>, is_v6: bool) -> io::Result<()> {
+    use nix::sys::socket::{setsockopt, sockopt};
+    setsockopt(&socket, sockopt::IpFreebind, &true)?;
+    if is_v6 {
+        setsockopt(&socket, sockopt::Ipv6RecvPacketInfo, &true)?;
+    } else {
+        setsockopt(&socket, sockopt::Ipv4PacketInfo, &true)?;
+    }
+    Ok(())
+}
+
 /// bind(2) with an address of any family.
 pub fn bind_raw(socket: BorrowedFd<'_>, address: &[u8]) -> io::Result<i64> {
     // SAFETY: the kernel only reads the address, within the length given.

@@ -1,96 +1,126 @@
 //! The run's resolver. It asks nobody: each name gets an address that stands for it, so no query leaves the machine.
 
 use std::io::{self, IoSlice, IoSliceMut};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::os::fd::{AsRawFd, OwnedFd};
 
-use nix::sys::socket::{
-    self, ControlMessage, ControlMessageOwned, MsgFlags, SockaddrStorage, sockopt,
-};
+use nix::sys::socket::{self, ControlMessage, ControlMessageOwned, MsgFlags, SockaddrStorage};
+use warden_proxy_client::messages::{Addresses, MAX_NAME};
 
-const HEADER: usize = 12;
-const A: [u8; 2] = [0, 1];
-const AAAA: [u8; 2] = [0, 28];
-const NO_SUCH_NAME: u8 = 3;
+// The format is that of RFC 1035, section 4.1.
+const HEADER_LENGTH: usize = 12;
+const MAX_LABEL: usize = 63;
+const MAX_DATAGRAM: usize = 1500;
+
+const FLAG_RESPONSE: u16 = 0x8000;
+const FLAGS_OPCODE: u16 = 0x7800;
+const FLAG_AUTHORITATIVE: u16 = 0x0400;
+const FLAG_RECURSION_DESIRED: u16 = 0x0100;
+const FLAG_RECURSION_AVAILABLE: u16 = 0x0080;
+const NO_SUCH_NAME: u16 = 3;
+
+const TYPE_A: u16 = 1;
+const TYPE_AAAA: u16 = 28;
+const CLASS_INTERNET: u16 = 1;
+/// A compressed name that stands for the one in the question.
+const POINTER_TO_QUESTION: u16 = 0xc000 | HEADER_LENGTH as u16;
 const SECONDS_TO_LIVE: u32 = 60;
 
-/// The name in a query, in lower case, and where its question ends.
-fn question(query: &[u8]) -> Option<(String, usize)> {
-    let (header, mut rest) = query.split_at_checked(HEADER)?;
-    let mut labels = Vec::new();
-    while let length @ 1.. = usize::from(*rest.split_off_first()?) {
-        labels.push(rest.split_off(..length).filter(|_| length < 64)?);
+struct Query<'a> {
+    id: u16,
+    flags: u16,
+    /// In lower case. It is absent if no host can have that name.
+    name: Option<String>,
+    record_type: u16,
+    /// The question as it was sent.
+    question: &'a [u8],
+}
+
+fn take_word(bytes: &mut &[u8]) -> Option<u16> {
+    let (word, rest) = bytes.split_first_chunk()?;
+    *bytes = rest;
+    Some(u16::from_be_bytes(*word))
+}
+
+fn host_name(labels: &[&[u8]]) -> Option<String> {
+    let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_".contains(byte);
+    if labels.is_empty() || !labels.iter().copied().flatten().all(is_plain) {
+        return None;
     }
-    let is_plain = |label: &&[u8]| {
-        label
-            .iter()
-            .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(byte))
-    };
-    let name = if labels.iter().all(is_plain) {
-        String::from_utf8(labels.join(&b'.')).ok()?.to_lowercase()
-    } else {
-        String::new()
-    };
-    let is_query =
-        header[2] & 0xf8 == 0 && header[4..6] == [0, 1] && rest.len() >= 4 && name.len() <= 253;
-    is_query.then(|| (name, query.len() - rest.len() + 4))
+    let name = String::from_utf8(labels.join(&b'.')).ok()?.to_lowercase();
+    (!name.ends_with(".arpa")).then_some(name)
+}
+
+impl<'a> Query<'a> {
+    fn parse(datagram: &'a [u8]) -> Option<Self> {
+        let (mut header, body) = datagram.split_at_checked(HEADER_LENGTH)?;
+        let id = take_word(&mut header)?;
+        let flags = take_word(&mut header)?;
+        let questions = take_word(&mut header)?;
+        if flags & (FLAG_RESPONSE | FLAGS_OPCODE) != 0 || questions != 1 {
+            return None;
+        }
+
+        let mut rest = body;
+        let mut labels = Vec::new();
+        loop {
+            match usize::from(*rest.split_off_first()?) {
+                0 => break,
+                length @ ..=MAX_LABEL => labels.push(rest.split_off(..length)?),
+                _ => return None,
+            }
+        }
+        let record_type = take_word(&mut rest)?;
+        let _class = take_word(&mut rest)?;
+        let name = host_name(&labels);
+        if name.as_ref().is_some_and(|name| name.len() > MAX_NAME) {
+            return None;
+        }
+        Some(Self {
+            id,
+            flags,
+            name,
+            record_type,
+            question: &body[..body.len() - rest.len()],
+        })
+    }
 }
 
 /// The answer to one datagram, if it is a query.
-pub fn reply(
-    query: &[u8],
-    look_up: &dyn Fn(&str) -> Option<(Ipv4Addr, Ipv6Addr)>,
-) -> Option<Vec<u8>> {
-    let (name, end) = question(query)?;
-    let (mut reply, kind) = (query[..end].to_vec(), [query[end - 4], query[end - 3]]);
-    let found = (!name.is_empty() && !name.ends_with(".arpa"))
-        .then(|| look_up(&name))
-        .flatten();
-    let address = found.and_then(|(v4, v6)| {
-        [(A, IpAddr::V4(v4)), (AAAA, IpAddr::V6(v6))]
-            .into_iter()
-            .find(|(known, _)| *known == kind)
-    });
-    let status = if found.is_some() { 0 } else { NO_SUCH_NAME };
-    reply[2..HEADER].copy_from_slice(&[
-        0x84 | query[2] & 1,
-        0x80 | status,
-        0,
-        1,
-        0,
-        address.is_some().into(),
-        0,
-        0,
-        0,
-        0,
-    ]);
-    if let Some((_, address)) = address {
-        let bytes = match address {
-            IpAddr::V4(address) => address.octets().to_vec(),
-            IpAddr::V6(address) => address.octets().to_vec(),
-        };
-        // The name is given as a pointer to the question's.
-        reply.extend(
-            [
-                &[0xc0, HEADER as u8][..],
-                &kind,
-                &[0, 1],
-                &SECONDS_TO_LIVE.to_be_bytes(),
-                &[0, bytes.len() as u8],
-                &bytes,
-            ]
-            .concat(),
-        );
+pub fn reply(datagram: &[u8], look_up: &dyn Fn(&str) -> Option<Addresses>) -> Option<Vec<u8>> {
+    let query = Query::parse(datagram)?;
+    let found = query.name.as_deref().and_then(look_up);
+    let address = match (found, query.record_type) {
+        (Some((v4, _)), TYPE_A) => Some(v4.octets().to_vec()),
+        (Some((_, v6)), TYPE_AAAA) => Some(v6.octets().to_vec()),
+        _ => None,
+    };
+    let mut flags = FLAG_RESPONSE | FLAG_AUTHORITATIVE | FLAG_RECURSION_AVAILABLE;
+    flags |= query.flags & FLAG_RECURSION_DESIRED;
+    if found.is_none() {
+        flags |= NO_SUCH_NAME;
+    }
+
+    let mut reply = Vec::new();
+    // The last four count the questions, the answers and two other kinds of record.
+    for word in [query.id, flags, 1, address.is_some().into(), 0, 0] {
+        reply.extend(word.to_be_bytes());
+    }
+    reply.extend(query.question);
+    if let Some(address) = address {
+        for word in [POINTER_TO_QUESTION, query.record_type, CLASS_INTERNET] {
+            reply.extend(word.to_be_bytes());
+        }
+        reply.extend(SECONDS_TO_LIVE.to_be_bytes());
+        reply.extend((address.len() as u16).to_be_bytes());
+        reply.extend(address);
     }
     Some(reply)
 }
 
 /// Answers for every address at once, each time from the one that was asked. Returns only with an error.
-pub fn serve(
-    server: &OwnedFd,
-    look_up: &dyn Fn(&str) -> Option<(Ipv4Addr, Ipv6Addr)>,
-) -> io::Result<()> {
-    let (mut query, mut control) = ([0; 1500], vec![0; 128]);
+pub fn serve(server: &OwnedFd, look_up: &dyn Fn(&str) -> Option<Addresses>) -> io::Result<()> {
+    let mut query = [0; MAX_DATAGRAM];
+    let mut control = nix::cmsg_space!(libc::in6_pktinfo);
     loop {
         let mut pieces = [IoSliceMut::new(&mut query)];
         let Ok(received) = socket::recvmsg::<SockaddrStorage>(
@@ -101,7 +131,9 @@ pub fn serve(
         ) else {
             continue;
         };
-        let (length, client, asked) = (received.bytes, received.address, received.cmsgs()?.next());
+        let length = received.bytes;
+        let client = received.address;
+        let asked = received.cmsgs()?.next();
         let from = match &asked {
             Some(ControlMessageOwned::Ipv4PacketInfo(info)) => ControlMessage::Ipv4PacketInfo(info),
             Some(ControlMessageOwned::Ipv6PacketInfo(info)) => ControlMessage::Ipv6PacketInfo(info),
@@ -119,18 +151,10 @@ pub fn serve(
     }
 }
 
-/// Makes a UDP socket fit for [`serve`], before any query can come.
-pub fn prepare(server: &OwnedFd, is_v6: bool) -> io::Result<()> {
-    socket::setsockopt(server, sockopt::IpFreebind, &true)?;
-    Ok(if is_v6 {
-        socket::setsockopt(server, sockopt::Ipv6RecvPacketInfo, &true)
-    } else {
-        socket::setsockopt(server, sockopt::Ipv4PacketInfo, &true)
-    }?)
-}
-
 #[cfg(test)]
 mod tests {
+    use std::net::{Ipv4Addr, Ipv6Addr};
+
     use super::*;
 
     #[test]

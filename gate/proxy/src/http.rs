@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
@@ -13,13 +14,13 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite};
 use warden_policy::requests::normalised;
 use warden_protocol::{Credential, text};
+use warden_proxy_client::messages::{Access, MAX_METHOD};
 
-use crate::HANDSHAKE_TIMEOUT;
 use crate::greeting::host_of;
-use crate::origin::{MAX_BUFFER, Origin, WINDOW};
+use crate::limits::{CONNECTION_WINDOW, HANDSHAKE_TIMEOUT, MAX_BUFFER, STREAM_WINDOW};
+use crate::origin::Origin;
 use crate::redaction::Redactor;
 use crate::response::{self, ResponseBody, Revoked};
-use crate::revocation::Access;
 use crate::session::{Failure, Session};
 
 type Response = hyper::Response<Either<ResponseBody, Full<Bytes>>>;
@@ -35,6 +36,8 @@ const OVERRIDES: [&str; 7] = [
     "proxy-connection",
 ];
 const MAX_STREAMS: u32 = 128;
+/// A client that kept a refused connection would never learn of a later yes, so it is closed after this long.
+const REFUSED_LIFETIME: Duration = Duration::from_secs(1);
 
 struct Server {
     session: Session,
@@ -50,135 +53,132 @@ struct Admitted {
     secrets: Vec<String>,
 }
 
-fn put_in(
-    headers: &mut HeaderMap,
-    Credential {
-        header,
-        placeholder,
-        secret,
-        format,
-        ..
-    }: &Credential,
-) -> anyhow::Result<()> {
-    let name = HeaderName::try_from(header)?;
-    let swapped = |sent: &str| match sent
-        .strip_prefix("Basic ")
-        .and_then(|login| String::from_utf8(BASE64.decode(login).ok()?).ok())
+/// `sent` with the secret in place of its placeholder, inside a Basic login too.
+fn with_secret(sent: &str, credential: &Credential) -> String {
+    let replace = |text: &str| text.replace(&credential.placeholder, &credential.secret);
+    if let Some(encoded) = sent.strip_prefix("Basic ")
+        && let Ok(login) = BASE64.decode(encoded)
+        && let Ok(login) = String::from_utf8(login)
     {
-        Some(login) => format!(
-            "Basic {}",
-            BASE64.encode(login.replace(placeholder, secret))
-        ),
-        None => sent.replace(placeholder, secret),
-    };
-    let sent = headers.get(&name).and_then(|sent| sent.to_str().ok());
-    if let Some(value) = format
-        .as_ref()
-        .map(|format| format.replace("{}", secret))
-        .or(sent.map(swapped))
-    {
-        let mut value = HeaderValue::try_from(value)?;
-        value.set_sensitive(true);
-        headers.insert(name, value);
+        return format!("Basic {}", BASE64.encode(replace(&login)));
     }
+    replace(sent)
+}
+
+fn add_credential(headers: &mut HeaderMap, credential: &Credential) -> anyhow::Result<()> {
+    let name = HeaderName::try_from(&credential.header)?;
+    let sent = headers.get(&name).and_then(|sent| sent.to_str().ok());
+    let value = match (&credential.format, sent) {
+        (Some(format), _) => format.replace("{}", &credential.secret),
+        (None, Some(sent)) => with_secret(sent, credential),
+        (None, None) => return Ok(()),
+    };
+    let mut value = HeaderValue::try_from(value)?;
+    value.set_sensitive(true);
+    headers.insert(name, value);
     Ok(())
 }
 
+/// Gives the secrets, in each form in which they are sent.
+fn add_credentials(
+    headers: &mut HeaderMap,
+    credentials: Vec<Credential>,
+) -> anyhow::Result<Vec<String>> {
+    let mut secrets = Vec::new();
+    for credential in credentials {
+        let sent = headers.get(&credential.header).cloned();
+        add_credential(headers, &credential)?;
+        if let Some(swapped) = headers.get(&credential.header)
+            && Some(swapped) != sent.as_ref()
+            && let Some(login) = swapped.to_str()?.strip_prefix("Basic ")
+        {
+            secrets.push(login.to_owned());
+        }
+        secrets.push(credential.secret);
+    }
+    if !secrets.is_empty() {
+        // A secret could not be found in a compressed response.
+        headers.insert(
+            header::ACCEPT_ENCODING,
+            HeaderValue::from_static("identity"),
+        );
+        headers.remove(header::SEC_WEBSOCKET_EXTENSIONS);
+    }
+    Ok(secrets)
+}
+
+/// Removes the headers with which the origin would serve something that has not been judged.
+fn remove_overrides(headers: &mut HeaderMap) {
+    for name in OVERRIDES {
+        headers.remove(name);
+    }
+    // After any other upgrade, further requests would pass unseen.
+    let is_websocket =
+        |protocol: &HeaderValue| protocol.as_bytes().eq_ignore_ascii_case(b"websocket");
+    if !headers.get_all(header::UPGRADE).iter().all(is_websocket) {
+        for name in ["upgrade", "http2-settings", "connection"] {
+            headers.remove(name);
+        }
+    }
+}
+
+/// Each host that a request names, as it is written: in its address, and in its headers.
+fn authorities(request: &Request<Incoming>) -> Vec<String> {
+    let mut named = Vec::new();
+    if let Some(authority) = request.uri().authority() {
+        named.push(authority.to_string());
+    }
+    for value in request.headers().get_all(header::HOST) {
+        named.push(value.to_str().unwrap_or_default().to_owned());
+    }
+    named
+}
+
 impl Server {
-    async fn judged(&self, request: &mut Request<Incoming>) -> Result<Admitted, Failure> {
-        let (session, is_secure) = (&self.session, self.is_secure);
-        let hosts = request
-            .headers()
-            .get_all(header::HOST)
-            .iter()
-            .map(|host| host.to_str().unwrap_or_default());
-        let named: Vec<String> = request
-            .uri()
-            .authority()
-            .map(|host| host.as_str())
-            .into_iter()
-            .chain(hosts)
-            .map(Into::into)
-            .collect();
-        for host in &named {
-            session
-                .agree(
-                    "Host header",
-                    Some(&host_of(host).unwrap_or_else(|| text::visible(host))),
-                )
-                .await?;
+    /// Has a request judged, and rewrites it so that what is sent is what was judged.
+    async fn admit(&self, request: &mut Request<Incoming>) -> Result<Admitted, Failure> {
+        let session = &self.session;
+        let named = authorities(request);
+        for authority in &named {
+            let host = host_of(authority).unwrap_or_else(|| text::visible(authority));
+            session.require_same_host("Host header", &host).await?;
+        }
+        let method = request.method().to_string();
+        if method.len() > MAX_METHOD {
+            let reason = format!("its method is longer than {MAX_METHOD} bytes");
+            return Err(session.refuse(&reason).await);
         }
         // The one would open a tunnel, and the other would send a credential back.
         if [Method::CONNECT, Method::TRACE].contains(request.method()) {
-            return session
-                .refuse(format!("{} is never passed on", request.method()))
-                .await;
+            let reason = format!("{method} is never passed on");
+            return Err(session.refuse(&reason).await);
         }
         let path = match normalised(request.uri().path()) {
             Ok(path) => path,
-            Err(reason) => return session.refuse(reason).await,
+            Err(reason) => return Err(session.refuse(reason).await),
         };
-        let access = Access::Request {
-            method: request.method().to_string(),
-            path: path.clone(),
-        };
-        let (method, judged) = (request.method().clone(), path.clone());
-        let credentials = session
-            .ask(move |judge, to| judge.request(to, is_secure, method.as_str(), &judged))
-            .await?;
+        let verdict = session.judge.request(self.is_secure, &method, &path).await;
+        let credentials = verdict.map_err(Failure::Refused)?;
 
-        let query = request
-            .uri()
-            .query()
-            .map(|query| format!("?{query}"))
-            .unwrap_or_default();
-        let authority = named
-            .into_iter()
-            .next()
-            .unwrap_or_else(|| session.to.to_string());
-        let uri = Uri::builder()
-            .scheme(if is_secure { "https" } else { "http" })
-            .authority(authority);
-        *request.uri_mut() = uri.path_and_query(path + &query).build()?;
-        let headers = request.headers_mut();
-        OVERRIDES
-            .into_iter()
-            .for_each(|name| _ = headers.remove(name));
-        // After any other upgrade, further requests would pass unseen.
-        if headers
-            .get_all(header::UPGRADE)
-            .iter()
-            .any(|protocol| !protocol.as_bytes().eq_ignore_ascii_case(b"websocket"))
-        {
-            ["upgrade", "http2-settings", "connection"]
-                .into_iter()
-                .for_each(|name| _ = headers.remove(name));
-        }
-        let mut secrets = Vec::new();
-        for credential in credentials {
-            let sent = headers.get(&credential.header).cloned();
-            put_in(headers, &credential)?;
-            if let Some(swapped) = headers.get(&credential.header)
-                && Some(swapped) != sent.as_ref()
-                && let Some(login) = swapped.to_str()?.strip_prefix("Basic ")
-            {
-                secrets.push(login.to_owned());
-            }
-            secrets.push(credential.secret);
-        }
-        if !secrets.is_empty() {
-            // A secret could not be found in a compressed response.
-            headers.insert(
-                header::ACCEPT_ENCODING,
-                HeaderValue::from_static("identity"),
-            );
-            headers.remove(header::SEC_WEBSOCKET_EXTENSIONS);
-        }
-        Ok(Admitted { access, secrets })
+        let path_and_query = match request.uri().query() {
+            Some(query) => format!("{path}?{query}"),
+            None => path.clone(),
+        };
+        let authority = named.into_iter().next();
+        *request.uri_mut() = Uri::builder()
+            .scheme(if self.is_secure { "https" } else { "http" })
+            .authority(authority.unwrap_or_else(|| session.to.to_string()))
+            .path_and_query(path_and_query)
+            .build()?;
+        remove_overrides(request.headers_mut());
+        Ok(Admitted {
+            secrets: add_credentials(request.headers_mut(), credentials)?,
+            access: Access::Request { method, path },
+        })
     }
 
     async fn pass_on(&self, mut request: Request<Incoming>) -> Result<Response, Failure> {
-        let Admitted { access, secrets } = self.judged(&mut request).await?;
+        let Admitted { access, secrets } = self.admit(&mut request).await?;
         let mut revoked: Revoked = Box::pin(self.session.revocation.clone().of(access));
         let client = request
             .headers()
@@ -191,9 +191,11 @@ impl Server {
         };
         let mut redactor = None;
         if !secrets.is_empty() {
-            let report = self
-                .session
-                .reporter("its response holds the credential, which is replaced with asterisks");
+            let judge = Arc::clone(&self.session.judge);
+            let report = move || {
+                let problem = "its response holds the credential, which is replaced with asterisks";
+                tokio::spawn(async move { judge.report(problem).await });
+            };
             redactor
                 .insert(Redactor::new(&secrets, report))
                 .redact_headers(response.headers_mut());
@@ -278,21 +280,17 @@ pub async fn serve(
         .http2()
         .max_concurrent_streams(MAX_STREAMS)
         .max_header_list_size(MAX_BUFFER as u32)
-        .initial_stream_window_size(WINDOW)
-        .initial_connection_window_size(4 * WINDOW)
+        .initial_stream_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW)
         .auto_date_header(false);
     let service = hyper::service::service_fn(move |request| Arc::clone(&server).respond(request));
     let mut connection =
         std::pin::pin!(builder.serve_connection_with_upgrades(TokioIo::new(client), service));
-    // A client that keeps a refused connection would never learn of a later yes.
-    if is_refused
-        && tokio::time::timeout(std::time::Duration::from_secs(1), &mut connection)
-            .await
-            .is_err()
-    {
-        connection.as_mut().graceful_shutdown();
-    } else if is_refused {
-        return;
+    if is_refused {
+        match tokio::time::timeout(REFUSED_LIFETIME, &mut connection).await {
+            Ok(_) => return,
+            Err(_) => connection.as_mut().graceful_shutdown(),
+        }
     }
     let _ = connection.await;
 }

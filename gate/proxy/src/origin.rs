@@ -13,37 +13,36 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use tokio_rustls::rustls::pki_types::ServerName;
 
+use crate::limits::{CONNECTION_WINDOW, HANDSHAKE_TIMEOUT, MAX_BUFFER, STREAM_WINDOW};
 use crate::session::{Failure, Session};
 use crate::tls::H2;
-use crate::{HANDSHAKE_TIMEOUT, upstream};
+use crate::upstream;
 
-/// The most of one body that is held at a time, in HTTP/2 and in HTTP/1.
-pub const WINDOW: u32 = 1 << 20;
-pub const MAX_BUFFER: usize = 512 << 10;
+const MAX_FRAME: u32 = 256 << 10;
 
 enum Sender {
-    One(http1::SendRequest<Incoming>),
-    Two(http2::SendRequest<Incoming>),
+    Http1(http1::SendRequest<Incoming>),
+    Http2(http2::SendRequest<Incoming>),
 }
 
 /// It is made for the first request that is allowed, so that a refused one reaches nothing.
 #[derive(Default)]
 pub struct Origin(Mutex<Option<Sender>>);
 
-async fn greet(
+async fn handshake(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     is_h2: bool,
 ) -> hyper::Result<Sender> {
     if is_h2 {
         let mut builder = http2::Builder::new(TokioExecutor::new());
         builder
-            .initial_stream_window_size(WINDOW)
-            .initial_connection_window_size(4 * WINDOW)
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(CONNECTION_WINDOW)
             .max_header_list_size(MAX_BUFFER as u32)
-            .max_frame_size(256 << 10);
+            .max_frame_size(MAX_FRAME);
         let (sender, connection) = builder.handshake(TokioIo::new(stream)).await?;
         tokio::spawn(connection);
-        return Ok(Sender::Two(sender));
+        return Ok(Sender::Http2(sender));
     }
     let (sender, connection) = http1::Builder::new()
         .preserve_header_case(true)
@@ -51,7 +50,7 @@ async fn greet(
         .handshake(TokioIo::new(stream))
         .await?;
     tokio::spawn(connection.with_upgrades());
-    Ok(Sender::One(sender))
+    Ok(Sender::Http1(sender))
 }
 
 /// Makes the TLS handshake with the origin. `named` is the name that the client gave.
@@ -75,12 +74,12 @@ pub async fn secure(
 
 async fn connect(session: &Session, is_secure: bool, wants_h2: bool) -> Result<Sender, Failure> {
     if !is_secure {
-        let stream = match session.shared.upstream.proxy_for(&session.to, false) {
+        let stream = match session.company_proxy(false) {
             Some(proxy) if wants_h2 => upstream::tunnel(&proxy, &session.to).await?,
             Some(proxy) => upstream::connect_to(&proxy).await?,
             None => session.dial().await?,
         };
-        return Ok(greet(stream, wants_h2).await?);
+        return Ok(handshake(stream, wants_h2).await?);
     }
     let stream = secure(
         session,
@@ -90,7 +89,7 @@ async fn connect(session: &Session, is_secure: bool, wants_h2: bool) -> Result<S
     )
     .await?;
     let is_h2 = stream.get_ref().1.alpn_protocol() == Some(H2);
-    Ok(greet(stream, is_h2).await?)
+    Ok(handshake(stream, is_h2).await?)
 }
 
 /// Puts a request with an absolute address in the form that HTTP/1 has for it.
@@ -99,55 +98,30 @@ fn downgrade(
     is_secure: bool,
     request: &mut Request<Incoming>,
 ) -> anyhow::Result<()> {
-    let (uri, is_h2) = (request.uri().clone(), request.version() == Version::HTTP_2);
-    if is_h2 {
+    let uri = request.uri().clone();
+    if request.version() == Version::HTTP_2 {
         *request.version_mut() = Version::HTTP_11;
-        let cookies: Vec<_> = request
-            .headers()
-            .get_all(header::COOKIE)
-            .iter()
-            .map(HeaderValue::as_bytes)
-            .collect();
-        let cookie = (cookies.len() > 1)
-            .then(|| HeaderValue::try_from(bstr::join("; ", cookies)))
-            .transpose()?;
-        request
-            .headers_mut()
-            .extend(cookie.map(|cookie| (header::COOKIE, cookie)));
+        let cookies = request.headers().get_all(header::COOKIE);
+        let cookies: Vec<_> = cookies.iter().map(HeaderValue::as_bytes).collect();
+        if cookies.len() > 1 {
+            let joined = HeaderValue::try_from(bstr::join("; ", cookies))?;
+            request.headers_mut().insert(header::COOKIE, joined);
+        }
     }
-    request.headers_mut().insert(
-        header::HOST,
-        uri.authority()
-            .map_or("", |authority| authority.as_str())
-            .try_into()?,
-    );
-    match session
-        .shared
-        .upstream
-        .proxy_for(&session.to, false)
-        .filter(|_| !is_secure)
-    {
-        Some(proxy) => {
-            // The company's proxy goes by this port, so it must be the one that was judged.
-            let place = session.to.with_port();
-            *request.uri_mut() = format!(
-                "http://{}{}",
-                place.trim_end_matches(":80"),
-                uri.path_and_query().map_or("/", |path| path.as_str())
-            )
-            .parse()?;
-            request.headers_mut().extend(
-                proxy
-                    .basic_auth()
-                    .map(|login| (header::PROXY_AUTHORIZATION, login.clone())),
-            );
+    let host = uri.authority().map_or("", |authority| authority.as_str());
+    request.headers_mut().insert(header::HOST, host.try_into()?);
+
+    let path = uri.path_and_query().map_or("/", |path| path.as_str());
+    if !is_secure && let Some(proxy) = session.company_proxy(false) {
+        // The company's proxy goes by this port, so it must be the one that was judged.
+        let target = session.to.with_port();
+        *request.uri_mut() = format!("http://{}{path}", target.trim_end_matches(":80")).parse()?;
+        if let Some(login) = proxy.basic_auth() {
+            let headers = request.headers_mut();
+            headers.insert(header::PROXY_AUTHORIZATION, login.clone());
         }
-        None => {
-            *request.uri_mut() = uri
-                .path_and_query()
-                .map_or("/", |path| path.as_str())
-                .parse()?
-        }
+    } else {
+        *request.uri_mut() = path.parse()?;
     }
     Ok(())
 }
@@ -159,26 +133,27 @@ impl Origin {
         is_secure: bool,
         mut request: Request<Incoming>,
     ) -> Result<Response<Incoming>, Failure> {
-        let (mut kept, wants_h2) = (self.0.lock().await, request.version() == Version::HTTP_2);
+        let wants_h2 = request.version() == Version::HTTP_2;
+        let mut kept = self.0.lock().await;
         let is_usable = match &mut *kept {
             // With streams side by side, one that is still busy must not hold up the next.
-            Some(Sender::One(sender)) => {
+            Some(Sender::Http1(sender)) => {
                 (sender.is_ready() || !wants_h2) && sender.ready().await.is_ok()
             }
-            Some(Sender::Two(sender)) => sender.ready().await.is_ok(),
+            Some(Sender::Http2(sender)) => sender.ready().await.is_ok(),
             None => false,
         };
-        let sender = match kept.take().filter(|_| is_usable) {
-            Some(sender) => sender,
-            None => connect(session, is_secure, wants_h2).await?,
+        let sender = match kept.take() {
+            Some(sender) if is_usable => sender,
+            _ => connect(session, is_secure, wants_h2).await?,
         };
         match kept.insert(sender) {
-            Sender::Two(sender) => {
+            Sender::Http2(sender) => {
                 let response = sender.send_request(request);
                 drop(kept);
                 Ok(response.await?)
             }
-            Sender::One(sender) => {
+            Sender::Http1(sender) => {
                 downgrade(session, is_secure, &mut request)?;
                 let response = sender.send_request(request);
                 drop(kept);

@@ -9,8 +9,8 @@ use hyper::body::{Body, Bytes, Frame, Incoming, SizeHint};
 use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use warden_proxy_client::messages::Refusal;
 
-use crate::Refusal;
 use crate::redaction::Redactor;
 
 const PIECE: usize = 16 << 10;

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
+use bstr::ByteSlice;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
     Issuer, KeyPair, KeyUsagePurpose,
@@ -20,11 +21,14 @@ use tokio_rustls::rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, ServerConfig,
     SignatureScheme,
 };
-use warden_protocol::Network;
+use warden_proxy_client::messages::Settings;
 
 pub(crate) const H2: &[u8] = b"h2";
 pub(crate) const H1: &[u8] = b"http/1.1";
+/// How many servers' certificates are kept.
 const MAX_REMEMBERED: usize = 256;
+const AUTHORITY_DAYS: i64 = 3650;
+const SERVER_DAYS: i64 = 365;
 
 #[allow(
     deprecated,
@@ -47,7 +51,8 @@ fn parameters(title: &str, names: Vec<String>, days: i64) -> Result<CertificateP
         ))
     };
     let mut parameters = CertificateParams::new(names)?;
-    (parameters.not_before, parameters.not_after) = (day(-1)?, day(days + 1)?);
+    parameters.not_before = day(-1)?;
+    parameters.not_after = day(days + 1)?;
     parameters.distinguished_name = DistinguishedName::new();
     parameters
         .distinguished_name
@@ -58,16 +63,15 @@ fn parameters(title: &str, names: Vec<String>, days: i64) -> Result<CertificateP
 /// An authority that lasts so many days, and can sign only servers' certificates.
 pub fn authority(title: &str, days: i64) -> Result<CertificateParams> {
     let mut authority = parameters(title, Vec::new(), days)?;
-    (authority.is_ca, authority.key_usages) = (
-        IsCa::Ca(BasicConstraints::Constrained(0)),
-        vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign],
-    );
+    authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    authority.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
     Ok(authority)
 }
 
 pub fn server(title: &str, names: Vec<String>, days: i64) -> Result<CertificateParams> {
     let mut server = parameters(title, names, days)?;
-    (server.is_ca, server.use_authority_key_identifier_extension) = (IsCa::ExplicitNoCa, true);
+    server.is_ca = IsCa::ExplicitNoCa;
+    server.use_authority_key_identifier_extension = true;
     server.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     Ok(server)
 }
@@ -83,14 +87,17 @@ fn backdated(mut parameters: CertificateParams) -> CertificateParams {
     parameters
 }
 
-fn of_run() -> Result<CertificateParams> {
-    authority("warden, for one run", 3650).map(backdated)
+fn run_authority() -> Result<CertificateParams> {
+    authority("warden, for one run", AUTHORITY_DAYS).map(backdated)
 }
 
 /// A new authority for one run: its certificate and its key, in PEM.
 pub fn new_authority() -> Result<(String, String)> {
     let key = new_key()?;
-    Ok((of_run()?.self_signed(&key)?.pem(), key.serialize_pem()))
+    Ok((
+        run_authority()?.self_signed(&key)?.pem(),
+        key.serialize_pem(),
+    ))
 }
 
 /// As other clients do, this also takes a self-signed certificate that is itself among the trusted ones.
@@ -146,15 +153,29 @@ impl ServerCertVerifier for Verifier {
 }
 
 pub(crate) struct Tls {
-    network: Network,
+    /// The key of the run's authority, in PEM.
+    authority: String,
+    /// The authorities that origins are verified against, in PEM. Only an inspected connection fails without them.
+    roots: std::io::Result<Vec<Vec<u8>>>,
     servers: Mutex<HashMap<Vec<String>, Arc<ServerConfig>>>,
     client: OnceLock<ClientConfig>,
 }
 
+fn read_roots(settings: &Settings) -> std::io::Result<Vec<Vec<u8>>> {
+    let mut texts = Vec::new();
+    if let Some(file) = &settings.roots {
+        texts.push(std::fs::read(file.to_path_lossy())?);
+    }
+    texts.push(settings.more_roots.clone().into());
+    Ok(texts)
+}
+
 impl Tls {
-    pub fn new(network: &Network) -> Self {
+    /// Reads a file, so it comes before the proxy is confined.
+    pub fn new(settings: &Settings) -> Self {
         Self {
-            network: network.clone(),
+            authority: settings.authority.clone(),
+            roots: read_roots(settings),
             servers: Mutex::default(),
             client: OnceLock::new(),
         }
@@ -166,12 +187,10 @@ impl Tls {
         if let Some(config) = known.get(&names) {
             return Ok(Arc::clone(config));
         }
-        let (issuer, key) = (
-            Issuer::new(of_run()?, KeyPair::from_pem(&self.network.authority)?),
-            new_key()?,
-        );
+        let issuer = Issuer::new(run_authority()?, KeyPair::from_pem(&self.authority)?);
+        let key = new_key()?;
         let certificate =
-            backdated(server("warden", names.clone(), 365)?).signed_by(&key, &issuer)?;
+            backdated(server("warden", names.clone(), SERVER_DAYS)?).signed_by(&key, &issuer)?;
         let config = ServerConfig::builder_with_provider(crypto().into())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth();
@@ -187,24 +206,22 @@ impl Tls {
     }
 
     pub fn client(&self, offers_h2: bool) -> Result<ClientConfig> {
-        if let Some(config) = self.client.get() {
-            let alpn_protocols = offers_h2
-                .then_some(H2)
-                .into_iter()
-                .chain([H1])
-                .map(Into::into)
-                .collect();
-            let mut config = config.clone();
-            config.alpn_protocols = alpn_protocols;
-            return Ok(config);
+        let mut config = match self.client.get() {
+            Some(config) => config.clone(),
+            None => {
+                let config = self.new_client()?;
+                self.client.get_or_init(|| config).clone()
+            }
+        };
+        if offers_h2 {
+            config.alpn_protocols.push(H2.into());
         }
-        let system = self.network.roots.as_ref().map(|file| {
-            std::fs::read(bstr::ByteSlice::to_path(file.as_slice())?).map_err(anyhow::Error::from)
-        });
-        let texts = [
-            system.transpose()?.unwrap_or_default(),
-            self.network.more_roots.clone().into(),
-        ];
+        config.alpn_protocols.push(H1.into());
+        Ok(config)
+    }
+
+    fn new_client(&self) -> Result<ClientConfig> {
+        let texts = self.roots.as_ref().map_err(|error| anyhow!("{error}"))?;
         let trusted: Vec<_> = texts
             .iter()
             .flat_map(|text| CertificateDer::pem_slice_iter(text).flatten())
@@ -215,12 +232,9 @@ impl Tls {
             WebPkiServerVerifier::builder_with_provider(roots.into(), crypto().into()).build()?;
         let config = ClientConfig::builder_with_provider(crypto().into())
             .with_safe_default_protocol_versions()?;
-        let _ = self.client.set(
-            config
-                .dangerous()
-                .with_custom_certificate_verifier(Arc::new(Verifier { usual, trusted }))
-                .with_no_client_auth(),
-        );
-        self.client(offers_h2)
+        Ok(config
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(Verifier { usual, trusted }))
+            .with_no_client_auth())
     }
 }

@@ -5,10 +5,11 @@ use std::os::fd::OwnedFd;
 
 use libc::*;
 use rustix::fs::{OFlags, ResolveFlags, Timespec, Timestamps};
+use warden_sys::address::unix_name;
 use warden_sys::notify::Call;
 
 use crate::errno;
-use crate::sockets::{is_unix, read_address, unix_name};
+use crate::sockets::{is_unix, read_address};
 
 // The libc crate does not name these on every target.
 const FCHMODAT2: c_long = 452;

@@ -13,7 +13,6 @@ use super::judge::{Deed, has_rights};
 use super::resolve::{Last, Place};
 use super::save::Loss;
 use super::{Halt, Job, fail};
-use crate::sockets::UNIX;
 
 impl Job<'_> {
     /// The place for a new name, with the kernel's errors for one that is taken or ends in a slash.
@@ -58,7 +57,7 @@ impl Job<'_> {
                 &if is_same {
                     address.into()
                 } else {
-                    [&UNIX, last].concat()
+                    warden_sys::address::unix(last)?
                 },
             )
         });

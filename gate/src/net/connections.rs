@@ -3,7 +3,7 @@
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
-use warden_proxy::MAX_CONNECTIONS;
+use warden_proxy_client::MAX_CONNECTIONS;
 use warden_sys::Pid;
 
 use crate::lock;

@@ -8,7 +8,7 @@ use warden_policy::draft::Need;
 use warden_policy::hosts::{Endpoint, LOCALHOST, Passage, REGISTRY};
 use warden_policy::{Target, Verdict};
 use warden_protocol::{Answer, Credential, Decision, Details, Event, EventName, Kind, Status};
-use warden_proxy::{Access, Judge, Protocol, Refusal};
+use warden_proxy_client::{Access, Judge, Protocol, Refusal};
 use warden_sys::Pid;
 use warden_sys::procfs::{self, Stat};
 

@@ -2,7 +2,7 @@
 
 use warden_policy::Verdict;
 use warden_protocol::{Decision, Details, Event, EventName, Kind, Status};
-use warden_proxy::MAX_CONNECTIONS;
+use warden_proxy_client::MAX_CONNECTIONS;
 use warden_sys::Pid;
 
 use super::names::MAX_NAMES;

@@ -21,9 +21,9 @@ use rustix::net::{AddressFamily, SocketType, sockopt};
 use warden_policy::Policy;
 use warden_policy::hosts::{Endpoint, HostPattern, name_of};
 use warden_protocol::Credential;
-use warden_proxy::{Destination, Judge, Proxy};
+use warden_proxy_client::{Destination, Judge, Listening, Program, Proxy, Resolver, Settings};
 use warden_sys::notify::Call;
-use warden_sys::procfs;
+use warden_sys::{address, procfs};
 
 use self::connections::Connections;
 use self::judge::Caller;
@@ -48,8 +48,9 @@ type Intent = (Destination, Arc<dyn Judge>);
 
 pub struct Net {
     namespace: Option<Namespace>,
+    proxy_program: io::Result<Arc<Program>>,
     /// Started with the run's first internet socket.
-    started: OnceLock<Option<Started>>,
+    started: OnceLock<io::Result<Started>>,
     /// The connections that the proxy has yet to accept, by their source.
     intents: Mutex<HashMap<SocketAddr, Intent>>,
     connections: Arc<Connections>,
@@ -67,6 +68,7 @@ struct Started {
     proxy: Proxy,
     /// Where it listens, for IPv4 and for IPv6.
     ports: [u16; 2],
+    _listening: Vec<Listening>,
 }
 
 fn plain(address: SocketAddr) -> SocketAddr {
@@ -83,35 +85,6 @@ fn loopback(is_v6: bool) -> IpAddr {
 
 fn local_address(socket: impl AsFd) -> io::Result<SocketAddr> {
     Ok(SocketAddr::try_from(rustix::net::getsockname(socket)?)?)
-}
-
-/// The address in a `sockaddr_in` or `sockaddr_in6`.
-fn parse(raw: &[u8]) -> Option<SocketAddr> {
-    let (family, port) = (
-        u16::from_ne_bytes(*raw.first_chunk()?),
-        u16::from_be_bytes(*raw.get(2..)?.first_chunk()?),
-    );
-    match i32::from(family) {
-        libc::AF_INET => Some((*raw.get(4..16)?.first_chunk::<4>()?, port).into()),
-        libc::AF_INET6 => Some((*raw.get(8..)?.first_chunk::<16>()?, port).into()),
-        _ => None,
-    }
-}
-
-fn unparse(address: SocketAddr) -> Vec<u8> {
-    let (family, rest) = match address.ip() {
-        IpAddr::V4(ip) => (libc::AF_INET, [&ip.octets()[..], &[0; 8]].concat()),
-        IpAddr::V6(ip) => (
-            libc::AF_INET6,
-            [&[0; 4][..], &ip.octets(), &[0; 4]].concat(),
-        ),
-    };
-    [
-        &(family as u16).to_ne_bytes()[..],
-        &address.port().to_be_bytes(),
-        &rest,
-    ]
-    .concat()
 }
 
 fn is_tcp(socket: BorrowedFd<'_>) -> io::Result<bool> {
@@ -140,6 +113,7 @@ impl Net {
         let (started, intents, servers) = Default::default();
         Self {
             namespace,
+            proxy_program: Program::find().map(Arc::new),
             started,
             intents,
             connections: Arc::default(),
@@ -171,7 +145,11 @@ impl Net {
 }
 
 impl Gate {
-    fn listen_for_run(self: &Arc<Self>, proxy: &Proxy, is_v6: bool) -> io::Result<u16> {
+    fn listen_for_run(
+        self: &Arc<Self>,
+        proxy: &Proxy,
+        is_v6: bool,
+    ) -> io::Result<(u16, Listening)> {
         let socket = self.net.stream(is_v6)?;
         let anywhere: IpAddr = if is_v6 {
             Ipv6Addr::UNSPECIFIED.into()
@@ -190,21 +168,15 @@ impl Gate {
             ),
         )?;
         rustix::net::listen(&socket, BACKLOG)?;
-        let (port, gate) = (local_address(&socket)?.port(), Arc::clone(self));
-        proxy.accept(TcpListener::from(socket), move |peer| {
-            lock(&gate.net.intents).remove(&plain(peer))
-        })?;
-        if let Some(namespace) = &self.net.namespace {
-            let (resolver, gate) = (namespace.resolver(is_v6)?, Arc::clone(self));
-            std::thread::Builder::new()
-                .spawn(move || warden_proxy::dns::serve(&resolver, &|name| gate.look_up(name)))?;
-        }
-        Ok(port)
+        let port = local_address(&socket)?.port();
+        let gate = Arc::clone(self);
+        let claim = move |peer| lock(&gate.net.intents).remove(&plain(peer));
+        Ok((port, proxy.accept(TcpListener::from(socket), claim)?))
     }
 
     /// Closes the connections that the policy has stopped allowing.
     pub(crate) fn review_connections(&self) {
-        let Some(Some(started)) = self.net.started.get() else {
+        let Some(Ok(started)) = self.net.started.get() else {
             return;
         };
         let policy = Arc::downgrade(&self.policy());
@@ -223,26 +195,62 @@ impl Gate {
         }
     }
 
-    fn started(self: &Arc<Self>) -> io::Result<&Started> {
-        let start = || {
-            let proxy = Proxy::start(&self.setup.network, &self.setup.context).ok()?;
+    fn resolver(self: &Arc<Self>) -> io::Result<Resolver> {
+        let mut sockets = Vec::new();
+        if let Some(namespace) = &self.net.namespace {
+            sockets.push(namespace.resolver(false)?);
             // A kernel may have no IPv6.
-            let ports = [
-                self.listen_for_run(&proxy, false).ok()?,
-                self.listen_for_run(&proxy, true).unwrap_or(0),
-            ];
-            *lock(&self.net.reviewed) = Arc::downgrade(&self.policy());
-            let gate = Arc::clone(self);
-            std::thread::Builder::new()
-                .spawn(move || gate.keep_reviewing_connections())
-                .ok()?;
-            Some(Started { proxy, ports })
+            sockets.extend(namespace.resolver(true));
+        }
+        let gate = Arc::clone(self);
+        let look_up = Box::new(move |name: &str| gate.look_up(name));
+        Ok(Resolver { sockets, look_up })
+    }
+
+    fn start_proxy(self: &Arc<Self>) -> io::Result<Started> {
+        let program = match &self.net.proxy_program {
+            Ok(program) => Arc::clone(program),
+            Err(error) => return Err(io::Error::other(error.to_string())),
         };
-        self.net
-            .started
-            .get_or_init(start)
-            .as_ref()
-            .ok_or_else(|| errno(libc::ENETDOWN))
+        let setup = &self.setup;
+        let settings = Settings::new(&setup.network, &setup.context, setup.landlock);
+        let proxy = Proxy::start(program, settings, self.resolver()?)?;
+        let (port, listener) = self.listen_for_run(&proxy, false)?;
+        let mut ports = [port, 0];
+        let mut listening = vec![listener];
+        // A kernel may have no IPv6.
+        if let Ok((port, listener)) = self.listen_for_run(&proxy, true) {
+            ports[1] = port;
+            listening.push(listener);
+        }
+        *lock(&self.net.reviewed) = Arc::downgrade(&self.policy());
+        let gate = Arc::clone(self);
+        std::thread::Builder::new().spawn(move || gate.keep_reviewing_connections())?;
+        Ok(Started {
+            proxy,
+            ports,
+            _listening: listening,
+        })
+    }
+
+    fn started(self: &Arc<Self>) -> io::Result<&Started> {
+        let started = self.net.started.get_or_init(|| self.start_proxy());
+        started.as_ref().map_err(|_| errno(libc::ENETDOWN))
+    }
+
+    /// Tells a program why it gets no internet socket, unless that has just been said.
+    fn report_missing_proxy(&self, call: &Call) {
+        let Some(Err(error)) = self.net.started.get() else {
+            return;
+        };
+        let line =
+            format!("warden: the run has no network, because its proxy cannot start: {error}\n");
+        let last = std::mem::replace(&mut *lock(&self.net.last_report), line.clone());
+        if last != line
+            && let Ok(process) = procfs::process_of(call.tid)
+        {
+            self.tell(process.pid, line);
+        }
     }
 
     /// Serves socket(2) for IPv4 and IPv6.
@@ -251,7 +259,10 @@ impl Gate {
         let is_tcp =
             kind & !FLAGS == libc::SOCK_STREAM && [0, libc::IPPROTO_TCP].contains(&protocol);
         let made = match (&self.net.namespace, self.started()) {
-            (_, Err(error)) => Err(error),
+            (_, Err(error)) => {
+                self.report_missing_proxy(&call);
+                Err(error)
+            }
             _ if [libc::SOCK_RAW, SOCK_PACKET].contains(&(kind & !FLAGS)) => {
                 Err(errno(libc::EPERM))
             }
@@ -320,7 +331,7 @@ impl Gate {
         };
         // Held, so that the proxy cannot look for the connection before it is there.
         let mut intents = lock(&self.net.intents);
-        let result = connect_copy(call, socket, &unparse(proxy), false);
+        let result = connect_copy(call, socket, &address::internet(proxy), false);
         if result
             .as_ref()
             .err()
@@ -338,7 +349,7 @@ impl Gate {
         let waits = !rustix::fs::fcntl_getfl(socket)?.contains(rustix::fs::OFlags::NONBLOCK);
         match result {
             Err(error) if error.raw_os_error() == Some(libc::EINPROGRESS) && waits => {
-                connect_copy(call, socket, &unparse(proxy), true)
+                connect_copy(call, socket, &address::internet(proxy), true)
             }
             result => result,
         }
@@ -352,7 +363,7 @@ impl Gate {
         raw: &[u8],
         may_continue: bool,
     ) -> io::Result<Option<i64>> {
-        match parse(raw).filter(|_| is_tcp(socket).unwrap_or(false)) {
+        match address::parse_internet(raw).filter(|_| is_tcp(socket).unwrap_or(false)) {
             Some(asked) if self.leaves_run(plain(asked))? => {
                 self.connect_to_proxy(call, socket, asked).map(Some)
             }

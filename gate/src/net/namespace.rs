@@ -36,7 +36,7 @@ fn resolver(address: IpAddr) -> io::Result<OwnedFd> {
     if address.is_ipv6() {
         sockopt::set_ipv6_v6only(&socket, true)?;
     }
-    warden_proxy::dns::prepare(&socket, address.is_ipv6())?;
+    warden_sys::socket::answer_from_any_address(socket.as_fd(), address.is_ipv6())?;
     rustix::net::bind(&socket, &SocketAddr::new(address, DNS_PORT))?;
     Ok(socket)
 }

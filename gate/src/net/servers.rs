@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use warden_policy::draft::Need;
-use warden_proxy::AbortHandle;
+use warden_proxy_client::Listening;
 use warden_sys::notify::Call;
 use warden_sys::{diag, procfs};
 
@@ -30,16 +30,7 @@ pub struct Servers {
 
 struct Forward {
     server: SocketAddr,
-    listener: TcpListener,
-    task: AbortHandle,
-}
-
-impl Drop for Forward {
-    /// Gives the port back at once, and not when the task gets to it.
-    fn drop(&mut self) {
-        let _ = rustix::net::shutdown(&self.listener, rustix::net::Shutdown::Both);
-        self.task.abort();
-    }
+    _listening: Listening,
 }
 
 fn serves(server: SocketAddr, wanted: SocketAddr) -> bool {
@@ -66,7 +57,7 @@ impl Gate {
             .net
             .started
             .get()
-            .and_then(Option::as_ref)
+            .and_then(|started| started.as_ref().ok())
             .map(|started| started.ports)
             .unwrap_or_default();
         let mut servers = diag::tcp_servers(namespace.diagnostics()?)?;
@@ -139,18 +130,12 @@ impl Gate {
             let on_full = move || {
                 gate.refuse_over_limit(Limit::Visitors, format!("a connection to {outside}"), None)
             };
-            let task =
-                self.started()?
-                    .proxy
-                    .forward(listener.try_clone()?, outside, make, on_full)?;
-            servers.forwarded.insert(
-                outside,
-                Forward {
-                    server,
-                    listener,
-                    task,
-                },
-            );
+            let proxy = &self.started()?.proxy;
+            let forward = Forward {
+                server,
+                _listening: proxy.forward(listener, outside, make, on_full)?,
+            };
+            servers.forwarded.insert(outside, forward);
         }
         Ok(())
     }

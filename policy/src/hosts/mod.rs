@@ -12,7 +12,7 @@ use crate::requests::RequestPattern;
 use crate::sockets::is_socket;
 
 /// How much of a connection the rules need to see.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Passage {
     /// Any protocol.
     Opaque,
