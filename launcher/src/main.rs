@@ -2,30 +2,27 @@
 
 mod cli;
 mod commands;
-mod consult;
-mod contract;
-mod doctor;
+mod extras;
 mod harness;
-mod http;
-mod mcp;
-mod project;
 mod run;
-mod terminal;
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
-use warden_protocol::exit;
+use warden_client::output::{exit_code, print};
+use warden_protocol::{exit, places};
 
 use crate::cli::{Cli, Command};
 
-/// Writes one line of warden's own to standard error. Unlike `eprintln!`, it survives that being closed.
-fn say(message: impl std::fmt::Display) {
-    let _ = io::stderr().write_all(format!("warden: {message}\n").as_bytes());
+fn list_helpers() -> anyhow::Result<u8> {
+    print(places::HELPERS.join("\n"))?;
+    Ok(0)
 }
 
 fn main() -> ExitCode {
+    if extras::is_wanted() {
+        return exit_code(extras::exec(), exit::FAILURE);
+    }
     let command = match Cli::try_parse() {
         Ok(cli) => cli.command,
         // From `run`, any status below 125 is the command's own.
@@ -53,33 +50,12 @@ fn main() -> ExitCode {
         }
         Command::Policy(command) => (commands::policy::policy(command), exit::FAILURE),
         Command::Audit(options) => (commands::audit::audit(options), exit::INTERNAL),
-        Command::Contract(action) => (contract::contract(action), exit::FAILURE),
-        Command::Workflow(action) => (contract::workflow(action), exit::FAILURE),
-        Command::Recipe(options) => (contract::recipes::recipe(options), exit::FAILURE),
-        Command::Template(options) => (contract::templates::template(options), exit::FAILURE),
-        Command::Mcp(action) => (mcp::serve(action), exit::FAILURE),
-        Command::Doctor(options) => (doctor::doctor(options), exit::FAILURE),
-        Command::Elevate(options) => (doctor::elevate::elevate(options), exit::FAILURE),
-        Command::Guarded => (contract::guarded::serve(), exit::GUARD_FAILED),
+        Command::Extra(_) => (extras::exec(), exit::FAILURE),
+        Command::Guarded => (commands::guarded::serve(), exit::GUARD_FAILED),
         Command::Hook { harness } => (harness::hook(harness), harness::BLOCK),
         Command::Setup(options) => (harness::setup(&options), exit::FAILURE),
         Command::Probe => (run::probe(), exit::FAILURE),
-        Command::Helpers => (commands::generate::list_helpers(), exit::FAILURE),
-        Command::Generate { share } => (commands::generate::generate(&share), exit::FAILURE),
+        Command::Helpers => (list_helpers(), exit::FAILURE),
     };
-    ExitCode::from(result.unwrap_or_else(|error| {
-        // Whoever read our output, such as `head`, has seen enough.
-        let reader_left = error
-            .downcast_ref::<io::Error>()
-            .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe);
-        if !reader_left {
-            say(format_args!("{error:#}"));
-        }
-        // The statuses of a run, a check and a hook mean more.
-        if reader_left && [exit::FAILURE, exit::INTERNAL].contains(&on_error) {
-            exit::READER_LEFT
-        } else {
-            on_error
-        }
-    }))
+    exit_code(result, on_error)
 }

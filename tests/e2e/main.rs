@@ -16,6 +16,7 @@ mod downloads;
 mod draft;
 mod draft_network;
 mod exact_yes;
+mod extras;
 mod file_cards;
 mod filter;
 mod floor;

@@ -17,7 +17,7 @@ const MAX_BACKOFF: Duration = Duration::from_millis(100);
 
 /// `wardend` beside this program, else on the search path.
 fn program() -> Result<PathBuf> {
-    let beside = std::env::current_exe()?.with_file_name("wardend");
+    let beside = crate::places::command("wardend")?;
     let search_path = std::env::var_os("PATH").unwrap_or_default();
     let elsewhere = std::env::split_paths(&search_path)
         .filter(|folder| folder.is_absolute())

@@ -26,7 +26,9 @@ const UNIT_FOLDERS: [&str; 3] = [
 /// The programs that people run. Packages install them in `bin`.
 pub const COMMANDS: &[&str] = &["warden", "wardend"];
 /// The programs that only warden starts. Packages install them in [`LIBEXEC`], and cargo beside the commands.
-pub const HELPERS: &[&str] = &["warden-gate", "warden-proxy", "warden-web"];
+pub const HELPERS: &[&str] = &[EXTRAS, "warden-gate", "warden-proxy", "warden-web"];
+/// The helper that has the commands for contracts, MCP and the doctor.
+pub const EXTRAS: &str = "warden-extras";
 /// Relative to the folder that holds `bin`.
 const LIBEXEC: &str = "libexec/warden";
 
@@ -41,6 +43,12 @@ fn program_folders() -> io::Result<[PathBuf; 2]> {
         return Ok([prefix.join("bin"), own]);
     }
     Ok([own, prefix.join(LIBEXEC)])
+}
+
+/// Where this installation has the program `name`, which is one of [`COMMANDS`].
+pub fn command(name: &str) -> io::Result<PathBuf> {
+    let [bin, _] = program_folders()?;
+    Ok(bin.join(name))
 }
 
 /// The helper program `name`, which is one of [`HELPERS`]: beside the commands, or else in the package's `libexec`.

@@ -3,6 +3,7 @@
 //! `docs/journal.md` gives the format.
 
 pub mod alerts;
+mod anchor;
 mod atomic;
 mod chain;
 mod files;
@@ -18,6 +19,7 @@ mod writer;
 
 use warden_protocol::{Details, Event, EventName, Status};
 
+pub use anchor::project_anchor;
 pub use atomic::replace;
 pub use keys::{OwnKey, own_key};
 pub use reader::read;

@@ -1,10 +1,10 @@
 //! `.warden/audit.jsonl`: a journal of one project's contracts. Its key and its head lie in warden's state, out of the project's reach.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result};
-use warden_journal::{Journal, Limits, signing};
+use warden_journal::{Journal, Limits, project_anchor};
 use warden_protocol::{Event, text};
 
 use crate::Site;
@@ -13,27 +13,11 @@ const SIZE: u64 = 256_000_000;
 /// What is of this checkout alone.
 const IGNORED: &str = "/audit*\n/counters\n/locks\n";
 
-/// Beside this lie the head and the keys of the audit file at `path`, if it was written here.
-pub fn anchor(path: &Path, state: &Path) -> PathBuf {
-    let folder = path
-        .parent()
-        .filter(|folder| !folder.as_os_str().is_empty())
-        .unwrap_or(Path::new("."));
-    let path = folder
-        .canonicalize()
-        .unwrap_or_default()
-        .join(path.file_name().unwrap_or_default());
-    state.join(format!(
-        "audits/{}.jsonl",
-        signing::hash(path.as_os_str().as_encoded_bytes())
-    ))
-}
-
 fn try_append(file: &Path, events: Vec<Event>, site: &Site) -> Result<()> {
     site.user.create_state()?;
     fs::create_dir_all(site.user.state.join("audits"))?;
     let _lock = warden_host::layers::lock_folder(&site.own(""))?;
-    let anchor = anchor(file, &site.user.state);
+    let anchor = project_anchor(file, &site.user.state);
     if !site.own(".gitignore").exists() {
         warden_host::layers::save(&site.own(".gitignore"), IGNORED.as_bytes())?;
     }

@@ -1,9 +1,8 @@
 //! The command line of `warden approve`.
 
 use clap::Args;
+use warden_client::args::Output;
 use warden_protocol::Answer;
-
-use super::Output;
 
 #[derive(Args)]
 pub struct Approve {

@@ -4,9 +4,8 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand, ValueEnum};
 use jiff::Timestamp;
+use warden_client::args::{Output, named};
 use warden_protocol::{EventName, Status};
-
-use super::{Output, named};
 
 #[derive(Args)]
 pub struct Audit {

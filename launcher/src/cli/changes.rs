@@ -3,8 +3,7 @@
 use std::ffi::OsString;
 
 use clap::Args;
-
-use super::Output;
+use warden_client::args::Output;
 
 #[derive(Args)]
 pub struct Scope {

@@ -3,8 +3,9 @@
 use std::ffi::OsString;
 
 use clap::{Args, Subcommand, ValueEnum};
+use warden_client::args::{Choice, Output};
 
-use super::{Choice, Harness, Output};
+use super::Harness;
 
 #[derive(Args)]
 pub struct Check {

@@ -7,16 +7,15 @@ mod check;
 mod policy;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use warden_client::args::{Choice, Output};
 
 pub use self::approve::*;
 pub use self::audit::*;
 pub use self::changes::*;
 pub use self::check::*;
 pub use self::policy::*;
-use crate::contract::cli as contract;
 
 /// Leave a coding agent working unattended: ordinary work goes ahead, and what cannot be undone waits for you.
 #[derive(Parser)]
@@ -79,26 +78,8 @@ pub enum Command {
     Policy(Policy),
     /// Verify, search or export the journal
     Audit(Audit),
-    /// Approve one exact command, and run it within its bounds
-    #[command(subcommand)]
-    Contract(contract::Contract),
-    /// Check or run several steps under one approval
-    #[command(subcommand)]
-    Workflow(contract::Workflow),
-    /// Find, write and share recipes, which `contract run --recipe` runs
-    Recipe(contract::Recipes),
-    /// Check and explain templates, which `contract run --template` runs
-    Template(contract::Templates),
-    /// Offer checks and contracts to an agent over MCP
-    #[command(subcommand)]
-    Mcp(crate::mcp::Mcp),
-    /// Look for faults in this machine, and propose repairs
-    Doctor(crate::doctor::Options),
-    /// Ask for one listed action to be done as root
-    #[command(
-        after_help = "Exits 16 if it is not listed or not allowed, 11 if it is declined, 10 if nobody is at hand, and 13 if it did not work."
-    )]
-    Elevate(crate::doctor::elevate::Elevate),
+    #[command(flatten)]
+    Extra(Extra),
     /// Run one contract for another warden process
     #[command(hide = true)]
     Guarded,
@@ -119,32 +100,28 @@ pub enum Command {
     /// List the helper programs; the installer uses this
     #[command(hide = true)]
     Helpers,
+}
+
+// These only fill the list in `warden --help`. Their options are in extras/src/cli.rs.
+#[derive(Subcommand)]
+pub enum Extra {
+    /// Approve one exact command, and run it within its bounds
+    Contract,
+    /// Check or run several steps under one approval
+    Workflow,
+    /// Find, write and share recipes, which `contract run --recipe` runs
+    Recipe,
+    /// Check and explain templates, which `contract run --template` runs
+    Template,
+    /// Offer checks and contracts to an agent over MCP
+    Mcp,
+    /// Look for faults in this machine, and propose repairs
+    Doctor,
+    /// Ask for one listed action to be done as root
+    Elevate,
     /// Write the manual pages and shell completions of both programs; the installer uses this
     #[command(hide = true)]
-    Generate {
-        /// The folder that stands for /usr/share
-        share: PathBuf,
-    },
-}
-
-#[derive(Args, Clone, Copy)]
-pub struct Output {
-    /// Print JSON
-    #[arg(long, global = true)]
-    pub json: bool,
-}
-
-#[derive(Args, Default)]
-pub struct Choice {
-    /// Use this file in place of your own policy
-    #[arg(long, value_name = "FILE", global = true)]
-    pub policy: Option<PathBuf>,
-    /// Add a fragment: a built-in one, one in your `fragments` folder, or a file
-    #[arg(long, value_name = "NAME|PATH", global = true)]
-    pub profile: Option<PathBuf>,
-    /// Add one of the zones in zones.toml
-    #[arg(long, value_name = "NAME", global = true)]
-    pub zone: Option<String>,
+    Generate,
 }
 
 #[derive(Args)]
@@ -188,9 +165,4 @@ pub struct Setup {
     pub remove: bool,
     #[command(flatten)]
     pub output: Output,
-}
-
-pub fn named<T: serde::de::DeserializeOwned>(name: &str) -> Result<T, String> {
-    serde_json::from_value(name.trim().to_lowercase().replace('-', "_").into())
-        .map_err(|error| error.to_string())
 }

@@ -4,8 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand, ValueEnum};
-
-use super::{Choice, Output};
+use warden_client::args::{Choice, Output};
 
 #[derive(Subcommand)]
 pub enum Policy {

@@ -4,20 +4,21 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::ops::ControlFlow;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use warden_journal::alerts::{self, Alerts};
-use warden_protocol::places::{self, UserFolders};
+use warden_client::journal::{own_journal, pending_alerts, recall};
+use warden_client::output::{print, print_json, say};
+use warden_journal::alerts;
+use warden_protocol::places::UserFolders;
+use warden_protocol::text::{local_time, name_of};
 use warden_protocol::{
-    Client, EarlierKey, Entry, Event, Filter, Recall, Reply, Request, Signer, Verification, daemon,
-    exit, text, unexpected,
+    Client, EarlierKey, Entry, Filter, Recall, Reply, Request, Signer, Verification, daemon, exit,
+    text, unexpected,
 };
 
-use super::{local_time, name_of, print, print_json};
 use crate::cli::{Audit, AuditAction, Format, Selection};
-use crate::say;
 
 const COLUMNS: [&str; 24] = [
     "seq",
@@ -45,45 +46,6 @@ const COLUMNS: [&str; 24] = [
     "manifest_hash",
     "step_id",
 ];
-
-fn own_journal() -> Result<PathBuf> {
-    let folder = match places::system_service_installed() {
-        true => places::SYSTEM_STATE.into(),
-        false => UserFolders::find()?.state,
-    };
-    Ok(folder.join(places::JOURNAL_FILE))
-}
-
-/// What has happened to the caller's journal, its keys and the daemon's other files, and is not yet acknowledged.
-pub fn pending_alerts() -> Result<Vec<String>> {
-    let Some(mut client) = Client::find()? else {
-        return Ok(Alerts::at_rest(&UserFolders::find()?.state));
-    };
-    let Reply::Status(status) = client.request(&Request::Status)? else {
-        return Err(unexpected().into());
-    };
-    Ok(status.alerts)
-}
-
-/// What the caller's own journal has of one run, oldest first.
-pub fn recall(wanted: Recall) -> Result<Vec<Event>> {
-    let mut events = Vec::new();
-    if let Some(mut client) = Client::find()? {
-        let mut reply = client.request(&Request::Recall(wanted))?;
-        while let Reply::Entry(entry) = reply {
-            events.push(entry.event);
-            reply = client.reply()?;
-        }
-    } else {
-        let keep = |entry: Entry| {
-            events.push(entry.event);
-            Ok(())
-        };
-        warden_journal::recall(&own_journal()?, &wanted, |_| true, keep)?;
-    }
-    events.reverse();
-    Ok(events)
-}
 
 /// Verifies a journal, and gives `visit` the entries that `filter` selects. With no `path` it is the caller's own.
 pub fn read_journal(
@@ -120,7 +82,7 @@ pub fn read_journal(
         .iter()
         .any(|extension| path.with_extension(extension).exists());
     // A project's audit file that was written here has its anchor where the project cannot reach it.
-    let kept = UserFolders::find().map(|user| warden_contracts::audit::anchor(path, &user.state));
+    let kept = UserFolders::find().map(|user| warden_journal::project_anchor(path, &user.state));
     let kept = kept
         .ok()
         .filter(|anchor| anchor.with_extension("head").exists());

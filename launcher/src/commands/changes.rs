@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use bstr::BString;
 use jiff::Timestamp;
+use warden_client::project::Project;
 use warden_host::{Machine, bytes_of};
 use warden_policy::{Facts, paths};
 use warden_protocol::{Client, Recall, text};
@@ -11,7 +12,6 @@ use warden_undo::{Header, Record, Store, Undoes};
 use super::missing;
 use super::runs::recorded_run;
 use crate::cli::Scope;
-use crate::project::Project;
 
 const MAX_UNSAVED: usize = 8;
 const ELSEWHERE: &str =

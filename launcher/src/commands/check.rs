@@ -4,16 +4,15 @@ use std::io::{self, Read};
 
 use anyhow::{Context, Result};
 use serde_json::json;
+use warden_client::consult::consult;
+use warden_client::output::{print, print_json, say};
+use warden_client::project::Project;
 use warden_host::bytes_of;
 use warden_policy::shell;
 use warden_protocol::{Check, Checked, Consultation, Decision, exit};
 
-use super::{print, print_json};
 use crate::cli::{self, FileAccess, Subject};
-use crate::consult::consult;
 use crate::harness::{self, tools};
-use crate::project::Project;
-use crate::say;
 
 fn checks(subject: &Subject) -> Result<Vec<Check>> {
     let folder = bytes_of(std::env::current_dir().context("cannot find the current folder")?);

@@ -11,16 +11,16 @@ use clap::ColorChoice;
 use rustix::fs::OFlags;
 use serde_json::json;
 use similar::{ChangeTag, TextDiff};
+use warden_client::output::{print, print_json, say};
+use warden_client::project::Project;
+use warden_client::terminal::card::Style;
 use warden_policy::{Access, category};
 use warden_protocol::text;
+use warden_protocol::text::name_of;
 use warden_undo::{Effect, Kind, Outcome, Record, State, Tree, git_folder};
 
 use super::changes::Chosen;
-use super::{name_of, print, print_json};
 use crate::cli::Diff;
-use crate::project::Project;
-use crate::say;
-use crate::terminal::card::Style;
 
 /// A larger file's content is not shown.
 const MAX_SHOWN: u64 = 4 << 20;

@@ -2,17 +2,18 @@
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
+use warden_client::args::{Choice, Output};
+use warden_client::output::{print, print_json, say};
+use warden_client::project::Project;
+use warden_client::terminal::confirm;
 use warden_host::Machine;
 use warden_host::layers::Layers;
 use warden_host::trust::WorkspacePolicy;
 use warden_policy::listing::Listed;
+use warden_protocol::text::name_of;
 use warden_protocol::{Client, daemon, exit, text};
 
-use super::approve::confirm;
-use super::{name_of, print, print_json};
-use crate::cli::{Choice, Output, Policy};
-use crate::project::Project;
-use crate::say;
+use crate::cli::Policy;
 
 pub fn policy(command: Policy) -> Result<u8> {
     let mut client = Client::find().ok().flatten();

@@ -3,16 +3,17 @@
 use anyhow::{Context, Result};
 use serde::Serialize;
 use serde_json::json;
+use warden_client::args::Output;
+use warden_client::journal::recall;
+use warden_client::output::{print, print_json, print_table, say};
+use warden_client::project::Project;
+use warden_protocol::text::local_time;
 use warden_protocol::{
     Client, Details, Entry, Event, EventName, Filter, Launch, Recall, Reply, Request, Run, text,
     unexpected,
 };
 
-use super::audit::{read_journal, recall};
-use super::{local_time, print, print_json, print_table};
-use crate::cli::Output;
-use crate::project::Project;
-use crate::say;
+use super::audit::read_journal;
 
 #[derive(Serialize)]
 struct Listed {

@@ -8,6 +8,8 @@ use anyhow::{Context, Result, ensure};
 use bstr::{BString, ByteSlice};
 use jiff::Timestamp;
 use serde_json::json;
+use warden_client::output::{print, print_json, say};
+use warden_client::terminal::confirm;
 use warden_host::as_path;
 use warden_protocol::text::{self, counted};
 use warden_protocol::{Client, Reply, Request, exit};
@@ -15,11 +17,8 @@ use warden_undo::{
     Doubt, Edited, Effect, Header, Held, Plan, Record, Saver, Step, Tree, Undoes, git_folder,
 };
 
-use super::approve::confirm;
 use super::changes::Chosen;
-use super::{print, print_json};
 use crate::cli::Undo;
-use crate::say;
 
 /// How many paths a preview names.
 const MAX_LINES: usize = 200;

@@ -5,16 +5,17 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use warden_client::args::Choice;
+use warden_client::consult::consult;
+use warden_client::output::say;
+use warden_client::project::Project;
 use warden_host::bytes_of;
 use warden_protocol::mask::masked;
 use warden_protocol::{Checked, Consultation, Decision, text};
 use warden_sys::process;
 
 use super::{HOOK_SECONDS, read_input, tools};
-use crate::cli::{Choice, Harness};
-use crate::consult::consult;
-use crate::project::Project;
-use crate::say;
+use crate::cli::Harness;
 
 pub const BLOCK: u8 = 2;
 const READING: Duration = Duration::from_secs(5);

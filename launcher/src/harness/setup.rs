@@ -8,15 +8,14 @@ use jsonc_parser::cst::{CstInputValue, CstNode, CstRootNode};
 use serde_json::{Value, json};
 use similar::TextDiff;
 use toml_edit::{DocumentMut, Item, Table};
+use warden_client::output::{print, print_json, say};
+use warden_client::project::Project;
 use warden_host::{Machine, as_path, bytes_of, layers};
 use warden_policy::Facts;
 use warden_protocol::{Client, text};
 
 use super::codex_trust;
 use crate::cli::{Harness, Setup};
-use crate::commands::{print, print_json};
-use crate::project::Project;
-use crate::say;
 
 const MARK: &str = "\u{feff}";
 

@@ -9,6 +9,7 @@ use std::sync::mpsc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use landlock::RulesetStatus;
+use warden_client::output::say;
 use warden_protocol::{Channel, exit, text};
 use warden_sys::filter::{self, Rule};
 use warden_sys::signals::Mask;
@@ -17,7 +18,6 @@ use warden_sys::{creds, process};
 use super::environment::{self, Environment};
 use super::floor::Prepared;
 use super::keeper::{Order, Report};
-use crate::say;
 
 pub struct Confinement {
     pub command: Vec<OsString>,

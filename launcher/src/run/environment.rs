@@ -86,22 +86,9 @@ impl Environment {
     }
 
     /// Takes away what a contract does not allow, and adds what it sets. What the guard itself sets stays.
-    pub fn narrow(
-        &mut self,
-        contract: &warden_contracts::contract::Environment,
-        context: &Context,
-    ) {
-        let is_allowed = |name: &[u8]| {
-            let matches = |allowed: &String| {
-                allowed
-                    .strip_suffix('*')
-                    .map_or(name == allowed.as_bytes(), |start| {
-                        name.starts_with(start.as_bytes())
-                    })
-            };
-            contract.inherit || contract.allow.iter().any(matches)
-        };
-        let others = std::env::vars_os().filter(|(name, _)| !is_allowed(name.as_encoded_bytes()));
+    pub fn narrow(&mut self, contract: &warden_client::contract_run::Variables, context: &Context) {
+        let others =
+            std::env::vars_os().filter(|(name, _)| !contract.allows(name.as_encoded_bytes()));
         self.changes
             .splice(..0, others.map(|(name, _)| (name, None)));
         self.set("TMPDIR", as_path(&context.tmpdir));

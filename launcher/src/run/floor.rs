@@ -2,26 +2,25 @@
 
 use std::ffi::OsStr;
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use landlock::{
     ABI, Access as _, AccessFs, BitFlags, PathBeneath, Ruleset, RulesetAttr, RulesetCreated,
     RulesetCreatedAttr, Scope,
 };
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
+use warden_client::kernel;
+use warden_client::project::find_program;
 use warden_gate::traps::{SCOPES_SIGNALS, SCOPES_SOCKETS};
 use warden_host::{Machine, as_path, bytes_of};
 use warden_policy::{Access, Facts, Floor, Policy, paths};
-use warden_protocol::{Brokered, Decision};
+use warden_protocol::{Brokered, Decision, places};
 use warden_sys::process;
 
 use crate::cli::Files;
 
-/// Renames between folders need this one, from Linux 5.19.
-const OLDEST_ABI: u32 = 2;
-/// Makes warden behave as on an older kernel. It can only be lowered, and the run's first lines say so.
-pub const ABI_VARIABLE: &str = "WARDEN_LANDLOCK_ABI";
+const _: () = assert!(kernel::NEWEST_ABI == SCOPES_SOCKETS);
 
 pub struct Prepared {
     pub ruleset: RulesetCreated,
@@ -31,40 +30,9 @@ pub struct Prepared {
     pub private_tmp: Option<PathBuf>,
 }
 
-/// The Landlock ABI to use, once the kernel is known to have all that a run needs.
-pub fn landlock_abi() -> Result<u32> {
-    let abi = match warden_sys::landlock_abi() {
-        Ok(abi) => abi,
-        Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => {
-            bail!("Landlock is turned off in this kernel; add `landlock` to its lsm= boot option")
-        }
-        Err(error) => bail!(
-            "this kernel, or the container around it, offers no Landlock ({error}); warden needs Linux 6.1 or later"
-        ),
-    };
-    let limit = std::env::var(ABI_VARIABLE)
-        .ok()
-        .map(|limit| limit.parse())
-        .transpose()
-        .with_context(|| format!("{ABI_VARIABLE} is not a number"))?;
-    let abi = abi.min(limit.unwrap_or(abi)).min(SCOPES_SOCKETS);
-    ensure!(
-        abi >= OLDEST_ABI,
-        "this kernel has Landlock ABI {abi}; warden needs ABI {OLDEST_ABI}, in Linux 6.1 or later"
-    );
-    process::descriptor(process::own_id(), libc::STDERR_FILENO)
-        .context("pidfd_getfd is not available; in a container, allow that system call")?;
-    let has_children = Path::new("/proc/thread-self/children").exists();
-    ensure!(
-        has_children,
-        "/proc lists no children of a process; warden needs /proc and a kernel with CONFIG_PROC_CHILDREN"
-    );
-    Ok(abi)
-}
-
 /// The file that the owner named as the command, which may be run wherever it lies.
 fn named_program(program: &OsStr, policy: &Policy, machine: &Machine) -> Option<bstr::BString> {
-    let path = crate::project::find_program(program)?;
+    let path = find_program(program)?;
     // A link that a run could have left must not open the file that it points to.
     let is_steerable = policy.is_open_to_change(&paths::join(b"/", &bytes_of(&path)));
     let file = machine.resolve(&bytes_of(path));
@@ -73,6 +41,18 @@ fn named_program(program: &OsStr, policy: &Policy, machine: &Machine) -> Option<
     let verdict = policy.path(&file, Access::Read, machine);
     (is_program && !is_steerable && (verdict.decision != Decision::Deny || verdict.layer.is_none()))
         .then_some(file)
+}
+
+/// The programs of warden that a run may start wherever they lie, for its hooks, `warden check` and `warden elevate`.
+fn own_programs(machine: &Machine) -> Vec<bstr::BString> {
+    let mut programs = Vec::new();
+    if let Ok(launcher) = std::env::current_exe() {
+        programs.push(bytes_of(launcher));
+    }
+    if let Ok(extras) = places::helper(places::EXTRAS) {
+        programs.push(machine.resolve(&bytes_of(extras)));
+    }
+    programs
 }
 
 /// Opens a path that was resolved before. A link in it now was put there since.
@@ -182,10 +162,8 @@ pub fn prepare(
         .flatten()
         .map(tempfile::TempDir::keep);
     folders.extend(private_tmp.iter().map(bytes_of));
-    let programs: Vec<_> = named_program(program, policy, &machine)
-        .into_iter()
-        .chain(std::env::current_exe().map(bytes_of))
-        .collect();
+    let mut programs = own_programs(&machine);
+    programs.extend(named_program(program, policy, &machine));
     floor.read.extend(programs.iter().cloned().chain(readable));
     Ok(Prepared {
         ruleset: ruleset(&floor, landlock, files).context("cannot build the Landlock floor")?,

@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use rustix::termios::{self, OptionalActions};
 use serde::{Deserialize, Serialize};
+use warden_client::terminal::Terminal;
 use warden_protocol::{Channel, KEEPER_NAME, Powers};
 use warden_sys::process::{self, Change};
 use warden_sys::signals::Signals;
@@ -20,7 +21,6 @@ use warden_sys::{Pid, poll, procfs, readable};
 
 use self::mailbox::Mailbox;
 use super::confine::Confinement;
-use crate::terminal::Terminal;
 
 /// How long processes have to end by themselves after `warden stop`.
 const GRACE: Duration = Duration::from_secs(2);

@@ -5,12 +5,11 @@ use std::path::Path;
 
 use anyhow::Result;
 use bstr::BString;
+use warden_client::project::Project;
 use warden_host::bytes_of;
 use warden_host::layers::Layers;
 use warden_policy::Policy;
 use warden_protocol::{Layer, Learning, Source};
-
-use crate::project::Project;
 
 /// What the floor has to hold, so that a program can start wherever it lies. The gate cannot make up for that later.
 pub fn floor(project: &Project, layers: &Layers, policy: &Policy) -> Result<BTreeSet<BString>> {

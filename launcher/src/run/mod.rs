@@ -13,6 +13,7 @@ mod floor;
 mod keeper;
 mod learning;
 mod notices;
+mod relay;
 mod supervise;
 
 use std::ffi::OsString;
@@ -22,6 +23,10 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
+use warden_client::kernel::landlock_abi;
+use warden_client::output::say;
+use warden_client::project::Project;
+use warden_client::terminal::{Feed, Terminal};
 use warden_gate::{GateArgs, Namespace, Origin};
 use warden_host::layers::Layers;
 use warden_host::{as_path, bytes_of};
@@ -36,15 +41,12 @@ use warden_undo::Store;
 
 use self::confine::Confinement;
 pub use self::environment::Environment;
-pub use self::floor::landlock_abi;
 use self::keeper::{Keeper, OwnFolders, Report};
+use self::relay::{Pty, Relay};
 use self::supervise::Supervisor;
 use crate::cli::{self, Files};
 use crate::commands::policy::{pending_changes, review};
 use crate::harness;
-use crate::project::Project;
-use crate::say;
-use crate::terminal::{Feed, Pty, Relay, Terminal};
 
 /// The layers for this run. On a terminal, the owner is asked about a workspace policy that widens.
 fn layers(project: &mut Project, client: &mut Client, is_interactive: bool) -> Result<Layers> {
@@ -115,7 +117,7 @@ fn memory_file(setup: &Setup) -> Result<OwnedFd> {
 
 /// Fails with the name of whatever this kernel lacks.
 pub fn probe() -> Result<u8> {
-    let landlock = floor::landlock_abi()?;
+    let landlock = landlock_abi()?;
     creds::drop_privileges()?;
     confine::install_filter(&warden_gate::traps::allow_all())?;
     say(format_args!(
@@ -137,7 +139,7 @@ pub struct Plan {
 
 /// What a contract changes about a launch, beside the terms in its context.
 pub struct Narrowing {
-    pub environment: warden_contracts::contract::Environment,
+    pub environment: warden_client::contract_run::Variables,
     /// The command's output and errors.
     pub streams: [OwnedFd; 2],
 }
@@ -173,7 +175,7 @@ pub fn launch(
     if let Some(run) = &client.welcome.inside {
         bail!("this is inside run {run} already, and runs do not nest");
     }
-    let (mode, landlock) = (client.welcome.mode, floor::landlock_abi()?);
+    let (mode, landlock) = (client.welcome.mode, landlock_abi()?);
     // It is made while the policy is read.
     let namespace = (mode == Mode::User).then(Namespace::begin).transpose()?;
     project

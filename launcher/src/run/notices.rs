@@ -1,5 +1,6 @@
 //! A run's first lines, on what this mode, this kernel and this place leave unprotected; and its last.
 
+use warden_client::project::Project;
 use warden_gate::traps::{COVERS_TRUNCATE, SCOPES_SIGNALS, SCOPES_SOCKETS};
 use warden_host::layers::Layers;
 use warden_host::{Machine, bytes_of};
@@ -10,7 +11,6 @@ use warden_undo::Summary;
 
 use super::floor::Prepared;
 use crate::commands::policy::pending_note;
-use crate::project::Project;
 
 pub fn banner(run: &str, mode: Mode, launch: &Launch) -> String {
     let place = match &launch.workspace {
@@ -74,7 +74,7 @@ pub fn gather(
         .map(|(_, gap)| gap)
         .collect();
     if landlock < SCOPES_SIGNALS
-        || (!gaps.is_empty() && std::env::var_os(super::floor::ABI_VARIABLE).is_some())
+        || (!gaps.is_empty() && std::env::var_os(warden_client::kernel::ABI_VARIABLE).is_some())
     {
         notices.push(format!(
             "with Landlock ABI {landlock}, {}.",

@@ -8,14 +8,14 @@ use libc::{
     SIGALRM, SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU,
     SIGUSR1, SIGUSR2, SIGWINCH,
 };
+use warden_client::output::say;
 use warden_protocol::{Channel, Client, Reply, Request, Tally, exit};
 use warden_sys::signals::{self, Signals};
 use warden_sys::{Pid, poll, process, readable};
 use warden_undo::{DropList, Store};
 
 use super::keeper::{Order, OwnFolders, Report};
-use crate::say;
-use crate::terminal::Relay;
+use super::relay::Relay;
 
 pub const SIGNALS: [i32; 13] = [
     SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGTSTP, SIGTTIN, SIGTTOU,

@@ -11,6 +11,8 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use warden_client::output::say;
+use warden_client::project::Project;
 use warden_host::{Machine, as_path};
 use warden_protocol::{daemon, places, text};
 
@@ -18,9 +20,7 @@ use self::lessons::Lessons;
 use self::report::Findings;
 use self::scribe::Scribe;
 use crate::cli::{Draft, Files, Report};
-use crate::project::Project;
 use crate::run::{self, Plan};
-use crate::say;
 
 /// How often what has been learned is saved.
 const SAVING: Duration = Duration::from_secs(2);

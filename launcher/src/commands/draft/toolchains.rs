@@ -3,10 +3,9 @@
 use std::path::Path;
 
 use anyhow::Result;
+use warden_client::output::say;
+use warden_client::terminal::ask;
 use warden_policy::builtin;
-
-use crate::commands::approve::ask;
-use crate::say;
 
 /// What an answer picks from `found`: numbers or names. `None` if it is not understood.
 fn picked(answer: &str, found: &[&'static str]) -> Option<Vec<&'static str>> {

@@ -1,0 +1,70 @@
+//! `warden generate`: manual pages and completions, from the same definitions as `--help`.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::Result;
+use clap::{Command, CommandFactory};
+use clap_complete::Shell;
+
+// The other programs' command lines are read from here, so that neither carries a generator.
+#[allow(dead_code)]
+#[path = "../../launcher/src/cli/mod.rs"]
+mod warden;
+#[allow(dead_code)]
+#[path = "../../daemon/src/cli.rs"]
+mod wardend;
+
+const COMPLETIONS: [(Shell, &str, &str); 3] = [
+    (Shell::Bash, "bash-completion/completions/", ""),
+    (Shell::Zsh, "zsh/site-functions/_", ""),
+    (Shell::Fish, "fish/vendor_completions.d/", ".fish"),
+];
+
+fn write_pages(command: &Command, section: &str, folder: &Path) -> Result<()> {
+    let source = format!("warden {}", env!("CARGO_PKG_VERSION"));
+    clap_mangen::Man::new(command.clone())
+        .section(section)
+        .source(source)
+        .generate_to(folder)?;
+    let mut shown = command
+        .get_subcommands()
+        .filter(|command| !command.is_hide_set());
+    shown.try_for_each(|command| write_pages(command, section, folder))
+}
+
+/// `warden`'s command line, with the commands of `extras` in the places that it keeps for them.
+fn whole_command_line(extras: &Command) -> Command {
+    warden::Cli::command().mut_subcommands(|listed| {
+        match extras.find_subcommand(listed.get_name()) {
+            Some(defined) => defined.clone().display_order(listed.get_display_order()),
+            None => listed,
+        }
+    })
+}
+
+pub fn generate(extras: &Command, share: &Path) -> Result<u8> {
+    for (command, section) in [
+        (whole_command_line(extras), "1"),
+        (wardend::Cli::command(), "8"),
+    ] {
+        let mut command = command
+            .disable_help_subcommand(true)
+            .after_long_help("The manual is in /usr/share/doc/warden.");
+        let (name, pages) = (
+            command.get_name().to_owned(),
+            share.join(format!("man/man{section}")),
+        );
+        command.build();
+        fs::create_dir_all(&pages)?;
+        write_pages(&command, section, &pages)?;
+        for (shell, before, after) in COMPLETIONS {
+            let file = share.join(format!("{before}{name}{after}"));
+            fs::create_dir_all(file.parent().unwrap_or(share))?;
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut command, &name, &mut script);
+            fs::write(file, script)?;
+        }
+    }
+    Ok(0)
+}

@@ -1,0 +1,120 @@
+//! Takes the owner's answers, to cards and to plain questions.
+
+use std::io::{self, BufRead};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use warden_protocol::{Answer, Card, Client, Kind, Reply, Request, unexpected};
+use warden_sys::signals::Signals;
+use warden_sys::{poll, readable};
+
+use super::card;
+use super::device::Terminal;
+use super::feed::Feed;
+use super::prompt::Prompt;
+
+/// Answers a card. Returns it, and whether a call was still waiting.
+pub fn send_answer(id: &str, answer: Answer) -> Result<(Card, bool)> {
+    let mut client = Client::find()?
+        .with_context(|| format!("no card {} is waiting", warden_protocol::text::visible(id)))?;
+    let Reply::Answered { card, delivered } = client.request(&Request::Answer {
+        card: id.into(),
+        answer,
+    })?
+    else {
+        return Err(unexpected().into());
+    };
+    Ok((*card, delivered))
+}
+
+/// With `only`, it shows cards of that kind until the function says that it is over. Gives false if it is interrupted.
+pub fn answer_on_terminal(
+    mut feed: Feed,
+    mut terminal: Terminal,
+    mut only: Option<(Kind, &mut dyn FnMut() -> bool)>,
+) -> Result<bool> {
+    let signals = Signals::catch(&[libc::SIGTERM, libc::SIGHUP, libc::SIGINT])?;
+    terminal.lock();
+    let mut prompt: Option<Prompt> = None;
+    let mut withdrawn = None;
+    loop {
+        if let Some((kind, is_over)) = &mut only {
+            feed.cards.retain(|card| card.question.kind == *kind);
+            if is_over() {
+                terminal.write(b"\r\n");
+                return Ok(true);
+            }
+        }
+        if prompt
+            .take_if(|shown| !shown.is_current(&feed.cards))
+            .is_some()
+        {
+            terminal.write(b"\r\n  It was answered elsewhere, has expired or has changed.\r\n");
+            withdrawn = Some(Instant::now());
+        }
+        if let (None, Some(next)) = (&prompt, feed.next_card()) {
+            terminal.take_raw(false)?;
+            terminal.write(b"\r\n");
+            prompt = Some(Prompt::show(next.clone(), &terminal, withdrawn));
+        }
+        if prompt.is_none() {
+            terminal.restore();
+        }
+        let timeout = [
+            feed.timeout(),
+            (prompt.is_some() || only.is_some()).then_some(Duration::from_millis(100)),
+        ]
+        .into_iter()
+        .flatten()
+        .min();
+        let [news, keys, signal] = poll(
+            [feed.pollable(), readable(&terminal), readable(&signals)],
+            timeout,
+        )?;
+        let typed = if keys.is_empty() {
+            Some(Vec::new())
+        } else {
+            terminal.read()
+        };
+        let Some(typed) = typed.filter(|typed| signal.is_empty() && !typed.contains(&0x03)) else {
+            terminal.write(b"\r\n");
+            return Ok(false);
+        };
+        if let Some((shown, answer)) = prompt.as_mut().and_then(|shown| {
+            shown
+                .feed(&typed, &terminal)
+                .map(|answer| (shown.card.clone(), answer))
+        }) {
+            let report = match send_answer(&shown.id, answer) {
+                Ok((card, delivered)) => {
+                    feed.cards.retain(|other| other.id != card.id);
+                    card::outcome(&card, answer, delivered)
+                }
+                Err(error) => card::failure(&error),
+            };
+            terminal.write(format!("\r\n  {report}\r\n").as_bytes());
+            prompt = None;
+        }
+        feed.update(!news.is_empty());
+    }
+}
+
+/// Reads a line from the terminal, in lower case, or gives `None` if there is none. Keys typed ahead do not count.
+pub fn ask(question: &str) -> Result<Option<String>> {
+    let Some(terminal) = Terminal::find()?.filter(Terminal::is_foreground) else {
+        return Ok(None);
+    };
+    terminal.discard_input();
+    terminal.write(question.as_bytes());
+    let mut line = Vec::new();
+    io::BufReader::new(terminal.file()).read_until(b'\n', &mut line)?;
+    Ok(Some(if line.is_empty() {
+        "no".into()
+    } else {
+        String::from_utf8_lossy(line.trim_ascii()).to_lowercase()
+    }))
+}
+
+pub fn confirm(question: &str) -> Result<Option<bool>> {
+    Ok(ask(&format!("{question} [y/N] "))?.map(|answer| answer == "y" || answer == "yes"))
+}

@@ -1,0 +1,190 @@
+//! Takes the answer to a card. Only a letter and Enter, typed after a pause, count as one: keys
+//! typed ahead, a sentence in mid-flow, a paste and a terminal's replies to queries never do.
+
+use std::time::{Duration, Instant};
+
+use warden_protocol::{Answer, Card};
+
+use super::card::{self, Style};
+use super::device::Terminal;
+
+/// How long the keyboard must have been quiet before a key can begin an answer.
+const QUIET: Duration = Duration::from_millis(400);
+/// How long after a card has been withdrawn the owner's keys may still be meant for it.
+const REACTION: Duration = Duration::from_millis(1500);
+const CTRL_C: u8 = 0x03;
+/// Each answer's word, whose first letter is enough.
+const CHOICES: [(&str, &str, Answer); 6] = [
+    ("yes", "yes, once", Answer::Once),
+    ("run", "this run", Answer::Run),
+    ("always", "always", Answer::Always),
+    ("folder", "the folder, this run", Answer::Folder),
+    ("keep", "keep the folder, always", Answer::AlwaysFolder),
+    ("no", "deny", Answer::Deny),
+];
+
+/// Sorts input into keys and escape sequences.
+#[derive(Default)]
+struct Keys {
+    keys: Vec<char>,
+    is_pasting: bool,
+}
+
+impl vte::Perform for Keys {
+    fn print(&mut self, key: char) {
+        self.keys.push(if self.is_pasting { '\0' } else { key });
+    }
+
+    fn execute(&mut self, byte: u8) {
+        self.print(byte.into());
+    }
+
+    fn csi_dispatch(&mut self, parameters: &vte::Params, _: &[u8], _: bool, action: char) {
+        match (action, parameters.iter().next()) {
+            ('~', Some([200])) => self.is_pasting = true,
+            ('~', Some([201])) => self.is_pasting = false,
+            _ => {}
+        }
+    }
+}
+
+pub struct Prompt {
+    pub card: Card,
+    style: Style,
+    parser: vte::Parser,
+    keys: Keys,
+    /// When keys begin to count, if none is pressed until then.
+    ready_at: Instant,
+    is_ready: bool,
+    typed: String,
+}
+
+impl Prompt {
+    /// Draws the card from where the cursor is. The terminal must be raw. `withdrawn` is when a card last went
+    /// from the screen unanswered.
+    pub fn show(mut card: Card, terminal: &Terminal, withdrawn: Option<Instant>) -> Self {
+        terminal.discard_input();
+        let size = terminal.size();
+        let room =
+            usize::from(size.ws_col.max(40)) * (usize::from(size.ws_row).max(24) - 16) * 2 / 3;
+        let style = Style {
+            colour: std::env::var_os("NO_COLOR").is_none(),
+            room,
+        };
+        card.question.withdraw_rules(|always| !style.fits(always));
+        let choices: Vec<_> = CHOICES
+            .iter()
+            .filter(|(.., answer)| card.offers(*answer))
+            .map(|(word, meaning, _)| {
+                format!(
+                    "{} {meaning}",
+                    style.paint("1", &format!("[{}]", &word[..1]))
+                )
+            })
+            .collect();
+        terminal.write(
+            format!(
+                "{}\r\n\r\n  {}\r\n",
+                card::render(&card, style).join("\r\n"),
+                choices
+                    .chunks(if choices.len() > 4 { 3 } else { 4 })
+                    .map(|row| row.join("   "))
+                    .collect::<Vec<_>>()
+                    .join("\r\n  ")
+            )
+            .as_bytes(),
+        );
+        let (parser, keys, typed) = Default::default();
+        let quiet = Instant::now() + QUIET;
+        let ready_at = withdrawn.map_or(quiet, |time| quiet.max(time + REACTION));
+        let prompt = Self {
+            card,
+            style,
+            parser,
+            keys,
+            ready_at,
+            is_ready: false,
+            typed,
+        };
+        prompt.draw_input(terminal);
+        prompt
+    }
+
+    /// Whether its card still waits, for the same run.
+    pub fn is_current(&self, cards: &[Card]) -> bool {
+        let Card {
+            id,
+            run,
+            run_active,
+            ..
+        } = &self.card;
+        cards
+            .iter()
+            .any(|card| card.id == *id && card.run == *run && card.run_active == *run_active)
+    }
+
+    /// Takes another answer, after one that has failed.
+    pub fn start_over(&mut self, terminal: &Terminal) {
+        self.disturb();
+        self.draw_input(terminal);
+    }
+
+    fn disturb(&mut self) {
+        self.typed.clear();
+        self.is_ready = false;
+        self.ready_at = self.ready_at.max(Instant::now() + QUIET);
+    }
+
+    fn draw_input(&self, terminal: &Terminal) {
+        let line = if self.is_ready {
+            format!("Type a letter, then Enter: {}", self.typed)
+        } else {
+            self.style.paint("2", "…")
+        };
+        terminal.write(format!("\r\x1b[K  {line}").as_bytes());
+    }
+
+    fn words(&self) -> impl Iterator<Item = (&'static str, Answer)> {
+        let words = CHOICES.into_iter().map(|(word, _, answer)| (word, answer));
+        let words = words.chain([("once", Answer::Once), ("deny", Answer::Deny)]);
+        words.filter(|(_, answer)| self.card.offers(*answer))
+    }
+
+    fn press(&mut self, key: char) -> Option<Answer> {
+        let longer = format!("{}{}", self.typed, key.to_ascii_lowercase());
+        match key {
+            '\r' | '\n' if self.is_ready => {
+                let chosen = self
+                    .words()
+                    .find(|(word, _)| self.typed == *word || self.typed == word[..1]);
+                self.typed.clear();
+                return chosen.map(|(_, answer)| answer);
+            }
+            '\x7f' | '\x08' if self.is_ready => _ = self.typed.pop(),
+            _ if self.is_ready && self.words().any(|(word, _)| word.starts_with(&longer)) => {
+                self.typed = longer
+            }
+            _ => self.disturb(),
+        }
+        None
+    }
+
+    /// Takes what has been typed. Call it with nothing now and then, so that it notices the pause.
+    pub fn feed(&mut self, input: &[u8], terminal: &Terminal) -> Option<Answer> {
+        let before = (self.is_ready, self.typed.clone());
+        // A no needs no care.
+        if input == [CTRL_C] || (input == b"\x1b" && self.is_ready) {
+            return Some(Answer::Deny);
+        }
+        // Keys that are read late may have been typed early, so only a look that finds none ends the pause.
+        self.is_ready |= input.is_empty() && Instant::now() >= self.ready_at;
+        self.parser.advance(&mut self.keys, input);
+        let answer = std::mem::take(&mut self.keys.keys)
+            .into_iter()
+            .find_map(|key| self.press(key));
+        if answer.is_none() && before != (self.is_ready, self.typed.clone()) {
+            self.draw_input(terminal);
+        }
+        answer
+    }
+}
