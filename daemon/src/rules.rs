@@ -94,11 +94,11 @@ pub fn read(mode: Mode) -> Result<Rules> {
             .try_for_each(|file| custody::ensure_root_only(file))?;
     } else {
         sources.extend(
-            layers::read_layer(
+            warden_host::sources::read_layer(
                 Layer::User,
                 &[UserFolders::find()?.config.join("policy.toml")],
             )?
-            .0,
+            .sources,
         );
     }
     let anywhere = Context {

@@ -5,6 +5,7 @@ mod commands;
 mod extras;
 mod harness;
 mod run;
+mod trust;
 
 use std::process::ExitCode;
 

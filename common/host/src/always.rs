@@ -9,7 +9,7 @@ use rustix::io::Errno;
 use warden_policy::{Facts, NoFacts, Policy, edit};
 use warden_protocol::{Always, Context, Layer, Source};
 
-use crate::{Machine, as_path, layers};
+use crate::{Machine, as_path, files};
 
 /// A rule that is on disk.
 pub struct AddedRule {
@@ -51,7 +51,7 @@ impl AddedRule {
         ensure!(always.file.starts_with('/'), "its path is not absolute");
         let file = as_path(&Machine::default().resolve(always.file.as_bytes())).to_owned();
         ensure_writable(&file)?;
-        layers::rewrite(&file, |before| {
+        files::rewrite(&file, |before| {
             ensure_compiles(always, before)?;
             let after = edit::with_grant(before, &always.project, &always.grant)
                 .map_err(|cause| anyhow!(cause))?;
@@ -69,7 +69,7 @@ impl AddedRule {
 
     /// Puts the earlier text back, unless the file has been edited since.
     pub fn take_back(self) -> Result<()> {
-        layers::rewrite(&self.file, |text| {
+        files::rewrite(&self.file, |text| {
             ensure!(
                 text == self.after,
                 "the policy has been edited since the rule was added"

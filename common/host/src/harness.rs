@@ -12,43 +12,51 @@ use crate::{Machine, as_path, bytes_of};
 
 const BEARER: &str = "Authorization";
 
-/// A model API: the variable that moves it, its usual address, and the variables of its keys, each with its header.
-type Api = (
-    &'static str,
-    &'static str,
-    &'static [(&'static str, &'static str)],
-);
+const HTTP_PORT: u16 = 80;
 
-const ANTHROPIC: Api = (
-    "ANTHROPIC_BASE_URL",
-    "https://api.anthropic.com",
-    &[
+/// A model API.
+struct Api {
+    /// The variable that moves it.
+    variable: &'static str,
+    usual_address: &'static str,
+    /// The variables of its keys, each with its header.
+    keys: &'static [(&'static str, &'static str)],
+}
+
+const ANTHROPIC: Api = Api {
+    variable: "ANTHROPIC_BASE_URL",
+    usual_address: "https://api.anthropic.com",
+    keys: &[
         ("ANTHROPIC_API_KEY", "x-api-key"),
         ("ANTHROPIC_AUTH_TOKEN", BEARER),
         ("CLAUDE_CODE_OAUTH_TOKEN", BEARER),
     ],
-);
-const OPENAI: Api = (
-    "OPENAI_BASE_URL",
-    "https://api.openai.com",
-    &[("OPENAI_API_KEY", BEARER), ("CODEX_API_KEY", BEARER)],
-);
-const GOOGLE: Api = (
-    "GOOGLE_GEMINI_BASE_URL",
-    "https://generativelanguage.googleapis.com",
-    &[
+};
+const OPENAI: Api = Api {
+    variable: "OPENAI_BASE_URL",
+    usual_address: "https://api.openai.com",
+    keys: &[("OPENAI_API_KEY", BEARER), ("CODEX_API_KEY", BEARER)],
+};
+const GOOGLE: Api = Api {
+    variable: "GOOGLE_GEMINI_BASE_URL",
+    usual_address: "https://generativelanguage.googleapis.com",
+    keys: &[
         ("GEMINI_API_KEY", "x-goog-api-key"),
         ("GOOGLE_API_KEY", "x-goog-api-key"),
     ],
-);
-const OPENROUTER: Api = (
-    "OPENROUTER_BASE_URL",
-    "https://openrouter.ai",
-    &[("OPENROUTER_API_KEY", BEARER)],
-);
+};
+const OPENROUTER: Api = Api {
+    variable: "OPENROUTER_BASE_URL",
+    usual_address: "https://openrouter.ai",
+    keys: &[("OPENROUTER_API_KEY", BEARER)],
+};
 
-/// An address, with the variables and headers of the keys that go there.
-type Service = (String, Vec<(String, &'static str)>);
+/// An address that a harness is set to use.
+struct Service {
+    address: String,
+    /// The variables of the keys that go there, each with its header.
+    keys: Vec<(String, &'static str)>,
+}
 
 /// The harness that a command is, by the name of its program.
 pub fn named_by(program: &[u8]) -> Option<&'static str> {
@@ -95,18 +103,23 @@ fn text_of(value: &Value) -> Option<String> {
     value.as_str().map(Into::into)
 }
 
-fn usual((variable, address, keys): Api, moved: Option<String>, context: &Context) -> Service {
-    let set = context
-        .variables
-        .get(variable)
-        .filter(|value| !value.is_empty())
-        .map(ToString::to_string);
-    (
-        moved.or(set).unwrap_or(address.into()),
-        keys.iter()
-            .map(|(key, header)| ((*key).into(), *header))
+/// The value of a variable that is set and not empty.
+fn variable(name: &str, context: &Context) -> Option<String> {
+    let value = context.variables.get(name)?;
+    (!value.is_empty()).then(|| value.to_string())
+}
+
+/// `api` where the harness's settings put it, or else where its variable does, or else at its usual address.
+fn usual(api: Api, in_settings: Option<String>, context: &Context) -> Service {
+    let address = in_settings.or_else(|| variable(api.variable, context));
+    Service {
+        address: address.unwrap_or(api.usual_address.into()),
+        keys: api
+            .keys
+            .iter()
+            .map(|&(key, header)| (key.into(), header))
             .collect(),
-    )
+    }
 }
 
 fn of_codex(mut settings: Value, context: &Context) -> Vec<Service> {
@@ -121,12 +134,13 @@ fn of_codex(mut settings: Value, context: &Context) -> Vec<Service> {
         };
         let value = toml::from_str::<Value>(&format!("v = {value}"))
             .map_or(value.into(), |mut line| line["v"].take());
-        let slot = key.trim().split('.').fold(&mut settings, |table, name| {
-            *table = Some(table.take())
-                .filter(Value::is_object)
-                .unwrap_or_default();
-            &mut table[name]
-        });
+        let mut slot = &mut settings;
+        for name in key.trim().split('.') {
+            if !slot.is_object() {
+                *slot = Value::Null;
+            }
+            slot = &mut slot[name];
+        }
         *slot = value;
     }
     let chosen =
@@ -138,51 +152,59 @@ fn of_codex(mut settings: Value, context: &Context) -> Vec<Service> {
             context,
         )];
     };
-    vec![(
+    let key = text_of(&chosen["env_key"]).map(|key| (key, BEARER));
+    vec![Service {
         address,
-        text_of(&chosen["env_key"])
-            .map(|key| (key, BEARER))
-            .into_iter()
-            .collect(),
-    )]
+        keys: Vec::from_iter(key),
+    }]
 }
 
 fn of_openclaw(settings: &Value, context: &Context) -> Vec<Service> {
-    let own = settings["models"]["providers"]
+    let mut services = Vec::new();
+    for (_, provider) in settings["models"]["providers"]
         .as_object()
         .into_iter()
         .flatten()
-        .filter_map(|(_, provider)| {
-            let header = match provider["api"].as_str() {
-                Some("anthropic-messages") => "x-api-key",
-                Some("google-generative-ai") => "x-goog-api-key",
-                _ => BEARER,
-            };
-            let key = provider["apiKey"]
-                .as_str()
-                .and_then(|key| key.strip_prefix("${")?.strip_suffix('}'));
-            Some((
-                text_of(&provider["baseUrl"])?,
-                key.map(|key| (key.into(), header)).into_iter().collect(),
-            ))
-        });
-    let is_used = |(_, keys): &Service| {
-        keys.iter()
-            .any(|(key, _)| context.variables.contains_key(key))
-    };
-    let known = [ANTHROPIC, OPENAI, GOOGLE, OPENROUTER].map(|api| usual(api, None, context));
-    own.chain(known.into_iter().filter(is_used)).collect()
+    {
+        let Some(address) = text_of(&provider["baseUrl"]) else {
+            continue;
+        };
+        let header = match provider["api"].as_str() {
+            Some("anthropic-messages") => "x-api-key",
+            Some("google-generative-ai") => "x-goog-api-key",
+            _ => BEARER,
+        };
+        let key = provider["apiKey"]
+            .as_str()
+            .and_then(|key| key.strip_prefix("${")?.strip_suffix('}'));
+        let keys = Vec::from_iter(key.map(|key| (key.into(), header)));
+        services.push(Service { address, keys });
+    }
+    for api in [ANTHROPIC, OPENAI, GOOGLE, OPENROUTER] {
+        if api
+            .keys
+            .iter()
+            .any(|(key, _)| context.variables.contains_key(*key))
+        {
+            services.push(usual(api, None, context));
+        }
+    }
+    services
 }
 
 /// `name`, or `name:port` where that is not the web's own.
 fn host_of(address: &str) -> Option<String> {
     let url = url::Url::parse(address.trim()).ok()?;
-    let port = url.port().or((url.scheme() == "http").then_some(80));
-    Some(format!(
-        "{}{}",
-        url.host_str().filter(|host| !host.contains('*'))?,
-        port.map(|port| format!(":{port}")).unwrap_or_default()
-    ))
+    let host = url.host_str()?;
+    // In a policy it would be a wildcard.
+    if host.contains('*') {
+        return None;
+    }
+    Some(match url.port() {
+        Some(port) => format!("{host}:{port}"),
+        None if url.scheme() == "http" => format!("{host}:{HTTP_PORT}"),
+        None => host.into(),
+    })
 }
 
 /// The patterns for the package folder that the command lies in, which holds the rest of a harness from npm.
@@ -211,31 +233,32 @@ pub(crate) fn source(context: &Context) -> Option<Source> {
     let services = match name.as_str() {
         "claude" => vec![usual(
             ANTHROPIC,
-            text_of(&settings["env"][ANTHROPIC.0]),
+            text_of(&settings["env"][ANTHROPIC.variable]),
             context,
         )],
         "codex" => of_codex(settings, context),
         "gemini" => vec![usual(GOOGLE, None, context)],
         _ => of_openclaw(&settings, context),
     };
-    let (mut hosts, mut credentials) = (Vec::<Table>::new(), Vec::<Table>::new());
-    for (host, keys) in services
-        .into_iter()
-        .filter_map(|(address, keys)| Some((host_of(&address)?, keys)))
-    {
-        for (key, header) in keys.into_iter().filter(|(key, _)| {
-            context
-                .variables
-                .get(key)
-                .is_some_and(|value| !value.is_empty())
-        }) {
-            let host = host.clone();
-            credentials.push(toml! { host = host header = header env = key });
+    let mut hosts = Vec::<Table>::new();
+    let mut credentials = Vec::<Table>::new();
+    for service in services {
+        let Some(host) = host_of(&service.address) else {
+            continue;
+        };
+        for (key, header) in service.keys {
+            if variable(&key, context).is_some() {
+                let host = host.clone();
+                credentials.push(toml! { host = host header = header env = key });
+            }
         }
         hosts.push(toml! { host = host });
     }
     let installed = installation(context).unwrap_or_default();
-    let passed = Vec::from_iter((name == "openclaw").then_some("OPENCLAW_GATEWAY_*"));
+    let passed = match name.as_str() {
+        "openclaw" => vec!["OPENCLAW_GATEWAY_*"],
+        _ => Vec::new(),
+    };
     let policy = toml! { credential = credentials [files] read = installed [network] http = hosts [environment] pass = passed };
     Some(Source::new(
         Layer::User,

@@ -3,6 +3,7 @@
 
 mod always;
 mod context;
+pub mod files;
 pub mod harness;
 pub mod layers;
 mod machine;
@@ -11,17 +12,18 @@ mod registries;
 mod remotes;
 mod repository;
 mod snapshot;
+pub mod sources;
 pub mod trust;
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use bstr::BString;
-
 pub use always::AddedRule;
+use bstr::BString;
 pub use context::{discover, with_home};
-pub use machine::{Machine, read_regular};
+pub use files::read_regular;
+pub use machine::Machine;
 pub use pinned::{Inode, Pinned, list};
 pub use remotes::AddedRemotes;
 pub use snapshot::Snapshot;

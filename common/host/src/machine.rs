@@ -1,10 +1,8 @@
 //! The facts of this machine.
 
 use std::collections::{BTreeSet, HashMap};
-use std::fs::{self, File};
-use std::io::{self, Read};
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
+use std::fs;
+use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::time::Instant;
 
@@ -13,34 +11,25 @@ use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxFlags};
 use rustix::io::Errno;
 use warden_policy::{Facts, FileKind, Policy, paths};
 
+use crate::files::read_regular;
 use crate::{as_path, bytes_of};
 
 /// The kernel's own limit on links in one path.
 const MAX_LINKS: usize = 40;
 const MAX_SMALL_FILE: u64 = 1 << 20;
+/// The ELF header of a 64-bit program, which changes when the program is stripped.
+const ELF_HEADER_SIZE: usize = 64;
+/// So much of a program holds its program headers and its build id.
+const FINGERPRINT_END: u64 = 1536;
 /// What these lead to depends on who asks.
 const OWN_DESCRIPTORS: [&str; 4] = ["/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/fd"];
 
-/// Up to `limit` bytes of a regular file. Opening a FIFO does not wait.
-pub fn read_regular(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
-    let file = File::options()
-        .read(true)
-        .custom_flags((OFlags::NONBLOCK | OFlags::NOCTTY).bits() as i32)
-        .open(path)?;
-    if !file.metadata()?.is_file() {
-        return Err(io::Error::other("it is not a regular file"));
-    }
-    let mut bytes = Vec::new();
-    file.take(limit).read_to_end(&mut bytes)?;
-    Ok(bytes)
-}
-
 /// An ELF file's program headers and build id, which stripping it or appending to it leave alone.
 fn fingerprint(path: &[u8]) -> Option<Vec<u8>> {
-    let head = read_regular(as_path(path), 1536)
+    let head = read_regular(as_path(path), FINGERPRINT_END)
         .ok()
         .filter(|head| head.starts_with(b"\x7fELF"))?;
-    head.get(64..).map(<[u8]>::to_vec)
+    head.get(ELF_HEADER_SIZE..).map(<[u8]>::to_vec)
 }
 
 fn kind_of(kind: fs::FileType) -> FileKind {
@@ -141,27 +130,25 @@ impl Facts for Machine {
             return paths::join(b"/", path);
         }
         let components = |path: &[u8]| path.rsplit_str("/").map(BString::from).collect::<Vec<_>>();
-        let (mut resolved, mut pending, mut links) = (BString::from("/"), components(path), 0);
+        let mut resolved = BString::from("/");
+        let mut pending = components(path);
+        let mut links = 0;
         while let Some(name) = pending.pop() {
             let next = paths::join(b"/", &[&resolved, &b"/"[..], &name].concat());
-            let follows = links < MAX_LINKS
-                && !OWN_DESCRIPTORS
-                    .iter()
-                    .any(|own| paths::is_within(&next, own.as_bytes()));
-            match follows
-                .then(|| fs::read_link(as_path(&next)).ok())
-                .flatten()
+            let is_own_descriptor = OWN_DESCRIPTORS
+                .iter()
+                .any(|own| paths::is_within(&next, own.as_bytes()));
+            if links < MAX_LINKS
+                && !is_own_descriptor
+                && let Ok(target) = fs::read_link(as_path(&next))
             {
-                Some(target) => {
-                    links += 1;
-                    resolved = if target.is_absolute() {
-                        "/".into()
-                    } else {
-                        resolved
-                    };
-                    pending.extend(components(&bytes_of(target)));
+                links += 1;
+                if target.is_absolute() {
+                    resolved = "/".into();
                 }
-                None => resolved = next,
+                pending.extend(components(&bytes_of(target)));
+            } else {
+                resolved = next;
             }
         }
         resolved
@@ -273,7 +260,10 @@ impl Facts for Machine {
             .get_or_init(|| self.index(policy))
             .get(&fingerprint)?;
         // One file under many names goes by the name it is called with.
-        names.first().filter(|_| names.len() == 1).cloned()
+        if names.len() > 1 {
+            return None;
+        }
+        names.first().cloned()
     }
 }
 

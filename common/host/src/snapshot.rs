@@ -9,6 +9,9 @@ use warden_policy::{Facts, FileKind, Policy, paths};
 
 use crate::Machine;
 
+/// A longer path is not cached, since a look-up recurses once for each of its components.
+const MAX_CACHED_PATH: usize = 1024;
+
 #[derive(Default)]
 pub struct Snapshot {
     machine: Machine,
@@ -33,7 +36,7 @@ impl Snapshot {
 
 impl Facts for Snapshot {
     fn resolve(&self, path: &[u8]) -> BString {
-        let is_plain = path.len() < 1024
+        let is_plain = path.len() < MAX_CACHED_PATH
             && !path
                 .split_str("/")
                 .any(|part| part == b"." || part == b"..");
@@ -45,7 +48,7 @@ impl Facts for Snapshot {
     }
 
     fn kind(&self, path: &[u8]) -> Option<FileKind> {
-        if path.len() < 1024 {
+        if path.len() < MAX_CACHED_PATH {
             self.look(path).0
         } else {
             self.machine.kind(path)

@@ -11,7 +11,8 @@ use warden_policy::format::Document;
 use warden_policy::listing::{self, Listed};
 use warden_protocol::{Layer, Source, places, text};
 
-use crate::layers::{read_layer, save};
+use crate::files::save;
+use crate::sources::read_layer;
 
 const VERSION: u32 = 1;
 
@@ -24,6 +25,21 @@ struct Record {
     trusted: Option<String>,
     /// The files seen since then whose narrowings still hold.
     held: Vec<Source>,
+}
+
+impl Record {
+    /// A workspace with no record has nothing trusted and nothing held.
+    fn read(file: &Path, workspace: &Path) -> Result<Self> {
+        match std::fs::read(file) {
+            Ok(bytes) => Ok(serde_json::from_slice(&bytes)?),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self {
+                version: VERSION,
+                workspace: text::path(workspace),
+                ..Self::default()
+            }),
+            Err(error) => Err(error.into()),
+        }
+    }
 }
 
 pub struct WorkspacePolicy {
@@ -49,17 +65,7 @@ pub fn record_file(workspace: &Path, state: &Path) -> PathBuf {
 impl WorkspacePolicy {
     pub fn read(workspace: &Path, state: &Path) -> Result<Self> {
         let record_file = record_file(workspace, state);
-        let record: Result<Record> = match std::fs::read(&record_file) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Record {
-                version: VERSION,
-                workspace: text::path(workspace),
-                ..Record::default()
-            }),
-            bytes => bytes
-                .map_err(Into::into)
-                .and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)),
-        };
-        let record = record.with_context(|| {
+        let record = Record::read(&record_file, workspace).with_context(|| {
             format!("cannot read the trust record {}", text::path(&record_file))
         })?;
         ensure!(
@@ -69,7 +75,7 @@ impl WorkspacePolicy {
         );
         let file = workspace.join(places::WORKSPACE_POLICY);
         Ok(Self {
-            current: read_layer(Layer::Workspace, std::slice::from_ref(&file))?.0,
+            current: read_layer(Layer::Workspace, std::slice::from_ref(&file))?.sources,
             file,
             record,
             record_file,
@@ -77,11 +83,11 @@ impl WorkspacePolicy {
     }
 
     fn digest(&self) -> String {
-        let texts = self
-            .current
-            .iter()
-            .map(|source| Sha256::digest(&source.text));
-        hex::encode(texts.fold(Sha256::new(), Sha256::chain_update).finalize())
+        let mut digest = Sha256::new();
+        for source in &self.current {
+            digest.update(Sha256::digest(&source.text));
+        }
+        hex::encode(digest.finalize())
     }
 
     pub fn is_trusted(&self) -> bool {
@@ -95,27 +101,29 @@ impl WorkspacePolicy {
         !self.current.is_empty()
     }
 
+    /// Whether trust would change what a run may do.
+    pub fn needs_trust(&self) -> bool {
+        !self.widenings().is_empty() || !self.removals().is_empty()
+    }
+
     /// The grants that wait for trust.
     pub fn widenings(&self) -> Vec<Listed> {
         if self.is_trusted() {
-            Vec::new()
-        } else {
-            rules(&self.current)
-                .into_iter()
-                .filter(|rule| rule.widens)
-                .collect()
+            return Vec::new();
         }
+        let mut rules = rules(&self.current);
+        rules.retain(|rule| rule.widens);
+        rules
     }
 
+    /// The narrowings of `earlier` that the file no longer has, each once.
     fn dropped_from(&self, earlier: &[Source]) -> Vec<Listed> {
         let now = rules(&self.current);
         let mut dropped: Vec<Listed> = Vec::new();
-        for rule in rules(earlier).into_iter().filter(|rule| !rule.widens) {
-            if !now
-                .iter()
-                .chain(&dropped)
-                .any(|kept| kept.says_the_same(&rule))
-            {
+        for rule in rules(earlier) {
+            let is_among =
+                |others: &[Listed]| others.iter().any(|other| other.says_the_same(&rule));
+            if !rule.widens && !is_among(&now) && !is_among(&dropped) {
                 dropped.push(rule);
             }
         }
@@ -127,13 +135,12 @@ impl WorkspacePolicy {
         self.dropped_from(&self.record.held)
     }
 
+    /// The earlier versions of the file that have a narrowing which it has lost since.
     fn still_held(&self) -> impl Iterator<Item = &Source> {
-        let earlier = self
-            .record
-            .held
-            .iter()
-            .filter(|held| !self.current.iter().any(|source| source.text == held.text));
-        earlier.filter(|held| !self.dropped_from(std::slice::from_ref(held)).is_empty())
+        self.record.held.iter().filter(|held| {
+            let is_current = self.current.iter().any(|source| source.text == held.text);
+            !is_current && !self.dropped_from(std::slice::from_ref(held)).is_empty()
+        })
     }
 
     pub fn in_force(&self) -> Vec<Source> {
@@ -142,18 +149,21 @@ impl WorkspacePolicy {
 
     /// The layer as it is with or without trust.
     pub fn sources(&self, trusted: bool) -> Vec<Source> {
-        let earlier = |held: &Source| Source {
-            name: format!("{} (earlier version)", held.name),
-            trusted: false,
-            ..held.clone()
-        };
-        self.still_held()
-            .map(earlier)
-            .chain(self.current.iter().map(|source| Source {
+        let mut sources = Vec::new();
+        for held in self.still_held() {
+            sources.push(Source {
+                name: format!("{} (earlier version)", held.name),
+                trusted: false,
+                ..held.clone()
+            });
+        }
+        for current in &self.current {
+            sources.push(Source {
                 trusted,
-                ..source.clone()
-            }))
-            .collect()
+                ..current.clone()
+            });
+        }
+        sources
     }
 
     fn store(&mut self, trusted: Option<String>, held: Vec<Source>) -> Result<()> {

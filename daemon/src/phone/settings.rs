@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use serde::Deserialize;
 use toml::Spanned;
 use url::Url;
-use warden_host::layers;
+use warden_host::files;
 use warden_policy::format::{self, Error, Text};
 use warden_protocol::places::{self, UserFolders};
 use warden_protocol::web::{Site, Target, Tls};
@@ -81,7 +81,7 @@ impl Reader<'_> {
             if self.mode == Mode::System {
                 custody::ensure_root_only(&path)?;
             }
-            layers::read(&path)?.with_context(|| format!("there is no {}", text::path(&path)))
+            files::read(&path)?.with_context(|| format!("there is no {}", text::path(&path)))
         };
         read().map_err(|error| self.error(written, format!("{error:#}")))
     }
@@ -180,7 +180,7 @@ pub fn read(mode: Mode) -> Result<Settings> {
     if mode == Mode::System {
         custody::ensure_root_only(file)?;
     }
-    let text = layers::read(file)?.unwrap_or_default();
+    let text = files::read(file)?.unwrap_or_default();
     let reader = Reader {
         mode,
         file,

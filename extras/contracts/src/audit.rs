@@ -16,10 +16,10 @@ const IGNORED: &str = "/audit*\n/counters\n/locks\n";
 fn try_append(file: &Path, events: Vec<Event>, site: &Site) -> Result<()> {
     site.user.create_state()?;
     fs::create_dir_all(site.user.state.join("audits"))?;
-    let _lock = warden_host::layers::lock_folder(&site.own(""))?;
+    let _lock = warden_host::files::lock_folder(&site.own(""))?;
     let anchor = project_anchor(file, &site.user.state);
     if !site.own(".gitignore").exists() {
-        warden_host::layers::save(&site.own(".gitignore"), IGNORED.as_bytes())?;
+        warden_host::files::save(&site.own(".gitignore"), IGNORED.as_bytes())?;
     }
     let is_ours = fs::read(file.with_extension("pub")).ok()
         == Some(fs::read(anchor.with_extension("pub")).unwrap_or_default());
@@ -45,7 +45,7 @@ fn try_append(file: &Path, events: Vec<Event>, site: &Site) -> Result<()> {
     journal.append(events).and_then(|()| journal.sync())?;
     // With these a copy of the folder can be verified elsewhere.
     ["pub", "head"].into_iter().try_for_each(|extension| {
-        Ok(warden_host::layers::save(
+        Ok(warden_host::files::save(
             &file.with_extension(extension),
             &fs::read(anchor.with_extension(extension))?,
         )?)

@@ -114,9 +114,9 @@ impl Contract {
             "allowedHosts": [], "allowedSockets": [], "retryPolicy": { "maxRetries": 0, "backoff": [1000, 2000, 4000] }, "timeoutMs": 60_000,
             "pinnedFiles": {}, "updatePolicy": { "allowedActions": ["apply_patch", "run_script"], "maxRounds": 3 },
         });
-        layers
-            .iter()
-            .for_each(|layer| json::merge(&mut fields, layer));
+        for layer in layers {
+            json::merge(&mut fields, layer);
+        }
         let mut contract: Self = json::typed(&fields)?;
         contract.validate()?;
         contract.cwd = site.portable(&contract.cwd, base)?;
@@ -147,10 +147,10 @@ impl Contract {
             .collect::<Result<_>>()?;
         match contract.mode {
             Mode::Shell => {
-                (contract.shell, contract.args) = (
-                    contract.shell.take().or(Some(contract.command.clone())),
-                    Vec::new(),
-                )
+                contract
+                    .shell
+                    .get_or_insert_with(|| contract.command.clone());
+                contract.args.clear();
             }
             Mode::Structured => contract.allowed_binaries.push(contract.command.clone()),
         }
@@ -217,11 +217,12 @@ impl Contract {
             !texts.any(|text| text.contains('\0')),
             "args: one holds a zero byte"
         );
-        self.allowed_hosts
-            .iter()
-            .try_for_each(|host| HostPattern::parse(host).map(drop))
-            .map_err(anyhow::Error::msg)
-            .context("allowedHosts")
+        for host in &self.allowed_hosts {
+            HostPattern::parse(host)
+                .map_err(anyhow::Error::msg)
+                .context("allowedHosts")?;
+        }
+        Ok(())
     }
 
     /// What is started.
@@ -241,10 +242,10 @@ impl Contract {
                 text::shell_word(word)
             }
         };
-        self.shell
-            .clone()
-            .filter(|_| self.mode == Mode::Shell)
-            .unwrap_or_else(|| self.words().iter().map(word).collect::<Vec<_>>().join(" "))
+        match (self.mode, &self.shell) {
+            (Mode::Shell, Some(text)) => text.clone(),
+            _ => self.words().iter().map(word).collect::<Vec<_>>().join(" "),
+        }
     }
 
     /// What it may do, on one line.
@@ -323,7 +324,8 @@ impl Contract {
 
     /// The file that this name starts in the contract's run.
     fn find(&self, name: &str, site: &Site) -> Option<PathBuf> {
-        let (folder, injected) = (site.absolute(&self.cwd), self.env_policy.inject.get("PATH"));
+        let folder = site.absolute(&self.cwd);
+        let injected = self.env_policy.inject.get("PATH");
         let search_path = injected
             .map(Into::into)
             .or_else(|| std::env::var_os("PATH"))
@@ -346,33 +348,30 @@ impl Contract {
 
     /// Each pinned file, with the hash that it must have.
     pub fn pins(&self, site: &Site) -> Result<Vec<(PathBuf, &String)>> {
-        let program = self
-            .file_hash
-            .iter()
-            .map(|hash| Ok((self.program(site)?, hash)));
-        program
-            .chain(
-                self.pinned_files
-                    .iter()
-                    .map(|(file, hash)| Ok((site.absolute(file), hash))),
-            )
-            .collect()
+        let mut pins = Vec::new();
+        if let Some(hash) = &self.file_hash {
+            pins.push((self.program(site)?, hash));
+        }
+        for (file, hash) in &self.pinned_files {
+            pins.push((site.absolute(file), hash));
+        }
+        Ok(pins)
     }
 
     pub fn check_pins(&self, site: &Site) -> Result<(), Stop> {
-        let check = |(file, wanted): (PathBuf, &String)| {
-            let found = Site::digest(&file)?;
-            ensure!(
-                found.eq_ignore_ascii_case(wanted),
-                "{} has the hash {found}, and the contract pins {}",
-                text::path(&file),
-                text::visible(wanted)
-            );
-            Ok(())
-        };
-        self.pins(site)
-            .and_then(|pins| pins.into_iter().try_for_each(check))
-            .map_err(|error| Stop::new(Status::PolicyViolation, format!("{error:#}")))
+        let violation = |error| Stop::new(Status::PolicyViolation, format!("{error:#}"));
+        for (file, wanted) in self.pins(site).map_err(violation)? {
+            let found = Site::digest(&file).map_err(violation)?;
+            if !found.eq_ignore_ascii_case(wanted) {
+                let reason = format!(
+                    "{} has the hash {found}, and the contract pins {}",
+                    text::path(&file),
+                    text::visible(wanted)
+                );
+                return Err(Stop::new(Status::PolicyViolation, reason));
+            }
+        }
+        Ok(())
     }
 
     /// How the guard is to narrow its run. `approved` is the contract as the owner saw it.
@@ -387,19 +386,16 @@ impl Contract {
         let patterns = |list: &[String]| {
             Vec::from_iter(places(list).iter().filter_map(|path| paths::exact(path)))
         };
-        let (read, write, sockets) = (
-            patterns(&self.readable_paths),
-            patterns(&self.writable_paths),
-            patterns(&self.allowed_sockets),
-        );
-        let exceptions = self.allowed_hosts.iter().map(|host| format!("!{host}"));
-        let deny = Vec::from_iter(
-            ["*".into()]
-                .into_iter()
-                .chain(exceptions)
-                .filter(|_| self.network_policy == Network::Deny),
-        );
-        let (tcp, pass) = (self.allowed_hosts.clone(), self.env_policy.allow.clone());
+        let read = patterns(&self.readable_paths);
+        let write = patterns(&self.writable_paths);
+        let sockets = patterns(&self.allowed_sockets);
+        let mut deny = Vec::new();
+        if self.network_policy == Network::Deny {
+            deny.push("*".to_owned());
+            deny.extend(self.allowed_hosts.iter().map(|host| format!("!{host}")));
+        }
+        let tcp = self.allowed_hosts.clone();
+        let pass = self.env_policy.allow.clone();
         let rules = toml::toml! { [files] read = read write = write [network] deny = deny tcp = tcp sockets = sockets [environment] pass = pass };
         let listed = self
             .allowed_binaries

@@ -46,14 +46,11 @@ fn compare(path: Vec<String>, old: &Value, new: &Value, found: &mut Vec<Differen
                         .unwrap_or(usize::MAX),
                 )
             });
-            keys.into_iter().for_each(|key| {
-                compare(
-                    [&path[..], std::slice::from_ref(key)].concat(),
-                    &old[key],
-                    &new[key],
-                    found,
-                )
-            });
+            for key in keys {
+                let mut deeper = path.clone();
+                deeper.push(key.clone());
+                compare(deeper, &old[key], &new[key], found);
+            }
         }
         _ => match by_id(old)
             .zip(by_id(new))
@@ -123,11 +120,14 @@ impl Difference {
 /// What a workflow's drift means for an agent: each difference needs a person, since none is ever accepted by itself.
 pub fn negotiation_request(differences: &[Difference], trace_id: &str) -> Value {
     let issue = |difference: &Difference| {
-        let code = match () {
-            _ if difference.has("riskAssessment") => "RISK_ESCALATION",
-            _ if difference.has("rollback") => "ROLLBACK_MUTATION",
-            _ if difference.has("idempotent") && difference.new == true => "IDEMPOTENT_ADDITION",
-            _ => "SCOPE_WIDENING",
+        let code = if difference.has("riskAssessment") {
+            "RISK_ESCALATION"
+        } else if difference.has("rollback") {
+            "ROLLBACK_MUTATION"
+        } else if difference.has("idempotent") && difference.new == true {
+            "IDEMPOTENT_ADDITION"
+        } else {
+            "SCOPE_WIDENING"
         };
         json!({
             "code": code, "field": difference.path.join("."), "detail": difference.describe(false), "self_resolvable": false,

@@ -101,8 +101,9 @@ fn tool(settings: &Value) -> Result<Tool> {
     json::refuse_misspelt(&found.others, TOOL_KEYS)?;
     for named in found.recipes.iter().chain(&found.templates) {
         if let Named::Table(pins) = named {
-            pins.values()
-                .try_for_each(|pin| json::refuse_misspelt(&pin.others, PIN_KEYS))?;
+            for pin in pins.values() {
+                json::refuse_misspelt(&pin.others, PIN_KEYS)?;
+            }
         }
     }
     Ok(found)
@@ -110,9 +111,8 @@ fn tool(settings: &Value) -> Result<Tool> {
 
 /// A rule is `true`, a value, a list of values, or a table of bounds.
 fn admits(rule: &Value, value: &Value) -> bool {
-    let (text, is_it) = (json::plain(value), |wanted: &Value| {
-        json::plain(wanted) == json::plain(value)
-    });
+    let text = json::plain(value);
+    let is_it = |wanted: &Value| json::plain(wanted) == text;
     let holds = |(bound, limit): (&String, &Value)| match bound.as_str() {
         "exact" => is_it(limit),
         "enum" => limit
@@ -144,41 +144,41 @@ fn admits(rule: &Value, value: &Value) -> bool {
 impl Pin {
     /// With a hash and no rules, it takes no input at all.
     pub fn check(&self, given: &Map<String, Value>) -> Result<()> {
-        let is_open = self.inputs.is_none() && self.hash.is_none();
-        match given.iter().find(|(name, value)| {
-            !is_open
-                && !self
-                    .inputs
-                    .as_ref()
-                    .and_then(|rules| rules.get(*name))
-                    .is_some_and(|rule| admits(rule, value))
-        }) {
-            Some((name, _)) => {
-                bail!(
-                    "the grant does not allow this value of the input `{}`",
-                    text::visible(name)
-                )
-            }
-            None => Ok(()),
+        if self.inputs.is_none() && self.hash.is_none() {
+            return Ok(());
         }
+        for (name, value) in given {
+            let rule = self.inputs.as_ref().and_then(|rules| rules.get(name));
+            ensure!(
+                rule.is_some_and(|rule| admits(rule, value)),
+                "the grant does not allow this value of the input `{}`",
+                text::visible(name)
+            );
+        }
+        Ok(())
     }
 }
 
+/// What a list says of one name. With no list, any may be asked for.
+fn pin_in(list: Option<&Named<Pin>>, name: &str) -> Result<Pin> {
+    let found = match list {
+        None => Some(Pin::default()),
+        Some(Named::List(names)) if names.iter().any(|listed| listed == name) => {
+            Some(Pin::default())
+        }
+        Some(Named::List(_)) => None,
+        Some(Named::Table(pins)) => pins.get(name).cloned(),
+    };
+    found.with_context(|| format!("the grant does not list {}", text::visible(name)))
+}
+
 impl Tool {
-    /// What it says of this recipe or template. With no list, any may be asked for.
-    pub fn pin(&self, name: &str, is_recipe: bool) -> Result<Pin> {
-        let found = match if is_recipe {
-            &self.recipes
-        } else {
-            &self.templates
-        } {
-            None => Some(Pin::default()),
-            Some(Named::List(names)) => {
-                names.iter().any(|listed| listed == name).then(Pin::default)
-            }
-            Some(Named::Table(pins)) => pins.get(name).cloned(),
-        };
-        found.with_context(|| format!("the grant does not list {}", text::visible(name)))
+    pub fn recipe_pin(&self, id: &str) -> Result<Pin> {
+        pin_in(self.recipes.as_ref(), id)
+    }
+
+    pub fn template_pin(&self, name: &str) -> Result<Pin> {
+        pin_in(self.templates.as_ref(), name)
     }
 
     /// The settings for one action of the template tool.
@@ -216,10 +216,8 @@ impl Tool {
                     .eq_ignore_ascii_case(word.trim_matches(['[', ']']))
             })
         };
-        let (host, port) = (
-            url.host_str().unwrap_or_default(),
-            url.port_or_known_default().unwrap_or(0),
-        );
+        let host = url.host_str().unwrap_or_default();
+        let port = url.port_or_known_default().unwrap_or(0);
         ensure!(
             ["http", "https"].contains(&url.scheme())
                 && url.username().is_empty()
@@ -240,12 +238,11 @@ impl Tool {
                 .is_none_or(|ports| ports.contains(&port)),
             "the grant does not list the port {port}"
         );
-        ensure!(
-            self.methods
-                .as_ref()
-                .map_or(method == "GET", |methods| has(methods, method)),
-            "the grant does not list this method"
-        );
+        let is_method_allowed = match &self.methods {
+            Some(methods) => has(methods, method),
+            None => method == "GET",
+        };
+        ensure!(is_method_allowed, "the grant does not list this method");
         ensure!(
             headers.keys().all(|name| has(&self.allowed_headers, name)),
             "the grant does not list one of the headers"
@@ -268,7 +265,8 @@ impl Grant {
             .join(fields.repo_path.as_deref().unwrap_or(Path::new(".")))
             .canonicalize()
             .context("repo_path")?;
-        let (site, file) = (Site::at(&root)?, file.canonicalize()?);
+        let site = Site::at(&root)?;
+        let file = file.canonicalize()?;
         let is_in_reach = [&root, &site.root, &Site::at(folder)?.root]
             .iter()
             .any(|place| file.starts_with(place));
@@ -291,12 +289,11 @@ impl Grant {
                 })
                 .collect::<Result<_>>()?,
         };
-        fields.services.iter().try_for_each(|(id, service)| {
+        for (id, service) in &fields.services {
             service
                 .plan(&root, &site)
-                .map(drop)
-                .with_context(|| format!("services.{id}"))
-        })?;
+                .with_context(|| format!("services.{id}"))?;
+        }
         Ok(Self {
             fields,
             tools,
@@ -344,11 +341,10 @@ impl Grant {
     /// The settings of a tool that may be called for this folder, and the folder.
     pub fn tool(&self, name: &str, folder: Option<&str>) -> Result<(&Tool, PathBuf)> {
         ensure!(!self.is_expired(), "the grant has expired");
-        let tool = self
-            .tools
-            .get(name)
-            .filter(|_| self.has(name))
-            .with_context(|| format!("the grant does not allow {name}"))?;
+        let tool = match self.tools.get(name) {
+            Some(tool) if tool.enabled != Some(false) => tool,
+            _ => bail!("the grant does not allow {name}"),
+        };
         let folder = self
             .root
             .join(folder.unwrap_or("."))
@@ -372,14 +368,14 @@ impl Grant {
     }
 
     pub fn service(&self, tool: &Tool, id: &str, site: &Site) -> Result<Service> {
-        let written = self.fields.services.get(id).filter(|_| {
-            tool.services
-                .as_ref()
-                .is_none_or(|ids| ids.iter().any(|listed| listed == id))
-        });
-        let service = written
-            .with_context(|| format!("the grant has no service {}", text::visible(id)))?
-            .plan(&self.root, site)?;
+        let is_listed = tool
+            .services
+            .as_ref()
+            .is_none_or(|ids| ids.iter().any(|listed| listed == id));
+        let service = match self.fields.services.get(id) {
+            Some(written) if is_listed => written.plan(&self.root, site)?,
+            _ => bail!("the grant has no service {}", text::visible(id)),
+        };
         Ok(Service {
             id: id.into(),
             ..service

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use warden_host::layers;
+use warden_host::files;
 use warden_journal::signing;
 use warden_policy::format;
 use warden_policy::regex::Regex;
@@ -62,7 +62,7 @@ pub fn refuse_misspelt(others: &Others, known: &str) -> Result<()> {
 
 pub fn write(path: &Path, value: &Value) -> Result<()> {
     let text = serde_json::to_string_pretty(value)? + "\n";
-    layers::save(&std::path::absolute(path)?, text.as_bytes())
+    files::save(&std::path::absolute(path)?, text.as_bytes())
         .with_context(|| format!("cannot write {}", text::path(path)))
 }
 

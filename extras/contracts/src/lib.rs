@@ -4,6 +4,7 @@
 //! Nothing here starts a program. The formats are Guardrail's; `docs/contracts.md` has the differences.
 
 pub mod audit;
+mod checks;
 pub mod contract;
 pub mod drift;
 pub mod engine;
@@ -19,35 +20,13 @@ pub mod registry;
 pub mod risk;
 mod site;
 mod steps;
+mod stop;
 mod subject;
 pub mod template;
 mod worker;
 pub mod workflow;
 
-use warden_protocol::Status;
-
 pub use site::Site;
+pub use stop::Stop;
 pub use subject::{Kind, Subject};
 pub use worker::Worker;
-
-/// Why something did not run, or did not pass.
-#[derive(Debug)]
-pub struct Stop {
-    pub status: Status,
-    pub reason: String,
-}
-
-impl Stop {
-    pub fn new(status: Status, reason: impl Into<String>) -> Self {
-        Self {
-            status,
-            reason: reason.into(),
-        }
-    }
-}
-
-impl From<anyhow::Error> for Stop {
-    fn from(error: anyhow::Error) -> Self {
-        Self::new(Status::InternalError, format!("{error:#}"))
-    }
-}

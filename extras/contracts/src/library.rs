@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use semver::Version;
 use serde::Deserialize;
-use warden_host::layers;
+use warden_host::files;
 use warden_protocol::{Layer, Source, text};
 
 use crate::manifest::Keyring;
-use crate::recipe::Recipe;
+use crate::recipe::{FindRecipe, Recipe};
 use crate::{Site, json};
 
 macro_rules! bundled {
@@ -65,9 +65,11 @@ pub(crate) fn files_in(folder: &Path) -> Vec<PathBuf> {
             .and_then(|name| Version::parse(name.to_str()?.strip_suffix(".json")?).ok())
             .is_some()
     };
-    let found = |path: PathBuf| match path.to_string_lossy().ends_with(".recipe.json") {
-        true => vec![path],
-        false => list(&path).into_iter().filter(is_version).collect(),
+    let found = |path: PathBuf| {
+        if path.to_string_lossy().ends_with(".recipe.json") {
+            return vec![path];
+        }
+        list(&path).into_iter().filter(is_version).collect()
     };
     list(folder)
         .into_iter()
@@ -78,14 +80,12 @@ pub(crate) fn files_in(folder: &Path) -> Vec<PathBuf> {
 
 impl Library {
     pub fn new(search: &[PathBuf], keys: Keyring, site: &Site) -> Result<Self> {
-        let (settings_file, installed) = (
-            site.user.config.join("recipes.toml"),
-            site.user.config.join("recipes"),
-        );
+        let settings_file = site.user.config.join("recipes.toml");
+        let installed = site.user.config.join("recipes");
         let source = Source::new(
             Layer::User,
             text::path(&settings_file),
-            layers::read(&settings_file)?.unwrap_or_default(),
+            files::read(&settings_file)?.unwrap_or_default(),
         );
         let Settings {
             version,
@@ -121,7 +121,8 @@ impl Library {
 
     /// Every recipe by id and version, and each file that is none, with why.
     pub fn all(&self) -> (Vec<Recipe>, Vec<(PathBuf, anyhow::Error)>) {
-        let (mut recipes, mut broken) = (Vec::new(), Vec::new());
+        let mut recipes = Vec::new();
+        let mut broken = Vec::new();
         for file in self.folders.iter().flat_map(|folder| files_in(folder)) {
             match Recipe::read(&file, &self.keys) {
                 Ok(recipe) => recipes.push(recipe),
@@ -148,9 +149,10 @@ impl Library {
 
     /// `ID`, which means its newest version, or `ID@VERSION`.
     pub fn find(&self, name: &str) -> Result<Recipe> {
-        let (id, version) = name
-            .split_once('@')
-            .map_or((name, None), |(id, version)| (id, Some(version)));
+        let (id, version) = match name.split_once('@') {
+            Some((id, version)) => (id, Some(version)),
+            None => (name, None),
+        };
         let (mut recipes, broken) = self.all();
         // An older version must not stand in for one that is broken.
         let is_meant = |file: &Path| {
@@ -214,7 +216,14 @@ impl Library {
             "{} has other content; pass --overwrite to replace it",
             text::path(&file)
         );
-        json::write(&file, &recipe.document).map(|()| (file, true))
+        json::write(&file, &recipe.document)?;
+        Ok((file, true))
+    }
+}
+
+impl FindRecipe for Library {
+    fn find(&self, name: &str) -> Result<Recipe> {
+        Library::find(self, name)
     }
 }
 

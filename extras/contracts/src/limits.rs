@@ -1,14 +1,18 @@
 //! When and how often an approval may be used, and by one run at a time.
 
 use std::fs::{self, File, TryLockError};
+use std::path::Path;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, ensure};
 use jiff::civil::Time;
 use jiff::{Timestamp, tz::TimeZone};
 use serde::{Deserialize, Serialize};
 use warden_protocol::{Status, text};
 
 use crate::{Site, Stop, json};
+
+const COUNTER_VERSION: u32 = 1;
+const MINUTE_SECONDS: i64 = 60;
 
 #[derive(Clone, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -55,7 +59,7 @@ impl Limits {
                         text::visible(written)
                     )
                 })?;
-                anyhow::ensure!(
+                ensure!(
                     now <= end,
                     "time_window_expired: the approval was valid until {end}"
                 );
@@ -66,7 +70,7 @@ impl Limits {
                 let is_open = is_open.with_context(|| {
                     format!("allowedWindow: `{window}` is not of the form HH:MM-HH:MM")
                 })?;
-                anyhow::ensure!(
+                ensure!(
                     is_open,
                     "outside_allowed_window: it may run only at {window}"
                 );
@@ -82,53 +86,43 @@ impl Limits {
             return Ok(());
         }
         let file = site.own(&format!("counters/{approval}-runs.json"));
-        let count = || {
-            let read = || {
-                json::typed(&json::read(&file)?)
-                    .with_context(|| format!("the counter {} is corrupt", text::path(&file)))
-            };
-            let mut counter: Counter = if file.exists() {
-                read()?
-            } else {
-                Counter::default()
-            };
-            counter
-                .recent
-                .retain(|start| now.duration_since(*start).as_secs() < 60);
-            if let Some(most) = self.max_runs.filter(|most| counter.runs >= *most) {
-                return Err(anyhow!(
-                    "max_runs_exhausted: the approval was for {}",
-                    text::counted(most as usize, "run")
-                ));
-            }
-            if let Some(most) = self
-                .max_executions_per_minute
-                .filter(|most| counter.recent.len() >= *most)
-            {
-                return Err(anyhow!(
-                    "rate_limit_exceeded: it may start {} a minute",
-                    text::counted(most, "time")
-                ));
-            }
-            counter
-                .recent
-                .extend(self.max_executions_per_minute.map(|_| now));
-            json::write(
-                &file,
-                &serde_json::to_value(Counter {
-                    version: 1,
-                    runs: counter.runs.saturating_add(1),
-                    ..counter
-                })?,
-            )
-        };
-        count().map_err(violated)
+        self.count_in(&file, now).map_err(violated)
+    }
+
+    fn count_in(&self, file: &Path, now: Timestamp) -> Result<()> {
+        let mut counter = Counter::default();
+        if file.exists() {
+            counter = json::typed(&json::read(file)?)
+                .with_context(|| format!("the counter {} is corrupt", text::path(file)))?;
+        }
+        counter
+            .recent
+            .retain(|start| now.duration_since(*start).as_secs() < MINUTE_SECONDS);
+        if let Some(most) = self.max_runs {
+            ensure!(
+                counter.runs < most,
+                "max_runs_exhausted: the approval was for {}",
+                text::counted(most as usize, "run")
+            );
+        }
+        if let Some(most) = self.max_executions_per_minute {
+            ensure!(
+                counter.recent.len() < most,
+                "rate_limit_exceeded: it may start {} a minute",
+                text::counted(most, "time")
+            );
+            counter.recent.push(now);
+        }
+        counter.version = COUNTER_VERSION;
+        counter.runs = counter.runs.saturating_add(1);
+        json::write(file, &serde_json::to_value(counter)?)
     }
 }
 
 /// Held until it is dropped or its process dies, so it is never stale, and never runs out.
 pub fn lock(hash: &str, site: &Site) -> Result<File, Stop> {
-    let (folder, name) = (site.own("locks"), format!("{hash}.lock"));
+    let folder = site.own("locks");
+    let name = format!("{hash}.lock");
     let open = || {
         fs::create_dir_all(&folder).and_then(|()| {
             File::options()

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use ed25519_dalek::SigningKey;
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use warden_host::layers;
+use warden_host::files;
 use warden_journal::signing;
 use warden_protocol::phone::Signed;
 use warden_protocol::{places, text};
@@ -19,6 +19,7 @@ use crate::{Site, Subject, json};
 const VERSION: u64 = 1;
 const PURPOSE: &str = "warden manifest\n";
 const TRUSTED_KEYS: &str = "trusted-keys";
+const KEY_HEX_LENGTH: usize = 2 * ed25519_dalek::PUBLIC_KEY_LENGTH;
 const REVOKED: &str = "revoked";
 
 /// The public keys whose signatures count.
@@ -30,7 +31,7 @@ pub struct Keyring {
 }
 
 fn lines(file: &Path) -> Result<Vec<String>> {
-    let text = layers::read(file)?.unwrap_or_default();
+    let text = files::read(file)?.unwrap_or_default();
     let lines = text
         .trim_start_matches('\u{feff}')
         .lines()
@@ -76,13 +77,12 @@ pub fn signature(key: &SigningKey, purpose: &str, document: &Value) -> String {
 
 /// The key that has signed the document, or `None` if it has no signature of our kind.
 pub fn signer(purpose: &str, document: &Value) -> Result<Option<String>> {
-    let parts = document["signature"]
-        .as_str()
-        .and_then(|written| written.strip_prefix("ed25519:"));
-    let Some((key, signature)) = parts.map(|parts| parts.split_once(':').unwrap_or_default())
-    else {
+    let written = document["signature"].as_str().unwrap_or_default();
+    let Some(parts) = written.strip_prefix("ed25519:") else {
         return Ok(None);
     };
+    // One with a part missing is not authentic.
+    let (key, signature) = parts.split_once(':').unwrap_or_default();
     let signed = Signed {
         key: key.into(),
         signature: signature.into(),
@@ -104,7 +104,7 @@ impl Keyring {
             .map(|name| name.trim())
             .filter(|name| !name.is_empty())
         {
-            let is_key = name.len() == 64 && hex::decode(name).is_ok();
+            let is_key = name.len() == KEY_HEX_LENGTH && hex::decode(name).is_ok();
             ensure!(
                 is_key || Path::new(name).is_file(),
                 "`{}` is neither a public key nor a file",
@@ -173,9 +173,11 @@ impl Manifest {
 
     /// One that counts. `is_vouched` says that the caller has named this very file.
     pub fn load(file: &Path, is_vouched: bool, keys: &Keyring, site: &Site) -> Result<Self> {
-        let (manifest, name) = (Self::read(file)?, text::path(file));
+        let manifest = Self::read(file)?;
+        let name = text::path(file);
+        let counts_by_path = is_vouched && !keys.is_named;
         ensure!(
-            keys.has(&manifest.signer) || (is_vouched && !keys.is_named),
+            keys.has(&manifest.signer) || counts_by_path,
             "{name}: signature: its key {} is not trusted; name it with --trusted-key, or vouch for the file with --approved-manifest",
             manifest.signer
         );
@@ -190,7 +192,9 @@ impl Manifest {
     }
 
     pub fn approve(subject: &Subject, by: &str, file: &Path, site: &Site) -> Result<Self> {
-        let (mut document, now, key) = (subject.body(), Timestamp::now(), own_key(site)?);
+        let key = own_key(site)?;
+        let now = Timestamp::now();
+        let mut document = subject.body();
         let acknowledged = json!({ "acknowledgedBy": by, "acknowledgedAt": now });
         json::merge(
             &mut document,
@@ -226,7 +230,7 @@ impl Manifest {
     pub fn revoke(&self, file: &Path, site: &Site) -> Result<()> {
         site.user.create_state()?;
         for list in revocation_lists(site) {
-            layers::rewrite(&list, |text| Ok((format!("{text}{}\n", self.id()), ())))?;
+            files::rewrite(&list, |text| Ok((format!("{text}{}\n", self.id()), ())))?;
         }
         Ok(fs::remove_file(file)?)
     }
@@ -234,12 +238,10 @@ impl Manifest {
 
 /// The contract in a command manifest of Guardrail's, as warden reads it. Its paths move from its project to this one.
 pub fn imported_contract(document: &Value, site: &Site) -> Result<Contract> {
-    let (written, root) = (
-        &document["contract"],
-        document["projectRoot"]
-            .as_str()
-            .context("projectRoot: it is missing")?,
-    );
+    let written = &document["contract"];
+    let root = document["projectRoot"]
+        .as_str()
+        .context("projectRoot: it is missing")?;
     if document["contractHash"]
         .as_str()
         .is_some_and(|hash| hash != json::hash(written))
@@ -253,18 +255,16 @@ pub fn imported_contract(document: &Value, site: &Site) -> Result<Contract> {
     };
     // Guardrail writes these two into every contract, and enforces neither as written.
     let mut fields = json::without(written, &["retryPolicy", "childProcessPolicy"]);
-    fields["cwd"] = Some(moved(&written["cwd"]))
-        .filter(|folder| !folder.is_null())
-        .unwrap_or(".".into());
+    fields["cwd"] = match &written["cwd"] {
+        Value::Null => ".".into(),
+        folder => moved(folder),
+    };
     for key in ["writablePaths", "readablePaths"] {
         let is_default = written[key] == json!([written["cwd"]]);
-        fields[key] = written[key]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter(|_| !is_default)
-            .map(moved)
-            .collect();
+        fields[key] = match written[key].as_array() {
+            Some(paths) if !is_default => paths.iter().map(moved).collect(),
+            _ => json!([]),
+        };
     }
     Contract::new(&[&fields], &site.root, site).context("contract")
 }

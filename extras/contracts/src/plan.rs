@@ -10,6 +10,7 @@ use crate::contract::Contract;
 pub const DONE: &str = "done";
 pub const ABORT: &str = "abort";
 pub const SUCCESS: &str = "success";
+const DEFAULT_KILL_AFTER_MS: u64 = 5000;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -101,7 +102,7 @@ impl Default for Stopping {
     fn default() -> Self {
         Self {
             signal: "SIGTERM".into(),
-            kill_after_ms: 5000,
+            kill_after_ms: DEFAULT_KILL_AFTER_MS,
         }
     }
 }
@@ -127,15 +128,14 @@ pub struct Plan {
 
 impl Step {
     pub fn new(id: &str, action: Action) -> Self {
-        let (on, validator, update_source, outputs) = Default::default();
         Self {
             id: id.into(),
             action,
-            on,
+            on: BTreeMap::new(),
             idempotent: true,
-            validator,
-            update_source,
-            outputs,
+            validator: Validator::default(),
+            update_source: UpdateSource::default(),
+            outputs: BTreeMap::new(),
         }
     }
 

@@ -9,7 +9,6 @@ use warden_protocol::{Status, text};
 
 use crate::contract::Contract;
 use crate::inputs::{self, Inputs, Resolved};
-use crate::library::Library;
 use crate::plan::{Action, Plan, Step};
 use crate::risk::{Assessment, Level, Trust};
 use crate::steps::{self, Planner, WrittenStep};
@@ -31,6 +30,7 @@ const HASHED: [&str; 11] = [
     "requires_env",
 ];
 const ALSO_HASHED: [&str; 2] = ["requires_auth", "preserve_runtime_env"];
+const MAX_NAME: usize = 100;
 const USUAL_VARIABLES: [&str; 3] = ["HOME", "LANG", "PATH"];
 
 #[derive(Clone, Deserialize)]
@@ -79,6 +79,12 @@ pub struct Recipe {
     pub requested: Option<String>,
 }
 
+/// Where a recipe looks for one that it carries.
+pub trait FindRecipe {
+    /// `ID`, which means its newest version, or `ID@VERSION`.
+    fn find(&self, name: &str) -> Result<Recipe>;
+}
+
 /// What a caller wants of a recipe or a template.
 #[derive(Clone, Default)]
 pub struct Request {
@@ -91,7 +97,7 @@ pub struct Request {
 }
 
 pub fn is_kebab(name: &str) -> bool {
-    (1..=100).contains(&name.len())
+    (1..=MAX_NAME).contains(&name.len())
         && !name.starts_with('-')
         && name
             .bytes()
@@ -257,7 +263,7 @@ impl Recipe {
         written: &Value,
         outer: &Resolved,
         request: &Request,
-        library: &Library,
+        library: &impl FindRecipe,
         site: &Site,
     ) -> Result<Vec<String>> {
         let name = carried_name(written).context("composed_recipe: it names no recipe")?;
@@ -315,26 +321,25 @@ impl Recipe {
     fn prepare(
         &self,
         request: &Request,
-        library: &Library,
+        library: &impl FindRecipe,
         site: &Site,
     ) -> Result<(Subject, Vec<String>)> {
-        let (
-            Fields {
-                id,
-                name,
-                version,
-                steps: written,
-                ..
-            },
-            planner,
-        ) = (&self.fields, self.planner(request, site)?);
+        let Fields {
+            id,
+            name,
+            version,
+            steps: written,
+            ..
+        } = &self.fields;
+        let planner = self.planner(request, site)?;
         let mut steps: Vec<_> = (0..self.fields.requires_auth.len())
             .map(|index| self.precheck(index, &planner))
             .collect::<Result<_>>()?;
         steps.extend(planner.steps(written, &|carried, outer| {
             Self::carried(carried, outer, request, library, site)
         })?);
-        let (hash, mut fields) = (self.hash(), planner.record()?);
+        let hash = self.hash();
+        let mut fields = planner.record()?;
         let carried = written
             .iter()
             .filter_map(|step| step.composed_recipe.as_ref())
@@ -362,16 +367,15 @@ impl Recipe {
                 self.fields.risk_level.grade().name()
             ),
         );
-        let traits = [
-            (!self.is_verified, "the recipe is not verified"),
-            (plan.steps.len() > 1, "it has several steps"),
-        ];
-        let doubts = traits
-            .into_iter()
-            .filter(|(holds, _)| *holds)
-            .map(|(_, reason)| reason)
-            .chain(planner.resolved.flagged.iter().map(String::as_str));
-        doubts.for_each(|reason| risk.raise(Level::Yellow, reason));
+        if !self.is_verified {
+            risk.raise(Level::Yellow, "the recipe is not verified");
+        }
+        if plan.steps.len() > 1 {
+            risk.raise(Level::Yellow, "it has several steps");
+        }
+        for reason in &planner.resolved.flagged {
+            risk.raise(Level::Yellow, reason);
+        }
         let mode = if self.requested.is_some() {
             "pinned"
         } else {
@@ -408,13 +412,11 @@ impl Recipe {
     pub fn subject(
         &self,
         request: &Request,
-        library: &Library,
+        library: &impl FindRecipe,
         site: &Site,
     ) -> Result<Subject, Stop> {
-        let (refused, id) = (
-            |reason: String| Err(Stop::new(Status::PolicyViolation, reason)),
-            &self.fields.id,
-        );
+        let refused = |reason: String| Err(Stop::new(Status::PolicyViolation, reason));
+        let id = &self.fields.id;
         let (subject, _) = self.prepare(request, library, site)?;
         if !self.is_verified && !request.allow_unverified {
             return refused(format!(
@@ -436,7 +438,7 @@ impl Recipe {
     pub fn dry_run(
         &self,
         request: &Request,
-        library: &Library,
+        library: &impl FindRecipe,
         site: &Site,
     ) -> Result<(Subject, Value)> {
         let (subject, flagged) = self.prepare(request, library, site)?;

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Map, Value, json};
 use url::Url;
-use warden_host::layers;
+use warden_host::files;
 use warden_protocol::text;
 
 use crate::json;
@@ -137,7 +137,7 @@ pub fn publish(recipes: &[Recipe], registry: &Path) -> Result<Vec<PathBuf>> {
         !text::path(registry).contains("://"),
         "a registry is written to a folder; copy that to your server"
     );
-    let _lock = layers::lock_folder(registry)
+    let _lock = files::lock_folder(registry)
         .with_context(|| format!("cannot write in {}", text::path(registry)))?;
     let (index_file, mut documents) = (registry.join(INDEX), BTreeMap::new());
     let mut entries = match index_file.exists() {

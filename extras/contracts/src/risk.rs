@@ -128,65 +128,35 @@ impl Assessment {
             .iter()
             .chain(environment.inject.keys())
             .any(|name| is_secret_variable(name, "x"));
-        let traits = [
-            (
-                contract.mode == Mode::Shell,
-                Level::Yellow,
-                "shell mode enabled",
-            ),
-            (
-                contract.writable_paths.iter().any(|path| is_outside(&path)),
-                Level::Red,
-                "writes outside repo root",
-            ),
-            (
-                contract.readable_paths.iter().any(|path| is_outside(&path)),
-                Level::Yellow,
-                "reads outside repo root",
-            ),
-            (
-                contract
-                    .readable_paths
-                    .iter()
-                    .filter(is_outside)
-                    .any(is_closed),
-                Level::Red,
-                "reads keys or credentials",
-            ),
-            (
-                !contract.allowed_hosts.is_empty(),
-                Level::Yellow,
-                "reaches hosts of its own",
-            ),
-            (
-                !contract.allowed_sockets.is_empty(),
-                Level::Red,
-                "reaches a program outside the guard",
-            ),
-            (
-                contract.project_program.is_some(),
-                Level::Yellow,
-                "its program is found inside the project",
-            ),
-            (
-                has_secret,
-                if contract.mode == Mode::Shell {
-                    Level::Red
-                } else {
-                    Level::Yellow
-                },
-                "secret injection enabled",
-            ),
-            (
-                environment.inherit,
-                Level::Yellow,
-                "environment variable inheritance enabled",
-            ),
-        ];
-        traits
-            .into_iter()
-            .filter(|(holds, ..)| *holds)
-            .for_each(|(_, level, reason)| self.raise(level, reason));
+        let is_shell = contract.mode == Mode::Shell;
+        if is_shell {
+            self.raise(Level::Yellow, "shell mode enabled");
+        }
+        if contract.writable_paths.iter().any(|path| is_outside(&path)) {
+            self.raise(Level::Red, "writes outside repo root");
+        }
+        for path in contract.readable_paths.iter().filter(is_outside) {
+            self.raise(Level::Yellow, "reads outside repo root");
+            if is_closed(path) {
+                self.raise(Level::Red, "reads keys or credentials");
+            }
+        }
+        if !contract.allowed_hosts.is_empty() {
+            self.raise(Level::Yellow, "reaches hosts of its own");
+        }
+        if !contract.allowed_sockets.is_empty() {
+            self.raise(Level::Red, "reaches a program outside the guard");
+        }
+        if contract.project_program.is_some() {
+            self.raise(Level::Yellow, "its program is found inside the project");
+        }
+        if has_secret {
+            let level = if is_shell { Level::Red } else { Level::Yellow };
+            self.raise(level, "secret injection enabled");
+        }
+        if environment.inherit {
+            self.raise(Level::Yellow, "environment variable inheritance enabled");
+        }
     }
 
     pub fn of(plan: &Plan, trust: Trust, site: &Site) -> Result<Self> {
@@ -199,10 +169,8 @@ impl Assessment {
             Trust::Unknown => assessment.raise(Level::Red, "unknown workflow provenance"),
             _ => {}
         }
-        let (rules, facts) = (
-            [Source::new(Layer::User, "risk", include_str!("risk.toml"))],
-            Files::default(),
-        );
+        let rules = [Source::new(Layer::User, "risk", include_str!("risk.toml"))];
+        let facts = Files::default();
         let context = warden_protocol::Context {
             git_remotes: Vec::new(),
             ..site.context.clone()
@@ -210,10 +178,9 @@ impl Assessment {
         let policy = Policy::compile(&rules, context, &facts)?;
         for (step, contract) in plan.contracts() {
             assessment.weigh(contract, &policy, site);
-            policy
-                .verdicts(&contract.check(site), &facts)
-                .into_iter()
-                .for_each(|verdict| assessment.weigh_command(step, verdict));
+            for verdict in policy.verdicts(&contract.check(site), &facts) {
+                assessment.weigh_command(step, verdict);
+            }
         }
         if !plan.services.is_empty() {
             assessment.raise(Level::Yellow, "service lifecycle capability");

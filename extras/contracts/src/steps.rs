@@ -11,7 +11,7 @@ use warden_policy::{Facts, git};
 use crate::contract::Contract;
 use crate::inputs::{self, ApprovalMode, Inputs, Resolved};
 use crate::plan::{Step, Validator};
-use crate::{Site, json, workflow};
+use crate::{Site, checks, json};
 
 const MAX_STEPS: usize = 200;
 /// The lists of a contract that a caller's flags add to.
@@ -71,14 +71,14 @@ pub fn mistakes(inputs: &Inputs, list: &str, steps: &[WrittenStep]) -> Vec<Strin
         step.skip_if
             .iter()
             .try_for_each(|condition| Resolved::default().holds(condition, inputs).map(drop))?;
-        workflow::check_validator(&step.validator)
+        checks::check_validator(&step.validator)
     };
     let bounded = || {
         ensure!(
             steps.len() <= MAX_STEPS,
             "{list}: there may be at most {MAX_STEPS}"
         );
-        workflow::check_ids(list, steps.iter().map(|step| &step.id))
+        checks::check_ids(list, steps.iter().map(|step| &step.id))
     };
     let results = steps
         .iter()

@@ -13,6 +13,8 @@ use crate::plan::{Plan, Step, UpdateSource, Validator};
 use crate::risk::{Assessment, Trust};
 use crate::{Site, json};
 
+const SHOWN_HASH_LENGTH: usize = 12;
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
@@ -46,7 +48,8 @@ impl Subject {
         site: &Site,
     ) -> Result<Self> {
         let written = serde_json::to_value(&contract)?;
-        let (hash, name) = (json::hash(&written), contract.text());
+        let hash = json::hash(&written);
+        let name = contract.text();
         let workflow = json!({ "validator": validator, "updateSource": update_source });
         let plan = Plan::linear(
             &name,
@@ -97,7 +100,8 @@ impl Subject {
             .map(|(_, contract)| contract.bounds())
             .collect();
         bounds.dedup();
-        let (folder, kind) = (text::path(&site.root), text::name_of(&self.kind));
+        let folder = text::path(&site.root);
+        let kind = text::name_of(&self.kind);
         let fit = |line: String| text::shortened(masked(&line), text::MAX_SHOWN);
         Question {
             key: json::hash(&json!([self.body(), self.plan, asker, folder])),
@@ -109,7 +113,7 @@ impl Subject {
             }),
             program: text::visible(asker),
             folder,
-            rule: format!("{kind} {}", &self.hash[..12]),
+            rule: format!("{kind} {}", &self.hash[..SHOWN_HASH_LENGTH]),
             reason: fit(format!(
                 "{} risk: {}",
                 text::name_of(&self.risk.risk_level),

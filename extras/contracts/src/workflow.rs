@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use warden_protocol::text;
 
+use crate::checks::{check_ids, check_validator};
 use crate::contract::{Contract, Mode, state_reference};
 use crate::library::Library;
 use crate::plan::{
@@ -122,23 +123,6 @@ fn contract(run: &Map<String, Value>, base: &Path, site: &Site) -> Result<Contra
         base,
         site,
     )
-}
-
-/// Finds a repeated group that holds a quantifier or an alternation, or `.*.*`.
-const BACKTRACKING_HAZARD: &str =
-    r"(?:^|[^\\])\((?:[^()\\]|\\.)*[+*|](?:[^()\\]|\\.)*\)[+*]|\.\*\.\*";
-
-/// The format forbids a pattern that a backtracking engine, such as Guardrail's, could take very long over.
-pub(crate) fn check_validator(validator: &Validator) -> Result<()> {
-    let Validator::Regex(pattern) = validator else {
-        return Ok(());
-    };
-    ensure!(
-        !json::regex(BACKTRACKING_HAZARD)?.is_match(pattern),
-        "validator: `{}` may backtrack badly",
-        text::visible(pattern)
-    );
-    json::regex(pattern).map(drop).context("validator")
 }
 
 impl WrittenService {
@@ -261,18 +245,6 @@ impl Reader<'_> {
             })
             .collect()
     }
-}
-
-pub(crate) fn check_ids<'a>(list: &str, ids: impl Iterator<Item = &'a String>) -> Result<()> {
-    let mut seen = BTreeSet::new();
-    for id in ids {
-        ensure!(
-            !["", DONE, ABORT].contains(&id.as_str()) && seen.insert(id),
-            "{list}: the id `{}` is empty, reserved or used twice",
-            text::visible(id)
-        );
-    }
-    Ok(())
 }
 
 /// The outputs that a step uses, each by its step and key.

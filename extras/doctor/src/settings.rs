@@ -38,7 +38,7 @@ impl Settings {
         for file in [&UserFolders::find()?.config, Path::new(SYSTEM_CONFIG)]
             .map(|folder| folder.join("doctor.toml"))
         {
-            if let Some(written) = warden_host::layers::read(&file)? {
+            if let Some(written) = warden_host::files::read(&file)? {
                 let settings: Self = warden_policy::format::parse(&Source::new(
                     Layer::User,
                     text::path(&file),

@@ -1,11 +1,11 @@
 //! Finds the approval that a subject runs on, or asks the owner for one.
 
 use std::io::{self, IsTerminal, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Result;
-use serde_json::json;
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
 use warden_client::args::Choice;
 use warden_client::consult;
 use warden_client::output::say;
@@ -24,6 +24,10 @@ use warden_sys::{poll, readable};
 use super::cli::Approval;
 use super::report::Report;
 
+/// The signals that end a contract early.
+pub(super) const INTERRUPTS: [i32; 3] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP];
+/// The manifest of a command, in `.warden`.
+pub(super) const APPROVED: &str = "approved.json";
 const CARD_SECONDS: u64 = 3600;
 const TICK: Duration = Duration::from_millis(250);
 
@@ -57,24 +61,21 @@ pub fn post(question: &Question, timeout_seconds: u64) -> Result<String> {
 
 /// Refuses what no approval lets run.
 pub fn ensure_possible(subject: &Subject) -> Result<(), Stop> {
-    let refused = |reason: String| Err(Stop::new(Status::PolicyViolation, reason));
-    match (
-        daemon::connect()?.welcome.inside,
-        subject.risk.denied.first(),
-    ) {
-        (Some(run), _) => refused(format!(
-            "this is inside run {run}, which can neither approve nor run a contract"
-        )),
-        (_, Some((step, why))) => refused(text::visible(format!(
-            "no approval lets the step `{step}` run: {why}"
-        ))),
-        _ => Ok(()),
+    if let Some(run) = daemon::connect()?.welcome.inside {
+        let reason =
+            format!("this is inside run {run}, which can neither approve nor run a contract");
+        return Err(Stop::new(Status::PolicyViolation, reason));
     }
+    if let Some((step, why)) = subject.risk.denied.first() {
+        let reason = text::visible(format!("no approval lets the step `{step}` run: {why}"));
+        return Err(Stop::new(Status::PolicyViolation, reason));
+    }
+    Ok(())
 }
 
 /// All that a yes is to.
 pub fn review(subject: &Subject) -> String {
-    let (risk, plan) = (&subject.risk, &subject.plan);
+    let Subject { risk, plan, .. } = subject;
     let mut lines = vec![format!(
         "{} {} ({})",
         text::name_of(&subject.kind),
@@ -112,9 +113,15 @@ pub fn review(subject: &Subject) -> String {
         .collect()
 }
 
+fn reads_approval(input: &io::Stdin) -> bool {
+    let mut line = String::new();
+    input.read_line(&mut line).is_ok() && line.trim() == "APPROVE"
+}
+
 /// The typed word answers the card, so the daemon's rules on who may approve hold here too. Gives who said yes.
 fn ask_here(question: &Question, signals: &Signals) -> Result<Option<String>> {
-    let (card, input) = (post(question, CARD_SECONDS)?, io::stdin());
+    let card = post(question, CARD_SECONDS)?;
+    let input = io::stdin();
     write!(
         io::stderr(),
         "Type APPROVE, or answer card {card} on a paired device: "
@@ -122,10 +129,9 @@ fn ask_here(question: &Question, signals: &Signals) -> Result<Option<String>> {
     let mut by = format!("card {card}");
     loop {
         let [typed, signal] = poll([readable(&input), readable(signals)], Some(TICK))?;
-        if !typed.is_empty() || !signal.is_empty() {
-            let mut line = String::new();
-            if !signal.is_empty() || input.read_line(&mut line).is_err() || line.trim() != "APPROVE"
-            {
+        let is_interrupted = !signal.is_empty();
+        if is_interrupted || !typed.is_empty() {
+            if is_interrupted || !reads_approval(&input) {
                 let _ = send_answer(&card, Answer::Deny);
                 return Ok(None);
             }
@@ -156,11 +162,12 @@ pub fn approve(subject: &Subject, file: &Path, report: &Report<'_>) -> Result<Ma
         report.site,
     )?;
     let by = if io::stdin().is_terminal() {
-        let signals = Signals::catch(&super::INTERRUPTS).map_err(anyhow::Error::from)?;
+        let signals = Signals::catch(&INTERRUPTS).map_err(anyhow::Error::from)?;
         ask_here(&question, &signals)?
     } else {
         match consult::ask(&mut daemon::connect()?, &question, CARD_SECONDS)? {
-            Outcome::Answered(answer) => (answer != Answer::Deny).then(|| "card".into()),
+            Outcome::Answered(Answer::Deny) => None,
+            Outcome::Answered(_) => Some("card".into()),
             Outcome::Unattended { card } => {
                 let status = if report.differences.is_empty() {
                     Status::Unsupported
@@ -195,6 +202,7 @@ pub fn approve(subject: &Subject, file: &Path, report: &Report<'_>) -> Result<Ma
     Ok(Manifest::approve(subject, &by, file, report.site)?)
 }
 
+/// The approval that `subject` runs on: the one in `file` if it is of exactly this, or else a new one.
 pub fn find(
     subject: &Subject,
     file: &Path,
@@ -209,23 +217,23 @@ pub fn find(
             if report.differences.is_empty() && !subject.is_single_use {
                 return Ok(manifest);
             }
-            report
-                .drift()
-                .into_iter()
-                .for_each(|line| say(format_args!("drift: {line}")));
+            for line in report.drift() {
+                say(format_args!("drift: {line}"));
+            }
         }
+        Err(error) if options.non_interactive => return Err(required(error)),
         // A file that is damaged, or no manifest at all, is not written over.
-        Err(error)
-            if options.non_interactive || (file.exists() && Manifest::read(file).is_err()) =>
-        {
+        Err(error) if file.exists() && Manifest::read(file).is_err() => {
             return Err(required(error));
         }
         Err(error) => say(format_args!("{error:#}")),
     }
+    if !options.non_interactive {
+        return approve(subject, file, report);
+    }
     let is_incidental =
         |difference: &Difference| difference.is_of_pin() || difference.path == ["contractHash"];
     match &report.differences[..] {
-        _ if !options.non_interactive => approve(subject, file, report),
         [] => Err(Stop::new(
             Status::ApprovalRequired,
             "one of its inputs must be reviewed each time",
@@ -239,4 +247,21 @@ pub fn find(
             "it differs from what was approved",
         )),
     }
+}
+
+/// The contract in a command's manifest, and the manifest.
+pub(super) fn approved_command(file: Option<PathBuf>, site: &Site) -> Result<(Value, Value)> {
+    let Manifest { document, .. } = Manifest::read(&file.unwrap_or_else(|| site.own(APPROVED)))?;
+    ensure!(
+        document["contract"]["mode"] == "structured",
+        "the manifest is not of a command without a shell"
+    );
+    if document["workflow"]["validator"] == "ndjson" {
+        say("left out: the ndjson validator, which a step can name");
+    }
+    if document.get("runtimeLimits").is_some() {
+        say("left out: the limits on times and runs, which are flags of `warden contract run`");
+    }
+    let own = ["projectProgram", "shell", "shellFeatures", "updatePolicy"];
+    Ok((json::without(&document["contract"], &own), document))
 }

@@ -85,16 +85,22 @@ impl Guarded {
     }
 
     /// Waits at most so long, and says whether the command has ended.
-    pub fn has_ended(&self, patience: Duration) -> Result<bool> {
+    pub fn has_ended(&self, timeout: Duration) -> Result<bool> {
         let ended = process::open(self.launcher.id() as Pid)?;
-        Ok(!poll([readable(&ended)], Some(patience))?[0].is_empty())
+        Ok(!poll([readable(&ended)], Some(timeout))?[0].is_empty())
     }
 
     /// The TCP ports on which the run's own programs listen.
     pub fn ports(&self) -> Vec<u16> {
         let launcher = self.launcher.id() as Pid;
-        let is_program =
-            |pid: &Pid| procfs::link(*pid, "exe").ok() != procfs::link(launcher, "exe").ok();
+        let launcher_file = procfs::link(launcher, "exe").ok();
+        let proxy_file = places::helper("warden-proxy")
+            .and_then(std::fs::canonicalize)
+            .ok();
+        let is_program = |pid: &Pid| {
+            let file = procfs::link(*pid, "exe").ok();
+            file != launcher_file && file.as_deref().map(as_path) != proxy_file.as_deref()
+        };
         let mut ports = Vec::from_iter(
             procfs::descendants(launcher)
                 .into_iter()

@@ -11,8 +11,10 @@ use warden_contracts::recipe::{self, PURPOSE, Recipe};
 use warden_contracts::{Site, json, manifest, registry};
 use warden_protocol::text;
 
+use super::approval::approved_command;
 use super::cli::{self, Label, Publication, Search, Wanted};
-use super::{approved_command, create, registries, table};
+use super::printing::{create, table};
+use super::registries;
 
 impl Label {
     fn put_on(&self, mut document: Value, library: &Library) -> Result<Recipe> {
@@ -32,9 +34,9 @@ impl Label {
             ("author", author),
         ];
         for (key, value) in fields {
-            value
-                .iter()
-                .for_each(|value| document[key] = value.as_str().into());
+            if let Some(value) = value {
+                document[key] = value.as_str().into();
+            }
         }
         Recipe::new(
             json::without(&document, &["signature"]),
@@ -53,8 +55,12 @@ impl Publication {
         output: Output,
     ) -> Result<u8> {
         let recipe = signed(self.label.put_on(document, library)?, site)?;
-        let Some(registry) = self.registry.as_ref().filter(|_| !self.dry_run) else {
-            return print(format_args!("{:#}", recipe.document)).map(|()| 0);
+        let registry = match &self.registry {
+            Some(registry) if !self.dry_run => registry,
+            _ => {
+                print(format_args!("{:#}", recipe.document))?;
+                return Ok(0);
+            }
         };
         let file = String::from_iter(
             registry::publish(&[recipe], registry)?
@@ -95,27 +101,28 @@ fn signed(mut recipe: Recipe, site: &Site) -> Result<Recipe> {
 }
 
 /// Every recipe, after a word on each file that is none.
-fn sound(library: &Library) -> Vec<Recipe> {
+fn valid_recipes(library: &Library) -> Vec<Recipe> {
     let (recipes, broken) = library.all();
-    broken
-        .iter()
-        .for_each(|(_, error)| say(format_args!("{error:#}")));
+    for (_, error) in broken {
+        say(format_args!("{error:#}"));
+    }
     recipes
 }
 
 fn list(wanted: &Wanted, library: &Library, output: Output) -> Result<u8> {
     let found = Vec::from_iter(
-        sound(library)
+        valid_recipes(library)
             .iter()
             .filter(|recipe| wanted.admits(recipe))
             .map(Recipe::summary),
     );
-    let words = match found.is_empty() {
-        true => "No recipe matches.".into(),
-        false => table(
+    let words = if found.is_empty() {
+        "No recipe matches.".into()
+    } else {
+        table(
             &found,
             ["id", "version", "risk_level", "channel", "description"],
-        ),
+        )
     };
     output.show(&json!(found), words)
 }
@@ -317,7 +324,7 @@ pub fn recipe(
             )
         }
         cli::Recipe::Registry(cli::Registry::Export { folder }) => {
-            registries::export(&sound(library), &folder, form)
+            registries::export(&valid_recipes(library), &folder, form)
         }
         cli::Recipe::Registry(cli::Registry::List { root }) => {
             registries::list(&root, library, form)

@@ -13,7 +13,7 @@ use warden_contracts::{Site, json};
 use warden_protocol::mask::is_secret_variable;
 use warden_protocol::text;
 
-use super::table;
+use super::printing::table;
 use crate::http;
 
 /// The document, and a name for where it was.

@@ -12,6 +12,8 @@ use warden_contracts::{Kind, Site, Stop, Subject, audit, json};
 use warden_protocol::mask::masked;
 use warden_protocol::{Details, Event, EventName, Request, Status, daemon, text};
 
+const TRACE_ID_LENGTH: usize = 16;
+
 /// Puts an event in the daemon's journal and in the project's.
 pub fn record(event: EventName, status: Status, details: Details, site: &Site) -> Result<()> {
     let event = Event::now(
@@ -52,16 +54,17 @@ pub struct Report<'a> {
 
 impl<'a> Report<'a> {
     pub fn new(kind: Kind, subject: Option<&'a Subject>, site: &'a Site) -> Self {
-        let trace = json::hash(&json!([jiff::Timestamp::now(), std::process::id()]))[..16].into();
-        let (is_streamed, manifest, differences, progress) = Default::default();
+        let trace = json::hash(&json!([jiff::Timestamp::now(), std::process::id()]))
+            [..TRACE_ID_LENGTH]
+            .into();
         Self {
             site,
             kind,
             subject,
-            is_streamed,
-            manifest,
-            differences,
-            progress,
+            is_streamed: false,
+            manifest: None,
+            differences: Vec::new(),
+            progress: None,
             trace,
             began: Instant::now(),
         }
@@ -78,10 +81,8 @@ impl<'a> Report<'a> {
 
     pub fn record(&self, event: EventName, status: Status, details: Details) -> Result<()> {
         let clean = |words: &str| text::shortened(masked(&text::visible(words)), text::MAX_SHOWN);
-        let (what, reason) = (
-            self.subject.map(|subject| clean(&subject.plan.name)),
-            details.reason.as_deref().map(clean),
-        );
+        let what = self.subject.map(|subject| clean(&subject.plan.name));
+        let reason = details.reason.as_deref().map(clean);
         record(
             event,
             status,
@@ -102,7 +103,9 @@ impl<'a> Report<'a> {
             line["workflowName"] = json!(self.subject.map(|subject| &subject.plan.name));
         }
         // A reader that has left must not keep a rollback from running.
-        let _ = self.is_streamed.then(|| print_json(&line));
+        if self.is_streamed {
+            let _ = print_json(&line);
+        }
     }
 
     pub fn drift(&self) -> Vec<String> {
@@ -114,11 +117,12 @@ impl<'a> Report<'a> {
 
     /// Records the ending, and gives the result.
     pub fn finish(mut self, ending: Result<(), Stop>) -> (Status, Value) {
-        let (status, reason) = ending.map_or_else(
-            |stop| (stop.status, Some(stop.reason)),
-            |()| (Status::Success, None),
-        );
-        let (drift, progress) = (self.drift(), self.progress.take());
+        let (status, reason) = match ending {
+            Ok(()) => (Status::Success, None),
+            Err(stop) => (stop.status, Some(stop.reason)),
+        };
+        let drift = self.drift();
+        let progress = self.progress.take();
         let event = match progress {
             None => EventName::Blocked,
             Some(_) if status == Status::Success => EventName::ExecutionEnd,
@@ -144,9 +148,13 @@ impl<'a> Report<'a> {
             rollback_ran,
             worker,
         } = progress.unwrap_or_default();
-        let summed = match status.exit_code() {
-            0 => "success",
-            10 | 11 | 12 | 14 | 21 => "blocked",
+        let summed = match status {
+            Status::Success => "success",
+            Status::ApprovalRequired
+            | Status::ApprovalDenied
+            | Status::DriftDetected
+            | Status::UpdateDenied
+            | Status::ConcurrentBlocked => "blocked",
             _ => "failed",
         };
         self.stream(
@@ -163,9 +171,9 @@ impl<'a> Report<'a> {
             "failedStep": failed_step, "terminalReason": reason, "rollbackRan": rollback_ran,
             "telemetry": { "durationMs": self.began.elapsed().as_millis() as u64 },
         });
-        self.subject
-            .iter()
-            .for_each(|subject| json::merge(&mut result, &subject.about));
+        if let Some(subject) = self.subject {
+            json::merge(&mut result, &subject.about);
+        }
         if self.kind == Kind::Workflow && status == Status::DriftDetected {
             result["negotiationRequest"] =
                 drift::negotiation_request(&self.differences, &self.trace);

@@ -18,14 +18,15 @@ use super::guarded::Guarded;
 use super::report::Report;
 
 const MAX_KEPT: usize = 1 << 20;
+const READ_SIZE: usize = 64 << 10;
 const MAX_TAIL: usize = 128 << 10;
 const MAX_COPIED_REFUSALS: usize = 100;
 /// A service that lasts so long has started.
-const SETTLING: Duration = Duration::from_secs(2);
+const STARTUP_TIME: Duration = Duration::from_secs(2);
 const TICK: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
-pub struct Manner {
+pub struct RunOptions {
     /// Whether what the policy asks about may raise a card.
     pub is_interactive: bool,
     /// Whether standard output is the command's, or is kept for our own JSON.
@@ -36,14 +37,16 @@ pub struct Manner {
 
 struct Runner<'a> {
     report: &'a Report<'a>,
-    manner: Manner,
+    run_options: RunOptions,
     services: HashMap<String, Guarded>,
     is_interrupted: bool,
 }
 
 /// Passes a stream on as it comes. Gives its beginning and, if it was longer, its end.
 fn relay(mut stream: PipeReader, mut to: impl Write) -> (String, String) {
-    let (mut kept, mut tail, mut chunk) = (Vec::new(), Vec::new(), vec![0; 64 << 10]);
+    let mut kept = Vec::new();
+    let mut tail = Vec::new();
+    let mut chunk = vec![0; READ_SIZE];
     while let Ok(length @ 1..) = stream.read(&mut chunk) {
         let _ = to.write_all(&chunk[..length]).and_then(|()| to.flush());
         let (first, rest) = chunk[..length].split_at(length.min(MAX_KEPT - kept.len()));
@@ -67,11 +70,11 @@ pub fn start_service(
     for mut stream in streams {
         std::thread::Builder::new().spawn(move || io::copy(&mut stream, &mut io::stderr()))?;
     }
-    if guarded.has_ended(SETTLING)? {
-        guarded.finish().map(|_| None)
-    } else {
-        Ok(Some(guarded))
+    if guarded.has_ended(STARTUP_TIME)? {
+        guarded.finish()?;
+        return Ok(None);
     }
+    Ok(Some(guarded))
 }
 
 pub fn stop_service(guarded: Guarded, service: &Service) -> Result<()> {
@@ -84,7 +87,7 @@ pub fn stop_service(guarded: Guarded, service: &Service) -> Result<()> {
 impl Runner<'_> {
     fn take_signal(&mut self) -> bool {
         let is_new = self
-            .manner
+            .run_options
             .signals
             .as_ref()
             .and_then(Signals::take)
@@ -121,42 +124,44 @@ impl Runner<'_> {
 
 impl Host for Runner<'_> {
     fn run(&mut self, contract: &Contract, approved: &Contract) -> Result<Worker> {
-        let (Report { site, manifest, .. }, contract) =
-            (self.report, &self.with_services(contract));
+        let Report { site, manifest, .. } = self.report;
+        let contract = &self.with_services(contract);
         let (guarded, [output, errors]) = Guarded::start(
             contract,
             approved,
             manifest.as_slice(),
-            self.manner.is_interactive,
+            self.run_options.is_interactive,
             site,
         )?;
-        let (run, deadline) = (
-            guarded.run.clone(),
-            Instant::now() + Duration::from_millis(contract.timeout_ms),
-        );
-        let shown: Box<dyn Write + Send> = if self.manner.owns_output {
+        let run = guarded.run.clone();
+        let deadline = Instant::now() + Duration::from_millis(contract.timeout_ms);
+        let shown: Box<dyn Write + Send> = if self.run_options.owns_output {
             Box::new(io::stdout())
         } else {
             Box::new(io::stderr())
         };
         let output = std::thread::Builder::new().spawn(|| relay(output, shown))?;
         let errors = std::thread::Builder::new().spawn(|| relay(errors, io::stderr()))?;
-        let (timed_out, was_interrupted) = loop {
+        let mut timed_out = false;
+        let was_interrupted = loop {
             let left = deadline.saturating_duration_since(Instant::now());
-            match () {
-                _ if guarded.has_ended(left.min(TICK))? => break (false, self.take_signal()),
-                _ if self.take_signal() => break (false, true),
-                _ if left.is_zero() => break (true, false),
-                _ => {}
+            let has_ended = guarded.has_ended(left.min(TICK))?;
+            let was_interrupted = self.take_signal();
+            if has_ended || was_interrupted {
+                break was_interrupted;
+            }
+            if left.is_zero() {
+                timed_out = true;
+                break false;
             }
         };
         let ended = guarded.finish()?;
         if ended.refusals > 0 {
             self.copy_refusals(&run)?;
         }
-        let [output, errors] =
-            [output, errors].map(|relay| relay.join().map_err(|_| anyhow!("its output was lost")));
-        let ((stdout, tail), (stderr, more_errors)) = (output?, errors?);
+        let lost = |_| anyhow!("its output was lost");
+        let (stdout, tail) = output.join().map_err(lost)?;
+        let (stderr, more_errors) = errors.join().map_err(lost)?;
         Ok(Worker {
             launched: true,
             exit_code: (!timed_out).then_some(ended.status),
@@ -172,32 +177,32 @@ impl Host for Runner<'_> {
     }
 
     fn start(&mut self, service: &Service) -> Result<bool> {
-        if !self
-            .services
-            .get(&service.id)
-            .map_or(Ok(true), |guarded| guarded.has_ended(Duration::ZERO))?
+        if let Some(guarded) = self.services.get(&service.id)
+            && !guarded.has_ended(Duration::ZERO)?
         {
             return Ok(true);
         }
         self.stop(service)?;
-        let started = start_service(service, self.report.manifest.as_slice(), self.report.site)?;
-        Ok(started
-            .map(|guarded| self.services.insert(service.id.clone(), guarded))
-            .is_some())
+        let Some(guarded) =
+            start_service(service, self.report.manifest.as_slice(), self.report.site)?
+        else {
+            return Ok(false);
+        };
+        self.services.insert(service.id.clone(), guarded);
+        Ok(true)
     }
 
     fn stop(&mut self, service: &Service) -> Result<()> {
-        self.services
-            .remove(&service.id)
-            .map_or(Ok(()), |guarded| stop_service(guarded, service))
+        match self.services.remove(&service.id) {
+            Some(guarded) => stop_service(guarded, service),
+            None => Ok(()),
+        }
     }
 
     fn tell(&mut self, step: &Step, attempt: u32, result: Option<&Result<(), Stop>>) -> Result<()> {
         let stop = result.and_then(|result| result.as_ref().err());
-        let (status, reason) = (
-            stop.map_or(Status::Success, |stop| stop.status),
-            stop.map(|stop| stop.reason.clone()),
-        );
+        let status = stop.map_or(Status::Success, |stop| stop.status);
+        let reason = stop.map(|stop| stop.reason.clone());
         let (event, state) = match result {
             None => ("step_started", "running"),
             Some(Ok(())) => ("step_completed", "success"),
@@ -209,6 +214,9 @@ impl Host for Runner<'_> {
             "stepResult": result.map(|_| status),
         });
         self.report.stream(event, state, about);
+        if result.is_none() {
+            return Ok(());
+        }
         let details = Details {
             step_id: Some(warden_protocol::text::visible(&step.id)),
             reason,
@@ -219,7 +227,7 @@ impl Host for Runner<'_> {
         } else {
             EventName::StepCompleted
         };
-        result.map_or(Ok(()), |_| self.report.record(event, status, details))
+        self.report.record(event, status, details)
     }
 
     fn is_interrupted(&mut self) -> bool {
@@ -229,17 +237,22 @@ impl Host for Runner<'_> {
 }
 
 /// The caller holds the subject's lock.
-pub fn execute(subject: &Subject, manner: Manner, report: &mut Report<'_>) -> Result<(), Stop> {
+pub fn execute(
+    subject: &Subject,
+    run_options: RunOptions,
+    report: &mut Report<'_>,
+) -> Result<(), Stop> {
     report.record(EventName::ExecutionStart, Status::Ok, Details::default())?;
     report.stream("execution_start", "running", json!({}));
     let mut runner = Runner {
         report,
-        manner,
+        run_options,
         services: HashMap::new(),
         is_interrupted: false,
     };
     let mut engine = Engine::new(&mut runner, report.site);
-    let (ending, progress) = (engine.run(&subject.plan), engine.progress);
+    let ending = engine.run(&subject.plan);
+    let progress = engine.progress;
     drop(runner);
     report.progress = Some(progress);
     ending

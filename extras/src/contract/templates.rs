@@ -11,8 +11,10 @@ use warden_contracts::template::Template;
 use warden_contracts::{Site, Subject, drift, json, recipe};
 use warden_protocol::{Status, text};
 
+use super::approval::approved_command;
 use super::cli::{self, Chosen, Search};
-use super::{approved_command, create, findings, registries, show_dry_run, table};
+use super::printing::{create, findings, show_dry_run, table};
+use super::registries;
 
 pub fn simulation(subject: &Subject) -> Value {
     let mut found = json!({

@@ -16,6 +16,10 @@ use warden_protocol::elevation::{Effect, Elevated, Elevation};
 use warden_protocol::{Kind, Mode, Reply, Request, daemon, exit, text, unexpected};
 use warden_sys::{poll, readable};
 
+const MAX_REASON: usize = 1000;
+/// How often a waiting card is checked for having become pointless.
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+
 #[derive(Args)]
 pub struct Elevate {
     /// The action [default: list them]
@@ -30,16 +34,14 @@ pub struct Elevate {
     output: Output,
 }
 
-pub fn wish(
+pub fn elevation(
     action: &Action,
     parameters: BTreeMap<String, String>,
     reason: &str,
     chooser: &str,
 ) -> Result<Elevation> {
-    let (argv, reason) = (
-        action.render(&action.argv, &parameters)?,
-        text::shortened(reason.into(), 1000),
-    );
+    let argv = action.render(&action.argv, &parameters)?;
+    let reason = text::shortened(reason.into(), MAX_REASON);
     Ok(Elevation {
         action: action.id.clone(),
         parameters,
@@ -51,16 +53,19 @@ pub fn wish(
 }
 
 /// Waits for the result. While the card is open, `is_moot` can close it, which gives `None`.
-pub fn request(wish: &Elevation, is_moot: &mut dyn FnMut() -> bool) -> Result<Option<Elevated>> {
+pub fn request(
+    elevation: &Elevation,
+    is_moot: &mut dyn FnMut() -> bool,
+) -> Result<Option<Elevated>> {
     let mut client = daemon::connect()?;
-    let (is_inside, is_served) = (
-        client.welcome.inside.is_some(),
-        client.welcome.mode == Mode::System,
-    );
-    let terminal =
-        Terminal::find()?.filter(|_| is_served && !is_inside && io::stdin().is_terminal());
-    let mut feed = terminal.as_ref().map(|_| Feed::new(None));
-    feed.iter_mut().try_for_each(Feed::wait_until_registered)?;
+    let is_inside = client.welcome.inside.is_some();
+    let shows_card = client.welcome.mode == Mode::System && !is_inside && io::stdin().is_terminal();
+    let mut at_terminal = None;
+    if shows_card && let Some(terminal) = Terminal::find()? {
+        let mut feed = Feed::new(None);
+        feed.wait_until_registered()?;
+        at_terminal = Some((feed, terminal));
+    }
     // Inside a run, its gate adds these.
     let approvers = if is_inside {
         None
@@ -70,11 +75,12 @@ pub fn request(wish: &Elevation, is_moot: &mut dyn FnMut() -> bool) -> Result<Op
     client.channel.send(&Request::Elevate {
         wish: Elevation {
             approvers,
-            ..wish.clone()
+            ..elevation.clone()
         },
         run: None,
     })?;
-    let (channel, mut is_withdrawn) = (&client.channel, false);
+    let channel = &client.channel;
+    let mut is_withdrawn = false;
     let mut is_over = |wait| {
         if !is_withdrawn && is_moot() {
             // The daemon closes a card that is still open, and else finishes what was approved.
@@ -82,7 +88,7 @@ pub fn request(wish: &Elevation, is_moot: &mut dyn FnMut() -> bool) -> Result<Op
         }
         poll([readable(channel)], Some(wait)).map_or(true, |[reply]| !reply.is_empty())
     };
-    if let Some((feed, terminal)) = feed.zip(terminal) {
+    if let Some((feed, terminal)) = at_terminal {
         let mask = warden_sys::signals::Mask::block(&[])?;
         let has_ended = answer_on_terminal(
             feed,
@@ -92,7 +98,7 @@ pub fn request(wish: &Elevation, is_moot: &mut dyn FnMut() -> bool) -> Result<Op
         mask.restore()?;
         anyhow::ensure!(has_ended, "interrupted");
     }
-    while !is_over(Duration::from_millis(200)) {}
+    while !is_over(POLL_INTERVAL) {}
     match client.reply()? {
         Reply::Elevated(Elevated {
             result: Effect::Refused,
@@ -136,12 +142,12 @@ pub fn elevate(
                 .iter()
                 .map(|action| [usage(action), action.effect.clone()].map(text::visible)),
         );
-        return if output.json {
-            print_json(&catalogue.0)
+        if output.json {
+            print_json(&catalogue.0)?;
         } else {
-            print(text::table(&rows).trim_end())
+            print(text::table(&rows).trim_end())?;
         }
-        .map(|()| 0);
+        return Ok(0);
     };
     let pair = |pair: &String| {
         pair.split_once('=')
@@ -149,7 +155,7 @@ pub fn elevate(
             .context("write each parameter as KEY=VALUE")
     };
     let wanted = catalogue.find(&id).and_then(|action| {
-        wish(
+        elevation(
             action,
             parameters.iter().map(pair).collect::<Result<_>>()?,
             &reason,
@@ -160,17 +166,19 @@ pub fn elevate(
         result,
         output: printed,
     } = match &wanted {
-        Ok(wish) => request(wish, &mut || false)?.context("the card was withdrawn")?,
+        Ok(elevation) => request(elevation, &mut || false)?.context("the card was withdrawn")?,
         Err(error) => Elevated {
             result: Effect::Refused,
             output: format!("{error:#}"),
         },
     };
-    printed.lines().for_each(|line| say(text::visible(line)));
+    for line in printed.lines() {
+        say(text::visible(line));
+    }
     say(in_words(result));
     if output.json {
         print_json(
-            &json!({ "action": id, "argv": wanted.ok().map(|wish| wish.argv), "result": result, "output": printed }),
+            &json!({ "action": id, "argv": wanted.ok().map(|elevation| elevation.argv), "result": result, "output": printed }),
         )?;
     }
     Ok(match result {

@@ -16,6 +16,22 @@ use super::model::{Advice, Consultation};
 
 const RECHECK: Duration = Duration::from_secs(2);
 const RECHECKS: usize = 4;
+/// A waiting card is withdrawn once its symptom has been absent from so many readings in a row.
+const ABSENCES_TO_CLEAR: u32 = 2;
+/// How many of the latest errors in the system's log a model is shown.
+const MAX_ERRORS_SHOWN: usize = 8;
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Proposed,
+    Resolved,
+    /// The symptom went away while its card waited.
+    Cleared,
+    Unresolved,
+    NeedsTechnician,
+    Declined,
+}
 
 #[derive(Serialize)]
 pub struct Attempt {
@@ -31,8 +47,7 @@ pub struct Attempt {
 #[derive(Serialize)]
 pub struct Incident {
     pub symptom: Symptom,
-    /// `proposed`, `resolved`, `cleared`, `unresolved`, `needs_technician` or `declined`.
-    pub state: &'static str,
+    state: State,
     attempts: Vec<Attempt>,
     /// What a model said and was refused, or why it said that no action helps.
     notes: Vec<String>,
@@ -65,8 +80,9 @@ impl Doctor {
                 .filter(|(name, _)| action.parameters.contains_key(name))
                 .collect()
         };
-        let by_rules =
-            |action: &Action| elevate::wish(action, own(action), &symptom.detail, "the rules").ok();
+        let by_rules = |action: &Action| {
+            elevate::elevation(action, own(action), &symptom.detail, "the rules").ok()
+        };
         let is_permitted = |action: &&Action| {
             action
                 .symptoms
@@ -89,32 +105,33 @@ impl Doctor {
             .readings
             .get("sys.eventlog")
             .and_then(|reading| reading.value.as_array());
-        let errors = Vec::from_iter(errors.into_iter().flatten().rev().take(8));
+        let errors = Vec::from_iter(errors.into_iter().flatten().rev().take(MAX_ERRORS_SHOWN));
         let problem = json!({ "symptom": symptom, "recent_errors": errors, "failed_attempts": incident.attempts });
         let by_model = || -> Result<Result<Elevation, String>> {
             Ok(
                 match Consultation::new(model, &problem, &actions, &symptom.parameters, false)
-                    .hold()?
+                    .send()?
                 {
                     (why, Advice::Action(action, parameters)) => {
-                        let wish = elevate::wish(
+                        let elevation = elevate::elevation(
                             action,
                             own(action).into_iter().chain(parameters).collect(),
                             &why,
                             "the local model",
                         )?;
                         ensure!(
-                            by_rules(action).is_some_and(|measured| measured.argv == wish.argv),
+                            by_rules(action)
+                                .is_some_and(|measured| measured.argv == elevation.argv),
                             "its parameters name something else than the symptom does"
                         );
-                        Ok(wish)
+                        Ok(elevation)
                     }
                     (why, _) => Err(why),
                 },
             )
         };
         match by_model() {
-            Ok(Ok(wish)) => return Some(wish),
+            Ok(Ok(elevation)) => return Some(elevation),
             Ok(Err(why)) => incident.note(format!(
                 "the model says that this needs a technician: {why}"
             )),
@@ -131,22 +148,20 @@ impl Doctor {
 
     /// Beside the action's own test, the symptom decides, and no exit status does.
     fn verify(&mut self, symptom: &Symptom) -> Effect {
-        let mut measure = || {
+        for _ in 0..RECHECKS {
             std::thread::sleep(RECHECK / 2);
-            self.monitor.shows(symptom)
-        };
-        match (0..RECHECKS)
-            .map(|_| measure())
-            .find(|shown| *shown != Some(true))
-        {
-            Some(Some(_)) => Effect::Worked,
-            Some(None) => Effect::CouldNotTell,
-            None => Effect::DidNotWork,
+            match self.monitor.shows(symptom) {
+                Some(true) => {}
+                Some(false) => return Effect::Worked,
+                None => return Effect::CouldNotTell,
+            }
         }
+        Effect::DidNotWork
     }
 
-    fn attempt(&mut self, wish: &Elevation, symptom: &Symptom) -> Result<Option<Elevated>> {
-        let (mut checked, mut absences) = (Instant::now(), 0);
+    fn attempt(&mut self, elevation: &Elevation, symptom: &Symptom) -> Result<Option<Elevated>> {
+        let mut checked = Instant::now();
+        let mut absences = 0;
         let mut has_cleared = || {
             if checked.elapsed() >= RECHECK {
                 absences = if self.monitor.shows(symptom) == Some(false) {
@@ -156,10 +171,10 @@ impl Doctor {
                 };
                 checked = Instant::now();
             }
-            absences >= 2
+            absences >= ABSENCES_TO_CLEAR
         };
-        let ending = elevate::request(wish, &mut has_cleared)?;
-        let has_test = self.catalogue.find(&wish.action)?.test.is_some();
+        let ending = elevate::request(elevation, &mut has_cleared)?;
+        let has_test = self.catalogue.find(&elevation.action)?.test.is_some();
         Ok(ending.map(|elevated| match elevated.result {
             Effect::DidNotWork if has_test => elevated,
             Effect::Worked | Effect::DidNotWork | Effect::CouldNotTell => Elevated {
@@ -173,62 +188,56 @@ impl Doctor {
     pub fn treat(&mut self, symptom: &Symptom) -> Result<Incident> {
         let mut incident = Incident {
             symptom: symptom.clone(),
-            state: "",
+            state: State::NeedsTechnician,
             attempts: Vec::new(),
             notes: Vec::new(),
         };
-        while incident.state.is_empty() {
-            let Some(wish) = self.propose(&mut incident) else {
-                incident.state = if incident.attempts.is_empty() {
-                    "needs_technician"
-                } else {
-                    "unresolved"
-                };
-                break;
-            };
+        while let Some(elevation) = self.propose(&mut incident) {
             say(format_args!(
                 "{}: proposed by {}: {}",
                 symptom.code,
-                wish.chooser,
-                text::command_line(&wish.argv)
+                elevation.chooser,
+                text::command_line(&elevation.argv)
             ));
             let ending = if self.repairs {
-                self.attempt(&wish, symptom)?
+                self.attempt(&elevation, symptom)?
             } else {
                 None
             };
-            let (result, output) = ending.map_or((None, String::new()), |ending| {
-                (Some(ending.result), ending.output)
-            });
-            result.iter().for_each(|result| {
+            if let Some(ending) = &ending {
                 say(format_args!(
                     "{}: {} {}",
                     symptom.code,
-                    elevate::in_words(*result),
-                    text::visible(&output)
-                ))
-            });
+                    elevate::in_words(ending.result),
+                    text::visible(&ending.output)
+                ));
+            }
+            let result = ending.as_ref().map(|ending| ending.result);
+            let output = ending.map(|ending| ending.output).unwrap_or_default();
             incident.state = match result {
-                None if self.repairs => "cleared",
-                None | Some(Effect::NobodyAtHand | Effect::Refused) => "proposed",
-                Some(Effect::Worked) => "resolved",
-                Some(Effect::Declined) => "declined",
-                Some(Effect::DidNotWork | Effect::CouldNotTell) => "",
+                None if self.repairs => State::Cleared,
+                None | Some(Effect::NobodyAtHand | Effect::Refused) => State::Proposed,
+                Some(Effect::Worked) => State::Resolved,
+                Some(Effect::Declined) => State::Declined,
+                Some(Effect::DidNotWork | Effect::CouldNotTell) => State::Unresolved,
             };
             incident.attempts.push(Attempt {
-                action: wish.action,
-                argv: wish.argv,
-                chosen_by: wish.chooser,
-                reason: wish.reason,
+                action: elevation.action,
+                argv: elevation.argv,
+                chosen_by: elevation.chooser,
+                reason: elevation.reason,
                 result,
                 output,
             });
+            if incident.state != State::Unresolved {
+                break;
+            }
         }
         say(format_args!(
             "{}: {}: {}",
             symptom.code,
             text::visible(&symptom.detail),
-            incident.state.replace('_', " ")
+            text::name_of(&incident.state).replace('_', " ")
         ));
         Ok(incident)
     }

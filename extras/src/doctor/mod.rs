@@ -1,9 +1,9 @@
 //! `warden doctor`: reports on the machine, and proposes listed actions for what is wrong.
 
+mod ask;
 pub mod elevate;
 mod incident;
 mod model;
-mod words;
 
 use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
@@ -50,7 +50,8 @@ enum Question {
 }
 
 fn guard(_: &Machine) -> Found {
-    let (landlock, mut client) = (warden_client::kernel::landlock_abi(), Client::find());
+    let landlock = warden_client::kernel::landlock_abi();
+    let mut client = Client::find();
     let mut ask = |request: Request| client.as_mut().ok()?.as_mut()?.request(&request).ok();
     let status = if let Some(Reply::Status(status)) = ask(Request::Status) {
         json!(status)
@@ -120,10 +121,11 @@ fn watch(mut doctor: Doctor, output: Output) -> Result<u8> {
     let mut treated: Vec<(Symptom, Instant)> = Vec::new();
     loop {
         let symptoms = doctor.monitor.symptoms();
-        treated
-            .iter_mut()
-            .filter(|(old, _)| symptoms.iter().any(|symptom| symptom.is(old)))
-            .for_each(|(_, seen)| *seen = Instant::now());
+        for (old, seen) in &mut treated {
+            if symptoms.iter().any(|symptom| symptom.is(old)) {
+                *seen = Instant::now();
+            }
+        }
         treated.retain(|(_, seen)| seen.elapsed() < QUIET);
         if let Some(new) = symptoms
             .iter()
@@ -148,7 +150,8 @@ pub fn doctor(
     }: Options,
 ) -> Result<u8> {
     let settings = Settings::load()?;
-    let (model, cloud) = (settings.model.clone(), settings.cloud.clone());
+    let model = settings.model.clone();
+    let cloud = settings.cloud.clone();
     ensure!(
         model.iter().all(|model| model::is_local(&model.url)),
         "doctor.toml: [model] must be on this machine; put any other under [cloud]"
@@ -169,15 +172,14 @@ pub fn doctor(
         repairs,
     };
     doctor.monitor.survey();
-    let (symptoms, mut incidents) = (doctor.monitor.symptoms(), Vec::new());
+    let symptoms = doctor.monitor.symptoms();
     if let Some(Question::Ask { words }) = question {
         let mut found = report(&doctor.monitor, &symptoms, &[]);
-        found["incidents"] = json!([doctor.hear(&words.join(" "), cloud.as_ref())?]);
-        return output
-            .json
-            .then(|| print_json(&found))
-            .transpose()
-            .map(|_| 0);
+        found["incidents"] = json!([doctor.answer(&words.join(" "), cloud.as_ref())?]);
+        if output.json {
+            print_json(&found)?;
+        }
+        return Ok(0);
     }
     match (output.json, keeps_going) {
         (false, _) => show(&doctor.monitor)?,
@@ -187,15 +189,15 @@ pub fn doctor(
     if keeps_going {
         return watch(doctor, output);
     }
+    let mut incidents = Vec::new();
     for symptom in &symptoms {
         // An earlier repair may have ended it.
         if !repairs || doctor.monitor.shows(symptom) != Some(false) {
             incidents.push(doctor.treat(symptom)?);
         }
     }
-    output
-        .json
-        .then(|| print_json(&report(&doctor.monitor, &symptoms, &incidents)))
-        .transpose()
-        .map(|_| 0)
+    if output.json {
+        print_json(&report(&doctor.monitor, &symptoms, &incidents))?;
+    }
+    Ok(0)
 }

@@ -137,7 +137,7 @@ impl<'a> Consultation<'a> {
     }
 
     /// Gives its explanation, and its advice if that is of the permitted kind.
-    pub fn hold(&self) -> Result<(String, Advice<'a>)> {
+    pub fn send(&self) -> Result<(String, Advice<'a>)> {
         let reply: Value = serde_json::from_slice(&http::runtime()?.block_on(self.exchange())?)
             .context("its reply is not JSON")?;
         let content = reply["choices"][0]["message"]["content"]

@@ -78,11 +78,9 @@ impl ServerHandler for Server {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let (tools, runtime, arguments) = (
-            self.tools.clone(),
-            Handle::current(),
-            Value::Object(request.arguments.unwrap_or_default()),
-        );
+        let tools = self.tools.clone();
+        let runtime = Handle::current();
+        let arguments = Value::Object(request.arguments.unwrap_or_default());
         let call = move || {
             tools.call(&request.name, &arguments, &|message| {
                 runtime.block_on(elicit(&context.peer, message))
@@ -103,13 +101,11 @@ pub fn serve(Mcp::Serve { grant, agent, cwd }: Mcp) -> Result<u8> {
         "serverInfo": { "name": "warden", "version": env!("CARGO_PKG_VERSION") },
         "instructions": "Call warden_grant_status first. No argument approves anything: what the grant does not pin waits for the owner.",
     }))?;
-    let (runtime, server) = (
-        crate::http::runtime()?,
-        Server {
-            tools: tools.clone(),
-            about,
-        },
-    );
+    let runtime = crate::http::runtime()?;
+    let server = Server {
+        tools: tools.clone(),
+        about,
+    };
     let served = runtime.block_on(async {
         anyhow::Ok(
             server
@@ -121,5 +117,6 @@ pub fn serve(Mcp::Serve { grant, agent, cwd }: Mcp) -> Result<u8> {
     });
     tools.stop_services();
     runtime.shutdown_background();
-    served.map(|_| 0)
+    served?;
+    Ok(0)
 }

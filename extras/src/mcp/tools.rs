@@ -24,11 +24,15 @@ use super::catalogue::{self, Arguments, GRANT_STATUS};
 use crate::contract::cli::Search;
 use crate::contract::guarded::Guarded;
 use crate::contract::report::{self, Report};
-use crate::contract::runner::{self, Manner};
+use crate::contract::runner::{self, RunOptions};
 use crate::contract::{approval, templates};
 use crate::http;
 
-const DAY: u64 = 24 * 3600;
+const DEFAULT_CARD_SECONDS: u64 = 24 * 3600;
+const MAX_CARD_SECONDS: u64 = 7 * 24 * 3600;
+/// The bounds of an HTTP request where the grant sets none.
+const DEFAULT_MAX_BODY: usize = 64 << 10;
+const DEFAULT_MAX_TIMEOUT_MS: u64 = 5000;
 const MAX_RESPONSE: usize = 256 << 10;
 
 /// Shows a form on the agent's host, and gives the answer if there is one.
@@ -121,27 +125,29 @@ impl Call<'_> {
                 "the grant does not list the variable {name}"
             )));
         }
-        let (inputs, env_allow) = (inputs.clone(), pin.env_allow.clone());
         Ok(recipe::Request {
-            inputs,
-            env_allow,
+            inputs: inputs.clone(),
+            env_allow: pin.env_allow.clone(),
             allow_unverified: pin.allow_unverified,
             trust: None,
             flags: json!({}),
         })
     }
 
-    fn ask_owner(&self, subject: &Subject) -> Result<Value, Refusal> {
+    /// Gives the id of the card.
+    fn post_card(&self, subject: &Subject) -> Result<String, Refusal> {
         approval::ensure_possible(subject)?;
         let seconds = self
             .arguments
             .expires_in_seconds
-            .unwrap_or(DAY)
-            .clamp(1, 7 * DAY);
-        let card = approval::post(
-            &approval::question(subject, self.agent, "one run of this", &self.site)?,
-            seconds,
-        )?;
+            .unwrap_or(DEFAULT_CARD_SECONDS)
+            .clamp(1, MAX_CARD_SECONDS);
+        let question = approval::question(subject, self.agent, "one run of this", &self.site)?;
+        Ok(approval::post(&question, seconds)?)
+    }
+
+    fn ask_owner(&self, subject: &Subject) -> Result<Value, Refusal> {
+        let card = self.post_card(subject)?;
         Ok(
             json!({ "status": "pending", "approval_request_id": card, "next": format!("The owner answers with `warden approve {card}`, or on a paired device.") }),
         )
@@ -149,19 +155,12 @@ impl Call<'_> {
 
     /// Uses up the owner's yes.
     fn authorise(&self, subject: &Subject) -> Result<(), Refusal> {
-        let (key, card) = (
-            subject.question(self.agent, "", &self.site).key,
-            self.arguments.approval_request_id.clone(),
-        );
-        match (
-            approval::settle(&Request::Collect {
-                key,
-                card: card.clone(),
-            })?,
-            card,
-        ) {
-            (Outcome::Answered(answer), _) if answer != Answer::Deny => return Ok(()),
-            (Outcome::Answered(_), Some(_)) => {
+        let key = subject.question(self.agent, "", &self.site).key;
+        let card = self.arguments.approval_request_id.clone();
+        let names_card = card.is_some();
+        // The daemon answers with a no whenever it has neither a yes nor a waiting card.
+        match approval::settle(&Request::Collect { key, card })? {
+            Outcome::Answered(Answer::Deny) if names_card => {
                 let why =
                     "that request was denied, has expired, was used, or is for something else";
                 return Err(Refusal::new(
@@ -170,7 +169,7 @@ impl Call<'_> {
                     "Request a new approval.",
                 ));
             }
-            (Outcome::Answered(_), None) if self.grant.allows_elicitation() => {
+            Outcome::Answered(Answer::Deny) if self.grant.allows_elicitation() => {
                 match (self.elicit)(&approval::review(subject)) {
                     Some(true) => return Ok(()),
                     Some(false) => {
@@ -183,9 +182,10 @@ impl Call<'_> {
                     None => {}
                 }
             }
+            Outcome::Answered(answer) if answer != Answer::Deny => return Ok(()),
             _ => {}
         }
-        let card = json::plain(&self.ask_owner(subject)?["approval_request_id"]);
+        let card = self.post_card(subject)?;
         let correction = format!(
             "Ask the owner to give `warden approve {card}`, then call again with approval_request_id {card}."
         );
@@ -203,31 +203,31 @@ impl Call<'_> {
             self.authorise(subject)?;
         }
         let mut report = Report::new(subject.kind, Some(subject), &self.site);
-        let ending = runner::execute(subject, Manner::default(), &mut report);
+        let ending = runner::execute(subject, RunOptions::default(), &mut report);
         let (status, mut result) = report.finish(ending);
         result["ok"] = (status == Status::Success).into();
         Ok(result)
     }
 
     fn recipe(&self, name: &str) -> Result<Value, Refusal> {
-        let (site, library) = (&self.site, Search::default().library(&self.site)?);
+        let site = &self.site;
+        let library = Search::default().library(site)?;
         if self.arguments.recipe.is_empty() {
             let listed = library
                 .all()
                 .0
                 .into_iter()
-                .filter(|recipe| self.tool.pin(&recipe.fields.id, true).is_ok());
+                .filter(|recipe| self.tool.recipe_pin(&recipe.fields.id).is_ok());
             return Ok(
                 json!({ "recipes": Vec::from_iter(listed.map(|recipe| Recipe::summary(&recipe))) }),
             );
         }
         let recipe = library.find(&self.arguments.recipe)?;
-        let (pin, hash) = (
-            self.tool
-                .pin(&recipe.fields.id, true)
-                .map_err(Refusal::ungranted)?,
-            recipe.hash(),
-        );
+        let pin = self
+            .tool
+            .recipe_pin(&recipe.fields.id)
+            .map_err(Refusal::ungranted)?;
+        let hash = recipe.hash();
         match name {
             "recipe_describe" => Ok(
                 json!({ "recipe": recipe.summary(), "inputs": recipe.document["inputs"], "steps": recipe.document["steps"] }),
@@ -259,16 +259,12 @@ impl Call<'_> {
     }
 
     fn template(&self) -> Result<Value, Refusal> {
-        let (
-            Arguments {
-                action, template, ..
-            },
-            site,
-        ) = (&self.arguments, &self.site);
-        let (tool, path) = (
-            self.tool.action(action).map_err(Refusal::ungranted)?,
-            std::path::Path::new(template),
-        );
+        let Arguments {
+            action, template, ..
+        } = &self.arguments;
+        let site = &self.site;
+        let tool = self.tool.action(action).map_err(Refusal::ungranted)?;
+        let path = std::path::Path::new(template);
         if !site
             .absolute(&site.portable(path, &site.folder)?)
             .starts_with(&self.grant.root)
@@ -279,7 +275,7 @@ impl Call<'_> {
         }
         let template = Template::find(path, &site.own("templates"), site)?;
         let pin = tool
-            .pin(template.name(), false)
+            .template_pin(template.name())
             .map_err(Refusal::ungranted)?;
         let subject = || Ok::<_, Refusal>(template.subject(&self.request(&pin)?, site)?);
         match action.as_str() {
@@ -314,14 +310,10 @@ impl Call<'_> {
             timeout_ms,
             ..
         } = &self.arguments;
-        let (url, method) = (
-            url.parse().context("url")?,
-            method.as_deref().unwrap_or("GET").to_uppercase(),
-        );
-        let (most_bytes, most_time) = (
-            self.tool.max_body_bytes.unwrap_or(64 << 10),
-            self.tool.max_timeout_ms.unwrap_or(5000),
-        );
+        let url = url.parse().context("url")?;
+        let method = method.as_deref().unwrap_or("GET").to_uppercase();
+        let most_bytes = self.tool.max_body_bytes.unwrap_or(DEFAULT_MAX_BODY);
+        let most_time = self.tool.max_timeout_ms.unwrap_or(DEFAULT_MAX_TIMEOUT_MS);
         self.tool
             .check_request(&url, &method, headers)
             .map_err(Refusal::ungranted)?;
@@ -344,10 +336,8 @@ impl Call<'_> {
                 .iter()
                 .map(|(name, value)| (name.as_str(), String::from_utf8_lossy(value.as_bytes())))
                 .collect();
-            let (status, (body, is_cut)) = (
-                response.status().as_u16(),
-                http::body(response, MAX_RESPONSE).await?,
-            );
+            let status = response.status().as_u16();
+            let (body, is_cut) = http::body(response, MAX_RESPONSE).await?;
             anyhow::Ok(
                 json!({ "status": status, "headers": headers, "body": String::from_utf8_lossy(&body), "truncated": is_cut }),
             )
@@ -365,7 +355,8 @@ impl Tools {
             folder,
             services: Mutex::default(),
         };
-        tools.grant().map(|_| tools)
+        tools.grant()?;
+        Ok(tools)
     }
 
     /// It is read anew each time, so that an edit takes effect at once.
@@ -385,19 +376,21 @@ impl Tools {
     }
 
     fn service(&self, name: &str, call: &Call<'_>) -> Result<Value, Refusal> {
-        let (id, site) = (&call.arguments.service_id, &Site::at(&call.grant.root)?);
+        let id = &call.arguments.service_id;
+        let site = &Site::at(&call.grant.root)?;
         let service = call
             .grant
             .service(call.tool, id, site)
             .map_err(Refusal::ungranted)?;
         let mut services = self.services.lock().unwrap_or_else(PoisonError::into_inner);
-        let has_ended = services
-            .get(id)
-            .map_or(Ok(true), |(guarded, _)| guarded.has_ended(Duration::ZERO))?;
-        if has_ended || name == "service_stop" {
-            services.remove(id).map_or(Ok(()), |(guarded, service)| {
-                runner::stop_service(guarded, &service)
-            })?;
+        let has_ended = match services.get(id) {
+            Some((guarded, _)) => guarded.has_ended(Duration::ZERO)?,
+            None => true,
+        };
+        if (has_ended || name == "service_stop")
+            && let Some((guarded, service)) = services.remove(id)
+        {
+            runner::stop_service(guarded, &service)?;
         }
         if has_ended && name == "service_start" {
             service.start.check_pins(site)?;
@@ -442,16 +435,14 @@ impl Tools {
             agent: &self.agent,
             elicit,
         };
-        let (
-            Arguments {
-                command,
-                path,
-                access,
-                url,
-                ..
-            },
-            folder,
-        ) = (&call.arguments, bytes_of(folder));
+        let Arguments {
+            command,
+            path,
+            access,
+            url,
+            ..
+        } = &call.arguments;
+        let folder = bytes_of(folder);
         match name {
             "check_shell" => Ok(call.check(Check::Shell {
                 text: command.as_str().into(),
@@ -498,12 +489,15 @@ impl Tools {
             warden_client::output::say(format_args!("the call was not recorded: {error:#}"));
         }
         let mut result = json!({ "ok": outcome.is_ok() });
-        let failure = |Refusal {
-                           code,
-                           message,
-                           correction,
-                       }| json!({ "code": code, "message": message, "correction": correction });
-        json::merge(&mut result, &outcome.unwrap_or_else(failure));
+        let fields = match outcome {
+            Ok(fields) => fields,
+            Err(Refusal {
+                code,
+                message,
+                correction,
+            }) => json!({ "code": code, "message": message, "correction": correction }),
+        };
+        json::merge(&mut result, &fields);
         result
     }
 }

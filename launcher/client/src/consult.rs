@@ -5,7 +5,8 @@ use warden_host::{Machine, bytes_of};
 use warden_policy::Verdict;
 use warden_protocol::places::UserFolders;
 use warden_protocol::{
-    Checked, Client, Consultation, Decision, Outcome, Question, Reply, Request, daemon, unexpected,
+    Checked, Client, Consultation, Decision, Outcome, Question, Reply, Request, Source, daemon,
+    unexpected,
 };
 
 use crate::args::Choice;
@@ -23,8 +24,31 @@ pub fn ask(client: &mut Client, question: &Question, timeout_seconds: u64) -> Re
     Ok(outcome)
 }
 
-fn of_gate(mut gate: Client, request: &Request) -> Result<Checked> {
-    let Reply::Checked(checked) = gate.request(request)? else {
+/// Fails for a command that a run must not give.
+pub fn ensure_outside_run(client: Option<&Client>) -> Result<()> {
+    let is_inside = client.is_some_and(|client| client.welcome.inside.is_some());
+    ensure!(!is_inside, "this cannot be done from inside a run");
+    Ok(())
+}
+
+/// The system layer, if a service is up and holds it.
+pub fn system_layer(client: Option<&mut Client>) -> Result<Option<Vec<Source>>> {
+    match client {
+        Some(client) => daemon::system_policy(client),
+        None => Ok(None),
+    }
+}
+
+fn consult_gate(
+    mut gate: Client,
+    consultation: Consultation,
+    is_recorded: bool,
+) -> Result<Checked> {
+    let request = match &consultation.checks[..] {
+        [check] if !is_recorded => Request::Check(check.clone()),
+        _ => Request::Consult(consultation),
+    };
+    let Reply::Checked(checked) = gate.request(&request)? else {
         return Err(unexpected().into());
     };
     Ok(checked)
@@ -43,41 +67,24 @@ pub fn consult(
         .into_iter()
         .map(|check| warden_host::with_home(check, &home))
         .collect::<Result<_>>()?;
-    let mut client = match if is_recorded {
+    let mut client = if is_recorded {
         Some(daemon::connect()?)
     } else {
         Client::find().ok().flatten()
-    } {
-        Some(gate) if gate.welcome.inside.is_some() => {
-            let Choice {
-                policy,
-                profile,
-                zone,
-            } = choice;
-            ensure!(
-                policy.is_none() && profile.is_none() && zone.is_none(),
-                "--policy, --profile and --zone cannot be used from inside a run"
-            );
-            return match &consultation.checks[..] {
-                [check] if !is_recorded => of_gate(gate, &Request::Check(check.clone())),
-                _ => of_gate(gate, &Request::Consult(consultation)),
-            };
-        }
-        client => client,
     };
+    if let Some(gate) = client.take_if(|client| client.welcome.inside.is_some()) {
+        ensure!(
+            choice.policy.is_none() && choice.profile.is_none() && choice.zone.is_none(),
+            "--policy, --profile and --zone cannot be used from inside a run"
+        );
+        return consult_gate(gate, consultation, is_recorded);
+    }
+
     let mut project = place()?;
-    let layers = project.layers(
-        client
-            .as_mut()
-            .map(daemon::system_policy)
-            .transpose()?
-            .flatten(),
-    )?;
-    let (policy, file) = (
-        project.compile(&layers.sources)?,
-        bytes_of(&project.user_policy),
-    );
-    let Some(mut client) = client.filter(|_| is_recorded) else {
+    let layers = project.layers(system_layer(client.as_mut())?)?;
+    let policy = project.compile(&layers.sources)?;
+    let file = bytes_of(&project.user_policy);
+    let (true, Some(mut client)) = (is_recorded, client) else {
         let verdicts = consultation
             .checks
             .iter()
@@ -86,20 +93,17 @@ pub fn consult(
     };
     let objections = policy.consult(&consultation, &Machine::default());
     let verdict = Verdict::sum(objections.clone());
-    let checked = match consultation
-        .wait_seconds
-        .filter(|_| verdict.decision == Decision::Ask)
-    {
-        Some(patience) => {
+    let checked = match consultation.wait_seconds {
+        Some(wait_seconds) if verdict.decision == Decision::Ask => {
             let question = policy.question(&consultation, &objections, &file, &Machine::default());
             let outcome = ask(
                 &mut client,
                 &question,
-                patience.min(policy.timeout.as_secs()),
+                wait_seconds.min(policy.timeout.as_secs()),
             )?;
             verdict.after(Some(&outcome), &file)
         }
-        None => verdict.unasked(&file),
+        _ => verdict.unasked(&file),
     };
     daemon::insist(
         &mut client,

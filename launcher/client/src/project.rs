@@ -37,11 +37,14 @@ fn find_profile(name: &Path, folder: &Path, user: &UserFolders) -> Result<Profil
     if let Some(name) = builtin::names().find(|known| known.eq_ignore_ascii_case(&shown)) {
         return Ok(Profile::Builtin(name.into()));
     }
-    let files = match shown.contains('/') || shown.ends_with(".toml") {
-        true => vec![folder.join(name)],
-        false => [&user.config, Path::new(places::SYSTEM_CONFIG)]
-            .map(|beside| beside.join(format!("fragments/{shown}.toml")))
-            .into(),
+    let files = if shown.contains('/') || shown.ends_with(".toml") {
+        vec![folder.join(name)]
+    } else {
+        let fragment = format!("fragments/{shown}.toml");
+        vec![
+            user.config.join(&fragment),
+            Path::new(places::SYSTEM_CONFIG).join(&fragment),
+        ]
     };
     let file = files.iter().find(|file| file.exists()).with_context(|| {
         let hint = format::nearest(&shown, builtin::names())
@@ -78,17 +81,14 @@ impl Project {
         let mut project = Self::with(choice)?;
         // If this fails, a remote that the owner adds again only asks.
         let _ = AddedRemotes::new(&project.user.state).forget_removed(&project.context);
-        let words = command.iter().map(bytes_of);
-        let program = command
-            .first()
-            .and_then(|name| find_program(name))
-            .map(bytes_of);
-        project.context.command = program.into_iter().chain(words.skip(1)).collect();
-        command
-            .iter()
-            .take(1)
-            .filter_map(|name| harness::named_by(name.as_encoded_bytes()))
-            .for_each(|name| project.default_to(name));
+        if let Some((name, arguments)) = command.split_first() {
+            let words = &mut project.context.command;
+            words.extend(find_program(name).map(bytes_of));
+            words.extend(arguments.iter().map(bytes_of));
+            if let Some(harness) = harness::named_by(name.as_encoded_bytes()) {
+                project.default_to(harness);
+            }
+        }
         Ok(project)
     }
 
@@ -98,31 +98,25 @@ impl Project {
             .get_or_insert_with(|| Profile::Builtin(harness.into()));
     }
 
-    pub fn at(
-        folder: PathBuf,
-        Choice {
-            policy,
-            profile,
-            zone,
-        }: &Choice,
-    ) -> Result<Self> {
-        let policy = policy.as_ref();
+    pub fn at(folder: PathBuf, choice: &Choice) -> Result<Self> {
         let user = UserFolders::find()?;
-        let user_policy =
-            policy.map_or_else(|| user.config.join("policy.toml"), |file| folder.join(file));
+        let user_policy = match &choice.policy {
+            Some(file) => folder.join(file),
+            None => user.config.join("policy.toml"),
+        };
         ensure!(
-            policy.is_none() || user_policy.exists(),
+            choice.policy.is_none() || user_policy.exists(),
             "the policy {} does not exist",
             text::path(&user_policy)
         );
-        let profile = profile
-            .as_ref()
-            .map(|name| find_profile(name, &folder, &user))
-            .transpose()?;
+        let profile = match &choice.profile {
+            Some(name) => Some(find_profile(name, &folder, &user)?),
+            None => None,
+        };
         Ok(Self {
             context: Context {
                 profile,
-                zone: zone.clone(),
+                zone: choice.zone.clone(),
                 ..warden_host::discover(&folder, &user, &user_policy)
             },
             folder,

@@ -4,6 +4,7 @@ mod approve;
 mod audit;
 mod changes;
 mod check;
+mod harness;
 mod policy;
 
 use std::ffi::OsString;
@@ -15,6 +16,7 @@ pub use self::approve::*;
 pub use self::audit::*;
 pub use self::changes::*;
 pub use self::check::*;
+pub use self::harness::*;
 pub use self::policy::*;
 
 /// Leave a coding agent working unattended: ordinary work goes ahead, and what cannot be undone waits for you.
@@ -145,24 +147,4 @@ pub enum Files {
     Brokered,
     /// By the kernel alone: native speed, and the workspace is open as a whole
     Kernel,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Harness {
-    Claude,
-    Codex,
-    Gemini,
-    Openclaw,
-}
-
-#[derive(Args)]
-pub struct Setup {
-    /// The harness
-    #[arg(value_enum, ignore_case = true)]
-    pub harness: Harness,
-    /// Take the hook out again
-    #[arg(long)]
-    pub remove: bool,
-    #[command(flatten)]
-    pub output: Output,
 }

@@ -2,9 +2,10 @@
 
 use std::io::{self, IsTerminal};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde_json::json;
 use warden_client::args::Output;
+use warden_client::consult::ensure_outside_run;
 use warden_client::output::{print, print_json, say};
 use warden_client::terminal::{Feed, Terminal, answer_on_terminal, card, send_answer};
 use warden_protocol::{Answer, Client, Reply, Request, daemon, unexpected};
@@ -41,9 +42,10 @@ fn list(output: Output) -> Result<u8> {
         print_json(&cards)?;
     } else if cards.is_empty() {
         say("no card is waiting");
-    }
-    for waiting in cards.iter().filter(|_| !output.json) {
-        print(card::render(waiting, card::Style::PLAIN).join("\n") + "\n")?;
+    } else {
+        for waiting in &cards {
+            print(card::render(waiting, card::Style::PLAIN).join("\n") + "\n")?;
+        }
     }
     Ok(0)
 }
@@ -53,15 +55,18 @@ pub fn approve(options: Approve) -> Result<u8> {
         Some("list") => list(options.output),
         Some(id) => answer_and_report(id, options.answer(), options.output),
         None => {
-            let inside = daemon::connect()?.welcome.inside;
-            ensure!(inside.is_none(), "this cannot be done from inside a run");
+            ensure_outside_run(Some(&daemon::connect()?))?;
             let mut feed = Feed::new(None);
             feed.wait_until_registered()?;
             say("waiting for cards; Ctrl-C ends this");
-            match Terminal::find()?.filter(|_| io::stdin().is_terminal() && !options.output.json) {
-                Some(terminal) => answer_on_terminal(feed, terminal, None).map(|_| 0),
-                None => announce(feed, options.output),
+            if let Some(terminal) = Terminal::find()?
+                && io::stdin().is_terminal()
+                && !options.output.json
+            {
+                answer_on_terminal(feed, terminal, None)?;
+                return Ok(0);
             }
+            announce(feed, options.output)
         }
     }
 }
@@ -71,13 +76,14 @@ fn announce(mut feed: Feed, output: Output) -> Result<u8> {
     let mut seen = Vec::new();
     loop {
         for new in feed.cards.iter().filter(|card| !seen.contains(&card.id)) {
-            match output.json {
-                true => print_json(new)?,
-                false => print(format_args!(
+            if output.json {
+                print_json(new)?;
+            } else {
+                print(format_args!(
                     "{}\nAnswer with `warden approve {1}` or `warden deny {1}`.\n",
                     card::render(new, card::Style::PLAIN).join("\n"),
                     new.id
-                ))?,
+                ))?;
             }
         }
         seen = feed.cards.iter().map(|card| card.id.clone()).collect();

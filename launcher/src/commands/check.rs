@@ -46,7 +46,7 @@ fn checks(subject: &Subject) -> Result<Vec<Check>> {
 }
 
 fn decide(options: &cli::Check) -> Result<Checked> {
-    let (checks, asker) = (checks(&options.subject)?, "warden check".into());
+    let checks = checks(&options.subject)?;
     let is_recorded =
         options.record || options.wait.is_some() || matches!(options.subject, Subject::Tool { .. });
     let place = || {
@@ -61,7 +61,7 @@ fn decide(options: &cli::Check) -> Result<Checked> {
             checks,
             tool: None,
             wait_seconds: options.wait,
-            asker,
+            asker: "warden check".into(),
         },
         is_recorded,
         &options.choice,
@@ -82,7 +82,8 @@ pub fn check(options: cli::Check) -> Result<u8> {
         Checked::failed(format!("{error:#}"))
     });
     if as_json {
-        let (allowed, asks) = (decision == Decision::Allow, decision == Decision::Ask);
+        let allowed = decision == Decision::Allow;
+        let asks = decision == Decision::Ask;
         print_json(
             &json!({ "allowed": allowed, "reason": reason, "requiresApproval": asks, "verdict": decision, "rule": rule, "advice": advice }),
         )?;

@@ -3,36 +3,25 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use warden_client::args::{Choice, Output};
+use warden_client::consult::{ensure_outside_run, system_layer};
 use warden_client::output::{print, print_json, say};
 use warden_client::project::Project;
-use warden_client::terminal::confirm;
 use warden_host::Machine;
 use warden_host::layers::Layers;
-use warden_host::trust::WorkspacePolicy;
 use warden_policy::listing::Listed;
 use warden_protocol::text::name_of;
-use warden_protocol::{Client, daemon, exit, text};
+use warden_protocol::{Client, exit, text};
 
 use crate::cli::Policy;
+use crate::trust::{pending_changes, pending_note, review};
 
 pub fn policy(command: Policy) -> Result<u8> {
     let mut client = Client::find().ok().flatten();
-    ensure!(
-        client
-            .as_ref()
-            .is_none_or(|client| client.welcome.inside.is_none()),
-        "this cannot be done from inside a run"
-    );
+    ensure_outside_run(client.as_ref())?;
     match command {
         Policy::Show { choice, output } => {
             let mut project = Project::with(&choice)?;
-            let layers = project.layers(
-                client
-                    .as_mut()
-                    .map(daemon::system_policy)
-                    .transpose()?
-                    .flatten(),
-            )?;
+            let layers = project.layers(system_layer(client.as_mut())?)?;
             show(&project, &layers, output)
         }
         Policy::Lint {
@@ -56,10 +45,8 @@ pub fn policy(command: Policy) -> Result<u8> {
 
 fn show(project: &Project, layers: &Layers, output: Output) -> Result<u8> {
     let policy = project.compile_as_written(&layers.sources)?;
-    let (rules, workspace) = (
-        policy.listing(),
-        project.context.workspace.as_ref().map(text::visible),
-    );
+    let rules = policy.listing();
+    let workspace = project.context.workspace.as_ref().map(text::visible);
     if output.json {
         print_json(
             &json!({ "mode": policy.mode(), "workspace": workspace, "timeout_seconds": policy.timeout.as_secs(), "rules": rules }),
@@ -123,11 +110,11 @@ fn lint(choice: &Choice, output: Output) -> Result<u8> {
         print_json(
             &json!({ "valid": error.is_none(), "errors": error.as_slice(), "warnings": warnings }),
         )?;
+    } else {
+        for warning in &warnings {
+            say(format_args!("warning: {warning}"));
+        }
     }
-    warnings
-        .iter()
-        .filter(|_| !output.json)
-        .for_each(|warning| say(format_args!("warning: {warning}")));
     match &error {
         Some(error) => say(error),
         None if !output.json => say(format_args!("the policy is valid; files checked: {files}")),
@@ -136,47 +123,18 @@ fn lint(choice: &Choice, output: Output) -> Result<u8> {
     Ok(if error.is_some() { exit::FAILURE } else { 0 })
 }
 
-/// What trusting the workspace's policy would change, a line for each rule.
-pub fn pending_changes(workspace: &WorkspacePolicy) -> Vec<String> {
-    let line = |sign: char| move |rule: Listed| format!("  {sign} {} {}", rule.key, rule.value);
-    workspace
-        .widenings()
-        .into_iter()
-        .map(line('+'))
-        .chain(workspace.removals().into_iter().map(line('-')))
-        .collect()
-}
-
-pub fn pending_note(workspace: &WorkspacePolicy) -> Option<String> {
-    let note = || {
-        format!(
-            "{} is not trusted, so what it widens does not apply; review it with `warden policy trust`",
-            text::path(&workspace.file)
-        )
-    };
-    (!pending_changes(workspace).is_empty()).then(note)
-}
-
-/// Shows what the workspace's policy would widen, and asks. Gives `None` where there is no terminal.
-pub fn review(workspace: &WorkspacePolicy) -> Result<Option<bool>> {
-    confirm(&format!(
-        "warden: {} widens what a run may do:\n{}\nTrust it?",
-        text::path(&workspace.file),
-        pending_changes(workspace).join("\n")
-    ))
-}
-
 fn trust(yes: bool, output: Output) -> Result<u8> {
     let mut project = Project::here()?;
     let layers = project.layers(None)?;
     project.compile_as_written(&layers.sources)?;
     let mut workspace = layers.workspace.context("there is no workspace here")?;
-    let (changes, file) = (pending_changes(&workspace), text::path(&workspace.file));
+    let changes = pending_changes(&workspace);
+    let file = text::path(&workspace.file);
     ensure!(
-        workspace.exists() || !changes.is_empty(),
+        workspace.exists() || workspace.needs_trust(),
         "{file} does not exist"
     );
-    if !yes && !changes.is_empty() {
+    if !yes && workspace.needs_trust() {
         match review(&workspace)? {
             Some(true) => {}
             Some(false) => return Ok(exit::DECLINED),
@@ -195,14 +153,13 @@ fn trust(yes: bool, output: Output) -> Result<u8> {
         print_json(
             &json!({ "trusted": true, "file": file, "changes": changes.iter().map(|line| line.trim()).collect::<Vec<_>>() }),
         )?;
-    } else {
+    } else if yes && !changes.is_empty() {
         say(format_args!(
-            "trusted {file} as it is now{}",
-            changes
-                .iter()
-                .filter(|_| yes)
-                .fold(String::new(), |all, line| all + "\n" + line)
+            "trusted {file} as it is now\n{}",
+            changes.join("\n")
         ));
+    } else {
+        say(format_args!("trusted {file} as it is now"));
     }
     Ok(0)
 }

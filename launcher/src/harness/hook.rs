@@ -18,7 +18,10 @@ use super::{HOOK_SECONDS, read_input, tools};
 use crate::cli::Harness;
 
 pub const BLOCK: u8 = 2;
-const READING: Duration = Duration::from_secs(5);
+/// The most characters of a reason and of advice that the model is given.
+const MAX_REASON: usize = 1000;
+const MAX_ADVICE: usize = 600;
+const INPUT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Before the harness's own time-out, the card has this much less, and the hook as a whole half of that.
 const MARGIN_SECONDS: u64 = 30;
 
@@ -31,18 +34,17 @@ fn refuse(problem: impl std::fmt::Display) -> u8 {
 fn watchdog() -> Result<mpsc::Sender<()>> {
     let (progress, news) = mpsc::channel();
     let limits = [
-        (READING, "no whole tool call arrived"),
+        (INPUT_TIMEOUT, "no whole tool call arrived"),
         (
             Duration::from_secs(HOOK_SECONDS - MARGIN_SECONDS / 2),
             "no verdict came in time",
         ),
     ];
     std::thread::Builder::new().spawn(move || {
-        if let Some((_, problem)) = limits
-            .into_iter()
-            .find(|(limit, _)| news.recv_timeout(*limit) == Err(RecvTimeoutError::Timeout))
-        {
-            process::exit_now(refuse(problem).into());
+        for (limit, problem) in limits {
+            if news.recv_timeout(limit) == Err(RecvTimeoutError::Timeout) {
+                process::exit_now(refuse(problem).into());
+            }
         }
     })?;
     Ok(progress)
@@ -81,45 +83,34 @@ fn judge(harness: Harness) -> Result<Checked> {
         project.default_to(harness.name());
         Ok(project)
     };
-    let (wait_seconds, asker) = (
-        Some(HOOK_SECONDS - MARGIN_SECONDS),
-        format!("{}'s hook", harness.name()),
-    );
-    consult(
-        Consultation {
-            checks,
-            tool: Some(name.into()),
-            wait_seconds,
-            asker,
-        },
-        true,
-        &Choice::default(),
-        place,
-    )
+    let consultation = Consultation {
+        checks,
+        tool: Some(name.into()),
+        wait_seconds: Some(HOOK_SECONDS - MARGIN_SECONDS),
+        asker: format!("{}'s hook", harness.name()),
+    };
+    consult(consultation, true, &Choice::default(), place)
 }
 
 pub fn hook(harness: Harness) -> Result<u8> {
     std::panic::set_hook(Box::new(|_| {
         process::exit_now(refuse("the hook crashed").into())
     }));
-    Ok(match judge(harness) {
-        Ok(Checked {
-            decision: Decision::Allow,
-            ..
-        }) => 0,
-        Ok(Checked {
-            reason,
-            rule,
-            advice,
-            ..
-        }) => {
-            say(masked(&format!(
-                "refused {} ({rule}). {}",
-                text::shortened(reason, 1000),
-                text::shortened(advice.unwrap_or_default(), 600)
-            )));
-            BLOCK
+    let checked = match judge(harness) {
+        Ok(checked) => checked,
+        Err(error) => {
+            let problem = text::visible(format!("{error:#}"));
+            return Ok(refuse(text::shortened(problem, MAX_REASON)));
         }
-        Err(error) => refuse(text::shortened(text::visible(format!("{error:#}")), 1000)),
-    })
+    };
+    if checked.decision == Decision::Allow {
+        return Ok(0);
+    }
+    say(masked(&format!(
+        "refused {} ({}). {}",
+        text::shortened(checked.reason, MAX_REASON),
+        checked.rule,
+        text::shortened(checked.advice.unwrap_or_default(), MAX_ADVICE)
+    )));
+    Ok(BLOCK)
 }

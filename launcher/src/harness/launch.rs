@@ -1,12 +1,12 @@
-//! Fits a harness's command line and variables to a run: its own sandbox cannot nest, and its hook gives the model reasons.
+//! Adapts a harness's command line and variables to a run: its own sandbox cannot nest, and its hook gives the model reasons.
 
 use std::ffi::OsString;
 
 use anyhow::{Context as _, Result};
 use clap::ValueEnum;
 use serde_json::{Value, json};
+use warden_host::files;
 use warden_host::harness::settings;
-use warden_host::layers;
 use warden_protocol::{Context, Profile, text};
 
 use super::codex_trust;
@@ -15,23 +15,20 @@ use crate::run::Environment;
 
 /// Takes an option out of the arguments, and gives its last value.
 fn take(arguments: &mut Vec<OsString>, spellings: &[&str]) -> Option<String> {
-    let (mut value, mut at) = (None, 0);
-    while let Some(word) = arguments
-        .get(at)
-        .map(|word| word.to_string_lossy().into_owned())
-        .filter(|word| word != "--")
-    {
-        match word.split_once('=') {
-            Some((name, given)) if spellings.contains(&name) => {
-                (value, _) = (Some(given.into()), arguments.remove(at))
-            }
-            _ if spellings.contains(&word.as_str()) && at + 1 < arguments.len() => {
-                value = arguments
-                    .drain(at..at + 2)
-                    .next_back()
-                    .map(|given| given.to_string_lossy().into());
-            }
-            _ => at += 1,
+    let mut value = None;
+    let mut at = 0;
+    while at < arguments.len() && arguments[at] != "--" {
+        let word = arguments[at].to_string_lossy().into_owned();
+        if let Some((name, given)) = word.split_once('=')
+            && spellings.contains(&name)
+        {
+            value = Some(given.into());
+            arguments.remove(at);
+        } else if spellings.contains(&word.as_str()) && at + 1 < arguments.len() {
+            value = Some(arguments[at + 1].to_string_lossy().into_owned());
+            arguments.drain(at..at + 2);
+        } else {
+            at += 1;
         }
     }
     value
@@ -40,16 +37,16 @@ fn take(arguments: &mut Vec<OsString>, spellings: &[&str]) -> Option<String> {
 /// `table[key]`, made a table if it is anything else.
 fn within<'a>(table: &'a mut Value, key: &str) -> &'a mut Value {
     let slot = &mut table[key];
-    *slot = Some(slot.take())
-        .filter(Value::is_object)
-        .unwrap_or_else(|| json!({}));
+    if !slot.is_object() {
+        *slot = json!({});
+    }
     slot
 }
 
 /// It heeds only one `--settings`, so the owner's is merged with ours.
 fn claude(arguments: &mut Vec<OsString>) -> Result<Vec<String>> {
     let given = match take(arguments, &["--settings"]) {
-        Some(file) if !file.trim_start().starts_with('{') => layers::read(file.as_ref())?
+        Some(file) if !file.trim_start().starts_with('{') => files::read(file.as_ref())?
             .with_context(|| format!("{} does not exist", text::visible(file)))?,
         given => given.unwrap_or("{}".into()),
     };
@@ -103,11 +100,9 @@ fn codex(
         .map(|key| format!("{key}=false")),
     );
     // Otherwise each start would raise cards, for fetching the list of them.
-    keys.extend(
-        settings("codex", context)["plugins"]
-            .is_null()
-            .then(|| "features.plugins=false".into()),
-    );
+    if settings("codex", context)["plugins"].is_null() {
+        keys.push("features.plugins=false".into());
+    }
     Ok(keys
         .into_iter()
         .flat_map(|key| ["-c".into(), key])
@@ -145,7 +140,7 @@ fn gemini(
 }
 
 /// The command to start in the place of `command`.
-pub fn fit(
+pub fn adapt(
     command: &[OsString],
     context: &Context,
     environment: &mut Environment,
@@ -169,14 +164,14 @@ pub fn fit(
         Harness::Gemini => &[("GEMINI_SANDBOX", "false")],
         Harness::Openclaw => &[("OPENCLAW_NO_AUTO_UPDATE", "1")],
     };
-    variables
-        .iter()
-        .for_each(|(name, value)| environment.set(name, value));
+    for (name, value) in variables {
+        environment.set(name, value);
+    }
     // Each would otherwise put questions to the owner's tmux, which is a way out of the guard.
-    ["TMUX", "TMUX_PANE"]
-        .into_iter()
-        .for_each(|name| environment.remove(name));
-    let (mut arguments, notices) = (arguments.to_vec(), &mut environment.notices);
+    environment.remove("TMUX");
+    environment.remove("TMUX_PANE");
+    let mut arguments = arguments.to_vec();
+    let notices = &mut environment.notices;
     if warden_host::harness::named_by(program.as_encoded_bytes()) != Some(harness.name()) {
         notices.push(format!("profile {name}; the command is not {name} itself, so turn off its own sandbox, which cannot nest."));
         return Ok(command.into());

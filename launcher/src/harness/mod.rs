@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 pub use self::hook::{BLOCK, hook};
-pub use self::launch::fit;
+pub use self::launch::adapt;
 pub use self::setup::setup;
 use crate::cli::Harness;
 
@@ -29,8 +29,7 @@ pub fn read_input() -> Result<Value> {
         "the call is longer than {MAX_INPUT} bytes"
     );
     let input: Value =
-        serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes))
-            .context("the call is not JSON")?;
+        serde_json::from_slice(warden_host::without_bom(&bytes)).context("the call is not JSON")?;
     ensure!(input.is_object(), "the call is not a JSON object");
     Ok(input)
 }

@@ -2,22 +2,23 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstInputValue, CstNode, CstRootNode};
 use serde_json::{Value, json};
 use similar::TextDiff;
 use toml_edit::{DocumentMut, Item, Table};
+use warden_client::consult::ensure_outside_run;
 use warden_client::output::{print, print_json, say};
 use warden_client::project::Project;
-use warden_host::{Machine, as_path, bytes_of, layers};
+use warden_host::{Machine, as_path, bytes_of, files};
 use warden_policy::Facts;
 use warden_protocol::{Client, text};
 
 use super::codex_trust;
 use crate::cli::{Harness, Setup};
 
-const MARK: &str = "\u{feff}";
+const BOM: &str = "\u{feff}";
 
 fn input(value: &Value) -> CstInputValue {
     match value {
@@ -61,7 +62,8 @@ fn with_hook(
     let groups = hooks
         .array_value_or_create(harness.event())
         .with_context(|| format!("its `{}` is no list", harness.event()))?;
-    let (mut place, mut has_removed) = (None, false);
+    let mut place = None;
+    let mut has_removed = false;
     for group in groups.elements() {
         let Some(handlers) = group
             .as_object()
@@ -98,15 +100,16 @@ fn with_hook(
         _ if !has_removed => return Ok((text.into(), place.unwrap_or_default())),
         _ => {}
     }
-    hooks
-        .get(harness.event())
-        .filter(|_| groups.elements().is_empty())
-        .into_iter()
-        .for_each(|empty| empty.remove());
-    top.get("hooks")
-        .filter(|_| hooks.properties().is_empty())
-        .into_iter()
-        .for_each(|empty| empty.remove());
+    if groups.elements().is_empty()
+        && let Some(event) = hooks.get(harness.event())
+    {
+        event.remove();
+    }
+    if hooks.properties().is_empty()
+        && let Some(hooks) = top.get("hooks")
+    {
+        hooks.remove();
+    }
     Ok((root.to_string(), place.unwrap_or_default()))
 }
 
@@ -135,7 +138,9 @@ fn with_trust(text: &str, digest: &str, key: Option<String>) -> Result<String> {
         .filter(|(name, entry)| is_ours(entry) && key.as_deref() != Some(name))
         .map(|(name, _)| name.into())
         .collect();
-    stale.iter().for_each(|name| _ = state.remove(name));
+    for name in &stale {
+        state.remove(name);
+    }
     if let Some(key) = key.filter(|key| !state.get(key).is_some_and(is_ours)) {
         state.insert(&key, Table::from_iter([("trusted_hash", digest)]).into());
     }
@@ -155,8 +160,8 @@ struct Change {
 /// What `edit` makes of a file, which may be a link into the owner's dotfiles.
 fn change<T>(file: &Path, edit: impl FnOnce(&str) -> Result<(String, T)>) -> Result<(Change, T)> {
     let file = as_path(&Machine::default().resolve(&bytes_of(file))).to_owned();
-    let before = layers::read(&file)?.unwrap_or_default();
-    let body = before.trim_start_matches(MARK);
+    let before = files::read(&file)?.unwrap_or_default();
+    let body = before.trim_start_matches(BOM);
     let (after, found) =
         edit(body).with_context(|| format!("{} is left as it is", text::path(&file)))?;
     let after = format!("{}{after}", &before[..before.len() - body.len()]);
@@ -170,24 +175,15 @@ fn change<T>(file: &Path, edit: impl FnOnce(&str) -> Result<(String, T)>) -> Res
     ))
 }
 
-pub fn setup(
-    Setup {
+pub fn setup(options: &Setup) -> Result<u8> {
+    let Setup {
         harness,
         remove,
         output,
-    }: &Setup,
-) -> Result<u8> {
-    ensure!(
-        Client::find()
-            .ok()
-            .flatten()
-            .is_none_or(|client| client.welcome.inside.is_none()),
-        "this cannot be done from inside a run"
-    );
-    let (folder, handler) = (
-        warden_host::harness::folder(harness.name(), &Project::here()?.context),
-        harness.handler()?,
-    );
+    } = options;
+    ensure_outside_run(Client::find().ok().flatten().as_ref())?;
+    let folder = warden_host::harness::folder(harness.name(), &Project::here()?.context);
+    let handler = harness.handler()?;
     let file = folder.join(match harness {
         Harness::Openclaw => bail!("OpenClaw has no command hooks; install the plugin from sdk/openclaw with `openclaw plugins install`"),
         Harness::Codex => "hooks.json",
@@ -206,32 +202,32 @@ pub fn setup(
     }
     let key = (!remove).then(|| format!("{}:pre_tool_use:{group}:{place}", file.display()));
     let trust = |text: &str| Ok((with_trust(text, &codex_trust(&handler), key)?, ()));
-    let trust = (*harness == Harness::Codex)
-        .then(|| change(&folder.join("config.toml"), trust))
-        .transpose()?;
+    let mut changes = vec![hook];
+    if *harness == Harness::Codex {
+        changes.push(change(&folder.join("config.toml"), trust)?.0);
+    }
     let mut changed = Vec::new();
     for Change {
         file,
         before,
         after,
-    } in [hook]
-        .into_iter()
-        .chain(trust.map(|(trust, ())| trust))
-        .filter(|change| change.before != change.after)
+    } in changes
     {
+        if before == after {
+            continue;
+        }
         let name = text::path(&file);
-        layers::save(&file, after.as_bytes()).with_context(|| format!("cannot write {name}"))?;
+        files::save(&file, after.as_bytes()).with_context(|| format!("cannot write {name}"))?;
         let diff = TextDiff::from_lines(&before, &after)
             .unified_diff()
             .context_radius(1)
             .header(&name, &name)
             .to_string();
         if !output.json {
-            diff.lines().try_for_each(|line| {
-                print(warden_protocol::mask::masked(&text::visible(
-                    line.replace('\t', "    "),
-                )))
-            })?;
+            for line in diff.lines() {
+                let line = text::visible(line.replace('\t', "    "));
+                print(warden_protocol::mask::masked(&line))?;
+            }
         }
         changed.push(name);
     }

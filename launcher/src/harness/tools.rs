@@ -10,10 +10,19 @@ use crate::cli::Harness;
 
 /// The most files or addresses in one call.
 const MAX_TARGETS: usize = 1000;
+const MAX_TOOL_NAME: usize = 256;
+/// Codex puts a group's name before those of its tools.
+const CODEX_GROUPS: [&str; 5] = [
+    "collaboration",
+    "multi_agent_v1",
+    "clock",
+    "goals",
+    "functions",
+];
 
-/// Each names the field of the input that says on what. A `|` joins its spellings.
+/// What a tool does. Each names the field of the input that says on what. A `|` joins its spellings.
 #[derive(Clone, Copy)]
-enum Does {
+enum Action {
     /// With the field for its folder.
     Shell(&'static str, &'static str),
     /// It is typed into a running program, which may be a shell.
@@ -34,9 +43,9 @@ enum Does {
     Nothing,
 }
 
-use Does::*;
+use Action::*;
 
-const CLAUDE: &[(&str, Does)] = &[
+const CLAUDE: &[(&str, Action)] = &[
     ("Bash", Shell("command", "")),
     ("Monitor", Monitor),
     (
@@ -60,7 +69,7 @@ const CLAUDE: &[(&str, Does)] = &[
         Nothing,
     ),
 ];
-const CODEX: &[(&str, Does)] = &[
+const CODEX: &[(&str, Action)] = &[
     (
         "Bash shell shell_command exec_command",
         Shell("command|cmd", "workdir"),
@@ -76,7 +85,7 @@ const CODEX: &[(&str, Does)] = &[
         Nothing,
     ),
 ];
-const GEMINI: &[(&str, Does)] = &[
+const GEMINI: &[(&str, Action)] = &[
     ("run_shell_command", Shell("command", "dir_path|directory")),
     ("read_file", Read("file_path|absolute_path")),
     ("read_many_files", Read("include|paths")),
@@ -92,7 +101,7 @@ const GEMINI: &[(&str, Does)] = &[
         Nothing,
     ),
 ];
-const OPENCLAW: &[(&str, Does)] = &[
+const OPENCLAW: &[(&str, Action)] = &[
     ("exec bash", Shell("command", "workdir")),
     ("process", Type("data|literal|text")),
     ("read view_image pdf", Read("path|file_path|image|pdf")),
@@ -109,9 +118,11 @@ const OPENCLAW: &[(&str, Does)] = &[
         Nothing,
     ),
 ];
+/// The one part of a patch that reads its file too.
+const PATCH_UPDATE: &str = "*** Update File:";
 const PATCH_HEADS: [&str; 4] = [
     "*** Add File:",
-    "*** Update File:",
+    PATCH_UPDATE,
     "*** Delete File:",
     "*** Move to:",
 ];
@@ -136,45 +147,44 @@ fn strings<'a>(input: &'a Value, field: &str) -> Result<Vec<&'a str>> {
 }
 
 fn required<'a>(input: &'a Value, field: &str) -> Result<Vec<&'a str>> {
-    Some(strings(input, field)?)
-        .filter(|found| !found.is_empty())
-        .with_context(|| format!("the call has no {field}"))
+    let found = strings(input, field)?;
+    ensure!(!found.is_empty(), "the call has no {field}");
+    Ok(found)
 }
 
 /// A command may come as a list of words.
 fn commands(input: &Value, field: &str) -> Result<Vec<String>> {
     let words = required(input, field)?;
     let is_list = field.split('|').any(|name| input[name].is_array());
-    Ok(match is_list {
-        true => vec![
-            words
-                .iter()
-                .map(|word| warden_protocol::text::shell_word(word))
-                .collect::<Vec<_>>()
-                .join(" "),
-        ],
-        false => words.into_iter().map(Into::into).collect(),
-    })
+    if !is_list {
+        return Ok(words.into_iter().map(Into::into).collect());
+    }
+    let quoted: Vec<_> = words
+        .into_iter()
+        .map(warden_protocol::text::shell_word)
+        .collect();
+    Ok(vec![quoted.join(" ")])
 }
 
+/// The addresses in the argument of a tool that fetches: the whole of it, or those in its prose.
 fn urls(text: &str) -> Vec<Check> {
-    let words =
-        text.split(|character: char| character.is_whitespace() || "<>\"'`".contains(character));
-    let found = words.filter_map(|word| {
-        Some(
-            word[word
-                .to_ascii_lowercase()
-                .find("http")
-                .filter(|_| word.contains("://"))?..]
-                .trim_end_matches(['.', ',', ')', ';']),
-        )
-    });
-    found
-        .map(|url| Check::Network { url: url.into() })
-        .collect()
+    if !text.trim().contains(char::is_whitespace) {
+        return vec![Check::Network { url: text.into() }];
+    }
+    let is_separator = |character: char| character.is_whitespace() || "<>\"'`".contains(character);
+    let mut checks = Vec::new();
+    for word in text.split(is_separator) {
+        if word.contains("://")
+            && let Some(start) = word.to_ascii_lowercase().find("http")
+        {
+            let url = word[start..].trim_end_matches(['.', ',', ')', ';']);
+            checks.push(Check::Network { url: url.into() });
+        }
+    }
+    checks
 }
 
-fn touched(does: Does, input: &Value, folder: &BString) -> Result<Vec<Check>> {
+fn touched(action: Action, input: &Value, folder: &BString) -> Result<Vec<Check>> {
     let file = |path: &str, write| Check::File {
         path: path.into(),
         write,
@@ -199,7 +209,7 @@ fn touched(does: Does, input: &Value, folder: &BString) -> Result<Vec<Check>> {
                 .unwrap_or("."),
         )
     };
-    match does {
+    match action {
         Shell(field, within) => {
             let folder = paths::join(folder, place(within)?.as_bytes());
             Ok(commands(input, field)?
@@ -231,40 +241,25 @@ fn touched(does: Does, input: &Value, folder: &BString) -> Result<Vec<Check>> {
                 .collect())
         }
         Patch(field) => {
-            let lines = required(input, field)?
-                .into_iter()
-                .flat_map(str::lines)
-                .map(str::trim);
-            let named = lines.filter_map(|line| {
-                PATCH_HEADS
-                    .iter()
-                    .find_map(|head| Some((*head, line.strip_prefix(head)?.trim())))
-            });
-            let reads =
-                |(head, path): (&str, &str)| head.contains("Update").then(|| file(path, false));
-            let checks: Vec<_> = named
-                .flat_map(|named| [Some(file(named.1, true)), reads(named)])
-                .flatten()
-                .collect();
+            let mut checks = Vec::new();
+            for line in required(input, field)?.into_iter().flat_map(str::lines) {
+                for head in PATCH_HEADS {
+                    let Some(path) = line.trim().strip_prefix(head) else {
+                        continue;
+                    };
+                    checks.push(file(path.trim(), true));
+                    if head == PATCH_UPDATE {
+                        checks.push(file(path.trim(), false));
+                    }
+                }
+            }
             ensure!(!checks.is_empty(), "the patch names no file");
             Ok(checks)
         }
         Fetch(field) => {
-            let fetched = |text: &str| {
-                if text.trim().contains(char::is_whitespace) {
-                    urls(text)
-                } else {
-                    vec![Check::Network { url: text.into() }]
-                }
-            };
-            Some(
-                required(input, field)?
-                    .into_iter()
-                    .flat_map(fetched)
-                    .collect::<Vec<_>>(),
-            )
-            .filter(|all| !all.is_empty())
-            .context("the call names no URL")
+            let checks: Vec<_> = required(input, field)?.into_iter().flat_map(urls).collect();
+            ensure!(!checks.is_empty(), "the call names no URL");
+            Ok(checks)
         }
         Monitor if input["ws"].is_null() => touched(Shell("command", ""), input, folder),
         Monitor => Ok([
@@ -280,8 +275,8 @@ fn touched(does: Does, input: &Value, folder: &BString) -> Result<Vec<Check>> {
 pub fn checks(harness: Harness, name: &str, input: &Value, folder: &BString) -> Result<Vec<Check>> {
     ensure!(input.is_object(), "the tool's input is no JSON object");
     ensure!(
-        (1..=256).contains(&name.len()),
-        "a tool's name has 1 to 256 bytes"
+        (1..=MAX_TOOL_NAME).contains(&name.len()),
+        "a tool's name has 1 to {MAX_TOOL_NAME} bytes"
     );
     let known = match harness {
         Harness::Claude => CLAUDE,
@@ -289,25 +284,19 @@ pub fn checks(harness: Harness, name: &str, input: &Value, folder: &BString) -> 
         Harness::Gemini => GEMINI,
         Harness::Openclaw => OPENCLAW,
     };
-    // Codex puts a group's name before those of its tools.
-    let groups = [
-        "collaboration",
-        "multi_agent_v1",
-        "clock",
-        "goals",
-        "functions",
-    ]
-    .into_iter()
-    .filter(|_| harness == Harness::Codex);
-    let own = groups
-        .filter_map(|group| name.strip_prefix(group))
-        .next()
-        .map_or(name, |rest| rest.trim_start_matches(['_', '.']));
+    let mut own = name;
+    if harness == Harness::Codex
+        && let Some(rest) = CODEX_GROUPS
+            .iter()
+            .find_map(|group| name.strip_prefix(group))
+    {
+        own = rest.trim_start_matches(['_', '.']);
+    }
     let checks = match known
         .iter()
         .find(|(names, _)| names.split_whitespace().any(|known| known == own))
     {
-        Some((_, does)) => touched(*does, input, folder)?,
+        Some((_, action)) => touched(*action, input, folder)?,
         None => vec![Check::Tool {
             name: name.into(),
             of_server: name.starts_with("mcp_"),

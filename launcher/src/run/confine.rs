@@ -17,7 +17,7 @@ use warden_sys::{creds, process};
 
 use super::environment::{self, Environment};
 use super::floor::Prepared;
-use super::keeper::{Order, Report};
+use super::messages::{KeeperReport, KeeperRequest};
 
 pub struct Confinement {
     pub command: Vec<OsString>,
@@ -37,6 +37,36 @@ pub fn install_filter(rules: &[Rule]) -> Result<OwnedFd> {
     })
 }
 
+/// Installs the seccomp filter, and sends its listener to the launcher with the lifeline. No copy of the listener stays here.
+fn install_and_send_filter(rules: &[Rule], launcher: &Channel, lifeline: &OwnedFd) -> Result<()> {
+    // The filter may trap `sendmsg`, so the listener is sent by a thread that began before it.
+    std::thread::scope(|scope| {
+        let (to_sender, from_main) = mpsc::channel::<OwnedFd>();
+        let sender = std::thread::Builder::new().spawn_scoped(scope, move || {
+            let Ok(listener) = from_main.recv() else {
+                return Ok(());
+            };
+            let report = KeeperReport::Confined(process::own_id());
+            launcher.send_with(&report, &[listener.as_fd(), lifeline.as_fd()])
+        })?;
+        to_sender.send(install_filter(rules)?)?;
+        match sender.join() {
+            Ok(sent) => Ok(sent?),
+            Err(_) => Err(anyhow!("cannot pass the listener on")),
+        }
+    })
+}
+
+/// Puts the run's own pty in the place of every inherited descriptor of a terminal.
+fn replace_terminals(pty: &OwnedFd) -> Result<()> {
+    for inherited in process::inherited_descriptors()? {
+        if inherited.as_fd().is_terminal() {
+            inherited.replace(pty.as_fd())?;
+        }
+    }
+    Ok(())
+}
+
 impl Confinement {
     fn confine(
         self,
@@ -47,12 +77,7 @@ impl Confinement {
     ) -> Result<Command> {
         rustix::process::setpgid(None, None)?;
         if let Some(pty) = pty {
-            for inherited in process::inherited_descriptors()?
-                .into_iter()
-                .filter(|fd| fd.as_fd().is_terminal())
-            {
-                inherited.replace(pty.as_fd())?;
-            }
+            replace_terminals(pty)?;
             if has_keyboard {
                 rustix::termios::tcsetpgrp(pty, rustix::process::getpid())?;
             }
@@ -68,29 +93,13 @@ impl Confinement {
             "the kernel did not apply the Landlock floor"
         );
 
-        // The filter may trap `sendmsg`, so the listener is sent by a thread that began before it.
-        std::thread::scope(|scope| {
-            let (hand_over, handed) = mpsc::channel::<OwnedFd>();
-            let sender =
-                std::thread::Builder::new().spawn_scoped(scope, move || match handed.recv() {
-                    Ok(listener) => launcher.send_with(
-                        &Report::Confined(process::own_id()),
-                        &[listener.as_fd(), lifeline.as_fd()],
-                    ),
-                    Err(_) => Ok(()),
-                })?;
-            hand_over.send(install_filter(&self.rules)?)?;
-            anyhow::Ok(
-                sender
-                    .join()
-                    .map_err(|_| anyhow!("cannot pass the listener on"))??,
-            )
-        })?;
+        install_and_send_filter(&self.rules, launcher, lifeline)?;
 
         let mut command = Command::new(&self.command[0]);
-        command
-            .args(&self.command[1..])
-            .envs(self.floor.private_tmp.map(|folder| ("TMPDIR", folder)));
+        command.args(&self.command[1..]);
+        if let Some(folder) = self.floor.private_tmp {
+            command.env("TMPDIR", folder);
+        }
         self.environment.apply(&mut command);
         if let Some([output, errors]) = self.streams {
             command.stdout(output).stderr(errors);
@@ -107,32 +116,32 @@ impl Confinement {
         pty: Option<&OwnedFd>,
         has_keyboard: bool,
     ) -> u8 {
-        let (name, mask) = (text::path(&self.command[0]), self.mask);
+        let name = text::path(&self.command[0]);
+        let mask = self.mask;
         let mut command = match self.confine(launcher, &lifeline, pty, has_keyboard) {
             Ok(command) => command,
             Err(error) => {
-                let _ = launcher.send(&Report::Failed(format!("{error:#}")));
+                let _ = launcher.send(&KeeperReport::Failed(format!("{error:#}")));
                 return exit::GUARD_FAILED;
             }
         };
         // Only now: the keeper ends the run as soon as it closes, even before a failure has been reported.
         drop(lifeline);
-        let (Ok(Order::Start(powers)), Ok(())) = (keeper.receive(), mask.restore()) else {
+        let Ok(KeeperRequest::Start(powers)) = keeper.receive() else {
             return exit::GUARD_FAILED;
         };
+        if mask.restore().is_err() {
+            return exit::GUARD_FAILED;
+        }
         if !powers.has_namespace {
             environment::name_proxy(&mut command);
         }
         let error = command.exec();
-        let is_missing = error.kind() == io::ErrorKind::NotFound;
-        say(if is_missing {
-            format!("{name}: command not found")
-        } else {
-            format!("cannot run {name}: {error}")
-        });
-        if is_missing {
+        if error.kind() == io::ErrorKind::NotFound {
+            say(format_args!("{name}: command not found"));
             exit::NOT_FOUND
         } else {
+            say(format_args!("cannot run {name}: {error}"));
             exit::REFUSED
         }
     }

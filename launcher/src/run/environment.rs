@@ -1,39 +1,19 @@
 //! The variables that a run gets: placeholders for credentials, no other secret, and trust in its proxy.
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, ensure};
 use bstr::ByteSlice;
-use warden_host::{Machine, as_path, bytes_of, read_regular};
+use warden_host::{Machine, as_path, bytes_of, read_regular, without_bom};
 use warden_policy::{Facts, Policy, format, paths};
 use warden_protocol::{Context, Credential, Network, text};
 
+use super::authorities::Authorities;
+
 const MAX_SECRET: u64 = 64 << 10;
-const MAX_BUNDLE: u64 = 16 << 20;
-/// Each replaces a tool's whole list of authorities.
-const BUNDLE_VARIABLES: &str = "SSL_CERT_FILE CURL_CA_BUNDLE REQUESTS_CA_BUNDLE GIT_SSL_CAINFO PIP_CERT CARGO_HTTP_CAINFO \
-    AWS_CA_BUNDLE NIX_SSL_CERT_FILE GRPC_DEFAULT_SSL_ROOTS_FILE_PATH DENO_CERT npm_config_cafile HTTPLIB2_CA_CERTS \
-    CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE CONDA_SSL_VERIFY";
-/// Settings that those variables override, so what they name is carried over: a key, and its files.
-const BUNDLE_SETTINGS: [(&str, &str); 5] = [
-    (
-        "cafile",
-        ".npmrc /etc/npmrc /usr/etc/npmrc /usr/local/etc/npmrc",
-    ),
-    ("cert", ".config/pip/pip.conf .pip/pip.conf /etc/pip.conf"),
-    ("sslcainfo", ".gitconfig .config/git/config /etc/gitconfig"),
-    ("cainfo", ".cargo/config.toml"),
-    ("ssl_verify", ".condarc"),
-];
-/// This one adds to Node's own.
-const NODE_VARIABLE: &str = "NODE_EXTRA_CA_CERTS";
-const SYSTEM_BUNDLES: [&str; 4] = [
-    "/etc/ssl/certs/ca-certificates.crt",
-    "/etc/pki/tls/certs/ca-bundle.crt",
-    "/etc/ssl/ca-bundle.pem",
-    "/etc/ssl/cert.pem",
-];
+/// A shorter secret could be part of any value by chance.
+const MIN_TRACED_SECRET: usize = 8;
 /// The company's proxy is for warden's to use.
 const PROXY_VARIABLES: [&str; 4] = ["http_proxy", "https_proxy", "all_proxy", "no_proxy"];
 
@@ -68,12 +48,13 @@ fn source_file(credential: &format::Credential, context: &Context) -> Result<Opt
 
 /// The files that credentials come from, which the run must not reach whatever is granted.
 pub fn secret_files(policy: &Policy) -> Result<Vec<bstr::BString>> {
-    let files = policy
-        .credentials()
-        .filter_map(|credential| source_file(credential, policy.context()).transpose());
-    files
-        .map(|file| Ok(Machine::default().resolve(&bytes_of(file?))))
-        .collect()
+    let mut files = Vec::new();
+    for credential in policy.credentials() {
+        if let Some(file) = source_file(credential, policy.context())? {
+            files.push(Machine::default().resolve(&bytes_of(file)));
+        }
+    }
+    Ok(files)
 }
 
 impl Environment {
@@ -87,17 +68,22 @@ impl Environment {
 
     /// Takes away what a contract does not allow, and adds what it sets. What the guard itself sets stays.
     pub fn narrow(&mut self, contract: &warden_client::contract_run::Variables, context: &Context) {
-        let others =
-            std::env::vars_os().filter(|(name, _)| !contract.allows(name.as_encoded_bytes()));
-        self.changes
-            .splice(..0, others.map(|(name, _)| (name, None)));
+        // The removals go first, since a later change overrides an earlier one.
+        let mut changes = Vec::new();
+        for (name, _) in std::env::vars_os() {
+            if !contract.allows(name.as_encoded_bytes()) {
+                changes.push((name, None));
+            }
+        }
+        changes.append(&mut self.changes);
+        self.changes = changes;
         self.set("TMPDIR", as_path(&context.tmpdir));
-        contract
-            .inject
-            .iter()
-            .for_each(|(name, value)| self.set(name, value));
+        for (name, value) in &contract.inject {
+            self.set(name, value);
+        }
     }
 
+    /// Reads a credential's secret for the proxy, and gives the run a placeholder for it.
     fn bind(
         &mut self,
         credential: &format::Credential,
@@ -119,10 +105,7 @@ impl Environment {
                 .map(|value| value.to_vec())
                 .unwrap_or_default(),
         };
-        let secret = secret
-            .strip_prefix("\u{feff}".as_bytes())
-            .unwrap_or(&secret)
-            .trim_ascii();
+        let secret = without_bom(&secret).trim_ascii();
         if secret.is_empty() {
             self.notices.push(format!(
                 "the credential for {} is not set, so none is sent.",
@@ -136,7 +119,9 @@ impl Environment {
             text::visible(host)
         );
         let placeholder = format!("warden-{}-placeholder", env.as_deref().unwrap_or_default());
-        env.iter().for_each(|name| self.set(name, &placeholder));
+        if let Some(name) = &env {
+            self.set(name, &placeholder);
+        }
         Ok(Some(Credential {
             host,
             header,
@@ -146,149 +131,74 @@ impl Environment {
         }))
     }
 
-    /// Writes the lists of authorities that the run's tools trust: what they did before, and the run's own.
+    /// Makes the run's certificate authority, and has its tools trust that.
     fn trust(&mut self, policy: &Policy, credentials: Vec<Credential>) -> Result<Network> {
-        let context = policy.context();
-        let named = |name: &str| {
-            context
-                .variables
-                .get(name)
-                .map(|file| as_path(file).to_owned())
-                .filter(|file| file.is_file())
-        };
-        let base = named("SSL_CERT_FILE").or_else(|| {
-            SYSTEM_BUNDLES
-                .into_iter()
-                .map(PathBuf::from)
-                .find(|file| file.is_file())
-        });
-        // The gate reads that file later, so it must be one that the run cannot change.
-        let is_fixed = |file: &PathBuf| {
-            file.is_absolute()
-                && !policy.is_open_to_change(&Machine::default().resolve(&bytes_of(file)))
-        };
-        let roots = base.clone().filter(is_fixed);
-        let set_in = |(key, file): (&str, &str)| {
-            let file = Some(as_path(&context.home).join(file))
-                .filter(|file| file.is_file() && is_fixed(file))?;
-            let text = std::fs::read_to_string(file).ok()?;
-            let mut settings = text
-                .trim_start_matches('\u{feff}')
-                .lines()
-                .filter_map(|line| line.split_once(['=', ':']));
-            let (_, value) = settings.rfind(|(name, _)| name.trim().eq_ignore_ascii_case(key))?;
-            let value = value.trim().trim_matches(['"', '\'']);
-            Some(
-                value
-                    .strip_prefix("~/")
-                    .map_or(value.into(), |rest| as_path(&context.home).join(rest)),
-            )
-            .filter(is_fixed)
-        };
-        let mut others: Vec<_> = BUNDLE_VARIABLES
-            .split_whitespace()
-            .chain([NODE_VARIABLE])
-            .filter_map(named)
-            .chain(
-                BUNDLE_SETTINGS
-                    .into_iter()
-                    .flat_map(|(key, files)| files.split(' ').map(move |file| (key, file)))
-                    .filter_map(set_in),
-            )
-            .chain(base)
-            .collect();
-        others.sort();
-        others.dedup();
-        let read = |file: &Path| {
-            read_regular(file, MAX_BUNDLE)
-                .unwrap_or_default()
-                .to_str_lossy()
-                .into_owned()
-                + "\n"
-        };
-        let more_roots: String = others
-            .iter()
-            .filter(|file| Some(*file) != roots.as_ref())
-            .map(|file| read(file))
-            .collect();
-
+        let authorities = Authorities::find(policy);
         let (certificate, authority) = warden_proxy::tls::new_authority()?;
         let mut folder = tempfile::Builder::new();
         self.folder = folder
             .prefix("warden-trust-")
-            .tempdir_in(as_path(&context.tmpdir))
+            .tempdir_in(as_path(&policy.context().tmpdir))
             .or_else(|_| folder.tempdir_in("/dev/shm"))?
             .keep();
-        let lists = [
-            (
-                "all.pem",
-                roots.as_deref().map(read).unwrap_or_default() + &more_roots,
-                BUNDLE_VARIABLES,
-            ),
-            (
-                "node.pem",
-                named(NODE_VARIABLE)
-                    .as_deref()
-                    .map(read)
-                    .unwrap_or_default(),
-                NODE_VARIABLE,
-            ),
-        ];
-        for (name, before, variables) in lists {
-            let file = self.folder.join(name);
-            std::fs::write(&file, before + &certificate)?;
-            variables
-                .split_whitespace()
-                .for_each(|variable| self.set(variable, &file));
+        for (name, file) in authorities.write(&certificate, &self.folder)? {
+            self.set(name, file);
         }
-        let entry = |(name, value): &(OsString, Option<OsString>)| {
-            Some(
-                [
-                    name.as_encoded_bytes(),
-                    b"=",
-                    value.as_ref()?.as_encoded_bytes(),
-                ]
-                .concat()
-                .into(),
-            )
-        };
-        let given = self.changes.iter().filter_map(entry).collect();
+        let mut given = Vec::new();
+        for (name, value) in &self.changes {
+            if let Some(value) = value {
+                given.push(
+                    [name.as_encoded_bytes(), b"=", value.as_encoded_bytes()]
+                        .concat()
+                        .into(),
+                );
+            }
+        }
         Ok(Network {
             authority,
-            roots: roots.map(bytes_of),
-            more_roots,
+            roots: authorities.main_file.map(bytes_of),
+            more_roots: authorities.others,
             credentials,
             given,
         })
     }
 
-    pub fn prepare(policy: &Policy) -> Result<(Self, Network)> {
-        let (mut environment, context) = (Self::default(), policy.context());
-        let credentials = policy
-            .credentials()
-            .filter_map(|credential| environment.bind(credential, context).transpose())
-            .collect::<Result<Vec<_>>>()?;
+    /// Removes each variable that holds a secret or names a proxy, except those that have a placeholder.
+    fn withhold_secrets(&mut self, policy: &Policy, credentials: &[Credential]) {
         let mut withheld = Vec::new();
-        for (name, value) in &context.variables {
-            let is_proxy = PROXY_VARIABLES.contains(&name.to_lowercase().as_str());
-            let is_copy = credentials.iter().any(|credential| {
-                credential.secret.len() >= 8 && value.contains_str(&credential.secret)
+        for (name, value) in &policy.context().variables {
+            let has_placeholder = self.changes.iter().any(|(bound, _)| bound == name.as_str());
+            if has_placeholder {
+                continue;
+            }
+            if PROXY_VARIABLES.contains(&name.to_lowercase().as_str()) {
+                self.remove(name);
+                continue;
+            }
+            let holds_credential = credentials.iter().any(|credential| {
+                credential.secret.len() >= MIN_TRACED_SECRET
+                    && value.contains_str(&credential.secret)
             });
-            let is_bound = environment
-                .changes
-                .iter()
-                .any(|(bound, _)| bound == name.as_str());
-            if !is_bound && (is_proxy || is_copy || policy.withholds(name, &value.to_str_lossy())) {
-                environment.remove(name);
-                withheld.extend((!is_proxy).then(|| text::visible(name)));
+            if holds_credential || policy.withholds(name, &value.to_str_lossy()) {
+                self.remove(name);
+                withheld.push(text::visible(name));
             }
         }
         if !withheld.is_empty() {
-            environment.notices.push(format!(
+            self.notices.push(format!(
                 "withheld from the run: {}. To pass one, list it under [environment] pass.",
                 withheld.join(", ")
             ));
         }
+    }
+
+    pub fn prepare(policy: &Policy) -> Result<(Self, Network)> {
+        let mut environment = Self::default();
+        let mut credentials = Vec::new();
+        for credential in policy.credentials() {
+            credentials.extend(environment.bind(credential, policy.context())?);
+        }
+        environment.withhold_secrets(policy, &credentials);
         let network = environment
             .trust(policy, credentials)
             .context("cannot make the run's certificate authority")?;

@@ -1,10 +1,12 @@
 //! Builds the Landlock ruleset that is the run's floor.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
+use bstr::{BStr, BString};
 use landlock::{
     ABI, Access as _, AccessFs, BitFlags, PathBeneath, Ruleset, RulesetAttr, RulesetCreated,
     RulesetCreatedAttr, Scope,
@@ -31,20 +33,28 @@ pub struct Prepared {
 }
 
 /// The file that the owner named as the command, which may be run wherever it lies.
-fn named_program(program: &OsStr, policy: &Policy, machine: &Machine) -> Option<bstr::BString> {
+fn named_program(program: &OsStr, policy: &Policy, machine: &Machine) -> Option<BString> {
     let path = find_program(program)?;
     // A link that a run could have left must not open the file that it points to.
-    let is_steerable = policy.is_open_to_change(&paths::join(b"/", &bytes_of(&path)));
+    if policy.is_open_to_change(&paths::join(b"/", &bytes_of(&path))) {
+        return None;
+    }
     let file = machine.resolve(&bytes_of(path));
     let is_program = as_path(&file).is_file()
         && rustix::fs::access(file.as_slice(), rustix::fs::Access::EXEC_OK).is_ok();
+    if !is_program {
+        return None;
+    }
+    // Naming a program makes up for a missing grant, and never overrules a deny that is written.
     let verdict = policy.path(&file, Access::Read, machine);
-    (is_program && !is_steerable && (verdict.decision != Decision::Deny || verdict.layer.is_none()))
-        .then_some(file)
+    if verdict.decision == Decision::Deny && verdict.layer.is_some() {
+        return None;
+    }
+    Some(file)
 }
 
 /// The programs of warden that a run may start wherever they lie, for its hooks, `warden check` and `warden elevate`.
-fn own_programs(machine: &Machine) -> Vec<bstr::BString> {
+fn own_programs(machine: &Machine) -> Vec<BString> {
     let mut programs = Vec::new();
     if let Ok(launcher) = std::env::current_exe() {
         programs.push(bytes_of(launcher));
@@ -83,19 +93,16 @@ fn ruleset(floor: &Floor, landlock: u32, files: Files) -> Result<RulesetCreated>
             .add_rule(PathBeneath::new(fd, rights))
             .map(drop)
     };
-    // Tools list the folders above the workspace. The right to list passes down to all beneath them.
-    let root = (files == Files::Kernel)
-        .then(|| "/".into())
-        .into_iter()
-        .collect();
-    for (paths, rights) in [
-        (&floor.read, read),
-        (&floor.write, write),
-        (&root, AccessFs::ReadDir.into()),
-    ] {
+    for (paths, rights) in [(&floor.read, read), (&floor.write, write)] {
         for fd in paths.iter().filter_map(|path| open(path)) {
             grant(fd.as_fd(), rights)?;
         }
+    }
+    // Tools list the folders above the workspace. The right to list passes down to all beneath them.
+    if files == Files::Kernel
+        && let Some(root) = open(b"/")
+    {
+        grant(root.as_fd(), AccessFs::ReadDir.into())?;
     }
     // So that /dev/stdout and its like can be opened where the owner has redirected them to a file.
     for fd in process::inherited_descriptors()? {
@@ -114,13 +121,42 @@ fn ruleset(floor: &Floor, landlock: u32, files: Files) -> Result<RulesetCreated>
     Ok(ruleset)
 }
 
+/// The folders in which the run can use a file that it has made: change it, or with a gate, run it.
+fn usable_folders(floor: &mut Floor, files: Files) -> &mut BTreeSet<BString> {
+    match files {
+        Files::Kernel => &mut floor.write,
+        Files::Brokered => &mut floor.read,
+    }
+}
+
+/// Makes and grants a folder in `tmpdir`, if that holds something closed and so could only be granted entry by entry.
+fn add_private_tmp(floor: &mut Floor, files: Files, tmpdir: &[u8]) -> Option<PathBuf> {
+    let is_split = floor
+        .split
+        .iter()
+        .any(|(folder, _)| paths::is_within(tmpdir, folder));
+    let folders = usable_folders(floor, files);
+    let is_granted = paths::ancestors(tmpdir).any(|above| folders.contains(BStr::new(above)));
+    if !is_split || is_granted {
+        return None;
+    }
+    let private = tempfile::Builder::new()
+        .prefix("warden-")
+        .tempdir_in(as_path(tmpdir))
+        .ok()?
+        .keep();
+    folders.insert(bytes_of(&private));
+    Some(private)
+}
+
+/// `readable` are further paths that the run may read.
 pub fn prepare(
     policy: &Policy,
     facts: &dyn Facts,
     landlock: u32,
     files: Files,
     program: &OsStr,
-    readable: impl Iterator<Item = bstr::BString>,
+    readable: BTreeSet<BString>,
 ) -> Result<Prepared> {
     if files == Files::Kernel
         && let Some(rule) = policy.lock()
@@ -130,47 +166,32 @@ pub fn prepare(
              can neither hide a file in a granted folder nor ask about one. Leave that option out"
         );
     }
-    let (machine, missing) = (Machine::default(), policy.missing_folders(facts));
+    let machine = Machine::default();
+    let missing = policy.missing_folders(facts);
     for folder in &missing {
         // Where this fails, the tool that wants the folder says so.
         let _ = std::fs::create_dir_all(as_path(folder));
     }
+    // The given facts may remember those folders as missing.
     let facts = if missing.is_empty() { facts } else { &machine };
-    let mut floor = if files == Files::Kernel {
-        policy.floor(facts)
-    } else {
-        policy.brokered_floor(facts)
+    let mut floor = match files {
+        Files::Kernel => policy.floor(facts),
+        Files::Brokered => policy.brokered_floor(facts),
     };
-    let folders = if files == Files::Kernel {
-        &mut floor.write
-    } else {
-        &mut floor.read
-    };
-    let tmpdir = &policy.context().tmpdir;
-    let is_split = floor
-        .split
-        .iter()
-        .any(|(folder, _)| paths::is_within(tmpdir, folder))
-        && !paths::ancestors(tmpdir).any(|above| folders.contains(bstr::BStr::new(above)));
-    let private_tmp = is_split
-        .then(|| {
-            tempfile::Builder::new()
-                .prefix("warden-")
-                .tempdir_in(as_path(tmpdir))
-                .ok()
-        })
-        .flatten()
-        .map(tempfile::TempDir::keep);
-    folders.extend(private_tmp.iter().map(bytes_of));
+    let private_tmp = add_private_tmp(&mut floor, files, &policy.context().tmpdir);
     let mut programs = own_programs(&machine);
     programs.extend(named_program(program, policy, &machine));
     floor.read.extend(programs.iter().cloned().chain(readable));
-    Ok(Prepared {
-        ruleset: ruleset(&floor, landlock, files).context("cannot build the Landlock floor")?,
-        brokered: (files == Files::Brokered).then(|| Brokered {
+    let brokered = match files {
+        Files::Kernel => None,
+        Files::Brokered => Some(Brokered {
             readable: floor.read.clone(),
             programs,
         }),
+    };
+    Ok(Prepared {
+        ruleset: ruleset(&floor, landlock, files).context("cannot build the Landlock floor")?,
+        brokered,
         floor,
         private_tmp,
     })

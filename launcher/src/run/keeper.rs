@@ -12,43 +12,22 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use rustix::termios::{self, OptionalActions};
-use serde::{Deserialize, Serialize};
 use warden_client::terminal::Terminal;
-use warden_protocol::{Channel, KEEPER_NAME, Powers};
+use warden_protocol::{Channel, KEEPER_NAME};
 use warden_sys::process::{self, Change};
 use warden_sys::signals::Signals;
 use warden_sys::{Pid, poll, procfs, readable};
 
 use self::mailbox::Mailbox;
 use super::confine::Confinement;
+use super::messages::{KeeperReport, KeeperRequest};
 
 /// How long processes have to end by themselves after `warden stop`.
-const GRACE: Duration = Duration::from_secs(2);
-
-/// From the keeper, or the process that it starts, to the launcher.
-#[derive(Serialize, Deserialize)]
-pub enum Report {
-    /// The run's first process is confined. Carries the listener and the lifeline.
-    Confined(Pid),
-    Failed(String),
-    /// The command was stopped by this signal.
-    Stopped(i32),
-    Ended {
-        status: u8,
-        signal: Option<i32>,
-        lingering: bool,
-        by_owner: bool,
-    },
-    GuardLost,
-}
-
-/// From the launcher to the keeper.
-#[derive(Serialize, Deserialize)]
-pub enum Order {
-    Start(Powers),
-    /// Make the command the foreground job of its pty.
-    Foreground,
-}
+const STOP_GRACE: Duration = Duration::from_secs(2);
+/// After that, whatever is left is killed this often.
+const KILL_INTERVAL: Duration = Duration::from_millis(5);
+/// A shell reports death by a signal as this plus the signal's number.
+const SIGNAL_STATUS_BASE: u8 = 128;
 
 pub struct Keeper {
     pub launcher: Channel,
@@ -69,10 +48,9 @@ impl OwnFolders {
     }
 
     pub fn remove(&self) {
-        self.0
-            .iter()
-            .flatten()
-            .for_each(|folder| _ = std::fs::remove_dir_all(folder));
+        for folder in self.0.iter().flatten() {
+            let _ = std::fs::remove_dir_all(folder);
+        }
     }
 }
 
@@ -83,15 +61,28 @@ struct Watch {
     stop_by: Option<Instant>,
 }
 
+/// Does what a killed launcher could not: unlocks the terminal and, if it is still raw, gives it `settings` back.
+fn reset_terminal(terminal: &Terminal, settings: Option<&termios::Termios>) {
+    let _ = termios::ioctl_tiocnxcl(terminal);
+    let is_raw = termios::tcgetattr(terminal)
+        .is_ok_and(|now| !now.local_modes.contains(termios::LocalModes::ISIG));
+    if let Some(settings) = settings
+        && is_raw
+    {
+        let _ = termios::tcsetattr(terminal, OptionalActions::Now, settings);
+    }
+}
+
 impl Keeper {
     pub fn keep(self, confinement: Confinement) -> Result<()> {
         rustix::process::setsid()?;
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
-        self.slave
-            .iter()
-            .try_for_each(rustix::process::ioctl_tiocsctty)?;
+        if let Some(pty) = &self.slave {
+            rustix::process::ioctl_tiocsctty(pty)?;
+        }
         let signals = Signals::catch(&[libc::SIGCHLD])?;
-        let ((lifeline, far_end), (starter, start)) = (UnixStream::pair()?, Channel::pair()?);
+        let (lifeline, far_end) = UnixStream::pair()?;
+        let (starter, start) = Channel::pair()?;
         let own_folders = OwnFolders::of(&confinement);
         let Some(command) = process::fork()? else {
             drop((lifeline, starter));
@@ -137,18 +128,20 @@ impl Keeper {
                     watch.ending = Some((status, None))
                 }
                 Ok(Some((pid, Change::Killed(signal)))) if pid == watch.command => {
-                    watch.ending = Some((128 + signal as u8, Some(signal)))
+                    watch.ending = Some((SIGNAL_STATUS_BASE + signal as u8, Some(signal)))
                 }
                 Ok(Some((pid, Change::Stopped(signal)))) if pid == watch.command => {
-                    _ = self.launcher.send(&Report::Stopped(signal))
+                    _ = self.launcher.send(&KeeperReport::Stopped(signal))
                 }
                 Ok(Some(_)) => {}
                 other => break other.is_ok(),
             }
         };
-        if let Some((status, signal)) = watch.ending.filter(|_| !had_ended) {
+        if let Some((status, signal)) = watch.ending
+            && !had_ended
+        {
             let by_owner = watch.stop_by.is_some();
-            let _ = self.launcher.send(&Report::Ended {
+            let _ = self.launcher.send(&KeeperReport::Ended {
                 status,
                 signal,
                 lingering: any_left && !by_owner,
@@ -167,11 +160,10 @@ impl Keeper {
         signals: &Signals,
         mailbox: &Mailbox,
     ) -> Result<()> {
-        let settings = self
-            .terminal
-            .as_ref()
-            .filter(|_| self.has_keyboard)
-            .and_then(|terminal| termios::tcgetattr(terminal).ok());
+        let settings = match &self.terminal {
+            Some(terminal) if self.has_keyboard => termios::tcgetattr(terminal).ok(),
+            _ => None,
+        };
         while self.reap(&mut watch) {
             if watch.ending.is_some() {
                 self.terminal = None;
@@ -180,57 +172,59 @@ impl Keeper {
                 .stop_by
                 .map(|deadline| deadline.saturating_duration_since(Instant::now()));
             if timeout == Some(Duration::ZERO) {
-                procfs::descendants(process::own_id())
-                    .into_iter()
-                    .for_each(|pid| process::kill(pid, libc::SIGKILL));
+                for pid in procfs::descendants(process::own_id()) {
+                    process::kill(pid, libc::SIGKILL);
+                }
             }
             let is_stopping = watch.stop_by.is_some();
+            let needs_launcher = watch.ending.is_none() && !is_stopping;
             let wanted = [
                 readable(signals),
-                readable(lifeline).filter(|_| !is_stopping),
-                readable(&self.launcher).filter(|_| watch.ending.is_none() && !is_stopping),
+                if is_stopping {
+                    None
+                } else {
+                    readable(lifeline)
+                },
+                if needs_launcher {
+                    readable(&self.launcher)
+                } else {
+                    None
+                },
                 readable(mailbox),
             ];
-            let [_, guard, launcher, mail] = poll(
-                wanted,
-                timeout.map(|timeout| timeout.max(Duration::from_millis(5))),
-            )?;
+            let [_, guard, launcher, mail] =
+                poll(wanted, timeout.map(|timeout| timeout.max(KILL_INTERVAL)))?;
             signals.take();
             if !mail.is_empty() {
                 mailbox.deliver();
             }
             if !guard.is_empty() {
+                // One byte asks for a stop. Anything else means that the guard is gone.
                 if rustix::io::read(lifeline, &mut [0]) != Ok(1) {
                     process::kill_descendants();
-                    return Ok(self.launcher.send(&Report::GuardLost)?);
+                    return Ok(self.launcher.send(&KeeperReport::GuardLost)?);
                 }
-                watch.stop_by = Some(Instant::now() + GRACE);
+                watch.stop_by = Some(Instant::now() + STOP_GRACE);
                 for pid in procfs::descendants(process::own_id()) {
-                    [libc::SIGTERM, libc::SIGCONT]
-                        .into_iter()
-                        .for_each(|signal| process::kill(pid, signal));
+                    process::kill(pid, libc::SIGTERM);
+                    process::kill(pid, libc::SIGCONT);
                 }
             }
             if !launcher.is_empty() && self.launcher.fill().is_err() {
                 // The launcher was killed, which unguarded would have been the end of the command.
                 if let Some(terminal) = &self.terminal {
-                    let _ = termios::ioctl_tiocnxcl(terminal);
-                    let is_ours = termios::tcgetattr(terminal)
-                        .is_ok_and(|now| !now.local_modes.contains(termios::LocalModes::ISIG));
-                    settings.iter().filter(|_| is_ours).for_each(|settings| {
-                        _ = termios::tcsetattr(terminal, OptionalActions::Now, settings)
-                    });
+                    reset_terminal(terminal, settings.as_ref());
                 }
                 return Ok(());
             }
-            while let Some(order) = self.launcher.buffered()? {
-                match (order, &self.slave) {
-                    (start @ Order::Start(_), _) => _ = starter.send(&start),
-                    (Order::Foreground, Some(pty)) => {
+            while let Some(request) = self.launcher.buffered()? {
+                match (request, &self.slave) {
+                    (start @ KeeperRequest::Start(_), _) => _ = starter.send(&start),
+                    (KeeperRequest::Foreground, Some(pty)) => {
                         let _ = termios::tcsetpgrp(pty, process::id(watch.command)?);
                         process::kill(-watch.command, libc::SIGCONT);
                     }
-                    (Order::Foreground, None) => {}
+                    (KeeperRequest::Foreground, None) => {}
                 }
             }
         }

@@ -6,16 +6,19 @@
 //!
 //! A user's gate is an ancestor of the command because Yama lets it trace only its descendants.
 
+mod authorities;
 mod confine;
 mod dropped;
 mod environment;
 mod floor;
 mod keeper;
 mod learning;
+mod messages;
 mod notices;
 mod relay;
 mod supervise;
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::Write;
@@ -29,6 +32,7 @@ use warden_client::project::Project;
 use warden_client::terminal::{Feed, Terminal};
 use warden_gate::{GateArgs, Namespace, Origin};
 use warden_host::layers::Layers;
+use warden_host::trust::WorkspacePolicy;
 use warden_host::{as_path, bytes_of};
 use warden_policy::Policy;
 use warden_protocol::mask::masked;
@@ -41,12 +45,13 @@ use warden_undo::Store;
 
 use self::confine::Confinement;
 pub use self::environment::Environment;
-use self::keeper::{Keeper, OwnFolders, Report};
+use self::keeper::{Keeper, OwnFolders};
+use self::messages::{KeeperReport, KeeperRequest};
 use self::relay::{Pty, Relay};
 use self::supervise::Supervisor;
 use crate::cli::{self, Files};
-use crate::commands::policy::{pending_changes, review};
 use crate::harness;
+use crate::trust::review;
 
 /// The layers for this run. On a terminal, the owner is asked about a workspace policy that widens.
 fn layers(project: &mut Project, client: &mut Client, is_interactive: bool) -> Result<Layers> {
@@ -56,21 +61,24 @@ fn layers(project: &mut Project, client: &mut Client, is_interactive: bool) -> R
         None
     };
     let mut layers = project.layers(system.clone())?;
-    if layers
-        .workspace
-        .as_ref()
-        .is_some_and(|workspace| is_interactive && !pending_changes(workspace).is_empty())
+    if !is_interactive
+        || !layers
+            .workspace
+            .as_ref()
+            .is_some_and(WorkspacePolicy::needs_trust)
     {
-        project.compile(&layers.sources)?;
-        if let Some(workspace) = &mut layers.workspace
-            && review(workspace)? == Some(true)
-        {
-            workspace.trust()?;
-            layers = project.layers(system)?;
-        }
-        // The daemon does not keep a silent client waiting for as long as an owner may think.
-        *client = daemon::connect()?;
+        return Ok(layers);
     }
+    // Nobody is asked to trust a policy that does not compile.
+    project.compile(&layers.sources)?;
+    if let Some(workspace) = &mut layers.workspace
+        && review(workspace)? == Some(true)
+    {
+        workspace.trust()?;
+        layers = project.layers(system)?;
+    }
+    // The daemon does not keep a silent client waiting for as long as an owner may think.
+    *client = daemon::connect()?;
     Ok(layers)
 }
 
@@ -88,10 +96,7 @@ fn become_gate(
     let run = launcher.receive()?;
     let [listener, lifeline] = launcher.descriptors()?;
     drop(launcher);
-    let (keeper, connect) = (
-        socket::peer(&lifeline)?.pid,
-        Box::new(|| Ok(daemon::connect()?.channel)),
-    );
+    let keeper = socket::peer(&lifeline)?.pid;
     warden_gate::serve(GateArgs {
         run,
         mode: Mode::User,
@@ -102,7 +107,7 @@ fn become_gate(
         keeper,
         lifeline: Some(lifeline),
         namespace,
-        connect,
+        connect: Box::new(|| Ok(daemon::connect()?.channel)),
     })
 }
 
@@ -145,15 +150,11 @@ pub struct Narrowing {
 }
 
 pub fn run(options: cli::Run) -> Result<u8> {
-    let (project, is_interactive) = (
-        Project::running(&options.command, &options.choice)?,
-        !options.non_interactive,
-    );
     let plan = Plan {
+        project: Project::running(&options.command, &options.choice)?,
         command: options.command,
-        project,
         files: options.files,
-        is_interactive,
+        is_interactive: !options.non_interactive,
         lessons: None,
         narrowing: None,
     };
@@ -161,27 +162,31 @@ pub fn run(options: cli::Run) -> Result<u8> {
 }
 
 /// Starts the command. The caller must have one thread.
-pub fn launch(
-    Plan {
+pub fn launch(plan: Plan) -> Result<Supervisor> {
+    let Plan {
         command,
         mut project,
         files,
         is_interactive,
         lessons,
         narrowing,
-    }: Plan,
-) -> Result<Supervisor> {
+    } = plan;
     let mut client = daemon::connect()?;
     if let Some(run) = &client.welcome.inside {
         bail!("this is inside run {run} already, and runs do not nest");
     }
-    let (mode, landlock) = (client.welcome.mode, landlock_abi()?);
+    let mode = client.welcome.mode;
+    let landlock = landlock_abi()?;
     // It is made while the policy is read.
-    let namespace = (mode == Mode::User).then(Namespace::begin).transpose()?;
+    let namespace = match mode {
+        Mode::User => Some(Namespace::begin()?),
+        Mode::System => None,
+    };
     project
         .user
         .create_state()
         .with_context(|| format!("cannot make {}", text::path(&project.user.state)))?;
+
     let mut layers = layers(&mut project, &mut client, is_interactive)?;
     let mut policy = project.compile(&layers.sources)?;
     let secret_files = environment::secret_files(&policy)?;
@@ -189,35 +194,46 @@ pub fn launch(
         project.context.sealed.extend(secret_files);
         policy = project.compile(&layers.sources)?;
     }
+
     let (mut environment, network) = Environment::prepare(&policy)?;
-    narrowing
-        .iter()
-        .for_each(|narrowing| environment.narrow(&narrowing.environment, &project.context));
-    let fitted = harness::fit(&command, &project.context, &mut environment)?;
-    layers
-        .workspace
-        .iter_mut()
-        .try_for_each(|workspace| workspace.remember())?;
-    let more = lessons
-        .as_ref()
-        .map(|_| learning::floor(&project, &layers, &policy))
-        .transpose()?
-        .unwrap_or_default();
+    if let Some(narrowing) = &narrowing {
+        environment.narrow(&narrowing.environment, &project.context);
+    }
+    let adapted_command = harness::adapt(&command, &project.context, &mut environment)?;
+    if let Some(workspace) = &mut layers.workspace {
+        workspace.remember()?;
+    }
+
+    let mut readable = BTreeSet::from([bytes_of(&environment.folder)]);
+    if lessons.is_some() {
+        readable.extend(learning::floor(&project, &layers, &policy)?);
+    }
     let floor = floor::prepare(
         &policy,
         &project.facts,
         landlock,
         files,
         &command[0],
-        more.into_iter().chain([bytes_of(&environment.folder)]),
+        readable,
     )?;
     let mut notices = notices::gather(&project, &policy, &layers, &floor, landlock);
     notices.extend(environment.notices.clone());
 
-    let learning = lessons
-        .map(|file| learning::prepare(&project, &mut layers, &mut policy, &file))
-        .transpose()?;
-    let terminal = Terminal::find()?.filter(|_| is_interactive || narrowing.is_none());
+    let learning = match lessons {
+        Some(file) => Some(learning::prepare(
+            &project,
+            &mut layers,
+            &mut policy,
+            &file,
+        )?),
+        None => None,
+    };
+    // A contract's output goes to pipes, so it needs the terminal only for cards.
+    let terminal = if is_interactive || narrowing.is_none() {
+        Terminal::find()?
+    } else {
+        None
+    };
     let pty = terminal
         .as_ref()
         .map(Pty::like)
@@ -257,10 +273,10 @@ pub fn launch(
     // From here on no signal may end the launcher before it has put the terminal back.
     let mask = Mask::block(&supervise::SIGNALS)?;
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
-    let ((mut to_keeper, from_launcher), (to_gate, gate_end)) =
-        (Channel::pair()?, Channel::pair()?);
+    let (mut to_keeper, from_launcher) = Channel::pair()?;
+    let (to_gate, gate_end) = Channel::pair()?;
     let confinement = Confinement {
-        command: fitted,
+        command: adapted_command,
         environment,
         floor,
         rules: warden_gate::traps::rules(&setup, mode),
@@ -269,18 +285,18 @@ pub fn launch(
     };
     let Some(child) = process::fork()? else {
         drop((client, to_keeper, to_gate));
-        let (slave, has_keyboard) = pty.map(|pty| (pty.slave, pty.has_keyboard)).unzip();
         let keeper = Keeper {
             launcher: from_launcher,
             terminal,
-            slave,
-            has_keyboard: has_keyboard == Some(true),
+            has_keyboard: pty.as_ref().is_some_and(|pty| pty.has_keyboard),
+            slave: pty.map(|pty| pty.slave),
         };
-        let result = match if mode == Mode::User {
-            process::fork()
-        } else {
-            Ok(None)
-        } {
+        // In user mode this process becomes the gate, and its child the keeper.
+        let keeper_pid = match mode {
+            Mode::User => process::fork(),
+            Mode::System => Ok(None),
+        };
+        let result = match keeper_pid {
             Ok(None) => {
                 drop((gate_end, namespace));
                 keeper.keep(confinement)
@@ -291,7 +307,10 @@ pub fn launch(
             }
             Err(error) => Err(error.into()),
         };
-        process::exit_now(result.map_or(exit::GUARD_FAILED.into(), |()| 0));
+        process::exit_now(match result {
+            Ok(()) => 0,
+            Err(_) => exit::GUARD_FAILED.into(),
+        });
     };
     let own_folders = OwnFolders::of(&confinement);
     drop((from_launcher, gate_end, confinement, namespace));
@@ -318,7 +337,9 @@ pub fn launch(
         has_namespace: has_namespace || powers.has_namespace,
     };
     say(notices::banner(&run, mode, &launch));
-    notices::limits(&setup, powers).chain(notices).for_each(say);
+    for notice in notices::limits(&setup, powers).chain(notices) {
+        say(notice);
+    }
     let relay = terminal.zip(pty).map(|(terminal, pty)| {
         Relay::new(
             terminal,
@@ -328,7 +349,7 @@ pub fn launch(
     });
     // Only now, so that the command's first words come after ours and find the terminal ready.
     // A keeper that has gone by now is the supervisor's to notice.
-    let _ = to_keeper.send(&keeper::Order::Start(powers));
+    let _ = to_keeper.send(&KeeperRequest::Start(powers));
     let store = setup.brokered.is_some().then_some(store);
     Ok(Supervisor {
         run,
@@ -356,8 +377,8 @@ fn register(
         .receive()
         .context("the run's first process ended at once")?
     {
-        Report::Confined(pid) => pid,
-        Report::Failed(problem) => bail!(problem),
+        KeeperReport::Confined(pid) => pid,
+        KeeperReport::Failed(problem) => bail!(problem),
         _ => return Err(unexpected().into()),
     };
     let [listener, lifeline] = keeper.descriptors()?;

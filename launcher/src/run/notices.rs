@@ -10,7 +10,9 @@ use warden_sys::diag;
 use warden_undo::Summary;
 
 use super::floor::Prepared;
-use crate::commands::policy::pending_note;
+use crate::trust::pending_note;
+
+const MAX_NAMED_RULES: usize = 5;
 
 pub fn banner(run: &str, mode: Mode, launch: &Launch) -> String {
     let place = match &launch.workspace {
@@ -56,23 +58,18 @@ pub fn gather(
     prepared: &Prepared,
     landlock: u32,
 ) -> Vec<String> {
-    let (mut notices, is_brokered) = (Vec::new(), prepared.brokered.is_some());
-    let gaps = [
-        (
-            if is_brokered { 0 } else { COVERS_TRUNCATE },
-            "any file of yours can be truncated",
-        ),
-        (SCOPES_SIGNALS, "signals are checked by the gate"),
-        (
-            SCOPES_SOCKETS,
-            "socket calls are made by the gate, which is slower",
-        ),
-    ];
-    let gaps: Vec<_> = gaps
-        .into_iter()
-        .filter(|(since, _)| landlock < *since)
-        .map(|(_, gap)| gap)
-        .collect();
+    let mut notices = Vec::new();
+    let is_brokered = prepared.brokered.is_some();
+    let mut gaps = Vec::new();
+    if !is_brokered && landlock < COVERS_TRUNCATE {
+        gaps.push("any file of yours can be truncated");
+    }
+    if landlock < SCOPES_SIGNALS {
+        gaps.push("signals are checked by the gate");
+    }
+    if landlock < SCOPES_SOCKETS {
+        gaps.push("socket calls are made by the gate, which is slower");
+    }
     if landlock < SCOPES_SIGNALS
         || (!gaps.is_empty() && std::env::var_os(warden_client::kernel::ABI_VARIABLE).is_some())
     {
@@ -114,7 +111,7 @@ pub fn gather(
             .floor
             .unenforced
             .iter()
-            .take(5)
+            .take(MAX_NAMED_RULES)
             .map(String::as_str)
             .collect();
         notices.push(format!(
@@ -149,48 +146,35 @@ pub fn gather(
 /// A run's last line. `changes` is absent where they are not known.
 pub fn summary(run: &str, changes: Option<Summary>, tally: Tally) -> String {
     let mut parts = Vec::new();
-    if let Some(Summary {
-        created,
-        modified,
-        deleted,
-        has_git,
-        has_unsaved,
-        ..
-    }) = changes
-    {
-        let counts = [
-            (modified, "changed"),
-            (created, "created"),
-            (deleted, "deleted"),
-        ]
-        .into_iter()
-        .filter(|(count, _)| *count > 0);
-        parts
-            .extend(counts.map(|(count, done)| format!("{} {done}", text::counted(count, "file"))));
-        parts.extend(has_git.then(|| "git's state changed".into()));
-        parts.extend(parts.is_empty().then(|| {
-            if has_unsaved {
-                "no saved file changed"
-            } else {
-                "no file changed"
+    let mut hints = Vec::new();
+    if let Some(changes) = changes {
+        for (count, done) in [
+            (changes.modified, "changed"),
+            (changes.created, "created"),
+            (changes.deleted, "deleted"),
+        ] {
+            if count > 0 {
+                parts.push(format!("{} {done}", text::counted(count, "file")));
             }
-            .into()
-        }));
+        }
+        if changes.has_git {
+            parts.push("git's state changed".into());
+        }
+        if !parts.is_empty() {
+            hints.extend(["`warden diff`", "`warden undo`"]);
+        } else if changes.has_unsaved {
+            parts.push("no saved file changed".into());
+            hints.push("`warden diff`");
+        } else {
+            parts.push("no file changed".into());
+        }
     }
-    parts.extend([
-        text::counted(tally.cards, "card"),
-        text::counted(tally.refusals, "refusal"),
-    ]);
-    let has_changes = changes.is_some_and(|changes| {
-        changes.has_git || changes.created + changes.modified + changes.deleted > 0
-    });
-    let hints = [
-        (has_changes || changes.is_some_and(|changes| changes.has_unsaved))
-            .then_some("`warden diff`"),
-        has_changes.then_some("`warden undo`"),
-        (tally.refusals > 0).then_some("`warden why`"),
-    ];
-    let hints = hints.into_iter().flatten().collect::<Vec<_>>().join(", ");
+    parts.push(text::counted(tally.cards, "card"));
+    parts.push(text::counted(tally.refusals, "refusal"));
+    if tally.refusals > 0 {
+        hints.push("`warden why`");
+    }
+    let hints = hints.join(", ");
     format!(
         "run {run}: {}{}{hints}",
         parts.join(", "),

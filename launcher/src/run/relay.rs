@@ -18,6 +18,11 @@ const MAX_HELD: usize = 4 << 20;
 /// How long input may lie unread before it is taken to be meant for the run.
 const UNCLAIMED: Duration = Duration::from_millis(150);
 const TICK: Duration = Duration::from_millis(100);
+const READ_SIZE: usize = 16 << 10;
+/// How many reads of output are still shown when the terminal is handed back.
+const MAX_LAST_READS: usize = 64;
+/// How long a full-screen program gets to notice a change of size.
+const REDRAW_DELAY: Duration = Duration::from_millis(50);
 
 /// Ends any escape sequence that the run left open, and whatever else could hide or garble a card.
 const RESET: &[u8] = b"\x18\x1b\\\x1b[?2026l\x1b[0m\x0f\x1b(B\x1b[r\x1b[?6l\x1b[?7h\x1b[2J\x1b[H";
@@ -83,18 +88,17 @@ pub struct Relay {
 impl Relay {
     /// With a `feed`, its cards are shown.
     pub fn new(terminal: Terminal, pty: Pty, feed: Option<Feed>) -> Self {
-        let (input, held, unread_since, announced) = Default::default();
         let mut relay = Self {
             terminal,
             pty,
             feed,
             prompt: None,
             withdrawn: None,
-            input,
-            held,
+            input: Vec::new(),
+            held: Vec::new(),
             is_alternate: false,
-            unread_since,
-            announced,
+            unread_since: None,
+            announced: None,
             is_hung_up: false,
         };
         relay.resume();
@@ -125,7 +129,7 @@ impl Relay {
     pub fn release(&mut self) {
         self.close_card();
         // Bounded, since a process in the background may never stop writing.
-        for _ in 0..64 {
+        for _ in 0..MAX_LAST_READS {
             if !self.copy_output() {
                 break;
             }
@@ -148,7 +152,7 @@ impl Relay {
 
     /// Returns whether there was any.
     fn copy_output(&mut self) -> bool {
-        let mut buffer = [0; 16 << 10];
+        let mut buffer = [0; READ_SIZE];
         let length = self.pty.master.read(&mut buffer).unwrap_or(0);
         match self.prompt {
             Some(_) => self.held.extend_from_slice(&buffer[..length]),
@@ -188,7 +192,7 @@ impl Relay {
                     ..size
                 },
             );
-            std::thread::sleep(Duration::from_millis(50));
+            std::thread::sleep(REDRAW_DELAY);
             self.resize();
         }
     }
@@ -267,13 +271,19 @@ impl Relay {
         pty_events.set(PollFlags::OUT, !self.input.is_empty());
         // A shell's `fg` sends no signal to a job that is running, so in the background we look.
         let ticks = self.prompt.is_some() || self.unread_since.is_some() || !is_foreground;
-        let timeout = ticks
-            .then_some(TICK)
-            .or(self.feed.as_ref().and_then(Feed::timeout));
+        let timeout = if ticks {
+            Some(TICK)
+        } else {
+            self.feed.as_ref().and_then(Feed::timeout)
+        };
         let wanted = [
             readable(&others[0]),
             readable(&others[1]),
-            readable(&self.terminal).filter(|_| listens),
+            if listens {
+                readable(&self.terminal)
+            } else {
+                None
+            },
             Some((self.pty.master.as_fd(), pty_events)),
             self.feed.as_ref().and_then(Feed::pollable),
         ];
@@ -307,9 +317,9 @@ impl Relay {
             let taken = self.pty.master.write(&self.input).unwrap_or(0);
             self.input.drain(..taken);
         }
-        self.feed
-            .iter_mut()
-            .for_each(|feed| feed.update(!news.is_empty()));
+        if let Some(feed) = &mut self.feed {
+            feed.update(!news.is_empty());
+        }
         Ok([!first.is_empty(), !second.is_empty()])
     }
 }

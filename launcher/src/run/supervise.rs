@@ -14,7 +14,8 @@ use warden_sys::signals::{self, Signals};
 use warden_sys::{Pid, poll, process, readable};
 use warden_undo::{DropList, Store};
 
-use super::keeper::{Order, OwnFolders, Report};
+use super::keeper::OwnFolders;
+use super::messages::{KeeperReport, KeeperRequest};
 use super::relay::Relay;
 
 pub const SIGNALS: [i32; 13] = [
@@ -23,7 +24,10 @@ pub const SIGNALS: [i32; 13] = [
 ];
 
 /// How long what the command leaves behind has to end, before it counts as going on. `git commit` leaves a brief check.
-const STRAGGLING: Duration = Duration::from_millis(150);
+const LINGER_THRESHOLD: Duration = Duration::from_millis(150);
+
+/// How long a command that wants the keyboard, and cannot have it, stays stopped.
+const KEYBOARD_RETRY: Duration = Duration::from_millis(100);
 
 pub struct Supervisor {
     pub run: String,
@@ -108,33 +112,35 @@ impl Supervisor {
             relay.resume();
             if wants_keyboard && !relay.claim_keyboard() {
                 // An orphaned job cannot be stopped, and the command would ask again at once.
-                std::thread::sleep(Duration::from_millis(100));
+                std::thread::sleep(KEYBOARD_RETRY);
             }
         }
-        match wants_keyboard && relay.has_keyboard() {
-            true => self.keeper.send(&Order::Foreground)?,
-            false => process::kill(-self.command, SIGCONT),
+        if wants_keyboard && relay.has_keyboard() {
+            self.keeper.send(&KeeperRequest::Foreground)?;
+        } else {
+            process::kill(-self.command, SIGCONT);
         }
         Ok(())
     }
 
     /// Relays until the keeper has the last word.
-    fn wait(&mut self) -> Result<Report> {
+    fn wait(&mut self) -> Result<KeeperReport> {
         loop {
             while let Some(report) = self.keeper.buffered()? {
                 match report {
-                    Report::Stopped(signal) => self.mirror_stop(signal)?,
+                    KeeperReport::Stopped(signal) => self.mirror_stop(signal)?,
                     report => return Ok(report),
                 }
             }
             let [has_report, _] = match &mut self.relay {
                 Some(relay) => {
-                    let before = (relay.has_keyboard(), relay.is_hung_up);
+                    let had_keyboard = relay.has_keyboard();
+                    let was_hung_up = relay.is_hung_up;
                     let ready = relay.step([self.keeper.as_fd(), self.signals.as_fd()])?;
-                    if relay.has_keyboard() != before.0 {
-                        let _ = self.keeper.send(&Order::Foreground);
+                    if relay.has_keyboard() != had_keyboard {
+                        let _ = self.keeper.send(&KeeperRequest::Foreground);
                     }
-                    if relay.is_hung_up != before.1 {
+                    if relay.is_hung_up != was_hung_up {
                         process::kill(-self.command, SIGHUP);
                     }
                     ready
@@ -181,9 +187,9 @@ impl Supervisor {
             let changes = changes
                 .inspect_err(|error| say(format_args!("{error:#}")))
                 .ok();
-            super::dropped::announcements(&self.run, &self.dropped.read())
-                .into_iter()
-                .for_each(say);
+            for line in super::dropped::announcements(&self.run, &self.dropped.read()) {
+                say(line);
+            }
             say(super::notices::summary(&self.run, changes, tally));
         }
         tally
@@ -195,14 +201,14 @@ impl Supervisor {
             relay.release();
             relay.has_keyboard()
         });
-        let Ok(Report::Ended {
+        let Ok(KeeperReport::Ended {
             status,
             signal,
             lingering,
             by_owner,
         }) = report
         else {
-            if !matches!(report, Ok(Report::GuardLost)) {
+            if !matches!(report, Ok(KeeperReport::GuardLost)) {
                 process::kill_descendants();
                 self.own_folders.remove();
             }
@@ -214,7 +220,7 @@ impl Supervisor {
         };
         // The keeper goes with the last process.
         let lingering =
-            lingering && poll([readable(&self.keeper)], Some(STRAGGLING))?[0].is_empty();
+            lingering && poll([readable(&self.keeper)], Some(LINGER_THRESHOLD))?[0].is_empty();
         let Tally { refusals, .. } = self.report(status, lingering);
         if by_owner {
             say(format_args!("run {} was stopped", self.run));

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Found, present};
+use super::found::{Found, present};
 use crate::Machine;
 
 pub fn thermal(machine: &Machine) -> Found {

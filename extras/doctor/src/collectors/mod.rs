@@ -1,16 +1,12 @@
 //! Each collector reads one aspect of the machine.
 
+mod found;
 mod hardware;
 mod network;
 mod system;
 
-use anyhow::Result;
-use serde_json::Value;
-
+pub use self::found::Found;
 use crate::Machine;
-
-/// `None` is hardware or a service that is not present.
-pub type Found = Result<Option<Value>>;
 
 #[derive(Clone, Copy)]
 pub struct Collector {
@@ -127,9 +123,3 @@ pub const ALL: [Collector; 15] = [
     ),
     collector("hw.storage", 60, "/sys/block", 0.6, hardware::drives),
 ];
-
-fn present(items: impl Iterator<Item = Value>) -> Found {
-    Ok(Some(Vec::from_iter(items))
-        .filter(|items| !items.is_empty())
-        .map(Into::into))
-}

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::{Found, present};
+use super::found::{Found, present};
 use crate::Machine;
 
 const PROBE_TIMEOUT: Duration = Duration::from_millis(1200);

@@ -6,7 +6,7 @@ use serde_json::json;
 use warden_protocol::mask::masked;
 use warden_protocol::text;
 
-use super::{Found, present};
+use super::found::{Found, present};
 use crate::Machine;
 
 const USUAL_SERVICES: [&str; 7] = [

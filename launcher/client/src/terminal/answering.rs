@@ -11,7 +11,10 @@ use warden_sys::{poll, readable};
 use super::card;
 use super::device::Terminal;
 use super::feed::Feed;
-use super::prompt::Prompt;
+use super::prompt::{CTRL_C, Prompt};
+
+/// How often a prompt is told that no key has come.
+const TICK: Duration = Duration::from_millis(100);
 
 /// Answers a card. Returns it, and whether a call was still waiting.
 pub fn send_answer(id: &str, answer: Answer) -> Result<(Card, bool)> {
@@ -60,13 +63,10 @@ pub fn answer_on_terminal(
         if prompt.is_none() {
             terminal.restore();
         }
-        let timeout = [
-            feed.timeout(),
-            (prompt.is_some() || only.is_some()).then_some(Duration::from_millis(100)),
-        ]
-        .into_iter()
-        .flatten()
-        .min();
+        let mut timeout = feed.timeout();
+        if prompt.is_some() || only.is_some() {
+            timeout = Some(timeout.unwrap_or(TICK).min(TICK));
+        }
         let [news, keys, signal] = poll(
             [feed.pollable(), readable(&terminal), readable(&signals)],
             timeout,
@@ -76,16 +76,15 @@ pub fn answer_on_terminal(
         } else {
             terminal.read()
         };
-        let Some(typed) = typed.filter(|typed| signal.is_empty() && !typed.contains(&0x03)) else {
+        let Some(typed) = typed.filter(|typed| signal.is_empty() && !typed.contains(&CTRL_C))
+        else {
             terminal.write(b"\r\n");
             return Ok(false);
         };
-        if let Some((shown, answer)) = prompt.as_mut().and_then(|shown| {
-            shown
-                .feed(&typed, &terminal)
-                .map(|answer| (shown.card.clone(), answer))
-        }) {
-            let report = match send_answer(&shown.id, answer) {
+        if let Some(shown) = &mut prompt
+            && let Some(answer) = shown.feed(&typed, &terminal)
+        {
+            let report = match send_answer(&shown.card.id, answer) {
                 Ok((card, delivered)) => {
                     feed.cards.retain(|other| other.id != card.id);
                     card::outcome(&card, answer, delivered)

@@ -4,6 +4,16 @@ use jiff::Timestamp;
 use warden_policy::edit;
 use warden_protocol::{Always, Answer, Card, Risk, text};
 
+// The terminal's codes for how text looks.
+pub const BOLD: &str = "1";
+pub const DIM: &str = "2";
+const BOLD_REVERSED: &str = "1;7";
+const BOLD_RED: &str = "1;31";
+const BOLD_YELLOW: &str = "1;33";
+
+/// So many characters of a card's subject are repeated after its answer.
+const MAX_ECHOED: usize = 200;
+
 #[derive(Clone, Copy)]
 pub struct Style {
     pub colour: bool,
@@ -38,7 +48,7 @@ pub fn render(card: &Card, style: Style) -> Vec<String> {
     let field = |label: &str, value: &str| {
         format!(
             "  {} {}",
-            style.paint("2", &format!("{label:8}")),
+            style.paint(DIM, &format!("{label:8}")),
             fit(value, style.room / 4)
         )
     };
@@ -55,9 +65,9 @@ pub fn render(card: &Card, style: Style) -> Vec<String> {
     };
     let risk = style.paint(
         if question.risk == Risk::High {
-            "1;31"
+            BOLD_RED
         } else {
-            "1;33"
+            BOLD_YELLOW
         },
         &format!("{} risk", question.risk.name()),
     );
@@ -66,11 +76,11 @@ pub fn render(card: &Card, style: Style) -> Vec<String> {
     let mut lines = vec![
         format!(
             "{} · {risk} · card {}{left}",
-            style.paint("1;7", " warden asks "),
+            style.paint(BOLD_REVERSED, " warden asks "),
             card.id
         ),
         String::new(),
-        format!("  {}", style.paint("1", &what)),
+        format!("  {}", style.paint(BOLD, &what)),
     ];
     if what.len() < question.what.len() {
         lines.push("  (`warden approve list` in another terminal shows more of it)".into());
@@ -111,7 +121,7 @@ pub fn render(card: &Card, style: Style) -> Vec<String> {
     ));
     let rule = |label: &str, always: &Always| {
         let rule = fit(&edit::describe(&always.grant), style.room);
-        format!("  {} adds {rule}", style.paint("2", &format!("{label:8}")))
+        format!("  {} adds {rule}", style.paint(DIM, &format!("{label:8}")))
     };
     let for_file = question.rule_for(Answer::Always);
     let for_folder = question.rule_for(Answer::AlwaysFolder);
@@ -133,7 +143,7 @@ pub fn render(card: &Card, style: Style) -> Vec<String> {
 
 /// What an answer did, in a few words.
 pub fn outcome(card: &Card, answer: Answer, delivered: bool) -> String {
-    let what = text::shortened(text::visible(&card.question.what), 200);
+    let what = text::shortened(text::visible(&card.question.what), MAX_ECHOED);
     let done = match answer {
         Answer::Deny => return format!("denied: {what}"),
         Answer::Once => "once",

@@ -23,21 +23,14 @@ impl Terminal {
             rustix::stdio::stderr(),
             rustix::stdio::stdout(),
         ];
-        let stream = || {
-            streams
-                .into_iter()
-                .find(IsTerminal::is_terminal)
-                .map(|fd| fd.try_clone_to_owned().map(File::from))
+        let file = if let Ok(file) = File::options().read(true).write(true).open("/dev/tty") {
+            file
+        } else if let Some(stream) = streams.into_iter().find(IsTerminal::is_terminal) {
+            stream.try_clone_to_owned()?.into()
+        } else {
+            return Ok(None);
         };
-        let file = File::options()
-            .read(true)
-            .write(true)
-            .open("/dev/tty")
-            .ok()
-            .map(Ok)
-            .or_else(stream)
-            .transpose()?;
-        Ok(file.map(|file| Self {
+        Ok(Some(Self {
             file,
             cooked: None,
             is_locked: false,
@@ -94,7 +87,9 @@ impl Terminal {
     }
 
     pub fn restore(&mut self) {
-        if let Some(cooked) = self.cooked.take().filter(|_| self.is_foreground()) {
+        if let Some(cooked) = self.cooked.take()
+            && self.is_foreground()
+        {
             let _ = termios::tcsetattr(&self.file, OptionalActions::Now, &cooked);
         }
     }
@@ -109,11 +104,10 @@ impl Terminal {
         match (&self.file).read(&mut keys) {
             Ok(0) => None,
             Ok(length) => Some(keys[..length].to_vec()),
-            Err(error) => matches!(
-                error.kind(),
-                io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted
-            )
-            .then(Vec::new),
+            Err(error) => match error.kind() {
+                io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted => Some(Vec::new()),
+                _ => None,
+            },
         }
     }
 

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use rustix::event::PollFlags;
 use warden_protocol::{Card, Client, REPLY_TIMEOUT, Reply, Request};
 
-const RETRY: Duration = Duration::from_millis(200);
+const RECONNECT_INTERVAL: Duration = Duration::from_millis(200);
 
 pub struct Feed {
     pub cards: Vec<Card>,
@@ -68,12 +68,12 @@ impl Feed {
 
     /// How long the caller may wait before it calls `update` again.
     pub fn timeout(&self) -> Option<Duration> {
-        self.client.is_none().then_some(RETRY)
+        self.client.is_none().then_some(RECONNECT_INTERVAL)
     }
 
     pub fn update(&mut self, is_readable: bool) {
         let Some(client) = &mut self.client else {
-            if self.last_try.elapsed() >= RETRY {
+            if self.last_try.elapsed() >= RECONNECT_INTERVAL {
                 self.connect();
             }
             return;
@@ -88,7 +88,8 @@ impl Feed {
             std::io::Result::Ok(())
         };
         if read().is_err() {
-            (self.client, self.cards) = (None, Vec::new());
+            self.client = None;
+            self.cards.clear();
         }
     }
 }

@@ -12,7 +12,15 @@ use super::device::Terminal;
 const QUIET: Duration = Duration::from_millis(400);
 /// How long after a card has been withdrawn the owner's keys may still be meant for it.
 const REACTION: Duration = Duration::from_millis(1500);
-const CTRL_C: u8 = 0x03;
+pub(super) const CTRL_C: u8 = 0x03;
+/// The parameters of `CSI … ~` between which a terminal sends pasted text.
+const PASTE_START: u16 = 200;
+const PASTE_END: u16 = 201;
+/// A smaller terminal is taken to have this size.
+const MIN_COLUMNS: u16 = 40;
+const MIN_ROWS: u16 = 24;
+/// The rows that a card needs beside its command.
+const FIXED_ROWS: u16 = 16;
 /// Each answer's word, whose first letter is enough.
 const CHOICES: [(&str, &str, Answer); 6] = [
     ("yes", "yes, once", Answer::Once),
@@ -41,8 +49,8 @@ impl vte::Perform for Keys {
 
     fn csi_dispatch(&mut self, parameters: &vte::Params, _: &[u8], _: bool, action: char) {
         match (action, parameters.iter().next()) {
-            ('~', Some([200])) => self.is_pasting = true,
-            ('~', Some([201])) => self.is_pasting = false,
+            ('~', Some([PASTE_START])) => self.is_pasting = true,
+            ('~', Some([PASTE_END])) => self.is_pasting = false,
             _ => {}
         }
     }
@@ -65,8 +73,10 @@ impl Prompt {
     pub fn show(mut card: Card, terminal: &Terminal, withdrawn: Option<Instant>) -> Self {
         terminal.discard_input();
         let size = terminal.size();
-        let room =
-            usize::from(size.ws_col.max(40)) * (usize::from(size.ws_row).max(24) - 16) * 2 / 3;
+        let columns = usize::from(size.ws_col.max(MIN_COLUMNS));
+        let free_rows = usize::from(size.ws_row.max(MIN_ROWS) - FIXED_ROWS);
+        // A third of the free rows is left for other fields that wrap.
+        let room = columns * free_rows * 2 / 3;
         let style = Style {
             colour: std::env::var_os("NO_COLOR").is_none(),
             room,
@@ -78,7 +88,7 @@ impl Prompt {
             .map(|(word, meaning, _)| {
                 format!(
                     "{} {meaning}",
-                    style.paint("1", &format!("[{}]", &word[..1]))
+                    style.paint(card::BOLD, &format!("[{}]", &word[..1]))
                 )
             })
             .collect();
@@ -94,17 +104,16 @@ impl Prompt {
             )
             .as_bytes(),
         );
-        let (parser, keys, typed) = Default::default();
         let quiet = Instant::now() + QUIET;
         let ready_at = withdrawn.map_or(quiet, |time| quiet.max(time + REACTION));
         let prompt = Self {
             card,
             style,
-            parser,
-            keys,
+            parser: vte::Parser::new(),
+            keys: Keys::default(),
             ready_at,
             is_ready: false,
-            typed,
+            typed: String::new(),
         };
         prompt.draw_input(terminal);
         prompt
@@ -139,7 +148,7 @@ impl Prompt {
         let line = if self.is_ready {
             format!("Type a letter, then Enter: {}", self.typed)
         } else {
-            self.style.paint("2", "…")
+            self.style.paint(card::DIM, "…")
         };
         terminal.write(format!("\r\x1b[K  {line}").as_bytes());
     }

@@ -2,8 +2,8 @@
 
 mod lessons;
 mod report;
-mod scribe;
 mod toolchains;
+mod writer;
 
 use std::fs::File;
 use std::os::fd::AsFd;
@@ -18,12 +18,12 @@ use warden_protocol::{daemon, places, text};
 
 use self::lessons::Lessons;
 use self::report::Findings;
-use self::scribe::Scribe;
+use self::writer::DraftWriter;
 use crate::cli::{Draft, Files, Report};
 use crate::run::{self, Plan};
 
 /// How often what has been learned is saved.
-const SAVING: Duration = Duration::from_secs(2);
+const SAVE_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Sends the command's output to standard error, and gives what was standard output.
 fn divert_output() -> Result<File> {
@@ -33,14 +33,12 @@ fn divert_output() -> Result<File> {
 }
 
 pub fn draft(options: Draft) -> Result<u8> {
-    let (mut project, form) = (
-        Project::running(&options.command, &options.choice)?,
-        if options.json {
-            Report::Json
-        } else {
-            options.output
-        },
-    );
+    let mut project = Project::running(&options.command, &options.choice)?;
+    let form = if options.json {
+        Report::Json
+    } else {
+        options.output
+    };
     let Some(top) = project
         .context
         .workspace
@@ -60,7 +58,8 @@ pub fn draft(options: Draft) -> Result<u8> {
         text::path(&file)
     );
     let layers = project.layers(daemon::system_policy(&mut daemon::connect()?)?)?;
-    let (sources, context) = (layers.with_trust(true), project.context.clone());
+    let sources = layers.with_trust(true);
+    let context = project.context.clone();
     let before = project.compile(&sources)?;
     if let Some(rule) = before.lock() {
         bail!(
@@ -76,7 +75,7 @@ pub fn draft(options: Draft) -> Result<u8> {
     } else {
         Vec::new()
     };
-    let mut scribe = Scribe::new(
+    let mut writer = DraftWriter::new(
         (!options.print).then(|| file.clone()),
         sources,
         context,
@@ -88,24 +87,28 @@ pub fn draft(options: Draft) -> Result<u8> {
         .then(divert_output)
         .transpose()?;
 
-    let (command, noted) = (options.command.clone(), Some(lessons.file().into()));
     let supervisor = run::launch(Plan {
-        command,
+        command: options.command.clone(),
         project,
         files: Files::Brokered,
         is_interactive: false,
-        lessons: noted,
+        lessons: Some(lessons.file().into()),
         narrowing: None,
     })?;
-    let (facts, (running, ended)) = (Machine::default(), mpsc::channel::<()>());
+    let facts = Machine::default();
+    let (running, ended) = mpsc::channel::<()>();
     let ending = std::thread::scope(|scope| {
-        let (scribe, lessons, facts) = (&mut scribe, &mut lessons, &facts);
+        let (writer, lessons, facts) = (&mut writer, &mut lessons, &facts);
         std::thread::Builder::new().spawn_scoped(scope, move || {
             let mut is_saved = true;
-            while !options.print && ended.recv_timeout(SAVING) == Err(RecvTimeoutError::Timeout) {
-                // The file may be in the middle of an edit. The last save says what is still wrong then.
-                is_saved = (!lessons.catch_up() && is_saved)
-                    || scribe.save(&lessons.all, facts, false).is_ok();
+            while !options.print
+                && ended.recv_timeout(SAVE_INTERVAL) == Err(RecvTimeoutError::Timeout)
+            {
+                let has_news = lessons.catch_up();
+                if has_news || !is_saved {
+                    // The file may be in the middle of an edit. The last save says what is still wrong then.
+                    is_saved = writer.save(&lessons.all, facts, false).is_ok();
+                }
             }
         })?;
         let ending = supervisor.supervise();
@@ -114,24 +117,24 @@ pub fn draft(options: Draft) -> Result<u8> {
     });
 
     lessons.catch_up();
-    let saved = scribe.save(&lessons.all, &facts, true);
+    let saved = writer.save(&lessons.all, &facts, true);
     let is_written = saved.is_ok() && !options.print;
     let proposal = saved.or_else(|error| {
         say(format_args!(
             "{} is left as it is: {error:#}",
             text::path(&file)
         ));
-        scribe.propose(None, &lessons.all, &facts)
+        writer.propose(None, &lessons.all, &facts)
     })?;
     let ending = ending?;
     let findings = Findings {
         command: options.command.iter().map(text::path).collect(),
         exit_status: ending.signal.is_none().then_some(ending.status),
         denials: before.denials(&lessons.all, &facts),
-        draft: scribe.fragment(&proposal)?,
+        draft: writer.fragment(&proposal)?,
         advisories: proposal.advisories(&lessons.all, &facts),
         written: is_written.then(|| text::path(&file)),
-        added: is_written.then(|| scribe.additions(&proposal)),
+        added: is_written.then(|| writer.additions(&proposal)),
         unused: options.unused.then(|| before.unused(&lessons.all)),
     };
     findings.tell(form, output)?;

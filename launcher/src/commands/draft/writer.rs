@@ -4,14 +4,14 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 
 use anyhow::{Error, Result};
-use warden_host::layers;
+use warden_host::files;
 use warden_policy::Facts;
 use warden_policy::draft::{self, Entry, Lesson, Proposal};
 use warden_policy::edit::{self, Editor};
 use warden_policy::format::Document;
 use warden_protocol::{Context, Layer, Source, text};
 
-pub struct Scribe {
+pub struct DraftWriter {
     /// Absent if nothing is to be written.
     file: Option<PathBuf>,
     /// The policy when the draft began, as if the workspace's were trusted. What it granted is never drafted.
@@ -27,7 +27,7 @@ pub struct Scribe {
     has_saved: bool,
 }
 
-impl Scribe {
+impl DraftWriter {
     pub fn new(
         file: Option<PathBuf>,
         mut sources: Vec<Source>,
@@ -139,7 +139,7 @@ impl Scribe {
         let Some(file) = self.file.clone() else {
             return self.propose(None, lessons, facts);
         };
-        let proposal = layers::rewrite(&file, |text| {
+        let proposal = files::rewrite(&file, |text| {
             self.update(&text::path(&file), text, lessons, facts, is_last)
         })?;
         (self.own, self.offered, self.has_saved) =

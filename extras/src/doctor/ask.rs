@@ -31,14 +31,14 @@ const HINTS: [(&str, &str, Option<&str>); 5] = [
 
 impl Doctor {
     /// A unit or an interface must be one that was measured here.
-    fn ensure_real(&self, wish: &Elevation) -> Result<()> {
-        let action = self.catalogue.find(&wish.action)?;
+    fn ensure_real(&self, elevation: &Elevation) -> Result<()> {
+        let action = self.catalogue.find(&elevation.action)?;
         let units = self
             .monitor
             .readings
             .get("sys.services")
             .and_then(|reading| reading.value.as_array());
-        for (name, value) in &wish.parameters {
+        for (name, value) in &elevation.parameters {
             let exists = match action.parameters.get(name) {
                 Some(Type::Service) => units
                     .into_iter()
@@ -74,7 +74,7 @@ impl Doctor {
                     .find(id)
                     .ok()
                     .filter(|action| action.is_installed())?;
-                let wish = elevate::wish(
+                let elevation = elevate::elevation(
                     action,
                     unit.map(|unit| ("unit".into(), unit.into()))
                         .into_iter()
@@ -83,34 +83,34 @@ impl Doctor {
                     "the rules",
                 )
                 .ok()?;
-                self.ensure_real(&wish).ok().map(|()| wish)
+                self.ensure_real(&elevation).ok().map(|()| elevation)
             })
     }
 
-    fn carry_out(&self, wish: &Elevation) -> Result<Value> {
+    fn carry_out(&self, elevation: &Elevation) -> Result<Value> {
         say(format_args!(
             "proposed by {}: {}",
-            wish.chooser,
-            text::command_line(&wish.argv)
+            elevation.chooser,
+            text::command_line(&elevation.argv)
         ));
         let ending = if self.repairs {
-            elevate::request(wish, &mut || false)?
+            elevate::request(elevation, &mut || false)?
         } else {
             None
         };
-        ending.iter().for_each(|ending| {
+        if let Some(ending) = &ending {
             say(format_args!(
                 "{} {}",
                 elevate::in_words(ending.result),
                 text::visible(&ending.output)
-            ))
-        });
+            ));
+        }
         Ok(
-            json!({ "state": "proposed", "action": wish.action, "argv": wish.argv, "chosen_by": wish.chooser, "reason": wish.reason, "result": ending.map(|ending| ending.result) }),
+            json!({ "state": "proposed", "action": elevation.action, "argv": elevation.argv, "chosen_by": elevation.chooser, "reason": elevation.reason, "result": ending.map(|ending| ending.result) }),
         )
     }
 
-    pub fn hear(&self, words: &str, cloud: Option<&Endpoint>) -> Result<Value> {
+    pub fn answer(&self, words: &str, cloud: Option<&Endpoint>) -> Result<Value> {
         ensure!(
             words.len() <= MAX_WORDS,
             "describe it in at most {MAX_WORDS} bytes"
@@ -138,10 +138,10 @@ impl Doctor {
             (cloud, "the cloud model", true),
             (self.model.as_ref(), "the local model", false),
         ];
-        for (endpoint, name, is_cloud) in models
-            .into_iter()
-            .filter_map(|(endpoint, name, is_cloud)| Some((endpoint?, name, is_cloud)))
-        {
+        for (endpoint, name, is_cloud) in models {
+            let Some(endpoint) = endpoint else {
+                continue;
+            };
             let consultation =
                 Consultation::new(endpoint, &problem, &actions, &BTreeMap::new(), is_cloud);
             if is_cloud {
@@ -159,8 +159,8 @@ impl Doctor {
                 say(format_args!("{name} says: {why}"));
                 match advice {
                     Advice::Action(action, parameters) => {
-                        let wish = elevate::wish(action, parameters, &why, name)?;
-                        self.ensure_real(&wish).map(|()| Ok(wish))
+                        let elevation = elevate::elevation(action, parameters, &why, name)?;
+                        self.ensure_real(&elevation).map(|()| Ok(elevation))
                     }
                     Advice::Technician => Ok(Err(
                         json!({ "state": "needs_technician", "chosen_by": name, "reason": why }),
@@ -168,8 +168,8 @@ impl Doctor {
                     Advice::OwnCommand(argv) => run_own(&argv).map(Err),
                 }
             };
-            match consultation.hold().and_then(follow) {
-                Ok(Ok(wish)) => return self.carry_out(&wish),
+            match consultation.send().and_then(follow) {
+                Ok(Ok(elevation)) => return self.carry_out(&elevation),
                 Ok(Err(ending)) => return Ok(ending),
                 Err(error) => say(format_args!(
                     "the answer of {name} is refused: {}",
@@ -177,11 +177,11 @@ impl Doctor {
                 )),
             }
         }
-        let Some(wish) = self.by_hints(words) else {
+        let Some(elevation) = self.by_hints(words) else {
             say("no listed action fits that");
             return Ok(json!({ "state": "needs_technician", "chosen_by": "the rules" }));
         };
-        self.carry_out(&wish)
+        self.carry_out(&elevation)
     }
 }
 
@@ -214,23 +214,21 @@ fn run_own(argv: &[String]) -> Result<Value> {
         "this is the model's own command, and no reviewed action: {}",
         text::command_line(argv)
     ));
-    let run = || {
-        std::process::Command::new(warden_protocol::places::command("warden")?)
+    let mut exit_status = None;
+    if confirm("Run it under the guard?")? == Some(true) {
+        let status = std::process::Command::new(warden_protocol::places::command("warden")?)
             .args(["run", "--"])
             .args(argv)
             .stdout(std::io::stderr())
             .status()
-    };
-    let status = (confirm("Run it under the guard?")? == Some(true))
-        .then(run)
-        .transpose()
-        .context("cannot run it")?;
-    say(if status.is_some() {
-        "it has run; whether it helped is not verified"
+            .context("cannot run it")?;
+        exit_status = status.code();
+        say("it has run; whether it helped is not verified");
     } else {
-        "it was not run"
-    });
-    Ok(
-        json!({ "state": "unresolved", "chosen_by": "the cloud model", "own_command": argv, "exit_status": status.and_then(|status| status.code()), "verified": false }),
-    )
+        say("it was not run");
+    }
+    Ok(json!({
+        "state": "unresolved", "chosen_by": "the cloud model", "own_command": argv,
+        "exit_status": exit_status, "verified": false,
+    }))
 }

@@ -1,0 +1,30 @@
+//! What the launcher and its keeper tell each other.
+
+use serde::{Deserialize, Serialize};
+use warden_protocol::Powers;
+use warden_sys::Pid;
+
+/// From the keeper, or the process that it starts, to the launcher.
+#[derive(Serialize, Deserialize)]
+pub enum KeeperReport {
+    /// The run's first process is confined. Carries the listener and the lifeline.
+    Confined(Pid),
+    Failed(String),
+    /// The command was stopped by this signal.
+    Stopped(i32),
+    Ended {
+        status: u8,
+        signal: Option<i32>,
+        lingering: bool,
+        by_owner: bool,
+    },
+    GuardLost,
+}
+
+/// From the launcher to the keeper.
+#[derive(Serialize, Deserialize)]
+pub enum KeeperRequest {
+    Start(Powers),
+    /// Make the command the foreground job of its pty.
+    Foreground,
+}
