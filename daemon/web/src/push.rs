@@ -4,9 +4,9 @@ use anyhow::{Context, Result, anyhow, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
 use jiff::Timestamp;
-use p256::ecdsa::signature::Signer;
-use p256::ecdsa::{Signature, SigningKey};
-use p256::{PublicKey, SecretKey};
+use ring::agreement::{self, ECDH_P256, EphemeralPrivateKey};
+use ring::rand::{SecureRandom, SystemRandom};
+use ring::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, KeyPair};
 use ring::{aead, hkdf};
 use url::Url;
 use warden_protocol::phone::Subscription;
@@ -15,10 +15,18 @@ const RECORD_SIZE: u32 = 4096;
 /// What fits in the 4,096 bytes that every push service takes.
 const MAX_MESSAGE: usize = 3993;
 const TOKEN_SECONDS: i64 = 12 * 3600;
+/// The sizes in bytes of a private key of P-256, and of a message's salt.
+const SCALAR_SIZE: usize = 32;
+const SALT_SIZE: usize = 16;
+/// The byte that ends the last record of a message.
+const LAST_RECORD: u8 = 2;
 
 fn random<const N: usize>() -> Result<[u8; N]> {
     let mut bytes = [0; N];
-    getrandom::fill(&mut bytes).map_err(anyhow::Error::msg)?;
+    SystemRandom::new()
+        .fill(&mut bytes)
+        .ok()
+        .context("the kernel gave no random bytes")?;
     Ok(bytes)
 }
 
@@ -26,20 +34,18 @@ fn decode(text: &str) -> Result<Vec<u8>> {
     Ok(BASE64.decode(text.trim_end_matches('='))?)
 }
 
-fn public_point(key: &SecretKey) -> Vec<u8> {
-    SigningKey::from(key)
-        .verifying_key()
-        .to_sec1_point(false)
-        .as_bytes()
-        .into()
+/// The private key with this scalar. A push key is stored as its scalar alone, and ring computes the public half
+/// only of a key that it generates. So it is handed the scalar as its source of randomness.
+#[allow(deprecated, reason = "ring has no other way to take a bare scalar")]
+fn private_key(scalar: &[u8; SCALAR_SIZE]) -> Option<EphemeralPrivateKey> {
+    let source = ring::test::rand::FixedSliceRandom { bytes: scalar };
+    EphemeralPrivateKey::generate(&ECDH_P256, &source).ok()
 }
 
 /// The first bytes of HKDF-SHA-256 do not depend on how many are taken.
 fn derive(salt: &[u8], secret: &[u8], info: &[&[u8]]) -> Result<[u8; 32]> {
-    let (key, mut derived) = (
-        hkdf::Salt::new(hkdf::HKDF_SHA256, salt).extract(secret),
-        [0; 32],
-    );
+    let key = hkdf::Salt::new(hkdf::HKDF_SHA256, salt).extract(secret);
+    let mut derived = [0; 32];
     key.expand(info, hkdf::HKDF_SHA256)
         .and_then(|output| output.fill(&mut derived))
         .map_err(|_| anyhow!("HKDF failed"))?;
@@ -47,27 +53,29 @@ fn derive(salt: &[u8], secret: &[u8], info: &[&[u8]]) -> Result<[u8; 32]> {
 }
 
 fn encrypt_with(
-    sender: &SecretKey,
+    sender: EphemeralPrivateKey,
     salt: &[u8],
     to: &Subscription,
     message: &[u8],
 ) -> Result<Vec<u8>> {
     ensure!(message.len() <= MAX_MESSAGE, "the message is too long");
-    let (theirs, ours) = (decode(&to.p256dh)?, public_point(sender));
-    let receiver = PublicKey::from_sec1_bytes(&theirs)
+    let theirs = decode(&to.p256dh)?;
+    let ours = sender.compute_public_key().ok().context("ECDH failed")?;
+    let ours = ours.as_ref();
+    let receiver = agreement::UnparsedPublicKey::new(&ECDH_P256, &theirs);
+    let shared = agreement::agree_ephemeral(sender, &receiver, <[u8]>::to_vec)
         .ok()
         .context("the subscription's key is not on P-256")?;
-    let shared = p256::ecdh::diffie_hellman(sender.to_nonzero_scalar(), receiver.as_affine());
     let secret = derive(
         &decode(&to.auth)?,
-        shared.raw_secret_bytes(),
-        &[b"WebPush: info\0", &theirs, &ours],
+        &shared,
+        &[b"WebPush: info\0", &theirs, ours],
     )?;
     let key = derive(salt, &secret, &[b"Content-Encoding: aes128gcm\0"])?;
-    let nonce = derive(salt, &secret, &[b"Content-Encoding: nonce\0"])?[..12].try_into()?;
-    // The 2 marks the last record.
-    let mut record = [message, &[2]].concat();
-    aead::UnboundKey::new(&aead::AES_128_GCM, &key[..16])
+    let nonce =
+        derive(salt, &secret, &[b"Content-Encoding: nonce\0"])?[..aead::NONCE_LEN].try_into()?;
+    let mut record = [message, &[LAST_RECORD]].concat();
+    aead::UnboundKey::new(&aead::AES_128_GCM, &key[..aead::AES_128_GCM.key_len()])
         .map(aead::LessSafeKey::new)
         .and_then(|key| {
             key.seal_in_place_append_tag(
@@ -81,39 +89,47 @@ fn encrypt_with(
         salt,
         &RECORD_SIZE.to_be_bytes(),
         &[ours.len() as u8],
-        &ours,
+        ours,
         &record,
     ]
     .concat())
 }
 
 pub fn encrypt(to: &Subscription, message: &[u8]) -> Result<Vec<u8>> {
-    encrypt_with(
-        &PushKey::parse(&PushKey::generate()?)?.0,
-        &random::<16>()?,
-        to,
-        message,
-    )
+    let sender = EphemeralPrivateKey::generate(&ECDH_P256, &SystemRandom::new())
+        .ok()
+        .context("cannot make a key for the message")?;
+    encrypt_with(sender, &random::<SALT_SIZE>()?, to, message)
 }
 
 /// The key to which devices' subscriptions are bound.
-pub struct PushKey(SecretKey);
+pub struct PushKey(EcdsaKeyPair);
 
 impl PushKey {
     /// A new one, as `parse` takes it.
     pub fn generate() -> Result<String> {
-        random::<32>().map(|bytes| BASE64.encode(bytes))
+        random::<SCALAR_SIZE>().map(|bytes| BASE64.encode(bytes))
+    }
+
+    fn from_scalar(scalar: &[u8]) -> Option<Self> {
+        let public = private_key(scalar.try_into().ok()?)?
+            .compute_public_key()
+            .ok()?;
+        let pair = EcdsaKeyPair::from_private_key_and_public_key(
+            &ECDSA_P256_SHA256_FIXED_SIGNING,
+            scalar,
+            public.as_ref(),
+            &SystemRandom::new(),
+        );
+        pair.ok().map(Self)
     }
 
     pub fn parse(text: &str) -> Result<Self> {
-        SecretKey::from_slice(&decode(text)?)
-            .map(Self)
-            .ok()
-            .context("the push key is damaged")
+        Self::from_scalar(&decode(text)?).context("the push key is damaged")
     }
 
     pub fn public(&self) -> String {
-        BASE64.encode(public_point(&self.0))
+        BASE64.encode(self.0.public_key())
     }
 
     /// The value of the `Authorization` header.
@@ -126,16 +142,20 @@ impl PushKey {
         let audience = Url::parse(endpoint)?.origin().ascii_serialization();
         let mut claims =
             serde_json::json!({ "aud": audience, "exp": now.as_second() + TOKEN_SECONDS });
-        contact
-            .into_iter()
-            .for_each(|contact| claims["sub"] = contact.into());
+        if let Some(contact) = contact {
+            claims["sub"] = contact.into();
+        }
         let token = [r#"{"typ":"JWT","alg":"ES256"}"#, &claims.to_string()]
             .map(|part| BASE64.encode(part))
             .join(".");
-        let signature: Signature = SigningKey::from(&self.0).sign(token.as_bytes());
+        let signature = self
+            .0
+            .sign(&SystemRandom::new(), token.as_bytes())
+            .ok()
+            .context("cannot sign the token")?;
         Ok(format!(
             "vapid t={token}.{}, k={}",
-            BASE64.encode(signature.to_bytes()),
+            BASE64.encode(signature),
             self.public()
         ))
     }
@@ -147,6 +167,19 @@ mod tests {
 
     use super::*;
 
+    const RFC_8291_SENDER: &str = "yfWPiYE-n46HLnH0KqZOF1fJJU3MYrct3AELtAQ-oRw";
+
+    #[test]
+    fn a_stored_scalar_gives_its_public_key_and_a_damaged_one_an_error() {
+        assert_eq!(
+            PushKey::parse(RFC_8291_SENDER).unwrap().public(),
+            "BP4z9KsN6nGRTbVYI_c7VJSPQTBtkgcy27mlmlMoZIIgDll6e3vCYLocInmYWAmS6TlzAC8wEqKK6PBru3jl7A8"
+        );
+        for scalar in [&[0; 32][..], &[0xff; 32], &[1; 31], &[1; 33], &[]] {
+            assert!(PushKey::parse(&BASE64.encode(scalar)).is_err());
+        }
+    }
+
     #[test]
     fn the_example_of_rfc_8291_comes_out_byte_for_byte() {
         let to = Subscription {
@@ -155,10 +188,11 @@ mod tests {
                 .into(),
             auth: "BTBZMqHH6r4Tts7J_aSIgg".into(),
         };
-        let sender = PushKey::parse("yfWPiYE-n46HLnH0KqZOF1fJJU3MYrct3AELtAQ-oRw").unwrap();
+        let scalar = decode(RFC_8291_SENDER).unwrap();
+        let sender = private_key(&scalar.try_into().unwrap()).unwrap();
         let salt = decode("DGv6ra1nlYgDCS1FRnbzlw").unwrap();
         let body = encrypt_with(
-            &sender.0,
+            sender,
             &salt,
             &to,
             b"When I grow up, I want to be a watermelon",
