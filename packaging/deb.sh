@@ -26,6 +26,7 @@ trap 'rm -rf "$tree"' EXIT
 chmod 755 "$tree"
 "$here/stage.sh" "$programs" "$tree"
 install -D -m 755 -t "$tree/DEBIAN" "$here"/debian/*
+sed -i -e "/^# LIVE-RUNS$/r $here/live-runs" -e "s/@PROTOCOL@/$("$programs/warden" protocol)/" "$tree/DEBIAN/preinst"
 (cd "$tree" && find usr -type f -exec md5sum {} + > DEBIAN/md5sums)
 
 architecture=$(dpkg --print-architecture)

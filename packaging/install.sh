@@ -4,10 +4,11 @@ set -eu
 
 usage() {
     cat << 'END'
-Usage: packaging/install.sh [--bin FOLDER]         install, or upgrade in place
-       packaging/install.sh --uninstall [--purge]  remove; --purge also deletes the policy, journal and keys
+Usage: packaging/install.sh [--bin FOLDER] [--end-runs]  install, or upgrade in place
+       packaging/install.sh --uninstall [--purge]        remove; --purge also deletes the policy, journal and keys
 
   --bin FOLDER    take warden, wardend and their helpers from there, and do not build them
+  --end-runs      go on with an upgrade that cannot carry the live runs over, and end them
   DESTDIR=FOLDER  only put the files beneath that folder, or remove them from there
 END
 }
@@ -16,6 +17,8 @@ say() { echo "install.sh: $*" >&2; }
 fail() { say "$@"; exit 1; }
 
 here=$(cd "$(dirname "$0")" && pwd)
+# shellcheck source=packaging/live-runs
+. "$here/live-runs"
 root=${DESTDIR:-}
 list=/usr/share/warden/files
 action=install purge='' programs=''
@@ -23,6 +26,7 @@ while [ $# -gt 0 ]; do
     case $1 in
         --uninstall) action=uninstall ;;
         --purge) purge=--purge ;;
+        --end-runs) WARDEN_END_RUNS=1 ;;
         --bin) [ $# -gt 1 ] || fail "--bin needs a folder"; programs=$2; shift ;;
         --bin=*) programs=${1#*=} ;;
         -h | --help) usage; exit ;;
@@ -41,6 +45,7 @@ fi
 if [ -z "$root" ] && [ "$(id -u)" != 0 ]; then
     command -v sudo > /dev/null || fail "run this as root"
     [ $action = install ] || exec sudo "$0" --uninstall $purge
+    [ "${WARDEN_END_RUNS:-}" != 1 ] || exec sudo "$0" --bin "$programs" --end-runs
     exec sudo "$0" --bin "$programs"
 fi
 if [ -z "$root" ] && dpkg-query --listfiles warden 2> /dev/null | grep -qx $list; then
@@ -90,6 +95,7 @@ finish() {
     trap '' HUP INT TERM
     if [ $status != 0 ]; then
         say "FAILED while $step"
+        [ -n "$root" ] || rm -f /run/warden/end-runs
         if [ -z "$is_switched" ]; then
             say "nothing was changed"
         elif [ -n "$is_upgrade" ]; then
@@ -118,15 +124,18 @@ step='looking for the programs'
 trap finish EXIT
 trap 'exit 1' HUP INT TERM
 
-for program in warden wardend; do
-    [ -x "$programs/$program" ] || fail "there is no $programs/$program; run \`cargo build --release\` first"
-done
+require() { [ -x "$programs/$1" ] || fail "there is no $programs/$1; run \`cargo build --release\` first"; }
+require warden
+helpers=$("$programs/warden" helpers)
+for program in wardend $helpers; do require "$program"; done
 if [ -z "$root" ]; then
     step='checking this machine'
     command -v systemctl > /dev/null || fail "the service needs systemd; without it, warden works in user mode"
     "$programs/warden" probe
     step='checking the system policy and keys'
     "$programs/wardend" serve --check
+    step='looking for live runs'
+    check_live_runs "$("$programs/warden" protocol)" 'add --end-runs to end them now'
 fi
 
 step='gathering the files'

@@ -19,8 +19,10 @@ put 644 share/dbus-1/system.d "$source/packaging/org.warden.Warden1.conf"
 put 644 share/dbus-1/system-services "$source/packaging/org.warden.Warden1.service"
 put 644 share/polkit-1/actions "$source/packaging/org.warden.Warden1.policy"
 put 644 share/warden "$source/packaging/policy.toml"
+install -D -m 644 "$source/packaging/sysusers.conf" "$usr/lib/sysusers.d/warden.conf"
+"$programs/warden" protocol > "$usr/share/warden/protocol"
 put 644 share/warden/selinux "$source"/selinux/warden.*
-put 644 share/doc/warden "$source"/docs/*.md
+put 644 share/doc/warden "$source"/docs/*.md "$source/packaging/copyright"
 
 "$programs/warden" generate "$usr/share"
 gzip -9n "$usr"/share/man/man?/*

@@ -190,7 +190,7 @@ pub fn make(
             }
         }
         match signals.take() {
-            Some(libc::SIGCHLD) => crate::elevation::reap_others(),
+            Some(libc::SIGCHLD) => while let Ok(Some(_)) = warden_sys::process::next_change() {},
             Some(libc::SIGHUP) => {
                 daemon.reload(&Caller::ourselves(), true);
                 let state = daemon.lock();

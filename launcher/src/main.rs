@@ -20,6 +20,11 @@ fn list_helpers() -> anyhow::Result<u8> {
     Ok(0)
 }
 
+fn print_protocol() -> anyhow::Result<u8> {
+    print(warden_protocol::VERSION)?;
+    Ok(0)
+}
+
 fn main() -> ExitCode {
     if extras::is_wanted() {
         return exit_code(extras::exec(), exit::FAILURE);
@@ -57,6 +62,7 @@ fn main() -> ExitCode {
         Command::Setup(options) => (harness::setup(&options), exit::FAILURE),
         Command::Probe => (run::probe(), exit::FAILURE),
         Command::Helpers => (list_helpers(), exit::FAILURE),
+        Command::Protocol => (print_protocol(), exit::FAILURE),
     };
     exit_code(result, on_error)
 }

@@ -5,7 +5,7 @@ use std::os::fd::BorrowedFd;
 use std::path::Path;
 
 use crate::places::{self, UserFolders};
-use crate::{Channel, REPLY_TIMEOUT, Reply, Request, VERSION, Welcome, text};
+use crate::{Channel, Mode, REPLY_TIMEOUT, Reply, Request, VERSION, Welcome, text};
 
 /// How many daemons in a row may go away before a client gives up.
 pub const RECONNECTS: usize = 8;
@@ -18,6 +18,28 @@ pub struct Client {
 /// The error for a reply of the wrong sort.
 pub fn unexpected() -> io::Error {
     io::Error::other("wardend gave an unexpected reply")
+}
+
+/// The error for a peer that speaks another version of the protocol, with what to do about it.
+fn other_version(welcome: &Welcome) -> io::Error {
+    let age = if welcome.version < VERSION {
+        "an older"
+    } else {
+        "a newer"
+    };
+    if welcome.inside.is_some() {
+        return io::Error::other(format!(
+            "this run was started by {age} version of warden; end it, and start it again"
+        ));
+    }
+    let advice = match welcome.mode {
+        Mode::System => "Use the warden that was installed with it, or upgrade the service".into(),
+        Mode::User => format!(
+            "Let its runs finish, stop it with `pkill -x -u {} wardend`, and try again",
+            rustix::process::geteuid().as_raw()
+        ),
+    };
+    io::Error::other(format!("it is {age} version of wardend. {advice}"))
 }
 
 /// Whether the daemon went away in the middle of a conversation.
@@ -40,10 +62,9 @@ impl Client {
         }
         match channel.receive_within(REPLY_TIMEOUT)? {
             Reply::Welcome(welcome) if welcome.version == VERSION => Ok(Self { channel, welcome }),
+            Reply::Welcome(welcome) => Err(other_version(&welcome)),
             Reply::Error(problem) => Err(io::Error::other(problem)),
-            _ => Err(io::Error::other(
-                "it is another version of wardend; restart it",
-            )),
+            _ => Err(unexpected()),
         }
     }
 

@@ -18,13 +18,21 @@ pub struct Elevation {
     pub approvers: Option<Vec<crate::Way>>,
 }
 
+/// From the daemon to `warden-elevate`, after a yes. The reply is an [`Elevated`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ApprovedAction {
+    /// The account that asked.
+    pub uid: u32,
+    pub request: Elevation,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Effect {
     Worked,
     DidNotWork,
     CouldNotTell,
-    /// A gate has stopped it.
+    /// It failed a check, and was not run.
     Refused,
     Declined,
     NobodyAtHand,
@@ -35,4 +43,13 @@ pub struct Elevated {
     pub result: Effect,
     /// Why it was not run, or the end of what it printed.
     pub output: String,
+}
+
+impl Elevated {
+    pub fn refused(cause: &anyhow::Error) -> Self {
+        Self {
+            result: Effect::Refused,
+            output: format!("{cause:#}"),
+        }
+    }
 }

@@ -30,8 +30,9 @@ pub use link::*;
 pub use message::*;
 pub use setup::*;
 
-/// Both ends of a connection must speak this version.
-pub const VERSION: u32 = 1;
+/// Both ends of a connection must speak this version. Raise it when a message or a gate's notes change so that an
+/// earlier build cannot read them: the installer then knows that it cannot carry live runs over.
+pub const VERSION: u32 = 2;
 
 /// The process names of a run's two helpers. The daemon takes no requests from them or from beneath them.
 pub const GATE_NAME: &std::ffi::CStr = c"warden-gate";

@@ -12,6 +12,10 @@ pub const SOCKET_NAME: &str = "wardend.sock";
 pub const HELPER_SOCKET: &str = "/run/warden/gate.sock";
 /// The same, for the web helper.
 pub const WEB_SOCKET: &str = "/run/warden/web.sock";
+/// The same, for `warden-elevate`.
+pub const ELEVATE_SOCKET: &str = "/run/warden/elevate.sock";
+/// The same, for `warden-bus`.
+pub const BUS_SOCKET: &str = "/run/warden/bus.sock";
 pub const JOURNAL_FILE: &str = "journal/journal.jsonl";
 /// Beside the system's policy, and the user's.
 pub const ZONES: &str = "zones.toml";
@@ -26,7 +30,14 @@ const UNIT_FOLDERS: [&str; 3] = [
 /// The programs that people run. Packages install them in `bin`.
 pub const COMMANDS: &[&str] = &["warden", "wardend"];
 /// The programs that only warden starts. Packages install them in [`LIBEXEC`], and cargo beside the commands.
-pub const HELPERS: &[&str] = &[EXTRAS, "warden-gate", "warden-proxy", "warden-web"];
+pub const HELPERS: &[&str] = &[
+    "warden-bus",
+    "warden-elevate",
+    EXTRAS,
+    "warden-gate",
+    "warden-proxy",
+    "warden-web",
+];
 /// The helper that has the commands for contracts, MCP and the doctor.
 pub const EXTRAS: &str = "warden-extras";
 /// Relative to the folder that holds `bin`.

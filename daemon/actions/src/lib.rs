@@ -6,12 +6,25 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
+use warden_protocol::elevation::Elevation;
 use warden_protocol::{Risk, places, text};
+use warden_sys::creds;
 
 /// Where an action's program is looked for.
 pub const SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+/// How many characters of a wrong id or value an error repeats.
+const MAX_QUOTED: usize = 300;
+const MAX_SERVICE_NAME: usize = 200;
+const MAX_NAME: usize = 100;
+/// The kernel's own limit.
+const MAX_INTERFACE_NAME: usize = 15;
+/// The bits of a mode that let a file's group, or anyone, write to it.
+const WRITABLE_BY_OTHERS: u32 = 0o022;
+const SHELLS: [&str; 6] = ["sh", "bash", "dash", "zsh", "ksh", "fish"];
+/// Their members may ask for an action. Anyone else could become root by answering their own card.
+const ENTITLED_GROUPS: [&str; 4] = ["sudo", "wheel", "admin", "warden-elevate"];
 /// Their restart would end the guard or the machine, or open a root shell.
-const SPARED_UNITS: [&str; 11] = [
+const PROTECTED_UNITS: [&str; 11] = [
     "warden",
     "debug-shell",
     "emergency",
@@ -80,9 +93,12 @@ impl Type {
         };
         match self {
             Self::Service => {
-                ensure!(is_word("._@:-", 200), "it is no name of a service");
                 ensure!(
-                    !SPARED_UNITS.iter().any(|spared| value.starts_with(spared)),
+                    is_word("._@:-", MAX_SERVICE_NAME),
+                    "it is no name of a service"
+                );
+                ensure!(
+                    !PROTECTED_UNITS.iter().any(|unit| value.starts_with(unit)),
                     "no action may touch that service"
                 );
                 return Ok(format!(
@@ -92,13 +108,16 @@ impl Type {
             }
             // To apt a final hyphen means "remove", and both managers install a file by its suffix.
             Self::Package => ensure!(
-                is_word("._+-", 100)
+                is_word("._+-", MAX_NAME)
                     && !["-", ".deb", ".rpm"].iter().any(|end| value.ends_with(end)),
                 "it is no name of a package"
             ),
-            Self::Interface => ensure!(is_word("._-", 15), "it is no name of an interface"),
+            Self::Interface => ensure!(
+                is_word("._-", MAX_INTERFACE_NAME),
+                "it is no name of an interface"
+            ),
             Self::Name => ensure!(
-                is_word("._-", 100),
+                is_word("._-", MAX_NAME),
                 "it may have only letters, digits, dots, hyphens and underscores"
             ),
             Self::OneOf(choices) => ensure!(
@@ -107,13 +126,10 @@ impl Type {
                 choices.join(", ")
             ),
             Self::Between(least, most) => {
-                let number = value
-                    .parse()
-                    .ok()
-                    .filter(|number| (*least..=*most).contains(number));
-                return number
-                    .map(|number: i64| number.to_string())
-                    .with_context(|| format!("it must be from {least} to {most}"));
+                return match value.parse::<i64>() {
+                    Ok(number) if (*least..=*most).contains(&number) => Ok(number.to_string()),
+                    _ => bail!("it must be from {least} to {most}"),
+                };
             }
         }
         Ok(value.into())
@@ -133,20 +149,19 @@ impl Action {
         {
             bail!("{} has no parameter `{}`", self.id, text::visible(unknown));
         }
-        self.parameters
-            .iter()
-            .try_fold(template.to_vec(), |words, (name, kind)| {
-                let value = given
-                    .get(name)
-                    .with_context(|| format!("{} needs {name}=VALUE", self.id))?;
-                let value = kind.check(value).with_context(|| {
-                    text::shortened(text::visible(format!("{name}={value}")), 300)
-                })?;
-                Ok(words
-                    .iter()
-                    .map(|word| word.replace(&format!("{{{name}}}"), &value))
-                    .collect())
-            })
+        let mut words = template.to_vec();
+        for (name, kind) in &self.parameters {
+            let value = given
+                .get(name)
+                .with_context(|| format!("{} needs {name}=VALUE", self.id))?;
+            let value = kind.check(value).with_context(|| {
+                text::shortened(text::visible(format!("{name}={value}")), MAX_QUOTED)
+            })?;
+            for word in &mut words {
+                *word = word.replace(&format!("{{{name}}}"), &value);
+            }
+        }
+        Ok(words)
     }
 
     /// Whether its program is on this machine.
@@ -160,20 +175,39 @@ impl Action {
     }
 
     fn validate(&self) -> Result<()> {
-        for argv in [&self.argv]
-            .into_iter()
-            .chain(self.test.as_ref().map(|test| &test.argv))
-        {
-            let program = argv
-                .first()
-                .filter(|program| !program.contains('{'))
-                .context("argv must begin with a fixed program")?;
-            let is_shell = ["sh", "bash", "dash", "zsh", "ksh", "fish"]
-                .contains(&program.rsplit('/').next().unwrap_or_default());
-            ensure!(!is_shell, "an action may not use a shell");
+        validate_command(&self.argv)?;
+        match &self.test {
+            Some(test) => validate_command(&test.argv),
+            None => Ok(()),
         }
-        Ok(())
     }
+}
+
+fn validate_command(argv: &[String]) -> Result<()> {
+    let program = match argv.first() {
+        Some(program) if !program.contains('{') => program,
+        _ => bail!("argv must begin with a fixed program"),
+    };
+    let name = program.rsplit('/').next().unwrap_or_default();
+    ensure!(!SHELLS.contains(&name), "an action may not use a shell");
+    Ok(())
+}
+
+/// Fails unless the account may ask for actions.
+pub fn ensure_may_ask(uid: u32) -> Result<()> {
+    if uid == 0 {
+        return Ok(());
+    }
+    let groups = creds::groups_of(uid);
+    for name in ENTITLED_GROUPS {
+        if creds::group_named(name).is_some_and(|group| groups.contains(&group)) {
+            return Ok(());
+        }
+    }
+    bail!(
+        "only root and members of these groups may ask for an action: {}",
+        ENTITLED_GROUPS.join(", ")
+    )
 }
 
 pub struct Catalogue(pub Vec<Action>);
@@ -202,44 +236,52 @@ impl Catalogue {
         Ok(())
     }
 
+    fn add_file(&mut self, folder: &Path, file: &Path) -> Result<()> {
+        let opened = std::fs::File::open(file)?;
+        for found in [folder.metadata()?, opened.metadata()?] {
+            ensure!(
+                found.uid() == 0 && found.mode() & WRITABLE_BY_OTHERS == 0,
+                "it and its folder must belong to root, and be writable by nobody else"
+            );
+        }
+        self.add(&std::io::read_to_string(opened)?)
+    }
+
     /// The built-in actions, and the administrator's.
     pub fn load() -> Result<Self> {
-        let (mut catalogue, folder) = (
-            Self(Vec::new()),
-            Path::new(places::SYSTEM_CONFIG).join("actions.d"),
-        );
+        let mut catalogue = Self(Vec::new());
         catalogue.add(include_str!("builtin.toml"))?;
-        let files = folder
-            .read_dir()
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path());
-        let mut files = Vec::from_iter(files.filter(|file| {
-            file.extension()
-                .is_some_and(|extension| extension == "toml")
-        }));
+        let folder = Path::new(places::SYSTEM_CONFIG).join("actions.d");
+        let Ok(entries) = folder.read_dir() else {
+            return Ok(catalogue);
+        };
+        let mut files: Vec<_> = entries.flatten().map(|entry| entry.path()).collect();
+        files.retain(|file| file.extension() == Some("toml".as_ref()));
         files.sort();
         for file in files {
-            let mut add = || {
-                for found in [folder.metadata()?, file.metadata()?] {
-                    ensure!(
-                        found.uid() == 0 && found.mode() & 0o022 == 0,
-                        "it and its folder must belong to root, and be writable by nobody else"
-                    );
-                }
-                catalogue.add(&std::fs::read_to_string(&file)?)
-            };
-            add().with_context(|| text::path(&file))?;
+            catalogue
+                .add_file(&folder, &file)
+                .with_context(|| text::path(&file))?;
         }
         Ok(catalogue)
+    }
+
+    /// The action that `request` names, if its parameters give exactly the command that the request shows.
+    pub fn find_exact(&self, request: &Elevation) -> Result<&Action> {
+        let action = self.find(&request.action)?;
+        ensure!(
+            action.render(&action.argv, &request.parameters)? == request.argv,
+            "the service's own list gives another command for {}",
+            action.id
+        );
+        Ok(action)
     }
 
     pub fn find(&self, id: &str) -> Result<&Action> {
         let unlisted = || {
             format!(
                 "`{}` is no listed action; `warden elevate` shows those that are",
-                text::shortened(text::visible(id), 100)
+                text::shortened(text::visible(id), MAX_QUOTED)
             )
         };
         self.0

@@ -1,6 +1,7 @@
 //! The system bus: a second door to the same operations. `docs/dbus.md` is the reference.
 
 mod access;
+mod connection;
 mod interface;
 mod signals;
 mod values;
@@ -24,16 +25,14 @@ const FIRST_TRY: Duration = Duration::from_secs(2);
 const RETRY: Duration = Duration::from_secs(5);
 
 /// Serves until the connection is lost.
-async fn serve(daemon: &Arc<Daemon>, joined: &mpsc::Sender<()>) -> zbus::Result<()> {
+async fn serve(daemon: &Arc<Daemon>, joined: &mpsc::Sender<()>) -> Result<()> {
     let subscribers = Subscribers::default();
     let warden = Warden {
         daemon: Arc::clone(daemon),
         subscribers: subscribers.clone(),
     };
-    let connection = zbus::connection::Builder::system()
-        .serve_at(PATH, warden)
-        .build()
-        .await?;
+    let (builder, _helper) = connection::open(daemon.is_unit)?;
+    let connection = builder.serve_at(PATH, warden).build().await?;
     let bus = DBusProxy::new(&connection).await?;
     let mut departures = bus.receive_name_owner_changed_with_args(&[(2, "")]).await?;
     connection.request_name(NAME).await?;
@@ -55,7 +54,7 @@ pub fn start(daemon: &Arc<Daemon>) -> Result<()> {
         let mut last_problem = String::new();
         loop {
             let problem = zbus::block_on(serve(&daemon, &tried))
-                .map_or_else(|error| error.to_string(), |()| "it went away".into());
+                .map_or_else(|error| format!("{error:#}"), |()| "it went away".into());
             let _ = tried.send(());
             if problem != last_problem {
                 log(format_args!("not on the system bus: {problem}"));

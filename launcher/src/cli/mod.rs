@@ -102,6 +102,9 @@ pub enum Command {
     /// List the helper programs; the installer uses this
     #[command(hide = true)]
     Helpers,
+    /// Print the version of the protocol between warden's programs; the installer uses this
+    #[command(hide = true)]
+    Protocol,
 }
 
 // These only fill the list in `warden --help`. Their options are in extras/src/cli.rs.

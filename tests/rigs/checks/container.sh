@@ -15,11 +15,11 @@ way=$1
 
 checks=("${@:2}")
 [ $# -gt 1 ] || checks=(
-    main_job contract files calls always network status journald hardening custody agent_unit
+    main_job contract files calls always network status journald hardening no_root_command custody agent_unit
     refusal_line alerts
     bus_reads polkit bus_signals bus_from_a_run
     isolation approvers limits stop phone elevate doctor
     restarts cards_survive gate_replaced service_stop
-    upgrade failed_upgrade destdir uninstall
+    upgrade incompatible_upgrade failed_upgrade destdir uninstall
 )
 run_checks install "${checks[@]}"

@@ -52,6 +52,25 @@ check_upgrade() {
     same "$(find /usr -name '*.warden-*')" ''
 }
 
+# Release 0.1.0 installed no file with its protocol's version.
+check_incompatible_upgrade() {
+    begin idle alice 'exec warden run -- sleep 1000'
+    local before run
+    before="$(daemon) $(stat -c %i /usr/bin/wardend)" run=$(run_field alice id)
+    rm /usr/share/warden/protocol
+    gives 1 'cannot carry the live runs over' install_from /mnt/bin 2.1
+    gives 1 "$run" install_from /mnt/bin 2.1
+    same "$(daemon) $(stat -c %i /usr/bin/wardend) $(run_field alice id)" "$before $run"
+    WARDEN_END_RUNS=1 gives 0 'a denied command was refused' install_from /mnt/bin 2.1
+    ends idle 125
+    gives 0 run_end warden audit query --run "$run"
+
+    # With no live run, there is nothing to say.
+    eventually prints 'NFileDescriptorStore=0' systemctl show wardend
+    rm /usr/share/warden/protocol
+    gives 0 'a denied command was refused' install_from /mnt/bin 2.2
+}
+
 check_failed_upgrade() {
     begin build alice "exec warden run -- sh -ec 'until [ -e go ]; do /bin/true; done'"
     eventually has_run alice

@@ -97,6 +97,21 @@ check_hardening() {
     end idle
 }
 
+# The daemon can start no program, and systemd starts none for it.
+check_no_root_command() {
+    gives 126 'Permission denied' nsenter --mount --target "$(daemon)" /usr/bin/true
+    gives 0 '' test -S "/proc/$(daemon)/root/run/systemd/notify"
+    gives 1 '' test -e "/proc/$(daemon)/root/run/systemd/private"
+    gives 1 '' test -e "/proc/$(daemon)/root/run/dbus/system_bus_socket"
+    same "$(busctl --json=short call org.freedesktop.DBus / org.freedesktop.DBus GetConnectionUnixUser s org.warden.Warden1 |
+        jq '.data[0]')" "$(id -u warden-bus)"
+    gives 1 'authentication required' setpriv --reuid warden-bus --regid warden-bus --clear-groups systemd-run --no-ask-password true
+    local socket
+    for socket in elevate bus; do
+        gives 1 'Permission denied' as alice "python3 -c 'import socket; socket.socket(socket.AF_UNIX).connect(\"/run/warden/$socket.sock\")'"
+    done
+}
+
 check_custody() {
     policy ''
     local spoil key=/var/lib/warden/journal/journal.key

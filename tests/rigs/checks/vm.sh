@@ -9,6 +9,7 @@ WAIT_TIMEOUT=180
 . ./users.sh
 . ./survival.sh
 . ./phone.sh
+. ./doctor.sh
 
 # Debian's policy denies its own getty a capability on 6.12, with or without warden.
 denials() {
@@ -35,26 +36,29 @@ check_labels() {
     same "$(label /var/lib/warden/journal/journal.jsonl)" wardend_journal_t
     same "$(label /var/lib/warden/journal/journal.key)" wardend_key_t
     same "$(label /var/lib/warden/phone/devices.json) $(domain "$(helper)")" 'wardend_key_t wardend_web_t'
+    same "$(domain "$(pgrep -x warden-bus)")" wardend_bus_t
     same "$(restorecon -nRv /etc/warden /var/lib/warden /run/warden)" ''
     end idle
 }
 
 check_no_denial() { sleep 2; same "$(denials | tail -n +$((at_boot + 1)))" ''; }
 
-# try_as DOMAIN FILE: has root read the file, as that domain.
-try_as() { systemd-run --quiet --wait --collect ${1:+--property "SELinuxContext=system_u:system_r:$1:s0"} /usr/local/bin/reader -c1 "$2"; }
+# try_as TYPE FILE: has root read the file, with a program of that type and so in that program's domain.
+try_as() {
+    chcon --type "$1" /usr/local/bin/reader
+    systemd-run --quiet --wait --collect /usr/local/bin/reader -c1 "$2"
+}
 
 check_confined() {
     install /usr/bin/head /usr/local/bin/reader
-    gives 0 '' try_as '' /etc/shadow
-    chcon --type wardend_exec_t /usr/local/bin/reader
-    gives 0 '' try_as wardend_t /var/lib/warden/journal/journal.key
-    gives 1 '' try_as wardend_t /etc/shadow
-    gives 0 '' try_as wardend_gate_t /etc/passwd
-    gives 1 '' try_as wardend_gate_t /etc/shadow
-    gives 1 '' try_as wardend_gate_t /var/lib/warden/journal/journal.key
-    gives 1 '' try_as wardend_gate_t /var/lib/warden/journal/journal.jsonl
-    gives 1 '' try_as wardend_web_t /var/lib/warden/phone/devices.json
+    gives 0 '' try_as bin_t /etc/shadow
+    gives 0 '' try_as wardend_exec_t /var/lib/warden/journal/journal.key
+    gives 1 '' try_as wardend_exec_t /etc/shadow
+    gives 0 '' try_as wardend_gate_exec_t /etc/passwd
+    gives 1 '' try_as wardend_gate_exec_t /etc/shadow
+    gives 1 '' try_as wardend_gate_exec_t /var/lib/warden/journal/journal.key
+    gives 1 '' try_as wardend_gate_exec_t /var/lib/warden/journal/journal.jsonl
+    gives 1 '' try_as wardend_web_exec_t /var/lib/warden/phone/devices.json
     # Which also shows that a denial would have been seen.
     eventually prints 'wardend_gate_t' denials
 }
@@ -62,5 +66,6 @@ check_confined() {
 same "$(getenforce) $(cat /proc/sys/kernel/yama/ptrace_scope)" 'Enforcing 1'
 echo "$(uname -r), SELinux enforcing, ptrace_scope 1"
 at_boot=$(denials | wc -l)
-run_checks user_mode install main_job files calls always network phone labels bus_reads polkit bus_signals agent_unit gate_replaced stop no_denial confined
+run_checks user_mode install main_job files calls always network phone labels bus_reads polkit bus_signals \
+    agent_unit gate_replaced stop elevate no_denial confined
 same "$(getenforce)" Enforcing
