@@ -9,27 +9,29 @@ use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
 use bstr::BString;
-use warden_host::{as_path, bytes_of};
+use warden_host::{Machine, bytes_of};
 use warden_policy::{Facts, Policy, paths};
 use warden_sys::trace::Start;
+
+use crate::program::Program;
 
 /// How long it takes for a changed installation to be noticed.
 const MEMORY: Duration = Duration::from_secs(1);
 const MAX_LINKS: usize = 8;
 
 /// Whether only root, outside the run, can change where `path` leads.
-fn is_fixed(path: &[u8], policy: &Policy, facts: &dyn Facts, links: usize) -> bool {
+fn is_fixed(path: &[u8], policy: &Policy, machine: &Machine, links: usize) -> bool {
     let is_step_fixed = |(step, folder): (&[u8], &[u8])| {
-        let folder = facts.resolve(folder);
-        let is_roots = std::fs::metadata(as_path(&folder))
+        let folder = machine.resolve(folder);
+        let is_roots = std::fs::metadata(machine.locate(&folder))
             .is_ok_and(|found| found.uid() == 0 && found.mode() & 0o022 == 0);
-        let leads_on = || match std::fs::read_link(as_path(step)) {
+        let leads_on = || match std::fs::read_link(machine.locate(step)) {
             Ok(target) => {
                 links > 0
                     && is_fixed(
                         &paths::attach(&folder, &bytes_of(target)),
                         policy,
-                        facts,
+                        machine,
                         links - 1,
                     )
             }
@@ -48,8 +50,6 @@ pub struct Familiar {
     /// For each path given to `execve`: the name that it was called by, and the file, if it is familiar.
     known: HashMap<Vec<u8>, (Vec<u8>, Option<BString>)>,
     since: Instant,
-    /// Whether a path means the same to every process of the run as to the gate.
-    pub has_one_root: bool,
 }
 
 impl Familiar {
@@ -57,12 +57,11 @@ impl Familiar {
         Self {
             known: HashMap::new(),
             since: Instant::now(),
-            has_one_root: true,
         }
     }
 
     pub fn forget(&mut self) {
-        (self.known, self.since) = (HashMap::new(), Instant::now());
+        *self = Self::new();
     }
 
     /// The file that has been loaded, if it is a familiar one.
@@ -70,30 +69,32 @@ impl Familiar {
         if self.since.elapsed() > MEMORY {
             self.forget();
         }
-        let (name, file) = self
-            .known
-            .get(&start.invoked)
-            .filter(|_| self.has_one_root)?;
-        file.as_ref()
-            .filter(|_| start.arguments.first() == Some(name))
+        let (name, file) = self.known.get(&start.invoked)?;
+        if start.arguments.first() == Some(name) {
+            file.as_ref()
+        } else {
+            None
+        }
     }
 
-    /// Notes that `file` was loaded for `invoked`, and was called `name`.
-    pub fn learn(
-        &mut self,
-        invoked: &[u8],
-        name: &[u8],
-        file: &[u8],
-        policy: &Policy,
-        facts: &dyn Facts,
-    ) {
-        self.known.entry(invoked.into()).or_insert_with(|| {
+    /// Takes note of a program that no rule objected to.
+    pub fn learn(&mut self, program: &Program, policy: &Policy, machine: &Machine) {
+        let Program {
+            invoked,
+            file,
+            arguments,
+            ..
+        } = program;
+        let Some(name) = arguments.first() else {
+            return;
+        };
+        self.known.entry(invoked.to_vec()).or_insert_with(|| {
             let is_familiar = [invoked, name, file]
                 .into_iter()
                 .all(|path| policy.ignores(paths::name(path)))
-                && facts.resolve(invoked) == file
-                && is_fixed(invoked, policy, facts, MAX_LINKS);
-            (name.into(), is_familiar.then(|| file.into()))
+                && machine.resolve(invoked) == *file
+                && is_fixed(invoked, policy, machine, MAX_LINKS);
+            (name.to_vec(), is_familiar.then(|| file.clone()))
         });
     }
 }

@@ -1,4 +1,4 @@
-//! What a run finds at the daemon's socket: its own gate, which only checks, asks and passes on a wish for an action.
+//! What a run finds at the daemon's socket: its own gate, which only checks, asks and passes on a request for an action.
 
 use std::io;
 use std::os::fd::AsFd;
@@ -13,10 +13,14 @@ use warden_protocol::{
 use warden_sys::notify::Call;
 use warden_sys::{poll, readable};
 
-use crate::Gate;
+use crate::approvals::Approvals;
 
-impl Gate {
-    pub(crate) fn serve_inside(&self, call: Call) {
+pub struct Inside {
+    pub approvals: &'static Approvals,
+}
+
+impl Inside {
+    pub fn serve(&self, call: Call) {
         let connected = Channel::pair().and_then(|(ours, theirs)| {
             call.add_descriptor(theirs.as_fd(), Some(call.args[0] as i32), true)?;
             ours.stream().set_write_timeout(Some(REPLY_TIMEOUT))?;
@@ -32,10 +36,20 @@ impl Gate {
     }
 
     fn consult(&self, consultation: &Consultation, channel: &Channel) -> Checked {
-        let (policy, file) = (self.policy(), &self.setup.user_policy);
-        let objections = policy.consult(consultation, &self.machine);
+        let Approvals {
+            run,
+            rules,
+            view,
+            grants,
+            link,
+            learner,
+            ..
+        } = *self.approvals;
+        let policy = rules.policy();
+        let file = &run.setup.user_policy;
+        let objections = policy.consult(consultation, view.facts());
         let verdict = Verdict::sum(objections.clone());
-        if self.learner.is_some()
+        if learner.is_some()
             && objections
                 .iter()
                 .all(|objection| objection.is_allowed() || policy.waives(objection))
@@ -46,31 +60,36 @@ impl Gate {
             }
             .into();
         }
-        let patience = consultation
-            .wait_seconds
-            .filter(|_| verdict.decision == Decision::Ask && self.setup.interactive);
-        let Some(patience) = patience.map(Duration::from_secs) else {
-            return verdict.unasked(file);
+        let wait = match consultation.wait_seconds {
+            Some(seconds) if verdict.decision == Decision::Ask && run.setup.interactive => {
+                Duration::from_secs(seconds)
+            }
+            _ => return verdict.unasked(file),
         };
-        let question = policy.question(consultation, &objections, file, &self.machine);
-        let is_waiting =
-            || poll([readable(channel)], Some(Duration::ZERO)).is_ok_and(|[news]| news.is_empty());
-        let outcome = match self.has_yes_for_run(&question) || self.preapprovals.has(&objections) {
-            true => Some(Outcome::Answered(Answer::Once)),
-            false => self
-                .link
-                .ask(question.clone(), patience.min(policy.timeout), &is_waiting),
+
+        let question = policy.question(consultation, &objections, file, view.facts());
+        let is_answered = {
+            let grants = grants.lock();
+            grants.answers(&question.key) || grants.has_announced(&objections)
+        };
+        let outcome = if is_answered {
+            Some(Outcome::Answered(Answer::Once))
+        } else {
+            let is_waiting = || {
+                poll([readable(channel)], Some(Duration::ZERO)).is_ok_and(|[news]| news.is_empty())
+            };
+            link.ask(question.clone(), wait.min(policy.timeout), &is_waiting)
         };
         if let Some(Outcome::Answered(answer)) = outcome
             && answer != Answer::Deny
         {
-            self.remember(&question, answer);
-            self.preapprovals.add(&objections);
+            self.approvals.remember(&question, answer);
+            grants.lock().announce(&objections);
         }
         verdict.after(outcome.as_ref(), file)
     }
 
-    /// Passes a wish on to the service as this run's, for as long as the asker waits.
+    /// Passes a request on to the service as this run's, for as long as the asker waits.
     fn elevate(&self, wish: Elevation, asker: &Channel) -> io::Result<Reply> {
         let ended = |result, why: &str| {
             Ok(Reply::Elevated(Elevated {
@@ -78,23 +97,23 @@ impl Gate {
                 output: why.into(),
             }))
         };
-        if self.mode != Mode::System {
+        if self.approvals.run.mode != Mode::System {
             return ended(
                 Effect::Refused,
                 "an action needs root, and so the system service; this is user mode",
             );
-        } else if !self.setup.interactive {
+        } else if !self.approvals.run.setup.interactive {
             return ended(Effect::NobodyAtHand, "");
         }
         let wish = Elevation {
             chooser: "the guarded run".into(),
-            approvers: self.policy().approvers.clone(),
+            approvers: self.approvals.rules.policy().approvers.clone(),
             ..wish
         };
         let mut service = Client::connect(&places::system_socket())?;
         service.channel.send(&Request::Elevate {
             wish,
-            run: Some(self.run.clone()),
+            run: Some(self.approvals.run.id.clone()),
         })?;
         if !poll([readable(asker), readable(&service.channel)], None)?[0].is_empty() {
             service
@@ -108,15 +127,20 @@ impl Gate {
     fn converse(&self, mut channel: Channel) -> io::Result<()> {
         channel.send(&Reply::Welcome(Welcome {
             version: VERSION,
-            mode: self.mode,
-            inside: Some(self.run.clone()),
+            mode: self.approvals.run.mode,
+            inside: Some(self.approvals.run.id.clone()),
         }))?;
         loop {
             let reply = match channel.receive_within(REPLY_TIMEOUT)? {
-                Request::Check(check) => Reply::Checked(self.policy().check(&check, &self.machine)),
+                Request::Check(check) => Reply::Checked(
+                    self.approvals
+                        .rules
+                        .policy()
+                        .check(&check, self.approvals.view.facts()),
+                ),
                 Request::Consult(consultation) => {
                     let checked = self.consult(&consultation, &channel);
-                    self.link.record(consultation.event(&checked));
+                    self.approvals.link.record(consultation.event(&checked));
                     Reply::Checked(checked)
                 }
                 Request::Elevate { wish, .. } => self

@@ -6,10 +6,10 @@ use warden_sys::notify::Call;
 use warden_sys::registers::ERESTARTSYS;
 use warden_sys::{Pid, procfs};
 
-use crate::errno;
+use crate::support::errno;
 
 /// The signals with which someone tells a program to stop waiting.
-const GRAVE: [i32; 6] = [
+const STOP_SIGNALS: [i32; 6] = [
     libc::SIGHUP,
     libc::SIGINT,
     libc::SIGQUIT,
@@ -21,8 +21,13 @@ const GRAVE: [i32; 6] = [
 /// Whether someone wants a thread to stop waiting. Lesser signals leave a card standing.
 pub fn is_interrupted(tid: Pid) -> bool {
     procfs::status(tid).map_or(true, |status| {
-        status.deliverable & procfs::signal_mask(&GRAVE) != 0
+        status.deliverable & procfs::signal_mask(&STOP_SIGNALS) != 0
     })
+}
+
+/// Whether a call's thread still waits for the answer to its card.
+pub fn is_waiting(call: &Call) -> bool {
+    call.confirm().is_ok() && !is_interrupted(call.tid)
 }
 
 /// Fails where the kernel would break off a call that waits for a peer. It repeats none that has a time limit.

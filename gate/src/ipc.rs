@@ -19,7 +19,7 @@ use warden_sys::notify::Call;
 use warden_sys::{Pid, process, procfs};
 
 use crate::notes::{Note, Notes};
-use crate::{errno, lock};
+use crate::support::{errno, lock};
 
 /// How often an object is looked for and made, while others keep removing and making it.
 const MAX_ATTEMPTS: usize = 8;
@@ -97,8 +97,13 @@ impl Owned {
     }
 }
 
+impl Note for Made {
+    const TOPIC: &str = "ipc";
+}
+
 pub struct Ipc {
     keeper: Pid,
+    notes: &'static Notes,
     owned: Mutex<Owned>,
 }
 
@@ -130,22 +135,21 @@ fn make_or_find<T>(
 }
 
 impl Ipc {
-    pub fn new(keeper: Pid, notes: &[Note]) -> Self {
+    pub fn new(keeper: Pid, notes: &'static Notes) -> io::Result<Self> {
         let mut owned = Owned::default();
-        for note in notes {
-            if let Note::Ipc(made) = note {
-                owned.add(made.clone());
-            }
+        for made in notes.read()? {
+            owned.add(made);
         }
-        Self {
+        Ok(Self {
             keeper,
+            notes,
             owned: owned.into(),
-        }
+        })
     }
 
-    fn remember(&self, made: Made, notes: &Notes) {
+    fn remember(&self, made: Made) {
         // A successor that lacks it only refuses the object.
-        let _ = notes.add(&Note::Ipc(made.clone()));
+        let _ = self.notes.add(&made);
         lock(&self.owned).add(made);
     }
 
@@ -162,7 +166,7 @@ impl Ipc {
     }
 
     #[allow(non_upper_case_globals, reason = "the libc crate's names for calls")]
-    pub fn serve(&self, call: &Call, notes: &Notes) -> io::Result<Answer> {
+    pub fn serve(&self, call: &Call) -> io::Result<Answer> {
         use libc::*;
         match self.namespace(call)? {
             Namespace::Gates => {}
@@ -171,16 +175,16 @@ impl Ipc {
         }
         let int = |index: usize| call.args[index] as i32;
         match call.number {
-            SYS_shmget => self.get(Kind::Memory, int(0), call.args[1], int(2), notes),
-            SYS_semget => self.get(Kind::Semaphores, int(0), call.args[1], int(2), notes),
-            SYS_msgget => self.get(Kind::Messages, int(0), 0, int(1), notes),
+            SYS_shmget => self.get(Kind::Memory, int(0), call.args[1], int(2)),
+            SYS_semget => self.get(Kind::Semaphores, int(0), call.args[1], int(2)),
+            SYS_msgget => self.get(Kind::Messages, int(0), 0, int(1)),
             SYS_shmctl => self.control(Kind::Memory, int(0), int(1)),
             SYS_semctl => self.control(Kind::Semaphores, int(0), int(2)),
             SYS_msgctl => self.control(Kind::Messages, int(0), int(1)),
             SYS_shmat => self.use_object(Kind::Memory, int(0)),
             SYS_semop | SYS_semtimedop => self.use_object(Kind::Semaphores, int(0)),
             SYS_msgsnd | SYS_msgrcv => self.use_object(Kind::Messages, int(0)),
-            SYS_mq_open => self.open_queue(call, notes),
+            SYS_mq_open => self.open_queue(call),
             SYS_mq_unlink => self.remove_queue(call),
             _ => Err(errno(ENOSYS)),
         }
@@ -190,14 +194,7 @@ impl Ipc {
         lock(&self.owned).objects.contains(&(kind, id))
     }
 
-    fn get(
-        &self,
-        kind: Kind,
-        key: i32,
-        size: u64,
-        flags: i32,
-        notes: &Notes,
-    ) -> io::Result<Answer> {
+    fn get(&self, kind: Kind, key: i32, size: u64, flags: i32) -> io::Result<Answer> {
         let make = || ipc::get(kind, key, size, flags | IPC_EXCL);
         let find = || ipc::get(kind, key, size, flags & !IPC_CREAT);
         let (id, is_new) = if key == IPC_PRIVATE || flags & IPC_CREAT != 0 {
@@ -211,7 +208,7 @@ impl Ipc {
                 Kind::Semaphores => Made::Semaphores(id),
                 Kind::Messages => Made::Messages(id),
             };
-            self.remember(made, notes);
+            self.remember(made);
         } else if !self.owns(kind, id) {
             return Ok(Answer::Foreign(describe(kind, id)));
         }
@@ -255,7 +252,7 @@ impl Ipc {
             .copied()
     }
 
-    fn open_queue(&self, call: &Call, notes: &Notes) -> io::Result<Answer> {
+    fn open_queue(&self, call: &Call) -> io::Result<Answer> {
         let name = Self::queue_name(call)?;
         let flags = call.args[1] as i32;
         let find = || ipc::open_queue(&name, flags & !O_CREAT, 0, None);
@@ -270,10 +267,10 @@ impl Ipc {
             let make = || ipc::open_queue(&name, flags | O_EXCL, mode, attributes.as_ref());
             let (queue, is_new) = make_or_find(flags & O_EXCL != 0, make, find)?;
             if is_new {
-                self.remember(
-                    Made::Queue(name.as_bytes().into(), rustix::fs::fstat(&queue)?.st_ino),
-                    notes,
-                );
+                self.remember(Made::Queue(
+                    name.as_bytes().into(),
+                    rustix::fs::fstat(&queue)?.st_ino,
+                ));
                 // The kernel has applied the gate's umask too.
                 rustix::fs::fchmod(&queue, Mode::from_raw_mode(mode))?;
             }

@@ -13,7 +13,9 @@ use warden_policy::hosts::{Endpoint, HostPattern};
 use warden_protocol::{Details, Event, Kind, Learning, Status};
 use warden_sys::notify::Call;
 
-use crate::{Gate, lock};
+use crate::link::Link;
+use crate::rules::Rules;
+use crate::support::lock;
 
 /// Beyond this many different needs, new ones go ahead unnoted.
 const MAX_NEEDS: usize = 2_000_000;
@@ -29,6 +31,8 @@ struct Seen {
 }
 
 pub struct Learner {
+    rules: &'static Rules,
+    link: &'static Link,
     file: File,
     hasher: RandomState,
     seen: Mutex<Seen>,
@@ -39,8 +43,14 @@ pub struct Learner {
 }
 
 impl Learner {
-    pub fn new(Learning { lessons, spliced }: &Learning) -> io::Result<Self> {
+    pub fn new(
+        Learning { lessons, spliced }: &Learning,
+        rules: &'static Rules,
+        link: &'static Link,
+    ) -> io::Result<Self> {
         Ok(Self {
+            rules,
+            link,
             file: File::options().append(true).open(as_path(lessons))?,
             hasher: RandomState::new(),
             seen: Mutex::default(),
@@ -63,11 +73,9 @@ impl Learner {
 
     /// Gives how many different needs came before it, if it is a new one.
     pub fn note(&self, need: Need, call: Option<&Call>) -> Option<usize> {
-        let (mut seen, hash, call) = (
-            lock(&self.seen),
-            self.hasher.hash_one(&need),
-            call.map(Call::id),
-        );
+        let hash = self.hasher.hash_one(&need);
+        let call = call.map(Call::id);
+        let mut seen = lock(&self.seen);
         let before = seen.last_calls.len();
         if before >= MAX_NEEDS && !seen.last_calls.contains_key(&hash) {
             return None;
@@ -83,10 +91,9 @@ impl Learner {
     }
 
     pub fn flush(&self) {
-        lock(&self.seen)
-            .repeats
-            .drain()
-            .for_each(|(need, count)| self.write(need, count));
+        for (need, count) in lock(&self.seen).repeats.drain() {
+            self.write(need, count);
+        }
     }
 
     pub fn splices(&self, to: &Endpoint) -> bool {
@@ -94,53 +101,44 @@ impl Learner {
     }
 
     pub fn splice(&self, to: &Endpoint) {
-        lock(&self.spliced).extend(
-            HostPattern::parse(&to.with_port())
-                .ok()
-                .filter(|_| !to.host.contains('*')),
-        );
+        // A name with a wildcard would stand for other hosts.
+        if !to.host.contains('*')
+            && let Ok(host) = HostPattern::parse(&to.with_port())
+        {
+            lock(&self.spliced).push(host);
+        }
     }
 
     /// Whether this is the first time that it is asked for this host.
     pub fn may_probe(&self, to: &Endpoint) -> bool {
         lock(&self.probed).insert(to.clone())
     }
-}
 
-impl Gate {
-    /// In learn mode, notes what `verdict` objects to, and says whether it goes ahead. False in any other run.
-    pub(crate) fn learns(
+    /// Notes what `verdict` objects to, and says whether it goes ahead.
+    pub fn lets_through(
         &self,
         verdict: &Verdict,
         call: Option<&Call>,
         need: impl FnOnce() -> Need,
     ) -> bool {
-        let Some(learner) = &self.learner else {
-            return false;
-        };
-        let is_waived = self.policy().waives(verdict);
-        if verdict.muted && verdict.kind == Kind::Socket && !is_waived {
+        let is_waived = self.rules.policy().waives(verdict);
+        if verdict.muted && verdict.kind() == Kind::Socket && !is_waived {
             return false;
         }
-        let place = learner.note(need(), call);
+        let earlier_needs = self.note(need(), call);
         if is_waived
-            && place.is_some_and(|place| place < MAX_JOURNALLED || verdict.kind != Kind::File)
+            && earlier_needs
+                .is_some_and(|count| count < MAX_JOURNALLED || verdict.kind() != Kind::File)
         {
-            let Verdict {
-                subject,
-                rule,
-                reason,
-                ..
-            } = verdict.clone();
             let details = Details {
-                what: Some(subject),
-                rule: Some(rule),
-                reason: Some(reason),
+                what: Some(verdict.subject.to_string()),
+                rule: Some(verdict.rule.to_string()),
+                reason: Some(verdict.reason.clone()),
                 by: Some("learn mode".into()),
                 ..Details::default()
             };
             self.link
-                .record(Event::now(verdict.kind.into(), Status::Allowed, details));
+                .record(Event::now(verdict.kind().into(), Status::Allowed, details));
         }
         is_waived
     }

@@ -10,15 +10,18 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use warden_protocol::{
-    Channel, Event, FromGate, Outcome, Question, REPLY_TIMEOUT, Reply, Request, Status, ToGate,
+    Channel, Event, FromGate, Outcome, Question, REPLY_TIMEOUT, Reply, Request, Source, Status,
+    ToGate,
 };
 use warden_sys::{Waker, poll, readable};
 
-use crate::{Gate, lock};
+use crate::support::lock;
 
 /// How long events of allowed calls are gathered before they are sent.
 const GATHER: Duration = Duration::from_millis(100);
 const RETRY: Duration = Duration::from_millis(500);
+const FIRST_RETRY: Duration = Duration::from_millis(20);
+const TIMEOUT_MARGIN: Duration = Duration::from_secs(2);
 const BATCH: usize = 128;
 /// With this many events unstored, nothing more starts.
 const MAX_BACKLOG: usize = 50_000;
@@ -26,6 +29,15 @@ const MAX_BACKLOG: usize = 50_000;
 const MAX_OUTAGE: Duration = Duration::from_secs(15);
 /// How often a waiting call is checked for having been given up.
 const HEARTBEAT: Duration = Duration::from_millis(50);
+
+/// What the daemon can tell a gate to do.
+pub trait Commands {
+    /// Finishes whatever has yet to reach the journal or the launcher.
+    fn flush(&self);
+    fn reload(&self, system: Option<Vec<Source>>) -> Result<()>;
+    fn set_system(&self, system: Vec<Source>) -> Result<()>;
+    fn stop(&self);
+}
 
 struct Waiting {
     question: Question,
@@ -103,7 +115,7 @@ impl Link {
         drop(state);
         self.waker.wake();
         // The daemon times the card out. The margin covers a daemon that hangs.
-        let overdue = || Instant::now() > deadline + Duration::from_secs(2);
+        let overdue = || Instant::now() > deadline + TIMEOUT_MARGIN;
         while is_waiting() && !overdue() {
             if let Ok(outcome) = answer.recv_timeout(HEARTBEAT) {
                 return Some(outcome);
@@ -130,7 +142,8 @@ impl Link {
 
 /// One connection's worth of conversation.
 struct Session<'a> {
-    gate: &'a Gate,
+    link: &'a Link,
+    commands: &'a dyn Commands,
     channel: Channel,
     /// Batches that the daemon has not confirmed yet, oldest first.
     unconfirmed: VecDeque<Vec<Event>>,
@@ -138,7 +151,7 @@ struct Session<'a> {
 
 impl Session<'_> {
     fn send_events(&mut self, message: fn(Vec<Event>) -> FromGate) -> Result<()> {
-        let mut state = lock(&self.gate.link.state);
+        let mut state = lock(&self.link.state);
         let events = Vec::from(std::mem::take(&mut state.events));
         state.due = None;
         drop(state);
@@ -156,44 +169,40 @@ impl Session<'_> {
     }
 
     fn requeue(&self, batch: Vec<Event>, delay: Duration) {
-        let mut state = lock(&self.gate.link.state);
-        batch
-            .into_iter()
-            .rev()
-            .for_each(|event| state.events.push_front(event));
+        let mut state = lock(&self.link.state);
+        for event in batch.into_iter().rev() {
+            state.events.push_front(event);
+        }
         state.due = Some(Instant::now() + delay);
     }
 
     fn handle(&mut self, message: ToGate) -> Result<()> {
         let (ticket, error) = match message {
             ToGate::Flush { ticket } => {
-                self.gate.learner.iter().for_each(|learner| learner.flush());
-                if let Some(files) = &self.gate.files {
-                    files.settle_stages(self.gate);
-                    // The launcher waits for this flush, and then announces what was dropped.
-                    files.enforce_retention(self.gate);
-                }
+                self.commands.flush();
                 (ticket, None)
             }
             ToGate::Reload { ticket, system } => {
-                let error = self.gate.reload(system).err();
-                self.gate.review_connections();
+                let error = self.commands.reload(system).err();
+
                 (ticket, error.map(|error| format!("{error:#}")))
             }
             ToGate::Settled { id, outcome } => {
-                self.gate.link.settle(id, outcome);
+                self.link.settle(id, outcome);
                 return Ok(());
             }
-            ToGate::System(system) => return self.gate.set_system(system),
+            ToGate::System(system) => return self.commands.set_system(system),
             ToGate::Stop => {
-                self.gate.stop();
+                self.commands.stop();
                 return Ok(());
             }
             ToGate::Stored { error } => {
-                if let Some(batch) = self.unconfirmed.pop_front().filter(|_| error.is_some()) {
+                if let Some(batch) = self.unconfirmed.pop_front()
+                    && error.is_some()
+                {
                     self.requeue(batch, RETRY);
                 }
-                lock(&self.gate.link.state).journal_error = error;
+                lock(&self.link.state).journal_error = error;
                 return Ok(());
             }
         };
@@ -219,7 +228,7 @@ impl Session<'_> {
 
     /// Returns `Ok` once the run has ended and the daemon knows.
     fn run(&mut self) -> Result<()> {
-        let link = &self.gate.link;
+        let link = self.link;
         loop {
             let mut state = lock(&link.state);
             let mut messages: Vec<_> = state
@@ -244,12 +253,10 @@ impl Session<'_> {
                     timeout_seconds,
                 });
             }
-            let (ended, wait) = (
-                state.ended,
-                state
-                    .due
-                    .map(|due| due.saturating_duration_since(Instant::now())),
-            );
+            let ended = state.ended;
+            let wait = state
+                .due
+                .map(|due| due.saturating_duration_since(Instant::now()));
             drop(state);
             if ended {
                 return self.end();
@@ -279,45 +286,55 @@ impl Session<'_> {
     }
 }
 
-fn attach(gate: &Gate, connect: &dyn Fn() -> Result<Channel>) -> Result<Channel> {
+fn attach(
+    link: &Link,
+    run: &str,
+    commands: &dyn Commands,
+    connect: &dyn Fn() -> Result<Channel>,
+) -> Result<Channel> {
     let mut channel = connect()?;
-    channel.send(&Request::Attach {
-        run: gate.run.clone(),
-    })?;
+    channel.send(&Request::Attach { run: run.into() })?;
     match channel.receive_within(REPLY_TIMEOUT)? {
         Reply::Done => Ok(channel),
         _ => {
             // A run that no daemon knows can be neither recorded, asked about nor stopped.
-            lock(&gate.link.state).journal_error = Some("wardend does not know this run".into());
-            gate.stop();
+            lock(&link.state).journal_error = Some("wardend does not know this run".into());
+            commands.stop();
             bail!("wardend does not know this run")
         }
     }
 }
 
 /// Keeps the gate connected until its run has ended.
-pub fn maintain(gate: &Gate, connect: &dyn Fn() -> Result<Channel>) {
+pub fn maintain(
+    link: &Link,
+    run: &str,
+    commands: &dyn Commands,
+    connect: &dyn Fn() -> Result<Channel>,
+) {
     let mut last_contact = Instant::now();
     loop {
-        if let Ok(channel) = attach(gate, connect) {
+        if let Ok(channel) = attach(link, run, commands, connect) {
             let mut session = Session {
-                gate,
+                link,
+                commands,
                 channel,
                 unconfirmed: VecDeque::new(),
             };
-            if session.run().is_ok() {
-                return;
+            match session.run() {
+                Ok(()) => return,
+                Err(error) => tracing::warn!(%error, "the daemon has gone"),
             }
             while let Some(batch) = session.unconfirmed.pop_back() {
                 session.requeue(batch, Duration::ZERO);
             }
             last_contact = Instant::now();
         }
-        let (mut state, outage) = (lock(&gate.link.state), last_contact.elapsed());
-        state
-            .questions
-            .values_mut()
-            .for_each(|waiting| waiting.sent = false);
+        let outage = last_contact.elapsed();
+        let mut state = lock(&link.state);
+        for waiting in state.questions.values_mut() {
+            waiting.sent = false;
+        }
         if outage > MAX_OUTAGE {
             for waiting in std::mem::take(&mut state.questions).into_values() {
                 let _ = waiting
@@ -329,6 +346,6 @@ pub fn maintain(gate: &Gate, connect: &dyn Fn() -> Result<Channel>) {
             }
         }
         drop(state);
-        std::thread::sleep((outage / 4).clamp(Duration::from_millis(20), RETRY));
+        std::thread::sleep((outage / 4).clamp(FIRST_RETRY, RETRY));
     }
 }

@@ -9,36 +9,14 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 
 use rustix::fs::OFlags;
-use serde::{Deserialize, Serialize};
-use warden_policy::Verdict;
-use warden_protocol::{Context, Source};
-use warden_sys::Pid;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use warden_sys::ledger::{self, Ledger};
 
-use crate::files::Pass;
-use crate::ipc;
-use crate::net::HostPass;
-
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Note {
-    Began((i64, u32)),
-    /// The user's and the workspace's layers, as last reloaded.
-    Layers(Vec<Source>, Box<Context>),
-    /// A process, by id and start time, and what it was approved for.
-    Tree(Pid, u64, Verdict),
-    /// The key of a question that was answered for the whole run.
-    Answered(String),
-    ChangedRoot,
-    /// A yes to a file or a folder.
-    Pass(Pass),
-    /// An answer about a host.
-    Host(HostPass),
-    /// The next name that the resolver gave an address.
-    Name(String),
-    Ipc(ipc::Made),
-    /// The inode number of a file in `/dev/shm` that the run may use.
-    SharedMemory(u64),
+/// Something that one part of the gate leaves for the same part of its successor.
+pub(crate) trait Note: Serialize + DeserializeOwned {
+    /// One word, which no other kind of note has.
+    const TOPIC: &str;
 }
 
 pub struct Notes(File);
@@ -53,16 +31,22 @@ impl Notes {
         Ledger::map(self.0.as_fd())
     }
 
-    pub(crate) fn add(&self, note: &Note) -> io::Result<()> {
-        (&self.0).write_all(&[b"\n".to_vec(), serde_json::to_vec(note)?].concat())
+    pub(crate) fn add<N: Note>(&self, note: &N) -> io::Result<()> {
+        let line = format!("\n{} {}", N::TOPIC, serde_json::to_string(note)?);
+        (&self.0).write_all(line.as_bytes())
     }
 
-    pub(crate) fn read(&self) -> io::Result<Vec<Note>> {
-        let mut lines = vec![0; (self.0.metadata()?.len() as usize).saturating_sub(ledger::SIZE)];
-        self.0.read_exact_at(&mut lines, ledger::SIZE as u64)?;
-        Ok(lines
-            .split(|&byte| byte == b'\n')
-            .filter_map(|line| serde_json::from_slice(line).ok())
+    /// The notes of one kind, oldest first.
+    pub(crate) fn read<N: Note>(&self) -> io::Result<Vec<N>> {
+        let mut text = vec![0; (self.0.metadata()?.len() as usize).saturating_sub(ledger::SIZE)];
+        self.0.read_exact_at(&mut text, ledger::SIZE as u64)?;
+        let parse = |line: &[u8]| {
+            let json = line.strip_prefix(N::TOPIC.as_bytes())?.strip_prefix(b" ")?;
+            serde_json::from_slice(json).ok()
+        };
+        Ok(text
+            .split(|byte| *byte == b'\n')
+            .filter_map(parse)
             .collect())
     }
 }

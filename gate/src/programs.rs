@@ -1,130 +1,29 @@
-//! Gathers the facts of a program that is about to start, and acts on the policy's judgement.
+//! Has the policy judge a program that is about to start, and acts on its judgement.
 
 use std::collections::VecDeque;
 use std::io;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::sync::{Arc, OnceLock};
 
 use bstr::BString;
 use warden_policy::draft::{Need, Use};
-use warden_policy::{Access, Exec, Facts, Judgement, Policy, Verdict, paths};
+use warden_policy::grants::ProcessId;
+use warden_policy::{Access, Exec, Facts, Judgement, Policy, Subject, Verdict, paths};
 use warden_protocol::{Decision, Details, Event, EventName, Kind, Status, text};
 use warden_sys::notify::Call;
 use warden_sys::trace::Start;
 use warden_sys::{Pid, process, procfs};
 
-use crate::Gate;
-use crate::approval::Attempt;
-use crate::familiar::Familiar;
-use crate::interruptions::is_interrupted;
+use crate::approvals::Approvals;
+use crate::attempt::Attempt;
+use crate::files::backend::FileBackend;
+use crate::interruptions::is_waiting;
+use crate::program::{Program, link};
+use crate::run::identity;
+use crate::signals::core_files;
+use crate::variables;
 
 /// How many recent pipes are remembered.
 const MAX_PIPES: usize = 64;
-/// More than the kernel accepts for one exec.
-const MAX_ARGUMENT_BYTES: usize = 8 << 20;
-
-#[derive(Clone)]
-pub struct Program {
-    pid: Pid,
-    invoked: BString,
-    file: BString,
-    image: BString,
-    arguments: Vec<BString>,
-    folder: BString,
-}
-
-fn link(pid: Pid, name: &str) -> io::Result<BString> {
-    let target = procfs::link(pid, name)?;
-    Ok(target.strip_suffix(b" (deleted)").unwrap_or(&target).into())
-}
-
-impl Program {
-    /// What the kernel has loaded into a process at its exec stop.
-    pub fn loaded(pid: Pid, Start { arguments, invoked }: Start) -> io::Result<Self> {
-        let arguments = arguments.into_iter().map(BString::from).collect();
-        Ok(Self {
-            pid,
-            invoked: invoked.into(),
-            file: link(pid, "exe")?,
-            image: format!("/proc/{pid}/exe").into(),
-            arguments,
-            folder: link(pid, "cwd")?,
-        })
-    }
-
-    /// What an `execve` asks for. Another thread can change it after this look.
-    fn requested(call: &Call, facts: &dyn Facts) -> io::Result<Self> {
-        let (pid, at) = (
-            procfs::status(call.tid)?.process,
-            usize::from(call.number == libc::SYS_execveat),
-        );
-        let folder = link(pid, "cwd")?;
-        let base = if at == 1 && call.args[0] as i32 >= 0 {
-            link(pid, &format!("fd/{}", call.args[0] as i32))?
-        } else {
-            folder.clone()
-        };
-        let invoked = paths::attach(&base, &process::read_string(call.tid, call.args[at])?);
-        let (mut arguments, mut size, mut next) = (Vec::new(), 0, call.args[at + 1]);
-        while next != 0 {
-            let address = u64::from_ne_bytes(call.read(next, 8)?.try_into().unwrap_or_default());
-            if address == 0 {
-                break;
-            }
-            let argument = process::read_string(call.tid, address)?;
-            (size, next) = (size + argument.len() + 8, next.wrapping_add(8));
-            if size > MAX_ARGUMENT_BYTES {
-                return Err(crate::errno(libc::E2BIG));
-            }
-            arguments.push(argument.into());
-        }
-        Ok(Self {
-            pid,
-            file: facts.resolve(&invoked),
-            image: invoked.clone(),
-            invoked,
-            arguments,
-            folder,
-        })
-    }
-
-    /// The command as it was typed: for a script, without the interpreter that the kernel put first.
-    fn command_line(&self) -> String {
-        let script = self
-            .arguments
-            .iter()
-            .take(9)
-            .skip(1)
-            .position(|word| *word == self.invoked);
-        let is_script = self
-            .arguments
-            .first()
-            .is_some_and(|first| paths::name(first) != paths::name(&self.invoked));
-        text::command_line(&self.arguments[script.filter(|_| is_script).map_or(0, |at| at + 1)..])
-    }
-
-    fn parent(&self) -> Option<Vec<BString>> {
-        let parent = procfs::stat(self.pid).ok()?.parent;
-        let name = paths::name(&link(parent, "exe").ok()?).into();
-        Some(
-            [name]
-                .into_iter()
-                .chain(
-                    procfs::strings(parent, "cmdline")
-                        .ok()?
-                        .into_iter()
-                        .skip(1)
-                        .map(BString::from),
-                )
-                .collect(),
-        )
-    }
-
-    fn pipe(&self, fd: i32) -> Option<u64> {
-        let file = std::fs::metadata(format!("/proc/{}/fd/{fd}", self.pid)).ok()?;
-        file.file_type().is_fifo().then(|| file.ino())
-    }
-}
-
 /// The pipes that downloads write to and that interpreters read their code from. They show
 /// `curl … | sh` where no `-c` text does: in a script, or typed into a shell.
 #[derive(Default)]
@@ -138,7 +37,72 @@ fn remember<T>(recent: &mut VecDeque<T>, item: T) {
     recent.push_front(item);
 }
 
-impl Gate {
+impl Pipes {
+    /// The interpreter that would run a download once this program starts. Whichever end starts second is held.
+    fn connect(&mut self, program: &Program, judgement: &Judgement) -> Option<Program> {
+        let mut interpreter = None;
+        if judgement.runs_input
+            && let Some(pipe) = program.pipe(libc::STDIN_FILENO)
+        {
+            if self.downloads.contains(&pipe) {
+                interpreter = Some(program.clone());
+            }
+            remember(&mut self.interpreters, (pipe, program.clone()));
+        }
+        if judgement.downloads
+            && let Some(pipe) = program.pipe(libc::STDOUT_FILENO)
+        {
+            if let Some((_, reader)) = self.interpreters.iter().find(|(read, _)| *read == pipe) {
+                interpreter = Some(reader.clone());
+            }
+            remember(&mut self.downloads, pipe);
+        }
+        interpreter
+    }
+}
+
+fn name_of(pid: Pid) -> String {
+    text::visible(
+        procfs::stat(pid)
+            .map(|process| process.name)
+            .unwrap_or_default(),
+    )
+}
+
+pub struct Programs {
+    approvals: &'static Approvals,
+    files: &'static dyn FileBackend,
+    /// The first process to start a program. A gate's successor knows of none.
+    command: OnceLock<Option<ProcessId>>,
+}
+
+impl Programs {
+    pub fn new(approvals: &'static Approvals, files: &'static dyn FileBackend) -> Self {
+        let command = if approvals.run.is_taken_over {
+            OnceLock::from(None)
+        } else {
+            OnceLock::new()
+        };
+        Self {
+            approvals,
+            files,
+            command,
+        }
+    }
+
+    pub fn policy(&self) -> Arc<Policy> {
+        self.approvals.rules.policy()
+    }
+
+    fn facts(&self) -> &dyn Facts {
+        self.approvals.view.facts()
+    }
+
+    /// Whether a start would reach the journal.
+    pub fn can_record(&self) -> bool {
+        self.approvals.link.failure().is_none()
+    }
+
     fn ask_policy(&self, program: &Program, reads_download: bool) -> Judgement {
         let Program {
             invoked,
@@ -155,92 +119,101 @@ impl Gate {
             arguments,
             folder,
             parent: &|| program.parent(),
-            is_redirected: &|| self.is_redirected(program.pid),
+            is_redirected: &|| variables::is_redirected(&self.approvals.run.setup, program.pid),
             reads_download,
         };
-        self.policy().exec(&exec, &self.machine)
+        self.policy().exec(&exec, self.facts())
     }
 
-    pub(crate) fn judge(&self, program: &Program, pipes: &mut Pipes) -> Judgement {
+    pub fn judge(&self, program: &Program, pipes: &mut Pipes) -> Judgement {
         let mut judgement = self.ask_policy(program, false);
-        // Whichever end of the pipe starts second is the one that is held.
-        let mut fed = None;
-        if let Some(pipe) = judgement.runs_input.then(|| program.pipe(0)).flatten() {
-            fed = pipes.downloads.contains(&pipe).then(|| program.clone());
-            remember(&mut pipes.interpreters, (pipe, program.clone()));
+        if let Some(interpreter) = pipes.connect(program, &judgement) {
+            for objection in self.ask_policy(&interpreter, true).objections {
+                // "Always" for a bare `sh` would let every download through.
+                judgement.objections.push(Verdict {
+                    allow_rule: None,
+                    ..objection
+                });
+            }
         }
-        if let Some(pipe) = judgement.downloads.then(|| program.pipe(1)).flatten() {
-            fed = pipes
-                .interpreters
-                .iter()
-                .find(|(read, _)| *read == pipe)
-                .map(|(_, reader)| reader.clone());
-            remember(&mut pipes.downloads, pipe);
-        }
-        for objection in fed
-            .into_iter()
-            .flat_map(|interpreter| self.ask_policy(&interpreter, true).objections)
-        {
-            // "Always" for a bare `sh` would let every download through.
-            judgement.objections.push(Verdict {
-                grant: None,
-                ..objection
-            });
-        }
-        if self.learner.is_some() {
-            self.learn_program(&program.file);
-            let (policy, deletes) = (self.policy(), &judgement.deletes);
-            // A file or a host that it names is noted when it gets there.
-            judgement.objections.retain(|verdict| match verdict.kind {
-                Kind::Command => !self.learns(verdict, None, || {
-                    Need::of_command(verdict, deletes, &self.machine)
-                }),
-                _ => !policy.waives(verdict),
-            });
+        if self.approvals.learner.is_some() {
+            self.learn(program, &mut judgement);
         }
         judgement.objections.extend(self.breach_by(program));
-        // The gate explains each brokered file when it is opened.
-        judgement.outside_floor.retain(|_| self.files.is_none());
-        if let Some(problem) = self.link.failure() {
+        if self.files.judges_each_file() {
+            judgement.outside_floor.clear();
+        }
+        if let Some(problem) = self.approvals.link.failure() {
             let reason = format!("it could not be recorded: {problem}");
-            judgement.objections.push(Verdict {
-                rule: "built in".into(),
-                ..Verdict::new(Decision::Deny, Kind::Command, "", reason)
-            });
+            judgement
+                .objections
+                .push(Verdict::fixed_denial(Subject::whole(Kind::Command), reason));
         }
         judgement
     }
 
-    /// A contract that lists its programs lets only its command, and whatever that becomes, be any other.
-    fn breach_by(&self, program: &Program) -> Option<Verdict> {
-        let listed = self.setup.context.terms.as_ref()?.programs.as_ref()?;
-        let script = self
-            .machine
-            .resolve(&paths::attach(&program.folder, &program.invoked));
-        let is_listed = |file: &BString| listed.contains(file) && !self.machine.may_be_new(file);
-        let is_command = procfs::stat(program.pid).is_ok_and(|process| {
-            *self.command.get_or_init(|| (process.pid, process.started))
-                == (process.pid, process.started)
+    /// Drops the objections that learn mode lets through.
+    fn learn(&self, program: &Program, judgement: &mut Judgement) {
+        self.learn_file(&program.file);
+        let Judgement {
+            objections,
+            deletes,
+            ..
+        } = judgement;
+        // A file or a host that it names is noted when it gets there.
+        objections.retain(|verdict| match verdict.kind() {
+            Kind::Command => !self.approvals.learns(verdict, None, || {
+                Need::of_command(verdict, deletes, self.facts())
+            }),
+            _ => !self.policy().waives(verdict),
         });
-        let reason = "the contract does not let its command start this program";
-        (!is_command && !is_listed(&program.file) && !is_listed(&script))
-            .then(|| Policy::breach(Kind::Command, program.command_line(), reason))
     }
 
     /// Learn mode's floor lets programs start that an ordinary run's would not.
-    fn learn_program(&self, file: &BString) {
-        let is_named = self
-            .setup
-            .brokered
-            .iter()
-            .any(|floor| floor.programs.contains(file));
+    fn learn_file(&self, file: &BString) {
+        let floor = &self.approvals.run.setup.brokered;
+        let is_launched = floor
+            .as_ref()
+            .is_some_and(|floor| floor.programs.contains(file));
         let verdict = self.policy().file(file, Access::Read);
-        if !verdict.is_allowed() && !is_named && !file.starts_with(b"/memfd:") {
-            self.learns(&verdict, None, || Need::File(file.clone(), Use::Run));
+        if !verdict.is_allowed() && !is_launched && !file.starts_with(b"/memfd:") {
+            self.approvals
+                .learns(&verdict, None, || Need::File(file.clone(), Use::Run));
         }
     }
 
-    pub(crate) fn record_allowed(&self, program: &Program) {
+    /// A contract that lists its programs lets only its command, and whatever that becomes, be any other.
+    fn breach_by(&self, program: &Program) -> Option<Verdict> {
+        let listed = self
+            .approvals
+            .run
+            .setup
+            .context
+            .terms
+            .as_ref()?
+            .programs
+            .as_ref()?;
+        if let Ok(process) = procfs::stat(program.pid) {
+            let process = Some(identity(&process));
+            if *self.command.get_or_init(|| process) == process {
+                return None;
+            }
+        }
+        let script = self
+            .facts()
+            .resolve(&paths::attach(&program.folder, &program.invoked));
+        let is_listed = |file: &BString| listed.contains(file) && !self.facts().may_be_new(file);
+        if is_listed(&program.file) || is_listed(&script) {
+            return None;
+        }
+        let subject = Subject::other(Kind::Command, program.command_line());
+        Some(Verdict::breach(
+            subject,
+            "the contract does not let its command start this program",
+        ))
+    }
+
+    pub fn record_allowed(&self, program: &Program) {
         let details = Details {
             what: Some(program.command_line()),
             program: Some(text::visible(&program.file)),
@@ -248,50 +221,26 @@ impl Gate {
             pid: Some(program.pid),
             ..Details::default()
         };
-        self.link
+        self.approvals
+            .link
             .record(Event::now(EventName::Exec, Status::Allowed, details));
     }
 
     /// No rule had a use for its folder, so that is neither looked up nor recorded.
-    pub(crate) fn record_familiar(&self, pid: Pid, start: &Start, file: &[u8]) {
-        let (what, program) = (
-            Some(text::command_line(&start.arguments)),
-            Some(text::visible(file)),
-        );
+    pub fn record_familiar(&self, pid: Pid, start: &Start, file: &[u8]) {
         let details = Details {
-            what,
-            program,
+            what: Some(text::command_line(&start.arguments)),
+            program: Some(text::visible(file)),
             pid: Some(pid),
             ..Details::default()
         };
-        self.link
+        self.approvals
+            .link
             .record(Event::now(EventName::Exec, Status::Allowed, details));
     }
 
-    pub(crate) fn familiarise(&self, program: &Program, familiar: &mut Familiar) {
-        if let Some(name) = program.arguments.first() {
-            familiar.learn(
-                &program.invoked,
-                name,
-                &program.file,
-                &self.policy(),
-                &self.machine,
-            );
-        }
-    }
-
-    /// Explains a refusal that the kernel makes.
-    fn explain_floor(&self, pid: Pid, verdict: Verdict) {
-        self.refuse(
-            &Attempt::by(pid, verdict.clone()),
-            &verdict,
-            self.remedy(&verdict),
-            None,
-        );
-    }
-
     /// Whether a program that did not simply pass may start.
-    pub(crate) fn settle(
+    pub fn settle(
         &self,
         program: &Program,
         judgement: Judgement,
@@ -303,14 +252,29 @@ impl Gate {
             deletes,
             ..
         } = judgement;
-        let policy = self.policy();
-        let floor_holds =
-            self.files.is_none() && deletes.iter().any(|path| !policy.is_open_to_change(path));
-        let grants = "this command; with --files kernel it still cannot change files that the policy does not grant";
-        let was_asked = !objections.is_empty();
         if objections.is_empty() {
             self.record_allowed(program);
+        } else if !self.is_approved(program, objections, &deletes, is_waiting) {
+            return false;
         }
+        for verdict in &outside_floor {
+            self.approvals.reporter.explain(program.pid, verdict);
+        }
+        true
+    }
+
+    /// `deletes` are the paths that the program is about to delete.
+    fn is_approved(
+        &self,
+        program: &Program,
+        objections: Vec<Verdict>,
+        deletes: &[BString],
+        is_waiting: &dyn Fn() -> bool,
+    ) -> bool {
+        let policy = self.policy();
+        let floor_refuses = !self.files.judges_each_file()
+            && deletes.iter().any(|path| !policy.is_open_to_change(path));
+        let caveat = "this command; with --files kernel it still cannot change files that the policy does not grant";
         let attempt = Attempt {
             kind: Kind::Command,
             pid: program.pid,
@@ -319,104 +283,92 @@ impl Gate {
             program: text::visible(&program.file),
             folder: text::visible(&program.folder),
             objections,
-            grants: floor_holds.then(|| grants.into()),
+            grants: floor_refuses.then(|| caveat.into()),
             wider: None,
             follows: None,
         };
-        let permitted = self.permits(attempt, is_waiting);
-        if let Some(files) = self.files.as_ref().filter(|_| permitted && was_asked) {
-            files.allow_deleting(self, program.pid, &deletes);
+        if self.approvals.decide(attempt, is_waiting).is_err() {
+            return false;
         }
-        outside_floor
-            .into_iter()
-            .filter(|_| permitted)
-            .for_each(|verdict| self.explain_floor(program.pid, verdict));
-        permitted
+        if let Ok(process) = procfs::stat(program.pid) {
+            self.approvals
+                .grants
+                .lock()
+                .allow_deleting(identity(&process), deletes, self.facts());
+        }
+        true
     }
 
     /// Says so if the floor is why an `execve` of the path at `address` failed.
-    pub(crate) fn explain_failed_exec(&self, tid: Pid, address: u64) {
-        let (Ok(path), Ok(folder), Ok(status)) = (
-            process::read_string(tid, address),
-            link(tid, "cwd"),
-            procfs::status(tid),
-        ) else {
-            return;
-        };
-        let path = self.machine.resolve(&paths::attach(&folder, &path));
-        let verdict = self.policy().path(&path, Access::Read, &self.machine);
-        let subject = format!("running {}", text::visible(&path));
-        match &self.files {
-            _ if !self.machine.is_readable(&path) => {}
-            Some(files) if files.is_in_floor(&path) => {}
-            _ if self.learner.is_some() && self.policy().waives(&verdict) => {
-                self.learn_program(&path);
-                let reason = "its folder is newer than the run, so it could not be started; draft again to see what it needs";
-                let verdict = Verdict {
-                    rule: "built in".into(),
-                    ..Verdict::new(Decision::Deny, Kind::File, subject, reason)
-                };
-                self.learns(&verdict, None, || {
-                    Need::other("exec", &self.policy().token_form(&path), &verdict)
-                });
-            }
-            None if verdict.is_allowed() || self.policy().is_open_to_change(&path) => {}
-            _ if verdict.is_allowed() => {
-                let verdict = Verdict::new(
-                    Decision::Deny,
-                    Kind::File,
-                    subject,
-                    "the kernel's floor does not hold it",
-                );
-                let remedy = "A grant lets a program start only from the next run on, and only in a folder that exists by then.";
-                self.refuse(
-                    &Attempt::by(status.process, verdict.clone()),
-                    &verdict,
-                    remedy.into(),
-                    None,
-                );
-            }
-            _ => self.explain_floor(status.process, Verdict { subject, ..verdict }),
+    pub fn explain_failed_exec(&self, tid: Pid, address: u64) -> io::Result<()> {
+        let invoked = process::read_string(tid, address)?;
+        let path = self
+            .facts()
+            .resolve(&paths::attach(&link(tid, "cwd")?, &invoked));
+        if !self.facts().is_readable(&path) || self.files.floor_holds(&path) {
+            return Ok(());
         }
+        let pid = procfs::status(tid)?.process;
+        let policy = self.policy();
+        let verdict = policy.path(&path, Access::Read, self.facts());
+        let subject = Subject::Program(path.clone());
+        if self.approvals.learner.is_some() && policy.waives(&verdict) {
+            self.learn_file(&path);
+            let reason = "its folder is newer than the run, so it could not be started; draft again to see what it needs";
+            let verdict = Verdict::fixed_denial(subject, reason);
+            self.approvals.learns(&verdict, None, || {
+                Need::other("exec", &policy.token_form(&path), &verdict)
+            });
+        } else if verdict.is_allowed() {
+            let verdict = Verdict::new(
+                Decision::Deny,
+                subject,
+                "the kernel's floor does not hold it",
+            );
+            let remedy = "A grant lets a program start only from the next run on, and only in a folder that exists by then.";
+            self.approvals.reporter.explain_with(pid, &verdict, remedy);
+        } else {
+            self.approvals
+                .reporter
+                .explain(pid, &Verdict { subject, ..verdict });
+        }
+        Ok(())
     }
 
-    pub(crate) fn refuse_unseen(&self, pid: Pid, error: &io::Error) {
-        let name = text::visible(
-            procfs::stat(pid)
-                .map(|process| process.name)
-                .unwrap_or_default(),
-        );
+    pub fn explain_lost_core(&self, pid: Pid) {
+        let subject = Subject::other(Kind::File, format!("the core file of {}", name_of(pid)));
+        let verdict = Verdict::fixed_denial(subject, core_files::REASON);
+        self.approvals
+            .reporter
+            .explain_with(pid, &verdict, core_files::REMEDY);
+    }
+
+    pub fn refuse_unseen(&self, pid: Pid, error: &io::Error) {
         let reason = format!("warden cannot see what it would run: {error}");
-        let verdict = Verdict {
-            rule: "built in".into(),
-            ..Verdict::new(Decision::Deny, Kind::Command, name, reason)
-        };
-        self.refuse(
-            &Attempt::by(pid, verdict.clone()),
+        let verdict = Verdict::fixed_denial(Subject::other(Kind::Command, name_of(pid)), reason);
+        self.approvals.reporter.explain_with(
+            pid,
             &verdict,
-            "A program must be 64-bit and readable by its user.".into(),
-            None,
+            "A program must be 64-bit and readable by its user.",
         );
     }
 
     /// Serves an exec that we cannot attach to. A debugger is there only by the owner's grant, and
     /// then the request is judged as it stands.
-    pub(crate) fn untraceable(&self, call: Call, error: &io::Error) {
+    pub fn untraceable(&self, call: Call, error: &io::Error) {
         let Ok(status) = procfs::status(call.tid) else {
             return;
         };
         if status.tracer == 0 {
             return self.refuse_unseen(status.process, error);
         }
-        let program = match Program::requested(&call, &self.machine) {
-            Ok(program) if self.machine.kind(&program.file).is_some() => program,
+        let program = match Program::requested(&call, self.facts()) {
+            Ok(program) if self.facts().kind(&program.file).is_some() => program,
             Ok(_) => return call.fail(libc::ENOENT),
             Err(error) => return call.finish(Err(error)),
         };
         let judgement = self.judge(&program, &mut Pipes::default());
-        if self.settle(&program, judgement, &|| {
-            call.confirm().is_ok() && !is_interrupted(call.tid)
-        }) {
+        if self.settle(&program, judgement, &|| is_waiting(&call)) {
             call.proceed();
         }
     }

@@ -1,108 +1,22 @@
 //! The policy in force for the run, and how it changes while the run lasts. The floor stays as it was at launch.
 
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use anyhow::Result;
-use warden_host::{Snapshot, as_path, layers, trust};
+use serde::{Deserialize, Serialize};
+use warden_host::{Snapshot, as_path, layers};
 use warden_policy::Policy;
-use warden_protocol::{
-    Context, Details, Event, EventName, Layer, Mode, Setup, Source, Status, places,
-};
+use warden_protocol::{Context, Details, Event, EventName, Layer, Mode, Source, Status};
 
-use crate::notes::Note;
-use crate::{Gate, lock};
-
-#[derive(Clone)]
-pub struct Rules {
-    pub policy: Arc<Policy>,
-    system: Vec<Source>,
-    /// The user's and the workspace's layers.
-    own: Vec<Source>,
-}
+use crate::link::Link;
+use crate::notes::{Note, Notes};
+use crate::policy_files::PolicyFiles;
+use crate::run::Run;
+use crate::support::lock;
 
 /// While calls come, the policy's files are looked at this often.
-pub const GLANCE: Duration = Duration::from_millis(3);
-const SAVING: Duration = Duration::from_millis(250);
-
-/// The files of the policy, each as it was last seen.
-pub struct Edits {
-    files: Vec<(PathBuf, Option<Stamp>)>,
-    looked: Instant,
-    /// Since when one has been empty or missing.
-    midway: Option<Instant>,
-}
-
-/// A file's inode, size and time of change.
-type Stamp = (u64, u64, i64, i64);
-
-fn stamp(file: &Path) -> Option<Stamp> {
-    file.metadata()
-        .ok()
-        .map(|file| (file.ino(), file.len(), file.ctime(), file.ctime_nsec()))
-}
-
-impl Edits {
-    pub fn of(setup: &Setup, mode: Mode) -> Self {
-        let workspace = setup.context.workspace.iter().map(|top| as_path(top));
-        let of_workspace = workspace.flat_map(|top| {
-            [
-                top.join(places::WORKSPACE_POLICY),
-                trust::record_file(top, as_path(&setup.state)),
-            ]
-        });
-        // A service hands over its own layer, when it is reloaded.
-        let system =
-            (mode == Mode::User).then(|| Path::new(places::SYSTEM_CONFIG).join("policy.toml"));
-        let included = setup
-            .sources
-            .iter()
-            .filter(|source| source.layer > Layer::System)
-            .map(|source| PathBuf::from(&source.name));
-        let mut files: Vec<_> = of_workspace
-            .chain(system)
-            .chain(included)
-            .chain([as_path(&setup.user_policy).into()])
-            .collect();
-        files.sort();
-        files.dedup();
-        Self {
-            files: files
-                .into_iter()
-                .map(|file| (file.clone(), stamp(&file)))
-                .collect(),
-            looked: Instant::now(),
-            midway: None,
-        }
-    }
-
-    fn has_news(&mut self) -> bool {
-        let now: Vec<_> = self.files.iter().map(|(file, _)| stamp(file)).collect();
-        let mut changed = now
-            .iter()
-            .zip(&self.files)
-            .filter(|(now, (_, seen))| *now != seen)
-            .map(|(now, _)| now)
-            .peekable();
-        // An editor empties or moves a file on the way to saving it, and its denies must not lapse meanwhile.
-        let (has_changed, is_midway) = (
-            changed.peek().is_some(),
-            changed.any(|now| now.is_none_or(|(_, size, ..)| size == 0)),
-        );
-        self.looked = Instant::now();
-        self.midway = is_midway.then(|| self.midway.unwrap_or(self.looked));
-        if self.midway.is_some_and(|since| since.elapsed() < SAVING) {
-            return false;
-        }
-        self.files
-            .iter_mut()
-            .zip(now)
-            .for_each(|((_, seen), now)| *seen = now);
-        has_changed
-    }
-}
+pub const EDIT_CHECK_INTERVAL: Duration = Duration::from_millis(3);
 
 /// The system layer, and the layers after it.
 fn split(sources: Vec<Source>) -> (Vec<Source>, Vec<Source>) {
@@ -119,8 +33,24 @@ pub enum Origin {
     Service(Vec<Source>),
 }
 
-impl Rules {
-    fn compile(system: Vec<Source>, own: Vec<Source>, context: Context) -> Result<Self> {
+/// The user's and the workspace's layers, as last reloaded.
+#[derive(Serialize, Deserialize)]
+struct Reloaded(Vec<Source>, Context);
+
+impl Note for Reloaded {
+    const TOPIC: &str = "layers";
+}
+
+#[derive(Clone)]
+struct Compiled {
+    policy: Arc<Policy>,
+    system: Vec<Source>,
+    /// The user's and the workspace's layers.
+    own: Vec<Source>,
+}
+
+impl Compiled {
+    fn new(system: Vec<Source>, own: Vec<Source>, context: Context) -> Result<Self> {
         let sources = [system.as_slice(), &own].concat();
         let policy = Policy::compile(&sources, context, &Snapshot::default())?;
         Ok(Self {
@@ -129,97 +59,118 @@ impl Rules {
             own,
         })
     }
+}
 
-    pub(crate) fn first(origin: Origin, setup: &Setup, notes: &[Note]) -> Result<Self> {
-        let (system, own) = split(setup.sources.clone());
-        let reloaded = notes.iter().rev().find_map(|note| match note {
-            Note::Layers(own, context) => Some((own.clone(), Context::clone(context))),
-            _ => None,
-        });
-        match origin {
-            Origin::Compiled(policy) => Ok(Self {
+pub struct Rules {
+    run: &'static Run,
+    notes: &'static Notes,
+    link: &'static Link,
+    current: Mutex<Compiled>,
+    /// Locked throughout a reload, so that an older system layer is never put back.
+    files: Mutex<PolicyFiles>,
+}
+
+impl Rules {
+    pub fn new(
+        origin: Origin,
+        run: &'static Run,
+        notes: &'static Notes,
+        link: &'static Link,
+    ) -> Result<Self> {
+        let (system, own) = split(run.setup.sources.clone());
+        let first = match origin {
+            Origin::Compiled(policy) => Compiled {
                 policy: policy.into(),
                 system,
                 own,
-            }),
-            Origin::Service(system) => {
-                let (own, context) = reloaded.unwrap_or_else(|| (own, setup.context.clone()));
-                Self::compile(system, own, context)
-            }
-        }
+            },
+            Origin::Service(system) => match notes.read()?.pop() {
+                Some(Reloaded(own, context)) => Compiled::new(system, own, context)?,
+                None => Compiled::new(system, own, run.setup.context.clone())?,
+            },
+        };
+        let files = PolicyFiles::of(&run.setup, run.mode).into();
+        Ok(Self {
+            run,
+            notes,
+            link,
+            current: first.into(),
+            files,
+        })
     }
-}
 
-impl Gate {
-    pub(crate) fn policy(&self) -> Arc<Policy> {
-        Arc::clone(&lock(&self.rules).policy)
+    pub fn policy(&self) -> Arc<Policy> {
+        Arc::clone(&lock(&self.current).policy)
     }
 
-    /// Applies an edit of the policy, unless its files were looked at within `since`.
-    pub(crate) fn follow_edits(&self, since: Duration) {
-        let mut edits = lock(&self.edits);
-        if self.learner.is_some() || edits.looked.elapsed() < since || !edits.has_news() {
+    /// A draft measures its whole run against one policy.
+    fn is_frozen(&self) -> bool {
+        self.run.setup.learning.is_some()
+    }
+
+    /// Applies an edit of the policy, unless its files were looked at within `interval`.
+    pub fn follow_edits(&self, interval: Duration) {
+        let mut files = lock(&self.files);
+        if self.is_frozen() || !files.have_changed(interval) {
             return;
         }
-        let system = (self.mode == Mode::System).then(|| lock(&self.rules).system.clone());
-        let reason = self
-            .reload_with(system)
-            .err()
-            .map(|error| format!("kept the last good policy: {error:#}"));
-        let status = if reason.is_some() {
-            Status::Failed
-        } else {
-            Status::Ok
+        let system = match self.run.mode {
+            Mode::System => Some(lock(&self.current).system.clone()),
+            Mode::User => None,
         };
-        self.link.record(Event::now(
-            EventName::PolicyReload,
-            status,
-            Details {
-                reason,
-                by: Some("an edit".into()),
-                ..Details::default()
-            },
-        ));
+        let mut details = Details {
+            by: Some("an edit".into()),
+            ..Details::default()
+        };
+        let status = match self.load(system) {
+            Ok(()) => Status::Ok,
+            Err(error) => {
+                details.reason = Some(format!("kept the last good policy: {error:#}"));
+                Status::Failed
+            }
+        };
+        tracing::debug!(?status, "the policy was edited");
+        self.link
+            .record(Event::now(EventName::PolicyReload, status, details));
     }
 
-    pub(crate) fn set_system(&self, system: Vec<Source>) -> Result<()> {
-        let (_edits, before) = (lock(&self.edits), lock(&self.rules).clone());
+    pub fn set_system(&self, system: Vec<Source>) -> Result<()> {
+        let _reloading = lock(&self.files);
+        let before = lock(&self.current).clone();
         if before.system != system {
-            let rules = Rules::compile(system, before.own, before.policy.context().clone())?;
-            *lock(&self.rules) = rules;
+            let compiled = Compiled::new(system, before.own, before.policy.context().clone())?;
+            *lock(&self.current) = compiled;
         }
         Ok(())
     }
 
     /// Reads the policy files again. A service's layer comes first, so that a run cannot keep it
     /// out by breaking its workspace's file.
-    pub(crate) fn reload(&self, system: Option<Vec<Source>>) -> Result<()> {
-        system
-            .iter()
-            .try_for_each(|system| self.set_system(system.clone()))?;
-        // One at a time, so that an older system layer is never put back.
-        let _edits = lock(&self.edits);
-        // A draft measures its whole run against one policy.
-        if self.learner.is_some() {
+    pub fn reload(&self, system: Option<Vec<Source>>) -> Result<()> {
+        if let Some(system) = &system {
+            self.set_system(system.clone())?;
+        }
+        let _reloading = lock(&self.files);
+        if self.is_frozen() {
             Ok(())
         } else {
-            self.reload_with(system)
+            self.load(system)
         }
     }
 
-    fn reload_with(&self, system: Option<Vec<Source>>) -> Result<()> {
-        let (
-            Setup {
-                user_policy, state, ..
-            },
-            mut context,
-        ) = (&self.setup, self.setup.context.clone());
-        let (system, own) = split(
-            layers::load(system, as_path(user_policy), as_path(state), &mut context)?.sources,
-        );
-        let rules = Rules::compile(system, own.clone(), context.clone())?;
-        self.notes.add(&Note::Layers(own, context.into()))?;
-        *lock(&self.rules) = rules;
+    fn load(&self, system: Option<Vec<Source>>) -> Result<()> {
+        let setup = &self.run.setup;
+        let mut context = setup.context.clone();
+        let loaded = layers::load(
+            system,
+            as_path(&setup.user_policy),
+            as_path(&setup.state),
+            &mut context,
+        )?;
+        let (system, own) = split(loaded.sources);
+        let compiled = Compiled::new(system, own.clone(), context.clone())?;
+        self.notes.add(&Reloaded(own, context))?;
+        *lock(&self.current) = compiled;
         Ok(())
     }
 }

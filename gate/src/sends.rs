@@ -9,14 +9,19 @@ use rustix::net::{SocketType, sockopt};
 use warden_sys::notify::Call;
 use warden_sys::{process, procfs, socket};
 
-use crate::sockets::{Destination, is_unix, patiently, read_address};
-use crate::{Gate, errno};
+use crate::addresses::{is_unix, read_address, retry_while_blocked};
+use crate::signals::waits::Waits;
+use crate::sockets::{Destination, UnixSockets};
+use crate::support::errno;
 
 /// The most that one call sends. A stream's caller sees a short write; no datagram is this long.
 const MAX_DATA: usize = 16 << 20;
 const MAX_CONTROL: usize = 128 << 10;
 const MAX_PIECES: usize = 1024;
-/// The sizes of `msghdr` and `cmsghdr`.
+/// The most descriptors that the kernel passes in one message.
+const MAX_PASSED: usize = 253;
+/// The sizes of `iovec`, `msghdr` and `cmsghdr`.
+const PIECE_HEADER: usize = 16;
 const MESSAGE_HEADER: usize = 56;
 const CONTROL_HEADER: usize = 16;
 
@@ -55,7 +60,7 @@ impl Message {
             return Err(errno(libc::EMSGSIZE));
         }
         message.address = read_address(call, name, if name == 0 { 0 } else { name_length })?;
-        for &[address, length] in words(&call.read(pieces, count as usize * 16)?)
+        for &[address, length] in words(&call.read(pieces, count as usize * PIECE_HEADER)?)
             .as_chunks()
             .0
         {
@@ -77,7 +82,7 @@ impl Message {
                 .to_vec();
             let numbers = payload.as_chunks_mut::<4>().0;
             match (kind as i32, (kind >> 32) as i32) {
-                (libc::SOL_SOCKET, libc::SCM_RIGHTS) if numbers.len() > 253 => {
+                (libc::SOL_SOCKET, libc::SCM_RIGHTS) if numbers.len() > MAX_PASSED => {
                     return Err(errno(libc::EINVAL));
                 }
                 (libc::SOL_SOCKET, libc::SCM_RIGHTS) => {
@@ -105,15 +110,22 @@ impl Message {
     }
 }
 
-impl Gate {
+pub struct Sender {
+    pub unix: &'static UnixSockets,
+    pub waits: &'static Waits,
+}
+
+impl Sender {
     fn send_one(&self, call: &Call, flags: i32) -> io::Result<i64> {
-        let (socket, message) = (call.descriptor(call.args[0] as i32)?, Message::read(call)?);
+        let socket = call.descriptor(call.args[0] as i32)?;
         let socket = socket.as_fd();
-        let destination =
-            match is_unix(socket)? && sockopt::socket_type(socket)? == SocketType::DGRAM {
-                true => self.destination(call, message.address)?,
-                false => Destination::unjudged(message.address),
-            };
+        let message = Message::read(call)?;
+        let destination = if is_unix(socket)? && sockopt::socket_type(socket)? == SocketType::DGRAM
+        {
+            self.unix.destination(call, message.address)?
+        } else {
+            Destination::unjudged(message.address)
+        };
         let attempt = |address, data, control| {
             socket::send_raw(socket, address, data, control, flags | libc::MSG_DONTWAIT)
         };
@@ -123,13 +135,13 @@ impl Gate {
         {
             return first();
         }
-        let mut sent = patiently(call, socket, first)?;
+        let mut sent = retry_while_blocked(call, socket, first)?;
         while let Some(rest) = message
             .data
             .get(sent as usize..)
             .filter(|rest| !rest.is_empty())
         {
-            match patiently(call, socket, || attempt(&[], rest, &[])) {
+            match retry_while_blocked(call, socket, || attempt(&[], rest, &[])) {
                 Ok(more) if more > 0 => sent += more,
                 _ => break,
             }
@@ -137,7 +149,7 @@ impl Gate {
         Ok(sent)
     }
 
-    pub(crate) fn send(&self, call: Call) {
+    pub fn send(&self, call: Call) {
         let is_batch = call.number == libc::SYS_sendmmsg;
         if is_batch && call.args[2] as u32 == 0 {
             return call.finish(Ok(0));
@@ -149,7 +161,7 @@ impl Gate {
         }] as i32;
         let mut result = self.send_one(&call, flags);
         // A batch may be sent in part, and its caller then comes back with the rest.
-        if let (true, Ok(sent)) = (is_batch, &result) {
+        if is_batch && let Ok(sent) = &result {
             result = call
                 .write(
                     call.args[1].wrapping_add(MESSAGE_HEADER as u64),
@@ -160,11 +172,11 @@ impl Gate {
         let is_broken = result
             .as_ref()
             .is_err_and(|error| error.raw_os_error() == Some(libc::EPIPE));
-        if let (true, Ok(caller), Ok(())) = (
-            is_broken && flags & libc::MSG_NOSIGNAL == 0,
-            procfs::status(call.tid),
-            call.confirm(),
-        ) {
+        if is_broken
+            && flags & libc::MSG_NOSIGNAL == 0
+            && let Ok(caller) = procfs::status(call.tid)
+            && call.confirm().is_ok()
+        {
             process::kill(caller.process, libc::SIGPIPE);
         }
         self.waits.finish(call, result);

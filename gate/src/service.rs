@@ -14,7 +14,9 @@ use warden_protocol::{
 };
 use warden_sys::{creds, process};
 
-use crate::{GateArgs, Namespace, Origin};
+use crate::net::Namespace;
+use crate::rules::Origin;
+use crate::start::{GateArgs, serve as guard};
 
 /// The largest setup, in bytes: the policy files and the environment of a run.
 const MAX_SETUP: u64 = 64 << 20;
@@ -91,7 +93,7 @@ pub fn serve() -> Result<()> {
         Task::AddRule(always) => add_rule(&always, &mut channel),
         Task::Guard { run, keeper } => {
             let [listener, setup, notes] = channel.descriptors()?;
-            crate::serve(GateArgs {
+            guard(GateArgs {
                 run,
                 mode: Mode::System,
                 setup: read_setup(setup.into())?,

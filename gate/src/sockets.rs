@@ -1,28 +1,24 @@
-//! Decides Unix sockets by where they are, and connects to them for the run.
+//! Decides Unix sockets by who serves them and where they are.
 
-use std::fs::File;
+use std::collections::HashSet;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixDatagram;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::sync::Mutex;
 
 use bstr::ByteSlice;
-use rustix::event::PollFlags;
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags, StatxFlags};
-use rustix::net::{AddressFamily, sockopt};
 use warden_policy::draft::Need;
-use warden_policy::paths;
-use warden_protocol::{Decision, places};
 use warden_sys::address::unix_name;
 use warden_sys::diag::{self, Server};
 use warden_sys::notify::Call;
-use warden_sys::{poll, process, procfs, socket};
+use warden_sys::{process, procfs};
 
-use crate::interruptions::keep_waiting;
-use crate::traps::SCOPES_SOCKETS;
-use crate::{Gate, errno, lock};
+use crate::approvals::Approvals;
+use crate::support::{errno, lock};
 
+/// How many sockets are remembered as the run's own.
+const MAX_KNOWN: usize = 4096;
 /// How often the servers at one address are listed, while they keep changing.
 const MAX_LOOKS: usize = 16;
 
@@ -30,7 +26,7 @@ const MAX_LOOKS: usize = 16;
 pub struct Destination {
     pub address: Vec<u8>,
     /// Whether the floor alone lets the run reach it.
-    is_within_floor: bool,
+    pub is_within_floor: bool,
     /// Keeps the socket file that `address` names through `/proc/self/fd`.
     _pinned: Option<OwnedFd>,
 }
@@ -43,17 +39,6 @@ impl Destination {
             _pinned: None,
         }
     }
-}
-
-pub fn read_address(call: &Call, address: u64, length: u64) -> io::Result<Vec<u8>> {
-    match length as u32 as usize {
-        length if length > warden_sys::address::MAX_LENGTH => Err(errno(libc::EINVAL)),
-        length => call.read(address, length),
-    }
-}
-
-pub fn is_unix(socket: BorrowedFd<'_>) -> io::Result<bool> {
-    Ok(sockopt::socket_domain(socket)? == AddressFamily::UNIX)
 }
 
 /// Opens `path` as the caller would find it, without reading it.
@@ -80,101 +65,48 @@ fn pin(call: &Call, path: &[u8]) -> io::Result<OwnedFd> {
     )?)
 }
 
-/// Repeats `attempt`, which must not block, for as long as the caller's own call would have waited.
-pub fn patiently<T>(
-    call: &Call,
-    socket: BorrowedFd<'_>,
-    mut attempt: impl FnMut() -> io::Result<T>,
-) -> io::Result<T> {
-    let deadline = sockopt::socket_timeout(socket, sockopt::Timeout::Send)?
-        .map(|timeout| Instant::now() + timeout);
-    let mut was_ready = false;
-    loop {
-        let error = match attempt() {
-            Err(error)
-                if matches!(
-                    error.raw_os_error(),
-                    Some(libc::EAGAIN | libc::EINPROGRESS | libc::EALREADY)
-                ) =>
-            {
-                error
-            }
-            result => return result,
-        };
-        // A full listener or receiver does not show in `poll`.
-        if was_ready {
-            std::thread::sleep(Duration::from_millis(1));
-        }
-        was_ready = !poll(
-            [Some((socket, PollFlags::OUT))],
-            Some(Duration::from_millis(50)),
-        )?[0]
-            .is_empty();
-        keep_waiting(call, deadline.is_some())?;
-        if deadline.is_some_and(|deadline| Instant::now() > deadline) {
-            return Err(error);
-        }
-    }
+pub struct UnixSockets {
+    approvals: &'static Approvals,
+    /// The cookies of sockets known to be the run's own.
+    own_sockets: Mutex<HashSet<u64>>,
 }
 
-/// With `may_wait`, it waits if the caller's own call would have.
-pub fn connect_copy(
-    call: &Call,
-    socket: BorrowedFd<'_>,
-    address: &[u8],
-    may_wait: bool,
-) -> io::Result<i64> {
-    let flags = rustix::fs::fcntl_getfl(socket)?;
-    let attempt = || {
-        rustix::fs::fcntl_setfl(socket, flags | OFlags::NONBLOCK)?;
-        let result = socket::connect_raw(socket, address);
-        rustix::fs::fcntl_setfl(socket, flags)?;
-        result
-    };
-    if flags.contains(OFlags::NONBLOCK) {
-        socket::connect_raw(socket, address)
-    } else if may_wait {
-        patiently(call, socket, attempt)
-    } else {
-        attempt()
+impl UnixSockets {
+    pub fn new(approvals: &'static Approvals) -> Self {
+        Self {
+            approvals,
+            own_sockets: Mutex::default(),
+        }
     }
-}
 
-impl Gate {
     /// A socket is the run's own if one of its processes serves it. Its place says nothing: tmux and
     /// ssh-agent keep theirs in `/tmp`, where a run can even rename them.
     fn is_own(&self, server: &Server) -> bool {
         if lock(&self.own_sockets).contains(&server.cookie) {
             return true;
         }
-        let is_own = procfs::descendants(self.keeper)
+        let is_own = procfs::descendants(self.approvals.run.keeper)
             .into_iter()
             .any(|pid| procfs::holds_socket(pid, server.inode));
         let mut known = lock(&self.own_sockets);
-        if known.len() > 4096 {
+        if known.len() > MAX_KNOWN {
             known.clear();
         }
-        known.extend(is_own.then_some(server.cookie));
+        if is_own {
+            known.insert(server.cookie);
+        }
         is_own
     }
 
     fn permits_socket(&self, call: &Call, path: &[u8], bound_as: Option<&[u8]>) -> io::Result<()> {
-        let policy = self.policy();
-        let verdict = policy.socket(path);
-        // A denied socket that was renamed still knows the name it was bound to.
-        let original = bound_as
-            .filter(|name| name.starts_with(b"/") && *name != path && !verdict.muted)
-            .map(|name| policy.socket(name));
-        let is_moved = |name: &[u8]| warden_policy::Facts::resolve(&self.machine, name) != path;
-        let original = original.filter(|original| {
-            original.decision == Decision::Deny
-                && original.layer.is_some()
-                && bound_as.is_some_and(is_moved)
-        });
-        let verdict = original.unwrap_or(verdict);
+        let approvals = self.approvals;
+        let verdict = approvals
+            .rules
+            .policy()
+            .bound_socket(path, bound_as, approvals.view.facts());
         let permitted = verdict.is_allowed()
-            || self.learns(&verdict, None, || Need::Socket(path.into()))
-            || self.permits_call(call, procfs::status(call.tid)?.process, verdict);
+            || approvals.learns(&verdict, None, || Need::Socket(path.into()))
+            || approvals.permits_call(call, procfs::status(call.tid)?.process, verdict);
         if permitted {
             Ok(())
         } else {
@@ -196,11 +128,14 @@ impl Gate {
                 .flatten()
                 .filter(&is_it)
                 .partition(|server| server.is_ready);
-            match ready.is_empty() {
-                true if !starting.is_empty() => Err(errno(libc::ECONNREFUSED)),
-                false if ready.iter().all(|server| self.is_own(server)) => Ok(None),
-                _ => check(is_known.then_some(&ready)).map(|()| Some(ready)),
+            if ready.is_empty() && !starting.is_empty() {
+                return Err(errno(libc::ECONNREFUSED));
             }
+            if !ready.is_empty() && ready.iter().all(|server| self.is_own(server)) {
+                return Ok(None);
+            }
+            check(is_known.then_some(&ready))?;
+            Ok(Some(ready))
         };
         // A server of the run that starts or stops during a look passes for a stranger, so two must agree.
         let mut seen = None;
@@ -215,7 +150,7 @@ impl Gate {
     }
 
     /// Judges the address of a Unix socket.
-    pub(crate) fn destination(&self, call: &Call, address: Vec<u8>) -> io::Result<Destination> {
+    pub fn destination(&self, call: &Call, address: Vec<u8>) -> io::Result<Destination> {
         let Some(name) = unix_name(&address) else {
             return Ok(Destination::unjudged(address));
         };
@@ -287,35 +222,5 @@ impl Gate {
             is_within_floor: strangers.is_none(),
             _pinned: Some(pinned),
         })
-    }
-
-    /// Gives `None` where the kernel may make the call itself.
-    fn try_connect(self: &Arc<Self>, call: &Call, address: Vec<u8>) -> io::Result<Option<i64>> {
-        // Where the floor covers all sockets, a swapped address or descriptor gains nothing.
-        let floor_holds = self.setup.landlock >= SCOPES_SOCKETS && self.net.is_apart();
-        let socket = File::from(call.descriptor(call.args[0] as i32)?);
-        if !is_unix(socket.as_fd())? {
-            return self.connect_outward(call, socket.as_fd(), &address, floor_holds);
-        }
-        let destination = self.destination(call, address)?;
-        if floor_holds && destination.is_within_floor {
-            return Ok(None);
-        }
-        connect_copy(call, socket.as_fd(), &destination.address, true).map(Some)
-    }
-
-    pub(crate) fn connect(self: &Arc<Self>, call: Call) {
-        let result = match read_address(&call, call.args[1], call.args[2]) {
-            Ok(address)
-                if unix_name(&address).map(paths::name) == Some(places::SOCKET_NAME.as_bytes()) =>
-            {
-                return self.serve_inside(call);
-            }
-            address => address.and_then(|address| self.try_connect(&call, address)),
-        };
-        match result.transpose() {
-            Some(result) => self.waits.finish(call, result),
-            None => self.waits.let_connect(call),
-        }
     }
 }

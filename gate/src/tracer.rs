@@ -17,11 +17,16 @@ use warden_sys::notify::Call;
 use warden_sys::process::{self, Change};
 use warden_sys::{Pid, Waker, procfs, trace};
 
-use crate::Gate;
 use crate::familiar::Familiar;
+use crate::files::view::View;
 use crate::interruptions::is_interrupted;
-use crate::notes::Note;
-use crate::programs::{Pipes, Program};
+use crate::outreach::Outreach;
+use crate::program::Program;
+use crate::run::Run;
+use crate::signals::waits::Waits;
+use crate::workers::Workers;
+
+use crate::programs::{Pipes, Programs};
 use crate::signals::{self, Follower, core_files};
 use crate::traps::{self, Class};
 
@@ -88,7 +93,11 @@ impl Drop for Decision {
 
 /// Only the thread that attached may command a tracee, so all of this stays on one.
 pub struct Tracer {
-    gate: Arc<Gate>,
+    run: &'static Run,
+    view: &'static View,
+    programs: &'static Programs,
+    outreach: &'static Outreach,
+    workers: &'static Workers,
     /// The threads that are starting a program.
     traced: HashMap<Pid, Phase>,
     follower: Follower,
@@ -107,31 +116,39 @@ pub struct Tracer {
 }
 
 impl Tracer {
-    pub fn new(gate: Arc<Gate>, notes: &[Note]) -> io::Result<Self> {
+    pub fn new(
+        run: &'static Run,
+        view: &'static View,
+        programs: &'static Programs,
+        outreach: &'static Outreach,
+        workers: &'static Workers,
+        waits: &'static Waits,
+    ) -> io::Result<Self> {
         let (sender, messages) = mpsc::channel();
-        let mut familiar = Familiar::new();
-        familiar.has_one_root = !notes.iter().any(|note| matches!(note, Note::ChangedRoot));
         Ok(Self {
             traced: HashMap::new(),
-            follower: Follower::new(
-                traps::rules(&gate.setup, gate.mode),
-                Arc::clone(&gate.waits),
-            ),
+            follower: Follower::new(traps::rules(&run.setup, run.mode), waits),
             deferred: Vec::new(),
             debugged: HashSet::new(),
             pending_requests: 0,
             pipes: Pipes::default(),
-            familiar,
-            policy: gate.policy(),
+            familiar: Familiar::new(),
+            policy: programs.policy(),
             mailbox: Mailbox(sender, Arc::new(Waker::new()?)),
             messages,
-            gate,
+            run,
+            view,
+            programs,
+            outreach,
+            workers,
         })
     }
 
     /// Follows again what an earlier gate of the run may have followed.
     pub fn take_over(&mut self) {
-        self.follower.follow_all_with_handlers(self.gate.keeper);
+        if self.run.is_taken_over {
+            self.follower.follow_all_with_handlers(self.run.keeper);
+        }
     }
 
     pub fn is_idle(&mut self) -> bool {
@@ -142,11 +159,14 @@ impl Tracer {
     }
 
     pub fn change_root(&mut self, call: Call) {
-        if !self.familiar.has_one_root || self.gate.notes.add(&Note::ChangedRoot).is_ok() {
-            self.familiar.has_one_root = false;
-            self.gate.files.iter().for_each(|files| files.change_root());
+        if self.view.note_changed_root().is_ok() {
             call.proceed();
         }
+    }
+
+    /// Where the floor lets a process write nothing, the kernel cannot write its core file either.
+    fn loses_core_files(&self) -> bool {
+        self.run.setup.brokered.is_some()
     }
 
     /// Attaching waits for a sibling's exec, which in turn waits for us to reap the threads it ends.
@@ -167,7 +187,7 @@ impl Tracer {
             Class::Exec => return self.begin_exec(call),
             _ if self.follower.follows(call.tid) => false,
             Class::Handler => signals::installs_interrupting_handler(&call),
-            _ => self.gate.files.is_some() && core_files::is_requested(&call),
+            _ => self.loses_core_files() && core_files::is_requested(&call),
         };
         if needs_following {
             self.follower.follow_process(call.tid);
@@ -193,10 +213,8 @@ impl Tracer {
                 call.proceed();
             }
             Err(error) => {
-                let gate = Arc::clone(&self.gate);
-                self.gate
-                    .workers
-                    .run(move || gate.untraceable(call, &error));
+                let programs = self.programs;
+                self.workers.run(move || programs.untraceable(call, &error));
             }
         }
     }
@@ -206,11 +224,11 @@ impl Tracer {
         if is_traceme(&call) && self.debugged.remove(&call.tid) {
             return self.admit_debugger(call);
         }
-        let gate = Arc::clone(&self.gate);
+        let outreach = self.outreach;
         let mailbox = self.mailbox.clone();
         self.pending_requests += 1;
-        self.gate.workers.run(move || {
-            let is_allowed = gate.permits_tracing(&call);
+        self.workers.run(move || {
+            let is_allowed = outreach.permits_tracing(&call);
             mailbox.post(Message::Tracing { call, is_allowed });
         });
     }
@@ -234,8 +252,7 @@ impl Tracer {
 
     /// Lets a thread go on after its `execve`. One that has loaded a program has no handlers left.
     fn go_on(&mut self, pid: Pid, change: Change) {
-        if self.follower.follows(pid) || (self.gate.files.is_some() && core_files::is_expected(pid))
-        {
+        if self.follower.follows(pid) || (self.loses_core_files() && core_files::is_expected(pid)) {
             return self.follower.follow_stopped(pid, change);
         }
         match change {
@@ -321,18 +338,19 @@ impl Tracer {
             (Change::Interrupted, Some(Phase::Loading(path, _)))
                 if trace::failure(pid).is_ok_and(|errno| errno == libc::EACCES) =>
             {
-                self.hold(pid, change, move |gate, _| {
-                    gate.explain_failed_exec(pid, path);
+                self.hold(pid, change, move |programs, _| {
+                    // It has no more to go by if the process has gone.
+                    let _ = programs.explain_failed_exec(pid, path);
                     true
                 });
             }
             (_, Some(_)) => self.go_on(pid, change),
             (_, None) => {
                 if let Change::Stopped(signal) = change
-                    && self.gate.files.is_some()
+                    && self.loses_core_files()
                     && let Some(process) = core_files::is_lost(pid, signal)
                 {
-                    self.gate.explain_lost_core(process);
+                    self.programs.explain_lost_core(process);
                 }
                 self.follower.handle(pid, change);
             }
@@ -340,38 +358,39 @@ impl Tracer {
     }
 
     fn loaded(&mut self, pid: Pid) {
-        let (start, policy) = (trace::start(pid), self.gate.policy());
+        let start = trace::start(pid);
+        let policy = self.programs.policy();
         if !Arc::ptr_eq(&policy, &self.policy) {
             self.policy = policy;
             self.familiar.forget();
         }
         if let Ok(start) = &start
-            && let Some(file) = self
-                .familiar
-                .file(start)
-                .filter(|_| self.gate.link.failure().is_none())
+            && self.view.has_one_root()
+            && self.programs.can_record()
+            && let Some(file) = self.familiar.file(start)
         {
             let file = file.clone();
             self.go_on(pid, Change::Loaded);
-            return self.gate.record_familiar(pid, start, &file);
+            return self.programs.record_familiar(pid, start, &file);
         }
         let program = match start.and_then(|start| Program::loaded(pid, start)) {
             Ok(program) => program,
             Err(error) => {
-                return self.hold(pid, Change::Loaded, move |gate, _| {
-                    gate.refuse_unseen(pid, &error);
+                return self.hold(pid, Change::Loaded, move |programs, _| {
+                    programs.refuse_unseen(pid, &error);
                     false
                 });
             }
         };
-        let judgement = self.gate.judge(&program, &mut self.pipes);
+        let judgement = self.programs.judge(&program, &mut self.pipes);
         if judgement.objections.is_empty() && judgement.outside_floor.is_empty() {
             self.go_on(pid, Change::Loaded);
-            self.gate.record_allowed(&program);
-            self.gate.familiarise(&program, &mut self.familiar);
+            self.programs.record_allowed(&program);
+            self.familiar
+                .learn(&program, &self.policy, self.view.facts());
         } else {
-            self.hold(pid, Change::Loaded, move |gate, is_waiting| {
-                gate.settle(&program, judgement, is_waiting)
+            self.hold(pid, Change::Loaded, move |programs, is_waiting| {
+                programs.settle(&program, judgement, is_waiting)
             });
         }
     }
@@ -381,21 +400,21 @@ impl Tracer {
         &mut self,
         pid: Pid,
         stop: Change,
-        decide: impl FnOnce(&Gate, &dyn Fn() -> bool) -> bool + Send + 'static,
+        decide: impl FnOnce(&Programs, &dyn Fn() -> bool) -> bool + Send + 'static,
     ) {
         let alive = Arc::new(AtomicBool::new(true));
         self.traced
             .insert(pid, Phase::Held(Arc::clone(&alive), stop));
-        let gate = Arc::clone(&self.gate);
+        let programs = self.programs;
         let decision = Decision {
             pid,
             alive,
             goes_on: false,
             mailbox: self.mailbox.clone(),
         };
-        self.gate.workers.run(move || {
+        self.workers.run(move || {
             let mut decision = decision;
-            decision.goes_on = decide(&gate, &|| {
+            decision.goes_on = decide(programs, &|| {
                 decision.alive.load(Ordering::Relaxed) && !is_interrupted(pid)
             });
         });

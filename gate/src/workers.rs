@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
-use crate::lock;
+use crate::support::lock;
 
 /// How many calls of one run may wait at once. Further ones queue behind them.
 const MAX_THREADS: usize = 512;

@@ -1,9 +1,8 @@
 //! The rule that "always" writes. It is offered only where it allows what the card shows, and no more.
 
-use warden_protocol::mask::masked;
 use warden_protocol::{AllowRule, Always, text};
 
-use crate::{Facts, FileKind, Policy, Target, Verdict, edit, paths};
+use crate::{Category, Facts, FileKind, Policy, Subject, Verdict, edit, holds_secret, paths};
 
 /// The longest rule that a card shows whole, in bytes.
 const MAX_RULE: usize = 1000;
@@ -24,16 +23,6 @@ const SHARED_VARIABLES: [&str; 5] = [
     "XDG_STATE_HOME",
     "XDG_RUNTIME_DIR",
 ];
-
-/// Whether writing this rule down would put a token or a password in a policy file.
-pub fn holds_secret(grant: &AllowRule) -> bool {
-    let rule = match grant {
-        // As typed: the quotes of TOML could hide an option's value from the mask.
-        AllowRule::Command { pattern, .. } => pattern.clone(),
-        _ => edit::describe(grant),
-    };
-    masked(&rule) != rule
-}
 
 /// `path` as text, if that loses nothing.
 fn lossless(path: &[u8]) -> Option<String> {
@@ -66,18 +55,18 @@ impl Policy {
 
     /// The verdict's grant, where that can be made to allow its target alone.
     fn exact_rule(&self, verdict: &Verdict, facts: &dyn Facts) -> Option<AllowRule> {
-        let grant = verdict.grant.clone()?;
-        let is_exact = match (&verdict.target, &grant) {
+        let grant = verdict.allow_rule.clone()?;
+        let is_exact = match (&verdict.subject, &grant) {
             // A rule for a folder's path is one for all in it.
-            (Target::File { path, .. }, _) => {
+            (Subject::File { path, .. }, _) => {
                 path.exact().is_some_and(|path| match facts.kind(path) {
                     Some(kind) => kind != FileKind::Folder,
                     None => !self.is_too_wide(path, facts),
                 })
             }
-            (Target::Folder { path, .. }, _) => !self.is_too_wide(path, facts),
+            (Subject::Folder { path, .. }, _) => !self.is_too_wide(path, facts),
             (
-                Target::Command {
+                Subject::Command {
                     words,
                     folder: place,
                 },
@@ -97,7 +86,10 @@ impl Policy {
                     .then_some(rule);
             }
             // A host with no port stands for every port.
-            (Target::Host(to) | Target::Request { to, .. }, AllowRule::Http { request, .. }) => {
+            (
+                Subject::Host(to) | Subject::OtherProtocol(to) | Subject::Request { to, .. },
+                AllowRule::Http { request, .. },
+            ) => {
                 return Some(AllowRule::Http {
                     host: to.with_port(),
                     request: request.clone(),
@@ -130,7 +122,7 @@ impl Policy {
         {
             return None;
         }
-        let is_masked = holds_secret(&grant) || masked(&first.subject) != first.subject;
+        let is_masked = holds_secret(&grant) || first.subject.holds_secret();
         if is_masked || edit::describe(&grant).len() > MAX_RULE {
             return None;
         }
@@ -138,11 +130,8 @@ impl Policy {
         if self.is_in_workspace(&facts.resolve(file)) {
             return None;
         }
-        let leaves_host = first
-            .covers
-            .iter()
-            .flatten()
-            .any(|category| category == "host" || category == "hosts");
+        let leaves_host =
+            first.covers.names(&Category::FirstHost) || first.covers.names(&Category::Hosts);
         Some(Always {
             file: lossless(file)?,
             project: lossless(self.context.project())?,

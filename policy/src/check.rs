@@ -1,21 +1,17 @@
 //! Verdicts on what has yet to be done: for `warden check`, hooks and SDKs.
 
-use warden_protocol::{AllowRule, Check, Checked, Decision, Kind, text};
+use warden_protocol::{AllowRule, Check, Checked, Decision};
 
 use crate::command::{Judge, Role};
 use crate::format::{Text, Tools};
 use crate::lists::entry_for;
+use crate::operations::Program;
 use crate::policy::Origin;
 use crate::spelling::fits_name;
-use crate::{Access, Facts, Policy, Verdict, glob, paths};
+use crate::{Access, Facts, Policy, Subject, Verdict, glob, paths};
 
 fn about_tool(name: &str, decision: Decision, reason: &str) -> Verdict {
-    Verdict::new(
-        decision,
-        Kind::Tool,
-        format!("calling {}", text::visible(name)),
-        reason,
-    )
+    Verdict::new(decision, Subject::Tool(name.into()), reason)
 }
 
 impl Policy {
@@ -105,9 +101,15 @@ impl Policy {
                 path,
                 write,
                 folder,
+                program,
             } => {
                 let access = if *write { Access::Write } else { Access::Read };
-                self.path(&paths::attach(folder, path), access, facts)
+                self.path_for(
+                    &Program(program.clone()),
+                    &paths::attach(folder, path),
+                    access,
+                    facts,
+                )
             }
             Check::Network { url } => self.url(url, facts),
             Check::Tool { name, of_server } => self.tool(name, *of_server, facts.is_in_run()),

@@ -21,7 +21,7 @@ pub enum Role {
     /// A harness's settings or state.
     Harness,
     /// One of the hooks that husky writes again at each install.
-    Shim,
+    HuskyHook,
 }
 
 pub(crate) struct ContentRule {
@@ -66,6 +66,9 @@ fn settings(path: &[u8], content: &[u8]) -> Option<BTreeSet<(String, String)>> {
         .then(|| leaves(String::new(), value, &mut found))?;
     Some(found)
 }
+
+/// How much of the changed settings a card shows, in bytes.
+pub(crate) const MAX_SHOWN_SETTINGS: usize = 2048;
 
 impl ContentRule {
     /// Also protects its files, through `protected`.
@@ -141,7 +144,7 @@ impl ContentRule {
         (!changes.is_empty()).then(|| {
             format!(
                 "it could make the harness run code later, outside the guard: {}",
-                text::shortened(changes, 2048)
+                text::shortened(changes, MAX_SHOWN_SETTINGS)
             )
         })
     }
@@ -157,17 +160,17 @@ impl Policy {
     }
 
     pub fn role(&self, path: &[u8]) -> Option<Role> {
-        let is_shim = || {
+        let is_husky_hook = || {
             path.rsplit_once_str("/")
                 .is_some_and(|(folder, _)| folder.ends_with(b"/.husky/_"))
         };
         git::role(path, &self.context)
             .or_else(|| self.content_rule(path).map(|_| Role::Harness))
-            .or_else(|| is_shim().then_some(Role::Shim))
+            .or_else(|| is_husky_hook().then_some(Role::HuskyHook))
     }
 
     /// Why `new` may not replace `old` in a file that has this role.
-    pub fn content_objection(
+    pub(crate) fn content_objection(
         &self,
         path: &[u8],
         role: Role,
@@ -177,7 +180,7 @@ impl Policy {
     ) -> Option<String> {
         match self.content_rule(path) {
             Some(rule) => rule.objection(path, old, new),
-            None if role == Role::Shim => (old != new).then(|| RUNS_LATER.into()),
+            None if role == Role::HuskyHook => (old != new).then(|| RUNS_LATER.into()),
             None => self.git_objection(path, role, old, new, facts),
         }
     }

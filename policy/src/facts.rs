@@ -2,6 +2,8 @@
 
 use bstr::BString;
 
+const MAX_SMALL_FILE: u64 = 1 << 20;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FileKind {
     Folder,
@@ -36,9 +38,14 @@ pub trait Facts {
         false
     }
 
-    /// The content of a small regular file.
-    fn read(&self, _path: &[u8]) -> Option<Vec<u8>> {
+    /// The content of a regular file that is shorter than `limit` bytes.
+    fn read_up_to(&self, _path: &[u8], _limit: u64) -> Option<Vec<u8>> {
         None
+    }
+
+    /// The content of a small regular file.
+    fn read(&self, path: &[u8]) -> Option<Vec<u8>> {
+        self.read_up_to(path, MAX_SMALL_FILE)
     }
 
     /// Whether `path` came into being during the current run.

@@ -1,10 +1,10 @@
 //! Which files may be read and changed.
 
-use warden_protocol::{AllowRule, Decision, Kind, Layer, text};
+use warden_protocol::{AllowRule, Decision, Layer};
 
 use crate::format::{Error, Files};
 use crate::lists::{Entry, Lists, Reading};
-use crate::{Access, Facts, Policy, Target, Verdict, category, paths, settings};
+use crate::{Access, Category, Facts, Policy, Rule, Subject, Verdict, paths, settings};
 
 pub(crate) const RUNS_LATER: &str = "it can make code run later, outside the guard";
 
@@ -104,7 +104,7 @@ impl Policy {
         self.may_grant(grant.origin) && !(from_outside && paths::is_within(path, home))
     }
 
-    fn sign_in<'a>(&'a self, path: &'a [u8]) -> Option<&'a Entry> {
+    pub(crate) fn sign_in<'a>(&'a self, path: &'a [u8]) -> Option<&'a Entry> {
         self.files
             .sign_in
             .matching(path)
@@ -199,49 +199,25 @@ impl Policy {
             .is_some_and(|workspace| paths::is_within(path, workspace))
     }
 
-    /// The verdict on an absolute path that has no links in it.
+    /// What the rules for paths say of an absolute one that has no links in it.
     pub fn file(&self, path: &[u8], access: Access) -> Verdict {
-        let verb = if access == Access::Write {
-            "changing"
-        } else {
-            "reading"
-        };
-        let verdict = |decision, reason: &str| {
-            Verdict::new(
-                decision,
-                Kind::File,
-                format!("{verb} {}", crate::command::shown(path)),
-                reason,
-            )
-            .about(Target::file(path, access))
-        };
-        let grant = || {
-            paths::anchored(path, &self.context).map(if access == Access::Write {
-                AllowRule::Write
-            } else {
-                AllowRule::Read
-            })
-        };
+        let verdict =
+            |decision, reason: &str| Verdict::new(decision, Subject::file(path, access), reason);
         match self.ground(path, access) {
-            Ground::Own => Verdict {
-                rule: "built in".into(),
-                layer: Some(Layer::System),
-                ..verdict(Decision::Deny, "it is one of warden's own files")
-            },
+            Ground::Own => {
+                verdict(Decision::Deny, "it is one of warden's own files").by(Rule::OwnFiles)
+            }
             Ground::Denied(deny) if deny.origin.layer == Layer::Builtin => {
                 let reason = if path.starts_with(b"/dev/") {
                     "it is a raw device"
                 } else {
                     "it holds keys or credentials"
                 };
-                let liftable = !self.locked && (deny.pattern.literal || path != deny.pattern.base);
-                self.ruled(
-                    Verdict {
-                        grant: grant().filter(|_| liftable),
-                        ..verdict(Decision::Deny, reason)
-                    },
-                    deny.origin,
-                )
+                let mut verdict = verdict(Decision::Deny, reason);
+                if !self.locked && (deny.pattern.literal || path != deny.pattern.base) {
+                    verdict.allow_rule = self.file_rule(path, access);
+                }
+                self.ruled(verdict, deny.origin)
             }
             Ground::Denied(deny) => self.ruled(
                 verdict(Decision::Deny, "the policy denies this path"),
@@ -249,22 +225,21 @@ impl Policy {
             ),
             Ground::Asks(ask) => {
                 let (category, reason) = match (ask.origin.layer, access) {
-                    (Layer::Builtin, Access::Write) => (category::PROTECTED, RUNS_LATER),
+                    (Layer::Builtin, Access::Write) => (Category::Protected, RUNS_LATER),
                     (_, Access::Write) => (
-                        category::GUARDED,
+                        Category::Guarded,
                         "the policy asks before this path is changed",
                     ),
-                    (_, Access::Read) => (category::SECRET, "it may hold secrets"),
+                    (_, Access::Read) => (Category::Secret, "it may hold secrets"),
                 };
-                let grant = grant().filter(|_| self.user_may_allow(ask.origin));
-                self.ruled(
-                    Verdict {
-                        grant,
-                        category: category.into(),
-                        ..verdict(Decision::Ask, reason)
-                    },
-                    ask.origin,
-                )
+                let mut verdict = Verdict {
+                    category,
+                    ..verdict(Decision::Ask, reason)
+                };
+                if self.user_may_allow(ask.origin) {
+                    verdict.allow_rule = self.file_rule(path, access);
+                }
+                self.ruled(verdict, ask.origin)
             }
             Ground::Granted(grant) => self.ruled(
                 verdict(Decision::Allow, "the policy grants this path"),
@@ -275,56 +250,29 @@ impl Policy {
                 "the folders above the workspace may be listed",
             ),
             Ground::Nothing => {
-                let verdict = verdict(Decision::Ask, "it is outside the workspace and every grant");
-                let verdict = match self.is_within_terms(path, access) {
-                    true => self.unmatched(verdict, grant()),
-                    false => Self::breach(
-                        Kind::File,
-                        verdict.subject,
+                let mut verdict = if self.is_within_terms(path, access) {
+                    let ask = verdict(Decision::Ask, "it is outside the workspace and every grant");
+                    self.unmatched(ask, self.file_rule(path, access))
+                } else {
+                    Verdict::breach(
+                        Subject::file(path, access),
                         "it is outside the contract's paths",
-                    ),
+                    )
                 };
                 let is_tried =
                     access == Access::Read && self.files.tried.covering(path).next().is_some();
-                Verdict {
-                    muted: is_tried || self.files.mute.covering(path).next().is_some(),
-                    ..verdict
-                }
+                verdict.muted = is_tried || self.files.mute.covering(path).next().is_some();
+                verdict
             }
         }
     }
 
-    /// The verdict on an absolute path: on where it leads and, if a rule names it, on how it is spelt.
-    pub fn path(&self, path: &[u8], access: Access, facts: &dyn Facts) -> Verdict {
-        if path.len() > 4096 {
-            let subject = text::shortened(text::visible(path), 80);
-            return Verdict::new(
-                Decision::Deny,
-                Kind::File,
-                subject,
-                "it is longer than any path can be",
-            );
-        }
-        let (spelt, resolved) = (paths::join(b"/", path), facts.resolve(path));
-        let mut verdict = self.file(&resolved, access);
-        if let Some(entry) = self
-            .sign_in(&resolved)
-            .filter(|_| verdict.decision != Decision::Deny)
-        {
-            let reason = "it holds the harness's own credentials".into();
-            verdict = self.ruled(
-                Verdict {
-                    decision: Decision::Deny,
-                    reason,
-                    grant: None,
-                    ..verdict
-                },
-                entry.origin,
-            );
-        }
-        match (spelt != resolved).then(|| self.file(&spelt, access)) {
-            Some(named) if named.layer.is_some() && named.decision > verdict.decision => named,
-            _ => verdict,
-        }
+    /// The rule that would grant this path alone.
+    fn file_rule(&self, path: &[u8], access: Access) -> Option<AllowRule> {
+        let pattern = paths::anchored(path, &self.context)?;
+        Some(match access {
+            Access::Read => AllowRule::Read(pattern),
+            Access::Write => AllowRule::Write(pattern),
+        })
     }
 }

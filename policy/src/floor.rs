@@ -115,7 +115,12 @@ impl Builder<'_> {
             if !anywhere && !self.policy.is_in_workspace(start) {
                 match self.search(pattern, start) {
                     Some(mut found) => holes.append(&mut found),
-                    None => _ = self.floor.unenforced.insert(self.policy.cite(origin)),
+                    None => {
+                        _ = self
+                            .floor
+                            .unenforced
+                            .insert(self.policy.cite(origin).to_string())
+                    }
                 }
             }
         }
@@ -185,7 +190,9 @@ impl Builder<'_> {
 
     fn grant(&mut self, grant: &Entry, access: Access) {
         let Some(roots) = self.search(&grant.pattern, &grant.pattern.base) else {
-            self.floor.unenforced.insert(self.policy.cite(grant.origin));
+            self.floor
+                .unenforced
+                .insert(self.policy.cite(grant.origin).to_string());
             return;
         };
         for root in roots {
@@ -285,7 +292,10 @@ impl Policy {
                     .as_ref()
                     .is_some_and(|rest| rest.contains_str("**"));
             if reaches_in || self.is_in_workspace(&entry.pattern.base) {
-                builder.floor.unenforced.insert(self.cite(entry.origin));
+                builder
+                    .floor
+                    .unenforced
+                    .insert(self.cite(entry.origin).to_string());
             }
         }
         builder.floor

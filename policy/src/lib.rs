@@ -1,6 +1,6 @@
 //! warden's rules: facts in, a verdict out. Nothing here does I/O.
 //!
-//! [`Policy::compile`] merges the layers. A gate then calls [`Policy::exec`] and [`Policy::socket`],
+//! [`Policy::compile`] merges the layers. A gate then calls [`Policy::exec`], [`Policy::rule_on_file`] and their like,
 //! and `warden check` calls [`Policy::check`]; a command meets the same rules either way.
 
 mod always;
@@ -19,12 +19,13 @@ mod floor;
 pub mod format;
 pub mod git;
 mod glob;
+pub mod grants;
 pub mod hosts;
 pub mod listing;
 mod lists;
 mod lock;
+pub mod operations;
 pub mod paths;
-pub mod pointers;
 mod policy;
 mod question;
 mod reach;
@@ -36,16 +37,16 @@ pub mod shell;
 mod sieve;
 mod sockets;
 mod spelling;
-mod target;
+
 mod terms;
 mod verdict;
 
-pub use always::holds_secret;
 pub use command::{Exec, Judgement};
 pub use facts::{Facts, FileKind, NoFacts};
 pub use floor::Floor;
 pub use policy::{DEFAULT_JOURNAL_SIZE, Policy, UndoLimits};
 pub use saving::Area;
-pub use target::{Target, Word};
-pub use terms::CONTRACT;
-pub use verdict::{Access, Verdict, category};
+pub use verdict::{
+    Access, CONTRACT, Category, Citation, Covers, Exception, Rule, Subject, Verdict, Word,
+    holds_secret,
+};

@@ -6,7 +6,7 @@ use warden_protocol::{Decision, Layer, Source, text};
 
 use crate::format::{Command, Credential, Document, Learn, Limits, Mode, Text, line_at};
 use crate::lists::split;
-use crate::{Facts, Policy, paths};
+use crate::{Exception, Facts, Policy, paths};
 
 /// One rule of one file.
 #[derive(Clone, Debug, Serialize)]
@@ -334,6 +334,19 @@ pub fn list(source: &Source, document: &Document) -> Vec<Listed> {
     rules.into_iter().map(listed).collect()
 }
 
+/// These are code, so their place in the list stands in for a line.
+fn listed_exception(exception: Exception) -> Listed {
+    Listed {
+        layer: Layer::Builtin,
+        file: "builtin/exceptions".into(),
+        line: exception as usize + 1,
+        key: "files.exception".into(),
+        value: format!("{}: {}", exception.name(), exception.description()),
+        widens: true,
+        active: true,
+    }
+}
+
 impl Policy {
     /// Every rule of every layer.
     pub fn listing(&self) -> Vec<Listed> {
@@ -344,12 +357,13 @@ impl Policy {
             .filter_map(|(index, (source, _))| Some((source, self.document(index).ok()?)));
         let rules = documents.flat_map(|(source, document)| list(source, document));
         // A fragment's commands count only in an allowlist that includes it.
-        rules
-            .filter(|rule| {
-                rule.layer > Layer::Builtin
-                    || rule.key != "command.allow"
-                    || self.allowlist.is_some()
-            })
+        let rules = rules.filter(|rule| {
+            rule.layer > Layer::Builtin || rule.key != "command.allow" || self.allowlist.is_some()
+        });
+        Exception::ALL
+            .into_iter()
+            .map(listed_exception)
+            .chain(rules)
             .collect()
     }
 
@@ -405,7 +419,7 @@ impl Policy {
             {
                 let (base, place) = (&grant.pattern.base, self.cite(grant.origin));
                 let verdict = self.path(base, access, facts);
-                if verdict.decision == Decision::Deny && verdict.layer.is_some() {
+                if verdict.decision == Decision::Deny && verdict.layer().is_some() {
                     warnings.push(format!(
                         "{place}: this grant has no effect: {} ({})",
                         verdict.reason, verdict.rule

@@ -42,7 +42,7 @@ pub(crate) fn admits_profile(context: &Context) -> bool {
 impl Policy {
     /// Where the system policy is locked, as `file:line`.
     pub fn lock(&self) -> Option<String> {
-        self.lock.map(|origin| self.cite(origin))
+        self.lock.map(|origin| self.cite(origin).to_string())
     }
 
     /// A warning for each rule that the lock leaves without effect.

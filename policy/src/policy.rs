@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use toml::Spanned;
-use warden_protocol::{AllowRule, Context, Decision, Kind, Layer, Profile, Risk, Source, Way};
+use warden_protocol::{AllowRule, Context, Decision, Layer, Profile, Risk, Source, Way};
 
 use crate::case::Caseless;
 use crate::command::CommandRules;
@@ -14,7 +14,7 @@ use crate::format::{self, Approver, Document, Error, Mode};
 use crate::hosts::HostRules;
 use crate::lists::Reading;
 use crate::sockets::SocketRules;
-use crate::{Facts, Verdict, builtin, lock};
+use crate::{CONTRACT, Citation, Facts, Rule, Subject, Verdict, builtin, lock};
 
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 pub const DEFAULT_JOURNAL_SIZE: u64 = 256_000_000;
@@ -381,23 +381,18 @@ impl Policy {
         }
     }
 
-    /// `file:line`.
-    pub(crate) fn cite(&self, origin: Origin) -> String {
-        let cite = |(source, _): &(Source, _)| {
-            format!("{}:{}", source.name, format::line_at(source, origin.offset))
-        };
-        self.sources
-            .get(origin.source)
-            .map(cite)
-            .unwrap_or_default()
+    pub(crate) fn cite(&self, origin: Origin) -> Citation {
+        let (source, _) = &self.sources[origin.source];
+        Citation {
+            file: source.name.clone(),
+            line: format::line_at(source, origin.offset),
+            layer: origin.layer,
+            is_in_contract: source.name == CONTRACT,
+        }
     }
 
     pub(crate) fn ruled(&self, verdict: Verdict, origin: Origin) -> Verdict {
-        Verdict {
-            rule: self.cite(origin),
-            layer: Some(origin.layer),
-            ..verdict
-        }
+        verdict.by(Rule::Written(self.cite(origin)))
     }
 
     /// Whether a grant written at `origin` counts, given the system layer's lock.
@@ -411,45 +406,31 @@ impl Policy {
     }
 
     /// The verdict where no rule matches: `decision`, unless this is an allowlist.
-    pub(crate) fn unmatched(&self, verdict: Verdict, grant: Option<AllowRule>) -> Verdict {
-        let verdict = Verdict {
-            grant: grant.filter(|_| !self.locked),
-            ..verdict
-        };
-        let Some(origin) = self.allowlist else {
-            return verdict;
-        };
-        let reason = "no rule allows it, and the policy is an allowlist".into();
-        Verdict {
-            decision: Decision::Deny,
-            reason,
-            rule: self.cite(origin),
-            ..verdict
+    pub(crate) fn unmatched(&self, mut verdict: Verdict, allow_rule: Option<AllowRule>) -> Verdict {
+        if !self.locked {
+            verdict.allow_rule = allow_rule;
         }
+        if let Some(origin) = self.allowlist {
+            verdict.decision = Decision::Deny;
+            verdict.reason = "no rule allows it, and the policy is an allowlist".into();
+            verdict.rule = Rule::Allowlist(self.cite(origin));
+        }
+        verdict
     }
 
     /// Whether one process of the run may trace, or reach into, another.
     pub fn trace(&self) -> Verdict {
         let reason =
             "a traced program can be made to do anything, and its commands cannot be confirmed";
-        let verdict = Verdict {
-            risk: Risk::High,
-            ..Verdict::new(Decision::Ask, Kind::Trace, "tracing", reason)
+        let mut verdict = Verdict::new(Decision::Ask, Subject::Tracing, reason);
+        verdict.risk = Risk::High;
+        let Some((decision, origin)) = self.trace else {
+            return self.unmatched(verdict, Some(AllowRule::Trace));
         };
-        match self.trace {
-            Some((decision, origin)) => {
-                let grant = (decision == Decision::Ask && self.user_may_allow(origin))
-                    .then_some(AllowRule::Trace);
-                self.ruled(
-                    Verdict {
-                        decision,
-                        grant,
-                        ..verdict
-                    },
-                    origin,
-                )
-            }
-            None => self.unmatched(verdict, Some(AllowRule::Trace)),
+        verdict.decision = decision;
+        if decision == Decision::Ask && self.user_may_allow(origin) {
+            verdict.allow_rule = Some(AllowRule::Trace);
         }
+        self.ruled(verdict, origin)
     }
 }

@@ -6,6 +6,9 @@ use warden_protocol::{Check, Consultation, Decision, Question, text};
 use crate::hosts::{Endpoint, LOCALHOST};
 use crate::{Facts, Policy, Verdict};
 
+/// How much of each subject a card shows when it has several, in bytes.
+const MAX_SHOWN_SUBJECT: usize = 200;
+
 impl Policy {
     /// The objections to all of it, or else the verdicts that allow it.
     pub fn consult(&self, consultation: &Consultation, facts: &dyn Facts) -> Vec<Verdict> {
@@ -32,10 +35,9 @@ impl Policy {
         };
         let mut verdicts: Vec<_> = consultation.checks.iter().flat_map(of_check).collect();
         // What would be refused in silence later raises no card now.
-        verdicts
-            .iter_mut()
-            .filter(|verdict| verdict.muted)
-            .for_each(|verdict| verdict.decision = Decision::Deny);
+        for verdict in verdicts.iter_mut().filter(|verdict| verdict.muted) {
+            verdict.decision = Decision::Deny;
+        }
         if verdicts.iter().any(|verdict| !verdict.is_allowed()) {
             verdicts.retain(|verdict| !verdict.is_allowed());
         }
@@ -58,10 +60,12 @@ impl Policy {
         let mut reasons: Vec<_> = objections
             .iter()
             .map(|objection| match objections {
-                [_] if objection.subject == consultation.subject() => objection.reason.clone(),
+                [_] if objection.subject.to_string() == consultation.subject() => {
+                    objection.reason.clone()
+                }
                 _ => format!(
                     "{}: {}",
-                    text::shortened(masked(&objection.subject), 200),
+                    text::shortened(masked(&objection.subject.to_string()), MAX_SHOWN_SUBJECT),
                     objection.reason
                 ),
             })
@@ -69,11 +73,11 @@ impl Policy {
         reasons.dedup();
         Question {
             key: consultation.key(&reasons),
-            kind: verdict.kind,
+            kind: verdict.kind(),
             what: text::shortened(masked(&consultation.subject()), text::MAX_SHOWN),
             program: consultation.asker.clone(),
             folder: consultation.folder().unwrap_or_default(),
-            rule: verdict.rule,
+            rule: verdict.rule.to_string(),
             reason: text::shortened(masked(&reasons.join("; ")), text::MAX_SHOWN),
             risk: verdict.risk,
             parents: Vec::new(),

@@ -1,11 +1,11 @@
 //! What file rules mean beyond one file: for the folders on the way to it, and for undo.
 
-use warden_protocol::{AllowRule, Decision, Kind, Layer, Profile};
+use warden_protocol::{AllowRule, Decision, Layer, Profile};
 
-use crate::command::shown;
 use crate::files::RUNS_LATER;
 use crate::lists::{Entry, is_open_to_runs};
-use crate::{Access, Policy, Target, Verdict, category, paths};
+use crate::operations::Actor;
+use crate::{Access, Category, Policy, Rule, Subject, Verdict, paths};
 
 impl Policy {
     fn grants(&self, access: Access) -> impl Iterator<Item = &Entry> {
@@ -25,11 +25,13 @@ impl Policy {
 
     /// Why a folder may not be listed. Names are private only in the home folder, and where a rule denies them.
     pub fn listing_objection(&self, folder: &[u8]) -> Option<Verdict> {
-        let verdict =
-            (!self.is_granted(folder, Access::Read)).then(|| self.file(folder, Access::Read))?;
+        if self.is_granted(folder, Access::Read) {
+            return None;
+        }
+        let verdict = self.file(folder, Access::Read);
         let is_private = paths::is_within(folder, &self.context.home)
             && !self.leads_to_grant(folder, Access::Read);
-        let stands = match verdict.layer {
+        let stands = match verdict.layer() {
             Some(_) => verdict.decision == Decision::Deny,
             None => is_private && !verdict.is_allowed(),
         };
@@ -37,24 +39,14 @@ impl Policy {
     }
 
     /// Why `path` may not be made to lead elsewhere, by a link or a rename: rules name places beneath it.
-    pub fn shelter(&self, path: &[u8]) -> Option<Verdict> {
+    pub fn protected_parent(&self, path: &[u8]) -> Option<Verdict> {
         let verdict = |decision, reason: &str| {
-            Verdict::new(
-                decision,
-                Kind::File,
-                format!("changing {}", shown(path)),
-                reason,
-            )
-            .about(Target::file(path, Access::Write))
+            Verdict::new(decision, Subject::file(path, Access::Write), reason)
         };
         let mut own = self.context.sealed.iter().chain(&self.context.frozen);
         if own.any(|place| place != path && self.caseless.is_within(place, path)) {
             let verdict = verdict(Decision::Deny, "it holds warden's own files");
-            return Some(Verdict {
-                rule: "built in".into(),
-                layer: Some(Layer::System),
-                ..verdict
-            });
+            return Some(verdict.by(Rule::OwnFiles));
         }
         let restrictions = [&self.files.deny, &self.files.ask, &self.files.secret];
         // The next run would follow a link here, and grant wherever it leads.
@@ -76,7 +68,7 @@ impl Policy {
         };
         Some(self.ruled(
             Verdict {
-                category: category::PROTECTED.into(),
+                category: Category::Protected,
                 ..verdict(Decision::Ask, reason)
             },
             entry.origin,
@@ -92,12 +84,13 @@ impl Policy {
     }
 
     /// Whether this is the run's harness, by its first words, and `path` a secret that it loads unasked.
-    pub fn is_autoload(&self, path: &[u8], words: impl FnOnce() -> Vec<Vec<u8>>) -> bool {
+    pub fn is_autoload(&self, path: &[u8], actor: &dyn Actor) -> bool {
         let Some(Profile::Builtin(harness)) = &self.context.profile else {
             return false;
         };
         self.files.autoload.matching(path).next().is_some()
-            && words()
+            && actor
+                .arguments()
                 .iter()
                 .filter(|word| !word.starts_with(b"-"))
                 .take(2)

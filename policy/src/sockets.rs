@@ -1,11 +1,11 @@
 //! Which Unix sockets may be reached.
 
-use warden_protocol::{AllowRule, Decision, Kind, Layer, Risk, places, text};
+use warden_protocol::{AllowRule, Decision, Layer, Risk, places};
 
 use crate::files::standing;
 use crate::format::{Error, Network, Text};
 use crate::lists::{Entry, Lists, Reading};
-use crate::{Policy, Target, Verdict, paths};
+use crate::{Facts, Policy, Rule, Subject, Verdict, paths};
 
 #[derive(Default)]
 pub struct SocketRules {
@@ -31,15 +31,27 @@ impl SocketRules {
 }
 
 impl Policy {
+    /// As `socket`, for one whose server bound it under the name `bound_as`. Renaming a denied socket gains nothing.
+    pub fn bound_socket(&self, path: &[u8], bound_as: Option<&[u8]>, facts: &dyn Facts) -> Verdict {
+        let verdict = self.socket(path);
+        let Some(name) = bound_as else { return verdict };
+        if verdict.muted || !name.starts_with(b"/") || name == path {
+            return verdict;
+        }
+        let original = self.socket(name);
+        let is_denied_by_rule = original.decision == Decision::Deny && original.layer().is_some();
+        if is_denied_by_rule && facts.resolve(name) != path {
+            original
+        } else {
+            verdict
+        }
+    }
+
     /// The verdict on a Unix socket that the run did not make: a path with no links, or `@name`.
     pub fn socket(&self, path: &[u8]) -> Verdict {
-        let verdict = |decision, reason: &str| {
-            let subject = format!("connecting to {}", text::visible(path));
-            Verdict {
-                risk: Risk::High,
-                target: Target::Socket(path.into()),
-                ..Verdict::new(decision, Kind::Socket, subject, reason)
-            }
+        let verdict = |decision, reason: &str| Verdict {
+            risk: Risk::High,
+            ..Verdict::new(decision, Subject::Socket(path.into()), reason)
         };
         let sealed = self
             .context
@@ -47,10 +59,7 @@ impl Policy {
             .iter()
             .any(|place| paths::is_within(path, place));
         if sealed || paths::name(path) == places::SOCKET_NAME.as_bytes() {
-            return Verdict {
-                rule: "built in".into(),
-                ..verdict(Decision::Deny, "it is warden's own approval channel")
-            };
+            return verdict(Decision::Deny, "it is warden's own approval channel").by(Rule::Fixed);
         }
         let grant = paths::anchored(path, &self.context).map(AllowRule::Socket);
         let grants: Vec<&Entry> = self
@@ -67,11 +76,15 @@ impl Policy {
                 } else {
                     "the policy refuses this socket"
                 };
-                let grant = grant.filter(|_| built_in && !self.locked);
+                let allow_rule = if built_in && !self.locked {
+                    grant
+                } else {
+                    None
+                };
                 return self.ruled(
                     Verdict {
                         muted,
-                        grant,
+                        allow_rule,
                         ..verdict(Decision::Deny, reason)
                     },
                     deny.origin,

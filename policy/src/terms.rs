@@ -1,12 +1,9 @@
 //! What a contract takes away from the policy.
 
-use warden_protocol::{Decision, Kind, Layer};
+use warden_protocol::Layer;
 
 use crate::lists::Entry;
-use crate::{Access, Policy, Verdict, paths};
-
-/// The name of a contract's rules.
-pub const CONTRACT: &str = "the contract";
+use crate::{Access, Policy, paths};
 
 impl Policy {
     pub(crate) fn is_within_terms(&self, path: &[u8], access: Access) -> bool {
@@ -32,13 +29,5 @@ impl Policy {
                 && !self.is_in_workspace(path)
         };
         self.is_within_terms(path, access) || is_for_tools()
-    }
-
-    /// A refusal for a contract's sake, which no card lifts.
-    pub fn breach(kind: Kind, subject: String, reason: &str) -> Verdict {
-        Verdict {
-            rule: CONTRACT.into(),
-            ..Verdict::new(Decision::Deny, kind, subject, reason)
-        }
     }
 }

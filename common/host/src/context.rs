@@ -7,7 +7,7 @@ use warden_policy::{Facts, FileKind, paths};
 use warden_protocol::places::{self, UserFolders};
 use warden_protocol::{Check, Context};
 
-use crate::{AddedRemotes, Machine, bytes_of, repository};
+use crate::{AddedRemotes, Machine, bytes_of};
 
 /// The context of a command started in `folder`, whose user layer is the file `user_policy`.
 pub fn discover(folder: &Path, user: &UserFolders, user_policy: &Path) -> Context {
@@ -72,7 +72,7 @@ pub fn discover(folder: &Path, user: &UserFolders, user_policy: &Path) -> Contex
         command: Vec::new(),
         terms: None,
     };
-    let mut context = repository::describe(context, &machine);
+    let mut context = warden_policy::git::repository::describe(context, &machine);
     AddedRemotes::new(&user.state).exclude_from(&mut context);
     context
 }

@@ -10,7 +10,7 @@ mod machine;
 mod pinned;
 mod registries;
 mod remotes;
-mod repository;
+
 mod snapshot;
 pub mod sources;
 pub mod trust;

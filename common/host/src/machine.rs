@@ -1,8 +1,10 @@
 //! The facts of this machine.
 
 use std::collections::{BTreeSet, HashMap};
-use std::fs;
-use std::path::PathBuf;
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::Instant;
 
@@ -25,8 +27,8 @@ const FINGERPRINT_END: u64 = 1536;
 const OWN_DESCRIPTORS: [&str; 4] = ["/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/fd"];
 
 /// An ELF file's program headers and build id, which stripping it or appending to it leave alone.
-fn fingerprint(path: &[u8]) -> Option<Vec<u8>> {
-    let head = read_regular(as_path(path), FINGERPRINT_END)
+fn fingerprint(path: &Path) -> Option<Vec<u8>> {
+    let head = read_regular(path, FINGERPRINT_END)
         .ok()
         .filter(|head| head.starts_with(b"\x7fELF"))?;
     head.get(ELF_HEADER_SIZE..).map(<[u8]>::to_vec)
@@ -41,7 +43,7 @@ fn kind_of(kind: fs::FileType) -> FileKind {
 }
 
 /// A folder's change time moves with its entries. A file that was rewritten or renamed is as good as new.
-fn made(path: &[u8]) -> Option<(i64, u32)> {
+fn made(path: &Path) -> Option<(i64, u32)> {
     let wanted = StatxFlags::TYPE | StatxFlags::BTIME | StatxFlags::CTIME;
     let file = rustix::fs::statx(CWD, path, AtFlags::SYMLINK_NOFOLLOW, wanted).ok()?;
     let is_folder = rustix::fs::FileType::from_raw_mode(file.stx_mode.into()).is_dir();
@@ -55,6 +57,8 @@ fn made(path: &[u8]) -> Option<(i64, u32)> {
 
 #[derive(Default)]
 pub struct Machine {
+    /// The folder that paths start from, if it is not this process's own root.
+    root: Option<OwnedFd>,
     /// When the run began, by the clock that stamps files; and when that was learnt, by one that is never set.
     began: Option<((i64, u32), Instant)>,
     /// The installed programs that have rules, by fingerprint.
@@ -74,6 +78,44 @@ impl Machine {
         Self {
             began: Some((began, Instant::now())),
             ..Self::default()
+        }
+    }
+
+    /// The same, for a run that may have other mounts than this process.
+    pub fn under(self, root: OwnedFd) -> Self {
+        Self {
+            root: Some(root),
+            ..self
+        }
+    }
+
+    /// The path by which this process reaches the run's file at `path`.
+    pub fn locate(&self, path: &[u8]) -> PathBuf {
+        match &self.root {
+            Some(root) => as_path(
+                &[
+                    format!("/proc/self/fd/{}/.", root.as_raw_fd()).as_bytes(),
+                    path,
+                ]
+                .concat(),
+            )
+            .into(),
+            None => as_path(path).into(),
+        }
+    }
+
+    fn open_without_links(&self, path: &[u8]) -> rustix::io::Result<OwnedFd> {
+        let flags = OFlags::PATH | OFlags::CLOEXEC;
+        let scope = ResolveFlags::NO_SYMLINKS;
+        match &self.root {
+            Some(root) => rustix::fs::openat2(
+                root,
+                path,
+                flags,
+                Mode::empty(),
+                scope | ResolveFlags::IN_ROOT,
+            ),
+            None => rustix::fs::openat2(CWD, path, flags, Mode::empty(), scope),
         }
     }
 
@@ -102,7 +144,7 @@ impl Machine {
                 .filter(|(name, _)| policy.has_rules_for(name))
             {
                 let file = self.resolve(&paths::attach(folder, name));
-                if let Some(fingerprint) = fingerprint(&file) {
+                if let Some(fingerprint) = fingerprint(&self.locate(&file)) {
                     index
                         .entry(fingerprint)
                         .or_default()
@@ -123,9 +165,7 @@ impl Facts for Machine {
     }
 
     fn resolve(&self, path: &[u8]) -> BString {
-        let flags = OFlags::PATH | OFlags::CLOEXEC;
-        let opened =
-            rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS);
+        let opened = self.open_without_links(path);
         if opened.is_ok() || (opened.err() == Some(Errno::NOENT) && !path.contains_str("..")) {
             return paths::join(b"/", path);
         }
@@ -140,7 +180,7 @@ impl Facts for Machine {
                 .any(|own| paths::is_within(&next, own.as_bytes()));
             if links < MAX_LINKS
                 && !is_own_descriptor
-                && let Ok(target) = fs::read_link(as_path(&next))
+                && let Ok(target) = fs::read_link(self.locate(&next))
             {
                 links += 1;
                 if target.is_absolute() {
@@ -155,7 +195,7 @@ impl Facts for Machine {
     }
 
     fn kind(&self, path: &[u8]) -> Option<FileKind> {
-        fs::symlink_metadata(as_path(path))
+        fs::symlink_metadata(self.locate(path))
             .ok()
             .map(|file| kind_of(file.file_type()))
     }
@@ -165,11 +205,11 @@ impl Facts for Machine {
         // A folder that cannot be listed may still let its files be opened.
         [Access::READ_OK, Access::EXEC_OK]
             .into_iter()
-            .any(|access| rustix::fs::access(path, access).is_ok())
+            .any(|access| rustix::fs::access(self.locate(path), access).is_ok())
     }
 
     fn list(&self, folder: &[u8]) -> Vec<(BString, FileKind)> {
-        let entries = fs::read_dir(as_path(folder))
+        let entries = fs::read_dir(self.locate(folder))
             .into_iter()
             .flatten()
             .flatten();
@@ -185,14 +225,14 @@ impl Facts for Machine {
 
     /// No flag tells this of every file system, so a name is looked up in the other case.
     fn ignores_case(&self, folder: &[u8]) -> bool {
-        let entries = fs::read_dir(as_path(folder))
+        let entries = fs::read_dir(self.locate(folder))
             .into_iter()
             .flatten()
             .flatten();
         // An empty folder is taken to be like the one that it lies in.
         let mut known = entries
             .map(|entry| entry.path())
-            .chain([as_path(folder).into()]);
+            .chain([self.locate(folder)]);
         let has_letter = |path: &PathBuf| {
             paths::name(&bytes_of(path))
                 .iter()
@@ -220,22 +260,21 @@ impl Facts for Machine {
         fs::symlink_metadata(parent.join(&other)).is_ok() && !is_listed()
     }
 
-    fn read(&self, path: &[u8]) -> Option<Vec<u8>> {
-        read_regular(as_path(path), MAX_SMALL_FILE)
-            .ok()
-            .filter(|bytes| (bytes.len() as u64) < MAX_SMALL_FILE)
+    fn read_up_to(&self, path: &[u8], limit: u64) -> Option<Vec<u8>> {
+        let bytes = read_regular(&self.locate(path), limit).ok()?;
+        ((bytes.len() as u64) < limit).then_some(bytes)
     }
 
     fn is_new(&self, path: &[u8]) -> bool {
         self.began
-            .is_some_and(|(began, _)| made(path) >= Some(began))
+            .is_some_and(|(began, _)| made(&self.locate(path)) >= Some(began))
     }
 
     fn may_be_new(&self, path: &[u8]) -> bool {
         self.began.is_some_and(|(began, since)| {
             // Where the start falls on the clock as it is set now, give or take a second of rounding.
             let recounted = Self::now().0 - since.elapsed().as_secs() as i64;
-            made(path)
+            made(&self.locate(path))
                 >= Some(if recounted + 1 < began.0 {
                     (recounted - 1, 0)
                 } else {
@@ -254,7 +293,13 @@ impl Facts for Machine {
     }
 
     fn original_name(&self, policy: &Policy, path: &[u8]) -> Option<BString> {
-        let fingerprint = fingerprint(path)?;
+        // A running program is named by its link in this process's own `/proc`.
+        let file = if path.starts_with(b"/proc/") {
+            as_path(path).into()
+        } else {
+            self.locate(path)
+        };
+        let fingerprint = fingerprint(&file)?;
         let names = self
             .installed
             .get_or_init(|| self.index(policy))

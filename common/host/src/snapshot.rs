@@ -75,7 +75,8 @@ impl Facts for Snapshot {
         self.machine.registries(policy)
     }
 
-    fn read(&self, path: &[u8]) -> Option<Vec<u8>> {
-        self.kind(path).and_then(|_| self.machine.read(path))
+    fn read_up_to(&self, path: &[u8], limit: u64) -> Option<Vec<u8>> {
+        self.kind(path)
+            .and_then(|_| self.machine.read_up_to(path, limit))
     }
 }

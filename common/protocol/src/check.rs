@@ -19,6 +19,9 @@ pub enum Check {
         path: BString,
         write: bool,
         folder: BString,
+        /// The program that would do it, where that is known.
+        #[serde(default)]
+        program: Option<BString>,
     },
     Network {
         url: String,

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Always, Check};
 
 /// Policy layers, earliest first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Layer {
     Builtin,

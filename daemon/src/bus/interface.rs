@@ -220,6 +220,7 @@ impl Warden {
             return Err(Error::InvalidArgs("the access is read or write".into()));
         }
         let check = Check::File {
+            program: None,
             path: within(MAX_ARGUMENT, path)?.into(),
             write,
             folder: folder.into(),

@@ -4,7 +4,7 @@ use anyhow::Result;
 use bstr::BString;
 use serde::{Deserialize, Serialize};
 use warden_host::{Machine, bytes_of};
-use warden_policy::{Access, Facts, FileKind, Policy, Verdict};
+use warden_policy::{Access, Category, Facts, FileKind, Policy, Verdict};
 use warden_protocol::mask::is_secret_variable;
 use warden_protocol::{Decision, Kind, Layer, Risk, Source};
 
@@ -89,10 +89,12 @@ impl Assessment {
             step.to_owned(),
             format!("{}: {}", verdict.subject, verdict.reason),
         );
-        match (verdict.kind, verdict.decision) {
+        match (verdict.kind(), verdict.decision) {
             (_, Decision::Allow) => return,
             (Kind::Command, Decision::Deny) => self.denied.push(about),
-            (Kind::Command, _) if ["unsafe", "deletion"].contains(&verdict.category.as_str()) => {
+            (Kind::Command, _)
+                if [Category::parse("unsafe"), Category::Deletion].contains(&verdict.category) =>
+            {
                 self.reckless.push(about)
             }
             _ => {}
@@ -102,10 +104,10 @@ impl Assessment {
         } else {
             Level::Yellow
         };
-        match verdict.kind {
+        match verdict.kind() {
             Kind::Command => self.raise(level, &verdict.reason),
             Kind::File => self.raise(level, &format!("it names a file: {}", verdict.reason)),
-            _ => self.raise(level, &verdict.subject),
+            _ => self.raise(level, &verdict.subject.to_string()),
         }
     }
 

@@ -449,6 +449,7 @@ impl Tools {
                 folder,
             })?),
             "check_file" => Ok(call.check(Check::File {
+                program: None,
                 path: path.as_str().into(),
                 write: !access.eq_ignore_ascii_case("read"),
                 folder,

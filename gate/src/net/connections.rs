@@ -6,7 +6,7 @@ use std::time::Duration;
 use warden_proxy_client::MAX_CONNECTIONS;
 use warden_sys::Pid;
 
-use crate::lock;
+use crate::support::lock;
 
 /// The proxy may not have seen yet that the program has closed a connection. This is how long it is given.
 const CLOSE_TIMEOUT: Duration = Duration::from_millis(250);

@@ -1,15 +1,14 @@
 //! Explains what is refused because a run has reached one of the network's limits.
 
-use warden_policy::Verdict;
-use warden_protocol::{Decision, Details, Event, EventName, Kind, Status};
+use warden_policy::{Subject, Verdict};
+use warden_protocol::{Details, Event, EventName, Kind, Status};
 use warden_proxy_client::MAX_CONNECTIONS;
 use warden_sys::Pid;
 
-use super::names::MAX_NAMES;
-use crate::Gate;
-use crate::approval::Attempt;
+use crate::approvals::Approvals;
 
-const RULE: &str = "built in";
+/// How many host names a run can look up.
+pub const MAX_NAMES: usize = 20_000;
 
 #[derive(Clone, Copy)]
 pub enum Limit {
@@ -42,33 +41,25 @@ impl Limit {
             }
         }
     }
-}
 
-impl Gate {
     /// Journals the refusal of `subject`, and tells the process if it is known.
-    pub(super) fn refuse_over_limit(&self, limit: Limit, subject: String, pid: Option<Pid>) {
+    pub fn explain(self, approvals: &Approvals, subject: String, pid: Option<Pid>) {
+        let verdict = Verdict::fixed_denial(Subject::other(Kind::Network, subject), self.reason());
         if let Some(pid) = pid {
-            let verdict = Verdict::new(Decision::Deny, Kind::Network, subject, limit.reason());
-            let verdict = Verdict {
-                rule: RULE.into(),
-                ..verdict
-            };
-            self.refuse(
-                &Attempt::by(pid, verdict.clone()),
-                &verdict,
-                limit.remedy().into(),
-                None,
-            );
+            approvals
+                .reporter
+                .explain_with(pid, &verdict, self.remedy());
             return;
         }
         let details = Details {
-            what: Some(subject),
-            rule: Some(RULE.into()),
-            reason: Some(limit.reason()),
-            remedy: Some(limit.remedy().into()),
+            what: Some(verdict.subject.to_string()),
+            rule: Some(verdict.rule.to_string()),
+            reason: Some(verdict.reason),
+            remedy: Some(self.remedy().into()),
             ..Details::default()
         };
-        self.link
+        approvals
+            .link
             .record(Event::now(EventName::Network, Status::Denied, details));
     }
 }

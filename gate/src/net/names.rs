@@ -1,32 +1,49 @@
 //! The addresses that stand for names inside a run.
 
 use std::collections::HashMap;
+use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Mutex;
 
+use serde::{Deserialize, Serialize};
 use warden_policy::hosts::{Endpoint, LOCALHOST, canonical};
 use warden_policy::{Facts, Policy};
 use warden_protocol::Decision;
 
-use super::limits::Limit;
-use crate::notes::Note;
-use crate::{Gate, lock};
+use super::limits::{Limit, MAX_NAMES};
+use crate::approvals::Approvals;
+use crate::notes::{Note, Notes};
+use crate::support::lock;
 
 /// 198.18.0.0/15 is set aside for tests of equipment, and so is routed nowhere.
 const FIRST_V4: u32 = Ipv4Addr::new(198, 18, 1, 0).to_bits();
 const FIRST_V6: u128 = Ipv6Addr::new(0xfd77, 0x6172, 0x6465, 0x6e00, 0, 0, 0, 0x100).to_bits();
-pub const MAX_NAMES: usize = 20_000;
+
+/// Lists that block advertising make `/etc/hosts` megabytes long.
+const MAX_HOSTS_FILE: u64 = 64 << 20;
+
+/// The next name that the resolver gave an address.
+#[derive(Serialize, Deserialize)]
+struct Named(String);
+
+impl Note for Named {
+    const TOPIC: &str = "name";
+}
 
 #[derive(Default)]
-pub struct Names {
+struct Table {
     list: Vec<String>,
     places: HashMap<String, u32>,
     /// Whether a name has been refused for lack of room.
     is_full: bool,
 }
 
-fn lines_of(file: &str) -> Vec<Vec<String>> {
-    let text = std::fs::read_to_string(file).unwrap_or_default();
-    text.lines()
+fn lines_of(file: &[u8], facts: &dyn Facts) -> Vec<Vec<String>> {
+    let text = facts
+        .read_up_to(&facts.resolve(file), MAX_HOSTS_FILE)
+        .unwrap_or_default();
+    String::from_utf8_lossy(&text)
+        .lines()
         .map(|line| {
             line.split('#')
                 .next()
@@ -45,7 +62,7 @@ fn lines_of(file: &str) -> Vec<Vec<String>> {
 /// one that is allowed there.
 pub fn aliases(wanted: SocketAddr, policy: &Policy, facts: &dyn Facts) -> Vec<String> {
     let address = wanted.ip();
-    let lines = lines_of("/etc/hosts")
+    let lines = lines_of(b"/etc/hosts", facts)
         .into_iter()
         .filter(|words| words.first().and_then(|word| word.parse().ok()) == Some(address));
     let names = lines
@@ -76,72 +93,91 @@ pub fn aliases(wanted: SocketAddr, policy: &Policy, facts: &dyn Facts) -> Vec<St
 }
 
 /// Whether a resolver has only added a search domain to the name that was meant, and will try that next.
-fn is_guess(name: &str, policy: &Policy) -> bool {
-    let lines = lines_of("/etc/resolv.conf").into_iter().filter(|words| {
-        words
-            .first()
-            .is_some_and(|word| word == "search" || word == "domain")
-    });
+fn is_guess(name: &str, policy: &Policy, facts: &dyn Facts) -> bool {
+    let lines = lines_of(b"/etc/resolv.conf", facts)
+        .into_iter()
+        .filter(|words| {
+            words
+                .first()
+                .is_some_and(|word| word == "search" || word == "domain")
+        });
     let mut meant = lines
         .flat_map(|words| words.into_iter().skip(1))
         .filter_map(|domain| name.strip_suffix(&format!(".{}", domain.trim_end_matches('.'))));
     meant.any(|meant| policy.names_host(meant) || (meant.contains('.') && !policy.names_host(name)))
 }
 
+impl Table {
+    fn add(&mut self, name: String) -> u32 {
+        let place = self.list.len() as u32;
+        self.list.push(name.clone());
+        *self.places.entry(name).or_insert(place)
+    }
+}
+
+pub struct Names {
+    approvals: &'static Approvals,
+    notes: &'static Notes,
+    table: Mutex<Table>,
+}
+
 impl Names {
-    pub fn from_notes(notes: &[Note]) -> Self {
-        let mut names = Self::default();
-        notes.iter().for_each(|note| {
-            if let Note::Name(name) = note {
-                _ = names.add(name)
-            }
-        });
-        names
+    pub fn new(approvals: &'static Approvals, notes: &'static Notes) -> io::Result<Self> {
+        let mut table = Table::default();
+        for Named(name) in notes.read()? {
+            table.add(name);
+        }
+        Ok(Self {
+            approvals,
+            notes,
+            table: table.into(),
+        })
     }
 
-    fn add(&mut self, name: &str) -> u32 {
-        self.list.push(name.into());
-        *self
-            .places
-            .entry(name.into())
-            .or_insert(self.list.len() as u32 - 1)
-    }
-
+    /// The name that this address stands for.
     pub fn behind(&self, address: IpAddr) -> Option<String> {
         let place = match address {
             IpAddr::V4(address) => address.to_bits().checked_sub(FIRST_V4)?.into(),
             IpAddr::V6(address) => address.to_bits().checked_sub(FIRST_V6)?,
         };
-        self.list.get(usize::try_from(place).ok()?).cloned()
+        lock(&self.table)
+            .list
+            .get(usize::try_from(place).ok()?)
+            .cloned()
     }
-}
 
-impl Gate {
-    pub(super) fn look_up(&self, name: &str) -> Option<(Ipv4Addr, Ipv6Addr)> {
+    fn place_of(&self, name: String) -> Option<u32> {
+        let mut table = lock(&self.table);
+        if let Some(place) = table.places.get(&name) {
+            return Some(*place);
+        }
+        if is_guess(
+            &name,
+            &self.approvals.rules.policy(),
+            self.approvals.view.facts(),
+        ) {
+            return None;
+        }
+        if table.list.len() >= MAX_NAMES {
+            if !std::mem::replace(&mut table.is_full, true) {
+                Limit::Names.explain(
+                    self.approvals,
+                    format!("looking up {name}, and each new name after it"),
+                    None,
+                );
+            }
+            return None;
+        }
+        self.notes.add(&Named(name.clone())).ok()?;
+        Some(table.add(name))
+    }
+
+    pub fn look_up(&self, name: &str) -> Option<(Ipv4Addr, Ipv6Addr)> {
         if name == LOCALHOST || name.ends_with(".localhost") {
             return Some((Ipv4Addr::LOCALHOST, Ipv6Addr::LOCALHOST));
         }
         let name = canonical(name).filter(|host| host == name && !host.ends_with(".invalid"))?;
-        let mut names = lock(&self.net.names);
-        let place = match names.places.get(&name) {
-            Some(place) => *place,
-            None if is_guess(&name, &self.policy()) => return None,
-            None if names.list.len() >= MAX_NAMES => {
-                if !std::mem::replace(&mut names.is_full, true) {
-                    self.refuse_over_limit(
-                        Limit::Names,
-                        format!("looking up {name}, and each new name after it"),
-                        None,
-                    );
-                }
-                return None;
-            }
-            None => self
-                .notes
-                .add(&Note::Name(name.clone()))
-                .map(|()| names.add(&name))
-                .ok()?,
-        };
+        let place = self.place_of(name)?;
         Some((
             Ipv4Addr::from_bits(FIRST_V4 + place),
             Ipv6Addr::from_bits(FIRST_V6 + u128::from(place)),

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use warden_protocol::{Channel, REPLY_TIMEOUT};
 use warden_sys::{creds, diag, netns, process};
 
-use crate::{errno, lock};
+use crate::support::{errno, lock};
 
 const NOBODY: u32 = 65534;
 const DNS_PORT: u16 = 53;

@@ -2,30 +2,29 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::net::{SocketAddr, TcpListener, UdpSocket};
-use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::Arc;
+use std::net::{IpAddr, SocketAddr, TcpListener, UdpSocket};
+use std::os::fd::BorrowedFd;
+use std::sync::Mutex;
 use std::time::Duration;
 
-use warden_policy::draft::Need;
 use warden_proxy_client::Listening;
-use warden_sys::notify::Call;
-use warden_sys::{diag, procfs};
+use warden_sys::{diag, procfs, socket};
 
 use super::limits::Limit;
-use super::{is_tcp, local_address, loopback, plain};
-use crate::{Gate, errno, lock};
+use super::network::{Family, Network, canonical, is_tcp, local_address};
+use super::proxy::LazyProxy;
+use crate::approvals::Approvals;
+use crate::support::{errno, lock};
 
 /// How often the ports of servers that have closed are given back.
-const PATROL: Duration = Duration::from_millis(100);
+const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
 /// From here up the kernel picks ports, so one that is taken outside is no reason for a program to fail.
 const EPHEMERAL: u16 = 32768;
 
 #[derive(Default)]
-pub struct Servers {
-    /// By the address outside.
-    forwarded: HashMap<SocketAddr, Forward>,
-    is_patrolled: bool,
+struct Forwards {
+    by_outside_address: HashMap<SocketAddr, Forward>,
+    is_swept: bool,
 }
 
 struct Forward {
@@ -34,17 +33,52 @@ struct Forward {
 }
 
 fn serves(server: SocketAddr, wanted: SocketAddr) -> bool {
-    let server = plain(server);
+    let server = canonical(server);
     let is_any = server.ip().is_unspecified() && (server.is_ipv6() || wanted.is_ipv4());
     server.port() == wanted.port()
         && (is_any || server.ip() == wanted.ip() || wanted.ip().is_unspecified())
 }
 
-impl Gate {
+/// The addresses on the machine's loopback at which the owner should find a server of the run.
+fn outside_addresses(socket: BorrowedFd<'_>, server: SocketAddr) -> io::Result<Vec<IpAddr>> {
+    let address = canonical(server).ip();
+    if address.is_loopback() {
+        return Ok(vec![address]);
+    }
+    if !address.is_unspecified() {
+        return Ok(Vec::new());
+    }
+    if server.is_ipv6() && !rustix::net::sockopt::ipv6_v6only(socket)? {
+        return Ok(vec![Family::V4.loopback(), Family::V6.loopback()]);
+    }
+    Ok(vec![Family::of(server).loopback()])
+}
+
+pub struct Servers {
+    approvals: &'static Approvals,
+    network: &'static Network,
+    proxy: &'static LazyProxy,
+    forwards: Mutex<Forwards>,
+}
+
+impl Servers {
+    pub fn new(
+        approvals: &'static Approvals,
+        network: &'static Network,
+        proxy: &'static LazyProxy,
+    ) -> Self {
+        Self {
+            approvals,
+            network,
+            proxy,
+            forwards: Mutex::default(),
+        }
+    }
+
     /// Each with its inode.
     fn own_servers(&self) -> io::Result<Vec<(SocketAddr, u32)>> {
-        let Some(namespace) = &self.net.namespace else {
-            let processes = procfs::descendants(self.keeper);
+        let Network::Apart(namespace) = self.network else {
+            let processes = procfs::descendants(self.approvals.run.keeper);
             let mut servers = diag::tcp_servers(diag::open()?)?;
             servers.retain(|(_, inode)| {
                 processes
@@ -53,23 +87,19 @@ impl Gate {
             });
             return Ok(servers);
         };
-        let proxy = self
-            .net
-            .started
-            .get()
-            .and_then(|started| started.as_ref().ok())
-            .map(|started| started.ports)
-            .unwrap_or_default();
         let mut servers = diag::tcp_servers(namespace.diagnostics()?)?;
-        servers.retain(|(address, _)| address.port() != proxy[usize::from(address.is_ipv6())]);
+        if let Some(proxy) = self.proxy.if_started() {
+            servers.retain(|(address, _)| proxy.port(Family::of(*address)) != Some(address.port()));
+        }
         Ok(servers)
     }
 
     /// Whether a connection is to anything but the run's own server. A port where nothing listens raises no card.
-    pub(super) fn leaves_run(&self, wanted: SocketAddr) -> io::Result<bool> {
+    pub fn leaves_run(&self, wanted: SocketAddr) -> io::Result<bool> {
         let is_loopback = wanted.ip().is_loopback() || wanted.ip().is_unspecified();
         // Only an address of this machine can be bound.
-        if !is_loopback && (!self.net.is_apart() || UdpSocket::bind((wanted.ip(), 0)).is_err()) {
+        if !is_loopback && (!self.network.is_apart() || UdpSocket::bind((wanted.ip(), 0)).is_err())
+        {
             return Ok(true);
         }
         // A server of the run that starts or stops during one look passes for a stranger.
@@ -79,101 +109,98 @@ impl Gate {
     fn has_stranger(&self, wanted: SocketAddr, is_loopback: bool) -> io::Result<bool> {
         let own = self.own_servers()?;
         let is_own = own.iter().any(|(server, _)| serves(*server, wanted));
-        if self.net.is_apart() && (is_own || !is_loopback) {
+        if self.network.is_apart() && (is_own || !is_loopback) {
             return Ok(!is_own);
         }
-        let Servers { forwarded, .. } = &*lock(&self.net.servers);
-        let mut outside = diag::tcp_servers(diag::open()?)?
-            .into_iter()
-            .filter(|server| !forwarded.contains_key(&server.0) && !own.contains(server));
-        match outside.any(|(server, _)| serves(server, wanted)) {
-            // Something could begin to listen there before we connect.
-            false if !is_own && !self.net.is_apart() => Err(errno(libc::ECONNREFUSED)),
-            is_served => Ok(is_served),
+        let forwards = lock(&self.forwards);
+        let is_stranger = |server: &(SocketAddr, u32)| {
+            !forwards.by_outside_address.contains_key(&server.0) && !own.contains(server)
+        };
+        if diag::tcp_servers(diag::open()?)?
+            .iter()
+            .any(|server| is_stranger(server) && serves(server.0, wanted))
+        {
+            return Ok(true);
         }
+        // Something could begin to listen there before we connect.
+        if !is_own && !self.network.is_apart() {
+            return Err(errno(libc::ECONNREFUSED));
+        }
+        Ok(false)
     }
 
-    fn drop_closed(&self, servers: &mut Servers) {
-        let open = self.own_servers().unwrap_or_default();
-        servers
-            .forwarded
-            .retain(|_, forward| open.iter().any(|(server, _)| *server == forward.server));
-    }
-
-    fn patrol(&self) {
+    /// Gives back the ports of servers that have closed, until none is left.
+    fn keep_sweeping(&self) {
         loop {
-            std::thread::sleep(PATROL);
-            let mut servers = lock(&self.net.servers);
-            self.drop_closed(&mut servers);
-            servers.is_patrolled = !servers.forwarded.is_empty();
-            if !servers.is_patrolled {
+            std::thread::sleep(SWEEP_INTERVAL);
+            let mut forwards = lock(&self.forwards);
+            let open = self.own_servers().unwrap_or_default();
+            forwards
+                .by_outside_address
+                .retain(|_, forward| open.iter().any(|(server, _)| *server == forward.server));
+            if forwards.by_outside_address.is_empty() {
+                forwards.is_swept = false;
                 return;
             }
         }
     }
 
     fn forward(
-        self: &Arc<Self>,
-        servers: &mut Servers,
+        &'static self,
+        forwards: &mut Forwards,
         server: SocketAddr,
         outside: SocketAddr,
     ) -> io::Result<()> {
-        if servers
-            .forwarded
+        if forwards
+            .by_outside_address
             .get(&outside)
-            .is_none_or(|forward| forward.server != server)
+            .is_some_and(|forward| forward.server == server)
         {
-            servers.forwarded.remove(&outside);
-            let (listener, gate) = (TcpListener::bind(outside)?, Arc::clone(self));
-            let make = move || gate.net.stream(outside.is_ipv6());
-            let gate = Arc::clone(self);
-            let on_full = move || {
-                gate.refuse_over_limit(Limit::Visitors, format!("a connection to {outside}"), None)
-            };
-            let proxy = &self.started()?.proxy;
-            let forward = Forward {
-                server,
-                _listening: proxy.forward(listener, outside, make, on_full)?,
-            };
-            servers.forwarded.insert(outside, forward);
+            return Ok(());
         }
+        forwards.by_outside_address.remove(&outside);
+        let listener = TcpListener::bind(outside)?;
+        let make = move || self.network.stream(Family::of(outside));
+        let on_full = move || {
+            Limit::Visitors.explain(self.approvals, format!("a connection to {outside}"), None)
+        };
+        let listening = self
+            .proxy
+            .started()?
+            .proxy
+            .forward(listener, outside, make, on_full)?;
+        forwards.by_outside_address.insert(
+            outside,
+            Forward {
+                server,
+                _listening: listening,
+            },
+        );
         Ok(())
     }
 
-    fn try_listen(self: &Arc<Self>, socket: BorrowedFd<'_>, backlog: i32) -> io::Result<()> {
-        let listen = || Ok(rustix::net::listen(socket, backlog)?);
+    /// Makes the call on our copy of the caller's socket.
+    pub fn listen(&'static self, socket: BorrowedFd<'_>, backlog: i32) -> io::Result<()> {
         if !is_tcp(socket)? {
-            return listen();
+            return Ok(rustix::net::listen(socket, backlog)?);
         }
-        if !self.net.is_apart() {
+        if !self.network.is_apart() {
             // Others on the network could otherwise connect, and be sent anything.
-            let is_local = local_address(socket)?.ip().to_canonical().is_loopback();
-            return if is_local {
-                Ok(())
-            } else {
-                warden_sys::socket::bind_to_loopback(socket)
+            if !canonical(local_address(socket)?).ip().is_loopback() {
+                socket::bind_to_loopback(socket)?;
             }
-            .and_then(|()| listen());
+            return Ok(rustix::net::listen(socket, backlog)?);
         }
-        let mut servers = lock(&self.net.servers);
-        listen()?;
+        let mut forwards = lock(&self.forwards);
+        rustix::net::listen(socket, backlog)?;
         let server = local_address(socket)?;
-        let places = match plain(server).ip() {
-            ip if ip.is_loopback() => vec![ip],
-            ip if !ip.is_unspecified() => Vec::new(),
-            _ if server.is_ipv6() && !rustix::net::sockopt::ipv6_v6only(socket)? => {
-                vec![loopback(false), loopback(true)]
-            }
-            _ => vec![loopback(server.is_ipv6())],
-        };
-        let results: Vec<_> = places
-            .into_iter()
-            .map(|ip| self.forward(&mut servers, server, (ip, server.port()).into()))
-            .collect();
-        if !servers.is_patrolled {
-            let gate = Arc::clone(self);
-            servers.is_patrolled = std::thread::Builder::new()
-                .spawn(move || gate.patrol())
+        let mut results = Vec::new();
+        for address in outside_addresses(socket, server)? {
+            results.push(self.forward(&mut forwards, server, (address, server.port()).into()));
+        }
+        if !forwards.is_swept {
+            forwards.is_swept = std::thread::Builder::new()
+                .spawn(move || self.keep_sweeping())
                 .is_ok();
         }
         match results.into_iter().next() {
@@ -188,31 +215,7 @@ impl Gate {
         }
     }
 
-    pub(crate) fn listen(self: &Arc<Self>, call: Call) {
-        let socket = call.descriptor(call.args[0] as i32);
-        match socket.as_ref().map(|socket| is_tcp(socket.as_fd())) {
-            // A Unix socket's clients are told who made this call.
-            Ok(Ok(false)) if self.net.is_apart() => {
-                // Our copy would keep a server that closes at once listening.
-                drop(socket);
-                call.proceed();
-            }
-            _ => {
-                let result = socket.and_then(|socket| {
-                    self.try_listen(socket.as_fd(), call.args[1] as i32)?;
-                    if let Some(learner) = &self.learner
-                        && let Ok(address) = local_address(socket.as_fd())
-                    {
-                        learner.note(Need::Listen(address.port()), None);
-                    }
-                    Ok(())
-                });
-                call.finish(result.map(|()| 0));
-            }
-        }
-    }
-
-    pub(crate) fn close_ports(&self) {
-        lock(&self.net.servers).forwarded.clear();
+    pub fn close_all(&self) {
+        lock(&self.forwards).by_outside_address.clear();
     }
 }

@@ -10,7 +10,6 @@ mod resumption;
 pub mod waits;
 
 use std::collections::{HashMap, HashSet, VecDeque};
-use std::sync::Arc;
 
 use warden_sys::filter::{self, Action, Rule};
 use warden_sys::notify::Call;
@@ -69,7 +68,7 @@ struct Thread {
 pub struct Follower {
     /// The run's filter, which says whether a call was trapped.
     filter: Vec<Rule>,
-    waits: Arc<Waits>,
+    waits: &'static Waits,
     threads: HashMap<Pid, Thread>,
     /// The latest children of `vfork`. Their first stop may come before or after their parent's.
     vforked: VecDeque<Pid>,
@@ -77,7 +76,7 @@ pub struct Follower {
 }
 
 impl Follower {
-    pub fn new(filter: Vec<Rule>, waits: Arc<Waits>) -> Self {
+    pub fn new(filter: Vec<Rule>, waits: &'static Waits) -> Self {
         Self {
             filter,
             waits,

@@ -11,7 +11,7 @@ use warden_sys::notify::Call;
 use warden_sys::registers::{ERESTARTSYS, Syscall};
 use warden_sys::{Pid, process, procfs};
 
-use crate::lock;
+use crate::support::lock;
 
 /// From this many entries on, those of threads that have ended are dropped.
 const CLEANUP_SIZE: usize = 1024;

@@ -7,7 +7,8 @@ use libc::{EPERM, TIOCGPTPEER, TIOCLINUX, TIOCSTI};
 use warden_sys::filter::Action::{Allow, Errno, Notify};
 use warden_sys::filter::When::{Always, Is, Masked};
 
-use super::{Cases, SCOPES_SIGNALS};
+use super::cases::Cases;
+use super::landlock::SCOPES_SIGNALS;
 
 /// The byte of a request that names its family.
 const FAMILY: u32 = 0xff00;

@@ -1,72 +1,25 @@
 //! The seccomp filter: which calls go ahead, which go to the gate, and which are refused outright.
 
+mod cases;
+mod class;
 pub(crate) mod ioctls;
+mod landlock;
 mod table;
 
 use libc::*;
 use warden_protocol::{Mode, Setup};
-use warden_sys::filter::Action::{self, Allow, Errno, Notify};
+use warden_sys::filter::Action::{Allow, Errno, Notify};
 use warden_sys::filter::Rule;
-use warden_sys::filter::When::{self, Always, Has, Is, Null};
+use warden_sys::filter::When::{Always, Has, Is, Null};
 
+use self::cases::{Cases, always, trap_only, trap_unless};
+pub(crate) use self::class::Class;
+pub use self::landlock::{COVERS_TRUNCATE, SCOPES_SIGNALS, SCOPES_SOCKETS};
 use self::table::SYSCALLS;
-use crate::worktree;
-
-/// From this Landlock ABI on, truncating a file is a change like any other.
-pub const COVERS_TRUNCATE: u32 = 3;
-/// From this one on, the kernel keeps signals and abstract sockets within the run.
-pub const SCOPES_SIGNALS: u32 = 6;
-/// From this one on, it does the same for sockets in the file system.
-pub const SCOPES_SOCKETS: u32 = 9;
+use crate::files::backend::FileTraps;
+use crate::files::kernel;
 
 const F_SETOWN_EX: u32 = 15;
-
-/// What a system call can do, which decides how it is filtered and who serves it.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Class {
-    /// Allowed: it acts on the caller, its children, or a descriptor that it holds.
-    Own,
-    /// Allowed: it only reads what is no secret, such as a file's size or a process's priority.
-    Looks,
-    /// Allowed: to reach further it needs a capability, a descriptor that is open for writing, or the right to
-    /// trace its target, which Landlock keeps within the run.
-    Checked,
-    /// `ENOSYS`, so that programs fall back. The kernel has dropped it, or it would get round the guard: io_uring
-    /// makes calls that no filter sees, and the key ring holds the user's secrets.
-    Absent,
-    /// `EPERM`, in a user namespace too. It administers the machine, or gives files new paths.
-    Refused,
-    Exec,
-    /// Changes the root folder.
-    Root,
-    Open,
-    /// Changes a file or a name.
-    Change,
-    /// The same, but the gate does not serve it. Programs fall back to an older call.
-    UnservedChange,
-    /// Makes a socket.
-    Socket,
-    Connect,
-    Listen,
-    Send,
-    Signal,
-    /// Installs a signal handler.
-    Handler,
-    /// Sets a resource limit.
-    Limit,
-    /// Sets the priority, policy or CPUs of a process.
-    Schedule,
-    /// Attaches to another process, or reaches into it.
-    Trace,
-    /// Uses System V shared memory, semaphores or message queues.
-    SystemV,
-    /// Names a POSIX message queue.
-    Queue,
-    Fcntl,
-    Ioctl,
-    Prctl,
-    Seccomp,
-}
 
 /// More than the highest number in the table.
 const NUMBERS: usize = 512;
@@ -90,30 +43,11 @@ pub(crate) fn classify(number: c_long) -> Class {
         .unwrap_or(Class::Absent)
 }
 
-/// The first case that matches decides.
-type Cases = Vec<(When, Action)>;
-
-fn always(action: Action) -> Cases {
-    vec![(Always, action)]
-}
-
-/// Traps the call if `when` holds, and allows it otherwise.
-fn trap_only(when: When) -> Cases {
-    vec![(when, Notify), (Always, Allow)]
-}
-
-/// Allows the call if `when` holds, and traps it otherwise.
-fn trap_unless(when: When) -> Cases {
-    vec![(when, Allow), (Always, Notify)]
-}
-
 /// What the filter of one run depends on.
 struct Filter {
     mode: Mode,
     landlock: u32,
-    is_brokered: bool,
-    /// With `--files kernel` in a linked worktree, the gate makes git's lock files.
-    serves_lock_files: bool,
+    files: FileTraps,
 }
 
 impl Filter {
@@ -125,11 +59,11 @@ impl Filter {
             Class::Exec | Class::Root | Class::Connect | Class::Listen => always(Notify),
             Class::SystemV | Class::Queue => always(Notify),
             Class::Open => self.open(number),
-            Class::Change if self.is_brokered => always(Notify),
-            Class::Change if self.serves_lock_files && worktree::is_change(number) => {
+            Class::Change if self.files == FileTraps::All => always(Notify),
+            Class::Change if self.files == FileTraps::LockFiles && kernel::is_change(number) => {
                 always(Notify)
             }
-            Class::UnservedChange if self.is_brokered => always(Errno(ENOSYS)),
+            Class::UnservedChange if self.files == FileTraps::All => always(Errno(ENOSYS)),
             Class::Change | Class::UnservedChange => always(Allow),
             Class::Socket => socket(number),
             Class::Send => self.send(number),
@@ -167,7 +101,7 @@ impl Filter {
                     .collect()
             }
             Class::Trace => always(Notify),
-            Class::Ioctl => ioctls::cases(self.is_brokered, self.landlock),
+            Class::Ioctl => ioctls::cases(self.files == FileTraps::All, self.landlock),
             // A user's gate cannot read a process that has made itself undumpable, so that request does nothing.
             Class::Prctl if self.mode == Mode::User => {
                 vec![(Is(0, PR_SET_DUMPABLE as u32), Errno(0)), (Always, Allow)]
@@ -189,10 +123,12 @@ impl Filter {
     #[allow(non_upper_case_globals, reason = "the libc crate's names for calls")]
     fn open(&self, number: c_long) -> Cases {
         match number {
-            SYS_openat2 if self.is_brokered => always(Notify),
-            SYS_openat if self.is_brokered => trap_unless(Has(2, O_PATH as u32)),
-            _ if self.is_brokered => trap_unless(Has(1, O_PATH as u32)),
-            SYS_openat if self.serves_lock_files => trap_only(Has(2, (O_CREAT | O_EXCL) as u32)),
+            SYS_openat2 if self.files == FileTraps::All => always(Notify),
+            SYS_openat if self.files == FileTraps::All => trap_unless(Has(2, O_PATH as u32)),
+            _ if self.files == FileTraps::All => trap_unless(Has(1, O_PATH as u32)),
+            SYS_openat if self.files == FileTraps::LockFiles => {
+                trap_only(Has(2, (O_CREAT | O_EXCL) as u32))
+            }
             _ => always(Allow),
         }
     }
@@ -235,12 +171,7 @@ pub fn rules(setup: &Setup, mode: Mode) -> Vec<Rule> {
     let filter = Filter {
         mode,
         landlock: setup.landlock,
-        is_brokered: setup.brokered.is_some(),
-        serves_lock_files: setup
-            .context
-            .git_folders
-            .as_ref()
-            .is_some_and(|(own, shared)| own != shared),
+        files: FileTraps::of(setup),
     };
     let mut rules = Vec::new();
     for (number, class) in (0..).zip(CLASSES) {

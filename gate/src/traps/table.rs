@@ -4,7 +4,7 @@
 
 use libc::c_long;
 
-use super::Class::{self, *};
+use super::class::Class::{self, *};
 
 pub struct Syscall {
     #[cfg_attr(

@@ -7,11 +7,12 @@ use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 
 use warden_host::{as_path, bytes_of};
+use warden_policy::git;
 use warden_policy::paths;
 
+use crate::content;
 use crate::plan::{Plan, Step, nanoseconds};
 use crate::record::Record;
-use crate::{content, git};
 
 /// As far as git looks for a zero byte, to tell text from other content.
 const SNIFFED: u64 = 8000;
@@ -51,8 +52,7 @@ pub(crate) fn has_stale_outputs(record: &Record, plan: &Plan) -> bool {
             }
             let is_new = file.is_file()
                 && nanoseconds(file.mtime(), file.mtime_nsec()) > began
-                && plan.step(&path).is_none()
-                && !record.before.contains_key(&path);
+                && plan.step(&path).is_none();
             if entries > MAX_ENTRIES
                 || (is_new && File::open(entry.path()).is_ok_and(|file| !is_text(file)))
             {

@@ -8,8 +8,7 @@ use std::os::unix::fs::FileExt;
 use rustix::fs::SeekFrom;
 use rustix::io::Errno;
 use sha2::{Digest, Sha256};
-
-use crate::git;
+use warden_policy::git;
 
 const CHUNK: usize = 64 << 10;
 

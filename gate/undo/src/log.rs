@@ -43,6 +43,8 @@ pub(crate) enum Line {
     Edited(Bytes),
     /// One that someone else may have changed.
     Doubted(Bytes, Doubt),
+    /// A path that the run made and someone else edited. Their version is now its first state, and it is in no doubt.
+    Adopted(Bytes),
     /// A file that an undo put back with a new time, and the time that it had.
     Retimed(Bytes, Time),
     /// What the run has left at a path.

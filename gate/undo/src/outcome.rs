@@ -7,12 +7,13 @@ use std::io::{self, BufWriter, Write};
 use bstr::BString;
 use serde::{Deserialize, Serialize};
 use warden_host::{Inode, Pinned};
+use warden_policy::git;
 
 use crate::record::{Doubt, Record};
 use crate::stamp::{self, Time};
 use crate::state::{self, Bytes, Kind, State};
 use crate::tree::Tree;
-use crate::{content, database, git, log, store, writers};
+use crate::{content, database, log, store, writers};
 
 const AFTER: &str = "after.jsonl";
 /// Written last, so it shows that the record is complete.

@@ -8,6 +8,7 @@ use std::path::Path;
 
 use bstr::{BStr, BString};
 use warden_host::{Inode, Pinned, as_path, bytes_of};
+use warden_policy::git;
 use warden_policy::paths;
 
 use crate::holders::{self, Held};
@@ -17,7 +18,7 @@ use crate::renamed::Renamed;
 use crate::stamp::Stamp;
 use crate::state::{self, Kind, State};
 use crate::tree::Tree;
-use crate::{builds, database, git};
+use crate::{builds, database};
 
 /// How far a file's times can lag behind the clock, in nanoseconds.
 const TICK: i64 = 10_000_000;

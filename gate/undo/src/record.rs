@@ -145,6 +145,7 @@ impl Record {
             Line::Forgone(inode) => _ = self.forgone.insert(inode),
             Line::Edited(Bytes(path)) => _ = self.doubts.entry(path).or_insert(Doubt::Edited),
             Line::Doubted(Bytes(path), doubt) => _ = self.doubts.entry(path).or_insert(doubt),
+            Line::Adopted(Bytes(path)) => _ = self.doubts.remove(&path),
             Line::Retimed(Bytes(path), time) => _ = self.retimed.insert(path, time),
             Line::Left(Bytes(path), stamp) => _ = self.left.insert(path, stamp),
             Line::Changing(Bytes(path)) => _ = self.left.remove(&path),

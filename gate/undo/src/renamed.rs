@@ -5,8 +5,8 @@ use std::io;
 
 use bstr::BString;
 use warden_host::{Inode, Pinned};
+use warden_policy::git;
 
-use crate::git;
 use crate::outcome::Outcome;
 use crate::record::Record;
 use crate::tree::Tree;

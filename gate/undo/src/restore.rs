@@ -8,6 +8,7 @@ use bstr::{BStr, BString};
 use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, RenameFlags};
 use rustix::io::Errno;
 use warden_host::{Inode, Pinned, bytes_of};
+use warden_policy::git;
 use warden_policy::paths;
 
 use crate::copies::Copies;
@@ -17,7 +18,7 @@ use crate::record::Record;
 use crate::saver::Saver;
 use crate::state::{self, Bytes, Kind, State};
 use crate::tree::{Tree, split};
-use crate::{builds, content, git};
+use crate::{builds, content};
 
 /// A file is made under this name, and then renamed into place.
 const DRAFT: &[u8] = b".warden-undo-draft";

@@ -11,7 +11,7 @@ use anyhow::Result;
 use bstr::{BStr, BString};
 use rustix::fs::{AtFlags, CWD, OFlags};
 use warden_host::{Inode, Pinned, bytes_of};
-use warden_policy::paths;
+use warden_policy::{git, paths};
 
 use crate::copies::{Copies, is_in_memory};
 use crate::log::{Line, Log};
@@ -209,6 +209,32 @@ impl Saver {
         if found.is_some() && self.lies_beneath_a_file(path) {
             self.tell_watch(|watch| watch.doubt(path, Doubt::Edited));
         }
+        Ok(())
+    }
+
+    /// The run is about to remove or overwrite `file`. If it made that, and someone else has edited it since, the file
+    /// counts as theirs from now on, so that undo brings their version back.
+    pub fn adopt_if_edited(&mut self, path: &[u8], file: &Pinned) -> io::Result<()> {
+        let is_edited = self
+            .watch
+            .as_ref()
+            .is_some_and(|watch| watch.is_edited(path));
+        if !is_edited || !self.is_new(path) || !file.kind().is_file() {
+            return Ok(());
+        }
+        // These go back only together with the files around them.
+        if git::git_folder(path).is_some() || self.record.is_database_part(path) {
+            return Ok(());
+        }
+        let state = State::of(file)?;
+        let name = || Bytes(path.into());
+        self.log()?.append(&[
+            Line::Before(name(), Some(state.clone())),
+            Line::Adopted(name()),
+        ])?;
+        self.files.insert(state.inode, state.clone());
+        self.record.before.insert(path.into(), Some(state));
+        self.tell_watch(|watch| watch.clear_doubt(path, file.inode()));
         Ok(())
     }
 

@@ -14,14 +14,15 @@ use std::time::{Duration, Instant};
 use bstr::{BStr, BString};
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use warden_host::{Inode, Pinned};
+use warden_policy::git;
 
+use crate::content;
 use crate::log::Line;
 use crate::record::{Doubt, Record};
 use crate::stamp::{self, Aspect, Stamp};
 use crate::state::{self, Bytes};
 use crate::tree::{Tree, split};
 use crate::writers::{Writers, has_writer};
-use crate::{content, git};
 
 /// The kernel may close the files of the run's last processes a moment after they have gone.
 const LAST_CLOSES: Duration = Duration::from_millis(200);
@@ -133,6 +134,15 @@ impl Watch {
 
     pub fn is_doubted(&self, path: &[u8]) -> bool {
         self.doubts.contains_key(BStr::new(path))
+    }
+
+    pub fn is_edited(&self, path: &[u8]) -> bool {
+        self.doubts.get(BStr::new(path)) == Some(&Doubt::Edited)
+    }
+
+    pub fn clear_doubt(&mut self, path: &[u8], inode: Inode) {
+        self.doubts.remove(BStr::new(path));
+        self.doubted_files.remove(&inode);
     }
 
     pub fn knows(&self, inode: Inode) -> bool {

@@ -37,6 +37,9 @@ pub enum Subject {
         /// What would be done with it
         #[arg(value_enum, ignore_case = true)]
         access: FileAccess,
+        /// The program that would do it, by its absolute path; a few have exceptions
+        #[arg(long, value_name = "PATH")]
+        program: Option<OsString>,
     },
     /// Fetching a URL
     Network {

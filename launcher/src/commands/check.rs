@@ -31,7 +31,12 @@ fn checks(subject: &Subject) -> Result<Vec<Check>> {
             text: bytes_of(text),
             folder,
         },
-        Subject::File { path, access } => Check::File {
+        Subject::File {
+            path,
+            access,
+            program,
+        } => Check::File {
+            program: program.as_ref().map(bytes_of),
             path: bytes_of(path),
             write: *access == FileAccess::Write,
             folder,

@@ -14,10 +14,11 @@ use similar::{ChangeTag, TextDiff};
 use warden_client::output::{print, print_json, say};
 use warden_client::project::Project;
 use warden_client::terminal::card::Style;
-use warden_policy::{Access, category};
+use warden_policy::git::git_folder;
+use warden_policy::{Access, Category};
 use warden_protocol::text;
 use warden_protocol::text::name_of;
-use warden_undo::{Effect, Kind, Outcome, Record, State, Tree, git_folder};
+use warden_undo::{Effect, Kind, Outcome, Record, State, Tree};
 
 use super::changes::Chosen;
 use crate::cli::Diff;
@@ -199,7 +200,7 @@ pub fn diff(
         let is_secret = !chosen.only.contains(path)
             && policy
                 .as_ref()
-                .is_some_and(|policy| policy.file(path, Access::Read).category == category::SECRET);
+                .is_some_and(|policy| policy.file(path, Access::Read).category == Category::Secret);
         let change = Change {
             outcome,
             before: record.before(path),

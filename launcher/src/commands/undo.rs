@@ -11,11 +11,10 @@ use serde_json::json;
 use warden_client::output::{print, print_json, say};
 use warden_client::terminal::confirm;
 use warden_host::as_path;
+use warden_policy::git::git_folder;
 use warden_protocol::text::{self, counted};
 use warden_protocol::{Client, Reply, Request, exit};
-use warden_undo::{
-    Doubt, Edited, Effect, Header, Held, Plan, Record, Saver, Step, Tree, Undoes, git_folder,
-};
+use warden_undo::{Doubt, Edited, Effect, Header, Held, Plan, Record, Saver, Step, Tree, Undoes};
 
 use super::changes::Chosen;
 use crate::cli::Undo;

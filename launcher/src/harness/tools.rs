@@ -186,6 +186,7 @@ fn urls(text: &str) -> Vec<Check> {
 
 fn touched(action: Action, input: &Value, folder: &BString) -> Result<Vec<Check>> {
     let file = |path: &str, write| Check::File {
+        program: None,
         path: path.into(),
         write,
         folder: folder.clone(),

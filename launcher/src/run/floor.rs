@@ -47,7 +47,7 @@ fn named_program(program: &OsStr, policy: &Policy, machine: &Machine) -> Option<
     }
     // Naming a program makes up for a missing grant, and never overrules a deny that is written.
     let verdict = policy.path(&file, Access::Read, machine);
-    if verdict.decision == Decision::Deny && verdict.layer.is_some() {
+    if verdict.decision == Decision::Deny && verdict.layer().is_some() {
         return None;
     }
     Some(file)

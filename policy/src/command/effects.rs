@@ -8,7 +8,7 @@ use super::inline::{self, Call};
 use super::judge::{BUDGET, Judge, Scope, Standing};
 use crate::format::{Condition, Effect, Words};
 use crate::shell::{self, DOWNLOADED, Stream, World};
-use crate::{Access, FileKind, paths};
+use crate::{Access, FileKind, Rule, paths};
 
 /// Picks some of a command's arguments.
 pub enum Selector<'a> {
@@ -185,8 +185,8 @@ impl Judge<'_> {
         for address in addresses.iter().filter_map(|address| address.to_str().ok()) {
             // A host that merely asks does so when the connection is made.
             let verdict = self.policy.url(address, &crate::NoFacts);
-            let is_listed_out = self.scope == Scope::Text && verdict.rule != "default";
-            if verdict.decision == Decision::Deny && (verdict.layer.is_some() || is_listed_out) {
+            let is_listed_out = self.scope == Scope::Text && verdict.rule != Rule::Default;
+            if verdict.decision == Decision::Deny && (verdict.layer().is_some() || is_listed_out) {
                 self.object(verdict);
             }
         }
@@ -323,7 +323,7 @@ impl Judge<'_> {
                     self.policy
                         .path(&paths::attach(&view.folder, word), Access::Read, self.facts);
                 let is_path = word.contains(&b'/') || !self.policy.is_in_workspace(&view.folder);
-                if verdict.decision == Decision::Deny && verdict.layer.is_some() && is_path {
+                if verdict.decision == Decision::Deny && verdict.layer().is_some() && is_path {
                     self.object(verdict);
                 }
             }

@@ -10,8 +10,8 @@ use super::circumstances::Circumstances;
 use crate::format::Condition;
 use crate::policy::Origin;
 use crate::shell::{self, MAX_DEPTH, MAX_TEXT, Stream, World};
-use crate::target::Wildcards;
-use crate::{Facts, Policy, Target, Verdict, Word, paths};
+use crate::verdict::Wildcards;
+use crate::{Facts, Policy, Subject, Verdict, Word, paths};
 
 /// The work allowed for one text, in units of about a byte handled. Loops and nesting multiply it,
 /// so whatever is copied or searched once for each word, item or command is paid for first.
@@ -67,7 +67,7 @@ pub(super) enum Scope {
 pub(super) struct Standing {
     listed: Option<Origin>,
     /// The first view that a rule could list.
-    first: Option<(String, Option<AllowRule>)>,
+    first: Option<(Subject, Option<AllowRule>)>,
 }
 
 pub struct Judge<'a> {
@@ -167,11 +167,13 @@ impl Policy {
 
 impl<'a> Judge<'a> {
     pub(super) fn new(policy: &'a Policy, facts: &'a dyn Facts, scope: Scope) -> Self {
-        let broken = policy
-            .commands()
-            .error
-            .iter()
-            .map(|error| Verdict::new(Decision::Deny, Kind::Command, "", error.to_string()));
+        let broken = policy.commands().error.iter().map(|error| {
+            Verdict::new(
+                Decision::Deny,
+                Subject::whole(Kind::Command),
+                error.to_string(),
+            )
+        });
         let (judgement, written) = (
             Judgement {
                 objections: broken.collect(),
@@ -220,9 +222,9 @@ impl<'a> Judge<'a> {
             );
         }
         for objection in &mut judge.judgement.objections {
-            judge.wildcards.apply(&mut objection.target);
+            objection.subject.widen(&judge.wildcards);
         }
-        let allowed = |reason| Verdict::new(Decision::Allow, Kind::Command, "", reason);
+        let allowed = |reason| Verdict::new(Decision::Allow, Subject::whole(Kind::Command), reason);
         match judge.allowed_by {
             _ if !judge.judgement.objections.is_empty() => judge.judgement.objections,
             Some(origin) => vec![policy.ruled(allowed("the policy allows it"), origin)],
@@ -232,10 +234,10 @@ impl<'a> Judge<'a> {
 
     pub(super) fn object(&mut self, mut verdict: Verdict) {
         // Shell text may reach a folder through a link, while a process is always in the real one.
-        if let Target::Command {
+        if let Subject::Command {
             folder: Word::Exact(folder),
             ..
-        } = &mut verdict.target
+        } = &mut verdict.subject
             && folder.starts_with(b"/")
             && folder.len() <= MAX_PATH
         {
@@ -246,8 +248,7 @@ impl<'a> Judge<'a> {
         let keeps_each = self.scope == Scope::Text && objections.len() < MAX_OBJECTIONS;
         let is_same = |known: &Verdict| {
             (&known.rule, known.decision) == (&verdict.rule, verdict.decision)
-                && (!keeps_each
-                    || (known.subject == verdict.subject && known.target == verdict.target))
+                && (!keeps_each || known.subject == verdict.subject)
         };
         let is_new = !objections.iter().any(is_same);
         if is_new && !verdict.is_allowed() {
@@ -257,10 +258,7 @@ impl<'a> Judge<'a> {
 
     /// What cannot be followed to its end is denied.
     pub fn give_up(&mut self, reason: String) {
-        self.object(Verdict {
-            rule: "built in".into(),
-            ..Verdict::new(Decision::Deny, Kind::Command, "", reason)
-        });
+        self.object(Verdict::fixed_denial(Subject::whole(Kind::Command), reason));
     }
 
     /// Accounts for work. Returns false once there has been too much.
@@ -372,7 +370,7 @@ impl<'a> Judge<'a> {
         }
         if self.policy.allowlist.is_some() && standing.first.is_none() {
             standing.first = Some((
-                view.command_line(),
+                view.subject(),
                 self.policy.exact_grant(view).filter(|_| vouched),
             ));
         }
@@ -424,10 +422,10 @@ impl<'a> Judge<'a> {
     fn settle(&mut self, standing: Standing) {
         self.allowed_by = standing.listed.or(self.allowed_by);
         if let (None, Some((subject, grant))) = (standing.listed, standing.first) {
-            self.object(self.policy.unmatched(
-                Verdict::new(Decision::Allow, Kind::Command, subject, ""),
-                grant,
-            ));
+            self.object(
+                self.policy
+                    .unmatched(Verdict::new(Decision::Allow, subject, ""), grant),
+            );
         }
     }
 

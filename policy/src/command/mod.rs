@@ -14,24 +14,14 @@ mod rules;
 mod searches;
 mod targets;
 
-use bstr::{BString, ByteSlice};
-use warden_protocol::text;
+use bstr::BString;
 
 pub(crate) use judge::Judge;
 pub use judge::{Exec, Judgement};
 pub(crate) use pattern::{Role, quoted, words};
 pub(crate) use rules::{CommandRules, validate_patterns};
 
-use crate::shell::{DOWNLOADED, UNKNOWN};
-
-fn unmarked(word: &[u8]) -> Vec<u8> {
-    word.replace(UNKNOWN, "…").replace(DOWNLOADED, "<download>")
-}
-
-/// A path from a command, as text for people.
-pub(crate) fn shown(path: &[u8]) -> String {
-    text::shortened(text::visible(unmarked(path)), 1024)
-}
+use crate::verdict::{Subject, Word};
 
 /// One reading of what a process is: a program's name and its arguments.
 struct View<'a> {
@@ -46,8 +36,13 @@ struct View<'a> {
 }
 
 impl View<'_> {
-    fn command_line(&self) -> String {
-        let words = std::iter::once(self.name).chain(self.words.iter().map(|word| word.as_bytes()));
-        text::command_line(&words.map(unmarked).collect::<Vec<_>>())
+    fn subject(&self) -> Subject {
+        let words = [self.name.into()]
+            .into_iter()
+            .chain(self.words.iter().cloned());
+        Subject::Command {
+            words: words.map(Word::Exact).collect(),
+            folder: Word::Exact(self.folder.clone()),
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::OnceLock;
 
 use bstr::{BString, ByteSlice};
-use warden_protocol::{AllowRule, Decision, Kind, Layer};
+use warden_protocol::{AllowRule, Decision, Layer};
 
 use super::View;
 use super::arguments::Syntaxes;
@@ -16,7 +16,7 @@ use crate::lists::Reading;
 use crate::paths::{self, PathPattern};
 use crate::policy::Origin;
 use crate::regex::Regex;
-use crate::{Policy, Target, Verdict, Word, glob};
+use crate::{Category, Covers, Policy, Verdict, glob};
 
 pub struct Rule {
     written: Command,
@@ -477,21 +477,27 @@ impl Policy {
             };
             let reason =
                 warden_protocol::text::visible(written.reason.as_deref().unwrap_or(fallback));
-            let words = [view.name.into()]
-                .into_iter()
-                .chain(view.words.iter().cloned())
-                .map(Word::Exact);
+            let covers = match &written.covers {
+                Some(names) => {
+                    Covers::Only(names.iter().map(|name| Category::parse(name)).collect())
+                }
+                None if built_in => Covers::NOTHING,
+                None => Covers::Everything,
+            };
             let verdict = Verdict {
-                target: Target::Command {
-                    words: words.collect(),
-                    folder: Word::Exact(view.folder.clone()),
-                },
                 risk: written.risk,
-                category: written.category.clone().unwrap_or_else(|| "command".into()),
-                covers: written.covers.clone().or_else(|| built_in.then(Vec::new)),
-                grant: self.exact_grant(view).filter(|_| open_to_user),
+                category: written
+                    .category
+                    .as_deref()
+                    .map_or(Category::Command, Category::parse),
+                covers,
+                allow_rule: if open_to_user {
+                    self.exact_grant(view)
+                } else {
+                    None
+                },
                 locked: written.locked,
-                ..Verdict::new(written.verdict, Kind::Command, view.command_line(), reason)
+                ..Verdict::new(written.verdict, view.subject(), reason)
             };
             ruling.objections.push(self.ruled(verdict, *origin));
         }

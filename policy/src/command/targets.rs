@@ -131,7 +131,9 @@ impl Judge<'_> {
                 None => access == Access::Write,
             };
             match grants.any(|grant| policy.reaches(grant, &path)) {
-                true if verdict.decision == Decision::Deny && verdict.rule != crate::CONTRACT => {
+                true if verdict.decision == Decision::Deny
+                    && verdict.rule != crate::Rule::Contract =>
+                {
                     self.object(verdict)
                 }
                 false if would_fail && self.judgement.outside_floor.len() < 3 => {
@@ -209,7 +211,7 @@ impl Judge<'_> {
                     .any(|scratch| !is_whole(&scratch.pattern.base))
                     || grants.any(|grant| !is_tree || grant.origin.layer == Layer::Builtin))
         };
-        let is_refused = verdict.decision == Decision::Deny && verdict.layer.is_some();
+        let is_refused = verdict.decision == Decision::Deny && verdict.layer().is_some();
         if is_refused || (in_workspace && self.scope == Scope::Text) {
             self.object(verdict);
         }

@@ -6,7 +6,7 @@ use bstr::{BString, ByteSlice};
 use warden_protocol::AllowRule;
 
 use super::need::Use;
-use crate::{Access, Policy, Verdict, category, paths};
+use crate::{Access, Category, Policy, Verdict, paths};
 
 /// With more patterns than this beneath it, a folder is granted whole.
 const MAX_IN_FOLDER: usize = 12;
@@ -48,7 +48,7 @@ pub struct Files<'a> {
 
 impl Files<'_> {
     /// Whether a folder holds too much of other things to be granted whole.
-    fn is_wide(&self, folder: &[u8], ground: &str) -> bool {
+    fn is_wide(&self, folder: &[u8], category: &Category) -> bool {
         let context = &self.policy.context;
         let mut held = [&context.home, &context.config]
             .into_iter()
@@ -58,9 +58,9 @@ impl Files<'_> {
             || paths::relative(folder, &context.home)
                 .is_some_and(|way| SHARED.iter().any(|shared| way == shared.as_bytes()))
             || paths::is_within(folder, b"/dev")
-            || ground == category::SECRET
-            || (ground == category::PROTECTED
-                && self.policy.file(folder, Access::Write).category != ground)
+            || *category == Category::Secret
+            || (*category == Category::Protected
+                && self.policy.file(folder, Access::Write).category != *category)
     }
 
     fn did(&self, path: &[u8], uses: [Use; 2]) -> bool {
@@ -85,14 +85,14 @@ impl Files<'_> {
         }
     }
 
-    fn item(&self, path: &[u8], used: Use, ground: &str) -> Option<(BString, Shape)> {
+    fn item(&self, path: &[u8], used: Use, category: &Category) -> Option<(BString, Shape)> {
         let above = paths::ancestors(path).nth(1)?;
         let is_passing = self.did(path, [Use::Create, Use::MakeFolder])
             && self.did(path, [Use::Move, Use::Remove]);
-        let stays_narrow = ground == category::PROTECTED || self.is_wide(above, ground);
+        let stays_narrow = *category == Category::Protected || self.is_wide(above, category);
         Some(match used {
             Use::List => (path.into(), Shape::Entries),
-            _ if self.is_wide(path, category::UNGRANTED) && !path.starts_with(b"/dev/") => {
+            _ if self.is_wide(path, &Category::Ungranted) && !path.starts_with(b"/dev/") => {
                 return None;
             }
             Use::Read | Use::Run => (path.into(), Shape::Exact),
@@ -143,7 +143,7 @@ impl Files<'_> {
     }
 
     /// The fewest patterns for `items`, which are `folder` or lie beneath it.
-    fn gather(&self, folder: &[u8], items: Items, ground: &str) -> Items {
+    fn gather(&self, folder: &[u8], items: Items, category: &Category) -> Items {
         let (mut own, mut inner) = (None, BTreeMap::<BString, Items>::new());
         for (path, shape) in items {
             match paths::relative(&path, folder)
@@ -165,14 +165,14 @@ impl Files<'_> {
                 .last()
                 .is_some_and(|(stem, shape)| *shape == Shape::Stem && path.starts_with(stem))
             {
-                found.extend(self.gather(&path, items, ground));
+                found.extend(self.gather(&path, items, category));
             }
         }
         match found.len() {
-            count if count > MAX_IN_FOLDER && !self.is_wide(folder, ground) => {
+            count if count > MAX_IN_FOLDER && !self.is_wide(folder, category) => {
                 vec![(folder.into(), Shape::Tree)]
             }
-            count if count > MAX_IN_WIDE && ground == category::UNGRANTED => {
+            count if count > MAX_IN_WIDE && *category == Category::Ungranted => {
                 self.by_stems(folder, found)
             }
             _ => found,
@@ -203,24 +203,24 @@ impl Files<'_> {
 
     /// The grants for these uses, which all need the same access.
     pub fn grants(&self, missing: &[(&BString, Use, &Verdict)]) -> Vec<AllowRule> {
-        let mut by_ground: BTreeMap<&str, BTreeSet<_>> = BTreeMap::new();
+        let mut by_category: BTreeMap<&Category, BTreeSet<_>> = BTreeMap::new();
         for (path, used, verdict) in missing {
-            // A grant for a tree lifts neither of these two.
-            let special = [category::PROTECTED, category::SECRET]
-                .into_iter()
-                .find(|ground| verdict.category == *ground);
-            let ground = special.unwrap_or(category::UNGRANTED);
-            by_ground
-                .entry(ground)
+            let category = match &verdict.category {
+                // A grant for a tree lifts neither of these two.
+                special @ (Category::Protected | Category::Secret) => special,
+                _ => &Category::Ungranted,
+            };
+            by_category
+                .entry(category)
                 .or_default()
-                .extend(self.item(path, *used, ground));
+                .extend(self.item(path, *used, category));
         }
         let is_write = missing
             .first()
             .is_some_and(|(_, used, _)| used.access() == Access::Write);
-        let items = by_ground
+        let items = by_category
             .into_iter()
-            .flat_map(|(ground, items)| self.gather(b"/", items.into_iter().collect(), ground));
+            .flat_map(|(category, items)| self.gather(b"/", items.into_iter().collect(), category));
         items
             .map(|(path, shape)| self.pattern(&path, shape))
             .map(if is_write {

@@ -71,10 +71,11 @@ fn fragment(entries: &[Entry]) -> Result<String, String> {
 impl Policy {
     /// Whether a grant in the workspace's file is the right answer. What a rule refuses is never drafted.
     fn is_draftable(&self, verdict: &Verdict) -> bool {
-        (verdict.decision == Decision::Ask || verdict.layer.is_none())
+        let is_only_reported = matches!(verdict.subject, crate::Subject::Other { .. });
+        (verdict.decision == Decision::Ask || (verdict.layer().is_none() && !is_only_reported))
             && !verdict.muted
             && !self.locked
-            && verdict.layer != Some(Layer::Workspace)
+            && verdict.layer() != Some(Layer::Workspace)
     }
 
     fn entry(&self, need: &Need, opaque: &HashSet<&Endpoint>, facts: &dyn Facts) -> Option<Entry> {
@@ -120,7 +121,7 @@ impl Policy {
             .objection(need, facts)
             .filter(|_| is_plain(to) && !self.locked)?;
         match verdict.muted {
-            true if verdict.layer != Some(Layer::System) => {
+            true if verdict.layer() != Some(Layer::System) => {
                 Some((to.with_port(), "a muted host; delete the # to allow it"))
             }
             false if is_bare(to) && self.is_draftable(&verdict) => {

@@ -9,10 +9,7 @@ use warden_protocol::{AllowRule, Decision, Kind, Layer, text};
 use crate::command;
 use crate::hosts::{Endpoint, Passage};
 use crate::policy::Origin;
-use crate::{Access, Facts, FileKind, Policy, Verdict, glob, paths};
-
-/// The category of the built-in rules for deleting.
-const DELETION: &str = "deletion";
+use crate::{Access, Category, Facts, FileKind, Policy, Rule, Subject, Verdict, glob, paths};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Use {
@@ -43,7 +40,7 @@ impl Use {
 pub struct Said {
     pub subject: String,
     pub reason: String,
-    pub rule: String,
+    pub rule: Rule,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -83,16 +80,7 @@ pub struct Lesson {
 
 impl Need {
     pub fn other(operation: &str, subject: &str, verdict: &Verdict) -> Self {
-        let (subject, reason, rule) =
-            (subject.into(), verdict.reason.clone(), verdict.rule.clone());
-        Self::Other(
-            operation.into(),
-            Said {
-                subject,
-                reason,
-                rule,
-            },
-        )
+        Self::Other(operation.into(), Said::new(subject, verdict))
     }
 
     /// For an objection to a program at its start.
@@ -102,20 +90,14 @@ impl Need {
                 .kind(path)
                 .is_some_and(|kind| kind != FileKind::Folder)
         };
-        let is_about_files = verdict.category == DELETION && deletes.iter().all(is_file);
+        let is_about_files = verdict.category == Category::Deletion && deletes.iter().all(is_file);
         let Some(AllowRule::Command {
             pattern, folder, ..
-        }) = &verdict.grant
+        }) = &verdict.allow_rule
         else {
-            return Self::other("exec", &verdict.subject, verdict);
+            return Self::other("exec", &verdict.subject.to_string(), verdict);
         };
-        let Verdict {
-            subject,
-            reason,
-            rule,
-            layer,
-            ..
-        } = verdict.clone();
+
         Self::Command {
             words: command::words(pattern)
                 .iter()
@@ -123,17 +105,13 @@ impl Need {
                 .map(|word| glob::unescape(word).into())
                 .collect(),
             folder: glob::unescape(folder.as_bytes()).into(),
-            is_unlisted: layer.is_none(),
+            is_unlisted: verdict.layer().is_none(),
             deletes: if is_about_files {
                 deletes.into()
             } else {
                 Vec::new()
             },
-            said: Said {
-                subject,
-                reason,
-                rule,
-            },
+            said: Said::new(&verdict.subject.to_string(), verdict),
         }
     }
 
@@ -150,33 +128,41 @@ impl Need {
 }
 
 impl Said {
-    fn verdict(&self, decision: Decision) -> Verdict {
-        Verdict {
-            rule: self.rule.clone(),
-            ..Verdict::new(decision, Kind::Command, &self.subject, &self.reason)
+    fn new(subject: &str, verdict: &Verdict) -> Self {
+        Self {
+            subject: subject.into(),
+            reason: verdict.reason.clone(),
+            rule: verdict.rule.clone(),
         }
+    }
+
+    fn verdict(&self, decision: Decision) -> Verdict {
+        let subject = Subject::other(Kind::Command, &self.subject);
+        Verdict::new(decision, subject, &self.reason).by(self.rule.clone())
     }
 }
 
 impl Policy {
     /// The rule that forbids learn mode, if one does.
     pub fn learning_ban(&self) -> Option<String> {
-        self.learning_ban.map(|origin| self.cite(origin))
+        self.learning_ban
+            .map(|origin| self.cite(origin).to_string())
     }
 
     /// Whether learn mode lets through what this verdict objects to.
     pub fn waives(&self, verdict: &Verdict) -> bool {
-        let is_systems = verdict.layer == Some(Layer::System)
+        let is_systems = verdict.layer() == Some(Layer::System)
             || self
                 .allowlist
                 .is_some_and(|origin| origin.layer == Layer::System);
         // Through the machine's resolvers a run would get addresses, and its hosts' names would stay unknown.
-        let is_muted_socket =
-            verdict.muted && verdict.kind == Kind::Socket && verdict.layer == Some(Layer::Builtin);
+        let is_muted_socket = verdict.muted
+            && verdict.kind() == Kind::Socket
+            && verdict.layer() == Some(Layer::Builtin);
         self.learning_ban.is_none()
             && !self.locked
             && !verdict.locked
-            && verdict.rule != "built in"
+            && !verdict.rule.is_fixed()
             && !is_muted_socket
             && !(self.keeps_denials && verdict.decision == Decision::Deny && is_systems)
     }
@@ -257,10 +243,7 @@ impl Policy {
             }
             Need::Trace => self.trace(),
             Need::Listen(_) => return None,
-            Need::Other(_, said) => Verdict {
-                layer: Some(Layer::Builtin),
-                ..said.verdict(Decision::Deny)
-            },
+            Need::Other(_, said) => said.verdict(Decision::Deny),
         };
         (!verdict.is_allowed()).then_some(verdict)
     }

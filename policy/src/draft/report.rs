@@ -49,7 +49,7 @@ impl Policy {
                 return true;
             };
             let verdict = self.host(to, facts).0;
-            let is_whole = !verdict.is_allowed() && (verdict.layer.is_some() || is_bare(to));
+            let is_whole = !verdict.is_allowed() && (verdict.layer().is_some() || is_bare(to));
             match lesson.need {
                 Need::Connect(_) => is_whole || !used.contains(to),
                 _ => !is_whole,
@@ -162,7 +162,7 @@ impl Policy {
                     layer: source.layer,
                 });
                 unused.push(Unused {
-                    rule,
+                    rule: rule.to_string(),
                     key,
                     value: text::visible(value),
                 });

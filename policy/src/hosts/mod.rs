@@ -4,7 +4,7 @@ mod names;
 mod verdicts;
 
 pub use self::names::{Endpoint, HostPattern, LOCALHOST, canonical, is_loopback, name_of};
-pub use self::verdicts::REGISTRY;
+
 use crate::format::{Error, Network, Text};
 use crate::lists::{Reading, split};
 use crate::policy::Origin;

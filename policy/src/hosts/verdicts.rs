@@ -9,14 +9,10 @@ use super::names::is_inward;
 use super::{DeniedRequest, Endpoint, HostGrant, HostPattern, Passage};
 use crate::policy::Origin;
 use crate::requests::{self, RequestPattern};
-use crate::{Facts, Policy, Target, Verdict, glob};
+use crate::{Facts, Policy, Rule, Subject, Verdict, glob};
 
-/// The rule in a verdict that allows a toolchain's download.
-pub const REGISTRY: &str = "toolchain settings";
-
-fn verdict(decision: Decision, subject: impl Into<String>, reason: &str) -> Verdict {
-    Verdict::new(decision, Kind::Network, subject, reason)
-}
+/// How much of an invalid URL a refusal shows, in bytes.
+const MAX_SHOWN_URL: usize = 200;
 
 impl Policy {
     fn host_grants<'a>(&'a self, to: &'a Endpoint) -> impl Iterator<Item = &'a HostGrant> {
@@ -29,14 +25,14 @@ impl Policy {
             .filter(move |grant| is_for(grant) && self.may_grant(grant.origin))
     }
 
-    fn refusal(&self, to: &Endpoint, subject: &str) -> Option<Verdict> {
+    fn refusal(&self, to: &Endpoint, subject: &Subject) -> Option<Verdict> {
         self.refusal_among(to, subject, |_| true)
     }
 
     fn refusal_among(
         &self,
         to: &Endpoint,
-        subject: &str,
+        subject: &Subject,
         counts: fn(&HostPattern) -> bool,
     ) -> Option<Verdict> {
         // A grant of this very name lifts what is built in, and a mute that is not the system's.
@@ -69,7 +65,7 @@ impl Policy {
         Some(self.ruled(
             Verdict {
                 muted,
-                ..verdict(Decision::Deny, subject, reason)
+                ..Verdict::new(Decision::Deny, subject.clone(), reason)
             },
             origin,
         ))
@@ -120,7 +116,7 @@ impl Policy {
         &self,
         to: &Endpoint,
         request: Option<(&str, &str)>,
-        subject: &str,
+        subject: &Subject,
         facts: &dyn Facts,
     ) -> Option<Verdict> {
         let here = |url: &String| {
@@ -145,33 +141,41 @@ impl Policy {
                 requests::is_download(method, path.strip_prefix(&top(&url)))
             })
         };
-        let allowed = |reason| verdict(Decision::Allow, subject, reason);
-        match () {
-            _ if self.allowlist.is_some() => None,
-            _ if self
-                .context
-                .git_remotes
-                .iter()
-                .filter_map(here)
-                .any(is_of_remote) =>
-            {
-                Some(allowed(
-                    "it is a download from one of the repository's own remotes",
-                ))
-            }
-            _ => facts
-                .registries(self)
-                .iter()
-                .filter_map(here)
-                .any(is_of_registry)
-                .then(|| Verdict {
-                    rule: REGISTRY.into(),
-                    ..allowed("it is a download from a toolchain's registry")
-                }),
+        let allowed = |reason| Verdict::new(Decision::Allow, subject.clone(), reason);
+        if self.allowlist.is_some() {
+            return None;
         }
+        if self
+            .context
+            .git_remotes
+            .iter()
+            .filter_map(here)
+            .any(is_of_remote)
+        {
+            return Some(allowed(
+                "it is a download from one of the repository's own remotes",
+            ));
+        }
+        if facts
+            .registries(self)
+            .iter()
+            .filter_map(here)
+            .any(is_of_registry)
+        {
+            return Some(
+                allowed("it is a download from a toolchain's registry").by(Rule::Registry),
+            );
+        }
+        None
     }
 
-    fn unlisted(&self, to: &Endpoint, subject: String, reason: &str, is_opaque: bool) -> Verdict {
+    /// Whether the host is one of the repository's remotes, or a toolchain's registry.
+    fn serves_downloads(&self, to: &Endpoint, facts: &dyn Facts) -> bool {
+        self.download(to, None, &Subject::Host(to.clone()), facts)
+            .is_some()
+    }
+
+    fn unlisted(&self, to: &Endpoint, subject: Subject, reason: &str, is_opaque: bool) -> Verdict {
         let grant = if is_opaque {
             AllowRule::Tcp(to.with_port())
         } else {
@@ -180,10 +184,7 @@ impl Policy {
                 request: None,
             }
         };
-        self.unmatched(
-            verdict(Decision::Ask, subject, reason).about(Target::Host(to.clone())),
-            Some(grant),
-        )
+        self.unmatched(Verdict::new(Decision::Ask, subject, reason), Some(grant))
     }
 
     /// Whether any rule is about this host.
@@ -208,7 +209,7 @@ impl Policy {
 
     /// The verdict on connecting, and how closely what follows has to be watched.
     pub fn host(&self, to: &Endpoint, facts: &dyn Facts) -> (Verdict, Passage) {
-        let subject = format!("reaching {to}");
+        let subject = Subject::Host(to.clone());
         let (verdict, passage) = match (
             self.refusal(to, &subject),
             self.host_grants(to).min_by_key(|grant| grant.passage as u8),
@@ -216,7 +217,7 @@ impl Policy {
             (Some(refusal), _) => (refusal, Passage::Inspected),
             (_, Some(grant)) => (
                 self.ruled(
-                    verdict(Decision::Allow, subject, "the policy allows it"),
+                    Verdict::new(Decision::Allow, subject, "the policy allows it"),
                     grant.origin,
                 ),
                 grant.passage,
@@ -247,7 +248,7 @@ impl Policy {
 
     /// The verdict on a protocol that is neither HTTP nor TLS, where only those are allowed.
     pub fn opaque(&self, to: &Endpoint) -> Verdict {
-        let subject = format!("reaching {to} by another protocol than HTTP");
+        let subject = Subject::OtherProtocol(to.clone());
         match self
             .hosts
             .denied_requests
@@ -255,7 +256,7 @@ impl Policy {
             .find(|denied| denied.host.matches(to))
         {
             Some(DeniedRequest { origin, .. }) => self.ruled(
-                verdict(
+                Verdict::new(
                     Decision::Deny,
                     subject,
                     "the policy denies some requests here, so it must see them",
@@ -269,39 +270,42 @@ impl Policy {
     /// The verdict on where an allowed name has turned out to lead.
     pub fn address(&self, to: &Endpoint, address: IpAddr, facts: &dyn Facts) -> Verdict {
         let found = to.at(address);
-        let subject = format!("reaching {to} at {address}");
+        let subject = Subject::Address {
+            to: to.clone(),
+            address,
+        };
         let has_own_rule = || {
             self.host_grants(&found)
                 .any(|grant| grant.host.is_aimed_at(&found))
         };
         // The owner has set these up by name, and wherever they lead only downloads are allowed.
-        let is_source = || {
-            self.host_grants(to).next().is_none() && self.download(to, None, "", facts).is_some()
-        };
+        let is_source =
+            || self.host_grants(to).next().is_none() && self.serves_downloads(to, facts);
         // A name that is excepted from `*` has to lead somewhere.
-        self.refusal_among(&found, &subject, |host| host.name != "*").unwrap_or_else(|| {
-            match to.is_address() || !is_inward(address) || has_own_rule() || is_source() {
-                true => verdict(Decision::Allow, subject, "the address needs no rule of its own, or has one"),
-                false => Verdict {
-                    risk: Risk::High,
-                    target: Target::Address { to: to.clone(), address },
-                    ..self.unlisted(
-                        &found,
-                        subject,
-                        "the name leads to a local or private address, which needs a rule of its own",
-                        true,
-                    )
-                },
-            }
-        })
+        if let Some(refusal) = self.refusal_among(&found, &subject, |host| host.name != "*") {
+            return refusal;
+        }
+        if to.is_address() || !is_inward(address) || has_own_rule() || is_source() {
+            return Verdict::new(
+                Decision::Allow,
+                subject,
+                "the address needs no rule of its own, or has one",
+            );
+        }
+        let reason = "the name leads to a local or private address, which needs a rule of its own";
+        Verdict {
+            risk: Risk::High,
+            ..self.unlisted(&found, subject, reason, true)
+        }
     }
 
     /// The verdict on one request. `path` must be normalised.
     pub fn request(&self, to: &Endpoint, method: &str, path: &str, facts: &dyn Facts) -> Verdict {
-        let subject = format!(
-            "{method} {to}{}",
-            text::shortened(text::visible(path), 1024)
-        );
+        let subject = Subject::Request {
+            to: to.clone(),
+            method: method.into(),
+            path: path.into(),
+        };
         let mut denied = self.hosts.denied_requests.iter();
         let denied = denied.find(
             |DeniedRequest {
@@ -317,12 +321,17 @@ impl Policy {
         );
         let denied = denied.map(|DeniedRequest { origin, .. }| {
             self.ruled(
-                verdict(Decision::Deny, &subject, "the policy denies this request"),
+                Verdict::new(
+                    Decision::Deny,
+                    subject.clone(),
+                    "the policy denies this request",
+                ),
                 *origin,
             )
         });
         let refusals = self.refusal(to, &subject).into_iter().chain(denied);
-        if let Some(refusal) = refusals.min_by_key(|refusal| refusal.layer != Some(Layer::System)) {
+        if let Some(refusal) = refusals.min_by_key(|refusal| refusal.layer() != Some(Layer::System))
+        {
             return refusal;
         }
         let allows = |grant: &&HostGrant| {
@@ -334,28 +343,20 @@ impl Policy {
         };
         if let Some(grant) = self.host_grants(to).filter(allows).last() {
             return self.ruled(
-                verdict(Decision::Allow, subject, "the policy allows it"),
+                Verdict::new(Decision::Allow, subject, "the policy allows it"),
                 grant.origin,
             );
         }
         match self.download(to, Some((method, path)), &subject, facts) {
             Some(verdict) => verdict,
-            None if self.host_grants(to).next().is_some()
-                || self.download(to, None, "", facts).is_some() =>
-            {
+            None if self.host_grants(to).next().is_some() || self.serves_downloads(to, facts) => {
                 let request = Some(requests::exact(method, path));
-                let target = Target::Request {
-                    to: to.clone(),
-                    method: method.into(),
-                    path: path.into(),
-                };
                 self.unmatched(
-                    verdict(
+                    Verdict::new(
                         Decision::Ask,
                         subject,
                         "no rule for this host allows this request",
-                    )
-                    .about(target),
+                    ),
                     Some(AllowRule::Http {
                         host: to.to_string(),
                         request,
@@ -364,7 +365,7 @@ impl Policy {
             }
             None => self.unlisted(
                 to,
-                format!("reaching {to}"),
+                Subject::Host(to.clone()),
                 "no rule allows this host",
                 !to.is_web(),
             ),
@@ -374,11 +375,8 @@ impl Policy {
     /// The verdict on fetching `written` with GET.
     pub fn url(&self, written: &str, facts: &dyn Facts) -> Verdict {
         let refused = |reason: &str| {
-            verdict(
-                Decision::Deny,
-                text::shortened(text::visible(written), 200),
-                reason,
-            )
+            let shown = text::shortened(text::visible(written), MAX_SHOWN_URL);
+            Verdict::new(Decision::Deny, Subject::other(Kind::Network, shown), reason)
         };
         let Some((to, url)) = Endpoint::of_url(written.trim()) else {
             return refused("it is not a URL with a host");

@@ -369,7 +369,7 @@ fn the_rule_for_always_allows_exactly_the_command_whatever_its_words() {
             };
             policy.exec(&exec, &NoFacts).objections.pop()
         };
-        let grant = judge(&default, &word).unwrap().grant.unwrap();
+        let grant = judge(&default, &word).unwrap().allow_rule.unwrap();
         let policy = layers(&[(User, &edit::with_grant("", PROJECT, &grant).unwrap())]);
         assert!(judge(&policy, &word).is_none(), "{word:?}");
         assert!(judge(&policy, &format!("{word}a")).is_some(), "{word:?}");

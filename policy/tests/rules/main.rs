@@ -4,5 +4,6 @@
 mod common;
 mod layers;
 mod locks;
+mod operations;
 mod spellings;
 mod text;

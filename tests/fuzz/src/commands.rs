@@ -8,7 +8,7 @@ use crate::fixture::{DEFAULT, PROJECT, assert_printable};
 
 fn check(verdict: &Verdict) {
     assert!(!verdict.reason.is_empty());
-    assert_printable(&verdict.subject);
+    assert_printable(&verdict.subject.to_string());
     assert_printable(&verdict.reason);
 }
 

@@ -35,7 +35,12 @@ pub fn hosts(input: &[u8]) {
             "{path}"
         );
     }
-    assert_printable(&DEFAULT.url(&format!("{written}{path}"), &NoFacts).subject);
+    assert_printable(
+        &DEFAULT
+            .url(&format!("{written}{path}"), &NoFacts)
+            .subject
+            .to_string(),
+    );
 }
 
 pub fn proxy(bytes: &[u8]) {

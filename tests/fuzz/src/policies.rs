@@ -29,7 +29,12 @@ pub fn paths(input: &[u8]) {
             "{patterns:?}"
         );
     }
-    assert_printable(&DEFAULT.path(input, Access::Write, &NoFacts).subject);
+    assert_printable(
+        &DEFAULT
+            .path(input, Access::Write, &NoFacts)
+            .subject
+            .to_string(),
+    );
 }
 
 pub fn policy(input: &[u8]) {
@@ -47,6 +52,7 @@ pub fn policy(input: &[u8]) {
             folder: folder(),
         },
         Check::File {
+            program: None,
             path: "../notes/private/a.txt".into(),
             write: true,
             folder: folder(),

@@ -1,0 +1,52 @@
+//! What the rest of the gate needs from a way of guarding files.
+
+use std::time::Duration;
+
+use warden_protocol::Setup;
+use warden_sys::notify::Call;
+
+/// Which file calls a run's filter traps. The launcher builds the filter from this, before there is a gate.
+#[derive(Clone, Copy, PartialEq)]
+pub enum FileTraps {
+    /// Landlock alone guards the files.
+    None,
+    /// The same, in a linked worktree: only the calls with which git handles its lock files.
+    LockFiles,
+    /// Every open and every change.
+    All,
+}
+
+impl FileTraps {
+    pub fn of(setup: &Setup) -> Self {
+        match &setup.context.git_folders {
+            _ if setup.brokered.is_some() => Self::All,
+            Some((own, shared)) if own != shared => Self::LockFiles,
+            _ => Self::None,
+        }
+    }
+}
+
+pub trait FileBackend: Sync {
+    /// Serves a trapped file call. It must not wait on the calling thread.
+    fn serve(&'static self, call: Call);
+
+    /// Whether each file is judged, and can be asked about, when it is used. Otherwise the floor alone decides.
+    fn judges_each_file(&self) -> bool;
+
+    /// Whether the floor lets a program be started from `path`.
+    fn floor_holds(&self, path: &[u8]) -> bool;
+
+    /// How soon `upkeep` is due even if no call comes.
+    fn time_to_upkeep(&self) -> Option<Duration> {
+        None
+    }
+
+    /// Does what must be done before the next call is served.
+    fn upkeep(&self) {}
+
+    /// The launcher is about to report on the run.
+    fn flush(&self) {}
+
+    /// The run's last process has gone.
+    fn end(&self) {}
+}

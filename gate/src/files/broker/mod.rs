@@ -1,0 +1,31 @@
+//! `--files brokered`. The floor lets a run change nothing, so the gate makes every change itself:
+//! it finds the file, judges what it found, saves it, and acts on that very file.
+
+mod alter;
+mod backend;
+mod caller;
+mod calls;
+mod cards;
+mod changes;
+mod floor;
+mod hard_links;
+mod history;
+mod judge;
+mod log;
+mod moves;
+mod names;
+mod open;
+mod outcome;
+mod place;
+mod proc;
+mod read;
+mod resolve;
+mod search;
+mod settings;
+mod shared_memory;
+mod special;
+mod stages;
+mod watcher;
+mod whole_file;
+
+pub use backend::Broker;

@@ -1,0 +1,15 @@
+//! Judges an operation on a file: the rules for its path, and the exceptions for who does it and how.
+//!
+//! A gate and `warden check` both come here, with what each knows of the program and the file.
+
+mod changing;
+mod checking;
+mod moving;
+mod objection;
+mod reading;
+mod request;
+mod settings;
+
+pub use objection::{Basis, Extent, FileObjection, FileRuling};
+pub use request::{Actor, FileFacts, FileOp, FileRequest, Program, Unopened};
+pub use settings::{Protection, Rewrite};

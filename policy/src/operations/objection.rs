@@ -1,0 +1,92 @@
+//! The answer to an operation on a file.
+
+use bstr::BString;
+use serde::{Deserialize, Serialize};
+use warden_protocol::Decision;
+
+use super::request::FileOp;
+use crate::{Access, Category, Exception, Rule, Verdict};
+
+#[derive(Debug)]
+#[must_use]
+pub enum FileRuling {
+    Granted,
+    Excepted(Exception),
+    Objection(Box<FileObjection>),
+}
+
+impl FileRuling {
+    pub(super) fn object(path: &[u8], op: FileOp, verdict: Verdict) -> Self {
+        Self::Objection(FileObjection::new(path, op, verdict).into())
+    }
+
+    pub fn objection(self) -> Option<FileObjection> {
+        match self {
+            Self::Granted | Self::Excepted(_) => None,
+            Self::Objection(objection) => Some(*objection),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Extent {
+    File,
+    /// A folder and all that is beneath it.
+    Tree,
+}
+
+/// Why something asks. An approval applies only to the reason for which it was asked: a yes to a folder does not
+/// open the secrets in it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Basis {
+    Category(Category),
+    /// A rule that a person wrote.
+    Rule(Rule),
+    /// New content for a file, by its SHA-256 digest.
+    Content(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct FileObjection {
+    /// What a yes would be to, with `extent`.
+    pub path: BString,
+    pub extent: Extent,
+    pub op: FileOp,
+    pub basis: Basis,
+    pub verdict: Verdict,
+}
+
+impl FileObjection {
+    pub fn new(path: &[u8], op: FileOp, verdict: Verdict) -> Self {
+        let basis = if verdict.category == Category::Guarded || verdict.decision == Decision::Deny {
+            Basis::Rule(verdict.rule.clone())
+        } else {
+            Basis::Category(verdict.category.clone())
+        };
+        let extent = if op.is_on_folder() {
+            Extent::Tree
+        } else {
+            Extent::File
+        };
+        Self {
+            path: path.into(),
+            extent,
+            op,
+            basis,
+            verdict,
+        }
+    }
+
+    /// The same objection, where a yes would be to all beneath `folder`.
+    pub fn for_tree(self, folder: &[u8]) -> Self {
+        Self {
+            path: folder.into(),
+            extent: Extent::Tree,
+            ..self
+        }
+    }
+
+    pub fn access(&self) -> Access {
+        self.op.access()
+    }
+}
