@@ -1,12 +1,14 @@
 //! Who may say yes to a card. The system policy names them, and a run's own policy can only leave some out.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow, ensure};
 use warden_policy::format::Approver;
-use warden_protocol::{Card, Way, text};
+use warden_protocol::{Answer, Way, text};
 use warden_sys::creds;
 
 use crate::caller::Caller;
-use crate::state::State;
+
+pub const NO_RULE: &str =
+    "no rule of yours could allow exactly this always; answer once or for the run";
 
 #[derive(Clone)]
 pub struct Approvers {
@@ -14,59 +16,53 @@ pub struct Approvers {
     users: Vec<u32>,
     groups: Vec<u32>,
     /// The users and groups as the policy has them.
-    others: Vec<String>,
+    named: Vec<String>,
 }
 
 impl Default for Approvers {
     fn default() -> Self {
-        let ways = vec![Way::Terminal, Way::Owner, Way::Device];
-        Self {
-            ways,
-            users: Vec::new(),
-            groups: Vec::new(),
-            others: Vec::new(),
-        }
+        Self::by_ways(vec![Way::Terminal, Way::Owner, Way::Device])
     }
 }
 
 impl Approvers {
+    fn by_ways(ways: Vec<Way>) -> Self {
+        Self {
+            ways,
+            users: Vec::new(),
+            groups: Vec::new(),
+            named: Vec::new(),
+        }
+    }
+
     pub fn resolve(list: &[Approver]) -> Result<Self> {
-        let mut approvers = Self {
-            ways: Vec::new(),
-            ..Self::default()
-        };
+        let mut approvers = Self::by_ways(Vec::new());
         for approver in list {
             let unknown = || format!("this machine knows no {approver}");
             match approver {
-                Approver::Way(way) => {
-                    approvers.ways.push(*way);
-                    continue;
+                Approver::Way(way) => approvers.ways.push(*way),
+                Approver::User(name) => {
+                    approvers
+                        .users
+                        .push(creds::user_named(name).with_context(unknown)?);
+                    approvers.named.push(approver.to_string());
                 }
-                Approver::User(name) => approvers
-                    .users
-                    .push(creds::user_named(name).with_context(unknown)?),
-                Approver::Group(name) => approvers
-                    .groups
-                    .push(creds::group_named(name).with_context(unknown)?),
+                Approver::Group(name) => {
+                    approvers
+                        .groups
+                        .push(creds::group_named(name).with_context(unknown)?);
+                    approvers.named.push(approver.to_string());
+                }
             }
-            approvers.others.push(approver.to_string());
         }
         Ok(approvers)
     }
 
-    fn narrowed(&self, ways: Option<&Vec<Way>>) -> Self {
-        let Some(ways) = ways else {
-            return self.clone();
-        };
-        Self {
-            ways: self
-                .ways
-                .iter()
-                .copied()
-                .filter(|way| ways.contains(way))
-                .collect(),
-            ..Self::default()
-        }
+    /// Those that are left if a run's own policy allows only `ways`.
+    pub fn narrowed(&self, ways: &[Way]) -> Self {
+        let mut common = self.ways.clone();
+        common.retain(|way| ways.contains(way));
+        Self::by_ways(common)
     }
 
     pub fn allow(&self, way: Way) -> bool {
@@ -75,66 +71,82 @@ impl Approvers {
 
     /// Root counts, unless a device is named as the only way.
     fn include_root(&self) -> bool {
-        !(self.allow(Way::Device)
-            && self.others.is_empty()
-            && self.ways.iter().all(|way| *way == Way::Device))
+        let is_device_only = self.allow(Way::Device)
+            && self.named.is_empty()
+            && self.ways.iter().all(|way| *way == Way::Device);
+        !is_device_only
     }
 
-    /// Whether `caller` may approve the cards of `uid` from somewhere other than the run's terminal.
-    fn include(&self, caller: &Caller, uid: u32) -> bool {
+    /// Whether `caller` may approve the cards of `owner` from somewhere other than the run's terminal.
+    pub fn include(&self, caller: &Caller, owner: u32) -> bool {
         let peer = &caller.peer;
-        (peer.uid == 0 && self.include_root())
-            || (peer.uid == uid && self.allow(Way::Owner))
+        let is_member = |group: &u32| *group == peer.gid || peer.groups.contains(group);
+        (caller.is_root() && self.include_root())
+            || (peer.uid == owner && self.allow(Way::Owner))
             || self.users.contains(&peer.uid)
-            || self
-                .groups
-                .iter()
-                .any(|group| *group == peer.gid || peer.groups.contains(group))
+            || self.groups.iter().any(is_member)
     }
 
     pub fn names(&self) -> String {
-        let ways = self.ways.iter().map(text::name_of);
-        let root = self.include_root().then(|| "root".into());
-        ways.chain(self.others.clone())
-            .chain(root)
-            .collect::<Vec<_>>()
-            .join(", ")
+        let mut names: Vec<String> = self.ways.iter().map(text::name_of).collect();
+        names.extend(self.named.iter().cloned());
+        if self.include_root() {
+            names.push("root".into());
+        }
+        names.join(", ")
     }
 }
 
-impl State {
-    pub fn approvers_of(&self, card: &Card) -> Approvers {
-        self.rules
-            .approvers
-            .narrowed(card.question.approvers.as_ref())
-    }
+/// What one caller may do with one card.
+pub struct Rights {
+    approvers: Approvers,
+    is_owner: bool,
+    /// Whether the caller is the launcher that shows the card on its run's terminal.
+    pub is_terminal: bool,
+    pub may_approve: bool,
+}
 
-    pub fn is_terminal_of(&self, caller: &Caller, card: &Card) -> bool {
-        self.runs
-            .get(&card.run)
-            .is_some_and(|live| live.record.run.launch.terminal && live.is_launched_by(caller))
-    }
+/// The same words for a card that does not exist and for one that the caller may not see.
+pub fn no_such_card(id: &str) -> anyhow::Error {
+    anyhow!(
+        "no card {} is waiting; `warden approve list` shows those that are",
+        text::visible(id)
+    )
+}
 
-    pub fn may_approve(&self, caller: &Caller, card: &Card) -> bool {
-        match self.is_terminal_of(caller, card) {
-            true => self.approvers_of(card).allow(Way::Terminal),
-            false => self.approvers_of(card).include(caller, card.uid),
+impl Rights {
+    pub fn new(caller: &Caller, owner: u32, approvers: Approvers, is_terminal: bool) -> Self {
+        let may_approve = if is_terminal {
+            approvers.allow(Way::Terminal)
+        } else {
+            approvers.include(caller, owner)
+        };
+        Self {
+            approvers,
+            is_owner: caller.owns(owner),
+            is_terminal,
+            may_approve,
         }
     }
 
-    /// Whether a call should wait. A paired device counts even while its app is closed.
-    pub fn has_approver(&self, card: &Card) -> bool {
-        let approvers = self.approvers_of(card);
-        (approvers.allow(Way::Terminal)
-            && self
-                .runs
-                .get(&card.run)
-                .is_some_and(|live| live.has_terminal()))
-            || (approvers.allow(Way::Device) && self.phone.devices.of(card.uid).next().is_some())
-            || self
-                .cards
-                .watchers
-                .general()
-                .any(|caller| approvers.include(caller, card.uid))
+    pub fn may_see(&self) -> bool {
+        self.is_owner || self.may_approve
+    }
+
+    /// Whoever sees a card may deny it. Only its owner may have a rule written to the owner's policy.
+    pub fn ensure_may_answer(&self, id: &str, answer: Answer) -> Result<()> {
+        if !self.may_see() {
+            return Err(no_such_card(id));
+        }
+        if answer == Answer::Deny {
+            return Ok(());
+        }
+        ensure!(
+            self.may_approve,
+            "you may not approve this card; the policy leaves that to: {}",
+            self.approvers.names()
+        );
+        ensure!(self.is_owner || !answer.writes_rule(), NO_RULE);
+        Ok(())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::os::fd::BorrowedFd;
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -13,11 +13,14 @@ use warden_protocol::{
     places, text,
 };
 
-use crate::recruits;
-use crate::state::{Daemon, random};
+use crate::cards::Questions;
+use crate::helpers;
+use crate::journal::Recorder;
+use crate::util::random_hex;
 
 /// How many characters of each description a card shows.
 const MAX_DESCRIPTION: usize = 500;
+const KEY_BYTES: usize = 16;
 
 static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
 
@@ -53,7 +56,7 @@ fn execute(Approval(approved): Approval, is_unit: bool) -> Result<Elevated> {
         Channel::connect(Path::new(places::ELEVATE_SOCKET))
             .context("see `systemctl status wardend-elevate.socket`")?
     } else {
-        recruits::spawn("warden-elevate", &[])?
+        helpers::spawn("warden-elevate", &[])?
     };
     helper.send(&approved)?;
     Ok(helper.receive().unwrap_or_else(|error| Elevated {
@@ -112,7 +115,14 @@ fn entry(run: &str, uid: u32, action: &Action, request: &Elevation, result: Effe
     }
 }
 
-impl Daemon {
+pub struct Elevator {
+    pub mode: Mode,
+    pub is_unit: bool,
+    pub questions: Arc<Questions>,
+    pub journal: Arc<Recorder>,
+}
+
+impl Elevator {
     fn try_elevate(
         &self,
         run: &str,
@@ -130,10 +140,10 @@ impl Daemon {
         warden_actions::ensure_may_ask(uid)?;
 
         // No other card has this key, so no yes to another can count for it.
-        let key = hex::encode(random::<16>()?);
+        let key = random_hex(KEY_BYTES)?;
         let question = question(&key, action, request);
-        let outcome = self.await_card(run, uid, question, Duration::MAX, end);
-        self.close_card(&key);
+        let outcome = self.questions.ask_and_wait(run, uid, question, Duration::MAX, end);
+        self.questions.close(&key);
         let approval = match Decision::of(outcome?, uid, request)? {
             Decision::Approved(approval) => approval,
             Decision::NotApproved(result) => {
@@ -145,7 +155,7 @@ impl Daemon {
         let elevated = execute(approval, self.is_unit)?;
         if elevated.result != Effect::Refused {
             // Its yes is on disk already.
-            self.record_fact(vec![entry(run, uid, action, request, elevated.result)]);
+            self.journal.record_or_queue(vec![entry(run, uid, action, request, elevated.result)]);
         }
         Ok(elevated)
     }

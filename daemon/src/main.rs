@@ -1,30 +1,27 @@
 //! `wardend`: the service that owns runs, cards and the journal, and its administration.
 
+mod access;
 mod admin;
 mod approvers;
 mod bus;
 mod caller;
 mod cards;
 mod cli;
-mod custody;
+mod config;
+mod devices;
 mod elevation;
-mod gates;
-mod health;
-mod journald;
-mod outside;
+mod helpers;
+mod housekeeping;
+mod identity;
+mod journal;
+mod parts;
 mod phone;
-mod quota;
-mod recorder;
-mod recruits;
-mod rounds;
-mod rules;
 mod runs;
+mod server;
 mod service;
-mod session;
-mod shelf;
-mod state;
-mod succession;
-mod watchers;
+mod slots;
+mod storage;
+mod util;
 
 use std::process::ExitCode;
 
@@ -32,10 +29,11 @@ use clap::Parser;
 use warden_protocol::exit;
 
 use crate::cli::{Cli, Command};
+use crate::util::log;
 
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
-        Command::Serve { check: true, .. } => service::examine().map(|_| 0),
+        Command::Serve { check: true, .. } => parts::check_system_files().map(|()| 0),
         Command::Serve { user, detach, .. } => service::serve(user, detach).map(|()| 0),
         Command::Status { json } => admin::status(json),
         Command::Reload { json } => admin::reload(json),
@@ -47,10 +45,4 @@ fn main() -> ExitCode {
         log(format_args!("{error:#}"));
         exit::FAILURE
     }))
-}
-
-/// Writes one line to standard error. Unlike `eprintln!`, it survives that being closed.
-fn log(message: impl std::fmt::Display) {
-    use std::io::Write;
-    let _ = writeln!(std::io::stderr(), "wardend: {message}");
 }

@@ -1,116 +1,107 @@
-//! `wardend serve`: takes the lock, opens the journal and the socket, and takes over from the daemon before.
+//! `wardend serve`: takes the lock, opens the parts and the socket, and serves until it is to exit.
 
 use std::fs::{self, File, Permissions, TryLockError};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Condvar, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use jiff::Timestamp;
 use rustix::process::{Resource, Rlimit};
 use warden_protocol::places::{self, UserFolders};
 use warden_protocol::{Channel, Mode, Reply, text};
 use warden_sys::signals::Mask;
-use warden_sys::{Waker, manager, poll, process, readable, socket};
+use warden_sys::{manager, poll, process, readable, socket};
 
-use crate::health::Health;
-use crate::journald::Journald;
-use crate::phone::{self, Phone};
-use crate::recorder::Recorder;
-use crate::recruits::Recruiter;
-use crate::rules::{self, Rules};
-use crate::shelf::Shelf;
-use crate::state::{Daemon, State};
-use crate::{bus, custody, log, rounds};
+use crate::bus;
+use crate::caller::{ROOT, own_uid};
+use crate::parts::Parts;
+use crate::server::event_loop;
+use crate::util::log;
 
 /// The name under which systemd hands over the socket. Any other name is a run's.
-const SOCKET: &str = "socket";
+const SOCKET_FD_NAME: &str = "socket";
 /// How long a unit that cannot start tells its clients why, before systemd has it try again.
-const APOLOGY: Duration = Duration::from_secs(3);
+const FAILURE_REPORT_TIME: Duration = Duration::from_secs(3);
+const UMASK: u32 = 0o077;
+const PRIVATE_FOLDER: u32 = 0o700;
 
-fn make_folder(path: &Path, mode: u32) -> Result<()> {
-    let made = fs::DirBuilder::new()
+/// Where the daemon of one mode keeps its files, and who may reach its socket.
+struct Layout {
+    state: PathBuf,
+    runtime: PathBuf,
+    runtime_permissions: u32,
+    socket_permissions: u32,
+}
+
+impl Layout {
+    fn of(mode: Mode) -> Result<Self> {
+        Ok(match mode {
+            Mode::System => Self {
+                state: places::SYSTEM_STATE.into(),
+                runtime: places::SYSTEM_RUNTIME.into(),
+                runtime_permissions: 0o755,
+                socket_permissions: 0o666,
+            },
+            Mode::User => {
+                let state = UserFolders::find()?.state;
+                Self {
+                    runtime: state.clone(),
+                    state,
+                    runtime_permissions: PRIVATE_FOLDER,
+                    socket_permissions: 0o600,
+                }
+            }
+        })
+    }
+}
+
+/// What systemd hands a unit: its socket, and the descriptors of its runs by their ids.
+fn take_from_systemd() -> Result<Option<(UnixListener, Vec<(String, OwnedFd)>)>> {
+    let mut handed = manager::handed_descriptors()?;
+    let Some(index) = handed.iter().position(|(name, _)| name == SOCKET_FD_NAME) else {
+        return Ok(None);
+    };
+    let (_, listener) = handed.remove(index);
+    Ok(Some((listener.into(), handed)))
+}
+
+fn raise_descriptor_limit() {
+    let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
+    let _ = rustix::process::setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: maximum,
+            maximum,
+        },
+    );
+}
+
+fn make_folder(path: &Path, permissions: u32) -> Result<()> {
+    fs::DirBuilder::new()
         .recursive(true)
-        .mode(mode)
-        .create(path);
-    made.and_then(|()| fs::set_permissions(path, Permissions::from_mode(mode)))
+        .mode(permissions)
+        .create(path)
+        .and_then(|()| fs::set_permissions(path, Permissions::from_mode(permissions)))
         .with_context(|| format!("cannot make {}", text::path(path)))
 }
 
-fn listen(socket: &Path, mode: u32) -> Result<UnixListener> {
+fn listen(socket: &Path, permissions: u32) -> Result<UnixListener> {
     // We hold the lock, so a socket that is there was left by a daemon that died.
     let _ = fs::remove_file(socket);
     let listener = socket::by_short_name(socket, UnixListener::bind)
         .with_context(|| format!("cannot listen at {}", text::path(socket)))?;
-    fs::set_permissions(socket, Permissions::from_mode(mode))?;
+    fs::set_permissions(socket, Permissions::from_mode(permissions))?;
     Ok(listener)
 }
 
-/// The system policy, if the service would start with it and with its keys as they are.
-pub fn examine() -> Result<Rules> {
-    custody::ensure_private_journal(&Path::new(places::SYSTEM_STATE).join(places::JOURNAL_FILE))?;
-    custody::ensure_secret(&Path::new(places::SYSTEM_STATE).join(phone::DEVICES_FILE))?;
-    rules::read(Mode::System)
-}
-
-fn open(
-    mode: Mode,
-    state: &Path,
-    runtime: &Path,
-    stored: Option<Vec<(String, OwnedFd)>>,
-) -> Result<Arc<Daemon>> {
-    let (rules, policy_error) = match mode {
-        Mode::System => (examine()?, None),
-        // A user's launcher reports a bad policy itself, and the user's cards and journal stay in reach.
-        Mode::User => rules::read(mode).map_or_else(
-            |error| (Rules::default(), Some(format!("{error:#}"))),
-            |rules| (rules, None),
-        ),
-    };
-    let is_unit = stored.is_some();
-    let journald = is_unit.then(Journald::start).and_then(|started| {
-        started
-            .inspect_err(|error| log(format_args!("entries will not reach journald: {error}")))
-            .ok()
-    });
-    let health = Health::open(state);
-    let recorder = Recorder::open(&state.join(places::JOURNAL_FILE), &rules, journald)?;
-    health.inspect(&recorder);
-    let daemon = Arc::new(Daemon {
-        mode,
-        is_unit,
-        started: Timestamp::now(),
-        began: Instant::now(),
-        kept_runs: Shelf::open(runtime.join("runs"))?,
-        kept_cards: Shelf::open(runtime.join("cards"))?,
-        recorder,
-        health,
-        state: Mutex::new(State {
-            rules,
-            policy_error,
-            phone: Phone::open(mode, state),
-            ..State::default()
-        }),
-        recruiter: Recruiter::new(is_unit),
-        changed: Condvar::new(),
-        alarm: Waker::new()?,
-        relay_bell: Arc::new(Waker::new()?),
-    });
-    daemon.restore_runs(stored.unwrap_or_default())?;
-    daemon.restore_cards()?;
-    Ok(daemon)
-}
-
 /// Without this a client would hang on systemd's socket, and never learn what is wrong.
-fn apologise(listener: &UnixListener, error: &anyhow::Error) {
-    let (problem, end) = (
-        text::visible(format!("it cannot start: {error:#}")),
-        Instant::now() + APOLOGY,
-    );
+fn report_failure(listener: &UnixListener, error: &anyhow::Error) {
+    let problem = text::visible(format!("it cannot start: {error:#}"));
     manager::report(&problem);
+    let end = Instant::now() + FAILURE_REPORT_TIME;
     while let Some(left) = end.checked_duration_since(Instant::now()) {
         if poll([readable(listener)], Some(left)).is_ok_and(|[ready]| !ready.is_empty())
             && let Ok((stream, _)) = listener.accept()
@@ -120,83 +111,66 @@ fn apologise(listener: &UnixListener, error: &anyhow::Error) {
     }
 }
 
+fn daemonize() -> Result<()> {
+    if process::fork()?.is_some() {
+        process::exit_now(0);
+    }
+    rustix::process::setsid()?;
+    std::env::set_current_dir("/")?;
+    Ok(process::drop_inherited_descriptors()?)
+}
+
 pub fn serve(as_user: bool, detach: bool) -> Result<()> {
-    let mode = if as_user || !rustix::process::geteuid().is_root() {
+    let mode = if as_user || own_uid() != ROOT {
         Mode::User
     } else {
         Mode::System
     };
-    let (state, runtime, mut handed): (PathBuf, PathBuf, _) = match mode {
-        Mode::System => (
-            places::SYSTEM_STATE.into(),
-            places::SYSTEM_RUNTIME.into(),
-            manager::handed_descriptors()?,
-        ),
-        Mode::User => {
-            UserFolders::find().map(|user| (user.state.clone(), user.state, Vec::new()))?
-        }
+    let layout = Layout::of(mode)?;
+    let (activated, stored) = match mode {
+        Mode::System => take_from_systemd()?.unzip(),
+        Mode::User => (None, None),
     };
-    let activated = handed
-        .extract_if(.., |(name, _)| name == SOCKET)
-        .next()
-        .map(|(_, fd)| UnixListener::from(fd));
-    rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o077));
-    let most = rustix::process::getrlimit(Resource::Nofile).maximum;
-    let _ = rustix::process::setrlimit(
-        Resource::Nofile,
-        Rlimit {
-            current: most,
-            maximum: most,
-        },
-    );
-    make_folder(&state, 0o700)?;
+    rustix::process::umask(rustix::fs::Mode::from_raw_mode(UMASK));
+    raise_descriptor_limit();
+
+    let state = &layout.state;
+    make_folder(state, PRIVATE_FOLDER)?;
     let lock = File::create(state.join("lock"))
-        .with_context(|| format!("cannot write in {}", text::path(&state)))?;
+        .with_context(|| format!("cannot write in {}", text::path(state)))?;
     match lock.try_lock() {
         // Two were started at once, and the other one serves.
         Err(TryLockError::WouldBlock) if detach => return Ok(()),
-        Err(TryLockError::WouldBlock) => bail!("another wardend is serving {}", text::path(&state)),
+        Err(TryLockError::WouldBlock) => bail!("another wardend is serving {}", text::path(state)),
         locked => locked?,
     }
-    make_folder(&runtime, if mode == Mode::System { 0o755 } else { 0o700 })?;
-    Mask::block(&rounds::SIGNALS)?;
-    let daemon = open(
-        mode,
-        &state,
-        &runtime,
-        activated.is_some().then_some(handed),
-    )
-    .inspect_err(|error| {
-        activated
-            .iter()
-            .for_each(|listener| apologise(listener, error))
-    })?;
+    make_folder(&layout.runtime, layout.runtime_permissions)?;
+    Mask::block(&event_loop::SIGNALS)?;
+    let opened = Parts::open(mode, state, &layout.runtime, stored);
+    if let Err(error) = &opened
+        && let Some(listener) = &activated
+    {
+        report_failure(listener, error);
+    }
+    let parts = Arc::new(opened?);
 
-    let socket = runtime.join(places::SOCKET_NAME);
-    let listener = activated.map_or_else(
-        || listen(&socket, if mode == Mode::System { 0o666 } else { 0o600 }),
-        Ok,
-    )?;
+    let socket = layout.runtime.join(places::SOCKET_NAME);
+    let listener = match activated {
+        Some(listener) => listener,
+        None => listen(&socket, layout.socket_permissions)?,
+    };
     listener.set_nonblocking(true)?;
     if detach {
-        if process::fork()?.is_some() {
-            process::exit_now(0);
-        }
-        rustix::process::setsid()?;
-        std::env::set_current_dir("/")?;
-        process::drop_inherited_descriptors()?;
+        daemonize()?;
     }
+    parts.start_threads()?;
     if mode == Mode::System {
-        bus::start(&daemon)?;
+        bus::start(&parts)?;
     }
-    phone::start(&daemon)?;
     log(format_args!("serving at {}", text::path(&socket)));
-    let result = rounds::make(&daemon, &listener, detach.then_some(&socket));
-    if !daemon.is_unit {
+    let served = event_loop::run(&parts, &listener, detach.then_some(&socket));
+    if !parts.is_unit {
         let _ = fs::remove_file(socket);
     }
-    daemon.health.inspect(&daemon.recorder);
-    // No thread is left half-way through a change to a run or a card.
-    std::mem::forget(daemon.lock());
-    result.and(daemon.recorder.close())
+    served.and(parts.close())
 }

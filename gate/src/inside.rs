@@ -89,8 +89,8 @@ impl Inside {
         verdict.after(outcome.as_ref(), file)
     }
 
-    /// Passes a request on to the service as this run's, for as long as the asker waits.
-    fn elevate(&self, wish: Elevation, asker: &Channel) -> io::Result<Reply> {
+    /// Passes the request on to the service as this run's, for as long as the asker waits.
+    fn elevate(&self, elevation: Elevation, asker: &Channel) -> io::Result<Reply> {
         let ended = |result, why: &str| {
             Ok(Reply::Elevated(Elevated {
                 result,
@@ -105,14 +105,14 @@ impl Inside {
         } else if !self.approvals.run.setup.interactive {
             return ended(Effect::NobodyAtHand, "");
         }
-        let wish = Elevation {
+        let elevation = Elevation {
             chooser: "the guarded run".into(),
             approvers: self.approvals.rules.policy().approvers.clone(),
-            ..wish
+            ..elevation
         };
         let mut service = Client::connect(&places::system_socket())?;
         service.channel.send(&Request::Elevate {
-            wish,
+            elevation,
             run: Some(self.approvals.run.id.clone()),
         })?;
         if !poll([readable(asker), readable(&service.channel)], None)?[0].is_empty() {
@@ -143,8 +143,8 @@ impl Inside {
                     self.approvals.link.record(consultation.event(&checked));
                     Reply::Checked(checked)
                 }
-                Request::Elevate { wish, .. } => self
-                    .elevate(wish, &channel)
+                Request::Elevate { elevation, .. } => self
+                    .elevate(elevation, &channel)
                     .unwrap_or_else(|error| Reply::Error(error.to_string())),
                 _ => Reply::Error("this cannot be done from inside a run".into()),
             };

@@ -9,8 +9,8 @@ use warden_host::{AddedRule, Machine, as_path, layers};
 use warden_policy::Policy;
 use warden_protocol::places::{self, UserFolders};
 use warden_protocol::{
-    Account, Always, Channel, Check, Checked, Client, Mode, Orders, Powers, Reply, Setup, Source,
-    Task, text,
+    Account, Always, Assignment, Channel, Check, Checked, Client, GateFeatures, Mode, Reply, Setup,
+    Source, Task, text,
 };
 use warden_sys::{creds, process};
 
@@ -61,26 +61,26 @@ fn add_rule(always: &Always, daemon: &mut Channel) -> Result<()> {
     }
 }
 
-/// Takes its orders from standard input, becomes their user, and only then reads what that user sent.
+/// Takes its assignment from standard input, becomes the user named there, and only then reads what that user sent.
 pub fn serve() -> Result<()> {
     let mut channel = Channel::new(std::io::stdin().as_fd().try_clone_to_owned()?.into());
     let namespace = Namespace::begin().ok().and_then(Namespace::ready);
-    let powers = Powers {
+    let features = GateFeatures {
         has_namespace: namespace.is_some(),
     };
-    let orders = channel.send(&(process::own_id(), powers)).and_then(|()| {
+    let assignment = channel.send(&(process::own_id(), features)).and_then(|()| {
         // An error here shows again when a policy is compiled.
         let _ = warden_policy::builtin::prepare();
         channel.receive()
     });
-    let Orders {
+    let Assignment {
         account: Account { uid, gid, groups },
         system,
         task,
-    } = match orders {
+    } = match assignment {
         // The daemon has gone, and never needed this helper.
         Err(error) if warden_protocol::is_cut_off(&error) => return Ok(()),
-        orders => orders.context("only the wardend service starts a gate")?,
+        assignment => assignment.context("only the wardend service starts a gate")?,
     };
     creds::become_user(uid, gid, &groups).context("cannot become the run's user")?;
     match task {

@@ -52,6 +52,7 @@ mod sdk;
 mod secrets;
 mod setup;
 mod signals;
+mod slow_disk;
 mod soak;
 mod sockets;
 mod stderr;

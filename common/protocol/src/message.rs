@@ -1,13 +1,13 @@
-//! The conversations with the daemon.
+//! The conversations with the daemon. A launcher or a gate can outlive an upgrade, so the names on the wire stay.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::phone::Device;
-use crate::web::Reach;
+use crate::web::Endpoint;
 use crate::{
-    Answer, Card, Check, Checked, Consultation, Entry, Event, Filter, Outcome, Powers, Question,
-    Recall, Source, Verification,
+    Answer, Card, Check, Checked, Consultation, Entry, Event, Filter, GateFeatures, Outcome,
+    Question, Recall, Source, Verification,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -106,7 +106,8 @@ pub enum Request {
     },
     /// Asks for a listed action. Until it is approved, any message withdraws it. Only a run's gate may name a run.
     Elevate {
-        wish: crate::elevation::Elevation,
+        #[serde(rename = "wish")]
+        elevation: crate::elevation::Elevation,
         run: Option<String>,
     },
     /// Journals what was decided outside any run. The daemon says whose entry it is.
@@ -128,7 +129,8 @@ pub enum Reply {
         run: String,
         notices: Vec<String>,
         /// Those of a gate that the service has started.
-        powers: Powers,
+        #[serde(rename = "powers")]
+        features: GateFeatures,
     },
     Finished(Tally),
     Cards(Vec<Card>),
@@ -153,7 +155,8 @@ pub enum Reply {
     Offer {
         link: String,
         expires: Timestamp,
-        reach: Reach,
+        #[serde(rename = "reach")]
+        endpoint: Endpoint,
     },
     Claim(Option<Claim>),
     Device(Device),
@@ -202,7 +205,7 @@ impl Launch {
     pub const KERNEL_FILES: &str = "--files kernel";
 
     /// What the journal says of an unusual run, as the reason of its start.
-    pub fn manner(&self) -> Option<&'static str> {
+    pub fn special_mode(&self) -> Option<&'static str> {
         if self.learning {
             Some(Self::LEARNING)
         } else if self.kernel_files {

@@ -38,12 +38,12 @@ pub struct Request {
     pub nonce: String,
     pub expires: Timestamp,
     #[serde(flatten)]
-    pub wish: Wish,
+    pub operation: Operation,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "op", rename_all = "snake_case")]
-pub enum Wish {
+pub enum Operation {
     /// Asks to be paired, or whether that has been confirmed. `proof` shows that it has the link's secret.
     Pair {
         name: String,

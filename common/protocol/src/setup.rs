@@ -167,7 +167,7 @@ pub struct Credential {
 
 /// What a gate could get of the kernel.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Powers {
+pub struct GateFeatures {
     pub has_namespace: bool,
 }
 
@@ -187,9 +187,9 @@ pub struct Account {
     pub groups: Vec<u32>,
 }
 
-/// From the system daemon to a helper, after the helper has sent its process id and its [`Powers`].
+/// From the system daemon to a helper, after the helper has sent its process id and its [`GateFeatures`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Orders {
+pub struct Assignment {
     pub account: Account,
     pub system: Vec<Source>,
     pub task: Task,

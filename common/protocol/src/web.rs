@@ -10,7 +10,7 @@ use crate::phone::{Signed, Subscription};
 
 /// The first message to a helper.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Orders {
+pub struct WebConfig {
     /// Absent if it is only to send notifications.
     pub site: Option<Site>,
     pub host: String,
@@ -42,7 +42,7 @@ pub enum Tls {
 
 /// Where the app is.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Reach {
+pub struct Endpoint {
     pub url: String,
     pub listen: SocketAddr,
     /// From where the URL can be opened, in words.
@@ -72,11 +72,11 @@ pub struct Notice {
     pub risk: Risk,
     pub expires: Timestamp,
     /// Only where the owner has turned that on.
-    pub details: Option<Particulars>,
+    pub details: Option<NoticeDetails>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Particulars {
+pub struct NoticeDetails {
     pub what: String,
     pub folder: String,
     pub reason: String,
@@ -90,9 +90,9 @@ pub enum ToWeb {
         reply: Signed,
         is_refusal: bool,
     },
-    /// Deliver this, and keep trying until it is recalled.
+    /// Deliver this, and keep trying until it is cancelled.
     Notify(Box<Notice>),
-    Recall {
+    Cancel {
         notice: String,
     },
 }
@@ -101,7 +101,7 @@ pub enum ToWeb {
 #[serde(rename_all = "snake_case")]
 pub enum FromWeb {
     Ready {
-        reach: Option<Reach>,
+        endpoint: Option<Endpoint>,
         push_key: String,
         memory: String,
     },

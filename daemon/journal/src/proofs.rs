@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use warden_protocol::phone::{self, Card, Proof, Request, Wish};
+use warden_protocol::phone::{self, Card, Operation, Proof, Request};
 use warden_protocol::{Answer, Event, EventName, NO_RUN, Signer, Status};
 
 use crate::signing::{hash, is_authentic};
@@ -24,11 +24,11 @@ fn proves(proof: &Proof, event: &Event) -> bool {
     let Ok(request) = serde_json::from_str::<Request>(&proof.request.text) else {
         return false;
     };
-    let Wish::Answer {
+    let Operation::Answer {
         card: id,
         hash: card_hash,
         answer,
-    } = request.wish
+    } = request.operation
     else {
         return false;
     };

@@ -6,7 +6,7 @@ use anyhow::Result;
 use warden_protocol::{Reply, Request, daemon, text, unexpected};
 
 use crate::cli::DeviceAction;
-use crate::log;
+use crate::util::log;
 
 pub fn devices(action: Option<DeviceAction>, as_json: bool) -> Result<u8> {
     let (request, done) = match action {

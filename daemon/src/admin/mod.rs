@@ -13,7 +13,8 @@ use warden_protocol::{Client, Mode, Reply, Request, daemon, exit, unexpected};
 
 pub use self::devices::devices;
 pub use self::pair::pair;
-use crate::{log, rules};
+use crate::config::Settings;
+use crate::util::log;
 
 /// The status of a daemon that is not running, as `systemctl status` gives it.
 const NOT_RUNNING: u8 = 3;
@@ -143,14 +144,10 @@ pub fn reload(as_json: bool) -> Result<u8> {
             Reply::Reloaded { runs, failures } => (runs, failures),
             _ => return Err(unexpected().into()),
         },
-        None => (
-            0,
-            rules::read(Mode::User)
-                .err()
-                .map(|error| format!("{error:#}"))
-                .into_iter()
-                .collect(),
-        ),
+        None => match Settings::read(Mode::User) {
+            Ok(_) => (0, Vec::new()),
+            Err(error) => (0, vec![format!("{error:#}")]),
+        },
     };
     if as_json {
         writeln!(

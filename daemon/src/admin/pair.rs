@@ -7,22 +7,26 @@ use anyhow::{Context, Result};
 use qrcode::render::unicode::Dense1x2;
 use qrcode::{EcLevel, QrCode};
 use serde_json::json;
-use warden_protocol::web::Reach;
+use warden_protocol::web::Endpoint;
 use warden_protocol::{Claim, Client, Mode, Reply, Request, daemon, exit, text, unexpected};
 use warden_sys::creds;
 
 use crate::cli::Pair;
-use crate::log;
+use crate::devices::tidy_name;
+use crate::util::log;
 
-const PAUSE: Duration = Duration::from_millis(150);
+const CLAIM_POLL_INTERVAL: Duration = Duration::from_millis(150);
+/// The most bytes that are read of the owner's answer.
+const MAX_LINE: u64 = 256;
 
 fn accounts(names: &[String], mode: Mode) -> Result<Vec<u32>> {
     if names.is_empty() {
-        let sudoer = std::env::var("SUDO_UID")
-            .ok()
-            .filter(|_| mode == Mode::System)
-            .and_then(|uid| uid.parse().ok());
-        return Ok(vec![sudoer.unwrap_or(rustix::process::geteuid().as_raw())]);
+        if mode == Mode::System
+            && let Ok(Ok(sudoer)) = std::env::var("SUDO_UID").map(|uid| uid.parse())
+        {
+            return Ok(vec![sudoer]);
+        }
+        return Ok(vec![rustix::process::geteuid().as_raw()]);
     }
     let uid = |name: &String| {
         let uid = creds::user_named(name.trim()).or(name.trim().parse().ok());
@@ -31,7 +35,7 @@ fn accounts(names: &[String], mode: Mode) -> Result<Vec<u32>> {
     names.iter().map(uid).collect()
 }
 
-fn show(link: &str, reach: &Reach, users: &str, mode: Mode) -> Result<()> {
+fn show(link: &str, endpoint: &Endpoint, users: &str, mode: Mode) -> Result<()> {
     let mut out = stdout().lock();
     // White on black whatever the terminal's colours, with the light squares drawn.
     let (on, off) = if out.is_terminal() {
@@ -45,14 +49,14 @@ fn show(link: &str, reach: &Reach, users: &str, mode: Mode) -> Result<()> {
         .dark_color(Dense1x2::Light)
         .light_color(Dense1x2::Dark)
         .build();
-    picture
-        .lines()
-        .try_for_each(|line| writeln!(out, "{on}{line}{off}"))?;
+    for line in picture.lines() {
+        writeln!(out, "{on}{line}{off}")?;
+    }
     writeln!(out, "\nScan this with your phone, or open:\n\n  {link}\n")?;
     writeln!(
         out,
         "The link works once, for five minutes. It can be opened {}.",
-        reach.from
+        endpoint.from
     )?;
     let more = if mode == Mode::System {
         " (--user names others)"
@@ -60,8 +64,8 @@ fn show(link: &str, reach: &Reach, users: &str, mode: Mode) -> Result<()> {
         ""
     };
     writeln!(out, "The phone will answer for {users}{more}.")?;
-    if let Some(fingerprint) = &reach.fingerprint {
-        let warning = if reach.is_generated {
+    if let Some(fingerprint) = &endpoint.fingerprint {
+        let warning = if endpoint.is_generated {
             "warden made the certificate, so the browser will warn. "
         } else {
             ""
@@ -85,7 +89,12 @@ fn is_confirmed(claim: &Claim) -> Result<Option<bool>> {
         claim.code
     )?;
     let mut line = Vec::new();
-    if io::stdin().lock().take(256).read_until(b'\n', &mut line)? == 0 {
+    if io::stdin()
+        .lock()
+        .take(MAX_LINE)
+        .read_until(b'\n', &mut line)?
+        == 0
+    {
         return Ok(None);
     }
     line.retain(|byte| !byte.is_ascii_whitespace());
@@ -100,7 +109,7 @@ fn wait_for_claim(client: &mut Client) -> Result<Claim> {
     loop {
         match daemon::insist(client, &Request::Claim, &[])? {
             Reply::Claim(Some(claim)) => return Ok(claim),
-            Reply::Claim(None) => std::thread::sleep(PAUSE),
+            Reply::Claim(None) => std::thread::sleep(CLAIM_POLL_INTERVAL),
             _ => return Err(unexpected().into()),
         }
     }
@@ -113,7 +122,7 @@ pub fn pair(
         json: as_json,
     }: Pair,
 ) -> Result<u8> {
-    let name = name.as_deref().map(crate::phone::tidy_name).transpose()?;
+    let name = name.as_deref().map(tidy_name).transpose()?;
     let mut client = daemon::connect()?;
     let mode = client.welcome.mode;
     let uids = accounts(&users, mode)?;
@@ -121,19 +130,19 @@ pub fn pair(
     let Reply::Offer {
         link,
         expires,
-        reach,
+        endpoint,
     } = daemon::insist(&mut client, &Request::Pair { uids }, &[])?
     else {
         return Err(unexpected().into());
     };
     if as_json {
-        let Reach {
+        let Endpoint {
             from, fingerprint, ..
-        } = reach;
+        } = endpoint;
         let offer = json!({ "link": link, "expires": expires, "users": users, "from": from, "fingerprint": fingerprint });
         writeln!(stdout(), "{offer}")?;
     } else {
-        show(&link, &reach, &users.join(", "), mode)?;
+        show(&link, &endpoint, &users.join(", "), mode)?;
     }
 
     let claim = wait_for_claim(&mut client)?;

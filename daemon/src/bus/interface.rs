@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use warden_protocol::{Answer, Check, Checked, Reply, ServiceStatus, text, unexpected};
+use warden_protocol::{Answer, Assignment, Check, Reply, Request, ServiceStatus, Task, unexpected};
 use zbus::fdo::{DBusProxy, Error, Result};
 use zbus::message::Header;
 use zbus::object_server::SignalEmitter;
 use zbus::{Connection, interface};
 
-use super::access::{Visit, authorise};
-use super::signals::Subscribers;
+use super::call::{Call, failed};
+use super::subscriptions::{Change, Subscriptions};
 use super::values::{Dictionary, dictionary, string};
-use crate::state::Daemon;
+use crate::parts::Parts;
 
 /// The longest argument, in bytes.
 const MAX_ARGUMENT: usize = warden_policy::shell::MAX_TEXT;
@@ -19,35 +19,52 @@ const MAX_ARGUMENT: usize = warden_policy::shell::MAX_TEXT;
 const MAX_ID: usize = 64;
 
 pub struct Warden {
-    pub daemon: Arc<Daemon>,
-    pub subscribers: Subscribers,
+    pub parts: Arc<Parts>,
+    pub subscriptions: Subscriptions,
 }
 
 /// The decision, the reason and the rule.
 type Verdict = (String, String, String);
 
 fn within(limit: usize, argument: &str) -> Result<&str> {
-    match argument.len() <= limit {
-        true => Ok(argument),
-        false => Err(Error::InvalidArgs(format!(
+    if argument.len() > limit {
+        return Err(Error::InvalidArgs(format!(
             "an argument is longer than {limit} bytes"
-        ))),
+        )));
     }
+    Ok(argument)
+}
+
+fn parse_answer(name: &str) -> Result<Answer> {
+    let answer = Answer::ALL
+        .into_iter()
+        .find(|known| known.name().eq_ignore_ascii_case(name));
+    answer.ok_or_else(|| {
+        let known = Answer::ALL.map(Answer::name).join(", ");
+        Error::InvalidArgs(format!("the answer is one of: {known}"))
+    })
 }
 
 impl Warden {
-    async fn visit(&self, bus: &Connection, header: &Header<'_>) -> Result<Visit> {
-        Visit::begin(&self.daemon, bus, header).await
+    async fn request(
+        &self,
+        bus: &Connection,
+        header: &Header<'_>,
+        request: Request,
+    ) -> Result<Reply> {
+        let (call, request) = Call::begin(&self.parts, bus, header, request).await?;
+        call.handle(request).await
     }
 
     async fn status(&self, bus: &Connection, header: Option<Header<'_>>) -> Result<ServiceStatus> {
         let header = header.ok_or_else(|| Error::Failed("this depends on who asks".into()))?;
-        self.visit(bus, &header)
-            .await?
-            .carry_out(|daemon, caller| Ok(daemon.status(caller)))
-            .await
+        match self.request(bus, &header, Request::Status).await? {
+            Reply::Status(status) => Ok(*status),
+            _ => Err(failed(unexpected())),
+        }
     }
 
+    /// Has a helper judge as the caller, so that root reads none of their files.
     async fn check(
         &self,
         bus: &Connection,
@@ -55,19 +72,34 @@ impl Warden {
         check: Check,
         folder: &str,
     ) -> Result<Verdict> {
-        let (visit, folder) = (
-            self.visit(bus, header).await?,
-            within(MAX_ARGUMENT, folder)?.into(),
-        );
-        let Checked {
-            decision,
-            reason,
-            rule,
-            ..
-        } = visit
-            .carry_out(|daemon, caller| daemon.check(caller, check, folder))
-            .await?;
-        Ok((decision.name().into(), string(&reason), string(&rule)))
+        let folder = within(MAX_ARGUMENT, folder)?.into();
+        let (call, _) =
+            Call::begin(&self.parts, bus, header, Request::Check(check.clone())).await?;
+        let assignment = Assignment {
+            account: call.caller.account(),
+            system: self
+                .parts
+                .config
+                .settings()
+                .system
+                .clone()
+                .unwrap_or_default(),
+            task: Task::Check { check, folder },
+        };
+        let reply = call.in_thread(move |call| {
+            call.parts
+                .helpers
+                .take()?
+                .request(&assignment, "the check gave no answer")
+        });
+        let Reply::Checked(checked) = reply.await? else {
+            return Err(failed(unexpected()));
+        };
+        Ok((
+            checked.decision.name().into(),
+            string(&checked.reason),
+            string(&checked.rule),
+        ))
     }
 }
 
@@ -90,11 +122,9 @@ impl Warden {
         #[zbus(connection)] bus: &Connection,
         #[zbus(header)] header: Header<'_>,
     ) -> Result<(Vec<Dictionary>,)> {
-        let runs = self
-            .visit(bus, &header)
-            .await?
-            .carry_out(|daemon, caller| Ok(daemon.runs(caller)))
-            .await?;
+        let Reply::Runs(runs) = self.request(bus, &header, Request::Runs).await? else {
+            return Err(failed(unexpected()));
+        };
         Ok((runs.iter().map(dictionary).collect(),))
     }
 
@@ -105,11 +135,9 @@ impl Warden {
         #[zbus(connection)] bus: &Connection,
         #[zbus(header)] header: Header<'_>,
     ) -> Result<(Vec<Dictionary>,)> {
-        let cards = self
-            .visit(bus, &header)
-            .await?
-            .carry_out(|daemon, caller| Ok(daemon.cards(caller, None)))
-            .await?;
+        let Reply::Cards(cards) = self.request(bus, &header, Request::Cards).await? else {
+            return Err(failed(unexpected()));
+        };
         Ok((cards.iter().map(dictionary).collect(),))
     }
 
@@ -122,35 +150,14 @@ impl Warden {
         card: &str,
         answer: &str,
     ) -> Result<(bool,)> {
-        let (visit, card) = (
-            self.visit(bus, &header).await?,
-            within(MAX_ID, card)?.to_owned(),
-        );
-        let answer = Answer::ALL
-            .into_iter()
-            .find(|known| known.name().eq_ignore_ascii_case(answer));
-        let known = || {
-            format!(
-                "the answer is one of: {}",
-                Answer::ALL.map(Answer::name).join(", ")
-            )
+        let request = Request::Answer {
+            card: within(MAX_ID, card)?.into(),
+            answer: parse_answer(answer)?,
         };
-        let answer = answer.ok_or_else(|| Error::InvalidArgs(known()))?;
-        authorise(
-            bus,
-            &header,
-            "answer",
-            &[("card", &text::visible(&card)), ("answer", answer.name())],
-        )
-        .await?;
-        let answered =
-            visit.carry_out(
-                move |daemon, caller| match daemon.answer(caller, &card, answer)? {
-                    Reply::Answered { delivered, .. } => Ok((delivered,)),
-                    _ => Err(unexpected().into()),
-                },
-            );
-        answered.await
+        match self.request(bus, &header, request).await? {
+            Reply::Answered { delivered, .. } => Ok((delivered,)),
+            _ => Err(failed(unexpected())),
+        }
     }
 
     /// Ends a run with all its processes.
@@ -160,14 +167,9 @@ impl Warden {
         #[zbus(header)] header: Header<'_>,
         run: &str,
     ) -> Result<()> {
-        let (visit, run) = (
-            self.visit(bus, &header).await?,
-            within(MAX_ID, run)?.trim().to_lowercase(),
-        );
-        authorise(bus, &header, "stop", &[("run", &text::visible(&run))]).await?;
-        visit
-            .carry_out(move |daemon, caller| daemon.stop(caller, &run))
-            .await
+        let run = within(MAX_ID, run)?.trim().to_lowercase();
+        self.request(bus, &header, Request::Stop { run }).await?;
+        Ok(())
     }
 
     /// Reads the policy again, for every live run too. A file with an error leaves the last good policy in force.
@@ -177,16 +179,15 @@ impl Warden {
         #[zbus(connection)] bus: &Connection,
         #[zbus(header)] header: Header<'_>,
     ) -> Result<(u32, Vec<String>)> {
-        let visit = self.visit(bus, &header).await?;
-        authorise(bus, &header, "reload", &[]).await?;
-        let reloaded = visit.carry_out(|daemon, caller| match daemon.reload(caller, true) {
-            Reply::Reloaded { runs, failures } => Ok((
-                runs as u32,
-                failures.iter().map(|failure| string(failure)).collect(),
-            )),
-            _ => Err(unexpected().into()),
-        });
-        reloaded.await
+        let Reply::Reloaded { runs, failures } =
+            self.request(bus, &header, Request::Reload).await?
+        else {
+            return Err(failed(unexpected()));
+        };
+        Ok((
+            runs as u32,
+            failures.iter().map(|failure| string(failure)).collect(),
+        ))
     }
 
     /// Your policy's verdict on shell text in a folder: allow, ask or deny. Nothing runs.
@@ -270,32 +271,43 @@ impl Warden {
         #[zbus(header)] header: Header<'_>,
         #[zbus(signal_emitter)] emitter: SignalEmitter<'_>,
     ) -> Result<()> {
-        let visit = self.visit(bus, &header).await?;
+        let (call, _) =
+            Call::begin(&self.parts, bus, &header, Request::Watch { run: None }).await?;
         let Some(sender) = header.sender().map(|sender| sender.to_owned()) else {
             return Ok(());
         };
         let emitter = emitter.into_owned().set_destination(sender.clone().into());
-        self.subscribers
-            .add(sender.to_string(), visit, emitter)
+        let emit = move |change: Change<'_>| match change {
+            Change::Added(card) => zbus::block_on(Self::card_added(
+                &emitter,
+                &card.id,
+                &card.run,
+                dictionary(card),
+            )),
+            Change::Settled { card, outcome } => {
+                zbus::block_on(Self::card_settled(&emitter, &card.id, &card.run, outcome))
+            }
+        };
+        self.subscriptions
+            .add(sender.to_string(), call, emit)
             .await
-            .map_err(|error| Error::Failed(error.to_string()))?;
+            .map_err(failed)?;
         // It may have left before it was listed.
         if !DBusProxy::new(bus)
             .await?
             .name_has_owner(sender.clone().into())
             .await?
         {
-            self.subscribers.remove(&sender);
+            self.subscriptions.remove(&sender);
         }
         Ok(())
     }
 
     /// Ends what Subscribe began. Leaving the bus does too.
     async fn unsubscribe(&self, #[zbus(header)] header: Header<'_>) {
-        header
-            .sender()
-            .iter()
-            .for_each(|sender| self.subscribers.remove(sender));
+        if let Some(sender) = header.sender() {
+            self.subscriptions.remove(sender);
+        }
     }
 
     /// A card has come that you can see.

@@ -1,25 +1,40 @@
-//! What an answer does. It is reported only once its rule, if it has one, and its journal entry are on disk.
+//! What an answer does. A yes takes effect only once its rule, if it has one, and its journal entry are on disk.
 
-use std::sync::MutexGuard;
+use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use warden_protocol::phone::Proof;
 use warden_protocol::{
-    Answer, Card, Details, EventName, Kind, NO_RUN, Outcome, Reply, Status, text,
+    Answer, Card, Details, Event, EventName, Kind, Mode, NO_RUN, Outcome, Status,
 };
 
+use super::audience::Audience;
+use super::card::RETRY_WINDOW;
+use super::history::History;
+use super::receipts;
 use super::rule_writer::WrittenRule;
-use super::{Open, RETRY_WINDOW};
-use crate::caller::{Caller, Door};
-use crate::state::{Daemon, State};
+use super::store::{CardStore, LockedCard};
+use super::waiter::{Waiter, settle};
+use crate::approvers::NO_RULE;
+use crate::caller::{Caller, Transport};
+use crate::helpers::Helpers;
+use crate::journal::Recorder;
+use crate::runs::Runs;
 
-const NO_RULE: &str =
-    "no rule of yours could allow exactly this always; answer once or for the run";
+pub struct Answers {
+    pub mode: Mode,
+    pub store: Arc<CardStore>,
+    pub runs: Arc<Runs>,
+    pub audience: Arc<Audience>,
+    pub history: Arc<History>,
+    pub journal: Arc<Recorder>,
+    pub helpers: Arc<Helpers>,
+}
 
-/// An answer, and where it comes from.
-pub struct Ruling {
-    pub answer: Answer,
+/// Who gave an answer, as the journal has it.
+pub struct Attribution {
     pub by: String,
+    /// Present if a device signed it.
     pub proof: Option<Box<Proof>>,
 }
 
@@ -37,131 +52,109 @@ fn ensure_offered(card: &Card, answer: Answer) -> Result<()> {
     }
 }
 
-impl State {
-    /// The place of a card that can be given this answer.
-    fn answerable(&self, id: &str, answer: Answer) -> Result<usize> {
-        let index = self
-            .cards
-            .open
-            .iter()
-            .position(|open| open.card.id == id && open.late.is_none());
-        let index = index.context("the card is no longer waiting")?;
-        ensure_offered(&self.shown(&self.cards.open[index]), answer)?;
-        Ok(index)
-    }
-}
-
-impl Daemon {
-    pub fn answer(&self, caller: &Caller, id: &str, answer: Answer) -> Result<Reply> {
-        let state = self.lock();
-        let is_meant = |open: &&Open| {
-            open.card.id.eq_ignore_ascii_case(id.trim()) && state.is_visible(caller, open)
-        };
-        let Some(Open { card, .. }) = state.cards.open.iter().find(is_meant) else {
-            bail!(
-                "no card {} is waiting; `warden approve list` shows those that are",
-                text::visible(id)
-            );
-        };
-        ensure!(
-            answer == Answer::Deny || state.may_approve(caller, card),
-            "you may not approve this card; the policy leaves that to: {}",
-            state.approvers_of(card).names()
-        );
-        ensure!(!answer.writes_rule() || caller.owns(card.uid), NO_RULE);
-        let place = match caller.door {
-            Door::Bus => "D-Bus",
-            Door::Socket if state.is_terminal_of(caller, card) => "the run's terminal",
-            Door::Socket => "warden approve",
-        };
-        let id = card.id.clone();
-        self.rule_on(
-            state,
-            &id,
-            Ruling {
-                answer,
+impl Answers {
+    /// The card may have passed to another run since the request was authorized, so the rights are checked again.
+    pub fn answer_for_caller(&self, caller: &Caller, id: &str, answer: Answer) -> Result<Card> {
+        self.answer(id, answer, |card| {
+            let rights = self.audience.rights(caller, card);
+            rights.ensure_may_answer(id, answer)?;
+            let place = match caller.transport {
+                Transport::Bus => "D-Bus",
+                Transport::Socket if rights.is_terminal => "the run's terminal",
+                Transport::Socket => "warden approve",
+            };
+            Ok(Attribution {
                 by: format!("{place}, {}", caller.describe()),
                 proof: None,
-            },
-        )
+            })
+        })
     }
 
-    /// Settles a card everywhere, for someone who has been found entitled to. After an error it still waits.
-    pub fn rule_on(
+    /// Settles a card everywhere, if `authorize` accepts it as it is now. Gives the card as it was answered.
+    /// After an error it still waits.
+    pub fn answer(
         &self,
-        mut state: MutexGuard<'_, State>,
         id: &str,
-        ruling: Ruling,
-    ) -> Result<Reply> {
-        let index = state.answerable(id, ruling.answer)?;
-        let card = &state.cards.open[index].card;
-        let Some(always) = card.question.rule_for(ruling.answer).cloned() else {
-            return self.conclude(&mut state, index, ruling);
-        };
-        let uid = card.uid;
-        // A slow disk of one user's must hold up nobody else.
-        drop(state);
-        let rule = WrittenRule::write(&always, uid, self.mode, &self.recruiter)?;
-        let mut state = self.lock();
-        let reply = state
-            .answerable(id, ruling.answer)
-            .and_then(|index| self.conclude(&mut state, index, ruling));
-        drop(state);
-        match reply {
-            Ok(_) => rule.keep(),
-            Err(_) => rule.take_back(),
-        }
-        reply
-    }
-
-    fn conclude(
-        &self,
-        state: &mut State,
-        index: usize,
-        Ruling { answer, by, proof }: Ruling,
-    ) -> Result<Reply> {
-        let open = &state.cards.open[index];
-        let device = proof.as_ref().map(|proof| proof.request.key.clone());
+        answer: Answer,
+        authorize: impl FnOnce(&Card) -> Result<Attribution>,
+    ) -> Result<Card> {
+        let mut open = self
+            .store
+            .lock(|open| open.card.id == id && open.is_unanswered() && !open.time_left().is_zero())
+            .context("the card is no longer waiting")?;
+        let card = open.shown(&self.runs);
+        let Attribution { by, proof } = authorize(&card)?;
+        ensure_offered(&card, answer)?;
         let details = Details {
             answer: Some(answer),
             by: Some(by.clone()),
-            device,
+            device: proof.as_ref().map(|proof| proof.request.key.clone()),
             proof,
             ..Details::default()
         };
-        // A yes takes effect only once it is on disk. A no does regardless.
         if answer == Answer::Deny {
-            self.record_fact(open.event(EventName::Answer, Status::Denied, details));
-            let _ = self.recorder.sync();
+            self.journal.record_or_queue(vec![open.event(
+                EventName::Answer,
+                Status::Denied,
+                details,
+            )]);
         } else {
-            self.record(open.event(EventName::Answer, Status::Approved, details))?;
-            self.recorder.sync()?;
+            self.record_yes(
+                &card,
+                answer,
+                open.event(EventName::Answer, Status::Approved, details),
+            )?;
         }
-        let card = Box::new(state.shown(open));
-        let waiters = open.waiters.clone();
-        let delivered = !waiters.is_empty();
-        // The gate hears of it only once the lock on the state has been given up.
-        state.settle(index, &Outcome::Answered(answer));
-        state.note_ending(&card, Some(answer), Some(by));
+
+        self.history.add(&card, Some(answer), Some(by));
+        let waiters = std::mem::take(&mut open.waiters);
+        self.retire(open, answer, &waiters);
+        settle(&waiters, &Outcome::Answered(answer));
+        if answer == Answer::Deny {
+            // A no has taken effect whatever the disk does.
+            let _ = self.journal.sync();
+        }
+        Ok(card)
+    }
+
+    /// Puts the rule and then the entry on disk. After an error no rule is left.
+    fn record_yes(&self, card: &Card, answer: Answer, event: Event) -> Result<()> {
+        let record = || {
+            self.journal.record(vec![event])?;
+            self.journal.sync()
+        };
+        let Some(always) = card.question.rule_for(answer) else {
+            return record();
+        };
+        let rule = WrittenRule::write(always, card.uid, self.mode, &self.helpers)?;
+        let recorded = record();
+        match recorded {
+            Ok(()) => rule.keep(),
+            Err(_) => rule.take_back(),
+        }
+        recorded
+    }
+
+    /// Removes an answered card, or keeps its yes. The answer is recorded, so it stands even if the card's file fails.
+    fn retire(&self, mut open: LockedCard<'_>, answer: Answer, waiters: &[Waiter]) {
         // The next run has the rule, and needs no yes beside it.
-        let is_spent = answer == Answer::Deny || (answer.writes_rule() && !card.run_active);
-        if is_spent {
-            state.cards.open.remove(index);
-            let _ = self.kept_cards.remove(&card.id);
-        } else if delivered {
-            let _ = self.hand_over(state, index, answer, waiters);
-        } else {
-            let open = &mut state.cards.open[index];
-            open.late = Some(answer.without_rule());
-            // Whoever asked for a contract comes back in their own time.
-            let is_contract = open.card.question.kind == Kind::Contract;
-            open.expire_in(if is_contract {
-                open.time_left().max(RETRY_WINDOW)
-            } else {
-                RETRY_WINDOW
-            })?;
-            let _ = self.kept_cards.put(&card.id, open);
+        let is_only_a_rule = answer.writes_rule() && !self.runs.is_active(&open.card.run);
+        if answer == Answer::Deny || is_only_a_rule {
+            let _ = open.remove();
+            return;
         }
-        Ok(Reply::Answered { card, delivered })
+        if !waiters.is_empty() {
+            let _ = receipts::use_up(&self.store, open, answer, waiters);
+            return;
+        }
+        open.yes = Some(answer.without_rule());
+        let lifetime = match open.card.question.kind {
+            // Whoever asked for a contract comes back in their own time.
+            Kind::Contract => open.time_left().max(RETRY_WINDOW),
+            _ => RETRY_WINDOW,
+        };
+        open.expire_in(lifetime);
+        let _ = open.save();
+        open.commit();
     }
 }

@@ -1,31 +1,82 @@
-//! The end of a card by a clock that nobody can set.
+//! Ends the cards that nobody has answered in time, and the yeses that can no longer count.
 
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::Instant;
 
-use jiff::Timestamp;
-use rustix::time::{ClockId, clock_gettime};
-use serde::{Deserialize, Serialize};
+use warden_protocol::{Answer, Details, EventName, NO_RUN, Outcome, Status};
 
-/// A time since the machine's start, sleep included. After a restart of the machine it can only be too late.
-#[derive(Default, Serialize, Deserialize)]
-pub struct Expiry(Option<Duration>);
+use super::audience::Audience;
+use super::card::OpenCard;
+use super::history::History;
+use super::store::{CardStore, LockedCard};
+use super::waiter::settle;
+use crate::journal::Recorder;
+use crate::runs::Runs;
 
-fn uptime() -> Duration {
-    clock_gettime(ClockId::Boottime)
-        .try_into()
-        .unwrap_or_default()
+pub struct Expiry {
+    pub store: Arc<CardStore>,
+    pub runs: Arc<Runs>,
+    pub audience: Arc<Audience>,
+    pub history: Arc<History>,
+    pub journal: Arc<Recorder>,
 }
 
 impl Expiry {
-    pub fn after(time: Duration) -> Self {
-        Self(uptime().checked_add(time))
+    pub fn expire(&self, open: LockedCard<'_>) {
+        if open.is_unanswered() {
+            let event = open.event(EventName::Answer, Status::Expired, Details::default());
+            self.journal.record_or_queue(vec![event]);
+            self.history.add(&open.card, None, None);
+        }
+        let waiters = open.waiters.clone();
+        let _ = open.remove();
+        settle(&waiters, &Outcome::TimedOut);
     }
 
-    /// Until this, or until the wall clock shows `stated`, whichever comes first.
-    pub fn time_left(&self, stated: Timestamp) -> Duration {
-        let by_wall =
-            Duration::try_from(stated.duration_since(Timestamp::now())).unwrap_or_default();
-        self.0
-            .map_or(by_wall, |end| end.saturating_sub(uptime()).min(by_wall))
+    /// Whether it has a yes that counts only in a run which has been forgotten.
+    fn has_outlived_its_run(&self, open: &OpenCard) -> bool {
+        let is_for_run =
+            open.card.run != NO_RUN && matches!(open.yes, Some(Answer::Run | Answer::Folder));
+        (open.receipt.is_some() || is_for_run) && self.runs.get(&open.card.run).is_none()
+    }
+
+    /// Passes over locked cards, since their unlocking is reported. Returns when more will be due.
+    pub fn expire_due(&self) -> Option<Instant> {
+        let is_due =
+            |open: &OpenCard| open.time_left().is_zero() || self.has_outlived_its_run(open);
+        while let Some(open) = self.store.try_lock(is_due) {
+            self.expire(open);
+        }
+        let reconnect_deadline = self.settle_unattended();
+        let next_expiry = self
+            .store
+            .time_to_next_expiry()
+            .map(|time| Instant::now() + time);
+        [reconnect_deadline, next_expiry]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    /// After a restart, calls wait a moment for their approver to come back. This turns them away if none has.
+    fn settle_unattended(&self) -> Option<Instant> {
+        let deadline = self.audience.reconnect_deadline();
+        let is_decided = |open: &OpenCard| {
+            !open.is_attended
+                && !open.waiters.is_empty()
+                && (deadline.is_none() || self.audience.has_approver(&open.card))
+        };
+        while let Some(mut open) = self.store.try_lock(is_decided) {
+            if self.audience.has_approver(&open.card) {
+                open.is_attended = true;
+                open.commit();
+            } else {
+                let outcome = open.unattended();
+                let waiters = std::mem::take(&mut open.waiters);
+                open.commit();
+                settle(&waiters, &outcome);
+            }
+        }
+        deadline
     }
 }

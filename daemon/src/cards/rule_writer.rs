@@ -1,11 +1,12 @@
 //! Has the rule of an "always" written by a process of the card's user. The system daemon touches no user's files.
 
-use anyhow::{Context, Result, bail};
+use anyhow::Result;
 use warden_host::AddedRule;
-use warden_protocol::{Account, Always, Channel, Mode, REPLY_TIMEOUT, Reply, Task, unexpected};
+use warden_protocol::{Account, Always, Assignment, Channel, Mode, Reply, Task, unexpected};
 use warden_sys::creds;
 
-use crate::recruits::Recruiter;
+use crate::helpers::Helpers;
+use crate::util::log;
 
 /// The group of an account that the user database does not have.
 const NO_GROUP: u32 = 65534;
@@ -18,7 +19,7 @@ pub enum WrittenRule {
 }
 
 impl WrittenRule {
-    pub fn write(always: &Always, uid: u32, mode: Mode, recruiter: &Recruiter) -> Result<Self> {
+    pub fn write(always: &Always, uid: u32, mode: Mode, helpers: &Helpers) -> Result<Self> {
         if mode == Mode::User {
             return AddedRule::add(always).map(Self::Here);
         }
@@ -27,15 +28,14 @@ impl WrittenRule {
             gid: creds::group_of(uid).unwrap_or(NO_GROUP),
             groups: creds::groups_of(uid),
         };
-        let mut channel = recruiter
-            .take()?
-            .assign(account, Task::AddRule(always.clone()))?;
-        match channel
-            .receive_within(REPLY_TIMEOUT)
-            .context("the rule was not written in time")?
-        {
-            Reply::Done => Ok(Self::ByHelper(channel)),
-            Reply::Error(problem) => bail!(problem),
+        let assignment = Assignment {
+            account,
+            system: Vec::new(),
+            task: Task::AddRule(always.clone()),
+        };
+        let mut helper = helpers.take()?;
+        match helper.request(&assignment, "the rule was not written in time")? {
+            Reply::Done => Ok(Self::ByHelper(helper.channel)),
             _ => Err(unexpected().into()),
         }
     }
@@ -51,7 +51,7 @@ impl WrittenRule {
         if let Self::Here(rule) = self
             && let Err(error) = rule.take_back()
         {
-            crate::log(format_args!("the rule of a failed answer stays: {error:#}"));
+            log(format_args!("the rule of a failed answer stays: {error:#}"));
         }
     }
 }

@@ -1,31 +1,25 @@
-//! Which notifications are owed, and how their delivery goes. The web helper sends them.
+//! Which notifications are due, and how their delivery goes. The web helper sends them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use warden_journal::signing::hash;
-use warden_protocol::web::{Notice, Particulars, Target, ToWeb};
+use warden_protocol::web::{Notice, NoticeDetails, Target, ToWeb};
 use warden_protocol::{Card, text};
 use warden_sys::creds;
 
-use crate::caller::Caller;
-use crate::state::{Daemon, State};
+use super::settings::{PhoneConfig, Recipient};
+use super::web_status::WebStatus;
+use crate::cards::CardStore;
+use crate::devices::Devices;
 
-/// Why the last notification to a target failed, by the target's label and the card's user.
-#[derive(Default)]
-pub struct Failures(BTreeMap<(String, u32), String>);
-
-impl Failures {
-    pub fn seen_by(&self, caller: &Caller) -> Vec<String> {
-        let visible = self.0.iter().filter(|((_, uid), _)| caller.owns(*uid));
-        visible
-            .map(|((label, _), failure)| format!("{label}: {failure}"))
-            .collect()
-    }
-}
+/// The most bytes of each of a card's texts in a notification.
+const MAX_DETAIL: usize = 400;
+const MAX_ERROR: usize = 300;
 
 #[derive(Clone)]
-struct Owed {
+struct Pending {
     notice: Notice,
     label: String,
     uid: u32,
@@ -33,103 +27,121 @@ struct Owed {
 
 /// The notices that one helper has been given, by id.
 #[derive(Default)]
-pub struct Outbox(HashMap<String, Owed>);
+pub struct Outbox(HashMap<String, Pending>);
 
-fn owed(card: &Card, target: Target, label: String, details: bool) -> Owed {
-    let brief = |text: &String| text::shortened(text.clone(), 400);
+pub struct Notices {
+    pub cards: Arc<CardStore>,
+    pub config: Arc<PhoneConfig>,
+    pub devices: Arc<Devices>,
+    pub web: Arc<WebStatus>,
+}
+
+fn notice_of(card: &Card, recipient: &Recipient) -> Notice {
+    let brief = |text: &String| text::shortened(text.clone(), MAX_DETAIL);
     let question = &card.question;
-    let particulars = || Particulars {
-        what: brief(&question.what),
-        folder: brief(&question.folder),
-        reason: brief(&question.reason),
-    };
-    let notice = Notice {
-        id: hash(format!("{} {}", card.id, serde_json::json!(target))),
-        target,
+    Notice {
+        id: hash(format!(
+            "{} {}",
+            card.id,
+            serde_json::json!(recipient.target)
+        )),
+        target: recipient.target.clone(),
         card: card.id.clone(),
         run: card.run.clone(),
         user: String::new(),
         risk: question.risk,
         expires: card.expires,
-        details: details.then(particulars),
-    };
-    Owed {
-        notice,
-        label,
-        uid: card.uid,
+        details: recipient.details.then(|| NoticeDetails {
+            what: brief(&question.what),
+            folder: brief(&question.folder),
+            reason: brief(&question.reason),
+        }),
     }
 }
 
-fn all_owed(state: &State) -> HashMap<String, Owed> {
-    let phone = &state.phone;
-    let mut all = HashMap::new();
-    for (card, delivered) in state.cards_of(|_| true) {
-        let recipients = phone.settings.recipients.iter();
-        let named = recipients
-            .filter(|to| to.uids.as_ref().is_none_or(|uids| uids.contains(&card.uid)))
-            .map(|to| owed(&card, to.target.clone(), to.label.clone(), to.details));
-        let pushed = phone.devices.of(card.uid).filter_map(|device| {
-            let label = format!("Web Push to {}", device.describe());
-            Some(owed(
-                &card,
-                Target::Push(device.push.clone()?),
-                label,
-                device.push_details,
-            ))
-        });
-        let undelivered = named
-            .chain(pushed)
-            .filter(|owed| !delivered.contains(&owed.notice.id));
-        all.extend(undelivered.map(|owed| (owed.notice.id.clone(), owed)));
-    }
-    all
-}
-
-impl Outbox {
-    /// What to tell the helper, so that it is delivering just what is owed.
-    pub fn changes(&mut self, daemon: &Daemon) -> Vec<ToWeb> {
-        let now = all_owed(&daemon.lock());
-        let recalled = self
-            .0
-            .keys()
-            .filter(|id| !now.contains_key(*id))
-            .map(|id| ToWeb::Recall { notice: id.clone() });
-        let new = now
-            .iter()
-            .filter(|(id, _)| !self.0.contains_key(*id))
-            .map(|(_, owed)| {
-                ToWeb::Notify(Box::new(Notice {
-                    user: creds::name_of(owed.uid),
-                    ..owed.notice.clone()
-                }))
-            });
-        let changes = recalled.chain(new).collect();
-        self.0 = now;
-        changes
+impl Notices {
+    /// Those in the settings, and each device that has subscribed to Web Push.
+    fn recipients(&self) -> Vec<Recipient> {
+        let mut recipients = self.config.settings().recipients.clone();
+        for device in self.devices.active() {
+            if let Some(subscription) = &device.push {
+                recipients.push(Recipient {
+                    target: Target::Push(subscription.clone()),
+                    label: format!("Web Push to {}", device.describe()),
+                    uids: Some(device.uids),
+                    details: device.push_details,
+                });
+            }
+        }
+        recipients
     }
 
-    pub fn report(&self, daemon: &Daemon, id: &str, error: Option<String>, is_gone: bool) {
-        let Some(Owed { notice, label, uid }) = self.0.get(id).cloned() else {
+    fn undelivered(&self) -> HashMap<String, Pending> {
+        let recipients = self.recipients();
+        let mut all = HashMap::new();
+        for open in self.cards.list(|open| open.is_unanswered()) {
+            let uid = open.card.uid;
+            for recipient in &recipients {
+                if recipient
+                    .uids
+                    .as_ref()
+                    .is_some_and(|uids| !uids.contains(&uid))
+                {
+                    continue;
+                }
+                let notice = notice_of(&open.card, recipient);
+                if !open.notified.contains(&notice.id) {
+                    let label = recipient.label.clone();
+                    all.insert(notice.id.clone(), Pending { notice, label, uid });
+                }
+            }
+        }
+        all
+    }
+
+    /// What to tell the helper, so that it is delivering just what is due.
+    pub fn update(&self, outbox: &mut Outbox) -> Vec<ToWeb> {
+        let due = self.undelivered();
+        let mut messages = Vec::new();
+        for id in outbox.0.keys().filter(|id| !due.contains_key(*id)) {
+            messages.push(ToWeb::Cancel { notice: id.clone() });
+        }
+        for pending in due
+            .values()
+            .filter(|pending| !outbox.0.contains_key(&pending.notice.id))
+        {
+            messages.push(ToWeb::Notify(Box::new(Notice {
+                user: creds::name_of(pending.uid),
+                ..pending.notice.clone()
+            })));
+        }
+        outbox.0 = due;
+        messages
+    }
+
+    /// Takes the result of one attempt. `is_gone` says that the push service has dropped the subscription.
+    pub fn report(&self, outbox: &Outbox, id: &str, error: Option<String>, is_gone: bool) {
+        let Some(Pending { notice, label, uid }) = outbox.0.get(id).cloned() else {
             return;
         };
         let Some(error) = error else {
-            daemon.lock().phone.failures.0.remove(&(label, uid));
-            return daemon.note_notified(&notice.card, id);
+            self.web.set_notification_error(label, uid, None);
+            if let Some(mut open) = self.cards.lock(|open| open.card.id == notice.card) {
+                open.notified.push(notice.id);
+                // Unsaved, it is at worst sent again after a restart.
+                let _ = open.save();
+                open.commit();
+            }
+            return;
         };
-        let phone = &mut daemon.lock().phone;
-        let failure = format!(
-            "{} at {:.0}",
-            text::shortened(text::visible(error), 300),
-            Timestamp::now()
+        let error = text::shortened(text::visible(error), MAX_ERROR);
+        self.web.set_notification_error(
+            label,
+            uid,
+            Some(format!("{error} at {:.0}", Timestamp::now())),
         );
-        phone.failures.0.insert((label, uid), failure);
-        if let (Target::Push(gone), true) = (&notice.target, is_gone) {
-            let _ = phone.devices.change(|register| {
-                register
-                    .devices
-                    .iter_mut()
-                    .for_each(|device| drop(device.push.take_if(|push| push == gone)));
-            });
+        if is_gone && let Target::Push(subscription) = &notice.target {
+            let _ = self.devices.drop_push(subscription);
         }
     }
 }

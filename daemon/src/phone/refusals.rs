@@ -1,15 +1,23 @@
 //! Journals what devices were refused, at a rate that lets no stranger fill the journal.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use warden_protocol::phone::{Cause, Outcome, Signed, Wish};
+use warden_protocol::phone::{Cause, Operation, Outcome};
 use warden_protocol::{Details, Event, EventName, Status, text};
 
-use crate::state::Daemon;
+use crate::cards::{History, Listing};
+use crate::devices::{Devices, Paired};
+use crate::journal::Recorder;
+use crate::util::Lock;
 
+/// This many refusals are recorded at once, and then one in each interval.
 const BURST: u32 = 30;
-const PACE: Duration = Duration::from_secs(10);
+const INTERVAL: Duration = Duration::from_secs(10);
+const MAX_REASON: usize = 300;
+/// The most bytes of an id or an address that a sender has given.
+const MAX_NAME: usize = 64;
 
 pub struct Refusal {
     cause: Cause,
@@ -47,94 +55,98 @@ impl Refusal {
 
 impl<E: Into<anyhow::Error>> From<E> for Refusal {
     fn from(error: E) -> Self {
-        Self::new(
-            Cause::Other,
-            &text::shortened(text::visible(format!("{:#}", error.into())), 300),
-        )
+        let reason = text::visible(format!("{:#}", error.into()));
+        Self::new(Cause::Other, &text::shortened(reason, MAX_REASON))
     }
 }
 
-struct Allowance {
-    /// When it will be whole again.
-    whole: Instant,
+/// A token bucket.
+pub struct Allowance {
+    /// When it will be full again.
+    full_at: Instant,
     skipped: u64,
 }
 
-/// One allowance for each known device, and one for all others.
-#[derive(Default)]
-pub struct Refusals(HashMap<Option<String>, Allowance>);
+pub struct RefusalLog {
+    pub devices: Arc<Devices>,
+    pub listing: Arc<Listing>,
+    pub history: Arc<History>,
+    pub journal: Arc<Recorder>,
+    /// One for each known device by its key, and one for all other senders.
+    pub allowances: Lock<HashMap<Option<String>, Allowance>>,
+}
 
-impl Refusals {
-    pub fn record(
-        &mut self,
-        daemon: &Daemon,
-        refusal: &Refusal,
-        request: &Signed,
-        wish: Option<&Wish>,
-        peer: &str,
-    ) {
-        let (state, now) = (daemon.lock(), Instant::now());
-        let device = state.phone.devices.with_key(&request.key);
-        let sender = device
-            .filter(|_| refusal.is_authentic)
-            .map(|device| device.key.clone());
-        let allowance = self.0.entry(sender).or_insert(Allowance {
-            whole: now,
+impl RefusalLog {
+    /// `None` if the sender's allowance is spent. Otherwise, how many refusals have gone unrecorded before this one.
+    fn take_allowance(&self, sender: Option<String>) -> Option<u64> {
+        let now = Instant::now();
+        let mut allowances = self.allowances.lock();
+        let allowance = allowances.entry(sender).or_insert(Allowance {
+            full_at: now,
             skipped: 0,
         });
-        if allowance.whole > now + PACE * (BURST - 1) {
+        if allowance.full_at > now + INTERVAL * (BURST - 1) {
             allowance.skipped += 1;
-            return;
+            return None;
         }
-        allowance.whole = allowance.whole.max(now) + PACE;
-        let reason = match std::mem::take(&mut allowance.skipped) {
-            0 => refusal.reason.clone(),
-            skipped => format!(
+        allowance.full_at = allowance.full_at.max(now) + INTERVAL;
+        Some(std::mem::take(&mut allowance.skipped))
+    }
+
+    /// The run and the user of a card that waits or has ended lately.
+    fn origin_of(&self, id: &str) -> Option<(String, u32)> {
+        if let Some(card) = self.listing.waiting(|card| card.id == id).pop() {
+            return Some((card.run, card.uid));
+        }
+        let ending = self
+            .history
+            .for_devices()
+            .into_iter()
+            .find(|ending| ending.card == id)?;
+        Some((ending.run, ending.uid))
+    }
+
+    /// `key` is the one that the request names, and `peer` the address that the helper gives for it.
+    pub fn record(&self, refusal: &Refusal, key: &str, operation: Option<&Operation>, peer: &str) {
+        let device = self.devices.with_key(key);
+        let is_known = refusal.is_authentic && device.is_some();
+        let reason = match self.take_allowance(is_known.then(|| key.into())) {
+            None => return,
+            Some(0) => refusal.reason.clone(),
+            Some(skipped) => format!(
                 "{} ({skipped} refusals before this one went unrecorded)",
                 refusal.reason
             ),
         };
-
-        let brief = |claim: &str| text::shortened(text::visible(claim), 64);
-        let (what, card, answer) = match wish {
-            Some(Wish::Answer { card, answer, .. }) => {
+        let brief = |sent: &str| text::shortened(text::visible(sent), MAX_NAME);
+        let (what, card, answer) = match operation {
+            Some(Operation::Answer { card, answer, .. }) => {
                 ("an answer", Some(brief(card)), Some(*answer))
             }
-            Some(Wish::Pair { .. }) => ("a pairing", None, None),
-            Some(Wish::Stop { .. }) => ("a stop", None, None),
+            Some(Operation::Pair { .. }) => ("a pairing", None, None),
+            Some(Operation::Stop { .. }) => ("a stop", None, None),
             _ => ("a request", None, None),
         };
-        let is_meant = |id: &String| card.as_ref() == Some(id);
-        let waiting = state
-            .cards_of(|_| true)
-            .find(|(open, _)| is_meant(&open.id))
-            .map(|(open, _)| (open.run, open.uid));
-        let ended = state
-            .phone
-            .history
-            .endings
-            .iter()
-            .find(|ending| is_meant(&ending.card));
-        let (run, uid) = waiting
-            .or_else(|| ended.map(|ending| (ending.run.clone(), ending.uid)))
-            .unzip();
+        let (run, card_uid) = card.as_deref().and_then(|id| self.origin_of(id)).unzip();
+        let device_uid = device
+            .as_ref()
+            .and_then(|device| device.uids.first().copied());
+        let sender = device
+            .as_ref()
+            .map_or("an unknown device".into(), Paired::describe);
         let details = Details {
             what: Some(what.into()),
             reason: Some(reason),
-            by: Some(format!(
-                "{}, from {}",
-                device.map_or("an unknown device".into(), |device| device.describe()),
-                brief(peer)
-            )),
-            device: device.map(|device| device.key.clone()),
+            by: Some(format!("{sender}, from {}", brief(peer))),
+            device: device.map(|device| device.key),
             card,
             answer,
             ..Details::default()
         };
-        let uid = uid.or_else(|| device?.uids.first().copied());
-        let _ = daemon.record(vec![Event {
+        // The refusal stands whether or not it is recorded.
+        let _ = self.journal.record(vec![Event {
             run,
-            uid,
+            uid: card_uid.or(device_uid),
             ..Event::now(EventName::DeviceRefused, Status::Denied, details)
         }]);
     }

@@ -1,19 +1,26 @@
-//! The thread that keeps a web helper going while one is needed, and converses with it.
+//! The thread that keeps a web helper going while one is needed, and exchanges messages with it.
 
-use std::path::Path;
+use std::io;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use warden_protocol::web::{FromWeb, Orders, Site};
+use warden_protocol::web::{Endpoint, FromWeb, Site, WebConfig};
 use warden_protocol::{Channel, places, text};
-use warden_sys::{poll, readable};
+use warden_sys::{Waker, poll, readable};
 
-use super::notices::Outbox;
-use super::requests::Desk;
-use super::{Serving, stored};
-use crate::recruits;
-use crate::state::Daemon;
+use super::notices::{Notices, Outbox};
+use super::offers::Offers;
+use super::requests::{DeviceRequests, Pending};
+use super::settings::PhoneConfig;
+use super::view::host_name;
+use super::web_status::{Report, WebStatus};
+use crate::cards::History;
+use crate::devices::Devices;
+use crate::helpers;
+use crate::storage::durable;
+use crate::util::Notifier;
 
 /// The longest message from the helper.
 const MAX_MESSAGE: usize = 64 << 10;
@@ -22,7 +29,10 @@ const RETRY: Duration = Duration::from_secs(2);
 /// The same, when it could not serve the app. Its notifications go on meanwhile.
 const SITE_RETRY: Duration = Duration::from_secs(30);
 /// How often an open pairing is checked for its maker.
-const PATROL: Duration = Duration::from_secs(1);
+const OFFER_POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// How long the app stays up after a pairing or a revocation, so that a device can learn that it was turned away.
+const LINGER_AFTER_PAIRING: Duration = Duration::from_secs(3);
+const LINGER_AFTER_REVOCATION: Duration = Duration::from_secs(600);
 /// What a helper needs to reach push services from this network.
 const VARIABLES: [&str; 8] = [
     "HTTPS_PROXY",
@@ -35,188 +45,233 @@ const VARIABLES: [&str; 8] = [
     "SSL_CERT_DIR",
 ];
 
+pub struct Relay {
+    pub through_systemd: bool,
+    /// Where the helper's certificate and keys are kept for it.
+    pub memory_file: PathBuf,
+    pub config: Arc<PhoneConfig>,
+    pub devices: Arc<Devices>,
+    pub offers: Arc<Offers>,
+    pub history: Arc<History>,
+    pub web: Arc<WebStatus>,
+    pub requests: DeviceRequests,
+    pub notices: Notices,
+}
+
 /// It exits when its channel closes.
-struct Helper {
+struct WebHelper {
     channel: Channel,
     site: Option<Site>,
     memory: Option<String>,
     outbox: Outbox,
 }
 
-struct Relay {
-    daemon: Arc<Daemon>,
-    desk: Desk,
-    helper: Option<Helper>,
+#[derive(Default)]
+struct State {
+    helper: Option<WebHelper>,
+    pending: Pending,
+    /// The number of the latest pairing for which a helper has been started.
+    pairing: u64,
     /// When a helper that has failed is replaced.
     retry: Option<Instant>,
 }
 
-impl Relay {
-    fn report(&self, serving: Option<Result<Serving, String>>) {
-        self.daemon.lock().phone.serving = serving;
-        self.daemon.changed.notify_all();
-        self.daemon.alarm.wake();
-    }
-
-    fn dismiss(&mut self) {
+impl State {
+    fn end_helper(&mut self) {
         self.helper = None;
-        self.desk.drop_polls();
-    }
-
-    /// Starts, replaces or dismisses the helper. Returns when to look again.
-    fn staff(&mut self) -> Result<Option<Instant>> {
-        let (daemon, now) = (Arc::clone(&self.daemon), Instant::now());
-        let mut state = daemon.lock();
-        let phone = &mut state.phone;
-        phone.drop_offers(None);
-        phone.lingers.take_if(|end| *end <= now);
-        let due = if phone.offers.is_empty() {
-            phone.lingers
-        } else {
-            Some(now + PATROL)
-        };
-        let site = phone.wants_site().then(|| phone.settings.site.clone());
-        let is_needed = site.is_some() || !phone.settings.recipients.is_empty();
-        let is_pairing = std::mem::take(&mut phone.is_pairing_due);
-        let is_retry = self.retry.take_if(|retry| *retry <= now).is_some();
-        let is_as_wanted = match &self.helper {
-            Some(helper) => is_needed && helper.site == site,
-            None => is_needed == self.retry.is_some(),
-        };
-        if is_as_wanted && !is_pairing && !is_retry {
-            return Ok(due);
-        }
-        let (file, has_devices) = (
-            phone.memory.clone(),
-            phone.devices.active().next().is_some(),
-        );
-        phone.serving = None;
-        drop(state);
-        self.dismiss();
-        self.retry = None;
-        if is_needed {
-            let mut channel = match daemon.is_unit {
-                true => Channel::connect(Path::new(places::WEB_SOCKET))
-                    .context("see `systemctl status wardend-web.socket`")?,
-                false => recruits::spawn("warden-web", &VARIABLES)?,
-            };
-            let memory: Option<String> = stored::load(&file)?;
-            channel.set_limit(MAX_MESSAGE);
-            channel.send(&Orders {
-                site: site.clone(),
-                host: super::host(),
-                memory: memory.clone(),
-                is_pairing,
-                has_devices,
-            })?;
-            self.helper = Some(Helper {
-                channel,
-                site,
-                memory,
-                outbox: Outbox::default(),
-            });
-        }
-        Ok(due)
-    }
-
-    fn hear(&mut self, message: FromWeb) -> Result<()> {
-        let (daemon, helper) = (
-            &*self.daemon,
-            self.helper.as_mut().context("there is no helper")?,
-        );
-        match message {
-            FromWeb::Ready {
-                mut reach,
-                push_key,
-                memory,
-            } => {
-                if helper.memory.as_ref() != Some(&memory) {
-                    let file = daemon.lock().phone.memory.clone();
-                    stored::save(&file, helper.memory.insert(memory))?;
-                }
-                for reach in reach.iter_mut() {
-                    [&mut reach.url, &mut reach.from]
-                        .into_iter()
-                        .chain(&mut reach.fingerprint)
-                        .for_each(|claim| *claim = text::visible(&claim));
-                }
-                self.report(Some(Ok(Serving { reach, push_key })));
-            }
-            FromWeb::Failed(problem) => {
-                self.retry = Some(Instant::now() + SITE_RETRY);
-                self.report(Some(Err(text::visible(problem))));
-            }
-            FromWeb::Request { id, peer, request } => {
-                self.desk
-                    .take(daemon, id, &peer, &request)
-                    .iter()
-                    .try_for_each(|reply| helper.channel.send(reply))?;
-            }
-            FromWeb::Notified {
-                notice,
-                error,
-                is_gone,
-            } => helper.outbox.report(daemon, &notice, error, is_gone),
-        }
-        Ok(())
-    }
-
-    fn round(&mut self) -> Result<()> {
-        self.daemon.relay_bell.reset();
-        let due = self.staff()?;
-        if let Some(Helper {
-            channel, outbox, ..
-        }) = &mut self.helper
-        {
-            let mut news = self
-                .desk
-                .ripe(&self.daemon)
-                .into_iter()
-                .chain(outbox.changes(&self.daemon));
-            news.try_for_each(|message| channel.send(&message))?;
-        }
-        let due = [due, self.desk.due(), self.retry]
-            .into_iter()
-            .flatten()
-            .min();
-        let wanted = [
-            self.helper
-                .as_ref()
-                .and_then(|helper| readable(&helper.channel)),
-            readable(&*self.daemon.relay_bell),
-        ];
-        let [words, _] = poll(
-            wanted,
-            due.map(|due| due.saturating_duration_since(Instant::now())),
-        )?;
-        if let Some(helper) = self.helper.as_mut().filter(|_| !words.is_empty()) {
-            helper.channel.fill()?;
-            let messages: Vec<_> = std::iter::from_fn(|| helper.channel.buffered().transpose())
-                .collect::<Result<_, _>>()?;
-            messages
-                .into_iter()
-                .try_for_each(|message| self.hear(message))?;
-        }
-        Ok(())
+        self.pending.drop_polls();
     }
 }
 
-pub fn start(daemon: &Arc<Daemon>) -> Result<()> {
-    daemon.lock().cards.watchers.follow(&daemon.relay_bell);
-    let mut relay = Relay {
-        daemon: Arc::clone(daemon),
-        desk: Desk::default(),
-        helper: None,
-        retry: None,
-    };
-    std::thread::Builder::new().spawn(move || {
-        loop {
-            if let Err(error) = relay.round() {
-                relay.dismiss();
-                relay.retry = Some(Instant::now() + RETRY);
-                relay.report(Some(Err(format!("the web helper failed: {error:#}"))));
+/// What a helper is needed for at the moment.
+struct Need {
+    site: Option<Site>,
+    has_recipients: bool,
+    has_devices: bool,
+    pairing: u64,
+    /// When this may change with nothing to report it.
+    until: Option<Instant>,
+}
+
+fn sanitize(endpoint: Endpoint) -> Endpoint {
+    Endpoint {
+        url: text::visible(endpoint.url),
+        from: text::visible(endpoint.from),
+        fingerprint: endpoint.fingerprint.map(text::visible),
+        ..endpoint
+    }
+}
+
+impl Relay {
+    /// `shown` report the changes to all else that devices show.
+    pub fn start(self, shown: &[&Notifier]) -> io::Result<()> {
+        let own = [
+            &self.config.changes,
+            &self.devices.changes,
+            &self.offers.changes,
+        ];
+        let waker = Notifier::subscribe(&[shown, &own].concat())?;
+        std::thread::Builder::new().spawn(move || {
+            let mut state = State::default();
+            loop {
+                if let Err(error) = self.turn(&mut state, &waker) {
+                    state.end_helper();
+                    state.retry = Some(Instant::now() + RETRY);
+                    self.web
+                        .set_report(Report::Failed(format!("the web helper failed: {error:#}")));
+                }
+            }
+        })?;
+        Ok(())
+    }
+
+    /// Brings the helper up to date, and then waits for a message from it or for a change.
+    fn turn(&self, state: &mut State, waker: &Waker) -> Result<()> {
+        waker.reset();
+        self.history.save_if_changed();
+        self.offers.close_stale();
+        let need = self.need();
+        self.supervise(state, &need)?;
+        if let Some(helper) = &mut state.helper {
+            let replies = self.requests.answer_polls(&mut state.pending);
+            for message in replies
+                .into_iter()
+                .chain(self.notices.update(&mut helper.outbox))
+            {
+                helper.channel.send(&message)?;
             }
         }
-    })?;
-    Ok(())
+
+        let due = [need.until, state.pending.next_due(), state.retry]
+            .into_iter()
+            .flatten()
+            .min();
+        let timeout = due.map(|due| due.saturating_duration_since(Instant::now()));
+        let channel = state
+            .helper
+            .as_ref()
+            .and_then(|helper| readable(&helper.channel));
+        let [from_helper, _] = poll([channel, readable(waker)], timeout)?;
+        if from_helper.is_empty() {
+            return Ok(());
+        }
+        self.receive(state)
+    }
+
+    fn need(&self) -> Need {
+        let now = Instant::now();
+        let settings = self.config.settings();
+        // The offers come first, since a confirmed one is closed only after its device has been added.
+        let pairings = self.offers.activity();
+        let has_devices = !self.devices.active().is_empty();
+        let after_pairing = pairings.last_closed.map(|time| time + LINGER_AFTER_PAIRING);
+        let after_revocation = self
+            .devices
+            .last_revocation()
+            .map(|time| time + LINGER_AFTER_REVOCATION);
+        let lingers_until = after_pairing.max(after_revocation).filter(|end| *end > now);
+        let is_site_wanted = has_devices
+            || pairings.has_offers
+            || lingers_until.is_some()
+            || settings.site != Site::default();
+        Need {
+            // Settings that cannot be read might have narrowed where it listens, so then it does not.
+            site: (settings.is_read && is_site_wanted).then(|| settings.site.clone()),
+            has_recipients: !settings.recipients.is_empty(),
+            has_devices,
+            pairing: pairings.latest,
+            until: if pairings.has_offers {
+                Some(now + OFFER_POLL_INTERVAL)
+            } else {
+                lingers_until
+            },
+        }
+    }
+
+    /// Starts, replaces or ends the helper.
+    fn supervise(&self, state: &mut State, need: &Need) -> Result<()> {
+        let is_needed = need.site.is_some() || need.has_recipients;
+        let is_pairing = need.pairing > state.pairing;
+        let is_retry_due = state.retry.is_some_and(|retry| retry <= Instant::now());
+        let is_as_needed = match &state.helper {
+            Some(helper) => is_needed && helper.site == need.site,
+            None if is_needed => state.retry.is_some(),
+            None => state.retry.is_none(),
+        };
+        if is_as_needed && !is_pairing && !is_retry_due {
+            return Ok(());
+        }
+        self.web.reset(need.pairing);
+        state.end_helper();
+        state.pairing = need.pairing;
+        state.retry = None;
+        if is_needed {
+            state.helper = Some(self.start_helper(need, is_pairing)?);
+        }
+        Ok(())
+    }
+
+    fn start_helper(&self, need: &Need, is_pairing: bool) -> Result<WebHelper> {
+        let mut channel = if self.through_systemd {
+            Channel::connect(Path::new(places::WEB_SOCKET))
+                .context("see `systemctl status wardend-web.socket`")?
+        } else {
+            helpers::spawn("warden-web", &VARIABLES)?
+        };
+        let memory: Option<String> = durable::load(&self.memory_file)?;
+        channel.set_limit(MAX_MESSAGE);
+        channel.send(&WebConfig {
+            site: need.site.clone(),
+            host: host_name(),
+            memory: memory.clone(),
+            is_pairing,
+            has_devices: need.has_devices,
+        })?;
+        Ok(WebHelper {
+            channel,
+            site: need.site.clone(),
+            memory,
+            outbox: Outbox::default(),
+        })
+    }
+
+    /// These four messages are all that the web helper can send.
+    fn receive(&self, state: &mut State) -> Result<()> {
+        let helper = state.helper.as_mut().context("there is no helper")?;
+        helper.channel.fill()?;
+        while let Some(message) = helper.channel.buffered()? {
+            match message {
+                FromWeb::Ready {
+                    endpoint,
+                    push_key,
+                    memory,
+                } => {
+                    if helper.memory.as_ref() != Some(&memory) {
+                        durable::save(&self.memory_file, &memory)?;
+                        helper.memory = Some(memory);
+                    }
+                    let endpoint = endpoint.map(sanitize);
+                    self.web.set_report(Report::Ready { endpoint, push_key });
+                }
+                FromWeb::Failed(problem) => {
+                    state.retry = Some(Instant::now() + SITE_RETRY);
+                    self.web.set_report(Report::Failed(text::visible(problem)));
+                }
+                FromWeb::Request { id, peer, request } => {
+                    if let Some(reply) = self.requests.take(&mut state.pending, id, &peer, &request)
+                    {
+                        helper.channel.send(&reply)?;
+                    }
+                }
+                FromWeb::Notified {
+                    notice,
+                    error,
+                    is_gone,
+                } => {
+                    self.notices.report(&helper.outbox, &notice, error, is_gone);
+                }
+            }
+        }
+        Ok(())
+    }
 }

@@ -14,7 +14,8 @@ use warden_protocol::web::{Site, Target, Tls};
 use warden_protocol::{Layer, Mode, Source, text};
 use warden_sys::creds;
 
-use crate::custody;
+use crate::storage::ownership;
+use crate::util::Reloadable;
 
 const VERSION: u32 = 1;
 
@@ -48,6 +49,7 @@ pub struct Settings {
     pub recipients: Vec<Recipient>,
 }
 
+#[derive(Clone)]
 pub struct Recipient {
     pub target: Target,
     /// Names it without its path, which may be a secret.
@@ -79,7 +81,7 @@ impl Reader<'_> {
         let path = self.file.with_file_name("").join(written.get_ref());
         let read = || {
             if self.mode == Mode::System {
-                custody::ensure_root_only(&path)?;
+                ownership::ensure_root_only(&path)?;
             }
             files::read(&path)?.with_context(|| format!("there is no {}", text::path(&path)))
         };
@@ -146,10 +148,8 @@ impl Reader<'_> {
         if ntfy.is_some() && parsed.path() == "/" {
             return Err(self.error(written, "the URL must end in the topic"));
         }
-        let (url, token) = (
-            parsed.to_string(),
-            token.as_ref().map(|token| token.trim().to_owned()),
-        );
+        let url = parsed.to_string();
+        let token = token.as_ref().map(|token| token.trim().to_owned());
         let uid = |name: &Text| {
             creds::user_named(name.get_ref())
                 .ok_or_else(|| self.error(name, format!("this machine knows no user {name}")))
@@ -178,7 +178,7 @@ pub fn read(mode: Mode) -> Result<Settings> {
     };
     let file = &folder.join("phone.toml");
     if mode == Mode::System {
-        custody::ensure_root_only(file)?;
+        ownership::ensure_root_only(file)?;
     }
     let text = files::read(file)?.unwrap_or_default();
     let reader = Reader {
@@ -208,3 +208,5 @@ pub fn read(mode: Mode) -> Result<Settings> {
         recipients,
     })
 }
+
+pub type PhoneConfig = Reloadable<Settings>;

@@ -1,139 +1,146 @@
 //! What one device is shown.
 
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
 use ed25519_dalek::SigningKey;
-use warden_journal::signing::signed;
+use warden_journal::signing::{hash, signed};
 use warden_policy::edit;
 use warden_protocol::mask::masked;
 use warden_protocol::phone::{self, Signed, View};
-use warden_protocol::{Always, Card, Question, Way, text};
+use warden_protocol::{Always, Card, Way, text};
 
-use super::devices::Paired;
-use super::history;
-use crate::runs::Live;
-use crate::state::State;
+use super::web_status::WebStatus;
+use crate::cards::{Audience, HISTORY_LENGTH, History, Listing};
+use crate::devices::{Devices, Paired};
+use crate::journal::Monitor;
+use crate::runs::Runs;
 
 const MAX_CARDS: usize = 40;
 const MAX_RUNS: usize = 100;
+/// The most bytes of a run's command or folder.
+const MAX_RUN_TEXT: usize = 300;
 
-impl State {
-    /// The same card gives the same text, so an answer's hash is checked by making it again.
-    pub(super) fn signed_card(
-        &self,
-        key: &SigningKey,
-        device: &Paired,
-        card: Card,
-    ) -> serde_json::Result<Signed> {
-        let may_approve = self.approvers_of(&card).allow(Way::Device);
-        let Card {
-            id,
-            run,
-            uid,
-            created,
-            expires,
-            waiting,
-            run_active,
-            question,
-        } = card;
-        let Question {
-            key: question,
-            kind,
-            what,
-            program,
-            folder,
-            rule,
-            reason,
-            risk,
-            parents,
-            environment,
-            grants,
-            always,
-            wider,
-            ..
-        } = question;
-        let describe =
-            |always: Always| format!("{} {}", edit::describe(&always.grant), always.scope());
-        let (wider, wider_always) = wider
-            .map(|wider| (wider.folder, wider.always.map(describe)))
-            .unzip();
-        let user = device.user(uid).cloned().unwrap_or_default();
+pub struct Views {
+    pub devices: Arc<Devices>,
+    pub runs: Arc<Runs>,
+    pub listing: Arc<Listing>,
+    pub audience: Arc<Audience>,
+    pub history: Arc<History>,
+    pub monitor: Arc<Monitor>,
+    pub web: Arc<WebStatus>,
+}
+
+pub fn host_name() -> String {
+    text::visible(rustix::system::uname().nodename().to_bytes())
+}
+
+fn describe_rule(always: &Always) -> String {
+    format!("{} {}", edit::describe(&always.grant), always.scope())
+}
+
+impl Views {
+    fn key(&self) -> Result<SigningKey> {
+        self.devices.signing_key().context("there is no key")
+    }
+
+    fn signed_card(&self, key: &SigningKey, device: &Paired, card: Card) -> Result<Signed> {
+        let may_approve = self.audience.approvers(&card).allow(Way::Device);
+        let question = card.question;
+        let wider = question.wider.as_ref();
         let shown = phone::Card {
-            id,
-            run,
-            uid,
-            user,
-            created,
-            expires,
-            waiting,
-            run_active,
-            question,
-            kind,
-            what,
-            program,
-            folder,
-            rule,
-            reason,
-            risk,
-            parents,
-            environment,
-            grants,
-            always: always.map(describe),
-            wider,
-            wider_always: wider_always.flatten(),
+            id: card.id,
+            run: card.run,
+            uid: card.uid,
+            user: device.user(card.uid).cloned().unwrap_or_default(),
+            created: card.created,
+            expires: card.expires,
+            waiting: card.waiting,
+            run_active: card.run_active,
+            question: question.key,
+            kind: question.kind,
+            what: question.what,
+            program: question.program,
+            folder: question.folder,
+            rule: question.rule,
+            reason: question.reason,
+            risk: question.risk,
+            parents: question.parents,
+            environment: question.environment,
+            grants: question.grants,
+            always: question.always.as_ref().map(describe_rule),
+            wider: wider.map(|wider| wider.folder.clone()),
+            wider_always: wider
+                .and_then(|wider| wider.always.as_ref())
+                .map(describe_rule),
             may_approve,
         };
         Ok(signed(key, phone::CARD, serde_json::to_string(&shown)?))
     }
 
-    pub(super) fn view(
-        &self,
-        key: &SigningKey,
-        device: &Paired,
-        alerts: Vec<String>,
-    ) -> serde_json::Result<View> {
-        let is_its = |uid: u32| device.uids.contains(&uid);
-        let mut cards: Vec<_> = self.cards_of(is_its).map(|(card, _)| card).collect();
-        // What ended runs have left must not crowd out a card for which a call waits.
-        if cards.len() > MAX_CARDS {
-            cards.sort_by_key(|card| (!card.waiting, !card.run_active));
+    /// The text of the card whose hash a device has signed. The same card gives the same text, so it is made again.
+    pub fn card_as_seen(&self, device: &Paired, card: &Card, seen_hash: &str) -> Result<Signed> {
+        let key = self.key()?;
+        // Whether a call waits, or its run lasts, is no part of what is approved, and can change as the owner taps.
+        for (waiting, run_active) in [(true, true), (false, true), (true, false), (false, false)] {
+            let variant = Card {
+                waiting,
+                run_active,
+                ..card.clone()
+            };
+            let shown = self.signed_card(&key, device, variant)?;
+            if hash(&shown.text) == seen_hash {
+                return Ok(shown);
+            }
         }
-        let mut cards = cards.into_iter();
-        let run = |live: &Live| {
-            let run = &live.record.run;
-            Some(phone::Run {
-                id: run.id.clone(),
-                user: device.user(run.uid)?.clone(),
-                command: text::shortened(masked(&run.launch.command), 300),
-                folder: text::shortened(run.launch.folder.clone(), 300),
-                started: run.started,
-            })
-        };
-        let mut runs: Vec<_> = self
+        anyhow::bail!("the card is not as it was signed; look at it again")
+    }
+
+    fn runs_of(&self, device: &Paired) -> Vec<phone::Run> {
+        let runs = self
             .runs
-            .values()
-            .filter(|live| live.is_active())
-            .filter_map(run)
-            .collect();
-        runs.sort_by_key(|run| run.started);
-        runs.truncate(MAX_RUNS);
-        let endings = self
-            .phone
-            .history
-            .endings
-            .iter()
-            .filter(|ending| is_its(ending.uid));
+            .list(|uid| device.answers_for(uid))
+            .into_iter()
+            .take(MAX_RUNS);
+        runs.map(|run| phone::Run {
+            id: run.id,
+            user: device.user(run.uid).cloned().unwrap_or_default(),
+            command: text::shortened(masked(&run.launch.command), MAX_RUN_TEXT),
+            folder: text::shortened(run.launch.folder, MAX_RUN_TEXT),
+            started: run.started,
+        })
+        .collect()
+    }
+
+    pub fn of(&self, device: &Paired) -> Result<View> {
+        let key = self.key()?;
+        let mut cards = self.listing.waiting(|card| device.answers_for(card.uid));
+        let more_cards = cards.len().saturating_sub(MAX_CARDS);
+        if more_cards > 0 {
+            // What ended runs have left must not crowd out a card for which a call waits.
+            cards.sort_by_key(|card| (!card.waiting, !card.run_active));
+            cards.truncate(MAX_CARDS);
+        }
+        let mut history = self.history.for_devices();
+        history.retain(|ending| device.answers_for(ending.uid));
+        history.truncate(HISTORY_LENGTH);
         Ok(View {
-            host: super::host(),
+            host: host_name(),
             device: device.listed(),
             cards: cards
-                .by_ref()
-                .take(MAX_CARDS)
-                .map(|card| self.signed_card(key, device, card))
-                .collect::<Result<_, _>>()?,
-            more_cards: cards.count(),
-            runs,
-            history: endings.take(history::LENGTH).cloned().collect(),
-            alerts,
-            push_key: self.phone.serving().map(|serving| serving.push_key.clone()),
+                .into_iter()
+                .map(|card| self.signed_card(&key, device, card))
+                .collect::<Result<_>>()?,
+            more_cards,
+            runs: self.runs_of(device),
+            history,
+            alerts: self
+                .monitor
+                .alerts()
+                .iter()
+                .map(ToString::to_string)
+                .collect(),
+            push_key: self.web.push_key(),
         })
     }
 }

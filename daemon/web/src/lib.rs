@@ -20,7 +20,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use tokio::task::JoinHandle;
 use warden_protocol::Channel;
-use warden_protocol::web::{FromWeb, Orders, ToWeb};
+use warden_protocol::web::{FromWeb, ToWeb, WebConfig};
 
 use crate::link::Link;
 use crate::memory::Memory;
@@ -29,20 +29,20 @@ use crate::site::Opened;
 
 async fn work(
     channel: Channel,
-    orders: Orders,
+    config: WebConfig,
     memory: Memory,
     site: Result<Option<Opened>>,
 ) -> Result<()> {
     let ((link, mut messages), push_key) = (Link::start(channel)?, memory.push_key()?);
-    let reach = site
+    let endpoint = site
         .as_ref()
         .ok()
-        .and_then(|site| Some(site.as_ref()?.reach.clone()));
-    let url = reach.as_ref().map(|reach| reach.url.clone());
+        .and_then(|site| Some(site.as_ref()?.endpoint.clone()));
+    let url = endpoint.as_ref().map(|endpoint| endpoint.url.clone());
     match site {
         Ok(site) => {
             link.send(&FromWeb::Ready {
-                reach,
+                endpoint,
                 push_key: push_key.public(),
                 memory: serde_json::to_string(&memory)?,
             });
@@ -55,7 +55,7 @@ async fn work(
     }
 
     let notifier = Arc::new(Notifier {
-        host: orders.host,
+        host: config.host,
         url,
         push_key,
         link: Arc::clone(&link),
@@ -74,7 +74,7 @@ async fn work(
                     tokio::spawn(Arc::clone(&notifier).deliver(*notice)),
                 )
             }
-            ToWeb::Recall { notice } => deliveries
+            ToWeb::Cancel { notice } => deliveries
                 .remove(&notice)
                 .iter()
                 .for_each(JoinHandle::abort),
@@ -83,31 +83,31 @@ async fn work(
     Ok(())
 }
 
-/// Takes its orders from standard input, and works until that closes.
+/// Takes its configuration from standard input, and works until that closes.
 pub fn serve() -> Result<()> {
     let mut channel = Channel::new(std::io::stdin().as_fd().try_clone_to_owned()?.into());
-    let orders: Orders = channel
+    let config: WebConfig = channel
         .receive()
         .context("only wardend starts its web helper")?;
-    let mut memory = Memory::recall(orders.memory.as_deref())?;
+    let mut memory = Memory::recall(config.memory.as_deref())?;
     // A port below 1024 needs the privilege that is given up next.
-    let listener = orders
+    let listener = config
         .site
         .as_ref()
-        .map(|site| site::listen(site, &orders, &mut memory))
+        .map(|site| site::listen(site, &config, &mut memory))
         .transpose();
     confine::ourselves().context("the web helper cannot confine itself")?;
     let _ = warden_proxy::tls::crypto().install_default();
     let site = listener.and_then(|listener| {
         listener
-            .zip(orders.site.as_ref())
-            .map(|(listener, site)| site::open(listener, site, &orders, &mut memory))
+            .zip(config.site.as_ref())
+            .map(|(listener, site)| site::open(listener, site, &config, &mut memory))
             .transpose()
     });
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
-    let result = runtime.block_on(work(channel, orders, memory, site));
+    let result = runtime.block_on(work(channel, config, memory, site));
     // A name look-up that hangs must not keep the port.
     runtime.shutdown_background();
     result

@@ -10,7 +10,7 @@ use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use url::Url;
-use warden_protocol::web::{Orders, Reach, Site, Tls};
+use warden_protocol::web::{Endpoint, Site, Tls, WebConfig};
 
 use crate::certificate::Generated;
 use crate::memory::Memory;
@@ -24,7 +24,7 @@ pub struct Opened {
     pub tls: Option<Arc<ServerConfig>>,
     /// The authority of a generated certificate, for a phone to install.
     pub authority: Option<String>,
-    pub reach: Reach,
+    pub endpoint: Endpoint,
 }
 
 /// The helper before this one may take a moment to let go.
@@ -44,7 +44,7 @@ fn bind_patiently(address: SocketAddr) -> Result<TcpListener> {
     bound.with_context(|| format!("cannot listen at {address}"))
 }
 
-pub fn listen(site: &Site, orders: &Orders, memory: &mut Memory) -> Result<TcpListener> {
+pub fn listen(site: &Site, config: &WebConfig, memory: &mut Memory) -> Result<TcpListener> {
     if let Some(address) = site.listen {
         return bind_patiently(address);
     }
@@ -59,7 +59,7 @@ pub fn listen(site: &Site, orders: &Orders, memory: &mut Memory) -> Result<TcpLi
         return bind_patiently(anywhere(port));
     }
     match memory.port.map(|port| bind_patiently(anywhere(port))) {
-        Some(bound) if bound.is_ok() || orders.has_devices => bound,
+        Some(bound) if bound.is_ok() || config.has_devices => bound,
         _ => {
             let ports = FIRST_PORTS
                 .into_iter()
@@ -98,14 +98,14 @@ fn audience(address: IpAddr) -> &'static str {
 }
 
 /// Phones have accepted the one in memory, so it is replaced only when it no longer serves.
-fn generated(url: &Url, orders: &Orders, memory: &mut Memory) -> Result<Generated> {
+fn generated(url: &Url, config: &WebConfig, memory: &mut Memory) -> Result<Generated> {
     let name = url
         .host_str()
         .unwrap_or_default()
         .trim_matches(['[', ']'])
         .to_owned();
     let serves = |kept: &&Generated| {
-        !kept.has_expired() && (kept.names.contains(&name) || !orders.is_pairing)
+        !kept.has_expired() && (kept.names.contains(&name) || !config.is_pairing)
     };
     if let Some(kept) = memory.certificate.as_ref().filter(serves) {
         return Ok(kept.clone());
@@ -121,7 +121,7 @@ fn generated(url: &Url, orders: &Orders, memory: &mut Memory) -> Result<Generate
         .collect();
     Ok(memory
         .certificate
-        .insert(Generated::new(&orders.host, names)?)
+        .insert(Generated::new(&config.host, names)?)
         .clone())
 }
 
@@ -153,7 +153,7 @@ fn secure(certificate: &str, key: &str) -> Result<(Arc<ServerConfig>, String)> {
 pub fn open(
     listener: TcpListener,
     site: &Site,
-    orders: &Orders,
+    config: &WebConfig,
     memory: &mut Memory,
 ) -> Result<Opened> {
     let listen = listener.local_addr()?;
@@ -192,12 +192,12 @@ pub fn open(
                 key,
                 authority,
                 ..
-            } = generated(&url, orders, memory)?;
+            } = generated(&url, config, memory)?;
             (Some(secure(&certificate, &key)?), Some(authority))
         }
     };
     let (tls, fingerprint) = secured.unzip();
-    let reach = Reach {
+    let endpoint = Endpoint {
         url: url.into(),
         listen,
         from,
@@ -208,6 +208,6 @@ pub fn open(
         listener,
         tls,
         authority,
-        reach,
+        endpoint,
     })
 }

@@ -73,7 +73,7 @@ pub fn request(
         Project::here()?.approvers()?
     };
     client.channel.send(&Request::Elevate {
-        wish: Elevation {
+        elevation: Elevation {
             approvers,
             ..elevation.clone()
         },

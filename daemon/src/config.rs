@@ -1,0 +1,125 @@
+//! The policy files that the daemon itself reads. It checks and keeps them; gates apply them.
+
+use std::collections::BTreeSet;
+use std::num::NonZeroUsize;
+use std::path::Path;
+
+use anyhow::Result;
+use warden_host::layers;
+use warden_policy::format::{Document, Error};
+use warden_policy::{DEFAULT_JOURNAL_SIZE, NoFacts, Policy};
+use warden_protocol::places::{self, UserFolders};
+use warden_protocol::{Context, Layer, Mode, Source};
+
+use crate::approvers::Approvers;
+use crate::storage::ownership;
+use crate::util::Reloadable;
+
+const DEFAULT_LIMITS: Limits = Limits {
+    runs: 256,
+    connections: 1024,
+    cards: 100,
+    journal: None,
+};
+/// Unless the policy says otherwise, it takes this many users' daily shares to fill the system's journal.
+const SHARES_PER_JOURNAL: u64 = 4;
+
+pub struct Settings {
+    /// The system layer, which only the system daemon holds for its clients.
+    pub system: Option<Vec<Source>>,
+    pub journal_size: u64,
+    pub limits: Limits,
+    pub approvers: Approvers,
+}
+
+/// What each user may take.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub runs: usize,
+    pub connections: usize,
+    pub cards: usize,
+    /// Bytes of journal a day.
+    pub journal: Option<u64>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            system: None,
+            journal_size: DEFAULT_JOURNAL_SIZE,
+            limits: DEFAULT_LIMITS,
+            approvers: Approvers::default(),
+        }
+    }
+}
+
+/// Fails unless the files compile, for runs in each zone and in none.
+fn ensure_valid(sources: &[Source]) -> Result<()> {
+    let mut zones: BTreeSet<_> = sources.iter().map(|source| source.zone.clone()).collect();
+    zones.insert(None);
+    for zone in zones {
+        let anywhere = Context {
+            home: "/home/user".into(),
+            tmpdir: "/tmp".into(),
+            zone,
+            ..Context::default()
+        };
+        Policy::compile(sources, anywhere, &NoFacts)?;
+    }
+    Ok(())
+}
+
+impl Settings {
+    pub fn read(mode: Mode) -> Result<Self> {
+        let (mut sources, files) = layers::system()?;
+        let mut settings = Self::default();
+        match mode {
+            Mode::System => {
+                // Whoever can write to the folders can remove a file from them.
+                ownership::ensure_root_only(&Path::new(places::SYSTEM_CONFIG).join("policy.d"))?;
+                for file in &files {
+                    ownership::ensure_root_only(file)?;
+                }
+                settings.system = Some(sources.clone());
+            }
+            Mode::User => {
+                let file = UserFolders::find()?.config.join("policy.toml");
+                let (user_layer, _) = layers::read_layer(Layer::User, &[file])?;
+                sources.extend(user_layer);
+            }
+        }
+        ensure_valid(&sources)?;
+        for source in sources.iter().filter(|source| source.zone.is_none()) {
+            settings.apply(source)?;
+        }
+        if mode == Mode::System && settings.limits.journal.is_none() {
+            settings.limits.journal = Some(settings.journal_size / SHARES_PER_JOURNAL);
+        }
+        Ok(settings)
+    }
+
+    /// Takes the settings of one file. A later file's replace them.
+    fn apply(&mut self, source: &Source) -> Result<()> {
+        let document = Document::parse(source)?;
+        self.journal_size = document.journal.max_size.unwrap_or(self.journal_size);
+        if source.layer == Layer::System
+            && let Some(list) = document.approval.approvers
+        {
+            self.approvers = Approvers::resolve(list.get_ref())
+                .map_err(|error| Error::at(source, list.span().start, error.to_string()))?;
+        }
+        if let Some(written) = document.limits {
+            let written = written.into_inner();
+            let limits = &mut self.limits;
+            limits.runs = written.runs.map_or(limits.runs, NonZeroUsize::get);
+            limits.connections = written
+                .connections
+                .map_or(limits.connections, NonZeroUsize::get);
+            limits.cards = written.cards.map_or(limits.cards, NonZeroUsize::get);
+            limits.journal = written.journal.or(limits.journal);
+        }
+        Ok(())
+    }
+}
+
+pub type Config = Reloadable<Settings>;

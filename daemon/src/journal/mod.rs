@@ -1,0 +1,15 @@
+//! The daemon's use of the journal, whose format is in the crate `warden-journal`.
+
+mod journald;
+mod monitor;
+mod notes;
+mod quota;
+mod reading;
+mod recorder;
+
+pub use self::journald::Journald;
+pub use self::monitor::Monitor;
+pub use self::notes::record_note;
+pub use self::quota::NOTICE as QUOTA_NOTICE;
+pub use self::reading::Reader;
+pub use self::recorder::Recorder;

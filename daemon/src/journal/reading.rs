@@ -1,0 +1,55 @@
+//! Sends a client those of the journal's entries that it may see.
+
+use std::io;
+use std::ops::ControlFlow;
+use std::path::Path;
+
+use warden_protocol::{Channel, Entry, Filter, Mode, Recall, Reply, Verification};
+
+use crate::caller::{Caller, ROOT};
+
+pub struct Reader<'a> {
+    pub journal: &'a Path,
+    pub mode: Mode,
+    pub caller: &'a Caller,
+    pub channel: &'a Channel,
+}
+
+impl Reader<'_> {
+    /// In the system's journal, an entry of no user is root's.
+    fn may_see(&self, uid: Option<u32>) -> bool {
+        self.mode == Mode::User || self.caller.owns(uid.unwrap_or(ROOT))
+    }
+
+    fn send(&self, entry: Entry) -> io::Result<()> {
+        self.channel.send(&Reply::Entry(Box::new(entry)))
+    }
+
+    pub fn search(&self, wanted: &Recall) -> io::Result<()> {
+        warden_journal::recall(
+            self.journal,
+            wanted,
+            |entry| self.may_see(entry.event.uid),
+            |entry| self.send(entry),
+        )
+    }
+
+    /// Verifies the whole journal, and sends the entries that `filter` selects. It stops if the client has gone.
+    pub fn verify(&self, filter: Option<&Filter>) -> (Verification, io::Result<()>) {
+        let mut sent = Ok(());
+        let mut verification = warden_journal::read(self.journal, self.journal, |entry| {
+            let is_selected = filter.is_some_and(|filter| filter.matches(&entry.event));
+            if is_selected && self.may_see(entry.event.uid) {
+                sent = self.send(entry);
+            }
+            match sent {
+                Ok(()) => ControlFlow::Continue(()),
+                Err(_) => ControlFlow::Break(()),
+            }
+        });
+        verification
+            .signers
+            .retain(|signer| self.may_see(Some(signer.uid)));
+        (verification, sent)
+    }
+}

@@ -1,0 +1,14 @@
+//! The life of a run, from its launch to its last process.
+
+mod calls;
+mod descriptors;
+mod lifecycle;
+mod mailbox;
+mod record;
+mod registry;
+mod run;
+
+pub use self::calls::{call_gates, flush_gates};
+pub use self::lifecycle::Lifecycle;
+pub use self::registry::Runs;
+pub use self::run::{GateCheck, LiveRun};

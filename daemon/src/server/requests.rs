@@ -1,0 +1,125 @@
+//! What each request with a single reply does, whether it came over the socket or the bus.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use warden_protocol::{NO_RUN, Reply, Request};
+
+use super::{reload, status};
+use crate::access::{Authorized, no_such_run};
+use crate::approvers::no_such_card;
+use crate::caller::Caller;
+use crate::devices::Paired;
+use crate::journal::record_note;
+use crate::parts::Parts;
+use crate::runs::{LiveRun, flush_gates};
+
+/// The keeper gives processes two seconds to end by themselves.
+const STOP_TIMEOUT: Duration = Duration::from_secs(8);
+
+pub fn find_run(parts: &Parts, id: &str) -> Result<Arc<LiveRun>> {
+    parts.runs.get(id).ok_or_else(|| no_such_run(id))
+}
+
+/// Puts all that the caller's runs have done so far on disk.
+pub fn flush(parts: &Parts, caller: &Caller) -> Result<()> {
+    flush_gates(&parts.runs.of_users(|uid| caller.owns(uid)));
+    parts.journal.sync()
+}
+
+pub fn handle(parts: &Parts, caller: &Caller, request: Authorized) -> Result<Reply> {
+    let uid = caller.peer.uid;
+    let reply = match request.into_request() {
+        Request::SystemPolicy => Reply::SystemPolicy(parts.config.settings().system.clone()),
+        Request::Runs => Reply::Runs(parts.runs.list(|owner| caller.owns(owner))),
+        Request::Finish {
+            run,
+            status,
+            lingering,
+        } => {
+            let run = find_run(parts, &run)?;
+            Reply::Finished(parts.lifecycle.finish(&run, status, lingering))
+        }
+        Request::Stop { run } => {
+            let run = find_run(parts, &run)?;
+            parts.lifecycle.stop(&run, caller.describe());
+            ensure!(
+                run.wait_until_over(STOP_TIMEOUT),
+                "the run has not ended yet"
+            );
+            Reply::Done
+        }
+
+        Request::Cards => Reply::Cards(parts.listing.visible_to(caller)),
+        Request::Answer {
+            card: typed,
+            answer,
+        } => {
+            let card = parts
+                .listing
+                .find(&typed)
+                .ok_or_else(|| no_such_card(&typed))?;
+            let card = parts.answers.answer_for_caller(caller, &card.id, answer)?;
+            Reply::Answered {
+                delivered: card.waiting,
+                card: Box::new(card),
+            }
+        }
+        Request::Post {
+            question,
+            timeout_seconds,
+        } => {
+            let timeout = Duration::from_secs(timeout_seconds);
+            let outcome = parts.questions.ask(NO_RUN, uid, None, *question, timeout);
+            Reply::Settled(outcome.context("the card was not raised")?)
+        }
+        Request::Collect { key, card } => {
+            Reply::Settled(parts.questions.collect(uid, &key, card.as_deref())?)
+        }
+
+        Request::Status => Reply::Status(Box::new(status::for_caller(parts, caller))),
+        Request::Reload => reload::reload(parts, caller),
+        Request::Acknowledge => Reply::Acknowledged(parts.monitor.acknowledge(caller)?),
+        Request::Flush => {
+            flush(parts, caller)?;
+            Reply::Done
+        }
+        Request::Note(note) => {
+            record_note(&parts.journal, caller, *note)?;
+            Reply::Done
+        }
+
+        Request::Pair { uids } => parts.pairing.open(caller, uids)?,
+        Request::Claim => Reply::Claim(parts.offers.made_by(caller.peer.pid)?.claim),
+        Request::Confirm { name } => match parts.pairing.confirm(caller, name.as_deref())? {
+            Some(device) => Reply::Device(device),
+            None => Reply::Done,
+        },
+        Request::Devices => Reply::Devices(
+            parts
+                .devices
+                .visible_to(caller)
+                .iter()
+                .map(Paired::listed)
+                .collect(),
+        ),
+        Request::Rename { device, name } => {
+            Reply::Device(parts.devices.rename(caller, &device, &name)?)
+        }
+        Request::Revoke { device } => Reply::Device(parts.devices.revoke(caller, &device)?),
+
+        // These need the connection that they came over, and are served by `socket.rs` or the bus.
+        Request::Launch { .. }
+        | Request::Attach { .. }
+        | Request::Watch { .. }
+        | Request::Ask { .. }
+        | Request::Elevate { .. }
+        | Request::Query(_)
+        | Request::Recall(_)
+        | Request::Verify
+        | Request::Check(_)
+        | Request::Consult(_) => bail!("that request is not served here"),
+    };
+    Ok(reply)
+}

@@ -1,0 +1,81 @@
+//! The state of the daemon, for `wardend status` and for `systemctl status`. Neither waits for the disk for long.
+
+use warden_journal::alerts::{Alert, Concern};
+use warden_protocol::ServiceStatus;
+use warden_protocol::text::{self, counted};
+use warden_sys::process;
+
+use crate::caller::Caller;
+use crate::parts::Parts;
+
+/// The most bytes of the line that systemd shows.
+const MAX_LINE: usize = 1000;
+
+fn phone_error(parts: &Parts) -> Option<String> {
+    let of_devices = parts.devices.error.clone();
+    of_devices
+        .or(parts.phone_config.error())
+        .or(parts.web.error())
+}
+
+pub fn for_caller(parts: &Parts, caller: &Caller) -> ServiceStatus {
+    let alerts = parts.monitor.fresh_alerts();
+    let journal_alert = alerts
+        .iter()
+        .find(|alert| matches!(alert.concern, Concern::Damage | Concern::Journal));
+    let journal = parts.journal.summary();
+    ServiceStatus {
+        version: env!("CARGO_PKG_VERSION").into(),
+        mode: parts.mode,
+        pid: process::own_id(),
+        started: parts.started,
+        runs: parts.runs.list(|uid| caller.owns(uid)).len(),
+        cards: parts.listing.visible_to(caller).len(),
+        journal: text::path(&parts.journal.path),
+        journal_entries: journal.entries,
+        journal_head: journal.last_hash,
+        journal_key: journal.key,
+        journal_writable: journal.error.is_none(),
+        journal_error: journal.error.or(journal_alert.map(Alert::to_string)),
+        alerts: alerts.iter().map(Alert::to_string).collect(),
+        policy_error: parts.config.error(),
+        devices: parts.devices.visible_to(caller).len(),
+        phone_url: parts.web.url(),
+        phone_error: phone_error(parts),
+        notification_errors: parts.web.notification_errors(caller),
+    }
+}
+
+pub fn line(parts: &Parts) -> String {
+    let runs = parts
+        .runs
+        .all()
+        .iter()
+        .filter(|run| run.is_active())
+        .count();
+    let cards = parts.listing.waiting(|_| true).len();
+    let mut facts = vec![format!(
+        "{}, {} waiting",
+        counted(runs, "run"),
+        counted(cards, "card")
+    )];
+    if let Some(error) = parts.journal.summary().error {
+        facts.push(format!("the journal cannot be written: {error}"));
+    }
+    let alerts: Vec<_> = parts
+        .monitor
+        .alerts()
+        .iter()
+        .map(Alert::to_string)
+        .collect();
+    if !alerts.is_empty() {
+        facts.push(format!("alert: {}", alerts.join("; ")));
+    }
+    if let Some(error) = parts.config.error() {
+        facts.push(format!("the last good policy is in force: {error}"));
+    }
+    if let Some(error) = phone_error(parts) {
+        facts.push(format!("phone: {error}"));
+    }
+    text::shortened(text::visible(facts.join("; ")), MAX_LINE)
+}
