@@ -27,10 +27,12 @@ fn write_pages(command: &Command, section: &str, folder: &Path) -> Result<()> {
         .section(section)
         .source(source)
         .generate_to(folder)?;
-    let mut shown = command
-        .get_subcommands()
-        .filter(|command| !command.is_hide_set());
-    shown.try_for_each(|command| write_pages(command, section, folder))
+    for subcommand in command.get_subcommands() {
+        if !subcommand.is_hide_set() {
+            write_pages(subcommand, section, folder)?;
+        }
+    }
+    Ok(())
 }
 
 /// `warden`'s command line, with the commands of `extras` in the places that it keeps for them.
@@ -51,10 +53,8 @@ pub fn generate(extras: &Command, share: &Path) -> Result<u8> {
         let mut command = command
             .disable_help_subcommand(true)
             .after_long_help("The manual is in /usr/share/doc/warden.");
-        let (name, pages) = (
-            command.get_name().to_owned(),
-            share.join(format!("man/man{section}")),
-        );
+        let name = command.get_name().to_owned();
+        let pages = share.join(format!("man/man{section}"));
         command.build();
         fs::create_dir_all(&pages)?;
         write_pages(&command, section, &pages)?;

@@ -14,7 +14,6 @@ use warden_sys::{manager, poll, readable};
 
 use super::{reload, socket, status};
 use crate::caller::Caller;
-use crate::elevation;
 use crate::parts::Parts;
 use crate::util::{Notifier, log};
 

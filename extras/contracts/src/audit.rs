@@ -44,12 +44,11 @@ fn try_append(file: &Path, events: Vec<Event>, site: &Site) -> Result<()> {
     let mut journal = Journal::open_anchored(file, &anchor, Limits::for_total(SIZE))?;
     journal.append(events).and_then(|()| journal.sync())?;
     // With these a copy of the folder can be verified elsewhere.
-    ["pub", "head"].into_iter().try_for_each(|extension| {
-        Ok(warden_host::files::save(
-            &file.with_extension(extension),
-            &fs::read(anchor.with_extension(extension))?,
-        )?)
-    })
+    for extension in ["pub", "head"] {
+        let content = fs::read(anchor.with_extension(extension))?;
+        warden_host::files::save(&file.with_extension(extension), &content)?;
+    }
+    Ok(())
 }
 
 pub fn append(events: Vec<Event>, site: &Site) -> Result<()> {

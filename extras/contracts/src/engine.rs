@@ -13,6 +13,8 @@ use crate::worker::{self, Finding};
 use crate::{Site, Stop, Worker, json};
 
 const MAX_BACKOFF_MS: u64 = 600_000;
+/// How often a pause between attempts looks for an interrupt.
+const INTERRUPT_POLL: Duration = Duration::from_millis(20);
 
 /// What starts programs for the engine, and hears of its progress.
 pub trait Host {
@@ -75,17 +77,17 @@ impl<'a> Engine<'a> {
 
     fn iterate(&mut self, plan: &Plan) -> Result<(), Stop> {
         self.iterations += 1;
-        match () {
-            _ if self.host.is_interrupted() => Err(interrupted()),
-            _ if self.iterations > plan.max_iterations => Err(Stop::new(
-                Status::InternalError,
-                format!(
-                    "maxIterations: the limit of {} was reached",
-                    plan.max_iterations
-                ),
-            )),
-            _ => Ok(()),
+        if self.host.is_interrupted() {
+            return Err(interrupted());
         }
+        if self.iterations > plan.max_iterations {
+            let reason = format!(
+                "maxIterations: the limit of {} was reached",
+                plan.max_iterations
+            );
+            return Err(Stop::new(Status::InternalError, reason));
+        }
+        Ok(())
     }
 
     fn pause(&mut self, contract: &Contract) {
@@ -97,7 +99,7 @@ impl<'a> Engine<'a> {
             .unwrap_or(0);
         let end = Instant::now() + Duration::from_millis(wait.min(MAX_BACKOFF_MS));
         while Instant::now() < end && !self.host.is_interrupted() {
-            std::thread::sleep(Duration::from_millis(20));
+            std::thread::sleep(INTERRUPT_POLL);
         }
     }
 
@@ -157,7 +159,9 @@ impl<'a> Engine<'a> {
     }
 
     fn task(&mut self, plan: &Plan, step: &Step, approved: &Contract) -> Result<(), Stop> {
-        let (contract, mut seen, mut retries) = (self.with_state(approved)?, HashSet::new(), 0);
+        let contract = self.with_state(approved)?;
+        let mut seen = HashSet::new();
+        let mut retries = 0;
         self.progress.attempt = 0;
         loop {
             contract.check_pins(self.site)?;
@@ -226,14 +230,12 @@ impl<'a> Engine<'a> {
             Action::ServiceRestart { service_id } => self.service(plan, service_id, true, true),
             Action::RecipeRef { plan: inner, .. } => {
                 let mut engine = Engine::new(self.host, self.site);
-                let (
-                    result,
-                    Progress {
-                        steps_executed,
-                        worker,
-                        ..
-                    },
-                ) = (engine.run(inner), engine.progress);
+                let result = engine.run(inner);
+                let Progress {
+                    steps_executed,
+                    worker,
+                    ..
+                } = engine.progress;
                 let (status, reason) = result.as_ref().map_or_else(
                     |stop| (stop.status, Some(&stop.reason)),
                     |()| (Status::Success, None),
@@ -242,14 +244,12 @@ impl<'a> Engine<'a> {
                 return (result, found);
             }
         };
-        let (worker, status) = (
-            &self.progress.worker,
-            if result.is_ok() {
-                SUCCESS
-            } else {
-                "validation_failed"
-            },
-        );
+        let worker = &self.progress.worker;
+        let status = if result.is_ok() {
+            SUCCESS
+        } else {
+            "validation_failed"
+        };
         (
             result,
             json!({ "protocolMessages": worker.messages(), "validationStatus": status, "exitCode": worker.exit_code }),
@@ -320,10 +320,8 @@ impl<'a> Engine<'a> {
         if let Err(stop) = &mut result
             && !plan.rollback.is_empty()
         {
-            let (unbounded, before) = (
-                Plan::linear("", Vec::new(), Vec::new()),
-                std::mem::take(&mut self.progress),
-            );
+            let unbounded = Plan::linear("", Vec::new(), Vec::new());
+            let before = std::mem::take(&mut self.progress);
             for step in &plan.rollback {
                 if let Err(failure) = self.step(&unbounded, step) {
                     stop.reason += &format!(

@@ -163,14 +163,13 @@ impl Input {
             !has_range || self.kind != Type::String || self.is_list(),
             "`min` and `max` are for an integer"
         );
-        self.rules
-            .iter()
-            .try_for_each(|rules| json::refuse_misspelt(&rules.others, RULE_KEYS))
-            .context("rules")?;
-        self.item_validator
-            .iter()
-            .try_for_each(|item| item.validate_bounds())
-            .context("item_validator")
+        if let Some(rules) = &self.rules {
+            json::refuse_misspelt(&rules.others, RULE_KEYS).context("rules")?;
+        }
+        if let Some(item) = &self.item_validator {
+            item.validate_bounds().context("item_validator")?;
+        }
+        Ok(())
     }
 
     pub(crate) fn validate(&self) -> Result<()> {
@@ -185,14 +184,15 @@ impl Input {
             .pattern
             .iter()
             .chain(self.item_validator.iter().flat_map(|item| &item.pattern));
-        patterns
-            .into_iter()
-            .try_for_each(|pattern| json::regex(pattern).map(drop))?;
-        self.default
-            .iter()
-            .filter(|value| !value.is_null())
-            .try_for_each(|value| self.accept(value, &mut Vec::new()).map(drop))
-            .context("default")
+        for pattern in patterns {
+            json::regex(pattern)?;
+        }
+        if let Some(value) = &self.default
+            && !value.is_null()
+        {
+            self.accept(value, &mut Vec::new()).context("default")?;
+        }
+        Ok(())
     }
 
     fn scalar(&self, given: &Value, flagged: &mut Vec<String>) -> Result<Value> {
@@ -214,14 +214,13 @@ impl Input {
                 .context("it must be true or false")?
                 .into(),
             Type::Integer => {
-                let (number, least, most) = (
-                    text.trim()
-                        .parse::<i64>()
-                        .ok()
-                        .context("it must be an integer")?,
-                    self.min.unwrap_or(i64::MIN),
-                    self.max.unwrap_or(i64::MAX),
-                );
+                let number = text
+                    .trim()
+                    .parse::<i64>()
+                    .ok()
+                    .context("it must be an integer")?;
+                let least = self.min.unwrap_or(i64::MIN);
+                let most = self.max.unwrap_or(i64::MAX);
                 ensure!(
                     (least..=most).contains(&number),
                     "it must be from {least} to {most}"
@@ -263,12 +262,10 @@ impl Input {
         if !self.is_list() {
             return self.scalar(given, flagged);
         }
-        let (items, most) = (
-            given
-                .as_array()
-                .map_or(std::slice::from_ref(given), Vec::as_slice),
-            self.max_items.unwrap_or(MAX_ITEMS).min(MAX_ITEMS),
-        );
+        let items = given
+            .as_array()
+            .map_or(std::slice::from_ref(given), Vec::as_slice);
+        let most = self.max_items.unwrap_or(MAX_ITEMS).min(MAX_ITEMS);
         ensure!(items.len() <= most, "it takes at most {most} values");
         items
             .iter()
@@ -325,7 +322,8 @@ pub fn resolve(inputs: &Inputs, given: &Map<String, Value>) -> Result<Resolved> 
 
 /// Text in pieces: each is plain text, and then the name of an input if one follows.
 fn pieces(mut text: &str) -> Vec<(&str, Option<&str>)> {
-    let (mut found, mut from) = (Vec::new(), 0);
+    let mut found = Vec::new();
+    let mut from = 0;
     while let Some(start) = text[from..].find("{{").map(|at| from + at) {
         let inside = text[start + 2..]
             .split_once("}}")
@@ -398,13 +396,11 @@ impl Resolved {
                 Some(name) => ((name, "true"), false),
                 None => ((&written, "true"), true),
             });
-        let (name, other) = (
-            name.trim().trim_start_matches("inputs."),
-            other
-                .trim_start_matches('=')
-                .trim()
-                .trim_matches(['"', '\'']),
-        );
+        let name = name.trim().trim_start_matches("inputs.");
+        let other = other
+            .trim_start_matches('=')
+            .trim()
+            .trim_matches(['"', '\'']);
         ensure!(
             inputs.contains_key(name),
             "skip_if: `{written}` names no input"

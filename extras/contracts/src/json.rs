@@ -109,9 +109,11 @@ pub fn without(table: &Value, keys: &[&str]) -> Value {
 /// Lays `over` on `base`: tables key by key, and anything else whole.
 pub fn merge(base: &mut Value, over: &Value) {
     match (base, over) {
-        (Value::Object(base), Value::Object(over)) => over
-            .iter()
-            .for_each(|(key, value)| merge(base.entry(key).or_insert(Value::Null), value)),
+        (Value::Object(base), Value::Object(over)) => {
+            for (key, value) in over {
+                merge(base.entry(key).or_insert(Value::Null), value);
+            }
+        }
         (base, over) => *base = over.clone(),
     }
 }

@@ -41,7 +41,9 @@ fn is_in_window(window: &str, now: Time) -> Option<bool> {
     let minute = |time: Time| (time.hour(), time.minute());
     let [start, end] =
         [start, end].map(|time| Time::strptime("%H:%M", time.trim()).ok().map(minute));
-    let (start, end, now) = (start?, end?, minute(now));
+    let start = start?;
+    let end = end?;
+    let now = minute(now);
     Some(if start <= end {
         (start..=end).contains(&now)
     } else {

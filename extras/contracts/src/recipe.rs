@@ -169,14 +169,11 @@ pub fn mistakes(document: &Value) -> Vec<String> {
 
 /// The recipe in a document, which may be a pack.
 pub fn unpacked(document: Value) -> Result<Value> {
-    let Some(recipe) = document
-        .get("recipe")
-        .filter(|_| document.get("content_hash").is_some())
-    else {
+    let (Some(recipe), Some(hash)) = (document.get("recipe"), document.get("content_hash")) else {
         return Ok(document);
     };
     ensure!(
-        document["content_hash"] == content_hash(recipe),
+        *hash == content_hash(recipe),
         "content_hash: the recipe was edited after it was packed"
     );
     Ok(recipe.clone())

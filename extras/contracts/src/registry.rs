@@ -139,13 +139,16 @@ pub fn publish(recipes: &[Recipe], registry: &Path) -> Result<Vec<PathBuf>> {
     );
     let _lock = files::lock_folder(registry)
         .with_context(|| format!("cannot write in {}", text::path(registry)))?;
-    let (index_file, mut documents) = (registry.join(INDEX), BTreeMap::new());
-    let mut entries = match index_file.exists() {
-        true => entries(&json::read(&index_file)?).with_context(|| text::path(&index_file))?,
-        false => entries_of_files(registry)?,
+    let index_file = registry.join(INDEX);
+    let mut documents = BTreeMap::new();
+    let mut entries = if index_file.exists() {
+        entries(&json::read(&index_file)?).with_context(|| text::path(&index_file))?
+    } else {
+        entries_of_files(registry)?
     };
     for recipe in recipes {
-        let (id, version) = (&recipe.fields.id, &recipe.fields.version);
+        let id = &recipe.fields.id;
+        let version = &recipe.fields.version;
         let way = way(recipe.category(), id, version);
         let file = registry.join(&way);
         let present = match documents.remove(&file) {
@@ -160,9 +163,8 @@ pub fn publish(recipes: &[Recipe], registry: &Path) -> Result<Vec<PathBuf>> {
             "{id}@{version} is published with other content; give it a new version"
         );
         // An unsigned copy does not take the place of a signed one.
-        let kept = present
-            .clone()
-            .filter(|_| recipe.document.get("signature").is_none());
+        let is_signed = recipe.document.get("signature").is_some();
+        let kept = if is_signed { None } else { present.clone() };
         documents.insert(file, kept.unwrap_or_else(|| recipe.document.clone()));
         entries.retain(|entry| entry["path"] != way);
         entries.push(entry(recipe));

@@ -57,10 +57,8 @@ impl Site {
 
     /// A path as a manifest has it: with no links, and from the project or the home folder if it lies there or beside it.
     pub fn portable(&self, written: impl AsRef<Path>, from: &Path) -> Result<String> {
-        let (path, root) = (
-            self.resolve(&bytes_of(written.as_ref()), from),
-            bytes_of(&self.root),
-        );
+        let path = self.resolve(&bytes_of(written.as_ref()), from);
+        let root = bytes_of(&self.root);
         let above = paths::ancestors(&root)
             .nth(1)
             .filter(|above| !paths::is_within(&self.context.home, above));
@@ -94,8 +92,9 @@ impl Site {
     pub fn digest(path: &Path) -> Result<String> {
         let read = || {
             ensure!(path.metadata()?.is_file(), "it is no regular file");
-            let (mut file, mut digest, mut buffer) =
-                (File::open(path)?, Sha256::new(), vec![0; 64 << 10]);
+            let mut file = File::open(path)?;
+            let mut digest = Sha256::new();
+            let mut buffer = vec![0; 64 << 10];
             loop {
                 match file.read(&mut buffer)? {
                     0 => return Ok(hex::encode(digest.finalize())),

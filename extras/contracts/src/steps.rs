@@ -68,9 +68,9 @@ pub fn mistakes(inputs: &Inputs, list: &str, steps: &[WrittenStep]) -> Vec<Strin
         {
             anyhow::bail!("it uses the undeclared input `{name}`");
         }
-        step.skip_if
-            .iter()
-            .try_for_each(|condition| Resolved::default().holds(condition, inputs).map(drop))?;
+        if let Some(condition) = &step.skip_if {
+            Resolved::default().holds(condition, inputs)?;
+        }
         checks::check_validator(&step.validator)
     };
     let bounded = || {
@@ -223,13 +223,8 @@ impl Planner<'_> {
     ) -> Result<Vec<Step>> {
         let mut steps = Vec::new();
         for step in written {
-            if step
-                .skip_if
-                .as_ref()
-                .or(step.run.get("skip_if"))
-                .map_or(Ok(false), |condition| {
-                    self.resolved.holds(condition, self.inputs)
-                })?
+            if let Some(condition) = step.skip_if.as_ref().or(step.run.get("skip_if"))
+                && self.resolved.holds(condition, self.inputs)?
             {
                 continue;
             }

@@ -195,13 +195,11 @@ impl Template {
             .keys()
             .map(|name| (name.clone(), format!("{{{{inputs.{name}}}}}").into()))
             .collect();
-        let (resolved, environment) = (
-            inputs::Resolved {
-                values,
-                flagged: Vec::new(),
-            },
-            json!({ "allow": ["PATH"] }),
-        );
+        let resolved = inputs::Resolved {
+            values,
+            flagged: Vec::new(),
+        };
+        let environment = json!({ "allow": ["PATH"] });
         let unbound = self
             .fields
             .inputs
@@ -291,7 +289,8 @@ impl Template {
             flags: &request.flags,
             site,
         };
-        let (plan, mut fields) = (self.plan(&planner)?, planner.record()?);
+        let plan = self.plan(&planner)?;
+        let mut fields = planner.record()?;
         let mut risk = Assessment::of(&plan, request.trust.unwrap_or(self.trust()), site)?;
         risk.raise(
             self.fields.risk,
@@ -300,21 +299,16 @@ impl Template {
                 text::name_of(&self.fields.risk)
             ),
         );
-        self.fields
-            .risk_reasons
-            .iter()
-            .for_each(|reason| risk.raise(Level::Green, reason));
-        planner
-            .resolved
-            .flagged
-            .iter()
-            .for_each(|reason| risk.raise(Level::Yellow, reason));
+        for reason in &self.fields.risk_reasons {
+            risk.raise(Level::Green, reason);
+        }
+        for reason in &planner.resolved.flagged {
+            risk.raise(Level::Yellow, reason);
+        }
         let parts =
             [&self.document, &fields["resolvedInputs"], &json!(allowed)].map(json::canonical);
-        let (hash, bounds) = (
-            warden_journal::signing::hash(parts.join("+")),
-            steps::bounds(&Vec::from_iter(plan.steps.iter().chain(&plan.rollback))),
-        );
+        let hash = warden_journal::signing::hash(parts.join("+"));
+        let bounds = steps::bounds(&Vec::from_iter(plan.steps.iter().chain(&plan.rollback)));
         let about =
             json!({ "template": name, "templateHash": hash, "templateDefHash": self.hash() });
         json::merge(&mut fields, &about);

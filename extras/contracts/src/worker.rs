@@ -97,10 +97,8 @@ impl Worker {
 
     /// `$` matches before a final line end too.
     fn has_printed(&self, pattern: &str) -> Result<bool> {
-        let (regex, output) = (
-            json::regex(pattern)?,
-            [self.stdout.as_str(), &self.tail].concat(),
-        );
+        let regex = json::regex(pattern)?;
+        let output = [self.stdout.as_str(), &self.tail].concat();
         Ok([&output, output.trim_end_matches(['\r', '\n'])]
             .iter()
             .any(|text| regex.is_match(text)))
@@ -120,11 +118,10 @@ pub(crate) fn update(proposal: &Value, approved: &Contract, site: &Site) -> Resu
         text::visible(action)
     );
     let folder = site.absolute(&approved.cwd);
-    let cwd = proposal["cwd"]
-        .as_str()
-        .map_or(Ok(approved.cwd.clone()), |written| {
-            site.portable(written, &folder)
-        })?;
+    let cwd = match proposal["cwd"].as_str() {
+        Some(written) => site.portable(written, &folder)?,
+        None => approved.cwd.clone(),
+    };
     ensure!(
         approved.may_write(&site.absolute(&cwd), site),
         "its folder is not writable"
@@ -147,11 +144,9 @@ pub(crate) fn update(proposal: &Value, approved: &Contract, site: &Site) -> Resu
         _ if is_same && cwd == approved.cwd => return Ok(approved.clone()),
         _ => bail!("it is neither the approved command nor a patch"),
     };
-    let (command, args, children) = (
-        "/bin/sh".into(),
-        words.map(Into::into).into(),
-        crate::contract::Children::Policy,
-    );
+    let command = "/bin/sh".into();
+    let args = words.map(Into::into).into();
+    let children = crate::contract::Children::Policy;
     Ok(Contract {
         command,
         args,

@@ -18,6 +18,7 @@ use crate::recipe::Request;
 use crate::risk::{Assessment, Level, Trust};
 use crate::{Kind, Site, Subject, json};
 
+const DEFAULT_MAX_ITERATIONS: u32 = 10;
 const STEP_KEYS: &str = "id type description run on idempotent validator updateSource outputs serviceId recipe inputs allow_unverified";
 const RUN_KEYS: &str = "command args cwd mode shell allowedBinaries writablePaths readablePaths envPolicy childProcessPolicy \
     networkPolicy allowedHosts allowedSockets retryPolicy timeoutMs fileHash pinnedFiles updatePolicy";
@@ -160,7 +161,8 @@ impl Reader<'_> {
                 .unmet_need(self.request)
                 .map(|need| format!("steps.{}: {need}", step.id)),
         );
-        let (inputs, env_allow) = (step.inputs.clone(), recipe.fields.requires_env.clone());
+        let inputs = step.inputs.clone();
+        let env_allow = recipe.fields.requires_env.clone();
         let request = Request {
             inputs,
             env_allow,
@@ -220,7 +222,9 @@ impl Reader<'_> {
             outputs,
             ..
         } = step;
-        let (on, validator, outputs) = (on.clone(), validator.clone(), outputs.clone());
+        let on = on.clone();
+        let validator = validator.clone();
+        let outputs = outputs.clone();
         Ok(Step {
             on,
             idempotent: *idempotent,
@@ -270,7 +274,8 @@ fn reachable<'a>(
     start: &'a Step,
     next: impl Fn(&'a Step) -> Vec<&'a str>,
 ) -> BTreeSet<&'a str> {
-    let (mut found, mut pending) = (BTreeSet::new(), next(start));
+    let mut found = BTreeSet::new();
+    let mut pending = next(start);
     while let Some(id) = pending.pop() {
         if found.insert(id) {
             pending.extend(
@@ -344,10 +349,8 @@ impl Workflow {
             "kind: it must be `workflow_definition`"
         );
         ensure!(!name.trim().is_empty(), "name: it is empty");
-        let (max_iterations, needs_rollback) = (
-            definition.max_iterations.unwrap_or(10),
-            *rollback_policy != Some(RollbackPolicy::None),
-        );
+        let max_iterations = definition.max_iterations.unwrap_or(DEFAULT_MAX_ITERATIONS);
+        let needs_rollback = *rollback_policy != Some(RollbackPolicy::None);
         ensure!(
             (1..=MAX_ITERATIONS).contains(&max_iterations),
             "maxIterations: it must be from 1 to {MAX_ITERATIONS}"
@@ -392,7 +395,8 @@ impl Workflow {
         let used = reachable(&plan, entry, |step| {
             step.on.values().map(String::as_str).collect()
         });
-        let (mut errors, mut warnings) = (Vec::new(), Vec::new());
+        let mut errors = Vec::new();
+        let mut warnings = Vec::new();
         for step @ Step { id, .. } in &plan.steps {
             check_links(&plan, step).with_context(|| format!("steps.{id}"))?;
             let hidden = FAILURES
@@ -450,11 +454,9 @@ impl Workflow {
             !step.idempotent
                 && matches!(step.action, Action::Task { .. } | Action::RecipeRef { .. })
         };
-        if let Some(step) = plan
-            .steps
-            .iter()
-            .find(is_lasting)
-            .filter(|_| needs_rollback && plan.rollback.is_empty())
+        if needs_rollback
+            && plan.rollback.is_empty()
+            && let Some(step) = plan.steps.iter().find(is_lasting)
         {
             warnings.push(format!(
                 "steps.{}: it is not idempotent, and there is no rollback",
@@ -517,16 +519,14 @@ impl Workflow {
             self.errors.join("; ")
         );
         ensure!(self.unmet_needs.is_empty(), self.unmet_needs.join("; "));
-        let (mut risk, written) = (
-            Assessment::of(&self.plan, trust, site)?,
-            serde_json::to_value(&self.plan)?,
-        );
+        let mut risk = Assessment::of(&self.plan, trust, site)?;
+        let written = serde_json::to_value(&self.plan)?;
         if self.plan.steps.len() > 1 {
             risk.reasons.insert(0, "multi-step workflow".into());
         }
-        self.recipe_risks
-            .iter()
-            .for_each(|(level, reason)| risk.raise(*level, reason));
+        for (level, reason) in &self.recipe_risks {
+            risk.raise(*level, reason);
+        }
         let hash = json::hash(&written);
         Ok(Subject {
             kind: Kind::Workflow,

@@ -43,11 +43,9 @@ pub struct Monitor {
 
 impl Slot {
     fn start(&mut self, machine: &Arc<Machine>) {
-        let (read, machine, began) = (
-            self.collector.read,
-            machine.clone(),
-            *self.began.insert(Instant::now()),
-        );
+        let read = self.collector.read;
+        let machine = machine.clone();
+        let began = *self.began.insert(Instant::now());
         self.pending.get_or_insert_with(|| {
             let (sender, receiver) = mpsc::channel();
             // If there is no thread, the receiver says so.
@@ -124,12 +122,16 @@ impl Monitor {
 
     fn sample(&mut self, is_wanted: impl Fn(&Slot) -> bool, wait: Duration) {
         let wanted = Vec::from_iter(self.slots.iter().map(is_wanted));
-        self.slots
+        for (slot, _) in self
+            .slots
             .iter_mut()
             .zip(&wanted)
             .filter(|(_, wanted)| **wanted)
-            .for_each(|(slot, _)| slot.start(&self.machine));
-        let (now, slots) = (Instant::now(), self.slots.iter_mut().zip(wanted));
+        {
+            slot.start(&self.machine);
+        }
+        let now = Instant::now();
+        let slots = self.slots.iter_mut().zip(wanted);
         let fresh = Vec::from_iter(
             slots.filter_map(|(slot, wanted)| slot.finish(if wanted { now + wait } else { now })),
         );

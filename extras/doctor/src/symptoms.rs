@@ -32,19 +32,18 @@ fn network(
     link: &Value,
     adapters: &[Value],
 ) -> Option<(&'static str, &'static str, Value, &'static str)> {
-    let (has_no_route, at) = (link["has_route"] == false, "net.connectivity");
-    let (is_resolver_mute, is_target_mute) = (
-        link["resolver_answers"] == false,
-        link["target_answers"] == false,
-    );
-    Some(match adapters.first().filter(|_| has_no_route) {
-        Some(adapter) if adapter["blocked"] == true => (
+    let has_no_route = link["has_route"] == false;
+    let at = "net.connectivity";
+    let is_resolver_mute = link["resolver_answers"] == false;
+    let is_target_mute = link["target_answers"] == false;
+    Some(match adapters.first() {
+        Some(adapter) if has_no_route && adapter["blocked"] == true => (
             "NET.WIFI.RADIO_OFF",
             "net.wifi",
             adapter["name"].clone(),
             "has its radio off, and there is no other route",
         ),
-        Some(adapter) if adapter["connected"] == false => (
+        Some(adapter) if has_no_route && adapter["connected"] == false => (
             "NET.WIFI.DISCONNECTED",
             "net.wifi",
             adapter["name"].clone(),
@@ -98,16 +97,14 @@ fn service(unit: &Value) -> Option<(&'static str, &'static str)> {
 
 /// What the latest readings show. `value` gives a collector's.
 pub(crate) fn find<'a>(value: impl Fn(&str) -> &'a Value) -> Vec<Symptom> {
-    let (mut found, items) = (Vec::new(), |collector: &str| {
-        value(collector).as_array().map_or(&[][..], Vec::as_slice)
-    });
+    let mut found = Vec::new();
+    let items = |collector: &str| value(collector).as_array().map_or(&[][..], Vec::as_slice);
     let mut raise = |code, collector, subject: &Value, parameter: Option<&str>, detail: &str| {
         let subject = subject.as_str().unwrap_or_default().to_owned();
-        let parameters = parameter
-            .filter(|_| !subject.is_empty())
-            .map(|name| (name.into(), subject.clone()))
-            .into_iter()
-            .collect();
+        let parameters = match parameter {
+            Some(name) if !subject.is_empty() => [(name.into(), subject.clone())].into(),
+            _ => Default::default(),
+        };
         found.push(Symptom {
             code,
             collector,
@@ -123,9 +120,9 @@ pub(crate) fn find<'a>(value: impl Fn(&str) -> &'a Value) -> Vec<Symptom> {
         raise(code, collector, &interface, Some("interface"), detail);
     }
     for unit in items("sys.services") {
-        service(unit).into_iter().for_each(|(code, detail)| {
-            raise(code, "sys.services", &unit["Id"], Some("unit"), detail)
-        });
+        if let Some((code, detail)) = service(unit) {
+            raise(code, "sys.services", &unit["Id"], Some("unit"), detail);
+        }
     }
     for disk in items("sys.disks")
         .iter()
@@ -139,12 +136,10 @@ pub(crate) fn find<'a>(value: impl Fn(&str) -> &'a Value) -> Vec<Symptom> {
             &format!("is {:.0}% full", 100.0 * number(&disk["used_share"])),
         );
     }
-    let (heat, load, clock, whole) = (
-        value("thermal"),
-        value("sys.perf"),
-        value("sys.time"),
-        &Value::Null,
-    );
+    let heat = value("thermal");
+    let load = value("sys.perf");
+    let clock = value("sys.time");
+    let whole = &Value::Null;
     if number(&heat["load_per_core"]) >= 0.8 && number(&heat["clock_share"]) <= 0.85 {
         raise(
             "THERMAL.SUSTAINED_THROTTLE",

@@ -132,18 +132,17 @@ fn validate(file: &Path, output: Output) -> Result<u8> {
     let errors = document
         .as_ref()
         .map_or_else(|error| vec![format!("{error:#}")], recipe::mistakes);
-    match document.ok().filter(|_| errors.is_empty()) {
-        Some(document) => output.show(
-            &json!({ "valid": true, "id": document["id"], "version": document["version"] }),
-            "The recipe is valid.",
-        ),
-        None => output
-            .show(
-                &json!({ "valid": false, "errors": errors }),
-                errors.join("\n"),
-            )
-            .map(|_| 1),
+    if let Ok(document) = document
+        && errors.is_empty()
+    {
+        let found = json!({ "valid": true, "id": document["id"], "version": document["version"] });
+        return output.show(&found, "The recipe is valid.");
     }
+    output.show(
+        &json!({ "valid": false, "errors": errors }),
+        errors.join("\n"),
+    )?;
+    Ok(warden_protocol::exit::FAILURE)
 }
 
 fn inspect(file: &Path, library: &Library, output: Output) -> Result<u8> {
@@ -151,10 +150,8 @@ fn inspect(file: &Path, library: &Library, output: Output) -> Result<u8> {
     let document = pack
         .get("recipe")
         .with_context(|| format!("{} is no pack: it has no `recipe`", text::path(file)))?;
-    let (computed, signer) = (
-        recipe::content_hash(document),
-        manifest::signer(PURPOSE, document),
-    );
+    let computed = recipe::content_hash(document);
+    let signer = manifest::signer(PURPOSE, document);
     let is_whole = pack["content_hash"] == computed && signer.is_ok();
     let signer = signer.ok().flatten();
     let is_trusted = signer.as_ref().is_some_and(|key| library.keys.has(key));
@@ -215,7 +212,8 @@ pub fn recipe(
             let Recipe {
                 document, fields, ..
             } = signed(Recipe::read(&file, &library.keys)?, site)?;
-            let (hash, now) = (recipe::content_hash(&document), jiff::Timestamp::now());
+            let hash = recipe::content_hash(&document);
+            let now = jiff::Timestamp::now();
             let file =
                 output.unwrap_or_else(|| file.with_file_name(format!("{}.packed.json", fields.id)));
             let is_free =
@@ -241,7 +239,8 @@ pub fn recipe(
             overwrite,
         } => {
             let recipe = registries::fetch(&source, registry.as_deref(), library)?;
-            let ((file, is_new), fields) = (library.install(&recipe, overwrite)?, &recipe.fields);
+            let (file, is_new) = library.install(&recipe, overwrite)?;
+            let fields = &recipe.fields;
             let found = json!({ "installed": is_new, "id": fields.id, "version": fields.version, "channel": recipe.channel(), "path": text::path(file) });
             let state = if is_new {
                 "is installed"
@@ -282,7 +281,8 @@ pub fn recipe(
             output,
             mut label,
         } => {
-            let (transport, exec) = (library.find(&transport)?, library.find(&exec)?);
+            let transport = library.find(&transport)?;
+            let exec = library.find(&exec)?;
             label
                 .name
                 .get_or_insert_with(|| format!("{}-{}", transport.fields.id, exec.fields.id));

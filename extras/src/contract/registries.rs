@@ -59,10 +59,8 @@ pub fn list(root: &str, library: &Library, output: Output) -> Result<u8> {
 }
 
 pub fn export(recipes: &[Recipe], folder: &Path, output: Output) -> Result<u8> {
-    let (count, folder) = (
-        registry::publish(recipes, folder)?.len(),
-        text::path(folder),
-    );
+    let count = registry::publish(recipes, folder)?.len();
+    let folder = text::path(folder);
     output.show(
         &json!({ "status": "exported", "path": folder, "count": count }),
         format_args!("Wrote {} to {folder}", text::counted(count, "recipe")),
@@ -98,14 +96,16 @@ pub fn ensure_shareable(written: &Value, risk: Level, site: &Site) -> Result<()>
         risk != Level::Red,
         "its risk is red, so it is not published"
     );
-    let (whole, home) = (written.to_string(), text::path(&site.user.home));
+    let whole = written.to_string();
+    let home = text::path(&site.user.home);
     let goes_on =
         |after: &str| after.starts_with(|next: char| next.is_alphanumeric() || "-_".contains(next));
     ensure!(
         whole.split(&home).skip(1).all(goes_on),
         "it names your home folder, {home}"
     );
-    written_secret(written).map_or(Ok(()), |name| {
-        bail!("it sets {}, which looks like a secret", text::visible(name))
-    })
+    if let Some(name) = written_secret(written) {
+        bail!("it sets {}, which looks like a secret", text::visible(name));
+    }
+    Ok(())
 }

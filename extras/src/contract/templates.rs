@@ -40,7 +40,8 @@ fn input_lines(template: &Template) -> Vec<String> {
 }
 
 fn explain(template: &Template, output: Output, site: &Site) -> Result<u8> {
-    let (mut summary, plan) = (template.summary(), template.outline(site)?);
+    let mut summary = template.summary();
+    let plan = template.outline(site)?;
     let facts = ["name", "description", "trust_class", "risk", "requires_env"]
         .map(|key| format!("{key}: {}", json::plain(&summary[key])));
     let commands = plan
@@ -84,10 +85,8 @@ fn diff(template: &Template, chosen: &Chosen, output: Output, site: &Site) -> Re
         }
     };
     // What is not given here is taken to be as approved.
-    let (approved, mut request) = (
-        manifest.body(),
-        chosen.given.request(manifest.document["flags"].clone())?,
-    );
+    let approved = manifest.body();
+    let mut request = chosen.given.request(manifest.document["flags"].clone())?;
     for (name, value) in approved["resolvedInputs"].as_object().into_iter().flatten() {
         if template.document["inputs"].get(name).is_some() && *value != "" {
             request.inputs.entry(name).or_insert(value.clone());
@@ -134,9 +133,10 @@ fn list(folder: &Path, output: Output, site: &Site) -> Result<u8> {
             .filter_map(read)
             .map(|template| template.summary()),
     );
-    let words = match found.is_empty() {
-        true => "There is no template.".into(),
-        false => table(&found, ["name", "risk", "description"]),
+    let words = if found.is_empty() {
+        "There is no template.".into()
+    } else {
+        table(&found, ["name", "risk", "description"])
     };
     output.show(&json!(found), words)
 }

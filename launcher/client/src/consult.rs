@@ -84,7 +84,8 @@ pub fn consult(
     let layers = project.layers(system_layer(client.as_mut())?)?;
     let policy = project.compile(&layers.sources)?;
     let file = bytes_of(&project.user_policy);
-    let (true, Some(mut client)) = (is_recorded, client) else {
+    let recorder = if is_recorded { client } else { None };
+    let Some(mut client) = recorder else {
         let verdicts = consultation
             .checks
             .iter()

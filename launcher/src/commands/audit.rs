@@ -86,11 +86,10 @@ pub fn read_journal(
     let kept = kept
         .ok()
         .filter(|anchor| anchor.with_extension("head").exists());
-    let (anchor, mut result) = (
-        kept.as_deref()
-            .unwrap_or(if has_own_anchor { path } else { &own }),
-        Ok(()),
-    );
+    let anchor = kept
+        .as_deref()
+        .unwrap_or(if has_own_anchor { path } else { &own });
+    let mut result = Ok(());
     let verification = warden_journal::read(path, anchor, |entry| {
         if filter
             .as_ref()
@@ -170,9 +169,9 @@ fn verify(path: Option<&Path>, as_json: bool) -> Result<u8> {
         None => {}
     }
     if !as_json && !alerts.is_empty() {
-        alerts
-            .iter()
-            .for_each(|alert| say(format_args!("alert: {alert}")));
+        for alert in &alerts {
+            say(format_args!("alert: {alert}"));
+        }
         say(alerts::ADVICE);
     }
     Ok(if fault.is_some() {
@@ -183,7 +182,8 @@ fn verify(path: Option<&Path>, as_json: bool) -> Result<u8> {
 }
 
 fn summary(Entry { seq, event, .. }: &Entry) -> String {
-    let (run, about) = (event.run.as_deref().unwrap_or("-"), event.details.summary());
+    let run = event.run.as_deref().unwrap_or("-");
+    let about = event.details.summary();
     text::visible(format!(
         "{seq:>6}  {}  {run:8}  {:9} {:8}  {about}",
         local_time(event.time),
@@ -333,9 +333,8 @@ pub fn audit(
             found.pruned
         ));
     }
-    found
-        .fault
-        .iter()
-        .for_each(|fault| say(format_args!("warning: the journal is broken at {fault}")));
+    if let Some(fault) = &found.fault {
+        say(format_args!("warning: the journal is broken at {fault}"));
+    }
     Ok(0)
 }

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use bstr::BString;
 use jiff::Timestamp;
+use warden_client::consult::ensure_outside_run;
 use warden_client::project::Project;
 use warden_host::{Machine, bytes_of};
 use warden_policy::{Facts, paths};
@@ -13,6 +14,7 @@ use super::missing;
 use super::runs::recorded_run;
 use crate::cli::Scope;
 
+const RUN_ID_LENGTH: usize = 8;
 const MAX_UNSAVED: usize = 8;
 const ELSEWHERE: &str =
     "a run is found only by its own account, and with the XDG_STATE_HOME that it had";
@@ -60,7 +62,7 @@ fn latest(
 }
 
 fn looks_like_id(word: &[u8]) -> bool {
-    word.len() == 8 && word.iter().all(u8::is_ascii_hexdigit)
+    word.len() == RUN_ID_LENGTH && word.iter().all(u8::is_ascii_hexdigit)
 }
 
 impl Chosen {
@@ -69,11 +71,7 @@ impl Chosen {
             words.iter().all(|word| !word.is_empty()),
             "an empty argument names neither a run nor a path"
         );
-        let inside = Client::find()
-            .ok()
-            .flatten()
-            .and_then(|client| client.welcome.inside);
-        ensure!(inside.is_none(), "this cannot be done from inside a run");
+        ensure_outside_run(Client::find().ok().flatten().as_ref())?;
         let project = Project::here()?;
         missing::ensure_own(&project.user.state)?;
         let store = Store::new(&project.user.state);
@@ -110,10 +108,10 @@ impl Chosen {
             .skip(usize::from(named.is_some()))
             .map(place)
             .collect();
-        let id = named.map_or_else(
-            || latest(workspace.as_ref(), &store, here.last(), !only.is_empty()),
-            Ok,
-        )?;
+        let id = match named {
+            Some(id) => id,
+            None => latest(workspace.as_ref(), &store, here.last(), !only.is_empty())?,
+        };
         let record = store.record(&id)?;
         if record.is_none() {
             missing::ensure_unchanged(&store, &project.state_home(), &id)?;

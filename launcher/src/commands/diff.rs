@@ -13,7 +13,7 @@ use serde_json::json;
 use similar::{ChangeTag, TextDiff};
 use warden_client::output::{print, print_json, say};
 use warden_client::project::Project;
-use warden_client::terminal::card::Style;
+use warden_client::terminal::card::{self, Style};
 use warden_policy::git::git_folder;
 use warden_policy::{Access, Category};
 use warden_protocol::text;
@@ -38,7 +38,8 @@ fn content(
             Err(format!("too large to show: {size} bytes"))
         }
         Some(Kind::File(size)) => {
-            let (mut bytes, unreadable) = (Vec::new(), |error| format!("cannot be read: {error}"));
+            let mut bytes = Vec::new();
+            let unreadable = |error| format!("cannot be read: {error}");
             open()
                 .map_err(unreadable)?
                 .ok_or("its content was not saved")?
@@ -58,14 +59,16 @@ fn content(
 
 fn hunks(old: &[u8], new: &[u8], style: Style) -> String {
     let [old, new] = [old, new].map(|text| text.lines_with_terminator().collect::<Vec<_>>());
-    let (diff, mut patch) = (
-        TextDiff::configure()
-            .timeout(DIFF_TIMEOUT)
-            .diff_slices(&old, &new),
-        String::new(),
-    );
+    let diff = TextDiff::configure()
+        .timeout(DIFF_TIMEOUT)
+        .diff_slices(&old, &new);
+    let mut patch = String::new();
     for hunk in diff.unified_diff().iter_hunks() {
-        let _ = writeln!(patch, "{}", style.paint("36", &hunk.header().to_string()));
+        let _ = writeln!(
+            patch,
+            "{}",
+            style.paint(card::CYAN, &hunk.header().to_string())
+        );
         for change in hunk.iter_changes() {
             let line = change.value().strip_suffix(b"\n");
             let shown: Vec<_> = line
@@ -76,10 +79,10 @@ fn hunks(old: &[u8], new: &[u8], style: Style) -> String {
             let _ = match (change.tag(), shown.join("\t")) {
                 (ChangeTag::Equal, shown) => writeln!(patch, " {shown}"),
                 (ChangeTag::Delete, shown) => {
-                    writeln!(patch, "{}", style.paint("31", &format!("-{shown}")))
+                    writeln!(patch, "{}", style.paint(card::RED, &format!("-{shown}")))
                 }
                 (ChangeTag::Insert, shown) => {
-                    writeln!(patch, "{}", style.paint("32", &format!("+{shown}")))
+                    writeln!(patch, "{}", style.paint(card::GREEN, &format!("+{shown}")))
                 }
             };
             patch.extend(line.is_none().then_some("\\ No newline at end of file\n"));
@@ -100,7 +103,8 @@ struct Change<'a> {
 
 impl Change<'_> {
     fn heading(&self) -> String {
-        let (after, effect) = (self.outcome.after.as_ref(), self.outcome.effect);
+        let after = self.outcome.after.as_ref();
+        let effect = self.outcome.effect;
         let modes = self
             .before
             .zip(after)
@@ -123,7 +127,8 @@ impl Change<'_> {
     }
 
     fn patch(&self, record: &Record, tree: &mut Tree, style: Style) -> String {
-        let (path, after) = (self.outcome.path(), self.outcome.after.as_ref());
+        let path = self.outcome.path();
+        let after = self.outcome.after.as_ref();
         let mut open = || {
             tree.pin(path)?
                 .filter(|file| file.kind().is_file())
@@ -132,8 +137,9 @@ impl Change<'_> {
         };
         let sides = || {
             Ok((
-                content(self.before, || {
-                    self.before.map_or(Ok(None), |old| record.content(old))
+                content(self.before, || match self.before {
+                    Some(old) => record.content(old),
+                    None => Ok(None),
                 })?,
                 content(after, &mut open)?,
             ))
@@ -184,7 +190,9 @@ pub fn diff(
                 .and_then(|layers| project.compile(&layers.sources))
         })
         .ok();
-    let (mut tree, mut changes, mut of_git) = (Tree::new()?, Vec::new(), Vec::new());
+    let mut tree = Tree::new()?;
+    let mut changes = Vec::new();
+    let mut of_git = Vec::new();
     for (record, outcome) in chosen
         .record
         .iter()
@@ -232,12 +240,9 @@ pub fn diff(
         colour: has_colour && !output.json,
         ..Style::PLAIN
     };
-    let mut patch = |change: &Change<'_>| {
-        chosen
-            .record
-            .as_ref()
-            .filter(|_| !stat)
-            .map(|record| change.patch(record, &mut tree, style))
+    let mut patch = |change: &Change<'_>| match &chosen.record {
+        Some(record) if !stat => Some(change.patch(record, &mut tree, style)),
+        _ => None,
     };
     if output.json {
         let entry = |change: &Change<'_>, patch| json!({ "path": change.name, "change": change.outcome.effect, "editedSince": change.is_edited, "patch": patch });
@@ -254,7 +259,7 @@ pub fn diff(
     for change in &changes {
         print(format_args!(
             "{}{}",
-            style.paint("1", &change.heading()),
+            style.paint(card::BOLD, &change.heading()),
             patch(change)
                 .map(|patch| format!("\n{patch}"))
                 .unwrap_or_default()
@@ -274,7 +279,7 @@ pub fn diff(
         print(format_args!(
             "{}{names}",
             style.paint(
-                "1",
+                card::BOLD,
                 &format!(
                     "Git's own state, in {}:",
                     text::counted(of_git.len(), "file")
@@ -282,10 +287,9 @@ pub fn diff(
             )
         ))?;
     }
-    chosen
-        .unsaved_note()
-        .into_iter()
-        .try_for_each(|note| print(style.paint("33", &note)))?;
+    if let Some(note) = chosen.unsaved_note() {
+        print(style.paint(card::YELLOW, &note))?;
+    }
     if changes.is_empty() && of_git.is_empty() {
         say(chosen.nothing());
     }

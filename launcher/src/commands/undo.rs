@@ -173,10 +173,9 @@ fn preview(chosen: &Chosen, record: &Record, plan: &Plan) -> Result<()> {
         ),
         (&plan.lost, "cannot be put back: its content was not saved"),
     ] {
-        paths
-            .iter()
-            .take(MAX_LINES)
-            .try_for_each(|path| print(format_args!("  ! {} {remark}", chosen.shown(path))))?;
+        for path in paths.iter().take(MAX_LINES) {
+            print(format_args!("  ! {} {remark}", chosen.shown(path)))?;
+        }
     }
     let edited_of_git = || plan.edited.keys().filter(|path| git_folder(path).is_some());
     if edited_of_git().next().is_some() {
@@ -197,7 +196,10 @@ fn preview(chosen: &Chosen, record: &Record, plan: &Plan) -> Result<()> {
             text::visible(top)
         ))?;
     }
-    chosen.unsaved_note().into_iter().try_for_each(print)
+    if let Some(note) = chosen.unsaved_note() {
+        print(note)?;
+    }
+    Ok(())
 }
 
 /// Returns the undo's own id, and the paths that could not be put back.
@@ -252,13 +254,11 @@ pub fn undo(
     }: Undo,
 ) -> Result<u8> {
     let chosen = Chosen::new(&scope)?;
-    let (id, is_undo) = (
-        &chosen.id,
-        chosen
-            .record
-            .as_ref()
-            .is_some_and(|record| record.header.undoes.is_some()),
-    );
+    let id = &chosen.id;
+    let is_undo = chosen
+        .record
+        .as_ref()
+        .is_some_and(|record| record.header.undoes.is_some());
     ensure!(
         !(is_active(id) || (is_undo && chosen.store.is_in_use(id))),
         "run {id} is still going; `warden stop {id}` ends it"
@@ -266,14 +266,12 @@ pub fn undo(
     if !is_undo {
         chosen.store.conclude(id)?;
     }
-    let (begun, edited) = (
-        begun(&chosen)?,
-        if force {
-            Edited::Overwrite
-        } else {
-            Edited::Skip
-        },
-    );
+    let begun = begun(&chosen)?;
+    let edited = if force {
+        Edited::Overwrite
+    } else {
+        Edited::Skip
+    };
     let make_plan = || -> io::Result<Plan> {
         let Some(record) = &chosen.record else {
             return Ok(Plan::default());
@@ -324,14 +322,22 @@ pub fn undo(
             .iter()
             .any(|paths| !paths.is_empty())
         || plan.steps.iter().any(Step::is_work);
-    let Some(record) = chosen.record.as_ref().filter(|_| has_work) else {
-        chosen.unsaved_note().into_iter().for_each(say);
+    let to_undo = if has_work {
+        chosen.record.as_ref()
+    } else {
+        None
+    };
+    let Some(record) = to_undo else {
+        if let Some(note) = chosen.unsaved_note() {
+            say(note);
+        }
         say(if chosen.record.is_some() {
             format!("there is nothing to put back of run {id}")
         } else {
             chosen.nothing()
         });
-        return report(&plan, None, Vec::new()).map(|()| 0);
+        report(&plan, None, Vec::new())?;
+        return Ok(0);
     };
     if !output.json {
         preview(&chosen, record, &plan)?;
@@ -357,7 +363,8 @@ pub fn undo(
     };
     if let Some((status, why)) = refusal {
         say(format_args!("nothing was changed: {why}"));
-        return report(&plan, None, Vec::new()).map(|()| status);
+        report(&plan, None, Vec::new())?;
+        return Ok(status);
     }
     let (undo, failures) = carry_out(&chosen, record, &plan, edited, begun)?;
     let is_occupied = |error: &io::Error| error.kind() == io::ErrorKind::DirectoryNotEmpty;
@@ -370,12 +377,12 @@ pub fn undo(
             chosen.shown(path)
         ));
     }
-    failed.iter().for_each(|(path, error)| {
+    for (path, error) in &failed {
         say(format_args!(
             "cannot put back {}: {error}",
             chosen.shown(path)
-        ))
-    });
+        ));
+    }
     let is_complete = failed.is_empty() && plan.lost.is_empty();
     let result = if !is_complete {
         "undone in part".into()

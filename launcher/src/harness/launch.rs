@@ -80,7 +80,8 @@ fn codex(
         ));
     }
     let handler = Harness::Codex.handler()?;
-    let (command, timeout) = (&handler["command"], &handler["timeout"]);
+    let command = &handler["command"];
+    let timeout = &handler["timeout"];
     let mut keys = vec![
         "sandbox_mode=\"danger-full-access\"".into(),
         format!(

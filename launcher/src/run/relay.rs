@@ -143,7 +143,8 @@ impl Relay {
     }
 
     fn show_output(&mut self, bytes: &[u8]) {
-        let (entered, left) = (bytes.rfind(ENTER_ALTERNATE), bytes.rfind(LEAVE_ALTERNATE));
+        let entered = bytes.rfind(ENTER_ALTERNATE);
+        let left = bytes.rfind(LEAVE_ALTERNATE);
         if entered != left {
             self.is_alternate = entered > left;
         }

@@ -97,11 +97,9 @@ fn gateway(machine: &Machine) -> Option<(String, Option<bool>)> {
 }
 
 pub fn connectivity(machine: &Machine) -> Found {
-    let (resolvers, targets, gateway) = (
-        resolvers(machine),
-        &machine.settings.targets,
-        gateway(machine),
-    );
+    let resolvers = resolvers(machine);
+    let targets = &machine.settings.targets;
+    let gateway = gateway(machine);
     let connects = |target: &String| {
         target
             .to_socket_addrs()

@@ -50,14 +50,16 @@ pub fn load(machine: &Machine) -> Found {
 }
 
 pub fn disks(machine: &Machine) -> Found {
-    let (mounts, mut seen) = (machine.text("proc/self/mountinfo"), HashSet::new());
+    let mounts = machine.text("proc/self/mountinfo");
+    let mut seen = HashSet::new();
     present(mounts.lines().filter_map(|line| {
         let (own, kind) = line.split_once(" - ")?;
         let [_, _, device, _, point, options, ..] = Vec::from_iter(own.split(' '))[..] else { return None };
         let point = point.replace("\\040", " ");
         (FILE_SYSTEMS.contains(&kind.split(' ').next()?) && options.starts_with("rw") && seen.insert(device)).then_some(())?;
         let found = rustix::fs::statvfs(machine.root.join(point.trim_start_matches('/'))).ok().filter(|found| found.f_blocks > 0)?;
-        let (used, free) = (found.f_blocks.saturating_sub(found.f_bfree), found.f_bavail);
+let used = found.f_blocks.saturating_sub(found.f_bfree);
+let free = found.f_bavail;;
         Some(json!({ "name": text::visible(point), "used_share": used as f64 / (used + free) as f64, "free_bytes": free.saturating_mul(found.f_frsize) }))
     }))
 }
@@ -65,7 +67,8 @@ pub fn disks(machine: &Machine) -> Found {
 /// The five that hold the most memory.
 pub fn processes(machine: &Machine) -> Found {
     let read = |(pid, folder): (String, std::path::PathBuf)| {
-        let (pid, line) = (pid.parse::<u32>().ok()?, machine.text(folder.join("stat")));
+        let pid = pid.parse::<u32>().ok()?;
+        let line = machine.text(folder.join("stat"));
         let (name, rest) = line.split_once('(')?.1.rsplit_once(") ")?;
         Some((
             rest.split(' ').nth(21)?.parse::<u64>().ok()?,
@@ -112,10 +115,8 @@ pub fn services(machine: &Machine) -> Found {
             .chain(machine.settings.services.iter().map(String::as_str))
             .chain(failed),
     );
-    let (shown, mut seen) = (
-        machine.ask_systemd(&argv)?.unwrap_or_default(),
-        HashSet::new(),
-    );
+    let shown = machine.ask_systemd(&argv)?.unwrap_or_default();
+    let mut seen = HashSet::new();
     let units = shown
         .split("\n\n")
         .map(|unit| BTreeMap::from_iter(unit.lines().filter_map(|line| line.split_once('='))));

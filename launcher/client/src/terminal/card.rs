@@ -7,6 +7,10 @@ use warden_protocol::{Always, Answer, Card, Risk, text};
 // The terminal's codes for how text looks.
 pub const BOLD: &str = "1";
 pub const DIM: &str = "2";
+pub const RED: &str = "31";
+pub const GREEN: &str = "32";
+pub const YELLOW: &str = "33";
+pub const CYAN: &str = "36";
 const BOLD_REVERSED: &str = "1;7";
 const BOLD_RED: &str = "1;31";
 const BOLD_YELLOW: &str = "1;33";

@@ -47,7 +47,8 @@ impl Lessons {
 
     /// Returns whether there is a new need.
     pub fn catch_up(&mut self) -> bool {
-        let (before, mut reader) = (self.all.len(), BufReader::new(self.file.as_file()));
+        let before = self.all.len();
+        let mut reader = BufReader::new(self.file.as_file());
         while reader.read_until(b'\n', &mut self.partial).is_ok() && self.partial.ends_with(b"\n") {
             if let Ok(lesson) = serde_json::from_slice::<Lesson>(&self.partial) {
                 let place = *self

@@ -98,7 +98,9 @@ pub fn draft(options: Draft) -> Result<u8> {
     let facts = Machine::default();
     let (running, ended) = mpsc::channel::<()>();
     let ending = std::thread::scope(|scope| {
-        let (writer, lessons, facts) = (&mut writer, &mut lessons, &facts);
+        let writer = &mut writer;
+        let lessons = &mut lessons;
+        let facts = &facts;
         std::thread::Builder::new().spawn_scoped(scope, move || {
             let mut is_saved = true;
             while !options.print

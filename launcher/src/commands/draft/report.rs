@@ -14,6 +14,8 @@ use crate::cli::Report;
 
 /// With more rows than this, files share a row with others of their folder.
 const MAX_ROWS: usize = 60;
+/// Folding begins with folders of this depth, and goes up until the rows fit.
+const MAX_FOLD_DEPTH: usize = 7;
 
 #[derive(Serialize)]
 pub struct Findings {
@@ -33,21 +35,22 @@ pub struct Findings {
 
 /// The rows with each path cut to `depth` steps, and those that then agree as one.
 fn folded(denials: &[Denial], depth: usize) -> Vec<Denial> {
-    let (mut rows, mut places) = (Vec::<(Denial, &str, usize)>::new(), HashMap::new());
+    let mut rows = Vec::<(Denial, &str, usize)>::new();
+    let mut places = HashMap::new();
     for denial in denials {
         let is_file = ["read", "write"].contains(&denial.operation.as_str());
-        let end = denial
-            .path
-            .match_indices('/')
-            .nth(depth)
-            .filter(|_| is_file)
-            .map(|(at, _)| at + 1);
-        let folder = &denial.path[..end.unwrap_or(denial.path.len())];
+        let folder = match denial.path.match_indices('/').nth(depth) {
+            Some((slash, _)) if is_file => &denial.path[..=slash],
+            _ => &denial.path,
+        };
         let place = *places
             .entry((&denial.operation, folder, &denial.reason))
             .or_insert(rows.len());
         match rows.get_mut(place) {
-            Some((row, _, paths)) => (row.count, *paths) = (row.count + denial.count, *paths + 1),
+            Some((row, _, paths)) => {
+                row.count += denial.count;
+                *paths += 1;
+            }
             None => rows.push((denial.clone(), folder, 1)),
         }
     }
@@ -67,14 +70,14 @@ fn folded(denials: &[Denial], depth: usize) -> Vec<Denial> {
 impl Findings {
     fn table(&self, form: Report) -> String {
         let is_long = form == Report::Pretty && self.denials.len() > MAX_ROWS;
-        let foldings = (0..8)
-            .rev()
-            .filter(|_| is_long)
-            .map(|depth| (depth, folded(&self.denials, depth)));
-        let rows = foldings
-            .filter(|(depth, rows)| rows.len() <= MAX_ROWS || *depth == 0)
-            .map(|(_, rows)| rows)
-            .next();
+        let mut rows = None;
+        if is_long {
+            for depth in (0..=MAX_FOLD_DEPTH).rev() {
+                if rows.insert(folded(&self.denials, depth)).len() <= MAX_ROWS {
+                    break;
+                }
+            }
+        }
         let cells = |Denial {
                          operation,
                          path,
@@ -111,11 +114,11 @@ impl Findings {
     fn report(&self, form: Report, is_printed: bool) -> Result<String> {
         let mut report = String::new();
         let mut section = |title: &str, lines: &[String]| {
-            writeln!(report, "\n{title}").and_then(|()| {
-                lines
-                    .iter()
-                    .try_for_each(|line| writeln!(report, "  {line}"))
-            })
+            writeln!(report, "\n{title}")?;
+            for line in lines {
+                writeln!(report, "  {line}")?;
+            }
+            std::fmt::Result::Ok(())
         };
         match (&self.written, self.added.as_deref()) {
             _ if form == Report::Json => {}
@@ -134,7 +137,8 @@ impl Findings {
             section("Not added, and why:", &self.advisories)?;
         }
         let line = |Unused { rule, key, value }: &Unused| format!("{key} {value} ({rule})");
-        match self.unused.as_deref().filter(|_| form != Report::Json) {
+        match self.unused.as_deref() {
+            _ if form == Report::Json => {}
             Some([]) => section("The run needed every grant of this workspace.", &[])?,
             Some(unused) => section(
                 "Unused by this run:",

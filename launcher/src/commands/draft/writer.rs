@@ -39,15 +39,14 @@ impl DraftWriter {
             "the draft",
             format!("include = {fragments:?}"),
         ));
-        let (own, vetoed, offered) = Default::default();
         Self {
             file,
             sources,
             context,
             fragments,
-            own,
-            vetoed,
-            offered,
+            own: Default::default(),
+            vetoed: Default::default(),
+            offered: Default::default(),
             has_saved: false,
         }
     }
@@ -84,10 +83,8 @@ impl DraftWriter {
         is_last: bool,
     ) -> Result<(String, Proposal)> {
         Document::parse(&Source::new(Layer::Workspace, name, text))?;
-        let (mut theirs, mut editor) = (
-            Editor::open(text).map_err(Error::msg)?,
-            Editor::open(text).map_err(Error::msg)?,
-        );
+        let mut theirs = Editor::open(text).map_err(Error::msg)?;
+        let mut editor = Editor::open(text).map_err(Error::msg)?;
         self.vetoed.extend(
             self.own
                 .extract_if(.., |(grant, _)| theirs.remove(grant).is_none()),
@@ -97,8 +94,8 @@ impl DraftWriter {
             lessons,
             facts,
         )?;
-        let (had, wanted): (HashSet<_>, HashSet<_>) =
-            (self.own.iter().collect(), proposal.entries.iter().collect());
+        let had: HashSet<_> = self.own.iter().collect();
+        let wanted: HashSet<_> = proposal.entries.iter().collect();
         let fresh: Vec<_> = proposal
             .suggestions
             .iter()
@@ -112,10 +109,9 @@ impl DraftWriter {
         for (grant, comment) in proposal.entries.iter().filter(|entry| !had.contains(entry)) {
             editor.add(grant, *comment).map_err(Error::msg)?;
         }
-        self.own
-            .iter()
-            .filter(|entry| !wanted.contains(entry))
-            .for_each(|(grant, _)| _ = editor.remove(grant));
+        for (grant, _) in self.own.iter().filter(|entry| !wanted.contains(entry)) {
+            let _ = editor.remove(grant);
+        }
         editor.suggest(&fresh).map_err(Error::msg)?;
         let edited = Some(editor.text())
             .filter(|edited| *edited != untouched || text.trim().is_empty())
@@ -152,10 +148,9 @@ impl DraftWriter {
         let write = || {
             let mut editor = Editor::open("")?;
             editor.include(&self.fragments)?;
-            proposal
-                .entries
-                .iter()
-                .try_for_each(|(grant, comment)| editor.add(grant, *comment))?;
+            for (grant, comment) in &proposal.entries {
+                editor.add(grant, *comment)?;
+            }
             editor
                 .suggest(&proposal.suggestions)
                 .map(|()| editor.text())
