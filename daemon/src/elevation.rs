@@ -142,7 +142,9 @@ impl Elevator {
         // No other card has this key, so no yes to another can count for it.
         let key = random_hex(KEY_BYTES)?;
         let question = question(&key, action, request);
-        let outcome = self.questions.ask_and_wait(run, uid, question, Duration::MAX, end);
+        let outcome = self
+            .questions
+            .ask_and_wait(run, uid, question, Duration::MAX, end);
         self.questions.close(&key);
         let approval = match Decision::of(outcome?, uid, request)? {
             Decision::Approved(approval) => approval,
@@ -155,7 +157,8 @@ impl Elevator {
         let elevated = execute(approval, self.is_unit)?;
         if elevated.result != Effect::Refused {
             // Its yes is on disk already.
-            self.journal.record_or_queue(vec![entry(run, uid, action, request, elevated.result)]);
+            self.journal
+                .record_or_queue(vec![entry(run, uid, action, request, elevated.result)]);
         }
         Ok(elevated)
     }

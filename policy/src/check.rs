@@ -6,7 +6,7 @@ use crate::command::{Judge, Role};
 use crate::format::{Text, Tools};
 use crate::lists::entry_for;
 use crate::operations::Program;
-use crate::policy::Origin;
+use crate::origin::Origin;
 use crate::spelling::fits_name;
 use crate::{Access, Facts, Policy, Subject, Verdict, glob, paths};
 

@@ -1,6 +1,7 @@
 //! What a verdict may need to know about the machine. This crate itself does no I/O.
 
 use bstr::BString;
+use warden_protocol::Context;
 
 const MAX_SMALL_FILE: u64 = 1 << 20;
 
@@ -9,6 +10,15 @@ pub enum FileKind {
     Folder,
     Link,
     Other,
+}
+
+/// What a search of the machine needs to know of the policy.
+pub trait PolicyView {
+    fn context(&self) -> &Context;
+    /// Whether a run can change this path.
+    fn is_open_to_change(&self, path: &[u8]) -> bool;
+    /// Whether rules go by this program's name.
+    fn has_rules_for(&self, name: &[u8]) -> bool;
 }
 
 /// The defaults describe a machine with no files.
@@ -69,12 +79,12 @@ pub trait Facts {
     }
 
     /// The URLs that the user's toolchains download packages from. Finding them is slow.
-    fn registries(&self, _policy: &crate::Policy) -> &[String] {
+    fn registries(&self, _policy: &dyn PolicyView) -> &[String] {
         &[]
     }
 
     /// The name of the installed program that the file at `path` is a copy of.
-    fn original_name(&self, _policy: &crate::Policy, _path: &[u8]) -> Option<BString> {
+    fn original_name(&self, _policy: &dyn PolicyView, _path: &[u8]) -> Option<BString> {
         None
     }
 }

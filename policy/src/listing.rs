@@ -434,3 +434,31 @@ impl Policy {
         warnings
     }
 }
+
+impl Policy {
+    /// Where the system policy is locked, as `file:line`.
+    pub fn lock(&self) -> Option<String> {
+        self.lock.map(|origin| self.cite(origin).to_string())
+    }
+
+    /// A warning for each rule that the lock leaves without effect.
+    pub fn ignored_grants(&self) -> Vec<String> {
+        if !self.locked {
+            return Vec::new();
+        }
+        let ignored = self
+            .listing()
+            .into_iter()
+            .filter(|rule| rule.widens && rule.layer > Layer::System);
+        let mut warnings: Vec<_> = ignored
+            .map(|rule| {
+                format!(
+                    "{}:{}: this grant has no effect, since the system policy is locked",
+                    rule.file, rule.line
+                )
+            })
+            .collect();
+        warnings.dedup();
+        warnings
+    }
+}

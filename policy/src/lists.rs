@@ -9,7 +9,7 @@ use crate::case::{Caseless, fold};
 use crate::format::{Error, Text};
 use crate::paths::{self, PathPattern};
 use crate::sieve::Sieve;
-use crate::{Facts, policy::Origin};
+use crate::{Facts, origin::Origin};
 
 #[derive(Clone, Debug)]
 pub struct Entry {

@@ -10,11 +10,12 @@ use crate::case::Caseless;
 use crate::command::CommandRules;
 use crate::content::ContentRule;
 use crate::files::FileRules;
-use crate::format::{self, Approver, Document, Error, Mode};
+use crate::format::{self, Document, Error, Mode};
 use crate::hosts::HostRules;
 use crate::lists::Reading;
+use crate::origin::Origin;
 use crate::sockets::SocketRules;
-use crate::{CONTRACT, Citation, Facts, Rule, Subject, Verdict, builtin, lock};
+use crate::{CONTRACT, Citation, Facts, Rule, Subject, Verdict, builtin};
 
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 pub const DEFAULT_JOURNAL_SIZE: u64 = 256_000_000;
@@ -35,28 +36,6 @@ impl Default for UndoLimits {
     }
 }
 
-/// Where a rule is written.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Origin {
-    pub source: usize,
-    pub offset: usize,
-    pub layer: Layer,
-}
-
-impl Origin {
-    /// Of several denies, the one that is hardest to lift is cited: the system's first, and a built-in one last.
-    pub fn rank(self) -> (bool, Layer) {
-        (self.layer == Layer::Builtin, self.layer)
-    }
-
-    pub fn at<T>(self, value: &Spanned<T>) -> Self {
-        Self {
-            offset: value.span().start,
-            ..self
-        }
-    }
-}
-
 pub struct Policy {
     pub(crate) context: Context,
     /// Each with its document, except the built-in ones: see [`Self::document`].
@@ -64,7 +43,7 @@ pub struct Policy {
     pub(crate) files: FileRules,
     pub(crate) caseless: Caseless,
     /// Compiled on first use, so that a launcher need not wait for what only its gate needs.
-    commands: OnceLock<CommandRules>,
+    pub(crate) commands: OnceLock<CommandRules>,
     pub(crate) contents: Vec<ContentRule>,
     pub(crate) hosts: HostRules,
     pub(crate) sockets: SocketRules,
@@ -75,7 +54,7 @@ pub struct Policy {
     /// Where it says so.
     pub(crate) lock: Option<Origin>,
     /// Under a lock: the places of a launch that sets no variable.
-    usual: Option<Context>,
+    pub(crate) usual: Option<Context>,
     pub(crate) trace: Option<(Decision, Origin)>,
     /// The rule that forbids learn mode.
     pub(crate) learning_ban: Option<Origin>,
@@ -88,7 +67,10 @@ pub struct Policy {
 }
 
 /// The built-in fragments that the profile and the trusted files ask for, by the names of their sources.
-fn included(sources: &[(Source, Option<Document>)], profile: Option<&Profile>) -> Vec<String> {
+pub(crate) fn included(
+    sources: &[(Source, Option<Document>)],
+    profile: Option<&Profile>,
+) -> Vec<String> {
     let trusted = sources
         .iter()
         .filter(|(source, _)| source.trusted)
@@ -106,104 +88,6 @@ fn included(sources: &[(Source, Option<Document>)], profile: Option<&Profile>) -
 }
 
 impl Policy {
-    /// Compiles the built-in fragments and then `sources`, which must be in the order of their layers.
-    pub fn compile(sources: &[Source], context: Context, facts: &dyn Facts) -> Result<Self, Error> {
-        let applies = |source: &&Source| {
-            source.zone.as_ref().is_none_or(|zone| {
-                context
-                    .zone
-                    .as_ref()
-                    .is_some_and(|chosen| chosen.eq_ignore_ascii_case(zone))
-            })
-        };
-        let mut written = Vec::new();
-        for source in sources.iter().filter(applies) {
-            let document = Document::parse(source)?;
-            let of_project = document.for_project(context.project(), &context.home, facts);
-            for mut part in [document].into_iter().chain(of_project) {
-                part.add_meant_spellings(&context);
-                written.push((source.clone(), Some(part)));
-            }
-        }
-        let locked = lock::is_set(&written);
-        for (source, _) in &mut written {
-            source.trusted &= !locked || source.layer <= Layer::System;
-        }
-        let profile = if !locked || lock::admits_profile(&context) {
-            context.profile.as_ref()
-        } else {
-            None
-        };
-        let sources: Vec<_> = builtin::sources(&included(&written, profile))
-            .map(|source| (source, None))
-            .chain(written)
-            .collect();
-        let mut policy = Self {
-            usual: locked.then(|| lock::usual_places(&context, facts)),
-            context,
-            sources: Vec::new(),
-            files: FileRules::default(),
-            caseless: Caseless::default(),
-            commands: OnceLock::new(),
-            contents: Vec::new(),
-            hosts: HostRules::default(),
-            sockets: SocketRules::default(),
-            allowlist: None,
-            locked,
-            lock: None,
-            trace: None,
-            learning_ban: None,
-            keeps_denials: false,
-            timeout: DEFAULT_TIMEOUT,
-            undo: UndoLimits::default(),
-            approvers: None,
-        };
-        for (index, (source, document)) in sources.iter().enumerate() {
-            let document = match document {
-                Some(document) => document,
-                None if builtin::has_places(source) => builtin::document(source)?,
-                None => continue,
-            };
-            let origin = Origin {
-                source: index,
-                offset: 0,
-                layer: source.layer,
-            };
-            policy.add_settings(source, document, origin)?;
-            let reading = Reading {
-                source,
-                origin,
-                context: &policy.context,
-                usual: policy.usual.as_ref(),
-                facts,
-            };
-            policy.files.add(&document.files, &reading)?;
-            for rule in &document.content {
-                policy
-                    .contents
-                    .push(ContentRule::new(rule, &reading, &mut policy.files.ask)?);
-            }
-            policy.hosts.add(&document.network, &reading)?;
-            policy.sockets.add(&document.network, &reading)?;
-            crate::environment::validate(source, document)?;
-        }
-        policy.files.withhold_credentials(facts);
-        policy.find_caseless_folders(facts);
-        policy.sources = sources;
-        let mut written = policy
-            .sources
-            .iter()
-            .filter_map(|(_, document)| document.as_ref());
-        if written.any(|document| {
-            !(document.command.is_empty()
-                && document.program.is_empty()
-                && document.effect.is_empty())
-        }) {
-            policy.commands = policy.compile_commands(facts)?.into();
-        }
-        Ok(policy)
-    }
-
     pub(crate) fn document(&self, index: usize) -> Result<&Document, Error> {
         let (source, document) = &self.sources[index];
         document
@@ -211,7 +95,7 @@ impl Policy {
             .map_or_else(|| builtin::document(source), Ok)
     }
 
-    fn compile_commands(&self, facts: &dyn Facts) -> Result<CommandRules, Error> {
+    pub(crate) fn compile_commands(&self, facts: &dyn Facts) -> Result<CommandRules, Error> {
         // No profile lets a program into a locked allowlist.
         let profile = if self.locked {
             None
@@ -254,119 +138,6 @@ impl Policy {
     /// Does now what the first command would otherwise wait for.
     pub fn prepare(&self) {
         self.commands();
-    }
-
-    fn add_settings(
-        &mut self,
-        source: &Source,
-        document: &Document,
-        origin: Origin,
-    ) -> Result<(), Error> {
-        let locks = document
-            .command
-            .iter()
-            .filter(|rule| rule.get_ref().locked)
-            .map(Spanned::span);
-        if let Some(lock) = document
-            .locked
-            .iter()
-            .map(Spanned::span)
-            .chain(locks)
-            .next()
-            && origin.layer != Layer::System
-        {
-            return Err(Error::at(
-                source,
-                lock.start,
-                "only the system policy can lock rules",
-            ));
-        }
-        if origin.layer != Layer::System || source.zone.is_some() {
-            if let Some(limits) = &document.limits {
-                return Err(Error::at(
-                    source,
-                    limits.span().start,
-                    "only the system policy can set limits for each user",
-                ));
-            }
-            if let Some(learn) = &document.learn {
-                return Err(Error::at(
-                    source,
-                    learn.span().start,
-                    "only the system policy can restrict learn mode",
-                ));
-            }
-            document
-                .approval
-                .approvers
-                .iter()
-                .try_for_each(|list| self.narrow_approvers(source, list))?;
-        }
-        if let Some(learn) = &document.learn {
-            self.learning_ban = self
-                .learning_ban
-                .or((learn.get_ref().allowed == Some(false)).then(|| origin.at(learn)));
-            self.keeps_denials |= learn.get_ref().keep_denials;
-        }
-        let may_widen = source.trusted;
-        if let Some(locked) = document.locked.as_ref().filter(|locked| *locked.get_ref()) {
-            self.lock.get_or_insert(origin.at(locked));
-        }
-        if let Some(mode) = document
-            .mode
-            .as_ref()
-            .filter(|mode| *mode.get_ref() == Mode::Allowlist)
-        {
-            self.allowlist.get_or_insert(origin.at(mode));
-        }
-        if let Some(timeout) = document
-            .approval
-            .timeout
-            .filter(|&timeout| may_widen || timeout < self.timeout)
-        {
-            self.timeout = timeout;
-        }
-        if let Some(undo) = document
-            .undo
-            .as_ref()
-            .filter(|_| may_widen)
-            .map(Spanned::get_ref)
-        {
-            let UndoLimits { size, age } = self.undo;
-            self.undo = UndoLimits {
-                size: undo.max_size.unwrap_or(size),
-                age: undo.max_age.unwrap_or(age),
-            };
-        }
-        if let Some(trace) = &document.process.trace {
-            let before = self.trace.map_or(Decision::Ask, |(decision, _)| decision);
-            if *trace.get_ref() >= before || (may_widen && before != Decision::Deny) {
-                self.trace = Some((*trace.get_ref(), origin.at(trace)));
-            }
-        }
-        Ok(())
-    }
-
-    fn narrow_approvers(
-        &mut self,
-        source: &Source,
-        list: &Spanned<Vec<Approver>>,
-    ) -> Result<(), Error> {
-        let mut ways = Vec::new();
-        for approver in list.get_ref() {
-            let Approver::Way(way) = approver else {
-                return Err(Error::at(
-                    source,
-                    list.span().start,
-                    "only the system policy can name users and groups as approvers",
-                ));
-            };
-            ways.push(*way);
-        }
-        self.approvers
-            .get_or_insert_with(|| vec![Way::Terminal, Way::Owner, Way::Device])
-            .retain(|way| ways.contains(way));
-        Ok(())
     }
 
     pub fn context(&self) -> &Context {

@@ -11,7 +11,7 @@ use std::time::Instant;
 use bstr::{BString, ByteSlice};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxFlags};
 use rustix::io::Errno;
-use warden_policy::{Facts, FileKind, Policy, paths};
+use warden_policy::{Facts, FileKind, PolicyView, paths};
 
 use crate::files::read_regular;
 use crate::{as_path, bytes_of};
@@ -119,7 +119,7 @@ impl Machine {
         }
     }
 
-    fn index(&self, policy: &Policy) -> HashMap<Vec<u8>, BTreeSet<BString>> {
+    fn index(&self, policy: &dyn PolicyView) -> HashMap<Vec<u8>, BTreeSet<BString>> {
         let search_path = policy
             .context()
             .variables
@@ -287,12 +287,12 @@ impl Facts for Machine {
         self.began.is_some()
     }
 
-    fn registries(&self, policy: &Policy) -> &[String] {
+    fn registries(&self, policy: &dyn PolicyView) -> &[String] {
         self.registries
             .get_or_init(|| crate::registries::find(policy, self))
     }
 
-    fn original_name(&self, policy: &Policy, path: &[u8]) -> Option<BString> {
+    fn original_name(&self, policy: &dyn PolicyView, path: &[u8]) -> Option<BString> {
         // A running program is named by its link in this process's own `/proc`.
         let file = if path.starts_with(b"/proc/") {
             as_path(path).into()

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 
 use bstr::{BString, ByteSlice};
-use warden_policy::{Facts, FileKind, Policy, paths};
+use warden_policy::{Facts, FileKind, PolicyView, paths};
 
 use crate::Machine;
 
@@ -71,7 +71,7 @@ impl Facts for Snapshot {
         self.machine.account_home()
     }
 
-    fn registries(&self, policy: &Policy) -> &[String] {
+    fn registries(&self, policy: &dyn PolicyView) -> &[String] {
         self.machine.registries(policy)
     }
 

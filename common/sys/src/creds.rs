@@ -1,75 +1,69 @@
 //! Users and capabilities. Linux keeps both for each thread, so drop them before starting any.
 
 use std::io;
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use caps::{CapSet, Capability, CapsHashSet};
 use rustix::process::{Gid, Uid};
-use rustix::thread::{self, CapabilitySet, CapabilitySets};
+use rustix::thread;
 
 /// Whether this process has kept `CAP_SYS_PTRACE` in its permitted set.
 static KEEPS_PTRACE: AtomicBool = AtomicBool::new(false);
+static PTRACE: LazyLock<CapsHashSet> = LazyLock::new(|| [Capability::CAP_SYS_PTRACE].into());
 
-fn hold(effective: CapabilitySet, permitted: CapabilitySet) -> io::Result<()> {
-    Ok(thread::set_capabilities(
-        None,
-        CapabilitySets {
-            effective,
-            permitted,
-            inheritable: CapabilitySet::empty(),
-        },
-    )?)
+/// Sets no_new_privs, and empties the bounding set where we may. Elsewhere no_new_privs keeps that from mattering.
+fn forbid_new_privileges() -> io::Result<()> {
+    thread::set_no_new_privs(true)?;
+    let _ = caps::clear(None, CapSet::Bounding);
+    Ok(())
 }
 
-/// Empties the bounding set, where we may. Elsewhere no_new_privs keeps it from mattering.
-fn drop_bounding_set() {
-    for bit in 0..64 {
-        let capability = CapabilitySet::from_bits_retain(1 << bit);
-        if thread::remove_capability_from_bounding_set(capability).is_err() {
-            break;
-        }
-    }
+/// Leaves no capability in effect, and only these permitted.
+fn keep_only(permitted: &CapsHashSet) -> io::Result<()> {
+    caps::clear(None, CapSet::Effective).map_err(io::Error::other)?;
+    caps::clear(None, CapSet::Inheritable).map_err(io::Error::other)?;
+    caps::set(None, CapSet::Permitted, permitted).map_err(io::Error::other)?;
+    KEEPS_PTRACE.store(!permitted.is_empty(), Ordering::Relaxed);
+    Ok(())
 }
 
 /// Sets no_new_privs and gives up every capability for good, root's included.
 pub fn drop_privileges() -> io::Result<()> {
-    thread::set_no_new_privs(true)?;
-    drop_bounding_set();
-    KEEPS_PTRACE.store(false, Ordering::Relaxed);
-    hold(CapabilitySet::empty(), CapabilitySet::empty())
+    forbid_new_privileges()?;
+    keep_only(&CapsHashSet::new())
 }
 
 /// Turns root into the given user, with no capability in effect. Where root had `CAP_SYS_PTRACE`, that one stays
 /// permitted, for [`with_ptrace`].
 pub fn become_user(uid: u32, gid: u32, groups: &[u32]) -> io::Result<()> {
-    let kept = thread::capabilities(None)?.permitted & CapabilitySet::SYS_PTRACE;
-    let (uid, gid) = (Uid::from_raw_unchecked(uid), Gid::from_raw_unchecked(gid));
-    thread::set_no_new_privs(true)?;
-    drop_bounding_set();
+    let permitted = caps::read(None, CapSet::Permitted).map_err(io::Error::other)?;
+    let uid = Uid::from_raw_unchecked(uid);
+    let gid = Gid::from_raw_unchecked(gid);
+    let groups: Vec<_> = groups
+        .iter()
+        .copied()
+        .map(Gid::from_raw_unchecked)
+        .collect();
+    forbid_new_privileges()?;
     thread::set_keep_capabilities(true)?;
-    thread::set_thread_groups(
-        &groups
-            .iter()
-            .copied()
-            .map(Gid::from_raw_unchecked)
-            .collect::<Vec<_>>(),
-    )?;
+    thread::set_thread_groups(&groups)?;
     thread::set_thread_res_gid(gid, gid, gid)?;
     thread::set_thread_res_uid(uid, uid, uid)?;
-    KEEPS_PTRACE.store(!kept.is_empty(), Ordering::Relaxed);
-    hold(CapabilitySet::empty(), kept)
+    keep_only(&(&permitted & &PTRACE))
 }
 
 /// Makes one system call on another process, with `CAP_SYS_PTRACE` in effect if [`become_user`] kept it.
 /// Never pass it a path that a user chose: the capability opens the files of root's processes in `/proc`.
 pub fn with_ptrace<T>(call: impl FnOnce() -> T) -> T {
-    const PTRACE: CapabilitySet = CapabilitySet::SYS_PTRACE;
-    if !KEEPS_PTRACE.load(Ordering::Relaxed) || hold(PTRACE, PTRACE).is_err() {
+    if !KEEPS_PTRACE.load(Ordering::Relaxed) || caps::set(None, CapSet::Effective, &PTRACE).is_err()
+    {
         return call();
     }
     let result = call();
-    if hold(CapabilitySet::empty(), PTRACE).is_err() {
+    if caps::clear(None, CapSet::Effective).is_err() {
         // To go on would leave it in effect.
-        crate::process::exit_now(1);
+        std::process::abort();
     }
     result
 }

@@ -197,17 +197,6 @@ pub fn folder(tid: Pid, fd: i32) -> io::Result<Vec<u8>> {
     })
 }
 
-/// Whether a thread has as many descriptors as its limit allows.
-pub fn is_out_of_descriptors(tid: Pid) -> bool {
-    let Ok(limit) = crate::process::descriptor_limit(tid) else {
-        return false;
-    };
-    // From the highest down, since the lowest free number is always given out first.
-    (0..limit.try_into().unwrap_or(i32::MAX))
-        .rev()
-        .all(|fd| folder(tid, fd).is_ok())
-}
-
 /// The thread's umask, which is near the top of its status.
 pub fn umask(tid: Pid) -> io::Result<u32> {
     thread_local! {
@@ -242,7 +231,7 @@ pub fn holds_pty(pid: Pid, number: u32) -> bool {
         .any(|fd| with_ptrace(|| fs::read_to_string(fd)).is_ok_and(is_it))
 }
 
-fn entries(folder: String) -> impl Iterator<Item = PathBuf> {
+pub(crate) fn entries(folder: String) -> impl Iterator<Item = PathBuf> {
     with_ptrace(|| fs::read_dir(folder))
         .into_iter()
         .flatten()
@@ -280,27 +269,6 @@ pub fn holds_socket(pid: Pid, inode: u32) -> bool {
     let wanted = OsString::from(format!("socket:[{inode}]"));
     entries(format!("/proc/{pid}/fd"))
         .any(|fd| with_ptrace(|| fs::read_link(fd)).is_ok_and(|target| target == wanted))
-}
-
-/// The TCP ports on which a process listens.
-pub fn listening_ports(pid: Pid) -> Vec<u16> {
-    // Its sockets may belong to another network than it does, so /proc's tables would miss them.
-    let port = |entry: std::path::PathBuf| {
-        let socket =
-            crate::process::descriptor(pid, entry.file_name()?.to_str()?.parse().ok()?).ok()?;
-        rustix::net::sockopt::socket_acceptconn(&socket)
-            .ok()?
-            .then_some(())?;
-        Some(
-            std::net::TcpListener::from(socket)
-                .local_addr()
-                .ok()?
-                .port(),
-        )
-    };
-    entries(format!("/proc/{pid}/fd"))
-        .filter_map(port)
-        .collect()
 }
 
 /// The major and minor number of the file system behind one of a process's mounts.

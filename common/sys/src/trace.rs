@@ -2,19 +2,10 @@
 
 use std::io;
 
+pub use crate::ptrace::interrupt;
+use crate::ptrace::ptrace;
 use crate::registers::Registers;
-use crate::{Pid, check, creds, process};
-
-pub(crate) fn ptrace(
-    request: libc::c_uint,
-    pid: Pid,
-    address: usize,
-    data: usize,
-) -> io::Result<()> {
-    // SAFETY: of the requests in this crate only GETREGSET, SETREGSET and GETEVENTMSG touch our memory, and
-    // their callers pass buffers that live across the call.
-    check(unsafe { libc::syscall(libc::SYS_ptrace, request, pid, address, data) }).map(drop)
-}
+use crate::{Pid, creds, process};
 
 /// The options with which all that a thread starts is attached as well.
 const FOLLOWING: libc::c_int = libc::PTRACE_O_TRACEEXEC
@@ -53,11 +44,6 @@ pub fn set_following(tid: Pid, on_exit: OnGateExit) -> io::Result<()> {
         OnGateExit::Kill => FOLLOWING | libc::PTRACE_O_EXITKILL,
     };
     ptrace(libc::PTRACE_SETOPTIONS, tid, 0, options as usize)
-}
-
-/// Has an attached thread stop before it next runs its own code.
-pub fn interrupt(tid: Pid) -> io::Result<()> {
-    ptrace(libc::PTRACE_INTERRUPT, tid, 0, 0)
 }
 
 /// Lets a stopped thread go on untraced, delivering `signal` unless it is 0.

@@ -105,7 +105,7 @@ impl Guarded {
             procfs::descendants(launcher)
                 .into_iter()
                 .filter(is_program)
-                .flat_map(procfs::listening_ports),
+                .flat_map(warden_sys::descriptors::listening_ports),
         );
         ports.sort();
         ports.dedup();

@@ -11,8 +11,9 @@ use warden_policy::git;
 use warden_policy::paths;
 
 use crate::content;
-use crate::plan::{Plan, Step, nanoseconds};
+use crate::plan::{Plan, Step};
 use crate::record::Record;
+use crate::stamp::nanoseconds;
 
 /// As far as git looks for a zero byte, to tell text from other content.
 const SNIFFED: u64 = 8000;

@@ -6,7 +6,6 @@ use std::io;
 use bstr::BString;
 use warden_host::Pinned;
 
-use crate::record::Record;
 use crate::{content, state};
 
 const MAGIC: &[u8] = b"SQLite format 3\0";
@@ -49,14 +48,4 @@ pub(crate) fn holds_data(path: &[u8], file: &Pinned) -> io::Result<bool> {
     Ok(content::head(state::read(file)?, 1)?
         .iter()
         .any(|byte| *byte != 0))
-}
-
-impl Record {
-    /// Whether the run came to this path and to another part of the same database.
-    pub(crate) fn is_database_part(&self, path: &[u8]) -> bool {
-        parts(path)
-            .filter(|part| self.before.contains_key(part))
-            .count()
-            > 1
-    }
 }

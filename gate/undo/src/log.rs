@@ -15,7 +15,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use warden_host::{Inode, as_path};
 
-use crate::record::{Doubt, Header, LOG};
+use crate::doubt::Doubt;
+use crate::folder::LOG;
+use crate::header::Header;
 use crate::stamp::{Stamp, Time};
 use crate::state::{Bytes, State};
 

@@ -2,56 +2,24 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs::File;
-use std::io::{self, BufRead, BufReader};
-use std::path::{Path, PathBuf};
+use std::io;
+use std::path::PathBuf;
 use std::sync::OnceLock;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use bstr::BString;
-use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 use warden_host::{Inode, Pinned, bytes_of};
 use warden_policy::paths;
 use warden_protocol::text;
 
+use crate::database;
+use crate::doubt::Doubt;
+use crate::header::Header;
 use crate::log::{self, Line};
 use crate::renamed::Renamed;
 use crate::stamp::{Stamp, Time};
 use crate::state::{self, Bytes, Kind, State};
 use crate::tree::Tree;
-
-/// Version 1 has all its lines in the one log, and a copy of each file that was renamed.
-const VERSION: u32 = 2;
-/// Its writer holds a lock on it.
-pub(crate) const LOG: &str = "before.jsonl";
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Header {
-    version: u32,
-    pub id: String,
-    workspace: Option<Bytes>,
-    pub began: Timestamp,
-    pub undoes: Option<Undoes>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Undoes {
-    pub run: String,
-    /// False if it kept to some paths.
-    pub is_whole: bool,
-}
-
-/// Why what is at a path may not be the run's doing alone.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Doubt {
-    /// It differed from what the run had left.
-    Edited,
-    /// Another program had it open for writing, and what that wrote cannot be told from what the run did.
-    OpenedByOthers,
-    /// For a time no gate watched it.
-    Unwatched,
-}
 
 pub struct Record {
     pub header: Header,
@@ -66,40 +34,6 @@ pub struct Record {
     /// Of an undo: the first time of each file that it gave a new one.
     pub(crate) retimed: BTreeMap<BString, Time>,
     renamed: OnceLock<Renamed>,
-}
-
-impl Header {
-    pub fn new(
-        id: &str,
-        workspace: Option<&BString>,
-        began: Timestamp,
-        undoes: Option<Undoes>,
-    ) -> Self {
-        Self {
-            version: VERSION,
-            id: id.into(),
-            workspace: workspace.cloned().map(Bytes),
-            began,
-            undoes,
-        }
-    }
-
-    pub fn workspace(&self) -> Option<&BString> {
-        self.workspace.as_ref().map(|Bytes(path)| path)
-    }
-
-    pub(crate) fn read(folder: &Path) -> Result<Self> {
-        let first = BufReader::new(File::open(folder.join(LOG))?)
-            .split(b'\n')
-            .next()
-            .unwrap_or(Ok(Vec::new()))?;
-        let header: serde_json::Value = serde_json::from_slice(&first)?;
-        ensure!(
-            (1..=VERSION).any(|known| header["version"] == known),
-            "its format needs a newer warden"
-        );
-        Ok(serde_json::from_value(header)?)
-    }
 }
 
 impl Record {
@@ -164,6 +98,14 @@ impl Record {
             || self.unsaved.iter().any(is_unsaved)
     }
 
+    /// Whether the run came to this path and to another part of the same database.
+    pub(crate) fn is_database_part(&self, path: &[u8]) -> bool {
+        database::parts(path)
+            .filter(|part| self.before.contains_key(part))
+            .count()
+            > 1
+    }
+
     pub(crate) fn content_file(&self, inode: Inode) -> PathBuf {
         self.folder.join(inode.to_string())
     }
@@ -192,9 +134,10 @@ impl Record {
         if let Some(saved) = self.saved_content(state)? {
             return Ok(Some(saved));
         }
-        let renamed = self
-            .renamed
-            .get_or_init(|| Renamed::new(self, &self.outcomes(true).unwrap_or_default()));
+        let renamed = self.renamed.get_or_init(|| {
+            let outcomes = self.outcomes(true).unwrap_or_default();
+            Renamed::new(self.missing_content(&outcomes), &outcomes)
+        });
         let found = renamed.find_intact(state.inode, &mut Tree::new()?)?;
         found.map(|(_, file)| state::read(&file)).transpose()
     }

@@ -8,18 +8,15 @@ use warden_host::{Inode, Pinned};
 use warden_policy::git;
 
 use crate::outcome::Outcome;
-use crate::record::Record;
 use crate::tree::Tree;
 
 /// For each such file, what the run left at the paths that have it.
 pub(crate) struct Renamed(HashMap<Inode, Vec<Outcome>>);
 
 impl Renamed {
-    pub fn new(record: &Record, outcomes: &[Outcome]) -> Self {
-        let wanted: HashSet<Inode> = record
-            .missing_content(outcomes)
-            .map(Inode::without_device)
-            .collect();
+    /// `missing` are the files of which the record has no copy.
+    pub fn new(missing: impl Iterator<Item = Inode>, outcomes: &[Outcome]) -> Self {
+        let wanted: HashSet<Inode> = missing.map(Inode::without_device).collect();
         let mut places: HashMap<Inode, Vec<Outcome>> = HashMap::new();
         for outcome in outcomes {
             let Some(inode) = outcome

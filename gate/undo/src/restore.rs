@@ -12,10 +12,11 @@ use warden_policy::git;
 use warden_policy::paths;
 
 use crate::copies::Copies;
-use crate::outcome::{Effect, Identity};
+use crate::outcome::Effect;
 use crate::plan::{Plan, Step};
 use crate::record::Record;
 use crate::saver::Saver;
+use crate::scan::Identity;
 use crate::state::{self, Bytes, Kind, State};
 use crate::tree::{Tree, split};
 use crate::{builds, content};

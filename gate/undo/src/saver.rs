@@ -14,12 +14,14 @@ use warden_host::{Inode, Pinned, bytes_of};
 use warden_policy::{git, paths};
 
 use crate::copies::{Copies, is_in_memory};
+use crate::doubt::Doubt;
+use crate::folder::{self, SUMMARY};
+use crate::header::Header;
 use crate::log::{Line, Log};
-use crate::outcome::SUMMARY;
-use crate::record::{Doubt, Header, Record};
+use crate::record::Record;
 use crate::stamp::{self, Aspect, Time};
 use crate::state::{Bytes, State};
-use crate::store::{self, Store};
+use crate::store::Store;
 use crate::tree::Tree;
 use crate::watch::{self, Backlog, Watch};
 
@@ -50,7 +52,7 @@ pub struct Saver {
 }
 
 fn stored_size(file: &Pinned) -> u64 {
-    store::stored_size(file.stat.stx_size, file.stat.stx_blocks)
+    folder::stored_size(file.stat.stx_size, file.stat.stx_blocks)
 }
 
 fn device(file: &Pinned) -> u64 {
@@ -69,7 +71,7 @@ impl Saver {
         let is_resumed = earlier.is_some();
         let mut saver = Self {
             store,
-            size: store::size(&folder),
+            size: folder::size(&folder),
             record: earlier.unwrap_or_else(|| Record::new(header, folder)),
             log: None,
             files: HashMap::new(),
@@ -433,7 +435,7 @@ impl Saver {
             fs::remove_file(saved)?;
             self.size = self
                 .size
-                .saturating_sub(store::stored_size(linked.len(), linked.blocks()));
+                .saturating_sub(folder::stored_size(linked.len(), linked.blocks()));
             self.linked.remove(&inode);
             self.kept.remove(&inode);
         }

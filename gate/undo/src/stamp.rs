@@ -134,3 +134,9 @@ pub(crate) fn fits(left: Option<&Stamp>, found: Option<&Pinned>) -> bool {
         (left, found) => left.is_none() && found.is_none(),
     }
 }
+
+pub(crate) fn nanoseconds(seconds: i64, nanoseconds: i64) -> i64 {
+    seconds
+        .saturating_mul(1_000_000_000)
+        .saturating_add(nanoseconds)
+}

@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -12,12 +11,12 @@ use jiff::Timestamp;
 
 use crate::dropped::{Cause, DropList, Dropped};
 use crate::eviction::{self, Stored};
-use crate::outcome::{SUMMARY, Summary};
-use crate::record::{Header, LOG, Record};
+use crate::folder::{LOG, SUMMARY, remove, size};
+use crate::header::Header;
+use crate::outcome::Summary;
+use crate::record::Record;
 use crate::tree::Tree;
 
-/// What a file is counted as at the least.
-const BLOCK: u64 = 4096;
 /// Beside the store: the records that were dropped.
 const DROPPED: &str = "undo-dropped";
 const ENDED: &str = "ended";
@@ -35,25 +34,6 @@ fn summary(folder: &Path) -> Option<Summary> {
 
 fn workspace(folder: &Path) -> Option<BString> {
     Header::read(folder).ok()?.workspace().cloned()
-}
-
-/// What a file of this length takes, with so many blocks of 512 bytes. A hole takes nothing.
-pub(crate) fn stored_size(length: u64, blocks: u64) -> u64 {
-    length.min(blocks.saturating_mul(512)).max(BLOCK)
-}
-
-pub(crate) fn size(folder: &Path) -> u64 {
-    let files = fs::read_dir(folder).into_iter().flatten().flatten();
-    files
-        .filter_map(|file| file.metadata().ok())
-        .map(|file| stored_size(file.len(), file.blocks()))
-        .sum()
-}
-
-/// The log goes first, so that a record is never seen with only some of its files.
-pub(crate) fn remove(folder: &Path) -> io::Result<()> {
-    let _ = fs::remove_file(folder.join(LOG));
-    fs::remove_dir_all(folder)
 }
 
 impl Store {

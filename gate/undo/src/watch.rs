@@ -17,8 +17,9 @@ use warden_host::{Inode, Pinned};
 use warden_policy::git;
 
 use crate::content;
+use crate::doubt::Doubt;
 use crate::log::Line;
-use crate::record::{Doubt, Record};
+use crate::record::Record;
 use crate::stamp::{self, Aspect, Stamp};
 use crate::state::{self, Bytes};
 use crate::tree::{Tree, split};
@@ -108,7 +109,7 @@ impl Watch {
             }
             let found = tree.pin(path).unwrap_or_default();
             watch.expect(path, found.as_ref().map(Stamp::of));
-            if found.is_some_and(|file| crate::outcome::is_unexplained(&file, last_entry)) {
+            if found.is_some_and(|file| crate::scan::is_unexplained(&file, last_entry)) {
                 watch.doubt(path, Doubt::Unwatched);
             }
         }

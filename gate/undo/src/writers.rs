@@ -15,7 +15,7 @@ use rustix::io::Errno;
 use warden_host::{Inode, Pinned};
 use warden_sys::lease;
 
-use crate::record::Doubt;
+use crate::doubt::Doubt;
 
 /// So many folders stay watched though no file in them is open, since a new watch goes through a folder's entries.
 const SPARE_FOLDERS: usize = 256;

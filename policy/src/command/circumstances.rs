@@ -2,14 +2,27 @@
 
 use bstr::{BString, ByteSlice};
 
-use super::View;
-use super::judge::{Judge, Scope};
+use super::view::View;
 use crate::format::Condition;
 use crate::shell::Stream;
-use crate::{Access, paths};
+use crate::{Access, Facts, Policy, paths};
 
-pub struct Circumstances<'a> {
-    pub judge: &'a Judge<'a>,
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Scope {
+    /// Shell text: everything that it would start and touch.
+    Text,
+    /// One program at its start. What it starts in turn will be judged then.
+    Exec,
+    /// The `-c` text of such a program: only whether a download gets run, which no one program shows.
+    Span,
+}
+
+pub(super) struct Circumstances<'a> {
+    pub policy: &'a Policy,
+    pub facts: &'a dyn Facts,
+    pub scope: Scope,
+    pub parent: &'a dyn Fn() -> Option<Vec<BString>>,
+    pub is_redirected: &'a dyn Fn() -> bool,
     pub view: &'a View<'a>,
     pub conditions: &'a [Condition],
     pub input: &'a Stream,
@@ -17,7 +30,7 @@ pub struct Circumstances<'a> {
 
 impl Circumstances<'_> {
     fn names_file(&self, operand: &[u8]) -> bool {
-        let (facts, context) = (self.judge.facts, &self.judge.policy.context);
+        let (facts, context) = (self.facts, &self.policy.context);
         let extension = paths::name(operand)
             .rsplit_once_str(".")
             .map(|(_, extension)| extension);
@@ -61,7 +74,7 @@ impl Circumstances<'_> {
     }
 
     fn is_in_lasting_folder(&self) -> bool {
-        let (policy, facts) = (self.judge.policy, self.judge.facts);
+        let (policy, facts) = (self.policy, self.facts);
         let folder = facts.resolve(&self.view.folder);
         let is_cache = policy
             .files
@@ -84,8 +97,8 @@ impl Circumstances<'_> {
 
     pub fn holds(&self, condition: Condition) -> bool {
         match condition {
-            Condition::SameTarget => !(self.judge.is_redirected)(),
-            Condition::Unguarded => !self.judge.facts.is_in_run(),
+            Condition::SameTarget => !(self.is_redirected)(),
+            Condition::Unguarded => !self.facts.is_in_run(),
             Condition::NamesFile => self
                 .view
                 .arguments
@@ -96,12 +109,10 @@ impl Circumstances<'_> {
                 .any(|operand| self.names_file(&operand.text)),
             Condition::InLastingFolder => self.is_in_lasting_folder(),
             Condition::Uninspected => {
-                let is_inspected = |url: &[u8]| {
-                    url.to_str()
-                        .is_ok_and(|url| self.judge.policy.inspects(url))
-                };
+                let is_inspected =
+                    |url: &[u8]| url.to_str().is_ok_and(|url| self.policy.inspects(url));
                 let urls = &self.view.arguments.operands;
-                self.judge.scope != Scope::Exec
+                self.scope != Scope::Exec
                     || urls.is_empty()
                     || !urls.iter().all(|url| is_inspected(&url.text))
             }
@@ -119,6 +130,6 @@ impl Circumstances<'_> {
     }
 
     pub fn parent(&self) -> Option<Vec<BString>> {
-        (self.judge.parent)()
+        (self.parent)()
     }
 }

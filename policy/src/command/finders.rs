@@ -2,9 +2,10 @@
 
 use bstr::{BString, ByteSlice};
 
-use super::View;
+use super::circumstances::Scope;
 use super::effects::Outcome;
-use super::judge::{Judge, Scope};
+use super::judge::Judge;
+use super::view::View;
 use crate::shell::{Stream, UNKNOWN, World, size_of_words};
 use crate::{Access, paths};
 

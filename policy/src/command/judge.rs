@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use bstr::{BString, ByteSlice};
 use warden_protocol::{AllowRule, Decision, Kind};
 
-use super::View;
-use super::circumstances::Circumstances;
+use super::circumstances::{Circumstances, Scope};
+use super::view::View;
 use crate::format::Condition;
-use crate::policy::Origin;
+use crate::origin::Origin;
 use crate::shell::{self, MAX_DEPTH, MAX_TEXT, Stream, World};
 use crate::verdict::Wildcards;
 use crate::{Facts, Policy, Subject, Verdict, Word, paths};
@@ -50,16 +50,6 @@ pub struct Judgement {
     pub downloads: bool,
     /// Whether it runs its standard input as code.
     pub runs_input: bool,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Scope {
-    /// Shell text: everything that it would start and touch.
-    Text,
-    /// One program at its start. What it starts in turn will be judged then.
-    Exec,
-    /// The `-c` text of such a program: only whether a download gets run, which no one program shows.
-    Span,
 }
 
 /// How a process stands with an allowlist, over all views of it.
@@ -405,7 +395,11 @@ impl<'a> Judge<'a> {
         let ruling = self.policy.rule_on(
             view,
             &Circumstances {
-                judge: self,
+                policy: self.policy,
+                facts: self.facts,
+                scope: self.scope,
+                parent: self.parent,
+                is_redirected: self.is_redirected,
                 view,
                 conditions,
                 input,

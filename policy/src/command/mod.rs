@@ -9,40 +9,16 @@ mod effects;
 mod finders;
 mod inline;
 mod judge;
+mod observer;
 mod pattern;
 mod rules;
+mod ruling;
 mod searches;
+mod selector;
 mod targets;
-
-use bstr::BString;
+mod view;
 
 pub(crate) use judge::Judge;
 pub use judge::{Exec, Judgement};
 pub(crate) use pattern::{Role, quoted, words};
 pub(crate) use rules::{CommandRules, validate_patterns};
-
-use crate::verdict::{Subject, Word};
-
-/// One reading of what a process is: a program's name and its arguments.
-struct View<'a> {
-    /// The program's name as found, and the name that its rules use.
-    name: &'a [u8],
-    canonical: &'a [u8],
-    /// The file, where that is known.
-    path: Option<&'a [u8]>,
-    words: &'a [BString],
-    arguments: arguments::Arguments,
-    folder: BString,
-}
-
-impl View<'_> {
-    fn subject(&self) -> Subject {
-        let words = [self.name.into()]
-            .into_iter()
-            .chain(self.words.iter().cloned());
-        Subject::Command {
-            words: words.map(Word::Exact).collect(),
-            folder: Word::Exact(self.folder.clone()),
-        }
-    }
-}

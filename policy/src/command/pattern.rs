@@ -6,8 +6,8 @@ use std::sync::OnceLock;
 use bstr::{BString, ByteSlice};
 use warden_protocol::Context;
 
-use super::View;
 use super::arguments::{Arguments, Flag, Operand, Syntaxes};
+use super::view::View;
 use crate::glob;
 use crate::paths::{self, PathPattern};
 

@@ -1,36 +1,32 @@
-//! The `[[command]]` rules of all layers, and which of those that match has the last word.
+//! The `[[command]]`, `[[program]]` and `[[effect]]` tables of all layers, checked and indexed.
 
-use std::collections::HashSet;
 use std::sync::OnceLock;
 
-use bstr::{BString, ByteSlice};
-use warden_protocol::{AllowRule, Decision, Layer};
+use warden_protocol::{Decision, Layer};
 
-use super::View;
 use super::arguments::Syntaxes;
-use super::circumstances::Circumstances;
-use super::effects::Selector;
-use super::pattern::{self, Index, Matcher, Role};
-use crate::format::{Command, Condition, Document, Effect, Error, Program};
+use super::pattern::{self, Index, Role};
+use super::selector::Selector;
+use crate::format::{Command, Document, Effect, Error, Program};
+use crate::glob;
 use crate::lists::Reading;
-use crate::paths::{self, PathPattern};
-use crate::policy::Origin;
+use crate::origin::Origin;
+use crate::paths::PathPattern;
 use crate::regex::Regex;
-use crate::{Category, Covers, Policy, Verdict, glob};
 
-pub struct Rule {
-    written: Command,
-    origin: Origin,
-    folders: Vec<PathPattern>,
-    regex: OnceLock<Option<Regex>>,
-    text: OnceLock<Option<Regex>>,
+pub(super) struct Rule {
+    pub written: Command,
+    pub origin: Origin,
+    pub folders: Vec<PathPattern>,
+    pub regex: OnceLock<Option<Regex>>,
+    pub text: OnceLock<Option<Regex>>,
 }
 
 #[derive(Default)]
 pub struct CommandRules {
     pub(super) syntaxes: Syntaxes,
-    rules: Vec<Rule>,
-    index: Index,
+    pub(super) rules: Vec<Rule>,
+    pub(super) index: Index,
     pub(super) effects: Vec<Effect>,
     pub(super) effect_index: Index,
     pub(super) error: Option<Error>,
@@ -233,274 +229,5 @@ impl CommandRules {
     /// Whether any rule or description names this program.
     pub fn knows(&self, name: &[u8]) -> bool {
         self.syntaxes.describes(name) || self.index.names(name) || self.effect_index.names(name)
-    }
-}
-
-/// What the rules say about one view of a process.
-#[derive(Default)]
-pub struct Ruling {
-    pub objections: Vec<Verdict>,
-    /// A rule that lets the command into an allowlist.
-    pub listed: Option<Origin>,
-}
-
-fn is_found(
-    regex: &OnceLock<Option<Regex>>,
-    written: &str,
-    mut texts: impl Iterator<Item = impl AsRef<[u8]>>,
-) -> bool {
-    let regex = regex.get_or_init(|| Regex::new(written).ok());
-    regex
-        .as_ref()
-        .is_some_and(|regex| texts.any(|text| regex.is_match(&text.as_ref().to_str_lossy())))
-}
-
-impl Rule {
-    /// Whether its folders and its regular expression match.
-    fn fits(&self, view: &View<'_>, folder: &[u8]) -> bool {
-        let line = |name| {
-            bstr::join(
-                " ",
-                [name]
-                    .into_iter()
-                    .chain(view.words.iter().map(|word| word.as_bytes())),
-            )
-        };
-        let is_here = |own: &PathPattern| {
-            if own.literal {
-                own.base == folder
-            } else {
-                own.matches(folder)
-            }
-        };
-        (self.written.folders.is_empty() || self.folders.iter().any(is_here))
-            && self.written.regex.as_ref().is_none_or(|regex| {
-                is_found(
-                    &self.regex,
-                    regex,
-                    [view.name, view.canonical].into_iter().map(line),
-                )
-            })
-    }
-}
-
-impl Policy {
-    pub(super) fn matcher(&self) -> Matcher<'_> {
-        Matcher {
-            syntaxes: &self.commands().syntaxes,
-            context: &self.context,
-        }
-    }
-
-    pub(super) fn view<'a>(
-        &'a self,
-        name: &'a [u8],
-        path: Option<&'a [u8]>,
-        words: &'a [BString],
-        folder: &[u8],
-    ) -> View<'a> {
-        let canonical = self.commands().syntaxes.canonical(name);
-        let arguments = self.commands().syntaxes.read(canonical, words);
-        let folder = arguments
-            .folders
-            .iter()
-            .fold(BString::from(folder), |folder, next| {
-                paths::join(&folder, next)
-            });
-        View {
-            name,
-            canonical,
-            path,
-            words,
-            arguments,
-            folder,
-        }
-    }
-
-    /// Whether rules go by this program's name, so that a copy under another name matters.
-    pub fn has_rules_for(&self, name: &[u8]) -> bool {
-        self.commands().knows(name)
-    }
-
-    /// Whether a program of this name starts without objection, whatever its arguments and folder.
-    pub fn ignores(&self, name: &[u8]) -> bool {
-        let (commands, view) = (self.commands(), self.view(name, None, &[], b"/"));
-        // The other conditions come from effects alone.
-        let needs_no_effect = |item: usize| {
-            commands.rules[item]
-                .written
-                .when
-                .iter()
-                .all(Condition::needs_no_effect)
-        };
-        self.allowlist.is_none()
-            && self
-                .context
-                .terms
-                .as_ref()
-                .is_none_or(|terms| terms.programs.is_none())
-            && commands.error.is_none()
-            && !name.starts_with(b"git-")
-            && view.canonical != b"find"
-            && !commands
-                .index
-                .may_restrict(&view, self.matcher(), needs_no_effect)
-            && !commands
-                .effect_index
-                .may_restrict(&view, self.matcher(), |_| true)
-    }
-
-    fn applies(&self, rule: &Rule, view: &View<'_>, around: &Circumstances<'_>) -> bool {
-        let written = &rule.written;
-        let values = view
-            .arguments
-            .flags
-            .iter()
-            .filter_map(|flag| flag.value.as_ref());
-        let texts = view
-            .words
-            .iter()
-            .chain(values)
-            .map(|word| word.as_bytes())
-            .chain([around.input()]);
-        let started_by_exception = || {
-            let parent = around.parent().unwrap_or_default();
-            parent.split_first().is_some_and(|(name, words)| {
-                self.matcher()
-                    .excepts(&written.unless_parent, &self.view(name, None, words, b"/"))
-            })
-        };
-        rule.fits(view, &view.folder)
-            && written
-                .when
-                .iter()
-                .all(|&condition| around.holds(condition))
-            && written
-                .text
-                .as_ref()
-                .is_none_or(|regex| is_found(&rule.text, regex, texts))
-            && !self.matcher().excepts(&written.unless, view)
-            && (written.unless_parent.is_empty() || !started_by_exception())
-    }
-
-    pub(super) fn exact_grant(&self, view: &View<'_>) -> Option<AllowRule> {
-        let pattern = pattern::exact(
-            [view.name]
-                .into_iter()
-                .chain(view.words.iter().map(|word| word.as_bytes())),
-        )?;
-        // In full: `$WORKDIR` would let one project's answer stand for every project.
-        let folder = paths::exact(&view.folder)?;
-        (pattern.len() <= warden_protocol::text::MAX_SHOWN).then_some(AllowRule::Command {
-            pattern,
-            folder,
-            same_target: false,
-        })
-    }
-
-    /// The rules that allow this program and these arguments in `folder`, whatever their conditions.
-    pub(crate) fn allowing(&self, words: &[BString], folder: &[u8]) -> Vec<Origin> {
-        let (Some((name, words)), rules) = (words.split_first(), &self.commands().rules) else {
-            return Vec::new();
-        };
-        let view = self.view(name, None, words, folder);
-        let is_allow = |item: usize| {
-            rules[item].written.verdict == Decision::Allow && self.may_grant(rules[item].origin)
-        };
-        let found = self
-            .commands()
-            .index
-            .find(&view, self.matcher(), is_allow)
-            .into_iter()
-            .map(|(item, ..)| &rules[item]);
-        found
-            .filter(|rule| {
-                rule.fits(&view, folder) && !self.matcher().excepts(&rule.written.unless, &view)
-            })
-            .map(|rule| rule.origin)
-            .collect()
-    }
-
-    pub(super) fn rule_on(&self, view: &View<'_>, around: &Circumstances<'_>) -> Ruling {
-        let rules = &self.commands().rules;
-        let is_possible = |condition: &Condition| {
-            around.conditions.contains(condition) || condition.needs_no_effect()
-        };
-        let found = self.commands().index.find(view, self.matcher(), |item| {
-            rules[item].written.when.iter().all(is_possible)
-        });
-        let found = found
-            .into_iter()
-            .map(|(item, exact, specific)| (&rules[item], exact, specific));
-        let (allows, restrictions): (Vec<_>, Vec<_>) = found
-            .filter(|(rule, ..)| self.applies(rule, view, around))
-            .partition(|(rule, ..)| rule.written.verdict == Decision::Allow);
-        let allows: Vec<_> = allows
-            .into_iter()
-            .filter(|(allow, ..)| self.may_grant(allow.origin))
-            .collect();
-
-        let mut ruling = Ruling {
-            listed: allows.last().map(|(allow, ..)| allow.origin),
-            ..Ruling::default()
-        };
-        let mut categories = HashSet::new();
-        for (
-            Rule {
-                written, origin, ..
-            },
-            ..,
-        ) in restrictions
-        {
-            let built_in = origin.layer == Layer::Builtin;
-            let overrules = |&(allow, exact, specific): &(&Rule, bool, bool)| match written.verdict
-            {
-                Decision::Deny => built_in && allow.origin.layer > origin.layer && specific,
-                _ if allow.origin.layer == origin.layer => exact && !built_in,
-                _ => allow.origin.layer > origin.layer && !written.locked,
-            };
-            // Two built-in rules for one danger make one objection.
-            if allows.iter().any(overrules)
-                || (built_in && !categories.insert((&written.category, written.verdict.name())))
-            {
-                continue;
-            }
-            if !built_in {
-                ruling.listed.get_or_insert(*origin);
-            }
-            let open_to_user =
-                written.verdict == Decision::Ask && !written.locked && self.user_may_allow(*origin);
-            let fallback = if written.verdict == Decision::Ask {
-                "the policy asks first"
-            } else {
-                "the policy denies it"
-            };
-            let reason =
-                warden_protocol::text::visible(written.reason.as_deref().unwrap_or(fallback));
-            let covers = match &written.covers {
-                Some(names) => {
-                    Covers::Only(names.iter().map(|name| Category::parse(name)).collect())
-                }
-                None if built_in => Covers::NOTHING,
-                None => Covers::Everything,
-            };
-            let verdict = Verdict {
-                risk: written.risk,
-                category: written
-                    .category
-                    .as_deref()
-                    .map_or(Category::Command, Category::parse),
-                covers,
-                allow_rule: if open_to_user {
-                    self.exact_grant(view)
-                } else {
-                    None
-                },
-                locked: written.locked,
-                ..Verdict::new(written.verdict, view.subject(), reason)
-            };
-            ruling.objections.push(self.ruled(verdict, *origin));
-        }
-        ruling
     }
 }

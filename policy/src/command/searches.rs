@@ -2,7 +2,8 @@
 
 use bstr::BString;
 
-use super::judge::{Judge, Scope};
+use super::circumstances::Scope;
+use super::judge::Judge;
 use crate::{NoFacts, Policy, paths};
 
 impl Policy {

@@ -3,7 +3,8 @@
 use bstr::{BString, ByteSlice};
 use warden_protocol::{Decision, Layer};
 
-use super::judge::{Judge, MAX_PATH, Scope};
+use super::circumstances::Scope;
+use super::judge::{Judge, MAX_PATH};
 use crate::format::Condition;
 use crate::lists::Entry;
 use crate::shell::Stream;

@@ -8,7 +8,7 @@ use warden_protocol::{AllowRule, Decision, Kind, Layer, text};
 
 use crate::command;
 use crate::hosts::{Endpoint, Passage};
-use crate::policy::Origin;
+use crate::origin::Origin;
 use crate::{Access, Category, Facts, FileKind, Policy, Rule, Subject, Verdict, glob, paths};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

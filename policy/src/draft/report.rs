@@ -8,7 +8,7 @@ use warden_protocol::{Decision, Layer, text};
 
 use super::{Lesson, Need, Proposal, is_bare};
 use crate::format::Text;
-use crate::policy::Origin;
+use crate::origin::Origin;
 use crate::{Facts, Policy, Verdict};
 
 /// How many things are listed as not added for any one reason.

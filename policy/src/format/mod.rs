@@ -5,58 +5,23 @@ mod commands;
 mod project;
 mod reading;
 mod settings;
+mod words;
 
 use std::collections::BTreeMap;
-use std::fmt;
 
-use serde::de::{self, Deserializer};
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 use warden_protocol::{Decision, Source, places};
 
 pub use self::commands::*;
-pub use self::project::Project;
 pub use self::reading::*;
 pub use self::settings::*;
+pub use self::words::Words;
 
 /// The version of the format that this release reads and writes.
 pub const VERSION: u32 = 1;
 
 pub type Text = Spanned<String>;
-
-/// One string or a list of them.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct Words(pub Vec<String>);
-
-impl<'de> Deserialize<'de> for Words {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Visitor;
-        impl<'de> de::Visitor<'de> for Visitor {
-            type Value = Vec<String>;
-
-            fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-                out.write_str("a string or a list of strings")
-            }
-
-            fn visit_str<E>(self, word: &str) -> Result<Self::Value, E> {
-                Ok(vec![word.into()])
-            }
-
-            fn visit_seq<A: de::SeqAccess<'de>>(self, words: A) -> Result<Self::Value, A::Error> {
-                Vec::deserialize(de::value::SeqAccessDeserializer::new(words))
-            }
-        }
-        deserializer.deserialize_any(Visitor).map(Self)
-    }
-}
-
-impl std::ops::Deref for Words {
-    type Target = [String];
-
-    fn deref(&self) -> &[String] {
-        &self.0
-    }
-}
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -86,6 +51,38 @@ pub struct Document {
     pub learn: Option<Spanned<Learn>>,
     /// By the project's folder.
     pub project: BTreeMap<Text, Project>,
+}
+
+/// The rules that hold in one project only.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Project {
+    files: Files,
+    command: Vec<Spanned<Command>>,
+    tools: Tools,
+    network: Network,
+    process: Process,
+}
+
+impl From<Project> for Document {
+    fn from(
+        Project {
+            files,
+            command,
+            tools,
+            network,
+            process,
+        }: Project,
+    ) -> Self {
+        Self {
+            files,
+            command,
+            tools,
+            network,
+            process,
+            ..Self::default()
+        }
+    }
 }
 
 /// A `zones.toml`. Each zone has the keys of a policy file.

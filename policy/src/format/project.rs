@@ -1,42 +1,9 @@
 //! The `[project."FOLDER"]` tables of a user's policy: rules that hold in one project only.
 
-use serde::Deserialize;
-use toml::Spanned;
 use warden_protocol::{Layer, Source};
 
-use super::{Command, Document, Error, Files, Network, Process, Tools};
+use super::{Document, Error};
 use crate::{Facts, paths};
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Project {
-    files: Files,
-    command: Vec<Spanned<Command>>,
-    tools: Tools,
-    network: Network,
-    process: Process,
-}
-
-impl From<Project> for Document {
-    fn from(
-        Project {
-            files,
-            command,
-            tools,
-            network,
-            process,
-        }: Project,
-    ) -> Self {
-        Self {
-            files,
-            command,
-            tools,
-            network,
-            process,
-            ..Self::default()
-        }
-    }
-}
 
 impl Document {
     pub(super) fn check_projects(&self, source: &Source) -> Result<(), Error> {

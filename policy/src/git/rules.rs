@@ -28,6 +28,15 @@ pub(crate) fn is_link_probe(path: &[u8], target: &[u8], context: &Context) -> bo
 }
 
 impl Policy {
+    /// Whether git would take `path` for a `.git`.
+    pub fn is_dot_git(&self, path: &[u8]) -> bool {
+        path.ends_with(b"/.git")
+            || self
+                .caseless
+                .folded(path)
+                .is_some_and(|path| path.ends_with(b"/.git"))
+    }
+
     /// Whether the workspace's own repository is steered by this file.
     pub fn steers_own_repository(&self, path: &[u8]) -> bool {
         let top = self

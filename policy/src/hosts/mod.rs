@@ -7,7 +7,7 @@ pub use self::names::{Endpoint, HostPattern, LOCALHOST, canonical, is_loopback, 
 
 use crate::format::{Error, Network, Text};
 use crate::lists::{Reading, split};
-use crate::policy::Origin;
+use crate::origin::Origin;
 use crate::requests::RequestPattern;
 use crate::sockets::is_socket;
 

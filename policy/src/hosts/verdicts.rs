@@ -7,7 +7,7 @@ use warden_protocol::{AllowRule, Decision, Kind, Layer, Risk, text};
 
 use super::names::is_inward;
 use super::{DeniedRequest, Endpoint, HostGrant, HostPattern, Passage};
-use crate::policy::Origin;
+use crate::origin::Origin;
 use crate::requests::{self, RequestPattern};
 use crate::{Facts, Policy, Rule, Subject, Verdict, glob};
 

@@ -2,7 +2,8 @@
 
 use bstr::{BString, ByteSlice};
 
-use super::evaluate::{Shell, World};
+use super::evaluate::Shell;
+use super::world::World;
 use super::{DOWNLOADED, Stream, UNKNOWN, printed, size_of_words};
 use crate::Access;
 
@@ -16,7 +17,7 @@ fn operands(arguments: &[BString]) -> impl Iterator<Item = &BString> {
         .filter(|argument| argument.len() < 2 || !argument.starts_with(b"-"))
 }
 
-impl Shell<'_, '_> {
+impl Shell<'_> {
     /// Runs one command: a function, a builtin or a program. `worlds` holds the one world it runs in.
     pub(super) fn dispatch(
         &mut self,
@@ -28,7 +29,7 @@ impl Shell<'_, '_> {
             return Stream::Unknown;
         }
         let output = self.command(words, worlds, input).unwrap_or_default();
-        self.judge.depth -= 1;
+        self.judge.ascend();
         output
     }
 
@@ -138,7 +139,8 @@ impl Shell<'_, '_> {
             .iter()
             .filter_map(|definition| definition.split_once_str("="))
         {
-            if let Ok(body) = super::parser::parse(&[text, b" \"$@\""].concat(), self.judge.depth) {
+            if let Ok(body) = super::parser::parse(&[text, b" \"$@\""].concat(), self.judge.depth())
+            {
                 self.functions.insert(name.to_vec(), body.into());
             }
         }

@@ -6,92 +6,19 @@ use std::rc::Rc;
 use bstr::{BString, ByteSlice};
 
 use super::syntax::{Node, Redirect, Word, is_assignment};
-use super::{Stream, UNKNOWN, parser, size_of_words};
-use crate::command::Judge;
+use super::{Observer, Stream, UNKNOWN, World, parser, size_of_words};
 use crate::{Access, paths};
 
 /// How many different outcomes of a script's branches are followed at once.
 const MAX_WORLDS: usize = 16;
 
-/// The state of the shell along one way through the script.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct World {
-    pub folder: BString,
-    pub(super) previous: BString,
-    pub(super) stack: Vec<BString>,
-    pub(super) variables: BTreeMap<String, Vec<BString>>,
-    /// `$0`, `$1` and so on.
-    pub(super) arguments: Vec<BString>,
-}
-
-impl World {
-    pub fn new(folder: &[u8]) -> Self {
-        Self {
-            folder: folder.into(),
-            previous: UNKNOWN.into(),
-            ..Self::default()
-        }
-    }
-
-    pub fn with_arguments(&self, arguments: &[BString]) -> Self {
-        Self {
-            arguments: arguments.to_vec(),
-            ..self.clone()
-        }
-    }
-
-    pub fn within(&self, folder: &[u8]) -> Self {
-        Self {
-            folder: paths::join(&self.folder, folder),
-            previous: self.folder.clone(),
-            ..self.clone()
-        }
-    }
-
-    /// Carries out `NAME=value`. Returns false for any other word.
-    pub fn assign(&mut self, word: &[u8]) -> bool {
-        let Some((name, value)) = word.split_once_str("=") else {
-            return false;
-        };
-        let appends = name.ends_with(b"+") || name.ends_with(b"]");
-        let name = name
-            .split(|byte| b"+[".contains(byte))
-            .next()
-            .unwrap_or_default();
-        if !super::syntax::is_name(name) {
-            return false;
-        }
-        let values = self
-            .variables
-            .entry(name.to_str_lossy().into_owned())
-            .or_default();
-        match (value.strip_prefix(b"\0A"), values.last_mut()) {
-            (Some(items), _) if appends => values.extend(items.lines().map(BString::from)),
-            (Some(items), _) => *values = items.lines().map(BString::from).collect(),
-            (None, Some(last)) if appends => last.extend_from_slice(value),
-            (None, _) => *values = vec![value.into()],
-        }
-        true
-    }
-
-    /// About how many bytes a copy takes.
-    pub fn size(&self) -> usize {
-        let lists = self
-            .variables
-            .values()
-            .chain([&self.arguments, &self.stack]);
-        let names: usize = self.variables.keys().map(String::len).sum();
-        names + size_of_words(lists.flatten().chain([&self.folder, &self.previous]))
-    }
-}
-
-pub(super) struct Shell<'j, 'p> {
-    pub judge: &'j mut Judge<'p>,
+pub(super) struct Shell<'j> {
+    pub judge: &'j mut dyn Observer,
     pub functions: BTreeMap<Vec<u8>, Rc<Node>>,
 }
 
 /// Judges `text` as a new shell would run it, and returns what it would print.
-pub fn run(judge: &mut Judge<'_>, text: &[u8], world: World, input: &Stream) -> Stream {
+pub fn run(judge: &mut dyn Observer, text: &[u8], world: World, input: &Stream) -> Stream {
     Shell {
         judge,
         functions: BTreeMap::new(),
@@ -99,12 +26,12 @@ pub fn run(judge: &mut Judge<'_>, text: &[u8], world: World, input: &Stream) -> 
     .text(text, &mut vec![world], input)
 }
 
-impl Shell<'_, '_> {
+impl Shell<'_> {
     pub(super) fn text(&mut self, text: &[u8], worlds: &mut Vec<World>, input: &Stream) -> Stream {
         if !self.judge.spend(text.len()) {
             return Stream::Unknown;
         }
-        match parser::parse(text, self.judge.depth) {
+        match parser::parse(text, self.judge.depth()) {
             Ok(script) => self.node(&script, worlds, input),
             Err(problem) => {
                 self.judge

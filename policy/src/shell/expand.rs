@@ -2,8 +2,9 @@
 
 use bstr::{BString, ByteSlice};
 
-use super::evaluate::{Shell, World};
+use super::evaluate::Shell;
 use super::syntax::{Part, Word, is_assignment};
+use super::world::World;
 use super::{Stream, UNKNOWN, size_of_words};
 use crate::glob;
 
@@ -71,7 +72,7 @@ fn trimmed(value: &[u8], operator: &[u8], pattern: &[u8]) -> BString {
         .into()
 }
 
-impl Shell<'_, '_> {
+impl Shell<'_> {
     /// The arguments that `word` becomes.
     pub(super) fn fields(
         &mut self,
@@ -85,7 +86,7 @@ impl Shell<'_, '_> {
             if !self.judge.spend(field.len() + 16) {
                 break;
             }
-            self.judge.wildcards.note(&field);
+            self.judge.note_wildcards(&field);
             arguments.push(glob::unescape(&field).into());
         }
         arguments
@@ -193,23 +194,8 @@ impl Shell<'_, '_> {
         fields.bare(rest);
     }
 
-    /// Whether a variable of the launcher's is kept from runs. A verdict quotes the expanded command, and goes
-    /// to the run, to cards and to the journal.
-    fn is_secret(&self, name: &str) -> bool {
-        let policy = self.judge.policy;
-        let variables = &policy.context().variables;
-        let Some(value) = variables.get(name) else {
-            return false;
-        };
-        let mut bound = policy
-            .credentials()
-            .filter_map(|credential| variables.get(credential.env.as_ref()?));
-        policy.withholds(name, &value.to_str_lossy())
-            || bound.any(|secret| !secret.is_empty() && value.contains_str(secret))
-    }
-
     pub(super) fn variable(&self, name: &str, world: &World) -> Option<Vec<BString>> {
-        let context = self.judge.policy.context();
+        let context = self.judge.context();
         let one = |value: &BString| Some(vec![value.clone()]);
         match (world.variables.get(name), name) {
             (Some(values), _) => Some(values.clone()),
@@ -221,7 +207,7 @@ impl Shell<'_, '_> {
             (_, "$" | "?" | "!" | "#" | "RANDOM") => one(&"0".into()),
             _ => match name.parse::<usize>() {
                 Ok(position) => world.arguments.get(position).and_then(one),
-                Err(_) if self.is_secret(name) => None,
+                Err(_) if self.judge.is_secret(name) => None,
                 Err(_) => context.variables.get(name).and_then(one),
             },
         }

@@ -7,31 +7,20 @@
 mod builtins;
 mod evaluate;
 mod expand;
+mod limits;
+mod observer;
 mod output;
 mod parser;
+mod stream;
 mod syntax;
 mod words;
+mod world;
 
-pub(crate) use evaluate::{World, run};
-pub(crate) use output::{Stream, printed};
-
-/// The longest text that is judged, in bytes.
-pub const MAX_TEXT: usize = 1 << 20;
-/// How deep commands, substitutions and wrappers may nest.
-pub const MAX_DEPTH: usize = 48;
-
-/// Stands in a word for text that only running the command would reveal. No real argument can hold
-/// a zero byte, so these marks pass through wrappers and nested shells unmistaken.
-pub(crate) const UNKNOWN: &[u8] = b"\0U";
-/// Stands for text that was downloaded.
-pub(crate) const DOWNLOADED: &[u8] = b"\0D";
-
-/// About how many bytes a copy of these words takes.
-pub(crate) fn size_of_words<'a>(words: impl IntoIterator<Item = &'a bstr::BString>) -> usize {
-    words.into_iter().map(|word| word.len() + 16).sum()
-}
-
-/// Checks that `text` is valid shell.
-pub fn validate(text: &[u8]) -> Result<(), String> {
-    parser::parse(text, 0).map(drop)
-}
+pub(crate) use evaluate::run;
+pub(crate) use limits::{DOWNLOADED, UNKNOWN, size_of_words};
+pub use limits::{MAX_DEPTH, MAX_TEXT};
+pub(crate) use observer::Observer;
+pub(crate) use output::printed;
+pub use parser::validate;
+pub(crate) use stream::Stream;
+pub(crate) use world::World;

@@ -7,7 +7,6 @@ use bstr::ByteSlice;
 
 use super::MAX_DEPTH;
 use super::syntax::{Node, Part, Redirect, Word, plain};
-use super::words::Until;
 
 pub type Parsed<T> = Result<T, String>;
 
@@ -16,6 +15,20 @@ const CLOSERS: [&str; 8] = ["then", "elif", "else", "fi", "do", "done", "esac", 
 const REDIRECTIONS: [&str; 12] = [
     "&>>", "<<<", "<<-", "&>", "<<", "<>", "<&", ">>", ">|", ">&", "<", ">",
 ];
+
+/// What ends the run of parts being read.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Until {
+    Blank,
+    DoubleQuote,
+    Brace {
+        quoted: bool,
+    },
+    /// The `)` that matches one already read.
+    Parenthesis,
+    /// The end of a here-document's body.
+    End,
+}
 
 struct PendingDocument {
     delimiter: Vec<u8>,
@@ -41,6 +54,11 @@ pub fn parse(text: &[u8], depth: usize) -> Parsed<Node> {
     } else {
         Ok(script)
     }
+}
+
+/// Checks that `text` is valid shell.
+pub fn validate(text: &[u8]) -> Result<(), String> {
+    parse(text, 0).map(drop)
 }
 
 pub fn ends_word(byte: u8) -> bool {

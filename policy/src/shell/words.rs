@@ -3,22 +3,8 @@
 use bstr::{ByteSlice, ByteVec};
 
 use super::MAX_DEPTH;
-use super::parser::{Parsed, Parser, ends_word, parse};
+use super::parser::{Parsed, Parser, Until, ends_word, parse};
 use super::syntax::{Part, Word, is_assignment};
-
-/// What ends the run of parts being read.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Until {
-    Blank,
-    DoubleQuote,
-    Brace {
-        quoted: bool,
-    },
-    /// The `)` that matches one already read.
-    Parenthesis,
-    /// The end of a here-document's body.
-    End,
-}
 
 fn push(word: &mut Word, text: &[u8], quoted: bool) {
     match word.last_mut() {

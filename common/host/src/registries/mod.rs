@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 use serde::Deserialize;
-use warden_policy::{Facts, Policy};
+use warden_policy::{Facts, PolicyView};
 
 use self::settings::PipSettings;
 use self::tools::{Toolchains, stdout_of};
@@ -46,7 +46,7 @@ struct GoSettings {
 }
 
 /// The URLs of the registries of npm, uv, pip, Go and cargo.
-pub fn find(policy: &Policy, facts: &dyn Facts) -> Vec<String> {
+pub fn find(policy: &dyn PolicyView, facts: &dyn Facts) -> Vec<String> {
     let toolchains = Toolchains::new(policy, facts);
     // All are started before any is waited for.
     let npm_tool = toolchains.start("npm", &["config", "get", "registry"]);

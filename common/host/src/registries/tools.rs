@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use bstr::ByteSlice;
 use rustix::fs::Access;
 use rustix::process::Signal;
-use warden_policy::{Facts, Policy};
+use warden_policy::{Facts, PolicyView};
 use warden_sys::{Pid, poll, process, readable};
 
 use crate::{as_path, bytes_of};
@@ -37,13 +37,13 @@ const OFFLINE_VARIABLES: [(&str, &str); 2] = [
 
 /// The user's toolchains, with the launch's environment less every variable that leads to where the run can write.
 pub struct Toolchains<'a> {
-    policy: &'a Policy,
+    policy: &'a dyn PolicyView,
     facts: &'a dyn Facts,
     variables: BTreeMap<&'a str, OsString>,
 }
 
 impl<'a> Toolchains<'a> {
-    pub fn new(policy: &'a Policy, facts: &'a dyn Facts) -> Self {
+    pub fn new(policy: &'a dyn PolicyView, facts: &'a dyn Facts) -> Self {
         let mut toolchains = Self {
             policy,
             facts,

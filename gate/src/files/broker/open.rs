@@ -268,7 +268,7 @@ impl Opener<'_> {
         }
         // The kernel finds this out before it creates or empties anything.
         if open.flags.intersects(OFlags::CREATE | OFlags::TRUNC)
-            && procfs::is_out_of_descriptors(judge.caller.call.tid)
+            && warden_sys::descriptors::is_out_of_descriptors(judge.caller.call.tid)
         {
             return fail(libc::EMFILE);
         }

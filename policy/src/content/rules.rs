@@ -1,31 +1,17 @@
-//! The protected files that their programs rewrite in ordinary work, and that are therefore judged by content.
+//! The `[[content]]` tables: which keys of a harness's settings can make it run code.
 
 use std::collections::BTreeSet;
 
-use bstr::ByteSlice;
 use serde_json::Value;
 use toml::Spanned;
 use warden_protocol::{Layer, text};
 
-use crate::files::RUNS_LATER;
 use crate::format::{Content, Error};
+use crate::glob;
 use crate::lists::{Lists, Reading};
-use crate::{Facts, Policy, git, glob};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
-    /// Git's.
-    Settings,
-    /// It names a git folder.
-    Pointer,
-    /// A harness's settings or state.
-    Harness,
-    /// One of the hooks that husky writes again at each install.
-    HuskyHook,
-}
 
 pub(crate) struct ContentRule {
-    files: Lists,
+    pub(super) files: Lists,
     ask: Vec<String>,
     free: Option<Vec<String>>,
 }
@@ -122,7 +108,7 @@ impl ContentRule {
         is_in(&self.ask) || self.free.as_ref().is_some_and(|free| !is_in(free))
     }
 
-    fn objection(&self, path: &[u8], old: &[u8], new: &[u8]) -> Option<String> {
+    pub(super) fn objection(&self, path: &[u8], old: &[u8], new: &[u8]) -> Option<String> {
         let Some(new) = settings(path, new) else {
             return Some("warden cannot read these settings".into());
         };
@@ -147,41 +133,5 @@ impl ContentRule {
                 text::shortened(changes, MAX_SHOWN_SETTINGS)
             )
         })
-    }
-}
-
-impl Policy {
-    fn content_rule(&self, path: &[u8]) -> Option<&ContentRule> {
-        self.contents.iter().find(|rule| {
-            rule.files
-                .matching(path)
-                .any(|entry| entry.pattern.base == path)
-        })
-    }
-
-    pub fn role(&self, path: &[u8]) -> Option<Role> {
-        let is_husky_hook = || {
-            path.rsplit_once_str("/")
-                .is_some_and(|(folder, _)| folder.ends_with(b"/.husky/_"))
-        };
-        git::role(path, &self.context)
-            .or_else(|| self.content_rule(path).map(|_| Role::Harness))
-            .or_else(|| is_husky_hook().then_some(Role::HuskyHook))
-    }
-
-    /// Why `new` may not replace `old` in a file that has this role.
-    pub(crate) fn content_objection(
-        &self,
-        path: &[u8],
-        role: Role,
-        old: &[u8],
-        new: &[u8],
-        facts: &dyn Facts,
-    ) -> Option<String> {
-        match self.content_rule(path) {
-            Some(rule) => rule.objection(path, old, new),
-            None if role == Role::HuskyHook => (old != new).then(|| RUNS_LATER.into()),
-            None => self.git_objection(path, role, old, new, facts),
-        }
     }
 }

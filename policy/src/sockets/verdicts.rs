@@ -3,32 +3,8 @@
 use warden_protocol::{AllowRule, Decision, Layer, Risk, places};
 
 use crate::files::standing;
-use crate::format::{Error, Network, Text};
-use crate::lists::{Entry, Lists, Reading};
+use crate::lists::Entry;
 use crate::{Facts, Policy, Rule, Subject, Verdict, paths};
-
-#[derive(Default)]
-pub struct SocketRules {
-    pub(crate) granted: Lists,
-    denied: Lists,
-    muted: Lists,
-}
-
-/// `deny` and `mute` list both sockets and hosts.
-pub(crate) fn is_socket(written: &&Text) -> bool {
-    let written = written.get_ref().trim_start_matches('!');
-    written.starts_with(['/', '~', '$', '@']) || written.starts_with("**/")
-}
-
-impl SocketRules {
-    pub fn add(&mut self, network: &Network, reading: &Reading<'_>) -> Result<(), Error> {
-        self.granted.add(&network.sockets, reading, true)?;
-        self.denied
-            .add(network.deny.iter().filter(is_socket), reading, false)?;
-        self.muted
-            .add(network.mute.iter().filter(is_socket), reading, false)
-    }
-}
 
 impl Policy {
     /// As `socket`, for one whose server bound it under the name `bound_as`. Renaming a denied socket gains nothing.

@@ -1,0 +1,29 @@
+//! One reading of what a process is: a program's name and its arguments.
+
+use bstr::BString;
+
+use super::arguments::Arguments;
+use crate::verdict::{Subject, Word};
+
+pub(super) struct View<'a> {
+    /// The program's name as found, and the name that its rules use.
+    pub name: &'a [u8],
+    pub canonical: &'a [u8],
+    /// The file, where that is known.
+    pub path: Option<&'a [u8]>,
+    pub words: &'a [BString],
+    pub arguments: Arguments,
+    pub folder: BString,
+}
+
+impl View<'_> {
+    pub fn subject(&self) -> Subject {
+        let words = [self.name.into()]
+            .into_iter()
+            .chain(self.words.iter().cloned());
+        Subject::Command {
+            words: words.map(Word::Exact).collect(),
+            folder: Word::Exact(self.folder.clone()),
+        }
+    }
+}

@@ -1,0 +1,274 @@
+//! Merges the layers into one policy.
+
+use std::collections::BTreeSet;
+use std::sync::OnceLock;
+
+use toml::Spanned;
+use warden_protocol::{Context, Decision, Layer, Source, Way};
+
+use crate::case::{Caseless, fold};
+use crate::content::ContentRule;
+use crate::files::FileRules;
+use crate::format::{Approver, Document, Error, Mode};
+use crate::hosts::HostRules;
+use crate::lists::Reading;
+use crate::origin::Origin;
+use crate::policy::{DEFAULT_TIMEOUT, included};
+use crate::sockets::SocketRules;
+use crate::{Facts, FileKind, Policy, UndoLimits, builtin, lock, paths};
+
+/// How many of the folders that written restrictions name are tested for ignoring letter case.
+const MAX_PROBES: usize = 64;
+
+impl Policy {
+    /// Compiles the built-in fragments and then `sources`, which must be in the order of their layers.
+    pub fn compile(sources: &[Source], context: Context, facts: &dyn Facts) -> Result<Self, Error> {
+        let applies = |source: &&Source| {
+            source.zone.as_ref().is_none_or(|zone| {
+                context
+                    .zone
+                    .as_ref()
+                    .is_some_and(|chosen| chosen.eq_ignore_ascii_case(zone))
+            })
+        };
+        let mut written = Vec::new();
+        for source in sources.iter().filter(applies) {
+            let document = Document::parse(source)?;
+            let of_project = document.for_project(context.project(), &context.home, facts);
+            for mut part in [document].into_iter().chain(of_project) {
+                part.add_meant_spellings(&context);
+                written.push((source.clone(), Some(part)));
+            }
+        }
+        let locked = lock::is_set(&written);
+        for (source, _) in &mut written {
+            source.trusted &= !locked || source.layer <= Layer::System;
+        }
+        let profile = if !locked || lock::admits_profile(&context) {
+            context.profile.as_ref()
+        } else {
+            None
+        };
+        let sources: Vec<_> = builtin::sources(&included(&written, profile))
+            .map(|source| (source, None))
+            .chain(written)
+            .collect();
+        let mut policy = Self {
+            usual: locked.then(|| lock::usual_places(&context, facts)),
+            context,
+            sources: Vec::new(),
+            files: FileRules::default(),
+            caseless: Caseless::default(),
+            commands: OnceLock::new(),
+            contents: Vec::new(),
+            hosts: HostRules::default(),
+            sockets: SocketRules::default(),
+            allowlist: None,
+            locked,
+            lock: None,
+            trace: None,
+            learning_ban: None,
+            keeps_denials: false,
+            timeout: DEFAULT_TIMEOUT,
+            undo: UndoLimits::default(),
+            approvers: None,
+        };
+        for (index, (source, document)) in sources.iter().enumerate() {
+            let document = match document {
+                Some(document) => document,
+                None if builtin::has_places(source) => builtin::document(source)?,
+                None => continue,
+            };
+            let origin = Origin {
+                source: index,
+                offset: 0,
+                layer: source.layer,
+            };
+            policy.add_settings(source, document, origin)?;
+            let reading = Reading {
+                source,
+                origin,
+                context: &policy.context,
+                usual: policy.usual.as_ref(),
+                facts,
+            };
+            policy.files.add(&document.files, &reading)?;
+            for rule in &document.content {
+                policy
+                    .contents
+                    .push(ContentRule::new(rule, &reading, &mut policy.files.ask)?);
+            }
+            policy.hosts.add(&document.network, &reading)?;
+            policy.sockets.add(&document.network, &reading)?;
+            crate::environment::validate(source, document)?;
+        }
+        policy.files.withhold_credentials(facts);
+        policy.find_caseless_folders(facts);
+        policy.sources = sources;
+        let mut written = policy
+            .sources
+            .iter()
+            .filter_map(|(_, document)| document.as_ref());
+        if written.any(|document| {
+            !(document.command.is_empty()
+                && document.program.is_empty()
+                && document.effect.is_empty())
+        }) {
+            policy.commands = policy.compile_commands(facts)?.into();
+        }
+        Ok(policy)
+    }
+
+    fn add_settings(
+        &mut self,
+        source: &Source,
+        document: &Document,
+        origin: Origin,
+    ) -> Result<(), Error> {
+        let locks = document
+            .command
+            .iter()
+            .filter(|rule| rule.get_ref().locked)
+            .map(Spanned::span);
+        if let Some(lock) = document
+            .locked
+            .iter()
+            .map(Spanned::span)
+            .chain(locks)
+            .next()
+            && origin.layer != Layer::System
+        {
+            return Err(Error::at(
+                source,
+                lock.start,
+                "only the system policy can lock rules",
+            ));
+        }
+        if origin.layer != Layer::System || source.zone.is_some() {
+            if let Some(limits) = &document.limits {
+                return Err(Error::at(
+                    source,
+                    limits.span().start,
+                    "only the system policy can set limits for each user",
+                ));
+            }
+            if let Some(learn) = &document.learn {
+                return Err(Error::at(
+                    source,
+                    learn.span().start,
+                    "only the system policy can restrict learn mode",
+                ));
+            }
+            document
+                .approval
+                .approvers
+                .iter()
+                .try_for_each(|list| self.narrow_approvers(source, list))?;
+        }
+        if let Some(learn) = &document.learn {
+            self.learning_ban = self
+                .learning_ban
+                .or((learn.get_ref().allowed == Some(false)).then(|| origin.at(learn)));
+            self.keeps_denials |= learn.get_ref().keep_denials;
+        }
+        let may_widen = source.trusted;
+        if let Some(locked) = document.locked.as_ref().filter(|locked| *locked.get_ref()) {
+            self.lock.get_or_insert(origin.at(locked));
+        }
+        if let Some(mode) = document
+            .mode
+            .as_ref()
+            .filter(|mode| *mode.get_ref() == Mode::Allowlist)
+        {
+            self.allowlist.get_or_insert(origin.at(mode));
+        }
+        if let Some(timeout) = document
+            .approval
+            .timeout
+            .filter(|&timeout| may_widen || timeout < self.timeout)
+        {
+            self.timeout = timeout;
+        }
+        if let Some(undo) = document
+            .undo
+            .as_ref()
+            .filter(|_| may_widen)
+            .map(Spanned::get_ref)
+        {
+            let UndoLimits { size, age } = self.undo;
+            self.undo = UndoLimits {
+                size: undo.max_size.unwrap_or(size),
+                age: undo.max_age.unwrap_or(age),
+            };
+        }
+        if let Some(trace) = &document.process.trace {
+            let before = self.trace.map_or(Decision::Ask, |(decision, _)| decision);
+            if *trace.get_ref() >= before || (may_widen && before != Decision::Deny) {
+                self.trace = Some((*trace.get_ref(), origin.at(trace)));
+            }
+        }
+        Ok(())
+    }
+
+    fn narrow_approvers(
+        &mut self,
+        source: &Source,
+        list: &Spanned<Vec<Approver>>,
+    ) -> Result<(), Error> {
+        let mut ways = Vec::new();
+        for approver in list.get_ref() {
+            let Approver::Way(way) = approver else {
+                return Err(Error::at(
+                    source,
+                    list.span().start,
+                    "only the system policy can name users and groups as approvers",
+                ));
+            };
+            ways.push(*way);
+        }
+        self.approvers
+            .get_or_insert_with(|| vec![Way::Terminal, Way::Owner, Way::Device])
+            .retain(|way| ways.contains(way));
+        Ok(())
+    }
+
+    /// Looks at the workspace, the home folder, and the places that a person's restrictions name.
+    fn find_caseless_folders(&mut self, facts: &dyn Facts) {
+        let restrictions = [&self.files.deny, &self.files.ask, &self.files.secret];
+        let written = restrictions.into_iter().flat_map(|lists| lists.entries());
+        let mut named = BTreeSet::new();
+        for entry in written.filter(|entry| entry.origin.layer > Layer::Builtin) {
+            if named.len() == MAX_PROBES {
+                break;
+            }
+            let mut folders =
+                paths::ancestors(&entry.pattern.base).take_while(|folder| *folder != b"/");
+            named.extend(folders.find(|folder| facts.kind(folder) == Some(FileKind::Folder)));
+        }
+        named.extend(
+            self.context
+                .workspace
+                .iter()
+                .chain([&self.context.home])
+                .map(|folder| folder.as_slice()),
+        );
+        let found: Vec<_> = named
+            .into_iter()
+            .filter(|folder| facts.ignores_case(folder))
+            .map(fold)
+            .collect();
+        if found.is_empty() {
+            return;
+        }
+        self.caseless = Caseless::new(found);
+        let files = &mut self.files;
+        for lists in [
+            &mut files.deny,
+            &mut files.ask,
+            &mut files.secret,
+            &mut files.keep,
+        ] {
+            lists.ignore_case_in(&self.caseless);
+        }
+    }
+}
