@@ -6,6 +6,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use warden_host::layers;
+use warden_host::sources::read_layer;
 use warden_policy::format::{Document, Error};
 use warden_policy::{DEFAULT_JOURNAL_SIZE, NoFacts, Policy};
 use warden_protocol::places::{self, UserFolders};
@@ -84,8 +85,7 @@ impl Settings {
             }
             Mode::User => {
                 let file = UserFolders::find()?.config.join("policy.toml");
-                let (user_layer, _) = layers::read_layer(Layer::User, &[file])?;
-                sources.extend(user_layer);
+                sources.extend(read_layer(Layer::User, &[file])?.sources);
             }
         }
         ensure_valid(&sources)?;

@@ -459,3 +459,32 @@ fn beside_random_calls_no_edit_of_the_owners_is_lost_by_undo() {
     }
     assert!(marks_kept > 8, "{marks_kept}");
 }
+
+#[test]
+fn an_edit_to_a_file_that_the_run_made_and_then_deleted_comes_back() {
+    let rig = Rig::new();
+    let job = paused(&rig, "echo draft > plan.md", "rm plan.md");
+    rig.write("plan.md", "the owner's notes\n");
+    finish(&rig, job);
+    assert!(!rig.path("plan.md").exists());
+    rig.sh("warden undo --yes").ok();
+    assert_eq!(rig.read("plan.md"), "the owner's notes\n");
+}
+
+#[test]
+fn builds_are_not_misled_by_an_undo_of_one_source() {
+    let rig = Rig::new();
+    rig.write("Makefile", "app: app.c\n\tcc -o app app.c\n");
+    rig.write("app.c", "int main() { return 1; }\n");
+    rig.write("answer.py", "value = 1\n");
+    rig.sh("touch -d yesterday app.c answer.py").ok();
+    let import = format!("{PYTHON} -c 'import answer; print(answer.value)'");
+
+    rig.guarded("sed -i s/1/2/ app.c && make").ok();
+    rig.sh("warden undo --yes app.c && make && ./app").exits(1);
+    // The edit, the import and the undo mostly fall within one second, which is all that Python compares.
+    rig.guarded(&format!("sed -i s/1/2/ answer.py && {import}"))
+        .ok();
+    rig.sh("warden undo --yes answer.py").ok();
+    assert_eq!(rig.sh(&import).ok(), "1");
+}

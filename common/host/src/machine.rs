@@ -1,8 +1,7 @@
 //! The facts of this machine.
 
 use std::collections::{BTreeSet, HashMap};
-use std::fs::{self, File};
-use std::io;
+use std::fs;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -18,7 +17,6 @@ use crate::{as_path, bytes_of};
 
 /// The kernel's own limit on links in one path.
 const MAX_LINKS: usize = 40;
-const MAX_SMALL_FILE: u64 = 1 << 20;
 /// The ELF header of a 64-bit program, which changes when the program is stripped.
 const ELF_HEADER_SIZE: usize = 64;
 /// So much of a program holds its program headers and its build id.

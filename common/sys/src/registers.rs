@@ -5,7 +5,7 @@ use std::io;
 use libc::c_long;
 
 use crate::Pid;
-use crate::ptrace::{interrupt, ptrace};
+use crate::ptrace::ptrace;
 
 /// The result of a call that is made again after a signal only if the handler has `SA_RESTART`.
 pub const ERESTARTSYS: i32 = 512;
@@ -146,7 +146,7 @@ impl Registers {
 
     /// Has the thread stop again once the kernel has saved its state for the handler, where that can be mended.
     pub fn restart_after_handler(self) -> io::Result<Option<SignalFrame>> {
-        interrupt(self.tid)?;
+        crate::ptrace::interrupt(self.tid)?;
         Ok(Some(SignalFrame {
             counter: self.counter(),
             first_argument: self.call().args[0],

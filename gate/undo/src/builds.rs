@@ -5,7 +5,9 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
 
+use jiff::Timestamp;
 use warden_host::{as_path, bytes_of};
 use warden_policy::git;
 use warden_policy::paths;
@@ -14,6 +16,7 @@ use crate::content;
 use crate::plan::{Plan, Step};
 use crate::record::Record;
 use crate::stamp::nanoseconds;
+use crate::state::{Kind, State};
 
 /// As far as git looks for a zero byte, to tell text from other content.
 const SNIFFED: u64 = 8000;
@@ -62,4 +65,25 @@ pub(crate) fn has_stale_outputs(record: &Record, plan: &Plan) -> bool {
         }
     }
     false
+}
+
+/// The time to give restored sources. Python takes a compiled file for fresh if its source has the same size and the
+/// same whole second, so this waits for the next second where the run's version of a file has both.
+pub(crate) fn fresh_time(plan: &Plan) -> Timestamp {
+    let now = Timestamp::now();
+    let would_look_the_same = |step: &Step| match (&step.wanted, &step.seen) {
+        (
+            Some(State {
+                kind: Kind::File(size),
+                ..
+            }),
+            Some(seen),
+        ) => seen.second_if_size(*size) == Some(now.as_second()),
+        _ => false,
+    };
+    if plan.steps.iter().any(would_look_the_same) {
+        let elapsed = Duration::from_nanos(now.subsec_nanosecond().unsigned_abs().into());
+        std::thread::sleep(Duration::from_secs(1) - elapsed);
+    }
+    Timestamp::now()
 }

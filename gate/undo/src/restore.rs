@@ -338,7 +338,7 @@ impl<'a> Restorer<'a> {
             Ok(())
         } else {
             Err(io::Error::other(
-                "it was put back, and is not as it was before the run",
+                "it differs again already, so another program may be writing to it",
             ))
         }
     }
@@ -401,14 +401,15 @@ impl<'a> Restorer<'a> {
                 self.attempt(step, |restorer| restorer.make(step, wanted));
             }
         }
-        // All get one time, so that none seems to be built from another.
-        let now = jiff::Timestamp::now();
-        for step in self.remaining() {
-            if let Some(wanted) = &step.wanted
-                && self.plan.has_stale_outputs
-                && step.needs_content()
-            {
-                self.attempt(step, |restorer| restorer.retime(step, wanted, now));
+        if self.plan.has_stale_outputs {
+            // All get one time, so that none seems to be built from another.
+            let now = builds::fresh_time(self.plan);
+            for step in self.remaining() {
+                if let Some(wanted) = &step.wanted
+                    && step.needs_content()
+                {
+                    self.attempt(step, |restorer| restorer.retime(step, wanted, now));
+                }
             }
         }
         // Folders come last, since all the above changes their times and may need their modes.

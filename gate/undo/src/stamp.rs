@@ -71,6 +71,12 @@ impl Stamp {
         }
     }
 
+    /// The whole second of its last write, if it has content of this size.
+    pub fn second_if_size(&self, size: u64) -> Option<i64> {
+        let (own_size, (second, _)) = self.content?;
+        (own_size == size).then_some(second)
+    }
+
     pub fn is_folder(&self) -> bool {
         FileType::from_raw_mode(self.mode).is_dir()
     }

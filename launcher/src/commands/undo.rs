@@ -386,6 +386,10 @@ pub fn undo(
     let is_complete = failed.is_empty() && plan.lost.is_empty();
     let result = if !is_complete {
         "undone in part".into()
+    } else if !plan.steps.iter().any(Step::is_work) && !plan.edited.is_empty() {
+        say("nothing was put back: each path was edited outside the run");
+        report(&plan, None, Vec::new())?;
+        return Ok(0);
     } else if edited == Edited::Skip && !plan.edited.is_empty() {
         format!(
             "undone, but for {} edited outside the run",

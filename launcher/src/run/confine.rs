@@ -127,13 +127,13 @@ impl Confinement {
         };
         // Only now: the keeper ends the run as soon as it closes, even before a failure has been reported.
         drop(lifeline);
-        let Ok(KeeperRequest::Start(powers)) = keeper.receive() else {
+        let Ok(KeeperRequest::Start(features)) = keeper.receive() else {
             return exit::GUARD_FAILED;
         };
         if mask.restore().is_err() {
             return exit::GUARD_FAILED;
         }
-        if !powers.has_namespace {
+        if !features.has_namespace {
             environment::name_proxy(&mut command);
         }
         let error = command.exec();

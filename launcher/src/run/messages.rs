@@ -1,7 +1,7 @@
 //! What the launcher and its keeper tell each other.
 
 use serde::{Deserialize, Serialize};
-use warden_protocol::Powers;
+use warden_protocol::GateFeatures;
 use warden_sys::Pid;
 
 /// From the keeper, or the process that it starts, to the launcher.
@@ -24,7 +24,7 @@ pub enum KeeperReport {
 /// From the launcher to the keeper.
 #[derive(Serialize, Deserialize)]
 pub enum KeeperRequest {
-    Start(Powers),
+    Start(GateFeatures),
     /// Make the command the foreground job of its pty.
     Foreground,
 }

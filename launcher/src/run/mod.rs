@@ -37,7 +37,8 @@ use warden_host::{as_path, bytes_of};
 use warden_policy::Policy;
 use warden_protocol::mask::masked;
 use warden_protocol::{
-    Channel, Client, Launch, Mode, Powers, Reply, Request, Setup, daemon, exit, text, unexpected,
+    Channel, Client, GateFeatures, Launch, Mode, Reply, Request, Setup, daemon, exit, text,
+    unexpected,
 };
 use warden_sys::signals::{Mask, Signals};
 use warden_sys::{Pid, creds, process, socket};
@@ -329,15 +330,15 @@ pub fn launch(plan: Plan) -> Result<Supervisor> {
         &setup,
         &mut notices,
     );
-    let (run, command, powers) = registered.inspect_err(|_| {
+    let (run, command, features) = registered.inspect_err(|_| {
         process::kill_descendants();
         own_folders.remove();
     })?;
-    let powers = Powers {
-        has_namespace: has_namespace || powers.has_namespace,
+    let features = GateFeatures {
+        has_namespace: has_namespace || features.has_namespace,
     };
     say(notices::banner(&run, mode, &launch));
-    for notice in notices::limits(&setup, powers).chain(notices) {
+    for notice in notices::limits(&setup, features).chain(notices) {
         say(notice);
     }
     let relay = terminal.zip(pty).map(|(terminal, pty)| {
@@ -349,7 +350,7 @@ pub fn launch(plan: Plan) -> Result<Supervisor> {
     });
     // Only now, so that the command's first words come after ours and find the terminal ready.
     // A keeper that has gone by now is the supervisor's to notice.
-    let _ = to_keeper.send(&KeeperRequest::Start(powers));
+    let _ = to_keeper.send(&KeeperRequest::Start(features));
     let store = setup.brokered.is_some().then_some(store);
     Ok(Supervisor {
         run,
@@ -372,7 +373,7 @@ fn register(
     own_gate: Option<(Pid, Channel)>,
     setup: &Setup,
     notices: &mut Vec<String>,
-) -> Result<(String, Pid, Powers)> {
+) -> Result<(String, Pid, GateFeatures)> {
     let command = match keeper
         .receive()
         .context("the run's first process ended at once")?
@@ -398,7 +399,7 @@ fn register(
     let Reply::Launched {
         run,
         notices: of_service,
-        powers,
+        features,
     } = reply
     else {
         return Err(unexpected().into());
@@ -408,5 +409,5 @@ fn register(
     if let Some((_, gate)) = own_gate {
         gate.send_with(&run, &[listener.as_fd(), lifeline.as_fd()])?;
     }
-    Ok((run, command, powers))
+    Ok((run, command, features))
 }

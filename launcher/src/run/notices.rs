@@ -5,7 +5,7 @@ use warden_gate::traps::{COVERS_TRUNCATE, SCOPES_SIGNALS, SCOPES_SOCKETS};
 use warden_host::layers::Layers;
 use warden_host::{Machine, bytes_of};
 use warden_policy::{Facts, Policy};
-use warden_protocol::{Launch, Mode, Powers, Setup, Tally, Way, text};
+use warden_protocol::{GateFeatures, Launch, Mode, Setup, Tally, Way, text};
 use warden_sys::diag;
 use warden_undo::Summary;
 
@@ -32,7 +32,7 @@ pub fn banner(run: &str, mode: Mode, launch: &Launch) -> String {
     )
 }
 
-pub fn limits(setup: &Setup, powers: Powers) -> impl Iterator<Item = String> {
+pub fn limits(setup: &Setup, features: GateFeatures) -> impl Iterator<Item = String> {
     let files = match setup.brokered {
         _ if setup.learning.is_some() => Some(
             "learn mode is not a sandbox: the command can do whatever you can, except reach warden itself.",
@@ -47,7 +47,7 @@ pub fn limits(setup: &Setup, powers: Powers) -> impl Iterator<Item = String> {
                    only programs that read the proxy variables can reach a host by name.";
     files
         .into_iter()
-        .chain((!powers.has_namespace).then_some(network))
+        .chain((!features.has_namespace).then_some(network))
         .map(Into::into)
 }
 

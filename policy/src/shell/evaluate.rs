@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use bstr::{BString, ByteSlice};
+use bstr::BString;
 
 use super::syntax::{Node, Redirect, Word, is_assignment};
-use super::{Observer, Stream, UNKNOWN, World, parser, size_of_words};
-use crate::{Access, paths};
+use super::{Observer, Stream, UNKNOWN, World, parser};
+use crate::Access;
 
 /// How many different outcomes of a script's branches are followed at once.
 const MAX_WORLDS: usize = 16;

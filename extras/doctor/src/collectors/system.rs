@@ -49,19 +49,37 @@ pub fn load(machine: &Machine) -> Found {
     ))
 }
 
+/// The device and the mount point in a line of `mountinfo`, if that is a writable file system on a disk.
+fn writable_disk(line: &str) -> Option<(&str, String)> {
+    let (own, kind) = line.split_once(" - ")?;
+    let [_, _, device, _, point, options, ..] = Vec::from_iter(own.split(' '))[..] else {
+        return None;
+    };
+    if !FILE_SYSTEMS.contains(&kind.split(' ').next()?) || !options.starts_with("rw") {
+        return None;
+    }
+    Some((device, point.replace("\\040", " ")))
+}
+
 pub fn disks(machine: &Machine) -> Found {
     let mounts = machine.text("proc/self/mountinfo");
     let mut seen = HashSet::new();
-    present(mounts.lines().filter_map(|line| {
-        let (own, kind) = line.split_once(" - ")?;
-        let [_, _, device, _, point, options, ..] = Vec::from_iter(own.split(' '))[..] else { return None };
-        let point = point.replace("\\040", " ");
-        (FILE_SYSTEMS.contains(&kind.split(' ').next()?) && options.starts_with("rw") && seen.insert(device)).then_some(())?;
-        let found = rustix::fs::statvfs(machine.root.join(point.trim_start_matches('/'))).ok().filter(|found| found.f_blocks > 0)?;
-let used = found.f_blocks.saturating_sub(found.f_bfree);
-let free = found.f_bavail;;
-        Some(json!({ "name": text::visible(point), "used_share": used as f64 / (used + free) as f64, "free_bytes": free.saturating_mul(found.f_frsize) }))
-    }))
+    let mut disks = Vec::new();
+    for (device, point) in mounts.lines().filter_map(writable_disk) {
+        let place = machine.root.join(point.trim_start_matches('/'));
+        if seen.insert(device)
+            && let Ok(found) = rustix::fs::statvfs(place)
+            && found.f_blocks > 0
+        {
+            let used = found.f_blocks.saturating_sub(found.f_bfree);
+            disks.push(json!({
+                "name": text::visible(point),
+                "used_share": used as f64 / (used + found.f_bavail) as f64,
+                "free_bytes": found.f_bavail.saturating_mul(found.f_frsize),
+            }));
+        }
+    }
+    present(disks.into_iter())
 }
 
 /// The five that hold the most memory.

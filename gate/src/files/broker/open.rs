@@ -7,7 +7,7 @@ use rustix::fs::{Access as Rights, FileType, Mode, OFlags};
 use warden_host::Pinned;
 use warden_policy::operations::{FileObjection, FileOp, Rewrite};
 use warden_policy::{Access, paths};
-use warden_sys::procfs;
+use warden_sys::descriptors;
 
 use super::calls::{FINDING, Open};
 use super::cards::Cards;
@@ -268,7 +268,7 @@ impl Opener<'_> {
         }
         // The kernel finds this out before it creates or empties anything.
         if open.flags.intersects(OFlags::CREATE | OFlags::TRUNC)
-            && warden_sys::descriptors::is_out_of_descriptors(judge.caller.call.tid)
+            && descriptors::is_out_of_descriptors(judge.caller.call.tid)
         {
             return fail(libc::EMFILE);
         }
