@@ -24,7 +24,7 @@ base_tree() {
     rm -rf "$trees/draft"
     mkdir -p "$trees"
     debootstrap --variant=minbase \
-        --include=systemd,systemd-sysv,dbus,polkitd,libpam-systemd,procps,man-db,git,gcc,libc6-dev,make,jq,openssl,python3-gi \
+        --include=systemd,systemd-sysv,dbus,dbus-user-session,polkitd,libpam-systemd,procps,man-db,git,gcc,libc6-dev,make,jq,openssl,python3-gi \
         bookworm "$trees/draft" "$(mirror)" > "$trees/base.log"
     # shellcheck disable=SC2016 # expanded in the tree
     in_tree "$trees/draft" sh -ec '
