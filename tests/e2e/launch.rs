@@ -200,7 +200,8 @@ fn the_gate_keeps_a_diagnostic_log_only_when_it_is_asked_to() {
     let script = "warden run --non-interactive -- cat ~/notes.txt";
     let quiet = rig.sh(script).exits(1);
     assert!(!quiet.stderr.contains("the gate starts"), "{quiet:?}");
-    rig.sh(&format!("WARDEN_GATE_LOG=~/gate.log {script}")).exits(1);
+    rig.sh(&format!("WARDEN_GATE_LOG=~/gate.log {script}"))
+        .exits(1);
     let log = rig.read("../gate.log");
     for words in ["the gate starts", "class=Open", "notes.txt"] {
         assert!(log.contains(words), "no {words} in {log}");

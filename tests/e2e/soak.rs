@@ -64,11 +64,10 @@ fn soak(mode: Mode) {
         |count| (0..count).for_each(|_| drop(trial.warden("run -- ./workload nothing").ok()));
     short_runs(2);
     until("they are gone", || {
-        trial
-            .processes()
-            .iter()
-            .all(|process| process.name != b"warden-gate")
-            .then_some(())
+        let mut gates = trial.processes();
+        gates.retain(|process| process.name == b"warden-gate");
+        // The service keeps one ready for the next run.
+        (gates.len() == usize::from(mode == Mode::System)).then_some(())
     });
     let job = trial.launch(&format!("soak {calls}"));
     wait_for(&job, "warm");

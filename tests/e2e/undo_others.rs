@@ -452,7 +452,7 @@ fn beside_random_calls_no_edit_of_the_owners_is_lost_by_undo() {
             .filter(|mark| !after.contains(mark))
             .collect();
         assert!(
-            lost.is_empty() && undo.stderr.contains("undone"),
+            lost.is_empty() && undo.status == 0,
             "seed {seed} lost {lost:?}: {undo:#?}"
         );
         marks_kept += before.lines().count();

@@ -192,13 +192,18 @@ impl Server {
         let mut redactor = None;
         if !secrets.is_empty() {
             let judge = Arc::clone(&self.session.judge);
+            let (reporting, mut reports) = tokio::sync::mpsc::unbounded_channel();
             let report = move || {
                 let problem = "its response holds the credential, which is replaced with asterisks";
-                tokio::spawn(async move { judge.report(problem).await });
+                let _ = reporting.send(tokio::spawn(async move { judge.report(problem).await }));
             };
             redactor
                 .insert(Redactor::new(&secrets, report))
                 .redact_headers(response.headers_mut());
+            // Once it has the response, the program may end before it can be told.
+            if let Ok(report) = reports.try_recv() {
+                let _ = report.await;
+            }
             response
                 .extensions_mut()
                 .remove::<hyper::ext::ReasonPhrase>();

@@ -194,7 +194,12 @@ impl Opener<'_> {
             judge.may_read(place)?;
         }
         if is_regular || file.kind() == FileType::Fifo {
-            change.log.save(place, Loss::Content)?;
+            let loss = if truncates {
+                Loss::Truncation
+            } else {
+                Loss::Content
+            };
+            change.log.save(place, loss)?;
         }
         if is_staged {
             return Ok(Done::Opened(

@@ -21,6 +21,8 @@ pub enum Loss {
     Place,
     /// Its content may change.
     Content,
+    /// It is emptied.
+    Truncation,
     /// The name is removed, or given to something else.
     Name,
 }
@@ -230,7 +232,7 @@ impl<'a> Recorder<'a> {
         }
         self.log.undo.note(path, found)?;
         if let Some(file) = found
-            && matches!(loss, Loss::Name | Loss::Content)
+            && matches!(loss, Loss::Name | Loss::Truncation)
         {
             self.log.undo.adopt_if_edited(path, file)?;
         }
@@ -255,7 +257,7 @@ impl<'a> Recorder<'a> {
     }
 
     pub fn save(&mut self, place: &Place, loss: Loss) -> Result<(), Halt> {
-        if loss == Loss::Content {
+        if matches!(loss, Loss::Content | Loss::Truncation) {
             let change = self.change(&place.path, place.found.as_ref(), false);
             self.select(|selection, start| selection.note_write(start, change));
         }
