@@ -215,26 +215,13 @@ impl Call {
 
     /// Ends the call with a descriptor as its result.
     pub fn finish_with(self, ours: OwnedFd, close_on_exec: bool) {
-        // The caller has to wake to take it.
-        let held = [CpuPin::of(self.tid), CpuPin::of_ourselves()];
+        // The caller has to wake to take it. `SECCOMP_ADDFD_FLAG_SEND` would save a step, but let it go on while pinned.
+        let held = CpuPin::of(self.tid);
         let number = self.add_descriptor(ours.as_fd(), None, close_on_exec);
         drop(held);
         // While our copy is open, the caller could not run what it writes.
         drop(ours);
         self.finish(number);
-    }
-
-    /// The same in one step, which is quicker. The caller may go on a moment before our copy is closed.
-    pub fn finish_at_once_with(mut self, ours: OwnedFd, close_on_exec: bool) {
-        match self.add(
-            ours.as_fd(),
-            libc::SECCOMP_ADDFD_FLAG_SEND,
-            0,
-            close_on_exec,
-        ) {
-            Ok(_) => self.leave_ledger(),
-            Err(error) => self.finish(Err(error)),
-        }
     }
 
     /// Gives the caller a copy of `ours`, in the place of its descriptor `at` or under a new number.
@@ -244,24 +231,16 @@ impl Call {
         at: Option<i32>,
         close_on_exec: bool,
     ) -> io::Result<i64> {
-        match at {
-            Some(at) => self.add(ours, libc::SECCOMP_ADDFD_FLAG_SETFD, at, close_on_exec),
-            None => self.add(ours, 0, 0, close_on_exec),
-        }
-    }
-
-    fn add(
-        &self,
-        ours: BorrowedFd<'_>,
-        flags: libc::c_ulong,
-        at: i32,
-        close_on_exec: bool,
-    ) -> io::Result<i64> {
+        let flags = if at.is_some() {
+            libc::SECCOMP_ADDFD_FLAG_SETFD
+        } else {
+            0
+        };
         let mut request = libc::seccomp_notif_addfd {
             id: self.id,
             flags: flags as u32,
             srcfd: ours.as_raw_fd() as u32,
-            newfd: at as u32,
+            newfd: at.unwrap_or(0) as u32,
             newfd_flags: if close_on_exec {
                 libc::O_CLOEXEC as u32
             } else {

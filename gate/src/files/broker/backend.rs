@@ -192,9 +192,6 @@ impl Broker {
             Ok(Done::Opened(file, flags)) => {
                 call.finish_with(file, flags.contains(OFlags::CLOEXEC))
             }
-            Ok(Done::Read(file, flags)) => {
-                call.finish_at_once_with(file, flags.contains(OFlags::CLOEXEC))
-            }
             Err(Halt::Failed(error)) => {
                 tracing::debug!(thread = call.tid, %error, "the file call fails");
                 self.waits.finish(call, Err(error));

@@ -15,8 +15,6 @@ pub enum Done {
     Continue,
     Succeeded,
     Opened(OwnedFd, OFlags),
-    /// A file or folder that is open only for reading.
-    Read(OwnedFd, OFlags),
     /// A FIFO's reading end, to be handed over once it has a writer.
     AwaitsWriter(OwnedFd, OFlags),
     /// To be opened with no lock held: once a FIFO's other end is, or a lease has been given up.

@@ -79,7 +79,7 @@ impl DirectReads {
                     return Ok(None);
                 }
                 rustix::fs::fcntl_setfl(&file, open.flags)?;
-                Ok(Some(Done::Read(file.into(), open.flags)))
+                Ok(Some(Done::Opened(file.into(), open.flags)))
             }
             _ => Ok(None),
         }
