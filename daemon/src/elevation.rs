@@ -36,7 +36,7 @@ enum Decision {
 impl Decision {
     fn of(outcome: Outcome, uid: u32, request: &Elevation) -> Result<Self> {
         Ok(match outcome {
-            Outcome::Answered(Answer::Deny) | Outcome::TimedOut => {
+            Outcome::Answered(Answer::Deny) | Outcome::TimedOut | Outcome::Unanswered { .. } => {
                 Self::NotApproved(Effect::Declined)
             }
             Outcome::Answered(_) => Self::Approved(Approval(ApprovedAction {
@@ -93,6 +93,7 @@ fn question(key: &str, action: &Action, request: &Elevation) -> Question {
         approvers: request.approvers.clone(),
         project: None,
         follows: None,
+        binding: None,
     }
 }
 

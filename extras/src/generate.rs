@@ -15,6 +15,8 @@ mod warden;
 #[path = "../../daemon/src/cli.rs"]
 mod wardend;
 
+const POLICY_MANUAL: &str = include_str!("../../docs/policy.md");
+
 const COMPLETIONS: [(Shell, &str, &str); 3] = [
     (Shell::Bash, "bash-completion/completions/", ""),
     (Shell::Zsh, "zsh/site-functions/_", ""),
@@ -45,6 +47,17 @@ fn whole_command_line(extras: &Command) -> Command {
     })
 }
 
+/// The manual's page on the policy, under the heading that `man` and `apropos` expect.
+fn policy_page() -> String {
+    let name = "# NAME\n\nwarden-policy - what warden lets a run do, asks about and refuses\n\n";
+    let (_title, body) = POLICY_MANUAL.split_once('\n').unwrap_or_default();
+    mandown::convert(
+        &format!("{name}# DESCRIPTION\n{}", body.replace("\n## ", "\n# ")),
+        "warden-policy",
+        5,
+    )
+}
+
 pub fn generate(extras: &Command, share: &Path) -> Result<u8> {
     for (command, section) in [
         (whole_command_line(extras), "1"),
@@ -66,5 +79,8 @@ pub fn generate(extras: &Command, share: &Path) -> Result<u8> {
             fs::write(file, script)?;
         }
     }
+    let pages = share.join("man/man5");
+    fs::create_dir_all(&pages)?;
+    fs::write(pages.join("warden-policy.5"), policy_page())?;
     Ok(0)
 }

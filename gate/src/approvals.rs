@@ -1,6 +1,7 @@
 //! From an objection to a yes or a refusal: earlier answers first, and then the owner.
 
 use warden_policy::Verdict;
+use warden_policy::binding::Asked;
 use warden_policy::draft::Need;
 use warden_policy::grants::{Grant, Holder, ProcessId, Reason, Scope};
 use warden_protocol::{Answer, Decision, Details, Event, Kind, Outcome, Question, Status};
@@ -10,6 +11,8 @@ use warden_sys::{Pid, procfs};
 use crate::attempt::Attempt;
 use crate::files::view::View;
 use crate::grant_store::GrantStore;
+use crate::harness::Harness;
+use crate::inbox::Inbox;
 use crate::interruptions::is_waiting;
 use crate::learning::Learner;
 use crate::link::Link;
@@ -40,6 +43,8 @@ pub struct Approvals {
     pub grants: &'static GrantStore,
     pub link: &'static Link,
     pub reporter: &'static Reporter,
+    pub harness: &'static Harness,
+    pub inbox: &'static Inbox,
     /// Present in learn mode.
     pub learner: Option<&'static Learner>,
 }
@@ -94,6 +99,7 @@ impl Approvals {
     fn record_approval(&self, attempt: &Attempt, verdict: &Verdict, by: &str) {
         let details = Details {
             by: Some(by.into()),
+            irreversible: attempt.irreversible.clone(),
             ..attempt.details(verdict)
         };
         self.link
@@ -118,6 +124,7 @@ impl Approvals {
             .objections
             .retain(|objection| !self.grants.lock().covers(objection, &lineage));
         let Some(verdict) = Verdict::strictest(attempt.objections.clone()) else {
+            attempt.irreversible = None;
             self.record_approval(&attempt, &first, "a yes to the command that started it");
             return Ok(Answer::Once);
         };
@@ -153,7 +160,7 @@ impl Approvals {
         verdict: &Verdict,
         is_waiting: &dyn Fn() -> bool,
     ) -> Result<Answer, Refused> {
-        let question = self.question(attempt, verdict);
+        let mut question = self.question(attempt, verdict);
         if self.grants.lock().answers(&question.key) {
             self.record_approval(attempt, verdict, "an earlier yes for this run");
             return Ok(Answer::Run);
@@ -164,22 +171,33 @@ impl Approvals {
             rule = question.rule,
             "asking the owner"
         );
-        let outcome = self
-            .link
-            .ask(question.clone(), self.rules.policy().timeout, is_waiting);
+        let policy = self.rules.policy();
+        question.binding = policy.binding(&attempt.objections, Asked::Now, self.view.facts());
+        let outcome = self.link.ask(
+            question.clone(),
+            self.harness.wait(policy.timeout),
+            is_waiting,
+        );
         tracing::debug!(pid = attempt.pid, ?outcome, "the card is settled");
-        let card = match &outcome {
-            Some(Outcome::Answered(answer)) if *answer != Answer::Deny => {
-                self.remember(&question, *answer);
-                self.record_approval(attempt, verdict, "its card");
-                return Ok(*answer);
-            }
-            Some(Outcome::Unattended { card }) => Some(card.clone()),
-            _ => None,
-        };
+        if let Some(Outcome::Answered(answer)) = outcome
+            && answer != Answer::Deny
+        {
+            self.remember(&question, answer);
+            self.record_approval(attempt, verdict, "its card");
+            return Ok(answer);
+        }
+        let card = outcome.as_ref().and_then(Outcome::kept_card);
         let advice = verdict.advice(outcome.as_ref(), &self.run.setup.user_policy);
+        let line = self
+            .reporter
+            .refuse(attempt, verdict, advice, card.cloned());
+        // The line may have gone where the model does not see it, as that of a harness's own fetch does.
+        if card.is_some() && attempt.kind != Kind::Command {
+            self.inbox
+                .add(line.trim_start_matches("warden: ").trim_end().into(), false);
+        }
         Err(Refused {
-            line: self.reporter.refuse(attempt, verdict, advice, card),
+            line,
             is_owners_no: outcome == Some(Outcome::Answered(Answer::Deny)),
         })
     }

@@ -1,7 +1,7 @@
 //! Something that a process wants, and that the policy objects to.
 
 use bstr::BString;
-use warden_policy::Verdict;
+use warden_policy::{Category, Verdict};
 use warden_protocol::mask::masked;
 use warden_protocol::{Details, Kind, Wider, text};
 use warden_sys::{Pid, procfs};
@@ -21,6 +21,8 @@ pub struct Attempt {
     pub wider: Option<Wider>,
     /// See [`warden_protocol::Question::follows`].
     pub follows: Option<String>,
+    /// Why undo could not take it back.
+    pub irreversible: Option<String>,
 }
 
 impl Attempt {
@@ -38,6 +40,8 @@ impl Attempt {
             ],
             program: link("exe"),
             folder: link("cwd"),
+            irreversible: matches!(verdict.category, Category::Socket | Category::Unsaved)
+                .then(|| verdict.reason.clone()),
             objections: vec![verdict],
             grants: None,
             wider: None,

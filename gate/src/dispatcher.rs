@@ -9,6 +9,7 @@ use warden_sys::notify::{Call, Listener};
 use warden_sys::signals::Signals;
 use warden_sys::{Pid, poll, readable};
 
+use crate::ceilings::Watch;
 use crate::connect::Connector;
 use crate::files::backend::FileBackend;
 use crate::net::Net;
@@ -30,6 +31,7 @@ pub struct Dispatcher {
     pub net: &'static Net,
     pub connector: &'static Connector,
     pub sender: &'static Sender,
+    pub ceilings: &'static Watch,
 }
 
 impl Dispatcher {
@@ -56,6 +58,7 @@ impl Dispatcher {
             Class::SystemV | Class::Queue => self.outreach.use_ipc(call),
             Class::Ioctl if !ioctls::opens_pty(call.args[1]) => self.outreach.refuse_ioctl(call),
             Class::Open | Class::Change | Class::Ioctl => self.files.serve(call),
+            Class::Allocate => self.ceilings.count_allocation(call),
             Class::Socket => net.make_socket(call),
             Class::Connect => self.workers.run(move || connector.connect(call)),
             Class::Listen => self.workers.run(move || net.listen(call)),

@@ -1,4 +1,4 @@
-//! What a run finds at the daemon's socket: its own gate, which only checks, asks and passes on a request for an action.
+//! What a run finds at the daemon's socket: its own gate, which checks, asks, takes checkpoints and passes on a request for an action.
 
 use std::io;
 use std::os::fd::AsFd;
@@ -11,12 +11,14 @@ use warden_protocol::{
     Request, VERSION, Welcome, places,
 };
 use warden_sys::notify::Call;
-use warden_sys::{poll, readable};
+use warden_sys::{Pid, poll, readable};
 
 use crate::approvals::Approvals;
+use crate::controls::{Controls, Sender};
 
 pub struct Inside {
     pub approvals: &'static Approvals,
+    pub controls: &'static Controls,
 }
 
 impl Inside {
@@ -28,8 +30,9 @@ impl Inside {
         });
         match connected {
             Ok(channel) => {
+                let caller = call.tid;
                 call.finish(Ok(0));
-                let _ = self.converse(channel);
+                let _ = self.converse(channel, caller);
             }
             Err(error) => call.finish(Err(error)),
         }
@@ -124,7 +127,7 @@ impl Inside {
         service.reply()
     }
 
-    fn converse(&self, mut channel: Channel) -> io::Result<()> {
+    fn converse(&self, mut channel: Channel, caller: Pid) -> io::Result<()> {
         channel.send(&Reply::Welcome(Welcome {
             version: VERSION,
             mode: self.approvals.run.mode,
@@ -139,10 +142,15 @@ impl Inside {
                         .check(&check, self.approvals.view.facts()),
                 ),
                 Request::Consult(consultation) => {
-                    let checked = self.consult(&consultation, &channel);
+                    let mut checked = self.consult(&consultation, &channel);
+                    if let Some(call) = &consultation.call {
+                        self.approvals.harness.note_call(call);
+                        checked.news = self.approvals.inbox.take();
+                    }
                     self.approvals.link.record(consultation.event(&checked));
                     Reply::Checked(checked)
                 }
+                Request::Control(control) => self.controls.serve(control, Sender::Run(caller)),
                 Request::Elevate { elevation, .. } => self
                     .elevate(elevation, &channel)
                     .unwrap_or_else(|error| Reply::Error(error.to_string())),

@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use warden_protocol::{
-    Channel, Event, FromGate, Outcome, Question, REPLY_TIMEOUT, Reply, Request, Source, Status,
-    ToGate,
+    Answer, Channel, Event, FromGate, Outcome, Question, REPLY_TIMEOUT, Reply, Request, Source,
+    Status, ToGate, Usage,
 };
 use warden_sys::{Waker, poll, readable};
 
@@ -32,10 +32,12 @@ const HEARTBEAT: Duration = Duration::from_millis(50);
 
 /// What the daemon can tell a gate to do.
 pub trait Commands {
-    /// Finishes whatever has yet to reach the journal or the launcher.
-    fn flush(&self);
+    /// Finishes whatever has yet to reach the journal or the launcher, and gives what the run has used.
+    fn flush(&self) -> Usage;
     fn reload(&self, system: Option<Vec<Source>>) -> Result<()>;
     fn set_system(&self, system: Vec<Source>) -> Result<()>;
+    fn pass_on_answer(&self, what: String, answer: Answer);
+    fn serve_owner(&self, channel: Channel, owner: String);
     fn stop(&self);
 }
 
@@ -179,7 +181,7 @@ impl Session<'_> {
     fn handle(&mut self, message: ToGate) -> Result<()> {
         let (ticket, error) = match message {
             ToGate::Flush { ticket } => {
-                self.commands.flush();
+                self.channel.send(&FromGate::Usage(self.commands.flush()))?;
                 (ticket, None)
             }
             ToGate::Reload { ticket, system } => {
@@ -192,6 +194,16 @@ impl Session<'_> {
                 return Ok(());
             }
             ToGate::System(system) => return self.commands.set_system(system),
+            ToGate::Answered { what, answer } => {
+                self.commands.pass_on_answer(what, answer);
+                return Ok(());
+            }
+            ToGate::Owner(owner) => {
+                let socket = self.channel.next_descriptor()?;
+                self.commands
+                    .serve_owner(Channel::new(socket.into()), owner);
+                return Ok(());
+            }
             ToGate::Stop => {
                 self.commands.stop();
                 return Ok(());

@@ -1,9 +1,8 @@
 //! Calls that reach beyond their own process: signals, limits, scheduling, tracing and IPC objects.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsFd;
 
-use bstr::ByteSlice;
 use rustix::io::Errno;
 use warden_policy::draft::Need;
 use warden_policy::{Subject, Verdict};
@@ -15,7 +14,9 @@ use crate::approvals::Approvals;
 use crate::ipc::{self, Ipc};
 use crate::rules::Rules;
 use crate::run::Run;
+use crate::shield::{self, Delivery};
 use crate::support::errno;
+use crate::traps::SCOPES_SIGNALS;
 use crate::workers::Workers;
 
 /// `which` of `ioprio_set` counts from 1, and that of `setpriority` from 0.
@@ -90,16 +91,7 @@ impl Outreach {
     /// The descriptor could be swapped after a look at it, so the gate sends on its own copy.
     fn signal_pidfd(&self, call: &Call) -> io::Result<i64> {
         let pidfd = call.descriptor(call.args[0] as i32)?;
-        let about = procfs::read(process::own_id(), &format!("fdinfo/{}", pidfd.as_raw_fd()))?;
-        let target = about.lines().find_map(|line| {
-            line.strip_prefix(b"Pid:")?
-                .to_str()
-                .ok()?
-                .trim()
-                .parse::<Pid>()
-                .ok()
-        });
-        match target.ok_or_else(|| errno(libc::EBADF))? {
+        match shield::target_of_descriptor(&pidfd).ok_or_else(|| errno(libc::EBADF))? {
             pid if pid < 0 => Err(errno(libc::ESRCH)),
             pid if self.run.contains(pid) => {
                 process::kill_pidfd(pidfd.as_fd(), call.args[1] as i32)
@@ -110,7 +102,25 @@ impl Outreach {
 
     /// Serves the calls that signal another process. Their target is in a register.
     pub fn signal(&self, call: Call) {
+        match shield::delivery(self.approvals.harness, self.run.keeper, &call) {
+            Delivery::AsAsked => {}
+            Delivery::Refused => {
+                let verdict = built_in_refusal(
+                    Kind::Trace,
+                    "ending the agent itself".into(),
+                    "only the owner ends a run",
+                );
+                return self.refuse_call(call, verdict, libc::EPERM);
+            }
+            Delivery::Only(others) => {
+                for pid in others {
+                    process::kill(pid, call.args[1] as i32);
+                }
+                return call.finish(Ok(0));
+            }
+        }
         let checked = match call.number {
+            _ if self.run.setup.landlock >= SCOPES_SIGNALS => Ok(()),
             libc::SYS_pidfd_send_signal => {
                 let result = self.signal_pidfd(&call);
                 return call.finish(result);

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use bstr::BString;
 use warden_policy::draft::{Need, Use};
 use warden_policy::grants::ProcessId;
-use warden_policy::{Access, Exec, Facts, Judgement, Policy, Subject, Verdict, paths};
+use warden_policy::{Access, Discard, Exec, Facts, Judgement, Policy, Subject, Verdict, paths};
 use warden_protocol::{Decision, Details, Event, EventName, Kind, Status, text};
 use warden_sys::notify::Call;
 use warden_sys::trace::Start;
@@ -15,6 +15,7 @@ use warden_sys::{Pid, process, procfs};
 
 use crate::approvals::Approvals;
 use crate::attempt::Attempt;
+use crate::checkpoints::Checkpoints;
 use crate::files::backend::FileBackend;
 use crate::interruptions::is_waiting;
 use crate::program::{Program, link};
@@ -72,12 +73,13 @@ fn name_of(pid: Pid) -> String {
 pub struct Programs {
     approvals: &'static Approvals,
     files: &'static dyn FileBackend,
+    checkpoints: &'static Checkpoints,
     /// The first process to start a program. A gate's successor knows of none.
     command: OnceLock<Option<ProcessId>>,
 }
 
 impl Programs {
-    pub fn new(approvals: &'static Approvals, files: &'static dyn FileBackend) -> Self {
+    pub fn new(approvals: &'static Approvals, checkpoints: &'static Checkpoints) -> Self {
         let command = if approvals.run.is_taken_over {
             OnceLock::from(None)
         } else {
@@ -85,7 +87,8 @@ impl Programs {
         };
         Self {
             approvals,
-            files,
+            files: checkpoints.files,
+            checkpoints,
             command,
         }
     }
@@ -142,7 +145,14 @@ impl Programs {
         judgement.objections.extend(self.breach_by(program));
         if self.files.judges_each_file() {
             judgement.outside_floor.clear();
+        } else if judgement.discards == Some(Discard::Work) {
+            judgement
+                .irreversible
+                .get_or_insert_with(|| "it discards work, and --files kernel saves nothing".into());
         }
+        judgement
+            .discards
+            .take_if(|discard| !self.checkpoints.is_due(*discard));
         if let Some(problem) = self.approvals.link.failure() {
             let reason = format!("it could not be recorded: {problem}");
             judgement
@@ -213,8 +223,9 @@ impl Programs {
         ))
     }
 
-    pub fn record_allowed(&self, program: &Program) {
+    pub fn record_allowed(&self, program: &Program, irreversible: Option<String>) {
         let details = Details {
+            irreversible,
             what: Some(program.command_line()),
             program: Some(text::visible(&program.file)),
             folder: Some(text::visible(&program.folder)),
@@ -250,12 +261,17 @@ impl Programs {
             objections,
             outside_floor,
             deletes,
+            discards,
+            irreversible,
             ..
         } = judgement;
         if objections.is_empty() {
-            self.record_allowed(program);
-        } else if !self.is_approved(program, objections, &deletes, is_waiting) {
+            self.record_allowed(program, irreversible);
+        } else if !self.is_approved(program, objections, &deletes, irreversible, is_waiting) {
             return false;
+        }
+        if discards.is_some() {
+            self.checkpoints.take_before(&program.command_line());
         }
         for verdict in &outside_floor {
             self.approvals.reporter.explain(program.pid, verdict);
@@ -269,6 +285,7 @@ impl Programs {
         program: &Program,
         objections: Vec<Verdict>,
         deletes: &[BString],
+        irreversible: Option<String>,
         is_waiting: &dyn Fn() -> bool,
     ) -> bool {
         let policy = self.policy();
@@ -286,6 +303,7 @@ impl Programs {
             grants: floor_refuses.then(|| caveat.into()),
             wider: None,
             follows: None,
+            irreversible,
         };
         if self.approvals.decide(attempt, is_waiting).is_err() {
             return false;

@@ -101,5 +101,6 @@ pub fn question(
         always,
         project: Some(text::visible(policy.context().project())),
         follows: attempt.follows.clone(),
+        binding: None,
     }
 }

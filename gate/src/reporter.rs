@@ -10,10 +10,11 @@ use std::time::Duration;
 
 use warden_policy::{Subject, Verdict};
 use warden_protocol::mask::masked;
-use warden_protocol::{Details, Event, Kind, Status, text};
-use warden_sys::{Pid, process, socket};
+use warden_protocol::{Details, Event, KeeperMail, Kind, Status, text};
+use warden_sys::{Pid, process};
 
 use crate::attempt::Attempt;
+use crate::keeper;
 use crate::link::Link;
 use crate::run::Run;
 use crate::support::lock;
@@ -25,13 +26,12 @@ const MAX_SHOWN_REMEDY: usize = 500;
 /// How long a refusal waits for its line to be taken.
 const WRITE_TIMEOUT: Duration = Duration::from_millis(200);
 
-/// Has the keeper write a line, and waits until it has. Its standard input is its mailbox.
+/// Has the keeper write a line, and waits until it has.
 fn write_through(keeper: Pid, target: &File, line: &str) -> io::Result<()> {
-    let mailbox = process::descriptor(keeper, libc::STDIN_FILENO)?;
     let (mut done, keepers_end) = UnixStream::pair()?;
-    socket::send(
-        mailbox,
-        line.as_bytes(),
+    keeper::post(
+        keeper,
+        &KeeperMail::Line(line.into()),
         &[target.as_fd(), keepers_end.as_fd()],
     )?;
     drop(keepers_end);
@@ -83,6 +83,7 @@ impl Reporter {
         let details = Details {
             remedy: Some(remedy.clone()),
             card,
+            allow: verdict.storable_rule(),
             ..attempt.details(verdict)
         };
         let what = text::shortened(masked(&attempt.what), MAX_SHOWN_SUBJECT);

@@ -16,14 +16,19 @@ use warden_sys::signals::Signals;
 use warden_sys::{Pid, poll, process, readable};
 
 use crate::approvals::Approvals;
+use crate::ceilings::Watch;
+use crate::checkpoints::Checkpoints;
+use crate::commands::CommandHandler;
 use crate::connect::Connector;
-use crate::control::Control;
+use crate::controls::Controls;
 use crate::dispatcher::Dispatcher;
 use crate::files::backend::FileBackend;
 use crate::files::broker::Broker;
 use crate::files::kernel::Kernel;
 use crate::files::view::View;
 use crate::grant_store::GrantStore;
+use crate::harness::Harness;
+use crate::inbox::Inbox;
 use crate::inside::Inside;
 use crate::ipc::Ipc;
 use crate::learning::Learner;
@@ -31,6 +36,7 @@ use crate::link::{self, Link};
 use crate::net::{Namespace, Net};
 use crate::notes::{Note, Notes};
 use crate::outreach::Outreach;
+use crate::pause::Pauser;
 use crate::programs::Programs;
 use crate::reporter::Reporter;
 use crate::rules::{Origin, Rules};
@@ -116,7 +122,42 @@ fn build_approvals(
         grants,
         link,
         reporter,
+        harness: forever(Harness::new(run, notes)?),
+        inbox: forever(Inbox::new(notes)?),
         learner,
+    }))
+}
+
+/// The parts that pause the run, keep its checkpoints and watch its ceilings.
+fn build_controls(
+    approvals: &'static Approvals,
+    files: &'static dyn FileBackend,
+    notes: &'static Notes,
+) -> Result<&'static Controls> {
+    let Approvals {
+        run,
+        rules,
+        link,
+        harness,
+        inbox,
+        ..
+    } = *approvals;
+    let pauser = forever(Pauser::new(run.keeper));
+    let checkpoints = forever(Checkpoints {
+        run,
+        rules,
+        link,
+        files,
+        pauser,
+        inbox,
+        last_for_folder: Default::default(),
+    });
+    Ok(forever(Controls {
+        checkpoints,
+        ceilings: forever(Watch::new(approvals, pauser, notes)?),
+        harness,
+        notes,
+        pause: Default::default(),
     }))
 }
 
@@ -135,7 +176,8 @@ fn build_dispatcher(
         Some(floor) => Broker::start(floor, approvals, notes, workers, waits)?,
         None => forever(Kernel { rules, view }),
     };
-    let net = forever(Net::new(namespace, approvals, notes)?);
+    let controls = build_controls(approvals, files, notes)?;
+    let net = forever(Net::new(namespace, approvals, controls.ceilings, notes)?);
     let unix = forever(UnixSockets::new(approvals));
     let outreach = forever(Outreach {
         run,
@@ -147,11 +189,14 @@ fn build_dispatcher(
     let connector = forever(Connector {
         unix,
         net,
-        inside: forever(Inside { approvals }),
+        inside: forever(Inside {
+            approvals,
+            controls,
+        }),
         waits,
         floor_covers_sockets: run.setup.landlock >= traps::SCOPES_SOCKETS && net.is_apart(),
     });
-    let programs = forever(Programs::new(approvals, files));
+    let programs = forever(Programs::new(approvals, controls.checkpoints));
     let tracer = Tracer::new(run, view, programs, outreach, workers, waits)?;
     let sender = forever(Sender { unix, waits });
     Ok(Dispatcher {
@@ -164,6 +209,7 @@ fn build_dispatcher(
         net,
         connector,
         sender,
+        ceilings: controls.ceilings,
     })
 }
 
@@ -235,17 +281,25 @@ pub fn serve(args: GateArgs) -> Result<()> {
     let dispatcher = build_dispatcher(approvals, notes, workers, namespace)?;
     let Dispatcher { files, net, .. } = dispatcher;
 
-    let control = Control {
+    let controls = dispatcher.connector.inside.controls;
+    let commands = CommandHandler {
+        controls,
+        workers,
         run,
         rules,
         files,
         net,
         learner,
     };
-    let link_thread =
-        thread::Builder::new().spawn(move || link::maintain(link, &run.id, &control, &*connect))?;
+    let link_thread = thread::Builder::new()
+        .spawn(move || link::maintain(link, &run.id, &commands, &*connect))?;
     let callers = listener.clone();
     thread::Builder::new().spawn(move || receive_calls(dispatcher, &listener, &children))?;
+
+    if is_taken_over && let Err(error) = controls.take_over() {
+        tracing::warn!(%error, "the run is not paused again");
+    }
+    controls.ceilings.start()?;
 
     // The keeper takes a closed lifeline for a lost guard, so the guard outlasts it.
     while poll([readable(&keeper_exit)], None)?[0].is_empty() {}

@@ -383,9 +383,13 @@ impl Tracer {
             }
         };
         let judgement = self.programs.judge(&program, &mut self.pipes);
-        if judgement.objections.is_empty() && judgement.outside_floor.is_empty() {
+        if judgement.objections.is_empty()
+            && judgement.outside_floor.is_empty()
+            && judgement.discards.is_none()
+        {
             self.go_on(pid, Change::Loaded);
-            self.programs.record_allowed(&program);
+            self.programs
+                .record_allowed(&program, judgement.irreversible);
             self.familiar
                 .learn(&program, &self.policy, self.view.facts());
         } else {

@@ -45,12 +45,17 @@ fn main() -> ExitCode {
         Command::Run(options) => (run::run(options), exit::GUARD_FAILED),
         Command::Check(options) => (commands::check::check(options), exit::DENY),
         Command::Approve(options) => (commands::approve::approve(options), exit::FAILURE),
-        Command::Deny { id, output } => (commands::approve::deny(&id, output), exit::FAILURE),
-        Command::Why { run, output } => (commands::runs::why(run, output), exit::FAILURE),
+        Command::Deny { id, output, .. } => (commands::approve::deny(id, output), exit::FAILURE),
+        Command::Status { output } => (commands::status::status(output), exit::FAILURE),
+        Command::Review(options) => (commands::review::review(options), exit::FAILURE),
+        Command::Checkpoint(options) => (commands::checkpoint::checkpoint(options), exit::FAILURE),
+        Command::Pause(options) => (commands::runs::pause(options), exit::FAILURE),
+        Command::Resume(options) => (commands::runs::resume(options), exit::FAILURE),
+        Command::Why { run, output } => (commands::why::why(run, output), exit::FAILURE),
         Command::Diff(options) => (commands::diff::diff(options), exit::FAILURE),
-        Command::Undo(options) => (commands::undo::undo(options), exit::FAILURE),
+        Command::Undo(options) => (commands::undo::undo(&options), exit::FAILURE),
         Command::Runs { all, output } => (commands::runs::list(all, output), exit::FAILURE),
-        Command::Stop { run, output } => (commands::runs::stop(&run, output), exit::FAILURE),
+        Command::Stop { run, output, .. } => (commands::runs::stop(run, output), exit::FAILURE),
         Command::Policy(command @ cli::Policy::Draft(_)) => {
             (commands::policy::policy(command), exit::GUARD_FAILED)
         }

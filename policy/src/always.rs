@@ -122,21 +122,39 @@ impl Policy {
         {
             return None;
         }
-        let is_masked = holds_secret(&grant) || first.subject.holds_secret();
-        if is_masked || edit::describe(&grant).len() > MAX_RULE {
+        let leaves_host =
+            first.covers.names(&Category::FirstHost) || first.covers.names(&Category::Hosts);
+        let always = self
+            .always_with(grant, file, facts)
+            .filter(|_| !first.subject.holds_secret())?;
+        Some(Always {
+            leaves_host,
+            ..always
+        })
+    }
+
+    /// This rule for this project, if it is fit to be kept in `file`.
+    pub fn always_with(
+        &self,
+        mut grant: AllowRule,
+        file: &[u8],
+        facts: &dyn Facts,
+    ) -> Option<Always> {
+        if let AllowRule::Command { same_target, .. } = &mut grant {
+            *same_target = true;
+        }
+        if holds_secret(&grant) || edit::describe(&grant).len() > MAX_RULE {
             return None;
         }
         // Git would carry the rule to everyone who has a clone.
         if self.is_in_workspace(&facts.resolve(file)) {
             return None;
         }
-        let leaves_host =
-            first.covers.names(&Category::FirstHost) || first.covers.names(&Category::Hosts);
         Some(Always {
             file: lossless(file)?,
             project: lossless(self.context.project())?,
             grant,
-            leaves_host,
+            leaves_host: false,
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use warden_protocol::{Layer, Source};
+use warden_protocol::{Context, Layer, Profile, Source};
 
 use crate::format::{Document, Error};
 
@@ -32,6 +32,32 @@ pub fn names() -> impl Iterator<Item = &'static str> {
 
 pub fn harnesses() -> impl Iterator<Item = &'static str> {
     HARNESSES.iter().map(|(name, _)| *name)
+}
+
+/// The harness whose profile is in force.
+pub fn harness_of(context: &Context) -> Option<&'static str> {
+    let Some(Profile::Builtin(profile)) = &context.profile else {
+        return None;
+    };
+    harnesses().find(|harness| harness == profile)
+}
+
+/// The name under which the rules are cited that follow from a harness's own settings.
+pub fn settings_name(harness: &str) -> String {
+    format!("{harness}'s own settings")
+}
+
+pub(crate) fn is_of_harness(source: &Source) -> bool {
+    harnesses().any(|harness| match source.layer {
+        Layer::Builtin => {
+            source
+                .name
+                .strip_prefix("builtin/")
+                .and_then(|name| name.strip_suffix(".toml"))
+                == Some(harness)
+        }
+        _ => source.name == settings_name(harness),
+    })
 }
 
 pub(crate) fn source_name(name: &str) -> String {

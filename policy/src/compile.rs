@@ -14,6 +14,7 @@ use crate::hosts::HostRules;
 use crate::lists::Reading;
 use crate::origin::Origin;
 use crate::policy::{DEFAULT_TIMEOUT, included};
+use crate::resources::{self, Resources};
 use crate::sockets::SocketRules;
 use crate::{Facts, FileKind, Policy, UndoLimits, builtin, lock, paths};
 
@@ -71,6 +72,7 @@ impl Policy {
             keeps_denials: false,
             timeout: DEFAULT_TIMEOUT,
             undo: UndoLimits::default(),
+            resources: Resources::default(),
             approvers: None,
         };
         for (index, (source, document)) in sources.iter().enumerate() {
@@ -85,6 +87,7 @@ impl Policy {
                 layer: source.layer,
             };
             policy.add_settings(source, document, origin)?;
+            policy.add_resources(source, document)?;
             let reading = Reading {
                 source,
                 origin,
@@ -206,6 +209,28 @@ impl Policy {
             if *trace.get_ref() >= before || (may_widen && before != Decision::Deny) {
                 self.trace = Some((*trace.get_ref(), origin.at(trace)));
             }
+        }
+        Ok(())
+    }
+
+    fn add_resources(&mut self, source: &Source, document: &Document) -> Result<(), Error> {
+        let is_system = source.layer == Layer::System;
+        let mut is_locked = is_system && self.locked;
+        if let Some(lock) = &document.resources.locked {
+            if !is_system {
+                return Err(Error::at(
+                    source,
+                    lock.span().start,
+                    "only the system policy can lock ceilings",
+                ));
+            }
+            is_locked |= lock.get_ref();
+        }
+        for (resource, written) in document.resources.entries() {
+            let value = resources::parse(resource, &written.get_ref().to_string())
+                .map_err(|cause| Error::at(source, written.span().start, cause))?;
+            self.resources
+                .add(resource, value, source.trusted, is_locked);
         }
         Ok(())
     }

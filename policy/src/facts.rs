@@ -58,6 +58,11 @@ pub trait Facts {
         self.read_up_to(path, MAX_SMALL_FILE)
     }
 
+    /// Bytes that change whenever what is at `path` does. For a folder, they say only that it is one.
+    fn version(&self, _path: &[u8]) -> Option<Vec<u8>> {
+        None
+    }
+
     /// Whether `path` came into being during the current run.
     fn is_new(&self, _path: &[u8]) -> bool {
         false

@@ -4,6 +4,7 @@
 //! and `warden check` calls [`Policy::check`]; a command meets the same rules either way.
 
 mod always;
+pub mod binding;
 pub mod build_folders;
 pub mod builtin;
 mod case;
@@ -33,6 +34,7 @@ mod question;
 mod reach;
 pub mod regex;
 pub mod requests;
+pub mod resources;
 mod saving;
 mod settings;
 pub mod shell;
@@ -43,7 +45,7 @@ mod spelling;
 mod terms;
 mod verdict;
 
-pub use command::{Exec, Judgement};
+pub use command::{Discard, Exec, Judgement};
 pub use facts::{Facts, FileKind, NoFacts, PolicyView};
 pub use floor::Floor;
 pub use policy::{DEFAULT_JOURNAL_SIZE, Policy, UndoLimits};

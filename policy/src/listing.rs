@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use toml::Spanned;
-use warden_protocol::{Decision, Layer, Source, text};
+use warden_protocol::{Decision, Layer, Resource, Source, text};
 
 use crate::format::{Command, Credential, Document, Learn, Limits, Mode, Text, line_at};
 use crate::lists::split;
@@ -237,6 +237,16 @@ pub fn list(source: &Source, document: &Document) -> Vec<Listed> {
             value,
             timeout > crate::policy::DEFAULT_TIMEOUT,
         );
+    }
+    for (resource, amount) in document.resources.entries() {
+        let key = match resource {
+            Resource::Time => "resources.time",
+            Resource::Memory => "resources.memory",
+            Resource::Processes => "resources.processes",
+            Resource::Disk => "resources.disk",
+            Resource::Requests => "resources.requests",
+        };
+        add(amount.span().start, key, amount.get_ref().to_string(), true);
     }
     if let Some(size) = document.journal.max_size {
         add(

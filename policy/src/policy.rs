@@ -14,6 +14,7 @@ use crate::format::{self, Document, Error, Mode};
 use crate::hosts::HostRules;
 use crate::lists::Reading;
 use crate::origin::Origin;
+use crate::resources::Resources;
 use crate::sockets::SocketRules;
 use crate::{CONTRACT, Citation, Facts, Rule, Subject, Verdict, builtin};
 
@@ -62,6 +63,7 @@ pub struct Policy {
     pub keeps_denials: bool,
     pub timeout: Duration,
     pub undo: UndoLimits,
+    pub resources: Resources,
     /// The ways to say yes that the user's and the workspace's layers leave. The daemon applies the system's.
     pub approvers: Option<Vec<Way>>,
 }
@@ -159,6 +161,7 @@ impl Policy {
             line: format::line_at(source, origin.offset),
             layer: origin.layer,
             is_in_contract: source.name == CONTRACT,
+            is_of_harness: builtin::is_of_harness(source),
         }
     }
 

@@ -3,6 +3,7 @@
 use warden_protocol::mask::masked;
 use warden_protocol::{Check, Consultation, Decision, Question, text};
 
+use crate::binding::Asked;
 use crate::hosts::{Endpoint, LOCALHOST};
 use crate::{Facts, Policy, Verdict};
 
@@ -88,6 +89,7 @@ impl Policy {
             approvers: self.approvers.clone(),
             project: Some(text::visible(self.context.project())),
             follows: None,
+            binding: self.binding(objections, Asked::Ahead(consultation), facts),
         }
     }
 }

@@ -262,7 +262,7 @@ pub(crate) fn source(context: &Context) -> Option<Source> {
     let policy = toml! { credential = credentials [files] read = installed [network] http = hosts [environment] pass = passed };
     Some(Source::new(
         Layer::User,
-        format!("{name}'s own settings"),
+        builtin::settings_name(name),
         policy.to_string(),
     ))
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::fs;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::Instant;
@@ -283,6 +284,20 @@ impl Facts for Machine {
 
     fn is_in_run(&self) -> bool {
         self.began.is_some()
+    }
+
+    fn version(&self, path: &[u8]) -> Option<Vec<u8>> {
+        let file = fs::symlink_metadata(self.locate(path)).ok()?;
+        if file.is_dir() {
+            return Some(Vec::new());
+        }
+        let numbers = [
+            file.ino() as i64,
+            file.size() as i64,
+            file.ctime(),
+            file.ctime_nsec(),
+        ];
+        Some(numbers.map(i64::to_le_bytes).concat())
     }
 
     fn registries(&self, policy: &dyn PolicyView) -> &[String] {

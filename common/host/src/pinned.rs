@@ -142,7 +142,11 @@ impl Pinned {
     }
 
     /// Does `work`, if need be with the owner's `rights` added to the file's mode meanwhile.
-    pub fn with_rights<T>(&self, rights: u32, work: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    pub fn with_rights<T>(
+        &self,
+        rights: u32,
+        mut work: impl FnMut() -> io::Result<T>,
+    ) -> io::Result<T> {
         match work() {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
                 let mode = rustix::fs::fstat(self)?.st_mode & 0o7777;

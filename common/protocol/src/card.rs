@@ -58,6 +58,8 @@ pub enum Kind {
     Contract,
     /// A listed action as root.
     Action,
+    /// More of a resource, for a run that is paused at its ceiling.
+    Ceiling,
 }
 
 /// The run of a card that comes from no run.
@@ -99,6 +101,9 @@ pub struct Question {
     /// one answers too. The card for a private address has that of its host's name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub follows: Option<String>,
+    /// A digest of the commits and content that it concerns. A late yes counts only while they are the same.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub binding: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -196,6 +201,9 @@ pub struct Card {
     pub uid: u32,
     pub created: Timestamp,
     pub expires: Timestamp,
+    /// When its calls stop waiting, or did. The question is kept after that.
+    #[serde(default)]
+    pub waits_until: Timestamp,
     /// Whether a call waits for the answer. If not, a yes covers an identical retry.
     pub waiting: bool,
     /// Whether it has a run that is still going.
@@ -270,9 +278,23 @@ impl Answer {
 pub enum Outcome {
     Answered(Answer),
     TimedOut,
-    /// Nobody is at hand. The card stays for a late answer.
+    /// Nobody is at hand, or the owner is away. The card stays for a late answer.
     Unattended {
         card: String,
     },
+    /// The call has waited as long as it may. The card stays likewise.
+    Unanswered {
+        card: String,
+    },
     Failed(String),
+}
+
+impl Outcome {
+    /// The card that is kept for a late answer.
+    pub fn kept_card(&self) -> Option<&String> {
+        match self {
+            Self::Unattended { card } | Self::Unanswered { card } => Some(card),
+            _ => None,
+        }
+    }
 }

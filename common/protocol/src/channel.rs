@@ -136,6 +136,14 @@ impl Channel {
         message.map(Some)
     }
 
+    /// The oldest descriptor that has not been taken.
+    pub fn next_descriptor(&mut self) -> io::Result<OwnedFd> {
+        if self.descriptors.is_empty() {
+            return Err(invalid("expected a descriptor"));
+        }
+        Ok(self.descriptors.remove(0))
+    }
+
     /// The descriptors received so far, which must be exactly `N`.
     pub fn descriptors<const N: usize>(&mut self) -> io::Result<[OwnedFd; N]> {
         std::mem::take(&mut self.descriptors)

@@ -5,7 +5,10 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::mask::masked;
-use crate::{Decision, Details, Event, EventName, Status, text};
+use crate::{AllowRule, Decision, Details, Event, EventName, News, Status, text};
+
+/// The longest that a call waits for the owner under a harness. Claude Code gives a command two minutes.
+pub const HARNESS_WAIT: std::time::Duration = std::time::Duration::from_secs(60);
 
 /// Something to judge without doing it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -34,7 +37,7 @@ pub enum Check {
 }
 
 /// Something that an agent is about to do. The verdict is journalled.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Consultation {
     pub checks: Vec<Check>,
     /// The harness's tool that would do it.
@@ -43,6 +46,17 @@ pub struct Consultation {
     pub wait_seconds: Option<u64>,
     /// Who asks, for the journal.
     pub asker: String,
+    /// Present if it is a harness's next tool call, which then brings the agent its news.
+    #[serde(default)]
+    pub call: Option<ToolCall>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ToolCall {
+    /// After how many milliseconds the harness gives up on it, if it is a command.
+    pub time_limit: Option<u64>,
+    /// A digest of what it would write, if it changes a file.
+    pub content: Option<String>,
 }
 
 impl Consultation {
@@ -89,6 +103,9 @@ impl Consultation {
             reason: Some(text::shortened(masked(&checked.reason), text::MAX_SHOWN)),
             remedy: checked.advice.as_deref().map(masked),
             by: Some(self.asker.clone()),
+            tool: self.tool.as_ref().map(text::visible),
+            card: checked.card.clone(),
+            allow: checked.allow_rule.clone(),
             ..Details::default()
         };
         let status = match checked.decision {
@@ -112,6 +129,13 @@ pub struct Checked {
     /// Whether it is allowed by the owner's yes.
     #[serde(default)]
     pub is_approved: bool,
+    /// The card that is kept for a late answer.
+    #[serde(default)]
+    pub card: Option<String>,
+    #[serde(default)]
+    pub allow_rule: Option<AllowRule>,
+    #[serde(default)]
+    pub news: Vec<News>,
 }
 
 impl Checked {
@@ -123,6 +147,9 @@ impl Checked {
             rule: "errors deny".into(),
             advice: None,
             is_approved: false,
+            card: None,
+            allow_rule: None,
+            news: Vec::new(),
         }
     }
 }

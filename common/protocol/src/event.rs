@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::phone::Proof;
-use crate::{Answer, Kind, exit};
+use crate::{AllowRule, Answer, CheckpointId, Kind, Usage, exit};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -12,6 +12,15 @@ pub enum EventName {
     RunStart,
     RunEnd,
     RunStop,
+    RunPause,
+    RunResume,
+    /// A run has reached one of its ceilings.
+    Ceiling,
+    /// The owner gave the agent a prompt.
+    Prompt,
+    Checkpoint,
+    /// A live run's files went back to a checkpoint.
+    Rewind,
     Exec,
     File,
     Socket,
@@ -89,6 +98,7 @@ impl From<Kind> for EventName {
             Kind::Tool => Self::Check,
             Kind::Contract => Self::Approval,
             Kind::Action => Self::Action,
+            Kind::Ceiling => Self::Ceiling,
         }
     }
 }
@@ -186,6 +196,19 @@ pub struct Details {
     pub device: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub proof: Option<Box<Proof>>,
+    /// The harness's name for a tool that was called.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool: Option<String>,
+    /// The rule that would allow what was refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allow: Option<AllowRule>,
+    /// Why undo cannot take back what went ahead.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub irreversible: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checkpoint: Option<CheckpointId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Box<Usage>>,
 }
 
 impl Details {

@@ -4,9 +4,11 @@
 //! daemon has been through [`text`], so the process that runs as root handles nothing but text.
 
 mod card;
+mod changes;
 mod channel;
 mod check;
 mod client;
+mod control;
 pub mod daemon;
 pub mod elevation;
 mod event;
@@ -16,18 +18,22 @@ pub mod mask;
 mod message;
 pub mod phone;
 pub mod places;
+mod resources;
 mod setup;
 pub mod text;
 pub mod web;
 
 pub use card::*;
+pub use changes::*;
 pub use channel::*;
 pub use check::*;
 pub use client::*;
+pub use control::*;
 pub use event::*;
 pub use journal::*;
 pub use link::*;
 pub use message::*;
+pub use resources::*;
 pub use setup::*;
 
 /// Both ends of a connection must speak this version. Raise it when a message or a gate's notes change so that an
@@ -47,9 +53,12 @@ pub mod exit {
     pub const NO_TERMINAL: u8 = 17;
     pub const INTERNAL: u8 = 19;
     pub const JOURNAL_BROKEN: u8 = 22;
+    pub const OUT_OF_TIME: u8 = 124;
     pub const GUARD_FAILED: u8 = 125;
     pub const REFUSED: u8 = 126;
     pub const NOT_FOUND: u8 = 127;
+    /// As if by `SIGKILL`.
+    pub const OVER_CEILING: u8 = 137;
     /// As if by `SIGPIPE`.
     pub const READER_LEFT: u8 = 141;
 

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use crate::phone::Device;
 use crate::web::Endpoint;
 use crate::{
-    Answer, Card, Check, Checked, Consultation, Entry, Event, Filter, GateFeatures, Outcome,
-    Question, Recall, Source, Verification,
+    Answer, Card, Check, Checked, Consultation, Control, Controlled, Entry, Event, Filter,
+    GateFeatures, Outcome, Question, Recall, Source, Usage, Verification,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,6 +61,14 @@ pub enum Request {
     Stop {
         run: String,
     },
+    /// The launcher says that its owner has typed.
+    Present {
+        run: String,
+    },
+    /// Carries one end of a socket, on which the run's gate then serves [`Request::Control`].
+    Connect {
+        run: String,
+    },
     Status,
     Reload,
     /// Clears the alerts, and sets a journal that does not verify aside.
@@ -69,6 +77,10 @@ pub enum Request {
     Query(Filter),
     /// Answered with [`Reply::Entry`] for each match, newest first, then [`Reply::Done`].
     Recall(Recall),
+    /// Answered with [`Reply::Lines`] until all of this run's entries have been sent, newest first, then [`Reply::Done`].
+    History {
+        run: String,
+    },
     Verify,
     /// Puts all that the caller's runs have done so far on disk.
     Flush,
@@ -94,6 +106,7 @@ pub enum Request {
     /// Served by a gate, inside a run.
     Check(Check),
     Consult(Consultation),
+    Control(Control),
     /// Raises a card that belongs to no run, or finds the equal one, and names it in [`Outcome::Unattended`].
     Post {
         question: Box<Question>,
@@ -148,7 +161,10 @@ pub enum Reply {
         failures: Vec<String>,
     },
     Entry(Box<Entry>),
+    /// Entries as the journal has them, a line each.
+    Lines(String),
     Verified(Verification),
+    Controlled(Controlled),
     Checked(Checked),
     Elevated(crate::elevation::Elevated),
     Settled(Outcome),
@@ -195,6 +211,9 @@ pub struct Launch {
     /// Whether it has `--files kernel`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub kernel_files: bool,
+    /// Whether its owner counts as away, so that no call waits for a card.
+    #[serde(default)]
+    pub away: bool,
     /// The `XDG_STATE_HOME` under which it keeps its undo data.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub state_home: Option<String>,
@@ -291,6 +310,8 @@ pub enum FromGate {
         ticket: u64,
         error: Option<String>,
     },
+    /// What the run has used. It comes before each acknowledgement of a flush.
+    Usage(Usage),
     /// The run's last process has exited.
     Ended,
 }
@@ -315,5 +336,12 @@ pub enum ToGate {
     Stored {
         error: Option<String>,
     },
+    /// The owner has answered a card for which no call was waiting.
+    Answered {
+        what: String,
+        answer: Answer,
+    },
+    /// Carries a socket that leads to the run's owner, who is described here.
+    Owner(String),
     Stop,
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use bstr::BString;
 use serde::{Deserialize, Serialize};
 
-use crate::{Always, Check};
+use crate::{Always, Ceilings, Check};
 
 /// Policy layers, earliest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -128,6 +128,8 @@ pub struct Setup {
     #[serde(default)]
     pub own_folders: Vec<BString>,
     pub network: Network,
+    /// Those that the command line gives.
+    pub ceilings: Ceilings,
     /// Present in learn mode.
     #[serde(default)]
     pub learning: Option<Learning>,

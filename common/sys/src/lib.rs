@@ -29,6 +29,7 @@ pub mod registers;
 pub mod signals;
 pub mod socket;
 pub mod trace;
+pub mod usage;
 
 use std::io;
 

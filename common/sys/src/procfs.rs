@@ -53,12 +53,28 @@ pub struct Stat {
     pub pid: Pid,
     pub name: Vec<u8>,
     pub is_zombie: bool,
+    pub activity: Activity,
     pub parent: Pid,
     pub group: Pid,
     /// The device of its controlling terminal.
     pub terminal: u64,
     /// In clock ticks since boot. With `pid`, it names one process for good.
     pub started: u64,
+    /// In clock ticks, with that of the children which it has waited for.
+    pub cpu_time: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Activity {
+    /// Running, or asleep until any signal comes.
+    Awake,
+    /// Inside a system call that no signal breaks off.
+    Busy,
+    /// By a signal.
+    Stopped,
+    /// By its tracer.
+    Held,
+    Ended,
 }
 
 pub fn stat(pid: Pid) -> io::Result<Stat> {
@@ -75,6 +91,18 @@ pub fn stat(pid: Pid) -> io::Result<Stat> {
             pid,
             name: line.get(open + 1..close)?.to_vec(),
             is_zombie: fields.first() == Some(&"Z"),
+            activity: match *fields.first()? {
+                "D" => Activity::Busy,
+                "T" => Activity::Stopped,
+                "t" => Activity::Held,
+                "Z" | "X" => Activity::Ended,
+                _ => Activity::Awake,
+            },
+            cpu_time: fields
+                .get(11..15)?
+                .iter()
+                .filter_map(|ticks| ticks.parse::<u64>().ok())
+                .sum(),
             parent: fields.get(1)?.parse().ok()?,
             group: fields.get(2)?.parse().ok()?,
             terminal: fields.get(4)?.parse().unwrap_or(0),

@@ -23,7 +23,7 @@ pub use anchor::project_anchor;
 pub use atomic::replace;
 pub use keys::{OwnKey, own_key};
 pub use reader::read;
-pub use search::recall;
+pub use search::{history, recall};
 pub use sync::{PendingSync, Synced};
 pub use writer::{Journal, Limits};
 

@@ -3,25 +3,25 @@
 use std::cmp::Ordering;
 use std::fs::File;
 use std::io::{self, BufReader, Seek, SeekFrom};
+use std::ops::ControlFlow;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use bstr::{ByteSlice, Finder};
-use warden_protocol::{Entry, Recall};
+use serde::Deserialize;
+use warden_protocol::{Entry, EventName, Recall};
 
 use crate::MAX_LINE;
 use crate::files::Files;
 use crate::reader::{next_line, snapshot};
 
-/// Gives `visit` what is wanted, newest first. Entries that are not `is_visible` count for nothing.
-pub fn recall(
+/// Gives `visit` each line that holds `needle`, newest first, until it breaks off.
+fn search_backwards(
     path: &Path,
-    wanted: &Recall,
-    is_visible: impl Fn(&Entry) -> bool,
-    mut visit: impl FnMut(Entry) -> io::Result<()>,
+    needle: &str,
+    mut visit: impl FnMut(&[u8]) -> io::Result<ControlFlow<()>>,
 ) -> io::Result<()> {
-    let needle = wanted.needle();
-    let finder = Finder::new(&needle);
+    let finder = Finder::new(needle);
     let (_, opened) = snapshot(&Files::at(path));
     let mut block = Vec::new();
     for file in opened.into_iter().rev().filter_map(|(_, file)| file.ok()) {
@@ -40,22 +40,67 @@ pub fn recall(
             if finder.find(lines).is_none() {
                 continue;
             }
-            let entries = lines
-                .rsplit_str("\n")
-                .filter(|line| finder.find(line).is_some())
-                .flat_map(serde_json::from_slice::<Entry>);
-            for entry in entries.filter(&is_visible) {
-                let is_last = wanted.ends_at(&entry.event);
-                if wanted.wants(&entry.event) {
-                    visit(entry)?;
-                }
-                if is_last {
+            for line in lines.rsplit_str("\n") {
+                if finder.find(line).is_some() && visit(line)?.is_break() {
                     return Ok(());
                 }
             }
         }
     }
     Ok(())
+}
+
+/// Gives `visit` what is wanted, newest first. Entries that are not `is_visible` count for nothing.
+pub fn recall(
+    path: &Path,
+    wanted: &Recall,
+    is_visible: impl Fn(&Entry) -> bool,
+    mut visit: impl FnMut(Entry) -> io::Result<()>,
+) -> io::Result<()> {
+    search_backwards(path, &wanted.needle(), |line| {
+        let Some(entry) = serde_json::from_slice::<Entry>(line)
+            .ok()
+            .filter(&is_visible)
+        else {
+            return Ok(ControlFlow::Continue(()));
+        };
+        let is_last = wanted.ends_at(&entry.event);
+        if wanted.wants(&entry.event) {
+            visit(entry)?;
+        }
+        Ok(if is_last {
+            ControlFlow::Break(())
+        } else {
+            ControlFlow::Continue(())
+        })
+    })
+}
+
+/// Gives `visit` the line of each of a run's entries, newest first, if its user `is_visible`. A night has very many, so
+/// no more of them is read than it takes to tell that.
+pub fn history(
+    path: &Path,
+    run: &str,
+    is_visible: impl Fn(Option<u32>) -> bool,
+    mut visit: impl FnMut(&str) -> io::Result<()>,
+) -> io::Result<()> {
+    #[derive(Deserialize)]
+    struct Owner {
+        event: EventName,
+        uid: Option<u32>,
+    }
+    search_backwards(path, &Recall::Start(run.into()).needle(), |line| {
+        if let Ok(line) = str::from_utf8(line)
+            && let Ok(Owner { event, uid }) = serde_json::from_str(line)
+            && is_visible(uid)
+        {
+            visit(line)?;
+            if event == EventName::RunStart {
+                return Ok(ControlFlow::Break(()));
+            }
+        }
+        Ok(ControlFlow::Continue(()))
+    })
 }
 
 /// The entry on a file's first line.

@@ -79,7 +79,7 @@ pub fn authorize(request: Request, caller: &Caller, facts: &impl Facts) -> Resul
         }
         Sender::Launcher(run) => ensure!(
             facts.is_launcher(run, pid),
-            "only its launcher can finish a run"
+            "only its launcher can report on a run"
         ),
         Sender::Gate(run) => ensure!(facts.is_gate(run, pid), "you are not the gate of that run"),
         Sender::Approver { card, answer } => {

@@ -54,6 +54,8 @@ pub fn row(request: &Request) -> (Via, Sender<'_>) {
         R::Launch { .. }                  => (Socket, Anyone),
         R::Attach { run }                 => (Socket, Gate(run)),
         R::Finish { run, .. }             => (Socket, Launcher(run)),
+        R::Present { run }                => (Socket, Launcher(run)),
+        R::Connect { run }                => (Socket, RunOwner(run)),
         R::Runs                           => (Both, Anyone),
         R::Stop { run }                   => (BothWithPolkit("stop"), RunOwner(run)),
 
@@ -72,6 +74,7 @@ pub fn row(request: &Request) -> (Via, Sender<'_>) {
         // Verdicts. Clients of the socket judge for themselves, or ask the gate of their run.
         R::Check(_)                       => (Bus, Anyone),
         R::Consult(_)                     => (Socket, Nobody { error: NOT_SERVED }),
+        R::Control(_)                     => (Socket, Nobody { error: NOT_SERVED }),
 
         // The service. On the socket only an administrator's reload reads the system layer.
         R::Status                         => (Both, Anyone),
@@ -81,6 +84,7 @@ pub fn row(request: &Request) -> (Via, Sender<'_>) {
         // The journal
         R::Query(_)                       => (Socket, Anyone),
         R::Recall(_)                      => (Socket, Anyone),
+        R::History { .. }                 => (Socket, Anyone),
         R::Verify                         => (Socket, Anyone),
         R::Flush                          => (Socket, Anyone),
         R::Note(note) if note.event.is_from_client()

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use warden_protocol::phone::Proof;
 use warden_protocol::{
-    Answer, Card, Details, Event, EventName, Kind, Mode, NO_RUN, Outcome, Status,
+    Answer, Card, Details, Event, EventName, Kind, Mode, NO_RUN, Outcome, Status, ToGate,
 };
 
 use super::audience::Audience;
@@ -107,6 +107,7 @@ impl Answers {
         }
 
         self.history.add(&card, Some(answer), Some(by));
+        self.tell_runs(&card, answer);
         let waiters = std::mem::take(&mut open.waiters);
         self.retire(open, answer, &waiters);
         settle(&waiters, &Outcome::Answered(answer));
@@ -115,6 +116,17 @@ impl Answers {
             let _ = self.journal.sync();
         }
         Ok(card)
+    }
+
+    /// Someone is there, so the user's runs wait for cards again. A late answer goes to the run that asked.
+    fn tell_runs(&self, card: &Card, answer: Answer) {
+        for run in self.runs.of_users(|uid| uid == card.uid) {
+            run.set_away(false);
+            if run.id == card.run && !card.waiting {
+                let what = card.question.what.clone();
+                run.mailbox.post(ToGate::Answered { what, answer });
+            }
+        }
     }
 
     /// Puts the rule and then the entry on disk. After an error no rule is left.
@@ -148,12 +160,13 @@ impl Answers {
             return;
         }
         open.yes = Some(answer.without_rule());
-        let lifetime = match open.card.question.kind {
+        if open.card.question.kind == Kind::Contract {
             // Whoever asked for a contract comes back in their own time.
-            Kind::Contract => open.time_left().max(RETRY_WINDOW),
-            _ => RETRY_WINDOW,
-        };
-        open.expire_in(lifetime);
+            let lifetime = open.time_left().max(RETRY_WINDOW);
+            open.expire_in(lifetime);
+        } else {
+            open.keep(&self.runs, RETRY_WINDOW);
+        }
         let _ = open.save();
         open.commit();
     }

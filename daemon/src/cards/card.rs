@@ -14,6 +14,11 @@ use crate::runs::Runs;
 /// How long a yes waits for a retry, or is kept in case it was lost on its way.
 pub const RETRY_WINDOW: Duration = Duration::from_secs(600);
 
+/// How long a question is kept once its run has ended.
+pub const KEPT_AFTER_RUN: Duration = Duration::from_secs(24 * 60 * 60);
+/// The longest that a call waits. A card that lasts with its run is renewed this often.
+pub const MAX_TIMEOUT: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+
 /// The calls that a yes went to.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Receipt {
@@ -32,6 +37,12 @@ pub struct OpenCard {
     /// When it ends even if the wall clock is put back.
     #[serde(default, rename = "expiry")]
     deadline: Deadline,
+    /// The same for the end of its calls' wait.
+    #[serde(default)]
+    wait_deadline: Deadline,
+    /// Whether it has no end of its own for as long as its run is going.
+    #[serde(default)]
+    pub lasts_with_run: bool,
     /// Whether someone was at hand for the calls that wait. If not, they may be about to come back.
     pub is_attended: bool,
     /// The notices of it that have been delivered.
@@ -51,6 +62,7 @@ impl OpenCard {
                 uid,
                 created: now,
                 expires: now,
+                waits_until: now,
                 waiting: false,
                 run_active: false,
                 question,
@@ -58,6 +70,8 @@ impl OpenCard {
             yes: None,
             receipt: None,
             deadline: Deadline::default(),
+            wait_deadline: Deadline::default(),
+            lasts_with_run: false,
             is_attended: false,
             notified: Vec::new(),
             waiters: Vec::new(),
@@ -103,7 +117,35 @@ impl OpenCard {
         }
     }
 
+    /// Has it last until its run ends. Where that has, it lasts for `afterwards`.
+    pub fn keep(&mut self, runs: &Runs, afterwards: Duration) {
+        let is_active = runs.is_active(&self.card.run);
+        self.expire_in(if is_active { MAX_TIMEOUT } else { afterwards });
+        self.lasts_with_run = is_active;
+    }
+
+    pub fn wait_for(&mut self, time: Duration) {
+        let now = Timestamp::now();
+        self.card.waits_until = now.checked_add(time).unwrap_or(now);
+        self.wait_deadline = Deadline::after(time);
+    }
+
+    /// How long its calls may still wait, if any does.
+    pub fn wait_left(&self) -> Option<Duration> {
+        (!self.waiters.is_empty()).then(|| self.wait_deadline.time_left(self.card.waits_until))
+    }
+
+    /// Whether the commits or the content that it was shown for are no longer those that `question` concerns.
+    pub fn is_outdated_by(&self, question: &Question) -> bool {
+        let shown = &self.card.question.binding;
+        shown.is_some()
+            && *shown != question.binding
+            && self.waiters.is_empty()
+            && matches!(self.yes, None | Some(Answer::Once))
+    }
+
     pub fn expire_in(&mut self, time: Duration) {
+        self.lasts_with_run = false;
         let now = Timestamp::now();
         self.card.expires = now.checked_add(time).unwrap_or(now);
         self.deadline = Deadline::after(time);

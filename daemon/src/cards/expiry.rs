@@ -1,12 +1,12 @@
-//! Ends the cards that nobody has answered in time, and the yeses that can no longer count.
+//! Ends the waits and the cards that nobody has answered in time, and the yeses that can no longer count.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use warden_protocol::{Answer, Details, EventName, NO_RUN, Outcome, Status};
+use warden_protocol::{Answer, Details, EventName, Kind, NO_RUN, Outcome, Status};
 
 use super::audience::Audience;
-use super::card::OpenCard;
+use super::card::{KEPT_AFTER_RUN, OpenCard, RETRY_WINDOW};
 use super::history::History;
 use super::store::{CardStore, LockedCard};
 use super::waiter::settle;
@@ -40,13 +40,52 @@ impl Expiry {
         (open.receipt.is_some() || is_for_run) && self.runs.get(&open.card.run).is_none()
     }
 
+    /// Renews the cards that last with their runs, and starts the clock on those whose runs have ended.
+    fn follow_runs(&self) {
+        let is_due = |open: &OpenCard| {
+            open.lasts_with_run
+                && (open.time_left().is_zero() || !self.runs.is_active(&open.card.run))
+        };
+        while let Some(mut open) = self.store.try_lock(is_due) {
+            let afterwards = match open.yes {
+                _ if open.card.question.kind == Kind::Ceiling => Duration::ZERO,
+                Some(_) => RETRY_WINDOW,
+                None => KEPT_AFTER_RUN,
+            };
+            open.keep(&self.runs, afterwards);
+            // Unsaved, the next daemon does the same.
+            let _ = open.save();
+            open.commit();
+        }
+    }
+
+    /// Turns away the calls that have waited as long as they may. Their cards stay, and their owner counts as away.
+    fn end_waits(&self) {
+        while let Some(mut open) = self
+            .store
+            .try_lock(|open| open.wait_left() == Some(Duration::ZERO))
+        {
+            if let Some(run) = self.runs.get(&open.card.run) {
+                run.set_away(true);
+            }
+            let card = open.card.id.clone();
+            let waiters = std::mem::take(&mut open.waiters);
+            open.is_attended = false;
+            let _ = open.save();
+            open.commit();
+            settle(&waiters, &Outcome::Unanswered { card });
+        }
+    }
+
     /// Passes over locked cards, since their unlocking is reported. Returns when more will be due.
     pub fn expire_due(&self) -> Option<Instant> {
+        self.follow_runs();
         let is_due =
             |open: &OpenCard| open.time_left().is_zero() || self.has_outlived_its_run(open);
         while let Some(open) = self.store.try_lock(is_due) {
             self.expire(open);
         }
+        self.end_waits();
         let reconnect_deadline = self.settle_unattended();
         let next_expiry = self
             .store

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use warden_protocol::{Answer, Details, EventName, NO_RUN, Outcome, Question, Status};
+use warden_protocol::{Answer, Details, EventName, Kind, NO_RUN, Outcome, Question, Status};
 use warden_sys::{Waker, poll, readable};
 
 use super::audience::Audience;
-use super::card::OpenCard;
+use super::card::{KEPT_AFTER_RUN, MAX_TIMEOUT, OpenCard};
 use super::expiry::Expiry;
 use super::store::{CardStore, LockedCard};
 use super::waiter::{Asker, Waiter};
@@ -18,8 +18,6 @@ use crate::config::Config;
 use crate::journal::Recorder;
 use crate::runs::Runs;
 use crate::util::new_id;
-
-const MAX_TIMEOUT: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 
 pub struct Questions {
     pub store: Arc<CardStore>,
@@ -64,13 +62,15 @@ impl Questions {
         }
     }
 
-    fn try_ask(&self, ask: Ask<'_>) -> Result<Option<Outcome>> {
+    fn try_ask(&self, mut ask: Ask<'_>) -> Result<Option<Outcome>> {
         let limit = self.config.settings().limits.cards;
         self.expire_surplus(ask.uid, limit);
         ensure!(
             ask.run == NO_RUN || self.runs.get(ask.run).is_some(),
             "the run is over"
         );
+
+        self.drop_outdated(&mut ask);
 
         let is_equal = |open: &OpenCard| open.asks(ask.uid, &ask.question);
         let is_follow_up = |open: &OpenCard| open.is_approved_follow_up(ask.uid, &ask.question);
@@ -127,6 +127,24 @@ impl Questions {
         Ok(self.join(open, ask))
     }
 
+    /// An equal card gives way to a new one if what it concerns has changed. Its yes, if it has one, goes with it.
+    fn drop_outdated(&self, ask: &mut Ask<'_>) {
+        let is_outdated = |open: &OpenCard| {
+            open.asks(ask.uid, &ask.question)
+                && open.is_open_to(ask.run, &self.runs)
+                && open.is_outdated_by(&ask.question)
+        };
+        let mut had_yes = false;
+        while let Some(open) = self.store.lock(is_outdated) {
+            had_yes |= open.yes.is_some();
+            self.expiry.expire(open);
+        }
+        if had_yes {
+            ask.question.reason +=
+                ". You said yes before, but the commits or files have changed since that card";
+        }
+    }
+
     fn expire_surplus(&self, uid: u32, limit: usize) {
         while let Some(id) = limits::surplus(&self.store, &self.runs, uid, limit)
             && let Some(open) = self
@@ -158,23 +176,41 @@ impl Questions {
         Ok(Outcome::Answered(yes))
     }
 
-    /// Has the call wait for an unanswered card, unless nobody is at hand.
+    /// Has the call wait for an unanswered card, unless nobody is at hand or the owner is away.
     fn join(&self, mut open: LockedCard<'_>, ask: Ask<'_>) -> Option<Outcome> {
-        if open.waiters.is_empty() {
+        let kind = ask.question.kind;
+        let run = self.runs.get(ask.run);
+        let is_first = open.waiters.is_empty();
+        if is_first {
             if open.card.run != ask.run {
                 open.is_attended = false;
             }
             open.card.run = ask.run.into();
             open.card.question = ask.question;
-            open.expire_in(ask.timeout);
+            // Whoever posts a card, or asks for one of these, says how long it lasts.
+            if ask.waiter.is_none() || matches!(kind, Kind::Contract | Kind::Action) {
+                open.expire_in(ask.timeout);
+            } else {
+                open.keep(&self.runs, KEPT_AFTER_RUN.max(ask.timeout));
+            }
         }
         if self.audience.has_approver(&open.card) {
             open.is_attended = true;
         }
         let approver_may_return = self.audience.reconnect_deadline().is_some()
-            && self.runs.get(ask.run).is_some_and(|run| run.is_inherited);
+            && run.as_ref().is_some_and(|run| run.is_inherited);
+        let waits = if kind == Kind::Ceiling {
+            // Its run is paused until the answer comes, from whoever and whenever.
+            open.is_attended = true;
+            true
+        } else {
+            (open.is_attended || approver_may_return) && !run.is_some_and(|run| run.is_away())
+        };
         let outcome = match ask.waiter {
-            Some(waiter) if open.is_attended || approver_may_return => {
+            Some(waiter) if waits => {
+                if is_first {
+                    open.wait_for(ask.timeout);
+                }
                 open.waiters.push(waiter);
                 None
             }

@@ -91,13 +91,16 @@ impl CardStore {
             .collect()
     }
 
-    /// How long until the first of the unlocked cards expires.
+    /// How long until the first of the unlocked cards expires, or its calls stop waiting.
     pub fn time_to_next_expiry(&self) -> Option<Duration> {
         let entries = self.entries.lock();
         let unlocked = entries
             .iter()
             .filter(|entry| entry.state == State::Unlocked);
-        unlocked.map(|entry| entry.open.time_left()).min()
+        unlocked
+            .flat_map(|entry| [Some(entry.open.time_left()), entry.open.wait_left()])
+            .flatten()
+            .min()
     }
 
     /// Waits until none of the wanted cards is locked.

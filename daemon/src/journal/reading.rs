@@ -8,6 +8,9 @@ use warden_protocol::{Channel, Entry, Filter, Mode, Recall, Reply, Verification}
 
 use crate::caller::{Caller, ROOT};
 
+/// About how many bytes of a run's history go into one message.
+const BATCH_SIZE: usize = 64 << 10;
+
 pub struct Reader<'a> {
     pub journal: &'a Path,
     pub mode: Mode,
@@ -32,6 +35,23 @@ impl Reader<'_> {
             |entry| self.may_see(entry.event.uid),
             |entry| self.send(entry),
         )
+    }
+
+    pub fn history(&self, run: &str) -> io::Result<()> {
+        let mut batch = String::new();
+        warden_journal::history(
+            self.journal,
+            run,
+            |uid| self.may_see(uid),
+            |line| {
+                batch.extend([line, "\n"]);
+                if batch.len() < BATCH_SIZE {
+                    return Ok(());
+                }
+                self.channel.send(&Reply::Lines(std::mem::take(&mut batch)))
+            },
+        )?;
+        self.channel.send(&Reply::Lines(batch))
     }
 
     /// Verifies the whole journal, and sends the entries that `filter` selects. It stops if the client has gone.

@@ -127,6 +127,7 @@ impl Lifecycle {
             keeper,
             gate,
             tally: Tally::default(),
+            usage: None,
             features,
         };
         let run = Arc::new(self.new_run(record, descriptors)?);

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -9,6 +10,9 @@ use warden_protocol::ToGate;
 use warden_sys::Waker;
 
 use crate::util::Lock;
+
+/// With so many messages unsent, no more descriptors are taken.
+const MAX_WAITING: usize = 16;
 
 pub enum Ack {
     Pending,
@@ -20,7 +24,7 @@ pub enum Ack {
 
 #[derive(Default)]
 struct State {
-    outbox: Vec<ToGate>,
+    outbox: Vec<(ToGate, Option<OwnedFd>)>,
     last_ticket: u64,
     /// For each ticket that someone waits for.
     acks: HashMap<u64, Ack>,
@@ -43,11 +47,22 @@ impl Mailbox {
 
     /// Has a message sent now, or when the gate attaches.
     pub fn post(&self, message: ToGate) {
-        self.state.lock().outbox.push(message);
+        self.state.lock().outbox.push((message, None));
         self.waker.wake();
     }
 
-    pub fn take_outbox(&self) -> Vec<ToGate> {
+    /// The same with a descriptor.
+    pub fn post_with(&self, message: ToGate, descriptor: OwnedFd) -> io::Result<()> {
+        let mut state = self.state.lock();
+        if state.outbox.len() >= MAX_WAITING {
+            return Err(io::Error::other("the run's gate does not answer"));
+        }
+        state.outbox.push((message, Some(descriptor)));
+        self.waker.wake();
+        Ok(())
+    }
+
+    pub fn take_outbox(&self) -> Vec<(ToGate, Option<OwnedFd>)> {
         std::mem::take(&mut self.state.lock().outbox)
     }
 
@@ -57,7 +72,7 @@ impl Mailbox {
         state.last_ticket += 1;
         let ticket = state.last_ticket;
         state.acks.insert(ticket, Ack::Pending);
-        state.outbox.push(message(ticket));
+        state.outbox.push((message(ticket), None));
         self.waker.wake();
         ticket
     }
@@ -83,6 +98,9 @@ impl Mailbox {
 
     /// No gate will read it again.
     pub fn close(&self) {
-        self.state.update(|state| state.is_closed = true);
+        self.state.update(|state| {
+            state.is_closed = true;
+            state.outbox.clear();
+        });
     }
 }

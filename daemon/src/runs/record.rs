@@ -1,7 +1,9 @@
 //! What is kept in a file for as long as a run lasts, and what the journal says of the run.
 
 use serde::{Deserialize, Serialize};
-use warden_protocol::{Account, Details, Event, EventName, GateFeatures, Run, Status, Tally};
+use warden_protocol::{
+    Account, Details, Event, EventName, GateFeatures, Run, Status, Tally, Usage,
+};
 
 use crate::identity::Identity;
 
@@ -16,6 +18,9 @@ pub struct Record {
     pub tally: Tally,
     #[serde(default, rename = "powers")]
     pub features: GateFeatures,
+    /// As its gate last reported it.
+    #[serde(default)]
+    pub usage: Option<Usage>,
 }
 
 impl Record {
@@ -47,6 +52,7 @@ impl Record {
     pub fn end_event(&self, exit_status: u8) -> Event {
         let details = Details {
             exit_status: Some(exit_status),
+            usage: self.usage.map(Box::new),
             ..self.common_details()
         };
         let status = if exit_status == 0 {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use warden_protocol::{Tally, ToGate};
+use warden_protocol::{Tally, ToGate, Usage};
 use warden_sys::Pid;
 
 use super::descriptors::Descriptors;
@@ -119,6 +119,21 @@ impl LiveRun {
         add(&mut self.state.lock().record.tally);
         // Unsaved, the count is only too low after a restart.
         let _ = self.save();
+    }
+
+    pub fn set_usage(&self, usage: Usage) {
+        self.state.lock().record.usage = Some(usage);
+    }
+
+    pub fn is_away(&self) -> bool {
+        self.state.lock().record.run.launch.away
+    }
+
+    pub fn set_away(&self, is_away: bool) {
+        if std::mem::replace(&mut self.state.lock().record.run.launch.away, is_away) != is_away {
+            // Unsaved, it costs at most one more wait after a restart.
+            let _ = self.save();
+        }
     }
 
     pub fn is_over(&self) -> bool {

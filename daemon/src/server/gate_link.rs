@@ -1,5 +1,6 @@
 //! The daemon's end of the connection to one run's gate.
 
+use std::os::fd::AsFd;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -76,16 +77,18 @@ impl GateLink<'_> {
                     }
                     FromGate::Withdraw { id } => self.questions.withdraw(&asker.waiter(id)),
                     FromGate::Ack { ticket, error } => mailbox.acknowledge(ticket, error),
+                    FromGate::Usage(usage) => self.run.set_usage(usage),
                     FromGate::Ended => return Ok(()),
                 }
             }
             mailbox.waker.reset();
             let settled = outcomes
                 .try_iter()
-                .map(|(id, outcome)| ToGate::Settled { id, outcome });
-            for message in mailbox.take_outbox().into_iter().chain(settled) {
+                .map(|(id, outcome)| (ToGate::Settled { id, outcome }, None));
+            for (message, descriptor) in mailbox.take_outbox().into_iter().chain(settled) {
                 // A gate that has just ended reads no more. Its last messages are still to be read here.
-                if self.channel.send(&message).is_err() {
+                let descriptors = Vec::from_iter(descriptor.iter().map(AsFd::as_fd));
+                if self.channel.send_with(&message, &descriptors).is_err() {
                     break;
                 }
             }

@@ -41,6 +41,10 @@ pub fn handle(parts: &Parts, caller: &Caller, request: Authorized) -> Result<Rep
             let run = find_run(parts, &run)?;
             Reply::Finished(parts.lifecycle.finish(&run, status, lingering))
         }
+        Request::Present { run } => {
+            find_run(parts, &run)?.set_away(false);
+            Reply::Done
+        }
         Request::Stop { run } => {
             let run = find_run(parts, &run)?;
             parts.lifecycle.stop(&run, caller.describe());
@@ -117,6 +121,9 @@ pub fn handle(parts: &Parts, caller: &Caller, request: Authorized) -> Result<Rep
         | Request::Elevate { .. }
         | Request::Query(_)
         | Request::Recall(_)
+        | Request::History { .. }
+        | Request::Connect { .. }
+        | Request::Control(_)
         | Request::Verify
         | Request::Check(_)
         | Request::Consult(_) => bail!("that request is not served here"),

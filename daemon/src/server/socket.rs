@@ -8,7 +8,8 @@ use std::time::Duration;
 use anyhow::Result;
 use warden_journal::alerts;
 use warden_protocol::{
-    Card, Channel, Filter, Launch, NO_RUN, REPLY_TIMEOUT, Reply, Request, VERSION, Way, Welcome,
+    Card, Channel, Filter, Launch, NO_RUN, REPLY_TIMEOUT, Reply, Request, ToGate, VERSION, Way,
+    Welcome,
 };
 use warden_sys::{Pid, socket};
 
@@ -146,6 +147,17 @@ impl Session {
             Request::Recall(wanted) => {
                 let (reader, _slot) = self.begin_reading()?;
                 reader.search(wanted)?;
+                Ok(Reply::Done)
+            }
+            Request::History { run } => {
+                let (reader, _slot) = self.begin_reading()?;
+                reader.history(run)?;
+                Ok(Reply::Done)
+            }
+            Request::Connect { run } => {
+                let [socket] = self.channel.descriptors()?;
+                let owner = ToGate::Owner(self.caller.describe());
+                find_run(&parts, run)?.mailbox.post_with(owner, socket)?;
                 Ok(Reply::Done)
             }
             _ => requests::handle(&parts, &self.caller, authorized),

@@ -128,6 +128,7 @@ impl Subject {
             approvers: None,
             project: None,
             follows: None,
+            binding: None,
         }
     }
 }

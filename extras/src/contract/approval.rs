@@ -181,7 +181,7 @@ pub fn approve(subject: &Subject, file: &Path, report: &Report<'_>) -> Result<Ma
                     format!("it needs an approval, and there is no terminal; {advice}"),
                 ));
             }
-            Outcome::TimedOut => {
+            Outcome::TimedOut | Outcome::Unanswered { .. } => {
                 return Err(Stop::new(
                     Status::ApprovalRequired,
                     "nobody answered its card",

@@ -197,6 +197,7 @@ fn run_own(argv: &[String]) -> Result<Value> {
         folder: bytes_of(std::env::current_dir()?),
     }];
     let consultation = warden_protocol::Consultation {
+        call: None,
         checks,
         tool: None,
         wait_seconds: None,

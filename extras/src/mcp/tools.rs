@@ -101,6 +101,7 @@ struct Call<'a> {
 impl Call<'_> {
     fn check(&self, check: Check) -> Result<Value> {
         let consultation = Consultation {
+            call: None,
             checks: vec![check],
             tool: None,
             wait_seconds: None,

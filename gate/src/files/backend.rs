@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use warden_protocol::Setup;
 use warden_sys::notify::Call;
+use warden_undo::Saver;
 
 /// Which file calls a run's filter traps. The launcher builds the filter from this, before there is a gate.
 #[derive(Clone, Copy, PartialEq)]
@@ -35,6 +36,9 @@ pub trait FileBackend: Sync {
 
     /// Whether the floor lets a program be started from `path`.
     fn floor_holds(&self, path: &[u8]) -> bool;
+
+    /// Lends the change log, while no call changes a file. A back end that has none does not call `work`.
+    fn with_log(&self, _work: &mut dyn FnMut(&mut Saver)) {}
 
     /// How soon `upkeep` is due even if no call comes.
     fn time_to_upkeep(&self) -> Option<Duration> {

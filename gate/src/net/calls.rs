@@ -22,6 +22,7 @@ use super::proxy::LazyProxy;
 use super::servers::Servers;
 use crate::addresses::connect_copy;
 use crate::approvals::Approvals;
+use crate::ceilings::Watch;
 use crate::notes::Notes;
 use crate::support::{errno, forever};
 
@@ -37,6 +38,7 @@ fn is_in_progress(result: &io::Result<i64>) -> bool {
 
 pub struct Net {
     approvals: &'static Approvals,
+    ceilings: &'static Watch,
     network: &'static Network,
     names: &'static Names,
     hosts: &'static Hosts,
@@ -48,6 +50,7 @@ impl Net {
     pub fn new(
         namespace: Option<Namespace>,
         approvals: &'static Approvals,
+        ceilings: &'static Watch,
         notes: &'static Notes,
     ) -> io::Result<Self> {
         let network = forever(namespace.map_or(Network::Shared, Network::Apart));
@@ -62,6 +65,7 @@ impl Net {
         let servers = forever(Servers::new(approvals, network, proxy));
         Ok(Self {
             approvals,
+            ceilings,
             network,
             names,
             hosts,
@@ -186,7 +190,8 @@ impl Net {
         let mut expected = self.proxy.expected();
         let result = connect_copy(call, socket, &proxy, false);
         if result.is_ok() || is_in_progress(&result) {
-            let judge = ConnectionJudge::new(self.approvals, self.hosts, &process, slot);
+            let judge =
+                ConnectionJudge::new(self.approvals, self.hosts, self.ceilings, &process, slot);
             expected.insert(
                 canonical(local_address(socket)?),
                 (destination, Arc::new(judge)),

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use warden_policy::draft::Need;
 use warden_policy::grants::{Grant, Holder, ProcessId, Reason, Scope};
 use warden_policy::hosts::{Endpoint, Passage};
-use warden_policy::{Facts, Rule, Subject, Verdict};
+use warden_policy::{Facts, Policy, Rule, Subject, Verdict};
 use warden_protocol::{Answer, Credential, Decision, Details, Event, EventName, Status};
 use warden_proxy_client::{Access, Judge, Protocol, Refusal};
 use warden_sys::procfs::{self, Stat};
@@ -15,6 +15,7 @@ use super::connections::Slot;
 use super::hosts::Hosts;
 use crate::approvals::Approvals;
 use crate::attempt::Attempt;
+use crate::ceilings::Watch;
 use crate::learning::Learner;
 use crate::rules::EDIT_CHECK_INTERVAL;
 use crate::run::identity;
@@ -23,6 +24,7 @@ use crate::support::lock;
 pub struct ConnectionJudge {
     approvals: &'static Approvals,
     hosts: &'static Hosts,
+    ceilings: &'static Watch,
     process: ProcessId,
     /// What this connection does on the owner's yes. A rule that goes away does not end that.
     approved: Mutex<Vec<Subject>>,
@@ -33,12 +35,14 @@ impl ConnectionJudge {
     pub fn new(
         approvals: &'static Approvals,
         hosts: &'static Hosts,
+        ceilings: &'static Watch,
         process: &Stat,
         slot: Slot,
     ) -> Self {
         Self {
             approvals,
             hosts,
+            ceilings,
             process: identity(process),
             approved: Mutex::default(),
             _slot: slot,
@@ -73,8 +77,19 @@ impl ConnectionJudge {
         self.approvals.grants.lock().claim_first_host(to, &lineage)
     }
 
-    fn record(&self, verdict: &Verdict, status: Status) {
+    fn irreversible(&self, to: &Endpoint, verdict: &Verdict) -> Option<String> {
+        let (_, passage) = self.approvals.rules.policy().host(to, self.facts());
+        let passage = if self.hosts.has_credential(to) {
+            Passage::Inspected
+        } else {
+            passage
+        };
+        Policy::irreversible_traffic(verdict, passage).map(Into::into)
+    }
+
+    fn record(&self, to: &Endpoint, verdict: &Verdict, status: Status) {
         let details = Details {
+            irreversible: self.irreversible(to, verdict),
             what: Some(verdict.subject.to_string()),
             rule: Some(verdict.rule.to_string()),
             pid: Some(self.process.pid),
@@ -99,7 +114,7 @@ impl ConnectionJudge {
             return Err(self.refuse(to, &format!("it could not be recorded: {problem}")));
         }
         match verdict.decision {
-            Decision::Allow => self.record(&verdict, Status::Allowed),
+            Decision::Allow => self.record(to, &verdict, Status::Allowed),
             Decision::Deny => {
                 return Err(self.approvals.reporter.explain(self.process.pid, &verdict));
             }
@@ -129,7 +144,7 @@ impl ConnectionJudge {
                 return self.ask_owner(to, verdict);
             }
         }
-        self.record(verdict, Status::Approved);
+        self.record(to, verdict, Status::Approved);
         Ok(())
     }
 
@@ -143,6 +158,7 @@ impl ConnectionJudge {
         };
         let mut attempt = Attempt::by(self.process.pid, verdict.clone());
         attempt.grants = Some(format!("this {extent}, to this program and what it starts"));
+        attempt.irreversible = self.irreversible(to, verdict);
         if matches!(verdict.subject, Subject::Address { .. }) {
             attempt.follows = Some(self.key_of_host(to));
         }
@@ -203,11 +219,13 @@ impl Judge for ConnectionJudge {
             }
             _ => self.enforce(to, verdict)?,
         }
-        Ok(if self.hosts.has_credential(to) {
-            Passage::Inspected
-        } else {
-            passage
-        })
+        if self.hosts.has_credential(to) {
+            passage = Passage::Inspected;
+        }
+        if passage != Passage::Inspected {
+            self.ceilings.count_request();
+        }
+        Ok(passage)
     }
 
     fn opaque(&self, to: &Endpoint) -> Result<(), Refusal> {
@@ -270,6 +288,7 @@ impl Judge for ConnectionJudge {
         }) {
             self.enforce(to, verdict)?;
         }
+        self.ceilings.count_request();
         Ok(self.hosts.credentials(to, is_secure))
     }
 

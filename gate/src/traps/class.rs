@@ -23,6 +23,8 @@ pub(crate) enum Class {
     Change,
     /// The same, but the gate does not serve it. Programs fall back to an older call.
     UnservedChange,
+    /// Sets disk space aside for a file that is open.
+    Allocate,
     /// Makes a socket.
     Socket,
     Connect,

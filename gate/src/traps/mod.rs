@@ -20,6 +20,8 @@ use crate::files::backend::FileTraps;
 use crate::files::kernel;
 
 const F_SETOWN_EX: u32 = 15;
+/// The signals with which one program ends another.
+pub(crate) const ENDING_SIGNALS: [c_int; 5] = [SIGHUP, SIGINT, SIGQUIT, SIGKILL, SIGTERM];
 
 /// More than the highest number in the table.
 const NUMBERS: usize = 512;
@@ -57,7 +59,7 @@ impl Filter {
             Class::Absent => always(Errno(ENOSYS)),
             Class::Refused => always(Errno(EPERM)),
             Class::Exec | Class::Root | Class::Connect | Class::Listen => always(Notify),
-            Class::SystemV | Class::Queue => always(Notify),
+            Class::SystemV | Class::Queue | Class::Allocate => always(Notify),
             Class::Open => self.open(number),
             Class::Change if self.files == FileTraps::All => always(Notify),
             Class::Change if self.files == FileTraps::LockFiles && kernel::is_change(number) => {
@@ -75,6 +77,13 @@ impl Filter {
                     (Is(1, F_SETOWN_EX), Errno(EPERM)),
                     (Always, Allow),
                 ]
+            }
+            // Landlock keeps signals within the run, and the gate keeps these from its harness.
+            Class::Signal if [SYS_kill, SYS_pidfd_send_signal].contains(&number) => {
+                let endings = ENDING_SIGNALS
+                    .into_iter()
+                    .map(|signal| (Is(1, signal as u32), Notify));
+                endings.chain(always(Allow)).collect()
             }
             Class::Signal | Class::Fcntl => always(Allow),
             Class::Handler => trap_unless(Null(1)),

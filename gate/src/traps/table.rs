@@ -335,7 +335,7 @@ pub const SYSCALLS: &[Syscall] = &[
     x86_only("signalfd", 282, Own),
     both("timerfd_create", 283, 85, Own),
     x86_only("eventfd", 284, Own),
-    both("fallocate", 285, 47, Checked),
+    both("fallocate", 285, 47, Allocate),
     both("timerfd_settime", 286, 86, Own),
     both("timerfd_gettime", 287, 87, Own),
     both("accept4", 288, 242, Own),

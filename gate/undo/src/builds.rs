@@ -43,7 +43,7 @@ pub(crate) fn has_stale_outputs(record: &Record, plan: &Plan) -> bool {
     {
         return true;
     }
-    let began = record.header.began.as_nanosecond() as i64;
+    let began = record.start();
     let mut folders = vec![as_path(top).to_owned()];
     let mut entries = 0;
     while let Some(folder) = folders.pop() {

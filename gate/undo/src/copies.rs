@@ -1,10 +1,11 @@
 //! Copies files into a record. A copy gets its name only once it is whole and on the disk.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use warden_host::{Inode, Pinned};
+use warden_host::Pinned;
 
 use crate::{content, state};
 
@@ -14,7 +15,8 @@ const SYNCED_SINGLY: usize = 16;
 /// Copies that have yet to get their names. They are removed if this is dropped.
 pub(crate) struct Copies {
     folder: PathBuf,
-    inodes: Vec<Inode>,
+    /// For each, the names that it is to get.
+    targets: Vec<Vec<PathBuf>>,
     need_sync: bool,
 }
 
@@ -29,7 +31,7 @@ impl Copies {
     pub fn new(folder: &Path) -> Self {
         Self {
             folder: folder.into(),
-            inodes: Vec::new(),
+            targets: Vec::new(),
             need_sync: false,
         }
     }
@@ -38,44 +40,56 @@ impl Copies {
         self.folder.join(format!("draft.{number}"))
     }
 
-    /// Copies `file` as the first content of `inode`.
-    pub fn add(&mut self, file: &Pinned, inode: Inode) -> io::Result<()> {
-        let draft = File::create(self.draft(self.inodes.len()))?;
-        self.inodes.push(inode);
+    /// Makes one copy of `file` for all of `targets`.
+    pub fn add(&mut self, file: &Pinned, targets: Vec<PathBuf>) -> io::Result<()> {
+        let path = self.draft(self.targets.len());
+        // One that a killed writer has left may have a name in a record already.
+        let _ = fs::remove_file(&path);
+        let draft = File::create(path)?;
+        self.targets.push(targets);
         self.need_sync |= !is_in_memory(file);
         content::copy(&state::read(file)?, &draft)
     }
 
     fn sync_content(&self, folder: &File) -> io::Result<()> {
-        if self.inodes.len() > SYNCED_SINGLY {
+        if self.targets.len() > SYNCED_SINGLY {
             return Ok(rustix::fs::syncfs(folder)?);
         }
-        (0..self.inodes.len()).try_for_each(|number| File::open(self.draft(number))?.sync_data())
+        (0..self.targets.len()).try_for_each(|number| File::open(self.draft(number))?.sync_data())
     }
 
-    /// Returns the files that are saved by this.
-    pub fn finish(mut self) -> io::Result<Vec<Inode>> {
-        let folder = if self.need_sync {
-            Some(File::open(&self.folder)?)
-        } else {
-            None
-        };
-        if let Some(folder) = &folder {
-            self.sync_content(folder)?;
+    pub fn finish(self) -> io::Result<()> {
+        if self.need_sync {
+            self.sync_content(&File::open(&self.folder)?)?;
         }
-        for (number, inode) in self.inodes.iter().enumerate() {
-            fs::rename(self.draft(number), self.folder.join(inode.to_string()))?;
+        let spare = self.draft(self.targets.len());
+        let mut folders = BTreeSet::new();
+        for (number, targets) in self.targets.iter().enumerate() {
+            let Some((last, others)) = targets.split_last() else {
+                continue;
+            };
+            for target in others {
+                let _ = fs::remove_file(&spare);
+                if fs::hard_link(self.draft(number), &spare).is_err() {
+                    fs::copy(self.draft(number), &spare)?;
+                }
+                fs::rename(&spare, target)?;
+            }
+            fs::rename(self.draft(number), last)?;
+            folders.extend(targets.iter().filter_map(|target| target.parent()));
         }
-        if let Some(folder) = &folder {
-            folder.sync_all()?;
+        if self.need_sync {
+            for folder in folders {
+                File::open(folder)?.sync_all()?;
+            }
         }
-        Ok(std::mem::take(&mut self.inodes))
+        Ok(())
     }
 }
 
 impl Drop for Copies {
     fn drop(&mut self) {
-        for number in 0..self.inodes.len() {
+        for number in 0..self.targets.len() {
             let _ = fs::remove_file(self.draft(number));
         }
     }

@@ -32,6 +32,10 @@ pub(crate) fn parts(path: &[u8]) -> impl Iterator<Item = BString> {
         .map(move |suffix| [main, suffix].concat().into())
 }
 
+pub(crate) fn shared_memory(path: &[u8]) -> Vec<u8> {
+    [main_file(path), SHARED_MEMORY].concat()
+}
+
 pub(crate) fn is_shared_memory(path: &[u8]) -> bool {
     path.ends_with(SHARED_MEMORY)
 }

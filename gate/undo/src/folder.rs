@@ -10,6 +10,8 @@ pub(crate) const LOG: &str = "before.jsonl";
 pub(crate) const AFTER: &str = "after.jsonl";
 /// Written last, so it shows that the record is complete.
 pub(crate) const SUMMARY: &str = "summary.json";
+/// It holds a record for each interval, under the number of the checkpoint at which that begins.
+pub(crate) const CHECKPOINTS: &str = "checkpoints";
 /// What a file is counted as at the least.
 const BLOCK: u64 = 4096;
 
@@ -19,11 +21,15 @@ pub(crate) fn stored_size(length: u64, blocks: u64) -> u64 {
 }
 
 pub(crate) fn size(folder: &Path) -> u64 {
-    let files = fs::read_dir(folder).into_iter().flatten().flatten();
-    files
-        .filter_map(|file| file.metadata().ok())
-        .map(|file| stored_size(file.len(), file.blocks()))
-        .sum()
+    let mut total = 0;
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        match entry.metadata() {
+            Ok(inner) if inner.is_dir() => total += size(&entry.path()),
+            Ok(file) => total += stored_size(file.len(), file.blocks()),
+            Err(_) => {}
+        }
+    }
+    total
 }
 
 /// The log goes first, so that a record is never seen with only some of its files.

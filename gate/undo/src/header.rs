@@ -8,6 +8,7 @@ use anyhow::{Result, ensure};
 use bstr::BString;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use warden_protocol::Checkpoint;
 
 use crate::folder::LOG;
 use crate::state::Bytes;
@@ -22,6 +23,9 @@ pub struct Header {
     workspace: Option<Bytes>,
     pub began: Timestamp,
     pub undoes: Option<Undoes>,
+    /// Present in the record of an interval: the checkpoint at which that begins.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) checkpoint: Option<Checkpoint>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -44,6 +48,7 @@ impl Header {
             workspace: workspace.cloned().map(Bytes),
             began,
             undoes,
+            checkpoint: None,
         }
     }
 

@@ -30,7 +30,7 @@ const MAX_PENDING: usize = 1024;
 /// XFS allows no longer target.
 const MAX_TARGET: usize = 1000;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Line {
     /// What a path was, or `None` if nothing had it.
@@ -45,6 +45,10 @@ pub(crate) enum Line {
     Edited(Bytes),
     /// One that someone else may have changed.
     Doubted(Bytes, Doubt),
+    /// In an interval: one that someone else changed before the run came to it there.
+    DoubtedEarlier(Bytes, Doubt),
+    /// In an interval: a path in doubt, and the one that it was renamed to.
+    Carried(Bytes, Bytes),
     /// A path that the run made and someone else edited. Their version is now its first state, and it is in no doubt.
     Adopted(Bytes),
     /// A file that an undo put back with a new time, and the time that it had.
@@ -211,6 +215,11 @@ impl Log {
             .and_then(|()| self.progress.write_all(&progress));
         self.may_be_torn = written.is_err();
         written
+    }
+
+    /// Shows that its writer is still at work, though it has no line to add.
+    pub fn touch(&self) {
+        let _ = self.progress.set_modified(std::time::SystemTime::now());
     }
 
     pub fn progress_lines(&self) -> usize {

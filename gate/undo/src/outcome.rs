@@ -6,30 +6,12 @@ use bstr::BString;
 use serde::{Deserialize, Serialize};
 use warden_host::Pinned;
 use warden_policy::git;
+use warden_protocol::Effect;
 
 use crate::content;
 use crate::doubt::Doubt;
 use crate::stamp::{self, Time};
 use crate::state::{self, Bytes, Kind, State};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Effect {
-    Created,
-    Deleted,
-    /// Its content, its target or its type.
-    Modified,
-    /// Its mode, group or extended attributes alone.
-    Attributes,
-    /// No more than its time.
-    Touched,
-}
-
-impl Effect {
-    pub(crate) fn changes_content(self) -> bool {
-        matches!(self, Self::Created | Self::Deleted | Self::Modified)
-    }
-}
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Outcome {

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, HashMap};
 
 use bstr::BString;
 use warden_host::Inode;
+use warden_protocol::Effect;
 
 use crate::doubt::Doubt;
 use crate::holders::Held;
-use crate::outcome::Effect;
 use crate::stamp::Stamp;
 use crate::state::State;
 
@@ -39,13 +39,6 @@ impl Step {
     }
 }
 
-/// What to do about a path that was, or may have been, edited outside the run.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Edited {
-    Skip,
-    Overwrite,
-}
-
 #[derive(Default)]
 pub struct Plan {
     /// In the order of their paths.
@@ -57,6 +50,10 @@ pub struct Plan {
     pub strays: Vec<BString>,
     /// Files that a program has open for writing, of those that would be replaced or that were edited.
     pub held: Vec<Held>,
+    /// Those that only the paused run's own programs hold. They are written in place, so that those programs see it.
+    pub(crate) open_in_run: Vec<Held>,
+    /// Logs and indexes of a database that the run has open. They are emptied, since it would go on with removed ones.
+    pub(crate) emptied: Vec<BString>,
     /// Whether something was built from the run's files, and stays. Restored sources then get the present time.
     pub has_stale_outputs: bool,
     /// Where files that had several names still are.
@@ -69,6 +66,10 @@ impl Plan {
     /// A file that an undo would take from under the program that is writing it.
     pub fn first_held(&self) -> Option<&Held> {
         self.held.iter().find(|held| held.is_in_the_way)
+    }
+
+    pub(crate) fn is_open_in_run(&self, path: &[u8]) -> bool {
+        self.open_in_run.iter().any(|held| held.path == path)
     }
 
     pub(crate) fn step(&self, path: &[u8]) -> Option<&Step> {

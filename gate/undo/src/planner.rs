@@ -10,10 +10,11 @@ use bstr::{BStr, BString};
 use warden_host::{Pinned, as_path, bytes_of};
 use warden_policy::git;
 use warden_policy::paths;
+use warden_protocol::{Edited, Effect};
 
 use crate::doubt::Doubt;
-use crate::outcome::{Effect, Outcome};
-use crate::plan::{Edited, Plan, Step};
+use crate::outcome::Outcome;
+use crate::plan::{Plan, Step};
 use crate::record::Record;
 use crate::renamed::Renamed;
 use crate::scan::Identity;
@@ -49,7 +50,7 @@ struct Planner<'a> {
     edited: Edited,
     /// The record of an undo that was cut short.
     begun: Option<&'a Record>,
-    /// When the run began, in nanoseconds.
+    /// When the time to undo began, in nanoseconds.
     began: i64,
     tree: Tree,
     plan: Plan,
@@ -75,8 +76,8 @@ impl Record {
             only: only.to_vec(),
             edited,
             begun,
-            began: self.header.began.as_nanosecond() as i64,
-            tree: Tree::new()?,
+            began: self.start(),
+            tree: self.tree()?,
             plan: Plan::default(),
             left_alone: BTreeSet::new(),
             databases: BTreeSet::new(),
@@ -187,7 +188,7 @@ impl<'a> Planner<'a> {
             && now
                 .inode
                 .birth()
-                .is_some_and(|birth| birth < self.began - TICK)
+                .is_some_and(|birth| birth < self.record.header.began.as_nanosecond() as i64 - TICK)
             && !self.record.content_file(now.inode).exists()
             && self.renamed.places(now.inode).is_empty()
     }
@@ -290,7 +291,7 @@ impl<'a> Planner<'a> {
                 is_edited_elsewhere = true;
             }
         }
-        let is_skipped = self.edited == Edited::Skip
+        let is_skipped = self.edited != Edited::Overwrite
             && (is_edited_elsewhere || self.plan.edited.contains_key(&step.path));
         if is_skipped {
             self.plan.edited.entry(step.path).or_insert(Doubt::Edited);
@@ -326,7 +327,7 @@ impl<'a> Planner<'a> {
 
     fn add_foreign_part(&mut self, part: BString, file: &Pinned, main: &BString) {
         self.plan.edited.insert(part.clone(), Doubt::Edited);
-        if self.edited == Edited::Skip {
+        if self.edited != Edited::Overwrite {
             return;
         }
         if part == *main {
@@ -417,7 +418,7 @@ impl<'a> Planner<'a> {
         {
             trees.extend(database::parts(path));
         }
-        if self.edited == Edited::Skip {
+        if self.edited != Edited::Overwrite {
             for path in self.plan.edited.keys() {
                 // Of a folder that stays a folder, only its mode can have been edited.
                 if self

@@ -1,13 +1,15 @@
 //! One run's folder in the store. `docs/files.md` has the format.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fs::File;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
 use bstr::BString;
+use jiff::Timestamp;
 use warden_host::{Inode, Pinned, bytes_of};
 use warden_policy::paths;
 use warden_protocol::text;
@@ -33,7 +35,25 @@ pub struct Record {
     pub(crate) left: BTreeMap<BString, Option<Stamp>>,
     /// Of an undo: the first time of each file that it gave a new one.
     pub(crate) retimed: BTreeMap<BString, Time>,
+    /// Of an interval: see [`Line::DoubtedEarlier`] and [`Line::Carried`].
+    pub(crate) earlier_doubts: BTreeMap<BString, Doubt>,
+    pub(crate) carried: Vec<(BString, BString)>,
+    pub(crate) span: Span,
+    /// The run's root folder, if it may not be this process's own.
+    pub(crate) root: Option<OwnedFd>,
     renamed: OnceLock<Renamed>,
+}
+
+/// The time that a record covers.
+pub(crate) enum Span {
+    /// All that its own folder holds.
+    Folder,
+    /// From a checkpoint until now. It exists only in memory.
+    Since {
+        time: Timestamp,
+        /// The folder that has each file's content, by the name of that.
+        contents: HashMap<String, PathBuf>,
+    },
 }
 
 impl Record {
@@ -47,6 +67,10 @@ impl Record {
             doubts: BTreeMap::new(),
             left: BTreeMap::new(),
             retimed: BTreeMap::new(),
+            earlier_doubts: BTreeMap::new(),
+            carried: Vec::new(),
+            span: Span::Folder,
+            root: None,
             renamed: OnceLock::new(),
         }
     }
@@ -60,7 +84,7 @@ impl Record {
         Ok(record)
     }
 
-    fn take_in(&mut self, line: Line) {
+    pub(crate) fn take_in(&mut self, line: Line) {
         match line {
             // A path that has a state was never forgotten afterwards, whatever the order in which the lines are read.
             Line::Before(Bytes(path), state) => {
@@ -79,6 +103,8 @@ impl Record {
             Line::Forgone(inode) => _ = self.forgone.insert(inode),
             Line::Edited(Bytes(path)) => _ = self.doubts.entry(path).or_insert(Doubt::Edited),
             Line::Doubted(Bytes(path), doubt) => _ = self.doubts.entry(path).or_insert(doubt),
+            Line::DoubtedEarlier(Bytes(path), doubt) => _ = self.earlier_doubts.insert(path, doubt),
+            Line::Carried(Bytes(from), Bytes(to)) => self.carried.push((from, to)),
             Line::Adopted(Bytes(path)) => _ = self.doubts.remove(&path),
             Line::Retimed(Bytes(path), time) => _ = self.retimed.insert(path, time),
             Line::Left(Bytes(path), stamp) => _ = self.left.insert(path, stamp),
@@ -107,7 +133,54 @@ impl Record {
     }
 
     pub(crate) fn content_file(&self, inode: Inode) -> PathBuf {
-        self.folder.join(inode.to_string())
+        let name = inode.to_string();
+        match &self.span {
+            Span::Folder => self.folder.join(name),
+            Span::Since { contents, .. } => contents.get(&name).unwrap_or(&self.folder).join(name),
+        }
+    }
+
+    pub(crate) fn tree(&self) -> io::Result<Tree> {
+        match &self.root {
+            Some(root) => Tree::under(root.try_clone()?),
+            None => Tree::new(),
+        }
+    }
+
+    /// When the time that it covers began, in nanoseconds.
+    pub(crate) fn start(&self) -> i64 {
+        match self.span {
+            Span::Folder => self.header.began.as_nanosecond() as i64,
+            Span::Since { time, .. } => time.as_nanosecond() as i64,
+        }
+    }
+
+    /// A path as people see it: from the workspace, if it lies there.
+    pub fn shown(&self, path: &[u8]) -> String {
+        match self
+            .header
+            .workspace()
+            .and_then(|top| paths::relative(path, top))
+        {
+            Some(b"") => ".".into(),
+            Some(way) => text::visible(way),
+            None => text::visible(path),
+        }
+    }
+
+    /// The places that were changed without being saved. `only` are the paths to keep to, if any.
+    pub fn unsaved_places(&self, only: &[BString]) -> Vec<String> {
+        let is_meant = |place: &&BString| {
+            only.is_empty()
+                || only
+                    .iter()
+                    .any(|path| paths::is_within(place, path) || paths::is_within(path, place))
+        };
+        self.unsaved
+            .iter()
+            .filter(is_meant)
+            .map(|place| self.shown(place))
+            .collect()
     }
 
     /// Whether this was a file whose content is not in the record, or is there only in part.
@@ -138,7 +211,7 @@ impl Record {
             let outcomes = self.outcomes(true).unwrap_or_default();
             Renamed::new(self.missing_content(&outcomes), &outcomes)
         });
-        let found = renamed.find_intact(state.inode, &mut Tree::new()?)?;
+        let found = renamed.find_intact(state.inode, &mut self.tree()?)?;
         found.map(|(_, file)| state::read(&file)).transpose()
     }
 }

@@ -10,9 +10,9 @@ use rustix::io::Errno;
 use warden_host::{Inode, Pinned, bytes_of};
 use warden_policy::git;
 use warden_policy::paths;
+use warden_protocol::Effect;
 
 use crate::copies::Copies;
-use crate::outcome::Effect;
 use crate::plan::{Plan, Step};
 use crate::record::Record;
 use crate::saver::Saver;
@@ -40,6 +40,7 @@ impl<'a> Restorer<'a> {
         if let Err(error) = work(self) {
             self.failures.push((step.path.clone(), error));
         }
+        self.saver.show_progress();
     }
 
     /// What is at the step's path, unless someone has changed that since the plan was made.
@@ -92,6 +93,7 @@ impl<'a> Restorer<'a> {
                 Mode::RWXU | Mode::RWXG | Mode::RWXO
             };
             fs::mkdirat(&*above, split(folder).1, mode)?;
+            self.saver.made(folder, &above, split(folder).1);
         }
         self.tree.holder(path)
     }
@@ -156,11 +158,11 @@ impl<'a> Restorer<'a> {
             if done.insert(inode) {
                 copies.add(
                     &self.tree.pin(source)?.ok_or(io::ErrorKind::NotFound)?,
-                    inode,
+                    vec![self.record.content_file(inode)],
                 )?;
             }
         }
-        copies.finish().map(drop)
+        copies.finish()
     }
 
     /// Saves at one go the files that are about to be replaced, and to which the undo's record cannot link.
@@ -228,6 +230,24 @@ impl<'a> Restorer<'a> {
         })
     }
 
+    /// Saves a file, and opens it empty.
+    fn rewrite(&mut self, file: &Pinned) -> io::Result<File> {
+        if self.saver.owes(file) {
+            self.saver.keep_by_copying(file, u64::MAX)?;
+        }
+        self.rewritten.insert(file.inode());
+        file.with_rights(0o200, || {
+            self.saver
+                .open_to_write(file, OFlags::WRONLY | OFlags::TRUNC)
+        })
+    }
+
+    fn empty(&mut self, path: &[u8]) -> io::Result<()> {
+        let file = self.tree.pin(path)?.ok_or(io::ErrorKind::NotFound)?;
+        self.saver.note(path, Some(&file))?;
+        self.rewrite(&file).map(drop)
+    }
+
     fn make(&mut self, step: &Step, wanted: &State) -> io::Result<()> {
         let found = self.pin_as_planned(step)?;
         let content = self.record.saved_content(wanted)?;
@@ -236,22 +256,18 @@ impl<'a> Restorer<'a> {
         let is_apart = inode.is_some() && found.as_ref().map(Pinned::inode) != inode;
         let can_be_made = content.is_some() || !matches!(wanted.kind, Kind::File(_));
         let stays = content.is_none() && !step.changes_content() && !(is_apart && can_be_made);
+        let plan = self.plan;
+        let is_open_in_run =
+            |file: &Pinned| file.stat.stx_nlink == 1 && plan.is_open_in_run(&step.path);
         match (&found, content) {
             (Some(_), _) if wanted.is_folder() => Ok(()),
             (Some(file), _) if stays => {
                 self.rewritten.insert(file.inode());
                 wanted.stamp(file)
             }
-            // Its other names must get the old content too.
-            (Some(file), Some(content)) if Some(file.inode()) == inode => {
-                if self.saver.owes(file) {
-                    self.saver.keep_by_copying(file, u64::MAX)?;
-                }
-                self.rewritten.insert(file.inode());
-                content::copy(
-                    &content,
-                    &file.with_rights(0o200, || file.open(OFlags::WRONLY | OFlags::TRUNC))?,
-                )?;
+            // Its other names must get the old content too, and so must a program that has it open.
+            (Some(file), Some(content)) if Some(file.inode()) == inode || is_open_in_run(file) => {
+                content::copy(&content, &self.rewrite(file)?)?;
                 wanted.stamp(file)
             }
             (_, content) => self.put_in_place(step, wanted, found.as_ref(), content),
@@ -401,6 +417,11 @@ impl<'a> Restorer<'a> {
                 self.attempt(step, |restorer| restorer.make(step, wanted));
             }
         }
+        for path in &self.plan.emptied {
+            if let Err(error) = self.empty(path) {
+                self.failures.push((path.clone(), error));
+            }
+        }
         if self.plan.has_stale_outputs {
             // All get one time, so that none seems to be built from another.
             let now = builds::fresh_time(self.plan);
@@ -476,7 +497,7 @@ impl Plan {
             record,
             plan: self,
             saver,
-            tree: Tree::new()?,
+            tree: record.tree()?,
             shared: self.shared.clone(),
             rewritten: HashSet::new(),
             failures: Vec::new(),

@@ -1,62 +1,48 @@
-//! Writes a record. Whoever changes a path tells it first, and goes ahead only if that succeeds. A gate also tells it
-//! afterwards, so that others' changes can be told from the run's.
+//! Writes a run's record. Whoever changes a path tells it first, and goes ahead only if that succeeds. A gate also tells
+//! it afterwards, so that others' changes can be told from the run's.
+//!
+//! Once the run has a checkpoint, each change goes into two records: that of the whole run, and that of the interval since
+//! the newest checkpoint.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::MetadataExt;
 
 use anyhow::Result;
 use bstr::{BStr, BString};
-use rustix::fs::{AtFlags, CWD, OFlags};
-use warden_host::{Inode, Pinned, bytes_of};
+use rustix::fs::OFlags;
+use warden_host::{Inode, Pinned};
 use warden_policy::{git, paths};
 
-use crate::copies::{Copies, is_in_memory};
+use crate::copies::Copies;
 use crate::doubt::Doubt;
-use crate::folder::{self, SUMMARY};
+use crate::folder::SUMMARY;
 use crate::header::Header;
-use crate::log::{Line, Log};
+use crate::intervals::Intervals;
+use crate::log::Line;
+use crate::open_databases::OpenDatabases;
+use crate::originals::Originals;
 use crate::record::Record;
 use crate::stamp::{self, Aspect, Time};
 use crate::state::{Bytes, State};
 use crate::store::Store;
 use crate::tree::Tree;
-use crate::watch::{self, Backlog, Watch};
+use crate::watch::{self, Backlog, Suspicion, Watch};
 
 /// How many outdated lines the log may have while the run goes on, and at its end.
 const OUTDATED_LINES: usize = 16_384;
 const OUTDATED_LINES_AT_END: usize = 256;
-/// About what a path's lines take.
-const BYTES_PER_PATH: u64 = 256;
 
 pub struct Saver {
     store: Store,
-    record: Record,
-    /// Opened at the first change, so that a run which makes none leaves nothing.
-    log: Option<Log>,
-    /// Each recorded file. A second name for one must get the state that the first had.
-    files: HashMap<Inode, State>,
-    folders: HashSet<Inode>,
-    /// The files whose content is saved, or given up.
-    kept: HashSet<Inode>,
-    /// The deleted files that are their own saved content.
-    linked: HashSet<Inode>,
-    /// Of the saved content.
-    size: u64,
-    /// What the other records take, once that has mattered.
+    pub(crate) whole: Originals,
+    pub(crate) intervals: Intervals,
+    pub(crate) databases: OpenDatabases,
+    /// What the store's other records take, once that has mattered.
     others: Option<u64>,
     /// Absent for an undo.
     watch: Option<Watch>,
-}
-
-fn stored_size(file: &Pinned) -> u64 {
-    folder::stored_size(file.stat.stx_size, file.stat.stx_blocks)
-}
-
-fn device(file: &Pinned) -> u64 {
-    rustix::fs::makedev(file.stat.stx_dev_major, file.stat.stx_dev_minor)
 }
 
 fn is_writable(flags: OFlags) -> bool {
@@ -67,118 +53,118 @@ impl Saver {
     /// Carries on with the record of this id, if there is one.
     pub fn new(store: Store, header: Header) -> Result<Self> {
         let folder = store.folder(&header.id);
-        let earlier = store.record(&header.id)?;
-        let is_resumed = earlier.is_some();
+        let (whole, intervals) = match store.record(&header.id)? {
+            Some(earlier) => (Originals::resume(earlier)?, Intervals::resume(&folder)?),
+            None => (
+                Originals::new(Record::new(header, folder.clone())),
+                Intervals::new(&folder),
+            ),
+        };
+        let _ = fs::remove_file(folder.join(SUMMARY));
         let mut saver = Self {
             store,
-            size: folder::size(&folder),
-            record: earlier.unwrap_or_else(|| Record::new(header, folder)),
-            log: None,
-            files: HashMap::new(),
-            folders: HashSet::new(),
-            kept: HashSet::new(),
-            linked: HashSet::new(),
+            whole,
+            intervals,
+            databases: OpenDatabases::default(),
             others: None,
             watch: None,
         };
-        if is_resumed {
-            saver.resume()?;
-        }
+        saver.detach_undeleted()?;
         Ok(saver)
     }
 
     /// For a gate: minds what others do to the run's paths beneath `root`.
     pub fn watching(mut self, root: OwnedFd) -> io::Result<Self> {
-        self.watch = Some(Watch::new(root, &mut self.record)?);
+        self.whole.record.root = Some(root.try_clone()?);
+        self.watch = Some(Watch::new(root, &mut self.whole.record)?);
         self.tell_watch(|_| ());
         Ok(self)
     }
 
-    fn resume(&mut self) -> io::Result<()> {
-        self.log()?;
-        let _ = fs::remove_file(self.record.folder.join(SUMMARY));
-        self.kept.extend(&self.record.forgone);
-        for state in self.record.before.values().flatten() {
-            let inode = state.inode;
-            if state.is_folder() {
-                self.folders.insert(inode);
+    /// The records that changes go into.
+    fn records(&self) -> impl Iterator<Item = &Originals> {
+        [&self.whole].into_iter().chain(&self.intervals.current)
+    }
+
+    fn records_mut(&mut self) -> impl Iterator<Item = &mut Originals> {
+        [&mut self.whole]
+            .into_iter()
+            .chain(&mut self.intervals.current)
+    }
+
+    /// A writer that was killed may have linked a file whose removal then did not happen.
+    fn detach_undeleted(&mut self) -> io::Result<()> {
+        let linked: HashSet<Inode> = self.records().flat_map(Originals::held).collect();
+        for inode in linked {
+            let holders = self.records().filter(|record| record.holds(inode));
+            let Some(file) = holders.filter_map(|record| record.saved(inode)).next() else {
                 continue;
-            }
-            self.files.insert(inode, state.clone());
-            if let Some(saved) = Pinned::at(CWD, &bytes_of(self.record.content_file(inode)))? {
-                self.kept.insert(inode);
-                self.linked
-                    .extend((saved.inode() == inode).then_some(inode));
+            };
+            let in_whole = u32::from(self.whole.holds(inode));
+            if file.stat.stx_nlink > in_whole
+                && file.stat.stx_nlink > in_whole + self.intervals.links_to(inode)
+            {
+                self.detach(inode)?;
             }
         }
-        self.linked
-            .clone()
-            .into_iter()
-            .try_for_each(|inode| self.detach(inode))
+        Ok(())
     }
 
-    fn log(&mut self) -> io::Result<&mut Log> {
-        let log = match self.log.take() {
-            Some(log) => log,
-            None => Log::open(&self.record.folder, &self.record.header)?,
-        };
-        Ok(self.log.insert(log))
-    }
-
-    fn append(&mut self, line: Line) -> io::Result<()> {
-        self.log()?.append(&[line])
-    }
-
-    fn tell_watch<T>(&mut self, tell: impl FnOnce(&mut Watch) -> T) -> Option<T> {
+    pub(crate) fn tell_watch<T>(&mut self, tell: impl FnOnce(&mut Watch) -> T) -> Option<T> {
         let watch = self.watch.as_mut()?;
         let answer = tell(watch);
         let lines = watch.take_lines();
-        if let Some(log) = &mut self.log
+        if let Some(log) = &mut self.whole.log
             && !lines.is_empty()
         {
             // Only a gate's successor would miss them.
             let _ = log.append(&lines);
         }
+        for suspicion in watch.take_suspicions() {
+            match (suspicion, &mut self.intervals.current) {
+                (Suspicion::Found(path, doubt), Some(interval)) => interval.suspect(&path, doubt),
+                (Suspicion::Carried(from, to), Some(interval)) => {
+                    _ = interval.add(Line::Carried(Bytes(from), Bytes(to)))
+                }
+                (_, None) => {}
+            }
+        }
         Some(answer)
     }
 
-    /// Writes the log's progress anew if over half of it, and over `allowed` lines, are out of date.
     fn compact(&mut self, allowed: usize) {
-        let Some(log) = &mut self.log else { return };
-        // A path needs two lines at most.
-        if log.progress_lines() <= allowed + 4 * self.record.before.len() {
-            return;
+        self.whole
+            .compact(allowed, self.watch.iter().flat_map(Watch::logged));
+        if let Some(interval) = &mut self.intervals.current {
+            interval.compact(allowed, std::iter::empty());
         }
-        let new = self
-            .record
-            .before
-            .iter()
-            .filter(|(_, state)| state.is_none());
-        let mut lines: Vec<_> = new
-            .map(|(path, _)| Line::Before(Bytes(path.clone()), None))
-            .collect();
-        lines.extend(self.watch.iter().flat_map(Watch::logged));
-        // The longer log is as good.
-        let _ = log.rewrite_progress(&lines);
     }
 
     pub fn has_noted(&self, path: &[u8]) -> bool {
-        self.record.before.contains_key(BStr::new(path))
+        self.whole.has_noted(path)
+    }
+
+    /// The same since the newest checkpoint, so that a further change needs no note.
+    pub fn has_noted_lately(&self, path: &[u8]) -> bool {
+        self.records().all(|record| record.has_noted(path))
     }
 
     /// Whether nothing had this path when the run first came to it.
     pub fn is_new(&self, path: &[u8]) -> bool {
-        self.record
-            .before
-            .get(BStr::new(path))
-            .is_some_and(Option::is_none)
+        self.whole.is_new(path)
     }
 
     /// The content of what had this path when the run first came to it.
     pub fn first_content(&self, path: &[u8]) -> Option<Pinned> {
-        let inode = self.record.before.get(BStr::new(path))?.as_ref()?.inode;
-        if self.kept.contains(&inode) {
-            return Pinned::at(CWD, &bytes_of(self.record.content_file(inode))).ok()?;
+        let inode = self
+            .whole
+            .record
+            .before
+            .get(BStr::new(path))?
+            .as_ref()?
+            .inode;
+        if self.whole.is_kept(inode) {
+            return self.whole.saved(inode);
         }
         self.watch
             .as_ref()?
@@ -186,30 +172,28 @@ impl Saver {
             .filter(|file| file.kind().is_file())
     }
 
-    /// Records what is at `path`, the first time.
+    /// Records what is at `path`, the first time in the run and the first time after each checkpoint.
     pub fn note(&mut self, path: &[u8], found: Option<&Pinned>) -> io::Result<()> {
-        if self.has_noted(path) {
-            self.revisit(path, found);
-            return Ok(());
-        }
-        let state = found
-            .map(|file| {
-                self.files
-                    .get(&file.inode())
-                    .cloned()
-                    .map_or_else(|| State::of(file), Ok)
-            })
-            .transpose()?;
-        self.append(Line::Before(Bytes(path.into()), state.clone()))?;
-        match &state {
-            Some(folder) if folder.is_folder() => _ = self.folders.insert(folder.inode),
-            Some(file) => _ = self.files.insert(file.inode, file.clone()),
-            None => {}
-        }
-        self.record.before.insert(path.into(), state);
+        let is_first = !self.has_noted(path);
+        self.whole.note(path, found)?;
+        // Before the interval has it: an edit that shows now is part of the state that the interval keeps.
         self.revisit(path, found);
-        if found.is_some() && self.lies_beneath_a_file(path) {
+        if let Some(interval) = &mut self.intervals.current {
+            interval.note(path, found)?;
+        }
+        if is_first && found.is_some() && self.lies_beneath_a_file(path) {
             self.tell_watch(|watch| watch.doubt(path, Doubt::Edited));
+        }
+        Ok(())
+    }
+
+    /// `file` is about to change, perhaps under a name that is not saved. The interval must have those that are.
+    pub fn note_known_names(&mut self, file: &Pinned) -> io::Result<()> {
+        let (Some(interval), Some(watch)) = (&mut self.intervals.current, &self.watch) else {
+            return Ok(());
+        };
+        for name in watch.names_of(file.inode()) {
+            interval.note(&name, Some(file))?;
         }
         Ok(())
     }
@@ -225,17 +209,11 @@ impl Saver {
             return Ok(());
         }
         // These go back only together with the files around them.
-        if git::git_folder(path).is_some() || self.record.is_database_part(path) {
+        if git::git_folder(path).is_some() || self.whole.record.is_database_part(path) {
             return Ok(());
         }
-        let state = State::of(file)?;
-        let name = || Bytes(path.into());
-        self.log()?.append(&[
-            Line::Before(name(), Some(state.clone())),
-            Line::Adopted(name()),
-        ])?;
-        self.files.insert(state.inode, state.clone());
-        self.record.before.insert(path.into(), Some(state));
+        self.whole.set_first_state(path, Some(State::of(file)?))?;
+        self.whole.add(Line::Adopted(Bytes(path.into())))?;
         self.tell_watch(|watch| watch.clear_doubt(path, file.inode()));
         Ok(())
     }
@@ -244,7 +222,7 @@ impl Saver {
     fn lies_beneath_a_file(&self, path: &[u8]) -> bool {
         let mut above = paths::ancestors(path)
             .skip(1)
-            .map_while(|place| self.record.before.get(BStr::new(place)));
+            .map_while(|place| self.whole.record.before.get(BStr::new(place)));
         above.any(|state| state.as_ref().is_some_and(|state| !state.is_folder()))
     }
 
@@ -256,100 +234,82 @@ impl Saver {
     }
 
     pub fn note_unsaved(&mut self, path: &[u8]) {
-        if !self.record.unsaved.contains(BStr::new(path))
-            && self.append(Line::Unsaved(Bytes(path.into()))).is_ok()
-        {
-            self.record.unsaved.insert(path.into());
+        for record in self.records_mut() {
+            record.note_unsaved(path);
         }
     }
 
     /// An undo is about to give the file at `path` the present time in place of `first`.
     pub(crate) fn note_retimed(&mut self, path: &[u8], first: Time) -> io::Result<()> {
-        self.append(Line::Retimed(Bytes(path.into()), first))?;
-        self.record.retimed.insert(path.into(), first);
-        Ok(())
+        self.whole.add(Line::Retimed(Bytes(path.into()), first))
     }
 
-    /// Whether this file was noted, and has no copy. A deleted one that the record links to has none.
+    /// If the writer is killed, a change counts as its own only if it came soon after its last sign of life.
+    pub(crate) fn show_progress(&self) {
+        if let Some(log) = &self.whole.log {
+            log.touch();
+        }
+    }
+
+    /// Whether a record has noted this file, and has no copy of it.
     pub fn owes(&self, file: &Pinned) -> bool {
-        let inode = file.inode();
-        file.kind().is_file()
-            && self.files.contains_key(&inode)
-            && (!self.kept.contains(&inode) || self.linked.contains(&inode))
+        self.records().any(|record| record.owes(file))
     }
 
     /// Gives up on a file's content, which is about to change.
     pub fn forgo(&mut self, file: &Pinned) {
-        let inode = file.inode();
-        if self.kept.contains(&inode) && !self.linked.contains(&inode) {
-            return;
+        for record in self.records_mut() {
+            record.forgo(file.inode());
         }
-        if self.linked.remove(&inode) {
-            let _ = fs::remove_file(self.record.content_file(inode));
-        }
-        self.kept.insert(inode);
-        self.record.forgone.insert(inode);
-        // The disk may be full, which is why it is given up.
-        let _ = self.append(Line::Forgone(inode));
     }
 
-    /// Makes room for `more` bytes within `limit`, at the cost of other records.
-    fn reserve(&mut self, more: u64, limit: u64) -> io::Result<()> {
+    /// Makes room for `more` bytes within `limit`: at the cost of old checkpoints, and then of other records.
+    pub(crate) fn reserve(&mut self, more: u64, limit: u64) -> io::Result<()> {
         let full = || {
             io::Error::other(format!(
                 "the undo store would pass its limit of {limit} bytes ([undo] max_size)"
             ))
         };
-        let own = self.size + BYTES_PER_PATH * self.record.before.len() as u64;
-        let room = limit
-            .checked_sub(own.saturating_add(more))
+        let open = self
+            .records()
+            .map(Originals::size)
+            .sum::<u64>()
+            .saturating_add(more);
+        let left = limit.checked_sub(open).ok_or_else(full)?;
+        // Past intervals get half of the store at most.
+        self.intervals.shrink_to(left.min(limit / 2));
+        let room = left
+            .checked_sub(self.intervals.past_size())
             .ok_or_else(full)?;
-        let others = self
-            .others
-            .filter(|others| *others <= room)
-            .unwrap_or_else(|| self.store.shrink(&self.record.header.id, room));
-        if *self.others.insert(others) > room {
-            Err(full())
-        } else {
-            Ok(())
-        }
+        let others = match self.others {
+            Some(others) if others <= room => others,
+            _ => self.store.shrink(&self.whole.record.header.id, room),
+        };
+        self.others = Some(others);
+        if others > room { Err(full()) } else { Ok(()) }
     }
 
-    /// How much room a copy of this file has yet to take.
     fn room_needed(&self, file: &Pinned) -> u64 {
-        if self.owes(file) && !self.linked.contains(&file.inode()) {
-            stored_size(file)
-        } else {
-            0
-        }
-    }
-
-    /// Whether a change to this file could lose something that was there before the run.
-    fn is_at_stake(&self, file: &Pinned) -> bool {
-        let inode = file.inode();
-        (self.files.contains_key(&inode) || self.folders.contains(&inode)) && !is_in_memory(file)
+        self.records()
+            .map(|record| record.room_needed(file))
+            .max()
+            .unwrap_or(0)
     }
 
     /// Whether `commit` would wait for the disk.
     pub fn commit_waits(&self, file: &Pinned) -> bool {
-        self.log
-            .as_ref()
-            .is_some_and(|log| log.commit_waits(device(file)))
-            && self.is_at_stake(file)
+        self.records().any(|record| record.commit_waits(file))
     }
 
     /// Makes sure that a power cut cannot keep a change to `file`, and lose what has been noted.
     pub fn commit(&mut self, file: &Pinned) -> io::Result<()> {
-        if self.is_at_stake(file) {
-            self.log()?.commit(device(file))
-        } else {
-            Ok(())
-        }
+        self.records_mut()
+            .try_for_each(|record| record.commit(file))
     }
 
     /// Puts all that has been noted on the disk.
     pub(crate) fn sync(&mut self) -> io::Result<()> {
-        self.log.as_mut().map_or(Ok(()), Log::sync)
+        self.records_mut().try_for_each(Originals::sync)
     }
 
     /// Saves a file that is about to lose its only name, with no copy. Returns whether that was possible.
@@ -357,25 +317,16 @@ impl Saver {
         if file.stat.stx_nlink != 1 {
             return Ok(false);
         }
-        let inode = file.inode();
-        self.reserve(stored_size(file), limit)?;
-        let saved = self.record.content_file(inode);
-        if rustix::fs::linkat(CWD, file.handle(), CWD, saved, AtFlags::SYMLINK_FOLLOW).is_err() {
-            return Ok(false);
-        }
-        self.size += stored_size(file);
-        self.kept.insert(inode);
-        self.linked.insert(inode);
-        Ok(true)
+        self.reserve(self.room_needed(file), limit)?;
+        Ok(self
+            .records_mut()
+            .all(|record| !record.owes(file) || record.link(file)))
     }
 
     /// The copy is on the disk when this returns.
     pub fn keep_by_copying(&mut self, file: &Pinned, limit: u64) -> io::Result<()> {
-        let room = self.room_needed(file);
-        self.reserve(room, limit)?;
-        self.copy(file, file.inode())?;
-        self.size += room;
-        Ok(())
+        self.reserve(self.room_needed(file), limit)?;
+        self.copy_as(file, file)
     }
 
     /// The same for the files at these paths that need it: for all of them, or for none.
@@ -390,56 +341,79 @@ impl Saver {
             room += tree.pin(path)?.map_or(0, |file| self.room_needed(&file));
         }
         self.reserve(room, limit)?;
-        let mut copies = Copies::new(&self.record.folder);
+        let mut copies = Copies::new(&self.whole.record.folder);
         let mut copied = HashSet::new();
+        let mut debts = Vec::new();
         for path in paths {
             if let Some(file) = tree.pin(path)?
                 && self.owes(&file)
                 && copied.insert(file.inode())
             {
-                copies.add(&file, file.inode())?;
+                debts.extend(self.add_copy(&mut copies, &file, &file)?);
             }
         }
-        self.finish_copies(copies)?;
-        self.size += room;
-        Ok(())
+        self.finish_copies(copies, debts)
     }
 
-    fn copy(&mut self, file: &Pinned, inode: Inode) -> io::Result<()> {
-        let mut copies = Copies::new(&self.record.folder);
-        copies.add(file, inode)?;
-        self.finish_copies(copies)
+    /// Copies `content` for each record that owes `file`.
+    fn add_copy(
+        &self,
+        copies: &mut Copies,
+        content: &Pinned,
+        file: &Pinned,
+    ) -> io::Result<Vec<Debt>> {
+        let mut debts = Vec::new();
+        let mut targets = Vec::new();
+        for (record, originals) in self.records().enumerate() {
+            if originals.owes(file) {
+                targets.push(originals.record.content_file(file.inode()));
+                debts.push(Debt {
+                    record,
+                    inode: file.inode(),
+                    room: originals.room_needed(file),
+                });
+            }
+        }
+        copies.add(content, targets)?;
+        Ok(debts)
     }
 
-    fn finish_copies(&mut self, copies: Copies) -> io::Result<()> {
-        for inode in copies.finish()? {
-            self.kept.insert(inode);
-            self.linked.remove(&inode);
+    fn copy_as(&mut self, content: &Pinned, file: &Pinned) -> io::Result<()> {
+        let mut copies = Copies::new(&self.whole.record.folder);
+        let debts = self.add_copy(&mut copies, content, file)?;
+        self.finish_copies(copies, debts)
+    }
+
+    fn finish_copies(&mut self, copies: Copies, debts: Vec<Debt>) -> io::Result<()> {
+        copies.finish()?;
+        for Debt {
+            record,
+            inode,
+            room,
+        } in debts
+        {
+            if let Some(record) = self.records_mut().nth(record) {
+                record.note_copy(inode, room);
+            }
         }
         Ok(())
     }
 
     /// Whether this deleted file has become its own saved content.
     pub fn holds(&self, file: &Pinned) -> bool {
-        self.linked.contains(&file.inode())
+        self.records().any(|record| record.holds(file.inode()))
     }
 
-    /// Takes back the link to a file whose removal did not happen after all.
+    /// Takes back the links to a file whose removal did not happen after all.
     pub fn detach(&mut self, inode: Inode) -> io::Result<()> {
-        if !self.linked.contains(&inode) {
-            return Ok(());
-        }
-        let saved = self.record.content_file(inode);
-        let linked = fs::metadata(&saved)?;
-        if linked.nlink() > 1 {
-            fs::remove_file(saved)?;
-            self.size = self
-                .size
-                .saturating_sub(folder::stored_size(linked.len(), linked.blocks()));
-            self.linked.remove(&inode);
-            self.kept.remove(&inode);
-        }
-        Ok(())
+        self.records_mut()
+            .try_for_each(|record| record.unlink(inode))
+    }
+
+    /// Gives an open database a change counter that its holder has never seen.
+    pub(crate) fn renumber(&mut self, file: &Pinned) -> io::Result<()> {
+        let counter = self.databases.next_counter(file)?;
+        crate::open_databases::set_counter(&self.open_to_write(file, OFlags::WRONLY)?, counter)
     }
 
     /// The file as it is by now, if it is one that matters.
@@ -465,10 +439,18 @@ impl Saver {
         if let Some(now) = self.look_again(file) {
             self.tell_watch(|watch| watch.opened(file, &now, is_writable(flags)));
         }
+        if is_writable(flags) && self.databases.awaits_writer(file) {
+            // Its holder will see that it has changed, unless this fails.
+            let _ = self.renumber(file);
+        }
     }
 
     /// Opens a file for the gate itself to write.
     pub fn open_to_write(&mut self, file: &Pinned, flags: OFlags) -> io::Result<File> {
+        self.note_known_names(file)?;
+        if self.owes(file) {
+            self.keep_by_copying(file, u64::MAX)?;
+        }
         self.before_write(file);
         let opened = file.open(flags)?;
         self.opened(file, flags);
@@ -496,8 +478,7 @@ impl Saver {
         };
         self.tell_watch(|watch| watch.update(file, &now, aspect));
         // overlayfs has copied it to its upper layer, where it would not be known again at its first write.
-        if now.inode() != file.inode() && self.owes(file) && self.copy(&now, file.inode()).is_err()
-        {
+        if now.inode() != file.inode() && self.owes(file) && self.copy_as(&now, file).is_err() {
             self.forgo(file);
         }
     }
@@ -514,7 +495,7 @@ impl Saver {
 
     /// The gate has removed the name `path` from `file`.
     pub fn removed(&mut self, path: &[u8], file: &Pinned) {
-        if !self.is_new(path) {
+        if self.records().any(|record| !record.is_new(path)) {
             self.tell_watch(|watch| watch.check_for_writer(file));
         }
         self.tell_watch(|watch| watch.removed(path));
@@ -531,7 +512,7 @@ impl Saver {
         }
         self.tell_watch(|watch| watch.renamed(from, to, false));
         self.changed(file, Aspect::Names);
-        for path in watch::within(&self.record.before, from) {
+        for path in watch::within(&self.whole.record.before, from) {
             self.forget_if_new(&path);
         }
     }
@@ -546,18 +527,20 @@ impl Saver {
 
     /// A path that the run has made and removed needs no undoing, and a run can have any number of those.
     fn forget_if_new(&mut self, path: &[u8]) {
-        let is_doubted = self
+        if self
             .watch
             .as_ref()
-            .is_some_and(|watch| watch.is_doubted(path));
-        if !self.is_new(path)
-            || is_doubted
-            || self.append(Line::Forgotten(Bytes(path.into()))).is_err()
+            .is_some_and(|watch| watch.is_doubted(path))
         {
             return;
         }
-        self.record.before.remove(BStr::new(path));
-        self.tell_watch(|watch| watch.forget(path));
+        let is_in_no_checkpoint = self.intervals.forget_if_new(path);
+        if is_in_no_checkpoint
+            && self.is_new(path)
+            && self.whole.add(Line::Forgotten(Bytes(path.into()))).is_ok()
+        {
+            self.tell_watch(|watch| watch.forget(path));
+        }
         self.compact(OUTDATED_LINES);
     }
 
@@ -573,15 +556,26 @@ impl Saver {
         self.tell_watch(|watch| watch.finish(tree));
         self.compact(OUTDATED_LINES_AT_END);
         if let Some(watch) = self.watch.take() {
-            watch.hand_over(&mut self.record);
+            watch.hand_over(&mut self.whole.record);
         }
-        let Some(mut log) = self.log.take() else {
+        let Some(mut log) = self.whole.log.take() else {
             return Ok(());
         };
-        let outcomes = self.record.scan(tree, None)?;
+        if let Some(mut interval) = self.intervals.current.take() {
+            interval.sync()?;
+        }
+        let outcomes = self.whole.record.scan(tree, None)?;
         if outcomes.iter().any(|outcome| !outcome.is_passing()) {
             log.sync()?;
         }
-        self.record.complete(&outcomes).map(drop)
+        self.whole.record.complete(&outcomes).map(drop)
     }
+}
+
+/// A copy that one record is about to get.
+struct Debt {
+    /// Its place among [`Saver::records`].
+    record: usize,
+    inode: Inode,
+    room: u64,
 }

@@ -7,12 +7,13 @@ use std::io::{self, BufWriter, Write};
 use bstr::BString;
 use warden_host::{Inode, Pinned};
 use warden_policy::git;
+use warden_protocol::Effect;
 
 use crate::doubt::Doubt;
-use crate::folder::{self, AFTER, SUMMARY};
+use crate::folder::{self, AFTER, CHECKPOINTS, SUMMARY};
 use crate::header::Header;
-use crate::outcome::{Effect, Outcome, Summary};
-use crate::record::Record;
+use crate::outcome::{Outcome, Summary};
+use crate::record::{Record, Span};
 use crate::stamp::{self, Time};
 use crate::state::{self, Kind, State};
 use crate::tree::Tree;
@@ -283,11 +284,18 @@ impl Record {
         }
     }
 
+    pub(crate) fn is_sealed(&self) -> bool {
+        self.folder.join(SUMMARY).exists()
+    }
+
     /// In the order of their paths. Of a run that is going on, as they stand now.
     pub fn outcomes(&self, is_live: bool) -> io::Result<Vec<Outcome>> {
-        if !self.folder.join(SUMMARY).exists() {
+        if matches!(self.span, Span::Since { .. }) {
+            return self.scan(&mut self.tree()?, None);
+        }
+        if !self.is_sealed() {
             let interrupted = (!is_live).then(|| log::last_entry(&self.folder));
-            return self.scan(&mut Tree::new()?, interrupted);
+            return self.scan(&mut self.tree()?, interrupted);
         }
         let mut outcomes = log::lines(&self.folder.join(AFTER))?;
         self.add_restorations(&mut outcomes);
@@ -372,7 +380,8 @@ impl Record {
     pub(crate) fn complete(&self, outcomes: &[Outcome]) -> io::Result<Summary> {
         let mut summary = self.count(outcomes);
         let has_changes = !outcomes.iter().all(Outcome::is_passing);
-        if !has_changes && !summary.has_unsaved {
+        let has_checkpoints = self.folder.join(CHECKPOINTS).exists();
+        if !has_changes && !summary.has_unsaved && !has_checkpoints {
             return folder::remove(&self.folder).map(|()| summary);
         }
         let mut after = BufWriter::new(File::create(self.folder.join(AFTER))?);
@@ -385,7 +394,10 @@ impl Record {
         if has_changes {
             after.get_ref().sync_data()?;
         }
-        self.release_unchanged(outcomes);
+        // Going back to a checkpoint may change such a file after all.
+        if !has_checkpoints {
+            self.release_unchanged(outcomes);
+        }
         summary.bytes = folder::size(&self.folder);
         fs::write(self.folder.join(SUMMARY), serde_json::to_vec(&summary)?)?;
         Ok(summary)

@@ -55,6 +55,14 @@ pub(crate) struct Watch {
     writers: Writers,
     /// What the log has yet to be told.
     lines: Vec<Line>,
+    suspicions: Vec<Suspicion>,
+}
+
+/// News for the current interval. The whole run's record needs to hear only of a path's first doubt.
+pub(crate) enum Suspicion {
+    Found(BString, Doubt),
+    /// A path in doubt was renamed to the other.
+    Carried(BString, BString),
 }
 
 /// The keys that are `top` or lie beneath it.
@@ -74,7 +82,8 @@ struct Arrival {
     path: BString,
     /// Absent if it comes from a path that is not watched.
     stamp: Option<Option<Stamp>>,
-    doubt: Option<Doubt>,
+    /// With the path that it comes from.
+    doubt: Option<(BString, Doubt)>,
 }
 
 /// A file that nobody has open for writing, as it was just before the lease that showed that.
@@ -97,6 +106,7 @@ impl Watch {
             indexes: HashMap::new(),
             writers: Writers::default(),
             lines: Vec::new(),
+            suspicions: Vec::new(),
         };
         let mut left = mem::take(&mut record.left);
         let mut tree = watch.tree()?;
@@ -122,6 +132,10 @@ impl Watch {
 
     pub fn take_lines(&mut self) -> Vec<Line> {
         mem::take(&mut self.lines)
+    }
+
+    pub fn take_suspicions(&mut self) -> Vec<Suspicion> {
+        mem::take(&mut self.suspicions)
     }
 
     /// All that the log should say about what is expected.
@@ -150,7 +164,7 @@ impl Watch {
         self.names.contains_key(&inode)
     }
 
-    fn names_of(&self, inode: Inode) -> Vec<BString> {
+    pub fn names_of(&self, inode: Inode) -> Vec<BString> {
         self.names.get(&inode).cloned().unwrap_or_default()
     }
 
@@ -180,6 +194,11 @@ impl Watch {
     }
 
     pub fn doubt(&mut self, path: &[u8], doubt: Doubt) {
+        self.suspicions.push(Suspicion::Found(path.into(), doubt));
+        self.spread_doubt(path, doubt);
+    }
+
+    fn spread_doubt(&mut self, path: &[u8], doubt: Doubt) {
         if !self.is_doubted(path) {
             self.doubts.insert(path.into(), doubt);
             self.lines.push(Line::Doubted(Bytes(path.into()), doubt));
@@ -232,7 +251,7 @@ impl Watch {
                 .get(BStr::new(path))
                 .or(self.doubted_files.get(&new))
             {
-                self.doubt(path, doubt);
+                self.spread_doubt(path, doubt);
             }
         }
     }
@@ -449,11 +468,11 @@ impl Watch {
             let source = BString::from([from, &path[to.len()..]].concat());
             let stamp = self.expected.get(&source).cloned();
             let is_there = stamp.as_ref().is_some_and(Option::is_some);
-            Arrival {
-                stamp,
-                doubt: self.doubts.get(&source).copied().filter(|_| is_there),
-                path,
-            }
+            let doubt = match self.doubts.get(&source) {
+                Some(doubt) if is_there => Some((source, *doubt)),
+                _ => None,
+            };
+            Arrival { path, stamp, doubt }
         };
         within(&self.expected, to)
             .into_iter()
@@ -487,8 +506,9 @@ impl Watch {
                 unknown.push(path.clone());
             }
             self.expect(&path, stamp.flatten());
-            if let Some(doubt) = doubt {
-                self.doubt(&path, doubt);
+            if let Some((source, doubt)) = doubt {
+                self.spread_doubt(&path, doubt);
+                self.suspicions.push(Suspicion::Carried(source, path));
             }
         }
         for path in vacated {
@@ -624,12 +644,62 @@ impl Watch {
             closed.push(self.closing(&file));
         }
         self.settle(&closed);
+        self.check_indexes(tree);
+        self.log_finished(usize::MAX);
+    }
+
+    fn check_indexes(&mut self, tree: &mut Tree) {
         for path in Vec::from_iter(self.indexes.keys().cloned()) {
             if let Ok(found) = tree.pin(&path) {
                 self.check(&path, found.as_ref());
             }
         }
-        self.log_finished(usize::MAX);
+    }
+
+    /// The files that the run may write with no further call to the gate.
+    pub fn open_files(&mut self) -> Vec<Inode> {
+        self.read_reports();
+        let mut open: HashSet<Inode> = self.writers.open().collect();
+        for (inode, doubt) in &self.doubted_files {
+            // The count of its writers cannot be trusted.
+            if *doubt != Doubt::Edited
+                && self
+                    .find(*inode)
+                    .is_some_and(|file| has_writer(&file).unwrap_or(false))
+            {
+                open.insert(*inode);
+            }
+        }
+        Vec::from_iter(open)
+    }
+
+    /// Going back to a checkpoint has left this at `path`.
+    pub fn accept(&mut self, path: &[u8], found: Option<&Pinned>) {
+        if !self.expected.contains_key(BStr::new(path)) {
+            return;
+        }
+        match found {
+            Some(file) => {
+                let mut stamp = Stamp::of(file);
+                if self.writers.is_watching(file.inode()) {
+                    stamp = stamp.without_content();
+                }
+                self.expect(path, Some(stamp.clone()));
+                self.expect_of_file(file.inode(), &stamp);
+            }
+            None => self.expect(path, None),
+        }
+        self.hold_if_index(path, found);
+    }
+
+    /// What the run has left until now, and the doubts about that.
+    pub fn snapshot(
+        &mut self,
+        tree: &mut Tree,
+    ) -> (BTreeMap<BString, Option<Stamp>>, BTreeMap<BString, Doubt>) {
+        self.round(usize::MAX);
+        self.check_indexes(tree);
+        (self.expected.clone(), self.doubts.clone())
     }
 
     pub fn hand_over(self, record: &mut Record) {

@@ -80,6 +80,13 @@ impl Writers {
         self.by_inode.keys().copied()
     }
 
+    pub fn open(&self) -> impl Iterator<Item = Inode> {
+        self.files
+            .values()
+            .filter(|file| file.open > 0)
+            .map(|file| file.inode)
+    }
+
     pub fn closed(&self) -> impl Iterator<Item = Inode> {
         self.files
             .values()

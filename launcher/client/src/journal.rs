@@ -46,3 +46,25 @@ pub fn recall(wanted: Recall) -> Result<Vec<Event>> {
     events.reverse();
     Ok(events)
 }
+
+/// Gives `visit` the line of each of a run's entries, newest first.
+pub fn history(run: &str, mut visit: impl FnMut(&str)) -> Result<()> {
+    let Some(mut client) = Client::find()? else {
+        let keep = |line: &str| {
+            visit(line);
+            Ok(())
+        };
+        return Ok(warden_journal::history(
+            &own_journal()?,
+            run,
+            |_| true,
+            keep,
+        )?);
+    };
+    let mut reply = client.request(&Request::History { run: run.into() })?;
+    while let Reply::Lines(lines) = reply {
+        lines.lines().for_each(&mut visit);
+        reply = client.reply()?;
+    }
+    Ok(())
+}

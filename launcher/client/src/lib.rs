@@ -4,6 +4,7 @@
 pub mod args;
 pub mod consult;
 pub mod contract_run;
+pub mod gate;
 pub mod journal;
 pub mod kernel;
 pub mod output;

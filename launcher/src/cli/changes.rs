@@ -1,9 +1,11 @@
-//! The command line of `warden diff` and `warden undo`.
+//! The command lines that are about one run: `diff`, `undo`, `checkpoint`, `review`, `pause` and `resume`.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
-use clap::Args;
+use clap::{Args, Subcommand};
 use warden_client::args::Output;
+use warden_protocol::{CheckpointId, Edited};
 
 #[derive(Args)]
 pub struct Scope {
@@ -16,6 +18,9 @@ pub struct Scope {
 pub struct Diff {
     #[command(flatten)]
     pub scope: Scope,
+    /// Only what has changed after this checkpoint; this also works inside a run
+    #[arg(long, value_name = "ID")]
+    pub since: Option<CheckpointId>,
     /// List the paths, without their content
     #[arg(long)]
     pub stat: bool,
@@ -30,6 +35,9 @@ pub struct Diff {
 pub struct Undo {
     #[command(flatten)]
     pub scope: Scope,
+    /// Go back to this checkpoint; a live run is paused meanwhile
+    #[arg(long, value_name = "ID")]
+    pub to: Option<CheckpointId>,
     /// Do not ask first
     #[arg(long, short)]
     pub yes: bool,
@@ -39,6 +47,58 @@ pub struct Undo {
     /// Overwrite later edits too; they are saved first
     #[arg(long)]
     pub force: bool,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+impl Undo {
+    pub fn edited(&self) -> Edited {
+        match (self.force, self.skip_edited) {
+            (true, _) => Edited::Overwrite,
+            (_, true) => Edited::Skip,
+            _ => Edited::Refuse,
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct LiveRun {
+    /// The run [default: this workspace's live one]
+    pub run: Option<String>,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Args)]
+pub struct Checkpoint {
+    #[command(subcommand)]
+    pub action: Option<CheckpointAction>,
+    /// What to call it
+    #[arg(long, short, value_name = "LABEL")]
+    pub message: Option<OsString>,
+    #[command(flatten)]
+    pub live: LiveRun,
+}
+
+#[derive(Subcommand)]
+pub enum CheckpointAction {
+    /// List a run's checkpoints, oldest first
+    List {
+        /// The run [default: this workspace's live one, or else its last]
+        run: Option<String>,
+    },
+}
+
+#[derive(Args)]
+pub struct Review {
+    /// The run [default: this workspace's live one, or else its last]
+    pub run: Option<String>,
+    /// Show everything, with each tool call and diff, however long that is
+    #[arg(long, short)]
+    pub all: bool,
+    /// Write it as one web page
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["all", "json"])]
+    pub html: Option<PathBuf>,
     #[command(flatten)]
     pub output: Output,
 }

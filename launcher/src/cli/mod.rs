@@ -6,11 +6,10 @@ mod changes;
 mod check;
 mod harness;
 mod policy;
+mod run;
 
-use std::ffi::OsString;
-
-use clap::{Args, Parser, Subcommand, ValueEnum};
-use warden_client::args::{Choice, Output};
+use clap::{Parser, Subcommand};
+use warden_client::args::Output;
 
 pub use self::approve::*;
 pub use self::audit::*;
@@ -18,10 +17,15 @@ pub use self::changes::*;
 pub use self::check::*;
 pub use self::harness::*;
 pub use self::policy::*;
+pub use self::run::*;
 
 /// Leave a coding agent working unattended: ordinary work goes ahead, and what cannot be undone waits for you.
 #[derive(Parser)]
-#[command(name = "warden", version)]
+#[command(
+    name = "warden",
+    version,
+    after_help = "Start with `warden run -- claude` in a project's folder, and look at `warden review` afterwards."
+)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -31,21 +35,40 @@ pub struct Cli {
 pub enum Command {
     /// Run a command under the guard
     #[command(
-        after_help = "Exits with the command's status, 126 if it was refused, 127 if it was not found, and 125 if the guard failed."
+        after_help = "At a ceiling the run is paused and you are asked; `none` lifts one.\n\n\
+            Exits with the command's status, 126 if it was refused, 127 if it was not found, 125 if the guard failed, \
+            124 if it ran out of time, and 137 if it was ended at another ceiling."
     )]
     Run(Run),
-    /// Give the verdict on a command, file or URL, and do nothing
-    #[command(after_help = "Exits 0 for allow, 10 for ask and 16 for deny.")]
-    Check(Check),
+    /// Show what is running, what waits for you, and what needs attention
+    Status {
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Go over a run: what it did and changed, its questions, refusals and usage
+    Review(Review),
     /// Say yes to a card; with no ID, wait for cards and answer them here
     Approve(Approve),
     /// Say no to a card
     Deny {
         /// The card
-        id: String,
+        #[arg(required_unless_present = "all")]
+        id: Option<String>,
+        /// Every card of yours
+        #[arg(long, conflicts_with = "id")]
+        all: bool,
         #[command(flatten)]
         output: Output,
     },
+    /// Show what a run changed
+    Diff(Diff),
+    /// Put back what a run changed, or go back to a checkpoint
+    #[command(
+        after_help = "Exits 11 if you decline, 17 if there is no terminal to ask on, and 1 if a path was edited outside the run."
+    )]
+    Undo(Undo),
+    /// Mark this moment of a run, or list the moments that it can go back to
+    Checkpoint(Checkpoint),
     /// Explain what a run was refused, and how to allow it
     Why {
         /// The run [default: the last one in this workspace]
@@ -53,14 +76,7 @@ pub enum Command {
         #[command(flatten)]
         output: Output,
     },
-    /// Show what a run changed
-    Diff(Diff),
-    /// Put back what a run changed
-    #[command(
-        after_help = "Exits 11 if you decline, 17 if there is no terminal to ask on, and 1 if a path was edited outside the run."
-    )]
-    Undo(Undo),
-    /// List the active runs
+    /// List the active runs, with what they use
     Runs {
         /// List the ended ones too
         #[arg(long, short)]
@@ -68,16 +84,29 @@ pub enum Command {
         #[command(flatten)]
         output: Output,
     },
+    /// Hold a run still, with all its processes
+    Pause(LiveRun),
+    /// Let a paused run go on
+    Resume(LiveRun),
     /// End a run with all its processes
     Stop {
         /// The run
-        run: String,
+        #[arg(required_unless_present = "all")]
+        run: Option<String>,
+        /// Every run of yours
+        #[arg(long, conflicts_with = "run")]
+        all: bool,
         #[command(flatten)]
         output: Output,
     },
+    /// Give the verdict on a command, file or URL, and do nothing
+    #[command(after_help = "Exits 0 for allow, 10 for ask and 16 for deny.")]
+    Check(Check),
     /// Show, check, draft or trust the policy
     #[command(subcommand)]
     Policy(Policy),
+    /// Add warden's hook to a harness's settings
+    Setup(Setup),
     /// Verify, search or export the journal
     Audit(Audit),
     #[command(flatten)]
@@ -94,8 +123,6 @@ pub enum Command {
         #[arg(value_enum, ignore_case = true)]
         harness: Harness,
     },
-    /// Add warden's hook to a harness's settings
-    Setup(Setup),
     /// Check that this kernel has all that a run needs; the installer uses this
     #[command(hide = true)]
     Probe,
@@ -127,27 +154,4 @@ pub enum Extra {
     /// Write the manual pages and shell completions of both programs; the installer uses this
     #[command(hide = true)]
     Generate,
-}
-
-#[derive(Args)]
-pub struct Run {
-    #[command(flatten)]
-    pub choice: Choice,
-    /// How files are guarded
-    #[arg(long, value_enum, default_value_t = Files::Brokered)]
-    pub files: Files,
-    /// Deny whatever would ask
-    #[arg(long)]
-    pub non_interactive: bool,
-    /// The command and its arguments
-    #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
-    pub command: Vec<OsString>,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Files {
-    /// Through the gate: protected paths, cards for files, and undo
-    Brokered,
-    /// By the kernel alone: native speed, and the workspace is open as a whole
-    Kernel,
 }

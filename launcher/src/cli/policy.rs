@@ -25,7 +25,7 @@ pub enum Policy {
         #[command(flatten)]
         output: Output,
     },
-    /// Run a command in learn mode, which is no sandbox, and draft the grants that it lacks
+    /// Draft the grants that a past run lacked, or a command in learn mode, which is no sandbox
     #[command(
         after_help = "Exits as `warden run` does. The draft takes effect only after `warden policy trust`."
     )]
@@ -62,8 +62,15 @@ pub struct Draft {
     /// In a first draft, do not look for toolchains
     #[arg(long)]
     pub no_init: bool,
+    /// Draft from what this past run was refused, and run nothing
+    #[arg(long, value_name = "RUN", conflicts_with_all = ["command", "unused"])]
+    pub from: Option<String>,
     /// The command and its arguments
-    #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
+    #[arg(
+        required_unless_present = "from",
+        trailing_var_arg = true,
+        value_name = "CMD"
+    )]
     pub command: Vec<OsString>,
 }
 

@@ -6,11 +6,14 @@ use anyhow::Result;
 use serde_json::json;
 use warden_client::args::Output;
 use warden_client::consult::ensure_outside_run;
+use warden_client::gate::waiting_cards;
 use warden_client::output::{print, print_json, say};
 use warden_client::terminal::{Feed, Terminal, answer_on_terminal, card, send_answer};
-use warden_protocol::{Answer, Client, Reply, Request, daemon, unexpected};
+use warden_protocol::text::counted;
+use warden_protocol::{Answer, daemon};
 use warden_sys::poll;
 
+use super::runs::is_callers;
 use crate::cli::Approve;
 
 fn answer_and_report(id: &str, answer: Answer, output: Output) -> Result<u8> {
@@ -25,19 +28,35 @@ fn answer_and_report(id: &str, answer: Answer, output: Output) -> Result<u8> {
     Ok(0)
 }
 
-pub fn deny(id: &str, output: Output) -> Result<u8> {
-    answer_and_report(id, Answer::Deny, output)
+/// With no `id`, every card of the caller's.
+pub fn deny(id: Option<String>, output: Output) -> Result<u8> {
+    if let Some(id) = id {
+        return answer_and_report(&id, Answer::Deny, output);
+    }
+    let mut denied = Vec::new();
+    for card in waiting_cards()?
+        .into_iter()
+        .filter(|card| is_callers(card.uid))
+    {
+        match send_answer(&card.id, Answer::Deny) {
+            Ok(_) => denied.push(card.id),
+            Err(error) if waiting_cards()?.iter().any(|other| other.id == card.id) => {
+                return Err(error);
+            }
+            // It has gone meanwhile.
+            Err(_) => {}
+        }
+    }
+    if output.json {
+        print_json(&json!({ "denied": denied }))?;
+    } else {
+        say(format_args!("denied {}", counted(denied.len(), "card")));
+    }
+    Ok(0)
 }
 
 fn list(output: Output) -> Result<u8> {
-    let cards = match Client::find()?
-        .map(|mut client| client.request(&Request::Cards))
-        .transpose()?
-    {
-        Some(Reply::Cards(cards)) => cards,
-        Some(_) => return Err(unexpected().into()),
-        None => Vec::new(),
-    };
+    let cards = waiting_cards()?;
     if output.json {
         print_json(&cards)?;
     } else if cards.is_empty() {

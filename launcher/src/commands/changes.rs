@@ -1,23 +1,34 @@
-//! What `warden diff` and `warden undo` share: which run and paths are meant, and how they are shown.
+//! What the commands about a run's files share: which run and paths are meant.
+
+use std::ffi::OsString;
 
 use anyhow::{Context, Result, bail, ensure};
 use bstr::BString;
 use jiff::Timestamp;
 use warden_client::consult::ensure_outside_run;
+use warden_client::gate::{Gate, active_runs};
 use warden_client::project::Project;
 use warden_host::{Machine, bytes_of};
 use warden_policy::{Facts, paths};
-use warden_protocol::{Client, Recall, text};
+use warden_protocol::{CheckpointId, Client, Recall, Run, text};
 use warden_undo::{Header, Record, Store, Undoes};
 
 use super::missing;
-use super::runs::recorded_run;
-use crate::cli::Scope;
+use super::recorded::recorded_run;
 
 const RUN_ID_LENGTH: usize = 8;
 const MAX_UNSAVED: usize = 8;
 const ELSEWHERE: &str =
     "a run is found only by its own account, and with the XDG_STATE_HOME that it had";
+
+/// What a command is about, which decides the run that it takes when none is named.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Subject {
+    /// The last run's changes as a whole, or the last undo's.
+    LastChanges,
+    /// The live run, or else the last.
+    Run,
+}
 
 pub struct Chosen {
     pub store: Store,
@@ -26,6 +37,8 @@ pub struct Chosen {
     pub record: Option<Record>,
     /// The paths to keep to, if any.
     pub only: Vec<BString>,
+    /// Why it has no record, unless that is because it changed nothing.
+    pub loss: Option<String>,
     /// The latest other run of this workspace that changed something.
     earlier: Option<String>,
 }
@@ -65,8 +78,85 @@ fn looks_like_id(word: &[u8]) -> bool {
     word.len() == RUN_ID_LENGTH && word.iter().all(u8::is_ascii_hexdigit)
 }
 
+/// The caller's run whose command is at work in this workspace.
+fn live_run_in(workspace: Option<&BString>) -> Result<Option<String>> {
+    let workspace = workspace.map(text::visible);
+    let uid = rustix::process::geteuid().as_raw();
+    let is_here = |run: &Run| {
+        run.uid == uid && run.exit_status.is_none() && run.launch.workspace == workspace
+    };
+    let runs = active_runs()
+        .unwrap_or_default()
+        .into_iter()
+        .filter(is_here);
+    let mut ids: Vec<_> = runs.map(|run| run.id).collect();
+    ensure!(
+        ids.len() < 2,
+        "several runs are live in this workspace, so name one: {}",
+        ids.join(", ")
+    );
+    Ok(ids.pop())
+}
+
+/// The run that this is or, if it is an undo, that it goes back to.
+fn run_behind(mut id: String, headers: &[(Timestamp, Header)]) -> String {
+    for (_, header) in headers.iter().rev() {
+        if let Some(Undoes { run, .. }) = header.undoes.as_ref().filter(|_| header.id == id) {
+            id = run.clone();
+        }
+    }
+    id
+}
+
+/// The gate of the run that the caller is in, or names, or has live in this workspace.
+pub fn live_gate(named: Option<String>) -> Result<Gate> {
+    let named = named.map(|id| id.trim().to_lowercase());
+    if let Some(gate) = Gate::of_this_run()? {
+        ensure!(
+            named.is_none_or(|id| id == gate.run),
+            "a run cannot reach another run"
+        );
+        return Ok(gate);
+    }
+    if let Some(id) = named {
+        return Gate::of(&id);
+    }
+    let last = Chosen::new(&[], Subject::Run).context("no live run was found")?;
+    last.gate()?.with_context(|| {
+        format!(
+            "no run is live in this workspace; run {} has ended",
+            last.id
+        )
+    })
+}
+
+/// A path with the links resolved that lead to it. A link that it ends in is meant as itself.
+pub fn resolved(path: &[u8]) -> BString {
+    paths::attach(
+        &Machine::default().resolve(&paths::join(path, b"..")),
+        paths::name(path),
+    )
+}
+
+pub fn unsaved_note(places: &[String]) -> Option<String> {
+    let named = text::some_of(places, MAX_UNSAVED);
+    (!places.is_empty()).then(|| format!("Changed and not saved, so undo leaves them: {named}"))
+}
+
 impl Chosen {
-    pub fn new(Scope { words }: &Scope) -> Result<Self> {
+    /// The run with this name, or else this workspace's live one or its last.
+    pub fn run(named: Option<&str>) -> Result<Self> {
+        let chosen = Self::new(&Vec::from_iter(named.map(OsString::from)), Subject::Run)?;
+        ensure!(
+            chosen.only.is_empty(),
+            "there is no run {}; `warden runs --all` lists them",
+            text::visible(named.unwrap_or_default())
+        );
+        Ok(chosen)
+    }
+
+    /// `words` are a run, if the first names one, and paths.
+    pub fn new(words: &[OsString], subject: Subject) -> Result<Self> {
         ensure!(
             words.iter().all(|word| !word.is_empty()),
             "an empty argument names neither a run nor a path"
@@ -108,22 +198,35 @@ impl Chosen {
             .skip(usize::from(named.is_some()))
             .map(place)
             .collect();
-        let id = match named {
+        let live = match subject {
+            Subject::Run if named.is_none() => live_run_in(workspace.as_ref())?,
+            _ => None,
+        };
+        let mut id = match named.or(live) {
             Some(id) => id,
             None => latest(workspace.as_ref(), &store, here.last(), !only.is_empty())?,
         };
+        if subject == Subject::Run {
+            id = run_behind(id, &here);
+        }
         let record = store.record(&id)?;
-        if record.is_none() {
-            missing::ensure_unchanged(&store, &project.state_home(), &id)?;
+        let loss = match record {
+            Some(_) => None,
+            None => missing::ensure_unchanged(&store, &project.state_home(), &id).err(),
+        };
+        if subject == Subject::LastChanges
+            && let Some(loss) = loss
+        {
+            return Err(loss);
         }
         let known = |path: BString| {
-            let resolved = paths::attach(
-                &Machine::default().resolve(&paths::join(&path, b"..")),
-                paths::name(&path),
-            );
+            let resolved = resolved(&path);
             let found = [&path, &resolved]
                 .into_iter()
                 .find(|path| record.as_ref().is_some_and(|record| record.mentions(path)));
+            // What a run has made and removed again is in the records of its checkpoints alone.
+            let may_be_gone = subject == Subject::Run && !looks_like_id(paths::name(&path));
+            let found = found.or(may_be_gone.then_some(&resolved));
             found.cloned().with_context(|| {
                 let problem = format!(
                     "run {id} did not change {}, and no run has that name",
@@ -146,21 +249,37 @@ impl Chosen {
             id,
             record,
             only,
+            loss: loss.map(|error| format!("{error:#}")),
             earlier,
         })
     }
 
-    pub fn includes(&self, path: &[u8]) -> bool {
-        self.only.is_empty() || self.only.iter().any(|place| paths::is_within(path, place))
+    pub fn is_live(&self) -> bool {
+        active_runs().is_ok_and(|runs| runs.iter().any(|run| run.id == self.id))
     }
 
-    /// From the workspace, if it lies there.
-    pub fn shown(&self, path: &[u8]) -> String {
-        let way = self
-            .record
-            .as_ref()
-            .and_then(|record| paths::relative(path, record.header.workspace()?));
-        text::visible(way.map_or(path, |way| if way.is_empty() { b"." } else { way }))
+    /// Absent if the run has ended.
+    pub fn gate(&self) -> Result<Option<Gate>> {
+        self.is_live().then(|| Gate::of(&self.id)).transpose()
+    }
+
+    /// The record of a run that has ended, with all that it left.
+    pub fn concluded(&self) -> Result<Option<Record>> {
+        if let Some(loss) = &self.loss {
+            bail!(loss.clone());
+        }
+        self.store.conclude(&self.id)?;
+        self.store.record(&self.id)
+    }
+
+    /// Fails unless `id` is the one checkpoint of a run that has no record.
+    pub fn ensure_start(&self, id: CheckpointId) -> Result<()> {
+        let run = &self.id;
+        ensure!(
+            id == 0,
+            "run {run} has no checkpoint {id}; `warden checkpoint list {run}` shows those that it has"
+        );
+        Ok(())
     }
 
     pub fn nothing(&self) -> String {
@@ -170,31 +289,5 @@ impl Chosen {
             .map(|id| format!("; to see the last run here that has one, use `warden diff {id}`"))
             .unwrap_or_default();
         format!("run {} has no saved change{other}", self.id)
-    }
-
-    pub fn unsaved(&self) -> Vec<String> {
-        let places = self.record.iter().flat_map(|record| &record.unsaved);
-        let is_meant = |place: &&BString| {
-            self.includes(place) || self.only.iter().any(|path| paths::is_within(path, place))
-        };
-        places
-            .filter(is_meant)
-            .map(|place| self.shown(place))
-            .collect()
-    }
-
-    pub fn unsaved_note(&self) -> Option<String> {
-        let places = self.unsaved();
-        let more = places
-            .len()
-            .checked_sub(MAX_UNSAVED + 1)
-            .map(|more| format!(" and {} more", more + 1));
-        let named = places[..places.len().min(MAX_UNSAVED)].join(", ");
-        (!places.is_empty()).then(|| {
-            format!(
-                "Changed and not saved, so undo leaves them: {named}{}",
-                more.unwrap_or_default()
-            )
-        })
     }
 }

@@ -12,11 +12,11 @@ use warden_policy::shell;
 use warden_protocol::{Check, Checked, Consultation, Decision, exit};
 
 use crate::cli::{self, FileAccess, Subject};
-use crate::harness::{self, tools};
+use crate::harness::{self, news, tools};
 
-fn checks(subject: &Subject) -> Result<Vec<Check>> {
+fn consultation(subject: &Subject) -> Result<Consultation> {
     let folder = bytes_of(std::env::current_dir().context("cannot find the current folder")?);
-    Ok(vec![match subject {
+    let check = match subject {
         Subject::Shell { text } if text == "-" => {
             let mut text = Vec::new();
             io::stdin()
@@ -45,13 +45,27 @@ fn checks(subject: &Subject) -> Result<Vec<Check>> {
             url: url.to_string_lossy().into_owned(),
         },
         Subject::Tool { harness, name } => {
-            return tools::checks(*harness, name, &harness::read_input()?, &folder);
+            let input = harness::read_input()?;
+            return Ok(Consultation {
+                checks: tools::checks(*harness, name, &input, &folder)?,
+                tool: Some(name.clone()),
+                call: Some(tools::describe(*harness, name, &input)),
+                ..Consultation::default()
+            });
         }
-    }])
+    };
+    Ok(Consultation {
+        checks: vec![check],
+        ..Consultation::default()
+    })
 }
 
 fn decide(options: &cli::Check) -> Result<Checked> {
-    let checks = checks(&options.subject)?;
+    let consultation = Consultation {
+        wait_seconds: options.wait,
+        asker: "warden check".into(),
+        ..consultation(&options.subject)?
+    };
     let is_recorded =
         options.record || options.wait.is_some() || matches!(options.subject, Subject::Tool { .. });
     let place = || {
@@ -61,17 +75,7 @@ fn decide(options: &cli::Check) -> Result<Checked> {
         }
         Ok(project)
     };
-    consult(
-        Consultation {
-            checks,
-            tool: None,
-            wait_seconds: options.wait,
-            asker: "warden check".into(),
-        },
-        is_recorded,
-        &options.choice,
-        place,
-    )
+    consult(consultation, is_recorded, &options.choice, place).map(news::into_refusal)
 }
 
 pub fn check(options: cli::Check) -> Result<u8> {

@@ -1,297 +1,226 @@
 //! `warden diff`: what a run changed, as a patch.
 
-use std::fmt::Write;
-use std::fs::File;
-use std::io::{self, IsTerminal, Read};
-use std::time::Duration;
+use std::ffi::OsString;
 
-use anyhow::Result;
-use bstr::ByteSlice;
+use anyhow::{Context, Result};
+use bstr::BString;
 use clap::ColorChoice;
-use rustix::fs::OFlags;
 use serde_json::json;
-use similar::{ChangeTag, TextDiff};
+use warden_client::gate::Gate;
 use warden_client::output::{print, print_json, say};
 use warden_client::project::Project;
 use warden_client::terminal::card::{self, Style};
-use warden_policy::git::git_folder;
-use warden_policy::{Access, Category};
-use warden_protocol::text;
-use warden_protocol::text::name_of;
-use warden_undo::{Effect, Kind, Outcome, Record, State, Tree};
+use warden_host::bytes_of;
+use warden_policy::{Access, Category, paths};
+use warden_protocol::text::{self, name_of};
+use warden_protocol::{Changes, CheckpointId, Control, Controlled, FileChange, unexpected};
+use warden_undo::{DiffOptions, Record};
 
-use super::changes::Chosen;
+use super::changes::{Chosen, Subject, resolved, unsaved_note};
 use crate::cli::Diff;
 
-/// A larger file's content is not shown.
-const MAX_SHOWN: u64 = 4 << 20;
-/// After this long, a less tidy patch is given.
-const DIFF_TIMEOUT: Duration = Duration::from_secs(1);
+/// How many of git's own files are named.
+const MAX_OF_GIT: usize = 10;
 
-/// Content as text, or why it is not shown.
-fn content(
-    state: Option<&State>,
-    open: impl FnOnce() -> io::Result<Option<File>>,
-) -> Result<Vec<u8>, String> {
-    match state.map(|state| &state.kind) {
-        Some(Kind::File(size)) if *size > MAX_SHOWN => {
-            Err(format!("too large to show: {size} bytes"))
-        }
-        Some(Kind::File(size)) => {
-            let mut bytes = Vec::new();
-            let unreadable = |error| format!("cannot be read: {error}");
-            open()
-                .map_err(unreadable)?
-                .ok_or("its content was not saved")?
-                .take(MAX_SHOWN)
-                .read_to_end(&mut bytes)
-                .map_err(unreadable)?;
-            if bytes.contains(&0) {
-                Err(format!("binary, {size} bytes"))
-            } else {
-                Ok(bytes)
-            }
-        }
-        Some(Kind::Link(target)) => Ok([b"-> ", target.0.as_slice(), b"\n"].concat()),
-        _ => Ok(Vec::new()),
-    }
+/// What a line of a patch is.
+#[derive(Clone, Copy, PartialEq)]
+pub enum PatchLine {
+    /// The names of its two sides.
+    Names,
+    Hunk,
+    Removed,
+    Added,
+    Other,
 }
 
-fn hunks(old: &[u8], new: &[u8], style: Style) -> String {
-    let [old, new] = [old, new].map(|text| text.lines_with_terminator().collect::<Vec<_>>());
-    let diff = TextDiff::configure()
-        .timeout(DIFF_TIMEOUT)
-        .diff_slices(&old, &new);
-    let mut patch = String::new();
-    for hunk in diff.unified_diff().iter_hunks() {
-        let _ = writeln!(
-            patch,
-            "{}",
-            style.paint(card::CYAN, &hunk.header().to_string())
-        );
-        for change in hunk.iter_changes() {
-            let line = change.value().strip_suffix(b"\n");
-            let shown: Vec<_> = line
-                .unwrap_or(change.value())
-                .split_str("\t")
-                .map(text::visible)
-                .collect();
-            let _ = match (change.tag(), shown.join("\t")) {
-                (ChangeTag::Equal, shown) => writeln!(patch, " {shown}"),
-                (ChangeTag::Delete, shown) => {
-                    writeln!(patch, "{}", style.paint(card::RED, &format!("-{shown}")))
-                }
-                (ChangeTag::Insert, shown) => {
-                    writeln!(patch, "{}", style.paint(card::GREEN, &format!("+{shown}")))
-                }
-            };
-            patch.extend(line.is_none().then_some("\\ No newline at end of file\n"));
-        }
-    }
-    patch
+pub fn patch_lines(patch: &str) -> impl Iterator<Item = (PatchLine, &str)> {
+    patch.lines().enumerate().map(|(number, line)| {
+        let kind = match line.bytes().next() {
+            Some(b'-' | b'+') if number < 2 => PatchLine::Names,
+            Some(b'@') => PatchLine::Hunk,
+            Some(b'-') => PatchLine::Removed,
+            Some(b'+') => PatchLine::Added,
+            _ => PatchLine::Other,
+        };
+        (kind, line)
+    })
 }
 
-struct Change<'a> {
-    outcome: &'a Outcome,
-    before: Option<&'a State>,
-    name: String,
-    is_edited: bool,
-    is_undone: bool,
-    /// Its content is shown only if it was asked for by name.
-    is_secret: bool,
+pub fn heading(change: &FileChange) -> String {
+    let remarks = [
+        change.is_folder.then(|| "/".to_owned()),
+        change
+            .modes
+            .map(|(old, new)| format!(" (mode {old:o} → {new:o})")),
+        change.is_edited.then(|| " (edited outside the run)".into()),
+        change.is_undone.then(|| " (undone)".into()),
+    ];
+    let remarks: String = remarks.into_iter().flatten().collect();
+    format!("{:10} {}{remarks}", name_of(&change.change), change.path)
 }
 
-impl Change<'_> {
-    fn heading(&self) -> String {
-        let after = self.outcome.after.as_ref();
-        let effect = self.outcome.effect;
-        let modes = self
-            .before
-            .zip(after)
-            .filter(|(old, new)| old.mode != new.mode);
-        let remarks = [
-            after
-                .or(self.before)
-                .filter(|state| state.is_folder())
-                .map(|_| "/".to_owned()),
-            modes.map(|(old, new)| format!(" (mode {:o} → {:o})", old.mode, new.mode)),
-            self.is_edited.then(|| " (edited outside the run)".into()),
-            self.is_undone.then(|| " (undone)".into()),
-        ];
-        format!(
-            "{:10} {}{}",
-            name_of(&effect),
-            self.name,
-            remarks.into_iter().flatten().collect::<String>()
-        )
-    }
-
-    fn patch(&self, record: &Record, tree: &mut Tree, style: Style) -> String {
-        let path = self.outcome.path();
-        let after = self.outcome.after.as_ref();
-        let mut open = || {
-            tree.pin(path)?
-                .filter(|file| file.kind().is_file())
-                .map(|file| file.open(OFlags::RDONLY))
-                .transpose()
-        };
-        let sides = || {
-            Ok((
-                content(self.before, || match self.before {
-                    Some(old) => record.content(old),
-                    None => Ok(None),
-                })?,
-                content(after, &mut open)?,
-            ))
-        };
-        let label = |side: &str, state: Option<&State>| {
-            state.map_or("/dev/null".into(), |_| {
-                format!("{side}/{}", self.name.trim_start_matches('/'))
-            })
-        };
-        match (self.outcome.effect != Effect::Attributes).then(sides) {
-            Some(_) if self.is_secret => {
-                format!(
-                    "{:10} it may hold secrets; name it to see its content\n",
-                    ""
-                )
-            }
-            Some(Ok((old, new))) if old != new => format!(
-                "--- {}\n+++ {}\n{}",
-                label("a", self.before),
-                label("b", after),
-                hunks(&old, &new, style)
-            ),
-            Some(Err::<_, String>(why)) => format!("{:10} {why}\n", ""),
-            _ => String::new(),
-        }
-    }
-}
-
-pub fn diff(
-    Diff {
-        scope,
-        stat,
-        color,
-        output,
-    }: Diff,
-) -> Result<u8> {
-    let chosen = Chosen::new(&scope)?;
-    let outcomes = chosen
-        .record
-        .as_ref()
-        .map(|record| record.outcomes(chosen.store.is_in_use(&chosen.id)))
-        .transpose()?
-        .unwrap_or_default();
-    let policy = Project::here()
-        .and_then(|mut project| {
-            project
-                .layers(None)
-                .and_then(|layers| project.compile(&layers.sources))
-        })
-        .ok();
-    let mut tree = Tree::new()?;
-    let mut changes = Vec::new();
-    let mut of_git = Vec::new();
-    for (record, outcome) in chosen
-        .record
-        .iter()
-        .flat_map(|record| outcomes.iter().map(move |outcome| (record, outcome)))
-    {
-        let path = outcome.path();
-        if !record.is_notable(outcome) || !chosen.includes(path) {
-            continue;
-        }
-        let found = tree.pin(path).unwrap_or_default();
-        let stands = outcome.stands(found.as_ref()).unwrap_or(false);
-        let is_undone = !stands && record.is_as_before(path, found.as_ref()).unwrap_or(false);
-        let is_secret = !chosen.only.contains(path)
-            && policy
-                .as_ref()
-                .is_some_and(|policy| policy.file(path, Access::Read).category == Category::Secret);
-        let change = Change {
-            outcome,
-            before: record.before(path),
-            name: chosen.shown(path),
-            is_edited: !stands && !is_undone,
-            is_undone,
-            is_secret,
-        };
-        // Git's hooks and settings are shown like any file. Its bookkeeping is summed up.
-        let steers = change.name.ends_with("/config") || change.name.contains("/hooks/");
-        let is_new_repository = |folder: &[u8]| {
-            outcomes
-                .binary_search_by(|other| other.path().as_slice().cmp(folder))
-                .is_ok_and(|at| outcomes[at].effect == Effect::Created)
-        };
-        match git_folder(path).filter(|folder| {
-            folder != path && chosen.only.is_empty() && (!steers || is_new_repository(folder))
-        }) {
-            Some(_) => of_git.push(change),
-            None => changes.push(change),
-        }
-    }
-
-    let has_colour = match color {
-        ColorChoice::Auto => io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none(),
-        choice => choice == ColorChoice::Always,
+fn painted(patch: &str, style: Style) -> String {
+    let paint = |(kind, line)| match kind {
+        PatchLine::Hunk => style.paint(card::CYAN, line),
+        PatchLine::Removed => style.paint(card::RED, line),
+        PatchLine::Added => style.paint(card::GREEN, line),
+        PatchLine::Names | PatchLine::Other => line.into(),
     };
-    let style = Style {
-        colour: has_colour && !output.json,
-        ..Style::PLAIN
-    };
-    let mut patch = |change: &Change<'_>| match &chosen.record {
-        Some(record) if !stat => Some(change.patch(record, &mut tree, style)),
-        _ => None,
-    };
-    if output.json {
-        let entry = |change: &Change<'_>, patch| json!({ "path": change.name, "change": change.outcome.effect, "editedSince": change.is_edited, "patch": patch });
-        let changes: Vec<_> = changes
-            .iter()
-            .map(|change| entry(change, patch(change)))
-            .collect();
-        let of_git: Vec<_> = of_git.iter().map(|change| entry(change, None)).collect();
-        print_json(
-            &json!({ "run": chosen.id, "changes": changes, "git": of_git, "unsaved": chosen.unsaved() }),
-        )?;
-        return Ok(0);
+    patch_lines(patch).map(|line| paint(line) + "\n").collect()
+}
+
+pub fn print_changes(
+    Changes {
+        changes,
+        git,
+        unsaved,
+    }: &Changes,
+    style: Style,
+) -> Result<()> {
+    for change in changes {
+        print(style.paint(card::BOLD, &heading(change)))?;
+        if let Some(patch) = &change.patch {
+            print(painted(patch, style))?;
+        }
     }
-    for change in &changes {
-        print(format_args!(
-            "{}{}",
-            style.paint(card::BOLD, &change.heading()),
-            patch(change)
-                .map(|patch| format!("\n{patch}"))
-                .unwrap_or_default()
+    if !git.is_empty() {
+        print(style.paint(
+            card::BOLD,
+            &format!("Git's own state, in {}:", text::counted(git.len(), "file")),
         ))?;
     }
-    if !of_git.is_empty() {
-        let telling = of_git.iter().filter(|change| {
-            !change.name.contains("/logs/")
-                && ["/refs/", "/index", "/HEAD", "/packed-refs"]
-                    .iter()
-                    .any(|part| change.name.contains(part))
-        });
-        let names: String = telling
-            .take(10)
-            .map(|change| format!("\n  {}", change.heading()))
-            .collect();
-        print(format_args!(
-            "{}{names}",
-            style.paint(
-                card::BOLD,
-                &format!(
-                    "Git's own state, in {}:",
-                    text::counted(of_git.len(), "file")
-                )
-            )
-        ))?;
+    let is_telling = |FileChange { path, .. }: &&FileChange| {
+        !path.contains("/logs/")
+            && ["/refs/", "/index", "/HEAD", "/packed-refs"]
+                .iter()
+                .any(|part| path.contains(part))
+    };
+    for change in git.iter().filter(is_telling).take(MAX_OF_GIT) {
+        print(format_args!("  {}", heading(change)))?;
     }
-    if let Some(note) = chosen.unsaved_note() {
+    if let Some(note) = unsaved_note(unsaved) {
         print(style.paint(card::YELLOW, &note))?;
     }
-    if changes.is_empty() && of_git.is_empty() {
-        say(chosen.nothing());
+    Ok(())
+}
+
+/// What is in a record of the chosen run's. `patch_budget` is how many bytes of patches to give, if any.
+pub fn changes_in(
+    chosen: &Chosen,
+    record: Option<&Record>,
+    patch_budget: Option<usize>,
+) -> Result<Changes> {
+    let Some(record) = record else {
+        return Ok(Changes::default());
+    };
+    let policy = Project::here().and_then(|mut project| {
+        let layers = project.layers(None)?;
+        project.compile(&layers.sources)
+    });
+    let withheld = |path: &BString| {
+        let is_secret = policy
+            .as_ref()
+            .is_ok_and(|policy| policy.file(path, Access::Read).category == Category::Secret);
+        (is_secret && !chosen.only.contains(path)).then_some(warden_undo::SECRET)
+    };
+    Ok(record.diff(&DiffOptions {
+        only: &chosen.only,
+        patch_budget,
+        withheld: &withheld,
+        is_live: chosen.store.is_in_use(&chosen.id),
+    })?)
+}
+
+fn ask_gate(
+    gate: &mut Gate,
+    since: CheckpointId,
+    only: Vec<BString>,
+    has_patches: bool,
+) -> Result<Changes> {
+    match gate.ask(Control::Diff {
+        since,
+        only,
+        has_patches,
+    })? {
+        Controlled::Changes(changes) => Ok(changes),
+        _ => Err(unexpected().into()),
+    }
+}
+
+/// Gives the run too.
+fn changes_since(
+    words: &[OsString],
+    since: CheckpointId,
+    has_patches: bool,
+) -> Result<(String, Changes)> {
+    if let Some(mut gate) = Gate::of_this_run()? {
+        let folder = bytes_of(std::env::current_dir().context("cannot find the current folder")?);
+        let paths = words.iter().filter(|word| **word != *gate.run);
+        let only = paths
+            .map(|word| resolved(&paths::join(&folder, &bytes_of(word))))
+            .collect();
+        let changes = ask_gate(&mut gate, since, only, has_patches)?;
+        return Ok((gate.run, changes));
+    }
+    let chosen = Chosen::new(words, Subject::Run)?;
+    let changes = if let Some(mut gate) = chosen.gate()? {
+        ask_gate(&mut gate, since, chosen.only.clone(), has_patches)?
+    } else if let Some(mut record) = chosen.concluded()? {
+        changes_in(
+            &chosen,
+            Some(&record.since_in_ended(since)?),
+            has_patches.then_some(usize::MAX),
+        )?
+    } else {
+        chosen.ensure_start(since)?;
+        Changes::default()
+    };
+    Ok((chosen.id, changes))
+}
+
+pub fn diff(options: Diff) -> Result<u8> {
+    let words = &options.scope.words;
+    let (run, changes, nothing) = match options.since {
+        Some(since) => {
+            let (run, changes) = changes_since(words, since, !options.stat)?;
+            let place = if words.iter().all(|word| *word == *run) {
+                ""
+            } else {
+                " there"
+            };
+            let nothing = format!("run {run} has changed nothing{place} since checkpoint {since}");
+            (run, changes, nothing)
+        }
+        None => {
+            let chosen = Chosen::new(words, Subject::LastChanges)?;
+            let changes = changes_in(
+                &chosen,
+                chosen.record.as_ref(),
+                (!options.stat).then_some(usize::MAX),
+            )?;
+            let nothing = chosen.nothing();
+            (chosen.id, changes, nothing)
+        }
+    };
+    if options.output.json {
+        let Changes {
+            changes,
+            git,
+            unsaved,
+        } = changes;
+        print_json(&json!({ "run": run, "changes": changes, "git": git, "unsaved": unsaved }))?;
+        return Ok(0);
+    }
+    let style = match options.color {
+        ColorChoice::Auto => Style::of_output(),
+        choice => Style {
+            colour: choice == ColorChoice::Always,
+            ..Style::PLAIN
+        },
+    };
+    print_changes(&changes, style)?;
+    if changes.changes.is_empty() && changes.git.is_empty() {
+        say(nothing);
     }
     Ok(0)
 }

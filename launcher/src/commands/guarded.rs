@@ -8,12 +8,12 @@ use anyhow::Result;
 use warden_client::args::Choice;
 use warden_client::contract_run::{ContractRun, Ended, Started};
 use warden_client::project::Project;
-use warden_protocol::{Channel, exit};
+use warden_protocol::{Ceilings, Channel, exit};
 use warden_sys::signals::Mask;
 use warden_sys::{poll, process, readable};
 
 use crate::cli::Files;
-use crate::run::{self, Narrowing, Plan};
+use crate::run::{self, Attendance, Narrowing, Plan};
 
 fn plan(contract: ContractRun, streams: [OwnedFd; 2]) -> Result<Plan> {
     let command: Vec<_> = contract.words.iter().map(OsString::from).collect();
@@ -25,7 +25,12 @@ fn plan(contract: ContractRun, streams: [OwnedFd; 2]) -> Result<Plan> {
         command,
         project,
         files: Files::Brokered,
-        is_interactive: contract.is_interactive,
+        attendance: if contract.is_interactive {
+            Attendance::Present
+        } else {
+            Attendance::Never
+        },
+        ceilings: Ceilings::new(),
         lessons: None,
         narrowing: Some(Narrowing {
             environment: contract.variables,

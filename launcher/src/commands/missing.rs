@@ -10,7 +10,7 @@ use warden_protocol::{Recall, text};
 use warden_sys::creds;
 use warden_undo::{Cause, Dropped, Store};
 
-use super::runs::recorded_run;
+use super::recorded::recorded_run;
 
 pub fn dropped(store: &Store, id: &str) -> Option<Dropped> {
     store

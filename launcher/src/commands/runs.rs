@@ -1,291 +1,195 @@
-//! `warden runs`, `warden stop` and `warden why`.
+//! `warden runs`, `pause`, `resume` and `stop`.
 
 use anyhow::{Context, Result};
 use serde::Serialize;
 use serde_json::json;
 use warden_client::args::Output;
-use warden_client::journal::recall;
-use warden_client::output::{print, print_json, print_table, say};
-use warden_client::project::Project;
+use warden_client::gate::{Gate, active_runs};
+use warden_client::output::{print_json, print_table, say};
+use warden_policy::resources::{amount, describe};
 use warden_protocol::text::local_time;
-use warden_protocol::{
-    Client, Details, Entry, Event, EventName, Filter, Launch, Recall, Reply, Request, Run, text,
-    unexpected,
-};
+use warden_protocol::{Client, Control, PausedBy, Request, Resource, Run, RunState, text};
 
-use super::audit::read_journal;
+use super::changes::live_gate;
+use super::recorded::recorded_runs;
+use crate::cli::LiveRun;
+
+const MAX_COMMAND: usize = 100;
 
 #[derive(Serialize)]
-struct Listed {
+pub struct Listed {
     #[serde(flatten)]
-    run: Run,
-    active: bool,
+    pub run: Run,
+    pub active: bool,
+    #[serde(flatten)]
+    pub state: Option<RunState>,
 }
 
-fn started(
-    Event {
-        time,
-        run,
-        uid,
-        details,
-        ..
-    }: Event,
-) -> Option<Run> {
-    let launch = Launch {
-        command: details.what.unwrap_or_default(),
-        folder: details.folder.unwrap_or_default(),
-        workspace: details.workspace,
-        state_home: details.state_home,
-        terminal: false,
-        learning: details.reason.as_deref() == Some(Launch::LEARNING),
-        kernel_files: details.reason.as_deref() == Some(Launch::KERNEL_FILES),
-    };
-    let launcher_pid = details.pid.unwrap_or(0);
-    Some(Run {
-        id: run?,
-        uid: uid?,
-        started: time,
-        launcher_pid,
-        gate_pid: None,
-        exit_status: None,
-        launch,
-    })
-}
-
-/// A run as the journal has it.
-struct Recorded {
-    run: Run,
-    /// Without its start, `run` has no command, and the time of a later entry.
-    has_start: bool,
-}
-
-/// What a later entry says of its run.
-fn remains(event: Event) -> Option<Run> {
-    let details = match event.event {
-        EventName::RunEnd => event.details,
-        _ => Details {
-            folder: event.details.folder,
-            ..Details::default()
-        },
-    };
-    started(Event { details, ..event })
-}
-
-fn find_run(start: Recall) -> Result<Option<Recorded>> {
-    let later = match &start {
-        Recall::Start(run) => Some(Recall::LastOf(run.clone())),
-        Recall::LatestStartIn(workspace) => workspace.clone().map(Recall::LastIn),
-        _ => Some(Recall::Last),
-    };
-    if let Some(run) = recall(start)?.pop().and_then(started) {
-        return Ok(Some(Recorded {
+impl Listed {
+    pub fn live(run: Run) -> Self {
+        Self {
+            state: Gate::state_of(&run.id),
             run,
-            has_start: true,
-        }));
-    }
-    let Some(later) = later else { return Ok(None) };
-    let Some(run) = recall(later)?.pop().and_then(remains) else {
-        return Ok(None);
-    };
-    // One whose start is there was only visiting from another workspace.
-    if !recall(Recall::Start(run.id.clone()))?.is_empty() {
-        return Ok(None);
-    }
-    Ok(Some(Recorded {
-        run,
-        has_start: false,
-    }))
-}
-
-/// One run in the journal, as it started. If its start has been pruned, as far as its last entry tells.
-pub fn recorded_run(start: Recall) -> Result<Option<Run>> {
-    Ok(find_run(start)?.map(|recorded| recorded.run))
-}
-
-/// Every run in the journal, oldest first.
-fn recorded_runs() -> Result<Vec<Run>> {
-    let mut runs: Vec<Run> = Vec::new();
-    let filter = Filter {
-        events: vec![EventName::RunStart, EventName::RunEnd],
-        ..Filter::default()
-    };
-    read_journal(None, Some(filter), |Entry { event, .. }| {
-        if event.event == EventName::RunStart {
-            runs.extend(started(event));
-        } else if let Some(run) = runs
-            .iter_mut()
-            .rfind(|run| event.run.as_ref() == Some(&run.id))
-        {
-            run.exit_status = event.details.exit_status;
-        } else {
-            let exit_status = event.details.exit_status;
-            runs.extend(remains(event).map(|run| Run { exit_status, ..run }));
+            active: true,
         }
-        Ok(())
-    })?;
-    Ok(runs)
+    }
+
+    pub fn ended(run: Run) -> Self {
+        Self {
+            run,
+            active: false,
+            state: None,
+        }
+    }
+
+    pub fn standing(&self) -> String {
+        let paused = self.state.as_ref().and_then(|state| state.paused);
+        match (paused, self.active, self.run.exit_status) {
+            (Some(PausedBy::Owner), ..) => "paused".into(),
+            (Some(PausedBy::Ceiling(resource)), ..) => {
+                format!("paused ({})", text::name_of(&resource))
+            }
+            (_, true, None) if self.run.launch.away => "running (away)".into(),
+            (_, true, None) => "running".into(),
+            (_, true, Some(_)) => "background".into(),
+            (_, false, Some(status)) => format!("exit {status}"),
+            (_, false, None) => "ended".into(),
+        }
+    }
+
+    fn row(&self) -> [String; 6] {
+        let usage = self.state.as_ref().map(|RunState { usage, .. }| {
+            format!(
+                "{}, {}, {}, {} disk, {}",
+                amount(Resource::Time, usage.seconds),
+                amount(Resource::Memory, usage.memory),
+                describe(Resource::Processes, usage.processes),
+                amount(Resource::Disk, usage.disk),
+                describe(Resource::Requests, usage.requests)
+            )
+        });
+        let Run {
+            id,
+            started,
+            launch,
+            ..
+        } = &self.run;
+        let command = match launch.command.as_str() {
+            "" => "(its start is no longer in the journal)".into(),
+            command => text::shortened(command.into(), MAX_COMMAND),
+        };
+        [
+            id.clone(),
+            local_time(*started),
+            self.standing(),
+            usage.unwrap_or("-".into()),
+            launch.folder.clone(),
+            command,
+        ]
+    }
+}
+
+pub fn print_runs(runs: &[Listed]) -> Result<()> {
+    let mut rows =
+        vec![["RUN", "STARTED", "STATE", "USAGE", "FOLDER", "COMMAND"].map(String::from)];
+    rows.extend(runs.iter().map(Listed::row));
+    print_table(&rows)
 }
 
 pub fn list(all: bool, output: Output) -> Result<u8> {
-    let active = match Client::find()?
-        .map(|mut client| client.request(&Request::Runs))
-        .transpose()?
-    {
-        Some(Reply::Runs(runs)) => runs,
-        Some(_) => return Err(unexpected().into()),
-        None => Vec::new(),
-    };
+    let active = active_runs()?;
     let mut ended = if all { recorded_runs()? } else { Vec::new() };
     ended.retain(|run| !active.iter().any(|live| live.id == run.id));
-    let ended = ended.into_iter().map(|run| Listed { run, active: false });
-    let runs: Vec<Listed> = ended
-        .chain(active.into_iter().map(|run| Listed { run, active: true }))
-        .collect();
+    let ended = ended.into_iter().map(Listed::ended);
+    let runs: Vec<Listed> = ended.chain(active.into_iter().map(Listed::live)).collect();
     if output.json {
         print_json(&runs)?;
-    } else if runs.is_empty() {
-        say(if all {
-            "there has been no run"
-        } else {
-            "no run is active; --all lists the ended ones"
-        });
+    } else if !runs.is_empty() {
+        print_runs(&runs)?;
+    } else if all {
+        say("there has been no run");
     } else {
-        let row = |Listed { run, active }: Listed| {
-            let state = match (active, run.exit_status) {
-                (true, None) => "running".into(),
-                (true, Some(_)) => "background".into(),
-                (false, status) => status.map_or("ended".into(), |status| format!("exit {status}")),
-            };
-            let command = match run.launch.command.as_str() {
-                "" => "(its start is no longer in the journal)".into(),
-                _ => text::shortened(run.launch.command, 100),
-            };
-            [
-                run.id,
-                local_time(run.started),
-                state,
-                run.launch.folder,
-                command,
-            ]
-        };
-        let header = ["RUN", "STARTED", "STATE", "FOLDER", "COMMAND"].map(String::from);
-        print_table(
-            &[header]
-                .into_iter()
-                .chain(runs.into_iter().map(row))
-                .collect::<Vec<_>>(),
-        )?;
+        say("no run is active; --all lists the ended ones");
     }
     Ok(0)
 }
 
-pub fn stop(run: &str, output: Output) -> Result<u8> {
+fn set_paused(LiveRun { run, output }: LiveRun, is_paused: bool) -> Result<u8> {
+    let mut gate = live_gate(run)?;
+    gate.ask(if is_paused {
+        Control::Pause
+    } else {
+        Control::Resume
+    })?;
+    let run = gate.run;
+    if output.json {
+        print_json(&json!({ "run": run, "paused": is_paused }))?;
+    } else if is_paused {
+        say(format_args!(
+            "paused run {run}; `warden resume {run}` lets it go on"
+        ));
+    } else {
+        say(format_args!("run {run} goes on"));
+    }
+    Ok(0)
+}
+
+pub fn pause(options: LiveRun) -> Result<u8> {
+    set_paused(options, true)
+}
+
+pub fn resume(options: LiveRun) -> Result<u8> {
+    set_paused(options, false)
+}
+
+/// Whether `--all` takes in what belongs to this account. For root, it takes in everyone's.
+pub fn is_callers(uid: u32) -> bool {
+    let caller = rustix::process::geteuid();
+    caller.is_root() || caller.as_raw() == uid
+}
+
+fn stop_one(run: &str) -> Result<()> {
     let mut client =
         Client::find()?.with_context(|| format!("no run {} is active", text::visible(run)))?;
     client.request(&Request::Stop {
         run: run.trim().to_lowercase(),
     })?;
+    Ok(())
+}
+
+fn stop_all(output: Output) -> Result<u8> {
+    let mut stopped = Vec::new();
+    for run in active_runs()?.into_iter().filter(|run| is_callers(run.uid)) {
+        match stop_one(&run.id) {
+            Ok(()) => stopped.push(run.id),
+            Err(error) if active_runs()?.iter().any(|other| other.id == run.id) => {
+                return Err(error);
+            }
+            // It has ended meanwhile.
+            Err(_) => {}
+        }
+    }
     if output.json {
-        print_json(&json!({ "run": run, "stopped": true }))?;
+        print_json(&json!({ "runs": stopped, "stopped": true }))?;
     } else {
-        say(format_args!("stopped run {run}"));
+        say(format_args!(
+            "stopped {}",
+            text::counted(stopped.len(), "run")
+        ));
     }
     Ok(0)
 }
 
-#[derive(Serialize)]
-struct Refusal {
-    #[serde(flatten)]
-    first: Event,
-    count: usize,
-}
-
-pub fn why(id: Option<String>, output: Output) -> Result<u8> {
-    let Recorded { run, has_start } = match id {
-        Some(id) => find_run(Recall::Start(id.trim().to_lowercase()))?.with_context(|| {
-            let id = text::visible(&id);
-            format!(
-                "the journal has no run {id}; past [journal] max_size, it drops its oldest entries"
-            )
-        })?,
-        None => match find_run(Recall::LatestStartIn(
-            Project::here()?.context.workspace.map(text::visible),
-        ))? {
-            Some(recorded) => recorded,
-            None => find_run(Recall::LatestStart)?.context("the journal has no run")?,
-        },
+/// With no `run`, every run of the caller's.
+pub fn stop(run: Option<String>, output: Output) -> Result<u8> {
+    let Some(run) = run else {
+        return stop_all(output);
     };
-    let is_of_a_call = |event: &Event| {
-        use EventName::{Check, Exec, File, Network, Socket, Trace};
-        matches!(event.event, Exec | File | Socket | Network | Trace | Check)
-    };
-    let mut refusals: Vec<Refusal> = Vec::new();
-    for event in recall(Recall::Refusals(run.id.clone()))?
-        .into_iter()
-        .filter(is_of_a_call)
-    {
-        let is_same = |known: &&mut Refusal| {
-            (&known.first.details.what, &known.first.details.remedy)
-                == (&event.details.what, &event.details.remedy)
-        };
-        match refusals.iter_mut().rev().take(1000).find(is_same) {
-            Some(known) => known.count += 1,
-            None => refusals.push(Refusal {
-                first: event,
-                count: 1,
-            }),
-        }
-    }
+    stop_one(&run)?;
     if output.json {
-        print_json(
-            &json!({ "run": run.id, "command": run.launch.command, "refusals": refusals, "complete": has_start }),
-        )?;
-        return Ok(0);
-    }
-    if has_start {
-        let Launch {
-            folder, command, ..
-        } = &run.launch;
-        print(format_args!(
-            "Run {}, started {} in {folder}: {command}",
-            run.id,
-            local_time(run.started)
-        ))?;
+        print_json(&json!({ "run": run, "stopped": true }))?;
     } else {
-        let time = local_time(run.started);
-        print(format_args!(
-            "Run {}, last seen {time}. Its start is no longer in the journal, so earlier refusals may be missing.",
-            run.id
-        ))?;
-    }
-    if refusals.is_empty() {
-        print(if has_start {
-            "warden refused nothing."
-        } else {
-            "What is left of it has no refusal."
-        })?;
-    }
-    if run.launch.kernel_files {
-        print(
-            "With --files kernel, the kernel refuses files unseen: try `warden check file PATH read`.",
-        )?;
-    }
-    for Refusal {
-        first: Event { details, .. },
-        count,
-    } in refusals
-    {
-        let times = if count > 1 {
-            format!(" ({count} times)")
-        } else {
-            String::new()
-        };
-        let [what, reason, rule, remedy] =
-            [details.what, details.reason, details.rule, details.remedy]
-                .map(|field| text::visible(field.unwrap_or_default()));
-        print(format_args!(
-            "\n{what}{times}\n  why:  {reason}\n  rule: {rule}\n  next: {remedy}"
-        ))?;
+        say(format_args!("stopped run {run}"));
     }
     Ok(0)
 }

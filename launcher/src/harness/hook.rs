@@ -5,16 +5,20 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
 use warden_client::args::Choice;
 use warden_client::consult::consult;
-use warden_client::output::say;
+use warden_client::gate::Gate;
+use warden_client::output::{print_json, say};
 use warden_client::project::Project;
 use warden_host::bytes_of;
 use warden_protocol::mask::masked;
-use warden_protocol::{Checked, Consultation, Decision, text};
+use warden_protocol::{
+    Checked, Consultation, Control, Controlled, Decision, HARNESS_WAIT, News, text,
+};
 use warden_sys::process;
 
-use super::{HOOK_SECONDS, read_input, tools};
+use super::{HOOK_SECONDS, Moment, news, read_input, tools};
 use crate::cli::Harness;
 
 pub const BLOCK: u8 = 2;
@@ -22,8 +26,10 @@ pub const BLOCK: u8 = 2;
 const MAX_REASON: usize = 1000;
 const MAX_ADVICE: usize = 600;
 const INPUT_TIMEOUT: Duration = Duration::from_secs(5);
-/// Before the harness's own time-out, the card has this much less, and the hook as a whole half of that.
-const MARGIN_SECONDS: u64 = 30;
+/// The hook gives up this long before its harness would.
+const MARGIN_SECONDS: u64 = 15;
+/// How much of a prompt is sent on, to be the label of its checkpoint.
+const MAX_PROMPT: usize = 4096;
 
 fn refuse(problem: impl std::fmt::Display) -> u8 {
     say(format_args!("refused, since {problem}. Tell the owner."));
@@ -36,7 +42,7 @@ fn watchdog() -> Result<mpsc::Sender<()>> {
     let limits = [
         (INPUT_TIMEOUT, "no whole tool call arrived"),
         (
-            Duration::from_secs(HOOK_SECONDS - MARGIN_SECONDS / 2),
+            Duration::from_secs(HOOK_SECONDS - MARGIN_SECONDS),
             "no verdict came in time",
         ),
     ];
@@ -50,15 +56,12 @@ fn watchdog() -> Result<mpsc::Sender<()>> {
     Ok(progress)
 }
 
-fn judge(harness: Harness) -> Result<Checked> {
-    let progress = watchdog()?;
-    let call = read_input()?;
-    progress.send(())?;
-    let event = call["hook_event_name"].as_str();
+fn judge(harness: Harness, call: &Value) -> Result<Checked> {
+    let event = harness.event(Moment::Tool);
     ensure!(
-        call.get("hook_event_name").is_none() || event == Some(harness.event()),
-        "the event is not {}",
-        harness.event()
+        call.get("hook_event_name")
+            .is_none_or(|given| given == event),
+        "the event is not {event}"
     );
     let name = call["tool_name"]
         .as_str()
@@ -86,31 +89,81 @@ fn judge(harness: Harness) -> Result<Checked> {
     let consultation = Consultation {
         checks,
         tool: Some(name.into()),
-        wait_seconds: Some(HOOK_SECONDS - MARGIN_SECONDS),
+        wait_seconds: Some(HARNESS_WAIT.as_secs()),
+        call: Some(tools::describe(harness, name, &call["tool_input"])),
         asker: format!("{}'s hook", harness.name()),
     };
     consult(consultation, true, &Choice::default(), place)
+}
+
+/// Has a checkpoint taken, if this is inside a run.
+fn report_prompt(call: &Value) -> Result<Vec<News>> {
+    let Some(mut gate) = Gate::of_this_run()? else {
+        return Ok(Vec::new());
+    };
+    let text = text::shortened(
+        call["prompt"].as_str().unwrap_or_default().into(),
+        MAX_PROMPT,
+    );
+    match gate.ask(Control::Prompt { text })? {
+        Controlled::News(news) => Ok(news),
+        _ => Err(warden_protocol::unexpected().into()),
+    }
+}
+
+/// Lets the harness go on, with the news as context for its model.
+fn allow(harness: Harness, moment: Moment, news: &[News]) -> Result<u8> {
+    if !news.is_empty() {
+        let context = format!("warden: {}", news::joined(news));
+        let output =
+            json!({ "hookEventName": harness.event(moment), "additionalContext": context });
+        print_json(&json!({ "hookSpecificOutput": output }))?;
+    }
+    Ok(0)
+}
+
+fn answer(harness: Harness) -> Result<u8> {
+    let progress = watchdog()?;
+    let call = read_input()?;
+    progress.send(())?;
+    if call["hook_event_name"] == harness.event(Moment::Prompt) {
+        let news = report_prompt(&call).unwrap_or_else(|error| {
+            say(format_args!("this prompt has no checkpoint: {error:#}"));
+            Vec::new()
+        });
+        return allow(harness, Moment::Prompt, &news);
+    }
+    let mut checked = judge(harness, &call)?;
+    if checked.decision == Decision::Allow && matches!(harness, Harness::Claude | Harness::Codex) {
+        return allow(harness, Moment::Tool, &checked.news);
+    }
+    checked.advice = checked
+        .advice
+        .map(|advice| text::shortened(advice, MAX_ADVICE));
+    let Checked {
+        decision,
+        reason,
+        rule,
+        advice,
+        ..
+    } = news::into_refusal(checked);
+    if decision == Decision::Allow {
+        return Ok(0);
+    }
+    let reason = text::shortened(reason, MAX_REASON);
+    say(masked(&format!(
+        "refused {reason} ({rule}). {}",
+        advice.unwrap_or_default()
+    )));
+    Ok(BLOCK)
 }
 
 pub fn hook(harness: Harness) -> Result<u8> {
     std::panic::set_hook(Box::new(|_| {
         process::exit_now(refuse("the hook crashed").into())
     }));
-    let checked = match judge(harness) {
-        Ok(checked) => checked,
-        Err(error) => {
-            let problem = text::visible(format!("{error:#}"));
-            return Ok(refuse(text::shortened(problem, MAX_REASON)));
-        }
-    };
-    if checked.decision == Decision::Allow {
-        return Ok(0);
-    }
-    say(masked(&format!(
-        "refused {} ({}). {}",
-        text::shortened(checked.reason, MAX_REASON),
-        checked.rule,
-        text::shortened(checked.advice.unwrap_or_default(), MAX_ADVICE)
-    )));
-    Ok(BLOCK)
+    Ok(answer(harness).unwrap_or_else(|error| {
+        let problem = text::visible(format!("{error:#}"));
+        refuse(text::shortened(problem, MAX_REASON))
+    }))
 }

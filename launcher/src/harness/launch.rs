@@ -9,7 +9,7 @@ use warden_host::files;
 use warden_host::harness::settings;
 use warden_protocol::{Context, Profile, text};
 
-use super::codex_trust;
+use super::{Moment, codex_trust};
 use crate::cli::Harness;
 use crate::run::Environment;
 
@@ -54,15 +54,17 @@ fn claude(arguments: &mut Vec<OsString>) -> Result<Vec<String>> {
         .context("--settings is no JSON object")?;
     let mut settings = Value::from(table);
     within(&mut settings, "sandbox")["enabled"] = false.into();
-    let groups = &mut within(&mut settings, "hooks")[Harness::Claude.event()];
-    let ours = json!({ "hooks": [Harness::Claude.handler()?] });
-    *groups = groups
-        .as_array()
-        .into_iter()
-        .flatten()
-        .cloned()
-        .chain([ours])
-        .collect();
+    for moment in Moment::ALL {
+        let groups = &mut within(&mut settings, "hooks")[Harness::Claude.event(moment)];
+        let ours = json!({ "hooks": [Harness::Claude.handler(moment)?] });
+        *groups = groups
+            .as_array()
+            .into_iter()
+            .flatten()
+            .cloned()
+            .chain([ours])
+            .collect();
+    }
     Ok(vec!["--settings".into(), settings.to_string()])
 }
 
@@ -79,19 +81,22 @@ fn codex(
             text::visible(mode)
         ));
     }
-    let handler = Harness::Codex.handler()?;
-    let command = &handler["command"];
-    let timeout = &handler["timeout"];
-    let mut keys = vec![
-        "sandbox_mode=\"danger-full-access\"".into(),
-        format!(
-            "hooks.PreToolUse=[{{hooks=[{{type=\"command\",command={command},timeout={timeout}}}]}}]"
-        ),
-        format!(
-            "hooks.state={{\"/<session-flags>/config.toml:pre_tool_use:0:0\"={{trusted_hash=\"{}\"}}}}",
-            codex_trust(&handler)
-        ),
-    ];
+    let mut keys = vec!["sandbox_mode=\"danger-full-access\"".into()];
+    let mut trusted = Vec::new();
+    for moment in Moment::ALL {
+        let handler = Harness::Codex.handler(moment)?;
+        let (command, timeout) = (&handler["command"], &handler["timeout"]);
+        let event = Harness::Codex.event(moment);
+        keys.push(format!(
+            "hooks.{event}=[{{hooks=[{{type=\"command\",command={command},timeout={timeout}}}]}}]"
+        ));
+        trusted.push(format!(
+            "\"/<session-flags>/config.toml:{}:0:0\"={{trusted_hash=\"{}\"}}",
+            moment.codex_name(),
+            codex_trust(moment, &handler)
+        ));
+    }
+    keys.push(format!("hooks.state={{{}}}", trusted.join(",")));
     keys.extend(
         [
             "features.daemon_auto_start",
@@ -117,17 +122,17 @@ fn gemini(
 ) -> Vec<String> {
     arguments.retain(|word| word != "-s" && word != "--sandbox");
     let settings = settings("gemini", context);
-    let groups = settings["hooks"][Harness::Gemini.event()]
-        .as_array()
-        .into_iter()
-        .flatten();
-    if !groups
-        .flat_map(|group| group["hooks"].as_array())
-        .flatten()
-        .any(|handler| Harness::Gemini.owns(handler))
-    {
+    let has_hook = |moment| {
+        let groups = settings["hooks"][Harness::Gemini.event(moment)]
+            .as_array()
+            .into_iter()
+            .flatten();
+        let mut handlers = groups.flat_map(|group| group["hooks"].as_array()).flatten();
+        handlers.any(|handler| Harness::Gemini.owns(handler))
+    };
+    if !Moment::ALL.into_iter().all(has_hook) {
         notices.push(
-            "after `warden setup gemini`, the model also learns why a file tool was refused."
+            "after `warden setup gemini`, each prompt gets a checkpoint, and the model learns why a file tool was refused."
                 .into(),
         );
     }
@@ -174,16 +179,11 @@ pub fn adapt(
     let mut arguments = arguments.to_vec();
     let notices = &mut environment.notices;
     if warden_host::harness::named_by(program.as_encoded_bytes()) != Some(harness.name()) {
-        notices.push(format!("profile {name}; the command is not {name} itself, so turn off its own sandbox, which cannot nest."));
+        notices.push(format!(
+            "the command is not {name} itself, so turn off its own sandbox, which cannot nest."
+        ));
         return Ok(command.into());
     }
-    notices.push(match harness {
-        Harness::Openclaw => "profile openclaw; its Docker sandbox is out of reach here.".into(),
-        Harness::Gemini => "profile gemini; its own sandbox cannot nest, so it is off.".into(),
-        _ => format!(
-            "profile {name}; its own sandbox cannot nest, so it is off, and warden's hook is on."
-        ),
-    });
     let added = match harness {
         Harness::Claude => claude(&mut arguments)?,
         Harness::Codex => codex(&mut arguments, context, notices)?,

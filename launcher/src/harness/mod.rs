@@ -2,6 +2,7 @@
 
 mod hook;
 mod launch;
+pub mod news;
 mod setup;
 pub mod tools;
 
@@ -34,6 +35,27 @@ pub fn read_input() -> Result<Value> {
     Ok(input)
 }
 
+/// When a harness calls its hook.
+#[derive(Clone, Copy, PartialEq)]
+enum Moment {
+    /// Before a tool call.
+    Tool,
+    /// When the owner has given a prompt.
+    Prompt,
+}
+
+impl Moment {
+    const ALL: [Self; 2] = [Self::Tool, Self::Prompt];
+
+    /// As Codex has it in the key and the digest of its trust in a hook.
+    fn codex_name(self) -> &'static str {
+        match self {
+            Self::Tool => "pre_tool_use",
+            Self::Prompt => "user_prompt_submit",
+        }
+    }
+}
+
 impl Harness {
     pub fn name(self) -> &'static str {
         match self {
@@ -44,29 +66,34 @@ impl Harness {
         }
     }
 
-    fn event(self) -> &'static str {
-        if self == Self::Gemini {
-            "BeforeTool"
-        } else {
-            "PreToolUse"
+    fn event(self, moment: Moment) -> &'static str {
+        match (self, moment) {
+            (Self::Gemini, Moment::Tool) => "BeforeTool",
+            (Self::Gemini, Moment::Prompt) => "BeforeAgent",
+            (_, Moment::Tool) => "PreToolUse",
+            (_, Moment::Prompt) => "UserPromptSubmit",
         }
     }
 
-    /// The hook's entry in this harness's settings. Any status but 2 lets the tool run, so the shell turns each failure into that.
-    fn handler(self) -> Result<Value> {
+    /// The hook's entry in this harness's settings.
+    fn handler(self, moment: Moment) -> Result<Value> {
         let program = std::env::current_exe().context("cannot find warden's own file")?;
-        let command = format!(
-            "{} hook {} || {{ [ $? = 2 ] || echo 'warden: its hook failed, so this is refused.' >&2; exit 2; }}",
-            warden_protocol::text::shell_word(
-                program.to_str().context("warden's own path is not UTF-8")?
-            ),
-            self.name()
+        let program = warden_protocol::text::shell_word(
+            program.to_str().context("warden's own path is not UTF-8")?,
         );
-        Ok(match self {
-            Self::Claude => {
+        let on_failure = match moment {
+            // Any status but 2 lets the tool run, so the shell turns each failure into that.
+            Moment::Tool => {
+                "{ [ $? = 2 ] || echo 'warden: its hook failed, so this is refused.' >&2; exit 2; }"
+            }
+            Moment::Prompt => "true",
+        };
+        let command = format!("{program} hook {} || {on_failure}", self.name());
+        Ok(match (self, moment) {
+            (Self::Claude, Moment::Tool) => {
                 json!({ "type": "command", "command": command, "timeout": HOOK_SECONDS, "onFailure": "block" })
             }
-            Self::Gemini => {
+            (Self::Gemini, _) => {
                 json!({ "type": "command", "name": "warden", "command": command, "timeout": HOOK_SECONDS * 1000 })
             }
             _ => json!({ "type": "command", "command": command, "timeout": HOOK_SECONDS }),
@@ -85,10 +112,10 @@ impl Harness {
 }
 
 /// Codex skips a hook unless its settings have this digest of it.
-fn codex_trust(handler: &Value) -> String {
+fn codex_trust(moment: Moment, handler: &Value) -> String {
     let mut handler = handler.clone();
     handler["async"] = false.into();
-    let mut identity = json!({ "event_name": "pre_tool_use", "hooks": [handler] });
+    let mut identity = json!({ "event_name": moment.codex_name(), "hooks": [handler] });
     identity.sort_all_objects();
     format!(
         "sha256:{}",

@@ -15,7 +15,7 @@ use warden_host::{Machine, as_path, bytes_of, files};
 use warden_policy::Facts;
 use warden_protocol::{Client, text};
 
-use super::codex_trust;
+use super::{Moment, codex_trust};
 use crate::cli::{Harness, Setup};
 
 const BOM: &str = "\u{feff}";
@@ -37,6 +37,7 @@ fn input(value: &Value) -> CstInputValue {
 /// The settings with `wanted` as warden's one hook, and its place among the event's groups and within its own.
 fn with_hook(
     harness: Harness,
+    moment: Moment,
     text: &str,
     wanted: Option<&Value>,
 ) -> Result<(String, (usize, usize))> {
@@ -60,8 +61,8 @@ fn with_hook(
         .object_value_or_create("hooks")
         .context("its `hooks` is no object")?;
     let groups = hooks
-        .array_value_or_create(harness.event())
-        .with_context(|| format!("its `{}` is no list", harness.event()))?;
+        .array_value_or_create(harness.event(moment))
+        .with_context(|| format!("its `{}` is no list", harness.event(moment)))?;
     let mut place = None;
     let mut has_removed = false;
     for group in groups.elements() {
@@ -101,7 +102,7 @@ fn with_hook(
         _ => {}
     }
     if groups.elements().is_empty()
-        && let Some(event) = hooks.get(harness.event())
+        && let Some(event) = hooks.get(harness.event(moment))
     {
         event.remove();
     }
@@ -183,14 +184,29 @@ pub fn setup(options: &Setup) -> Result<u8> {
     } = options;
     ensure_outside_run(Client::find().ok().flatten().as_ref())?;
     let folder = warden_host::harness::folder(harness.name(), &Project::here()?.context);
-    let handler = harness.handler()?;
+    let handler = harness.handler(Moment::Tool)?;
     let file = folder.join(match harness {
         Harness::Openclaw => bail!("OpenClaw has no command hooks; install the plugin from sdk/openclaw with `openclaw plugins install`"),
         Harness::Codex => "hooks.json",
         _ => "settings.json",
     });
     let (hook, (group, place)) = change(&file, |text| {
-        with_hook(*harness, text, (!remove).then_some(&handler))
+        let (text, place) = with_hook(*harness, Moment::Tool, text, (!remove).then_some(&handler))?;
+        // Prompts matter only in a run, whose launch gives the other harnesses that hook.
+        if *harness != Harness::Gemini {
+            return Ok((text, place));
+        }
+        let for_prompts = harness.handler(Moment::Prompt)?;
+        Ok((
+            with_hook(
+                *harness,
+                Moment::Prompt,
+                &text,
+                (!remove).then_some(&for_prompts),
+            )?
+            .0,
+            place,
+        ))
     })?;
     let is_disabled = serde_json::from_str(&hook.after)
         .is_ok_and(|settings: serde_json::Value| settings["disableAllHooks"] == true);
@@ -201,7 +217,12 @@ pub fn setup(options: &Setup) -> Result<u8> {
         ));
     }
     let key = (!remove).then(|| format!("{}:pre_tool_use:{group}:{place}", file.display()));
-    let trust = |text: &str| Ok((with_trust(text, &codex_trust(&handler), key)?, ()));
+    let trust = |text: &str| {
+        Ok((
+            with_trust(text, &codex_trust(Moment::Tool, &handler), key)?,
+            (),
+        ))
+    };
     let mut changes = vec![hook];
     if *harness == Harness::Codex {
         changes.push(change(&folder.join("config.toml"), trust)?.0);

@@ -3,14 +3,17 @@
 use anyhow::{Context, Result, bail, ensure};
 use bstr::BString;
 use serde_json::Value;
+use sha2::{Digest, Sha256};
 use warden_policy::{paths, shell};
-use warden_protocol::Check;
+use warden_protocol::{Check, ToolCall};
 
 use crate::cli::Harness;
 
 /// The most files or addresses in one call.
 const MAX_TARGETS: usize = 1000;
 const MAX_TOOL_NAME: usize = 256;
+/// In milliseconds: how long Codex waits for a command's output, unless the model says otherwise.
+const CODEX_TIME_LIMIT: u64 = 10_000;
 /// Codex puts a group's name before those of its tools.
 const CODEX_GROUPS: [&str; 5] = [
     "collaboration",
@@ -272,13 +275,7 @@ fn touched(action: Action, input: &Value, folder: &BString) -> Result<Vec<Check>
     }
 }
 
-/// What has to be judged of a call that is made in `folder`.
-pub fn checks(harness: Harness, name: &str, input: &Value, folder: &BString) -> Result<Vec<Check>> {
-    ensure!(input.is_object(), "the tool's input is no JSON object");
-    ensure!(
-        (1..=MAX_TOOL_NAME).contains(&name.len()),
-        "a tool's name has 1 to {MAX_TOOL_NAME} bytes"
-    );
+fn action_of(harness: Harness, name: &str) -> Option<Action> {
     let known = match harness {
         Harness::Claude => CLAUDE,
         Harness::Codex => CODEX,
@@ -293,11 +290,47 @@ pub fn checks(harness: Harness, name: &str, input: &Value, folder: &BString) -> 
     {
         own = rest.trim_start_matches(['_', '.']);
     }
-    let checks = match known
+    let (_, action) = known
         .iter()
-        .find(|(names, _)| names.split_whitespace().any(|known| known == own))
-    {
-        Some((_, action)) => touched(*action, input, folder)?,
+        .find(|(names, _)| names.split_whitespace().any(|known| known == own))?;
+    Some(*action)
+}
+
+/// After how many milliseconds the harness gives up on this command.
+fn time_limit(harness: Harness, input: &Value) -> Option<u64> {
+    match harness {
+        Harness::Claude if input["run_in_background"] == true => None,
+        Harness::Claude => {
+            let by_default = || std::env::var("BASH_DEFAULT_TIMEOUT_MS").ok()?.parse().ok();
+            input["timeout"].as_u64().or_else(by_default)
+        }
+        Harness::Codex => input["timeout_ms"].as_u64().or(Some(CODEX_TIME_LIMIT)),
+        Harness::Gemini => None,
+        Harness::Openclaw => input["timeout"]
+            .as_u64()
+            .map(|seconds| seconds.saturating_mul(1000)),
+    }
+}
+
+/// What the gate needs of a call beside its checks.
+pub fn describe(harness: Harness, name: &str, input: &Value) -> ToolCall {
+    let action = action_of(harness, name);
+    let is_change = matches!(action, Some(Write(_) | Edit(_) | Patch(_)));
+    ToolCall {
+        time_limit: time_limit(harness, input).filter(|_| matches!(action, Some(Shell(..)))),
+        content: is_change.then(|| hex::encode(Sha256::digest(input.to_string()))),
+    }
+}
+
+/// What has to be judged of a call that is made in `folder`.
+pub fn checks(harness: Harness, name: &str, input: &Value, folder: &BString) -> Result<Vec<Check>> {
+    ensure!(input.is_object(), "the tool's input is no JSON object");
+    ensure!(
+        (1..=MAX_TOOL_NAME).contains(&name.len()),
+        "a tool's name has 1 to {MAX_TOOL_NAME} bytes"
+    );
+    let checks = match action_of(harness, name) {
+        Some(action) => touched(action, input, folder)?,
         None => vec![Check::Tool {
             name: name.into(),
             of_server: name.starts_with("mcp_"),

@@ -4,6 +4,7 @@
 //! detaches, so that the run can be ended whole. And it ends the run when the guard is lost.
 
 mod mailbox;
+mod pause;
 
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
@@ -18,9 +19,10 @@ use warden_sys::process::{self, Change};
 use warden_sys::signals::Signals;
 use warden_sys::{Pid, poll, procfs, readable};
 
-use self::mailbox::Mailbox;
+use self::mailbox::{Mailbox, Order};
+use self::pause::Pause;
 use super::confine::Confinement;
-use super::messages::{KeeperReport, KeeperRequest};
+use super::messages::{KeeperReport, KeeperRequest, Stop};
 
 /// How long processes have to end by themselves after `warden stop`.
 const STOP_GRACE: Duration = Duration::from_secs(2);
@@ -58,7 +60,46 @@ struct Watch {
     command: Pid,
     /// How the command ended, as a status and a signal.
     ending: Option<(u8, Option<i32>)>,
-    stop_by: Option<Instant>,
+    /// Why the run is being stopped, and when whatever is left gets killed.
+    stop: Option<(Stop, Instant)>,
+    pause: Option<Pause>,
+    /// When to stop the run if it is still paused, since its launcher was told to end.
+    interrupted_by: Option<Instant>,
+}
+
+/// Children first, so that the harness is the last.
+fn signal_all(signals: &[i32]) {
+    for pid in procfs::descendants(process::own_id()).into_iter().rev() {
+        for signal in signals {
+            process::kill(pid, *signal);
+        }
+    }
+}
+
+impl Watch {
+    fn stop(&mut self, why: Stop) {
+        self.stop.get_or_insert((why, Instant::now() + STOP_GRACE));
+        signal_all(&[libc::SIGTERM, libc::SIGCONT]);
+    }
+
+    /// Does what is due, and says how long it is until the next thing.
+    fn keep_time(&mut self) -> Option<Duration> {
+        let now = Instant::now();
+        if self
+            .interrupted_by
+            .take_if(|deadline| *deadline <= now)
+            .is_some()
+            && self.pause.is_some()
+        {
+            self.stop(Stop::Owner);
+        }
+        let kill_at = self.stop.as_ref().map(|(_, deadline)| *deadline);
+        if kill_at.is_some_and(|deadline| deadline <= now) {
+            signal_all(&[libc::SIGKILL]);
+        }
+        let next = kill_at.or(self.interrupted_by)?;
+        Some(next.saturating_duration_since(now).max(KILL_INTERVAL))
+    }
 }
 
 /// Does what a killed launcher could not: unlocks the terminal and, if it is still raw, gives it `settings` back.
@@ -107,7 +148,9 @@ impl Keeper {
             Watch {
                 command,
                 ending: None,
-                stop_by: None,
+                stop: None,
+                pause: None,
+                interrupted_by: None,
             },
             &lifeline,
             &starter,
@@ -130,7 +173,9 @@ impl Keeper {
                 Ok(Some((pid, Change::Killed(signal)))) if pid == watch.command => {
                     watch.ending = Some((SIGNAL_STATUS_BASE + signal as u8, Some(signal)))
                 }
-                Ok(Some((pid, Change::Stopped(signal)))) if pid == watch.command => {
+                Ok(Some((pid, Change::Stopped(signal))))
+                    if pid == watch.command && watch.pause.is_none() =>
+                {
                     _ = self.launcher.send(&KeeperReport::Stopped(signal))
                 }
                 Ok(Some(_)) => {}
@@ -140,12 +185,12 @@ impl Keeper {
         if let Some((status, signal)) = watch.ending
             && !had_ended
         {
-            let by_owner = watch.stop_by.is_some();
+            let stop = watch.stop.as_ref().map(|(why, _)| why.clone());
             let _ = self.launcher.send(&KeeperReport::Ended {
                 status,
                 signal,
-                lingering: any_left && !by_owner,
-                by_owner,
+                lingering: any_left && stop.is_none(),
+                stop,
             });
         }
         any_left
@@ -168,15 +213,8 @@ impl Keeper {
             if watch.ending.is_some() {
                 self.terminal = None;
             }
-            let timeout = watch
-                .stop_by
-                .map(|deadline| deadline.saturating_duration_since(Instant::now()));
-            if timeout == Some(Duration::ZERO) {
-                for pid in procfs::descendants(process::own_id()) {
-                    process::kill(pid, libc::SIGKILL);
-                }
-            }
-            let is_stopping = watch.stop_by.is_some();
+            let timeout = watch.keep_time();
+            let is_stopping = watch.stop.is_some();
             let needs_launcher = watch.ending.is_none() && !is_stopping;
             let wanted = [
                 readable(signals),
@@ -191,12 +229,24 @@ impl Keeper {
                     None
                 },
                 readable(mailbox),
+                watch.pause.as_ref().and_then(readable),
             ];
-            let [_, guard, launcher, mail] =
-                poll(wanted, timeout.map(|timeout| timeout.max(KILL_INTERVAL)))?;
+            let [_, guard, launcher, mail, pause] = poll(wanted, timeout)?;
             signals.take();
-            if !mail.is_empty() {
-                mailbox.deliver();
+            let order = if mail.is_empty() {
+                None
+            } else {
+                mailbox.take()
+            };
+            match order {
+                Some(Order::Pause(gate)) => {
+                    // That of a gate which has been replaced.
+                    watch.pause = None;
+                    watch.pause = Pause::begin(gate);
+                }
+                Some(Order::End { status, reason }) => watch.stop(Stop::Ceiling { status, reason }),
+                None if !pause.is_empty() => watch.pause = None,
+                None => {}
             }
             if !guard.is_empty() {
                 // One byte asks for a stop. Anything else means that the guard is gone.
@@ -204,11 +254,7 @@ impl Keeper {
                     process::kill_descendants();
                     return Ok(self.launcher.send(&KeeperReport::GuardLost)?);
                 }
-                watch.stop_by = Some(Instant::now() + STOP_GRACE);
-                for pid in procfs::descendants(process::own_id()) {
-                    process::kill(pid, libc::SIGTERM);
-                    process::kill(pid, libc::SIGCONT);
-                }
+                watch.stop(Stop::Owner);
             }
             if !launcher.is_empty() && self.launcher.fill().is_err() {
                 // The launcher was killed, which unguarded would have been the end of the command.
@@ -222,9 +268,15 @@ impl Keeper {
                     (start @ KeeperRequest::Start(_), _) => _ = starter.send(&start),
                     (KeeperRequest::Foreground, Some(pty)) => {
                         let _ = termios::tcsetpgrp(pty, process::id(watch.command)?);
-                        process::kill(-watch.command, libc::SIGCONT);
+                        if watch.pause.is_none() {
+                            process::kill(-watch.command, libc::SIGCONT);
+                        }
                     }
                     (KeeperRequest::Foreground, None) => {}
+                    (KeeperRequest::Interrupted, _) => {
+                        watch.interrupted_by =
+                            watch.pause.as_ref().map(|_| Instant::now() + STOP_GRACE)
+                    }
                 }
             }
         }

@@ -16,9 +16,16 @@ pub enum KeeperReport {
         status: u8,
         signal: Option<i32>,
         lingering: bool,
-        by_owner: bool,
+        stop: Option<Stop>,
     },
     GuardLost,
+}
+
+/// Why warden has ended a run.
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Stop {
+    Owner,
+    Ceiling { status: u8, reason: String },
 }
 
 /// From the launcher to the keeper.
@@ -27,4 +34,6 @@ pub enum KeeperRequest {
     Start(GateFeatures),
     /// Make the command the foreground job of its pty.
     Foreground,
+    /// The command has been sent a signal to end, which it cannot heed while it is paused.
+    Interrupted,
 }

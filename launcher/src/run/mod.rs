@@ -7,6 +7,8 @@
 //! A user's gate is an ancestor of the command because Yama lets it trace only its descendants.
 
 mod authorities;
+mod cards;
+mod ceilings;
 mod confine;
 mod dropped;
 mod environment;
@@ -29,7 +31,7 @@ use anyhow::{Context, Result, bail, ensure};
 use warden_client::kernel::landlock_abi;
 use warden_client::output::say;
 use warden_client::project::Project;
-use warden_client::terminal::{Feed, Terminal};
+use warden_client::terminal::Terminal;
 use warden_gate::{GateArgs, Namespace, Origin};
 use warden_host::layers::Layers;
 use warden_host::trust::WorkspacePolicy;
@@ -37,18 +39,21 @@ use warden_host::{as_path, bytes_of};
 use warden_policy::Policy;
 use warden_protocol::mask::masked;
 use warden_protocol::{
-    Channel, Client, GateFeatures, Launch, Mode, Reply, Request, Setup, daemon, exit, text,
-    unexpected,
+    Ceilings, Channel, Client, GateFeatures, Launch, Mode, Reply, Request, Setup, daemon, exit,
+    text, unexpected,
 };
 use warden_sys::signals::{Mask, Signals};
 use warden_sys::{Pid, creds, process, socket};
 use warden_undo::Store;
 
+use self::cards::RunCards;
+use self::ceilings::KernelLimits;
 use self::confine::Confinement;
 pub use self::environment::Environment;
 use self::keeper::{Keeper, OwnFolders};
 use self::messages::{KeeperReport, KeeperRequest};
 use self::relay::{Pty, Relay};
+pub use self::supervise::Ending;
 use self::supervise::Supervisor;
 use crate::cli::{self, Files};
 use crate::harness;
@@ -132,12 +137,24 @@ pub fn probe() -> Result<u8> {
     Ok(0)
 }
 
+/// What becomes of a call that needs the owner.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Attendance {
+    /// It waits for its card.
+    Present,
+    /// It is refused at once, and its card is kept.
+    Away,
+    /// It is refused, and has no card.
+    Never,
+}
+
 /// What is to be run, and how.
 pub struct Plan {
     pub command: Vec<OsString>,
     pub project: Project,
     pub files: Files,
-    pub is_interactive: bool,
+    pub attendance: Attendance,
+    pub ceilings: Ceilings,
     /// Present in learn mode: the file in which the gate notes what the policy objects to.
     pub lessons: Option<PathBuf>,
     pub narrowing: Option<Narrowing>,
@@ -153,9 +170,14 @@ pub struct Narrowing {
 pub fn run(options: cli::Run) -> Result<u8> {
     let plan = Plan {
         project: Project::running(&options.command, &options.choice)?,
+        ceilings: options.ceilings(),
         command: options.command,
         files: options.files,
-        is_interactive: !options.non_interactive,
+        attendance: match (options.non_interactive, options.away) {
+            (true, _) => Attendance::Never,
+            (_, true) => Attendance::Away,
+            _ => Attendance::Present,
+        },
         lessons: None,
         narrowing: None,
     };
@@ -168,10 +190,12 @@ pub fn launch(plan: Plan) -> Result<Supervisor> {
         command,
         mut project,
         files,
-        is_interactive,
+        attendance,
+        ceilings,
         lessons,
         narrowing,
     } = plan;
+    let is_interactive = attendance != Attendance::Never;
     let mut client = daemon::connect()?;
     if let Some(run) = &client.welcome.inside {
         bail!("this is inside run {run} already, and runs do not nest");
@@ -196,6 +220,7 @@ pub fn launch(plan: Plan) -> Result<Supervisor> {
         policy = project.compile(&layers.sources)?;
     }
 
+    let limits = KernelLimits::new(&policy, &ceilings)?;
     let (mut environment, network) = Environment::prepare(&policy)?;
     if let Some(narrowing) = &narrowing {
         environment.narrow(&narrowing.environment, &project.context);
@@ -249,6 +274,7 @@ pub fn launch(plan: Plan) -> Result<Supervisor> {
         terminal: terminal.is_some() && is_interactive,
         learning: learning.is_some(),
         kernel_files: floor.brokered.is_none(),
+        away: attendance == Attendance::Away,
         state_home: Some(project.state_home()),
     };
     let setup = Setup {
@@ -266,6 +292,7 @@ pub fn launch(plan: Plan) -> Result<Supervisor> {
             .map(bytes_of)
             .collect(),
         network,
+        ceilings,
         learning,
     };
     let namespace = namespace.and_then(Namespace::ready);
@@ -337,7 +364,8 @@ pub fn launch(plan: Plan) -> Result<Supervisor> {
     let features = GateFeatures {
         has_namespace: has_namespace || features.has_namespace,
     };
-    say(notices::banner(&run, mode, &launch));
+    limits.apply(command);
+    say(notices::banner(&run, mode, &launch, &setup));
     for notice in notices::limits(&setup, features).chain(notices) {
         say(notice);
     }
@@ -345,7 +373,7 @@ pub fn launch(plan: Plan) -> Result<Supervisor> {
         Relay::new(
             terminal,
             pty,
-            is_interactive.then(|| Feed::new(Some(run.clone()))),
+            is_interactive.then(|| RunCards::new(&run, launch.away)),
         )
     });
     // Only now, so that the command's first words come after ours and find the terminal ready.

@@ -4,7 +4,7 @@ use warden_client::project::Project;
 use warden_gate::traps::{COVERS_TRUNCATE, SCOPES_SIGNALS, SCOPES_SOCKETS};
 use warden_host::layers::Layers;
 use warden_host::{Machine, bytes_of};
-use warden_policy::{Facts, Policy};
+use warden_policy::{Facts, Policy, builtin};
 use warden_protocol::{GateFeatures, Launch, Mode, Setup, Tally, Way, text};
 use warden_sys::diag;
 use warden_undo::Summary;
@@ -14,7 +14,7 @@ use crate::trust::pending_note;
 
 const MAX_NAMED_RULES: usize = 5;
 
-pub fn banner(run: &str, mode: Mode, launch: &Launch) -> String {
+pub fn banner(run: &str, mode: Mode, launch: &Launch, setup: &Setup) -> String {
     let place = match &launch.workspace {
         Some(workspace) => format!("workspace {workspace}"),
         None => format!(
@@ -22,8 +22,12 @@ pub fn banner(run: &str, mode: Mode, launch: &Launch) -> String {
             launch.folder
         ),
     };
+    let harness = builtin::harness_of(&setup.context)
+        .map(|name| format!(", profile {name}"))
+        .unwrap_or_default();
+    let away = if launch.away { ", away" } else { "" };
     format!(
-        "run {run}, {} mode, {place}",
+        "run {run}, {} mode{harness}{away}, {place}",
         if mode == Mode::System {
             "system"
         } else {
@@ -173,6 +177,9 @@ pub fn summary(run: &str, changes: Option<Summary>, tally: Tally) -> String {
     parts.push(text::counted(tally.refusals, "refusal"));
     if tally.refusals > 0 {
         hints.push("`warden why`");
+    }
+    if tally.cards > 0 {
+        hints.push("`warden review`");
     }
     let hints = hints.join(", ");
     format!(

@@ -10,8 +10,10 @@ use rustix::event::PollFlags;
 use rustix::fs::{FileType, OFlags};
 use rustix::pty::OpenptFlags;
 use rustix::termios::{self, OptionalActions};
-use warden_client::terminal::{Feed, Prompt, Terminal, card, send_answer};
+use warden_client::terminal::{Prompt, Terminal, card, send_answer};
 use warden_sys::{poll, readable};
+
+use super::cards::RunCards;
 
 /// How much output is kept while a card is up. After that the run waits.
 const MAX_HELD: usize = 4 << 20;
@@ -70,7 +72,7 @@ impl Pty {
 pub struct Relay {
     terminal: Terminal,
     pty: Pty,
-    feed: Option<Feed>,
+    cards: Option<RunCards>,
     prompt: Option<Prompt>,
     /// When a card last went from the screen with no answer from here.
     withdrawn: Option<Instant>,
@@ -86,12 +88,11 @@ pub struct Relay {
 }
 
 impl Relay {
-    /// With a `feed`, its cards are shown.
-    pub fn new(terminal: Terminal, pty: Pty, feed: Option<Feed>) -> Self {
+    pub fn new(terminal: Terminal, pty: Pty, cards: Option<RunCards>) -> Self {
         let mut relay = Self {
             terminal,
             pty,
-            feed,
+            cards,
             prompt: None,
             withdrawn: None,
             input: Vec::new(),
@@ -199,13 +200,15 @@ impl Relay {
     }
 
     fn update_card(&mut self) {
-        let Some(feed) = &self.feed else { return };
+        let Some(cards) = self.cards.as_ref().map(RunCards::pressing) else {
+            return;
+        };
         match &self.prompt {
-            Some(shown) if shown.is_current(&feed.cards) => return,
+            Some(shown) if shown.is_current(&cards) => return,
             Some(_) => self.withdrawn = Some(Instant::now()),
             None => {}
         }
-        let next = feed.next_card().cloned();
+        let next = cards.into_iter().min_by_key(|card| !card.waiting);
         self.close_card();
         let Some(card) = next else { return };
         if !self.terminal.is_foreground() {
@@ -234,6 +237,9 @@ impl Relay {
 
     fn take_keys(&mut self, keys: &[u8]) {
         let Some(prompt) = &mut self.prompt else {
+            if let Some(cards) = &mut self.cards {
+                cards.note_keys(keys);
+            }
             return self.input.extend_from_slice(keys);
         };
         let Some(answer) = prompt.feed(keys, &self.terminal) else {
@@ -242,7 +248,7 @@ impl Relay {
         let id = prompt.card.id.clone();
         match send_answer(&id, answer) {
             Ok(_) => {
-                if let Some(feed) = &mut self.feed {
+                if let Some(RunCards { feed, .. }) = &mut self.cards {
                     feed.cards.retain(|card| card.id != id);
                 }
                 self.close_card();
@@ -275,7 +281,7 @@ impl Relay {
         let timeout = if ticks {
             Some(TICK)
         } else {
-            self.feed.as_ref().and_then(Feed::timeout)
+            self.cards.as_ref().and_then(|cards| cards.feed.timeout())
         };
         let wanted = [
             readable(&others[0]),
@@ -286,7 +292,7 @@ impl Relay {
                 None
             },
             Some((self.pty.master.as_fd(), pty_events)),
-            self.feed.as_ref().and_then(Feed::pollable),
+            self.cards.as_ref().and_then(|cards| cards.feed.pollable()),
         ];
         let [first, second, keys, pty, news] = poll(wanted, timeout)?;
 
@@ -318,7 +324,7 @@ impl Relay {
             let taken = self.pty.master.write(&self.input).unwrap_or(0);
             self.input.drain(..taken);
         }
-        if let Some(feed) = &mut self.feed {
+        if let Some(RunCards { feed, .. }) = &mut self.cards {
             feed.update(!news.is_empty());
         }
         Ok([!first.is_empty(), !second.is_empty()])

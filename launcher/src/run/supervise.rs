@@ -15,7 +15,7 @@ use warden_sys::{Pid, poll, process, readable};
 use warden_undo::{DropList, Store};
 
 use super::keeper::OwnFolders;
-use super::messages::{KeeperReport, KeeperRequest};
+use super::messages::{KeeperReport, KeeperRequest, Stop};
 use super::relay::Relay;
 
 pub const SIGNALS: [i32; 13] = [
@@ -73,6 +73,9 @@ impl Ending {
 
 impl Supervisor {
     fn pass_on(&mut self, signal: i32) {
+        if matches!(signal, SIGHUP | SIGINT | SIGQUIT | SIGTERM) {
+            let _ = self.keeper.send(&KeeperRequest::Interrupted);
+        }
         match (signal, &mut self.relay) {
             (SIGCHLD, _) => while let Ok(Some(_)) = process::next_change() {},
             (SIGWINCH, Some(relay)) => relay.resize(),
@@ -141,7 +144,7 @@ impl Supervisor {
                         let _ = self.keeper.send(&KeeperRequest::Foreground);
                     }
                     if relay.is_hung_up != was_hung_up {
-                        process::kill(-self.command, SIGHUP);
+                        self.pass_on(SIGHUP);
                     }
                     ready
                 }
@@ -205,7 +208,7 @@ impl Supervisor {
             status,
             signal,
             lingering,
-            by_owner,
+            stop,
         }) = report
         else {
             if !matches!(report, Ok(KeeperReport::GuardLost)) {
@@ -221,11 +224,19 @@ impl Supervisor {
         // The keeper goes with the last process.
         let lingering =
             lingering && poll([readable(&self.keeper)], Some(LINGER_THRESHOLD))?[0].is_empty();
+        let (status, signal) = match stop {
+            Some(Stop::Ceiling { status, .. }) => (status, None),
+            _ => (status, signal),
+        };
         let Tally { refusals, .. } = self.report(status, lingering);
-        if by_owner {
-            say(format_args!("run {} was stopped", self.run));
+        match stop {
+            Some(Stop::Owner) => say(format_args!("run {} was stopped", self.run)),
+            Some(Stop::Ceiling { reason, .. }) => {
+                say(format_args!("run {} was ended, since {reason}", self.run))
+            }
+            None => {}
         }
-        let lingering = (lingering && !by_owner).then_some(self.run);
+        let lingering = lingering.then_some(self.run);
         Ok(Ending {
             status,
             signal,

@@ -50,6 +50,18 @@ pub struct Judgement {
     pub downloads: bool,
     /// Whether it runs its standard input as code.
     pub runs_input: bool,
+    /// Whether it discards work, and so is preceded by a checkpoint.
+    pub discards: Option<Discard>,
+    /// Why undo cannot take it back, even if a rule lets it go ahead.
+    pub irreversible: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Discard {
+    /// A rule says so.
+    Work,
+    /// It deletes a folder of the workspace, as builds and tests do all the time.
+    Folder,
 }
 
 /// How a process stands with an allowlist, over all views of it.
@@ -405,10 +417,15 @@ impl<'a> Judge<'a> {
                 input,
             },
         );
-        ruling
-            .objections
-            .into_iter()
-            .for_each(|verdict| self.object(verdict));
+        if ruling.discards {
+            self.judgement.discards = Some(Discard::Work);
+        }
+        if ruling.irreversible.is_some() {
+            self.judgement.irreversible = ruling.irreversible;
+        }
+        for verdict in ruling.objections {
+            self.object(verdict);
+        }
         ruling.listed
     }
 

@@ -19,6 +19,6 @@ mod targets;
 mod view;
 
 pub(crate) use judge::Judge;
-pub use judge::{Exec, Judgement};
+pub use judge::{Discard, Exec, Judgement};
 pub(crate) use pattern::{Role, quoted, words};
 pub(crate) use rules::{CommandRules, validate_patterns};

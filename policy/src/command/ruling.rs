@@ -22,6 +22,9 @@ pub struct Ruling {
     pub objections: Vec<Verdict>,
     /// A rule that lets the command into an allowlist.
     pub listed: Option<Origin>,
+    /// These two also hold for a rule that another has overruled.
+    pub discards: bool,
+    pub irreversible: Option<String>,
 }
 
 fn is_found(
@@ -232,6 +235,22 @@ impl Policy {
             ..,
         ) in restrictions
         {
+            let fallback = if written.verdict == Decision::Ask {
+                "the policy asks first"
+            } else {
+                "the policy denies it"
+            };
+            let reason =
+                warden_protocol::text::visible(written.reason.as_deref().unwrap_or(fallback));
+            let category = written
+                .category
+                .as_deref()
+                .map_or(Category::Command, Category::parse);
+            if matches!(category, Category::Git | Category::Deletion) {
+                ruling.discards = true;
+            } else {
+                ruling.irreversible.get_or_insert_with(|| reason.clone());
+            }
             let built_in = origin.layer == Layer::Builtin;
             let overrules = |&(allow, exact, specific): &(&Rule, bool, bool)| match written.verdict
             {
@@ -250,13 +269,6 @@ impl Policy {
             }
             let open_to_user =
                 written.verdict == Decision::Ask && !written.locked && self.user_may_allow(*origin);
-            let fallback = if written.verdict == Decision::Ask {
-                "the policy asks first"
-            } else {
-                "the policy denies it"
-            };
-            let reason =
-                warden_protocol::text::visible(written.reason.as_deref().unwrap_or(fallback));
             let covers = match &written.covers {
                 Some(names) => {
                     Covers::Only(names.iter().map(|name| Category::parse(name)).collect())
@@ -266,10 +278,7 @@ impl Policy {
             };
             let verdict = Verdict {
                 risk: written.risk,
-                category: written
-                    .category
-                    .as_deref()
-                    .map_or(Category::Command, Category::parse),
+                category,
                 covers,
                 allow_rule: if open_to_user {
                     self.exact_grant(view)

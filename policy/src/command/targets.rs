@@ -4,7 +4,7 @@ use bstr::{BString, ByteSlice};
 use warden_protocol::{Decision, Layer};
 
 use super::circumstances::Scope;
-use super::judge::{Judge, MAX_PATH};
+use super::judge::{Discard, Judge, MAX_PATH};
 use crate::format::Condition;
 use crate::lists::Entry;
 use crate::shell::Stream;
@@ -215,6 +215,14 @@ impl Judge<'_> {
         let is_refused = verdict.decision == Decision::Deny && verdict.layer().is_some();
         if is_refused || (in_workspace && self.scope == Scope::Text) {
             self.object(verdict);
+        }
+        if in_workspace
+            && recursive
+            && self.scope == Scope::Exec
+            && self.facts.kind(&path) == Some(FileKind::Folder)
+            && paths::ancestors(&path).all(|folder| policy.build_folder(folder).is_none())
+        {
+            self.judgement.discards.get_or_insert(Discard::Folder);
         }
         let does_nothing =
             self.scope == Scope::Exec && !recursive && self.facts.kind(&path).is_none();

@@ -3,6 +3,7 @@
 mod commands;
 mod files;
 mod need;
+mod past;
 mod report;
 
 use std::collections::HashSet;

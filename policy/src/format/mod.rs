@@ -45,6 +45,7 @@ pub struct Document {
     pub environment: Environment,
     pub process: Process,
     pub approval: Approval,
+    pub resources: Resources,
     pub journal: Journal,
     pub undo: Option<Spanned<Undo>>,
     pub limits: Option<Spanned<Limits>>,

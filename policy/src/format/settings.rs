@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde::de::{self, Deserializer};
 use toml::Spanned;
-use warden_protocol::{Way, text};
+use warden_protocol::{Resource, Way, text};
 
 /// What the system allows of learn mode.
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
@@ -114,4 +114,51 @@ fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Er
     sensible
         .map(Some)
         .ok_or_else(|| de::Error::custom("a size is \"64KB\" or more, such as \"256MB\""))
+}
+
+/// A ceiling. A count may be written with or without quotes.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(
+    untagged,
+    expecting = "a ceiling is a number or a text, such as 500 or \"8GB\""
+)]
+pub enum Amount {
+    Number(u64),
+    Text(String),
+}
+
+impl fmt::Display for Amount {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Number(number) => number.fmt(out),
+            Self::Text(text) => text.fmt(out),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Resources {
+    pub time: Option<Spanned<Amount>>,
+    pub memory: Option<Spanned<Amount>>,
+    pub processes: Option<Spanned<Amount>>,
+    pub disk: Option<Spanned<Amount>>,
+    pub requests: Option<Spanned<Amount>>,
+    pub locked: Option<Spanned<bool>>,
+}
+
+impl Resources {
+    pub fn entries(&self) -> impl Iterator<Item = (Resource, &Spanned<Amount>)> {
+        let written = [
+            &self.time,
+            &self.memory,
+            &self.processes,
+            &self.disk,
+            &self.requests,
+        ];
+        Resource::ALL
+            .into_iter()
+            .zip(written)
+            .filter_map(|(resource, amount)| Some((resource, amount.as_ref()?)))
+    }
 }

@@ -187,6 +187,29 @@ impl Policy {
         self.unmatched(Verdict::new(Decision::Ask, subject, reason), Some(grant))
     }
 
+    /// Why what this verdict lets a run send may have changed something elsewhere. Downloads and the harness's own API do not count.
+    pub fn irreversible_traffic(verdict: &Verdict, passage: Passage) -> Option<&'static str> {
+        let counts = match &verdict.rule {
+            Rule::Written(citation) => !citation.is_of_harness,
+            _ => verdict.decision == Decision::Ask,
+        };
+        match &verdict.subject {
+            _ if !counts => None,
+            Subject::Request { method, .. }
+                if ["GET", "HEAD", "OPTIONS"].contains(&method.as_str()) =>
+            {
+                None
+            }
+            Subject::Request { path, .. } if path.ends_with("/git-upload-pack") => None,
+            Subject::Request { .. } => Some("such a request can change something on its server"),
+            Subject::Host(_) if passage == Passage::Inspected => None,
+            Subject::Host(_) | Subject::OtherProtocol(_) => {
+                Some("warden does not read what is sent there")
+            }
+            _ => None,
+        }
+    }
+
     /// Whether any rule is about this host.
     pub fn names_host(&self, host: &str) -> bool {
         let hosts = self.hosts.granted.iter().map(|grant| &grant.host).chain(

@@ -18,6 +18,13 @@ pub fn holds_secret(rule: &AllowRule) -> bool {
 }
 
 impl Verdict {
+    /// The rule that would allow it, unless that holds a secret or it is refused in silence.
+    pub fn storable_rule(&self) -> Option<AllowRule> {
+        self.allow_rule
+            .clone()
+            .filter(|rule| !self.muted && !holds_secret(rule))
+    }
+
     /// How to allow what this refuses. `file` is the user's policy.
     pub fn remedy(&self, file: &[u8]) -> String {
         if let Some(rule) = &self.allow_rule {
@@ -55,7 +62,12 @@ impl Verdict {
         match outcome {
             Some(Outcome::Answered(_)) => format!("The owner said no; do not try it another way.{rule}"),
             Some(Outcome::Unattended { card }) => format!(
-                "It needs approval and nobody is at hand. Once the owner runs `warden approve {card}`, try it again.{rule}"
+                "It needs approval and nobody is at hand. The owner has been asked, so do other work. \
+                 Once they run `warden approve {card}`, try it again.{rule}"
+            ),
+            Some(Outcome::Unanswered { card }) => format!(
+                "The owner has been asked and did not answer in time, so do other work. \
+                 Once they run `warden approve {card}`, try it again.{rule}"
             ),
             Some(Outcome::TimedOut) => format!("The owner did not answer in time. {}", self.remedy(file)),
             Some(Outcome::Failed(problem)) => format!("The owner could not be asked: {problem}."),
@@ -68,10 +80,12 @@ impl Verdict {
     /// What this comes to once the owner has been asked.
     pub fn after(self, outcome: Option<&Outcome>, file: &[u8]) -> Checked {
         let advice = Some(self.advice(outcome, file));
+        let card = outcome.and_then(Outcome::kept_card).cloned();
         match outcome {
             Some(Outcome::Answered(answer)) if *answer != Answer::Deny => Checked {
                 decision: Decision::Allow,
                 is_approved: true,
+                allow_rule: None,
                 ..Self {
                     reason: "the owner approved it".into(),
                     ..self
@@ -80,11 +94,13 @@ impl Verdict {
             },
             Some(Outcome::Unattended { .. }) | None => Checked {
                 advice,
+                card,
                 ..self.into()
             },
             Some(_) => Checked {
                 decision: Decision::Deny,
                 advice,
+                card,
                 ..self.into()
             },
         }
@@ -110,6 +126,9 @@ impl From<Verdict> for Checked {
             rule: verdict.rule.to_string(),
             advice: None,
             is_approved: false,
+            card: None,
+            allow_rule: verdict.storable_rule(),
+            news: Vec::new(),
         }
     }
 }

@@ -8,6 +8,12 @@ pub enum Category {
     /// A command whose rule names no category.
     Command,
     Deletion,
+    /// A git command that discards work.
+    Git,
+    Push,
+    Publishing,
+    /// A change to infrastructure, which is usually made from the files of the workspace.
+    Cloud,
     /// A file that no rule grants.
     Ungranted,
     /// A file that a built-in rule protects, because it makes code run later.
@@ -26,7 +32,7 @@ pub enum Category {
     FirstHost,
     Trace,
     Tool,
-    /// One that only rules give a meaning to, such as `push`.
+    /// One that only rules give a meaning to, such as `database`.
     Named(String),
 }
 
@@ -35,6 +41,10 @@ impl Category {
         match name {
             "command" => Self::Command,
             "deletion" => Self::Deletion,
+            "git" => Self::Git,
+            "push" => Self::Push,
+            "publishing" => Self::Publishing,
+            "cloud" => Self::Cloud,
             "file" => Self::Ungranted,
             "protected" => Self::Protected,
             "guarded" => Self::Guarded,

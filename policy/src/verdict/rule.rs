@@ -17,6 +17,8 @@ pub struct Citation {
     pub line: usize,
     pub layer: Layer,
     pub is_in_contract: bool,
+    /// Whether it is in a harness's profile, or follows from that harness's own settings.
+    pub is_of_harness: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

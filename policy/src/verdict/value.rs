@@ -30,7 +30,7 @@ impl Verdict {
     /// A verdict that no written rule gave.
     pub fn new(decision: Decision, subject: Subject, reason: impl Into<String>) -> Self {
         let category = match subject.kind() {
-            Kind::Command | Kind::Contract | Kind::Action => Category::Command,
+            Kind::Command | Kind::Contract | Kind::Action | Kind::Ceiling => Category::Command,
             Kind::File => Category::Ungranted,
             Kind::Socket => Category::Socket,
             Kind::Network => Category::Hosts,

@@ -7,6 +7,7 @@ use rustix::fs::OFlags;
 use warden_policy::Policy;
 use warden_protocol::Brokered;
 use warden_sys::notify::Call;
+use warden_undo::Saver;
 
 use super::caller::Caller;
 use super::calls::Request;
@@ -243,6 +244,12 @@ impl FileBackend for Broker {
 
     fn floor_holds(&self, path: &[u8]) -> bool {
         self.floor.holds(path)
+    }
+
+    fn with_log(&self, work: &mut dyn FnMut(&mut Saver)) {
+        self.stages.settle_closed();
+        work(&mut self.changes.take_turn().log.undo);
+        self.changes.log().wake_watcher();
     }
 
     fn time_to_upkeep(&self) -> Option<Duration> {

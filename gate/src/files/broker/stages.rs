@@ -165,13 +165,9 @@ impl Stages {
     fn write_out(&self, log: &mut OpenLog<'_>, stage: &Stage, draft: &Draft) -> io::Result<()> {
         let now = stage.file.again()?;
         log.undo.revisit(&draft.path, Some(&now));
-        log.undo.before_write(&now);
-        let opened = stage
-            .file
-            .with_rights(libc::S_IWUSR, || stage.file.open(OFlags::WRONLY));
-        if opened.is_ok() {
-            log.undo.opened(&now, OFlags::WRONLY);
-        }
+        let opened = now.with_rights(libc::S_IWUSR, || {
+            log.undo.open_to_write(&now, OFlags::WRONLY)
+        });
         log.wake_watcher();
         opened
             .and_then(|file| overwrite(file, &draft.content))

@@ -11,7 +11,7 @@ use warden_sys::{poll, readable};
 use super::card;
 use super::device::Terminal;
 use super::feed::Feed;
-use super::prompt::{CTRL_C, Prompt};
+use super::prompt::{CHOICES, CTRL_C, Prompt};
 
 /// How often a prompt is told that no key has come.
 const TICK: Duration = Duration::from_millis(100);
@@ -99,7 +99,7 @@ pub fn answer_on_terminal(
 }
 
 /// Reads a line from the terminal, in lower case, or gives `None` if there is none. Keys typed ahead do not count.
-pub fn ask(question: &str) -> Result<Option<String>> {
+fn read_line(question: &str) -> Result<Option<String>> {
     let Some(terminal) = Terminal::find()?.filter(Terminal::is_foreground) else {
         return Ok(None);
     };
@@ -107,13 +107,42 @@ pub fn ask(question: &str) -> Result<Option<String>> {
     terminal.write(question.as_bytes());
     let mut line = Vec::new();
     io::BufReader::new(terminal.file()).read_until(b'\n', &mut line)?;
-    Ok(Some(if line.is_empty() {
-        "no".into()
-    } else {
-        String::from_utf8_lossy(line.trim_ascii()).to_lowercase()
+    Ok(Some(String::from_utf8_lossy(&line).to_lowercase()))
+}
+
+/// The same without spaces around it. The end of input counts as "no".
+pub fn ask(question: &str) -> Result<Option<String>> {
+    Ok(read_line(question)?.map(|line| {
+        if line.is_empty() {
+            "no".into()
+        } else {
+            line.trim().into()
+        }
     }))
 }
 
 pub fn confirm(question: &str) -> Result<Option<bool>> {
     Ok(ask(&format!("{question} [y/N] "))?.map(|answer| answer == "y" || answer == "yes"))
+}
+
+/// Asks for the answer to a card that has just been printed. `None` leaves it waiting.
+pub fn choose_answer(card: &Card) -> Result<Option<Answer>> {
+    let offered: Vec<_> = CHOICES
+        .iter()
+        .filter(|(.., answer)| card.offers(*answer))
+        .collect();
+    let choices: Vec<_> = offered
+        .iter()
+        .map(|(word, meaning, _)| format!("[{}] {meaning}", &word[..1]))
+        .collect();
+    let question = format!(
+        "\n  {}\n  Type a letter, or Enter alone to leave it: ",
+        choices.join("   ")
+    );
+    let typed = read_line(&question)?.unwrap_or_default();
+    let typed = typed.trim();
+    let chosen = offered
+        .iter()
+        .find(|(word, ..)| typed == *word || typed == &word[..1]);
+    Ok(chosen.map(|(.., answer)| *answer))
 }

@@ -1,8 +1,10 @@
 //! A card as lines of text.
 
+use std::io::IsTerminal;
+
 use jiff::Timestamp;
 use warden_policy::edit;
-use warden_protocol::{Always, Answer, Card, Risk, text};
+use warden_protocol::{Always, Answer, Card, Kind, Risk, text};
 
 // The terminal's codes for how text looks.
 pub const BOLD: &str = "1";
@@ -13,7 +15,7 @@ pub const YELLOW: &str = "33";
 pub const CYAN: &str = "36";
 const BOLD_REVERSED: &str = "1;7";
 const BOLD_RED: &str = "1;31";
-const BOLD_YELLOW: &str = "1;33";
+pub const BOLD_YELLOW: &str = "1;33";
 
 /// So many characters of a card's subject are repeated after its answer.
 const MAX_ECHOED: usize = 200;
@@ -36,12 +38,37 @@ impl Style {
         edit::describe(&always.grant).len() <= self.room
     }
 
+    /// For standard output.
+    pub fn of_output() -> Self {
+        Self {
+            colour: std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none(),
+            ..Self::PLAIN
+        }
+    }
+
     pub fn paint(self, code: &str, text: &str) -> String {
         if self.colour {
             format!("\x1b[{code}m{text}\x1b[0m")
         } else {
             text.into()
         }
+    }
+}
+
+/// What a card's heading says of how long it lasts.
+fn time_left(card: &Card) -> String {
+    let seconds_to =
+        |time: Timestamp| time.duration_since(Timestamp::now()).as_secs().max(0) as u64;
+    match (card.question.kind, seconds_to(card.waits_until)) {
+        (Kind::Action, _) => String::new(),
+        (Kind::Ceiling, _) => " · the run is paused".into(),
+        (Kind::Contract, _) => format!(" · {} min left", seconds_to(card.expires).div_ceil(60)),
+        (_, 0) if card.run_active => " · kept until you answer".into(),
+        (_, 0) => format!(
+            " · kept for {} h",
+            seconds_to(card.expires).div_ceil(60 * 60)
+        ),
+        (_, seconds) => format!(" · waits {} min, and is then kept", seconds.div_ceil(60)),
     }
 }
 
@@ -56,17 +83,7 @@ pub fn render(card: &Card, style: Style) -> Vec<String> {
             fit(value, style.room / 4)
         )
     };
-    let minutes = (card
-        .expires
-        .duration_since(Timestamp::now())
-        .as_secs()
-        .max(0) as u64)
-        .div_ceil(60);
-    let left = if question.kind == warden_protocol::Kind::Action {
-        String::new()
-    } else {
-        format!(" · {minutes} min left")
-    };
+    let left = time_left(card);
     let risk = style.paint(
         if question.risk == Risk::High {
             BOLD_RED

@@ -22,7 +22,7 @@ const MIN_ROWS: u16 = 24;
 /// The rows that a card needs beside its command.
 const FIXED_ROWS: u16 = 16;
 /// Each answer's word, whose first letter is enough.
-const CHOICES: [(&str, &str, Answer); 6] = [
+pub(super) const CHOICES: [(&str, &str, Answer); 6] = [
     ("yes", "yes, once", Answer::Once),
     ("run", "this run", Answer::Run),
     ("always", "always", Answer::Always),

@@ -1,6 +1,7 @@
-//! `warden policy draft`: runs a command in learn mode, and proposes the grants that it lacked.
+//! `warden policy draft`: proposes the grants that a past run lacked, or a command that it runs in learn mode.
 
 mod lessons;
+mod past;
 mod report;
 mod toolchains;
 mod writer;
@@ -14,13 +15,14 @@ use anyhow::{Context, Result, bail, ensure};
 use warden_client::output::say;
 use warden_client::project::Project;
 use warden_host::{Machine, as_path};
-use warden_protocol::{daemon, places, text};
+use warden_policy::draft::Lesson;
+use warden_protocol::{Ceilings, daemon, places, text};
 
 use self::lessons::Lessons;
 use self::report::Findings;
 use self::writer::DraftWriter;
 use crate::cli::{Draft, Files, Report};
-use crate::run::{self, Plan};
+use crate::run::{self, Attendance, Ending, Plan};
 
 /// How often what has been learned is saved.
 const SAVE_INTERVAL: Duration = Duration::from_secs(2);
@@ -30,6 +32,47 @@ fn divert_output() -> Result<File> {
     let ours = std::io::stdout().as_fd().try_clone_to_owned()?;
     rustix::stdio::dup2_stdout(std::io::stderr())?;
     Ok(ours.into())
+}
+
+/// Runs the command in learn mode, and saves the draft as it grows. A run that has failed still gives what was learned.
+fn learn(
+    options: &Draft,
+    project: Project,
+    writer: &mut DraftWriter,
+) -> Result<(Vec<Lesson>, Result<Ending>)> {
+    let mut lessons =
+        Lessons::create(&project.user).context("cannot make a file for what is learned")?;
+    let supervisor = run::launch(Plan {
+        command: options.command.clone(),
+        project,
+        files: Files::Brokered,
+        attendance: Attendance::Never,
+        ceilings: Ceilings::new(),
+        lessons: Some(lessons.file().into()),
+        narrowing: None,
+    })?;
+    let (running, ended) = mpsc::channel::<()>();
+    let ending = std::thread::scope(|scope| {
+        let lessons = &mut lessons;
+        std::thread::Builder::new().spawn_scoped(scope, move || {
+            let facts = Machine::default();
+            let mut is_saved = true;
+            while !options.print
+                && ended.recv_timeout(SAVE_INTERVAL) == Err(RecvTimeoutError::Timeout)
+            {
+                let has_news = lessons.catch_up();
+                if has_news || !is_saved {
+                    // The file may be in the middle of an edit. The last save says what is still wrong then.
+                    is_saved = writer.save(&lessons.all, &facts, false).is_ok();
+                }
+            }
+        })?;
+        let ending = supervisor.supervise();
+        drop(running);
+        ending
+    });
+    lessons.catch_up();
+    Ok((lessons.all, ending))
 }
 
 pub fn draft(options: Draft) -> Result<u8> {
@@ -66,7 +109,7 @@ pub fn draft(options: Draft) -> Result<u8> {
             "the system policy is locked ({rule}): learn mode would set its rules aside, and no drafted grant would count"
         );
     }
-    if let Some(rule) = before.learning_ban() {
+    if let Some(rule) = before.learning_ban().filter(|_| options.from.is_none()) {
         bail!("the system policy forbids learn mode ({rule})");
     }
     let is_first = !file.exists() && !options.no_init && (options.yes || !options.print);
@@ -81,65 +124,40 @@ pub fn draft(options: Draft) -> Result<u8> {
         context,
         fragments,
     );
-    let mut lessons =
-        Lessons::create(&project.user).context("cannot make a file for what is learned")?;
     let output = (options.print || form == Report::Json)
         .then(divert_output)
         .transpose()?;
-
-    let supervisor = run::launch(Plan {
-        command: options.command.clone(),
-        project,
-        files: Files::Brokered,
-        is_interactive: false,
-        lessons: Some(lessons.file().into()),
-        narrowing: None,
-    })?;
     let facts = Machine::default();
-    let (running, ended) = mpsc::channel::<()>();
-    let ending = std::thread::scope(|scope| {
-        let writer = &mut writer;
-        let lessons = &mut lessons;
-        let facts = &facts;
-        std::thread::Builder::new().spawn_scoped(scope, move || {
-            let mut is_saved = true;
-            while !options.print
-                && ended.recv_timeout(SAVE_INTERVAL) == Err(RecvTimeoutError::Timeout)
-            {
-                let has_news = lessons.catch_up();
-                if has_news || !is_saved {
-                    // The file may be in the middle of an edit. The last save says what is still wrong then.
-                    is_saved = writer.save(&lessons.all, facts, false).is_ok();
-                }
-            }
-        })?;
-        let ending = supervisor.supervise();
-        drop(running);
-        ending
-    });
-
-    lessons.catch_up();
-    let saved = writer.save(&lessons.all, &facts, true);
+    let (lessons, ending) = match &options.from {
+        Some(run) => (past::lessons(run, &top, &before, &facts)?, None),
+        None => {
+            let (lessons, ending) = learn(&options, project, &mut writer)?;
+            (lessons, Some(ending))
+        }
+    };
+    let saved = writer.save(&lessons, &facts, true);
     let is_written = saved.is_ok() && !options.print;
     let proposal = saved.or_else(|error| {
         say(format_args!(
             "{} is left as it is: {error:#}",
             text::path(&file)
         ));
-        writer.propose(None, &lessons.all, &facts)
+        writer.propose(None, &lessons, &facts)
     })?;
-    let ending = ending?;
+    let ending = ending.transpose()?;
     let findings = Findings {
         command: options.command.iter().map(text::path).collect(),
-        exit_status: ending.signal.is_none().then_some(ending.status),
-        denials: before.denials(&lessons.all, &facts),
+        exit_status: ending
+            .as_ref()
+            .filter(|ending| ending.signal.is_none())
+            .map(|ending| ending.status),
+        denials: before.denials(&lessons, &facts),
         draft: writer.fragment(&proposal)?,
-        advisories: proposal.advisories(&lessons.all, &facts),
+        advisories: proposal.advisories(&lessons, &facts),
         written: is_written.then(|| text::path(&file)),
         added: is_written.then(|| writer.additions(&proposal)),
-        unused: options.unused.then(|| before.unused(&lessons.all)),
+        unused: options.unused.then(|| before.unused(&lessons)),
     };
     findings.tell(form, output)?;
-    drop(lessons);
-    Ok(ending.pass_on())
+    Ok(ending.map_or(0, Ending::pass_on))
 }

@@ -1,15 +1,29 @@
-//! The keeper's mailbox, through which the gate has its lines written from inside the run's own unit.
-//!
-//! journald files each line under the unit of the process that wrote it, and a service's gate has a unit of its own.
+//! The keeper's mailbox, through which the gate pauses or ends the run, and has lines written.
 
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixDatagram;
 
+use warden_protocol::KeeperMail;
 use warden_sys::socket;
 
-const MAX_LINE: usize = 64 << 10;
+const MAX_MAIL: usize = 64 << 10;
+
+/// What the gate asks of the keeper itself.
+pub enum Order {
+    Pause(OwnedFd),
+    End { status: u8, reason: String },
+}
+
+/// journald files a line under the unit of the process that wrote it, and a service's gate has a unit of its own.
+fn write_line(line: String, [target, done]: [OwnedFd; 2]) {
+    // Its reader may be slow. The gate's own limit on threads bounds these.
+    let _ = std::thread::Builder::new().spawn(move || {
+        let _ = File::from(target).write_all(line.as_bytes());
+        drop(done);
+    });
+}
 
 pub struct Mailbox(UnixDatagram);
 
@@ -21,22 +35,19 @@ impl Mailbox {
         Ok(Self(receiving))
     }
 
-    /// Takes one line, which comes with where to write it and with a socket to close once that is done.
-    pub fn deliver(&self) {
-        let mut line = vec![0; MAX_LINE];
+    /// Takes one piece of mail. A line is written here.
+    pub fn take(&self) -> Option<Order> {
+        let mut mail = vec![0; MAX_MAIL];
         let mut descriptors = Vec::new();
-        let Ok(length) = socket::receive(&self.0, &mut line, &mut descriptors) else {
-            return;
-        };
-        let Ok([target, done]) = <[OwnedFd; 2]>::try_from(descriptors) else {
-            return;
-        };
-        line.truncate(length);
-        // Its reader may be slow. The gate's own limit on threads bounds these.
-        let _ = std::thread::Builder::new().spawn(move || {
-            let _ = File::from(target).write_all(&line);
-            drop(done);
-        });
+        let length = socket::receive(&self.0, &mut mail, &mut descriptors).ok()?;
+        match serde_json::from_slice(&mail[..length]).ok()? {
+            KeeperMail::Line(line) => {
+                write_line(line, descriptors.try_into().ok()?);
+                None
+            }
+            KeeperMail::Pause => descriptors.pop().map(Order::Pause),
+            KeeperMail::End { status, reason } => Some(Order::End { status, reason }),
+        }
     }
 }
 

@@ -125,7 +125,7 @@ impl<'a> Recorder<'a> {
             .skip(1)
             .take_while(|folder| paths::is_within(folder, top))
         {
-            if !self.log.undo.has_noted(folder) {
+            if !self.log.undo.has_noted_lately(folder) {
                 self.log.undo.note(folder, tree.pin(folder)?.as_ref())?;
             }
         }
@@ -136,7 +136,7 @@ impl<'a> Recorder<'a> {
     fn note_other_names(&mut self, path: &[u8], file: &Pinned) -> Result<(), Halt> {
         if file.stat.stx_nlink < 2
             || file.kind().is_dir()
-            || self.log.undo.has_noted(path)
+            || self.log.undo.has_noted_lately(path)
             || git::git_folder(path).is_some()
         {
             return Ok(());
@@ -171,6 +171,7 @@ impl<'a> Recorder<'a> {
         if loss == Loss::Place {
             return Ok(());
         }
+        self.log.undo.note_known_names(file)?;
         self.commit(file)?;
         if loss == Loss::Attributes || !self.log.undo.owes(file) {
             return Ok(());
@@ -217,7 +218,7 @@ impl<'a> Recorder<'a> {
         };
         if let Some(top) = unsaved_around
             && found.is_some()
-            && !self.log.undo.has_noted(path)
+            && !self.log.undo.has_noted_lately(path)
         {
             self.note_folders(top, path)?;
         }

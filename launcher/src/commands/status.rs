@@ -1,0 +1,74 @@
+//! `warden status`: what is running, what waits for the owner, and what needs attention.
+
+use anyhow::Result;
+use serde_json::json;
+use warden_client::args::Output;
+use warden_client::gate::{active_runs, waiting_cards};
+use warden_client::output::{print, print_json};
+use warden_journal::alerts;
+use warden_protocol::text::{self, counted};
+use warden_protocol::{Mode, Reply, Request, ServiceStatus, daemon, unexpected};
+
+use super::runs::{Listed, print_runs};
+
+const MAX_SUBJECT: usize = 100;
+
+fn problems(service: &ServiceStatus) -> Vec<String> {
+    let mut problems = service.alerts.clone();
+    let journal = service
+        .journal_error
+        .iter()
+        .filter(|error| !service.alerts.contains(error));
+    problems.extend(
+        journal
+            .chain(&service.policy_error)
+            .chain(&service.phone_error)
+            .cloned(),
+    );
+    problems.extend(service.notification_errors.iter().cloned());
+    problems
+}
+
+pub fn status(output: Output) -> Result<u8> {
+    let Reply::Status(service) = daemon::connect()?.request(&Request::Status)? else {
+        return Err(unexpected().into());
+    };
+    let runs: Vec<_> = active_runs()?.into_iter().map(Listed::live).collect();
+    let cards = waiting_cards()?;
+    let problems = problems(&service);
+    if output.json {
+        print_json(&json!({
+            "mode": service.mode, "devices": service.devices, "runs": runs, "questions": cards, "problems": problems,
+        }))?;
+        return Ok(0);
+    }
+    print(format_args!(
+        "warden is in {} mode, with {}, {} waiting and {} paired.",
+        if service.mode == Mode::System {
+            "system"
+        } else {
+            "user"
+        },
+        counted(runs.len(), "active run"),
+        counted(cards.len(), "question"),
+        counted(service.devices, "phone")
+    ))?;
+    if !runs.is_empty() {
+        print("")?;
+        print_runs(&runs)?;
+    }
+    if !cards.is_empty() {
+        print("\nAnswer these with `warden approve ID` or `warden deny ID`:")?;
+    }
+    for card in &cards {
+        let what = text::shortened(text::visible(&card.question.what), MAX_SUBJECT);
+        print(format_args!("  {}  {what} (run {})", card.id, card.run))?;
+    }
+    for problem in &problems {
+        print(format_args!("Needs attention: {}", text::visible(problem)))?;
+    }
+    if !service.alerts.is_empty() {
+        print(alerts::ADVICE)?;
+    }
+    Ok(0)
+}
