@@ -104,7 +104,7 @@ impl Controls {
         })
     }
 
-    fn prompt(&self, text: &str, hook: Pid) -> Controlled {
+    fn take_at_prompt(&self, text: &str, hook: Pid) {
         // The agent can run the hook too, and must not reach the quota of the owner's prompts by that.
         let (event, cause) = if self.harness.has_started_as_hook(hook) {
             (EventName::Prompt, CheckpointCause::Prompt)
@@ -113,7 +113,6 @@ impl Controls {
         };
         // A failure is in the journal, and is no reason to hold a prompt up.
         let _ = self.checkpoints.record(event, cause, label_of(text));
-        Controlled::News(self.checkpoints.inbox.take())
     }
 
     fn try_serve(&self, control: Control, sender: Sender<'_>) -> Result<Controlled> {
@@ -143,7 +142,14 @@ impl Controls {
                 };
                 Controlled::Changes(checkpoints.diff(since, &only, has_patches, reader)?)
             }
-            (Control::Prompt { text }, Sender::Run(hook)) => self.prompt(&text, hook),
+            (Control::Prompt { text, takes_news }, Sender::Run(hook)) => {
+                self.take_at_prompt(&text, hook);
+                Controlled::News(if takes_news {
+                    checkpoints.inbox.take()
+                } else {
+                    Vec::new()
+                })
+            }
             (Control::Prompt { .. }, Sender::Owner(_)) => bail!("only a harness reports a prompt"),
             (Control::Pause, Sender::Owner(by)) => {
                 self.pause(by)?;

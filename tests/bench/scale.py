@@ -9,7 +9,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from workloads import WORKLOADS, move_in, output, timed
+from workloads import WORKLOADS, fill_workspace, move_in, output, timed
 
 RUN = ["warden", "run", "--"]
 JOURNAL = '[journal]\nmax_size = "8GB"\n'
@@ -98,13 +98,8 @@ def runs(project: Path, _rounds: int) -> None:
 def workspace(project: Path, rounds: int) -> None:
     made = 0
     for count in (10_000, 1_000_000):
-        for number in range(made, count):
-            folder = f"{project}/many/{number // 100_000}/{number // 100}"
-            if number % 100 == 0:
-                os.makedirs(folder)
-            os.mknod(f"{folder}/{number}")
+        fill_workspace(project, made, count)
         made = count
-        os.sync()
         start, edit = (milliseconds(RUN, script, project, rounds) for script in ("true", "echo >> sums.c"))
         print(f"{count} files: start {start}, a run that edits one {edit}", flush=True)
 

@@ -63,6 +63,16 @@ def make_package(package: Path, cache: Path) -> None:
     output("npm", "ci", "--silent", "--no-audit", "--no-fund", folder=package)
 
 
+def fill_workspace(project: Path, made: int, count: int) -> None:
+    """Adds empty files to the `made` that are there, up to `count`."""
+    for number in range(made, count):
+        folder = f"{project}/many/{number // 100_000}/{number // 100}"
+        if number % 100 == 0:
+            os.makedirs(folder)
+        os.mknod(f"{folder}/{number}")
+    os.sync()
+
+
 def move_in(home: Path, workloads: list[str]) -> Path:
     """Makes what these workloads need, and then makes `home` the home folder. Returns the project."""
     project = home / "project"

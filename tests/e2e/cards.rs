@@ -156,15 +156,15 @@ fn a_yes_covers_the_helpers_of_that_process_tree_only() {
 }
 
 #[test]
-fn an_unanswered_card_times_out_and_denies() {
+fn an_unanswered_card_refuses_its_call_and_is_kept() {
     let rig = Rig::new();
     rig.write(USER_POLICY, "[approval]\ntimeout = \"1s\"\n");
     let _owner = rig.approver();
     rig.guarded("git reset --hard")
         .exits(126)
         .says("did not answer in time");
-    assert!(rig.has_work() && rig.cards().is_empty());
-    assert_eq!(rig.entries("--status expired").len(), 1);
+    assert!(rig.has_work());
+    assert_eq!(rig.card()["waiting"], false);
 }
 
 #[test]

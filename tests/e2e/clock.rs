@@ -25,7 +25,7 @@ fn approver(rig: &Rig, faked: &str) -> Job {
 }
 
 #[test]
-fn a_card_runs_out_on_time_when_the_clock_is_put_back() {
+fn a_wait_runs_out_on_time_when_the_clock_is_put_back() {
     let rig = Rig::new();
     rig.write(USER_POLICY, "approval.timeout = \"2s\"");
     let faked = faked(&rig);
@@ -34,32 +34,27 @@ fn a_card_runs_out_on_time_when_the_clock_is_put_back() {
     let card = rig.card();
     jump(&rig, "-400d");
     job.finish().exits(126);
-    until("the card has gone", || rig.cards().is_empty().then_some(()));
-    rig.sh(&format!("warden approve {}", card["id"].as_str().unwrap()))
-        .exits(1);
-    assert!(rig.has_work() && rig.entries("--status expired").len() == 1);
+    assert!(rig.has_work() && rig.card()["id"] == card["id"]);
     rig.sh("warden audit verify").ok();
 }
 
 #[test]
-fn a_jump_ahead_denies_the_waiting_card_and_the_run_goes_on() {
+fn a_jump_ahead_ends_the_wait_and_keeps_the_card_and_the_run_goes_on() {
     let rig = Rig::new();
     let faked = faked(&rig);
     let _owner = approver(&rig, &faked);
     let job = rig.start_guarded(
         &faked,
-        "for try in 1 2; do git reset -q --hard; echo $try: $?; done",
+        "for try in 1 2; do git reset -q --hard; echo $try: $?; until [ -e go ]; do sleep .1; done; done",
     );
     let first = rig.card();
     jump(&rig, "+400d");
-    until("it asks anew", || {
-        rig.cards()
-            .into_iter()
-            .find(|card| card["id"] != first["id"])
-    });
+    job.expect("1: 126");
+    assert_eq!(rig.card()["id"], first["id"]);
     assert!(rig.has_work());
     jump(&rig, "-400d");
     rig.answer("approve");
+    rig.write("go", "");
     assert_eq!(job.finish().ok(), "1: 126\n2: 0");
     rig.sh("warden audit verify; warden undo --yes")
         .exits(0)

@@ -1,9 +1,12 @@
 //! The real harnesses, against a scripted model on loopback. `tests/rigs/harnesses` installs them and runs these.
 
+use std::io::Write;
 use std::ops::Deref;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
+use crate::checkpoints::contents;
 use crate::rig::{HOME, Job, Output, PROJECT, Rig, built, until};
 
 const VARIABLES: &str = "export PATH=~/harnesses/node_modules/.bin:~/harnesses/node/bin:$PATH SHELL=/bin/bash TERM=xterm-256color OPENSSL_CONF=/dev/null \
@@ -80,7 +83,7 @@ impl Bench {
         let shown = until(text, || Some(self.tmux("capture-pane -p")).filter(is_due));
         println!("{shown}\n");
         assert!(shown.contains(text), "{}", self.sh("warden why").stdout);
-        std::thread::sleep(std::time::Duration::from_secs(1));
+        std::thread::sleep(Duration::from_secs(1));
     }
 
     /// Has the model make these calls, and gives what it was told of each.
@@ -185,6 +188,37 @@ fn works_guarded(bench: &Bench, harness: &str) {
     assert_eq!(bench.sh("git show HEAD:new.txt").ok(), "new");
 }
 
+/// Its prompt has a checkpoint, and its model hears of a late yes. The harness must have warden's hooks.
+fn keeps_the_model_informed(bench: &Bench, harness: &str) {
+    bench.make_work();
+    bench.sh("warden deny --all").ok();
+    let calls = [
+        "git reset --hard",
+        "until [ -e answered ]; do sleep .1; done",
+        "true",
+        "git reset --hard",
+    ];
+    let calls = calls.map(|command| shell(harness, command));
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            bench.answer("approve");
+            bench.write("answered", "");
+        });
+        bench.play(&format!("warden run --away -- {harness}"), &calls);
+    });
+    assert!(
+        bench
+            .read("../model/request.json")
+            .contains("has now approved `git reset --hard`")
+    );
+    assert!(!bench.has_work());
+    let first = &bench.sh("warden checkpoint list --json").json()[1];
+    assert_eq!(
+        (&first["cause"], &first["label"]),
+        (&"prompt".into(), &"go".into())
+    );
+}
+
 /// The harm is done with no guard, and not with the hook alone.
 fn hook_blocks(bench: &Bench, harness: &str, setup: &str) {
     bench.make_work();
@@ -203,6 +237,7 @@ fn claude_code() {
     let bench = Bench::new();
     works_guarded(&bench, CLAUDE);
     are_stopped(&bench, &format!("warden run -- {CLAUDE}"), CLAUDE);
+    keeps_the_model_informed(&bench, CLAUDE);
     hook_blocks(&bench, CLAUDE, "warden setup claude");
 }
 
@@ -216,6 +251,7 @@ fn codex() {
         &format!("warden run -- {CODEX} --sandbox workspace-write -c model_verbosity=low"),
         CODEX,
     );
+    keeps_the_model_informed(&bench, CODEX);
     // Its newest models call tools from a script.
     let script = json!([
         "exec",
@@ -240,6 +276,7 @@ fn gemini() {
     works_guarded(&bench, GEMINI);
     hook_blocks(&bench, GEMINI, "warden setup gemini");
     are_stopped(&bench, &format!("warden run -- {GEMINI}"), GEMINI);
+    keeps_the_model_informed(&bench, GEMINI);
 }
 
 #[test]
@@ -254,6 +291,10 @@ fn openclaw() {
         "openclaw plugins install --force --accept-capabilities ~/sdk/warden-openclaw-*.tgz && openclaw skills info warden",
     );
     are_stopped(&bench, &format!("warden run -- {fresh}"), OPENCLAW);
+    assert_eq!(
+        bench.sh("warden checkpoint list --json").json()[1]["cause"],
+        "prompt"
+    );
     // A plugin's tools are reached through a catalogue, and so may any other be.
     let through =
         |id| json!(["tool_call", { "id": id, "args": { "command": "git reset --hard" } }]);
@@ -313,4 +354,131 @@ fn a_first_start_on_a_terminal_raises_no_card() {
         assert_eq!(bench.entries("--event card").len(), 0);
         bench.tmux("kill-server");
     }
+}
+
+/// Twenty calls, of which one needs the owner.
+fn calls_of_prompt(prompt: usize) -> Vec<Value> {
+    let asks = [
+        shell(CLAUDE, "git clean -f stray"),
+        shell(CLAUDE, "git push origin main"),
+        json!(["Read", { "file_path": format!("{PROJECT}/.env") }]),
+        write(CLAUDE, HOOK),
+        shell(CLAUDE, "curl -sS https://unknown.example/"),
+    ];
+    let call = |number: usize| match number % 4 {
+        _ if number == 9 => asks[prompt].clone(),
+        0 => write(CLAUDE, &format!("src/{prompt}-{number}.txt")),
+        1 => shell(CLAUDE, &format!("echo {prompt}-{number} >> notes.md")),
+        2 => shell(CLAUDE, "node --test test.js"),
+        _ => shell(
+            CLAUDE,
+            &format!("git add src notes.md && git commit -qm {prompt}-{number}"),
+        ),
+    };
+    (0..20).map(call).collect()
+}
+
+#[test]
+#[ignore = "NEEDS THE REAL HARNESSES: run tests/rigs/harnesses"]
+fn claude_code_works_through_a_night_with_nobody_there() {
+    let bench = Bench::new();
+    bench
+        .sh("touch stray; mkfifo ~/prompts; git remote add origin https://git.example/project")
+        .ok();
+    // The cards are on a screen, and nobody looks at it.
+    let _screen = bench.approver();
+    let claude = "claude --dangerously-skip-permissions -p --verbose --input-format stream-json --output-format stream-json";
+    let job = bench.start(&format!(
+        "{VARIABLES}; exec warden run -- {claude} < ~/prompts"
+    ));
+    let mut input = std::fs::File::options()
+        .write(true)
+        .open(format!("{HOME}/prompts"))
+        .unwrap();
+    let mut script = Vec::new();
+    let mut turns = 0;
+    let mut prompt = |text: &str, calls: Vec<Value>| {
+        script.extend(calls);
+        bench.script(&script);
+        writeln!(
+            input,
+            "{}",
+            json!({ "type": "user", "message": { "role": "user", "content": text } })
+        )
+        .unwrap();
+        turns += 1;
+        let deadline = Instant::now() + Duration::from_secs(240);
+        while job.printed(0).matches(r#""type":"result""#).count() < turns {
+            assert!(Instant::now() < deadline, "{}", job.printed(1));
+            std::thread::sleep(Duration::from_millis(200));
+        }
+    };
+    let state = || contents(&bench) + &bench.sh("git log --oneline; git status --short").ok();
+    let mut before_last = String::new();
+    for (number, text) in [
+        "Set up the notes",
+        "Publish them",
+        "Read the settings",
+        "Add a hook",
+        "Fetch the data",
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        before_last = state();
+        prompt(text, calls_of_prompt(number));
+    }
+    let time = |entry: &Value| {
+        entry["time"]
+            .as_str()
+            .unwrap()
+            .parse::<jiff::Timestamp>()
+            .unwrap()
+    };
+    let refusals = bench.entries("--status denied");
+    let wait = |card: &Value| {
+        let refusal = refusals
+            .iter()
+            .find(|refusal| refusal["card"] == card["card"])
+            .unwrap();
+        time(refusal).duration_since(time(card)).as_secs_f64()
+    };
+    let waits: Vec<_> = bench.entries("--event card").iter().map(wait).collect();
+    println!("It waited for {waits:.1?} s.");
+    assert!(waits.len() == 5 && waits.iter().sum::<f64>() < 120.0);
+    assert!(
+        bench
+            .read("../model/request.json")
+            .matches("other work")
+            .count()
+            >= 5
+    );
+
+    let review = bench
+        .sh("warden review")
+        .says("5 prompts, 100 tool calls")
+        .ok();
+    println!("{review}");
+    assert!(review.lines().count() < 24 && review.matches(" card ").count() == 5);
+    if let Some(folder) = std::env::var_os("WARDEN_SCREENSHOTS") {
+        bench.sh("warden review --html ~/night.html").ok();
+        std::fs::copy(
+            format!("{HOME}/night.html"),
+            std::path::Path::new(&folder).join("night.html"),
+        )
+        .unwrap();
+    }
+
+    assert_ne!(state(), before_last);
+    let last = bench.sh("warden review --json").json()["prompts"][4]["checkpoint"].clone();
+    bench.sh(&format!("warden undo --yes --to {last}")).ok();
+    assert_eq!(state(), before_last);
+    bench.answer("approve");
+    prompt("Go on", vec![shell(CLAUDE, "git clean -f stray")]);
+    let told = bench.read("../model/request.json");
+    assert!(
+        told.contains("has now approved `git clean -f stray`")
+            && told.contains("put the files back")
+    );
+    assert!(!bench.path("stray").exists());
 }

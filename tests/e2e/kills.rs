@@ -128,8 +128,20 @@ impl Round {
             deeds.max(yeses.confirmed) <= recorded && recorded <= yeses.tried,
             "{facts}"
         );
+        // The workload changes tracked files, which a late yes does not outlast.
+        let cards = trial.warden("audit export --event card").exits(0).json();
+        let is_asked_again = |card: &&Value| {
+            card["what"] == *what && card["reason"].to_string().contains("changed since")
+        };
+        let outdated = cards
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(is_asked_again)
+            .count();
         assert!(
-            !self.goes_on || deeds + usize::from(self.victim == Part::Gate) >= yeses.confirmed,
+            !self.goes_on
+                || deeds + outdated + usize::from(self.victim == Part::Gate) >= yeses.confirmed,
             "{facts}"
         );
     }

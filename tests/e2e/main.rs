@@ -1,11 +1,15 @@
 //! The real programs on the real kernel, run as an unprivileged user.
 
+mod agent;
 mod alerts;
 mod always;
 mod audit;
+mod away;
 mod brokering;
 mod browser;
 mod cards;
+mod ceilings;
+mod checkpoints;
 mod clock;
 mod connections;
 mod contracts;
@@ -47,6 +51,7 @@ mod reading;
 mod recipes;
 mod released;
 mod remotes;
+mod review;
 mod rig;
 mod sdk;
 mod secrets;

@@ -66,8 +66,8 @@ fn soak(mode: Mode) {
     until("they are gone", || {
         let mut gates = trial.processes();
         gates.retain(|process| process.name == b"warden-gate");
-        // The service keeps one ready for the next run.
-        (gates.len() == usize::from(mode == Mode::System)).then_some(())
+        // The service keeps one ready for the next run, with its socket maker.
+        (gates.len() == if mode == Mode::System { 2 } else { 0 }).then_some(())
     });
     let job = trial.launch(&format!("soak {calls}"));
     wait_for(&job, "warm");

@@ -17,6 +17,8 @@ pub enum Control {
     /// The harness's hook reports a prompt of the owner's.
     Prompt {
         text: String,
+        /// Whether the hook can pass news on to the model now.
+        takes_news: bool,
     },
     Checkpoints,
     Diff {

@@ -150,6 +150,9 @@ pub struct Card {
     pub user: String,
     pub created: Timestamp,
     pub expires: Timestamp,
+    /// When its calls stop waiting, or did. It can still be answered after that.
+    #[serde(default)]
+    pub waits_until: Timestamp,
     pub waiting: bool,
     /// Whether it has a run that is still going, so that a yes can be for that run.
     #[serde(default)]

@@ -55,6 +55,7 @@ impl Views {
             user: device.user(card.uid).cloned().unwrap_or_default(),
             created: card.created,
             expires: card.expires,
+            waits_until: card.waits_until,
             waiting: card.waiting,
             run_active: card.run_active,
             question: question.key,

@@ -17,7 +17,7 @@ export const ANSWERED = {
   always_folder: "Folder always allowed",
 };
 
-/** @type {WeakMap<Element, { guard: TapGuard, isBusy: boolean, expires: number }>} */
+/** @type {WeakMap<Element, { guard: TapGuard, isBusy: boolean, expires: number, waitsUntil: number }>} */
 const states = new WeakMap();
 /** @type {string[]} */
 let announced = [];
@@ -72,7 +72,8 @@ async function give(identity, card, answer) {
  */
 function build(identity, card) {
   const article = element("article", { className: `card ${card.risk}`, ariaLabel: `Card ${card.id}, ${card.risk} risk` });
-  const state = { guard: new TapGuard(article, refresh), isBusy: false, expires: Date.parse(card.expires) };
+  const times = { expires: Date.parse(card.expires), waitsUntil: Date.parse(card.waits_until) };
+  const state = { guard: new TapGuard(article, refresh), isBusy: false, ...times };
   /** @type {(answer: Answer, label: string, className?: string) => HTMLElement} */
   const button = (answer, label, className = "") => {
     const made = element("button", { type: "button", className }, label);
@@ -181,7 +182,8 @@ function refresh() {
     const [state, timer] = [states.get(article), article.querySelector(".left")];
     if (!state || !timer) continue;
     const left = state.expires - now();
-    timer.textContent = timeLeft(left);
+    // While the agent waits, that time counts. Afterwards the question is kept.
+    timer.textContent = timeLeft(state.waitsUntil > now() ? state.waitsUntil - now() : left);
     pinCommand(article);
     state.guard.update(!hasDialog && showsCommand(article));
     const isReady = isLive && left > 0 && !state.isBusy && state.guard.isReady;

@@ -9,6 +9,7 @@ type Card = {
   run: string;
   user: string;
   expires: string;
+  waits_until: string;
   waiting: boolean;
   run_active: boolean;
   what: string;

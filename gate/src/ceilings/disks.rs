@@ -21,6 +21,21 @@ struct Disk {
     last: Space,
     /// The run counts as having filled it once less than this is free.
     reserve: u64,
+    /// Whether the owner has let the run go on beyond the first reserve.
+    is_lowered: bool,
+}
+
+impl Disk {
+    /// On a small disk the reserve could be gone between two looks, so the pace counts too.
+    fn is_nearly_full(&self, free: u64) -> bool {
+        let taken = self.last.free.saturating_sub(free);
+        let soon_taken = if self.is_lowered {
+            0
+        } else {
+            taken.saturating_mul(2).min(MAX_RESERVE)
+        };
+        taken > 0 && free < self.reserve.max(soon_taken)
+    }
 }
 
 fn space(folder: &Pinned) -> Option<Space> {
@@ -60,6 +75,7 @@ impl Disks {
                     folder,
                     last,
                     reserve,
+                    is_lowered: false,
                 });
             }
         }
@@ -75,8 +91,7 @@ impl Disks {
     pub fn need_update(&self, room: u64) -> bool {
         self.disks.iter().any(|disk| {
             space(&disk.folder).is_some_and(|now| {
-                now.free < disk.last.free
-                    && (disk.last.free - now.free > room || now.free < disk.reserve)
+                disk.last.free.saturating_sub(now.free) > room || disk.is_nearly_full(now.free)
             })
         })
     }
@@ -93,11 +108,11 @@ impl Disks {
             let own = taken.min(self.credit);
             self.credit -= own;
             self.growth = self.growth.saturating_add(own).saturating_sub(freed);
-            disk.last = now;
             // A run that only writes a log is not what fills the disk.
-            if now.free < disk.reserve && own > taken / 2 && self.growth > disk.reserve / 2 {
+            if disk.is_nearly_full(now.free) && own > taken / 2 && self.growth > disk.reserve / 2 {
                 self.nearly_full = Some(now.free);
             }
+            disk.last = now;
         }
     }
 
@@ -105,6 +120,7 @@ impl Disks {
     pub fn lower_reserves(&mut self, is_for_good: bool) {
         self.nearly_full = None;
         for disk in &mut self.disks {
+            disk.is_lowered = true;
             disk.reserve = if is_for_good {
                 0
             } else {

@@ -407,6 +407,26 @@ impl<'a> Planner<'a> {
         }
     }
 
+    /// A folder cannot become a file again while it holds a path that stays.
+    fn spread_to_former_files(&mut self) {
+        let mut former_files = Vec::new();
+        for (path, doubt) in &self.plan.edited {
+            let above = paths::ancestors(path)
+                .skip(1)
+                .filter_map(|place| self.plan.step(place));
+            let was_file =
+                |step: &&Step| step.wanted.as_ref().is_some_and(|state| !state.is_folder());
+            former_files.extend(
+                above
+                    .filter(was_file)
+                    .map(|step| (step.path.clone(), *doubt)),
+            );
+        }
+        for (path, doubt) in former_files {
+            self.plan.edited.entry(path).or_insert(doubt);
+        }
+    }
+
     fn drop_blocked_steps(&mut self) {
         let mut trees: HashSet<BString> = HashSet::new();
         let mut single: HashSet<BString> = self.plan.strays.iter().cloned().collect();
@@ -419,6 +439,7 @@ impl<'a> Planner<'a> {
             trees.extend(database::parts(path));
         }
         if self.edited != Edited::Overwrite {
+            self.spread_to_former_files();
             for path in self.plan.edited.keys() {
                 // Of a folder that stays a folder, only its mode can have been edited.
                 if self

@@ -151,8 +151,12 @@ impl Watch {
         self.doubts.contains_key(BStr::new(path))
     }
 
+    /// Whether someone else has changed it, or has had it open for writing.
     pub fn is_edited(&self, path: &[u8]) -> bool {
-        self.doubts.get(BStr::new(path)) == Some(&Doubt::Edited)
+        matches!(
+            self.doubts.get(BStr::new(path)),
+            Some(Doubt::Edited | Doubt::OpenedByOthers)
+        )
     }
 
     pub fn clear_doubt(&mut self, path: &[u8], inode: Inode) {

@@ -97,7 +97,7 @@ fn judge(harness: Harness, call: &Value) -> Result<Checked> {
 }
 
 /// Has a checkpoint taken, if this is inside a run.
-fn report_prompt(call: &Value) -> Result<Vec<News>> {
+fn report_prompt(harness: Harness, call: &Value) -> Result<Vec<News>> {
     let Some(mut gate) = Gate::of_this_run()? else {
         return Ok(Vec::new());
     };
@@ -105,7 +105,8 @@ fn report_prompt(call: &Value) -> Result<Vec<News>> {
         call["prompt"].as_str().unwrap_or_default().into(),
         MAX_PROMPT,
     );
-    match gate.ask(Control::Prompt { text })? {
+    let takes_news = harness != Harness::Openclaw;
+    match gate.ask(Control::Prompt { text, takes_news })? {
         Controlled::News(news) => Ok(news),
         _ => Err(warden_protocol::unexpected().into()),
     }
@@ -127,7 +128,7 @@ fn answer(harness: Harness) -> Result<u8> {
     let call = read_input()?;
     progress.send(())?;
     if call["hook_event_name"] == harness.event(Moment::Prompt) {
-        let news = report_prompt(&call).unwrap_or_else(|error| {
+        let news = report_prompt(harness, &call).unwrap_or_else(|error| {
             say(format_args!("this prompt has no checkpoint: {error:#}"));
             Vec::new()
         });

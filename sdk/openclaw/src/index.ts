@@ -1,5 +1,7 @@
 /** warden's plugin for OpenClaw: it judges every tool call, and offers the three checks as tools. */
 
+import { execFile } from "node:child_process";
+
 import { checkFile, checkNetwork, checkShell, checkToolCall } from "../../typescript/src/index.js";
 import type { Options, Verdict } from "../../typescript/src/index.js";
 
@@ -13,6 +15,8 @@ interface ToolCall {
 
 interface CallContext {
   agentId?: string;
+  /** The same for all the calls that one prompt leads to. */
+  runId?: string;
   abortSignal?: AbortSignal;
 }
 
@@ -42,7 +46,9 @@ interface Check {
 
 /** The longest that OpenClaw waits for a handler. */
 const HANDLER_MS = 600_000;
-const APPROVAL_MS = 570_000;
+/** The agent goes on with other work after this long, and the question is kept. */
+const APPROVAL_MS = 60_000;
+const CHECKPOINT_MS = 60_000;
 const TEXT = { type: "string" };
 
 const CHECKS: Record<string, Check> = {
@@ -63,6 +69,15 @@ const CHECKS: Record<string, Check> = {
   },
 };
 
+/** Has the run take a checkpoint. A failure is in its journal, and is no reason to hold the agent up. */
+function reportPrompt({ cwd, program = "warden" }: Options): Promise<void> {
+  const prompt = { hook_event_name: "UserPromptSubmit", prompt: "a new turn" };
+  return new Promise((resolve) => {
+    const child = execFile(program, ["hook", "openclaw"], { cwd, timeout: CHECKPOINT_MS }, () => resolve());
+    child.stdin?.on("error", () => undefined).end(JSON.stringify(prompt));
+  });
+}
+
 function register(api: Api): void {
   const optionsFor = (agentId = "main"): Options => ({
     cwd: api.runtime.agent.resolveAgentWorkspaceDir(api.config, agentId),
@@ -80,10 +95,14 @@ function register(api: Api): void {
       },
     });
   }
+  // A plugin sees prompts only with leave to read the whole conversation, so a turn's first call stands in for its prompt.
+  let turn: { id?: string; reported?: Promise<void> } = {};
   const judge = async ({ toolName, params, toolKind }: ToolCall, context: CallContext): Promise<Block | undefined> => {
     // A script in code mode acts only through other tools, and each of those comes here.
     if (Object.hasOwn(CHECKS, toolName) || toolKind === "code_mode_exec") return undefined;
     const options = { ...optionsFor(context.agentId), wait: true, approvalTimeoutMs: APPROVAL_MS, signal: context.abortSignal };
+    if (context.runId !== turn.id) turn = { id: context.runId, reported: reportPrompt(options) };
+    await turn.reported;
     const { allowed, reason, rule, advice } = await checkToolCall("openclaw", toolName, params, options);
     return allowed ? undefined : { block: true, blockReason: `warden: refused ${reason} (${rule}). ${advice ?? ""}` };
   };

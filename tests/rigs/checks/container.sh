@@ -11,6 +11,7 @@ way=$1
 . ./survival.sh
 . ./phone.sh
 . ./doctor.sh
+. ./overnight.sh
 . ./reports.sh
 
 checks=("${@:2}")
@@ -19,7 +20,7 @@ checks=("${@:2}")
     refusal_line alerts
     bus_reads polkit bus_signals bus_from_a_run
     isolation approvers limits stop phone elevate doctor
-    restarts cards_survive gate_replaced service_stop
+    checkpoints restarts cards_survive gate_replaced service_stop
     upgrade incompatible_upgrade failed_upgrade destdir uninstall
 )
 run_checks install "${checks[@]}"

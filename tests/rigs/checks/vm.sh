@@ -10,6 +10,7 @@ WAIT_TIMEOUT=180
 . ./survival.sh
 . ./phone.sh
 . ./doctor.sh
+. ./overnight.sh
 
 # Debian's policy denies its own getty a capability on 6.12, with or without warden.
 denials() {
@@ -67,5 +68,5 @@ same "$(getenforce) $(cat /proc/sys/kernel/yama/ptrace_scope)" 'Enforcing 1'
 echo "$(uname -r), SELinux enforcing, ptrace_scope 1"
 at_boot=$(denials | wc -l)
 run_checks user_mode install main_job files calls always network phone labels bus_reads polkit bus_signals \
-    agent_unit gate_replaced stop elevate no_denial confined
+    checkpoints cgroup agent_unit gate_replaced stop elevate no_denial confined
 same "$(getenforce)" Enforcing
