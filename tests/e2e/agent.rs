@@ -27,14 +27,9 @@ impl Agent {
             .write(true)
             .open(format!("{HOME}/steps"))
             .unwrap();
-        let run = until("it is launched", || {
-            Some(
-                job.printed(1)
-                    .strip_prefix("warden: run ")?
-                    .get(..8)?
-                    .to_owned(),
-            )
-        });
+        job.expect("\n");
+        let said = job.printed(1);
+        let run = said.strip_prefix("warden: run ").expect(&said)[..8].to_owned();
         let mut agent = Self {
             job,
             steps,

@@ -16,13 +16,14 @@ fn is_away(rig: &Rig) -> bool {
 fn one_unanswered_card_makes_the_owner_away_until_an_answer() {
     let rig = Rig::new();
     rig.write(".env", "TOKEN=1\n");
+    rig.write("settings.sh", "cat .env");
     let _owner = rig.approver();
     let mut agent = Agent::start(&rig, "");
     // The call's own limit is what ends this wait.
     agent
         .tool(
             "Bash",
-            json!({ "command": "python3 -c 'open(\".env\")'", "timeout": 3000 }),
+            json!({ "command": "sh settings.sh", "timeout": 3000 }),
         )
         .exits(1)
         .says(ASKED);
@@ -48,14 +49,9 @@ fn one_unanswered_card_makes_the_owner_away_until_an_answer() {
 fn a_refused_file_reaches_the_model_even_where_its_program_hides_the_line() {
     let rig = Rig::new();
     rig.write(".env", "TOKEN=1\n");
+    rig.write("settings.sh", "cat .env");
     let mut agent = Agent::start(&rig, "--away");
-    assert_eq!(
-        agent
-            .bash("python3 -c 'open(\".env\")' 2>/dev/null")
-            .exits(1)
-            .stderr,
-        ""
-    );
+    assert_eq!(agent.bash("sh settings.sh 2>/dev/null").exits(1).stderr, "");
     agent.bash("true").exits(0).says(".env").says(ASKED);
 }
 
@@ -162,10 +158,10 @@ fn a_kept_card_leaves_the_screen_and_typing_ends_the_absence() {
     rig.write(USER_POLICY, "[approval]\ntimeout = '1s'\n");
     let mut screen = Screen::start(
         &rig,
-        "warden run -- bash -c 'git reset --hard; echo went on; read; git clean -f; read'",
+        "warden run -- bash -c 'git reset --hard; echo went $((1+1)); read; git clean -f; read'",
     );
     screen.expect("warden asks");
-    screen.expect("went on");
+    screen.expect("went 2");
     assert!(is_away(&rig) && rig.cards().len() == 1);
     screen.send("hello\r");
     screen.expect("warden asks");

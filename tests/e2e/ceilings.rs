@@ -49,7 +49,7 @@ fn requests_beyond_the_ceiling_are_not_sent() {
     server.expect("Serving");
     rig.write(
         USER_POLICY,
-        "[resources]\nrequests = 3\n[[network.allow]]\nhost = 'localhost:8000'\n",
+        "[resources]\nrequests = 3\n[network]\ntcp = ['localhost:8000']\n",
     );
     let load = "for n in 1 2 3 4 5 6; do curl -so /dev/null localhost:8000/file; done";
     rig.start_guarded("OPTIONS=--non-interactive;", load)
@@ -160,7 +160,7 @@ fn killing_by_name_does_not_end_the_harness() {
     let named = "import ctypes, os; ctypes.CDLL(None).prctl(15, b'rig-node')";
     let kill = "pkill -s 0 -x rig-node";
     rig.python("", &format!("{named}; os.system('{kill}')"))
-        .exits(-15);
+        .exits(143);
     let mut agent = Agent::start(&rig, "");
     let harness: i32 = agent
         .python(&format!("{named}; result = os.getpid()"))

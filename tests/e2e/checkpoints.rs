@@ -154,15 +154,12 @@ fn files_that_are_open_or_mapped_go_back_exactly() {
 fn the_agent_sees_its_checkpoints_but_no_secret_and_cannot_go_back() {
     let rig = Rig::new();
     rig.write(".env", "TOKEN=hidden\n");
-    let _owner = rig.approver();
     let mut agent = Agent::start(&rig, "");
     agent
         .bash("warden checkpoint -m 'before the rewrite' && echo spoilt > file")
         .exits(0)
         .says("checkpoint 1");
-    agent.begin("shell", "echo TOKEN=new > .env");
-    rig.answer("approve");
-    agent.result().ok();
+    agent.shell("echo TOKEN=new > .env").ok();
     agent
         .bash("warden checkpoint list")
         .exits(0)
@@ -225,7 +222,7 @@ fn an_edit_of_the_owners_is_not_lost_by_going_back() {
     rig.write("mine", "the owner's\n");
     rig.sh("warden undo --to 1 --yes")
         .exits(1)
-        .says("file was edited outside the run");
+        .says("edited outside the run");
     rig.sh("warden undo --to 1 --yes --skip-edited").ok();
     assert_eq!([rig.read("file"), rig.read("mine")], ["the owner's\n"; 2]);
     assert!(!rig.path("other").exists());
@@ -353,57 +350,68 @@ fn random_change(random: &mut fastrand::Rng) -> String {
         6 => format!("mv -T {one} {other}"),
         7 => format!("ln {one} {other}"),
         8 => format!("ln -sT nowhere-{number}/x {one}"),
-        _ => format!("chmod 7{}0 {one}", number % 8),
+        _ => format!("chmod {}{}0 {one}", [5, 7][number as usize % 2], number % 8),
     }
 }
 
-#[test]
-fn going_back_and_forth_at_random_is_exact_with_a_database_held_open() {
+fn go_back_and_forth(seed: u64, journal: &str) {
     const ROWS: &str = "result = db.execute('pragma integrity_check').fetchall(), db.execute('select id, hex(v) from t').fetchall()";
-    for (seed, journal) in [(1, "wal"), (2, "delete"), (3, "wal")] {
-        let rig = Rig::new();
-        let mut random = fastrand::Rng::with_seed(seed);
-        let mut agent = Agent::start(&rig, "");
-        agent.python(&format!(
+    let rig = Rig::new();
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut agent = Agent::start(&rig, "");
+    agent.python(&format!(
             "import sqlite3\ndb = sqlite3.connect('data.db', isolation_level=None)\ndb.execute('pragma journal_mode={journal}')\n\
              db.execute('create table t (id integer primary key, v)')\nlog = open('log', 'ab', 0)"
         ));
-        let mut known = Vec::new();
-        for round in 0..14 {
-            let changes: Vec<_> = (0..6).map(|_| random_change(&mut random)).collect();
-            agent.shell(&changes.join("; "));
-            let sql = match random.u8(..5) {
-                0 => "delete from t where id % 2".into(),
-                1 => "pragma wal_checkpoint(truncate)".into(),
-                _ => format!(
-                    "insert into t (v) values (printf('%.{}c', 'r') || {round})",
-                    random.u32(1..3000)
-                ),
-            };
-            agent.python(&format!(
-                "db.execute(\"{sql}\").fetchall(); log.write(b'{round} ')"
-            ));
-            let now = (contents(&rig), agent.python(ROWS));
-            if known.len() < 2 || random.bool() {
-                known.push((take(&rig), now));
-                continue;
-            }
-            let kept = list(&rig);
-            known.retain(|(id, _)| kept.iter().any(|checkpoint| checkpoint["id"] == *id));
-            let (id, (files, rows)) = known[random.usize(..known.len())].clone();
-            let done = rig
-                .sh(&format!("warden undo --to {id} --yes --json"))
-                .exits(0)
-                .json();
-            let place = format!("seed {seed}, round {round}, back to {id}");
-            assert_same(&contents(&rig), &files, &place);
-            assert_eq!(agent.python(ROWS), rows, "{place}");
-            known.push((done["checkpoint"].as_u64().unwrap(), now));
+    let mut known = Vec::new();
+    for round in 0..14 {
+        let changes: Vec<_> = (0..6).map(|_| random_change(&mut random)).collect();
+        println!("seed {seed}, round {round}: {}", changes.join("; "));
+agent.shell(&changes.join("; "));
+        let sql = match random.u8(..5) {
+            0 => "delete from t where id % 2".into(),
+            1 => "pragma wal_checkpoint(truncate)".into(),
+            _ => format!(
+                "insert into t (v) values (printf('%.{}c', 'r') || {round})",
+                random.u32(1..3000)
+            ),
+        };
+        agent.python(&format!(
+            "db.execute(\"{sql}\").fetchall(); log.write(b'{round} ')"
+        ));
+        let now = (contents(&rig), agent.python(ROWS));
+        if known.len() < 2 || random.bool() {
+            known.push((take(&rig), now));
+            continue;
         }
-        let rows = agent.python(ROWS);
-        agent.finish().exits(0);
-        let reopened =
-            format!("import sqlite3\ndb = sqlite3.connect('data.db')\n{ROWS}\nprint(result)");
-        assert_eq!(rig.python("", &reopened).ok(), rows);
+        let kept = list(&rig);
+        known.retain(|(id, _)| kept.iter().any(|checkpoint| checkpoint["id"] == *id));
+        let (id, (files, rows)) = known[random.usize(..known.len())].clone();
+        println!("back to {id}");
+let done = rig
+            .sh(&format!("warden undo --to {id} --yes --json"))
+            .exits(0)
+            .json();
+        let place = format!("seed {seed}, round {round}, back to {id}");
+        assert_same(&contents(&rig), &files, &place);
+        assert_eq!(agent.python(ROWS), rows, "{place}");
+        known.push((done["checkpoint"].as_u64().unwrap(), now));
+    }
+    let rows = agent.python(ROWS);
+    agent.finish().exits(0);
+    let reopened =
+        format!("import sqlite3\ndb = sqlite3.connect('data.db')\n{ROWS}\nprint(result)");
+    assert_eq!(rig.python("", &reopened).ok(), rows);
+}
+
+/// `WARDEN_SEEDS` tries more.
+#[test]
+fn going_back_and_forth_at_random_is_exact_with_a_database_held_open() {
+    for seed in 0..crate::trial::setting("WARDEN_SEEDS", 4) {
+        let journal = if seed % 2 == 0 { "wal" } else { "delete" };
+        // Each thread gets a machine of its own.
+        std::thread::spawn(move || go_back_and_forth(seed, journal))
+            .join()
+            .unwrap();
     }
 }

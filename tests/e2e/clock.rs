@@ -1,7 +1,7 @@
 //! The wall clock jumps. libfaketime moves it for warden and its runs alone.
 
 use crate::internet::Internet;
-use crate::rig::{HOME, Job, Rig, USER_POLICY, until};
+use crate::rig::{HOME, Job, Rig, USER_POLICY};
 
 /// Goes before a command, which then sees the clock that [`jump`] sets.
 fn faked(rig: &Rig) -> String {

@@ -10,15 +10,16 @@ const MARKUP: &str = "</pre><script>alert(1)</script><img src=x onerror=alert(1)
 
 /// Two prompts, with a push, a question, a refusal that a rule could allow, and changes.
 fn night(rig: &Rig) -> Agent {
-    rig.sh("git init -q --bare /var/lib/rig/home/project/remote.git && git remote add origin remote.git").ok();
+    rig.sh("git init -q --bare remote.git && git remote add origin remote.git")
+        .ok();
     rig.write(
         USER_POLICY,
-        "[[commands.allow]]\nmatch = 'git push origin main'\n",
+        "[[command]]\nmatch = 'git push origin main'\nverdict = 'allow'\n",
     );
     let mut agent = Agent::start(rig, "--away");
     agent.prompt("add a greeting");
     agent
-        .bash("echo hello > greeting; git push -q origin main || git push origin main")
+        .bash("echo hello > greeting; git push origin main")
         .exits(0);
     agent.tool("Read", json!({ "file_path": "greeting" })).ok();
     agent.prompt(&format!("tidy up {MARKUP}\u{1b}[2J"));

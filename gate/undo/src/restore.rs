@@ -16,6 +16,7 @@ use crate::copies::Copies;
 use crate::plan::{Plan, Step};
 use crate::record::Record;
 use crate::saver::Saver;
+use crate::stamp;
 use crate::scan::Identity;
 use crate::state::{self, Bytes, Kind, State};
 use crate::tree::{Tree, split};
@@ -235,8 +236,12 @@ impl<'a> Restorer<'a> {
         if self.saver.owes(file) {
             self.saver.keep_by_copying(file, u64::MAX)?;
         }
-        self.rewritten.insert(file.inode());
         file.with_rights(0o200, || {
+            // This undo has set its mode: just now, or for another of its names.
+            if !self.rewritten.insert(file.inode()) {
+                let now = stamp::current(file)?;
+                self.saver.tell_watch(|watch| watch.accept_file(&now));
+            }
             self.saver
                 .open_to_write(file, OFlags::WRONLY | OFlags::TRUNC)
         })

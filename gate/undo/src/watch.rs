@@ -682,18 +682,20 @@ impl Watch {
         if !self.expected.contains_key(BStr::new(path)) {
             return;
         }
-        match found {
-            Some(file) => {
-                let mut stamp = Stamp::of(file);
-                if self.writers.is_watching(file.inode()) {
-                    stamp = stamp.without_content();
-                }
-                self.expect(path, Some(stamp.clone()));
-                self.expect_of_file(file.inode(), &stamp);
-            }
-            None => self.expect(path, None),
+        self.expect(path, found.map(Stamp::of));
+        if let Some(file) = found {
+            self.accept_file(file);
         }
         self.hold_if_index(path, found);
+    }
+
+    /// The same for a file, under all its names.
+    pub fn accept_file(&mut self, file: &Pinned) {
+        let mut stamp = Stamp::of(file);
+        if self.writers.is_watching(file.inode()) {
+            stamp = stamp.without_content();
+        }
+        self.expect_of_file(file.inode(), &stamp);
     }
 
     /// What the run has left until now, and the doubts about that.

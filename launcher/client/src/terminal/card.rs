@@ -58,7 +58,7 @@ impl Style {
 /// What a card's heading says of how long it lasts.
 fn time_left(card: &Card) -> String {
     let seconds_to =
-        |time: Timestamp| time.duration_since(Timestamp::now()).as_secs().max(0) as u64;
+        |time: Timestamp| time.duration_since(Timestamp::now()).as_secs_f64().ceil() as u64;
     match (card.question.kind, seconds_to(card.waits_until)) {
         (Kind::Action, _) => String::new(),
         (Kind::Ceiling, _) => " · the run is paused".into(),

@@ -181,14 +181,21 @@ impl Account {
 
     pub fn usage(&self) -> String {
         let usage = &self.history.usage;
-        format!(
-            "{}, CPU {}, memory {}, {}, disk {}, {}",
-            amount(Resource::Time, usage.seconds),
-            amount(Resource::Time, usage.cpu_seconds),
-            amount(Resource::Memory, usage.peak_memory),
-            describe(Resource::Processes, usage.peak_processes),
-            amount(Resource::Disk, usage.disk),
-            describe(Resource::Requests, usage.requests)
-        )
+        let time = |seconds| amount(Resource::Time, seconds);
+        let mut parts = vec![
+            time(usage.seconds),
+            format!("CPU {}", time(usage.cpu_seconds)),
+        ];
+        // A run can be over before it is first measured.
+        if usage.peak_processes > 0 {
+            parts.push(format!(
+                "memory {}",
+                amount(Resource::Memory, usage.peak_memory)
+            ));
+            parts.push(describe(Resource::Processes, usage.peak_processes));
+        }
+        parts.push(format!("disk {}", amount(Resource::Disk, usage.disk)));
+        parts.push(describe(Resource::Requests, usage.requests));
+        parts.join(", ")
     }
 }
