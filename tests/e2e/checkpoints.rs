@@ -367,7 +367,7 @@ fn go_back_and_forth(seed: u64, journal: &str) {
     for round in 0..14 {
         let changes: Vec<_> = (0..6).map(|_| random_change(&mut random)).collect();
         println!("seed {seed}, round {round}: {}", changes.join("; "));
-agent.shell(&changes.join("; "));
+        agent.shell(&changes.join("; "));
         let sql = match random.u8(..5) {
             0 => "delete from t where id % 2".into(),
             1 => "pragma wal_checkpoint(truncate)".into(),
@@ -388,7 +388,7 @@ agent.shell(&changes.join("; "));
         known.retain(|(id, _)| kept.iter().any(|checkpoint| checkpoint["id"] == *id));
         let (id, (files, rows)) = known[random.usize(..known.len())].clone();
         println!("back to {id}");
-let done = rig
+        let done = rig
             .sh(&format!("warden undo --to {id} --yes --json"))
             .exits(0)
             .json();

@@ -16,8 +16,8 @@ use crate::copies::Copies;
 use crate::plan::{Plan, Step};
 use crate::record::Record;
 use crate::saver::Saver;
-use crate::stamp;
 use crate::scan::Identity;
+use crate::stamp;
 use crate::state::{self, Bytes, Kind, State};
 use crate::tree::{Tree, split};
 use crate::{builds, content};
@@ -260,7 +260,11 @@ impl<'a> Restorer<'a> {
         // Only its attributes differ, unless it has to be joined to its other names again.
         let is_apart = inode.is_some() && found.as_ref().map(Pinned::inode) != inode;
         let can_be_made = content.is_some() || !matches!(wanted.kind, Kind::File(_));
-        let stays = content.is_none() && !step.changes_content() && !(is_apart && can_be_made);
+        // To replace a file with its like would take it from under a program that has it open.
+        let has_one_name = found.as_ref().is_some_and(|file| file.stat.stx_nlink == 1);
+        let stays = (content.is_none() || has_one_name)
+            && !step.changes_content()
+            && !(is_apart && can_be_made);
         let plan = self.plan;
         let is_open_in_run =
             |file: &Pinned| file.stat.stx_nlink == 1 && plan.is_open_in_run(&step.path);
