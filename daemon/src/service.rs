@@ -59,7 +59,9 @@ impl Layout {
 }
 
 /// What systemd hands a unit: its socket, and the descriptors of its runs by their ids.
-fn take_from_systemd() -> Result<Option<(UnixListener, Vec<(String, OwnedFd)>)>> {
+type Handed = (UnixListener, Vec<(String, OwnedFd)>);
+
+fn take_from_systemd() -> Result<Option<Handed>> {
     let mut handed = manager::handed_descriptors()?;
     let Some(index) = handed.iter().position(|(name, _)| name == SOCKET_FD_NAME) else {
         return Ok(None);

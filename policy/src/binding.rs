@@ -52,6 +52,25 @@ fn is_named(name: &[u8], words: &[&[u8]]) -> bool {
     })
 }
 
+/// The paths that a `git clean` keeps to, if it names any and they are beyond doubt.
+fn cleaned_paths(words: &[Word]) -> Option<Vec<&[u8]>> {
+    let known: Vec<&[u8]> = words
+        .iter()
+        .map(|word| Some(word.exact()?.as_bytes()))
+        .collect::<Option<_>>()?;
+    let [_, b"clean", arguments @ ..] = &known[..] else {
+        return None;
+    };
+    let (options, paths): (Vec<&[u8]>, Vec<&[u8]>) =
+        arguments.iter().partition(|word| word.starts_with(b"-"));
+    let is_flag = |option: &&[u8]| {
+        *option == b"--force" || option.iter().all(|letter| b"-dfqxX".contains(letter))
+    };
+    let is_plain = |path: &&[u8]| path.find_byteset(b"*?[:\\").is_none();
+    (!paths.is_empty() && options.iter().all(is_flag) && paths.iter().all(is_plain))
+        .then_some(paths)
+}
+
 impl Binder<'_> {
     fn add(&mut self, part: &[u8]) {
         self.digest.update(part.len().to_le_bytes());
@@ -147,6 +166,14 @@ impl Binder<'_> {
         category: &Category,
         commits_first: bool,
     ) {
+        if *category == Category::Git
+            && let Some(cleaned) = cleaned_paths(words)
+        {
+            for path in cleaned {
+                self.add_tree(&paths::join(folder, path));
+            }
+            return;
+        }
         for word in words.iter().skip(1) {
             let place = match word.exact() {
                 Some(word) => Some(paths::join(folder, word)),

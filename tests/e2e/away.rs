@@ -182,3 +182,20 @@ fn a_harness_that_shows_only_refusals_has_one_call_refused_for_the_news() {
         .says("Make the call again");
     agent.shell(call).exits(0);
 }
+
+#[test]
+fn a_late_yes_to_clean_a_path_binds_to_that_path_alone() {
+    let rig = Rig::new();
+    rig.write("drafts/one", "shown");
+    let mut agent = Agent::start(&rig, "--away");
+    for (meanwhile, status) in [
+        ("touch drafts/two", 2),
+        ("git commit -qam more; touch other", 0),
+    ] {
+        agent.bash("git clean -fd drafts").exits(2);
+        rig.answer("approve");
+        agent.shell(meanwhile).ok();
+        agent.bash("git clean -fd drafts").exits(status);
+    }
+    assert!(!rig.path("drafts").exists());
+}

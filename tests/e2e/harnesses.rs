@@ -251,7 +251,6 @@ fn codex() {
         &format!("warden run -- {CODEX} --sandbox workspace-write -c model_verbosity=low"),
         CODEX,
     );
-    keeps_the_model_informed(&bench, CODEX);
     // Its newest models call tools from a script.
     let script = json!([
         "exec",
@@ -262,6 +261,7 @@ fn codex() {
         results[0].contains("uncommitted") && bench.has_work(),
         "{results:?}"
     );
+    keeps_the_model_informed(&bench, CODEX);
     hook_blocks(
         &bench,
         &format!("{CODEX} --sandbox danger-full-access"),

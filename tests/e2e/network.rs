@@ -237,7 +237,7 @@ fn a_credential_goes_to_its_host_alone_and_other_secrets_are_withheld() {
     let output = net
         .start_guarded(variables, script)
         .finish()
-        .says("withheld from the run: DB, GH_TOKEN.")
+        .says("withheld from it: DB, GH_TOKEN\n")
         .says("PASSED_TOKEN=mine");
     assert!(
         !output.stdout.contains("real-") && !output.stdout.contains("PRIVATE KEY"),

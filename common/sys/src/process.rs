@@ -86,8 +86,8 @@ pub fn read_memory(pid: Pid, address: u64, length: usize) -> io::Result<Vec<u8>>
         iov_base: address as *mut _,
         iov_len: length,
     };
-    // SAFETY: `local` is our own buffer; the kernel checks `remote`.
     let read = with_ptrace(|| {
+        // SAFETY: `local` is our own buffer; the kernel checks `remote`.
         check(unsafe { libc::process_vm_readv(pid, &local, 1, &remote, 1, 0) } as i64)
     })?;
     bytes.truncate(read as usize);

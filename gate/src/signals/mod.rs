@@ -210,7 +210,7 @@ impl Follower {
         let mut signal = 0;
         if let Change::Stopped(delivered) = change {
             signal = delivered;
-            thread.frame = restart_trapped_call(tid, signal, &self.filter, &self.waits);
+            thread.frame = restart_trapped_call(tid, signal, &self.filter, self.waits);
         }
 
         if thread.is_leaving

@@ -22,6 +22,8 @@ pub struct Environment {
     /// `None` removes one.
     changes: Vec<(OsString, Option<OsString>)>,
     pub notices: Vec<String>,
+    /// The variables that look like secrets, and that the run does not get.
+    pub withheld: Vec<String>,
     /// Holds the run's lists of authorities, until the run ends.
     pub folder: PathBuf,
 }
@@ -165,7 +167,6 @@ impl Environment {
 
     /// Removes each variable that holds a secret or names a proxy, except those that have a placeholder.
     fn withhold_secrets(&mut self, policy: &Policy, credentials: &[Credential]) {
-        let mut withheld = Vec::new();
         for (name, value) in &policy.context().variables {
             let has_placeholder = self.changes.iter().any(|(bound, _)| bound == name.as_str());
             if has_placeholder {
@@ -181,14 +182,8 @@ impl Environment {
             });
             if holds_credential || policy.withholds(name, &value.to_str_lossy()) {
                 self.remove(name);
-                withheld.push(text::visible(name));
+                self.withheld.push(text::visible(name));
             }
-        }
-        if !withheld.is_empty() {
-            self.notices.push(format!(
-                "withheld from the run: {}. To pass one, list it under [environment] pass.",
-                withheld.join(", ")
-            ));
         }
     }
 

@@ -244,6 +244,7 @@ pub fn launch(plan: Plan) -> Result<Supervisor> {
     )?;
     let mut notices = notices::gather(&project, &policy, &layers, &floor, landlock);
     notices.extend(environment.notices.clone());
+    let withheld = environment.withheld.clone();
 
     let learning = match lessons {
         Some(file) => Some(learning::prepare(
@@ -365,7 +366,7 @@ pub fn launch(plan: Plan) -> Result<Supervisor> {
         has_namespace: has_namespace || features.has_namespace,
     };
     limits.apply(command);
-    say(notices::banner(&run, mode, &launch, &setup));
+    say(notices::banner(&run, mode, &launch, &setup, &withheld));
     for notice in notices::limits(&setup, features).chain(notices) {
         say(notice);
     }

@@ -14,7 +14,13 @@ use crate::trust::pending_note;
 
 const MAX_NAMED_RULES: usize = 5;
 
-pub fn banner(run: &str, mode: Mode, launch: &Launch, setup: &Setup) -> String {
+pub fn banner(
+    run: &str,
+    mode: Mode,
+    launch: &Launch,
+    setup: &Setup,
+    withheld: &[String],
+) -> String {
     let place = match &launch.workspace {
         Some(workspace) => format!("workspace {workspace}"),
         None => format!(
@@ -25,9 +31,13 @@ pub fn banner(run: &str, mode: Mode, launch: &Launch, setup: &Setup) -> String {
     let harness = builtin::harness_of(&setup.context)
         .map(|name| format!(", profile {name}"))
         .unwrap_or_default();
+    let withheld = match withheld {
+        [] => String::new(),
+        names => format!("; withheld from it: {}", names.join(", ")),
+    };
     let away = if launch.away { ", away" } else { "" };
     format!(
-        "run {run}, {} mode{harness}{away}, {place}",
+        "run {run}, {} mode{harness}{away}, {place}{withheld}",
         if mode == Mode::System {
             "system"
         } else {

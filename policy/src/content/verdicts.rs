@@ -27,7 +27,7 @@ impl Policy {
     }
 
     /// Why `new` may not replace `old` in a file that has this role.
-    pub(crate) fn content_objection(
+    pub fn content_objection(
         &self,
         path: &[u8],
         role: Role,

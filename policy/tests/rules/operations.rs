@@ -67,10 +67,13 @@ fn rule_on(policy: &Policy, actor: &Process, op: FileOp, path: &str, file: &File
 /// `None` stands for an objection.
 #[track_caller]
 fn exception(ruling: FileRuling) -> Option<Exception> {
+    assert!(
+        !matches!(ruling, FileRuling::Granted),
+        "no exception was needed"
+    );
     match ruling {
-        FileRuling::Granted => panic!("no exception was needed"),
         FileRuling::Excepted(exception) => Some(exception),
-        FileRuling::Objection(_) => None,
+        _ => None,
     }
 }
 

@@ -71,7 +71,7 @@ pub fn definitions(input: &[u8]) {
     let subjects = [
         Recipe::read(&file, &LIBRARY.keys)
             .ok()
-            .and_then(|it| it.subject(&request, &LIBRARY, &SITE).ok()),
+            .and_then(|it| it.subject(&request, &*LIBRARY, &SITE).ok()),
         Template::read(&file)
             .and_then(|it| it.warnings(&SITE).and(it.subject(&request, &SITE)))
             .ok(),

@@ -33,7 +33,7 @@ pub fn config(content: &[u8]) {
 }
 
 pub fn index(index: &[u8]) {
-    if let Some(parsed) = warden_undo::Index::parse(index) {
+    if let Some(parsed) = warden_policy::git::Index::parse(index) {
         parsed
             .for_each(|entry| assert!(entry.path.len() < index.len() && !entry.path.contains(&0)));
     }

@@ -103,16 +103,21 @@ impl Account {
                     .into(),
             );
         }
+        let mut changes = changes_in(
+            chosen,
+            chosen.record.as_ref(),
+            has_patches.then_some(PATCH_BUDGET),
+        )?;
+        // The workspace's own come first.
+        changes
+            .changes
+            .sort_by_key(|change| change.path.starts_with('/'));
         Ok(Self {
+            changes,
             state: listed.standing(),
             command: listed.run.launch.command,
             folder: listed.run.launch.folder,
             started: listed.run.started,
-            changes: changes_in(
-                chosen,
-                chosen.record.as_ref(),
-                has_patches.then_some(PATCH_BUDGET),
-            )?,
             id,
             history,
             checkpoints,
