@@ -47,15 +47,51 @@ fn whole_command_line(extras: &Command) -> Command {
     })
 }
 
+/// Markdown with each table as a list, which a narrow terminal can wrap.
+fn without_tables(markdown: &str) -> String {
+    let mut result = String::new();
+    let mut headings = Vec::new();
+    for line in markdown.lines() {
+        let Some(row) = line.strip_prefix('|') else {
+            headings.clear();
+            result.extend([line, "\n"]);
+            continue;
+        };
+        let cells: Vec<&str> = row
+            .trim_end_matches('|')
+            .split(" |")
+            .map(str::trim)
+            .collect();
+        if headings.is_empty() {
+            headings = row.split('|').map(str::trim).collect();
+        } else if let [key, others @ ..] = &cells[..]
+            && *key != "---"
+        {
+            let labelled = others
+                .iter()
+                .zip(&headings[1..])
+                .filter(|(cell, _)| !cell.is_empty());
+            let described: Vec<_> = labelled
+                .map(|(cell, heading)| match others.len() {
+                    1 => cell.to_string(),
+                    _ => format!("*{heading}:* {cell}"),
+                })
+                .collect();
+            result += &format!(
+                "- **{key}**: {}\n\n",
+                described.join(". ").replace("\\|", "|")
+            );
+        }
+    }
+    result
+}
+
 /// The manual's page on the policy, under the heading that `man` and `apropos` expect.
 fn policy_page() -> String {
     let name = "# NAME\n\nwarden-policy - what warden lets a run do, asks about and refuses\n\n";
     let (_title, body) = POLICY_MANUAL.split_once('\n').unwrap_or_default();
-    mandown::convert(
-        &format!("{name}# DESCRIPTION\n{}", body.replace("\n## ", "\n# ")),
-        "warden-policy",
-        5,
-    )
+    let body = without_tables(body).replace("\n## ", "\n# ");
+    mandown::convert(&format!("{name}# DESCRIPTION\n{body}"), "warden-policy", 5)
 }
 
 pub fn generate(extras: &Command, share: &Path) -> Result<u8> {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use tracing::Level;
 
-/// It names the file to append to, or is `-` for standard error.
+/// It names the file to append to, or is `-` for standard error, which only the service's gate has.
 const VARIABLE: &str = "WARDEN_GATE_LOG";
 
 pub fn start() -> Result<()> {

@@ -223,6 +223,11 @@ impl Reader {
         let Some(known) = all.get_mut(place) else {
             let [reason, rule, remedy] =
                 [entry.reason, entry.rule, entry.remedy].map(|words| text::visible(&*words));
+            // A check's reason begins with its subject.
+            let reason = reason
+                .strip_prefix(&format!("{what}: "))
+                .unwrap_or(&reason)
+                .into();
             all.push(Refusals {
                 what,
                 others: Vec::new(),

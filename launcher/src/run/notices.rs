@@ -189,7 +189,7 @@ pub fn summary(run: &str, changes: Option<Summary>, tally: Tally) -> String {
         hints.push("`warden why`");
     }
     if tally.cards > 0 {
-        hints.push("`warden review`");
+        hints = vec!["`warden review`"];
     }
     let hints = hints.join(", ");
     format!(

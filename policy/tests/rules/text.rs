@@ -23,7 +23,10 @@ fn every_labelled_case_gets_its_verdict() {
     let wrong: Vec<_> = cases()
         .filter(|(passes, text)| *passes != (shell(&policy, text).decision == Allow))
         .collect();
-    assert!(wrong.is_empty(), "{wrong:#?}");
+    assert!(
+        wrong.is_empty(),
+        "each with whether it should pass: {wrong:#?}"
+    );
 }
 
 #[test]
