@@ -71,7 +71,7 @@ fn news_of(rewound: &Rewound, to: CheckpointId) -> String {
         news += " Git's commits, branches and index went back too.";
     }
     for file in rewound.preview.taken.iter().take(MAX_NAMED) {
-        news += &format!(" {file}, which must be restarted.");
+        news += &format!(" {file}, which may have to be restarted.");
     }
     news + " Read a file again before you edit it, and do not redo that work unless you are asked to."
 }

@@ -143,6 +143,7 @@ fn a_question_is_kept_for_a_day_after_its_run_and_why_names_it_no_longer() {
     let id = card["id"].as_str().unwrap();
     rig.sh("warden why").says(&format!("warden approve {id}"));
     rig.sh("warden deny --all").exits(0).says("denied 2 cards");
+    rig.sh("warden why").says("has since said no");
     for form in ["", "--json"] {
         let why = rig
             .sh(&format!("warden why {form}; warden review {form}"))

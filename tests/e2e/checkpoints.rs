@@ -141,7 +141,9 @@ fn files_that_are_open_or_mapped_go_back_exactly() {
     let id = take(&rig);
     agent.python("log.write(b' second'); view[1:2] = b'c'");
     assert_eq!(changed_since(&rig, id), ["modified log", "modified map"]);
-    rig.sh(&format!("warden undo --to {id} --yes")).ok();
+    rig.sh(&format!("warden undo --to {id} --yes"))
+        .exits(0)
+        .says("log is open for writing in claude");
     assert_eq!([rig.read("log"), rig.read("map")], ["first", "baaa"]);
     assert_eq!(
         agent.python("log.write(b' third'); result = view[:]"),
@@ -249,7 +251,12 @@ fn bad_input_changes_nothing_and_says_what_to_do() {
                 .says("no checkpoint 7")
                 .says("warden checkpoint list");
         }
-        rig.sh("warden undo --yes --to last").exits(2);
+        rig.sh("warden undo --yes --to last")
+            .exits(2)
+            .says("is a number");
+        rig.sh("warden undo --yes --to '#0' flie")
+            .exits(1)
+            .says("did not change");
         rig.sh("warden checkpoint list 0123abcd")
             .exits(1)
             .says("no run");

@@ -113,7 +113,11 @@ fn a_long_night_fits_one_screen() {
 fn the_page_shows_the_agents_text_as_text_and_loads_nothing() {
     let rig = Rig::offline();
     night(&rig).finish();
-    rig.sh("warden review --html ~/night.html").ok();
+    rig.sh("touch ~/night.html; warden review --html ~/night.html && warden review --html ~/night.html").ok();
+    rig.sh("warden review --html file")
+        .exits(1)
+        .says("no earlier review");
+    assert!(rig.has_work());
     assert_eq!(rig.sh("stat -c %a ~/night.html").ok(), "600");
     let browser = "chromium --headless --no-sandbox --disable-gpu --user-data-dir=$HOME/browser";
     let page = rig

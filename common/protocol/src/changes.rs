@@ -142,7 +142,7 @@ pub struct Preview {
     pub edited: Vec<Remark>,
     /// Files that a program outside the run has open for writing.
     pub held: Vec<HeldFile>,
-    /// Files that would be taken from under a program of the run.
+    /// Files that would be removed or rewritten under a program of the run, which may not notice.
     pub taken: Vec<HeldFile>,
     /// Files whose content was not saved.
     pub lost: Vec<String>,

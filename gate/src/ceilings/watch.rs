@@ -296,8 +296,11 @@ impl Watch {
         let resource = breach.resource();
         let name = text::name_of(&resource);
         let what = match breach {
-            Breach::Ceiling(..) => format!("going on, up to {}", describe(resource, raised)),
-            Breach::Shortage(..) => "going on, until half of what is left has gone".into(),
+            Breach::Ceiling(..) => format!(
+                "letting the paused run use up to {}",
+                describe(resource, raised)
+            ),
+            Breach::Shortage(..) => "letting the paused run take half of what is left".into(),
         };
         let after_no = if self.spares_harness(resource) {
             "the agent's commands"
@@ -417,7 +420,11 @@ impl Watch {
             if answer != Answer::Deny {
                 self.make_room(breach, raised, answer != Answer::Once);
                 self.leave_figures();
-                self.record(breach, Status::Approved, "the run goes on");
+                self.record(
+                    breach,
+                    Status::Approved,
+                    "the run was paused and then let go on",
+                );
                 return true;
             }
         }

@@ -35,17 +35,22 @@ fn is_locked(file: &File, (start, length): (u64, u64)) -> io::Result<bool> {
     Ok(fcntl_getlk(file, &wanted)?.is_some())
 }
 
-/// Whether `path` is part of a database on which some program is in the middle of a transaction.
-pub(crate) fn is_in_transaction(path: &[u8], tree: &mut Tree) -> io::Result<bool> {
+/// The main file of the database that `path` is part of, if it is.
+pub(crate) fn main_file(path: &[u8], tree: &mut Tree) -> io::Result<Option<Pinned>> {
     let Some(main) = tree
         .pin(database::main_file(path))?
         .filter(|main| main.kind().is_file())
     else {
+        return Ok(None);
+    };
+    Ok(database::is_main_file(state::read(&main)?)?.then_some(main))
+}
+
+/// Whether `path` is part of a database on which some program is in the middle of a transaction.
+pub(crate) fn is_in_transaction(path: &[u8], tree: &mut Tree) -> io::Result<bool> {
+    let Some(main) = main_file(path, tree)? else {
         return Ok(false);
     };
-    if !database::is_main_file(state::read(&main)?)? {
-        return Ok(false);
-    }
     match tree.pin(&database::shared_memory(path))? {
         Some(index) => is_locked(&state::read(&index)?, INDEX_LOCKS),
         None => is_locked(&state::read(&main)?, MAIN_LOCKS),

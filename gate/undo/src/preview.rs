@@ -11,6 +11,7 @@ use warden_protocol::{
 
 use crate::doubt::Doubt;
 use crate::holders::Held;
+use crate::open_databases;
 use crate::plan::{Plan, Step};
 use crate::record::Record;
 
@@ -101,8 +102,15 @@ impl Plan {
             text: describe(*doubt).into(),
         };
         let is_taken = |held: &&Held| {
-            self.step(&held.path)
-                .is_some_and(|step| step.wanted.is_none())
+            let is_database = || {
+                record
+                    .tree()
+                    .and_then(|mut tree| open_databases::main_file(&held.path, &mut tree))
+            };
+            self.step(&held.path).is_some_and(|step| {
+                step.wanted.is_none()
+                    || (step.changes_content() && !is_database().is_ok_and(|main| main.is_some()))
+            })
         };
         let has_remarks =
             !self.edited.is_empty() || !self.lost.is_empty() || !self.strays.is_empty();

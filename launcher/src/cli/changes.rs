@@ -3,9 +3,16 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use anyhow::Context;
 use clap::{Args, Subcommand};
 use warden_client::args::Output;
 use warden_protocol::{CheckpointId, Edited};
+
+/// With or without the `#` that a review shows.
+pub fn checkpoint_id(word: &str) -> anyhow::Result<CheckpointId> {
+    let number = word.trim().trim_start_matches('#').parse().ok();
+    number.context("a checkpoint is a number, which `warden checkpoint list` shows")
+}
 
 #[derive(Args)]
 pub struct Scope {
@@ -19,7 +26,7 @@ pub struct Diff {
     #[command(flatten)]
     pub scope: Scope,
     /// Only what has changed after this checkpoint; this also works inside a run
-    #[arg(long, value_name = "ID")]
+    #[arg(long, value_name = "ID", value_parser = checkpoint_id)]
     pub since: Option<CheckpointId>,
     /// List the paths, without their content
     #[arg(long)]
@@ -36,7 +43,7 @@ pub struct Undo {
     #[command(flatten)]
     pub scope: Scope,
     /// Go back to this checkpoint; a live run is paused meanwhile
-    #[arg(long, value_name = "ID")]
+    #[arg(long, value_name = "ID", value_parser = checkpoint_id)]
     pub to: Option<CheckpointId>,
     /// Do not ask first
     #[arg(long, short)]

@@ -8,8 +8,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use warden_client::journal;
-use warden_policy::edit;
-use warden_protocol::{AllowRule, CheckpointId, EventName, Status, Usage, text};
+use warden_protocol::{AllowRule, Answer, CheckpointId, EventName, Status, Usage, text};
 
 /// So many of the latest calls are listed. All are counted.
 const MAX_LISTED: usize = 100_000;
@@ -34,6 +33,7 @@ struct Entry<'a> {
     remedy: Cow<'a, str>,
     tool: Option<String>,
     card: Option<String>,
+    answer: Option<Answer>,
     allow: Option<AllowRule>,
     irreversible: Option<String>,
     checkpoint: Option<CheckpointId>,
@@ -111,6 +111,9 @@ pub struct History {
     pub usage: Usage,
     #[serde(skip)]
     pub exit_status: Option<u8>,
+    /// By their cards.
+    #[serde(skip)]
+    answers: HashMap<String, Answer>,
     /// False if the journal has dropped its start.
     #[serde(rename = "complete")]
     pub is_complete: bool,
@@ -139,15 +142,6 @@ impl Prompt {
 pub fn is_of_a_call(event: EventName) -> bool {
     use EventName::{Check, Exec, File, Network, Socket, Trace};
     matches!(event, Exec | File | Socket | Network | Trace | Check)
-}
-
-/// What to do about a refusal whose card has gone.
-pub fn remedy_without_card(allow: Option<&AllowRule>) -> String {
-    let rule = allow.map(|rule| format!(" A policy can allow it with: {}", edit::describe(rule)));
-    format!(
-        "Its question has been answered or has expired, and the next try asks again.{}",
-        rule.unwrap_or_default()
-    )
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -275,11 +269,16 @@ impl Reader {
                 self.history.usage = entry.usage.unwrap_or_default();
             }
             EventName::Prompt => self.close_prompt(Some(entry.subject()), entry.checkpoint),
+            EventName::Answer => self
+                .history
+                .answers
+                .extend(entry.card.clone().zip(entry.answer)),
             EventName::Exec => self.add_call(&entry),
             EventName::Check if entry.tool.is_some() => self.add_call(&entry),
-            EventName::Ceiling => {
-                self.add_incident(entry.time, &format!("{}: {}", entry.reason, entry.what))
-            }
+            EventName::Ceiling => self.add_incident(
+                entry.time,
+                &format!("{}, since {}", entry.what, entry.reason),
+            ),
             EventName::Rewind => {
                 self.add_incident(entry.time, &format!("the files went {}", entry.what))
             }
@@ -303,6 +302,21 @@ impl Reader {
 }
 
 impl History {
+    /// What became of a refusal whose card has gone.
+    pub fn fate_of(&self, card: &str) -> &'static str {
+        match self.answers.get(card) {
+            Some(Answer::Deny) => "The owner has since said no, and the next try asks again.",
+            Some(Answer::Once) => {
+                "The owner has since said yes to one try, with the same commits and content."
+            }
+            Some(Answer::Run | Answer::Folder) => "The owner has since said yes for that run.",
+            Some(Answer::Always | Answer::AlwaysFolder) => {
+                "The owner has since allowed it in this project."
+            }
+            None => "Its question is no longer waiting.",
+        }
+    }
+
     pub fn of(run: &str) -> Result<Self> {
         let mut reader = Reader::default();
         journal::history(run, |line| {

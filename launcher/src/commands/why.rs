@@ -11,7 +11,7 @@ use warden_client::project::Project;
 use warden_protocol::text::local_time;
 use warden_protocol::{Event, Launch, Recall, text};
 
-use super::history::{is_of_a_call, remedy_without_card};
+use super::history::{History, is_of_a_call};
 use super::recorded::{Recorded, find_run, named_run};
 
 #[derive(Serialize)]
@@ -32,18 +32,18 @@ pub fn why(id: Option<String>, output: Output) -> Result<u8> {
         },
     };
     let waiting = waiting_cards()?;
+    let history = History::of(&run.id)?;
     let mut refusals: Vec<Refusal> = Vec::new();
     for mut event in recall(Recall::Refusals(run.id.clone()))? {
         if !is_of_a_call(event.event) {
             continue;
         }
         let details = &mut event.details;
-        if details
+        if let Some(gone) = details
             .card
             .take_if(|id| !waiting.iter().any(|card| card.id == *id))
-            .is_some()
         {
-            details.remedy = Some(remedy_without_card(details.allow.as_ref()));
+            details.remedy = Some(history.fate_of(&gone).into());
         }
         let is_same = |known: &&mut Refusal| {
             (&known.first.details.what, &known.first.details.remedy)
@@ -85,6 +85,13 @@ pub fn why(id: Option<String>, output: Output) -> Result<u8> {
         } else {
             "What is left of it has no refusal."
         })?;
+    }
+    for incident in &history.incidents {
+        print(format_args!(
+            "At {} {}.",
+            local_time(incident.time),
+            incident.what
+        ))?;
     }
     if run.launch.kernel_files {
         print(

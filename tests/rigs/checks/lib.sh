@@ -14,6 +14,7 @@ fail() {
     for ((frame = 0; frame < 4; frame++)); do caller "$frame" >&2 || break; done
     tail -n 8 /tmp/job.* >&2 2> /dev/null || true
     journalctl --no-pager --lines 12 --priority info --unit 'warden*' >&2 || true
+    journalctl --boot --output cat | grep -E 'avc: +denied' | tail -n 12 >&2 || true
     exit 1
 }
 trap 'fail "$BASH_COMMAND"' ERR

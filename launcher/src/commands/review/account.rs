@@ -10,7 +10,7 @@ use warden_undo::Record;
 
 use crate::commands::changes::Chosen;
 use crate::commands::diff::changes_in;
-use crate::commands::history::{History, Prompt, Refusals, remedy_without_card};
+use crate::commands::history::{History, Prompt, Refusals};
 use crate::commands::recorded::named_run;
 use crate::commands::runs::Listed;
 
@@ -70,15 +70,16 @@ impl Account {
                     .iter()
                     .any(|group| group.card.as_ref() == Some(&card.id))
         });
-        for group in &mut history.refusals {
-            if group
+        let mut refusals = std::mem::take(&mut history.refusals);
+        for group in &mut refusals {
+            if let Some(gone) = group
                 .card
                 .take_if(|id| !questions.iter().any(|card| card.id == *id))
-                .is_some()
             {
-                group.remedy = remedy_without_card(group.allow.as_ref());
+                group.remedy = history.fate_of(&gone).into();
             }
         }
+        history.refusals = refusals;
         let checkpoints = match &chosen.record {
             None if chosen.loss.is_none() => {
                 vec![warden_undo::start_checkpoint(listed.run.started)]

@@ -10,17 +10,17 @@ use warden_client::terminal::{ask, choose_answer, confirm, send_answer};
 use warden_host::AddedRule;
 use warden_host::{Machine, bytes_of};
 use warden_policy::edit;
-use warden_protocol::{Card, CheckpointId, daemon, text};
+use warden_protocol::{Card, daemon, text};
 
 use super::account::Account;
 use super::screen::{self, Size};
-use crate::cli::{Diff, Scope, Undo};
+use crate::cli::{Diff, Scope, Undo, checkpoint_id};
 use crate::commands::changes::Chosen;
 use crate::commands::history::Refusals;
 use crate::commands::{diff, undo};
 
 const CHOICES: &str =
-    "Type a number to answer or allow it, `diff [#]`, `back #`, or `all`. Enter leaves.\n> ";
+    "Type a number to answer or allow, `diff [#]`, `back #` or `all`. Enter leaves.\n> ";
 const PLAIN: Output = Output { json: false };
 
 fn answer(card: &Card) -> Result<()> {
@@ -77,12 +77,6 @@ fn pick(account: &Account, number: usize) -> Result<()> {
     )
 }
 
-fn checkpoint(word: &str) -> Result<CheckpointId> {
-    word.trim_start_matches('#')
-        .parse()
-        .context("a checkpoint is a number, such as the 2 of #2")
-}
-
 fn obey(account: &Account, line: &str) -> Result<()> {
     let scope = Scope {
         words: vec![account.id.clone().into()],
@@ -90,7 +84,7 @@ fn obey(account: &Account, line: &str) -> Result<()> {
     match line.split_whitespace().collect::<Vec<_>>()[..] {
         ["all"] => screen::print(account, Size::ENDLESS),
         ["diff", ref rest @ ..] => {
-            let since = rest.first().copied().map(checkpoint).transpose()?;
+            let since = rest.first().copied().map(checkpoint_id).transpose()?;
             diff::diff(Diff {
                 scope,
                 since,
@@ -101,7 +95,7 @@ fn obey(account: &Account, line: &str) -> Result<()> {
             .map(drop)
         }
         ["back", to] => {
-            let to = Some(checkpoint(to)?);
+            let to = Some(checkpoint_id(to)?);
             undo::undo(&Undo {
                 scope,
                 to,

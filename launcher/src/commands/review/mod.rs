@@ -5,12 +5,12 @@ mod menu;
 mod page;
 mod screen;
 
-use std::fs::File;
-use std::io::{self, BufWriter, IsTerminal, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::fs::{File, Permissions};
+use std::io::{self, BufWriter, IsTerminal, Read, Seek, Write};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use warden_client::output::say;
 use warden_client::terminal::card::Style;
 use warden_protocol::text;
@@ -21,17 +21,33 @@ use super::changes::Chosen;
 use super::diff::print_changes;
 use crate::cli::Review;
 
-fn write_page(account: &Account, path: &Path) -> io::Result<()> {
-    // It holds the project's code.
+/// The mode of a page, which holds the project's code.
+const PRIVATE: u32 = 0o600;
+
+fn write_page(account: &Account, path: &Path) -> Result<()> {
     let file = File::options()
+        .read(true)
         .write(true)
         .create(true)
-        .truncate(true)
-        .mode(0o600)
+        .truncate(false)
+        .mode(PRIVATE)
         .open(path)?;
+    if file.metadata()?.is_file() {
+        let mut start = Vec::new();
+        (&file)
+            .take(page::START.len() as u64)
+            .read_to_end(&mut start)?;
+        ensure!(
+            start.is_empty() || start == page::START.as_bytes(),
+            "it exists, and is no earlier review"
+        );
+        file.set_permissions(Permissions::from_mode(PRIVATE))?;
+        file.set_len(0)?;
+        (&file).rewind()?;
+    }
     let mut out = BufWriter::new(file);
     page::write(account, &mut out)?;
-    out.flush()
+    Ok(out.flush()?)
 }
 
 pub fn review(options: Review) -> Result<u8> {

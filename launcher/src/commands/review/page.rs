@@ -13,6 +13,9 @@ use crate::commands::changes::unsaved_note;
 use crate::commands::diff::{PatchLine, heading, patch_lines};
 use crate::commands::history::{Prompt, times};
 
+/// How every page begins.
+pub const START: &str =
+    "<!doctype html><html lang=en><meta charset=utf-8><meta name=generator content=warden>";
 const STYLE: &str = include_str!("page.css");
 const CONTENT_POLICY: &str =
     "default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'";
@@ -23,7 +26,7 @@ fn command(line: &str) -> String {
 
 fn write_head(account: &Account, out: &mut dyn Write) -> io::Result<()> {
     let id = escape(&account.id);
-    writeln!(out, "<!doctype html><html lang=en><meta charset=utf-8>")?;
+    writeln!(out, "{START}")?;
     writeln!(
         out,
         "<meta http-equiv=Content-Security-Policy content=\"{CONTENT_POLICY}\">"

@@ -70,7 +70,7 @@ pub fn print_preview(preview: &Preview, irreversible: &[Irreversible]) -> Result
     print_remarks(
         taken
             .iter()
-            .map(|file| format!("{file}, which will have to be restarted")),
+            .map(|file| format!("{file}, which may have to be restarted")),
     )?;
     print_remarks(strays.iter().map(|path| {
         format!("{path} stays: the run moved it here, and there is no other copy of it")

@@ -1,9 +1,12 @@
 //! Goes back to a checkpoint: through the gate of a live run, or here for one that has ended.
 
 use anyhow::{Result, bail};
+use bstr::BString;
 use jiff::Timestamp;
 use warden_client::gate::Gate;
-use warden_protocol::{CheckpointId, Control, Controlled, Edited, Preview, Rewound, unexpected};
+use warden_protocol::{
+    CheckpointId, Control, Controlled, Edited, Preview, Rewound, text, unexpected,
+};
 use warden_undo::{Header, Record, Rewind};
 
 use super::undoer::{Done, Undoer, WayBack};
@@ -93,7 +96,7 @@ impl Undoer for GoingBack<'_> {
 
     fn nothing(&self) -> String {
         format!(
-            "there is nothing to put back: the files are as they were at checkpoint {}",
+            "there is nothing to put back: those files are as they were at checkpoint {}",
             self.request.to
         )
     }
@@ -108,6 +111,14 @@ impl Undoer for GoingBack<'_> {
 
     fn preview(&mut self) -> Result<Preview> {
         let mut preview = self.rewind(true)?.preview;
+        let Chosen {
+            id, only, record, ..
+        } = self.chosen;
+        let is_unknown =
+            |path: &&BString| !record.as_ref().is_some_and(|record| record.mentions(path));
+        if let Some(path) = only.iter().find(is_unknown).filter(|_| !preview.has_work) {
+            bail!("run {id} did not change {}", text::visible(path));
+        }
         preview.has_work |= self.chosen.store.unfinished(&self.chosen.id).is_some();
         Ok(preview)
     }
