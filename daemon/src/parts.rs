@@ -139,7 +139,9 @@ impl Parts {
         let _ = phone_config.reload(read_phone_settings(mode));
         let web = Arc::new(WebStatus::default());
 
-        let cards = Arc::new(CardStore::open(RecordFolder::open(runtime.join("cards"))?)?);
+        let cards = Arc::new(CardStore::open(RecordFolder::open(
+            runtime.join(places::CARDS_FOLDER),
+        )?)?);
         let history = Arc::new(History::open(state.join(HISTORY_FILE), devices.clone()));
         let audience = Arc::new(Audience::new(config.clone(), runs.clone(), devices.clone()));
         let listing = Arc::new(Listing {

@@ -18,7 +18,9 @@ export const shows = (page, text) => page.getByText(text).filter({ visible: true
 
 /** Scrolls to a card's button, and taps it once it can be. */
 export async function tap(page, name) {
-  await button(page, name).scrollIntoViewIfNeeded();
+  // A card is drawn anew when its call asks a restarted daemon again.
+  const scroll = () => button(page, name).scrollIntoViewIfNeeded();
+  await scroll().catch(scroll);
   // Each time that Playwright has to try a click again it scrolls, and the app then ignores the click.
   await button(page, name).and(page.locator("[aria-disabled=false]")).waitFor();
   await button(page, name).click();

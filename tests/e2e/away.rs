@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::agent::Agent;
 use crate::pty::Screen;
-use crate::rig::{PROJECT, Rig, USER_POLICY, until};
+use crate::rig::{PROJECT, Rig, USER_POLICY, kill, until};
 
 const ASKED: &str = "other work";
 
@@ -141,6 +141,8 @@ fn a_question_is_kept_for_a_day_after_its_run_and_why_names_it_no_longer() {
         (23 * 60..=24 * 60).contains(&left()).then_some(())
     });
     let id = card["id"].as_str().unwrap();
+    kill(&rig.daemon(), libc::SIGKILL);
+    rig.sh("warden review").says(id);
     rig.sh("warden why").says(&format!("warden approve {id}"));
     rig.sh("warden deny --all").exits(0).says("denied 2 cards");
     rig.sh("warden why").says("has since said no");

@@ -1,6 +1,7 @@
 //! Ceilings and pauses, with small limits and bounded loads.
 
 use serde_json::Value;
+use warden_sys::procfs::{self, Activity};
 
 use crate::agent::Agent;
 use crate::rig::{Rig, USER_POLICY, is_alive, until};
@@ -192,7 +193,18 @@ fn a_pause_holds_every_process_and_none_notices() {
     let ticks = rig.read("ticks");
     assert_eq!(state(&rig)["paused"], "owner");
     assert!(state(&rig)["usage"]["processes"].as_u64().unwrap() >= 3);
-    rig.sh("sleep .3; warden status")
+    let processes = procfs::descendants(job.child.id() as i32)
+        .into_iter()
+        .flat_map(procfs::stat);
+    let shells: Vec<_> = processes
+        .filter(|process| process.name == b"bash")
+        .map(|shell| shell.activity)
+        .collect();
+    assert!(
+        shells.len() >= 3 && !shells.contains(&Activity::Awake),
+        "{shells:?}"
+    );
+    rig.sh("warden status")
         .exits(0)
         .says("paused")
         .says("1 active run");

@@ -27,8 +27,12 @@ fn ntfy_gets_the_command_only_where_the_owner_asked_for_it() {
         "[[notify]]\nntfy = \"http://127.0.0.1:2586/plain\"\n\
                          [[notify]]\nntfy = \"http://127.0.0.1:2586/full\"\ndetails = true\n",
     );
-    rig.guarded("git push --force origin $'x\\r\\nPriority: min'")
-        .exits(126);
+    rig.start_guarded(
+        "OPTIONS=--away;",
+        "git push --force origin $'x\\r\\nPriority: min'",
+    )
+    .finish()
+    .exits(126);
     let message = |topic: &str| -> Value {
         until("a message comes", || {
             serde_json::from_str(

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::places::{self, UserFolders};
 use crate::{
     Client, RECONNECTS, REPLY_TIMEOUT, Reply, Request, Source, is_cut_off, text, unexpected,
 };
@@ -64,6 +65,17 @@ pub fn connect() -> Result<Client> {
         start()?;
     }
     bail!("wardend was started and does not answer")
+}
+
+/// The daemon if it is running, or has to be started because an earlier one has left questions.
+pub fn with_cards() -> Result<Option<Client>> {
+    if let Some(client) = Client::find()? {
+        return Ok(Some(client));
+    }
+    let kept = std::fs::read_dir(UserFolders::find()?.state.join(places::CARDS_FOLDER));
+    kept.is_ok_and(|mut cards| cards.next().is_some())
+        .then(connect)
+        .transpose()
 }
 
 /// Makes a request that may be repeated, of the daemon's successor too if it goes away meanwhile.

@@ -8,6 +8,7 @@ pub const SYSTEM_STATE: &str = "/var/lib/warden";
 pub const SYSTEM_RUNTIME: &str = "/run/warden";
 /// A gate connects its run to no socket of this name, wherever it lies.
 pub const SOCKET_NAME: &str = "wardend.sock";
+pub const CARDS_FOLDER: &str = "cards";
 /// systemd starts a helper for each connection to this socket.
 pub const HELPER_SOCKET: &str = "/run/warden/gate.sock";
 /// The same, for the web helper.

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use warden_protocol::{
-    Card, Channel, Client, Control, Controlled, Reply, Request, Run, RunState, text, unexpected,
+    Card, Channel, Client, Control, Controlled, Reply, Request, Run, RunState, daemon, text,
+    unexpected,
 };
 
 /// The longest reply, which is a diff.
@@ -25,7 +26,7 @@ pub fn active_runs() -> Result<Vec<Run>> {
 }
 
 pub fn waiting_cards() -> Result<Vec<Card>> {
-    let Some(mut client) = Client::find()? else {
+    let Some(mut client) = daemon::with_cards()? else {
         return Ok(Vec::new());
     };
     let Reply::Cards(cards) = client.request(&Request::Cards)? else {

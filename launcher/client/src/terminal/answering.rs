@@ -4,7 +4,7 @@ use std::io::{self, BufRead};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use warden_protocol::{Answer, Card, Client, Kind, Reply, Request, unexpected};
+use warden_protocol::{Answer, Card, Kind, Reply, Request, daemon, unexpected};
 use warden_sys::signals::Signals;
 use warden_sys::{poll, readable};
 
@@ -18,7 +18,7 @@ const TICK: Duration = Duration::from_millis(100);
 
 /// Answers a card. Returns it, and whether a call was still waiting.
 pub fn send_answer(id: &str, answer: Answer) -> Result<(Card, bool)> {
-    let mut client = Client::find()?
+    let mut client = daemon::with_cards()?
         .with_context(|| format!("no card {} is waiting", warden_protocol::text::visible(id)))?;
     let Reply::Answered { card, delivered } = client.request(&Request::Answer {
         card: id.into(),
