@@ -215,8 +215,9 @@ impl Call {
 
     /// Ends the call with a descriptor as its result.
     pub fn finish_with(self, ours: OwnedFd, close_on_exec: bool) {
-        // The caller has to wake to take it. `SECCOMP_ADDFD_FLAG_SEND` would save a step, but let it go on while pinned.
-        let held = CpuPin::of(self.tid);
+        // The caller has to wake to take it, and then wakes us. Unpinned, each would move to an idle CPU.
+        // `SECCOMP_ADDFD_FLAG_SEND` would save a step, but let the caller go on while it is pinned.
+        let held = [CpuPin::of(self.tid), CpuPin::of_ourselves()];
         let number = self.add_descriptor(ours.as_fd(), None, close_on_exec);
         drop(held);
         // While our copy is open, the caller could not run what it writes.
