@@ -67,7 +67,7 @@ fn withheld_variables_cannot_be_read_from_any_process() {
             rig.sh("echo > go").ok();
             let output = job
                 .finish()
-                .says("BW_SESSION, DBPASS, OP_SESSION_x, SLACK_WEBHOOK_URL, SSHPASS.");
+                .says("BW_SESSION, DBPASS, OP_SESSION_x, SLACK_WEBHOOK_URL, SSHPASS\n");
             let lines: Vec<_> = output.stdout.lines().collect();
             assert!(
                 harmless
