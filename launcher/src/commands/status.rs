@@ -7,7 +7,7 @@ use warden_client::gate::{active_runs, waiting_cards};
 use warden_client::output::{print, print_json};
 use warden_journal::alerts;
 use warden_protocol::text::{self, counted};
-use warden_protocol::{Mode, Reply, Request, ServiceStatus, daemon, unexpected};
+use warden_protocol::{Reply, Request, ServiceStatus, daemon, unexpected};
 
 use super::runs::{Listed, print_runs};
 
@@ -44,11 +44,7 @@ pub fn status(output: Output) -> Result<u8> {
     }
     print(format_args!(
         "warden is in {} mode, with {}, {} waiting and {} paired.",
-        if service.mode == Mode::System {
-            "system"
-        } else {
-            "user"
-        },
+        text::name_of(&service.mode),
         counted(runs.len(), "active run"),
         counted(cards.len(), "question"),
         counted(service.devices, "phone")

@@ -11,7 +11,7 @@ use warden_client::project::Project;
 use warden_protocol::text::local_time;
 use warden_protocol::{Event, Launch, Recall, text};
 
-use super::history::{History, is_of_a_call};
+use super::history::{History, is_of_a_call, times};
 use super::recorded::{Recorded, find_run, named_run};
 
 #[derive(Serialize)]
@@ -103,11 +103,7 @@ pub fn why(id: Option<String>, output: Output) -> Result<u8> {
         count,
     } in refusals
     {
-        let times = if count > 1 {
-            format!(" ({count} times)")
-        } else {
-            String::new()
-        };
+        let times = times(count);
         let [what, reason, rule, remedy] =
             [details.what, details.reason, details.rule, details.remedy]
                 .map(|field| text::visible(field.unwrap_or_default()));

@@ -43,7 +43,8 @@ impl KernelLimits {
                 describe(*resource, most)
             );
         }
-        let ceiling = |resource| resources.ceiling(resource, flags, usage::machine_memory().total);
+        let total_memory = usage::machine_memory().total;
+        let ceiling = |resource| resources.ceiling(resource, flags, total_memory);
         Ok(Self {
             memory: cgroup::memory_limit(ceiling(Resource::Memory)),
             threads: cgroup::thread_limit(ceiling(Resource::Processes)),

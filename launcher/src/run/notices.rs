@@ -38,11 +38,7 @@ pub fn banner(
     let away = if launch.away { ", away" } else { "" };
     format!(
         "run {run}, {} mode{harness}{away}, {place}{withheld}",
-        if mode == Mode::System {
-            "system"
-        } else {
-            "user"
-        }
+        text::name_of(&mode)
     )
 }
 
