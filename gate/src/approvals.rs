@@ -1,5 +1,6 @@
 //! From an objection to a yes or a refusal: earlier answers first, and then the owner.
 
+use crate::secrets::{Confidants, Secrets};
 use warden_policy::Verdict;
 use warden_policy::binding::Asked;
 use warden_policy::draft::Need;
@@ -45,6 +46,8 @@ pub struct Approvals {
     pub reporter: &'static Reporter,
     pub harness: &'static Harness,
     pub inbox: &'static Inbox,
+    pub secrets: &'static Secrets,
+    pub confidants: &'static Confidants,
     /// Present in learn mode.
     pub learner: Option<&'static Learner>,
 }

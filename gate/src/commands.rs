@@ -1,5 +1,6 @@
 //! Carries out what the daemon tells a gate to do.
 
+use crate::git::HookStashes;
 use anyhow::Result;
 use warden_protocol::{Answer, Channel, Source, Usage};
 
@@ -17,6 +18,7 @@ pub struct CommandHandler {
     pub rules: &'static Rules,
     pub files: &'static dyn FileBackend,
     pub net: &'static Net,
+    pub stashes: &'static HookStashes,
     pub learner: Option<&'static Learner>,
     pub controls: &'static Controls,
     pub workers: &'static Workers,
@@ -27,6 +29,7 @@ impl Commands for CommandHandler {
         if let Some(learner) = self.learner {
             learner.flush();
         }
+        self.stashes.flush();
         self.files.flush();
         self.controls.ceilings.usage()
     }

@@ -44,6 +44,9 @@ impl Dispatcher {
         } = *self;
         let class = traps::classify(call.number);
         tracing::debug!(thread = call.tid, number = call.number, ?class, "call");
+        if !self.tracer.confirm(&call) {
+            return;
+        }
         self.rules.follow_edits(EDIT_CHECK_INTERVAL);
         self.waits.clear(call.tid);
         match class {
@@ -57,7 +60,7 @@ impl Dispatcher {
             Class::Schedule => self.outreach.schedule(call),
             Class::SystemV | Class::Queue => self.outreach.use_ipc(call),
             Class::Ioctl if !ioctls::opens_pty(call.args[1]) => self.outreach.refuse_ioctl(call),
-            Class::Open | Class::Change | Class::Ioctl => self.files.serve(call),
+            Class::Open | Class::Change | Class::Ioctl | Class::Status => self.files.serve(call),
             Class::Allocate => self.ceilings.count_allocation(call),
             Class::Socket => net.make_socket(call),
             Class::Connect => self.workers.run(move || connector.connect(call)),

@@ -1,10 +1,9 @@
-//! Calls that reach beyond their own process: signals, limits, scheduling, tracing and IPC objects.
+//! Calls that reach beyond their own process: signals, limits, scheduling and IPC objects.
 
 use std::io;
 use std::os::fd::AsFd;
 
 use rustix::io::Errno;
-use warden_policy::draft::Need;
 use warden_policy::{Subject, Verdict};
 use warden_protocol::{Kind, text};
 use warden_sys::notify::Call;
@@ -12,7 +11,6 @@ use warden_sys::{Pid, process, procfs};
 
 use crate::approvals::Approvals;
 use crate::ipc::{self, Ipc};
-use crate::rules::Rules;
 use crate::run::Run;
 use crate::shield::{self, Delivery};
 use crate::support::errno;
@@ -44,7 +42,6 @@ fn scheduled(call: &Call) -> Option<Pid> {
 
 pub struct Outreach {
     pub run: &'static Run,
-    pub rules: &'static Rules,
     pub approvals: &'static Approvals,
     pub workers: &'static Workers,
     pub ipc: Ipc,
@@ -226,25 +223,5 @@ impl Outreach {
             built_in_refusal(Kind::File, subject, reason),
             libc::EOPNOTSUPP,
         );
-    }
-
-    /// Whether the caller may attach to, or write into, another process. Landlock keeps that within the run,
-    /// where the target may hold a grant that the caller does not.
-    pub fn permits_tracing(&self, call: &Call) -> bool {
-        let Ok(caller) = procfs::process_of(call.tid) else {
-            return false;
-        };
-        let asks_parent =
-            call.number == libc::SYS_ptrace && call.args[0] as u32 == libc::PTRACE_TRACEME;
-        let tracer = if asks_parent {
-            caller.parent
-        } else {
-            caller.pid
-        };
-        let verdict = self.rules.policy().trace();
-        tracer != self.run.keeper
-            && (verdict.is_allowed()
-                || self.approvals.learns(&verdict, None, || Need::Trace)
-                || self.approvals.permits_call(call, tracer, verdict))
     }
 }

@@ -1,15 +1,17 @@
 //! Has the policy judge a program that is about to start, and acts on its judgement.
 
+use crate::git::{Errand, Intents};
 use std::collections::VecDeque;
 use std::io;
 use std::sync::{Arc, OnceLock};
+use warden_policy::Category;
+use warden_protocol::exit;
 
 use bstr::BString;
 use warden_policy::draft::{Need, Use};
 use warden_policy::grants::ProcessId;
 use warden_policy::{Access, Discard, Exec, Facts, Judgement, Policy, Subject, Verdict, paths};
 use warden_protocol::{Decision, Details, Event, EventName, Kind, Status, text};
-use warden_sys::notify::Call;
 use warden_sys::trace::Start;
 use warden_sys::{Pid, process, procfs};
 
@@ -17,7 +19,6 @@ use crate::approvals::Approvals;
 use crate::attempt::Attempt;
 use crate::checkpoints::Checkpoints;
 use crate::files::backend::FileBackend;
-use crate::interruptions::is_waiting;
 use crate::program::{Program, link};
 use crate::run::identity;
 use crate::signals::core_files;
@@ -74,12 +75,17 @@ pub struct Programs {
     approvals: &'static Approvals,
     files: &'static dyn FileBackend,
     checkpoints: &'static Checkpoints,
+    intents: &'static Intents,
     /// The first process to start a program. A gate's successor knows of none.
     command: OnceLock<Option<ProcessId>>,
 }
 
 impl Programs {
-    pub fn new(approvals: &'static Approvals, checkpoints: &'static Checkpoints) -> Self {
+    pub fn new(
+        approvals: &'static Approvals,
+        checkpoints: &'static Checkpoints,
+        intents: &'static Intents,
+    ) -> Self {
         let command = if approvals.run.is_taken_over {
             OnceLock::from(None)
         } else {
@@ -89,6 +95,7 @@ impl Programs {
             approvals,
             files: checkpoints.files,
             checkpoints,
+            intents,
             command,
         }
     }
@@ -250,13 +257,50 @@ impl Programs {
             .record(Event::now(EventName::Exec, Status::Allowed, details));
     }
 
+    /// Notes a program that a rule gives real files to. It is held at its exec stop, so its variables are as given.
+    pub fn note_confidant(&self, program: &Program) {
+        if self.policy().unmasks_for(&program.file, None, self.facts())
+            && let Ok(process) = procfs::stat(program.pid)
+        {
+            let is_tampered = variables::loads_other_code(&self.approvals.run.setup, program.pid);
+            self.approvals
+                .confidants
+                .admit(identity(&process), is_tampered);
+        }
+    }
+
+    pub fn errand(&self, program: &Program) -> Option<Errand> {
+        Errand::of(self.approvals, program)
+    }
+
+    /// Runs an errand unless a rule that a person wrote objects, and gives the status for the program to exit with.
+    pub fn run_errand(
+        &self,
+        program: &Program,
+        errand: &Errand,
+        mut judgement: Judgement,
+        is_waiting: &dyn Fn() -> bool,
+    ) -> u8 {
+        judgement
+            .objections
+            .retain(|verdict| !verdict.is_built_in_ask(&Category::parse("remote")));
+        judgement.irreversible = None;
+        judgement.outside_floor.clear();
+        if self.settle(program, judgement, is_waiting) {
+            errand.run(self.approvals, program, is_waiting)
+        } else {
+            exit::REFUSED
+        }
+    }
+
     /// Whether a program that did not simply pass may start.
     pub fn settle(
         &self,
         program: &Program,
-        judgement: Judgement,
+        mut judgement: Judgement,
         is_waiting: &dyn Fn() -> bool,
     ) -> bool {
+        let permit = self.intents.weigh(program.pid, &mut judgement);
         let Judgement {
             objections,
             outside_floor,
@@ -269,6 +313,9 @@ impl Programs {
             self.record_allowed(program, irreversible);
         } else if !self.is_approved(program, objections, &deletes, irreversible, is_waiting) {
             return false;
+        }
+        if let Some(permit) = permit {
+            self.intents.grant(program.pid, permit);
         }
         if discards.is_some() {
             self.checkpoints.take_before(&program.command_line());
@@ -369,25 +416,5 @@ impl Programs {
             &verdict,
             "A program must be 64-bit and readable by its user.",
         );
-    }
-
-    /// Serves an exec that we cannot attach to. A debugger is there only by the owner's grant, and
-    /// then the request is judged as it stands.
-    pub fn untraceable(&self, call: Call, error: &io::Error) {
-        let Ok(status) = procfs::status(call.tid) else {
-            return;
-        };
-        if status.tracer == 0 {
-            return self.refuse_unseen(status.process, error);
-        }
-        let program = match Program::requested(&call, self.facts()) {
-            Ok(program) if self.facts().kind(&program.file).is_some() => program,
-            Ok(_) => return call.fail(libc::ENOENT),
-            Err(error) => return call.finish(Err(error)),
-        };
-        let judgement = self.judge(&program, &mut Pipes::default());
-        if self.settle(&program, judgement, &|| is_waiting(&call)) {
-            call.proceed();
-        }
     }
 }

@@ -158,9 +158,37 @@ impl Rules {
         }
     }
 
+    /// Adds to the places that the policy refers to.
+    pub fn extend(&self, add: impl FnOnce(&mut Context)) -> Result<()> {
+        let _reloading = lock(&self.files);
+        let Compiled {
+            policy,
+            system,
+            own,
+        } = lock(&self.current).clone();
+        let mut context = policy.context().clone();
+        add(&mut context);
+        self.install(system, own, context)
+    }
+
+    fn install(&self, system: Vec<Source>, own: Vec<Source>, context: Context) -> Result<()> {
+        let compiled = Compiled::new(system, own.clone(), context.clone())?;
+        self.notes.add(&Reloaded(own, context))?;
+        *lock(&self.current) = compiled;
+        Ok(())
+    }
+
     fn load(&self, system: Option<Vec<Source>>) -> Result<()> {
         let setup = &self.run.setup;
-        let mut context = setup.context.clone();
+        let policy = self.policy();
+        let Context {
+            worktrees, caches, ..
+        } = policy.context().clone();
+        let mut context = Context {
+            worktrees,
+            caches,
+            ..setup.context.clone()
+        };
         let loaded = layers::load(
             system,
             as_path(&setup.user_policy),
@@ -168,9 +196,6 @@ impl Rules {
             &mut context,
         )?;
         let (system, own) = split(loaded.sources);
-        let compiled = Compiled::new(system, own.clone(), context.clone())?;
-        self.notes.add(&Reloaded(own, context))?;
-        *lock(&self.current) = compiled;
-        Ok(())
+        self.install(system, own, context)
     }
 }

@@ -1,5 +1,7 @@
 //! Builds the gate's parts, and keeps them going until the run has ended.
 
+use crate::git::{HookStashes, Intents, OwnWork};
+use crate::secrets::{Confidants, Secrets};
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -124,6 +126,8 @@ fn build_approvals(
         reporter,
         harness: forever(Harness::new(run, notes)?),
         inbox: forever(Inbox::new(notes)?),
+        secrets: forever(Secrets::new(run, view, notes)?),
+        confidants: forever(Confidants::new(run, notes)?),
         learner,
     }))
 }
@@ -166,6 +170,7 @@ fn build_dispatcher(
     approvals: &'static Approvals,
     notes: &'static Notes,
     workers: &'static Workers,
+    stashes: &'static HookStashes,
     namespace: Option<Namespace>,
 ) -> Result<Dispatcher> {
     let Approvals {
@@ -181,7 +186,6 @@ fn build_dispatcher(
     let unix = forever(UnixSockets::new(approvals));
     let outreach = forever(Outreach {
         run,
-        rules,
         approvals,
         workers,
         ipc: Ipc::new(run.keeper, notes)?,
@@ -196,8 +200,16 @@ fn build_dispatcher(
         waits,
         floor_covers_sockets: run.setup.landlock >= traps::SCOPES_SOCKETS && net.is_apart(),
     });
-    let programs = forever(Programs::new(approvals, controls.checkpoints));
-    let tracer = Tracer::new(run, view, programs, outreach, workers, waits)?;
+    if files.judges_each_file() {
+        view.facts().consult(forever(OwnWork { approvals, files }));
+    }
+    let intents = forever(Intents {
+        approvals,
+        files,
+        stashes,
+    });
+    let programs = forever(Programs::new(approvals, controls.checkpoints, intents));
+    let tracer = Tracer::new(approvals, programs, workers, waits)?;
     let sender = forever(Sender { unix, waits });
     Ok(Dispatcher {
         rules,
@@ -278,11 +290,13 @@ pub fn serve(args: GateArgs) -> Result<()> {
         learner,
         ..
     } = *approvals;
-    let dispatcher = build_dispatcher(approvals, notes, workers, namespace)?;
+    let stashes = forever(HookStashes::new(approvals));
+    let dispatcher = build_dispatcher(approvals, notes, workers, stashes, namespace)?;
     let Dispatcher { files, net, .. } = dispatcher;
 
     let controls = dispatcher.connector.inside.controls;
     let commands = CommandHandler {
+        stashes,
         controls,
         workers,
         run,
@@ -310,6 +324,7 @@ pub fn serve(args: GateArgs) -> Result<()> {
     if let Some(learner) = learner {
         learner.flush();
     }
+    stashes.flush();
     files.end();
     link.end();
     let _ = link_thread.join();

@@ -3,6 +3,7 @@
 //! Nothing is read from the caller of `execve`, whose other threads could rewrite it. The call goes
 //! ahead under ptrace, and what the kernel has loaded is judged at the exec stop.
 
+use crate::debuggers::request::{TraceRequest, is_traceme};
 use std::collections::{HashMap, HashSet};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -17,13 +18,16 @@ use warden_sys::notify::Call;
 use warden_sys::process::{self, Change};
 use warden_sys::{Pid, Waker, procfs, trace};
 
+use crate::approvals::Approvals;
+use crate::debuggers::TracedStarts;
+use crate::debuggers::reach::{self, Use};
 use crate::familiar::Familiar;
 use crate::files::view::View;
 use crate::interruptions::is_interrupted;
-use crate::outreach::Outreach;
 use crate::program::Program;
 use crate::run::Run;
 use crate::signals::waits::Waits;
+use crate::support::forever;
 use crate::workers::Workers;
 
 use crate::programs::{Pipes, Programs};
@@ -51,15 +55,30 @@ enum Phase {
     Exiting,
 }
 
+/// What becomes of a process that was held.
+#[derive(Clone, Copy)]
+enum Fate {
+    GoesOn,
+    /// With this status, and before its first instruction.
+    Exits(u8),
+}
+
+impl Fate {
+    const REFUSED: Self = Self::Exits(exit::REFUSED);
+}
+
 /// What a worker hands back to the tracer's thread.
 enum Message {
     Decided {
         pid: Pid,
         alive: Alive,
-        goes_on: bool,
+        fate: Fate,
     },
-    /// A request to trace, and whether the owner allows it.
-    Tracing { call: Call, is_allowed: bool },
+    /// A call that traces, with its request if the owner allows that.
+    Tracing {
+        call: Call,
+        request: Option<TraceRequest>,
+    },
 }
 
 #[derive(Clone)]
@@ -76,7 +95,7 @@ impl Mailbox {
 struct Decision {
     pid: Pid,
     alive: Alive,
-    goes_on: bool,
+    fate: Fate,
     mailbox: Mailbox,
 }
 
@@ -86,7 +105,7 @@ impl Drop for Decision {
         self.mailbox.post(Message::Decided {
             pid: self.pid,
             alive,
-            goes_on: self.goes_on,
+            fate: self.fate,
         });
     }
 }
@@ -96,7 +115,8 @@ pub struct Tracer {
     run: &'static Run,
     view: &'static View,
     programs: &'static Programs,
-    outreach: &'static Outreach,
+    approvals: &'static Approvals,
+    starts: &'static TracedStarts,
     workers: &'static Workers,
     /// The threads that are starting a program.
     traced: HashMap<Pid, Phase>,
@@ -117,13 +137,12 @@ pub struct Tracer {
 
 impl Tracer {
     pub fn new(
-        run: &'static Run,
-        view: &'static View,
+        approvals: &'static Approvals,
         programs: &'static Programs,
-        outreach: &'static Outreach,
         workers: &'static Workers,
         waits: &'static Waits,
     ) -> io::Result<Self> {
+        let Approvals { run, view, .. } = *approvals;
         let (sender, messages) = mpsc::channel();
         Ok(Self {
             traced: HashMap::new(),
@@ -139,7 +158,8 @@ impl Tracer {
             run,
             view,
             programs,
-            outreach,
+            approvals,
+            starts: forever(TracedStarts::new(approvals, programs)),
             workers,
         })
     }
@@ -213,24 +233,57 @@ impl Tracer {
                 call.proceed();
             }
             Err(error) => {
-                let programs = self.programs;
-                self.workers.run(move || programs.untraceable(call, &error));
+                let starts = self.starts;
+                self.workers.run(move || starts.serve(call, &error));
             }
         }
     }
 
-    /// Serves attaching to, or writing into, another process.
+    /// Returns false if the caller has been killed, since it is not the program that was judged.
+    pub fn confirm(&self, call: &Call) -> bool {
+        self.starts.confirm(call)
+    }
+
+    /// Serves attaching to another process, and reading or changing it.
     pub fn judge_tracing(&mut self, call: Call) {
         if is_traceme(&call) && self.debugged.remove(&call.tid) {
             return self.admit_debugger(call);
         }
-        let outreach = self.outreach;
+        let Some(request) = TraceRequest::of(&call, |pid| self.run.contains(pid))
+            .filter(|request| request.tracer != self.run.keeper)
+        else {
+            return;
+        };
+        let approvals = self.approvals;
+        let Some(objection) =
+            reach::objection(approvals, request.tracer, request.target, request.using)
+        else {
+            return self.let_trace(call, request);
+        };
         let mailbox = self.mailbox.clone();
         self.pending_requests += 1;
         self.workers.run(move || {
-            let is_allowed = outreach.permits_tracing(&call);
-            mailbox.post(Message::Tracing { call, is_allowed });
+            let is_allowed = reach::is_overruled(approvals, &call, request.tracer, objection);
+            mailbox.post(Message::Tracing {
+                call,
+                request: is_allowed.then_some(request),
+            });
         });
+    }
+
+    fn let_trace(&mut self, call: Call, request: TraceRequest) {
+        match request.pidfd {
+            Some(pidfd) => match process::copy_descriptor(&pidfd, call.args[1] as i32) {
+                Ok(copy) => call.finish_with(copy, true),
+                Err(error) => call.finish(Err(error)),
+            },
+            None if call.number == libc::SYS_ptrace && request.using == Use::Attach => {
+                // The child that it names may have been attached a moment ago.
+                self.collect();
+                self.admit_debugger(call);
+            }
+            None => call.proceed(),
+        }
     }
 
     /// A thread can have only one tracer, so the gate makes way. It never does for one that is starting a program.
@@ -341,7 +394,7 @@ impl Tracer {
                 self.hold(pid, change, move |programs, _| {
                     // It has no more to go by if the process has gone.
                     let _ = programs.explain_failed_exec(pid, path);
-                    true
+                    Fate::GoesOn
                 });
             }
             (_, Some(_)) => self.go_on(pid, change),
@@ -378,12 +431,19 @@ impl Tracer {
             Err(error) => {
                 return self.hold(pid, Change::Loaded, move |programs, _| {
                     programs.refuse_unseen(pid, &error);
-                    false
+                    Fate::REFUSED
                 });
             }
         };
         let judgement = self.programs.judge(&program, &mut self.pipes);
+        if let Some(errand) = self.programs.errand(&program) {
+            return self.hold(pid, Change::Loaded, move |programs, is_waiting| {
+                Fate::Exits(programs.run_errand(&program, &errand, judgement, is_waiting))
+            });
+        }
+        self.programs.note_confidant(&program);
         if judgement.objections.is_empty()
+            && judgement.intent.is_none()
             && judgement.outside_floor.is_empty()
             && judgement.discards.is_none()
         {
@@ -394,7 +454,11 @@ impl Tracer {
                 .learn(&program, &self.policy, self.view.facts());
         } else {
             self.hold(pid, Change::Loaded, move |programs, is_waiting| {
-                programs.settle(&program, judgement, is_waiting)
+                if programs.settle(&program, judgement, is_waiting) {
+                    Fate::GoesOn
+                } else {
+                    Fate::REFUSED
+                }
             });
         }
     }
@@ -404,7 +468,7 @@ impl Tracer {
         &mut self,
         pid: Pid,
         stop: Change,
-        decide: impl FnOnce(&Programs, &dyn Fn() -> bool) -> bool + Send + 'static,
+        decide: impl FnOnce(&Programs, &dyn Fn() -> bool) -> Fate + Send + 'static,
     ) {
         let alive = Arc::new(AtomicBool::new(true));
         self.traced
@@ -413,12 +477,12 @@ impl Tracer {
         let decision = Decision {
             pid,
             alive,
-            goes_on: false,
+            fate: Fate::REFUSED,
             mailbox: self.mailbox.clone(),
         };
         self.workers.run(move || {
             let mut decision = decision;
-            decision.goes_on = decide(programs, &|| {
+            decision.fate = decide(programs, &|| {
                 decision.alive.load(Ordering::Relaxed) && !is_interrupted(pid)
             });
         });
@@ -428,29 +492,21 @@ impl Tracer {
         self.mailbox.1.reset();
         while let Ok(message) = self.messages.try_recv() {
             match message {
-                Message::Decided {
-                    pid,
-                    alive,
-                    goes_on,
-                } if alive.load(Ordering::Relaxed) => self.apply_decision(pid, goes_on),
+                Message::Decided { pid, alive, fate } if alive.load(Ordering::Relaxed) => {
+                    self.apply_decision(pid, fate)
+                }
                 Message::Decided { .. } => {}
-                Message::Tracing { call, is_allowed } => {
+                Message::Tracing { call, request } => {
                     self.pending_requests -= 1;
-                    if !is_allowed {
-                        call.fail(libc::EPERM);
-                    } else if call.number == libc::SYS_ptrace {
-                        // The child that it names may have been attached a moment ago.
-                        self.collect();
-                        self.admit_debugger(call);
-                    } else {
-                        call.proceed();
+                    if let Some(request) = request {
+                        self.let_trace(call, request);
                     }
                 }
             }
         }
     }
 
-    fn apply_decision(&mut self, pid: Pid, goes_on: bool) {
+    fn apply_decision(&mut self, pid: Pid, fate: Fate) {
         let Some(Phase::Held(_, stop)) = self.traced.remove(&pid) else {
             return;
         };
@@ -460,9 +516,10 @@ impl Tracer {
             procfs::status(pid)
                 .is_ok_and(|status| status.shares_our_pids && status.deliverable & fatal != 0)
         };
-        if goes_on {
-            self.go_on(pid, stop);
-        } else if trace::disarm(pid, exit::REFUSED).is_err() {
+        let Fate::Exits(status) = fate else {
+            return self.go_on(pid, stop);
+        };
+        if trace::disarm(pid, status).is_err() {
             self.kill(pid);
         } else if is_doomed() {
             self.release(pid, 0);
@@ -470,10 +527,6 @@ impl Tracer {
             self.let_exit(pid);
         }
     }
-}
-
-fn is_traceme(call: &Call) -> bool {
-    call.number == libc::SYS_ptrace && call.args[0] as u32 == libc::PTRACE_TRACEME
 }
 
 impl AsFd for Tracer {

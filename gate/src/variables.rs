@@ -7,6 +7,9 @@ use warden_sys::{Pid, procfs};
 /// Variables that change which code a program runs. `*` ends a prefix.
 const CODE_VARIABLES: &str = "LD_* PATH HOME GIT_* BASH_ENV ENV NODE_OPTIONS PYTHONPATH PYTHONSTARTUP PERL5OPT RUBYOPT \
     JAVA_TOOL_OPTIONS RUSTC_WRAPPER SSH_ASKPASS";
+/// Those of them with which a program loads code that is not its own.
+const LOADER_VARIABLES: &str = "LD_* BASH_ENV ENV NODE_OPTIONS NODE_PATH PYTHON* PERL5* RUBYOPT RUBYLIB JAVA_TOOL_OPTIONS \
+    _JAVA_OPTIONS CLASSPATH GCONV_PATH OPENSSL_*";
 /// Variables that change what a command acts on.
 const TARGET_VARIABLES: &str = "GIT_DIR GIT_WORK_TREE DOCKER_HOST DOCKER_CONTEXT KUBECONFIG AWS_PROFILE AWS_REGION \
     AWS_ENDPOINT_URL TF_CLI_ARGS* TF_WORKSPACE PGHOST PGDATABASE DATABASE_URL npm_config_registry NPM_CONFIG_REGISTRY";
@@ -50,4 +53,14 @@ pub fn changed(setup: &Setup, pid: Pid) -> Vec<String> {
 /// Whether the run has pointed this process at another repository, cluster, account or database.
 pub fn is_redirected(setup: &Setup, pid: Pid) -> bool {
     !changed_among(setup, pid, &[TARGET_VARIABLES]).is_empty()
+}
+
+/// Whether the run may have had this process load code of the run's.
+pub fn loads_other_code(setup: &Setup, pid: Pid) -> bool {
+    !changed_among(setup, pid, &[LOADER_VARIABLES]).is_empty()
+}
+
+/// Whether the run has changed one of these variables, whose names are separated by spaces.
+pub fn has_changed(setup: &Setup, pid: Pid, names: &str) -> bool {
+    !changed_among(setup, pid, &[names]).is_empty()
 }

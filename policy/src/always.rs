@@ -58,6 +58,10 @@ impl Policy {
         let grant = verdict.allow_rule.clone()?;
         let is_exact = match (&verdict.subject, &grant) {
             // A rule for a folder's path is one for all in it.
+            // An install's rule is for all of its places.
+            (Subject::File { .. }, AllowRule::Write(pattern)) if pattern.starts_with("~/{") => {
+                false
+            }
             (Subject::File { path, .. }, _) => {
                 path.exact().is_some_and(|path| match facts.kind(path) {
                     Some(kind) => kind != FileKind::Folder,
@@ -122,8 +126,8 @@ impl Policy {
         {
             return None;
         }
-        let leaves_host =
-            first.covers.names(&Category::FirstHost) || first.covers.names(&Category::Hosts);
+        let leaves_host = first.category != Category::Push
+            && (first.covers.names(&Category::FirstHost) || first.covers.names(&Category::Hosts));
         let always = self
             .always_with(grant, file, facts)
             .filter(|_| !first.subject.holds_secret())?;

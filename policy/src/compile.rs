@@ -1,5 +1,6 @@
 //! Merges the layers into one policy.
 
+use crate::masking::UnmaskRule;
 use std::collections::BTreeSet;
 use std::sync::OnceLock;
 
@@ -62,6 +63,8 @@ impl Policy {
             caseless: Caseless::default(),
             commands: OnceLock::new(),
             contents: Vec::new(),
+            unmasks: Vec::new(),
+            pushes_run_branches: None,
             hosts: HostRules::default(),
             sockets: SocketRules::default(),
             allowlist: None,
@@ -101,11 +104,17 @@ impl Policy {
                     .contents
                     .push(ContentRule::new(rule, &reading, &mut policy.files.ask)?);
             }
+            for rule in &document.unmask {
+                let rule = UnmaskRule::new(rule, &reading)?;
+                if source.trusted {
+                    policy.unmasks.push(rule);
+                }
+            }
             policy.hosts.add(&document.network, &reading)?;
             policy.sockets.add(&document.network, &reading)?;
             crate::environment::validate(source, document)?;
         }
-        policy.files.withhold_credentials(facts);
+        policy.files.drop_needless_masks(&policy.context);
         policy.find_caseless_folders(facts);
         policy.sources = sources;
         let mut written = policy
@@ -204,6 +213,13 @@ impl Policy {
                 age: undo.max_age.unwrap_or(age),
             };
         }
+        if let Some(setting) = &document.git.push_run_branches {
+            if !setting.get_ref() {
+                self.pushes_run_branches = None;
+            } else if may_widen {
+                self.pushes_run_branches = Some(origin.at(setting));
+            }
+        }
         if let Some(trace) = &document.process.trace {
             let before = self.trace.map_or(Decision::Ask, |(decision, _)| decision);
             if *trace.get_ref() >= before || (may_widen && before != Decision::Deny) {
@@ -259,7 +275,7 @@ impl Policy {
 
     /// Looks at the workspace, the home folder, and the places that a person's restrictions name.
     fn find_caseless_folders(&mut self, facts: &dyn Facts) {
-        let restrictions = [&self.files.deny, &self.files.ask, &self.files.secret];
+        let restrictions = self.files.restrictions();
         let written = restrictions.into_iter().flat_map(|lists| lists.entries());
         let mut named = BTreeSet::new();
         for entry in written.filter(|entry| entry.origin.layer > Layer::Builtin) {
@@ -290,6 +306,7 @@ impl Policy {
         for lists in [
             &mut files.deny,
             &mut files.ask,
+            &mut files.masked,
             &mut files.secret,
             &mut files.keep,
         ] {

@@ -207,6 +207,14 @@ impl Editor {
                     fields,
                 )?
             }
+            AllowRule::Unmask { file, key, host } => append(
+                self.document.entry("unmask").or_insert(toml_edit::array()),
+                [
+                    ("file", string(file)),
+                    ("key", string(key)),
+                    ("host", string(host)),
+                ],
+            )?,
             AllowRule::Http { host, request } => {
                 let hosts = self.slot("network", "http", toml_edit::array())?;
                 if request.is_none() || requests_of(hosts, host).next().is_none() {
@@ -361,6 +369,14 @@ pub fn describe(grant: &AllowRule) -> String {
             )
         }
         AllowRule::Trace => "process.trace = \"allow\"".into(),
+        AllowRule::Unmask { file, key, host } => {
+            format!(
+                "unmask = [{{ file = {}, key = {}, host = {} }}]",
+                quoted(file),
+                quoted(key),
+                quoted(host)
+            )
+        }
         AllowRule::Command {
             pattern,
             folder,

@@ -1,5 +1,6 @@
 //! What a verdict may need to know about the machine. This crate itself does no I/O.
 
+use crate::git::intent::{Discarding, Stakes};
 use bstr::BString;
 use warden_protocol::Context;
 
@@ -36,6 +37,16 @@ pub trait Facts {
     /// Whether the user, unguarded, could read `path`.
     fn is_readable(&self, _path: &[u8]) -> bool {
         false
+    }
+
+    /// Whether `path` is a regular file that the user may run.
+    fn is_program(&self, _path: &[u8]) -> bool {
+        false
+    }
+
+    /// What a git command would lose. Finding that out is slow.
+    fn stakes(&self, _policy: &dyn PolicyView, _discarding: &Discarding) -> Stakes {
+        Stakes::Other
     }
 
     /// The names in a folder.

@@ -87,15 +87,14 @@ impl Builder<'_> {
             .chain([&context.home])
             .cloned()
             .collect();
-        let asks = if access == Access::Write {
-            &files.ask
-        } else {
-            &files.secret
+        let asks = match access {
+            Access::Write => vec![&files.ask],
+            Access::Read => vec![&files.secret, &files.masked, &files.settings],
         };
         let rules = files
             .deny
             .entries()
-            .chain(asks.entries())
+            .chain(asks.into_iter().flat_map(|lists| lists.entries()))
             .map(|entry| (&entry.pattern, entry.origin));
         let exceptions = files.granting(access).flat_map(|lists| lists.exceptions());
         for (pattern, origin) in rules.chain(exceptions.map(|exception| (exception, grant.origin)))
@@ -148,13 +147,23 @@ impl Builder<'_> {
         holes.retain(|hole| {
             paths::is_beneath(hole, root)
                 && (access == Access::Write || self.facts.is_readable(hole))
-                && !self.policy.is_granted(hole, access)
+                && !self.may_open(hole, access)
         });
         holes
     }
 
+    /// Landlock alone can mask nothing, so there a file that would be masked is open if it holds no secret.
+    fn may_open(&self, path: &[u8], access: Access) -> bool {
+        let is_landlock_alone = self.widest == Access::Write;
+        self.policy.is_granted(path, access)
+            || (is_landlock_alone
+                && access == Access::Read
+                && self.policy.is_masked(path)
+                && self.policy.needs_no_mask(path, self.facts))
+    }
+
     fn open(&mut self, path: BString, access: Access, holes: &[BString]) {
-        if !self.policy.is_granted(&path, access) {
+        if !self.may_open(&path, access) {
             return;
         }
         let Some(hole) = holes.iter().find(|hole| paths::is_beneath(hole, &path)) else {
@@ -277,7 +286,7 @@ impl Policy {
                 builder.grant(grant, access);
             }
         }
-        let restrictions = [&self.files.deny, &self.files.ask, &self.files.secret];
+        let restrictions = self.files.restrictions();
         let written = restrictions.into_iter().flat_map(|lists| lists.entries());
         for entry in written.filter(|entry| entry.origin.layer > Layer::Builtin) {
             let around = self
@@ -299,6 +308,19 @@ impl Policy {
             }
         }
         builder.floor
+    }
+
+    /// Whether the floor may come to hold all of a new folder: nothing that must stay closed can lie in it.
+    pub fn may_floor_hold(&self, folder: &[u8]) -> bool {
+        let files = &self.files;
+        let rules = [&files.deny, &files.secret, &files.settings]
+            .into_iter()
+            .flat_map(|lists| lists.entries());
+        let mut closed = rules
+            .map(|entry| &entry.pattern.base)
+            .chain(&self.context.sealed);
+        files.deny.covering(folder).next().is_none()
+            && !closed.any(|place| paths::is_within(place, folder))
     }
 
     /// The folders that are granted for changes and do not exist. A run could not make them itself.

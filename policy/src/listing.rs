@@ -1,5 +1,6 @@
 //! A policy as a flat list of rules: for showing, for linting, and for comparing two versions of a file.
 
+use crate::format::Unmask;
 use serde::Serialize;
 use toml::Spanned;
 use warden_protocol::{Decision, Layer, Resource, Source, text};
@@ -85,13 +86,14 @@ pub fn list(source: &Source, document: &Document) -> Vec<Listed> {
         rules.push((offset, key.into(), value, widens))
     };
     let Document { files, network, .. } = document;
-    let lists: [(&str, &Vec<Text>, bool); 22] = [
+    let lists: [(&str, &Vec<Text>, bool); 23] = [
         ("include", &document.include, true),
         ("files.read", &files.read, true),
         ("files.write", &files.write, true),
         ("files.scratch", &files.scratch, true),
         ("files.settings", &files.settings, true),
         ("files.ask", &files.ask, false),
+        ("files.masked", &files.masked, false),
         ("files.secret", &files.secret, false),
         ("files.keep", &files.keep, false),
         ("files.mute", &files.mute, false),
@@ -216,6 +218,33 @@ pub fn list(source: &Source, document: &Document) -> Vec<Listed> {
             "credential",
             format!("{source} goes to {host} as {header}"),
             true,
+        );
+    }
+    for rule in &document.unmask {
+        let Unmask {
+            file,
+            program,
+            key,
+            host,
+        } = rule.get_ref();
+        let part = key
+            .as_ref()
+            .map(|key| format!("{key} in "))
+            .unwrap_or_default();
+        let recipient = program.iter().chain(host).next().map_or("", String::as_str);
+        add(
+            rule.span().start,
+            "unmask",
+            format!("{part}{file} goes to {recipient}"),
+            true,
+        );
+    }
+    if let Some(setting) = &document.git.push_run_branches {
+        add(
+            setting.span().start,
+            "git.push_run_branches",
+            setting.get_ref().to_string(),
+            *setting.get_ref(),
         );
     }
     if let Some(trace) = &document.process.trace {

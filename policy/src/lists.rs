@@ -51,6 +51,11 @@ pub(crate) fn is_open_to_runs(path: &[u8], context: &Context) -> bool {
     workspace
         .as_ref()
         .is_some_and(|workspace| paths::is_beneath(path, workspace))
+        || context
+            .worktrees
+            .iter()
+            .chain(&context.caches)
+            .any(|top| paths::is_beneath(path, top))
         || (!paths::is_within(path, home)
             && scratch.iter().any(|folder| paths::is_beneath(path, folder)))
 }

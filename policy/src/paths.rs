@@ -2,6 +2,7 @@
 
 use bstr::{BString, ByteSlice};
 use warden_protocol::Context;
+use warden_protocol::NamedKind;
 
 use crate::glob;
 
@@ -161,15 +162,28 @@ fn roots<'a>(written: &'a [u8], context: &Context) -> Result<(Vec<BString>, &'a 
         return Ok((found, rest));
     }
     let (first, rest) = written.split_at(written.find_byte(b'/').unwrap_or(written.len()));
+    let named = |is_plain: bool| {
+        let wanted = context
+            .named
+            .iter()
+            .filter(|named| (named.kind == NamedKind::Plain) == is_plain);
+        wanted.map(|named| named.path.clone()).collect()
+    };
     let folders = match first {
         b"" if !rest.is_empty() => vec![BString::default()],
         b"**" => return Ok((vec!["/".into()], written)),
         b"~" | b"$HOME" => vec![context.home.clone()],
-        b"$WORKDIR" => context.workspace.iter().cloned().collect(),
+        b"$WORKDIR" => context
+            .workspace
+            .iter()
+            .chain(&context.worktrees)
+            .cloned()
+            .collect(),
         b"$STARTDIRS" => context
             .workspace
             .iter()
             .chain(&context.start_folders)
+            .chain(&context.worktrees)
             .cloned()
             .collect(),
         b"$GITDIR" => context
@@ -183,6 +197,10 @@ fn roots<'a>(written: &'a [u8], context: &Context) -> Result<(Vec<BString>, &'a 
             .map(|(_, shared)| shared.clone())
             .collect(),
         b"$GITHOOKS" => context.git_hooks.clone(),
+        b"$GITINCLUDES" => context.git_includes.clone(),
+        b"$NAMEDFILES" => named(true),
+        b"$NAMEDSETTINGS" => named(false),
+        b"$RUNCACHES" => context.caches.clone(),
         b"$TMPDIR" => vec![context.tmpdir.clone()],
         [b'$', name @ ..] => {
             let name = name.as_bstr();

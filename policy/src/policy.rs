@@ -1,5 +1,6 @@
 //! The layers of policy, compiled into one.
 
+use crate::masking::UnmaskRule;
 use std::sync::OnceLock;
 use std::time::Duration;
 
@@ -46,6 +47,9 @@ pub struct Policy {
     /// Compiled on first use, so that a launcher need not wait for what only its gate needs.
     pub(crate) commands: OnceLock<CommandRules>,
     pub(crate) contents: Vec<ContentRule>,
+    pub(crate) unmasks: Vec<UnmaskRule>,
+    /// The setting that lets runs push the branches that they have made.
+    pub(crate) pushes_run_branches: Option<Origin>,
     pub(crate) hosts: HostRules,
     pub(crate) sockets: SocketRules,
     /// The rule that turns allowlist mode on. No later layer turns it off.
@@ -192,11 +196,15 @@ impl Policy {
         verdict
     }
 
-    /// Whether one process of the run may trace, or reach into, another.
-    pub fn trace(&self) -> Verdict {
-        let reason =
-            "a traced program can be made to do anything, and its commands cannot be confirmed";
-        let mut verdict = Verdict::new(Decision::Ask, Subject::Tracing, reason);
+    /// Whether one process of the run may trace, or reach into, another. With a `concern`, that asks by default.
+    pub fn trace(&self, concern: Option<&str>) -> Verdict {
+        let reason = concern.unwrap_or("a traced program can be made to do anything");
+        let usual = if concern.is_some() {
+            Decision::Ask
+        } else {
+            Decision::Allow
+        };
+        let mut verdict = Verdict::new(usual, Subject::Tracing, reason);
         verdict.risk = Risk::High;
         let Some((decision, origin)) = self.trace else {
             return self.unmatched(verdict, Some(AllowRule::Trace));

@@ -48,7 +48,7 @@ impl Policy {
             let verdict = verdict(Decision::Deny, "it holds warden's own files");
             return Some(verdict.by(Rule::OwnFiles));
         }
-        let restrictions = [&self.files.deny, &self.files.ask, &self.files.secret];
+        let restrictions = self.files.restrictions();
         // The next run would follow a link here, and grant wherever it leads.
         let steered = |grant: &&Entry| {
             paths::is_within(&grant.pattern.base, path)
@@ -75,12 +75,20 @@ impl Policy {
         ))
     }
 
-    /// Whether a rule makes an exception of this path, and so of whatever is put beneath it.
-    pub fn is_excepted(&self, path: &[u8]) -> bool {
-        let mut exceptions = [&self.files.deny, &self.files.ask, &self.files.secret]
+    /// Whether a rule makes an exception of one of these folders, or of something in one, and not of both alike.
+    pub fn differ_in_exceptions(&self, one: &[u8], other: &[u8]) -> bool {
+        let mut exceptions = self
+            .files
+            .restrictions()
             .into_iter()
             .flat_map(|lists| lists.exceptions());
-        exceptions.any(|exception| exception.covers(path) || exception.passes_through(path))
+        exceptions.any(
+            |exception| match (exception.covers(one), exception.covers(other)) {
+                (true, true) => false,
+                (false, false) => exception.passes_through(one) || exception.passes_through(other),
+                _ => true,
+            },
+        )
     }
 
     /// Whether this is the run's harness, by its first words, and `path` a secret that it loads unasked.
@@ -135,6 +143,11 @@ impl Policy {
             })
         };
         self.is_in_project(path) || !is_passing() || is_named()
+    }
+
+    /// Whether `path` is in a folder for temporary files, and is none of the owner's work.
+    pub fn is_scratch(&self, path: &[u8]) -> bool {
+        !self.is_work(path) && !self.is_cache(path)
     }
 
     /// The workspace, or the repository of a linked worktree.

@@ -1,6 +1,10 @@
 //! Finds the places that a policy refers to: the workspace, its repository, and warden's own files.
 
+use crate::marks::Marks;
 use std::path::Path;
+use warden_policy::git::repository;
+use warden_policy::hosts::{self, PUBLIC_FORGE, forge_login_file};
+use warden_policy::owners_setup;
 
 use bstr::BString;
 use warden_policy::{Facts, FileKind, paths};
@@ -36,14 +40,13 @@ pub fn discover(folder: &Path, user: &UserFolders, user_policy: &Path) -> Contex
             .as_ref()
             .is_some_and(|top| paths::is_beneath(folder, top))
     };
+    let marks = Marks::new(&user.state);
     let context = Context {
         start_folders: paths::ancestors(&start)
             .take_while(is_inside)
             .map(BString::from)
             .collect(),
-        git_folders: None,
-        git_remotes: Vec::new(),
-        git_hooks: Vec::new(),
+        caches: marks.caches(),
         tmpdir: resolve(
             Some(std::env::temp_dir().as_path())
                 .filter(|folder| folder.is_absolute())
@@ -67,14 +70,30 @@ pub fn discover(folder: &Path, user: &UserFolders, user_policy: &Path) -> Contex
         variables: variables.collect(),
         home,
         workspace,
-        profile: None,
-        zone: None,
-        command: Vec::new(),
-        terms: None,
+        ..Context::default()
     };
-    let mut context = warden_policy::git::repository::describe(context, &machine);
-    AddedRemotes::new(&user.state).exclude_from(&mut context);
+    let added = AddedRemotes::new(&user.state);
+    let context = repository::describe(context, &machine, &|context, url| !added.has(context, url));
+    let mut context = owners_setup::describe(context, &machine, &|named| marks.vouches_for(named));
+    context.forges = forges(&context, &machine);
     context
+}
+
+/// The hosts that `gh` is logged in to, by its file or by a variable.
+fn forges(context: &Context, facts: &dyn Facts) -> Vec<String> {
+    let logins = facts.read(&forge_login_file(context)).unwrap_or_default();
+    let text = String::from_utf8_lossy(crate::without_bom(&logins)).into_owned();
+    let mut hosts: Vec<String> = text
+        .lines()
+        .filter_map(|line| hosts::canonical(line.trim_end().strip_suffix(':')?))
+        .collect();
+    if ["GH_TOKEN", "GITHUB_TOKEN"]
+        .iter()
+        .any(|name| context.variables.contains_key(*name))
+    {
+        hosts.push(PUBLIC_FORGE.into());
+    }
+    hosts
 }
 
 /// `check` with a `~` at the start of its path read as `home`, since no shell may have done that.

@@ -4,15 +4,19 @@
 mod always;
 mod context;
 pub mod files;
+pub mod git;
 pub mod harness;
 pub mod layers;
 mod machine;
+pub mod marks;
 mod pinned;
 mod registries;
 mod remotes;
 
 mod snapshot;
 pub mod sources;
+pub mod stakes;
+pub mod tools;
 pub mod trust;
 
 use std::ffi::OsStr;

@@ -1,5 +1,6 @@
 //! The facts of this machine.
 
+use crate::stakes::{self, RunRecord};
 use std::collections::{BTreeSet, HashMap};
 use std::fs;
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -7,6 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::Instant;
+use warden_policy::git::intent::{Discarding, Stakes};
 
 use bstr::{BString, ByteSlice};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxFlags};
@@ -63,6 +65,7 @@ pub struct Machine {
     /// The installed programs that have rules, by fingerprint.
     installed: OnceLock<HashMap<Vec<u8>, BTreeSet<BString>>>,
     registries: OnceLock<Vec<String>>,
+    record: OnceLock<&'static dyn RunRecord>,
 }
 
 impl Machine {
@@ -86,6 +89,21 @@ impl Machine {
             root: Some(root),
             ..self
         }
+    }
+
+    /// From here on it can tell the run's own work from the owner's.
+    pub fn consult(&self, record: &'static dyn RunRecord) {
+        let _ = self.record.set(record);
+    }
+
+    /// Whether a program that this process starts finds the same folder at `path` as the run does.
+    pub fn shares(&self, path: &[u8]) -> bool {
+        let identity = |path: &Path| {
+            fs::metadata(path)
+                .ok()
+                .map(|found| (found.dev(), found.ino()))
+        };
+        identity(&self.locate(path)) == identity(as_path(path))
     }
 
     /// The path by which this process reaches the run's file at `path`.
@@ -205,6 +223,18 @@ impl Facts for Machine {
         [Access::READ_OK, Access::EXEC_OK]
             .into_iter()
             .any(|access| rustix::fs::access(self.locate(path), access).is_ok())
+    }
+
+    fn is_program(&self, path: &[u8]) -> bool {
+        let file = self.locate(path);
+        file.is_file() && rustix::fs::access(file, rustix::fs::Access::EXEC_OK).is_ok()
+    }
+
+    fn stakes(&self, policy: &dyn PolicyView, discarding: &Discarding) -> Stakes {
+        if !self.shares(&discarding.folder) {
+            return Stakes::Other;
+        }
+        stakes::assess(discarding, policy, self, self.record.get().copied())
     }
 
     fn list(&self, folder: &[u8]) -> Vec<(BString, FileKind)> {

@@ -7,8 +7,9 @@ use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use warden_policy::git::remotes::{self, Rewrite};
 
-use bstr::{BString, ByteSlice};
+use bstr::BString;
 use sha2::{Digest, Sha256};
 use warden_policy::{git, paths};
 use warden_protocol::Context;
@@ -35,19 +36,13 @@ fn git_folders(context: &Context, workspace: &[u8]) -> [BString; 2] {
         .into()
 }
 
-/// The URLs in one section of git's settings. A path is none.
+/// The URLs in one section of git's settings and, with the remotes, the rules that rewrite those. A path is none.
 fn urls(content: &[u8], section: &str) -> Vec<String> {
-    let is_url = |setting: &git::Setting| {
-        setting.key.starts_with(section.as_bytes())
-            && setting.key.ends_with(b".url")
-            && setting.value.contains_str("://")
-    };
     let settings = git::parse(content).unwrap_or_default();
-    settings
-        .into_iter()
-        .filter(is_url)
-        .map(|setting| setting.value.to_string())
-        .collect()
+    let rules = Rewrite::all(&settings)
+        .filter(|_| section == "remote.")
+        .map(|rule| rule.to_string());
+    remotes::written(&settings, section).chain(rules).collect()
 }
 
 fn changed(path: &Path) -> io::Result<(i64, i64)> {
@@ -102,17 +97,17 @@ impl AddedRemotes {
         nested.iter().try_for_each(|url| self.add(workspace, url))
     }
 
-    /// Takes the remotes that runs have added out of the repository's.
-    pub(crate) fn exclude_from(&self, context: &mut Context) {
-        let Some(workspace) = context.workspace.clone() else {
-            return;
+    /// Whether a run has added this remote, or this rule for URLs, to the repository.
+    pub(crate) fn has(&self, context: &Context, url: &str) -> bool {
+        let Some(workspace) = &context.workspace else {
+            return false;
         };
-        let git_folders = git_folders(context, &workspace);
-        let mut scopes: Vec<&[u8]> = git_folders.iter().map(|folder| folder.as_slice()).collect();
-        scopes.extend(paths::ancestors(&workspace).skip(1));
-        context
-            .git_remotes
-            .retain(|url| !scopes.iter().any(|scope| self.mark(scope, url).exists()));
+        let git_folders = git_folders(context, workspace);
+        let mut scopes = git_folders
+            .iter()
+            .map(|folder| folder.as_slice())
+            .chain(paths::ancestors(workspace).skip(1));
+        scopes.any(|scope| self.mark(scope, url).exists())
     }
 
     /// Forgets the remotes that have been removed, as by an undo. They are the owner's if the owner adds them again.

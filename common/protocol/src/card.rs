@@ -192,6 +192,12 @@ pub enum AllowRule {
     },
     Trace,
     Tool(String),
+    /// The value under one key of a masked file may go to this host.
+    Unmask {
+        file: String,
+        key: String,
+        host: String,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

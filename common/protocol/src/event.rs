@@ -21,6 +21,12 @@ pub enum EventName {
     Checkpoint,
     /// A live run's files went back to a checkpoint.
     Rewind,
+    /// A commit or a tag was signed for a run.
+    Signature,
+    /// A file that a run wrote holds the placeholder of a secret.
+    Placeholder,
+    /// The owner's changes were not back when a commit's hook had ended.
+    NotRestored,
     Exec,
     File,
     Socket,

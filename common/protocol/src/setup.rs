@@ -60,6 +60,32 @@ pub struct Context {
     /// The URLs of the repository's remotes. One that is added during a run does not count.
     #[serde(default)]
     pub git_remotes: Vec<String>,
+    /// The files that the repository's settings include.
+    #[serde(default)]
+    pub git_includes: Vec<BString>,
+    /// The commit that was checked out at the launch.
+    #[serde(default)]
+    pub git_head: Option<String>,
+    #[serde(default)]
+    pub git_identity: GitIdentity,
+    /// The hosts that `gh` is logged in to.
+    #[serde(default)]
+    pub forges: Vec<String>,
+    /// What the owner's own settings name.
+    #[serde(default)]
+    pub named: Vec<Named>,
+    /// The files and folders in which the owner names those.
+    #[serde(default)]
+    pub naming: Vec<BString>,
+    /// The worktrees that the run has added outside the workspace's folder.
+    #[serde(default)]
+    pub worktrees: Vec<BString>,
+    /// The caches that tools have made for themselves in runs.
+    #[serde(default)]
+    pub caches: Vec<BString>,
+    /// Whether a gate opens each file, and so can show a masked copy.
+    #[serde(default)]
+    pub masks_files: bool,
     pub tmpdir: BString,
     /// The folder of the user's own policy.
     pub config: BString,
@@ -85,6 +111,32 @@ impl Context {
     pub fn project(&self) -> &BString {
         self.workspace.as_ref().unwrap_or(&self.home)
     }
+}
+
+/// How git's settings say who the owner is. Each list has the values of every included file, on any condition.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct GitIdentity {
+    pub ssh_commands: Vec<String>,
+    pub signing_keys: Vec<String>,
+    pub emails: Vec<String>,
+}
+
+/// A file or a folder that the owner's settings lead to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Named {
+    pub path: BString,
+    /// The file or the link that names it.
+    pub by: BString,
+    pub kind: NamedKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum NamedKind {
+    GitSettings,
+    ShellScript,
+    /// Programs, hooks, instructions and lists, which are read as they are.
+    Plain,
 }
 
 /// How a contract narrows its run.
@@ -156,7 +208,7 @@ pub struct Network {
     pub given: Vec<BString>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Credential {
     /// As the policy has it.
     pub host: String,
@@ -179,6 +231,9 @@ pub struct Brokered {
     pub readable: BTreeSet<BString>,
     /// The programs that may be read wherever they lie: the command, and warden.
     pub programs: Vec<BString>,
+    /// A folder of empty folders that the floor holds. The gate moves one to where the run makes a new folder.
+    #[serde(default)]
+    pub spares: Option<BString>,
 }
 
 /// A user, as the kernel described one of their processes.

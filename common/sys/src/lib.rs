@@ -28,6 +28,7 @@ mod ptrace;
 pub mod registers;
 pub mod signals;
 pub mod socket;
+pub mod status;
 pub mod trace;
 pub mod usage;
 

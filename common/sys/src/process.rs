@@ -59,7 +59,8 @@ pub fn descriptor(pid: Pid, fd: RawFd) -> io::Result<OwnedFd> {
     copy_descriptor(&open(pid)?, fd)
 }
 
-pub(crate) fn copy_descriptor(process: &OwnedFd, fd: RawFd) -> io::Result<OwnedFd> {
+/// The same, of the process behind a pidfd.
+pub fn copy_descriptor(process: &OwnedFd, fd: RawFd) -> io::Result<OwnedFd> {
     Ok(with_ptrace(|| {
         rustix::process::pidfd_getfd(process, fd, PidfdGetfdFlags::empty())
     })?)

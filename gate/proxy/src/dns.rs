@@ -1,15 +1,10 @@
-//! The run's resolver. It asks nobody: each name gets an address that stands for it, so no query leaves the machine.
+//! The messages of DNS. Each name gets an address that stands for it, so no such query leaves the machine.
 
-use std::io::{self, IoSlice, IoSliceMut};
-use std::os::fd::{AsRawFd, OwnedFd};
-
-use nix::sys::socket::{self, ControlMessage, ControlMessageOwned, MsgFlags, SockaddrStorage};
 use warden_proxy_client::messages::{Addresses, MAX_NAME};
 
 // The format is that of RFC 1035, section 4.1.
 const HEADER_LENGTH: usize = 12;
 const MAX_LABEL: usize = 63;
-const MAX_DATAGRAM: usize = 1500;
 
 const FLAG_RESPONSE: u16 = 0x8000;
 const FLAGS_OPCODE: u16 = 0x7800;
@@ -19,6 +14,8 @@ const FLAG_RECURSION_AVAILABLE: u16 = 0x0080;
 const NO_SUCH_NAME: u16 = 3;
 
 const TYPE_A: u16 = 1;
+const TYPE_TXT: u16 = 16;
+const TYPE_SRV: u16 = 33;
 const TYPE_AAAA: u16 = 28;
 const CLASS_INTERNET: u16 = 1;
 /// A compressed name that stands for the one in the question.
@@ -117,38 +114,17 @@ pub fn reply(datagram: &[u8], look_up: &dyn Fn(&str) -> Option<Addresses>) -> Op
     Some(reply)
 }
 
-/// Answers for every address at once, each time from the one that was asked. Returns only with an error.
-pub fn serve(server: &OwnedFd, look_up: &dyn Fn(&str) -> Option<Addresses>) -> io::Result<()> {
-    let mut query = [0; MAX_DATAGRAM];
-    let mut control = nix::cmsg_space!(libc::in6_pktinfo);
-    loop {
-        let mut pieces = [IoSliceMut::new(&mut query)];
-        let Ok(received) = socket::recvmsg::<SockaddrStorage>(
-            server.as_raw_fd(),
-            &mut pieces,
-            Some(&mut control),
-            MsgFlags::empty(),
-        ) else {
-            continue;
-        };
-        let length = received.bytes;
-        let client = received.address;
-        let asked = received.cmsgs()?.next();
-        let from = match &asked {
-            Some(ControlMessageOwned::Ipv4PacketInfo(info)) => ControlMessage::Ipv4PacketInfo(info),
-            Some(ControlMessageOwned::Ipv6PacketInfo(info)) => ControlMessage::Ipv6PacketInfo(info),
-            _ => continue,
-        };
-        if let Some(reply) = reply(&query[..length], look_up) {
-            let _ = socket::sendmsg(
-                server.as_raw_fd(),
-                &[IoSlice::new(&reply)],
-                &[from],
-                MsgFlags::MSG_DONTWAIT,
-                client.as_ref(),
-            );
-        }
-    }
+/// For a query that only the real resolver can answer: its name, and the same question with nothing else.
+pub fn to_forward(datagram: &[u8]) -> Option<(String, Vec<u8>)> {
+    let query =
+        Query::parse(datagram).filter(|query| [TYPE_TXT, TYPE_SRV].contains(&query.record_type))?;
+    let header = [query.id, FLAG_RECURSION_DESIRED, 1, 0, 0, 0]
+        .into_iter()
+        .flat_map(u16::to_be_bytes);
+    Some((
+        query.name?,
+        header.chain(query.question.iter().copied()).collect(),
+    ))
 }
 
 #[cfg(test)]

@@ -8,11 +8,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot, watch};
 use warden_policy::hosts::{Endpoint, Passage};
-use warden_protocol::{Channel, Credential};
+use warden_protocol::Channel;
 use warden_proxy_client::messages::{
     Access, Addresses, Answer, ConnectionId, FromGate, FromProxy, MAX_QUESTIONS, Question,
     QuestionId, Refusal, shortened,
 };
+use warden_proxy_client::messages::{Admission, Request};
 
 const UNANSWERED: &str = "warden: the connection cannot be judged\n";
 
@@ -67,6 +68,13 @@ impl Gate {
             Ok(Answer::Addresses(addresses)) => addresses,
             _ => None,
         }
+    }
+
+    /// Blocks its thread.
+    pub fn may_forward(&self, name: &str) -> bool {
+        let (id, answer) = self.expect_answer(None);
+        self.send(&FromProxy::MayForward(id, name.into())).is_ok()
+            && matches!(answer.blocking_recv(), Ok(Answer::MayForward(true)))
     }
 
     fn expect_answer(
@@ -137,6 +145,13 @@ impl Judge {
         }
     }
 
+    pub async fn host_unread(&self) -> Result<Passage, Refusal> {
+        match self.ask(Question::HostUnread).await {
+            Some(Answer::Passage(passage)) => Ok(passage),
+            other => Err(refusal(other)),
+        }
+    }
+
     pub async fn opaque(&self) -> Result<(), Refusal> {
         self.permit(Question::Opaque).await
     }
@@ -145,21 +160,15 @@ impl Judge {
         self.permit(Question::Address(address)).await
     }
 
-    pub async fn request(
-        &self,
-        is_secure: bool,
-        method: &str,
-        path: &str,
-    ) -> Result<Vec<Credential>, Refusal> {
-        let question = Question::Request {
-            is_secure,
-            method: method.into(),
-            path: path.into(),
-        };
-        match self.ask(question).await {
-            Some(Answer::Credentials(credentials)) => Ok(credentials),
+    pub async fn request(&self, request: Request) -> Result<Admission, Refusal> {
+        match self.ask(Question::Request(request)).await {
+            Some(Answer::Admission(admission)) => Ok(admission),
             other => Err(refusal(other)),
         }
+    }
+
+    pub async fn redirected(&self, url: &str) {
+        self.ask(Question::Redirected(url.into())).await;
     }
 
     pub async fn may_probe(&self) -> bool {

@@ -1,5 +1,6 @@
 //! Serves a client's requests: each is put in its one form, judged, and only then sent on.
 
+use crate::request::{RequestBody, credential_headers};
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,7 +15,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite};
 use warden_policy::requests::normalised;
 use warden_protocol::{Credential, text};
-use warden_proxy_client::messages::{Access, MAX_METHOD};
+use warden_proxy_client::messages::{self, Access, Admission, BodyStart, MAX_METHOD};
 
 use crate::greeting::host_of;
 use crate::limits::{CONNECTION_WINDOW, HANDSHAKE_TIMEOUT, MAX_BUFFER, STREAM_WINDOW};
@@ -123,7 +124,7 @@ fn remove_overrides(headers: &mut HeaderMap) {
 }
 
 /// Each host that a request names, as it is written: in its address, and in its headers.
-fn authorities(request: &Request<Incoming>) -> Vec<String> {
+fn authorities(request: &Request<RequestBody>) -> Vec<String> {
     let mut named = Vec::new();
     if let Some(authority) = request.uri().authority() {
         named.push(authority.to_string());
@@ -136,7 +137,7 @@ fn authorities(request: &Request<Incoming>) -> Vec<String> {
 
 impl Server {
     /// Has a request judged, and rewrites it so that what is sent is what was judged.
-    async fn admit(&self, request: &mut Request<Incoming>) -> Result<Admitted, Failure> {
+    async fn admit(&self, request: &mut Request<RequestBody>) -> Result<Admitted, Failure> {
         let session = &self.session;
         let named = authorities(request);
         for authority in &named {
@@ -157,12 +158,41 @@ impl Server {
             Ok(path) => path,
             Err(reason) => return Err(session.refuse(reason).await),
         };
-        let verdict = session.judge.request(self.is_secure, &method, &path).await;
-        let credentials = verdict.map_err(Failure::Refused)?;
-
+        let written = request.uri().path().to_owned();
+        let mut question = messages::Request {
+            is_secure: self.is_secure,
+            method: method.clone(),
+            path: path.clone(),
+            written_path: (written != path).then(|| written.clone()),
+            headers: credential_headers(request.headers()),
+            body: None,
+        };
+        let (credentials, keeps_path) = loop {
+            match session
+                .judge
+                .request(question.clone())
+                .await
+                .map_err(Failure::Refused)?
+            {
+                Admission::Send {
+                    credentials,
+                    keeps_path,
+                } => break (credentials, keeps_path),
+                Admission::NeedsBody
+                    if request.headers().contains_key(header::CONTENT_ENCODING) =>
+                {
+                    question.body = Some(BodyStart {
+                        bytes: Vec::new(),
+                        is_whole: false,
+                    })
+                }
+                Admission::NeedsBody => question.body = Some(request.body_mut().start().await?),
+            }
+        };
+        let sent = if keeps_path { written } else { path.clone() };
         let path_and_query = match request.uri().query() {
-            Some(query) => format!("{path}?{query}"),
-            None => path.clone(),
+            Some(query) => format!("{sent}?{query}"),
+            None => sent,
         };
         let authority = named.into_iter().next();
         *request.uri_mut() = Uri::builder()
@@ -177,7 +207,7 @@ impl Server {
         })
     }
 
-    async fn pass_on(&self, mut request: Request<Incoming>) -> Result<Response, Failure> {
+    async fn pass_on(&self, mut request: Request<RequestBody>) -> Result<Response, Failure> {
         let Admitted { access, secrets } = self.admit(&mut request).await?;
         let mut revoked: Revoked = Box::pin(self.session.revocation.clone().of(access));
         let client = request
@@ -189,6 +219,14 @@ impl Server {
             refusal = &mut revoked => return Err(Failure::Refused(refusal)),
             response = self.origin.send(&self.session, self.is_secure, request) => response?,
         };
+        if response.status().is_redirection()
+            && let Some(Ok(url)) = response
+                .headers()
+                .get(header::LOCATION)
+                .map(HeaderValue::to_str)
+        {
+            self.session.judge.redirected(url).await;
+        }
         let mut redactor = None;
         if !secrets.is_empty() {
             let judge = Arc::clone(&self.session.judge);
@@ -252,7 +290,7 @@ impl Server {
         Ok(match &self.failure {
             Some(failure) => self.explain(failure),
             None => self
-                .pass_on(request)
+                .pass_on(request.map(RequestBody::new))
                 .await
                 .unwrap_or_else(|failure| self.explain(&failure)),
         })

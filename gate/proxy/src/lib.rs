@@ -10,6 +10,8 @@ mod limits;
 mod origin;
 mod redaction;
 mod relay;
+mod request;
+mod resolver;
 mod response;
 mod revocation;
 mod route;

@@ -1,5 +1,6 @@
 //! The connection to the origin on which one client's requests go.
 
+use crate::request::RequestBody;
 use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
 use hyper::header::{self, HeaderValue};
@@ -21,8 +22,8 @@ use crate::upstream;
 const MAX_FRAME: u32 = 256 << 10;
 
 enum Sender {
-    Http1(http1::SendRequest<Incoming>),
-    Http2(http2::SendRequest<Incoming>),
+    Http1(http1::SendRequest<RequestBody>),
+    Http2(http2::SendRequest<RequestBody>),
 }
 
 /// It is made for the first request that is allowed, so that a refused one reaches nothing.
@@ -96,7 +97,7 @@ async fn connect(session: &Session, is_secure: bool, wants_h2: bool) -> Result<S
 fn downgrade(
     session: &Session,
     is_secure: bool,
-    request: &mut Request<Incoming>,
+    request: &mut Request<RequestBody>,
 ) -> anyhow::Result<()> {
     let uri = request.uri().clone();
     if request.version() == Version::HTTP_2 {
@@ -131,7 +132,7 @@ impl Origin {
         &self,
         session: &Session,
         is_secure: bool,
-        mut request: Request<Incoming>,
+        mut request: Request<RequestBody>,
     ) -> Result<Response<Incoming>, Failure> {
         let wants_h2 = request.version() == Version::HTTP_2;
         let mut kept = self.0.lock().await;

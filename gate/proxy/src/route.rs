@@ -1,5 +1,6 @@
 //! Finds what a connection of the run is, has it judged, and passes it on unread or serves it as HTTP.
 
+use bstr::ByteSlice;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -129,9 +130,43 @@ async fn speaks_within(client: &TcpStream, wait: Duration) -> bool {
     timeout(wait, client.peek(&mut [0])).await.is_ok()
 }
 
+/// Whether a client that may speak any protocol speaks HTTP. Inside TLS, its port or its offer of protocols tells.
+async fn is_http(session: &Session, client: &TcpStream) -> Result<bool, Failure> {
+    let wait = if session.to.is_web() {
+        SILENCE_TIMEOUT
+    } else {
+        OPTIONAL_GREETING_TIMEOUT
+    };
+    let Ok(Ok(greeting)) = timeout(wait, Greeting::of(client)).await else {
+        return Ok(false);
+    };
+    let mut hello = vec![0; MAX_REQUEST_LINE];
+    let length = client.peek(&mut hello).await?;
+    let offers_http = ["\x08http/1.1", "\x02h2"]
+        .iter()
+        .any(|name| hello[..length].contains_str(name));
+    let is_http = match greeting {
+        Greeting::Http(_) => true,
+        Greeting::Tls(_) => offers_http || session.to.port == HTTPS_PORT,
+        Greeting::Garbled | Greeting::Other => false,
+    };
+    // A connection that is passed on unread is checked later, if its host has a name.
+    if is_http && !session.to.is_address() {
+        check_greeting(session, &greeting).await?;
+    }
+    Ok(is_http)
+}
+
 async fn decide(session: &Session, client: &TcpStream) -> Result<Route, Failure> {
     let judge = &session.judge;
-    let passage = judge.host(&session.to).await.map_err(Failure::Refused)?;
+    let mut passage = judge.host(&session.to).await.map_err(Failure::Refused)?;
+    if passage == Passage::Watched {
+        if is_http(session, client).await? {
+            return Ok(Route::Serve);
+        }
+        // The gate hears that it is passed on unread, and says what the rules allow.
+        passage = judge.host_unread().await.map_err(Failure::Refused)?;
+    }
     if passage == Passage::Opaque {
         if session.to.is_address() {
             return splice_to(session, Protocol::Other, false).await;
@@ -232,6 +267,7 @@ pub async fn serve(
             let target = timeout(HANDSHAKE_TIMEOUT, read_proxy_target(&mut client));
             (target.await??, None)
         }
+        Destination::Resolver => return Ok(()),
         Destination::Host {
             mut to,
             address,

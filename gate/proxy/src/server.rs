@@ -4,6 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
+use warden_proxy_client::Destination;
 
 use anyhow::{Context, Result};
 use rustix::process::{DumpableBehavior, Signal};
@@ -19,7 +20,7 @@ use crate::gate::{Gate, Judge};
 use crate::session::Shared;
 use crate::tls::Tls;
 use crate::upstream::CompanyProxies;
-use crate::{dns, relay, route};
+use crate::{relay, resolver, route};
 
 fn channel_on(socket: BorrowedFd<'_>) -> io::Result<Channel> {
     Ok(Channel::new(socket.try_clone_to_owned()?.into()))
@@ -89,13 +90,21 @@ impl Server {
                 Handover::Resolver => {
                     let [socket] = channel.descriptors()?;
                     let gate = Arc::clone(&self.gate);
-                    spawn_essential(move || dns::serve(&socket, &|name| gate.look_up(name)))?;
+                    spawn_essential(move || resolver::serve_datagrams(socket, &gate))?;
                 }
                 Handover::Outgoing(id, destination) => {
                     let judge = Arc::new(Judge::new(Arc::clone(&self.gate), id));
                     let Ok([client]) = channel.descriptors() else {
                         continue;
                     };
+                    if matches!(destination, Destination::Resolver) {
+                        let gate = Arc::clone(&self.gate);
+                        self.runtime.spawn_blocking(move || {
+                            let _ = resolver::serve_stream(client.into(), &gate);
+                            drop(judge);
+                        });
+                        continue;
+                    }
                     let shared = Arc::clone(&self.shared);
                     self.runtime.spawn(async move {
                         route::serve(shared, judge, destination, adopt(client)?).await

@@ -6,6 +6,10 @@ use warden_protocol::Setup;
 use warden_sys::notify::Call;
 use warden_undo::Saver;
 
+/// The descriptors under which a run gets the copies that stand in for files. The filter traps `fstat` for these alone.
+pub const FIRST_COPY: u32 = 992;
+pub const COPY_COUNT: u32 = 32;
+
 /// Which file calls a run's filter traps. The launcher builds the filter from this, before there is a gate.
 #[derive(Clone, Copy, PartialEq)]
 pub enum FileTraps {

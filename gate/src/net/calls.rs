@@ -1,5 +1,6 @@
 //! Serves `socket`, `connect` and `listen` for internet sockets.
 
+use super::names::is_name_server;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -120,9 +121,16 @@ impl Net {
         }
     }
 
+    fn is_resolver(&self, wanted: SocketAddr) -> bool {
+        self.is_apart() && is_name_server(wanted, self.approvals.view.facts())
+    }
+
     fn destination_of(&self, wanted: SocketAddr) -> Destination {
         if wanted == PROXY {
             return Destination::Proxy;
+        }
+        if self.is_resolver(wanted) {
+            return Destination::Resolver;
         }
         let port = wanted.port();
         if let Some(host) = self.names.behind(wanted.ip()) {
@@ -179,7 +187,7 @@ impl Net {
                 if !full.is_repeated {
                     let subject = match &destination {
                         Destination::Host { to, .. } => format!("reaching {to}"),
-                        Destination::Proxy => "another connection".into(),
+                        Destination::Proxy | Destination::Resolver => "another connection".into(),
                     };
                     Limit::Connections.explain(self.approvals, subject, Some(process.pid));
                 }
@@ -214,7 +222,7 @@ impl Net {
     ) -> io::Result<Option<i64>> {
         if let Some(asked) = address::parse_internet(raw)
             && is_tcp(socket).unwrap_or(false)
-            && self.servers.leaves_run(canonical(asked))?
+            && (self.is_resolver(canonical(asked)) || self.servers.leaves_run(canonical(asked))?)
         {
             return self.connect_to_proxy(call, socket, asked).map(Some);
         }

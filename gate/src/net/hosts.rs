@@ -1,5 +1,7 @@
 //! What all of a run's connections share: its credentials, and what it has been told about hosts.
 
+use super::logins::Logins;
+use std::collections::VecDeque;
 use std::io;
 use std::sync::Mutex;
 
@@ -17,6 +19,7 @@ use crate::run::is_alive;
 use crate::support::lock;
 
 const HTTPS_PORT: u16 = 443;
+const MAX_REDIRECTS: usize = 1024;
 
 /// The owner's no to one process. It is kept because programs retry.
 #[derive(Serialize, Deserialize)]
@@ -36,6 +39,11 @@ pub struct Hosts {
     credentials: Vec<(HostPattern, Credential)>,
     declined: Mutex<Vec<Declined>>,
     last_told: Mutex<String>,
+    pub logins: Logins,
+    /// The latest downloads that a registry has sent a client on to, by host and path.
+    redirects: Mutex<VecDeque<(Endpoint, String)>>,
+    /// The hosts whose clients do not trust the run's certificates.
+    unwatchable: Mutex<Vec<Endpoint>>,
 }
 
 impl Hosts {
@@ -59,6 +67,9 @@ impl Hosts {
                 .collect(),
             declined: notes.read()?.into(),
             last_told: Mutex::default(),
+            logins: Logins::default(),
+            redirects: Mutex::default(),
+            unwatchable: Mutex::default(),
         })
     }
 
@@ -76,6 +87,27 @@ impl Hosts {
             }
         }
         found
+    }
+
+    pub fn note_redirect(&self, to: Endpoint, path: String) {
+        let mut redirects = lock(&self.redirects);
+        redirects.truncate(MAX_REDIRECTS);
+        redirects.push_front((to, path));
+    }
+
+    /// Whether a registry has sent a client on to this path of the host, or else to any.
+    pub fn is_redirect(&self, to: &Endpoint, path: Option<&str>) -> bool {
+        lock(&self.redirects)
+            .iter()
+            .any(|(host, known)| host == to && path.is_none_or(|path| path == known))
+    }
+
+    pub fn note_unwatchable(&self, to: &Endpoint) {
+        lock(&self.unwatchable).push(to.clone());
+    }
+
+    pub fn is_watchable(&self, to: &Endpoint) -> bool {
+        !lock(&self.unwatchable).contains(to)
     }
 
     pub fn note_declined(&self, grant: Grant, line: String) {

@@ -1,13 +1,18 @@
 //! Decides for the proxy, on behalf of the process that made a connection.
 
+use super::requests::{Plan, RequestJudge};
 use std::net::IpAddr;
 use std::sync::Mutex;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+use warden_policy::requests::normalised;
+use warden_proxy_client::messages::{Admission, Request};
 
 use warden_policy::draft::Need;
 use warden_policy::grants::{Grant, Holder, ProcessId, Reason, Scope};
 use warden_policy::hosts::{Endpoint, Passage};
 use warden_policy::{Facts, Policy, Rule, Subject, Verdict};
-use warden_protocol::{Answer, Credential, Decision, Details, Event, EventName, Status};
+use warden_protocol::{Answer, Decision, Details, Event, EventName, Status};
 use warden_proxy_client::{Access, Judge, Protocol, Refusal};
 use warden_sys::procfs::{self, Stat};
 
@@ -28,6 +33,9 @@ pub struct ConnectionJudge {
     process: ProcessId,
     /// What this connection does on the owner's yes. A rule that goes away does not end that.
     approved: Mutex<Vec<Subject>>,
+    /// The verdict on a host that is watched. Where it asks, that waits until the request shows what the card is about.
+    watched: OnceLock<Verdict>,
+    has_downloaded: AtomicBool,
     _slot: Slot,
 }
 
@@ -45,6 +53,8 @@ impl ConnectionJudge {
             ceilings,
             process: identity(process),
             approved: Mutex::default(),
+            watched: OnceLock::new(),
+            has_downloaded: AtomicBool::new(false),
             _slot: slot,
         }
     }
@@ -186,6 +196,82 @@ impl ConnectionJudge {
             && self.approvals.learns(verdict, None, need)
     }
 
+    /// Whether the process has the permit for a push to this host, whose requests must then be seen.
+    fn is_pushed_to(&self, to: &Endpoint) -> bool {
+        let permit = self
+            .approvals
+            .grants
+            .lock()
+            .push_permit(&self.approvals.run.lineage_test(self.process.pid));
+        let is_there = |url: &String| {
+            url.starts_with("http") && Endpoint::of_url(url).is_some_and(|(host, _)| host == *to)
+        };
+        permit.is_some_and(|permit| permit.urls.iter().any(is_there))
+    }
+
+    /// Whether the process may send a placeholder: it or one above it has read one, or it was started with one.
+    fn may_send_placeholder(&self) -> bool {
+        let Approvals {
+            run,
+            secrets,
+            harness,
+            ..
+        } = *self.approvals;
+        let pid = self.process.pid;
+        let is_given = |name| {
+            procfs::read(pid, name).is_ok_and(|words| !secrets.placeholders_in(&words).is_empty())
+        };
+        // The harness reads files for the model, and hands them on to no program.
+        let is_reader = |process: Stat| {
+            secrets.is_reader(identity(&process))
+                && (process.pid == pid || !harness.is_known() || !harness.contains(process.pid))
+        };
+        !secrets.is_empty()
+            && (run.lineage(pid).any(is_reader) || is_given("environ") || is_given("cmdline"))
+    }
+
+    /// The verdict on a download that a registry has sent its client on to, in the place of one that asks.
+    fn follow_redirect(&self, to: &Endpoint, path: Option<&str>, verdict: Verdict) -> Verdict {
+        if verdict.decision != Decision::Ask || !self.hosts.is_redirect(to, path) {
+            return verdict;
+        }
+        Verdict::new(
+            Decision::Allow,
+            verdict.subject,
+            "a toolchain's registry keeps this download there",
+        )
+        .by(Rule::Registry)
+    }
+
+    /// A yes to one GraphQL request is none to the next, though both have one path.
+    fn ask_about_query(
+        &self,
+        to: &Endpoint,
+        verdict: Verdict,
+        request: &Request,
+    ) -> Result<(), Refusal> {
+        let lineage = self.approvals.run.lineage_test(self.process.pid);
+        let mut attempt = Attempt::by(self.process.pid, verdict.clone());
+        attempt
+            .exact
+            .extend(request.body.iter().map(|body| body.bytes.clone().into()));
+        attempt.grants = Some("this request".into());
+        attempt.irreversible = self.irreversible(to, &verdict);
+        if self
+            .approvals
+            .grants
+            .lock()
+            .covers_host(to, &verdict, &lineage)
+        {
+            self.record(to, &verdict, Status::Approved);
+            return Ok(());
+        }
+        self.approvals
+            .decide(attempt, &|| self.is_waiting())
+            .map(drop)
+            .map_err(|refused| refused.line)
+    }
+
     /// The learner, if this host is inspected only to learn its requests.
     fn guesser(&self, to: &Endpoint) -> Option<&'static Learner> {
         let learner = self.approvals.learner?;
@@ -203,7 +289,27 @@ impl Judge for ConnectionJudge {
     fn host(&self, to: &Endpoint) -> Result<Passage, Refusal> {
         self.approvals.rules.follow_edits(EDIT_CHECK_INTERVAL);
         let policy = self.approvals.rules.policy();
-        let (verdict, mut passage) = policy.host(to, self.facts());
+        let (found, mut passage) = policy.host(to, self.facts());
+        let verdict = self.follow_redirect(to, None, found.clone());
+        if verdict != found || policy.forge_at(to).is_some() || self.is_pushed_to(to) {
+            passage = Passage::Inspected;
+        }
+        let is_harnesss_own =
+            matches!(&verdict.rule, Rule::Written(citation) if citation.is_of_harness);
+        if passage != Passage::Inspected
+            && self.approvals.learner.is_none()
+            && verdict.decision != Decision::Deny
+            && !is_harnesss_own
+            && !self.hosts.has_credential(to)
+            && self.hosts.is_watchable(to)
+            && self.may_send_placeholder()
+        {
+            if verdict.is_allowed() {
+                self.enforce(to, verdict.clone())?;
+            }
+            let _ = self.watched.set(verdict);
+            return Ok(Passage::Watched);
+        }
         // A publisher may read one host's index before it uploads to another.
         if verdict.is_allowed() && verdict.rule != Rule::Registry {
             self.claim_first_host(to);
@@ -228,10 +334,20 @@ impl Judge for ConnectionJudge {
         Ok(passage)
     }
 
+    fn host_unread(&self, to: &Endpoint) -> Result<Passage, Refusal> {
+        let (verdict, passage) = self.approvals.rules.policy().host(to, self.facts());
+        if !self.watched.get().is_some_and(Verdict::is_allowed) {
+            self.enforce(to, verdict)?;
+        }
+        self.ceilings.count_request();
+        Ok(passage)
+    }
+
     fn opaque(&self, to: &Endpoint) -> Result<(), Refusal> {
         let policy = self.approvals.rules.policy();
         let verdict = policy.opaque(to);
         let (host, passage) = policy.host(to, self.facts());
+
         if let Some(learner) = self.approvals.learner
             && (!host.is_allowed() || passage != Passage::Opaque)
             && self.learns(&verdict, || Need::Opaque(to.clone()))
@@ -270,26 +386,74 @@ impl Judge for ConnectionJudge {
         }
     }
 
-    fn request(
-        &self,
-        to: &Endpoint,
-        is_secure: bool,
-        method: &str,
-        path: &str,
-    ) -> Result<Vec<Credential>, Refusal> {
+    fn request(&self, to: &Endpoint, request: &Request) -> Result<Admission, Refusal> {
         self.approvals.rules.follow_edits(EDIT_CHECK_INTERVAL);
-        let verdict = self
-            .approvals
-            .rules
-            .policy()
-            .request(to, method, path, self.facts());
-        if !self.learns(&verdict, || {
-            Need::Request(to.clone(), method.into(), path.into())
-        }) {
-            self.enforce(to, verdict)?;
+        let policy = self.approvals.rules.policy();
+        let Request {
+            method,
+            path,
+            written_path,
+            ..
+        } = request;
+        let mut verdict = policy.request(to, method, path, self.facts());
+        if method == "GET" || method == "HEAD" {
+            verdict = self.follow_redirect(to, Some(path), verdict);
         }
+        let judge = RequestJudge {
+            approvals: self.approvals,
+            hosts: self.hosts,
+            policy: &policy,
+            pid: self.process.pid,
+            to,
+            request,
+            is_waiting: &|| self.is_waiting(),
+        };
+        let plan = match verdict.decision {
+            Decision::Deny => Plan {
+                verdict: Some(verdict.clone()),
+                credentials: self.hosts.credentials(to, request.is_secure),
+            },
+            _ if judge.needs_body() => return Ok(Admission::NeedsBody),
+            _ => judge.plan(verdict.clone())?,
+        };
+        match plan.verdict {
+            Some(verdict)
+                if self.learns(&verdict, || {
+                    Need::Request(to.clone(), method.into(), path.into())
+                }) => {}
+            Some(verdict)
+                if verdict.decision == Decision::Ask && policy.is_forge_query(to, method, path) =>
+            {
+                self.ask_about_query(to, verdict, request)?
+            }
+            Some(verdict) => self.enforce(to, verdict)?,
+            None => self.record(to, &verdict, Status::Approved),
+        }
+        if !verdict.is_allowed() && !self.is_approved(&verdict.subject) {
+            lock(&self.approved).push(verdict.subject.clone());
+        }
+        self.has_downloaded
+            .store(verdict.rule == Rule::Registry, Ordering::Relaxed);
         self.ceilings.count_request();
-        Ok(self.hosts.credentials(to, is_secure))
+        // A yes to the whole host is one to either form.
+        let is_allowed_too = |written: &String| {
+            let other = policy.request(to, method, written, self.facts());
+            other.is_allowed() || (matches!(other.subject, Subject::Host(_)) && other == verdict)
+        };
+        Ok(Admission::Send {
+            credentials: plan.credentials,
+            keeps_path: written_path.as_ref().is_some_and(is_allowed_too),
+        })
+    }
+
+    fn redirected(&self, url: &str) {
+        if self.has_downloaded.load(Ordering::Relaxed)
+            && url.starts_with("http")
+            && let Some((to, url)) = Endpoint::of_url(url)
+            && let Ok(path) = normalised(url.path())
+        {
+            self.hosts.note_redirect(to, path);
+        }
     }
 
     fn recheck(&self, to: &Endpoint, access: &Access) -> Result<(), Refusal> {
@@ -351,6 +515,10 @@ impl Judge for ConnectionJudge {
     }
 
     fn give_up_inspecting(&self, to: &Endpoint, has_failed: bool) {
+        if self.watched.get().is_some() {
+            self.hosts.note_unwatchable(to);
+            self.report(to, "the program does not trust the run's certificates; connect again, though no placeholder will be swapped");
+        }
         if let Some(learner) = self.guesser(to) {
             learner.splice(to);
             learner.note(Need::Uninspectable(to.clone(), has_failed), None);

@@ -8,10 +8,12 @@ mod connections;
 mod hosts;
 mod judge;
 mod limits;
+mod logins;
 mod names;
 mod namespace;
 mod network;
 mod proxy;
+mod requests;
 mod servers;
 
 pub use calls::{Net, PROXY};

@@ -19,6 +19,7 @@ use crate::support::lock;
 const FIRST_V4: u32 = Ipv4Addr::new(198, 18, 1, 0).to_bits();
 const FIRST_V6: u128 = Ipv6Addr::new(0xfd77, 0x6172, 0x6465, 0x6e00, 0, 0, 0, 0x100).to_bits();
 
+const DNS_PORT: u16 = 53;
 /// Lists that block advertising make `/etc/hosts` megabytes long.
 const MAX_HOSTS_FILE: u64 = 64 << 20;
 
@@ -90,6 +91,12 @@ pub fn aliases(wanted: SocketAddr, policy: &Policy, facts: &dyn Facts) -> Vec<St
         }
     });
     names
+}
+
+/// Whether this is where the run's programs find their name server.
+pub fn is_name_server(wanted: SocketAddr, facts: &dyn Facts) -> bool {
+    let is_wanted = |words: &Vec<String>| matches!(&words[..], [key, address, ..] if key == "nameserver" && address.parse() == Ok(wanted.ip()));
+    wanted.port() == DNS_PORT && lines_of(b"/etc/resolv.conf", facts).iter().any(is_wanted)
 }
 
 /// Whether a resolver has only added a search domain to the name that was meant, and will try that next.
@@ -171,8 +178,14 @@ impl Names {
         self.notes.add(&Named(name.clone())).ok()?;
         Some(table.add(name))
     }
+}
 
-    pub fn look_up(&self, name: &str) -> Option<(Ipv4Addr, Ipv6Addr)> {
+impl warden_proxy_client::Names for Names {
+    fn may_forward(&self, name: &str) -> bool {
+        self.approvals.rules.policy().may_look_up(name)
+    }
+
+    fn look_up(&self, name: &str) -> Option<(Ipv4Addr, Ipv6Addr)> {
         if name == LOCALHOST || name.ends_with(".localhost") {
             return Some((Ipv4Addr::LOCALHOST, Ipv6Addr::LOCALHOST));
         }

@@ -113,10 +113,9 @@ impl LazyProxy {
             sockets.push(namespace.resolver(false)?);
             sockets.extend(namespace.resolver(true));
         }
-        let names = self.names;
         Ok(Resolver {
             sockets,
-            look_up: Box::new(move |name| names.look_up(name)),
+            names: self.names,
         })
     }
 

@@ -19,6 +19,8 @@ pub(crate) enum Class {
     /// Changes the root folder.
     Root,
     Open,
+    /// Gives the status of a file, perhaps by its descriptor.
+    Status,
     /// Changes a file or a name.
     Change,
     /// The same, but the gate does not serve it. Programs fall back to an older call.

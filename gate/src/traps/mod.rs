@@ -6,10 +6,12 @@ pub(crate) mod ioctls;
 mod landlock;
 mod table;
 
+use crate::files::backend::{COPY_COUNT, FIRST_COPY};
 use libc::*;
 use warden_protocol::{Mode, Setup};
 use warden_sys::filter::Action::{Allow, Errno, Notify};
 use warden_sys::filter::Rule;
+use warden_sys::filter::When::Masked;
 use warden_sys::filter::When::{Always, Has, Is, Null};
 
 use self::cases::{Cases, always, trap_only, trap_unless};
@@ -61,6 +63,10 @@ impl Filter {
             Class::Exec | Class::Root | Class::Connect | Class::Listen => always(Notify),
             Class::SystemV | Class::Queue | Class::Allocate => always(Notify),
             Class::Open => self.open(number),
+            Class::Status if self.files == FileTraps::All => {
+                trap_only(Masked(0, !(COPY_COUNT - 1), FIRST_COPY))
+            }
+            Class::Status => always(Allow),
             Class::Change if self.files == FileTraps::All => always(Notify),
             Class::Change if self.files == FileTraps::LockFiles && kernel::is_change(number) => {
                 always(Notify)
@@ -103,7 +109,15 @@ impl Filter {
             Class::Schedule => trap_unless(Is(0, 0)),
             Class::Trace if number == SYS_ptrace => {
                 let attaches = [PTRACE_TRACEME, PTRACE_ATTACH, PTRACE_SEIZE];
-                attaches
+                let changes = [
+                    PTRACE_POKETEXT,
+                    PTRACE_POKEDATA,
+                    PTRACE_POKEUSER,
+                    PTRACE_SETREGS,
+                    PTRACE_SETREGSET,
+                ];
+                [&attaches[..], &changes]
+                    .concat()
                     .into_iter()
                     .map(|request| (Is(0, request), Notify))
                     .chain(always(Allow))

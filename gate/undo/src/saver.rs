@@ -154,6 +154,19 @@ impl Saver {
         self.whole.is_new(path)
     }
 
+    /// The paths that the run has changed.
+    pub fn paths(&self) -> impl Iterator<Item = &BString> {
+        self.whole.record.before.keys()
+    }
+
+    /// Whether someone else may have changed a path that the run has changed too. `found` is what it has now.
+    pub fn is_edited_by_others(&mut self, path: &[u8], found: Option<&Pinned>) -> bool {
+        self.revisit(path, found);
+        self.watch
+            .as_ref()
+            .is_some_and(|watch| watch.is_edited(path))
+    }
+
     /// The content of what had this path when the run first came to it.
     pub fn first_content(&self, path: &[u8]) -> Option<Pinned> {
         let inode = self

@@ -45,6 +45,13 @@ impl Entry<'_> {
     fn subject(&self) -> String {
         text::shortened(text::visible(&*self.what), MAX_SUBJECT)
     }
+
+    fn incident(&self) -> Incident {
+        Incident {
+            time: self.time,
+            what: format!("{}: {}", self.subject(), text::visible(&*self.reason)),
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -93,7 +100,7 @@ pub struct Refusals {
     pub allow: Option<AllowRule>,
 }
 
-/// What happened to the run as a whole: a ceiling, a pause, or going back.
+/// Something that happened once, such as reaching a ceiling.
 #[derive(Serialize)]
 pub struct Incident {
     pub time: Timestamp,
@@ -108,6 +115,10 @@ pub struct History {
     /// The most frequent first.
     pub refusals: Vec<Refusals>,
     pub incidents: Vec<Incident>,
+    /// The commits and tags that were signed with the owner's key.
+    pub signatures: Vec<Incident>,
+    /// The files that a placeholder got into, and the owner's changes that a hook did not put back.
+    pub attention: Vec<Incident>,
     pub usage: Usage,
     #[serde(skip)]
     pub exit_status: Option<u8>,
@@ -282,6 +293,10 @@ impl Reader {
             EventName::Rewind => {
                 self.add_incident(entry.time, &format!("the files went {}", entry.what))
             }
+            EventName::Signature => self.history.signatures.push(entry.incident()),
+            EventName::Placeholder | EventName::NotRestored => {
+                self.history.attention.push(entry.incident())
+            }
             EventName::JournalLimited => self.add_incident(
                 entry.time,
                 "the journal left entries out, so this review lacks them",
@@ -329,6 +344,8 @@ impl History {
         history.prompts.reverse();
         history.irreversible.reverse();
         history.incidents.reverse();
+        history.signatures.reverse();
+        history.attention.reverse();
         history.refusals.reverse();
         history
             .refusals

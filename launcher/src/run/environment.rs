@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use warden_policy::hosts::{FORGE_PLACEHOLDER, PUBLIC_FORGE, forge_login_file};
 
 use anyhow::{Context as _, Result, ensure};
 use bstr::ByteSlice;
@@ -187,6 +188,36 @@ impl Environment {
         }
     }
 
+    /// `gh` cannot reach the key ring, and has lost its variable. With no token at all it would send no request.
+    fn stand_in_for_gh(&mut self, policy: &Policy) {
+        let context = policy.context();
+        let is_ruled = |name: &&str| {
+            let is_passed = context
+                .variables
+                .get(*name)
+                .is_some_and(|value| !policy.withholds(name, &value.to_str_lossy()));
+            is_passed
+                || policy
+                    .credentials()
+                    .any(|credential| credential.env.as_deref() == Some(name))
+        };
+        let names = ["GH_TOKEN", "GITHUB_TOKEN"];
+        let is_in_file = || {
+            Machine::default()
+                .read(&forge_login_file(context))
+                .is_some_and(|logins| logins.contains_str("oauth_token"))
+        };
+        let is_needed = names
+            .iter()
+            .any(|name| context.variables.contains_key(*name))
+            || !is_in_file();
+        let is_logged_in =
+            context.forges.iter().any(|forge| forge == PUBLIC_FORGE) && policy.lends_identity();
+        if is_logged_in && is_needed && !names.iter().any(is_ruled) {
+            self.set("GH_TOKEN", FORGE_PLACEHOLDER);
+        }
+    }
+
     pub fn prepare(policy: &Policy) -> Result<(Self, Network)> {
         let mut environment = Self::default();
         let mut credentials = Vec::new();
@@ -194,6 +225,7 @@ impl Environment {
             credentials.extend(environment.bind(credential, policy.context())?);
         }
         environment.withhold_secrets(policy, &credentials);
+        environment.stand_in_for_gh(policy);
         let network = environment
             .trust(policy, credentials)
             .context("cannot make the run's certificate authority")?;

@@ -1,8 +1,10 @@
 //! Builds the Landlock ruleset that is the run's floor.
 
+use super::spares;
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
@@ -157,6 +159,7 @@ pub fn prepare(
     files: Files,
     program: &OsStr,
     readable: BTreeSet<BString>,
+    state: &Path,
 ) -> Result<Prepared> {
     if files == Files::Kernel
         && let Some(rule) = policy.lock()
@@ -182,11 +185,16 @@ pub fn prepare(
     let mut programs = own_programs(&machine);
     programs.extend(named_program(program, policy, &machine));
     floor.read.extend(programs.iter().cloned().chain(readable));
+    let spares = match files {
+        Files::Kernel => None,
+        Files::Brokered => spares::make(state, &mut floor.read),
+    };
     let brokered = match files {
         Files::Kernel => None,
         Files::Brokered => Some(Brokered {
             readable: floor.read.clone(),
             programs,
+            spares: spares.map(bytes_of),
         }),
     };
     Ok(Prepared {

@@ -39,12 +39,18 @@ pub struct Keeper {
 }
 
 /// The temporary folders of a run. Its keeper removes them, or the launcher if the keeper is killed.
-pub struct OwnFolders([Option<PathBuf>; 2]);
+pub struct OwnFolders([Option<PathBuf>; 3]);
 
 impl OwnFolders {
     pub fn of(confinement: &Confinement) -> Self {
         Self([
             confinement.floor.private_tmp.clone(),
+            confinement
+                .floor
+                .brokered
+                .as_ref()
+                .and_then(|floor| floor.spares.as_ref())
+                .map(|folder| warden_host::as_path(folder).into()),
             Some(confinement.environment.folder.clone()),
         ])
     }

@@ -18,6 +18,7 @@ mod learning;
 mod messages;
 mod notices;
 mod relay;
+mod spares;
 mod supervise;
 
 use std::collections::BTreeSet;
@@ -212,6 +213,7 @@ pub fn launch(plan: Plan) -> Result<Supervisor> {
         .create_state()
         .with_context(|| format!("cannot make {}", text::path(&project.user.state)))?;
 
+    project.context.masks_files = files == Files::Brokered;
     let mut layers = layers(&mut project, &mut client, is_interactive)?;
     let mut policy = project.compile(&layers.sources)?;
     let secret_files = environment::secret_files(&policy)?;
@@ -241,6 +243,7 @@ pub fn launch(plan: Plan) -> Result<Supervisor> {
         files,
         &command[0],
         readable,
+        &project.user.state,
     )?;
     let mut notices = notices::gather(&project, &policy, &layers, &floor, landlock);
     notices.extend(environment.notices.clone());

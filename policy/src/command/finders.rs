@@ -137,7 +137,7 @@ impl Judge<'_> {
     }
 
     pub(super) fn xargs(&mut self, view: &View<'_>, world: &World, input: &Stream) -> Stream {
-        let template: Vec<BString> = view
+        let mut template: Vec<BString> = view
             .arguments
             .operands
             .iter()
@@ -149,12 +149,30 @@ impl Judge<'_> {
             .values("-I")
             .next()
             .map(|text| text.as_bytes())
-            .or(has("-i").then_some(b"{}"));
-        let items = if *input == Stream::default() || has("-a") {
+            .or((has("-i") || view.canonical == b"parallel").then_some(b"{}"))
+            .filter(|placeholder| {
+                has("-i") || has("-I") || template.iter().any(|word| word.contains_str(placeholder))
+            });
+        // GNU parallel takes its items after `:::`, and from files after `::::`.
+        let listed = template
+            .iter()
+            .position(|word| word.starts_with(b":::"))
+            .filter(|_| view.canonical == b"parallel");
+        let listed = listed.map(|at| template.split_off(at));
+        let items = if let Some([mark, items @ ..]) = listed.as_deref()
+            && mark == ":::"
+            && !items.iter().any(|item| item.starts_with(b":::"))
+        {
+            items.to_vec()
+        } else if listed.is_some() || *input == Stream::default() || has("-a") {
             vec![UNKNOWN.into()]
         } else {
             input.lines()
         };
+        // It gives its command to a shell.
+        if view.canonical == b"parallel" && template.iter().any(|word| word.contains(&b' ')) {
+            template = vec!["sh".into(), "-c".into(), bstr::join(" ", template).into()];
+        }
         if let Some(placeholder) = placeholder.filter(|placeholder| !placeholder.is_empty()) {
             return self.each_filled(&template, placeholder, &items, world);
         }

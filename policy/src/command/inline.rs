@@ -1,4 +1,4 @@
-//! One-liners in Python, Node, Perl and Ruby. They are not parsed, but where one plainly hands a
+//! One-liners in Python, Node, Perl, Ruby and awk. They are not parsed, but where one plainly hands a
 //! string to a call that opens, deletes or runs shell text, that string is judged.
 
 use bstr::{BString, ByteSlice};

@@ -1,5 +1,9 @@
 //! The one path by which a command is decided, whether it is about to run or only written down.
 
+use super::git;
+use super::ruling::Ruling;
+use crate::Category;
+use crate::git::intent::{Intent, Stakes};
 use std::collections::HashMap;
 
 use bstr::{BString, ByteSlice};
@@ -17,6 +21,8 @@ use crate::{Facts, Policy, Subject, Verdict, Word, paths};
 /// so whatever is copied or searched once for each word, item or command is paid for first.
 pub(super) const BUDGET: usize = 24 * MAX_TEXT;
 const MAX_OBJECTIONS: usize = 64;
+/// How often a repository is looked at for one text.
+const MAX_LOOKS: usize = 8;
 /// The longest path that the kernel takes.
 pub(super) const MAX_PATH: usize = 4096;
 
@@ -54,6 +60,8 @@ pub struct Judgement {
     pub discards: Option<Discard>,
     /// Why undo cannot take it back, even if a rule lets it go ahead.
     pub irreversible: Option<String>,
+    /// What git is about to do, where its gate has a part in that.
+    pub intent: Option<Intent>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -83,8 +91,11 @@ pub struct Judge<'a> {
     pub(super) parent: &'a dyn Fn() -> Option<Vec<BString>>,
     pub(super) is_redirected: &'a dyn Fn() -> bool,
     budget: usize,
+    looks: usize,
     allowed_by: Option<Origin>,
     saw_download_run: bool,
+    /// Whether the text may have changed a repository by this point.
+    pub(super) has_changed_files: bool,
 }
 
 impl Policy {
@@ -194,8 +205,10 @@ impl<'a> Judge<'a> {
             parent: &|| None,
             is_redirected: &|| false,
             budget: BUDGET,
+            looks: 0,
             allowed_by: None,
             saw_download_run: false,
+            has_changed_files: false,
         }
     }
 
@@ -295,6 +308,9 @@ impl<'a> Judge<'a> {
         if !self.spend(shell::size_of_words(words)) || !self.spend_on_state(world, input) {
             return Stream::Unknown;
         }
+        if paths::name(program) == b"git" {
+            self.run_gits_variables(world);
+        }
         let mut standing = Standing::default();
         let output = if program.contains(&b'/') {
             let path = paths::join(&world.folder, program);
@@ -325,6 +341,31 @@ impl<'a> Judge<'a> {
         };
         self.settle(standing);
         output.unwrap_or_else(|| shell::printed(self, paths::name(program), words, world, input))
+    }
+
+    /// Git hands the values of some variables to a shell.
+    fn run_gits_variables(&mut self, world: &World) {
+        for name in [
+            "GIT_SSH_COMMAND",
+            "GIT_EDITOR",
+            "GIT_SEQUENCE_EDITOR",
+            "GIT_PAGER",
+            "GIT_EXTERNAL_DIFF",
+            "GIT_PROXY_COMMAND",
+        ] {
+            let mut inner = world.clone();
+            for text in inner.take(name) {
+                if shell::validate(&text).is_ok() && self.descend() {
+                    // A plain `ssh -i KEY` gets its host from git, and is judged with git's own command.
+                    let is_plain_ssh =
+                        text.starts_with(b"ssh ") && text.find_byteset(b";&|`$(\n").is_none();
+                    if !is_plain_ssh {
+                        shell::run(self, &text, inner.clone(), &Stream::Unknown);
+                    }
+                    self.depth -= 1;
+                }
+            }
+        }
     }
 
     /// Judges the file at `path` as a program: by its name, by where a link leads, and by what it is a copy of.
@@ -388,7 +429,9 @@ impl<'a> Judge<'a> {
             );
         }
         let outcome = self.follow(view, world, input, standing);
+        self.has_changed_files |= world.sets_any("GIT_");
         let listed = self.rule_on(view, &outcome.conditions, input);
+        self.has_changed_files |= !view.only_looks();
         standing.listed = standing.listed.or(listed.filter(|_| vouched));
         self.depth -= 1;
         outcome.output
@@ -404,7 +447,7 @@ impl<'a> Judge<'a> {
             self.saw_download_run |= conditions.contains(&Condition::RunsDownload);
             return None;
         }
-        let ruling = self.policy.rule_on(
+        let mut ruling = self.policy.rule_on(
             view,
             &Circumstances {
                 policy: self.policy,
@@ -417,6 +460,7 @@ impl<'a> Judge<'a> {
                 input,
             },
         );
+        self.weigh_intent(view, &mut ruling);
         if ruling.discards {
             self.judgement.discards = Some(Discard::Work);
         }
@@ -427,6 +471,47 @@ impl<'a> Judge<'a> {
             self.object(verdict);
         }
         ruling.listed
+    }
+
+    /// A gate looks at the repository once the program is held. For shell text that is done here.
+    fn weigh_intent(&mut self, view: &View<'_>, ruling: &mut Ruling) {
+        let is_discard = |verdict: &Verdict| verdict.is_built_in_ask(&Category::Git);
+        match git::intent(view, self.facts) {
+            Some(Intent::Discard(_)) if !ruling.discards => {}
+            Some(Intent::Push(_)) if ruling.irreversible.is_none() => {}
+            Some(intent) if self.scope == Scope::Exec => self.judgement.intent = Some(intent),
+            Some(Intent::Discard(discarding)) if ruling.objections.iter().any(is_discard) => {
+                // In a run the gate looks again when git starts. Elsewhere this look is the only one.
+                let is_certain = self.facts.is_in_run() || !self.has_changed_files;
+                let is_literal =
+                    !view.words.iter().any(|word| word.contains(&0)) && !view.folder.contains(&0);
+                if is_certain
+                    && is_literal
+                    && self.may_look()
+                    && matches!(
+                        self.facts.stakes(self.policy, &discarding),
+                        Stakes::Nothing | Stakes::RunsOwn
+                    )
+                {
+                    ruling.objections.retain(|verdict| !is_discard(verdict));
+                }
+            }
+            // The gate knows which branches runs have made.
+            Some(Intent::Push(push))
+                if self.facts.is_in_run()
+                    && self.policy.run_branches_of(&push, self.facts).is_some() =>
+            {
+                ruling
+                    .objections
+                    .retain(|verdict| !verdict.is_built_in_ask(&Category::Push));
+            }
+            _ => {}
+        }
+    }
+
+    fn may_look(&mut self) -> bool {
+        self.looks += 1;
+        self.looks <= MAX_LOOKS
     }
 
     /// Denies a process that an allowlist does not list under any of its names.

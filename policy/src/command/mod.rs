@@ -7,6 +7,7 @@ mod arguments;
 mod circumstances;
 mod effects;
 mod finders;
+mod git;
 mod inline;
 mod judge;
 mod observer;

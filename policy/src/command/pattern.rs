@@ -351,6 +351,24 @@ impl Index {
         self.names(view.canonical) || others.any(|(.., words)| words.first().is_none_or(may_name))
     }
 
+    /// Whether a pattern among the `wanted` is about a program of this name in particular.
+    pub fn has_named(
+        &self,
+        view: &View<'_>,
+        matcher: Matcher<'_>,
+        wanted: impl Fn(usize) -> bool,
+    ) -> bool {
+        let bucket = self.named.get(view.canonical.as_bstr());
+        let names = |program: &BString| {
+            program != "*" && (matcher.names(program, view) || paths::name(program) == view.name)
+        };
+        bucket.is_some_and(|bucket| bucket.written.iter().any(|(item, ..)| wanted(*item)))
+            || self
+                .others
+                .iter()
+                .any(|(item, _, words)| wanted(*item) && words.first().is_some_and(names))
+    }
+
     /// The matches among the items that are `wanted`, in the order of the items.
     pub fn find(
         &self,

@@ -1,5 +1,7 @@
 //! Which of the rules that match a command has the last word.
 
+use super::git;
+use crate::glob;
 use std::collections::HashSet;
 use std::sync::OnceLock;
 
@@ -39,6 +41,19 @@ fn is_found(
 }
 
 impl Rule {
+    /// Whether its own text has one of these words, of which a `*` stands for any ending. With none, that is not needed.
+    fn names_one_of(&self, wanted: &[String]) -> bool {
+        let text = self.written.patterns.iter().chain(&self.written.regex);
+        let mut words =
+            text.flat_map(|text| text.split([' ', '{', '}', ',', '\'', '"', '\\', '(', ')', '|']));
+        wanted.is_empty()
+            || words.any(|word| {
+                wanted
+                    .iter()
+                    .any(|name| glob::matches_word(name.as_bytes(), word.as_bytes()))
+            })
+    }
+
     /// Whether its folders and its regular expression match.
     fn fits(&self, view: &View<'_>, folder: &[u8]) -> bool {
         let line = |name| {
@@ -123,6 +138,8 @@ impl Policy {
                 .as_ref()
                 .is_none_or(|terms| terms.programs.is_none())
             && commands.error.is_none()
+            && !self.may_act_for(name)
+            && !self.unmasks_for_programs()
             && !name.starts_with(b"git-")
             && view.canonical != b"find"
             && !commands
@@ -131,6 +148,40 @@ impl Policy {
             && !commands
                 .effect_index
                 .may_restrict(&view, self.matcher(), |_| true)
+    }
+
+    /// Whether what a program of this name may do depends on its arguments, so that a tracer could make it do more.
+    pub fn is_judged_by_arguments(&self, name: &[u8]) -> bool {
+        let (commands, view) = (self.commands(), self.view(name, None, &[], b"/"));
+        let restricts = |item: usize| {
+            let written = &commands.rules[item].written;
+            written.verdict != Decision::Allow
+                && written.when.iter().all(Condition::needs_no_effect)
+        };
+        let deletes = |item: usize| !commands.effects[item].deletes.is_empty();
+        name.starts_with(b"git-")
+            || view.canonical == b"find"
+            || commands.index.has_named(&view, self.matcher(), restricts)
+            || commands
+                .effect_index
+                .has_named(&view, self.matcher(), deletes)
+    }
+
+    /// Whether a command, from its program's name on, would store the file at `path` in a repository.
+    pub fn stores_in_git(&self, words: &[BString], folder: &[u8], path: &[u8]) -> bool {
+        words
+            .split_first()
+            .is_some_and(|(name, words)| git::stores(&self.view(name, None, words, folder), path))
+    }
+
+    /// Whether a command, from its program's name on, is `git commit`.
+    pub fn is_git_commit(&self, words: &[BString]) -> bool {
+        words.split_first().is_some_and(|(name, words)| {
+            self.matcher().excepts(
+                &["git commit **".into()],
+                &self.view(name, None, words, b"/"),
+            )
+        })
     }
 
     fn applies(&self, rule: &Rule, view: &View<'_>, around: &Circumstances<'_>) -> bool {
@@ -256,7 +307,11 @@ impl Policy {
             {
                 Decision::Deny => built_in && allow.origin.layer > origin.layer && specific,
                 _ if allow.origin.layer == origin.layer => exact && !built_in,
-                _ => allow.origin.layer > origin.layer && !written.locked,
+                _ => {
+                    allow.origin.layer > origin.layer
+                        && !written.locked
+                        && (exact || allow.names_one_of(&written.named_by))
+                }
             };
             // Two built-in rules for one danger make one objection.
             if allows.iter().any(overrules)

@@ -80,7 +80,7 @@ impl Judge<'_> {
         let of_existing = |entry: &Entry| {
             of_entry(entry).filter(|_| self.facts.kind(&entry.pattern.base).is_some())
         };
-        let entries = [&files.deny, &files.secret, &files.keep]
+        let entries = [&files.deny, &files.masked, &files.secret, &files.keep]
             .into_iter()
             .flat_map(|lists| lists.entries());
         let mut found: Vec<BString> = entries.filter_map(of_entry).collect();
@@ -104,6 +104,7 @@ impl Judge<'_> {
         if self.scope == Scope::Span || path.is_empty() || !self.spend_on_path(path, folder) {
             return;
         }
+        self.has_changed_files |= access == Access::Write && !path.starts_with(b"/dev/");
         let whole = paths::attach(folder, path);
         if !whole.starts_with(b"/") {
             return;

@@ -17,6 +17,22 @@ pub(super) struct View<'a> {
 }
 
 impl View<'_> {
+    /// Whether it is one of the few commands that are known to change no file and no repository.
+    pub fn only_looks(&self) -> bool {
+        let subcommand = self
+            .arguments
+            .operands
+            .first()
+            .map(|operand| operand.text.as_slice());
+        match self.canonical {
+            b"git" => matches!(
+                subcommand,
+                Some(b"status" | b"diff" | b"log" | b"show" | b"rev-parse")
+            ),
+            name => matches!(name, b"ls" | b"cat" | b"grep" | b"head" | b"tail" | b"wc"),
+        }
+    }
+
     pub fn subject(&self) -> Subject {
         let words = [self.name.into()]
             .into_iter()

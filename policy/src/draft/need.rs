@@ -241,7 +241,7 @@ impl Policy {
                     Decision::Ask
                 })
             }
-            Need::Trace => self.trace(),
+            Need::Trace => self.trace(Some("a traced program can be made to do anything")),
             Need::Listen(_) => return None,
             Need::Other(_, said) => said.verdict(Decision::Deny),
         };

@@ -1,10 +1,10 @@
 //! The lists of the `[files]` tables.
 
-use warden_protocol::Layer;
+use warden_protocol::{Context, Layer};
 
 use crate::format::{Error, Files};
 use crate::lists::{Entry, Lists, Reading};
-use crate::{Access, Facts, settings};
+use crate::{Access, paths};
 
 pub(crate) const RUNS_LATER: &str = "it can make code run later, outside the guard";
 
@@ -14,8 +14,7 @@ pub struct FileRules {
     pub write: Lists,
     pub scratch: Lists,
     pub settings: Lists,
-    /// `settings` with those that are withheld. Their tools try to read them unasked.
-    pub tried: Lists,
+    pub masked: Lists,
     pub ask: Lists,
     pub secret: Lists,
     pub keep: Lists,
@@ -36,6 +35,7 @@ impl FileRules {
         self.sign_in.add(&files.sign_in, reading, true)?;
         self.autoload.add(&files.autoload, reading, false)?;
         self.ask.add(&files.ask, reading, false)?;
+        self.masked.add(&files.masked, reading, false)?;
         self.secret.add(&files.secret, reading, false)?;
         self.keep.add(&files.keep, reading, false)?;
         self.mute.add(&files.mute, reading, false)?;
@@ -44,12 +44,50 @@ impl FileRules {
         self.deny.add(&files.deny, reading, false)
     }
 
-    /// Drops from `settings` each file that holds a credential, or that could come to.
-    pub fn withhold_credentials(&mut self, facts: &dyn Facts) {
-        self.tried = self.settings.clone();
-        let is_harmless = |content: Vec<u8>| !settings::holds_credential(&content);
-        self.settings
-            .retain(|entry| facts.read(&entry.pattern.base).is_some_and(is_harmless));
+    /// A link must not get a library or a device masked, and a toolchain's own script needs no mask.
+    pub fn drop_needless_masks(&mut self, context: &Context) {
+        let is_built_in = |entry: &Entry| entry.origin.layer == Layer::Builtin;
+        let is_owners = |path: &[u8]| {
+            let mut places = context
+                .workspace
+                .iter()
+                .chain([&context.home])
+                .chain(&context.git_includes);
+            places.any(|place| paths::is_within(path, place))
+                || context
+                    .git_folders
+                    .iter()
+                    .any(|(_, shared)| paths::is_within(path, shared))
+        };
+        self.masked.retain(|entry| {
+            !is_built_in(entry) || entry.pattern.rest.is_some() || is_owners(&entry.pattern.base)
+        });
+        self.settings.retain(|entry| {
+            let file = &entry.pattern.base;
+            let is_toolchains = self
+                .read
+                .matching(file)
+                .any(|grant| is_built_in(grant) && !grant.pattern.base.ends_with(b"/bin"));
+            !file.starts_with(b"/dev/") && !(is_built_in(entry) && is_toolchains)
+        });
+    }
+
+    /// The lists that close or guard a path, whatever is granted around it.
+    pub fn restrictions(&self) -> [&Lists; 4] {
+        [&self.deny, &self.ask, &self.masked, &self.secret]
+    }
+
+    /// The entries by which `path` is masked. They are for files, so a virtual environment named `.env` is none.
+    pub fn masks<'a>(&'a self, path: &'a [u8]) -> impl Iterator<Item = &'a Entry> {
+        let is_for_file = move |entry: &&Entry| {
+            entry.pattern.rest.is_some()
+                || !entry.pattern.literal
+                || entry.pattern.base.len() == path.len()
+        };
+        self.masked
+            .naming(path)
+            .filter(is_for_file)
+            .chain(self.settings.matching(path))
     }
 
     /// The lists that grant `access`. Changing includes reading.

@@ -1,5 +1,6 @@
 //! Which files may be read and changed.
 
+use crate::masking::Format;
 use warden_protocol::{AllowRule, Context, Decision, Layer};
 
 use super::rules::{RUNS_LATER, standing};
@@ -11,6 +12,8 @@ enum Ground<'a> {
     Own,
     Denied(&'a Entry),
     Asks(&'a Entry),
+    /// Reading is granted, for a copy with placeholders.
+    Masked(&'a Entry),
     Granted(&'a Entry),
     AboveWorkspace,
     Nothing,
@@ -69,18 +72,32 @@ impl Policy {
             .filter(|grant| self.reaches(grant, path) && self.terms_keep(grant, path, access))
             .collect();
         if let Some(deny) = standing(self.files.deny.covering(path), &grants)
-            && !(deny.origin.layer == Layer::Builtin && self.sign_in(path).is_some())
+            && !(deny.origin.layer == Layer::Builtin
+                && (self.sign_in(path).is_some()
+                    || (access == Access::Read
+                        && self.context.masks_files
+                        && self.is_forge_login(path))))
         {
             return Ground::Denied(deny);
         }
+        let is_for_masked_copy = |grant: &Entry| {
+            self.files
+                .settings
+                .matching(path)
+                .any(|entry| std::ptr::eq(entry, grant))
+        };
         let answered = |ask: &Entry| {
-            grants.iter().any(|grant| {
-                let narrower = grant.origin.layer > Layer::Builtin
-                    && grant.pattern.is_narrower_than(&ask.pattern);
-                let is_meant = ask.origin.layer > Layer::Builtin || self.is_aimed_at(grant, ask);
-                (grant.origin.layer > ask.origin.layer && is_meant)
-                    || (grant.origin.layer == ask.origin.layer && narrower)
-            })
+            grants
+                .iter()
+                .filter(|grant| !is_for_masked_copy(grant))
+                .any(|grant| {
+                    let narrower = grant.origin.layer > Layer::Builtin
+                        && grant.pattern.is_narrower_than(&ask.pattern);
+                    let is_meant =
+                        ask.origin.layer > Layer::Builtin || self.is_aimed_at(grant, ask);
+                    (grant.origin.layer > ask.origin.layer && is_meant)
+                        || (grant.origin.layer == ask.origin.layer && narrower)
+                })
         };
         let ask = match access {
             Access::Write => self
@@ -96,6 +113,18 @@ impl Policy {
                 .filter(|ask| !answered(ask))
                 .last(),
         };
+        let mask = match access {
+            Access::Read if ask.is_none() => {
+                self.files.masks(path).filter(|mask| !answered(mask)).last()
+            }
+            _ => None,
+        };
+        if let Some(mask) = mask
+            && !grants.is_empty()
+        {
+            return Ground::Masked(mask);
+        }
+        let ask = ask.or(mask);
         let above = self
             .context
             .workspace
@@ -118,16 +147,25 @@ impl Policy {
         matches!(self.ground(path, access), Ground::Granted(_))
     }
 
+    /// Whether a run reads this file with placeholders for its secrets.
+    pub fn is_masked(&self, path: &[u8]) -> bool {
+        self.files.masks(path).next().is_some()
+            && matches!(self.ground(path, Access::Read), Ground::Masked(_))
+    }
+
+    /// Whether it would be, if a card granted its folder.
+    pub fn is_masked_if_granted(&self, path: &[u8]) -> bool {
+        self.files.masks(path).next().is_some() && self.files.secret.naming(path).next().is_none()
+    }
+
     /// Whether a run can change this path with `--files kernel`.
     pub fn is_open_to_change(&self, path: &[u8]) -> bool {
         self.is_in_workspace(path) || self.is_granted(path, Access::Write)
     }
 
     pub fn is_in_workspace(&self, path: &[u8]) -> bool {
-        self.context
-            .workspace
-            .as_ref()
-            .is_some_and(|workspace| paths::is_within(path, workspace))
+        let mut tops = self.context.workspace.iter().chain(&self.context.worktrees);
+        tops.any(|top| paths::is_within(path, top))
     }
 
     /// What the rules for paths say of an absolute one that has no links in it.
@@ -145,7 +183,8 @@ impl Policy {
                     "it holds keys or credentials"
                 };
                 let mut verdict = verdict(Decision::Deny, reason);
-                if !self.locked && (deny.pattern.literal || path != deny.pattern.base) {
+                let is_file = deny.pattern.literal || path != deny.pattern.base;
+                if !self.locked && is_file && !self.may_be_private_key(path) {
                     verdict.allow_rule = self.file_rule(path, access);
                 }
                 self.ruled(verdict, deny.origin)
@@ -154,7 +193,7 @@ impl Policy {
                 verdict(Decision::Deny, "the policy denies this path"),
                 deny.origin,
             ),
-            Ground::Asks(ask) => {
+            Ground::Asks(ask) | Ground::Masked(ask) => {
                 let (category, reason) = match (ask.origin.layer, access) {
                     (Layer::Builtin, Access::Write) => (Category::Protected, RUNS_LATER),
                     (_, Access::Write) => (
@@ -167,7 +206,9 @@ impl Policy {
                     category,
                     ..verdict(Decision::Ask, reason)
                 };
-                if self.user_may_allow(ask.origin) {
+                if self.user_may_allow(ask.origin)
+                    && !(access == Access::Read && self.may_be_private_key(path))
+                {
                     verdict.allow_rule = self.file_rule(path, access);
                 }
                 self.ruled(verdict, ask.origin)
@@ -190,12 +231,21 @@ impl Policy {
                         "it is outside the contract's paths",
                     )
                 };
-                let is_tried =
-                    access == Access::Read && self.files.tried.covering(path).next().is_some();
-                verdict.muted = is_tried || self.files.mute.covering(path).next().is_some();
+                verdict.muted = self.files.mute.covering(path).next().is_some();
                 verdict
             }
         }
+    }
+
+    /// No advice ever names one of these.
+    pub(crate) fn may_be_private_key(&self, path: &[u8]) -> bool {
+        let is_in = |folder: &str| {
+            paths::is_within(path, &paths::attach(&self.context.home, folder.as_bytes()))
+        };
+        (is_in(".ssh") && !self.is_ssh_setting(path))
+            || is_in(".gnupg")
+            || path.starts_with(b"/etc/ssh/")
+            || Format::by_name(path) == Some(Format::Pem)
     }
 
     /// The rule that would grant this path alone.

@@ -18,6 +18,7 @@ impl Document {
             scratch,
             settings,
             ask,
+            masked,
             secret,
             keep,
             mute,
@@ -35,8 +36,8 @@ impl Document {
             http,
         } = &self.network;
         let files = [
-            read, write, scratch, settings, ask, secret, keep, mute, unsaved, packages, deny,
-            sign_in, autoload,
+            read, write, scratch, settings, ask, masked, secret, keep, mute, unsaved, packages,
+            deny, sign_in, autoload,
         ];
         let names = [
             &self.tools.allow,
@@ -59,6 +60,14 @@ impl Document {
             .credential
             .iter()
             .map(|rule| (rule.span().start, &rule.get_ref().host));
+        let unmasked = self.unmask.iter().flat_map(|rule| {
+            let written = rule.get_ref();
+            [&written.file]
+                .into_iter()
+                .chain(&written.program)
+                .chain(&written.host)
+                .map(|text| (rule.span().start, text))
+        });
         let folders = self
             .command
             .iter()
@@ -73,6 +82,7 @@ impl Document {
         listed
             .chain(hosts)
             .chain(bound)
+            .chain(unmasked)
             .chain(folders)
             .chain(programs)
     }

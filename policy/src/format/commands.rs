@@ -28,6 +28,9 @@ pub struct Command {
     /// The folders in which the rule applies.
     #[serde(default, rename = "in")]
     pub folders: Words,
+    /// A later layer's rule with a wildcard overrules this one only if it has one of these words.
+    #[serde(default)]
+    pub named_by: Words,
     #[serde(default)]
     pub locked: bool,
 }

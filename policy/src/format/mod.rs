@@ -42,6 +42,8 @@ pub struct Document {
     pub tools: Tools,
     pub network: Network,
     pub credential: Vec<Spanned<Credential>>,
+    pub unmask: Vec<Spanned<Unmask>>,
+    pub git: Git,
     pub environment: Environment,
     pub process: Process,
     pub approval: Approval,
@@ -63,6 +65,8 @@ pub struct Project {
     tools: Tools,
     network: Network,
     process: Process,
+    unmask: Vec<Spanned<Unmask>>,
+    git: Git,
 }
 
 impl From<Project> for Document {
@@ -73,6 +77,8 @@ impl From<Project> for Document {
             tools,
             network,
             process,
+            unmask,
+            git,
         }: Project,
     ) -> Self {
         Self {
@@ -81,6 +87,8 @@ impl From<Project> for Document {
             tools,
             network,
             process,
+            unmask,
+            git,
             ..Self::default()
         }
     }
@@ -111,9 +119,11 @@ pub struct Files {
     pub write: Vec<Text>,
     /// Like `write`, and a command may also delete whole trees here.
     pub scratch: Vec<Text>,
-    /// Like `read`, for each file that holds no credential.
+    /// Like `read` and `masked` together.
     pub settings: Vec<Text>,
     pub ask: Vec<Text>,
+    /// A run reads these with a placeholder for each secret.
+    pub masked: Vec<Text>,
     /// Reading asks.
     pub secret: Vec<Text>,
     /// Deleting by command counts as deleting the workspace.
@@ -193,6 +203,23 @@ pub struct Environment {
 #[serde(default, deny_unknown_fields)]
 pub struct Process {
     pub trace: Option<Spanned<Decision>>,
+}
+
+/// Who gets what a masked file really holds: one program all of it, or one host one value.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Unmask {
+    pub file: String,
+    pub program: Option<String>,
+    pub key: Option<String>,
+    pub host: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Git {
+    /// Whether a branch that a run has made may be pushed with no card, though never by force.
+    pub push_run_branches: Option<Spanned<bool>>,
 }
 
 fn check_version(source: &Source, version: Option<&Spanned<u32>>) -> Result<(), Error> {

@@ -10,7 +10,7 @@ use crate::{Facts, FileKind, paths};
 /// A repository with more loose names is known by the first of them.
 const MAX_LOOSE: usize = 10_000;
 
-pub(crate) struct WorkTree {
+pub struct WorkTree {
     pub top: BString,
     /// Its own git folder, and the one that it shares with other worktrees.
     pub own: BString,
@@ -77,6 +77,39 @@ impl WorkTree {
             .cloned();
         head.extend(commit.unwrap_or_default().iter());
         head.into()
+    }
+
+    /// The ref that is checked out, unless `HEAD` is detached.
+    pub fn branch(&self, facts: &dyn Facts) -> Option<BString> {
+        let head = facts.read(&paths::attach(&self.own, b"HEAD"))?;
+        Some(head.strip_prefix(b"ref:")?.trim_ascii().into())
+    }
+
+    /// The commit that one name under `refs/` stands for.
+    pub fn commit_of(&self, name: &[u8], facts: &dyn Facts) -> Option<String> {
+        if let Some(commit) = facts.read(&paths::attach(&self.shared, name)) {
+            return Some(commit.trim_ascii().as_bstr().to_string());
+        }
+        let packed = facts.read_up_to(&paths::attach(&self.shared, b"packed-refs"), MAX_INDEX)?;
+        let commit = packed
+            .lines()
+            .find_map(|line| line.strip_suffix(name)?.strip_suffix(b" "))?;
+        Some(commit.as_bstr().to_string())
+    }
+
+    pub(crate) fn checked_out(&self, facts: &dyn Facts) -> Option<String> {
+        let commit = match self.branch(facts) {
+            Some(branch) => self.commit_of(&branch, facts)?,
+            None => facts
+                .read(&paths::attach(&self.own, b"HEAD"))?
+                .trim_ascii()
+                .as_bstr()
+                .to_string(),
+        };
+        commit
+            .bytes()
+            .all(|digit| digit.is_ascii_hexdigit())
+            .then_some(commit)
     }
 
     pub fn index(&self, facts: &dyn Facts) -> Option<Vec<u8>> {

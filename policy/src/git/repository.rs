@@ -3,9 +3,11 @@
 use std::collections::HashSet;
 
 use bstr::{BString, ByteSlice};
-use warden_protocol::Context;
+use warden_protocol::{Context, GitIdentity, Named, NamedKind};
 
 use super::config::{Setting, parse};
+use super::refs::WorkTree;
+use super::remotes::{self, Rewrite};
 use crate::{Facts, FileKind, paths};
 
 /// How many files and folders are looked at, at most.
@@ -47,7 +49,13 @@ struct Survey<'a> {
     home: &'a [u8],
     seen: HashSet<BString>,
     places: Vec<BString>,
+    /// What the files that were read name, whoever wrote those.
+    named: Vec<Named>,
 }
+
+/// The settings whose value is a file or a folder that git reads as it is.
+const PATH_SETTINGS: &str = "core.excludesfile core.attributesfile core.hookspath commit.template init.templatedir \
+    mailmap.file blame.ignorerevsfile gpg.ssh.allowedsignersfile http.sslcainfo diff.orderfile";
 
 impl Survey<'_> {
     fn place(&self, base: &[u8], value: &[u8]) -> BString {
@@ -70,7 +78,20 @@ impl Survey<'_> {
                 if key.starts_with(b"include") && key.ends_with(b".path") {
                     let included = self.place(&paths::join(&file, b".."), value);
                     self.places.push(included.clone());
+                    self.named.push(Named {
+                        path: included.clone(),
+                        by: self.facts.resolve(&file),
+                        kind: NamedKind::GitSettings,
+                    });
                     files.push(included);
+                } else if PATH_SETTINGS.split_whitespace().any(|name| key == name)
+                    && (value.starts_with(b"/") || value.starts_with(b"~/"))
+                {
+                    self.named.push(Named {
+                        path: self.place(b"/", value),
+                        by: self.facts.resolve(&file),
+                        kind: NamedKind::Plain,
+                    });
                 }
             }
             found.extend(settings);
@@ -164,8 +185,58 @@ fn user_files(context: &Context) -> Vec<BString> {
     [own, vec!["/etc/gitconfig".into()]].concat()
 }
 
-/// Fills in all that the context says about git.
-pub fn describe(mut context: Context, facts: &dyn Facts) -> Context {
+fn identity(settings: &[Setting], context: &Context) -> GitIdentity {
+    let values = |key: &str, variable: &str| {
+        let written = settings
+            .iter()
+            .filter(|setting| setting.key == key)
+            .map(|setting| &setting.value);
+        written
+            .chain(context.variables.get(variable))
+            .map(BString::to_string)
+            .collect()
+    };
+    GitIdentity {
+        ssh_commands: values("core.sshcommand", "GIT_SSH_COMMAND"),
+        signing_keys: values("user.signingkey", ""),
+        emails: values("user.email", "GIT_COMMITTER_EMAIL"),
+    }
+}
+
+/// Each remote as it is written, and as any rule may rewrite it.
+fn remotes(own: &[Setting], users: &[Setting], is_owners: impl Fn(&str) -> bool) -> Vec<String> {
+    let mut urls: Vec<String> = remotes::written(own, "remote.")
+        .filter(|url| is_owners(url))
+        .collect();
+    let rules = Rewrite::all(own)
+        .filter(|rule| is_owners(&rule.to_string()))
+        .chain(Rewrite::all(users));
+    let rewritten: Vec<String> = rules
+        .flat_map(|rule| Vec::from_iter(urls.iter().filter_map(|url| rule.apply(url))))
+        .collect();
+    urls.extend(rewritten);
+    urls
+}
+
+/// Fills in all that the context says about git. `is_owners` tells a remote or a rule for URLs from one that a run added.
+pub fn describe(
+    mut context: Context,
+    facts: &dyn Facts,
+    is_owners: &dyn Fn(&Context, &str) -> bool,
+) -> Context {
+    let home = context.home.clone();
+    let mut survey = Survey {
+        facts,
+        home: &home,
+        seen: HashSet::new(),
+        places: Vec::new(),
+        named: Vec::new(),
+    };
+    let users = survey.settings(user_files(&context));
+    context.named.append(&mut survey.named);
+    context
+        .naming
+        .extend(survey.seen.iter().map(|file| facts.resolve(file)));
     let Some(workspace) = context.workspace.clone() else {
         return context;
     };
@@ -175,29 +246,29 @@ pub fn describe(mut context: Context, facts: &dyn Facts) -> Context {
         .git_folders
         .clone()
         .unwrap_or((plain.clone(), plain));
-
-    let mut survey = Survey {
-        facts,
-        home: &context.home,
-        seen: HashSet::new(),
-        places: Vec::new(),
-    };
-    let users = survey.settings(user_files(&context));
     let settings = survey.repository(Some(&workspace), &own, &shared, &users);
     let mut places = survey.places;
     places.retain(|place| !paths::is_within(&workspace, place) && !place.starts_with(b"/dev/"));
     places.sort();
     places.dedup();
-
-    let is_remote =
-        |Setting { key, .. }: &&Setting| key.starts_with(b"remote.") && key.ends_with(b".url");
-    let urls = settings
-        .iter()
-        .filter(is_remote)
-        .map(|setting| setting.value.to_string());
+    let included = survey
+        .named
+        .into_iter()
+        .filter(|named| named.kind == NamedKind::GitSettings);
     Context {
+        git_includes: included
+            .map(|named| named.path)
+            .filter(|path| places.contains(path))
+            .collect(),
         git_hooks: places,
-        git_remotes: urls.filter(|url| url.contains("://")).collect(),
+        git_remotes: remotes(&settings, &users, |url| is_owners(&context, url)),
+        git_head: WorkTree {
+            top: workspace,
+            own,
+            shared,
+        }
+        .checked_out(facts),
+        git_identity: identity(&[users, settings].concat(), &context),
         ..context
     }
 }

@@ -1,5 +1,6 @@
 //! Which of git's own files steer it, and what may be written to those.
 
+use super::config::parse;
 use bstr::ByteSlice;
 use warden_protocol::{Context, text};
 
@@ -75,6 +76,18 @@ impl Policy {
         let Some(mut added) = risky_additions(old, new) else {
             return Some("warden cannot read these git settings".into());
         };
+        // A later run would sign with it.
+        if is_own {
+            let known = parse(old).unwrap_or_default();
+            let is_new_key =
+                |setting: &Setting| setting.key == "user.signingkey" && !known.contains(setting);
+            if let Some(setting) = parse(new).into_iter().flatten().find(is_new_key) {
+                return Some(format!(
+                    "it chooses the key that commits are signed with: {}",
+                    shown(&setting.value)
+                ));
+            }
+        }
         // A submodule's git folder names its work tree.
         let is_inside = |value: &[u8]| {
             self.is_in_workspace(&facts.resolve(&paths::attach(&paths::join(path, b".."), value)))

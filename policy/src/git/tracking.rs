@@ -33,6 +33,17 @@ pub fn staged(index: &[u8]) -> Option<String> {
     Some(hex::encode(digest.finalize()))
 }
 
+/// What git calls a file with this content, under each of its two hash functions.
+fn blob_names(content: &[u8]) -> [Vec<u8>; 2] {
+    let blob = [format!("blob {}\0", content.len()).as_bytes(), content].concat();
+    [Sha1::digest(&blob).to_vec(), Sha256::digest(&blob).to_vec()]
+}
+
+/// Whether `object`, in hexadecimal, is the blob with this content.
+pub fn names_blob(object: &[u8], content: &[u8]) -> bool {
+    hex::decode(object).is_ok_and(|object| blob_names(content).contains(&object))
+}
+
 impl Policy {
     /// The innermost work tree around `path` within the workspace, and its index.
     fn work_tree<'p>(&self, path: &'p [u8], facts: &dyn Facts) -> Option<(&'p [u8], Vec<u8>)> {
@@ -57,8 +68,7 @@ impl Policy {
         let Some(index) = Index::parse(&index) else {
             return false;
         };
-        let blob = [format!("blob {}\0", content.len()).as_bytes(), content].concat();
-        let objects = [Sha1::digest(&blob).to_vec(), Sha256::digest(&blob).to_vec()];
+        let objects = blob_names(content);
         let relative = paths::relative(path, top);
         let mut is_staged = false;
         index.for_each(|entry| {

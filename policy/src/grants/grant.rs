@@ -1,5 +1,6 @@
 //! One yes: what it is to, who holds it, why it was given and when it ends.
 
+use crate::git::push::PushPermit;
 use std::time::Duration;
 
 use bstr::{BString, ByteSlice};
@@ -10,7 +11,7 @@ use crate::operations::{Basis, Extent, FileObjection, FileOp};
 use crate::{Access, Facts, FileKind, Subject, Verdict, Word, paths};
 
 /// A process for good: ids are used again, but not with the same start time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Hash)]
 pub struct ProcessId {
     pub pid: i32,
     pub started: u64,
@@ -43,6 +44,9 @@ pub enum Scope {
     /// A command, socket or trace, and whatever else its rule covers.
     Verdict(Verdict),
     Files(FileScope),
+    Push(PushPermit),
+    /// The secret behind this placeholder may go to this host.
+    Secret(BString, Endpoint),
     /// A host and port as a whole.
     Host(Endpoint),
     /// One request, address or protocol, and nothing else of its host.

@@ -1,5 +1,6 @@
 //! The one store of a run's grants. It logs each change, so that a gate's successor can replay them.
 
+use crate::git::push::PushPermit;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -187,6 +188,32 @@ impl Grants {
             && self
                 .unexpired()
                 .any(|(_, grant)| grant.covers_host(to, verdict) && is_held(grant, lineage))
+    }
+
+    /// The newest permit for a push that this process holds.
+    pub fn push_permit(&self, lineage: Lineage<'_>) -> Option<PushPermit> {
+        self.unexpired().find_map(|(_, grant)| match &grant.scope {
+            Scope::Push(permit) if is_held(grant, lineage) => Some(permit.clone()),
+            _ => None,
+        })
+    }
+
+    pub fn covers_secret(&self, placeholder: &[u8], to: &Endpoint) -> bool {
+        self.unexpired().any(|(_, grant)| matches!(&grant.scope, Scope::Secret(known, host) if known == placeholder && host == to))
+    }
+
+    /// Whether this process has a yes to a command of this kind.
+    pub fn has_approved(&self, category: &Category, lineage: Lineage<'_>) -> bool {
+        self.unexpired().any(|(_, grant)| {
+            matches!(&grant.scope, Scope::Verdict(approved) if approved.category == *category)
+                && is_held(grant, lineage)
+        })
+    }
+
+    /// Whether one process holds a grant that the other does not.
+    pub fn has_more(&self, one: Lineage<'_>, other: Lineage<'_>) -> bool {
+        self.unexpired()
+            .any(|(_, grant)| is_held(grant, one) && !is_held(grant, other))
     }
 
     /// A yes to a command such as `git push` goes to the first host that it reaches for. Returns whether this is it.

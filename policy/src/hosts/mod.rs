@@ -1,8 +1,11 @@
 //! The rules for hosts, as compiled from the `[network]` tables.
 
+mod forges;
+mod graphql;
 mod names;
 mod verdicts;
 
+pub use self::forges::{FORGE_PLACEHOLDER, PUBLIC_FORGE, forge_login_file};
 pub use self::names::{Endpoint, HostPattern, LOCALHOST, canonical, is_loopback, name_of};
 
 use crate::format::{Error, Network, Text};
@@ -20,6 +23,8 @@ pub enum Passage {
     Web,
     /// Each request is judged, so TLS is opened.
     Inspected,
+    /// Any protocol, but HTTP is read, since a request may carry a secret's placeholder. Only a gate chooses this.
+    Watched,
 }
 
 struct HostList {

@@ -108,7 +108,7 @@ impl Endpoint {
         }
     }
 
-    pub(crate) fn of_url(written: &str) -> Option<(Self, Url)> {
+    pub fn of_url(written: &str) -> Option<(Self, Url)> {
         let url = Url::parse(&if written.contains("://") {
             written.into()
         } else {

@@ -1,5 +1,6 @@
 //! Which hosts may be reached, and what may be asked of them.
 
+use crate::git::remotes::SshAddress;
 use std::net::IpAddr;
 
 use url::Url;
@@ -120,8 +121,10 @@ impl Policy {
         facts: &dyn Facts,
     ) -> Option<Verdict> {
         let here = |url: &String| {
-            let (_, url) = Endpoint::of_url(url)
-                .filter(|(place, url)| place == to && url.scheme().starts_with("http"))?;
+            let is_over_ssh = SshAddress::of(url).is_some();
+            let (_, url) = Endpoint::of_url(url).filter(|(place, url)| {
+                place == to && url.scheme().starts_with("http") && !is_over_ssh
+            })?;
             Some(url)
         };
         let top = |url: &Url| {
@@ -154,6 +157,11 @@ impl Policy {
         {
             return Some(allowed(
                 "it is a download from one of the repository's own remotes",
+            ));
+        }
+        if self.is_forge_read(to, request) {
+            return Some(allowed(
+                "it reads about one of the repository's own remotes",
             ));
         }
         if facts
@@ -322,6 +330,55 @@ impl Policy {
         }
     }
 
+    pub(super) fn request_rule(&self, to: &Endpoint, method: &str, path: &str) -> AllowRule {
+        AllowRule::Http {
+            host: to.to_string(),
+            request: Some(requests::exact(method, path)),
+        }
+    }
+
+    /// The rule that lists this very request, and not just its host.
+    pub(super) fn rule_listing(&self, to: &Endpoint, method: &str, path: &str) -> Option<Origin> {
+        let mut listed = self.host_grants(to).flat_map(|grant| &grant.requests);
+        listed
+            .find(|(request, _)| request.matches(method, path))
+            .map(|(_, origin)| *origin)
+    }
+
+    /// The one of these `urls` of repositories that a request is for, and the rest of its path.
+    pub fn repository_at<'a>(
+        urls: &'a [String],
+        to: &Endpoint,
+        path: &'a str,
+    ) -> Option<(&'a String, &'a str)> {
+        urls.iter().find_map(|written| {
+            let (_, url) = Endpoint::of_url(written)
+                .filter(|(place, _)| place == to && written.starts_with("http"))?;
+            let rest =
+                path.strip_prefix(url.path().trim_end_matches('/').trim_end_matches(".git"))?;
+            let rest = rest.strip_prefix(".git").unwrap_or(rest);
+            rest.starts_with('/').then_some((written, rest))
+        })
+    }
+
+    /// Whether a run may look up more than the addresses of a name, which takes a query to the real resolver.
+    pub fn may_look_up(&self, name: &str) -> bool {
+        // As in `_mongodb._tcp.HOST`.
+        let host = name
+            .splitn(3, '.')
+            .skip_while(|label| label.starts_with('_') && !label.contains('.'))
+            .collect::<Vec<_>>()
+            .join(".");
+        self.hosts.granted.iter().any(|grant| {
+            let to = Endpoint {
+                host: host.clone(),
+                port: grant.host.port.unwrap_or(443),
+            };
+            self.host_grants(&to).next().is_some()
+                && self.refusal(&to, &Subject::Host(to.clone())).is_none()
+        })
+    }
+
     /// The verdict on one request. `path` must be normalised.
     pub fn request(&self, to: &Endpoint, method: &str, path: &str, facts: &dyn Facts) -> Verdict {
         let subject = Subject::Request {
@@ -373,18 +430,12 @@ impl Policy {
         match self.download(to, Some((method, path)), &subject, facts) {
             Some(verdict) => verdict,
             None if self.host_grants(to).next().is_some() || self.serves_downloads(to, facts) => {
-                let request = Some(requests::exact(method, path));
-                self.unmatched(
-                    Verdict::new(
-                        Decision::Ask,
-                        subject,
-                        "no rule for this host allows this request",
-                    ),
-                    Some(AllowRule::Http {
-                        host: to.to_string(),
-                        request,
-                    }),
-                )
+                let verdict = Verdict::new(
+                    Decision::Ask,
+                    subject,
+                    "no rule for this host allows this request",
+                );
+                self.unmatched(verdict, Some(self.request_rule(to, method, path)))
             }
             None => self.unlisted(
                 to,

@@ -90,6 +90,9 @@ impl Policy {
         role: Option<Role>,
     ) -> Option<Exception> {
         let FileRequest { op, path, file, .. } = request;
+        if self.is_worktree_checkout(request) {
+            return Some(Exception::WorktreeCheckout);
+        }
         match op {
             FileOp::MakeFolder | FileOp::RemoveFolder => {
                 let is_harmless =
@@ -136,7 +139,14 @@ impl Policy {
                 return Some(Exception::GitWorktree);
             }
         }
-        if op.is_on_folder() && self.leads_to_grant(path, Access::Write) {
+        if verdict.decision == Decision::Ask
+            && op == FileOp::MakeFolder
+            && self.may_become_cache(path)
+        {
+            return Some(Exception::NewCache);
+        }
+        let is_on_the_way = self.leads_to_grant(path, Access::Write) || self.cache_folder() == path;
+        if op.is_on_folder() && is_on_the_way {
             return Some(Exception::EmptyFolder);
         }
         None

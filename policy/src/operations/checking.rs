@@ -1,5 +1,6 @@
 //! The verdict on a file that nobody has opened yet.
 
+use crate::Exception;
 use warden_protocol::{Decision, Kind, text};
 
 use super::objection::FileRuling;
@@ -68,13 +69,22 @@ impl Policy {
             Access::Write => FileOp::Create,
         };
         let file = &Unopened { path, facts };
-        match self.rule_on_file(FileRequest {
+        let ruling = match self.rule_on_file(FileRequest {
             op,
             path,
             actor,
             file,
             facts,
         }) {
+            FileRuling::Masked(_) if self.context.masks_files => {
+                FileRuling::Excepted(Exception::MaskedCopy)
+            }
+            FileRuling::Masked(_) if self.needs_no_mask(path, facts) => {
+                FileRuling::Excepted(Exception::NoSecret)
+            }
+            ruling => ruling,
+        };
+        match ruling {
             FileRuling::Granted => self.file(path, access),
             FileRuling::Excepted(exception) => Verdict::new(
                 Decision::Allow,
@@ -82,7 +92,7 @@ impl Policy {
                 exception.description(),
             )
             .by(Rule::Exception(exception)),
-            FileRuling::Objection(objection) => objection.verdict,
+            FileRuling::Masked(objection) | FileRuling::Objection(objection) => objection.verdict,
         }
     }
 }

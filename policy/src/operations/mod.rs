@@ -4,12 +4,15 @@
 
 mod changing;
 mod checking;
+mod growing;
+mod installing;
 mod moving;
 mod objection;
 mod reading;
 mod request;
 mod settings;
 
+pub use installing::Install;
 pub use objection::{Basis, Extent, FileObjection, FileRuling};
 pub use request::{Actor, FileFacts, FileOp, FileRequest, Program, Unopened};
 pub use settings::{Protection, Rewrite};

@@ -27,12 +27,12 @@ impl Policy {
     /// Whether any rule could treat what is beneath a folder differently after it is renamed.
     pub fn minds_rename(&self, from: &[u8], to: &[u8]) -> bool {
         // Rules that begin with `**` hold beneath both names alike.
-        let is_ruled = |end: &[u8]| {
-            self.protected_parent(end).is_some()
-                || self.protection(end).is_some()
-                || self.is_excepted(end)
-        };
-        self.is_in_workspace(from) != self.is_in_workspace(to) || is_ruled(from) || is_ruled(to)
+        let is_ruled =
+            |end: &[u8]| self.protected_parent(end).is_some() || self.protection(end).is_some();
+        self.is_in_workspace(from) != self.is_in_workspace(to)
+            || is_ruled(from)
+            || is_ruled(to)
+            || self.differ_in_exceptions(from, to)
     }
 
     /// Why the folder `moved` may not take along the `.git` file at `path`: it would lead git elsewhere.

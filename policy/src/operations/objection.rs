@@ -2,7 +2,9 @@
 
 use bstr::BString;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 use warden_protocol::Decision;
+use warden_protocol::Risk;
 
 use super::request::FileOp;
 use crate::{Access, Category, Exception, Rule, Verdict};
@@ -12,6 +14,8 @@ use crate::{Access, Category, Exception, Rule, Verdict};
 pub enum FileRuling {
     Granted,
     Excepted(Exception),
+    /// A masked copy may be read. Who cannot make one is left with the objection to the real file.
+    Masked(Box<FileObjection>),
     Objection(Box<FileObjection>),
 }
 
@@ -23,7 +27,7 @@ impl FileRuling {
     pub fn objection(self) -> Option<FileObjection> {
         match self {
             Self::Granted | Self::Excepted(_) => None,
-            Self::Objection(objection) => Some(*objection),
+            Self::Masked(objection) | Self::Objection(objection) => Some(*objection),
         }
     }
 }
@@ -74,6 +78,20 @@ impl FileObjection {
             op,
             basis,
             verdict,
+        }
+    }
+
+    /// An objection to which a yes is for this content alone.
+    pub fn to_content(path: &[u8], content: &[u8], verdict: Verdict) -> Self {
+        let verdict = Verdict {
+            risk: Risk::High,
+            category: Category::Setting,
+            allow_rule: None,
+            ..verdict
+        };
+        Self {
+            basis: Basis::Content(hex::encode(Sha256::digest(content))),
+            ..Self::new(path, FileOp::Write, verdict)
         }
     }
 

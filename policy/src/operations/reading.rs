@@ -1,5 +1,6 @@
 //! Reading files, and listing folders.
 
+use super::objection::FileObjection;
 use warden_protocol::Layer;
 
 use super::objection::FileRuling;
@@ -7,6 +8,13 @@ use super::request::{FileOp, FileRequest};
 use crate::{Access, Category, Exception, Policy, Verdict, paths};
 
 const SSH: &[u8] = b"/usr/bin/ssh";
+
+fn is_ssh(request: FileRequest<'_>) -> bool {
+    request
+        .actor
+        .program()
+        .is_some_and(|program| program == SSH)
+}
 
 impl Policy {
     pub(super) fn rule_on_reading(&self, request: FileRequest<'_>) -> FileRuling {
@@ -20,60 +28,67 @@ impl Policy {
         if self.is_granted(path, Access::Read) {
             return FileRuling::Granted;
         }
-        let verdict = self.file(path, Access::Read);
+        let mut verdict = self.file(path, Access::Read);
         if verdict.is_allowed() {
             return FileRuling::Granted;
         }
-        match self.reading_exception(request, &verdict) {
-            Some(exception) => FileRuling::Excepted(exception),
-            None => FileRuling::object(path, op, verdict),
+        if let Some(exception) = self.reading_exception(request, &verdict) {
+            return FileRuling::Excepted(exception);
         }
+        if self.is_masked(path) {
+            return FileRuling::Masked(FileObjection::new(path, op, verdict).into());
+        }
+        // ssh tries each usual key, and then goes on to its agent.
+        verdict.muted |= verdict.layer() == Some(Layer::Builtin)
+            && self.may_be_private_key(path)
+            && is_ssh(request);
+        FileRuling::object(path, op, verdict)
     }
 
     /// No exception overrides a rule that a person wrote.
     fn reading_exception(&self, request: FileRequest<'_>, verdict: &Verdict) -> Option<Exception> {
         let FileRequest {
-            path,
-            actor,
-            file,
-            facts,
-            ..
+            path, actor, file, ..
         } = request;
         if verdict.layer().is_none() && file.is_launched(path) {
             return Some(Exception::LaunchedProgram);
         }
-        if verdict.layer() != Some(Layer::Builtin) {
+        if verdict.layer() > Some(Layer::Builtin) {
             return None;
         }
-        if self.is_ssh_setting(path) && actor.program().is_some_and(|program| program == SSH) {
+        let is_included = self
+            .context
+            .git_includes
+            .iter()
+            .any(|included| included == path);
+        if is_included
+            && !self.is_masked(path)
+            && actor
+                .program()
+                .is_some_and(|program| paths::name(&program) == b"git")
+        {
+            return Some(Exception::GitInclude);
+        }
+        verdict.layer()?;
+        let is_public = path.ends_with(b".pub") || path.ends_with(b"/allowed_signers");
+        if self.is_ssh_setting(path) && (is_public || is_ssh(request)) {
             return Some(Exception::SshSettings);
         }
-        if verdict.category != Category::Secret {
-            return None;
-        }
         // Test suites write `.env` files into scratch folders, and read them back.
-        if !self.is_work(path) && file.is_born_in_run() {
-            return Some(Exception::TestFixture);
-        }
-        let is_git = actor
-            .program()
-            .is_some_and(|program| paths::name(&program) == b"git");
-        if is_git
-            && file
-                .content()
-                .is_some_and(|content| self.is_staged(path, &content, facts))
-        {
-            return Some(Exception::GitRereading);
-        }
-        None
+        let is_fixture =
+            verdict.category == Category::Secret && self.is_scratch(path) && file.is_born_in_run();
+        is_fixture.then_some(Exception::TestFixture)
     }
 
     /// Whether this is one of ssh's files that hold no key.
-    fn is_ssh_setting(&self, path: &[u8]) -> bool {
+    pub(crate) fn is_ssh_setting(&self, path: &[u8]) -> bool {
         let in_home = paths::relative(path, &self.context.home);
         let Some(name) = in_home.and_then(|rest| rest.strip_prefix(b".ssh/")) else {
             return false;
         };
-        name == b"config" || name.starts_with(b"known_hosts") || name.ends_with(b".pub")
+        name == b"config"
+            || name == b"allowed_signers"
+            || name.starts_with(b"known_hosts")
+            || name.ends_with(b".pub")
     }
 }

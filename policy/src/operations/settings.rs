@@ -1,11 +1,10 @@
 //! The protected files that their programs rewrite in ordinary work, and when their new content is judged.
 
+use bstr::BString;
 use bstr::ByteSlice;
-use sha2::{Digest, Sha256};
-use warden_protocol::Risk;
 
-use super::objection::{Basis, FileObjection};
-use super::request::{Actor, FileOp};
+use super::objection::FileObjection;
+use super::request::Actor;
 use crate::content::Role;
 use crate::{Access, Category, Facts, Policy, Verdict, paths};
 
@@ -66,6 +65,20 @@ impl Policy {
         Some(protection)
     }
 
+    /// The folder of hooks that this actor sets up, if it is husky or git-lfs and `path` is there. That is one question.
+    pub fn hooks_set_up_by(&self, actor: &dyn Actor, path: &[u8]) -> Option<BString> {
+        let folder = paths::ancestors(path).nth(1)?;
+        if is_husky(actor) {
+            // Its first step is to name that folder in git's settings.
+            let hooks = paths::attach(self.context.workspace.as_ref()?, b".husky/_");
+            return (folder == hooks || self.steers_own_repository(path)).then_some(hooks);
+        }
+        let is_lfs = actor
+            .program()
+            .is_some_and(|program| paths::name(&program) == b"git-lfs");
+        (is_lfs && paths::name(folder) == b"hooks").then(|| folder.into())
+    }
+
     /// The role by which this actor's change to `path` is judged, if it is judged by content.
     pub fn content_role(&self, actor: &dyn Actor, path: &[u8]) -> Option<Role> {
         // The quicker test first: few files have a role.
@@ -115,15 +128,8 @@ impl Policy {
     ) -> Option<FileObjection> {
         let verdict = Verdict {
             reason,
-            risk: Risk::High,
-            category: Category::Setting,
-            allow_rule: None,
             ..self.protection(path)?.verdict
         };
-        let basis = Basis::Content(hex::encode(Sha256::digest(content)));
-        Some(FileObjection {
-            basis,
-            ..FileObjection::new(path, FileOp::Write, verdict)
-        })
+        Some(FileObjection::to_content(path, content, verdict))
     }
 }

@@ -67,6 +67,16 @@ impl World {
         true
     }
 
+    /// Whether the script has set a variable whose name starts so.
+    pub fn sets_any(&self, prefix: &str) -> bool {
+        self.variables.keys().any(|name| name.starts_with(prefix))
+    }
+
+    /// Unsets a variable, and gives the values that the script had set.
+    pub fn take(&mut self, name: &str) -> Vec<BString> {
+        self.variables.remove(name).unwrap_or_default()
+    }
+
     /// About how many bytes a copy takes.
     pub fn size(&self) -> usize {
         let lists = self

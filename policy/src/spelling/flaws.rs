@@ -112,7 +112,13 @@ impl Document {
             }
         };
         let mut found = Vec::new();
-        for list in [&files.deny, &files.ask, &files.secret, &files.keep] {
+        for list in [
+            &files.deny,
+            &files.ask,
+            &files.masked,
+            &files.secret,
+            &files.keep,
+        ] {
             found.extend(in_list(list, Role::Restricts, path));
         }
         for list in [

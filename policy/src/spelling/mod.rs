@@ -182,11 +182,12 @@ fn extend_rule(rule: &mut Command, context: &Context) {
 
 impl Document {
     /// Each list of paths, with what a match in it leads to.
-    fn path_lists(&mut self) -> [(&mut Vec<Text>, Role); 11] {
+    fn path_lists(&mut self) -> [(&mut Vec<Text>, Role); 12] {
         let files = &mut self.files;
         [
             (&mut files.deny, Role::Restricts),
             (&mut files.ask, Role::Restricts),
+            (&mut files.masked, Role::Restricts),
             (&mut files.secret, Role::Restricts),
             (&mut files.keep, Role::Restricts),
             (&mut files.mute, Role::Restricts),

@@ -12,6 +12,8 @@ pub fn holds_secret(rule: &AllowRule) -> bool {
     let written = match rule {
         // As typed: the quotes of TOML could hide an option's value from the mask.
         AllowRule::Command { pattern, .. } => pattern.clone(),
+        // It names a secret, and holds none.
+        AllowRule::Unmask { .. } => return false,
         _ => edit::describe(rule),
     };
     masked(&written) != written

@@ -7,7 +7,9 @@ pub enum Exception {
     LaunchedProgram,
     SshSettings,
     TestFixture,
-    GitRereading,
+    MaskedCopy,
+    NoSecret,
+    GitInclude,
     GitLinkProbe,
     GitModeProbe,
     GitWorktree,
@@ -18,14 +20,18 @@ pub enum Exception {
     EmptyFolder,
     FreshCopy,
     LockFile,
+    NewCache,
+    WorktreeCheckout,
 }
 
 impl Exception {
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 18] = [
         Self::LaunchedProgram,
         Self::SshSettings,
         Self::TestFixture,
-        Self::GitRereading,
+        Self::MaskedCopy,
+        Self::NoSecret,
+        Self::GitInclude,
         Self::GitLinkProbe,
         Self::GitModeProbe,
         Self::GitWorktree,
@@ -36,6 +42,8 @@ impl Exception {
         Self::EmptyFolder,
         Self::FreshCopy,
         Self::LockFile,
+        Self::NewCache,
+        Self::WorktreeCheckout,
     ];
 
     pub fn name(self) -> &'static str {
@@ -43,7 +51,11 @@ impl Exception {
             Self::LaunchedProgram => "launched-program",
             Self::SshSettings => "ssh-settings",
             Self::TestFixture => "test-fixture",
-            Self::GitRereading => "git-rereading",
+            Self::MaskedCopy => "masked-copy",
+            Self::NoSecret => "no-secret",
+            Self::GitInclude => "git-include",
+            Self::NewCache => "new-cache",
+            Self::WorktreeCheckout => "worktree-checkout",
             Self::GitLinkProbe => "git-link-probe",
             Self::GitModeProbe => "git-mode-probe",
             Self::GitWorktree => "git-worktree",
@@ -60,9 +72,19 @@ impl Exception {
     pub fn description(self) -> &'static str {
         match self {
             Self::LaunchedProgram => "the program that a run was started with may be read",
-            Self::SshSettings => "/usr/bin/ssh may read its config, known hosts and public keys",
-            Self::TestFixture => "a secret that the run made outside your work may be read",
-            Self::GitRereading => "git may read a secret that is unchanged from its index",
+            Self::SshSettings => {
+                "/usr/bin/ssh may read its config and known hosts, and anyone the public keys"
+            }
+            Self::TestFixture => "a secret that the run made in a scratch folder may be read",
+            Self::MaskedCopy => "a run reads it with a placeholder for each secret",
+            Self::NoSecret => "a file that would be masked may be read if it holds no secret",
+            Self::GitInclude => {
+                "git reads as blank what the repository includes from outside the grants"
+            }
+            Self::NewCache => "a tool may make a folder for itself in the cache folder",
+            Self::WorktreeCheckout => {
+                "git may check out a worktree that the run adds, and what it made there may be removed"
+            }
             Self::GitLinkProbe => "git may make the link with which it tests a new repository",
             Self::GitModeProbe => "git may turn the execute bit of its config on and off",
             Self::GitWorktree => "a run in a linked worktree may add worktrees, and change those",

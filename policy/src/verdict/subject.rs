@@ -57,6 +57,12 @@ pub enum Subject {
         method: String,
         path: String,
     },
+    /// Sending a host the real value that stands under this key of a masked file.
+    Secret {
+        file: BString,
+        key: String,
+        to: Endpoint,
+    },
     Tool(String),
     Tracing,
     /// Something that never asks, so that no yes is matched against it.
@@ -94,6 +100,7 @@ impl Subject {
             Self::Host(_)
             | Self::OtherProtocol(_)
             | Self::Address { .. }
+            | Self::Secret { .. }
             | Self::Request { .. } => Kind::Network,
             Self::Tool(_) => Kind::Tool,
             Self::Tracing => Kind::Trace,
@@ -176,6 +183,15 @@ impl fmt::Display for Subject {
                     out,
                     "{method} {to}{}",
                     text::shortened(text::visible(path), MAX_SHOWN_PATH)
+                )
+            }
+            Self::Secret { file, key, to } => {
+                let name = if key.is_empty() { "a secret" } else { key };
+                write!(
+                    out,
+                    "sending {to} {} of {}",
+                    text::visible(name),
+                    text::visible(file)
                 )
             }
             Self::Tool(name) => write!(out, "calling {}", text::visible(name)),

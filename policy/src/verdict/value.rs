@@ -87,9 +87,11 @@ impl Verdict {
             return true;
         }
         // A command's helpers meet its rule again. One socket has nothing to do with the next.
+        let is_one_of_many =
+            self.kind() == Kind::Socket || matches!(self.subject, Subject::Other { .. });
         self.rule == later.rule
             && self.kind() == later.kind()
-            && (self.kind() != Kind::Socket || self.subject.includes(&later.subject))
+            && (!is_one_of_many || self.subject.includes(&later.subject))
     }
 
     /// The one verdict for something that has all of these.

@@ -1,7 +1,7 @@
 //! Finds where the user's toolchains download from. No registry is named here, since many users have mirrors.
 
+mod jvm;
 mod settings;
-mod tools;
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -12,7 +12,7 @@ use serde::Deserialize;
 use warden_policy::{Facts, PolicyView};
 
 use self::settings::PipSettings;
-use self::tools::{Toolchains, stdout_of};
+use crate::tools::{Toolchains, stdout_of};
 
 const UV_VARIABLES: [&str; 4] = [
     "UV_DEFAULT_INDEX",
@@ -45,7 +45,7 @@ struct GoSettings {
     gosumdb: String,
 }
 
-/// The URLs of the registries of npm, uv, pip, Go and cargo.
+/// The URLs of the registries of npm, Yarn, uv, pip, Go, cargo, Maven and Gradle.
 pub fn find(policy: &dyn PolicyView, facts: &dyn Facts) -> Vec<String> {
     let toolchains = Toolchains::new(policy, facts);
     // All are started before any is waited for.
@@ -54,9 +54,14 @@ pub fn find(policy: &dyn PolicyView, facts: &dyn Facts) -> Vec<String> {
     let go_tool = toolchains.start("go", &["env", "-json", "GOPROXY", "GOSUMDB"]);
     let rustup = toolchains.start("rustup", &["which", "cargo"]);
 
+    let yarn = toolchains.start("yarn", &["config", "get", "registry"]);
+    let uv_tool = toolchains.start("uv", &["help", "pip", "install"]);
     let values = [
+        vec![stdout_of(yarn)],
+        jvm::maven(&toolchains),
+        jvm::gradle(&toolchains),
         npm(&toolchains, stdout_of(npm_tool)),
-        uv(&toolchains),
+        uv(&toolchains, &stdout_of(uv_tool)),
         pip(&toolchains, &stdout_of(python)),
         go(&stdout_of(go_tool)),
         cargo(&toolchains, &stdout_of(rustup)),
@@ -75,8 +80,20 @@ fn npm(toolchains: &Toolchains<'_>, default_registry: String) -> Vec<String> {
     values
 }
 
-fn uv(toolchains: &Toolchains<'_>) -> Vec<String> {
+/// Only uv's help tells its default index, and only the program where that keeps its files.
+fn uv(toolchains: &Toolchains<'_>, help: &str) -> Vec<String> {
     let mut values = toolchains.values_of(|name| UV_VARIABLES.contains(&name));
+    let defaults = help
+        .split("by default: <")
+        .skip(1)
+        .filter_map(|rest| rest.split('>').next());
+    values.extend(defaults.map(String::from));
+    if let Some(program) = toolchains.find_program("uv")
+        && let Ok(Some(files)) =
+            File::open(program).and_then(|file| built_in_host(file, "https://files"))
+    {
+        values.push(files.replacen("https://", "https://files", 1));
+    }
     for folder in [&toolchains.config_home(), Path::new("/etc")] {
         let text = toolchains.read(&folder.join("uv/uv.toml"));
         values.extend(settings::toml_values(&text, &UV_KEYS));
@@ -148,7 +165,8 @@ fn cargo(toolchains: &Toolchains<'_>, path_from_rustup: &str) -> Vec<String> {
     };
     if let Some(program) = program
         && toolchains.is_out_of_reach(&program)
-        && let Ok(Some(index)) = File::open(program).and_then(built_in_index)
+        && let Ok(Some(index)) =
+            File::open(program).and_then(|file| built_in_host(file, "sparse+https://"))
     {
         // The default index keeps its crates on a neighbouring host.
         values.push(index.replacen("//index", "//static", 1));
@@ -157,17 +175,16 @@ fn cargo(toolchains: &Toolchains<'_>, path_from_rustup: &str) -> Vec<String> {
     values
 }
 
-/// Cargo has no command that prints its default index, so this searches the program for the first `sparse+https://HOST/`.
-fn built_in_index(mut program: impl Read) -> io::Result<Option<String>> {
-    const SCHEME: &str = "sparse+https://";
+/// For a default that no command prints: searches a program for the first `START` that a host and a slash follow.
+fn built_in_host(mut program: impl Read, start: &str) -> io::Result<Option<String>> {
     const CHUNK_SIZE: u64 = 1 << 20;
     /// So much of a chunk is searched again with the next, in case it ends inside the URL.
     const OVERLAP: usize = 512;
 
     let mut window = Vec::new();
     while program.by_ref().take(CHUNK_SIZE).read_to_end(&mut window)? > 0 {
-        for start in window.find_iter(SCHEME) {
-            let rest = &window[start + SCHEME.len()..];
+        for at in window.find_iter(start) {
+            let rest = &window[at + start.len()..];
             let is_of_host = |byte: &&u8| byte.is_ascii_lowercase() || **byte == b'.';
             let (host, after) = rest.split_at(rest.iter().take_while(is_of_host).count());
             if !host.is_empty() && after.starts_with(b"/") {
@@ -188,9 +205,12 @@ mod tests {
         let mut program = b"sparse+https://{host}".to_vec();
         program.resize((1 << 20) - 20, 0);
         program.extend(b"sparse+https://index.example.com/more");
-        let found = built_in_index(&program[..]).unwrap();
+        let found = built_in_host(&program[..], "sparse+https://").unwrap();
         assert_eq!(found.as_deref(), Some("https://index.example.com/"));
-        assert_eq!(built_in_index(&b"#!/bin/sh"[..]).unwrap(), None);
+        assert_eq!(
+            built_in_host(&b"#!/bin/sh"[..], "sparse+https://").unwrap(),
+            None
+        );
     }
 
     #[test]

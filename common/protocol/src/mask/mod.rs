@@ -17,8 +17,11 @@ mod values;
 mod variables;
 
 use self::marks::{Mark, Marks};
-pub use self::variables::is_secret_variable;
+pub use self::tokens::token_prefix;
+pub use self::values::{is_path, looks_random};
+pub use self::variables::{is_secret_setting, is_secret_variable, is_unnamed_secret};
 use crate::Details;
+use std::ops::Range;
 
 const MASK: &str = "***";
 /// How many levels of quoting are undone, as in `ssh host "sh -c 'psql -c ...'"`.
@@ -58,6 +61,19 @@ pub fn masked(text: &str) -> String {
         was_secret = is_secret;
     }
     shown
+}
+
+/// The parts of `text` that [`masked`] hides.
+pub fn secret_ranges(text: &str) -> Vec<Range<usize>> {
+    let mut ranges: Vec<Range<usize>> = Vec::new();
+    for (at, mark) in find_secrets(text, 0).0.into_iter().enumerate() {
+        match ranges.last_mut() {
+            _ if mark != Mark::Secret => {}
+            Some(last) if last.end == at => last.end += 1,
+            _ => ranges.push(at..at + 1),
+        }
+    }
+    ranges
 }
 
 /// Masks each field of a journal entry that can quote a command, an address or a setting.

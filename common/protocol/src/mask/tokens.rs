@@ -37,6 +37,23 @@ fn is_token(word: &str) -> bool {
     has_long_piece || values::looks_random(word)
 }
 
+/// The start of a well-known service's token that says what kind it is, such as `sk-ant-api03-`.
+pub fn token_prefix(word: &str) -> Option<&str> {
+    const LONGEST_LABEL: usize = 5;
+    let known = PREFIXES
+        .split_ascii_whitespace()
+        .find(|prefix| word.starts_with(prefix))?;
+    let mut length = known.len();
+    while known == "sk-"
+        && let Some((label, _)) = word[length..].split_once('-')
+        && label.len() <= LONGEST_LABEL
+        && length < 2 * LONGEST_LABEL
+    {
+        length += label.len() + 1;
+    }
+    Some(&word[..length])
+}
+
 /// Hides the lines of Base64 that follow each `BEGIN ... PRIVATE KEY` line.
 fn mark_private_keys(text: &str, marks: &mut Marks) {
     let mut start = 0;

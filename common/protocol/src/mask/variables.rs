@@ -104,3 +104,45 @@ pub fn is_secret_variable(name: &str, value: &str) -> bool {
         || (is_random_key(value) && !may_look_random)
         || masked(value) != value
 }
+
+/// In a file of settings, a name that ends so describes a secret or points to one.
+const FILE_SETTING_WORDS: &str = "algorithm backend provider method mode header prefix issuer audience lifetime \
+    seconds minutes hours days rounds size field signingkey program";
+
+/// Names for values that may look random and open nothing.
+const PLACE_WORDS: &str = "host hostname domain bucket name arn region project image tag model branch certificate colors lineage signingkey";
+
+/// Whether the name of a setting in a file says that its whole value is a secret.
+pub fn is_secret_setting(name: &str, value: &str) -> bool {
+    let words = names::words(name);
+    let last = words.last().map_or("", String::as_str);
+    let is_switch = is_among(
+        &value.to_ascii_lowercase(),
+        "true false yes no on off null none 0 1",
+    );
+    let is_path = value.starts_with(['/', '.', '~']) && values::is_path(value);
+    if is_switch || is_path || is_among(last, FILE_SETTING_WORDS) || words.concat() == "signingkey"
+    {
+        return false;
+    }
+    // As in `TOKEN_REFRESH=3600`.
+    let is_number = value.bytes().all(|byte| byte.is_ascii_digit());
+    if is_number && value.len() <= 6 {
+        return names::secrecy(name) == Secrecy::Secret || last == "pin";
+    }
+    let holds_key = words.concat().ends_with("keydata") || words.concat().ends_with("authident");
+    holds_key || is_among(last, "salt pepper seed") || is_named_as_secret(name, &words, value)
+}
+
+/// Whether a setting is a secret by the look of its value, whatever its name fails to say.
+pub fn is_unnamed_secret(name: &str, value: &str) -> bool {
+    let is_public = names::words(name)
+        .iter()
+        .any(|word| is_among(word, PUBLIC_WORDS) || is_among(word, PLACE_WORDS));
+    let is_one_word =
+        !value.contains(|character: char| character.is_whitespace() || ":;$".contains(character));
+    // Base64 has slashes too, but a name with slashes has few capitals.
+    let is_name = value.contains('/')
+        && value.bytes().filter(u8::is_ascii_uppercase).count() * 5 < value.len();
+    !is_public && is_one_word && !is_name && !values::is_path(value) && values::looks_random(value)
+}

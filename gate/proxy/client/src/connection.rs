@@ -56,7 +56,7 @@ impl Connection {
     pub fn report(&self, problem: &str) {
         match (self.to.get(), &self.destination) {
             (Some(to), _) | (None, Destination::Host { to, .. }) => self.judge.report(to, problem),
-            (None, Destination::Proxy) => {}
+            (None, Destination::Proxy | Destination::Resolver) => {}
         }
     }
 
@@ -70,14 +70,24 @@ impl Connection {
                 self.is_host_allowed.store(true, Ordering::SeqCst);
                 return Ok(Answer::Passage(passage));
             }
-            Question::Request {
-                is_secure,
-                method,
-                path,
-            } => {
-                require(is_well_formed(&method, &path))?;
-                let credentials = judge.request(self.allowed_host()?, is_secure, &method, &path)?;
-                return Ok(Answer::Credentials(credentials));
+            Question::Request(request) => {
+                require(is_well_formed(&request.method, &request.path))?;
+                require(
+                    request
+                        .written_path
+                        .iter()
+                        .all(|written| normalised(written).is_ok_and(|path| path == request.path)),
+                )?;
+                return Ok(Answer::Admission(
+                    judge.request(self.allowed_host()?, &request)?,
+                ));
+            }
+            Question::Redirected(url) => {
+                self.allowed_host()?;
+                judge.redirected(&url);
+            }
+            Question::HostUnread => {
+                return Ok(Answer::Passage(judge.host_unread(self.allowed_host()?)?));
             }
             Question::MayProbe => {
                 return Ok(Answer::MayProbe(judge.may_probe(self.allowed_host()?)));
@@ -107,6 +117,7 @@ impl Connection {
             Destination::Host { to, aliases, .. } => {
                 named.port == to.port && (named.host == to.host || aliases.contains(&named.host))
             }
+            Destination::Resolver => false,
             Destination::Proxy => canonical(&named.host).is_some_and(|host| host == named.host),
         }
     }
@@ -135,8 +146,8 @@ impl Connection {
 mod tests {
     use std::sync::Mutex;
 
+    use crate::messages::{Admission, Request};
     use warden_policy::hosts::Passage;
-    use warden_protocol::Credential;
 
     use super::*;
 
@@ -164,15 +175,13 @@ mod tests {
         fn address(&self, _: &Endpoint, address: IpAddr) -> Result<(), Refusal> {
             self.allow(address.to_string())
         }
-        fn request(
-            &self,
-            to: &Endpoint,
-            _: bool,
-            method: &str,
-            path: &str,
-        ) -> Result<Vec<Credential>, Refusal> {
-            self.allow(format!("{method} {}{path}", to.host))?;
-            Ok(Vec::new())
+        fn request(&self, to: &Endpoint, request: &Request) -> Result<Admission, Refusal> {
+            self.allow(format!("{} {}{}", request.method, to.host, request.path))?;
+            Ok(Admission::NeedsBody)
+        }
+        fn redirected(&self, _: &str) {}
+        fn host_unread(&self, to: &Endpoint) -> Result<Passage, Refusal> {
+            self.host(to)
         }
         fn may_probe(&self, _: &Endpoint) -> bool {
             false
@@ -199,11 +208,12 @@ mod tests {
     }
 
     fn get(path: &str) -> Question {
-        Question::Request {
+        Question::Request(Request {
             is_secure: true,
             method: "GET".into(),
             path: path.into(),
-        }
+            ..Request::default()
+        })
     }
 
     /// Which of `questions` reach the judge.

@@ -14,7 +14,7 @@ mod supervisor;
 mod sync;
 
 pub use acceptor::Listening;
-pub use judge::Judge;
+pub use judge::{Judge, Names};
 pub use messages::{Access, Destination, MAX_CONNECTIONS, Protocol, Refusal, Settings};
 pub use process::Program;
 pub use proxy::Proxy;

@@ -14,8 +14,11 @@ use warden_protocol::{Context, Credential, Network};
 pub const MAX_CONNECTIONS: usize = 1024;
 /// How many questions about connections may be unanswered at once. Each may wait for a card.
 pub const MAX_QUESTIONS: usize = 2 * MAX_CONNECTIONS;
-/// The longest message from the proxy, in bytes. It fits a path of 64 KiB in which every byte is escaped.
-pub const MAX_MESSAGE: usize = 256 << 10;
+/// The longest message from the proxy, in bytes. It fits a request with a path of 64 KiB in which every byte is escaped.
+pub const MAX_MESSAGE: usize = 1 << 20;
+/// How many bytes of a request's headers, and of its body, the gate may be shown.
+pub const MAX_SHOWN_HEADERS: usize = 32 << 10;
+pub const MAX_SHOWN_BODY: usize = warden_policy::git::push::MAX_UPDATES;
 /// The longest method of a request, in bytes.
 pub const MAX_METHOD: usize = 256;
 /// The longest name in DNS, in bytes.
@@ -85,6 +88,8 @@ pub enum Destination {
     },
     /// To the proxy as such, which it will tell.
     Proxy,
+    /// To a name server, over TCP.
+    Resolver,
 }
 
 /// What a connection's bytes are, as far as the proxy has seen.
@@ -117,19 +122,50 @@ pub enum Handover {
     Incoming(ConnectionId, SocketAddr),
 }
 
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Request {
+    pub is_secure: bool,
+    pub method: String,
+    /// Normalised.
+    pub path: String,
+    /// As the client wrote it, where that differs.
+    pub written_path: Option<String>,
+    /// Those that may carry a credential, with a Basic login decoded.
+    pub headers: Vec<(String, String)>,
+    /// Present once the gate has asked for it.
+    pub body: Option<BodyStart>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct BodyStart {
+    /// Empty if the body is compressed.
+    pub bytes: Vec<u8>,
+    pub is_whole: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Admission {
+    /// The request is to be asked about again, with the start of its body.
+    NeedsBody,
+    Send {
+        credentials: Vec<Credential>,
+        /// Whether the path goes as it was written, as a signed one must.
+        keeps_path: bool,
+    },
+}
+
 /// About one connection. Each stands for the method of [`Judge`](crate::Judge) with the same name.
 ///
 /// `Host` comes first and only once. The others name no host, since they can be about no other.
 #[derive(Serialize, Deserialize)]
 pub enum Question {
     Host(Endpoint),
+    HostUnread,
     Opaque,
     Address(IpAddr),
-    Request {
-        is_secure: bool,
-        method: String,
-        path: String,
-    },
+    Request(Request),
+    /// The response to a request that was allowed leads to this URL.
+    Redirected(String),
     MayProbe,
     GiveUpInspecting {
         has_failed: bool,
@@ -143,9 +179,10 @@ pub enum Question {
 pub enum Answer {
     Done,
     Passage(Passage),
-    Credentials(Vec<Credential>),
+    Admission(Admission),
     MayProbe(bool),
     Addresses(Option<Addresses>),
+    MayForward(bool),
     Refused(Refusal),
 }
 
@@ -153,6 +190,8 @@ pub enum Answer {
 pub enum FromProxy {
     Ask(QuestionId, ConnectionId, Question),
     LookUp(QuestionId, String),
+    /// Whether a query about this name may go to the real resolver.
+    MayForward(QuestionId, String),
     Closed(ConnectionId),
 }
 

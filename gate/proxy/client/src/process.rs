@@ -1,5 +1,6 @@
 //! One running `warden-proxy`, and the connections that it has been handed.
 
+use crate::judge::Names;
 use std::collections::HashMap;
 use std::io;
 use std::net::{Shutdown, SocketAddr, TcpStream};
@@ -17,8 +18,8 @@ use warden_protocol::{Channel, REPLY_TIMEOUT, places};
 use crate::connection::Connection;
 use crate::judge::Judge;
 use crate::messages::{
-    Addresses, Answer, ConnectionId, Destination, FromGate, FromProxy, Handover, MAX_MESSAGE,
-    MAX_NAME, MAX_QUESTIONS, Question, QuestionId, Settings, Started, shortened,
+    Answer, ConnectionId, Destination, FromGate, FromProxy, Handover, MAX_MESSAGE, MAX_NAME,
+    MAX_QUESTIONS, Question, QuestionId, Settings, Started, shortened,
 };
 use crate::sync::lock;
 
@@ -118,11 +119,7 @@ impl Process {
     }
 
     /// Answers the proxy until it ends, or breaks the protocol.
-    pub fn serve(
-        self: &Arc<Self>,
-        mut channel: Channel,
-        look_up: &dyn Fn(&str) -> Option<Addresses>,
-    ) {
+    pub fn serve(self: &Arc<Self>, mut channel: Channel, names: &dyn Names) {
         while let Ok(message) = channel.receive() {
             match message {
                 FromProxy::Ask(id, connection, question) => {
@@ -134,9 +131,22 @@ impl Process {
                     };
                     self.ask(id, connection, question);
                 }
-                FromProxy::LookUp(_, name) if name.len() > MAX_NAME => return,
+                FromProxy::LookUp(_, name) | FromProxy::MayForward(_, name)
+                    if name.len() > MAX_NAME =>
+                {
+                    return;
+                }
                 FromProxy::LookUp(id, name) => {
-                    self.send(&FromGate::Answer(id, Answer::Addresses(look_up(&name))));
+                    self.send(&FromGate::Answer(
+                        id,
+                        Answer::Addresses(names.look_up(&name)),
+                    ));
+                }
+                FromProxy::MayForward(id, name) => {
+                    self.send(&FromGate::Answer(
+                        id,
+                        Answer::MayForward(names.may_forward(&name)),
+                    ));
                 }
                 FromProxy::Closed(connection) => {
                     let closed = lock(&self.table).open.remove(&connection);

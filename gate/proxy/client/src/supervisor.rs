@@ -1,25 +1,24 @@
 //! Keeps one proxy running for as long as the gate does.
 
+use crate::judge::Names;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::messages::{Addresses, Handover, Settings};
+use crate::messages::{Handover, Settings};
 use crate::process::{Process, Program};
 use crate::sync::lock;
 
 /// The least time between two starts, so that a proxy that keeps failing costs little.
 const RESTART_INTERVAL: Duration = Duration::from_millis(500);
 
-type LookUp = dyn Fn(&str) -> Option<Addresses> + Send;
-
 /// The run's name service.
 pub struct Resolver {
     /// Where the run's queries arrive. There are none if the run has no network namespace.
     pub sockets: Vec<OwnedFd>,
     /// Must not wait.
-    pub look_up: Box<LookUp>,
+    pub names: &'static dyn Names,
 }
 
 #[derive(Default)]
@@ -92,7 +91,7 @@ impl Supervisor {
                         process.hand_over(&Handover::Resolver, &[socket.as_fd()]);
                     }
                     self.set(State::Running(Arc::clone(&process)));
-                    process.serve(channel, &resolver.look_up);
+                    process.serve(channel, resolver.names);
                     self.set(State::Starting);
                     process.end();
                 }

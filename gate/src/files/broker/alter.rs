@@ -1,5 +1,9 @@
 //! Length, mode, owner, times and extended attributes. Landlock covers only the first, so none is left to the kernel.
 
+use super::masks::Masked;
+use super::place::Place;
+use super::stand_ins::StandIns;
+use crate::secrets::Shown;
 use std::io;
 
 use rustix::fs::{
@@ -106,24 +110,36 @@ pub fn alter(
     judge: &FileJudge<'_>,
     resolver: &Resolver<'_>,
     changes: &Changes,
+    stand_ins: &StandIns,
     target: &Target,
     alteration: &Alteration,
 ) -> Result<(), Halt> {
     let mut change = changes.begin(judge)?;
+    let mut real = None;
     if let Target::Open(descriptor) = target {
         let file = Pinned::of(judge.caller.call.descriptor(*descriptor)?)?;
         let flags = fs::fcntl_getfl(&file)?;
         if flags.contains(OFlags::PATH) {
             return fail(libc::EBADF);
         }
+        // A staged file's times go with its content.
+        if !matches!(alteration, Alteration::Times(_)) || !flags.intersects(OFlags::RWMODE) {
+            real = stand_ins.real(&file)?;
+        }
         // It was judged and saved when it was opened.
-        if flags.intersects(OFlags::RWMODE) && file.kind() == FileType::RegularFile {
+        if flags.intersects(OFlags::RWMODE)
+            && file.kind() == FileType::RegularFile
+            && real.is_none()
+        {
             changes.log().wake_watcher();
             return Ok(alteration.apply(change.log.undo(), &file)?);
         }
     }
 
-    let place = resolver.find(target)?;
+    let place = match real {
+        Some(file) => Place::of_descriptor(resolver.view, file, None)?,
+        None => resolver.find(target)?,
+    };
     let file = place.file()?;
     let op = alteration.op(file);
     if op == FileOp::Write && file.kind() != FileType::RegularFile {
@@ -145,6 +161,13 @@ pub fn alter(
     }) {
         Err(Halt::Objects(_)) if alteration.changes_nothing(file) => return Ok(()),
         judged => judged?,
+    }
+    if let Alteration::Length(length) = alteration
+        && let Some(masked) = Masked::at(judge, &place)
+        && !matches!(masked.look(file)?.1, Shown::AsItIs)
+        && *length > 0
+    {
+        masked.require_real("it may hold secrets, and what is left of them might not be masked")?;
     }
     match alteration {
         Alteration::Times(_) if is_device => {}

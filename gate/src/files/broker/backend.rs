@@ -1,6 +1,10 @@
 //! Serves each file call: at once where it can, and on a worker where it must wait.
 
+use super::stand_ins::StandIns;
+use crate::secrets::Traces;
 use std::time::Duration;
+use warden_host::as_path;
+use warden_host::marks::Marks;
 
 use anyhow::Result;
 use rustix::fs::OFlags;
@@ -48,6 +52,9 @@ pub struct Broker {
     direct_reads: DirectReads,
     linked_secrets: LinkedSecrets,
     shared_memory: SharedMemory,
+    stand_ins: StandIns,
+    traces: Traces,
+    marks: Marks,
 }
 
 impl Broker {
@@ -73,6 +80,9 @@ impl Broker {
             direct_reads: DirectReads::new(approvals.view),
             linked_secrets: LinkedSecrets::default(),
             shared_memory: SharedMemory::new(notes)?,
+            stand_ins: StandIns::default(),
+            traces: Traces::default(),
+            marks: Marks::new(as_path(&approvals.run.setup.state)),
         }))
     }
 
@@ -87,6 +97,7 @@ impl Broker {
             floor,
             history,
             shared_memory,
+            marks,
             ..
         } = self;
         FileJudge {
@@ -97,6 +108,7 @@ impl Broker {
             floor,
             history,
             shared_memory,
+            marks,
         }
     }
 
@@ -111,7 +123,7 @@ impl Broker {
         } = self;
         stages.ask_about_doubted(judge, cards)?;
         let resolver = &Resolver {
-            run: self.approvals.run,
+            approvals: self.approvals,
             view: self.approvals.view,
             caller: judge.caller,
         };
@@ -146,9 +158,14 @@ impl Broker {
                 changes,
             }
             .link(from, to)?,
-            Request::Alter(target, alteration) => {
-                alter::alter(judge, resolver, changes, target, alteration)?
-            }
+            Request::Alter(target, alteration) => alter::alter(
+                judge,
+                resolver,
+                changes,
+                &self.stand_ins,
+                target,
+                alteration,
+            )?,
         }
         Ok(Done::Succeeded)
     }
@@ -193,6 +210,10 @@ impl Broker {
             Ok(Done::Opened(file, flags)) => {
                 call.finish_with(file, flags.contains(OFlags::CLOEXEC))
             }
+            Ok(Done::StandIn(copy, real, flags)) => {
+                self.stand_ins
+                    .hand_over(call, copy, *real, flags.contains(OFlags::CLOEXEC))
+            }
             Err(Halt::Failed(error)) => {
                 tracing::debug!(thread = call.tid, %error, "the file call fails");
                 self.waits.finish(call, Err(error));
@@ -200,6 +221,27 @@ impl Broker {
             Ok(Done::Pending(..) | Done::AwaitsWriter(..)) | Err(Halt::Slow | Halt::Objects(_)) => {
                 call.fail(libc::EACCES)
             }
+        }
+    }
+
+    /// Journals the files that a placeholder has got into.
+    fn trace_placeholders(&self) {
+        let Approvals {
+            secrets,
+            rules,
+            view,
+            link,
+            ..
+        } = *self.approvals;
+        if secrets.is_empty() {
+            return;
+        }
+        let changed = self.changes.take_turn().log.undo.paths().cloned().collect();
+        for event in self
+            .traces
+            .search(changed, secrets, &rules.policy(), view.facts())
+        {
+            link.record(event);
         }
     }
 
@@ -214,6 +256,9 @@ impl Broker {
 
 impl FileBackend for Broker {
     fn serve(&'static self, call: Call) {
+        if [libc::SYS_fstat, libc::SYS_newfstatat, libc::SYS_statx].contains(&call.number) {
+            return self.stand_ins.serve_status(call);
+        }
         let request = match Request::read(&call) {
             Ok(request) => request,
             Err(error) => return call.finish(Err(error)),
@@ -262,13 +307,19 @@ impl FileBackend for Broker {
 
     fn flush(&self) {
         self.stages.settle_closed();
+        self.trace_placeholders();
         // The launcher waits for this flush, and then announces what was dropped.
         self.enforce_retention();
     }
 
     fn end(&self) {
+        self.stages.settle_last(&mut self.changes.take_turn().log);
+        self.trace_placeholders();
+        self.approvals
+            .secrets
+            .uncommitted
+            .hand_on(&self.approvals.rules.policy());
         let mut turn = self.changes.take_turn();
-        self.stages.settle_last(&mut turn.log);
         // `warden` stands in for a gate that fails here.
         if let Err(error) = turn.log.seal() {
             tracing::warn!(%error, "the undo record is not complete");

@@ -1,5 +1,6 @@
 //! Turns an objection into a card, or into none: a search gets one card, and a secret that it comes upon gets none.
 
+use super::installs;
 use std::collections::{HashSet, VecDeque};
 use std::io;
 use std::sync::Mutex;
@@ -397,6 +398,9 @@ impl Cards {
         if self.was_refused(judge, objection) {
             return Ok(false);
         }
+        if let Some(is_approved) = installs::ask(judge, &caller, objection) {
+            return Ok(is_approved);
+        }
         let search = match objection.access() {
             Access::Read => Search::around(
                 judge.approvals.run,
@@ -413,7 +417,22 @@ impl Cards {
             self.refuse_at_once(judge, caller.pid, objection, preface);
             return Ok(false);
         }
-        let is_approved = self.ask(judge, self.inquiry(judge, &caller, objection, search));
+        let hooks = installs::hook_setter(judge, &caller, objection);
+        let mut inquiry = self.inquiry(judge, &caller, objection, search);
+        if let Some((process, folder)) = &hooks
+            && verdict.category == Category::Protected
+            && paths::is_beneath(&objection.path, folder)
+        {
+            inquiry = Inquiry {
+                objection: about_folder(judge, objection, folder),
+                asker: process.clone(),
+                reach: Reach::Series,
+            };
+        }
+        let is_approved = self.ask(judge, inquiry);
+        if is_approved && let Some(hooks) = hooks {
+            installs::allow_hooks(judge, hooks);
+        }
         self.note_settled(caller.pid, objection);
         Ok(is_approved)
     }

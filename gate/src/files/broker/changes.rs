@@ -2,7 +2,11 @@
 //!
 //! Each change that is made is reported here, and goes on to the change log, the run's history and the floor.
 
+use bstr::ByteSlice;
 use std::sync::{Mutex, MutexGuard};
+use warden_host::marks::Topic;
+use warden_policy::git::MAX_INDEX;
+use warden_policy::{Facts, paths};
 
 use warden_host::Pinned;
 
@@ -79,6 +83,36 @@ impl Change<'_> {
     pub fn named(&self, place: &Place) {
         if place.found.is_none() && self.judge.policy.minds_maker_of(&place.path) {
             self.judge.history.note_made(&place.path);
+        }
+        if place.found.is_none()
+            && place.path.contains_str("/refs/heads/")
+            && !place.path.ends_with(b".lock")
+        {
+            self.note_branch(&place.path);
+        }
+    }
+
+    /// Marks a branch as a run's, unless it was there before among the packed ones.
+    fn note_branch(&self, path: &[u8]) {
+        let repository = self.judge.policy.shared_git_folder().unwrap_or_default();
+        let Some(name) = paths::relative(path, &repository) else {
+            return;
+        };
+        let packed = self
+            .judge
+            .approvals
+            .view
+            .facts()
+            .read_up_to(&paths::attach(&repository, b"packed-refs"), MAX_INDEX);
+        if !packed
+            .unwrap_or_default()
+            .contains_str([b" ", name, b"\n"].concat())
+        {
+            // Without the mark, a push of it asks.
+            let _ = self
+                .judge
+                .marks
+                .put(Topic::Branch, &[&repository, name], b"");
         }
     }
 

@@ -49,6 +49,11 @@ impl Floor {
             && policy.is_granted(path, Access::Write)
     }
 
+    /// One of its spare folders has got this name.
+    pub fn enter(&self, path: &[u8]) {
+        lock(&self.readable).insert(path.into());
+    }
+
     /// The floor holds folders, not names: what comes to have this name is no longer in it.
     pub fn leave(&self, path: &[u8]) {
         lock(&self.readable).retain(|folder| !paths::is_within(folder, path));

@@ -1,8 +1,11 @@
 //! Puts what a call has been found to mean before the policy, and looks for a grant where that objects.
 
+use crate::run::identity;
 use rustix::fs::{Access as Rights, FileType, OFlags};
 use warden_host::Pinned;
+use warden_host::marks::Marks;
 use warden_policy::draft::{Need, Use};
+use warden_policy::operations::Actor;
 use warden_policy::operations::{
     Extent, FileFacts, FileObjection, FileOp, FileRequest, FileRuling,
 };
@@ -46,6 +49,7 @@ pub struct FileJudge<'a> {
     pub floor: &'a Floor,
     pub history: &'a History,
     pub shared_memory: &'a SharedMemory,
+    pub marks: &'a Marks,
 }
 
 /// What the gate knows of the file at hand.
@@ -115,19 +119,61 @@ impl FileJudge<'_> {
         })
     }
 
+    /// Whether the owner has said yes to this.
+    pub fn is_covered(&self, objection: &FileObjection) -> bool {
+        let Approvals {
+            run, view, grants, ..
+        } = *self.approvals;
+        grants.lock().covers_file(
+            objection,
+            &run.lineage_test(self.caller.call.tid),
+            view.facts(),
+        )
+    }
+
+    /// Whether a rule gives the caller's program the real file at `path`.
+    pub fn is_given_to_caller(&self, path: &[u8]) -> bool {
+        let Approvals {
+            confidants, view, ..
+        } = *self.approvals;
+        let is_named = || {
+            self.caller
+                .program()
+                .is_some_and(|program| self.policy.unmasks_for(&program, Some(path), view.facts()))
+        };
+        self.policy.unmasks_for_programs()
+            && is_named()
+            && procfs::status(self.caller.call.tid)
+                .is_ok_and(|status| confidants.is_trusted(status.process))
+    }
+
+    /// Finds git's uncommitted secrets, before the run's first use of the repository.
+    pub fn survey_repository(&self, path: &[u8]) -> Result<(), Halt> {
+        let uncommitted = &self.approvals.secrets.uncommitted;
+        if uncommitted.is_due_for(self.policy, path) {
+            self.caller.need_to_wait()?;
+            uncommitted.survey(self.policy);
+        }
+        Ok(())
+    }
+
+    /// What must be on record before a change that has been allowed.
+    fn prepare_change(&self, path: &[u8]) -> Result<(), Halt> {
+        self.survey_repository(path)?;
+        Ok(self.marks.note_writing(self.policy.context(), path)?)
+    }
+
     /// Goes on only if there is no objection, if the owner has already said yes, or in learn mode.
     pub fn require(&self, objection: Option<FileObjection>) -> Result<(), Halt> {
         let Some(objection) = objection else {
             return Ok(());
         };
-        let Approvals {
-            run, view, grants, ..
-        } = *self.approvals;
-        let lineage = run.lineage_test(self.caller.call.tid);
-        if grants
-            .lock()
-            .covers_file(&objection, &lineage, view.facts())
-        {
+        if self.is_covered(&objection) {
+            if objection.verdict.category == Category::Secret {
+                self.approvals
+                    .confidants
+                    .note_told(identity(&procfs::process_of(self.caller.call.tid)?));
+            }
             return Ok(());
         }
         if self
@@ -141,21 +187,35 @@ impl FileJudge<'_> {
         Err(Halt::Objects(objection.into()))
     }
 
-    pub fn may_read(&self, place: &Place) -> Result<(), Halt> {
+    /// Judges reading the real file. Gives the exception under which that goes ahead, if any.
+    pub fn may_read(&self, place: &Place) -> Result<Option<Exception>, Halt> {
         let file = place.file()?;
         let op = if file.kind().is_dir() {
             FileOp::List
         } else {
             FileOp::Read
         };
+        let objection_to = |ruling, path: &[u8]| match ruling {
+            FileRuling::Masked(_) if self.is_given_to_caller(path) => None,
+            // Such a name is often a link to `/dev/null`.
+            FileRuling::Masked(_) if file.kind() == FileType::CharacterDevice => None,
+            ruling => ruling.objection(),
+        };
         let judge = || {
-            self.require(self.rule_on(op, &place.path, Some(file)).objection())?;
+            self.survey_repository(&place.path)?;
+            let ruling = self.rule_on(op, &place.path, Some(file));
+            let exception = if let FileRuling::Excepted(exception) = ruling {
+                Some(exception)
+            } else {
+                None
+            };
+            self.require(objection_to(ruling, &place.path))?;
             // Another name for it counts only where a rule is about that name.
             for alias in &place.aliases {
-                let objection = self.rule_on(op, alias, Some(file)).objection();
+                let objection = objection_to(self.rule_on(op, alias, Some(file)), alias);
                 self.require(objection.filter(|objection| objection.verdict.layer().is_some()))?;
             }
-            Ok(())
+            Ok(exception)
         };
         unless_impossible(judge(), || has_rights(file, Rights::READ_OK))
     }
@@ -167,7 +227,8 @@ impl FileJudge<'_> {
         self.require(
             self.rule_on(op, &place.path, Some(place.file()?))
                 .objection(),
-        )
+        )?;
+        self.prepare_change(&place.path)
     }
 
     /// Judges making, removing or replacing a name. Gives the exception under which that goes ahead, if any.
@@ -189,6 +250,7 @@ impl FileJudge<'_> {
         unless_impossible(self.require(objection), || {
             has_rights(folder, Rights::WRITE_OK | Rights::EXEC_OK)
         })?;
+        self.prepare_change(&place.path)?;
         Ok(None)
     }
 

@@ -1,5 +1,7 @@
 //! Renames and hard links: a file gets a name that other rules may be about.
 
+use super::masks::{Masked, object_to_blob};
+use super::settings::restored;
 use std::io;
 
 use bstr::BString;
@@ -58,8 +60,26 @@ impl Mover<'_> {
     fn may_name(&self, from: &Place, to: &Place) -> Result<(), Halt> {
         let file = from.file()?;
         self.judge.may_change_name(to, making(file.kind()))?;
-        self.judge
-            .require(self.judge.exposure(&from.path, &to.path, file))
+        self.may_expose(from, &to.path, None)
+    }
+
+    /// Judges whether the file at `from` could be read under the name `to`. A yes may be for all of a moved `folder`.
+    fn may_expose(&self, from: &Place, to: &[u8], folder: Option<&[u8]>) -> Result<(), Halt> {
+        let (judge, file) = (self.judge, from.file()?);
+        if let Some(masked) = Masked::at(judge, from) {
+            return masked.may_move(file, to);
+        }
+        let of_blob = || {
+            Some(object_to_blob(
+                &from.path,
+                judge.approvals.secrets.uncommitted.path_in(file)?,
+            ))
+        };
+        let objection = judge.exposure(&from.path, to, file).or_else(of_blob);
+        judge.require(objection.map(|objection| match folder {
+            Some(folder) => objection.for_tree(folder),
+            None => objection,
+        }))
     }
 
     /// Judges what one path beneath a renamed folder comes to. One card is for the whole folder.
@@ -85,10 +105,10 @@ impl Mover<'_> {
         }
         judge.require(leaving.map(|objection| objection.for_tree(from)))?;
         judge.require(arriving.map(|objection| objection.for_tree(to)))?;
-        judge.require(
-            judge
-                .exposure(&old, &new, &file)
-                .map(|objection| objection.for_tree(from)),
+        self.may_expose(
+            &Place::of_descriptor(judge.approvals.view, file, None)?,
+            &new,
+            Some(from),
         )
     }
 
@@ -154,13 +174,13 @@ impl Mover<'_> {
         }
     }
 
-    /// Serves a rename onto a file that is judged by its content.
+    /// Serves a rename onto a file that is judged by its content, or that gets real values back.
     fn rename_onto_settings(
         &self,
         change: &mut Change<'_>,
         from: &Place,
         to: &Place,
-        role: Role,
+        role: Option<Role>,
     ) -> Result<(), Halt> {
         let (folder, name) = from.entry()?;
         self.judge.may_change_name(from, FileOp::Remove)?;
@@ -205,7 +225,18 @@ impl Mover<'_> {
             && let Some(role) = self.judge.policy.content_role(&self.judge.caller, &to.path)
             && role != Role::HuskyHook
         {
-            return self.rename_onto_settings(&mut change, &from, &to, role);
+            return self.rename_onto_settings(&mut change, &from, &to, Some(role));
+        }
+        if restored(self.judge, &from, &to)?.is_some() {
+            // Programs fall back to a plain rename.
+            return if swaps {
+                fail(libc::EINVAL)
+            } else {
+                self.rename_onto_settings(&mut change, &from, &to, None)
+            };
+        }
+        if swaps && restored(self.judge, &to, &from)?.is_some() {
+            return fail(libc::EINVAL);
         }
 
         let (source, old_name) = from.entry()?;
@@ -268,7 +299,10 @@ impl Mover<'_> {
         }
         let is_regular = file.kind() == FileType::RegularFile;
         if is_regular && judge.policy.content_role(&judge.caller, &to.path) == Some(Role::Harness) {
-            return install(judge, &mut change, &from, &to, Role::Harness);
+            return install(judge, &mut change, &from, &to, Some(Role::Harness));
+        }
+        if restored(judge, &from, &to)?.is_some() {
+            return install(judge, &mut change, &from, &to, None);
         }
         if is_regular
             && judge

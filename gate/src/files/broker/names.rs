@@ -1,7 +1,10 @@
 //! Making and removing names.
 
+use super::masks::Masked;
+use super::spares;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
+use warden_host::marks::Topic;
 
 use rustix::fs::{self, AtFlags, FileType, Mode};
 use warden_host::Pinned;
@@ -52,6 +55,17 @@ fn bind(
     bound?.map(drop)
 }
 
+/// Makes a folder that is about to be made a cache, for this run and for later ones.
+fn adopt_cache(judge: &FileJudge<'_>, place: &Place) -> Result<(), Halt> {
+    judge.caller.need_to_wait()?;
+    judge.marks.put(Topic::Cache, &[&place.path], &place.path)?;
+    Ok(judge
+        .approvals
+        .rules
+        .extend(|context| context.caches.push(place.path.clone()))
+        .map_err(io::Error::other)?)
+}
+
 pub fn make(
     judge: &FileJudge<'_>,
     resolver: &Resolver<'_>,
@@ -74,12 +88,17 @@ pub fn make(
         }
         place => place?,
     };
-    judge.may_change_name(&place, op)?;
-    change.log.save_vacancy(&place, op.is_on_folder())?;
+    let exception = judge.may_change_name(&place, op)?;
+    if exception == Some(Exception::NewCache) {
+        adopt_cache(judge, &place)?;
+    } else {
+        change.log.save_vacancy(&place, op.is_on_folder())?;
+    }
 
     let (holder, last) = place.entry()?;
     let caller = judge.caller;
     match node {
+        Node::Folder(mode) if spares::make_folder(judge, &place, *mode, exception) => {}
         Node::Folder(mode) => {
             caller.with_umask(|| fs::mkdirat(holder, last, Mode::from_raw_mode(*mode)))??
         }
@@ -149,6 +168,12 @@ pub fn remove(
         && let Ok(hook) = content(file)
     {
         judge.history.note_removed_hook(&place.path, hook);
+    }
+    // The run may put a masked copy back later.
+    if let Some(masked) = Masked::at(judge, &place)
+        && has_rights(file, fs::Access::READ_OK).is_ok()
+    {
+        masked.look(file)?;
     }
     change
         .log

@@ -1,5 +1,9 @@
 //! Opening a file: the gate finds it, judges it, opens that very file, and hands the descriptor over.
 
+use super::masks::{self, Masked};
+use super::stages::Purpose;
+use super::whole_file::content;
+use crate::secrets::Shown;
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 
@@ -86,33 +90,69 @@ impl Opener<'_> {
         let rewrite = Rewrite::Create {
             replaces_removed: removed.is_some(),
         };
-        let is_staged = judge
+        let is_judged = judge
             .policy
             .is_judged_on_close(&judge.caller, &place.path, rewrite);
-        if !is_staged {
+        if !is_judged {
             judge.may_change_name(place, FileOp::Create)?;
+        }
+        let masked = Masked::at(judge, place)
+            .filter(|_| open.writes() && self.is_worth_staging(&place.path));
+        if let Some(masked) = &masked {
+            judge.caller.need_to_wait()?;
+            judge
+                .approvals
+                .secrets
+                .survey_around(judge.policy, &masked.path);
         }
         change.log.save(place, Loss::Name)?;
         let file = self.open_in(folder, name, open)?;
         change.log.undo().created(&place.path, &file, open.flags);
         change.named(place);
         judge.shared_memory.note_made(place, &file)?;
-        if !is_staged {
+        if !is_judged && masked.is_none() {
             return Ok(Done::Opened(file, open.flags));
         }
         let file = Pinned::of(file)?;
         // A hook is judged against what it held, and keeps that if it is refused.
-        if let Some(content) = removed {
+        if let Some(content) = &removed {
             change
                 .log
                 .undo()
                 .open_to_write(&file, OFlags::WRONLY)?
-                .write_all(&content)?;
+                .write_all(content)?;
         }
-        Ok(Done::Opened(
-            self.stages.stage(judge.caller.call, &file, open.flags)?,
-            open.flags,
-        ))
+        let purpose = Purpose {
+            is_judged,
+            is_masked: masked.is_some(),
+        };
+        let start = removed
+            .filter(|_| !open.flags.contains(OFlags::TRUNC))
+            .unwrap_or_default();
+        self.stages
+            .stage(judge.caller.call, &file, open.flags, &start, purpose)
+    }
+
+    /// A test's fixture in a scratch folder is read back as it is, unless it takes a real file's place.
+    fn is_worth_staging(&self, path: &[u8]) -> bool {
+        let secrets = self.judge.approvals.secrets;
+        !self.judge.policy.is_scratch(path)
+            || (!secrets.is_empty() && secrets.with_vault(|vault| vault.knows(path)))
+    }
+
+    /// What a masked file holds for one who is about to write it, or `None` if they get the real file.
+    fn masked_start(
+        masked: &Masked<'_>,
+        file: &Pinned,
+        open: &Open,
+    ) -> Result<Option<Vec<u8>>, Halt> {
+        let is_blind = open.flags.contains(OFlags::APPEND) && !open.reads();
+        Ok(match masked.look(file)? {
+            _ if open.flags.contains(OFlags::TRUNC) => Some(Vec::new()),
+            (content, Shown::AsItIs) | (_, Shown::Masked(content)) => Some(content),
+            (_, Shown::Nothing) if is_blind => None,
+            (_, Shown::Nothing) => masked.view(file)?,
+        })
     }
 
     /// `O_TMPFILE`: a file with no name, in this folder.
@@ -183,15 +223,21 @@ impl Opener<'_> {
             truncates,
             reads: open.reads(),
         };
-        let is_staged = is_regular
+        let is_judged = is_regular
             && judge
                 .policy
                 .is_judged_on_close(&judge.caller, &place.path, rewrite);
-        if !is_staged {
+        if !is_judged {
             judge.may_change(place, FileOp::Write)?;
         }
-        if open.reads() && !(is_regular && truncates) {
-            judge.may_read(place)?;
+        let mut start = None;
+        if let Some(masked) = Masked::at(judge, place) {
+            start = Self::masked_start(&masked, file, open)?;
+        } else if open.reads()
+            && !(is_regular && truncates)
+            && masks::substitute(judge, place)?.is_some()
+        {
+            return fail(libc::EACCES);
         }
         if is_regular || file.kind() == FileType::Fifo {
             let loss = if truncates {
@@ -201,11 +247,18 @@ impl Opener<'_> {
             };
             change.log.save(place, loss)?;
         }
-        if is_staged {
-            return Ok(Done::Opened(
-                self.stages.stage(judge.caller.call, file, open.flags)?,
-                open.flags,
-            ));
+        if is_judged || start.is_some() {
+            let purpose = Purpose {
+                is_judged,
+                is_masked: start.is_some(),
+            };
+            let start = match start {
+                None if !truncates => content(file)?,
+                start => start.unwrap_or_default(),
+            };
+            return self
+                .stages
+                .stage(judge.caller.call, file, open.flags, &start, purpose);
         }
         self.reopen_to_write(change, file, open.flags)
     }
@@ -214,7 +267,9 @@ impl Opener<'_> {
         let judge = self.judge;
         if !self.is_callers_own(place, open)? {
             judge.shared_memory.check(judge.policy, place, open.flags)?;
-            judge.may_read(place)?;
+            if let Some(content) = masks::substitute(judge, place)? {
+                return masks::copy_of(place.file()?, &content, open.flags);
+            }
             if place.is_folder() && !judge.policy.is_granted(&place.path, Access::Read) {
                 self.cards.note_listing(judge, &place.path);
             }
@@ -284,9 +339,7 @@ impl Opener<'_> {
             None
         };
         let mut place = self.resolver.locate(open)?;
-        if let Some(file) = &place.found
-            && open.reads()
-        {
+        if let Some(file) = &place.found {
             place
                 .aliases
                 .extend(self.linked_secrets.other_name(judge, &place.path, file)?);
@@ -294,6 +347,10 @@ impl Opener<'_> {
         if creates && !place.is_dots() && place.entry().is_ok_and(|(_, name)| name.ends_with(b"/"))
         {
             return fail(libc::EISDIR);
+        }
+        // Nothing there is saved, and its card must not hold up other changes.
+        if place.found.as_ref().is_some_and(is_proc) {
+            change = None;
         }
         match &mut change {
             Some(change) if creates && place.found.is_none() => self.create(change, &place, open),

@@ -15,6 +15,8 @@ pub enum Done {
     Continue,
     Succeeded,
     Opened(OwnedFd, OFlags),
+    /// A memory file, and the masked file that it stands in for.
+    StandIn(OwnedFd, Box<Pinned>, OFlags),
     /// A FIFO's reading end, to be handed over once it has a writer.
     AwaitsWriter(OwnedFd, OFlags),
     /// To be opened with no lock held: once a FIFO's other end is, or a lease has been given up.

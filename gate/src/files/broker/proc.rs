@@ -17,7 +17,8 @@ use super::calls::{FINDING, Open};
 use super::judge::FileJudge;
 use super::outcome::{Done, Halt, deny, fail};
 use super::place::{Place, has_rights};
-use crate::run::Run;
+use crate::approvals::Approvals;
+use crate::debuggers::reach::{self, Use};
 
 /// What any process may open of any other. The rest, such as `environ` and `maps`, takes the right to trace it.
 const PUBLIC_ENTRIES: &str = "attr autogroup cgroup children cmdline comm coredump_filter cpuset fd gid_map limits \
@@ -41,6 +42,7 @@ enum Owner {
     Caller,
     /// Another process of the run.
     Run(Pid),
+    /// A process outside the run, or one that is shielded from the caller.
     Outsider,
 }
 
@@ -83,7 +85,7 @@ fn masked_command_line(file: &Pinned, flags: OFlags) -> std::io::Result<OwnedFd>
     reopen(&Pinned::of(copy.into())?, flags)
 }
 
-fn owner(run: &Run, id: Pid, caller: Pid) -> Owner {
+fn owner(approvals: &Approvals, id: Pid, caller: Pid) -> Owner {
     let process = if id == caller {
         Ok(id)
     } else {
@@ -91,7 +93,11 @@ fn owner(run: &Run, id: Pid, caller: Pid) -> Owner {
     };
     match process {
         Ok(process) if process == caller => Owner::Caller,
-        Ok(_) if run.contains(id) => Owner::Run(id),
+        Ok(process)
+            if approvals.run.contains(id) && !reach::is_shielded(approvals, process, caller) =>
+        {
+            Owner::Run(id)
+        }
         _ => Owner::Outsider,
     }
 }
@@ -101,6 +107,19 @@ fn is_traced_by(id: Pid, caller: Pid) -> bool {
     tracer.is_ok_and(|tracer| tracer.process == caller)
 }
 
+fn may_change(judge: &FileJudge<'_>, id: Pid, caller: Pid) -> Result<bool, Halt> {
+    let Some(objection) = reach::objection(judge.approvals, caller, Some(id), Use::Change) else {
+        return Ok(true);
+    };
+    judge.caller.need_to_wait()?;
+    Ok(reach::is_overruled(
+        judge.approvals,
+        judge.caller.call,
+        caller,
+        objection,
+    ))
+}
+
 pub fn open(judge: &FileJudge<'_>, place: &Place, open: &Open) -> Result<Done, Halt> {
     let file = place.file()?;
     let Some(way) = paths::relative(&place.path, b"/proc") else {
@@ -108,12 +127,13 @@ pub fn open(judge: &FileJudge<'_>, place: &Place, open: &Open) -> Result<Done, H
     };
     let caller = procfs::status(judge.caller.call.tid)?.process;
     let (owner, entry) = match split(way) {
-        Some((id, entry)) => (owner(judge.approvals.run, id, caller), entry),
+        Some((id, entry)) => (owner(judge.approvals, id, caller), entry),
         None => (Owner::System, ""),
     };
     let is_allowed = match owner {
-        // Only a debugger has the owner's yes to another process's memory.
-        Owner::Run(id) if entry == "mem" => is_traced_by(id, caller),
+        Owner::Run(id) if entry == "mem" => {
+            is_traced_by(id, caller) && (!open.writes() || may_change(judge, id, caller)?)
+        }
         Owner::Caller if entry == "mem" => true,
         Owner::Caller | Owner::Run(_) if open.writes() => SETTINGS.contains(&entry),
         Owner::System | Owner::Outsider if open.writes() => false,

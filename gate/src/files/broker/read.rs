@@ -58,6 +58,7 @@ impl DirectReads {
             return Ok(None);
         }
 
+        judge.survey_repository(&path)?;
         // Neither a FIFO nor a lease may hold up the gate.
         let flags = open.flags | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
         let scope = ResolveFlags::NO_SYMLINKS | ResolveFlags::IN_ROOT;
@@ -75,7 +76,11 @@ impl DirectReads {
         match file.kind() {
             FileType::Fifo => Ok(Some(Done::AwaitsWriter(file.into(), open.flags))),
             FileType::RegularFile | FileType::Directory => {
-                if is_proc(&file) || secrets.other_name(judge, &path, &file)?.is_some() {
+                let is_uncommitted = judge.approvals.secrets.uncommitted.path_in(&file).is_some();
+                if is_proc(&file)
+                    || is_uncommitted
+                    || secrets.other_name(judge, &path, &file)?.is_some()
+                {
                     return Ok(None);
                 }
                 rustix::fs::fcntl_setfl(&file, open.flags)?;

@@ -15,8 +15,9 @@ use warden_sys::{Pid, creds, process, procfs};
 use super::caller::Caller;
 use super::calls::{Name, Open, Target};
 use super::place::{DELETED, MAX_NAME, Place, is_proc};
+use crate::approvals::Approvals;
+use crate::debuggers::reach;
 use crate::files::view::{HANDLE, View};
-use crate::run::Run;
 use crate::support::errno;
 
 const MAX_LINKS: usize = 40;
@@ -41,7 +42,7 @@ enum Step {
 }
 
 pub struct Resolver<'a> {
-    pub run: &'a Run,
+    pub approvals: &'a Approvals,
     pub view: &'a View,
     pub caller: Caller<'a>,
 }
@@ -67,7 +68,10 @@ impl Resolver<'_> {
         };
         let Ok(pid) = pid else { return Ok(None) };
         let is_own = pid == self.caller.call.tid || pid == caller;
-        if !is_own && !self.run.contains(pid) {
+        if !is_own
+            && (!self.approvals.run.contains(pid)
+                || reach::is_shielded(self.approvals, pid, caller))
+        {
             return Err(errno(libc::EACCES));
         }
         let (file, held) = match rest {

@@ -1,9 +1,13 @@
-//! Serves a program that writes in place a file that is judged by content: it gets a memory file instead.
+//! Serves a program that writes in place a file that is masked, or is judged by content: it gets a memory file instead.
 
+use super::masks::object_to_loss;
+use super::outcome::Done;
+use super::whole_file::read_up_to;
 use std::io::{self, Write};
-use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, OnceLock};
+use std::time::SystemTime;
 use std::time::{Duration, Instant};
+use warden_policy::Policy;
 
 use bstr::BString;
 use rustix::fs::{self, FallocateFlags, FlockOperation, MemfdFlags, OFlags};
@@ -37,11 +41,21 @@ const GRACE: Duration = Duration::from_secs(1);
 /// The mode of refused content that is kept beside its place.
 const OWNER_ONLY: u32 = 0o600;
 
+/// Why a file is staged.
+#[derive(Clone, Copy)]
+pub struct Purpose {
+    /// Its new content decides whether it may change.
+    pub is_judged: bool,
+    /// Its placeholders have to become real values again.
+    pub is_masked: bool,
+}
+
 /// It stays in the list while its card waits, so that the run's end finds it. The asker holds the only other reference.
 struct Stage {
     memory: Pinned,
     file: Pinned,
     writer: ProcessId,
+    purpose: Purpose,
     /// When it was found closed, with content that asks.
     doubted: OnceLock<Instant>,
 }
@@ -66,8 +80,10 @@ impl Stage {
 /// What a closed stage would put where.
 struct Draft {
     path: BString,
-    role: Role,
+    role: Option<Role>,
     content: Vec<u8>,
+    /// Whether it brings real values to a file that has none, and that the run may therefore have open.
+    needs_new_file: bool,
     objection: Option<FileObjection>,
 }
 
@@ -81,7 +97,7 @@ impl Draft {
 }
 
 /// A full disk leaves the old content whole.
-fn overwrite(mut file: std::fs::File, content: &[u8]) -> io::Result<()> {
+fn overwrite(mut file: std::fs::File, content: &[u8], time: SystemTime) -> io::Result<()> {
     let length = content.len() as u64;
     if let Err(error @ (Errno::NOSPC | Errno::DQUOT)) =
         fs::fallocate(&file, FallocateFlags::KEEP_SIZE, 0, length)
@@ -89,7 +105,10 @@ fn overwrite(mut file: std::fs::File, content: &[u8]) -> io::Result<()> {
         return Err(error.into());
     }
     file.write_all(content)?;
-    file.set_len(length)
+    file.set_len(length)?;
+    // Only its owner may do this.
+    let _ = file.set_modified(time);
+    Ok(())
 }
 
 pub struct Stages {
@@ -107,17 +126,21 @@ impl Stages {
         }
     }
 
-    /// The memory file for a program that would write `file` in place.
-    pub fn stage(&self, call: &Call, file: &Pinned, flags: OFlags) -> Result<OwnedFd, Halt> {
+    /// The memory file for a program that would write `file` in place. It holds `start`.
+    pub fn stage(
+        &self,
+        call: &Call,
+        file: &Pinned,
+        flags: OFlags,
+        start: &[u8],
+        purpose: Purpose,
+    ) -> Result<Done, Halt> {
         let mut list = lock(&self.list);
         if list.len() >= MAX_STAGES {
             return fail(libc::ENFILE);
         }
         let memory = Pinned::of(fs::memfd_create("warden-stage", MemfdFlags::CLOEXEC)?)?;
-        // The size is as when it was pinned, so a file that this open has made starts empty.
-        if !flags.contains(OFlags::TRUNC) && file.stat.stx_size > 0 {
-            memory.open(OFlags::WRONLY)?.write_all(&content(file)?)?;
-        }
+        memory.open(OFlags::WRONLY)?.write_all(start)?;
         let theirs = memory.open(flags & (OFlags::RWMODE | OFlags::APPEND))?;
         // The lock lasts until its last copy is closed, which no trapped call would show.
         fs::flock(&theirs, FlockOperation::NonBlockingLockShared)?;
@@ -126,9 +149,14 @@ impl Stages {
             memory,
             file: file.again()?,
             writer,
+            purpose,
             doubted: OnceLock::new(),
         }));
-        Ok(theirs.into())
+        Ok(if purpose.is_masked {
+            Done::StandIn(theirs.into(), file.again()?.into(), flags)
+        } else {
+            Done::Opened(theirs.into(), flags)
+        })
     }
 
     fn draft(&self, stage: &Stage) -> io::Result<Draft> {
@@ -136,19 +164,62 @@ impl Stages {
         let Place {
             path, is_deleted, ..
         } = Place::of_descriptor(self.approvals.view, stage.file.again()?, None)?;
-        let role = match policy.role(&path) {
-            Some(role) if !is_deleted => role,
-            _ => return Err(io::ErrorKind::NotFound.into()),
+        let role = if stage.purpose.is_judged {
+            policy.role(&path)
+        } else {
+            None
         };
-        let new = content(&stage.memory).inspect_err(|error| self.report(stage, &path, error))?;
+        if is_deleted || (role.is_none() && !stage.purpose.is_masked) {
+            return Err(io::ErrorKind::NotFound.into());
+        }
+        let written = if role.is_some() {
+            content(&stage.memory)
+        } else {
+            read_up_to(&stage.memory, u64::MAX)
+        };
+        let written = written.inspect_err(|error| self.report(stage, &path, error))?;
         let old = content(&stage.file).unwrap_or_default();
-        let objection = objection(self.approvals, &policy, &path, role, &old, &new);
-        Ok(Draft {
+        let mut draft = Draft {
             path,
             role,
-            content: new,
-            objection,
-        })
+            content: written,
+            needs_new_file: false,
+            objection: None,
+        };
+        if stage.purpose.is_masked {
+            self.restore(&policy, &mut draft, &old);
+        }
+        if let Some(role) = role
+            && draft.objection.is_none()
+        {
+            draft.objection = objection(
+                self.approvals,
+                &policy,
+                &draft.path,
+                role,
+                &old,
+                &draft.content,
+            );
+        }
+        Ok(draft)
+    }
+
+    /// Puts the real values back.
+    fn restore(&self, policy: &Policy, draft: &mut Draft, old: &[u8]) {
+        let format = policy.mask_format(&draft.path);
+        self.approvals.secrets.with_vault(|vault| {
+            vault.note_written(&draft.path, format, &draft.content);
+            match vault.restore(&draft.path, format, &draft.content) {
+                Ok(content) => {
+                    draft.needs_new_file =
+                        content != draft.content && !vault.finds_value(&draft.path, old);
+                    draft.content = content;
+                }
+                Err(keys) => {
+                    draft.objection = Some(object_to_loss(&draft.path, &draft.content, &keys))
+                }
+            }
+        });
     }
 
     /// The program took its writing for done, so it has to be told.
@@ -164,27 +235,47 @@ impl Stages {
 
     fn write_out(&self, log: &mut OpenLog<'_>, stage: &Stage, draft: &Draft) -> io::Result<()> {
         let now = stage.file.again()?;
+        if draft.needs_new_file {
+            return self
+                .put(log, &draft.path, now.mode(), &draft.content)
+                .inspect_err(|error| self.report(stage, &draft.path, error));
+        }
+        // `cp -p` and `tar` set it before they close the file.
+        let written = rustix::fs::fstat(&stage.memory)?;
+        let time = SystemTime::UNIX_EPOCH
+            + Duration::new(written.st_mtime.max(0) as u64, written.st_mtime_nsec as u32);
         log.undo.revisit(&draft.path, Some(&now));
         let opened = now.with_rights(libc::S_IWUSR, || {
             log.undo.open_to_write(&now, OFlags::WRONLY)
         });
         log.wake_watcher();
         opened
-            .and_then(|file| overwrite(file, &draft.content))
+            .and_then(|file| overwrite(file, &draft.content, time))
             .inspect_err(|error| self.report(stage, &draft.path, error))
     }
 
-    /// Keeps refused content beside its place, from where a rename asks.
-    fn set_aside(&self, log: &mut OpenLog<'_>, draft: &Draft) -> io::Result<()> {
-        let aside = [draft.path.as_slice(), b".refused"].concat();
-        log.save_for_gate(&aside, self.approvals.rules.policy().undo.size)?;
-        let mut tree = self.approvals.view.tree()?;
-        let folder = tree
-            .pin(&paths::join(&aside, b".."))?
+    /// Gives `path` a new file.
+    fn put(&self, log: &mut OpenLog<'_>, path: &[u8], mode: u32, content: &[u8]) -> io::Result<()> {
+        log.save_for_gate(path, self.approvals.rules.policy().undo.size)?;
+        let folder = self
+            .approvals
+            .view
+            .tree()?
+            .pin(&paths::join(path, b".."))?
             .ok_or(io::ErrorKind::NotFound)?;
-        replace(&folder, paths::name(&aside), OWNER_ONLY, &draft.content)?;
-        log.undo.made(&aside, &folder, paths::name(&aside));
+        replace(&folder, paths::name(path), mode, content)?;
+        log.undo.made(path, &folder, paths::name(path));
         Ok(())
+    }
+
+    /// Keeps refused content beside its place, from where a rename asks. It is as the run wrote it, with no real value.
+    fn set_aside(&self, log: &mut OpenLog<'_>, stage: &Stage, draft: &Draft) -> io::Result<()> {
+        self.put(
+            log,
+            &[draft.path.as_slice(), b".refused"].concat(),
+            OWNER_ONLY,
+            &read_up_to(&stage.memory, u64::MAX)?,
+        )
     }
 
     /// Installs or refuses a closed stage. Returns whether it has to await its writer instead.
@@ -195,7 +286,7 @@ impl Stages {
             return Ok(false);
         };
         // The next call of a harness is about something else, and it should not freeze there.
-        if draft.role != Role::Harness {
+        if draft.role != Some(Role::Harness) {
             stage.doubted.get_or_init(Instant::now);
         }
         if stage.awaits_writer() {
@@ -206,7 +297,7 @@ impl Stages {
             &objection.verdict,
             draft.whereabouts(),
         );
-        self.set_aside(log, &draft)?;
+        self.set_aside(log, stage, &draft)?;
         Ok(false)
     }
 
@@ -287,7 +378,7 @@ impl Stages {
         if judged.is_ok() {
             return Ok(self.write_out(change.log.open_log(), stage, &draft)?);
         }
-        self.set_aside(change.log.open_log(), &draft)?;
+        self.set_aside(change.log.open_log(), stage, &draft)?;
         drop(change);
         let caller = procfs::status(judge.caller.call.tid)?.process;
         self.approvals

@@ -93,16 +93,27 @@ fn write_events(account: &Account, out: &mut dyn Write) -> io::Result<()> {
             times(item.count)
         )?;
     }
-    if !history.incidents.is_empty() {
-        writeln!(out, "<h2 class=urgent>Interruptions</h2>")?;
-    }
-    for incident in &history.incidents {
-        writeln!(
-            out,
-            "<div class=item><time>{}</time>{}</div>",
-            clock(incident.time),
-            escape(&incident.what)
-        )?;
+    let lists = [
+        (
+            "<h2 class=urgent>Look at these files</h2>",
+            &history.attention,
+        ),
+        ("<h2 class=urgent>Interruptions</h2>", &history.incidents),
+        ("<h2>Signed with your key</h2>", &history.signatures),
+    ];
+    for (heading, incidents) in lists
+        .into_iter()
+        .filter(|(_, incidents)| !incidents.is_empty())
+    {
+        writeln!(out, "{heading}")?;
+        for incident in incidents {
+            writeln!(
+                out,
+                "<div class=item><time>{}</time>{}</div>",
+                clock(incident.time),
+                escape(&incident.what)
+            )?;
+        }
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! A review as lines of text, cut to fit one screen.
 
+use crate::commands::history::Incident;
 use std::io::{self, BufWriter, Write};
 
 use anyhow::Result;
@@ -177,10 +178,12 @@ fn sections(account: &Account, is_whole: bool) -> Vec<Section> {
         .irreversible
         .iter()
         .map(|item| indented(format!("{} {item}", clock(item.time))));
-    let incidents = history
-        .incidents
-        .iter()
-        .map(|incident| indented(format!("{} {}", clock(incident.time), incident.what)));
+    let timed = |incidents: &[Incident]| -> Vec<String> {
+        incidents
+            .iter()
+            .map(|incident| indented(format!("{} {}", clock(incident.time), incident.what)))
+            .collect()
+    };
     let changes = account
         .changes
         .changes
@@ -194,7 +197,20 @@ fn sections(account: &Account, is_whole: bool) -> Vec<Section> {
     let mut sections = vec![
         Section::new("Waiting for you", questions, Keep::First, 3).urgent(),
         Section::new("Undo cannot take back", irreversible, Keep::Last, 3).urgent(),
-        Section::new("Interruptions", incidents, Keep::Last, 1).urgent(),
+        Section::new(
+            "Look at these files",
+            timed(&history.attention),
+            Keep::Last,
+            2,
+        )
+        .urgent(),
+        Section::new("Interruptions", timed(&history.incidents), Keep::Last, 1).urgent(),
+        Section::new(
+            "Signed with your key",
+            timed(&history.signatures),
+            Keep::Last,
+            1,
+        ),
         Section::new("Refused", refusals, Keep::First, 1),
         Section::new(
             format!("What it did: {}", account.work()),

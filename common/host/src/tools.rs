@@ -1,7 +1,7 @@
-//! Runs toolchains and reads their files for a gate. That happens outside the guard, so nothing that a run can change may steer it.
+//! Runs the owner's tools and reads their files for a gate. That happens outside the guard, so nothing that a run can change may steer it.
 
 use std::collections::BTreeMap;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
@@ -18,7 +18,7 @@ use warden_sys::{Pid, poll, process, readable};
 use crate::{as_path, bytes_of};
 
 const TOOL_TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_OUTPUT: usize = 1 << 20;
+const MAX_OUTPUT: usize = 32 << 20;
 /// For a launch that has no `PATH`.
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 /// Each of these makes a program load other code.
@@ -30,7 +30,8 @@ const CODE_VARIABLES: [&str; 5] = [
     "LD_LIBRARY_PATH",
 ];
 /// These keep a tool that is only asked for a setting off the network.
-const OFFLINE_VARIABLES: [(&str, &str); 2] = [
+const OFFLINE_VARIABLES: [(&str, &str); 3] = [
+    ("COREPACK_ENABLE_NETWORK", "0"),
     ("npm_config_update_notifier", "false"),
     ("GOTOOLCHAIN", "local"),
 ];
@@ -124,26 +125,37 @@ impl<'a> Toolchains<'a> {
             .find(|file| is_program(file) && self.is_out_of_reach(file))
     }
 
-    /// Starts a tool in `/`, where no project's settings apply. Gives `None` if it is not installed.
-    pub fn start(&self, name: &str, arguments: &[&str]) -> Option<RunningTool> {
-        let variables = self.variables.iter();
-        let child = Command::new(self.find_program(name)?)
-            .args(arguments)
+    /// A tool that starts in `/`, where no project's settings apply, and has no streams yet.
+    pub fn command(&self, name: &str) -> Option<Command> {
+        let mut command = Command::new(self.find_program(name)?);
+        command
             .current_dir("/")
             .env_clear()
-            .envs(variables.map(|(name, value)| (OsStr::new(name), value)))
-            .envs(OFFLINE_VARIABLES)
-            .process_group(0)
+            .envs(&self.variables)
+            .process_group(0);
+        command
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
-            .stderr(Stdio::null())
-            .spawn()
-            .ok()?;
-        Some(RunningTool {
-            pidfd: process::open(child.id() as Pid).ok(),
-            child,
-            deadline: Instant::now() + TOOL_TIMEOUT,
-        })
+            .stderr(Stdio::null());
+        Some(command)
+    }
+
+    /// The same, for a tool that may need the owner's agents. Their sockets are often in a scratch folder.
+    pub fn command_with_agents(&self, name: &str) -> Option<Command> {
+        let mut command = self.command(name)?;
+        if let Some(socket) = self.policy.context().variables.get("SSH_AUTH_SOCK") {
+            command.env("SSH_AUTH_SOCK", as_path(socket));
+        }
+        // The run has the terminal.
+        command
+            .env_remove("GPG_TTY")
+            .env("GIT_TERMINAL_PROMPT", "0");
+        Some(command)
+    }
+
+    /// Gives `None` if the tool is not installed.
+    pub fn start(&self, name: &str, arguments: &[&str]) -> Option<RunningTool> {
+        RunningTool::start(self.command(name)?.args(arguments).envs(OFFLINE_VARIABLES))
     }
 }
 
@@ -155,6 +167,22 @@ pub struct RunningTool {
 }
 
 impl RunningTool {
+    pub fn start(command: &mut Command) -> Option<Self> {
+        let child = command.spawn().ok()?;
+        Some(Self {
+            pidfd: process::open(child.id() as Pid).ok(),
+            child,
+            deadline: Instant::now() + TOOL_TIMEOUT,
+        })
+    }
+
+    /// What it prints, if it succeeds in time.
+    pub fn output(mut self) -> Option<Vec<u8>> {
+        let output = self.read_to_end();
+        let has_succeeded = self.reap();
+        output.ok().filter(|_| has_succeeded)
+    }
+
     fn time_left(&self) -> Option<Duration> {
         Some(self.deadline.saturating_duration_since(Instant::now()))
     }
@@ -179,25 +207,21 @@ impl RunningTool {
         Err(io::ErrorKind::FileTooLarge.into())
     }
 
-    /// Waits for the tool to end, and at its deadline kills it with its process group.
-    fn reap(mut self) {
+    /// Waits for the tool to end, and at its deadline kills it with its process group. Returns whether it succeeded.
+    fn reap(mut self) -> bool {
         let Some(pidfd) = &self.pidfd else {
-            return;
+            return false;
         };
         let ended = poll([readable(pidfd)], self.time_left());
         if !ended.is_ok_and(|[events]| !events.is_empty()) {
             process::kill(-(self.child.id() as Pid), Signal::KILL.as_raw());
         }
-        let _ = self.child.wait();
+        self.child.wait().is_ok_and(|status| status.success())
     }
 }
 
 /// What a tool prints. One that is missing or takes too long has printed nothing.
 pub fn stdout_of(tool: Option<RunningTool>) -> String {
-    let Some(mut tool) = tool else {
-        return String::new();
-    };
-    let output = tool.read_to_end().unwrap_or_default();
-    tool.reap();
+    let output = tool.and_then(RunningTool::output).unwrap_or_default();
     String::from_utf8_lossy(&output).into_owned()
 }

@@ -1,0 +1,20 @@
+//! Masked files. A run reads one with a placeholder for each secret, and what it writes gets the real values back.
+//!
+//! A reader for each [`Format`] finds the fields, `secrets` says which of their bytes are secret, and the [`Vault`]
+//! swaps those for placeholders and back.
+
+mod assignments;
+mod field;
+mod format;
+mod placeholder;
+mod rules;
+mod secrets;
+mod structured;
+#[cfg(test)]
+mod tests;
+mod vault;
+
+pub use format::Format;
+pub(crate) use rules::UnmaskRule;
+pub use secrets::{MAX_MASKED, holds_no_secret};
+pub use vault::{Lesson, Slot, Vault};
