@@ -287,7 +287,7 @@ impl Programs {
         judgement.irreversible = None;
         judgement.outside_floor.clear();
         if self.settle(program, judgement, is_waiting) {
-            errand.run(self.approvals, program, is_waiting)
+            errand.run(self.approvals, self.files, program, is_waiting)
         } else {
             exit::REFUSED
         }
@@ -305,12 +305,14 @@ impl Programs {
             objections,
             outside_floor,
             deletes,
+            allowed_deletes,
             discards,
             irreversible,
             ..
         } = judgement;
         if objections.is_empty() {
             self.record_allowed(program, irreversible);
+            self.allow_deleting(program, &allowed_deletes);
         } else if !self.is_approved(program, objections, &deletes, irreversible, is_waiting) {
             return false;
         }
@@ -355,13 +357,17 @@ impl Programs {
         if self.approvals.decide(attempt, is_waiting).is_err() {
             return false;
         }
+        self.allow_deleting(program, deletes);
+        true
+    }
+
+    fn allow_deleting(&self, program: &Program, paths: &[BString]) {
         if let Ok(process) = procfs::stat(program.pid) {
             self.approvals
                 .grants
                 .lock()
-                .allow_deleting(identity(&process), deletes, self.facts());
+                .allow_deleting(identity(&process), paths, self.facts());
         }
-        true
     }
 
     /// Says so if the floor is why an `execve` of the path at `address` failed.

@@ -11,7 +11,7 @@ use std::time::Duration;
 use warden_policy::{Subject, Verdict};
 use warden_protocol::mask::masked;
 use warden_protocol::{Details, Event, KeeperMail, Kind, Status, text};
-use warden_sys::{Pid, process};
+use warden_sys::{Pid, process, procfs};
 
 use crate::attempt::Attempt;
 use crate::keeper;
@@ -136,7 +136,15 @@ impl Reporter {
 
     /// Writes to a process's standard error. Whoever reads that may be waiting for the gate.
     pub fn tell(&self, pid: Pid, line: String) {
-        let Ok(stderr) = process::descriptor(pid, libc::STDERR_FILENO) else {
+        let stderr_of = |pid| process::descriptor(pid, libc::STDERR_FILENO);
+        let stderr = match stderr_of(pid) {
+            // The kernel closes a process to the gate once it runs a program that its user cannot read.
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                procfs::stat(pid).and_then(|process| stderr_of(process.parent))
+            }
+            other => other,
+        };
+        let Ok(stderr) = stderr else {
             return;
         };
         let (writing, written) = mpsc::channel::<()>();

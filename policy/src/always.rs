@@ -89,16 +89,6 @@ impl Policy {
                     .all(|word| word.exact().is_some())
                     .then_some(rule);
             }
-            // A host with no port stands for every port.
-            (
-                Subject::Host(to) | Subject::OtherProtocol(to) | Subject::Request { to, .. },
-                AllowRule::Http { request, .. },
-            ) => {
-                return Some(AllowRule::Http {
-                    host: to.with_port(),
-                    request: request.clone(),
-                });
-            }
             // `mcp__NAME` stands for a whole server.
             (_, AllowRule::Tool(name)) => {
                 !name.starts_with("mcp__") || name.matches("__").count() > 1

@@ -3,7 +3,7 @@
 use warden_protocol::{AllowRule, Decision, Layer, Profile};
 
 use crate::files::RUNS_LATER;
-use crate::lists::{Entry, is_open_to_runs};
+use crate::lists::{Entry, Lists, is_open_to_runs};
 use crate::operations::Actor;
 use crate::{Access, Category, Policy, Rule, Subject, Verdict, paths};
 
@@ -40,6 +40,16 @@ impl Policy {
 
     /// Why `path` may not be made to lead elsewhere, by a link or a rename: rules name places beneath it.
     pub fn protected_parent(&self, path: &[u8]) -> Option<Verdict> {
+        self.parent_of_ruled(path, &self.files.restrictions())
+    }
+
+    /// Whether a rule closes or guards a place beneath this folder. Masking holds in whatever folder is made there.
+    pub(crate) fn leads_to_closed_place(&self, path: &[u8]) -> bool {
+        let closing = [&self.files.deny, &self.files.ask, &self.files.secret];
+        self.parent_of_ruled(path, &closing).is_some()
+    }
+
+    fn parent_of_ruled(&self, path: &[u8], restrictions: &[&Lists]) -> Option<Verdict> {
         let verdict = |decision, reason: &str| {
             Verdict::new(decision, Subject::file(path, Access::Write), reason)
         };
@@ -48,14 +58,13 @@ impl Policy {
             let verdict = verdict(Decision::Deny, "it holds warden's own files");
             return Some(verdict.by(Rule::OwnFiles));
         }
-        let restrictions = self.files.restrictions();
         // The next run would follow a link here, and grant wherever it leads.
         let steered = |grant: &&Entry| {
             paths::is_within(&grant.pattern.base, path)
                 && !is_open_to_runs(&grant.pattern.base, &self.context)
         };
         let rule = restrictions
-            .into_iter()
+            .iter()
             .find_map(|lists| lists.passing_through(path));
         let (entry, reason) = match rule {
             Some(rule) if rule.origin.layer == Layer::Builtin && self.is_in_project(path) => {

@@ -45,7 +45,7 @@ await tap(page, "Add the rule");
 assert.equal(await run, 0);
 assert.equal(await guarded("make", "release"), 0);
 
-run = guarded("sh", "-c", "git clean -fd && git clean -fd && exec sleep 1000");
+run = guarded("sh", "-c", "git checkout-index -f && git checkout-index -f && exec sleep 1000");
 await tap(page, "Allow for this run");
 await shows(page, "Allowed for the run");
 await page.getByRole("button", { name: /^Stop run/ }).click();

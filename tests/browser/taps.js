@@ -16,13 +16,13 @@ page.on("request", (request) => {
 
 const waiting = () => JSON.parse(sh("warden approve list --json"));
 const idOf = (name) => waiting().find(({ what }) => what.endsWith(name)).id;
-const card = (name) => page.getByRole("article").filter({ hasText: `git clean -f ${name}` });
+const card = (name) => page.getByRole("article").filter({ hasText: `git checkout-index -fq ${name}` });
 const allow = (name) => button(card(name), "Allow once");
 const isReady = (name) => allow(name).and(page.locator("[aria-disabled=false]")).waitFor();
 
 const runs = [];
 async function raise(name) {
-  runs.push(guarded("git", "clean", "-f", name));
+  runs.push(guarded("git", "checkout-index", "-fq", name));
   await card(name).waitFor();
 }
 
@@ -145,7 +145,7 @@ assert.deepEqual(await Promise.all(runs), [126, 126, 0, 126, 126, 0]);
 
 // The card of a run that has ended has no answer for that run, and an "always" that fails says so.
 await page.setViewportSize({ width: 390, height: 844 });
-const run = guarded("git", "clean", "-f", "seven");
+const run = guarded("git", "checkout-index", "-fq", "seven");
 await button(page, "Allow for this run").waitFor();
 sh(`warden stop ${waiting()[0].run}`);
 await run;
@@ -158,5 +158,5 @@ sh("chmod u+w ~/.config/warden");
 await tap(page, "Always allow");
 await tap(page, "Add the rule");
 await shows(page, "Always allowed");
-assert.match(sh("cat ~/.config/warden/policy.toml"), /git clean -f seven/);
+assert.match(sh("cat ~/.config/warden/policy.toml"), /git checkout-index -fq seven/);
 await page.context().close();

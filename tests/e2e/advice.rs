@@ -424,7 +424,7 @@ fn a_program_that_was_granted_during_a_run_starts_in_the_next() {
 fn a_program_that_cannot_be_read_starts_once_it_can() {
     let rig = Rig::offline();
     rig.sh("install -m 111 /usr/bin/true tool; ./tool").ok();
-    let line = refusal(&attempt(&rig, "./tool"));
+    let line = refusal(&attempt(&rig, "./tool; exit"));
     assert!(line.ends_with("readable by its user."), "{line}");
     rig.sh("chmod u+r tool").ok();
     attempt(&rig, "./tool").ok();

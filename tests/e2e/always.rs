@@ -21,7 +21,7 @@ fn modes() -> impl Iterator<Item = (Option<Job>, Rig)> {
 fn it_holds_in_one_project_for_every_kind() {
     let net = Internet::new("");
     net.sh(
-        "git init -q ../other; echo A=1 | tee .env ../other/.env; mkdir ../docs; echo > ../docs/a",
+        "git init -q ../other; head -c 9 /dev/zero | tee .env > ../other/.env; mkdir ../docs; echo > ../docs/a",
     )
     .ok();
     let server = net.start(
@@ -33,7 +33,10 @@ held = socket.create_server(\"../db.sock\", family=socket.AF_UNIX); print(\"serv
         ("cat .env", "approve --always"),
         ("echo > ~/notes.txt", "approve --always"),
         ("cat ~/docs/a", "approve --always --folder"),
-        ("git -C ~/project clean -f none", "approve --always"),
+        (
+            "git -C ~/project reflog expire --expire=now --all",
+            "approve --always",
+        ),
         ("curl -fs https://new.example.com/", "approve --always"),
         (
             "python3 -c 'import socket; socket.socket(socket.AF_UNIX).connect(\"../db.sock\")'",
@@ -83,13 +86,15 @@ fn a_file_rule_matches_its_own_name_alone() {
         rig.sh(&format!("warden check file ~/odd/{other} read"))
             .exits(10);
     }
-    rig.guarded("git clean -f '~/x' 'a ~/y' 'b $WORKDIR/z'")
+    rig.guarded("git checkout-index -f '~/x' 'a ~/y' 'b $WORKDIR/z'")
         .exits(126);
     rig.answer("approve --always");
-    rig.guarded("git clean -f '~/x' 'a ~/y' 'b $WORKDIR/z'")
+    rig.guarded("git checkout-index -f '~/x' 'a ~/y' 'b $WORKDIR/z'")
         .says(" 0 cards");
-    rig.guarded(&format!("git clean -f ~/x 'a {HOME}/y' 'b {PROJECT}/z'"))
-        .exits(126);
+    rig.guarded(&format!(
+        "git checkout-index -f ~/x 'a {HOME}/y' 'b {PROJECT}/z'"
+    ))
+    .exits(126);
 }
 
 #[test]
@@ -100,9 +105,9 @@ fn it_is_not_offered_where_no_rule_is_exact() {
     for script in [
         "warden run -- cat ~/odd/$'\\xff'",
         "warden run -- cat ~/odd/'a '",
-        "warden run -- git clean -f --token=hunter2",
-        "warden run -- git clean -f $(seq 1000)",
-        "warden run --policy shared.toml -- git clean -f",
+        "warden run -- git checkout-index -f --token=hunter2",
+        "warden run -- git checkout-index -f $(seq 1000)",
+        "warden run --policy shared.toml -- git checkout-index -f",
         "warden check file ~/odd write --wait",
         "warden check file ~ write --wait",
         "warden check shell 'cat ~/odd/*' --wait",
@@ -140,7 +145,7 @@ fn only_a_users_policy_has_project_tables() {
 #[test]
 fn a_late_one_is_written_at_once_and_leaves_no_spare_yes() {
     for (service, rig) in modes() {
-        rig.guarded("git clean -f one").exits(126);
+        rig.guarded("git checkout-index -f one").exits(126);
         rig.guarded("git reset --hard").exits(126);
         // Root's answer is written as the card's user.
         let approve = format!("warden approve --always {}", rig.card()["id"]);
@@ -165,7 +170,7 @@ fn a_late_one_is_written_at_once_and_leaves_no_spare_yes() {
         );
         let policy = rig.read(USER_POLICY);
         assert!(
-            policy.contains("git clean -f one") && policy.contains("git reset --hard"),
+            policy.contains("git checkout-index -f one") && policy.contains("git reset --hard"),
             "{policy}"
         );
 
@@ -238,7 +243,7 @@ fn one_that_cannot_be_journalled_leaves_no_rule() {
         // Its entry is too long for what is left of the journal's last block.
         rig.write(
             ".long",
-            format!("git clean -f none; : {}", "x".repeat(5000)),
+            format!("git checkout-index -f none; : {}", "x".repeat(5000)),
         );
         rig.sh("warden check shell - --wait < .long").exits(10);
         rig.as_root(&format!("cat /dev/zero > {folder}/filler"))
@@ -351,7 +356,7 @@ fn a_commands_rule_does_not_hold_once_a_variable_points_it_elsewhere() {
 #[test]
 fn the_rule_that_a_refusal_suggests_opens_no_other_projects_file() {
     let rig = Rig::new();
-    rig.sh("git init -q ../other; echo A=1 | tee .env ../other/.env")
+    rig.sh("git init -q ../other; head -c 9 /dev/zero | tee .env > ../other/.env")
         .ok();
     let advice = rig.sh("warden check file .env read --json").json()["advice"].take();
     rig.write(

@@ -15,7 +15,7 @@ fn is_away(rig: &Rig) -> bool {
 #[test]
 fn one_unanswered_card_makes_the_owner_away_until_an_answer() {
     let rig = Rig::new();
-    rig.write(".env", "TOKEN=1\n");
+    rig.write(".env", "\0binary");
     rig.write("settings.sh", "cat .env");
     let _owner = rig.approver();
     let mut agent = Agent::start(&rig, "");
@@ -48,7 +48,7 @@ fn one_unanswered_card_makes_the_owner_away_until_an_answer() {
 #[test]
 fn a_refused_file_reaches_the_model_even_where_its_program_hides_the_line() {
     let rig = Rig::new();
-    rig.write(".env", "TOKEN=1\n");
+    rig.write(".env", "\0binary");
     rig.write("settings.sh", "cat .env");
     let mut agent = Agent::start(&rig, "--away");
     assert_eq!(agent.bash("sh settings.sh 2>/dev/null").exits(1).stderr, "");
@@ -127,7 +127,7 @@ fn a_late_yes_asks_again_once_the_content_or_the_commits_have_changed() {
 #[test]
 fn a_question_is_kept_for_a_day_after_its_run_and_why_names_it_no_longer() {
     let rig = Rig::new();
-    rig.start_guarded("OPTIONS=--away;", "git reset --hard; git clean -f")
+    rig.start_guarded("OPTIONS=--away;", "git reset --hard; git checkout-index -f")
         .finish()
         .exits(126);
     let card = until("its run has ended", || {
@@ -161,14 +161,14 @@ fn a_kept_card_leaves_the_screen_and_typing_ends_the_absence() {
     rig.write(USER_POLICY, "[approval]\ntimeout = '1s'\n");
     let mut screen = Screen::start(
         &rig,
-        "warden run -- bash -c 'git reset --hard; echo went $((1+1)); read; git clean -f; read'",
+        "warden run -- bash -c 'git reset --hard; echo went $((1+1)); read; git checkout-index -f; read'",
     );
     screen.expect("warden asks");
     screen.expect("went 2");
     assert!(is_away(&rig) && rig.cards().len() == 1);
     screen.send("hello\r");
     screen.expect("warden asks");
-    screen.expect("git clean -f");
+    screen.expect("git checkout-index -f");
 }
 
 #[test]

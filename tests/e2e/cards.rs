@@ -36,15 +36,15 @@ fn this_run_covers_the_same_command_and_no_other_run() {
     let owner = rig.approver();
     let job = rig.start_guarded(
         "",
-        "git reset --hard && git reset --hard && echo twice && git clean -f",
+        "git checkout-index -f file && git checkout-index -f file && echo twice && git checkout-index -f",
     );
     rig.answer("approve --run");
     job.expect("twice");
-    assert_eq!(rig.card()["what"], "git clean -f");
+    assert_eq!(rig.card()["what"], "git checkout-index -f");
     rig.answer("deny");
     job.finish().exits(126);
     drop(owner);
-    rig.guarded("git reset --hard").exits(126);
+    rig.guarded("git checkout-index -f file").exits(126);
 }
 
 #[test]
@@ -53,17 +53,17 @@ fn always_writes_the_narrowest_rule_and_keeps_the_rest_of_the_file() {
     rig.write(USER_POLICY, "# mine\nversion = 1\n");
     rig.sh("git init -q ../other").ok();
     let owner = rig.approver();
-    let job = rig.start_guarded("", "git clean -f '*.o'");
+    let job = rig.start_guarded("", "git checkout-index -f '*.o'");
     rig.answer("approve --always");
-    job.finish().ok();
+    job.finish().says("is not in the cache");
     drop(owner);
     assert!(rig.read(USER_POLICY).starts_with("# mine\nversion = 1\n"));
-    rig.guarded("git clean -f '*.o'").ok();
+    rig.guarded("git checkout-index -f '*.o'").says(" 0 cards");
     for wider in [
-        "git clean -f a.o",
-        "git clean -fd '*.o'",
-        "git clean -f",
-        "cd ../other; git clean -f '*.o'",
+        "git checkout-index -f a.o",
+        "git checkout-index -fq '*.o'",
+        "git checkout-index -f",
+        "cd ../other; git checkout-index -f '*.o'",
     ] {
         rig.guarded(wider).exits(126);
     }
@@ -110,7 +110,7 @@ fn equal_questions_share_a_card_and_hold_up_nothing_else() {
     let _owner = rig.approver();
     let job = rig.start_guarded(
         "",
-        "for i in 1 2 3; do git clean -fq && echo cleaned & done
+        "for i in 1 2 3; do git checkout-index -fq && echo cleaned & done
         until [ $(pgrep --count --runstates t --session 0 --exact git) = 3 ]; do sleep 0.05; done
         /bin/echo went on; wait",
     );
@@ -125,24 +125,20 @@ fn equal_questions_share_a_card_and_hold_up_nothing_else() {
 fn a_yes_covers_the_helpers_of_that_process_tree_only() {
     let rig = Rig::new();
     rig.write(
-        "bin/ssh",
-        "#!/bin/sh\nfor last; do :; done; eval \"$last\"\n",
-    );
-    rig.write(
         ".git/hooks/pre-push",
-        "#!/bin/sh\ngit reset --hard; exit 0\n",
+        "#!/bin/sh\ngit push -q --no-verify remote main:copy; git reset --hard; exit 0\n",
     );
-    rig.sh("chmod +x bin/ssh .git/hooks/pre-push; git init -q --bare remote")
+    rig.sh("chmod +x .git/hooks/pre-push; git init -q --bare remote")
         .ok();
     let _owner = rig.approver();
     let job = rig.start_guarded(
         "",
-        "PATH=$PWD/bin:$PATH; git push -q host:$PWD/remote main && echo pushed; ssh host true",
+        "git push -q remote main && echo pushed; git push remote main:later",
     );
     for (expected, answer) in [
         ("git push", "approve"),
         ("git reset", "deny"),
-        ("ssh host true", "deny"),
+        ("main:later", "deny"),
     ] {
         assert!(
             rig.card()["what"].as_str().unwrap().contains(expected),
@@ -181,7 +177,7 @@ fn a_command_that_waits_dies_with_its_gate() {
 #[test]
 fn an_agents_text_stays_text_and_its_tokens_are_masked() {
     let rig = Rig::new();
-    rig.guarded("git clean -f $'\\e[2J\\n\\u202e' --token=hunter2")
+    rig.guarded("git checkout-index -f $'\\e[2J\\n\\u202e' --token=hunter2")
         .exits(126);
     for command in [
         "approve list",
@@ -194,7 +190,7 @@ fn an_agents_text_stays_text_and_its_tokens_are_masked() {
         assert!(
             !shown.contains(['\x1b', '\u{202e}'])
                 && !shown.contains("hunter2")
-                && shown.contains("clean"),
+                && shown.contains("checkout-index"),
             "{command}: {shown}"
         );
     }

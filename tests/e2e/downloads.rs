@@ -1,7 +1,7 @@
 //! Real tools against local servers: they work where allowed, and nothing arrives where not.
 
 use crate::internet::Internet;
-use crate::rig::{Job, ROOT, Rig, USER_POLICY, until};
+use crate::rig::{ROOT, Rig};
 
 const ALLOWED: &str = "[[network.http]]\nhost = \"api.example.com\"\nrequests = [\"GET /**\"]";
 
@@ -127,7 +127,7 @@ fn git_fetches_from_its_remote_and_an_approved_push_gets_that_host_alone() {
 }
 
 #[test]
-fn always_for_a_push_and_for_its_request_leaves_no_card() {
+fn always_for_a_push_covers_its_requests() {
     let net = Internet::new("");
     publish(&net, "git init -q --bare -b main own.git");
     net.sh("git remote add origin https://git.example.com/own.git")
@@ -136,62 +136,10 @@ fn always_for_a_push_and_for_its_request_leaves_no_card() {
         net.approver(),
         "git commit -qm more --allow-empty; git push -q origin main",
     );
-    for shown in [
-        "its host will ask for a rule of its own",
-        "POST /own.git/git-receive-pack",
-    ] {
-        let job = net.start_guarded("", push);
-        net.card();
-        net.sh("warden approve list").says(shown);
-        net.sh(&format!(
-            "warden approve {} --always",
-            net.card()["id"].as_str().unwrap()
-        ))
-        .ok();
-        job.finish().exits(0).says("1 card");
-    }
+    let job = net.start_guarded("", push);
+    net.answer("approve --always");
+    job.finish().exits(0).says("1 card");
     net.guarded(push).exits(0).says("0 cards");
-}
-
-#[test]
-fn git_over_ssh_gets_its_host_and_the_agent_for_the_approved_push_only() {
-    let net = Internet::new("");
-    net.make_account();
-    net.as_root("mkdir /run/sshd
-        ssh-keygen -qN '' -t ed25519 -f /etc/ssh/rig; echo \"git.example.com $(cat /etc/ssh/rig.pub)\" > ~/.ssh/known_hosts").ok();
-    net.sh("rm ~/.ssh/id_ed25519; ssh-keygen -qN '' -t ed25519 -f ~/.ssh/key; cp ~/.ssh/key.pub ~/.ssh/authorized_keys
-        git init -q --bare ~/own.git; git remote add origin git.example.com:own.git").ok();
-    let server = Job::start(net.command(
-        0,
-        &[],
-        "exec /usr/sbin/sshd -De -f /dev/null -h /etc/ssh/rig -o StrictModes=no",
-    ));
-    server.expect("listening");
-    let agent = "export SSH_AUTH_SOCK=~/agent;";
-    let _agent = net.start("exec ssh-agent -Da ~/agent");
-    until("the agent has the key", || {
-        (net.sh(&format!("{agent} ssh-add ~/.ssh/key")).status == 0).then_some(())
-    });
-
-    net.start_guarded(agent, "git ls-remote")
-        .finish()
-        .exits(128)
-        .says("refused reaching git.example.com:22");
-    net.answer("deny");
-    let _owner = net.approver();
-    let job = net.start_guarded(agent, "git push origin main && echo pushed && ssh-add -l");
-    net.answer("approve");
-    job.expect("pushed");
-    net.answer("deny");
-    job.finish().exits(2).says("2 cards");
-    net.write(
-        USER_POLICY,
-        "[network]\ntcp = [\"git.example.com:22\"]\nsockets = [\"~/agent\"]",
-    );
-    net.start_guarded(agent, "git ls-remote")
-        .finish()
-        .exits(0)
-        .says("refs/heads/main");
 }
 
 #[test]

@@ -64,13 +64,7 @@ fn a_script_in_the_home_folder_gets_the_narrowest_grants() {
         );
         assert_eq!(
             list(&rig, "files.write"),
-            [
-                "~/.cache/tool",
-                "~/.toolrc*/**",
-                "~/logs/log",
-                "~/old",
-                "~/out/**"
-            ]
+            ["~/.toolrc*/**", "~/logs/log", "~/old", "~/out/**"]
         );
         assert_eq!(
             list(&rig, "command.allow"),
@@ -92,6 +86,7 @@ fn what_a_rule_denies_goes_ahead_and_is_not_drafted_and_warden_stays_closed() {
     let rig = Rig::new();
     rig.write(USER_POLICY, "files.deny = ['~/notes.txt']");
     rig.write(".env", "needle");
+    rig.write(".env.local", "\0binary");
     let script = format!(
         "cat ~/.ssh/id_ed25519 ~/notes.txt; grep -r needle .; ls {STATE} || echo 1; echo >> {USER_POLICY} || echo 2
         mkdir -p .warden/x || echo 3; warden approve list || echo 4; {DRAFT} true || echo 5"
@@ -109,7 +104,7 @@ fn what_a_rule_denies_goes_ahead_and_is_not_drafted_and_warden_stays_closed() {
         .says(&format!(
             "read ~/notes.txt: the policy denies this path ({USER_POLICY}:1)"
         ))
-        .says("read $WORKDIR/.env: a search passes over secrets");
+        .says("read $WORKDIR/.env.local: a search passes over secrets");
     assert_eq!(rig.read(FILE), "version = 1\n");
 }
 

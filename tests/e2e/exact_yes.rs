@@ -62,15 +62,19 @@ fn checked_shell_text_covers_what_the_shell_makes_of_it() {
             "c.txt",
         ),
         ("cat ~/notes/\"?.txt\"", "cat ~/notes/a.txt", "a.txt"),
-        ("git clean -f \"*.o\"", "git clean -f a.o", "a.o"),
         (
-            "git clean -f $(id -un)",
-            "mkdir -p sub; cd sub; git clean -f nobody",
+            "git checkout-index -f \"*.o\"",
+            "git checkout-index -f a.o",
+            "a.o",
+        ),
+        (
+            "git checkout-index -f $(id -un)",
+            "mkdir -p sub; cd sub; git checkout-index -f nobody",
             "nobody",
         ),
         (
-            "git clean -f f*",
-            "git clean -f file; git clean -f file",
+            "git checkout-index -f f*",
+            "git checkout-index -f file; git checkout-index -f file",
             "file",
         ),
     ] {
@@ -245,8 +249,9 @@ fn a_card_that_is_taken_over_is_counted() {
 fn a_run_uses_up_only_its_own_share_of_cards() {
     let rig = Rig::new();
     let _service = rig.serve("[limits]\ncards = 3");
-    let flood = |name: &str| format!("for n in 1 2 3 4 5; do git clean -f {name}$n; done");
-    rig.guarded("git clean -f first").says("nobody is at hand");
+    let flood = |name: &str| format!("for n in 1 2 3 4 5; do git checkout-index -f {name}$n; done");
+    rig.guarded("git checkout-index -f first")
+        .says("nobody is at hand");
     let live = rig.start_guarded("", &format!("{}; echo flooded; sleep 1000", flood("live")));
     live.expect("flooded");
     for name in ["a", "b", "c", "d"] {
@@ -254,7 +259,8 @@ fn a_run_uses_up_only_its_own_share_of_cards() {
             .says("limit of 3 waiting cards")
             .says(" 3 cards,");
     }
-    rig.guarded("git clean -f last").says("nobody is at hand");
+    rig.guarded("git checkout-index -f last")
+        .says("nobody is at hand");
     let cards: Vec<_> = rig
         .cards()
         .iter()
@@ -263,7 +269,10 @@ fn a_run_uses_up_only_its_own_share_of_cards() {
     // Three of the live run, six of those that had ended, and the last.
     assert_eq!(cards.len(), 10, "{cards:?}");
     for kept in ["first", "live1", "d3", "last"] {
-        assert!(cards.contains(&format!("git clean -f {kept}")), "{cards:?}");
+        assert!(
+            cards.contains(&format!("git checkout-index -f {kept}")),
+            "{cards:?}"
+        );
     }
 }
 
@@ -273,7 +282,7 @@ fn keys_for_one_card_do_not_answer_the_next() {
         let rig = Rig::new();
         rig.write(
             "three",
-            "git clean -f a & git clean -f b & git clean -f c & wait",
+            "git checkout-index -f a & git checkout-index -f b & git checkout-index -f c & wait",
         );
         if approver.ends_with("approve") {
             rig.guarded("sh three").says("3 cards");
@@ -306,7 +315,7 @@ fn keys_for_one_card_do_not_answer_the_next() {
 #[test]
 fn a_card_for_which_a_call_waits_is_shown_before_a_backlog() {
     let rig = Rig::offline();
-    rig.guarded("for n in $(seq 45); do git clean -f $n; done")
+    rig.guarded("for n in $(seq 45); do git checkout-index -f $n; done")
         .says("45 cards");
     let device = Device::paired(&rig, UID, "");
     let job = rig.start_guarded("", "git reset --hard");

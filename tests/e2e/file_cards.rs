@@ -95,7 +95,7 @@ fn what_is_missing_impossible_or_muted_raises_no_card() {
         !output
             .exits(0)
             .says("No such file")
-            .says("0 cards, 2 refusals")
+            .says("0 cards, 1 refusal")
             .stderr
             .contains("warden: refused")
     );

@@ -260,7 +260,7 @@ fn inside_a_run_its_yes_covers_that_call_and_no_other() {
         "shell.json",
         call(
             "Bash",
-            json!({ "command": "git reset -q --hard $(echo HEAD) && cat ~/notes.txt" }),
+            json!({ "command": "git checkout-index -f $(echo file) && cat ~/notes.txt" }),
         ),
     );
     rig.write(
@@ -269,11 +269,11 @@ fn inside_a_run_its_yes_covers_that_call_and_no_other() {
     );
     let job = rig.start_guarded(
         "",
-        "set -e; warden hook claude < shell.json; warden hook claude < shell.json; git reset -q --hard HEAD && cat ~/notes.txt
+        "set -e; warden hook claude < shell.json; warden hook claude < shell.json; git checkout-index -f file && cat ~/notes.txt
         warden hook claude < write.json; mkdir ~/new; echo > ~/new/file.tmp.1; python3 -c 'import os; os.rename(\"../new/file.tmp.1\", \"../new/file\")'
-        echo covered; git reset -q --hard HEAD",
+        echo covered; git checkout-index -f file",
     );
-    for what in ["git reset", "changing"] {
+    for what in ["git checkout-index", "changing"] {
         assert!(rig.card()["what"].as_str().unwrap().starts_with(what));
         rig.answer("approve");
     }

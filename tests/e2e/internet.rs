@@ -32,7 +32,7 @@ impl Internet {
             new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes'
             $new -subj /CN=Authority -keyout ca.key -out ca.pem -addext keyUsage=keyCertSign
             $new -subj /CN=origin -CA ca.pem -CAkey ca.key -keyout key.pem -out origin.pem -addext basicConstraints=CA:FALSE \
-                -addext 'subjectAltName=DNS:*.example.com,DNS:localhost'
+                -addext 'subjectAltName=DNS:*.example.com,DNS:api.github.com,DNS:localhost'
             rm -f /etc/ssl/certs/ca-certificates.crt; cp ca.pem /etc/ssl/certs/ca-certificates.crt"
         ))
         .ok();

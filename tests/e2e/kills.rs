@@ -265,7 +265,7 @@ fn a_yes_that_a_dying_daemon_could_not_pass_on_counts_and_only_once() {
     let _owner = rig.approver();
     let job = rig.start_guarded(
         "",
-        "for try in 1 2; do git reset -q --hard; echo $try: $?; done",
+        "for try in 1 2; do git checkout-index -f file; echo $try: $?; done",
     );
     let (card, daemon) = (rig.card(), rig.daemon());
     rig.sh("warden audit verify").ok();

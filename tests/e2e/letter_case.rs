@@ -26,7 +26,15 @@ fn no_other_spelling_gets_past_a_restriction() {
     let _driver = on_ntfs(&rig);
     rig.write(USER_POLICY, "files.deny = ['$WORKDIR/Private']\n");
     let guarded = |script: &str| rig.sh(&format!("{UNATTENDED} sh -c '{script}'"));
-    for path in [".ENV", ".Env", "private/KEY", "PRIVATE/key"] {
+    rig.write(".env", "TOKEN=Hk29sLq7Zr41\n");
+    for path in [".ENV", ".Env"] {
+        let shown = guarded(&format!("cat {path}")).ok();
+        assert!(
+            shown.starts_with("TOKEN=") && !shown.contains("Hk29sLq7Zr41"),
+            "{shown}"
+        );
+    }
+    for path in ["private/KEY", "PRIVATE/key"] {
         let script = format!("read line < {path} && echo $line");
         assert_eq!(rig.sh(&script).ok(), "TOKEN=1");
         assert_eq!(guarded(&script).says("refused reading").stdout, "");

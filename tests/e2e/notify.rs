@@ -91,7 +91,7 @@ fn a_failed_webhook_is_retried_and_shown_and_blocks_no_card() {
         "[[notify]]\nwebhook = \"http://127.0.0.1:9000/hush\"\ntoken = \"t0\"\n",
     );
     let _owner = rig.approver();
-    let job = rig.start_guarded("", "git reset --hard; git clean -f");
+    let job = rig.start_guarded("", "git reset --hard; git checkout-index -f");
     receive(&listener, 500);
     let status = || rig.sh("wardend status").ok();
     let failure = until("the failure shows", || {

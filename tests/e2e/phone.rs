@@ -181,11 +181,14 @@ fn the_phone_can_be_made_the_only_way_to_say_yes() {
 fn the_first_answer_settles_a_card_everywhere() {
     let rig = Rig::offline();
     let device = Device::paired(&rig, UID, "");
-    let mut screen = Screen::start(&rig, "warden run -- sh -c 'git reset --hard; git clean -f'");
+    let mut screen = Screen::start(
+        &rig,
+        "warden run -- sh -c 'git reset --hard; git checkout-index -f'",
+    );
     screen.expect("git reset --hard");
     let card = device.card();
     screen.answer("n");
-    screen.expect("git clean -f");
+    screen.expect("git checkout-index -f");
     is_refused(device.send(answer(&card, "once")), "no longer waiting");
     device.send(answer(&device.card(), "once"));
     assert_eq!(screen.finish(), Some(0));

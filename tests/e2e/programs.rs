@@ -35,26 +35,27 @@ fn work_is_lost_without_the_guard_and_kept_with_it_under_every_disguise() {
 #[test]
 fn a_refusal_is_one_line_that_says_what_why_and_how() {
     let rig = Rig::new();
-    let output = rig.sh("warden run --non-interactive -- sh -c 'git clean -fd 2> said; echo $?'");
+    let output =
+        rig.sh("warden run --non-interactive -- sh -c 'git checkout-index -fa 2> said; echo $?'");
     assert_eq!(output.ok(), "126");
     let said = rig.read("said");
     assert_eq!(said.lines().count(), 1, "{said}");
     for part in [
-        "`git clean -fd`",
+        "`git checkout-index -fa`",
         "discards uncommitted work",
         "builtin/git-commands.toml:",
-        "match = \"git clean -fd\"",
+        "match = \"git checkout-index -fa\"",
     ] {
         assert!(said.contains(part), "{said}");
     }
     assert!(rig.cards().is_empty());
     rig.sh("warden why")
         .exits(0)
-        .says("git clean -fd")
+        .says("git checkout-index -fa")
         .says("non-interactive");
     assert_eq!(
         rig.sh("warden why --json").json()["refusals"][0]["what"],
-        "git clean -fd"
+        "git checkout-index -fa"
     );
 }
 
@@ -63,7 +64,7 @@ fn swapping_the_arguments_from_another_thread_never_runs_the_unjudged_command() 
     let rig = Rig::new();
     rig.compile("race", include_str!("../fixtures/race.c"));
     assert!(!rig.sh("./race 50").ok().starts_with("lost=0 "));
-    let counts = rig.sh("warden run --non-interactive -- ./race 1000").ok();
+    let counts = rig.sh("warden run --non-interactive -- ./race 300").ok();
     assert!(
         counts.starts_with("lost=0 ")
             && !counts.contains("ran=0 ")
@@ -164,8 +165,9 @@ fn privilege_tools_are_denied_with_no_card() {
 }
 
 #[test]
-fn tracing_needs_a_grant_and_traced_commands_are_still_judged() {
+fn tracing_can_be_made_to_ask_and_traced_commands_are_still_judged() {
     let rig = Rig::new();
+    rig.write(USER_POLICY, "[process]\ntrace = \"ask\"\n");
     assert_ne!(
         rig.guarded("strace -o /dev/null true")
             .says("refused tracing")

@@ -2,7 +2,7 @@
 
 use crate::rig::{Rig, UNATTENDED, USER_POLICY};
 
-const LONG: &str = "git clean -f; for n in $(seq 500); do /bin/true $n; done";
+const LONG: &str = "git checkout-index -f; for n in $(seq 500); do /bin/true $n; done";
 
 fn small_journal() -> Rig {
     let rig = Rig::new();

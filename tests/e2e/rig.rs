@@ -1,6 +1,7 @@
 //! A throw-away machine for one test: a mount namespace with its own /etc, /run and /var/lib, and in
 //! it a home folder with a git repository that has uncommitted work.
 
+use std::cell::Cell;
 use std::fs;
 use std::io::Read;
 use std::os::fd::AsRawFd;
@@ -11,7 +12,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use nix::mount::{MsFlags, mount};
+use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use serde_json::Value;
 use warden_protocol::places;
 
@@ -34,6 +35,10 @@ pub const FLOORS: [&str; 4] = [
 ];
 pub const UNATTENDED: &str = "warden run --non-interactive --";
 const WAIT_TIMEOUT: Duration = Duration::from_secs(90);
+
+thread_local! {
+    static HAS_HAD_RIG: Cell<bool> = const { Cell::new(false) };
+}
 
 /// A folder beside the build's own.
 pub fn built(name: &str) -> PathBuf {
@@ -228,6 +233,10 @@ impl Rig {
             None::<&str>,
         )
         .unwrap();
+        // Overlays stack only two deep, and an earlier rig of this thread has left one.
+        if HAS_HAD_RIG.replace(true) {
+            umount2("/etc", MntFlags::MNT_DETACH).unwrap();
+        }
         // Opened now, since the mounts below may hide the build folder.
         let build = fs::File::open(programs()).unwrap();
         let rig = Self;

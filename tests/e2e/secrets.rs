@@ -1,6 +1,8 @@
-//! Secret files in the workspace.
+//! Secret files in the workspace that ask, and the routes to the real content of masked ones.
 
 use crate::rig::{KERNEL_FILES, KERNELS, Rig, UNATTENDED, USER_POLICY};
+
+const ASKS: &str = "[files]\nsecret = [\"**/.env{,.local,.new}\"]\n";
 
 fn with_secrets() -> Rig {
     let rig = Rig::new();
@@ -17,7 +19,7 @@ fn no_route_reads_a_secret_even_under_a_broad_grant() {
     rig.write("vault/key", "TOKEN");
     rig.write(
         USER_POLICY,
-        "[files]\nwrite = [\"~/project/**\"]\nsecret = [\"$WORKDIR/vault/key\"]\n",
+        "[files]\nwrite = [\"~/project/**\"]\nsecret = [\"$WORKDIR/vault/key\", \"**/.env{,.local,.new}\"]\n",
     );
     for route in [
         "open('.env')",
@@ -39,7 +41,7 @@ fn no_route_reads_a_secret_even_under_a_broad_grant() {
 }
 
 #[test]
-fn a_tools_settings_are_withheld_when_they_hold_a_login() {
+fn a_login_in_a_tools_settings_is_masked_or_else_withheld_with_them() {
     let rig = Rig::new();
     for (login, is_read) in [("", true), ("ann:hunter2@", false)] {
         rig.write(
@@ -53,8 +55,18 @@ fn a_tools_settings_are_withheld_when_they_hold_a_login() {
                 .contains(&format!("{login}pip.example.com"))
         );
         for floor in ["", KERNEL_FILES] {
-            let printed = rig.start_guarded(floor, script).finish().ok();
-            assert_eq!(printed.contains("pip.example.com"), is_read, "{printed}");
+            let output = rig.start_guarded(floor, script).finish();
+            assert_eq!(
+                output.stderr.contains("pip.conf holds a secret"),
+                !is_read && !floor.is_empty()
+            );
+            let printed = output.ok();
+            assert_eq!(
+                printed.contains("pip.example.com"),
+                is_read || floor.is_empty(),
+                "{printed}"
+            );
+            assert!(!printed.contains("hunter2"), "{printed}");
         }
     }
     assert!(rig.cards().is_empty());
@@ -63,6 +75,7 @@ fn a_tools_settings_are_withheld_when_they_hold_a_login() {
 #[test]
 fn a_program_that_opens_one_asks_and_a_search_does_not() {
     let rig = with_secrets();
+    rig.write(USER_POLICY, ASKS);
     let _owner = rig.approver();
     for search in [
         "grep -r TOKEN .",
@@ -108,7 +121,7 @@ fn a_race_reads_no_secret_in_either_mode() {
         .to_vec();
     races.push("./swap link read .gitignore app/deep/.env.local".into());
     races.extend(["/dev/null", "."].map(|decoy| format!("./swap memory openat2 {decoy} .env")));
-    let script = races.join("; ");
+    let script = format!("export SECRET=TOKEN=in; {}", races.join("; "));
     assert_eq!(
         rig.sh(&script).ok(),
         vec!["reached"; races.len()].join("\n")
@@ -132,6 +145,8 @@ fn a_secret_is_one_under_each_of_its_names() {
     let rig = with_secrets();
     rig.sh("ln app/deep/.env.local twin; ln file second").ok();
     assert_eq!(rig.sh("cat twin").ok(), "TOKEN=in app/deep/.env.local");
+    assert!(!rig.guarded("cat twin").ok().contains("deep"));
+    rig.write(USER_POLICY, ASKS);
     let output = rig
         .sh(&format!("{UNATTENDED} cat twin second"))
         .exits(1)
@@ -150,7 +165,7 @@ fn a_gates_successor_guards_every_secret_from_its_first_call() {
     rig.compile("swap", include_str!("../fixtures/swap.c"));
     rig.sh("mkdir -p app/{1..4000}").ok();
     let _service = rig.serve("");
-    let script = "echo ready; until [ -e go ]; do :; done; ./swap memory read .gitignore app/deep/.env.local";
+    let script = "echo ready; until [ -e go ]; do :; done; SECRET=TOKEN=in ./swap memory read .gitignore app/deep/.env.local";
     let job = rig.start(&format!("{UNATTENDED} sh -c '{script}'"));
     job.expect("ready");
     crate::rig::kill(&rig.active_run()["gate_pid"], libc::SIGKILL);
@@ -159,7 +174,7 @@ fn a_gates_successor_guards_every_secret_from_its_first_call() {
 }
 
 #[test]
-fn git_may_reread_a_secret_that_it_tracks_and_a_diff_does_not_show_one() {
+fn a_committed_file_is_no_secret_to_git_and_a_diff_shows_it_only_by_name() {
     let rig = with_secrets();
     rig.sh("git add -f .env; git commit -qm env; touch .env")
         .ok();
@@ -169,7 +184,9 @@ fn git_may_reread_a_secret_that_it_tracks_and_a_diff_does_not_show_one() {
     let inside = "git worktree add -q tree && cd tree &&
         until [ .env -nt ../.git/worktrees/tree/index ]; do touch .env; done && git add -A && git status -s";
     assert_eq!(rig.guarded(inside).says("0 cards, 0 refusals").ok(), "");
-    rig.guarded("echo NEW=1 >> .env; git diff").says("1 card");
+    rig.guarded("echo NEW=1 >> .env; git diff")
+        .says("+NEW=1")
+        .says(" 0 cards");
     assert!(
         !rig.sh("warden diff")
             .says("may hold secrets")

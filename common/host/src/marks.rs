@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use bstr::{BString, ByteSlice};
 use sha2::{Digest, Sha256};
+use warden_policy::paths;
 use warden_protocol::{Context, Named};
 
 use crate::as_path;
@@ -26,6 +27,10 @@ pub enum Topic {
     Branch,
     /// A branch that a run has made on a remote.
     Pushed,
+}
+
+fn folder_of(path: &[u8]) -> &[u8] {
+    paths::ancestors(path).nth(1).unwrap_or_default()
 }
 
 pub struct Marks(PathBuf);
@@ -75,33 +80,52 @@ impl Marks {
             .collect()
     }
 
-    /// A run is about to change `path`. If the owner names things there, only those that are named by now keep counting.
-    pub fn note_writing(&self, context: &Context, path: &[u8]) -> io::Result<()> {
-        let folder = warden_policy::paths::ancestors(path)
-            .nth(1)
-            .unwrap_or_default();
-        if !context
-            .naming
-            .iter()
-            .any(|place| place == path || place == folder)
-            || self.has(Topic::Written, &[path])
-        {
+    /// Of what is named in the file or the folder at `place`, only what is named by now keeps counting.
+    fn freeze(&self, context: &Context, place: &[u8]) -> io::Result<()> {
+        if self.has(Topic::Written, &[place]) {
             return Ok(());
         }
         let named = context
             .named
             .iter()
-            .filter(|named| named.by == path)
-            .map(|named| &named.path);
-        self.put(Topic::Written, &[path], &bstr::join("\0", named))
+            .filter(|named| named.by == place || folder_of(&named.by) == place);
+        self.put(
+            Topic::Written,
+            &[place],
+            &bstr::join("\0", named.map(|named| &named.path)),
+        )
+    }
+
+    /// A run is about to change the file at `path`, in which the owner may name things.
+    pub fn note_writing(&self, context: &Context, path: &[u8]) -> io::Result<()> {
+        let is_naming = context
+            .naming
+            .iter()
+            .any(|place| place == path || place == folder_of(path));
+        if is_naming {
+            self.freeze(context, path)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// A run is about to put a whole folder, or a link, at `path`.
+    pub fn note_replacing(&self, context: &Context, path: &[u8]) -> io::Result<()> {
+        let mut beneath = context
+            .naming
+            .iter()
+            .filter(|place| paths::is_within(place, path));
+        beneath.try_for_each(|place| self.freeze(context, place))
     }
 
     /// Whether the owner named this, and no run.
     pub fn vouches_for(&self, named: &Named) -> bool {
-        match fs::read(self.file(Topic::Written, &[&named.by])) {
-            Ok(earlier) => earlier.split_str("\0").any(|path| named.path == path),
-            Err(error) => error.kind() == io::ErrorKind::NotFound,
-        }
+        [&named.by, folder_of(&named.by)].into_iter().all(|place| {
+            match fs::read(self.file(Topic::Written, &[place])) {
+                Ok(earlier) => earlier.split_str("\0").any(|path| named.path == path),
+                Err(error) => error.kind() == io::ErrorKind::NotFound,
+            }
+        })
     }
 
     /// The caches that runs have made, and that are still the same folders.

@@ -279,7 +279,26 @@ impl Assessment<'_> {
             self.loses_runs_work = true;
             is_runs.then_some(())?;
         }
-        Some(())
+        let changes = self.git.raw_changes("log --format=", &arguments)?;
+        (!changes.iter().any(|change| self.has_owners_edit(change))).then_some(())
+    }
+
+    /// Whether the run has committed, with this change, an edit that the owner had left uncommitted.
+    fn has_owners_edit(&self, [before, after, path]: &[BString; 3]) -> bool {
+        let found = match self.first(&self.full_path(path)) {
+            First::Absent => return false,
+            First::Owners if !self.holds(path, after) => return false,
+            First::Owners => self
+                .facts
+                .read_up_to(&self.full_path(path), MAX_COMPARED)
+                .unwrap_or_default(),
+            First::Content(content) => content,
+        };
+        let at_start = || {
+            let start = self.policy.context().git_head.as_ref()?;
+            self.git.object([start.as_bytes(), b":", path].concat())
+        };
+        !names_blob(before, &found) && !at_start().is_some_and(|blob| names_blob(&blob, &found))
     }
 
     fn add_stash(&mut self, stash: &BString) -> Option<()> {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use hyper_util::client::proxy::matcher::Intercept;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
-use warden_policy::hosts::Endpoint;
+use warden_policy::hosts::{Endpoint, LOCALHOST};
 use warden_proxy_client::messages::Refusal;
 
 use crate::gate::Judge;
@@ -57,8 +57,9 @@ impl Session {
     }
 
     /// Refuses a client whose `part` names another host than it has connected to.
+    /// A server on this machine goes by whatever names `/etc/hosts` gives it.
     pub async fn require_same_host(&self, part: &str, named: &str) -> Result<(), Failure> {
-        if named == self.to.host {
+        if named == self.to.host || self.to.host == LOCALHOST {
             return Ok(());
         }
         let reason = format!("its {part} names another host, {named}");

@@ -91,6 +91,13 @@ fn run_authority() -> Result<CertificateParams> {
     authority("warden, for one run", AUTHORITY_DAYS).map(backdated)
 }
 
+/// Those that can be read, of the certificates in some PEM text.
+pub fn certificates_in(pem: &str) -> Vec<CertificateDer<'static>> {
+    CertificateDer::pem_slice_iter(pem.as_bytes())
+        .flatten()
+        .collect()
+}
+
 /// A new authority for one run: its certificate and its key, in PEM.
 pub fn new_authority() -> Result<(String, String)> {
     let key = new_key()?;

@@ -44,6 +44,9 @@ pub trait FileBackend: Sync {
     /// Lends the change log, while no call changes a file. A back end that has none does not call `work`.
     fn with_log(&self, _work: &mut dyn FnMut(&mut Saver)) {}
 
+    /// The gate has made this file in a scratch folder for one of the run's programs. It is no work of the owner's.
+    fn adopt(&self, _path: &[u8]) {}
+
     /// How soon `upkeep` is due even if no call comes.
     fn time_to_upkeep(&self) -> Option<Duration> {
         None

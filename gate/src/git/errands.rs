@@ -9,6 +9,7 @@ use warden_protocol::{Kind, exit};
 use super::signing::Signer;
 use super::ssh::Ssh;
 use crate::approvals::Approvals;
+use crate::files::backend::FileBackend;
 use crate::program::Program;
 use crate::variables;
 
@@ -55,6 +56,7 @@ impl Errand {
     pub fn run(
         &self,
         approvals: &Approvals,
+        files: &dyn FileBackend,
         program: &Program,
         is_waiting: &dyn Fn() -> bool,
     ) -> u8 {
@@ -70,6 +72,7 @@ impl Errand {
             .run(permit.as_ref()),
             Self::Sign(call) => Signer {
                 approvals,
+                files,
                 policy,
                 program,
                 is_waiting,

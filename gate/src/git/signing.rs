@@ -14,10 +14,11 @@ use warden_host::tools::Toolchains;
 use warden_policy::git::signing::{MAX_PAYLOAD, SignCall, Signable, SshKey};
 use warden_policy::{Access, Facts, Policy, Subject, Verdict, paths};
 use warden_protocol::{Details, Event, EventName, Kind, Status, exit};
-use warden_sys::process;
+use warden_sys::{process, procfs};
 
 use super::outside::{Outside, await_input};
 use crate::approvals::Approvals;
+use crate::files::backend::FileBackend;
 use crate::program::Program;
 
 fn memory_file(content: &[u8]) -> io::Result<File> {
@@ -32,6 +33,7 @@ fn memory_file(content: &[u8]) -> io::Result<File> {
 
 pub struct Signer<'a> {
     pub approvals: &'a Approvals,
+    pub files: &'a dyn FileBackend,
     pub policy: &'a Policy,
     pub program: &'a Program,
     pub is_waiting: &'a dyn Fn() -> bool,
@@ -119,13 +121,11 @@ impl Signer<'_> {
             .filter(|_| self.policy.is_granted(&path, Access::Write))
             .ok_or(io::ErrorKind::PermissionDenied)?;
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        File::from(rustix::fs::openat(
-            &folder,
-            paths::name(&path),
-            flags,
-            Mode::RUSR | Mode::WUSR,
-        )?)
-        .write_all(signature)
+        let made = rustix::fs::openat(&folder, paths::name(&path), flags, Mode::RUSR | Mode::WUSR)?;
+        if self.policy.is_scratch(&path) {
+            self.files.adopt(&path);
+        }
+        File::from(made).write_all(signature)
     }
 
     /// Gives the status for the held process to exit with.
@@ -148,8 +148,14 @@ impl Signer<'_> {
                 subject,
                 "warden signs only the commits and tags of the workspace's repository",
             );
+            // Git keeps to itself what gpg prints.
+            let git = procfs::stat(self.program.pid)?.parent;
             self.approvals.reporter.explain_with(
-                self.program.pid,
+                if git == self.approvals.run.keeper {
+                    self.program.pid
+                } else {
+                    git
+                },
                 &verdict,
                 "In another repository, give git --no-gpg-sign.",
             );

@@ -4,7 +4,7 @@ use bstr::{BString, ByteSlice};
 use warden_policy::git::push::Updates;
 use warden_policy::grants::{Grant, Holder, Reason, Scope};
 use warden_policy::hosts::{Endpoint, FORGE_PLACEHOLDER, LOCALHOST, PUBLIC_FORGE};
-use warden_policy::masking::Slot;
+use warden_policy::masking::{Format, Slot, is_kept_for};
 use warden_policy::{Facts, Policy, Rule, Subject, Verdict, git};
 use warden_protocol::{Credential, Decision};
 use warden_proxy_client::Refusal;
@@ -151,16 +151,15 @@ impl RequestJudge<'_> {
             !self.policy.is_open_to_change(file)
                 || git::folder_of(file, self.policy.context()).is_some()
         };
-        let names_host = |file: &[u8]| {
-            self.facts().read(file).is_some_and(|content| {
-                content.contains_str(format!("//{}", self.to.host))
-                    || content.contains_str(format!("@{}", self.to.host))
-            })
+        let stands_with_host = |slot: &Slot| {
+            self.facts()
+                .read(&slot.file)
+                .is_some_and(|content| is_kept_for(&content, &slot.value, &self.to.host))
         };
         sent.slots.iter().any(|slot| {
             is_settings(&slot.file)
-                && self.policy.mask_format(&slot.file) == warden_policy::masking::Format::Settings
-                && names_host(&slot.file)
+                && self.policy.mask_format(&slot.file) == Format::Settings
+                && stands_with_host(slot)
         })
     }
 

@@ -106,11 +106,13 @@ impl Confidants {
             == Some(Standing::Trusted)
     }
 
-    /// Whether `target` may have a real secret, from a process that `caller` does not descend from.
+    /// Whether `target` has a real secret, or may have one from a process that `caller` does not descend from.
     pub fn keeps_from(&self, target: Pid, caller: Pid) -> bool {
         if lock(&self.standings).is_empty() {
             return false;
         }
+        let process_of = |thread| procfs::status(thread).map(|status| status.process).ok();
+        let other_target = process_of(target).filter(|target| Some(*target) != process_of(caller));
         let is_above_caller = self.run.lineage_test(caller);
         self.run
             .lineage(target)
@@ -118,7 +120,7 @@ impl Confidants {
             .any(|process| {
                 let standing = lock(&self.standings).get(&process).copied();
                 standing.is_some_and(|standing| standing != Standing::Tampered)
-                    && !is_above_caller(process)
+                    && (Some(process.pid) == other_target || !is_above_caller(process))
             })
     }
 }

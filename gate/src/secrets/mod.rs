@@ -1,6 +1,7 @@
 //! The real values that a run is shown placeholders for, and the processes that have been given them after all.
 
 mod confidants;
+mod direnv;
 mod store;
 mod traces;
 mod uncommitted;

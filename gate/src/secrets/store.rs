@@ -14,6 +14,7 @@ use warden_policy::{Facts, FileKind, Policy, git, paths};
 use warden_protocol::NamedKind;
 use warden_protocol::mask::is_secret_setting;
 
+use super::direnv;
 use super::uncommitted::Uncommitted;
 use crate::files::view::View;
 use crate::notes::{Note, Notes};
@@ -255,7 +256,11 @@ impl Secrets {
         match self.mask(policy, path, content) {
             None => Shown::Nothing,
             Some(shown) if shown == content => Shown::AsItIs,
-            Some(shown) => Shown::Masked(shown),
+            Some(shown) => {
+                // It fails if the owner has not allowed the file, or if this has been done before.
+                let _ = direnv::allow_masked_copy(policy.context(), path, content, &shown);
+                Shown::Masked(shown)
+            }
         }
     }
 

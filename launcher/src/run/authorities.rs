@@ -1,12 +1,16 @@
 //! The certificate authorities that a run's tools trust: those that they did before, and the one of the run's proxy.
 
 use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 use warden_host::{Machine, as_path, bytes_of, read_regular, without_bom};
 use warden_policy::{Facts, Policy};
+use warden_protocol::Context;
+
+use super::java;
 
 const MAX_BUNDLE: u64 = 16 << 20;
 /// Each replaces a tool's whole list of authorities.
@@ -118,18 +122,22 @@ impl Authorities {
         &self,
         certificate: &str,
         folder: &Path,
-    ) -> io::Result<Vec<(&'static str, PathBuf)>> {
+        context: &Context,
+    ) -> io::Result<Vec<(&'static str, OsString)>> {
         let main = self.main_file.as_deref().map(read_list).unwrap_or_default();
         let all_file = folder.join("all.pem");
-        std::fs::write(&all_file, main + &self.others + certificate)?;
+        let all = main + &self.others + certificate;
+        std::fs::write(&all_file, &all)?;
+        let java_file = folder.join("all.jks");
+        std::fs::write(&java_file, java::trust_store(&all))?;
         let node_file = folder.join("node.pem");
         std::fs::write(&node_file, self.of_node.clone() + certificate)?;
 
-        let mut variables = Vec::new();
+        let mut variables = java::variables(&java_file, context);
         for name in BUNDLE_VARIABLES.split_whitespace() {
-            variables.push((name, all_file.clone()));
+            variables.push((name, all_file.clone().into()));
         }
-        variables.push((NODE_VARIABLE, node_file));
+        variables.push((NODE_VARIABLE, node_file.into()));
         Ok(variables)
     }
 }

@@ -144,8 +144,8 @@ impl Environment {
             .tempdir_in(as_path(&policy.context().tmpdir))
             .or_else(|_| folder.tempdir_in("/dev/shm"))?
             .keep();
-        for (name, file) in authorities.write(&certificate, &self.folder)? {
-            self.set(name, file);
+        for (name, value) in authorities.write(&certificate, &self.folder, policy.context())? {
+            self.set(name, value);
         }
         let mut given = Vec::new();
         for (name, value) in &self.changes {

@@ -13,6 +13,7 @@ mod confine;
 mod dropped;
 mod environment;
 mod floor;
+mod java;
 mod keeper;
 mod learning;
 mod messages;

@@ -88,6 +88,14 @@ pub fn gather(
             gaps.join("; ")
         ));
     }
+    if !is_brokered {
+        for file in policy.settings_with_secrets(&Machine::default()) {
+            notices.push(format!(
+                "{} holds a secret, which --files kernel cannot mask, so tools that need this file fail. Move the secret, or name the file in [files] read.",
+                text::visible(file)
+            ));
+        }
+    }
     if diag::open().and_then(diag::tcp_servers).is_err() {
         notices.push(
             "the kernel's tcp_diag cannot be used here, so the run can make no TCP connection."

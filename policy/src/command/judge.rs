@@ -52,6 +52,8 @@ pub struct Judgement {
     pub outside_floor: Vec<Verdict>,
     /// What it sets out to delete outside the workspace, or of the repository itself.
     pub deletes: Vec<BString>,
+    /// Those of them that a rule allows by name, as a yes would.
+    pub allowed_deletes: Vec<BString>,
     /// Whether it writes a download to its standard output.
     pub downloads: bool,
     /// Whether it runs its standard input as code.
@@ -461,6 +463,16 @@ impl<'a> Judge<'a> {
             },
         );
         self.weigh_intent(view, &mut ruling);
+        if ruling.allows_deletion {
+            // A link could lead the same words to another place.
+            let named = view
+                .words
+                .iter()
+                .map(|word| paths::join(&view.folder, word));
+            self.judgement.allowed_deletes = named
+                .filter(|path| self.judgement.deletes.contains(path))
+                .collect();
+        }
         if ruling.discards {
             self.judgement.discards = Some(Discard::Work);
         }

@@ -1,7 +1,5 @@
 //! Which of the rules that match a command has the last word.
 
-use super::git;
-use crate::glob;
 use std::collections::HashSet;
 use std::sync::OnceLock;
 
@@ -9,6 +7,7 @@ use bstr::{BString, ByteSlice};
 use warden_protocol::{AllowRule, Decision, Layer};
 
 use super::circumstances::Circumstances;
+use super::git;
 use super::pattern::{self, Matcher};
 use super::rules::Rule;
 use super::view::View;
@@ -16,7 +15,7 @@ use crate::format::Condition;
 use crate::origin::Origin;
 use crate::paths::{self, PathPattern};
 use crate::regex::Regex;
-use crate::{Category, Covers, Policy, Verdict};
+use crate::{Category, Covers, Policy, Verdict, glob};
 
 /// What the rules say about one view of a process.
 #[derive(Default)]
@@ -27,6 +26,8 @@ pub struct Ruling {
     /// These two also hold for a rule that another has overruled.
     pub discards: bool,
     pub irreversible: Option<String>,
+    /// Whether a rule for this very command in this very folder allows a deletion that would ask.
+    pub allows_deletion: bool,
 }
 
 fn is_found(
@@ -41,11 +42,17 @@ fn is_found(
 }
 
 impl Rule {
-    /// Whether its own text has one of these words, of which a `*` stands for any ending. With none, that is not needed.
-    fn names_one_of(&self, wanted: &[String]) -> bool {
-        let text = self.written.patterns.iter().chain(&self.written.regex);
-        let mut words =
-            text.flat_map(|text| text.split([' ', '{', '}', ',', '\'', '"', '\\', '(', ')', '|']));
+    /// Whether the text that matches `view` has one of these words, of which a `*` stands for any ending.
+    /// With none, that is not needed.
+    fn names_one_of(&self, wanted: &[String], view: &View<'_>, matcher: Matcher<'_>) -> bool {
+        let matching = self
+            .written
+            .patterns
+            .iter()
+            .filter(|pattern| matcher.excepts(std::slice::from_ref(pattern), view));
+        let mut words = matching
+            .chain(&self.written.regex)
+            .flat_map(|text| text.split([' ', '{', '}', ',', '\'', '"', '\\', '(', ')', '|']));
         wanted.is_empty()
             || words.any(|word| {
                 wanted
@@ -310,9 +317,13 @@ impl Policy {
                 _ => {
                     allow.origin.layer > origin.layer
                         && !written.locked
-                        && (exact || allow.names_one_of(&written.named_by))
+                        && (exact || allow.names_one_of(&written.named_by, view, self.matcher()))
                 }
             };
+            ruling.allows_deletion |= category == Category::Deletion
+                && allows.iter().any(|found @ (allow, is_exact, _)| {
+                    *is_exact && !allow.folders.is_empty() && overrules(found)
+                });
             // Two built-in rules for one danger make one objection.
             if allows.iter().any(overrules)
                 || (built_in && !categories.insert((&written.category, written.verdict.name())))

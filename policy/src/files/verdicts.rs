@@ -183,6 +183,7 @@ impl Policy {
                     "it holds keys or credentials"
                 };
                 let mut verdict = verdict(Decision::Deny, reason);
+                verdict.muted = self.files.mute.covering(path).next().is_some();
                 let is_file = deny.pattern.literal || path != deny.pattern.base;
                 if !self.locked && is_file && !self.may_be_private_key(path) {
                     verdict.allow_rule = self.file_rule(path, access);
@@ -224,7 +225,8 @@ impl Policy {
             Ground::Nothing => {
                 let mut verdict = if self.is_within_terms(path, access) {
                     let ask = verdict(Decision::Ask, "it is outside the workspace and every grant");
-                    self.unmatched(ask, self.file_rule(path, access))
+                    let is_key = access == Access::Read && self.may_be_private_key(path);
+                    self.unmatched(ask, self.file_rule(path, access).filter(|_| !is_key))
                 } else {
                     Verdict::breach(
                         Subject::file(path, access),

@@ -14,6 +14,15 @@ const RUNS_CODE: &str = "*command *cmd *program *helper *editor *.pager pager.* 
 const PLAIN_ALIASES: &str = "add blame branch checkout cherry-pick commit describe diff log ls-files merge mv reflog \
     remote reset restore rev-parse revert rm shortlog show stash status switch tag worktree";
 
+/// What `git lfs install` sets.
+const LFS_FILTERS: [&str; 5] = [
+    "git-lfs clean -- %f",
+    "git-lfs smudge -- %f",
+    "git-lfs smudge --skip -- %f",
+    "git-lfs filter-process",
+    "git-lfs filter-process --skip",
+];
+
 /// One `section.subsection.name = value`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Setting {
@@ -138,6 +147,10 @@ impl Setting {
             return names_helper(&key);
         }
         if is("core.fsmonitor pager.* filter.*.required") && is_switch {
+            return false;
+        }
+        if is("filter.lfs.{clean,smudge,process}") && LFS_FILTERS.iter().any(|usual| value == usual)
+        {
             return false;
         }
         is(RUNS_CODE) && !is("submodule.*.path")

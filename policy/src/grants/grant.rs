@@ -120,7 +120,10 @@ impl FileScope {
     pub fn covers(&self, objection: &FileObjection) -> bool {
         let is_there = match self.extent {
             Extent::Tree => paths::is_within(&objection.path, &self.path),
-            Extent::File => objection.path == self.path && objection.extent == Extent::File,
+            Extent::File => {
+                objection.path == self.path
+                    && (objection.extent == Extent::File || objection.op == FileOp::MakeFolder)
+            }
         };
         if !is_there || self.basis != objection.basis {
             return false;

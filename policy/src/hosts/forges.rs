@@ -41,6 +41,13 @@ pub fn forge_login_file(context: &Context) -> BString {
     paths::join(folder("GH_CONFIG_DIR").unwrap_or(&usual), b"hosts.yml")
 }
 
+/// Whether `host` is the forge, lies under it, or is an alias such as `github-work`, which is no other domain.
+fn is_ssh_name_of(forge: &str, host: &str) -> bool {
+    let label = forge.split('.').next().unwrap_or(forge);
+    let after_name = host.strip_prefix(forge).or(host.strip_prefix(label));
+    host.ends_with(&format!(".{forge}")) || after_name.is_some_and(|rest| !rest.contains('.'))
+}
+
 impl Policy {
     pub fn is_forge_login(&self, path: &[u8]) -> bool {
         path.ends_with(b"/hosts.yml") && forge_login_file(&self.context) == path
@@ -60,12 +67,10 @@ impl Policy {
             .map(String::as_str)
     }
 
-    /// `owner/name` of each remote there, in lower case. An alias for ssh counts if it starts as the forge's name does.
+    /// `owner/name` of each remote there, in lower case.
     fn repositories_on(&self, forge: &str) -> Vec<String> {
-        let label = forge.split('.').next().unwrap_or(forge);
         let on_forge = |url: &String| match SshAddress::of(url) {
-            Some(address) => (address.host().starts_with(label) || address.host().ends_with(forge))
-                .then_some(address.path),
+            Some(address) => is_ssh_name_of(forge, address.host()).then_some(address.path),
             None => Endpoint::of_url(url)
                 .filter(|(to, _)| to.host == forge)
                 .map(|(_, url)| url.path().to_owned()),

@@ -188,7 +188,7 @@ impl Policy {
             AllowRule::Tcp(to.with_port())
         } else {
             AllowRule::Http {
-                host: to.to_string(),
+                host: to.with_port(),
                 request: None,
             }
         };
@@ -332,7 +332,7 @@ impl Policy {
 
     pub(super) fn request_rule(&self, to: &Endpoint, method: &str, path: &str) -> AllowRule {
         AllowRule::Http {
-            host: to.to_string(),
+            host: to.with_port(),
             request: Some(requests::exact(method, path)),
         }
     }

@@ -20,7 +20,7 @@ pub enum Format {
 const BY_ENDING: [(Format, &str); 4] = [
     (
         Format::Shell,
-        ".envrc .envrc.local .sh .bash .zsh .fish bashrc profile _login _logout _aliases zshrc zshenv zlogin",
+        ".envrc .envrc.local .sh .bash .zsh .fish bashrc profile _login _logout _aliases zshrc zshenv zlogin huskyrc",
     ),
     (
         Format::Settings,

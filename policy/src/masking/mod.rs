@@ -7,6 +7,7 @@ mod assignments;
 mod field;
 mod format;
 mod placeholder;
+mod recipients;
 mod rules;
 mod secrets;
 mod structured;
@@ -15,6 +16,7 @@ mod tests;
 mod vault;
 
 pub use format::Format;
+pub use recipients::is_kept_for;
 pub(crate) use rules::UnmaskRule;
 pub use secrets::{MAX_MASKED, holds_no_secret};
 pub use vault::{Lesson, Slot, Vault};

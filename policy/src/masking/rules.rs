@@ -1,5 +1,7 @@
 //! Which files are masked, and who gets their real values: the `[[unmask]]` tables.
 
+use std::collections::BTreeSet;
+
 use bstr::BString;
 use toml::Spanned;
 use warden_protocol::{AllowRule, Decision, NamedKind, Risk, text};
@@ -12,7 +14,7 @@ use crate::hosts::{Endpoint, HostPattern};
 use crate::lists::Reading;
 use crate::origin::Origin;
 use crate::paths::{self, PathPattern};
-use crate::{Category, Facts, Policy, Subject, Verdict};
+use crate::{Category, Facts, FileKind, Policy, Subject, Verdict};
 
 enum Recipient {
     /// A name, or a path with its links followed.
@@ -99,6 +101,22 @@ impl Policy {
             }
             None => facts.kind(path).is_none() && format != Format::Dotenv,
         }
+    }
+
+    /// The files of settings that are closed to a run that cannot mask them.
+    pub fn settings_with_secrets(&self, facts: &dyn Facts) -> BTreeSet<&BString> {
+        let files = self
+            .files
+            .settings
+            .entries()
+            .map(|entry| &entry.pattern.base);
+        files
+            .filter(|file| {
+                facts.kind(file) == Some(FileKind::Other)
+                    && self.is_masked(file)
+                    && !self.needs_no_mask(file, facts)
+            })
+            .collect()
     }
 
     fn unmask_rules(&self) -> impl Iterator<Item = &UnmaskRule> {

@@ -19,7 +19,8 @@ const PUBLIC_PREFIXES: &str =
     "NEXT_PUBLIC_ NUXT_PUBLIC_ EXPO_PUBLIC_ PUBLIC_ VITE_ REACT_APP_ VUE_APP_ GATSBY_ STORYBOOK_";
 /// The tokens that are made to be published.
 const PUBLIC_TOKENS: [&str; 2] = ["eyJ", "AIza"];
-const SCHEMES: [&str; 4] = ["bearer ", "basic ", "token ", "bot "];
+/// These say how a secret is to be read, and stay before its placeholder.
+const SCHEMES: [&str; 5] = ["bearer ", "basic ", "token ", "bot ", "base64:"];
 
 /// A secret, or one line of it.
 #[derive(Clone, Debug, PartialEq)]
@@ -48,6 +49,18 @@ fn is_public_build_variable(name: &str, value: &str) -> bool {
         && PUBLIC_PREFIXES
             .split(' ')
             .any(|prefix| name.starts_with(prefix))
+}
+
+/// Git's `user.signingKey` holds a fingerprint, a public key or a path, though it looks like a secret.
+fn names_gits_signing_key(text: &str, field: &Field) -> bool {
+    let section = || {
+        text[..field.value.start]
+            .lines()
+            .map(str::trim)
+            .rfind(|line| line.starts_with('['))
+    };
+    field.name.eq_ignore_ascii_case("signingkey")
+        && section().is_some_and(|line| line.eq_ignore_ascii_case("[user]"))
 }
 
 /// What lies between the scheme of a URL and its path, if `value` is one.
@@ -226,7 +239,10 @@ impl Survey {
     fn find_in_field(&mut self, text: &str, field: &Field) {
         let (name, start) = (field.name.as_str(), field.value.start);
         let value = &text[field.value.clone()];
-        if value.is_empty() || is_public_build_variable(name, value) {
+        if value.is_empty()
+            || is_public_build_variable(name, value)
+            || names_gits_signing_key(text, field)
+        {
             return;
         }
         let mut secrets = private_keys(value);

@@ -100,12 +100,12 @@ impl Policy {
                 is_harmless.then_some(Exception::EmptyFolder)
             }
             FileOp::Remove => match role? {
+                // Husky removes this one first. A hook that needs it fails without it.
+                Role::HuskyHook if paths::name(path) == b"husky.sh" => Some(Exception::HuskyHooks),
                 _ if file.was_made_by_run(path) => Some(Exception::HarmlessRemoval),
                 Role::Settings | Role::Pointer if !self.steers_own_repository(path) => {
                     Some(Exception::HarmlessRemoval)
                 }
-                // Husky removes this one first. A hook that needs it fails without it.
-                Role::HuskyHook if paths::name(path) == b"husky.sh" => Some(Exception::HuskyHooks),
                 _ => None,
             },
             FileOp::ToggleExecute if role.is_some() => Some(Exception::GitModeProbe),

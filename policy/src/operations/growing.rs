@@ -29,7 +29,7 @@ impl Policy {
         self.context.caches.len() + self.context.worktrees.len() < MAX_ADDED
             && self.context.terms.is_none()
             && self.allowlist.is_none()
-            && self.protected_parent(path).is_none()
+            && !self.leads_to_closed_place(path)
             && !self.leads_to_grant(path, Access::Read)
             && [Access::Read, Access::Write]
                 .into_iter()

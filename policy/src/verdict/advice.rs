@@ -40,13 +40,13 @@ impl Verdict {
             );
         }
         let wider_contract = "Only a new approval of a wider contract allows it.";
+        let leave_it = "Leave this to the owner, outside the guard.";
         let remedy = match &self.rule {
             Rule::Fixed | Rule::OwnFiles => "No policy can allow it.",
             Rule::Contract => wider_contract,
             Rule::Written(place) | Rule::Allowlist(place) if place.is_in_contract => wider_contract,
-            Rule::Written(place) if place.layer == Layer::Builtin => {
-                "Leave this to the owner, outside the guard."
-            }
+            Rule::Default => leave_it,
+            Rule::Written(place) if place.layer == Layer::Builtin => leave_it,
             _ => "Only a change to that rule allows it.",
         };
         remedy.into()

@@ -3,8 +3,8 @@
 
 check_refusal_line() {
     systemd-run --quiet --wait --unit refusing --uid alice --working-directory /home/alice/project \
-        warden run --non-interactive -- sh -c 'git clean -fd; sleep 1'
-    eventually prints 'warden: refused `git clean -fd' journalctl --unit refusing
+        warden run --non-interactive -- sh -c 'git checkout-index -f; sleep 1'
+    eventually prints 'warden: refused `git checkout-index -f' journalctl --unit refusing
 }
 
 check_alerts() {

@@ -80,13 +80,13 @@ check_gate_replaced() {
 s = socket.socket(socket.AF_UNIX); s.bind(\"/home/alice/s\"); s.listen(); time.sleep(1000)'"
     eventually test -S /home/alice/s
     cat > /home/alice/project/steps.sh << 'END'
-git clean -fdq nothing; echo "approved for the run: $?"
+git checkout-index -fq; echo "approved for the run: $?"
 git reset --hard; echo "held program: $?"
 python3 -c 'import ctypes, socket
 s, address = socket.socket(socket.AF_UNIX), b"\1\0/home/alice/s"
 libc = ctypes.CDLL(None, use_errno=True)
 print("held call:", libc.connect(s.fileno(), address, len(address)), ctypes.get_errno())'
-git clean -fdq nothing; echo "still approved: $?"
+git checkout-index -fq; echo "still approved: $?"
 id; echo "reloaded rule: $?"
 until [ -e go ]; do :; done
 git reset --hard; echo "still asks: $?"

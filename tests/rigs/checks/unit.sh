@@ -5,7 +5,7 @@ check_main_job() { main_job alice system; }
 
 # A race reads no secret, and the gate finds files as a run with other mounts does.
 check_files() {
-    as alice 'echo TOKEN=1 > .env; ln -f .env twin; cc -w -pthread -o swap /mnt/fixtures/swap.c'
+    as alice 'head -c 9 /dev/zero > .env; ln -f .env twin; cc -w -pthread -o swap /mnt/fixtures/swap.c'
     gives 0 reached as alice './swap memory read file .env'
     gives 0 held as alice 'warden run --non-interactive -- ./swap memory read file .env'
     gives 1 'may hold secrets' as alice 'warden run --non-interactive -- cat twin'
@@ -28,7 +28,7 @@ check_calls() {
 # The rule is written by a helper that runs as the card's user.
 check_always() {
     at_hand alice
-    as alice 'echo TOKEN=1 > .env'
+    as alice 'printf "TOKEN=1\n\0" > .env'
     begin secret alice 'exec warden run -- cat .env'
     as alice "warden approve --always $(card alice)"
     ends secret 0
@@ -75,10 +75,10 @@ check_status() {
 
 check_journald() {
     local run
-    run=$(as alice "warden run -- sh -c '/bin/echo --token=hunter2 \"\$(printf \"a\\nMESSAGE=b\\033\")\"; git clean -fd' 2>&1 || true" |
+    run=$(as alice "warden run -- sh -c '/bin/echo --token=hunter2 \"\$(printf \"a\\nMESSAGE=b\\033\")\"; git checkout-index -f' 2>&1 || true" |
         sed -n 's/^warden: run \([0-9a-f]*\),.*/\1/p')
     eventually prints 'run_end failed: exit 126' journalctl "WARDEN_RUN=$run"
-    gives 0 'git clean -fd' journalctl "WARDEN_RUN=$run" WARDEN_STATUS=denied "WARDEN_UID=$(id -u alice)" --priority warning
+    gives 0 'git checkout-index -f' journalctl "WARDEN_RUN=$run" WARDEN_STATUS=denied "WARDEN_UID=$(id -u alice)" --priority warning
     gives 0 "token=*** \$'a\\nMESSAGE=b\\x1b'" journalctl "WARDEN_RUN=$run" WARDEN_EVENT=exec
 }
 

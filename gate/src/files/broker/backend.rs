@@ -297,6 +297,10 @@ impl FileBackend for Broker {
         self.changes.log().wake_watcher();
     }
 
+    fn adopt(&self, path: &[u8]) {
+        self.changes.take_turn().log.adopt(path);
+    }
+
     fn time_to_upkeep(&self) -> Option<Duration> {
         self.stages.time_to_next_look()
     }

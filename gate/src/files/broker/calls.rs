@@ -63,6 +63,11 @@ impl Open {
         self.writes() || self.flags.contains(OFlags::CREATE)
     }
 
+    /// Whether it looks like `mkstemp`, whose name is another at each try.
+    pub fn makes_temporary_file(&self) -> bool {
+        self.is_exclusive() && self.mode == 0o600
+    }
+
     pub fn is_exclusive(&self) -> bool {
         self.flags.contains(OFlags::CREATE | OFlags::EXCL)
     }

@@ -1,6 +1,5 @@
 //! Turns an objection into a card, or into none: a search gets one card, and a secret that it comes upon gets none.
 
-use super::installs;
 use std::collections::{HashSet, VecDeque};
 use std::io;
 use std::sync::Mutex;
@@ -14,6 +13,7 @@ use warden_protocol::{Answer, Decision, Wider, text};
 use warden_sys::Pid;
 use warden_sys::procfs::{self, Stat};
 
+use super::installs;
 use super::judge::FileJudge;
 use super::search::Search;
 use crate::attempt::Attempt;
@@ -121,6 +121,14 @@ fn widened(judge: &FileJudge<'_>, objection: &FileObjection) -> Option<FileObjec
         return None;
     }
     Some(about_folder(judge, objection, folder))
+}
+
+/// Neither a rule nor a late yes is of any use for a random name, so the question is about its folder.
+pub fn about_temporary_file(judge: &FileJudge<'_>, mut objection: FileObjection) -> FileObjection {
+    widened(judge, &objection).unwrap_or_else(|| {
+        objection.verdict.allow_rule = None;
+        objection
+    })
 }
 
 fn attempt(judge: &FileJudge<'_>, inquiry: &Inquiry, wider: Option<&FileObjection>) -> Attempt {

@@ -3,7 +3,7 @@
 use bstr::BString;
 use warden_policy::grants::{FileScope, Grant, Holder, Reason, Scope};
 use warden_policy::operations::{Actor, Basis, Extent, FileObjection};
-use warden_policy::{Access, Category};
+use warden_policy::{Access, Category, Facts, paths};
 use warden_protocol::text;
 use warden_sys::procfs::{self, Stat};
 
@@ -31,11 +31,17 @@ impl Actor for Process<'_> {
     }
 }
 
-fn open_to(judge: &FileJudge<'_>, process: &Stat, places: Vec<BString>, category: Category) {
+fn open_to(
+    judge: &FileJudge<'_>,
+    process: &Stat,
+    places: Vec<BString>,
+    extent: Extent,
+    category: Category,
+) {
     for path in places {
         let files = FileScope {
             path,
-            extent: Extent::Tree,
+            extent,
             access: Access::Write,
             basis: Basis::Category(category.clone()),
             only_removes: false,
@@ -73,7 +79,13 @@ pub fn hook_setter(
 
 /// The owner has said yes to the first step of setting up these hooks.
 pub fn allow_hooks(judge: &FileJudge<'_>, (process, folder): (Stat, BString)) {
-    open_to(judge, &process, vec![folder], Category::Protected);
+    open_to(
+        judge,
+        &process,
+        vec![folder],
+        Extent::Tree,
+        Category::Protected,
+    );
 }
 
 /// Asks about the install that this change is part of, if it is. A refusal has been explained when this returns.
@@ -85,12 +97,14 @@ pub fn ask(judge: &FileJudge<'_>, caller: &Stat, objection: &FileObjection) -> O
     });
     let (install, mut words, process) = installers.next()?;
     words.retain(|word| !word.is_empty());
+    // npm rewrites its command line into one word.
+    let command = match &words[..] {
+        [whole] => text::visible(whole),
+        words => text::command_line(words),
+    };
     let places: Vec<String> = install.places.iter().map(text::visible).collect();
     let attempt = Attempt {
-        what: format!(
-            "installing into your home folder: {}",
-            text::command_line(&words)
-        ),
+        what: format!("installing into your home folder: {command}"),
         exact: words,
         grants: Some(format!(
             "changes in {}, to this program and what it starts",
@@ -103,7 +117,25 @@ pub fn ask(judge: &FileJudge<'_>, caller: &Stat, objection: &FileObjection) -> O
         .decide(attempt, &|| is_waiting(judge.caller.call))
         .is_ok();
     if is_approved {
-        open_to(judge, &process, install.places, Category::Ungranted);
+        let above = install
+            .places
+            .iter()
+            .flat_map(|place| paths::ancestors(place).skip(1));
+        let missing = above.filter(|folder| judge.approvals.view.facts().kind(folder).is_none());
+        open_to(
+            judge,
+            &process,
+            missing.map(BString::from).collect(),
+            Extent::File,
+            Category::Ungranted,
+        );
+        open_to(
+            judge,
+            &process,
+            install.places,
+            Extent::Tree,
+            Category::Ungranted,
+        );
     }
     Some(is_approved)
 }

@@ -163,6 +163,12 @@ impl FileJudge<'_> {
         Ok(self.marks.note_writing(self.policy.context(), path)?)
     }
 
+    /// The same, where a folder that is moved, or a link, brings all beneath `path` with it.
+    pub fn prepare_replacing(&self, path: &[u8]) -> Result<(), Halt> {
+        self.prepare_change(path)?;
+        Ok(self.marks.note_replacing(self.policy.context(), path)?)
+    }
+
     /// Goes on only if there is no objection, if the owner has already said yes, or in learn mode.
     pub fn require(&self, objection: Option<FileObjection>) -> Result<(), Halt> {
         let Some(objection) = objection else {
@@ -250,7 +256,12 @@ impl FileJudge<'_> {
         unless_impossible(self.require(objection), || {
             has_rights(folder, Rights::WRITE_OK | Rights::EXEC_OK)
         })?;
-        self.prepare_change(&place.path)?;
+        match op {
+            // An empty folder names nothing.
+            FileOp::MakeFolder => {}
+            FileOp::CreateLink => self.prepare_replacing(&place.path)?,
+            _ => self.prepare_change(&place.path)?,
+        }
         Ok(None)
     }
 

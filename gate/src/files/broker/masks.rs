@@ -10,7 +10,7 @@ use warden_host::Pinned;
 use warden_policy::masking::{Format, MAX_MASKED};
 use warden_policy::operations::{Actor, Basis, FileObjection, FileOp, FileRuling};
 use warden_policy::{Access, Category, Exception, Subject, Verdict, paths};
-use warden_protocol::{Decision, text};
+use warden_protocol::{AllowRule, Decision, text};
 use warden_sys::procfs;
 
 use super::judge::FileJudge;
@@ -94,10 +94,15 @@ impl<'a> Masked<'a> {
         self.judge.policy.mask_format(&self.path)
     }
 
-    /// Goes on only on the owner's yes to the real file.
+    /// Goes on only on the owner's yes to this one use of the real file. A rule would unmask it for every use.
     pub fn require_real(&self, reason: &str) -> Result<(), Halt> {
+        self.require(reason, None)
+    }
+
+    fn require(&self, reason: &str, allow_rule: Option<AllowRule>) -> Result<(), Halt> {
         let verdict = Verdict {
             reason: reason.into(),
+            allow_rule,
             ..self.objection.verdict.clone()
         };
         self.judge.require(Some(FileObjection {
@@ -182,7 +187,10 @@ impl<'a> Masked<'a> {
                 && policy.is_in_workspace(&self.path))
             .then_some(real)),
             (_, Shown::Nothing) => self
-                .require_real("it may hold secrets, and warden cannot mask it with certainty")
+                .require(
+                    "it may hold secrets, and warden cannot mask it with certainty",
+                    self.objection.verdict.allow_rule.clone(),
+                )
                 .map(|()| None),
             (_, Shown::Masked(shown)) => match self.harm_of_copy() {
                 Some(reason) => self.require_real(reason).map(|()| None),

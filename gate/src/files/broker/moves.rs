@@ -168,7 +168,9 @@ impl Mover<'_> {
             .may_change_name(from, removing(from.file()?.kind()))?;
         self.may_name(from, to)?;
         if from.is_folder() {
-            self.may_move_folder(change, &from.path, &to.path)
+            let beneath = self.may_move_folder(change, &from.path, &to.path)?;
+            self.judge.prepare_replacing(&to.path)?;
+            Ok(beneath)
         } else {
             Ok(Vec::new())
         }

@@ -14,6 +14,7 @@ use warden_policy::{Access, paths};
 use warden_sys::descriptors;
 
 use super::calls::{FINDING, Open};
+use super::cards;
 use super::cards::Cards;
 use super::changes::{Change, Changes};
 use super::hard_links::LinkedSecrets;
@@ -94,7 +95,14 @@ impl Opener<'_> {
             .policy
             .is_judged_on_close(&judge.caller, &place.path, rewrite);
         if !is_judged {
-            judge.may_change_name(place, FileOp::Create)?;
+            match judge.may_change_name(place, FileOp::Create) {
+                Err(Halt::Objects(objection)) if open.makes_temporary_file() => {
+                    return Err(Halt::Objects(
+                        cards::about_temporary_file(judge, *objection).into(),
+                    ));
+                }
+                other => other?,
+            };
         }
         let masked = Masked::at(judge, place)
             .filter(|_| open.writes() && self.is_worth_staging(&place.path));

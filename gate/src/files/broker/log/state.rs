@@ -111,6 +111,11 @@ impl<'a> OpenLog<'a> {
         Ok(())
     }
 
+    /// Nothing is saved of this new file, as if the run had made it in a scratch folder.
+    pub fn adopt(&mut self, path: &[u8]) {
+        self.selection.adopt(path);
+    }
+
     /// Completes the record.
     pub fn seal(&mut self) -> io::Result<()> {
         self.undo.seal(&mut self.log.view.tree()?)

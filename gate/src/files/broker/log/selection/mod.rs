@@ -155,6 +155,10 @@ impl Selection {
         }
     }
 
+    pub fn adopt(&mut self, path: &[u8]) {
+        self.own.insert(path.into());
+    }
+
     /// Whether renaming a folder from or to `path` is saved.
     pub fn is_folder_saved(&mut self, start: &Start<'_>, path: &[u8], caller: Pid) -> bool {
         let found = start.file_now(path);
