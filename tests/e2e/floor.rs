@@ -1,6 +1,8 @@
 //! What the kernel refuses a run, whatever program tries. Python stands for any program.
 
-use crate::rig::{FLOORS, KERNEL_FILES, KERNELS, Rig, STATE, USER_POLICY, is_alive};
+use std::collections::BTreeSet;
+
+use crate::rig::{FLOORS, Job, KERNEL_FILES, KERNELS, Rig, STATE, USER_POLICY, is_alive, until};
 
 fn python(code: &str) -> String {
     format!(
@@ -35,6 +37,155 @@ fn keys_the_home_folder_and_wardens_files_are_closed() {
     ] {
         is_stopped(&rig, code);
     }
+}
+
+/// A process that is stopped until this is dropped.
+struct Stopped(i32);
+
+impl Stopped {
+    fn new(pid: &serde_json::Value) -> Self {
+        let pid = pid.as_i64().unwrap() as i32;
+        warden_sys::process::kill(pid, libc::SIGSTOP);
+        let stopped = Self(pid);
+        until("each of its threads stops", || {
+            let mut threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap();
+            threads
+                .all(|thread| {
+                    std::fs::read_to_string(thread.unwrap().path().join("status"))
+                        .is_ok_and(|status| status.contains("State:\tT"))
+                })
+                .then_some(())
+        });
+        stopped
+    }
+}
+
+impl Drop for Stopped {
+    fn drop(&mut self) {
+        warden_sys::process::kill(self.0, libc::SIGCONT);
+    }
+}
+
+/// What `script` prints in a run whose gate answers "continue" to everything, once the run has begun.
+fn with_a_lax_gate(rig: &Rig, prefix: &str, script: &str) -> String {
+    let job = rig.start_guarded(
+        prefix,
+        &format!("echo waiting >&2; until [ -e go ]; do :; done; {script}; echo finished >&2"),
+    );
+    job.expect("waiting");
+    let (gate, daemon) = (rig.active_run()["gate_pid"].clone(), rig.daemon());
+    let stopped = [&gate, &daemon].map(Stopped::new);
+    let lax_gate = Job::start(rig.command(0, &[], &format!("exec ./lax_gate {gate}")));
+    lax_gate.expect("answering");
+    rig.write("go", "");
+    job.expect("finished");
+    drop((lax_gate, stopped));
+    std::fs::remove_file(rig.path("go")).unwrap();
+    job.finish().ok()
+}
+
+#[test]
+fn a_gate_that_lets_every_call_continue_opens_no_key_and_no_more_of_the_home_folder() {
+    const TOKEN: &str = "ghp_Zq7w9Xk2Lm4Np8Rt0123456789abcdefghij";
+    let rig = Rig::new();
+    rig.compile("lax_gate", include_str!("../fixtures/lax_gate.c"));
+    let export = format!("export API_TOKEN={TOKEN}\n");
+    let bashrc = format!("for f in ~/.bashrc.d/*; do . $f; done\n. ~/.aws/env\n{export}");
+    let header = format!("[http]\nextraHeader = Authorization: Bearer {TOKEN}\n");
+    let hosts = format!("github.com:\n    oauth_token: {TOKEN}\n");
+    let npmrc = format!("//registry.npmjs.org/:_authToken={TOKEN}\n");
+    let files = [
+        (".aws/credentials", TOKEN),
+        (".aws/env", &export),
+        (".bashrc", &bashrc),
+        (".bashrc.d/functions", "greet() { echo hello; }\n"),
+        (".bashrc.d/tokens", &export),
+        (".cache/huggingface/token", TOKEN),
+        (".cache/other/data", "private\n"),
+        (".cargo/credentials.toml", &format!("token = \"{TOKEN}\"\n")),
+        (".config/gh/config.yml", "git_protocol: ssh\n"),
+        (".config/gh/hosts.yml", &hosts),
+        (".config/warden/policy.toml", "version = 1\n"),
+        (
+            ".git-credentials",
+            &format!("https://a:{TOKEN}@b.example\n"),
+        ),
+        (".gnupg/private-keys-v1.d/a.key", TOKEN),
+        (".npmrc", &npmrc),
+        (".ssh/id_ed25519", TOKEN),
+        ("dotfiles/diary", "private\n"),
+        ("dotfiles/hooks/commit-msg", "#!/bin/sh\n"),
+        ("dotfiles/login", &header),
+        ("dotfiles/work", "[user]\nemail = work@example.com\n"),
+        ("notes.txt", "private\n"),
+        ("project/.env", &export),
+        ("project/file", "work\n"),
+        ("tools/fmt/bin/tidy", "#!/bin/sh\n"),
+        ("tools/fmt/notes", "private\n"),
+    ];
+    for (name, content) in files {
+        rig.write(&format!("../{name}"), content);
+    }
+    rig.sh("set -e; cd; chmod +x tools/fmt/bin/tidy dotfiles/hooks/*
+        mkdir -p .local/bin; ln -s ~/tools/fmt/bin/tidy .local/bin; ln -s ~/.ssh/id_ed25519 .local/bin/key
+        git config --global include.path dotfiles/login
+        git config --global includeIf.gitdir:~/project/.path dotfiles/work
+        git config --global core.hooksPath '~/dotfiles/hooks'").ok();
+    // The gate itself masks this file, and makes its key to do so.
+    assert!(!rig.guarded("cat .env").ok().contains(TOKEN));
+    let mut names = files.map(|(name, _)| name).to_vec();
+    names.extend([
+        ".gitconfig",
+        ".local/bin/key",
+        ".local/state/warden/journal/journal.key",
+        ".local/state/warden/mask.key",
+    ]);
+    let folders = [
+        ".",
+        ".bashrc.d",
+        ".cache",
+        ".cache/other",
+        ".local/bin",
+        ".ssh",
+        "dotfiles/hooks",
+        "tools/fmt/bin",
+    ];
+    let script = format!(
+        "cd; for name in {}; do cat $name >/dev/null && echo read $name; true >>$name && echo write $name; done
+        for name in {}; do mkdir $name/new && echo add to $name; done",
+        names.join(" "),
+        folders.join(" ")
+    );
+    // Landlock cannot hide one file of the workspace, so `.env` is open, and only the gate masks it.
+    let brokered = [
+        "read dotfiles/hooks/commit-msg",
+        "read project/.env",
+        "read project/file",
+        "read tools/fmt/bin/tidy",
+    ];
+    // Without the broker, the floor also holds changes to the workspace, and the settings that have no secret.
+    let unbrokered = [
+        "read .bashrc.d/functions",
+        "read .config/gh/config.yml",
+        "read .gitconfig",
+        "read dotfiles/work",
+        "write project/.env",
+        "write project/file",
+    ];
+    for floor in FLOORS {
+        let mut open = BTreeSet::from(brokered);
+        if floor.starts_with(KERNEL_FILES) {
+            open.extend(unbrokered);
+        }
+        let done = with_a_lax_gate(&rig, &format!("PATH=~/.local/bin:$PATH; {floor}"), &script);
+        assert_eq!(BTreeSet::from_iter(done.lines()), open, "{floor}");
+    }
+    let bare = rig.sh(&script).ok();
+    assert_eq!(
+        bare.lines().count(),
+        2 * names.len() + folders.len(),
+        "{bare}"
+    );
 }
 
 #[test]
