@@ -1,5 +1,7 @@
 //! The command line. `warden` reads this file too, to write the manual pages and completions.
 
+use std::path::PathBuf;
+
 use clap::{Args, Parser, Subcommand};
 
 /// warden's service: it keeps the runs, their cards and the journal.
@@ -44,6 +46,11 @@ pub enum Command {
     },
     /// Pair a phone, so that it can answer cards
     Pair(Pair),
+    /// Work with the phone app's files
+    App {
+        #[command(subcommand)]
+        action: AppAction,
+    },
     /// List, rename or revoke the paired devices
     Devices {
         #[command(subcommand)]
@@ -62,6 +69,15 @@ pub struct Pair {
     /// What to call the device [default: what it calls itself]
     #[arg(long)]
     pub name: Option<String>,
+    /// Set the relay up: the HTTPS address at which you serve the exported app
+    #[arg(long, value_name = "URL")]
+    pub app: Option<String>,
+    /// With --app, the ntfy server [default: the public one]
+    #[arg(long, value_name = "URL", requires = "app")]
+    pub relay: Option<String>,
+    /// Have the phone reach this machine itself, with no relay
+    #[arg(long, conflicts_with = "app")]
+    pub direct: bool,
     /// Print the link as one line of JSON, then wait; the code and the result follow as lines of their own
     #[arg(long)]
     pub json: bool,
@@ -82,5 +98,14 @@ pub enum DeviceAction {
     Revoke {
         /// Its id or name
         device: String,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum AppAction {
+    /// Write the app as static files, to be served over HTTPS at an origin of its own
+    Export {
+        /// A folder that is new, empty, or holds an earlier export
+        folder: PathBuf,
     },
 }

@@ -9,6 +9,7 @@ use ed25519_dalek::{SECRET_KEY_LENGTH, SigningKey};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use warden_protocol::phone::{Device, Subscription, device_id};
+use warden_protocol::web::ChannelKey;
 use warden_protocol::{Details, Event, EventName, Status, text};
 use warden_sys::creds;
 
@@ -31,6 +32,9 @@ pub struct Paired {
     pub revoked: Option<Timestamp>,
     pub push: Option<Subscription>,
     pub push_details: bool,
+    /// Present if it comes through the relay.
+    #[serde(default)]
+    pub channel: Option<ChannelKey>,
 }
 
 /// A name that is safe to show.
@@ -44,7 +48,7 @@ pub fn tidy_name(name: &str) -> Result<String> {
 }
 
 impl Paired {
-    pub fn new(key: String, name: String, uids: Vec<u32>) -> Self {
+    pub fn new(key: String, name: String, uids: Vec<u32>, channel: Option<ChannelKey>) -> Self {
         Self {
             key,
             name,
@@ -54,6 +58,7 @@ impl Paired {
             revoked: None,
             push: None,
             push_details: false,
+            channel,
         }
     }
 
@@ -81,14 +86,15 @@ impl Paired {
             paired: self.paired,
             push: self.push.is_some(),
             push_details: self.push_details,
+            relay: self.channel.is_some(),
         }
     }
 
     /// One event for each of its users, so that each finds it in their own part of the journal.
-    fn events(&self, name: EventName, caller: &Caller) -> Vec<Event> {
+    fn events(&self, name: EventName, by: String) -> Vec<Event> {
         let details = Details {
             what: Some(self.describe()),
-            by: Some(caller.describe()),
+            by: Some(by),
             device: Some(self.key.clone()),
             ..Details::default()
         };
@@ -197,6 +203,16 @@ impl Devices {
             .collect()
     }
 
+    /// The keys of the relay's channels of those that were not yet revoked at this time.
+    pub fn channels(&self, time: Timestamp) -> Vec<ChannelKey> {
+        let state = self.state.lock();
+        let devices = state.register.devices.iter();
+        devices
+            .filter(|device| device.revoked.is_none_or(|revoked| revoked > time))
+            .filter_map(|device| device.channel.clone())
+            .collect()
+    }
+
     pub fn has_any_for(&self, uid: u32) -> bool {
         self.active().iter().any(|device| device.answers_for(uid))
     }
@@ -208,7 +224,7 @@ impl Devices {
     }
 
     /// The device with this id or name, if it answers for nobody but the caller.
-    fn managed_by(&self, caller: &Caller, wanted: &str) -> Result<Paired> {
+    pub fn managed_by(&self, caller: &Caller, wanted: &str) -> Result<Paired> {
         let is_wanted = |name: &str| name.to_lowercase() == wanted.trim().to_lowercase();
         let visible = self.visible_to(caller);
         let by_id = visible
@@ -268,27 +284,27 @@ impl Devices {
             listed.id
         );
         self.journal
-            .record(device.events(EventName::DevicePaired, caller))?;
+            .record(device.events(EventName::DevicePaired, caller.describe()))?;
         self.journal.sync()?;
         self.change(&file, |register| register.devices.push(device))?;
         Ok(listed)
     }
 
-    pub fn rename(&self, caller: &Caller, wanted: &str, name: &str) -> Result<Device> {
+    pub fn rename(&self, key: &str, name: &str, by: String) -> Result<Device> {
         let name = tidy_name(name)?;
         let file = self.file.lock();
-        let mut device = self.managed_by(caller, wanted)?;
+        let mut device = self.still_active(key)?;
         device.name = name;
         self.change(&file, |register| register.replace(&device))?;
         self.journal
-            .record_or_queue(device.events(EventName::DeviceRenamed, caller));
+            .record_or_queue(device.events(EventName::DeviceRenamed, by));
         Ok(device.listed())
     }
 
     /// It takes effect even on a full disk, though then only until the daemon stops.
-    pub fn revoke(&self, caller: &Caller, wanted: &str) -> Result<Device> {
+    pub fn revoke(&self, key: &str, by: String) -> Result<Device> {
         let file = self.file.lock();
-        let device = self.managed_by(caller, wanted)?;
+        let device = self.still_active(key)?;
         let revoked = Paired {
             revoked: Some(Timestamp::now()),
             push: None,
@@ -300,7 +316,7 @@ impl Devices {
         });
         self.changes.notify();
         self.journal
-            .record_or_queue(device.events(EventName::DeviceRevoked, caller));
+            .record_or_queue(device.events(EventName::DeviceRevoked, by));
         self.change(&file, |_| {})
             .context("it is revoked only until wardend stops")?;
         Ok(device.listed())

@@ -9,8 +9,8 @@ use anyhow::{Context, Result, bail, ensure};
 use warden_actions::{Action, Catalogue};
 use warden_protocol::elevation::{ApprovedAction, Effect, Elevated, Elevation};
 use warden_protocol::{
-    Answer, Channel, Details, Event, EventName, Kind, Mode, NO_RUN, Outcome, Question, Status,
-    places, text,
+    Answer, Briefing, Channel, Details, Event, EventName, Kind, Mode, NO_RUN, Outcome, Question,
+    Status, Undo, places, text,
 };
 
 use crate::cards::Questions;
@@ -36,9 +36,10 @@ enum Decision {
 impl Decision {
     fn of(outcome: Outcome, uid: u32, request: &Elevation) -> Result<Self> {
         Ok(match outcome {
-            Outcome::Answered(Answer::Deny) | Outcome::TimedOut | Outcome::Unanswered { .. } => {
-                Self::NotApproved(Effect::Declined)
-            }
+            Outcome::Answered(Answer::Deny)
+            | Outcome::Declined { .. }
+            | Outcome::TimedOut
+            | Outcome::Unanswered { .. } => Self::NotApproved(Effect::Declined),
             Outcome::Answered(_) => Self::Approved(Approval(ApprovedAction {
                 uid,
                 request: request.clone(),
@@ -94,6 +95,10 @@ fn question(key: &str, action: &Action, request: &Elevation) -> Question {
         project: None,
         follows: None,
         binding: None,
+        briefing: Briefing {
+            undo: Some(Undo::Impossible),
+            ..Briefing::default()
+        },
     }
 }
 

@@ -9,10 +9,23 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail};
-use warden_protocol::{Assignment, Channel, GateFeatures, REPLY_TIMEOUT, Reply, places};
+use warden_protocol::{Account, Assignment, Channel, GateFeatures, REPLY_TIMEOUT, Reply, places};
+use warden_sys::creds;
 
 use crate::identity::Identity;
 use crate::util::Lock;
+
+/// The group of an account that the user database does not have.
+const NO_GROUP: u32 = 65534;
+
+/// For a helper that works for a user who is not connected.
+pub fn account_of(uid: u32) -> Account {
+    Account {
+        uid,
+        gid: creds::group_of(uid).unwrap_or(NO_GROUP),
+        groups: creds::groups_of(uid),
+    }
+}
 
 /// A `warden-gate` process that waits for its assignment, still as root.
 pub struct Helper {

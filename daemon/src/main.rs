@@ -39,6 +39,7 @@ fn main() -> ExitCode {
         Command::Reload { json } => admin::reload(json),
         Command::Acknowledge { json } => admin::acknowledge(json),
         Command::Pair(options) => admin::pair(options),
+        Command::App { action } => admin::app(action),
         Command::Devices { action, json } => admin::devices(action, json),
     };
     ExitCode::from(result.unwrap_or_else(|error| {

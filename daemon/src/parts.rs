@@ -20,8 +20,8 @@ use crate::helpers::Helpers;
 use crate::housekeeping::Housekeeping;
 use crate::journal::{Journald, Monitor, Recorder};
 use crate::phone::{
-    DeviceRequests, Notices, Offers, Pairing, PhoneConfig, RefusalLog, Relay, Views, WebStatus,
-    read_phone_settings,
+    DeviceRequests, EndedRuns, Errands, Notices, Offers, Pairing, PhoneConfig, RefusalLog,
+    RelayHealth, Views, WebLink, WebStatus, read_phone_settings,
 };
 use crate::runs::{Lifecycle, Runs};
 use crate::slots::Slots;
@@ -29,6 +29,7 @@ use crate::storage::{RecordFolder, ownership};
 use crate::util::log;
 
 const DEVICES_FILE: &str = "phone/devices.json";
+const ENDED_RUNS_FILE: &str = "phone/runs.json";
 const HISTORY_FILE: &str = "phone/history.json";
 const OFFERS_FILE: &str = "phone/offers.json";
 const WEB_MEMORY_FILE: &str = "phone/web.json";
@@ -65,6 +66,7 @@ pub struct Parts {
     pub pairing: Pairing,
     pub phone_config: Arc<PhoneConfig>,
     pub web: Arc<WebStatus>,
+    pub relay_health: Arc<RelayHealth>,
 }
 
 fn ensure_private_state() -> Result<()> {
@@ -138,6 +140,7 @@ impl Parts {
         // An error shows in the status, and keeps no run from working.
         let _ = phone_config.reload(read_phone_settings(mode));
         let web = Arc::new(WebStatus::default());
+        let relay_health = Arc::new(RelayHealth::default());
 
         let cards = Arc::new(CardStore::open(RecordFolder::open(
             runtime.join(places::CARDS_FOLDER),
@@ -199,6 +202,7 @@ impl Parts {
                 offers: offers.clone(),
                 devices: devices.clone(),
                 web: web.clone(),
+                relay_health: relay_health.clone(),
             },
             monitor: Arc::new(monitor),
             config,
@@ -217,6 +221,7 @@ impl Parts {
             offers,
             phone_config,
             web,
+            relay_health,
         })
     }
 
@@ -232,7 +237,7 @@ impl Parts {
             helpers: self.helpers.clone(),
         };
         housekeeping.start(&self.cards, &self.slots)?;
-        self.relay().start(&[
+        self.web_link().start(&[
             &self.runs.changes,
             &self.cards.changes,
             &self.config.changes,
@@ -241,8 +246,10 @@ impl Parts {
         Ok(())
     }
 
-    fn relay(&self) -> Relay {
+    fn web_link(&self) -> WebLink {
+        let ended = Arc::new(EndedRuns::open(self.state_folder.join(ENDED_RUNS_FILE)));
         let views = Views {
+            ended: ended.clone(),
             devices: self.devices.clone(),
             runs: self.runs.clone(),
             listing: self.listing.clone(),
@@ -267,17 +274,28 @@ impl Parts {
             runs: self.runs.clone(),
             lifecycle: self.lifecycle.clone(),
             journal: self.journal.clone(),
-            web: self.web.clone(),
+            config: self.phone_config.clone(),
+            relay_health: self.relay_health.clone(),
+            errands: Arc::new(Errands::new(
+                self.mode,
+                self.runs.clone(),
+                ended.clone(),
+                self.helpers.clone(),
+            )),
             views,
             refusals,
         };
         let notices = Notices {
             cards: self.cards.clone(),
+            ended: ended.clone(),
             config: self.phone_config.clone(),
             devices: self.devices.clone(),
             web: self.web.clone(),
         };
-        Relay {
+        WebLink {
+            runs: self.runs.clone(),
+            ended,
+            relay_health: self.relay_health.clone(),
             through_systemd: self.is_unit,
             memory_file: self.state_folder.join(WEB_MEMORY_FILE),
             config: self.phone_config.clone(),

@@ -5,7 +5,9 @@ use warden_policy::Verdict;
 use warden_policy::binding::Asked;
 use warden_policy::draft::Need;
 use warden_policy::grants::{Grant, Holder, ProcessId, Reason, Scope};
-use warden_protocol::{Answer, Decision, Details, Event, Kind, Outcome, Question, Status};
+use warden_protocol::{
+    Answer, Briefing, Decision, Details, Event, Kind, Outcome, Question, Status,
+};
 use warden_sys::notify::Call;
 use warden_sys::{Pid, procfs};
 
@@ -176,10 +178,16 @@ impl Approvals {
         );
         let policy = self.rules.policy();
         question.binding = policy.binding(&attempt.objections, Asked::Now, self.view.facts());
-        let outcome = self.link.ask(
+        question.briefing.tool_call = self.harness.latest_call();
+        let measure = |briefing: &mut Briefing| {
+            let (objections, proposal) = (&attempt.objections, attempt.proposal.as_ref());
+            warden_measure::stakes(briefing, objections, proposal, &policy, self.view.facts());
+        };
+        let outcome = warden_measure::ask(
             question.clone(),
+            &measure,
             self.harness.wait(policy.timeout),
-            is_waiting,
+            |question, wait| self.link.ask(question, wait, is_waiting),
         );
         tracing::debug!(pid = attempt.pid, ?outcome, "the card is settled");
         if let Some(Outcome::Answered(answer)) = outcome
@@ -201,7 +209,7 @@ impl Approvals {
         }
         Err(Refused {
             line,
-            is_owners_no: outcome == Some(Outcome::Answered(Answer::Deny)),
+            is_owners_no: outcome.is_some_and(|outcome| outcome.is_owners_no()),
         })
     }
 

@@ -3,7 +3,7 @@
 use bstr::BString;
 use warden_policy::{Category, Verdict};
 use warden_protocol::mask::masked;
-use warden_protocol::{Details, Kind, Wider, text};
+use warden_protocol::{Details, Kind, Proposal, Wider, text};
 use warden_sys::{Pid, procfs};
 
 pub struct Attempt {
@@ -23,6 +23,8 @@ pub struct Attempt {
     pub follows: Option<String>,
     /// Why undo could not take it back.
     pub irreversible: Option<String>,
+    /// What the file would hold, where that is known.
+    pub proposal: Option<Proposal>,
 }
 
 impl Attempt {
@@ -46,6 +48,7 @@ impl Attempt {
             grants: None,
             wider: None,
             follows: None,
+            proposal: None,
         }
     }
 

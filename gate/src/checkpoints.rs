@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use bstr::BString;
-use warden_policy::{Access, Category, Discard};
+use warden_host::as_path;
+use warden_policy::{Access, Category, Discard, paths};
 use warden_protocol::mask::masked;
 use warden_protocol::{
     Changes, Checkpoint, CheckpointCause, CheckpointId, Details, Event, EventName, Rewound, Status,
@@ -87,6 +88,24 @@ pub struct Checkpoints {
 }
 
 impl Checkpoints {
+    /// About how many files the run has changed, without git's own. Unlike a diff, this reads none of them.
+    pub fn changed_files(&self) -> Option<usize> {
+        let is_gits =
+            |path: &[u8]| paths::ancestors(path).any(|place| paths::name(place) == b".git");
+        let noted = self.with_log(|log| {
+            let own = log.paths().filter(|path| !is_gits(path));
+            Ok(Vec::from_iter(
+                own.map(|path| (path.clone(), log.is_new(path))),
+            ))
+        });
+        let is_changed_file =
+            |(path, is_new): &(BString, bool)| match as_path(path).symlink_metadata() {
+                Ok(found) => !found.is_dir(),
+                Err(_) => !is_new,
+            };
+        Some(noted.ok()?.into_iter().filter(is_changed_file).count())
+    }
+
     fn with_log<T>(&self, work: impl FnOnce(&mut Saver) -> Result<T>) -> Result<T> {
         let mut work = Some(work);
         let mut result = None;

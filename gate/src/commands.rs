@@ -1,11 +1,11 @@
 //! Carries out what the daemon tells a gate to do.
 
-use crate::git::HookStashes;
 use anyhow::Result;
 use warden_protocol::{Answer, Channel, Source, Usage};
 
 use crate::controls::Controls;
 use crate::files::backend::FileBackend;
+use crate::git::HookStashes;
 use crate::learning::Learner;
 use crate::link::Commands;
 use crate::net::Net;
@@ -44,11 +44,11 @@ impl Commands for CommandHandler {
         self.rules.set_system(system)
     }
 
-    fn pass_on_answer(&self, what: String, answer: Answer) {
+    fn pass_on_answer(&self, what: String, answer: Answer, message: Option<String>) {
         self.controls
             .checkpoints
             .inbox
-            .add_late_answer(what, answer);
+            .add_late_answer(what, answer, message);
     }
 
     fn serve_owner(&self, channel: Channel, owner: String) {

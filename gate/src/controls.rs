@@ -92,16 +92,16 @@ impl Controls {
         Ok(())
     }
 
-    fn state(&self) -> Controlled {
+    fn state(&self) -> RunState {
         let usage = self.ceilings.usage();
         let (ceilings, reached, has_cgroup) = self.ceilings.standing();
         let by_owner = lock(&self.pause).is_some().then_some(PausedBy::Owner);
-        Controlled::State(RunState {
+        RunState {
             paused: reached.map(PausedBy::Ceiling).or(by_owner),
             usage,
             ceilings,
             has_cgroup,
-        })
+        }
     }
 
     fn take_at_prompt(&self, text: &str, hook: Pid) {
@@ -118,7 +118,11 @@ impl Controls {
     fn try_serve(&self, control: Control, sender: Sender<'_>) -> Result<Controlled> {
         let checkpoints = self.checkpoints;
         Ok(match (control, sender) {
-            (Control::State, _) => self.state(),
+            (Control::State, _) => Controlled::State(self.state()),
+            (Control::Progress, _) => Controlled::Progress {
+                state: self.state(),
+                changed_files: checkpoints.changed_files(),
+            },
             (Control::Checkpoints, _) => Controlled::Checkpoints(checkpoints.list()?),
             (Control::Checkpoint { label }, _) => {
                 let (cause, usual_label) = match sender {
@@ -153,11 +157,11 @@ impl Controls {
             (Control::Prompt { .. }, Sender::Owner(_)) => bail!("only a harness reports a prompt"),
             (Control::Pause, Sender::Owner(by)) => {
                 self.pause(by)?;
-                self.state()
+                Controlled::State(self.state())
             }
             (Control::Resume, Sender::Owner(by)) => {
                 self.resume(by)?;
-                self.state()
+                Controlled::State(self.state())
             }
             (
                 Control::Rewind {

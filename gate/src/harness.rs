@@ -52,6 +52,7 @@ pub struct Harness {
     pub command: Option<ProcessId>,
     /// When the harness will give up on its latest command.
     deadline: Mutex<Option<Instant>>,
+    latest_call: Mutex<Option<String>>,
 }
 
 impl Harness {
@@ -72,6 +73,7 @@ impl Harness {
             name: builtin::harness_of(&run.setup.context),
             command,
             deadline: Mutex::default(),
+            latest_call: Mutex::default(),
         })
     }
 
@@ -121,7 +123,13 @@ impl Harness {
                 .is_some_and(|process| self.contains(process.pid))
     }
 
-    pub fn note_call(&self, call: &ToolCall) {
+    /// As a card names it.
+    pub fn latest_call(&self) -> Option<String> {
+        lock(&self.latest_call).clone()
+    }
+
+    pub fn note_call(&self, call: &ToolCall, name: Option<String>) {
+        *lock(&self.latest_call) = name;
         *lock(&self.deadline) = call
             .time_limit
             .and_then(|limit| Instant::now().checked_add(Duration::from_millis(limit)));

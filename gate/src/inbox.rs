@@ -55,9 +55,14 @@ impl Inbox {
         }
     }
 
-    pub fn add_late_answer(&self, what: String, answer: Answer) {
+    pub fn add_late_answer(&self, what: String, answer: Answer, message: Option<String>) {
         let what = text::shortened(what, MAX_SHOWN_SUBJECT);
-        if answer == Answer::Deny {
+        if let Some(message) = message {
+            self.add(
+                format!("The owner has now said no to `{what}`, and adds: {message}"),
+                true,
+            );
+        } else if answer == Answer::Deny {
             self.add(
                 format!(
                     "The owner has now said no to `{what}`. Do not try it again, or another way."

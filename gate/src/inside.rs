@@ -7,8 +7,8 @@ use std::time::Duration;
 use warden_policy::Verdict;
 use warden_protocol::elevation::{Effect, Elevated, Elevation};
 use warden_protocol::{
-    Answer, Channel, Checked, Client, Consultation, Decision, Mode, Outcome, REPLY_TIMEOUT, Reply,
-    Request, VERSION, Welcome, places,
+    Answer, Briefing, Channel, Checked, Client, Consultation, Decision, Mode, Outcome,
+    REPLY_TIMEOUT, Reply, Request, VERSION, Welcome, places,
 };
 use warden_sys::notify::Call;
 use warden_sys::{Pid, poll, readable};
@@ -81,7 +81,21 @@ impl Inside {
             let is_waiting = || {
                 poll([readable(channel)], Some(Duration::ZERO)).is_ok_and(|[news]| news.is_empty())
             };
-            link.ask(question.clone(), wait.min(policy.timeout), &is_waiting)
+            let measure = |briefing: &mut Briefing| {
+                warden_measure::stakes_ahead(
+                    briefing,
+                    &objections,
+                    consultation,
+                    &policy,
+                    view.facts(),
+                )
+            };
+            warden_measure::ask(
+                question.clone(),
+                &measure,
+                wait.min(policy.timeout),
+                |question, wait| link.ask(question, wait, &is_waiting),
+            )
         };
         if let Some(Outcome::Answered(answer)) = outcome
             && answer != Answer::Deny
@@ -144,7 +158,9 @@ impl Inside {
                 Request::Consult(consultation) => {
                     let mut checked = self.consult(&consultation, &channel);
                     if let Some(call) = &consultation.call {
-                        self.approvals.harness.note_call(call);
+                        self.approvals
+                            .harness
+                            .note_call(call, consultation.tool_call());
                         checked.news = self.approvals.inbox.take();
                     }
                     self.approvals.link.record(consultation.event(&checked));

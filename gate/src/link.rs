@@ -36,7 +36,7 @@ pub trait Commands {
     fn flush(&self) -> Usage;
     fn reload(&self, system: Option<Vec<Source>>) -> Result<()>;
     fn set_system(&self, system: Vec<Source>) -> Result<()>;
-    fn pass_on_answer(&self, what: String, answer: Answer);
+    fn pass_on_answer(&self, what: String, answer: Answer, message: Option<String>);
     fn serve_owner(&self, channel: Channel, owner: String);
     fn stop(&self);
 }
@@ -194,8 +194,12 @@ impl Session<'_> {
                 return Ok(());
             }
             ToGate::System(system) => return self.commands.set_system(system),
-            ToGate::Answered { what, answer } => {
-                self.commands.pass_on_answer(what, answer);
+            ToGate::Answered {
+                what,
+                answer,
+                message,
+            } => {
+                self.commands.pass_on_answer(what, answer, message);
                 return Ok(());
             }
             ToGate::Owner(owner) => {

@@ -352,6 +352,7 @@ impl Programs {
             grants: floor_refuses.then(|| caveat.into()),
             wider: None,
             follows: None,
+            proposal: None,
             irreversible,
         };
         if self.approvals.decide(attempt, is_waiting).is_err() {

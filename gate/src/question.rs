@@ -1,9 +1,10 @@
 //! Makes the card for an attempt.
 
 use sha2::{Digest, Sha256};
-use warden_policy::{Covers, Facts, Policy, Verdict};
+use warden_policy::question::undo_of;
+use warden_policy::{Covers, Facts, Policy, Verdict, builtin};
 use warden_protocol::mask::masked;
-use warden_protocol::{Kind, Question, text};
+use warden_protocol::{Briefing, Kind, Question, text};
 use warden_sys::procfs;
 
 use crate::attempt::Attempt;
@@ -102,5 +103,10 @@ pub fn question(
         project: Some(text::visible(policy.context().project())),
         follows: attempt.follows.clone(),
         binding: None,
+        briefing: Briefing {
+            agent: builtin::agent_of(policy.context()),
+            undo: Some(undo_of(&attempt.objections, run.setup.brokered.is_some())),
+            ..Briefing::default()
+        },
     }
 }

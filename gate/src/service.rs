@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
+use std::os::unix::process::CommandExt;
 
 use anyhow::{Context, Result, ensure};
 use warden_host::{AddedRule, Machine, as_path, layers};
@@ -10,7 +11,7 @@ use warden_policy::Policy;
 use warden_protocol::places::{self, UserFolders};
 use warden_protocol::{
     Account, Always, Assignment, Channel, Check, Checked, Client, GateFeatures, Mode, Reply, Setup,
-    Source, Task, text,
+    Source, Task, daemon, text,
 };
 use warden_sys::{creds, process};
 
@@ -91,6 +92,13 @@ pub fn serve() -> Result<()> {
             )?)
         }
         Task::AddRule(always) => add_rule(&always, &mut channel),
+        Task::Review { run, state_home } => {
+            creds::drop_privileges()?;
+            let reply = channel.stream().try_clone()?.into();
+            Err(daemon::review_command(&run, state_home.as_deref(), reply)?
+                .exec()
+                .into())
+        }
         Task::Guard { run, keeper } => {
             let [listener, setup, notes] = channel.descriptors()?;
             guard(GateArgs {

@@ -45,7 +45,12 @@ fn main() -> ExitCode {
         Command::Run(options) => (run::run(options), exit::GUARD_FAILED),
         Command::Check(options) => (commands::check::check(options), exit::DENY),
         Command::Approve(options) => (commands::approve::approve(options), exit::FAILURE),
-        Command::Deny { id, output, .. } => (commands::approve::deny(id, output), exit::FAILURE),
+        Command::Deny {
+            id,
+            message,
+            output,
+            ..
+        } => (commands::approve::deny(id, message, output), exit::FAILURE),
         Command::Status { output } => (commands::status::status(output), exit::FAILURE),
         Command::Review(options) => (commands::review::review(options), exit::FAILURE),
         Command::Checkpoint(options) => (commands::checkpoint::checkpoint(options), exit::FAILURE),

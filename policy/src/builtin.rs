@@ -111,3 +111,14 @@ pub fn toolchains() -> impl Iterator<Item = (&'static str, &'static [String])> {
         .zip(markers)
         .filter_map(|(name, markers)| Some((name, markers.ok().filter(|all| !all.is_empty())?)))
 }
+
+/// The name by which people know a run's agent: its harness, or else its command.
+pub fn agent_of(context: &Context) -> Option<String> {
+    let command = || {
+        context
+            .command
+            .first()
+            .map(|program| warden_protocol::text::visible(crate::paths::name(program)))
+    };
+    harness_of(context).map(String::from).or_else(command)
+}

@@ -74,6 +74,16 @@ pub trait Facts {
         None
     }
 
+    /// The length of what is at `path`, without following a link there.
+    fn size(&self, _path: &[u8]) -> Option<u64> {
+        None
+    }
+
+    /// Whether a program that warden starts would find the same at `path` as these facts do.
+    fn shares(&self, _path: &[u8]) -> bool {
+        false
+    }
+
     /// Whether `path` came into being during the current run.
     fn is_new(&self, _path: &[u8]) -> bool {
         false

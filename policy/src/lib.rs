@@ -32,7 +32,7 @@ mod origin;
 pub mod owners_setup;
 pub mod paths;
 mod policy;
-mod question;
+pub mod question;
 mod reach;
 pub mod regex;
 pub mod requests;

@@ -1,14 +1,44 @@
 //! The card for something that an agent says it is about to do.
 
 use warden_protocol::mask::masked;
-use warden_protocol::{Check, Consultation, Decision, Question, text};
+use warden_protocol::{Briefing, Check, Consultation, Decision, Question, Undo, text};
 
 use crate::binding::Asked;
 use crate::hosts::{Endpoint, LOCALHOST};
-use crate::{Facts, Policy, Verdict};
+use crate::{Access, Category, Facts, Policy, Subject, Verdict, builtin};
 
 /// How much of each subject a card shows when it has several, in bytes.
 const MAX_SHOWN_SUBJECT: usize = 200;
+
+/// Whether undo could take back what these objections are to. `is_saved` says that the run's changes are recorded.
+pub fn undo_of(objections: &[Verdict], is_saved: bool) -> Undo {
+    let of_one = |verdict: &Verdict| match (&verdict.subject, &verdict.category) {
+        (_, Category::Unsaved | Category::Secret) => Undo::Impossible,
+        (
+            Subject::File {
+                access: Access::Read,
+                ..
+            }
+            | Subject::Folder {
+                access: Access::Read,
+                ..
+            },
+            _,
+        ) => Undo::Needless,
+        (Subject::File { .. } | Subject::Folder { .. }, _)
+        | (_, Category::Git | Category::Deletion)
+            if is_saved =>
+        {
+            Undo::Possible
+        }
+        _ => Undo::Impossible,
+    };
+    objections
+        .iter()
+        .map(of_one)
+        .max()
+        .unwrap_or(Undo::Needless)
+}
 
 impl Policy {
     /// The objections to all of it, or else the verdicts that allow it.
@@ -90,6 +120,15 @@ impl Policy {
             project: Some(text::visible(self.context.project())),
             follows: None,
             binding: self.binding(objections, Asked::Ahead(consultation), facts),
+            briefing: Briefing {
+                agent: builtin::agent_of(&self.context),
+                tool_call: consultation.tool_call(),
+                undo: Some(undo_of(
+                    objections,
+                    facts.is_in_run() && self.context.masks_files,
+                )),
+                ..Briefing::default()
+            },
         }
     }
 }

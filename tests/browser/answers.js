@@ -7,7 +7,7 @@ import { button, guarded, hasWork, inspect, killDaemon, open, pair, sh, shows, t
 const page = await open({ ignoreHTTPSErrors: true });
 await pair(page);
 assert.ok(!page.url().includes("pair="));
-const identity = () => import("./store.js").then(({ load }) => load("identity"));
+const identity = () => import("./store.js").then(({ load }) => load("identities")).then(([first]) => first);
 const key = `(${identity})().then(({ privateKey }) => [privateKey.algorithm.name, privateKey.extractable])`;
 assert.deepEqual(await page.evaluate(key), ["Ed25519", false]);
 
@@ -29,7 +29,7 @@ sh("git init -q --bare /var/lib/rig/home/project/.git/remote && git remote add o
 sh("printf 'release:\\n\\tgit push --force origin main\\n' > Makefile");
 run = guarded("make", "release");
 await page.getByRole("heading", { name: "git push --force origin main" }).waitFor();
-for (const text of ["high risk", "/home/project", "make release", "its own helpers", /^9:5\d left|10:00 left/]) {
+for (const text of ["high risk", "make in project on", "Publishes up to 1 commit as origin/main", "its own helpers", /^9:5\d left|10:00 left/]) {
   await shows(page.getByRole("article"), text);
 }
 await page.reload();
@@ -62,7 +62,7 @@ await button(page, "Allow once").click({ trial: true });
 const request = await page.evaluateHandle(async () => {
   const [{ send }, { load }] = [await import("./client.js"), await import("./store.js")];
   const { hash } = await import("./keys.js");
-  const identity = await load("identity");
+  const [identity] = await load("identities");
   const [{ text }] = (await send(identity, { op: "sync" })).view.cards;
   const wish = { op: "answer", card: JSON.parse(text).id, hash: await hash(text), answer: "once" };
   return () => send(identity, wish);

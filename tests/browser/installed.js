@@ -52,8 +52,10 @@ assert.deepEqual((await tools.send("Page.getInstallabilityErrors")).installabili
 
 for (const [name, hasCommand] of [["Notifications", false], ["Show the command in them", true]]) {
   const saved = page.waitForResponse((response) => response.request().postData()?.includes("p256dh"));
+  await button(page, "Settings").click();
   await page.getByRole("switch", { name, exact: true }).click();
   await saved;
+  await button(page, "Back").click();
   const [message, run] = [pushed(), guarded("git", "reset", "--hard")];
   const data = await message;
   assert.equal(data.includes("git reset"), hasCommand);

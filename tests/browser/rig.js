@@ -70,7 +70,7 @@ export async function pair(page) {
 export async function inspect(page, name) {
   await page.evaluate(axe.source);
   await page.waitForFunction(() => {
-    const front = document.querySelector("dialog[open]") ?? document.querySelector("article");
+    const front = document.querySelector("dialog[open]") ?? document.querySelector("#inbox:not([hidden]) article");
     return !front?.querySelector("[aria-disabled=true]") || document.querySelector("#problem:not([hidden])");
   });
   for (const colorScheme of ["dark", "light"]) {

@@ -6,6 +6,7 @@ import { button, guarded, inspect, open, pair, sh, shows, tap } from "./rig.js";
 
 const page = await open({ ignoreHTTPSErrors: true });
 await pair(page);
+sh("touch one two three four five six seven; git add .");
 
 /** The ids of the cards that the page has sent an answer to. */
 const answered = [];

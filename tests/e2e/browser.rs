@@ -1,6 +1,10 @@
 //! The phone app in real Chromium. The steps are in tests/browser, and run on a rig of their own.
 
+use std::time::Duration;
+
 use crate::rig::{Job, Rig};
+
+const TIMEOUT: Duration = Duration::from_secs(300);
 
 fn run(script: &str) {
     let rig = Rig::offline();
@@ -12,8 +16,10 @@ fn run(script: &str) {
             env!("CARGO_MANIFEST_DIR")
         ),
     );
-    node.envs(std::env::vars().filter(|(name, _)| name == "WARDEN_SCREENSHOTS"));
-    Job::start(node).finish().exits(0);
+    node.envs(
+        std::env::vars().filter(|(name, _)| name == "WARDEN_SCREENSHOTS" || name == "WARDEN_NTFY"),
+    );
+    Job::start(node).finish_within(TIMEOUT).exits(0);
 }
 
 #[test]
@@ -34,4 +40,14 @@ fn installs_opens_offline_and_shows_a_push_message() {
 #[test]
 fn no_tap_lands_on_a_card_that_the_owner_has_not_seen() {
     run("taps");
+}
+
+#[test]
+fn through_a_relay_it_answers_two_machines_and_reads_a_review() {
+    run("anywhere");
+}
+
+#[test]
+fn a_bad_relay_gives_no_yes_and_loses_no_card() {
+    run("bad-relay");
 }

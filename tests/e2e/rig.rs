@@ -112,8 +112,13 @@ impl Output {
 }
 
 #[track_caller]
-pub fn until<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + WAIT_TIMEOUT;
+pub fn until<T>(what: &str, attempt: impl FnMut() -> Option<T>) -> T {
+    within(WAIT_TIMEOUT, what, attempt)
+}
+
+#[track_caller]
+fn within<T>(timeout: Duration, what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + timeout;
     loop {
         if let Some(found) = attempt() {
             return found;
@@ -195,8 +200,13 @@ impl Job {
     }
 
     #[track_caller]
-    pub fn finish(mut self) -> Output {
-        let status = until("it exits", || self.child.try_wait().unwrap());
+    pub fn finish(self) -> Output {
+        self.finish_within(WAIT_TIMEOUT)
+    }
+
+    #[track_caller]
+    pub fn finish_within(mut self, timeout: Duration) -> Output {
+        let status = within(timeout, "it exits", || self.child.try_wait().unwrap());
         let status = status.code().unwrap_or_else(|| -status.signal().unwrap());
         Output {
             status,

@@ -6,6 +6,7 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::time::Instant;
 
 use bstr::{BString, ByteSlice};
 use landlock::{
@@ -42,6 +43,7 @@ const SETTINGS: [&str; 4] = [
 pub struct Git<'a> {
     tools: Toolchains<'a>,
     folder: BString,
+    deadline: Option<Instant>,
 }
 
 /// Confines the calling thread, and with it all that the thread starts.
@@ -77,11 +79,24 @@ impl<'a> Git<'a> {
         Self {
             tools: Toolchains::new(policy, facts),
             folder: folder.into(),
+            deadline: None,
+        }
+    }
+
+    /// Whatever is asked of it fails once this time has passed.
+    pub fn until(self, deadline: Instant) -> Self {
+        Self {
+            deadline: Some(deadline),
+            ..self
         }
     }
 
     /// What git prints for the words of `fixed` and then `given`, if it succeeds.
     pub fn output(&self, fixed: &str, given: &[BString]) -> Option<Vec<u8>> {
+        let deadline = self.deadline;
+        if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+            return None;
+        }
         let program = self.tools.find_program("git")?;
         let mut command = self.tools.command("git")?;
         command.current_dir(as_path(&self.folder)).envs(VARIABLES);
@@ -92,7 +107,7 @@ impl<'a> Git<'a> {
         std::thread::scope(|scope| {
             let confined = std::thread::Builder::new().spawn_scoped(scope, || {
                 confine(&program).ok()?;
-                RunningTool::start(&mut command)?.output()
+                RunningTool::start(&mut command)?.until(deadline).output()
             });
             confined.ok()?.join().ok()?
         })

@@ -96,16 +96,6 @@ impl Machine {
         let _ = self.record.set(record);
     }
 
-    /// Whether a program that this process starts finds the same folder at `path` as the run does.
-    pub fn shares(&self, path: &[u8]) -> bool {
-        let identity = |path: &Path| {
-            fs::metadata(path)
-                .ok()
-                .map(|found| (found.dev(), found.ino()))
-        };
-        identity(&self.locate(path)) == identity(as_path(path))
-    }
-
     /// The path by which this process reaches the run's file at `path`.
     pub fn locate(&self, path: &[u8]) -> PathBuf {
         match &self.root {
@@ -328,6 +318,19 @@ impl Facts for Machine {
             file.ctime_nsec(),
         ];
         Some(numbers.map(i64::to_le_bytes).concat())
+    }
+
+    fn size(&self, path: &[u8]) -> Option<u64> {
+        Some(fs::symlink_metadata(self.locate(path)).ok()?.len())
+    }
+
+    fn shares(&self, path: &[u8]) -> bool {
+        let identity = |path: &Path| {
+            fs::metadata(path)
+                .ok()
+                .map(|found| (found.dev(), found.ino()))
+        };
+        identity(&self.locate(path)) == identity(as_path(path))
     }
 
     fn registries(&self, policy: &dyn PolicyView) -> &[String] {

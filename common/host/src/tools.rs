@@ -176,6 +176,14 @@ impl RunningTool {
         })
     }
 
+    /// Gives it no longer than until `deadline`.
+    pub fn until(self, deadline: Option<Instant>) -> Self {
+        Self {
+            deadline: deadline.unwrap_or(self.deadline),
+            ..self
+        }
+    }
+
     /// What it prints, if it succeeds in time.
     pub fn output(mut self) -> Option<Vec<u8>> {
         let output = self.read_to_end();

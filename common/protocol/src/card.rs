@@ -3,6 +3,8 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::Briefing;
+
 /// In order of strictness.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -104,6 +106,8 @@ pub struct Question {
     /// A digest of the commits and content that it concerns. A late yes counts only while they are the same.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub binding: Option<String>,
+    #[serde(flatten)]
+    pub briefing: Briefing,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -111,6 +115,12 @@ pub struct Wider {
     pub folder: String,
     pub always: Option<Always>,
 }
+
+/// What a card's reason ends with when an earlier yes no longer counts.
+pub const CHANGED_SINCE_YES: &str =
+    ". You said yes before, but the commits or files have changed since that card";
+/// The most characters of what the owner tells the agent with a no.
+pub const MAX_MESSAGE: usize = 300;
 
 impl Question {
     /// The rule that this answer writes.
@@ -283,6 +293,10 @@ impl Answer {
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     Answered(Answer),
+    /// A no, with the owner's words for the agent.
+    Declined {
+        message: String,
+    },
     TimedOut,
     /// Nobody is at hand, or the owner is away. The card stays for a late answer.
     Unattended {
@@ -296,6 +310,10 @@ pub enum Outcome {
 }
 
 impl Outcome {
+    pub fn is_owners_no(&self) -> bool {
+        matches!(self, Self::Answered(Answer::Deny) | Self::Declined { .. })
+    }
+
     /// The card that is kept for a late answer.
     pub fn kept_card(&self) -> Option<&String> {
         match self {

@@ -5,10 +5,13 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::mask::masked;
-use crate::{AllowRule, Decision, Details, Event, EventName, News, Status, text};
+use crate::{AllowRule, Decision, Details, Event, EventName, News, Proposal, Status, text};
 
 /// The longest that a call waits for the owner under a harness. Claude Code gives a command two minutes.
 pub const HARNESS_WAIT: std::time::Duration = std::time::Duration::from_secs(60);
+
+/// The most bytes of a tool call that a card shows.
+const MAX_TOOL_CALL: usize = 400;
 
 /// Something to judge without doing it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -57,6 +60,9 @@ pub struct ToolCall {
     pub time_limit: Option<u64>,
     /// A digest of what it would write, if it changes a file.
     pub content: Option<String>,
+    /// The same as text, for its card.
+    #[serde(default)]
+    pub proposal: Option<Proposal>,
 }
 
 impl Consultation {
@@ -78,6 +84,15 @@ impl Consultation {
             Some(name) if self.checks.is_empty() => format!("calling {}", text::visible(name)),
             _ => self.checks.iter().map(shown).collect::<Vec<_>>().join("; "),
         }
+    }
+
+    /// The call as a card names it, if it is a harness's.
+    pub fn tool_call(&self) -> Option<String> {
+        let tool = text::visible(self.tool.as_ref()?);
+        Some(text::shortened(
+            masked(&format!("{tool}: {}", self.subject())),
+            MAX_TOOL_CALL,
+        ))
     }
 
     pub fn folder(&self) -> Option<String> {

@@ -9,6 +9,8 @@ use crate::{Ceilings, Changes, Checkpoint, CheckpointId, Edited, Resource, Rewou
 #[serde(rename_all = "snake_case")]
 pub enum Control {
     State,
+    /// The state, with a count of the files that have changed.
+    Progress,
     Pause,
     Resume,
     Checkpoint {
@@ -38,6 +40,10 @@ pub enum Control {
 #[serde(rename_all = "snake_case")]
 pub enum Controlled {
     State(RunState),
+    Progress {
+        state: RunState,
+        changed_files: Option<usize>,
+    },
     Checkpoint(Checkpoint),
     News(Vec<News>),
     Checkpoints(Vec<Checkpoint>),

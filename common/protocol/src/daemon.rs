@@ -1,6 +1,6 @@
 //! Reaching the daemon, and starting the user's own where no service is installed.
 
-use std::os::fd::BorrowedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -99,4 +99,20 @@ pub fn system_policy(client: &mut Client) -> Result<Option<Vec<Source>>> {
         Reply::SystemPolicy(sources) => Ok(sources),
         _ => Err(unexpected().into()),
     }
+}
+
+/// The command that writes a run's review for a device on `channel`, as the user who starts it.
+pub fn review_command(
+    run: &str,
+    state_home: Option<&str>,
+    channel: OwnedFd,
+) -> std::io::Result<Command> {
+    let mut command = Command::new(places::command("warden")?);
+    command
+        .args(["review", "--for-device", "--", run])
+        .current_dir("/")
+        .stdin(Stdio::null())
+        .stdout(channel);
+    command.envs(state_home.map(|folder| ("XDG_STATE_HOME", folder)));
+    Ok(command)
 }

@@ -3,6 +3,7 @@
 //! Paths and arguments are bytes. Only the launcher and the gate see them as such: what reaches the
 //! daemon has been through [`text`], so the process that runs as root handles nothing but text.
 
+mod briefing;
 mod card;
 mod changes;
 mod channel;
@@ -23,6 +24,7 @@ mod setup;
 pub mod text;
 pub mod web;
 
+pub use briefing::{Briefing, Proposal, Undo};
 pub use card::*;
 pub use changes::*;
 pub use channel::*;

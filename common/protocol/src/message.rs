@@ -56,6 +56,9 @@ pub enum Request {
     Answer {
         card: String,
         answer: Answer,
+        /// With a no, a sentence for the agent.
+        #[serde(default)]
+        message: Option<String>,
     },
     Runs,
     Stop {
@@ -87,6 +90,9 @@ pub enum Request {
     /// Opens a pairing for these accounts. It lasts no longer than the calling process.
     Pair {
         uids: Vec<u32>,
+        /// Whether the device is to reach this machine itself, even if a relay is set.
+        #[serde(default)]
+        direct: bool,
     },
     /// Which device has opened the caller's link, if any.
     Claim,
@@ -196,12 +202,18 @@ pub struct Claim {
     pub name: String,
     /// What its screen shows.
     pub code: String,
+    /// The key of the device whose place it takes.
+    #[serde(default)]
+    pub replaces: Option<String>,
 }
 
 /// What a launcher says about its run. It is shown and journalled, and never trusted.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Launch {
     pub command: String,
+    /// The harness, or else the name of the command.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<String>,
     pub folder: String,
     pub workspace: Option<String>,
     /// Whether the launcher shows cards on its terminal.
@@ -285,9 +297,20 @@ pub struct ServiceStatus {
     pub phone_url: Option<String>,
     /// Why it is not, or why its settings or devices could not be read.
     pub phone_error: Option<String>,
+    #[serde(default)]
+    pub relay: Option<RelayStatus>,
     /// Each target whose last notification failed, with the cause.
     #[serde(default)]
     pub notification_errors: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RelayStatus {
+    pub server: String,
+    /// Since midnight UTC, or since the daemon started.
+    pub messages_today: u32,
+    pub daily_messages: u32,
+    pub error: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -340,6 +363,8 @@ pub enum ToGate {
     Answered {
         what: String,
         answer: Answer,
+        #[serde(default)]
+        message: Option<String>,
     },
     /// Carries a socket that leads to the run's owner, who is described here.
     Owner(String),

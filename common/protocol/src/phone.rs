@@ -5,7 +5,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Answer, Kind, Link, Risk};
+use crate::{Answer, Briefing, Kind, Link, PausedBy, Risk, Usage};
 
 pub const VERSION: u32 = 1;
 /// The longest request of a device, in bytes.
@@ -17,6 +17,7 @@ const DEVICE_ID_DIGITS: usize = 8;
 pub const REQUEST: &str = "warden request\n";
 pub const REPLY: &str = "warden reply\n";
 pub const CARD: &str = "warden card\n";
+pub const REPLACE: &str = "warden replace\n";
 
 /// JSON text, with an Ed25519 public key and its signature in hexadecimal.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -48,6 +49,12 @@ pub enum Operation {
     Pair {
         name: String,
         proof: String,
+        /// Its X25519 key, if it pairs through the relay.
+        #[serde(default)]
+        exchange: Option<String>,
+        /// Its new key as text, signed with the key that it had here before.
+        #[serde(default)]
+        replaces: Option<Signed>,
     },
     /// Answered once the view's digest is not `seen`, or after a while. `head` is what it remembers.
     Sync {
@@ -59,10 +66,29 @@ pub enum Operation {
         card: String,
         hash: String,
         answer: Answer,
+        /// With a no, a sentence for the agent.
+        #[serde(default)]
+        message: Option<String>,
     },
     Stop {
         run: String,
     },
+    Pause {
+        run: String,
+    },
+    Resume {
+        run: String,
+    },
+    /// Of a run that is going, or has ended lately.
+    Review {
+        run: String,
+    },
+    /// Gives the device itself another name.
+    Rename {
+        name: String,
+    },
+    /// Revokes the device itself.
+    Unpair,
     Push {
         subscription: Option<Subscription>,
         details: bool,
@@ -78,6 +104,7 @@ pub struct Subscription {
 }
 
 /// The text of the daemon's reply. It repeats the request's nonce, so it cannot be an old one.
+/// One that no request asked for has only its time.
 #[derive(Clone, Debug, Serialize)]
 pub struct Reply {
     pub v: u32,
@@ -92,7 +119,19 @@ pub struct Reply {
 pub enum Outcome {
     Done,
     /// The owner has not yet confirmed the pairing.
-    Unconfirmed,
+    Unconfirmed {
+        /// The daemon's X25519 key, if the device gave one.
+        exchange: Option<String>,
+    },
+    /// The cards that wait, each by its id and its version, and the text of those that the device has not been sent.
+    Cards {
+        waiting: Vec<(String, String)>,
+        fresh: Vec<Signed>,
+        more_cards: usize,
+    },
+    Review {
+        review: Box<Review>,
+    },
     View {
         view: Box<View>,
         digest: String,
@@ -111,6 +150,8 @@ pub enum Cause {
     Unknown,
     Revoked,
     Expired,
+    /// What is left of the relay's messages for today is kept for cards.
+    Spent,
     Other,
 }
 
@@ -134,6 +175,8 @@ pub struct View {
     /// How many more are waiting.
     pub more_cards: usize,
     pub runs: Vec<Run>,
+    /// The latest first.
+    pub ended_runs: Vec<Run>,
     pub history: Vec<Ending>,
     /// The key with which to subscribe to Web Push.
     pub push_key: Option<String>,
@@ -176,15 +219,59 @@ pub struct Card {
     pub wider_always: Option<String>,
     /// Whether the policy lets a device say yes.
     pub may_approve: bool,
+    #[serde(default)]
+    pub project: Option<String>,
+    /// Changes with the text, except for `waiting` and `run_active`.
+    #[serde(default)]
+    pub version: String,
+    #[serde(flatten)]
+    pub briefing: Briefing,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Run {
     pub id: String,
+    pub uid: u32,
     pub user: String,
+    pub agent: Option<String>,
     pub command: String,
     pub folder: String,
     pub started: Timestamp,
+    pub ended: Option<Timestamp>,
+    pub exit_status: Option<u8>,
+    /// Its latest tool call or, with no hook, its latest program.
+    pub doing: Option<String>,
+    pub cards: usize,
+    pub refusals: usize,
+    /// Whether one of its calls waits for a card.
+    pub waiting: bool,
+    pub paused: Option<PausedBy>,
+    pub changed_files: Option<usize>,
+    pub usage: Option<Usage>,
+}
+
+/// `warden review`, cut to what a phone can fetch and show.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Review {
+    pub state: String,
+    pub summary: Vec<String>,
+    pub sections: Vec<ReviewSection>,
+    pub files: Vec<ReviewedFile>,
+    pub more_files: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ReviewSection {
+    pub title: String,
+    pub lines: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ReviewedFile {
+    pub title: String,
+    pub diff: Vec<String>,
+    /// How many lines of the diff are left out.
+    pub cut: usize,
 }
 
 /// How a card ended.
@@ -198,6 +285,10 @@ pub struct Ending {
     /// Absent if it expired.
     pub answer: Option<Answer>,
     pub by: Option<String>,
+    #[serde(default)]
+    pub agent: Option<String>,
+    #[serde(default)]
+    pub project: Option<String>,
 }
 
 /// A paired device, as `wardend devices` lists it.
@@ -212,6 +303,9 @@ pub struct Device {
     pub push: bool,
     /// Whether its push messages hold the command.
     pub push_details: bool,
+    /// Whether it comes through the relay.
+    #[serde(default)]
+    pub relay: bool,
 }
 
 /// What the journal keeps of a device's answer: the card as it was shown, and the request that answered it.

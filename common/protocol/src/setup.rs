@@ -261,4 +261,9 @@ pub enum Task {
     Check { check: Check, folder: BString },
     /// Add the rule of an "always" and say so. It stays if the daemon then sends [`crate::Reply::Done`].
     AddRule(Always),
+    /// Become `warden review`, which sends back a [`crate::phone::Review`] or else why there is none.
+    Review {
+        run: String,
+        state_home: Option<String>,
+    },
 }

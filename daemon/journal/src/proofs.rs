@@ -28,6 +28,7 @@ fn proves(proof: &Proof, event: &Event) -> bool {
         card: id,
         hash: card_hash,
         answer,
+        ..
     } = request.operation
     else {
         return false;

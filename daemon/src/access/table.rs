@@ -62,7 +62,7 @@ pub fn row(request: &Request) -> (Via, Sender<'_>) {
         // Cards
         R::Cards                          => (Both, Anyone),
         R::Watch { .. }                   => (Both, Anyone),
-        R::Answer { card, answer }        => (BothWithPolkit("answer"), Approver { card, answer: *answer }),
+        R::Answer { card, answer, .. }    => (BothWithPolkit("answer"), Approver { card, answer: *answer }),
         R::Ask { .. }                     => (Socket, Anyone),
         R::Post { .. }                    => (Socket, Anyone),
         R::Collect { .. }                 => (Socket, Anyone),
@@ -126,7 +126,13 @@ pub fn device_row(operation: &Operation) -> DeviceSender<'_> {
         Operation::Pair { .. }         => DeviceSender::AnyDevice,
         Operation::Sync { .. }         => DeviceSender::AnyDevice,
         Operation::Push { .. }         => DeviceSender::AnyDevice,
+        Operation::Rename { .. }       => DeviceSender::AnyDevice,
+        Operation::Unpair              => DeviceSender::AnyDevice,
+        // It finds only the runs of the device's own users, which may have ended.
+        Operation::Review { .. }       => DeviceSender::AnyDevice,
         Operation::Stop { run }        => DeviceSender::OfRunOwner(run),
+        Operation::Pause { run }       => DeviceSender::OfRunOwner(run),
+        Operation::Resume { run }      => DeviceSender::OfRunOwner(run),
         Operation::Answer { card, .. } => DeviceSender::OfCardOwner(card),
     }
 }

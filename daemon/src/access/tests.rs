@@ -299,6 +299,7 @@ fn a_refusal_does_not_tell_a_stranger_whether_a_run_or_a_card_exists() {
     let stop = |run: &str| error(Request::Stop { run: run.into() });
     let deny = |card: &str| {
         error(Request::Answer {
+            message: None,
             card: card.into(),
             answer: Answer::Deny,
         })

@@ -1,7 +1,9 @@
 //! The commands that are clients of the running daemon.
 
+mod app;
 mod devices;
 mod pair;
+mod relay_setup;
 
 use std::io::{Write, stdout};
 
@@ -11,6 +13,7 @@ use warden_journal::alerts::{self, Alerts};
 use warden_protocol::places::UserFolders;
 use warden_protocol::{Client, Mode, Reply, Request, daemon, exit, unexpected};
 
+pub use self::app::app;
 pub use self::devices::devices;
 pub use self::pair::pair;
 use crate::config::Settings;
@@ -108,6 +111,16 @@ pub fn status(as_json: bool) -> Result<u8> {
     }
     if let Some(error) = &status.phone_error {
         writeln!(out, "phone:   {error}")?;
+    }
+    if let Some(relay) = &status.relay {
+        writeln!(
+            out,
+            "relay:   {}, {} of {} messages sent today",
+            relay.server, relay.messages_today, relay.daily_messages
+        )?;
+        if let Some(error) = &relay.error {
+            writeln!(out, "         {error}")?;
+        }
     }
     for failure in &status.notification_errors {
         writeln!(out, "notify:  failed, {failure}")?;

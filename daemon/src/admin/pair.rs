@@ -11,6 +11,8 @@ use warden_protocol::web::Endpoint;
 use warden_protocol::{Claim, Client, Mode, Reply, Request, daemon, exit, text, unexpected};
 use warden_sys::creds;
 
+use super::relay_setup;
+use crate::caller::{ROOT, own_uid};
 use crate::cli::Pair;
 use crate::devices::tidy_name;
 use crate::util::log;
@@ -64,6 +66,13 @@ fn show(link: &str, endpoint: &Endpoint, users: &str, mode: Mode) -> Result<()> 
         ""
     };
     writeln!(out, "The phone will answer for {users}{more}.")?;
+    if endpoint.listen.is_none() {
+        writeln!(
+            out,
+            "Whoever serves the app at {} could approve in your name. The relay can neither read nor answer.",
+            endpoint.url
+        )?;
+    }
     if let Some(fingerprint) = &endpoint.fingerprint {
         let warning = if endpoint.is_generated {
             "warden made the certificate, so the browser will warn. "
@@ -115,23 +124,23 @@ fn wait_for_claim(client: &mut Client) -> Result<Claim> {
     }
 }
 
-pub fn pair(
-    Pair {
-        users,
-        name,
-        json: as_json,
-    }: Pair,
-) -> Result<u8> {
-    let name = name.as_deref().map(tidy_name).transpose()?;
+pub fn pair(options: Pair) -> Result<u8> {
+    let (as_json, direct) = (options.json, options.direct);
+    let name = options.name.as_deref().map(tidy_name).transpose()?;
     let mut client = daemon::connect()?;
     let mode = client.welcome.mode;
-    let uids = accounts(&users, mode)?;
+    let uids = accounts(&options.users, mode)?;
+    // The daemon refuses anyone else, and says why.
+    if mode == Mode::User || own_uid() == ROOT {
+        let has_devices = matches!(client.request(&Request::Devices)?, Reply::Devices(devices) if !devices.is_empty());
+        relay_setup::set_up(&options, mode, has_devices)?;
+    }
     let users: Vec<_> = uids.iter().copied().map(creds::name_of).collect();
     let Reply::Offer {
         link,
         expires,
         endpoint,
-    } = daemon::insist(&mut client, &Request::Pair { uids }, &[])?
+    } = daemon::insist(&mut client, &Request::Pair { uids, direct }, &[])?
     else {
         return Err(unexpected().into());
     };

@@ -58,7 +58,7 @@ async fn sender_of(bus: &Connection, header: &Header<'_>) -> Result<Peer> {
 /// What polkit's rules can look up about a request.
 fn polkit_details(request: &Request) -> Vec<(&'static str, String)> {
     match request {
-        Request::Answer { card, answer } => vec![
+        Request::Answer { card, answer, .. } => vec![
             ("card", text::visible(card)),
             ("answer", answer.name().into()),
         ],

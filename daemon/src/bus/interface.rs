@@ -45,6 +45,13 @@ fn parse_answer(name: &str) -> Result<Answer> {
     })
 }
 
+fn delivery(reply: Reply) -> Result<(bool,)> {
+    match reply {
+        Reply::Answered { delivered, .. } => Ok((delivered,)),
+        _ => Err(failed(unexpected())),
+    }
+}
+
 impl Warden {
     async fn request(
         &self,
@@ -153,11 +160,26 @@ impl Warden {
         let request = Request::Answer {
             card: within(MAX_ID, card)?.into(),
             answer: parse_answer(answer)?,
+            message: None,
         };
-        match self.request(bus, &header, request).await? {
-            Reply::Answered { delivered, .. } => Ok((delivered,)),
-            _ => Err(failed(unexpected())),
-        }
+        delivery(self.request(bus, &header, request).await?)
+    }
+
+    /// Says no to a card, with a sentence for the agent. Says whether a call was still waiting for it.
+    #[zbus(out_args("delivered"))]
+    async fn deny_card(
+        &self,
+        #[zbus(connection)] bus: &Connection,
+        #[zbus(header)] header: Header<'_>,
+        card: &str,
+        message: &str,
+    ) -> Result<(bool,)> {
+        let request = Request::Answer {
+            card: within(MAX_ID, card)?.into(),
+            answer: Answer::Deny,
+            message: Some(within(MAX_ARGUMENT, message)?.into()),
+        };
+        delivery(self.request(bus, &header, request).await?)
     }
 
     /// Ends a run with all its processes.

@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
+use warden_protocol::mask::masked;
 use warden_protocol::phone::Proof;
 use warden_protocol::{
-    Answer, Card, Details, Event, EventName, Kind, Mode, NO_RUN, Outcome, Status, ToGate,
+    Always, Answer, Card, Details, Event, EventName, Kind, MAX_MESSAGE, Mode, NO_RUN, Outcome,
+    Status, ToGate, text,
 };
+use warden_sys::creds;
 
 use super::audience::Audience;
 use super::card::RETRY_WINDOW;
@@ -34,6 +37,10 @@ pub struct Answers {
 /// Who gave an answer, as the journal has it.
 pub struct Attribution {
     pub by: String,
+    /// The same for a device's history, with a name in the place of numbers.
+    pub name: String,
+    /// Whether it follows from the rule that another card's answer has just written.
+    pub has_rule: bool,
     /// Present if a device signed it.
     pub proof: Option<Box<Proof>>,
 }
@@ -52,10 +59,29 @@ fn ensure_offered(card: &Card, answer: Answer) -> Result<()> {
     }
 }
 
+/// The owner's words for the agent, fit to be stored and shown.
+fn tidy_message(answer: Answer, message: Option<&str>) -> Result<Option<String>> {
+    let Some(message) = message.map(str::trim).filter(|message| !message.is_empty()) else {
+        return Ok(None);
+    };
+    ensure!(answer == Answer::Deny, "only a no can carry a message");
+    ensure!(
+        message.chars().count() <= MAX_MESSAGE,
+        "a message has at most {MAX_MESSAGE} characters"
+    );
+    Ok(Some(masked(&text::visible(message))))
+}
+
 impl Answers {
     /// The card may have passed to another run since the request was authorized, so the rights are checked again.
-    pub fn answer_for_caller(&self, caller: &Caller, id: &str, answer: Answer) -> Result<Card> {
-        self.answer(id, answer, |card| {
+    pub fn answer_for_caller(
+        &self,
+        caller: &Caller,
+        id: &str,
+        answer: Answer,
+        message: Option<&str>,
+    ) -> Result<Card> {
+        self.answer(id, answer, message, |card| {
             let rights = self.audience.rights(caller, card);
             rights.ensure_may_answer(id, answer)?;
             let place = match caller.transport {
@@ -65,17 +91,55 @@ impl Answers {
             };
             Ok(Attribution {
                 by: format!("{place}, {}", caller.describe()),
+                name: format!("{}, through {place}", creds::name_of(caller.peer.uid)),
+                has_rule: false,
                 proof: None,
             })
         })
     }
 
     /// Settles a card everywhere, if `authorize` accepts it as it is now. Gives the card as it was answered.
-    /// After an error it still waits.
+    /// After an error it still waits. A rule that it writes settles the other cards that offer the same one.
     pub fn answer(
         &self,
         id: &str,
         answer: Answer,
+        message: Option<&str>,
+        authorize: impl FnOnce(&Card) -> Result<Attribution>,
+    ) -> Result<Card> {
+        let card = self.answer_one(id, answer, tidy_message(answer, message)?, authorize)?;
+        let Some(rule) = card.question.rule_for(answer) else {
+            return Ok(card);
+        };
+        let is_covered = |other: &Card| {
+            other.uid == card.uid
+                && other.question.approvers == card.question.approvers
+                && other.question.rule_for(answer) == Some(rule)
+        };
+        for other in self
+            .store
+            .list(|open| open.is_unanswered() && is_covered(&open.card))
+        {
+            let by = format!("the rule of card {}", card.id);
+            // One that cannot be settled still waits.
+            let _ = self.answer_one(&other.card.id, answer, None, |now| {
+                ensure!(is_covered(now), "the card has changed");
+                Ok(Attribution {
+                    name: by.clone(),
+                    by,
+                    has_rule: true,
+                    proof: None,
+                })
+            });
+        }
+        Ok(card)
+    }
+
+    fn answer_one(
+        &self,
+        id: &str,
+        answer: Answer,
+        message: Option<String>,
         authorize: impl FnOnce(&Card) -> Result<Attribution>,
     ) -> Result<Card> {
         let mut open = self
@@ -83,11 +147,17 @@ impl Answers {
             .lock(|open| open.card.id == id && open.is_unanswered() && !open.time_left().is_zero())
             .context("the card is no longer waiting")?;
         let card = open.shown(&self.runs);
-        let Attribution { by, proof } = authorize(&card)?;
+        let Attribution {
+            by,
+            name,
+            has_rule,
+            proof,
+        } = authorize(&card)?;
         ensure_offered(&card, answer)?;
         let details = Details {
             answer: Some(answer),
-            by: Some(by.clone()),
+            by: Some(by),
+            remedy: message.clone(),
             device: proof.as_ref().map(|proof| proof.request.key.clone()),
             proof,
             ..Details::default()
@@ -100,17 +170,22 @@ impl Answers {
             )]);
         } else {
             self.record_yes(
-                &card,
-                answer,
+                card.uid,
+                card.question.rule_for(answer).filter(|_| !has_rule),
                 open.event(EventName::Answer, Status::Approved, details),
             )?;
         }
 
-        self.history.add(&card, Some(answer), Some(by));
-        self.tell_runs(&card, answer);
+        self.history.add(&card, Some(answer), Some(name));
+        self.tell_runs(&card, answer, message.as_ref());
         let waiters = std::mem::take(&mut open.waiters);
         self.retire(open, answer, &waiters);
-        settle(&waiters, &Outcome::Answered(answer));
+        settle(
+            &waiters,
+            &message.map_or(Outcome::Answered(answer), |message| Outcome::Declined {
+                message,
+            }),
+        );
         if answer == Answer::Deny {
             // A no has taken effect whatever the disk does.
             let _ = self.journal.sync();
@@ -119,26 +194,30 @@ impl Answers {
     }
 
     /// Someone is there, so the user's runs wait for cards again. A late answer goes to the run that asked.
-    fn tell_runs(&self, card: &Card, answer: Answer) {
+    fn tell_runs(&self, card: &Card, answer: Answer, message: Option<&String>) {
         for run in self.runs.of_users(|uid| uid == card.uid) {
             run.set_away(false);
             if run.id == card.run && !card.waiting {
                 let what = card.question.what.clone();
-                run.mailbox.post(ToGate::Answered { what, answer });
+                run.mailbox.post(ToGate::Answered {
+                    what,
+                    answer,
+                    message: message.cloned(),
+                });
             }
         }
     }
 
     /// Puts the rule and then the entry on disk. After an error no rule is left.
-    fn record_yes(&self, card: &Card, answer: Answer, event: Event) -> Result<()> {
+    fn record_yes(&self, uid: u32, rule: Option<&Always>, event: Event) -> Result<()> {
         let record = || {
             self.journal.record(vec![event])?;
             self.journal.sync()
         };
-        let Some(always) = card.question.rule_for(answer) else {
+        let Some(always) = rule else {
             return record();
         };
-        let rule = WrittenRule::write(always, card.uid, self.mode, &self.helpers)?;
+        let rule = WrittenRule::write(always, uid, self.mode, &self.helpers)?;
         let recorded = record();
         match recorded {
             Ok(()) => rule.keep(),

@@ -138,10 +138,13 @@ impl OpenCard {
     /// Whether the commits or the content that it was shown for are no longer those that `question` concerns.
     pub fn is_outdated_by(&self, question: &Question) -> bool {
         let shown = &self.card.question.binding;
-        shown.is_some()
-            && *shown != question.binding
-            && self.waiters.is_empty()
-            && matches!(self.yes, None | Some(Answer::Once))
+        let has_changed = (shown.is_some() && *shown != question.binding)
+            || self
+                .card
+                .question
+                .briefing
+                .has_other_stakes(&question.briefing);
+        has_changed && self.waiters.is_empty() && matches!(self.yes, None | Some(Answer::Once))
     }
 
     pub fn expire_in(&mut self, time: Duration) {

@@ -15,8 +15,6 @@ use crate::util::Lock;
 /// How many endings are kept for each user who has a device, and shown on each device.
 pub const LENGTH: usize = 30;
 const MAX_RECENT: usize = 1024;
-/// The most bytes of a command that an ending holds.
-const MAX_WHAT: usize = 300;
 
 struct State {
     /// The latest cards of all users by id, newest first, each with its answer unless it expired.
@@ -59,10 +57,12 @@ impl History {
             card: card.id.clone(),
             run: card.run.clone(),
             uid: card.uid,
-            what: text::shortened(card.question.what.clone(), MAX_WHAT),
+            what: text::shortened(card.question.what.clone(), text::MAX_SHOWN),
             time: Timestamp::now(),
             answer,
             by,
+            agent: card.question.briefing.agent.clone(),
+            project: card.question.project.clone(),
         };
         state.for_devices.insert(0, ending);
         let mut count = 0;

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use warden_protocol::{Answer, Details, EventName, Kind, NO_RUN, Outcome, Question, Status};
+use warden_protocol::{
+    Answer, CHANGED_SINCE_YES, Details, EventName, Kind, NO_RUN, Outcome, Question, Status,
+};
 use warden_sys::{Waker, poll, readable};
 
 use super::audience::Audience;
@@ -140,8 +142,7 @@ impl Questions {
             self.expiry.expire(open);
         }
         if had_yes {
-            ask.question.reason +=
-                ". You said yes before, but the commits or files have changed since that card";
+            ask.question.reason += CHANGED_SINCE_YES;
         }
     }
 
@@ -181,6 +182,15 @@ impl Questions {
         let kind = ask.question.kind;
         let run = self.runs.get(ask.run);
         let is_first = open.waiters.is_empty();
+        // A yes goes to every call that waits, so the card shows the latest stakes.
+        if open
+            .card
+            .question
+            .briefing
+            .has_other_stakes(&ask.question.briefing)
+        {
+            open.card.question.briefing = ask.question.briefing.clone();
+        }
         if is_first {
             if open.card.run != ask.run {
                 open.is_attended = false;

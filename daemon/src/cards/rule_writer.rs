@@ -2,14 +2,10 @@
 
 use anyhow::Result;
 use warden_host::AddedRule;
-use warden_protocol::{Account, Always, Assignment, Channel, Mode, Reply, Task, unexpected};
-use warden_sys::creds;
+use warden_protocol::{Always, Assignment, Channel, Mode, Reply, Task, unexpected};
 
-use crate::helpers::Helpers;
+use crate::helpers::{Helpers, account_of};
 use crate::util::log;
-
-/// The group of an account that the user database does not have.
-const NO_GROUP: u32 = 65534;
 
 /// A rule that is on disk while its answer is being journalled.
 pub enum WrittenRule {
@@ -23,13 +19,8 @@ impl WrittenRule {
         if mode == Mode::User {
             return AddedRule::add(always).map(Self::Here);
         }
-        let account = Account {
-            uid,
-            gid: creds::group_of(uid).unwrap_or(NO_GROUP),
-            groups: creds::groups_of(uid),
-        };
         let assignment = Assignment {
-            account,
+            account: account_of(uid),
             system: Vec::new(),
             task: Task::AddRule(always.clone()),
         };

@@ -14,6 +14,10 @@ const MAX_PER_DEVICE: usize = 4096;
 pub struct Nonces(HashMap<String, HashMap<String, Timestamp>>);
 
 impl Nonces {
+    pub fn is_used(&self, key: &str, nonce: &str) -> bool {
+        self.0.get(key).is_some_and(|used| used.contains_key(nonce))
+    }
+
     pub fn use_up(&mut self, key: &str, nonce: &str, expires: Timestamp) -> Result<()> {
         let now = Timestamp::now();
         let used = self.0.entry(key.into()).or_default();

@@ -3,12 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use warden_journal::signing::hash;
-use warden_protocol::web::{Notice, NoticeDetails, Target, ToWeb};
-use warden_protocol::{Card, text};
+use warden_protocol::phone::Run;
+use warden_protocol::web::{Notice, NoticeDetails, Occasion, Target, ToWeb};
+use warden_protocol::{Card, Kind, Risk, text};
 use warden_sys::creds;
 
+use super::ended_runs::EndedRuns;
 use super::settings::{PhoneConfig, Recipient};
 use super::web_status::WebStatus;
 use crate::cards::CardStore;
@@ -17,6 +19,8 @@ use crate::devices::Devices;
 /// The most bytes of each of a card's texts in a notification.
 const MAX_DETAIL: usize = 400;
 const MAX_ERROR: usize = 300;
+/// For how long the end of a run is worth a notification.
+const NEWS_OF_END: SignedDuration = SignedDuration::from_mins(30);
 
 #[derive(Clone)]
 struct Pending {
@@ -31,21 +35,53 @@ pub struct Outbox(HashMap<String, Pending>);
 
 pub struct Notices {
     pub cards: Arc<CardStore>,
+    pub ended: Arc<EndedRuns>,
     pub config: Arc<PhoneConfig>,
     pub devices: Arc<Devices>,
     pub web: Arc<WebStatus>,
+}
+
+fn id_of(subject: &str, recipient: &Recipient) -> String {
+    hash(format!("{subject} {}", serde_json::json!(recipient.target)))
+}
+
+/// `None` once it is stale.
+fn notice_of_end(run: &Run, recipient: &Recipient) -> Option<Notice> {
+    let expires = run
+        .ended?
+        .checked_add(NEWS_OF_END)
+        .ok()
+        .filter(|end| *end > Timestamp::now())?;
+    Some(Notice {
+        id: id_of(&format!("end of {}", run.id), recipient),
+        target: recipient.target.clone(),
+        occasion: Occasion::RunEnd {
+            exit_status: run.exit_status,
+        },
+        card: String::new(),
+        run: run.id.clone(),
+        user: String::new(),
+        risk: Risk::Low,
+        expires,
+        details: recipient.details.then(|| NoticeDetails {
+            what: run.command.clone(),
+            folder: run.folder.clone(),
+            reason: String::new(),
+        }),
+    })
 }
 
 fn notice_of(card: &Card, recipient: &Recipient) -> Notice {
     let brief = |text: &String| text::shortened(text.clone(), MAX_DETAIL);
     let question = &card.question;
     Notice {
-        id: hash(format!(
-            "{} {}",
-            card.id,
-            serde_json::json!(recipient.target)
-        )),
+        id: id_of(&card.id, recipient),
         target: recipient.target.clone(),
+        occasion: if question.kind == Kind::Ceiling {
+            Occasion::Ceiling
+        } else {
+            Occasion::Card
+        },
         card: card.id.clone(),
         run: card.run.clone(),
         user: String::new(),
@@ -70,6 +106,7 @@ impl Notices {
                     label: format!("Web Push to {}", device.describe()),
                     uids: Some(device.uids),
                     details: device.push_details,
+                    run_ends: true,
                 });
             }
         }
@@ -79,20 +116,35 @@ impl Notices {
     fn undelivered(&self) -> HashMap<String, Pending> {
         let recipients = self.recipients();
         let mut all = HashMap::new();
-        for open in self.cards.list(|open| open.is_unanswered()) {
-            let uid = open.card.uid;
-            for recipient in &recipients {
+        let (cards, ended) = (
+            self.cards.list(|open| open.is_unanswered()),
+            self.ended.all(),
+        );
+        for recipient in &recipients {
+            let mut add = |notice: Notice, uid: u32, delivered: &[String]| {
                 if recipient
                     .uids
                     .as_ref()
-                    .is_some_and(|uids| !uids.contains(&uid))
+                    .is_none_or(|uids| uids.contains(&uid))
+                    && !delivered.contains(&notice.id)
                 {
-                    continue;
-                }
-                let notice = notice_of(&open.card, recipient);
-                if !open.notified.contains(&notice.id) {
                     let label = recipient.label.clone();
                     all.insert(notice.id.clone(), Pending { notice, label, uid });
+                }
+            };
+            for open in &cards {
+                add(
+                    notice_of(&open.card, recipient),
+                    open.card.uid,
+                    &open.notified,
+                );
+            }
+            for ended in ended
+                .iter()
+                .filter(|ended| ended.is_news && recipient.run_ends)
+            {
+                if let Some(notice) = notice_of_end(&ended.run, recipient) {
+                    add(notice, ended.run.uid, &ended.notified);
                 }
             }
         }
@@ -126,7 +178,9 @@ impl Notices {
         };
         let Some(error) = error else {
             self.web.set_notification_error(label, uid, None);
-            if let Some(mut open) = self.cards.lock(|open| open.card.id == notice.card) {
+            if matches!(notice.occasion, Occasion::RunEnd { .. }) {
+                self.ended.note_delivered(&notice.run, notice.id);
+            } else if let Some(mut open) = self.cards.lock(|open| open.card.id == notice.card) {
                 open.notified.push(notice.id);
                 // Unsaved, it is at worst sent again after a restart.
                 let _ = open.save();

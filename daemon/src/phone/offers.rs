@@ -9,8 +9,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 use warden_protocol::Claim;
+use warden_protocol::web::ChannelKey;
 use warden_sys::Pid;
 
+use super::channels::{self, Exchange};
 use crate::devices::tidy_name;
 use crate::identity::Identity;
 use crate::storage::durable;
@@ -31,16 +33,23 @@ pub struct Offer {
     pub uids: Vec<u32>,
     pub expires: Timestamp,
     pub claim: Option<Claim>,
+    #[serde(default)]
+    pub through_relay: bool,
+    /// Present once a device has claimed it through the relay.
+    #[serde(default)]
+    pub exchange: Option<Exchange>,
 }
 
 impl Offer {
-    pub fn new(maker: Identity, uids: Vec<u32>) -> Result<Self> {
+    pub fn new(maker: Identity, uids: Vec<u32>, through_relay: bool) -> Result<Self> {
         Ok(Self {
             maker,
             secret: random_hex(SECRET_BYTES)?,
             uids,
             expires: Timestamp::now().checked_add(LIFETIME)?,
             claim: None,
+            through_relay,
+            exchange: None,
         })
     }
 
@@ -79,9 +88,22 @@ struct State {
 /// What decides whether the app is served.
 pub struct Activity {
     pub has_offers: bool,
+    pub has_direct_offers: bool,
+    /// Those of the offers through the relay.
+    pub channels: Vec<ChannelKey>,
     /// The number of the latest pairing that this daemon has opened, or 0.
     pub latest: u64,
+    /// When a direct one last ended.
     pub last_closed: Option<Instant>,
+}
+
+/// What a device sends to be paired, beside its key.
+pub struct Application<'a> {
+    pub name: &'a str,
+    pub proof: &'a str,
+    pub exchange: Option<&'a str>,
+    /// The key of the device that it has shown itself to be.
+    pub replaces: Option<String>,
 }
 
 pub struct Offers {
@@ -109,6 +131,13 @@ impl Offers {
         let state = self.state.lock();
         Activity {
             has_offers: !state.offers.is_empty(),
+            has_direct_offers: state.offers.iter().any(|offer| !offer.through_relay),
+            channels: state
+                .offers
+                .iter()
+                .filter(|offer| offer.through_relay)
+                .map(|offer| channels::of_link(&offer.secret))
+                .collect(),
             latest: state.latest,
             last_closed: state.last_closed,
         }
@@ -146,8 +175,9 @@ impl Offers {
     }
 
     /// Gives an offer to the first key that comes with proof of its secret. That key may ask again.
-    pub fn claim(&self, key: &str, name: &str, proof: &str) -> Result<()> {
-        let proof = hex::decode(proof).unwrap_or_default();
+    /// Through the relay, it gives the daemon's half of the key exchange.
+    pub fn claim(&self, key: &str, application: Application<'_>) -> Result<Option<String>> {
+        let proof = hex::decode(application.proof).unwrap_or_default();
         let file = self.file.lock();
         let mut offers = self.all();
         let offer = offers
@@ -159,16 +189,22 @@ impl Offers {
                 claim.key == key,
                 "another device has used this link; if it is not yours, answer no on the terminal"
             );
-            return Ok(());
+            return Ok(offer.exchange.clone().map(|exchange| exchange.public));
         }
+        if offer.through_relay {
+            offer.exchange = Some(Exchange::with(application.exchange.unwrap_or_default())?);
+        }
+        let public = offer.exchange.clone().map(|exchange| exchange.public);
         offer.claim = Some(Claim {
             key: key.into(),
-            name: tidy_name(name)?,
+            name: tidy_name(application.name)?,
+            replaces: application.replaces,
             code: offer.code(key)?,
         });
         offer.expires = Timestamp::now().checked_add(LIFETIME)?;
         self.state.lock().offers.clone_from(&offers);
-        durable::save(&file, &offers)
+        durable::save(&file, &offers)?;
+        Ok(public)
     }
 
     pub fn close(&self, maker: Pid) {
@@ -185,12 +221,15 @@ impl Offers {
     /// `file` is the locked one.
     fn close_where(&self, file: &Path, is_closed: impl Fn(&Offer) -> bool) {
         let mut offers = self.all();
-        if offers.extract_if(.., |offer| is_closed(offer)).count() == 0 {
+        let closed: Vec<Offer> = offers.extract_if(.., |offer| is_closed(offer)).collect();
+        if closed.is_empty() {
             return;
         }
         self.state.update(|state| {
             state.offers.clone_from(&offers);
-            state.last_closed = Some(Instant::now());
+            if closed.iter().any(|offer| !offer.through_relay) {
+                state.last_closed = Some(Instant::now());
+            }
         });
         self.changes.notify();
         // An offer that stays in the file ends with its maker.

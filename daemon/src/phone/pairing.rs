@@ -4,11 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use url::form_urlencoded;
 use warden_journal::signing::hash;
 use warden_protocol::phone::Device;
+use warden_protocol::web::Endpoint;
 use warden_protocol::{Mode, Reply};
 
 use super::offers::{Offer, Offers};
+use super::relay_health::RelayHealth;
 use super::settings::{self, PhoneConfig};
 use super::web_status::{Report, WebStatus};
 use crate::caller::{Caller, own_uid};
@@ -26,11 +29,12 @@ pub struct Pairing {
     pub offers: Arc<Offers>,
     pub devices: Arc<Devices>,
     pub web: Arc<WebStatus>,
+    pub relay_health: Arc<RelayHealth>,
 }
 
 impl Pairing {
-    /// Returns once the app is being served.
-    pub fn open(&self, caller: &Caller, mut uids: Vec<u32>) -> Result<Reply> {
+    /// Returns once the app is being served, or the relay is being listened to.
+    pub fn open(&self, caller: &Caller, mut uids: Vec<u32>, is_direct: bool) -> Result<Reply> {
         ensure!(
             self.mode == Mode::System || uids == [own_uid()],
             "without the system service, a device is paired for your own account alone"
@@ -47,21 +51,45 @@ impl Pairing {
         let public_key = self.devices.ensure_signing_key()?.verifying_key();
         let mut key_hash = hash(hex::encode(public_key.as_bytes()));
         key_hash.truncate(KEY_HASH_DIGITS);
-        let offer = Offer::new(maker, uids)?;
+        let relay = self.config.settings().relay.clone().filter(|_| !is_direct);
+        let offer = Offer::new(maker, uids, relay.is_some())?;
         let number = self.offers.add(offer.clone())?;
+        let mut fragment = form_urlencoded::Serializer::new(String::new());
+        fragment.append_pair("pair", &format!("{}.{key_hash}", offer.secret));
 
-        match self.web.wait_for_report(number, HELPER_START_TIMEOUT) {
-            Report::Ready {
-                endpoint: Some(endpoint),
-                ..
-            } => Ok(Reply::Offer {
-                link: format!("{}#pair={}.{key_hash}", endpoint.url, offer.secret),
-                expires: offer.expires,
-                endpoint,
-            }),
-            Report::Failed(error) => bail!(error),
+        let endpoint = match (
+            self.web.wait_for_report(number, HELPER_START_TIMEOUT),
+            relay,
+        ) {
+            (Report::Ready { .. } | Report::Failed(_), Some(relay)) => {
+                self.relay_health
+                    .wait_until_listening(HELPER_START_TIMEOUT)
+                    .with_context(|| format!("the relay {} cannot be used", relay.server))?;
+                fragment.append_pair("relay", &relay.server);
+                fragment.extend_pairs(relay.token.iter().map(|token| ("token", token)));
+                Endpoint {
+                    url: relay.app,
+                    listen: None,
+                    from: format!("from anywhere, through {}", relay.server),
+                    fingerprint: None,
+                    is_generated: false,
+                }
+            }
+            (
+                Report::Ready {
+                    endpoint: Some(endpoint),
+                    ..
+                },
+                None,
+            ) => endpoint,
+            (Report::Failed(error), None) => bail!(error),
             _ => bail!("the web helper did not start"),
-        }
+        };
+        Ok(Reply::Offer {
+            link: format!("{}#{}", endpoint.url, fragment.finish()),
+            expires: offer.expires,
+            endpoint,
+        })
     }
 
     /// Ends the caller's pairing. With a `name`, its device is paired under that name.
@@ -72,10 +100,23 @@ impl Pairing {
             return Ok(None);
         };
         let claim = offer.claim.context("no device has opened the link")?;
-        let device = Paired::new(claim.key, tidy_name(name)?, offer.uids);
+        let device = Paired::new(
+            claim.key,
+            tidy_name(name)?,
+            offer.uids,
+            offer.exchange.map(|exchange| exchange.channel),
+        );
         // In this order the device, which keeps asking, always finds either its offer or itself.
         let added = self.devices.add(caller, device);
         self.offers.close(caller.peer.pid);
-        added.map(Some)
+        let added = added?;
+        let replaced = claim.replaces.and_then(|key| self.devices.with_key(&key));
+        if let Some(replaced) = replaced.filter(|device| device.revoked.is_none()) {
+            self.devices.revoke(
+                &replaced.key,
+                format!("pairing it again, {}", caller.describe()),
+            )?;
+        }
+        Ok(Some(added))
     }
 }

@@ -1,20 +1,25 @@
 //! Verifies each request of a device, and carries it out.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{anyhow, ensure};
 use jiff::{SignedDuration, Timestamp};
-use warden_journal::signing::{hash, is_authentic, signed};
-use warden_protocol::phone::{self, Cause, Operation, Outcome, Proof, Reply, Request, Signed};
+use warden_journal::signing::{hash, is_authentic};
+use warden_protocol::phone::{self, Cause, Operation, Outcome, Proof, Request, Signed};
 use warden_protocol::web::ToWeb;
-use warden_protocol::{Answer, Link, Way, text};
+use warden_protocol::{Answer, Control, Way, text};
 
+use super::errands::Errands;
 use super::nonces::Nonces;
-use super::offers::Offers;
+use super::offers::{Application, Offers};
+use super::polls::{Poll, Polls};
 use super::refusals::{Refusal, RefusalLog};
+use super::relay_health::{Allowance, RelayHealth};
+use super::replies::{Addressee, Route};
+use super::settings::PhoneConfig;
+use super::updates::Updates;
 use super::view::Views;
-use super::web_status::WebStatus;
 use crate::access::{self, LiveFacts, no_such_run};
 use crate::cards::{Answers, Attribution, Audience};
 use crate::devices::{Devices, Paired};
@@ -23,48 +28,27 @@ use crate::runs::{Lifecycle, Runs};
 
 /// The furthest that a request's expiry may lie ahead. Its nonce is remembered until then.
 const MAX_LIFETIME: SignedDuration = SignedDuration::from_secs(120);
-/// How long a sync waits for news. Proxies give up on a request after about a minute.
-const POLL_TIMEOUT: Duration = Duration::from_secs(20);
-const MAX_POLLS_PER_DEVICE: usize = 8;
-
-/// A sync that waits for news.
-struct LongPoll {
-    /// The helper's id for it.
-    id: u64,
-    key: String,
-    nonce: String,
-    seen: Option<String>,
-    head: Option<Link>,
-    due: Instant,
-}
 
 /// What is remembered from one request to the next.
 #[derive(Default)]
 pub struct Pending {
     nonces: Nonces,
-    polls: Vec<LongPoll>,
+    polls: Polls,
+    updates: Updates,
 }
 
 impl Pending {
-    fn add_poll(&mut self, new: LongPoll) {
-        let newest_first = self
-            .polls
-            .iter_mut()
-            .rev()
-            .filter(|poll| poll.key == new.key);
-        for surplus in newest_first.skip(MAX_POLLS_PER_DEVICE - 1) {
-            surplus.due = Instant::now();
-        }
-        self.polls.push(new);
-    }
-
     pub fn next_due(&self) -> Option<Instant> {
-        self.polls.iter().map(|poll| poll.due).min()
+        self.polls
+            .next_due()
+            .into_iter()
+            .chain(self.updates.next_due())
+            .min()
     }
 
-    /// The helper that these came through has gone.
-    pub fn drop_polls(&mut self) {
-        self.polls.clear();
+    /// The helper has gone, with the connections of its syncs and with all that it had yet to send.
+    pub fn forget_helper(&mut self) {
+        (self.polls, self.updates) = Default::default();
     }
 }
 
@@ -77,7 +61,9 @@ pub struct DeviceRequests {
     pub runs: Arc<Runs>,
     pub lifecycle: Arc<Lifecycle>,
     pub journal: Arc<Recorder>,
-    pub web: Arc<WebStatus>,
+    pub config: Arc<PhoneConfig>,
+    pub relay_health: Arc<RelayHealth>,
+    pub errands: Arc<Errands>,
     pub views: Views,
     pub refusals: RefusalLog,
 }
@@ -111,91 +97,168 @@ impl DeviceRequests {
         }
     }
 
-    /// Gives no reply to a sync, which [`Self::answer_polls`] answers.
-    pub fn take(
-        &self,
-        pending: &mut Pending,
-        id: u64,
-        peer: &str,
-        signed: &Signed,
-    ) -> Option<ToWeb> {
+    /// Gives no reply where that comes later, from [`Self::due_messages`], or never.
+    pub fn take(&self, pending: &mut Pending, route: Route, signed: &Signed) -> Option<ToWeb> {
         let request = serde_json::from_str::<Request>(&signed.text);
-        let served = if is_authentic(signed, phone::REQUEST) {
-            match &request {
-                Ok(request) => self.serve(pending, id, signed, request),
-                Err(error) => {
-                    Err(anyhow!("it is malformed: {}", text::visible(error.to_string())).into())
-                }
+        let nonce = request.as_ref().ok().map(|request| request.nonce.clone());
+        // A relay repeats messages after each new connection, and a reply would only use its allowance up.
+        if route.is_relay()
+            && nonce
+                .as_ref()
+                .is_some_and(|nonce| pending.nonces.is_used(&signed.key, nonce))
+        {
+            return None;
+        }
+        let to = Addressee { route, nonce };
+        let served = match &request {
+            _ if !is_authentic(signed, phone::REQUEST) => Err(Refusal::forged()),
+            Ok(request) => self.serve(pending, &to, signed, request),
+            Err(error) => {
+                Err(anyhow!("it is malformed: {}", text::visible(error.to_string())).into())
             }
-        } else {
-            Err(Refusal::forged())
         };
-        let request = request.ok();
         let outcome = match served {
             Ok(outcome) => outcome?,
             Err(refusal) => {
-                let operation = request.as_ref().map(|request| &request.operation);
+                let operation = request.as_ref().ok().map(|request| &request.operation);
                 if !matches!(operation, Some(Operation::Sync { .. })) {
-                    self.refusals.record(&refusal, &signed.key, operation, peer);
+                    self.refusals
+                        .record(&refusal, &signed.key, operation, to.route.origin());
                 }
                 refusal.outcome()
             }
         };
-        Some(self.reply(id, request.map(|request| request.nonce), outcome))
+        Some(to.reply(outcome, &self.devices))
     }
 
     fn serve(
         &self,
         pending: &mut Pending,
-        id: u64,
+        to: &Addressee,
         signed: &Signed,
         request: &Request,
     ) -> Result<Option<Outcome>, Refusal> {
         let key = &signed.key;
         ensure_current(request)?;
-        if let Operation::Pair { name, proof } = &request.operation
+        if let Operation::Pair {
+            name,
+            proof,
+            exchange,
+            replaces,
+        } = &request.operation
             && self.devices.with_key(key).is_none()
         {
-            let claimed = self.offers.claim(key, name, proof);
+            let replaces = replaces
+                .as_ref()
+                .filter(|earlier| earlier.text == *key && is_authentic(earlier, phone::REPLACE));
+            let application = Application {
+                name,
+                proof,
+                exchange: exchange.as_deref(),
+                replaces: replaces.map(|earlier| earlier.key.clone()),
+            };
+            let claimed = self.offers.claim(key, application);
             // Unless the owner has confirmed it just now, which closes the offer.
             if self.devices.with_key(key).is_none() {
-                claimed?;
-                return Ok(Some(Outcome::Unconfirmed));
+                return Ok(Some(Outcome::Unconfirmed { exchange: claimed? }));
             }
         }
         let device = self.paired(key)?;
         pending
             .nonces
             .use_up(key, &request.nonce, request.expires)?;
-        self.web.note_request();
         access::authorize_device(&request.operation, &device.uids, &*self.facts)?;
-        match &request.operation {
+        let is_report = matches!(
+            request.operation,
+            Operation::Sync { .. } | Operation::Review { .. }
+        );
+        if is_report && to.route.is_relay() && self.allowance() != Allowance::Ample {
+            return Ok(self.report_in_reserve(pending, &device, &request.operation)?);
+        }
+        Ok(self.carry_out(pending, to.clone(), signed, device, &request.operation)?)
+    }
+
+    fn allowance(&self) -> Allowance {
+        let settings = self.config.settings();
+        settings
+            .relay
+            .as_ref()
+            .map_or(Allowance::Ample, |relay| self.relay_health.allowance(relay))
+    }
+
+    /// A sync is also how a device gets a card that the relay has dropped, so that much is always sent.
+    fn report_in_reserve(
+        &self,
+        pending: &mut Pending,
+        device: &Paired,
+        operation: &Operation,
+    ) -> anyhow::Result<Option<Outcome>> {
+        let shown = self.views.cards_of(device)?;
+        if matches!(operation, Operation::Sync { .. }) && !shown.versions().is_empty() {
+            pending.updates.note_shown(&device.key, &shown);
+            return Ok(Some(shown.beyond(&[])));
+        }
+        let reason = "the rest of the machine's messages for today are kept for cards";
+        Ok((self.allowance() == Allowance::Low)
+            .then(|| Refusal::new(Cause::Spent, reason).outcome()))
+    }
+
+    fn carry_out(
+        &self,
+        pending: &mut Pending,
+        to: Addressee,
+        signed: &Signed,
+        device: Paired,
+        operation: &Operation,
+    ) -> anyhow::Result<Option<Outcome>> {
+        let (key, by) = (&signed.key, device.describe());
+        let live = |id: &str| self.runs.get(id).ok_or_else(|| no_such_run(id));
+        match operation {
             Operation::Pair { .. } => {}
             Operation::Sync { seen, head } => {
-                pending.add_poll(LongPoll {
-                    id,
-                    key: key.clone(),
-                    nonce: request.nonce.clone(),
-                    seen: seen.clone(),
-                    head: head.clone(),
-                    due: Instant::now() + POLL_TIMEOUT,
-                });
+                self.errands.refresh_runs(&device)?;
+                pending
+                    .polls
+                    .add(Poll::new(to, key.clone(), seen.clone(), head.clone()));
                 return Ok(None);
             }
-            Operation::Answer { card, hash, answer } => self.answer(signed, card, hash, *answer)?,
-            Operation::Stop { run } => {
-                let run = self.runs.get(run).ok_or_else(|| no_such_run(run))?;
-                self.lifecycle.stop(&run, device.describe());
+            Operation::Answer {
+                card,
+                hash,
+                answer,
+                message,
+            } => {
+                self.answer(signed, card, hash, *answer, message.as_deref())?;
+                pending.updates.note_answered(key, card);
             }
+            Operation::Stop { run } => self.lifecycle.stop(&*live(run)?, by),
+            Operation::Pause { run } | Operation::Resume { run } => {
+                let control = if matches!(operation, Operation::Pause { .. }) {
+                    Control::Pause
+                } else {
+                    Control::Resume
+                };
+                let run = live(run)?;
+                self.errands
+                    .start(to, move |_| run.order(control, &by).map(|()| Outcome::Done))?;
+                return Ok(None);
+            }
+            Operation::Review { run } => {
+                let run = run.clone();
+                self.errands
+                    .start(to, move |errands| errands.review(&device, &run))?;
+                return Ok(None);
+            }
+            Operation::Rename { name } => _ = self.devices.rename(key, name, by)?,
+            Operation::Unpair => _ = self.devices.revoke(key, by)?,
             Operation::Push {
                 subscription,
                 details,
             } => {
-                if let Some(push) = subscription
-                    && !push.endpoint.starts_with("https://")
-                {
-                    return Err(anyhow!("a push endpoint must begin with https://").into());
-                }
+                let is_secure = subscription
+                    .as_ref()
+                    .is_none_or(|push| push.endpoint.starts_with("https://"));
+                ensure!(is_secure, "a push endpoint must begin with https://");
                 self.devices.set_push(key, subscription.clone(), *details)?;
             }
         }
@@ -208,9 +271,10 @@ impl DeviceRequests {
         id: &str,
         seen_hash: &str,
         answer: Answer,
+        message: Option<&str>,
     ) -> anyhow::Result<()> {
         self.devices.while_active(&request.key, |device| {
-            self.answers.answer(id, answer, |card| {
+            self.answers.answer(id, answer, message, |card| {
                 let approvers = self.audience.approvers(card);
                 ensure!(
                     answer == Answer::Deny || approvers.allow(Way::Device),
@@ -223,6 +287,8 @@ impl DeviceRequests {
                 };
                 Ok(Attribution {
                     by: device.describe(),
+                    name: device.name.clone(),
+                    has_rule: false,
                     proof: Some(Box::new(proof)),
                 })
             })
@@ -230,27 +296,52 @@ impl DeviceRequests {
         Ok(())
     }
 
-    /// The replies to the syncs that have news, or have waited long enough.
-    pub fn answer_polls(&self, pending: &mut Pending) -> Vec<ToWeb> {
-        let mut replies = Vec::new();
-        for poll in std::mem::take(&mut pending.polls) {
-            match self.news_for(&poll) {
-                Ok(None) => pending.polls.push(poll),
-                Ok(Some(view)) => replies.push(self.reply(poll.id, Some(poll.nonce), view)),
-                Err(refusal) => {
-                    replies.push(self.reply(poll.id, Some(poll.nonce), refusal.outcome()))
-                }
+    /// The replies to the errands that have ended and to the syncs that are due, and the news of cards for the relay.
+    pub fn due_messages(&self, pending: &mut Pending) -> Vec<ToWeb> {
+        let mut due = self.errands.take_finished();
+        for poll in pending.polls.take() {
+            match self.view_for(&poll, &mut pending.updates) {
+                Ok(None) => pending.polls.add(poll),
+                Ok(Some(view)) => due.push((poll.to, view)),
+                Err(refusal) => due.push((poll.to, refusal.outcome())),
             }
         }
-        replies
+        for device in self.devices.active() {
+            if let Some(channel) = device.channel.clone()
+                && let Ok(shown) = self.views.cards_of(&device)
+                && let Some(news) = pending
+                    .updates
+                    .news_for(&device.key, shown, self.allowance())
+            {
+                due.push((
+                    Addressee {
+                        route: Route::Relay(channel),
+                        nonce: None,
+                    },
+                    news,
+                ));
+            }
+        }
+        due.into_iter()
+            .map(|(to, outcome)| to.reply(outcome, &self.devices))
+            .collect()
     }
 
-    fn news_for(&self, poll: &LongPoll) -> Result<Option<Outcome>, Refusal> {
-        let view = Box::new(self.views.of(&self.paired(&poll.key)?)?);
+    /// Gives `None` while the sync is to wait.
+    fn view_for(&self, poll: &Poll, updates: &mut Updates) -> Result<Option<Outcome>, Refusal> {
+        let device = self.paired(&poll.key)?;
+        let shown = self.views.cards_of(&device)?;
+        let view = Box::new(self.views.of(&device, &shown)?);
         let digest = hash(serde_json::to_vec(&view)?);
-        if poll.seen.as_ref() == Some(&digest) && Instant::now() < poll.due {
+        let waits = if poll.to.route.is_relay() {
+            self.errands.is_refreshing()
+        } else {
+            poll.seen.as_ref() == Some(&digest)
+        };
+        if waits && !poll.is_due() {
             return Ok(None);
         }
+        updates.note_shown(&poll.key, &shown);
         let (head, journal) = self.journal.attest(poll.head.as_ref());
         Ok(Some(Outcome::View {
             view,
@@ -258,30 +349,5 @@ impl DeviceRequests {
             head,
             journal,
         }))
-    }
-
-    fn reply(&self, id: u64, nonce: Option<String>, outcome: Outcome) -> ToWeb {
-        let is_refusal = matches!(outcome, Outcome::Refused { .. });
-        let reply = Reply {
-            v: phone::VERSION,
-            nonce,
-            now: Timestamp::now(),
-            outcome,
-        };
-        let text = serde_json::json!(reply).to_string();
-        let reply = match self.devices.signing_key() {
-            Some(key) => signed(&key, phone::REPLY, text),
-            // Before the first pairing there is no key to sign with, and no device to check it.
-            None => Signed {
-                key: String::new(),
-                text,
-                signature: String::new(),
-            },
-        };
-        ToWeb::Reply {
-            id,
-            reply,
-            is_refusal,
-        }
     }
 }

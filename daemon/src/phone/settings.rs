@@ -10,7 +10,7 @@ use url::Url;
 use warden_host::files;
 use warden_policy::format::{self, Error, Text};
 use warden_protocol::places::{self, UserFolders};
-use warden_protocol::web::{Site, Target, Tls};
+use warden_protocol::web::{Relay, Site, Target, Tls};
 use warden_protocol::{Layer, Mode, Source, text};
 use warden_sys::creds;
 
@@ -18,6 +18,8 @@ use crate::storage::ownership;
 use crate::util::Reloadable;
 
 const VERSION: u32 = 1;
+/// What the public ntfy server takes from one address.
+const DAILY_MESSAGES: u32 = 250;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -28,7 +30,18 @@ struct Document {
     certificate: Option<Spanned<PathBuf>>,
     key: Option<Spanned<PathBuf>>,
     tls: Option<Spanned<bool>>,
+    contact: Option<Text>,
+    relay: Option<RelayTable>,
     notify: Vec<Spanned<Notify>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct RelayTable {
+    app: Text,
+    server: Text,
+    token: Option<String>,
+    daily_messages: Option<u32>,
 }
 
 #[derive(Default, Deserialize)]
@@ -39,6 +52,7 @@ struct Notify {
     token: Option<String>,
     users: Option<Vec<Text>>,
     details: bool,
+    run_ends: Option<bool>,
 }
 
 #[derive(Default)]
@@ -46,6 +60,8 @@ pub struct Settings {
     /// False until the file has been read, or found absent.
     pub is_read: bool,
     pub site: Site,
+    pub relay: Option<Relay>,
+    pub contact: Option<String>,
     pub recipients: Vec<Recipient>,
 }
 
@@ -57,6 +73,8 @@ pub struct Recipient {
     /// Absent for every user.
     pub uids: Option<Vec<u32>>,
     pub details: bool,
+    /// Whether it is told when a run ends.
+    pub run_ends: bool,
 }
 
 struct Reader<'a> {
@@ -75,6 +93,33 @@ impl Reader<'_> {
             .ok()
             .filter(|url| schemes.contains(&url.scheme()));
         url.ok_or_else(|| self.error(written, "this is not a URL that begins with https://"))
+    }
+
+    /// An HTTPS address that ends in a slash.
+    fn base(&self, written: &Text) -> Result<String> {
+        let mut url = self.url(written, &["https"])?;
+        url.set_fragment(None);
+        url.set_query(None);
+        Ok(format!("{}/", url.as_str().trim_end_matches('/')))
+    }
+
+    fn relay(&self, table: &RelayTable) -> Result<Relay> {
+        Ok(Relay {
+            server: self.base(&table.server)?,
+            app: self.base(&table.app)?,
+            token: table.token.as_ref().map(|token| token.trim().into()),
+            daily_messages: table.daily_messages.unwrap_or(DAILY_MESSAGES),
+        })
+    }
+
+    fn contact(&self, written: &Text) -> Result<String> {
+        let url = self.url(written, &["https", "mailto"]);
+        url.map(String::from).map_err(|_| {
+            self.error(
+                written,
+                "write an address that begins with mailto: or https://",
+            )
+        })
     }
 
     fn pem(&self, written: &Spanned<PathBuf>) -> Result<String> {
@@ -104,13 +149,11 @@ impl Reader<'_> {
             })
         };
         let listen = document.listen.as_ref().map(address).transpose()?;
-        let base = |written: &Text| {
-            let mut url = self.url(written, &["https"])?;
-            url.set_fragment(None);
-            url.set_query(None);
-            anyhow::Ok(format!("{}/", url.as_str().trim_end_matches('/')))
-        };
-        let url = document.url.as_ref().map(base).transpose()?;
+        let url = document
+            .url
+            .as_ref()
+            .map(|url| self.base(url))
+            .transpose()?;
         let off = document.tls.as_ref().filter(|tls| !tls.get_ref());
         let tls = match (off, &document.certificate, &document.key) {
             (None, None, None) => Tls::Generated,
@@ -138,6 +181,7 @@ impl Reader<'_> {
             token,
             users,
             details,
+            run_ends,
         } = entry.get_ref();
         let (kind, written) = match (ntfy, webhook) {
             (Some(url), None) => ("ntfy", url),
@@ -166,21 +210,29 @@ impl Reader<'_> {
                 .map(|users| users.iter().map(uid).collect())
                 .transpose()?,
             details: *details,
+            run_ends: run_ends.unwrap_or(ntfy.is_some()),
         })
     }
 }
 
-pub fn read(mode: Mode) -> Result<Settings> {
+pub fn file(mode: Mode) -> Result<PathBuf> {
     let folder = if mode == Mode::System {
         places::SYSTEM_CONFIG.into()
     } else {
         UserFolders::find()?.config
     };
-    let file = &folder.join("phone.toml");
+    Ok(folder.join("phone.toml"))
+}
+
+pub fn read(mode: Mode) -> Result<Settings> {
+    let file = &file(mode)?;
     if mode == Mode::System {
         ownership::ensure_root_only(file)?;
     }
-    let text = files::read(file)?.unwrap_or_default();
+    parse(mode, file, files::read(file)?.unwrap_or_default())
+}
+
+pub fn parse(mode: Mode, file: &Path, text: String) -> Result<Settings> {
     let reader = Reader {
         mode,
         file,
@@ -205,6 +257,16 @@ pub fn read(mode: Mode) -> Result<Settings> {
     Ok(Settings {
         is_read: true,
         site: reader.site(&document)?,
+        relay: document
+            .relay
+            .as_ref()
+            .map(|table| reader.relay(table))
+            .transpose()?,
+        contact: document
+            .contact
+            .as_ref()
+            .map(|written| reader.contact(written))
+            .transpose()?,
         recipients,
     })
 }

@@ -7,16 +7,21 @@ use ed25519_dalek::SigningKey;
 use warden_journal::signing::{hash, signed};
 use warden_policy::edit;
 use warden_protocol::mask::masked;
-use warden_protocol::phone::{self, Signed, View};
+use warden_protocol::phone::{self, Outcome, Signed, View};
 use warden_protocol::{Always, Card, Way, text};
 
+use super::ended_runs::EndedRuns;
 use super::web_status::WebStatus;
 use crate::cards::{Audience, HISTORY_LENGTH, History, Listing};
 use crate::devices::{Devices, Paired};
 use crate::journal::Monitor;
-use crate::runs::Runs;
+use crate::runs::{LiveRun, Runs};
 
 const MAX_CARDS: usize = 40;
+const VERSION_DIGITS: usize = 12;
+/// Through the relay, the cards and the history each stop after about so many bytes.
+const RELAYED_CARDS: usize = 32 << 10;
+const RELAYED_HISTORY: usize = 4 << 10;
 const MAX_RUNS: usize = 100;
 /// The most bytes of a run's command or folder.
 const MAX_RUN_TEXT: usize = 300;
@@ -24,6 +29,7 @@ const MAX_RUN_TEXT: usize = 300;
 pub struct Views {
     pub devices: Arc<Devices>,
     pub runs: Arc<Runs>,
+    pub ended: Arc<EndedRuns>,
     pub listing: Arc<Listing>,
     pub audience: Arc<Audience>,
     pub history: Arc<History>,
@@ -39,13 +45,92 @@ fn describe_rule(always: &Always) -> String {
     format!("{} {}", edit::describe(&always.grant), always.scope())
 }
 
+/// Keeps items from the start until their sizes add up to `limit`. The first always stays.
+fn keep_within<T>(items: &mut Vec<T>, limit: usize, size: impl Fn(&T) -> usize) {
+    let mut total = 0;
+    items.retain(|item| {
+        let fits = total < limit;
+        total += size(item);
+        fits
+    });
+}
+
+/// Without its user's name, and without whether it waits.
+pub fn describe_run(live: &LiveRun) -> phone::Run {
+    let (record, activity) = (live.record(), live.activity.lock().clone());
+    let launch = record.run.launch;
+    phone::Run {
+        id: record.run.id,
+        uid: live.uid,
+        user: String::new(),
+        agent: launch
+            .agent
+            .map(|agent| text::shortened(agent, MAX_RUN_TEXT)),
+        command: text::shortened(masked(&launch.command), MAX_RUN_TEXT),
+        folder: text::shortened(launch.folder, MAX_RUN_TEXT),
+        started: record.run.started,
+        ended: None,
+        exit_status: record.run.exit_status,
+        doing: activity.doing,
+        cards: record.tally.cards,
+        refusals: record.tally.refusals,
+        waiting: false,
+        paused: activity.paused,
+        changed_files: activity.changed_files,
+        usage: record.usage,
+    }
+}
+
+/// The cards that one device gets.
+pub struct ShownCards {
+    /// Each with its id and version.
+    cards: Vec<((String, String), Signed)>,
+    more: usize,
+}
+
+impl ShownCards {
+    pub fn versions(&self) -> Vec<(String, String)> {
+        self.cards
+            .iter()
+            .map(|(version, _)| version.clone())
+            .collect()
+    }
+
+    /// For a device that has the `known` ones.
+    pub fn beyond(self, known: &[(String, String)]) -> Outcome {
+        Outcome::Cards {
+            waiting: self.versions(),
+            fresh: self
+                .cards
+                .into_iter()
+                .filter(|(version, _)| !known.contains(version))
+                .map(|(_, card)| card)
+                .collect(),
+            more_cards: self.more,
+        }
+    }
+}
+
 impl Views {
     fn key(&self) -> Result<SigningKey> {
         self.devices.signing_key().context("there is no key")
     }
 
-    fn signed_card(&self, key: &SigningKey, device: &Paired, card: Card) -> Result<Signed> {
+    /// With its id and version.
+    fn signed_card(
+        &self,
+        key: &SigningKey,
+        device: &Paired,
+        card: Card,
+    ) -> Result<((String, String), Signed)> {
         let may_approve = self.audience.approvers(&card).allow(Way::Device);
+        let steady = Card {
+            waiting: false,
+            run_active: false,
+            ..card.clone()
+        };
+        let mut version = hash(serde_json::to_vec(&(steady, may_approve))?);
+        version.truncate(VERSION_DIGITS);
         let question = card.question;
         let wider = question.wider.as_ref();
         let shown = phone::Card {
@@ -75,8 +160,12 @@ impl Views {
                 .and_then(|wider| wider.always.as_ref())
                 .map(describe_rule),
             may_approve,
+            project: question.project,
+            version,
+            briefing: question.briefing,
         };
-        Ok(signed(key, phone::CARD, serde_json::to_string(&shown)?))
+        let text = serde_json::to_string(&shown)?;
+        Ok(((shown.id, shown.version), signed(key, phone::CARD, text)))
     }
 
     /// The text of the card whose hash a device has signed. The same card gives the same text, so it is made again.
@@ -89,7 +178,7 @@ impl Views {
                 run_active,
                 ..card.clone()
             };
-            let shown = self.signed_card(&key, device, variant)?;
+            let (_, shown) = self.signed_card(&key, device, variant)?;
             if hash(&shown.text) == seen_hash {
                 return Ok(shown);
             }
@@ -98,42 +187,77 @@ impl Views {
     }
 
     fn runs_of(&self, device: &Paired) -> Vec<phone::Run> {
-        let runs = self
-            .runs
-            .list(|uid| device.answers_for(uid))
-            .into_iter()
-            .take(MAX_RUNS);
-        runs.map(|run| phone::Run {
-            id: run.id,
-            user: device.user(run.uid).cloned().unwrap_or_default(),
-            command: text::shortened(masked(&run.launch.command), MAX_RUN_TEXT),
-            folder: text::shortened(run.launch.folder, MAX_RUN_TEXT),
-            started: run.started,
-        })
-        .collect()
+        let waiting = self.listing.waiting(|card| device.answers_for(card.uid));
+        let live = self.runs.of_users(|uid| device.answers_for(uid));
+        let mut runs: Vec<_> = live
+            .iter()
+            .filter(|run| run.is_active())
+            .map(|run| describe_run(run))
+            .collect();
+        runs.sort_by_key(|run| run.started);
+        runs.truncate(MAX_RUNS);
+        for run in &mut runs {
+            run.waiting = waiting
+                .iter()
+                .any(|card| card.run == run.id && card.waiting);
+        }
+        runs
     }
 
-    pub fn of(&self, device: &Paired) -> Result<View> {
+    pub fn cards_of(&self, device: &Paired) -> Result<ShownCards> {
         let key = self.key()?;
-        let mut cards = self.listing.waiting(|card| device.answers_for(card.uid));
-        let more_cards = cards.len().saturating_sub(MAX_CARDS);
-        if more_cards > 0 {
+        let mut waiting = self.listing.waiting(|card| device.answers_for(card.uid));
+        let count = waiting.len();
+        if count > MAX_CARDS || device.channel.is_some() {
             // What ended runs have left must not crowd out a card for which a call waits.
-            cards.sort_by_key(|card| (!card.waiting, !card.run_active));
-            cards.truncate(MAX_CARDS);
+            waiting.sort_by_key(|card| (!card.waiting, !card.run_active));
+            waiting.truncate(MAX_CARDS);
         }
+        let mut cards: Vec<_> = waiting
+            .into_iter()
+            .map(|card| self.signed_card(&key, device, card))
+            .collect::<Result<_>>()?;
+        if device.channel.is_some() {
+            keep_within(&mut cards, RELAYED_CARDS, |(_, card)| card.text.len());
+        }
+        Ok(ShownCards {
+            more: count - cards.len(),
+            cards,
+        })
+    }
+
+    pub fn of(&self, device: &Paired, shown: &ShownCards) -> Result<View> {
         let mut history = self.history.for_devices();
         history.retain(|ending| device.answers_for(ending.uid));
         history.truncate(HISTORY_LENGTH);
+        if device.channel.is_some() {
+            keep_within(&mut history, RELAYED_HISTORY, |ending| {
+                serde_json::json!(ending).to_string().len()
+            });
+        }
+        let with_user = |run: phone::Run| {
+            Some(phone::Run {
+                user: device.user(run.uid)?.clone(),
+                ..run
+            })
+        };
         Ok(View {
             host: host_name(),
             device: device.listed(),
-            cards: cards
+            cards: shown.cards.iter().map(|(_, card)| card.clone()).collect(),
+            more_cards: shown.more,
+            runs: self
+                .runs_of(device)
                 .into_iter()
-                .map(|card| self.signed_card(&key, device, card))
-                .collect::<Result<_>>()?,
-            more_cards,
-            runs: self.runs_of(device),
+                .filter_map(with_user)
+                .collect(),
+            ended_runs: self
+                .ended
+                .all()
+                .into_iter()
+                .filter_map(|ended| with_user(ended.run))
+                .take(MAX_RUNS)
+                .collect(),
             history,
             alerts: self
                 .monitor

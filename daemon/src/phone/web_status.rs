@@ -1,15 +1,12 @@
 //! What the web helper has reported, for the status and for a pairing that waits for it.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use warden_protocol::web::Endpoint;
 
 use crate::caller::Caller;
 use crate::util::{Lock, Notifier};
-
-/// How long after a device's request a daemon that was started on demand counts as in use.
-const IN_USE_AFTER_REQUEST: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Default)]
 pub enum Report {
@@ -29,7 +26,6 @@ struct State {
     report: Report,
     /// The number of the latest pairing that had begun when the helper was started.
     pairing: u64,
-    last_request: Option<Instant>,
     /// Why the last notification to a target failed, by the target's label and the card's user.
     notification_errors: BTreeMap<(String, u32), String>,
 }
@@ -89,17 +85,6 @@ impl WebStatus {
             Report::Failed(error) => Some(error.clone()),
             _ => None,
         }
-    }
-
-    pub fn note_request(&self) {
-        self.state.lock().last_request = Some(Instant::now());
-    }
-
-    pub fn has_recent_request(&self) -> bool {
-        self.state
-            .lock()
-            .last_request
-            .is_some_and(|time| time.elapsed() < IN_USE_AFTER_REQUEST)
     }
 
     pub fn set_notification_error(&self, label: String, uid: u32, error: Option<String>) {

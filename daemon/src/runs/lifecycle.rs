@@ -40,6 +40,7 @@ pub struct Lifecycle {
 fn sanitize_launch(launch: Launch) -> Launch {
     Launch {
         command: sanitize(launch.command),
+        agent: launch.agent.map(sanitize),
         folder: sanitize(launch.folder),
         workspace: launch.workspace.map(sanitize),
         state_home: launch.state_home.map(sanitize),
@@ -241,6 +242,7 @@ impl Lifecycle {
             self.journal
                 .record_or_queue(vec![run.record().end_event(status)]);
             run.set_exit_status(status, has_lingering_processes);
+            self.runs.note_end(&run.id);
             // Unsaved, the end is at worst recorded again by the next daemon.
             let _ = run.save();
         }
@@ -259,6 +261,7 @@ impl Lifecycle {
             }
             self.journal
                 .record_or_queue(vec![run.record().unreported_end_event()]);
+            self.runs.note_end(&run.id);
         }
         run.remove_record();
         self.runs.remove(&run.id);

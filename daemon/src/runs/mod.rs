@@ -1,5 +1,6 @@
 //! The life of a run, from its launch to its last process.
 
+mod activity;
 mod calls;
 mod descriptors;
 mod lifecycle;

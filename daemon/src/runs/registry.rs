@@ -19,6 +19,8 @@ struct Table {
     live: BTreeMap<String, Arc<LiveRun>>,
     /// The user of each run that is being launched, by its id.
     reserved: BTreeMap<String, u32>,
+    /// Those whose command has ended since the last look, for devices to be told of.
+    ended: Vec<Arc<LiveRun>>,
 }
 
 #[derive(Default)]
@@ -79,6 +81,16 @@ impl Runs {
     pub fn remove(&self, id: &str) {
         self.table.lock().live.remove(id);
         self.changes.notify();
+    }
+
+    pub fn note_end(&self, id: &str) {
+        let table = &mut *self.table.lock();
+        table.ended.extend(table.live.get(id).cloned());
+        self.changes.notify();
+    }
+
+    pub fn take_ended(&self) -> Vec<Arc<LiveRun>> {
+        std::mem::take(&mut self.table.lock().ended)
     }
 
     pub fn get(&self, id: &str) -> Option<Arc<LiveRun>> {

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use warden_protocol::{Tally, ToGate, Usage};
 use warden_sys::Pid;
 
+use super::activity::Activity;
 use super::descriptors::Descriptors;
 use super::mailbox::Mailbox;
 use super::record::Record;
@@ -57,6 +58,7 @@ pub struct LiveRun {
     /// Whether it began under an earlier daemon.
     pub is_inherited: bool,
     pub mailbox: Mailbox,
+    pub activity: Lock<Activity>,
     state: Lock<State>,
     /// Where its record is kept, until the run is forgotten. Locked while the record is written.
     folder: Lock<Option<RecordFolder>>,
@@ -75,6 +77,7 @@ impl LiveRun {
             uid: record.run.uid,
             is_inherited: false,
             mailbox: Mailbox::new()?,
+            activity: Lock::default(),
             state: Lock::new(State {
                 is_end_claimed: record.run.exit_status.is_some(),
                 record,

@@ -85,7 +85,8 @@ impl<'a> IdleExit<'a> {
         let is_busy = has_clients
             || !parts.cards.is_empty()
             || parts.offers.activity().has_offers
-            || parts.web.has_recent_request()
+            // Otherwise a phone could not tell an idle machine from one that is off.
+            || !parts.devices.active().is_empty()
             || parts.journal.summary().has_backlog;
         if is_busy || self.was_busy {
             self.last_busy = Instant::now();
@@ -143,6 +144,7 @@ pub fn run(parts: &Arc<Parts>, listener: &UnixListener, on_demand: Option<&Path>
         &parts.monitor.changes,
         &parts.offers.changes,
         &parts.web.changes,
+        &parts.devices.changes,
     ])?;
     let mut idle_exit = on_demand.map(IdleExit::new);
     let mut reporter = Reporter::default();

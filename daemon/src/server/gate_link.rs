@@ -105,6 +105,9 @@ impl GateLink<'_> {
         events: Vec<Event>,
         record: impl FnOnce(Vec<Event>) -> Result<()>,
     ) -> Option<String> {
+        let mut activity = self.run.activity.lock();
+        events.iter().for_each(|event| activity.note(event));
+        drop(activity);
         let refusals = events
             .iter()
             .filter(|event| event.status == Status::Denied)

@@ -59,12 +59,16 @@ pub fn handle(parts: &Parts, caller: &Caller, request: Authorized) -> Result<Rep
         Request::Answer {
             card: typed,
             answer,
+            message,
         } => {
             let card = parts
                 .listing
                 .find(&typed)
                 .ok_or_else(|| no_such_card(&typed))?;
-            let card = parts.answers.answer_for_caller(caller, &card.id, answer)?;
+            let card =
+                parts
+                    .answers
+                    .answer_for_caller(caller, &card.id, answer, message.as_deref())?;
             Reply::Answered {
                 delivered: card.waiting,
                 card: Box::new(card),
@@ -94,7 +98,7 @@ pub fn handle(parts: &Parts, caller: &Caller, request: Authorized) -> Result<Rep
             Reply::Done
         }
 
-        Request::Pair { uids } => parts.pairing.open(caller, uids)?,
+        Request::Pair { uids, direct } => parts.pairing.open(caller, uids, direct)?,
         Request::Claim => Reply::Claim(parts.offers.made_by(caller.peer.pid)?.claim),
         Request::Confirm { name } => match parts.pairing.confirm(caller, name.as_deref())? {
             Some(device) => Reply::Device(device),
@@ -109,9 +113,13 @@ pub fn handle(parts: &Parts, caller: &Caller, request: Authorized) -> Result<Rep
                 .collect(),
         ),
         Request::Rename { device, name } => {
-            Reply::Device(parts.devices.rename(caller, &device, &name)?)
+            let key = parts.devices.managed_by(caller, &device)?.key;
+            Reply::Device(parts.devices.rename(&key, &name, caller.describe())?)
         }
-        Request::Revoke { device } => Reply::Device(parts.devices.revoke(caller, &device)?),
+        Request::Revoke { device } => {
+            let key = parts.devices.managed_by(caller, &device)?.key;
+            Reply::Device(parts.devices.revoke(&key, caller.describe())?)
+        }
 
         // These need the connection that they came over, and are served by `socket.rs` or the bus.
         Request::Launch { .. }

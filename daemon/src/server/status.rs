@@ -1,8 +1,8 @@
 //! The state of the daemon, for `wardend status` and for `systemctl status`. Neither waits for the disk for long.
 
 use warden_journal::alerts::{Alert, Concern};
-use warden_protocol::ServiceStatus;
 use warden_protocol::text::{self, counted};
+use warden_protocol::{RelayStatus, ServiceStatus};
 use warden_sys::process;
 
 use crate::caller::Caller;
@@ -16,6 +16,24 @@ fn phone_error(parts: &Parts) -> Option<String> {
     of_devices
         .or(parts.phone_config.error())
         .or(parts.web.error())
+        .or_else(|| {
+            let is_needed = parts
+                .devices
+                .active()
+                .iter()
+                .any(|device| device.channel.is_some());
+            let is_missing = is_needed && parts.phone_config.settings().relay.is_none();
+            is_missing
+                .then(|| "a device comes through the relay, and phone.toml has no [relay]".into())
+        })
+}
+
+fn relay(parts: &Parts) -> Option<RelayStatus> {
+    let settings = parts.phone_config.settings();
+    settings
+        .relay
+        .as_ref()
+        .map(|relay| parts.relay_health.status(relay))
 }
 
 pub fn for_caller(parts: &Parts, caller: &Caller) -> ServiceStatus {
@@ -42,6 +60,7 @@ pub fn for_caller(parts: &Parts, caller: &Caller) -> ServiceStatus {
         devices: parts.devices.visible_to(caller).len(),
         phone_url: parts.web.url(),
         phone_error: phone_error(parts),
+        relay: relay(parts),
         notification_errors: parts.web.notification_errors(caller),
     }
 }
@@ -76,6 +95,9 @@ pub fn line(parts: &Parts) -> String {
     }
     if let Some(error) = phone_error(parts) {
         facts.push(format!("phone: {error}"));
+    }
+    if let Some(error) = relay(parts).and_then(|relay| relay.error) {
+        facts.push(format!("relay: {error}"));
     }
     text::shortened(text::visible(facts.join("; ")), MAX_LINE)
 }

@@ -3,10 +3,10 @@
 const { subtle } = crypto;
 
 /** @param {string} text */
-const bytes = (text) => new TextEncoder().encode(text);
+export const bytes = (text) => new TextEncoder().encode(text);
 
 /** @param {ArrayBuffer} buffer */
-const hex = (buffer) => Array.from(new Uint8Array(buffer), (byte) => byte.toString(16).padStart(2, "0")).join("");
+export const hex = (buffer) => Array.from(new Uint8Array(buffer), (byte) => byte.toString(16).padStart(2, "0")).join("");
 
 /** @param {string} text */
 const unhex = (text) => Uint8Array.from(text.match(/../g) ?? [], (pair) => parseInt(pair, 16));
@@ -17,7 +17,7 @@ export const hash = async (text) => hex(await subtle.digest("SHA-256", bytes(tex
 /**
  * The private key cannot be exported, not even by this app.
  * @param {string} service
- * @returns {Promise<Identity>}
+ * @returns {Promise<Keys>}
  */
 export async function makeIdentity(service) {
   const { privateKey, publicKey } = await subtle.generateKey("Ed25519", false, ["sign", "verify"]);
@@ -25,12 +25,13 @@ export async function makeIdentity(service) {
 }
 
 /**
- * @param {Identity} identity
+ * @param {Keys} keys
+ * @param {"request" | "replace"} purpose
  * @param {string} text
  * @returns {Promise<Signed>}
  */
-export async function sign({ privateKey, key }, text) {
-  return { key, text, signature: hex(await subtle.sign("Ed25519", privateKey, bytes(`warden request\n${text}`))) };
+export async function sign({ privateKey, key }, purpose, text) {
+  return { key, text, signature: hex(await subtle.sign("Ed25519", privateKey, bytes(`warden ${purpose}\n${text}`))) };
 }
 
 /**
@@ -46,10 +47,33 @@ export async function isAuthentic({ service }, purpose, { key, text, signature }
 }
 
 /**
- * @param {Stored["pairing"]} pairing
+ * @param {Pairing} pairing
  * @param {"pair" | "code"} purpose
  */
 export async function mac({ secret, key }, purpose) {
-  const macKey = await subtle.importKey("raw", bytes(secret), { name: "HMAC", hash: "SHA-256" }, false, ["sign"]);
-  return hex(await subtle.sign("HMAC", macKey, bytes(`warden ${purpose}\n${key}`)));
+  return hex(await hmac(bytes(secret), `warden ${purpose}\n${key}`));
+}
+
+/**
+ * @param {BufferSource} key
+ * @param {string} text
+ */
+export async function hmac(key, text) {
+  return subtle.sign("HMAC", await subtle.importKey("raw", key, { name: "HMAC", hash: "SHA-256" }, false, ["sign"]), bytes(text));
+}
+
+/** @returns {Promise<Exchange>} */
+export async function beginExchange() {
+  const { privateKey, publicKey } = /** @type {CryptoKeyPair} */ (await subtle.generateKey("X25519", false, ["deriveBits"]));
+  return { privateKey, key: hex(await subtle.exportKey("raw", publicKey)) };
+}
+
+/**
+ * The secret that this phone and the daemon now share.
+ * @param {Exchange} ours
+ * @param {string} theirs
+ */
+export async function finishExchange(ours, theirs) {
+  const publicKey = await subtle.importKey("raw", unhex(theirs), "X25519", false, []);
+  return new Uint8Array(await subtle.deriveBits({ name: "X25519", public: publicKey }, ours.privateKey, 256));
 }

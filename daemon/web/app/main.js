@@ -1,44 +1,51 @@
-// Chooses between pairing, following the daemon, and asking for a link.
+// Starts the app: its machines, and a pairing if the address holds a link.
 
-import { byId, describe, say, showScreen, toast } from "./dom.js";
-import { begin, finish } from "./pairing.js";
-import { follow } from "./session.js";
-import { load } from "./store.js";
+import { byId, describe, say } from "./dom.js";
+import { changes, machines, open } from "./fleet.js";
+import { showInbox } from "./inbox.js";
+import { begin, cancel, finish } from "./pairing.js";
+import { showScreen } from "./screens.js";
+import { showSettings } from "./settings.js";
 
-let current = new AbortController();
+// A host of static files may not forbid framing, and a page around this one could draw the owner's taps to a card.
+if (top !== self) throw new Error("warden does not run in a frame.");
+
+let pairing = new AbortController();
 
 /** @param {string} link */
-async function start(link) {
-  current.abort();
-  const { signal } = (current = new AbortController());
-  let problem = "";
-  say("problem", problem);
+async function pair(link) {
+  pairing.abort();
+  const { signal } = (pairing = new AbortController());
+  say("pairing-problem", "");
   try {
     if (link) await begin(link);
     await finish(signal);
   } catch (error) {
-    problem = describe(error);
+    say("pairing-problem", describe(error));
   }
-  const identity = await load("identity");
-  if (identity && problem) toast(problem);
-  const cause = identity && (await follow(identity, signal));
-  if (signal.aborted) return;
-  say("problem", problem);
-  say("unpaired-title", cause === "revoked" ? "This phone was revoked" : "Not paired");
-  showScreen("unpaired");
+  if (!signal.aborted) showScreen("inbox");
 }
 
 /** The link's secret is kept out of the browser's history. */
-function startFromAddress() {
+function takeLink() {
   const link = location.hash;
   history.replaceState(null, "", location.pathname);
-  start(link).catch((error) => say("problem", describe(error)));
+  return link;
 }
 
-byId("paste").onsubmit = (event) => {
-  event.preventDefault();
-  start(/** @type {HTMLInputElement} */ (byId("link")).value);
-  /** @type {HTMLFormElement} */ (event.target).reset();
-};
-addEventListener("hashchange", startFromAddress);
-startFromAddress();
+for (const form of document.querySelectorAll("form")) {
+  form.onsubmit = (event) => {
+    event.preventDefault();
+    pair(String(new FormData(form).get("link")));
+    form.reset();
+  };
+}
+byId("pairing-cancel").onclick = () => cancel().then(() => pair(""));
+byId("open-settings").onclick = () => showScreen("settings");
+changes.addEventListener("change", () => {
+  showInbox(machines());
+  showSettings(machines());
+});
+addEventListener("hashchange", () => pair(takeLink()));
+const link = takeLink();
+open().then(() => pair(link), (error) => say("pairing-problem", describe(error)));

@@ -1,50 +1,46 @@
-// The service worker, and the two switches for Web Push.
+// The service worker, and Web Push.
 
-import { order } from "./client.js";
-import { byId, describe, toast } from "./dom.js";
+import { pause } from "./client.js";
+import { home } from "./store.js";
 
-const [push, details] = ["push", "push-details"].map((id) => /** @type {HTMLInputElement} */ (byId(id)));
+const ACTIVATION_POLL_MS = 50;
 /** A browser refuses a worker where it only tolerates the certificate. */
 const worker = navigator.serviceWorker?.register("worker.js").then(() => navigator.serviceWorker.ready, () => undefined);
 
-/** @param {string} key */
-async function subscribe(key) {
+export const canPush = Promise.resolve(worker).then((registration) => Boolean(registration?.pushManager));
+
+/**
+ * A registration has one subscription, for one machine's key. The machine that serves the app has the app's own.
+ * @param {Identity} identity
+ */
+const scopeOf = ({ url, service }) => (url === home.href ? home.href : new URL(`push/${service}/`, home).href);
+
+/**
+ * @param {Identity} identity
+ * @param {string} key
+ */
+export async function subscribe(identity, key) {
   if ((await Notification.requestPermission()) !== "granted") {
     throw new Error("Notifications are blocked in this browser's settings.");
   }
-  const { pushManager } = await navigator.serviceWorker.ready;
+  const registration = await navigator.serviceWorker.register("worker.js", { scope: scopeOf(identity) });
+  while (!registration.active && (registration.installing ?? registration.waiting)) await pause(ACTIVATION_POLL_MS);
+  const { pushManager } = registration;
   await (await pushManager.getSubscription())?.unsubscribe();
   const { endpoint, keys } = (await pushManager.subscribe({ userVisibleOnly: true, applicationServerKey: key })).toJSON();
   return { endpoint, ...keys };
 }
 
 /**
- * @param {Identity} identity
- * @param {View} view
- */
-export async function showPush(identity, view) {
-  const [registration, { device, push_key: key }] = [await worker, view];
-  byId("untrusted").hidden = Boolean(registration?.pushManager);
-  Object.assign(push, { checked: device.push, disabled: !registration?.pushManager });
-  Object.assign(details, { checked: device.push_details, disabled: !device.push });
-  push.onchange = details.onchange = async () => {
-    const [isOn, hasDetails] = [push.checked, details.checked];
-    try {
-      const subscription = isOn && key ? await subscribe(key) : null;
-      await order(identity, { op: "push", subscription, details: isOn && hasDetails });
-    } catch (error) {
-      toast(describe(error));
-      await showPush(identity, view);
-    }
-  };
-}
-
-/**
  * Takes down the notifications of cards that have been settled.
- * @param {Card[]} waiting
+ * @param {import("./machine.js").Machine[]} machines
  */
-export async function tidyNotifications(waiting) {
-  for (const notification of (await (await worker)?.getNotifications?.()) ?? []) {
-    if (!waiting.some((card) => card.id === notification.tag)) notification.close();
+export async function tidyNotifications(machines) {
+  if (!(await canPush)) return;
+  for (const registration of await navigator.serviceWorker.getRegistrations()) {
+    const machine = machines.find(({ identity, standing }) => standing === "live" && scopeOf(identity) === registration.scope);
+    for (const notification of (machine && (await registration.getNotifications?.())) ?? []) {
+      if (notification.tag && !machine?.cards.some((card) => card.id === notification.tag)) notification.close();
+    }
   }
 }

@@ -1,7 +1,7 @@
 // The service worker: shows push messages, and keeps the app's files so that it opens when offline.
 
 const worker = /** @type {ServiceWorkerGlobalScope} */ (/** @type {unknown} */ (self));
-const MODULES = ["main", "cards", "client", "dom", "keys", "lists", "pairing", "push", "session", "store", "taps"];
+const MODULES = "main cards client dom envelope fleet history inbox keys machine pairing push relay review runs screens session settings store taps".split(" ");
 const FILES = ["./", "style.css", "manifest.json", "icon.svg", ...MODULES.map((name) => `${name}.js`)];
 const TIMEOUT_MS = 2500;
 /** After a fetch has failed, the page's other files come straight from the cache. */

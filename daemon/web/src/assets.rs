@@ -4,7 +4,7 @@ macro_rules! files {
     ($($name:literal),*) => { &[$(($name, include_bytes!(concat!("../app/", $name)))),*] };
 }
 
-const FILES: &[(&str, &[u8])] = files![
+pub const FILES: &[(&str, &[u8])] = files![
     "index.html",
     "style.css",
     "manifest.json",
@@ -15,11 +15,20 @@ const FILES: &[(&str, &[u8])] = files![
     "cards.js",
     "client.js",
     "dom.js",
+    "envelope.js",
+    "fleet.js",
+    "history.js",
+    "inbox.js",
     "keys.js",
-    "lists.js",
+    "machine.js",
     "pairing.js",
     "push.js",
+    "relay.js",
+    "review.js",
+    "runs.js",
+    "screens.js",
     "session.js",
+    "settings.js",
     "store.js",
     "taps.js"
 ];

@@ -1,15 +1,17 @@
-//! The web helper: serves the phone app, passes its signed requests on, and sends notifications.
+//! The web helper: serves the phone app, passes on signed requests from it and from the relay, and sends notifications.
 //!
 //! It is the one part of warden that faces the network, so it has no privilege and can write no file.
 
 mod assets;
 mod certificate;
 mod confine;
+mod export;
 mod limits;
 mod link;
 mod memory;
 mod notify;
 mod push;
+mod relay;
 mod server;
 mod site;
 
@@ -25,7 +27,10 @@ use warden_protocol::web::{FromWeb, ToWeb, WebConfig};
 use crate::link::Link;
 use crate::memory::Memory;
 use crate::notify::Notifier;
+use crate::relay::RelayClient;
 use crate::site::Opened;
+
+pub use crate::export::export;
 
 async fn work(
     channel: Channel,
@@ -38,7 +43,8 @@ async fn work(
         .as_ref()
         .ok()
         .and_then(|site| Some(site.as_ref()?.endpoint.clone()));
-    let url = endpoint.as_ref().map(|endpoint| endpoint.url.clone());
+    let exported = config.relay.as_ref().map(|relay| relay.app.clone());
+    let url = exported.or(endpoint.as_ref().map(|endpoint| endpoint.url.clone()));
     match site {
         Ok(site) => {
             link.send(&FromWeb::Ready {
@@ -56,10 +62,18 @@ async fn work(
 
     let notifier = Arc::new(Notifier {
         host: config.host,
+        contact: config
+            .contact
+            .unwrap_or_else(|| push::contact_for(url.as_deref())),
         url,
         push_key,
+        tokens: Default::default(),
         link: Arc::clone(&link),
     });
+    let mut relay = config
+        .relay
+        .map(|relay| RelayClient::start(relay, Arc::clone(&link)))
+        .transpose()?;
     let mut deliveries: HashMap<String, JoinHandle<()>> = HashMap::new();
     while let Some(message) = messages.recv().await {
         match message {
@@ -78,6 +92,20 @@ async fn work(
                 .remove(&notice)
                 .iter()
                 .for_each(JoinHandle::abort),
+            ToWeb::Channels(keys) => {
+                if let Some(relay) = &mut relay {
+                    relay.listen(keys);
+                }
+            }
+            ToWeb::Publish {
+                channel,
+                message,
+                purpose,
+            } => {
+                if let Some(relay) = &relay {
+                    relay.publish(channel, &message, purpose);
+                }
+            }
         }
     }
     Ok(())

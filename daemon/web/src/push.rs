@@ -14,14 +14,25 @@ use warden_protocol::phone::Subscription;
 const RECORD_SIZE: u32 = 4096;
 /// What fits in the 4,096 bytes that every push service takes.
 const MAX_MESSAGE: usize = 3993;
-const TOKEN_SECONDS: i64 = 12 * 3600;
+pub const TOKEN_SECONDS: i64 = 12 * 3600;
 /// The sizes in bytes of a private key of P-256, and of a message's salt.
 const SCALAR_SIZE: usize = 32;
 const SALT_SIZE: usize = 16;
+const LOCAL_DOMAINS: [&str; 8] = [
+    "local",
+    "localhost",
+    "localdomain",
+    "lan",
+    "home",
+    "arpa",
+    "internal",
+    "invalid",
+];
+const NO_CONTACT: &str = "mailto:nobody@example.com";
 /// The byte that ends the last record of a message.
 const LAST_RECORD: u8 = 2;
 
-fn random<const N: usize>() -> Result<[u8; N]> {
+pub fn random<const N: usize>() -> Result<[u8; N]> {
     let mut bytes = [0; N];
     SystemRandom::new()
         .fill(&mut bytes)
@@ -102,6 +113,19 @@ pub fn encrypt(to: &Subscription, message: &[u8]) -> Result<Vec<u8>> {
     encrypt_with(sender, &random::<SALT_SIZE>()?, to, message)
 }
 
+/// What stands for the sender where the owner names nothing. Apple refuses a token with no contact, or with a local one.
+pub fn contact_for(app: Option<&str>) -> String {
+    let is_public = |url: &Url| {
+        let ending = url
+            .domain()
+            .and_then(|name| name.rsplit_once('.'))
+            .map(|(_, ending)| ending);
+        url.scheme() == "https" && ending.is_some_and(|ending| !LOCAL_DOMAINS.contains(&ending))
+    };
+    let url = app.and_then(|app| Url::parse(app).ok()).filter(is_public);
+    url.map_or(NO_CONTACT.into(), |url| url.origin().ascii_serialization())
+}
+
 /// The key to which devices' subscriptions are bound.
 pub struct PushKey(EcdsaKeyPair);
 
@@ -133,18 +157,9 @@ impl PushKey {
     }
 
     /// The value of the `Authorization` header.
-    pub fn authorisation(
-        &self,
-        endpoint: &str,
-        contact: Option<&str>,
-        now: Timestamp,
-    ) -> Result<String> {
+    pub fn authorisation(&self, endpoint: &str, contact: &str, now: Timestamp) -> Result<String> {
         let audience = Url::parse(endpoint)?.origin().ascii_serialization();
-        let mut claims =
-            serde_json::json!({ "aud": audience, "exp": now.as_second() + TOKEN_SECONDS });
-        if let Some(contact) = contact {
-            claims["sub"] = contact.into();
-        }
+        let claims = serde_json::json!({ "aud": audience, "exp": now.as_second() + TOKEN_SECONDS, "sub": contact });
         let token = [r#"{"typ":"JWT","alg":"ES256"}"#, &claims.to_string()]
             .map(|part| BASE64.encode(part))
             .join(".");
@@ -181,6 +196,22 @@ mod tests {
     }
 
     #[test]
+    fn only_a_public_address_stands_for_the_sender() {
+        assert_eq!(
+            contact_for(Some("https://app.example.org/warden/")),
+            "https://app.example.org"
+        );
+        for local in [
+            None,
+            Some("https://192.168.1.5:8443/"),
+            Some("https://box.local/"),
+            Some("https://box/"),
+        ] {
+            assert_eq!(contact_for(local), NO_CONTACT);
+        }
+    }
+
+    #[test]
     fn the_example_of_rfc_8291_comes_out_byte_for_byte() {
         let to = Subscription {
             endpoint: String::new(),
@@ -212,7 +243,7 @@ mod tests {
         let header = key
             .authorisation(
                 "https://push.example.net/p/JzLQ3raZ",
-                Some("mailto:push@example.com"),
+                "mailto:push@example.com",
                 now,
             )
             .unwrap();

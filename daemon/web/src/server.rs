@@ -28,11 +28,13 @@ type Response = hyper::Response<Full<Bytes>>;
 const MAX_HEAD: usize = 16 << 10;
 /// How long a connection is kept, so that one that stops reading is not kept for good.
 const MAX_AGE: Duration = Duration::from_secs(600);
-const HEADERS: [(HeaderName, &str); 4] = [
+const HEADERS: [(HeaderName, &str); 5] = [
     (
         header::CONTENT_SECURITY_POLICY,
-        "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; object-src 'none'",
+        "default-src 'self'; connect-src 'self' https:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; object-src 'none'",
     ),
+    // An app from elsewhere may pair with this machine too. Only a signature gives a request any right.
+    (header::ACCESS_CONTROL_ALLOW_ORIGIN, "*"),
     (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
     (header::REFERRER_POLICY, "no-referrer"),
     (header::CACHE_CONTROL, "no-cache"),

@@ -199,7 +199,7 @@ pub fn open(
     let (tls, fingerprint) = secured.unzip();
     let endpoint = Endpoint {
         url: url.into(),
-        listen,
+        listen: Some(listen),
         from,
         fingerprint,
         is_generated: authority.is_some(),

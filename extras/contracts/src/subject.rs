@@ -129,6 +129,7 @@ impl Subject {
             project: None,
             follows: None,
             binding: None,
+            briefing: Default::default(),
         }
     }
 }

@@ -166,7 +166,7 @@ pub fn approve(subject: &Subject, file: &Path, report: &Report<'_>) -> Result<Ma
         ask_here(&question, &signals)?
     } else {
         match consult::ask(&mut daemon::connect()?, &question, CARD_SECONDS)? {
-            Outcome::Answered(Answer::Deny) => None,
+            Outcome::Answered(Answer::Deny) | Outcome::Declined { .. } => None,
             Outcome::Answered(_) => Some("card".into()),
             Outcome::Unattended { card } => {
                 let status = if report.differences.is_empty() {

@@ -7,10 +7,11 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
+use warden_policy::builtin;
 use warden_policy::resources::{amount, describe};
 use warden_protocol::{
-    Answer, Ceilings, Details, Event, EventName, KeeperMail, Kind, Outcome, Question, Resource,
-    Risk, Status, UNLIMITED, Usage, exit, text,
+    Answer, Briefing, Ceilings, Details, Event, EventName, KeeperMail, Kind, Outcome, Question,
+    Resource, Risk, Status, UNLIMITED, Usage, exit, text,
 };
 use warden_sys::notify::Call;
 use warden_sys::{process, procfs, usage};
@@ -332,6 +333,10 @@ impl Watch {
             project: Some(project),
             follows: None,
             binding: None,
+            briefing: Briefing {
+                agent: builtin::agent_of(&run.setup.context),
+                ..Briefing::default()
+            },
         }
     }
 

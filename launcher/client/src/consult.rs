@@ -1,12 +1,14 @@
 //! Gets the verdict on what an agent is about to do: from its run's gate, or else from the policy and the daemon.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 use warden_host::{Machine, bytes_of};
 use warden_policy::Verdict;
 use warden_protocol::places::UserFolders;
 use warden_protocol::{
-    Checked, Client, Consultation, Decision, Outcome, Question, Reply, Request, Source, daemon,
-    unexpected,
+    Briefing, Checked, Client, Consultation, Decision, Outcome, Question, Reply, Request, Source,
+    daemon, unexpected,
 };
 
 use crate::args::Choice;
@@ -96,13 +98,23 @@ pub fn consult(
     let verdict = Verdict::sum(objections.clone());
     let checked = match consultation.wait_seconds {
         Some(wait_seconds) if verdict.decision == Decision::Ask => {
-            let question = policy.question(&consultation, &objections, &file, &Machine::default());
-            let outcome = ask(
-                &mut client,
-                &question,
-                wait_seconds.min(policy.timeout.as_secs()),
-            )?;
-            verdict.after(Some(&outcome), &file)
+            let machine = Machine::default();
+            let question = policy.question(&consultation, &objections, &file, &machine);
+            let measure = |briefing: &mut Briefing| {
+                warden_measure::stakes_ahead(
+                    briefing,
+                    &objections,
+                    &consultation,
+                    &policy,
+                    &machine,
+                )
+            };
+            let wait = policy.timeout.min(Duration::from_secs(wait_seconds));
+            let outcome = warden_measure::ask(question, &measure, wait, |question, wait| {
+                let asked = ask(&mut client, &question, wait.as_secs_f64().ceil() as u64);
+                Some(asked.unwrap_or_else(|error| Outcome::Failed(format!("{error:#}"))))
+            });
+            verdict.after(outcome.as_ref(), &file)
         }
         _ => verdict.unasked(&file),
     };

@@ -106,6 +106,9 @@ pub struct Review {
     /// Write it as one web page
     #[arg(long, value_name = "FILE", conflicts_with_all = ["all", "json"])]
     pub html: Option<PathBuf>,
+    /// The daemon asks for it, to pass it on to a phone
+    #[arg(long, hide = true)]
+    pub for_device: bool,
     #[command(flatten)]
     pub output: Output,
 }

@@ -57,6 +57,9 @@ pub enum Command {
         /// Every card of yours
         #[arg(long, conflicts_with = "id")]
         all: bool,
+        /// A sentence for the agent, such as what to do instead
+        #[arg(long, short, value_name = "TEXT")]
+        message: Option<String>,
         #[command(flatten)]
         output: Output,
     },

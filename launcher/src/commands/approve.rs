@@ -8,7 +8,7 @@ use warden_client::args::Output;
 use warden_client::consult::ensure_outside_run;
 use warden_client::gate::waiting_cards;
 use warden_client::output::{print, print_json, say};
-use warden_client::terminal::{Feed, Terminal, answer_on_terminal, card, send_answer};
+use warden_client::terminal::{Feed, Response, Terminal, answer_on_terminal, card, send_response};
 use warden_protocol::text::counted;
 use warden_protocol::{Answer, daemon};
 use warden_sys::poll;
@@ -16,8 +16,9 @@ use warden_sys::poll;
 use super::runs::is_callers;
 use crate::cli::Approve;
 
-fn answer_and_report(id: &str, answer: Answer, output: Output) -> Result<u8> {
-    let (card, delivered) = send_answer(id, answer)?;
+fn answer_and_report(id: &str, response: Response, output: Output) -> Result<u8> {
+    let answer = response.answer;
+    let (card, delivered) = send_response(id, response)?;
     if output.json {
         print_json(
             &json!({ "id": card.id, "run": card.run, "answer": answer, "delivered": delivered }),
@@ -29,16 +30,20 @@ fn answer_and_report(id: &str, answer: Answer, output: Output) -> Result<u8> {
 }
 
 /// With no `id`, every card of the caller's.
-pub fn deny(id: Option<String>, output: Output) -> Result<u8> {
+pub fn deny(id: Option<String>, message: Option<String>, output: Output) -> Result<u8> {
+    let no = || Response {
+        answer: Answer::Deny,
+        message: message.clone(),
+    };
     if let Some(id) = id {
-        return answer_and_report(&id, Answer::Deny, output);
+        return answer_and_report(&id, no(), output);
     }
     let mut denied = Vec::new();
     for card in waiting_cards()?
         .into_iter()
         .filter(|card| is_callers(card.uid))
     {
-        match send_answer(&card.id, Answer::Deny) {
+        match send_response(&card.id, no()) {
             Ok(_) => denied.push(card.id),
             Err(error) if waiting_cards()?.iter().any(|other| other.id == card.id) => {
                 return Err(error);
@@ -72,7 +77,7 @@ fn list(output: Output) -> Result<u8> {
 pub fn approve(options: Approve) -> Result<u8> {
     match options.id.as_deref() {
         Some("list") => list(options.output),
-        Some(id) => answer_and_report(id, options.answer(), options.output),
+        Some(id) => answer_and_report(id, options.answer().into(), options.output),
         None => {
             ensure_outside_run(Some(&daemon::connect()?))?;
             let mut feed = Feed::new(None);

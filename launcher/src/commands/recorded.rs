@@ -17,6 +17,7 @@ fn started(
 ) -> Option<Run> {
     let launch = Launch {
         command: details.what.unwrap_or_default(),
+        agent: None,
         folder: details.folder.unwrap_or_default(),
         workspace: details.workspace,
         state_home: details.state_home,

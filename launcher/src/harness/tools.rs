@@ -5,7 +5,7 @@ use bstr::BString;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 use warden_policy::{paths, shell};
-use warden_protocol::{Check, ToolCall};
+use warden_protocol::{Check, Proposal, ToolCall};
 
 use crate::cli::Harness;
 
@@ -319,6 +319,24 @@ pub fn describe(harness: Harness, name: &str, input: &Value) -> ToolCall {
     ToolCall {
         time_limit: time_limit(harness, input).filter(|_| matches!(action, Some(Shell(..)))),
         content: is_change.then(|| hex::encode(Sha256::digest(input.to_string()))),
+        proposal: proposal(input).filter(|_| is_change),
+    }
+}
+
+/// The text that a call to write or edit one file would put there.
+fn proposal(input: &Value) -> Option<Proposal> {
+    let field = |names: &[&str]| {
+        let found = names.iter().find_map(|name| input[name].as_str());
+        found
+            .filter(|text| text.len() <= Proposal::MAX)
+            .map(String::from)
+    };
+    match field(&["content"]) {
+        Some(new) => Some(Proposal { old: None, new }),
+        None => Some(Proposal {
+            old: Some(field(&["old_string", "oldText"])?),
+            new: field(&["new_string", "newText"])?,
+        }),
     }
 }
 

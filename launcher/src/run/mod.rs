@@ -274,6 +274,7 @@ pub fn launch(plan: Plan) -> Result<Supervisor> {
         command: masked(&text::command_line(
             &command.iter().map(bytes_of).collect::<Vec<_>>(),
         )),
+        agent: warden_policy::builtin::agent_of(policy.context()),
         folder: text::path(&project.folder),
         workspace: project.context.workspace.as_ref().map(text::visible),
         terminal: terminal.is_some() && is_interactive,

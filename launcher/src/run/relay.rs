@@ -10,7 +10,7 @@ use rustix::event::PollFlags;
 use rustix::fs::{FileType, OFlags};
 use rustix::pty::OpenptFlags;
 use rustix::termios::{self, OptionalActions};
-use warden_client::terminal::{Prompt, Terminal, card, send_answer};
+use warden_client::terminal::{Prompt, Terminal, card, send_response};
 use warden_sys::{poll, readable};
 
 use super::cards::RunCards;
@@ -20,6 +20,9 @@ const MAX_HELD: usize = 4 << 20;
 /// How long input may lie unread before it is taken to be meant for the run.
 const UNCLAIMED: Duration = Duration::from_millis(150);
 const TICK: Duration = Duration::from_millis(100);
+/// After this long with no key, the owner is no longer typing.
+const TYPING_PAUSE: Duration = Duration::from_secs(2);
+const BACKSPACE: u8 = 0x7f;
 const READ_SIZE: usize = 16 << 10;
 /// How many reads of output are still shown when the terminal is handed back.
 const MAX_LAST_READS: usize = 64;
@@ -78,6 +81,10 @@ pub struct Relay {
     withdrawn: Option<Instant>,
     /// Keys that the run has not taken yet.
     input: Vec<u8>,
+    /// When the owner last added to a line that they have not ended.
+    last_typed: Option<Instant>,
+    /// What they went on typing as a card came. The run gets it when the card has gone.
+    interrupted: Vec<u8>,
     /// Output that waits for a card to go.
     held: Vec<u8>,
     is_alternate: bool,
@@ -96,6 +103,8 @@ impl Relay {
             prompt: None,
             withdrawn: None,
             input: Vec::new(),
+            last_typed: None,
+            interrupted: Vec::new(),
             held: Vec::new(),
             is_alternate: false,
             unread_since: None,
@@ -179,6 +188,7 @@ impl Relay {
             .concat(),
         );
         self.terminal.discard_input();
+        self.input.append(&mut self.interrupted);
         let held = std::mem::take(&mut self.held);
         self.show_output(&held);
         if !self.pty.has_keyboard {
@@ -223,7 +233,8 @@ impl Relay {
             }
         } else if self.terminal.take_raw(is_piped()).is_ok() {
             self.copy_output();
-            self.input.clear();
+            self.last_typed
+                .take_if(|time| time.elapsed() > TYPING_PAUSE);
             let enter = if self.is_alternate {
                 b""
             } else {
@@ -240,13 +251,27 @@ impl Relay {
             if let Some(cards) = &mut self.cards {
                 cards.note_keys(keys);
             }
+            if let Some(last) = keys.last() {
+                self.last_typed = (*last != b'\r').then(Instant::now);
+            }
             return self.input.extend_from_slice(keys);
         };
-        let Some(answer) = prompt.feed(keys, &self.terminal) else {
+        if prompt.has_attention() {
+            self.last_typed = None;
+        } else if self.last_typed.is_some() {
+            // The card has come in mid-sentence. Enter could send that unfinished, and so is left out.
+            self.last_typed
+                .take_if(|_| keys.iter().any(|key| b"\r\n\x1b\x03".contains(key)));
+            self.interrupted.extend(
+                keys.iter()
+                    .take_while(|key| !key.is_ascii_control() || **key == BACKSPACE),
+            );
+        }
+        let Some(response) = prompt.feed(keys, &self.terminal) else {
             return;
         };
         let id = prompt.card.id.clone();
-        match send_answer(&id, answer) {
+        match send_response(&id, response) {
             Ok(_) => {
                 if let Some(RunCards { feed, .. }) = &mut self.cards {
                     feed.cards.retain(|card| card.id != id);

@@ -158,6 +158,11 @@ impl Words<'_> {
         Push {
             folder: self.view.folder.clone(),
             remote,
+            refspecs: self
+                .has_only(
+                    "-u --no-verify --porcelain --atomic -f --force-with-lease --force-if-includes",
+                )
+                .then(|| refspecs.to_vec()),
             rewrites: forces
                 || refspecs.iter().any(|name| {
                     name.starts_with(b"+") || (name.starts_with(b":") && name.len() > 1)

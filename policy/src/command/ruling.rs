@@ -12,10 +12,11 @@ use super::pattern::{self, Matcher};
 use super::rules::Rule;
 use super::view::View;
 use crate::format::Condition;
+use crate::git::intent::Intent;
 use crate::origin::Origin;
 use crate::paths::{self, PathPattern};
 use crate::regex::Regex;
-use crate::{Category, Covers, Policy, Verdict, glob};
+use crate::{Category, Covers, Facts, Policy, Verdict, glob};
 
 /// What the rules say about one view of a process.
 #[derive(Default)]
@@ -179,6 +180,17 @@ impl Policy {
         words
             .split_first()
             .is_some_and(|(name, words)| git::stores(&self.view(name, None, words, folder), path))
+    }
+
+    /// What a command, from its program's name on, sets out to do if it is git's.
+    pub fn git_intent(
+        &self,
+        words: &[BString],
+        folder: &[u8],
+        facts: &dyn Facts,
+    ) -> Option<Intent> {
+        let (program, words) = words.split_first()?;
+        git::intent(&self.view(paths::name(program), None, words, folder), facts)
     }
 
     /// Whether a command, from its program's name on, is `git commit`.

@@ -60,6 +60,8 @@ pub struct Push {
     pub folder: BString,
     /// The remote's name or URL, if the command gives one.
     pub remote: Option<BString>,
+    /// As they are written. It is `None` if options make it push more than these, or delete them.
+    pub refspecs: Option<Vec<BString>>,
     /// Whether its words force or delete.
     pub rewrites: bool,
     /// The branches that it names, if it is a plain push of those under their own names. None named means `HEAD`.

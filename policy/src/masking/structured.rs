@@ -45,7 +45,7 @@ fn bracketed(text: &str, mut at: usize, outer: &str, fields: &mut Fields) -> usi
         }
         let after = &text[skip_blanks(text, end)..];
         let nearby = after[..after.len().min(SENSITIVE_RANGE)]
-            .split('}')
+            .split(['{', '}'])
             .next()
             .unwrap_or_default();
         if after.starts_with([':', '=']) {

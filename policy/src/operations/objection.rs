@@ -3,8 +3,7 @@
 use bstr::BString;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use warden_protocol::Decision;
-use warden_protocol::Risk;
+use warden_protocol::{Decision, Proposal, Risk};
 
 use super::request::FileOp;
 use crate::{Access, Category, Exception, Rule, Verdict};
@@ -58,6 +57,8 @@ pub struct FileObjection {
     pub op: FileOp,
     pub basis: Basis,
     pub verdict: Verdict,
+    /// What the file would hold, where that is known.
+    pub proposal: Option<Proposal>,
 }
 
 impl FileObjection {
@@ -78,6 +79,7 @@ impl FileObjection {
             op,
             basis,
             verdict,
+            proposal: None,
         }
     }
 
@@ -91,6 +93,7 @@ impl FileObjection {
         };
         Self {
             basis: Basis::Content(hex::encode(Sha256::digest(content))),
+            proposal: Proposal::of_content(content),
             ..Self::new(path, FileOp::Write, verdict)
         }
     }

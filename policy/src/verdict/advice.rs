@@ -63,6 +63,7 @@ impl Verdict {
         };
         match outcome {
             Some(Outcome::Answered(_)) => format!("The owner said no; do not try it another way.{rule}"),
+            Some(Outcome::Declined { message }) => format!("The owner said no, and adds: {message}"),
             Some(Outcome::Unattended { card }) => format!(
                 "It needs approval and nobody is at hand. The owner has been asked, so do other work. \
                  Once they run `warden approve {card}`, try it again.{rule}"

@@ -137,6 +137,7 @@ fn attempt(judge: &FileJudge<'_>, inquiry: &Inquiry, wider: Option<&FileObjectio
     attempt
         .exact
         .push(serde_json::to_vec(&asked.basis).unwrap_or_default().into());
+    attempt.proposal = asked.proposal.clone();
     attempt.wider = wider.map(|wider| Wider {
         folder: text::visible(&wider.path),
         always: judge.policy.always(

@@ -8,8 +8,8 @@ use bstr::BString;
 use rustix::fs::{self, AtFlags, CWD, FileType, RenameFlags};
 use warden_policy::content::Role;
 use warden_policy::operations::{FileObjection, FileOp};
-use warden_policy::paths;
-use warden_protocol::Decision;
+use warden_policy::{Access, paths};
+use warden_protocol::{Decision, Proposal};
 use warden_undo::Tree;
 
 use super::calls::{Name, Target};
@@ -59,7 +59,18 @@ impl Mover<'_> {
     /// Judges giving the file at `from` the name `to`.
     fn may_name(&self, from: &Place, to: &Place) -> Result<(), Halt> {
         let file = from.file()?;
-        self.judge.may_change_name(to, making(file.kind()))?;
+        match self.judge.may_change_name(to, making(file.kind())) {
+            Err(Halt::Objects(mut objection))
+                if file.kind().is_file()
+                    && self.judge.policy.is_granted(&from.path, Access::Read) =>
+            {
+                objection.proposal = content(file)
+                    .ok()
+                    .and_then(|content| Proposal::of_content(&content));
+                return Err(Halt::Objects(objection));
+            }
+            other => other?,
+        };
         self.may_expose(from, &to.path, None)
     }
 

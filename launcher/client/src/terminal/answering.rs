@@ -11,18 +11,24 @@ use warden_sys::{poll, readable};
 use super::card;
 use super::device::Terminal;
 use super::feed::Feed;
-use super::prompt::{CHOICES, CTRL_C, Prompt};
+use super::prompt::{CHOICES, CTRL_C, Prompt, Response};
 
 /// How often a prompt is told that no key has come.
 const TICK: Duration = Duration::from_millis(100);
 
 /// Answers a card. Returns it, and whether a call was still waiting.
 pub fn send_answer(id: &str, answer: Answer) -> Result<(Card, bool)> {
+    send_response(id, answer.into())
+}
+
+/// The same, with what else the owner has said.
+pub fn send_response(id: &str, Response { answer, message }: Response) -> Result<(Card, bool)> {
     let mut client = daemon::with_cards()?
         .with_context(|| format!("no card {} is waiting", warden_protocol::text::visible(id)))?;
     let Reply::Answered { card, delivered } = client.request(&Request::Answer {
         card: id.into(),
         answer,
+        message,
     })?
     else {
         return Err(unexpected().into());
@@ -82,9 +88,10 @@ pub fn answer_on_terminal(
             return Ok(false);
         };
         if let Some(shown) = &mut prompt
-            && let Some(answer) = shown.feed(&typed, &terminal)
+            && let Some(response) = shown.feed(&typed, &terminal)
         {
-            let report = match send_answer(&shown.card.id, answer) {
+            let answer = response.answer;
+            let report = match send_response(&shown.card.id, response) {
                 Ok((card, delivered)) => {
                     feed.cards.retain(|other| other.id != card.id);
                     card::outcome(&card, answer, delivered)

@@ -6,7 +6,7 @@ mod device;
 mod feed;
 mod prompt;
 
-pub use answering::{answer_on_terminal, ask, choose_answer, confirm, send_answer};
+pub use answering::{answer_on_terminal, ask, choose_answer, confirm, send_answer, send_response};
 pub use device::Terminal;
 pub use feed::Feed;
-pub use prompt::Prompt;
+pub use prompt::{Prompt, Response};

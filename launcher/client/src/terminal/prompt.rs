@@ -3,9 +3,9 @@
 
 use std::time::{Duration, Instant};
 
-use warden_protocol::{Answer, Card};
+use warden_protocol::{Answer, Card, MAX_MESSAGE};
 
-use super::card::{self, Style};
+use super::card::{self, Screen, Style};
 use super::device::Terminal;
 
 /// How long the keyboard must have been quiet before a key can begin an answer.
@@ -21,6 +21,8 @@ const MIN_COLUMNS: u16 = 40;
 const MIN_ROWS: u16 = 24;
 /// The rows that a card needs beside its command.
 const FIXED_ROWS: u16 = 16;
+/// The rows beneath a card, for its answers.
+const PROMPT_ROWS: u16 = 5;
 /// Each answer's word, whose first letter is enough.
 pub(super) const CHOICES: [(&str, &str, Answer); 6] = [
     ("yes", "yes, once", Answer::Once),
@@ -30,6 +32,24 @@ pub(super) const CHOICES: [(&str, &str, Answer); 6] = [
     ("keep", "keep the folder, always", Answer::AlwaysFolder),
     ("no", "deny", Answer::Deny),
 ];
+
+/// The word for a no with a sentence for the agent.
+const TELL: &str = "tell";
+
+/// An answer, and with a no the owner's words for the agent.
+pub struct Response {
+    pub answer: Answer,
+    pub message: Option<String>,
+}
+
+impl From<Answer> for Response {
+    fn from(answer: Answer) -> Self {
+        Self {
+            answer,
+            message: None,
+        }
+    }
+}
 
 /// Sorts input into keys and escape sequences.
 #[derive(Default)]
@@ -65,6 +85,9 @@ pub struct Prompt {
     ready_at: Instant,
     is_ready: bool,
     typed: String,
+    /// Present once the owner has chosen to tell the agent why not.
+    message: Option<String>,
+    columns: usize,
 }
 
 impl Prompt {
@@ -80,11 +103,16 @@ impl Prompt {
         let style = Style {
             colour: std::env::var_os("NO_COLOR").is_none(),
             room,
+            screen: Some(Screen {
+                columns,
+                rows: usize::from(size.ws_row.max(MIN_ROWS) - PROMPT_ROWS),
+            }),
         };
         card.question.withdraw_rules(|always| !style.fits(always));
         let choices: Vec<_> = CHOICES
             .iter()
             .filter(|(.., answer)| card.offers(*answer))
+            .chain(&[(TELL, "deny, and tell why", Answer::Deny)])
             .map(|(word, meaning, _)| {
                 format!(
                     "{} {meaning}",
@@ -114,22 +142,33 @@ impl Prompt {
             ready_at,
             is_ready: false,
             typed: String::new(),
+            message: None,
+            columns,
         };
         prompt.draw_input(terminal);
         prompt
     }
 
-    /// Whether its card still waits, for the same run.
+    /// Whether the owner has paused since the card came, so that their keys are meant for it.
+    pub fn has_attention(&self) -> bool {
+        self.is_ready
+    }
+
+    /// Whether its card still waits, for the same run and with the same stakes.
     pub fn is_current(&self, cards: &[Card]) -> bool {
         let Card {
             id,
             run,
             run_active,
+            question,
             ..
         } = &self.card;
-        cards
-            .iter()
-            .any(|card| card.id == *id && card.run == *run && card.run_active == *run_active)
+        cards.iter().any(|card| {
+            card.id == *id
+                && card.run == *run
+                && card.run_active == *run_active
+                && !card.question.briefing.has_other_stakes(&question.briefing)
+        })
     }
 
     /// Takes another answer, after one that has failed.
@@ -140,12 +179,20 @@ impl Prompt {
 
     fn disturb(&mut self) {
         self.typed.clear();
+        self.message = None;
         self.is_ready = false;
         self.ready_at = self.ready_at.max(Instant::now() + QUIET);
     }
 
     fn draw_input(&self, terminal: &Terminal) {
-        let line = if self.is_ready {
+        let line = if let Some(message) = &self.message {
+            const LABEL: &str = "Tell the agent: ";
+            let hidden = message
+                .chars()
+                .count()
+                .saturating_sub(self.columns - LABEL.len() - 3);
+            LABEL.chars().chain(message.chars().skip(hidden)).collect()
+        } else if self.is_ready {
             format!("Type a letter, then Enter: {}", self.typed)
         } else {
             self.style.paint(card::DIM, "…")
@@ -155,11 +202,29 @@ impl Prompt {
 
     fn words(&self) -> impl Iterator<Item = (&'static str, Answer)> {
         let words = CHOICES.into_iter().map(|(word, _, answer)| (word, answer));
-        let words = words.chain([("once", Answer::Once), ("deny", Answer::Deny)]);
+        let words = words.chain([
+            ("once", Answer::Once),
+            ("deny", Answer::Deny),
+            (TELL, Answer::Deny),
+        ]);
         words.filter(|(_, answer)| self.card.offers(*answer))
     }
 
-    fn press(&mut self, key: char) -> Option<Answer> {
+    fn press(&mut self, key: char) -> Option<Response> {
+        if let Some(message) = &mut self.message {
+            match key {
+                '\r' | '\n' => {
+                    return Some(Response {
+                        answer: Answer::Deny,
+                        message: self.message.take(),
+                    });
+                }
+                '\x7f' | '\x08' => _ = message.pop(),
+                _ if key.is_control() || message.chars().count() >= MAX_MESSAGE => {}
+                _ => message.push(key),
+            }
+            return None;
+        }
         let longer = format!("{}{}", self.typed, key.to_ascii_lowercase());
         match key {
             '\r' | '\n' if self.is_ready => {
@@ -167,7 +232,10 @@ impl Prompt {
                     .words()
                     .find(|(word, _)| self.typed == *word || self.typed == word[..1]);
                 self.typed.clear();
-                return chosen.map(|(_, answer)| answer);
+                match chosen? {
+                    (TELL, _) => self.message = Some(String::new()),
+                    (_, answer) => return Some(answer.into()),
+                }
             }
             '\x7f' | '\x08' if self.is_ready => _ = self.typed.pop(),
             _ if self.is_ready && self.words().any(|(word, _)| word.starts_with(&longer)) => {
@@ -179,11 +247,11 @@ impl Prompt {
     }
 
     /// Takes what has been typed. Call it with nothing now and then, so that it notices the pause.
-    pub fn feed(&mut self, input: &[u8], terminal: &Terminal) -> Option<Answer> {
-        let before = (self.is_ready, self.typed.clone());
+    pub fn feed(&mut self, input: &[u8], terminal: &Terminal) -> Option<Response> {
+        let before = (self.is_ready, self.typed.clone(), self.message.clone());
         // A no needs no care.
         if input == [CTRL_C] || (input == b"\x1b" && self.is_ready) {
-            return Some(Answer::Deny);
+            return Some(Answer::Deny.into());
         }
         // Keys that are read late may have been typed early, so only a look that finds none ends the pause.
         self.is_ready |= input.is_empty() && Instant::now() >= self.ready_at;
@@ -191,7 +259,7 @@ impl Prompt {
         let answer = std::mem::take(&mut self.keys.keys)
             .into_iter()
             .find_map(|key| self.press(key));
-        if answer.is_none() && before != (self.is_ready, self.typed.clone()) {
+        if answer.is_none() && before != (self.is_ready, self.typed.clone(), self.message.clone()) {
             self.draw_input(terminal);
         }
         answer

@@ -1,6 +1,7 @@
 //! `warden review`: a run's night on one screen, as one page, or as JSON.
 
 mod account;
+mod device;
 mod menu;
 mod page;
 mod screen;
@@ -11,7 +12,7 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use warden_client::output::say;
+use warden_client::output::{print, say};
 use warden_client::terminal::card::Style;
 use warden_protocol::text;
 
@@ -55,8 +56,14 @@ pub fn review(options: Review) -> Result<u8> {
         run,
         all,
         html,
+        for_device,
         output,
     } = options;
+    if for_device {
+        let review = device::review(run.as_deref()).map_err(|error| format!("{error:#}"));
+        print(serde_json::to_string(&review)?)?;
+        return Ok(0);
+    }
     let chosen = Chosen::run(run.as_deref())?;
     let account = Account::gather(&chosen, all || html.is_some() || output.json)?;
     if let Some(path) = html {

@@ -6,12 +6,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use warden_protocol::web::{Endpoint, FromWeb, Site, WebConfig};
+use jiff::Timestamp;
+use warden_protocol::web::{ChannelKey, Endpoint, FromWeb, Relay, Site, ToWeb, WebConfig};
 use warden_protocol::{Channel, places, text};
 use warden_sys::{Waker, poll, readable};
 
+use super::ended_runs::EndedRuns;
 use super::notices::{Notices, Outbox};
 use super::offers::Offers;
+use super::relay_health::RelayHealth;
+use super::replies::Route;
 use super::requests::{DeviceRequests, Pending};
 use super::settings::PhoneConfig;
 use super::view::host_name;
@@ -19,6 +23,7 @@ use super::web_status::{Report, WebStatus};
 use crate::cards::History;
 use crate::devices::Devices;
 use crate::helpers;
+use crate::runs::Runs;
 use crate::storage::durable;
 use crate::util::Notifier;
 
@@ -45,7 +50,7 @@ const VARIABLES: [&str; 8] = [
     "SSL_CERT_DIR",
 ];
 
-pub struct Relay {
+pub struct WebLink {
     pub through_systemd: bool,
     /// Where the helper's certificate and keys are kept for it.
     pub memory_file: PathBuf,
@@ -53,7 +58,10 @@ pub struct Relay {
     pub devices: Arc<Devices>,
     pub offers: Arc<Offers>,
     pub history: Arc<History>,
+    pub runs: Arc<Runs>,
+    pub ended: Arc<EndedRuns>,
     pub web: Arc<WebStatus>,
+    pub relay_health: Arc<RelayHealth>,
     pub requests: DeviceRequests,
     pub notices: Notices,
 }
@@ -62,6 +70,10 @@ pub struct Relay {
 struct WebHelper {
     channel: Channel,
     site: Option<Site>,
+    relay: Option<Relay>,
+    contact: Option<String>,
+    /// Those that it has been told to listen for.
+    channels: Vec<ChannelKey>,
     memory: Option<String>,
     outbox: Outbox,
 }
@@ -79,13 +91,16 @@ struct State {
 impl State {
     fn end_helper(&mut self) {
         self.helper = None;
-        self.pending.drop_polls();
+        self.pending.forget_helper();
     }
 }
 
 /// What a helper is needed for at the moment.
 struct Need {
     site: Option<Site>,
+    relay: Option<Relay>,
+    channels: Vec<ChannelKey>,
+    contact: Option<String>,
     has_recipients: bool,
     has_devices: bool,
     pairing: u64,
@@ -102,13 +117,14 @@ fn sanitize(endpoint: Endpoint) -> Endpoint {
     }
 }
 
-impl Relay {
+impl WebLink {
     /// `shown` report the changes to all else that devices show.
     pub fn start(self, shown: &[&Notifier]) -> io::Result<()> {
         let own = [
             &self.config.changes,
             &self.devices.changes,
             &self.offers.changes,
+            &self.requests.errands.changes,
         ];
         let waker = Notifier::subscribe(&[shown, &own].concat())?;
         std::thread::Builder::new().spawn(move || {
@@ -131,9 +147,20 @@ impl Relay {
         self.history.save_if_changed();
         self.offers.close_stale();
         let need = self.need();
+        for run in self.runs.take_ended() {
+            if need.has_recipients || self.devices.has_any_for(run.uid) {
+                self.ended.add(&run);
+            }
+        }
         self.supervise(state, &need)?;
         if let Some(helper) = &mut state.helper {
-            let replies = self.requests.answer_polls(&mut state.pending);
+            if helper.channels != need.channels {
+                helper.channels.clone_from(&need.channels);
+                helper
+                    .channel
+                    .send(&ToWeb::Channels(need.channels.clone()))?;
+            }
+            let replies = self.requests.due_messages(&mut state.pending);
             for message in replies
                 .into_iter()
                 .chain(self.notices.update(&mut helper.outbox))
@@ -163,7 +190,15 @@ impl Relay {
         let settings = self.config.settings();
         // The offers come first, since a confirmed one is closed only after its device has been added.
         let pairings = self.offers.activity();
-        let has_devices = !self.devices.active().is_empty();
+        let has_devices = self
+            .devices
+            .active()
+            .iter()
+            .any(|device| device.channel.is_none());
+        let lately = Timestamp::now()
+            .checked_sub(LINGER_AFTER_REVOCATION)
+            .unwrap_or(Timestamp::MIN);
+        let channels = [self.devices.channels(lately), pairings.channels].concat();
         let after_pairing = pairings.last_closed.map(|time| time + LINGER_AFTER_PAIRING);
         let after_revocation = self
             .devices
@@ -171,12 +206,16 @@ impl Relay {
             .map(|time| time + LINGER_AFTER_REVOCATION);
         let lingers_until = after_pairing.max(after_revocation).filter(|end| *end > now);
         let is_site_wanted = has_devices
-            || pairings.has_offers
-            || lingers_until.is_some()
+            || pairings.has_direct_offers
+            || after_pairing.is_some_and(|end| end > now)
+            || (lingers_until.is_some() && settings.relay.is_none())
             || settings.site != Site::default();
         Need {
             // Settings that cannot be read might have narrowed where it listens, so then it does not.
             site: (settings.is_read && is_site_wanted).then(|| settings.site.clone()),
+            relay: settings.relay.clone().filter(|_| !channels.is_empty()),
+            channels,
+            contact: settings.contact.clone(),
             has_recipients: !settings.recipients.is_empty(),
             has_devices,
             pairing: pairings.latest,
@@ -190,17 +229,23 @@ impl Relay {
 
     /// Starts, replaces or ends the helper.
     fn supervise(&self, state: &mut State, need: &Need) -> Result<()> {
-        let is_needed = need.site.is_some() || need.has_recipients;
+        let is_needed = need.site.is_some() || need.relay.is_some() || need.has_recipients;
         let is_pairing = need.pairing > state.pairing;
         let is_retry_due = state.retry.is_some_and(|retry| retry <= Instant::now());
         let is_as_needed = match &state.helper {
-            Some(helper) => is_needed && helper.site == need.site,
+            Some(helper) => {
+                is_needed
+                    && helper.site == need.site
+                    && helper.relay == need.relay
+                    && helper.contact == need.contact
+            }
             None if is_needed => state.retry.is_some(),
             None => state.retry.is_none(),
         };
         if is_as_needed && !is_pairing && !is_retry_due {
             return Ok(());
         }
+        self.relay_health.reset();
         self.web.reset(need.pairing);
         state.end_helper();
         state.pairing = need.pairing;
@@ -222,6 +267,8 @@ impl Relay {
         channel.set_limit(MAX_MESSAGE);
         channel.send(&WebConfig {
             site: need.site.clone(),
+            relay: need.relay.clone(),
+            contact: need.contact.clone(),
             host: host_name(),
             memory: memory.clone(),
             is_pairing,
@@ -230,12 +277,15 @@ impl Relay {
         Ok(WebHelper {
             channel,
             site: need.site.clone(),
+            relay: need.relay.clone(),
+            contact: need.contact.clone(),
+            channels: Vec::new(),
             memory,
             outbox: Outbox::default(),
         })
     }
 
-    /// These four messages are all that the web helper can send.
+    /// These messages are all that the web helper can send.
     fn receive(&self, state: &mut State) -> Result<()> {
         let helper = state.helper.as_mut().context("there is no helper")?;
         helper.channel.fill()?;
@@ -258,10 +308,27 @@ impl Relay {
                     self.web.set_report(Report::Failed(text::visible(problem)));
                 }
                 FromWeb::Request { id, peer, request } => {
-                    if let Some(reply) = self.requests.take(&mut state.pending, id, &peer, &request)
-                    {
-                        helper.channel.send(&reply)?;
-                    }
+                    let reply = self.requests.take(
+                        &mut state.pending,
+                        Route::Direct { id, peer },
+                        &request,
+                    );
+                    reply
+                        .iter()
+                        .try_for_each(|reply| helper.channel.send(reply))?;
+                }
+                FromWeb::Relayed { channel, request } => {
+                    let reply =
+                        self.requests
+                            .take(&mut state.pending, Route::Relay(channel), &request);
+                    reply
+                        .iter()
+                        .try_for_each(|reply| helper.channel.send(reply))?;
+                }
+                FromWeb::Published => self.relay_health.count_message(),
+                FromWeb::RelayTrouble(trouble) => {
+                    self.relay_health.set_trouble(trouble);
+                    self.web.changes.notify();
                 }
                 FromWeb::Notified {
                     notice,

@@ -1,0 +1,89 @@
+//! What a run is doing, as far as its entries and its gate have told. It is kept in memory, for devices to show.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use warden_protocol::{
+    Channel, Control, Controlled, Event, EventName, PausedBy, Reply, Request, ToGate, text,
+    unexpected,
+};
+
+use super::run::LiveRun;
+
+/// The most bytes of a call that are kept.
+const MAX_DOING: usize = 200;
+/// A gate is asked for its progress no more often than this.
+const FRESH_FOR: Duration = Duration::from_secs(3);
+const PROGRESS_TIMEOUT: Duration = Duration::from_secs(1);
+const ORDER_TIMEOUT: Duration = Duration::from_secs(6);
+
+#[derive(Clone, Default)]
+pub struct Activity {
+    pub doing: Option<String>,
+    pub paused: Option<PausedBy>,
+    pub changed_files: Option<usize>,
+    /// Once a hook has reported a call, the programs that calls start say less.
+    has_hook: bool,
+    asked: Option<Instant>,
+}
+
+impl Activity {
+    pub fn note(&mut self, Event { event, details, .. }: &Event) {
+        let what = details.what.as_deref().unwrap_or_default();
+        let doing = match (event, &details.tool) {
+            (EventName::Check, Some(tool)) => {
+                self.has_hook = true;
+                format!("{tool}: {what}")
+            }
+            (EventName::Exec, _) if !self.has_hook => what.into(),
+            _ => return,
+        };
+        self.doing = Some(text::shortened(text::visible(doing), MAX_DOING));
+    }
+
+    /// Whether the gate is to be asked now.
+    pub fn claim_refresh(&mut self) -> bool {
+        let is_due = self.asked.is_none_or(|time| time.elapsed() > FRESH_FOR);
+        if is_due {
+            self.asked = Some(Instant::now());
+        }
+        is_due
+    }
+}
+
+impl LiveRun {
+    fn control(&self, control: Control, by: &str, timeout: Duration) -> Result<Controlled> {
+        let (mut ours, theirs) = Channel::pair()?;
+        self.mailbox.post_with(
+            ToGate::Owner(by.into()),
+            theirs.stream().try_clone()?.into(),
+        )?;
+        drop(theirs);
+        ours.send(&Request::Control(control))?;
+        match ours.receive_within(timeout)? {
+            Reply::Controlled(result) => Ok(result),
+            Reply::Error(problem) => bail!(problem),
+            _ => Err(unexpected().into()),
+        }
+    }
+
+    /// Asks the gate for the run's progress. One that is busy leaves the last figures.
+    pub fn refresh(&self) {
+        if let Ok(Controlled::Progress {
+            state,
+            changed_files,
+        }) = self.control(Control::Progress, "wardend", PROGRESS_TIMEOUT)
+        {
+            self.set_usage(state.usage);
+            let mut activity = self.activity.lock();
+            (activity.paused, activity.changed_files) = (state.paused, changed_files);
+        }
+    }
+
+    /// Pauses or resumes it.
+    pub fn order(&self, control: Control, by: &str) -> Result<()> {
+        let result = self.control(control, by, ORDER_TIMEOUT);
+        self.refresh();
+        result.map(drop)
+    }
+}
