@@ -58,7 +58,7 @@ fn every_policy_is_valid_and_does_what_its_page_says() {
 #[test]
 fn the_phone_is_served_as_each_recipe_says() {
     let rig = Rig::offline();
-    let [own, proxied, notified] = examples("phone", "toml").try_into().unwrap();
+    let [relayed, own, proxied, notified] = examples("phone", "toml").try_into().unwrap();
     let _service = rig.serve("");
     let set = |settings: &str| {
         std::fs::write("/etc/warden/phone.toml", settings).unwrap();
@@ -71,6 +71,8 @@ fn the_phone_is_served_as_each_recipe_says() {
             -addext subjectAltName=DNS:box.example.com -keyout privkey.pem -out fullchain.pem",
     )
     .ok();
+    set(&relayed);
+    rig.as_root("wardend status").says("https://ntfy.example.com/");
     set(&own);
     assert_eq!(
         Offer::new(&rig, 0, "--user nobody").url,

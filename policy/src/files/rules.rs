@@ -68,7 +68,7 @@ impl FileRules {
                 .read
                 .matching(file)
                 .any(|grant| is_built_in(grant) && !grant.pattern.base.ends_with(b"/bin"));
-            !file.starts_with(b"/dev/") && !(is_built_in(entry) && is_toolchains)
+            !(file.starts_with(b"/dev/") || (is_built_in(entry) && is_toolchains))
         });
     }
 
