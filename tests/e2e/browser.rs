@@ -6,7 +6,8 @@ use crate::rig::{Job, Rig};
 
 const TIMEOUT: Duration = Duration::from_secs(300);
 
-fn run(script: &str) {
+/// Gives what the script has printed.
+fn run(script: &str) -> String {
     let rig = Rig::offline();
     let mut node = rig.command(
         0,
@@ -19,7 +20,7 @@ fn run(script: &str) {
     node.envs(
         std::env::vars().filter(|(name, _)| name == "WARDEN_SCREENSHOTS" || name == "WARDEN_NTFY"),
     );
-    Job::start(node).finish_within(TIMEOUT).exits(0);
+    Job::start(node).finish_within(TIMEOUT).ok()
 }
 
 #[test]
@@ -50,4 +51,15 @@ fn through_a_relay_it_answers_two_machines_and_reads_a_review() {
 #[test]
 fn a_bad_relay_gives_no_yes_and_loses_no_card() {
     run("bad-relay");
+}
+
+#[test]
+fn the_inbox_reads_rightly_leads_to_unseen_cards_and_marks_old_state() {
+    run("inbox");
+}
+
+#[test]
+#[ignore = "A BENCHMARK: run scripts/test --test e2e -- --ignored --nocapture card_latency"]
+fn card_latency() {
+    println!("{}", run("latency"));
 }

@@ -72,7 +72,8 @@ fn the_phone_is_served_as_each_recipe_says() {
     )
     .ok();
     set(&relayed);
-    rig.as_root("wardend status").says("https://ntfy.example.com/");
+    rig.as_root("wardend status")
+        .says("https://ntfy.example.com/");
     set(&own);
     assert_eq!(
         Offer::new(&rig, 0, "--user nobody").url,

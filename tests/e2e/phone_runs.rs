@@ -377,6 +377,9 @@ fn the_app_is_exported_to_a_folder_of_its_own() {
 fn pairing_asks_two_questions_and_saves_the_answers() {
     let rig = with_certificate();
     let _ntfy = start_ntfy(&rig);
+    rig.sh("wardend pair --app mistyped.example.org --relay localhost:1")
+        .exits(1)
+        .says("cannot be used");
     let mut screen = Screen::start(&rig, "exec wardend pair");
     screen.expect(WARNING);
     screen.expect("The app's address");
@@ -391,12 +394,18 @@ fn pairing_asks_two_questions_and_saves_the_answers() {
     assert!(saved.contains("https://app.example.org/warden") && saved.contains(NTFY));
 
     let mut again = Screen::start(&rig, "exec wardend pair");
+    again.expect("[https://app.example.org/warden/]");
+    again.send("\r\r");
     again.expect(link);
-    again.expect(WARNING);
-    rig.sh("wardend pair --app other.example.org")
+    assert_eq!(rig.read(SETTINGS), saved);
+    drop(again);
+
+    let with_token = format!("\u{feff}{saved}token = \"tk_one\"\n").replace('\n', "\r\n");
+    rig.write(SETTINGS, &with_token);
+    rig.sh("wardend pair --app app.example.org --relay localhost:1")
         .exits(1)
         .says("has another [relay]");
-    assert_eq!(rig.read(SETTINGS), saved);
+    assert_eq!(rig.read(SETTINGS), with_token);
 }
 
 #[test]
@@ -417,7 +426,8 @@ fn the_relay_is_added_beside_other_settings_and_must_be_reachable() {
     );
     let saved = rig.read(SETTINGS);
     assert!(
-        saved.starts_with(&earlier) && saved.matches("[relay]").count() == 1,
+        saved.starts_with(&earlier.replace(['\r', '\u{feff}'], ""))
+            && saved.matches("[relay]").count() == 1,
         "{saved:?}"
     );
     rig.sh("wardend reload").ok();

@@ -85,12 +85,15 @@ pub fn change(tally: &mut Tally<'_>, path: &[u8], proposal: Option<&Proposal>) {
     // The real content of a file with secrets belongs on no card.
     let proposal = proposal
         .filter(|_| tally.policy.is_granted(path, warden_policy::Access::Read) || size.is_none());
-    let Some(Proposal { old, new }) = proposal else {
+    let Some(Proposal::Text { old, new }) = proposal else {
         if let Some(size) = size {
             tally.say(format!(
                 "The file is there, and has {}",
                 amount(Resource::Disk, size)
             ));
+        }
+        if proposal.is_some() {
+            tally.say("The new content is too large for a diff, or is not text".into());
         }
         return;
     };

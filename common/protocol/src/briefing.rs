@@ -37,26 +37,33 @@ pub enum Undo {
     Impossible,
 }
 
-/// New text that a card shows as a diff.
+/// New content that a card shows as a diff.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Proposal {
-    /// The part of the file that it replaces, unless it replaces all.
-    pub old: Option<String>,
-    pub new: String,
+pub enum Proposal {
+    Text {
+        /// The part of the file that it replaces, unless it replaces all.
+        old: Option<String>,
+        new: String,
+    },
+    /// It is too large, or is no text.
+    Unshown,
 }
 
 impl Proposal {
     /// No diff is made of a larger text, in bytes.
     pub const MAX: usize = 128 << 10;
 
-    /// `None` if the content is too large, or is no text.
-    pub fn of_content(content: &[u8]) -> Option<Self> {
-        let new = str::from_utf8(content)
-            .ok()
-            .filter(|text| text.len() <= Self::MAX)?;
-        Some(Self {
-            old: None,
+    pub fn of_text(old: Option<&str>, new: &str) -> Self {
+        if new.len().max(old.map_or(0, str::len)) > Self::MAX {
+            return Self::Unshown;
+        }
+        Self::Text {
+            old: old.map(String::from),
             new: new.into(),
-        })
+        }
+    }
+
+    pub fn of_content(content: &[u8]) -> Self {
+        str::from_utf8(content).map_or(Self::Unshown, |new| Self::of_text(None, new))
     }
 }

@@ -132,8 +132,10 @@ pub fn pair(options: Pair) -> Result<u8> {
     let uids = accounts(&options.users, mode)?;
     // The daemon refuses anyone else, and says why.
     if mode == Mode::User || own_uid() == ROOT {
-        let has_devices = matches!(client.request(&Request::Devices)?, Reply::Devices(devices) if !devices.is_empty());
-        relay_setup::set_up(&options, mode, has_devices)?;
+        let Reply::Devices(devices) = daemon::insist(&mut client, &Request::Devices, &[])? else {
+            return Err(unexpected().into());
+        };
+        relay_setup::set_up(&options, mode, &devices)?;
     }
     let users: Vec<_> = uids.iter().copied().map(creds::name_of).collect();
     let Reply::Offer {

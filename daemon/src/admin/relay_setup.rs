@@ -1,9 +1,13 @@
-//! The questions with which `wardend pair` sets the relay up, and the table that it then adds to `phone.toml`.
+//! The questions with which `wardend pair` sets the relay up, and the table that it then writes to `phone.toml`.
 
 use std::io::{self, BufRead, IsTerminal, Read, Write};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use toml_edit::{DocumentMut, Item, table, value};
 use warden_host::files;
+use warden_protocol::phone::Device;
+use warden_protocol::web::Relay;
 use warden_protocol::{Mode, text};
 
 use crate::cli::Pair;
@@ -25,66 +29,99 @@ fn ask(question: &str) -> Result<Option<String>> {
 }
 
 /// People leave the scheme out.
-fn as_url(typed: &str) -> toml::Value {
+fn as_url(typed: &str) -> Item {
     let scheme = if typed.contains("://") {
         ""
     } else {
         "https://"
     };
-    format!("{scheme}{}", typed.trim()).into()
+    value(format!("{scheme}{}", typed.trim()))
 }
 
-fn save(mode: Mode, app: &str, server: Option<&str>) -> Result<()> {
-    let file = phone_settings_file(mode)?;
-    let table = format!(
-        "[relay]\napp    = {}\nserver = {}\n",
-        as_url(app),
-        as_url(server.unwrap_or(PUBLIC_RELAY))
-    );
-    let earlier = files::read(&file)?.unwrap_or_default();
-    let wanted = parse_phone_settings(mode, &file, table.clone())
-        .context("nothing was saved")?
-        .relay;
-    if let Some(set) = parse_phone_settings(mode, &file, earlier.clone())?.relay {
-        let is_same = wanted.is_some_and(|wanted| {
-            wanted.app == set.app && (server.is_none() || wanted.server == set.server)
-        });
-        ensure!(
-            is_same,
-            "{} has another [relay], which paired phones may use; change it there",
-            text::path(&file)
-        );
-        return Ok(());
+/// `phone.toml` as it is.
+struct Saved {
+    mode: Mode,
+    file: PathBuf,
+    text: Option<String>,
+    relay: Option<Relay>,
+}
+
+impl Saved {
+    fn read(mode: Mode) -> Result<Self> {
+        let file = phone_settings_file(mode)?;
+        let text = files::read(&file)?;
+        let relay = parse_phone_settings(mode, &file, text.clone().unwrap_or_default())?.relay;
+        Ok(Self {
+            mode,
+            file,
+            text,
+            relay,
+        })
     }
-    let gap = if earlier.is_empty() { "" } else { "\n\n" };
-    files::save(
-        &file,
-        format!("{}{gap}{table}", earlier.trim_end()).as_bytes(),
-    )?;
-    log(format_args!("saved the relay in {}", text::path(&file)));
-    Ok(())
+
+    fn server(&self) -> &str {
+        self.relay
+            .as_ref()
+            .map_or(PUBLIC_RELAY, |relay| &relay.server)
+    }
+
+    fn set_relay(&self, app: &str, server: Option<&str>, devices: &[Device]) -> Result<()> {
+        let parse = |document: &DocumentMut| {
+            let settings = parse_phone_settings(self.mode, &self.file, document.to_string());
+            settings
+                .and_then(|settings| settings.relay.context("there is no [relay]"))
+                .context("nothing was saved")
+        };
+        let mut document: DocumentMut = self.text.as_deref().unwrap_or_default().parse()?;
+        let relay = document.entry("relay").or_insert_with(table);
+        relay["app"] = as_url(app);
+        relay["server"] = as_url(server.unwrap_or(self.server()));
+        let wanted = parse(&document)?;
+        if let Some(saved) = &self.relay {
+            if wanted.app == saved.app && wanted.server == saved.server {
+                return Ok(());
+            }
+            // A token is for one server alone.
+            let may_change = !devices.iter().any(|device| device.relay)
+                && (saved.token.is_none() || wanted.server == saved.server);
+            ensure!(
+                may_change,
+                "{} has another [relay], with a token or a paired phone; change it there",
+                text::path(&self.file)
+            );
+        }
+        files::save(&self.file, document.to_string().as_bytes())?;
+        log(format_args!(
+            "saved the relay in {}",
+            text::path(&self.file)
+        ));
+        Ok(())
+    }
 }
 
-/// It asks only on a terminal, and only while there are neither settings nor devices.
-pub fn set_up(options: &Pair, mode: Mode, has_devices: bool) -> Result<()> {
+/// It asks only on a terminal, until a device is paired, and not if the settings are for the direct route.
+pub fn set_up(options: &Pair, mode: Mode, devices: &[Device]) -> Result<()> {
     if let Some(app) = &options.app {
-        return save(mode, app, options.relay.as_deref());
+        return Saved::read(mode)?.set_relay(app, options.relay.as_deref(), devices);
     }
-    if options.direct
-        || options.json
-        || has_devices
-        || !io::stdin().is_terminal()
-        || phone_settings_file(mode)?.exists()
-    {
+    if options.direct || options.json || !devices.is_empty() || !io::stdin().is_terminal() {
         return Ok(());
     }
+    let saved = Saved::read(mode)?;
+    let question = match (&saved.relay, &saved.text) {
+        (Some(relay), _) => format!("The app's address [{}]:", relay.app),
+        (None, Some(_)) => return Ok(()),
+        (None, None) => {
+            "The app's address, or Enter to pair over this machine's own network:".into()
+        }
+    };
     writeln!(io::stderr(), "{INTRODUCTION}")?;
-    let Some(app) = ask("The app's address, or Enter to pair over this machine's own network:")?
-    else {
+    let Some(app) = ask(&question)?.or(saved.relay.as_ref().map(|relay| relay.app.clone())) else {
         return Ok(());
     };
     let server = ask(&format!(
-        "The ntfy server that passes the encrypted messages on [{PUBLIC_RELAY}]:"
+        "The ntfy server that passes the encrypted messages on [{}]:",
+        saved.server()
     ))?;
-    save(mode, &app, server.as_deref())
+    saved.set_relay(&app, server.as_deref(), devices)
 }

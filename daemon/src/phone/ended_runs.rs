@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use warden_protocol::phone::Run;
 
-use super::view::describe_run;
+use super::run_summary::describe_run;
 use crate::runs::LiveRun;
 use crate::storage::durable;
 use crate::util::Lock;

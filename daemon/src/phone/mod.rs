@@ -12,6 +12,7 @@ mod refusals;
 mod relay_health;
 mod replies;
 mod requests;
+mod run_summary;
 mod settings;
 mod updates;
 mod view;

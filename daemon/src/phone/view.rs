@@ -6,16 +6,16 @@ use anyhow::{Context, Result};
 use ed25519_dalek::SigningKey;
 use warden_journal::signing::{hash, signed};
 use warden_policy::edit;
-use warden_protocol::mask::masked;
 use warden_protocol::phone::{self, Outcome, Signed, View};
 use warden_protocol::{Always, Card, Way, text};
 
 use super::ended_runs::EndedRuns;
+use super::run_summary::describe_run;
 use super::web_status::WebStatus;
 use crate::cards::{Audience, HISTORY_LENGTH, History, Listing};
 use crate::devices::{Devices, Paired};
 use crate::journal::Monitor;
-use crate::runs::{LiveRun, Runs};
+use crate::runs::Runs;
 
 const MAX_CARDS: usize = 40;
 const VERSION_DIGITS: usize = 12;
@@ -23,8 +23,6 @@ const VERSION_DIGITS: usize = 12;
 const RELAYED_CARDS: usize = 32 << 10;
 const RELAYED_HISTORY: usize = 4 << 10;
 const MAX_RUNS: usize = 100;
-/// The most bytes of a run's command or folder.
-const MAX_RUN_TEXT: usize = 300;
 
 pub struct Views {
     pub devices: Arc<Devices>,
@@ -53,32 +51,6 @@ fn keep_within<T>(items: &mut Vec<T>, limit: usize, size: impl Fn(&T) -> usize) 
         total += size(item);
         fits
     });
-}
-
-/// Without its user's name, and without whether it waits.
-pub fn describe_run(live: &LiveRun) -> phone::Run {
-    let (record, activity) = (live.record(), live.activity.lock().clone());
-    let launch = record.run.launch;
-    phone::Run {
-        id: record.run.id,
-        uid: live.uid,
-        user: String::new(),
-        agent: launch
-            .agent
-            .map(|agent| text::shortened(agent, MAX_RUN_TEXT)),
-        command: text::shortened(masked(&launch.command), MAX_RUN_TEXT),
-        folder: text::shortened(launch.folder, MAX_RUN_TEXT),
-        started: record.run.started,
-        ended: None,
-        exit_status: record.run.exit_status,
-        doing: activity.doing,
-        cards: record.tally.cards,
-        refusals: record.tally.refusals,
-        waiting: false,
-        paused: activity.paused,
-        changed_files: activity.changed_files,
-        usage: record.usage,
-    }
 }
 
 /// The cards that one device gets.

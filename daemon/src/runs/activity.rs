@@ -2,20 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
-use warden_protocol::{
-    Channel, Control, Controlled, Event, EventName, PausedBy, Reply, Request, ToGate, text,
-    unexpected,
-};
-
-use super::run::LiveRun;
+use warden_protocol::{Event, EventName, PausedBy, text};
 
 /// The most bytes of a call that are kept.
 const MAX_DOING: usize = 200;
 /// A gate is asked for its progress no more often than this.
 const FRESH_FOR: Duration = Duration::from_secs(3);
-const PROGRESS_TIMEOUT: Duration = Duration::from_secs(1);
-const ORDER_TIMEOUT: Duration = Duration::from_secs(6);
 
 #[derive(Clone, Default)]
 pub struct Activity {
@@ -48,42 +40,5 @@ impl Activity {
             self.asked = Some(Instant::now());
         }
         is_due
-    }
-}
-
-impl LiveRun {
-    fn control(&self, control: Control, by: &str, timeout: Duration) -> Result<Controlled> {
-        let (mut ours, theirs) = Channel::pair()?;
-        self.mailbox.post_with(
-            ToGate::Owner(by.into()),
-            theirs.stream().try_clone()?.into(),
-        )?;
-        drop(theirs);
-        ours.send(&Request::Control(control))?;
-        match ours.receive_within(timeout)? {
-            Reply::Controlled(result) => Ok(result),
-            Reply::Error(problem) => bail!(problem),
-            _ => Err(unexpected().into()),
-        }
-    }
-
-    /// Asks the gate for the run's progress. One that is busy leaves the last figures.
-    pub fn refresh(&self) {
-        if let Ok(Controlled::Progress {
-            state,
-            changed_files,
-        }) = self.control(Control::Progress, "wardend", PROGRESS_TIMEOUT)
-        {
-            self.set_usage(state.usage);
-            let mut activity = self.activity.lock();
-            (activity.paused, activity.changed_files) = (state.paused, changed_files);
-        }
-    }
-
-    /// Pauses or resumes it.
-    pub fn order(&self, control: Control, by: &str) -> Result<()> {
-        let result = self.control(control, by, ORDER_TIMEOUT);
-        self.refresh();
-        result.map(drop)
     }
 }

@@ -242,7 +242,7 @@ impl Lifecycle {
             self.journal
                 .record_or_queue(vec![run.record().end_event(status)]);
             run.set_exit_status(status, has_lingering_processes);
-            self.runs.note_end(&run.id);
+            self.runs.note_end(run);
             // Unsaved, the end is at worst recorded again by the next daemon.
             let _ = run.save();
         }
@@ -250,7 +250,7 @@ impl Lifecycle {
     }
 
     /// Lets go of a run that is over, and forgets it once its end is reported or nobody is left to report it.
-    pub fn clean_up(&self, run: &LiveRun) {
+    pub fn clean_up(&self, run: &Arc<LiveRun>) {
         let _step = self.hold_off_exit();
         if run.close_descriptors() {
             self.discard_stored_descriptors(&run.id);
@@ -261,7 +261,7 @@ impl Lifecycle {
             }
             self.journal
                 .record_or_queue(vec![run.record().unreported_end_event()]);
-            self.runs.note_end(&run.id);
+            self.runs.note_end(run);
         }
         run.remove_record();
         self.runs.remove(&run.id);

@@ -2,6 +2,7 @@
 
 mod activity;
 mod calls;
+mod control;
 mod descriptors;
 mod lifecycle;
 mod mailbox;

@@ -83,9 +83,8 @@ impl Runs {
         self.changes.notify();
     }
 
-    pub fn note_end(&self, id: &str) {
-        let table = &mut *self.table.lock();
-        table.ended.extend(table.live.get(id).cloned());
+    pub fn note_end(&self, run: &Arc<LiveRun>) {
+        self.table.lock().ended.push(run.clone());
         self.changes.notify();
     }
 

@@ -325,19 +325,14 @@ pub fn describe(harness: Harness, name: &str, input: &Value) -> ToolCall {
 
 /// The text that a call to write or edit one file would put there.
 fn proposal(input: &Value) -> Option<Proposal> {
-    let field = |names: &[&str]| {
-        let found = names.iter().find_map(|name| input[name].as_str());
-        found
-            .filter(|text| text.len() <= Proposal::MAX)
-            .map(String::from)
-    };
-    match field(&["content"]) {
-        Some(new) => Some(Proposal { old: None, new }),
-        None => Some(Proposal {
-            old: Some(field(&["old_string", "oldText"])?),
-            new: field(&["new_string", "newText"])?,
-        }),
-    }
+    let field = |names: &[&str]| names.iter().find_map(|name| input[name].as_str());
+    Some(match field(&["content"]) {
+        Some(new) => Proposal::of_text(None, new),
+        None => Proposal::of_text(
+            Some(field(&["old_string", "oldText"])?),
+            field(&["new_string", "newText"])?,
+        ),
+    })
 }
 
 /// What has to be judged of a call that is made in `folder`.

@@ -13,10 +13,11 @@ mod secrets;
 mod structured;
 #[cfg(test)]
 mod tests;
+mod unmask;
 mod vault;
 
 pub use format::Format;
 pub use recipients::is_kept_for;
-pub(crate) use rules::UnmaskRule;
 pub use secrets::{MAX_MASKED, holds_no_secret};
+pub(crate) use unmask::UnmaskRule;
 pub use vault::{Lesson, Slot, Vault};

@@ -1,80 +1,17 @@
-//! Which files are masked, and who gets their real values: the `[[unmask]]` tables.
+//! Which files are masked, and who gets their real values.
 
 use std::collections::BTreeSet;
 
 use bstr::BString;
-use toml::Spanned;
 use warden_protocol::{AllowRule, Decision, NamedKind, Risk, text};
 
 use super::format::Format;
 use super::secrets::{MAX_MASKED, holds_no_secret};
+use super::unmask::{Recipient, UnmaskRule};
 use super::vault::Slot;
-use crate::format::{Error, Unmask};
-use crate::hosts::{Endpoint, HostPattern};
-use crate::lists::Reading;
-use crate::origin::Origin;
-use crate::paths::{self, PathPattern};
+use crate::hosts::Endpoint;
+use crate::paths;
 use crate::{Category, Facts, FileKind, Policy, Subject, Verdict};
-
-enum Recipient {
-    /// A name, or a path with its links followed.
-    Program(BString),
-    Host {
-        key: String,
-        host: HostPattern,
-    },
-}
-
-pub(crate) struct UnmaskRule {
-    files: Vec<PathPattern>,
-    recipient: Recipient,
-    origin: Origin,
-}
-
-impl UnmaskRule {
-    pub fn new(rule: &Spanned<Unmask>, reading: &Reading<'_>) -> Result<Self, Error> {
-        let origin = reading.origin.at(rule);
-        let fail = |cause: String| Error::at(reading.source, origin.offset, cause);
-        let Unmask {
-            file,
-            program,
-            key,
-            host,
-        } = rule.get_ref();
-        let recipient = match (program, key, host) {
-            (Some(program), None, None) if !program.contains('/') => {
-                Recipient::Program(program.as_str().into())
-            }
-            (Some(program), None, None) => {
-                let places = reading.patterns(program, origin.offset, true)?;
-                Recipient::Program(
-                    places
-                        .last()
-                        .map(|place| place.base.clone())
-                        .unwrap_or_default(),
-                )
-            }
-            (None, Some(key), Some(host)) => Recipient::Host {
-                key: key.clone(),
-                host: HostPattern::parse(host).map_err(fail)?,
-            },
-            _ => {
-                return Err(fail(
-                    "an [[unmask]] needs either `program`, or `key` and `host`".into(),
-                ));
-            }
-        };
-        Ok(Self {
-            files: reading.patterns(file, origin.offset, true)?,
-            recipient,
-            origin,
-        })
-    }
-
-    fn is_for(&self, path: &[u8]) -> bool {
-        self.files.iter().any(|file| file.matches(path))
-    }
-}
 
 impl Policy {
     pub fn mask_format(&self, path: &[u8]) -> Format {

@@ -93,7 +93,7 @@ impl FileObjection {
         };
         Self {
             basis: Basis::Content(hex::encode(Sha256::digest(content))),
-            proposal: Proposal::of_content(content),
+            proposal: Some(Proposal::of_content(content)),
             ..Self::new(path, FileOp::Write, verdict)
         }
     }

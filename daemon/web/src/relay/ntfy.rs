@@ -102,7 +102,7 @@ impl Ntfy {
     pub fn report(&self, direction: Direction, error: Option<&anyhow::Error>) {
         let mut troubles = self.troubles.lock().unwrap_or_else(PoisonError::into_inner);
         let doing = if direction == Direction::Listening {
-            "cannot listen"
+            "cannot receive"
         } else {
             "cannot send"
         };

@@ -64,9 +64,10 @@ impl Mover<'_> {
                 if file.kind().is_file()
                     && self.judge.policy.is_granted(&from.path, Access::Read) =>
             {
-                objection.proposal = content(file)
-                    .ok()
-                    .and_then(|content| Proposal::of_content(&content));
+                objection.proposal = Some(
+                    content(file)
+                        .map_or(Proposal::Unshown, |content| Proposal::of_content(&content)),
+                );
                 return Err(Halt::Objects(objection));
             }
             other => other?,
