@@ -132,8 +132,8 @@ fn a_run_shows_what_it_does_and_can_be_paused_and_resumed() {
         assert!(row["usage"].is_object(), "{row}");
         device.send(answer(&device.card(), "deny"));
         agent.result().exits(2);
-        agent.bash("wc -l one").ok();
-        let idle = json!({ "doing": "Bash: wc -l one", "waiting": false });
+        agent.bash("echo https://me:hunter2hunter2@example.com").ok();
+        let idle = json!({ "doing": "Bash: echo https://me:***@example.com", "waiting": false });
         expect_row(&device, "runs", idle);
 
         assert_eq!(order(&device, "pause", &agent.run)["outcome"], "done");

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use warden_protocol::mask::masked;
 use warden_protocol::{Event, EventName, PausedBy, text};
 
 /// The most bytes of a call that are kept.
@@ -25,9 +26,9 @@ impl Activity {
         let doing = match (event, &details.tool) {
             (EventName::Check, Some(tool)) => {
                 self.has_hook = true;
-                format!("{tool}: {what}")
+                format!("{tool}: {}", masked(what))
             }
-            (EventName::Exec, _) if !self.has_hook => what.into(),
+            (EventName::Exec, _) if !self.has_hook => masked(what),
             _ => return,
         };
         self.doing = Some(text::shortened(text::visible(doing), MAX_DOING));

@@ -13,6 +13,7 @@ use warden_protocol::{Changes, Effect, FileChange, text};
 
 use crate::outcome::Outcome;
 use crate::record::Record;
+use crate::stamp;
 use crate::state::{self, Kind, State};
 use crate::tree::Tree;
 
@@ -115,17 +116,23 @@ impl Record {
         ))
     }
 
-    fn change(&self, outcome: &Outcome, tree: &mut Tree) -> FileChange {
+    fn change(&self, outcome: &Outcome, tree: &mut Tree, is_live: bool) -> FileChange {
         let path = outcome.path();
         let before = self.before(path);
         let after = outcome.after.as_ref();
         let found = tree.pin(path).unwrap_or_default();
         let stands = outcome.stands(found.as_ref()).unwrap_or(false);
         let is_undone = !stands && self.is_as_before(path, found.as_ref()).unwrap_or(false);
+        // A live run goes on writing after its log has been read.
+        let is_past_log = is_live
+            && !self.doubts.contains_key(path)
+            && found
+                .as_ref()
+                .is_some_and(|file| stamp::time(file.stat.stx_ctime) >= self.read_at);
         FileChange {
             path: self.shown(path),
             change: outcome.effect,
-            is_edited: !stands && !is_undone,
+            is_edited: !stands && !is_undone && !is_past_log,
             is_undone,
             is_folder: after.or(before).is_some_and(State::is_folder),
             modes: before
@@ -165,7 +172,7 @@ impl Record {
             if !is_chosen || !self.is_notable(outcome) {
                 continue;
             }
-            let mut change = self.change(outcome, &mut tree);
+            let mut change = self.change(outcome, &mut tree, options.is_live);
             if is_bookkeeping(path) {
                 all.git.push(change);
                 continue;

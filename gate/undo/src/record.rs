@@ -19,7 +19,7 @@ use crate::doubt::Doubt;
 use crate::header::Header;
 use crate::log::{self, Line};
 use crate::renamed::Renamed;
-use crate::stamp::{Stamp, Time};
+use crate::stamp::{self, Stamp, Time};
 use crate::state::{self, Bytes, Kind, State};
 use crate::tree::Tree;
 
@@ -39,6 +39,8 @@ pub struct Record {
     pub(crate) earlier_doubts: BTreeMap<BString, Doubt>,
     pub(crate) carried: Vec<(BString, BString)>,
     pub(crate) span: Span,
+    /// When its log began to be read, by the clock for files.
+    pub(crate) read_at: Time,
     /// The run's root folder, if it may not be this process's own.
     pub(crate) root: Option<OwnedFd>,
     renamed: OnceLock<Renamed>,
@@ -70,6 +72,7 @@ impl Record {
             earlier_doubts: BTreeMap::new(),
             carried: Vec::new(),
             span: Span::Folder,
+            read_at: stamp::now(),
             root: None,
             renamed: OnceLock::new(),
         }

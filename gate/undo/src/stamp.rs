@@ -19,6 +19,12 @@ pub(crate) fn time(stamp: StatxTimestamp) -> Time {
     (stamp.tv_sec, stamp.tv_nsec)
 }
 
+/// By the clock for files, which moves in steps.
+pub(crate) fn now() -> Time {
+    let now = clock_gettime(ClockId::RealtimeCoarse);
+    (now.tv_sec, now.tv_nsec as u32)
+}
+
 /// The same file, with what `stat` says of it by now.
 pub(crate) fn current(file: impl AsFd) -> io::Result<Pinned> {
     Pinned::of(file.as_fd().try_clone_to_owned()?)
