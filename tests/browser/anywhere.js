@@ -87,7 +87,7 @@ await button(page, "Settings").click();
 const settings = (name) => page.locator("#machines section", { hasText: name });
 await button(settings("desktower"), "Rename phone").click();
 await page.getByRole("textbox", { name: "Name" }).fill("Pocket");
-await tap(page, "Rename");
+await page.keyboard.press("Enter");
 await shows(page, "Pocket (");
 assert.match(desk.sh("wardend devices"), /Pocket/);
 await inspect(page, "relay-settings");

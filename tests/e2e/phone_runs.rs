@@ -132,7 +132,9 @@ fn a_run_shows_what_it_does_and_can_be_paused_and_resumed() {
         assert!(row["usage"].is_object(), "{row}");
         device.send(answer(&device.card(), "deny"));
         agent.result().exits(2);
-        agent.bash("echo https://me:hunter2hunter2@example.com").ok();
+        agent
+            .bash("echo https://me:hunter2hunter2@example.com")
+            .ok();
         let idle = json!({ "doing": "Bash: echo https://me:***@example.com", "waiting": false });
         expect_row(&device, "runs", idle);
 

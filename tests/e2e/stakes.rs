@@ -49,7 +49,7 @@ fn assert_has(text: &str, parts: &[&str]) {
 #[test]
 fn a_card_says_what_would_be_lost_or_published() {
     let rig = with_owners_work();
-    let cases: [(&str, &str, &[&str]); 8] = [
+    let cases: [(&str, &str, &[&str]); 10] = [
         (
             "git reset --hard",
             "possible",
@@ -84,6 +84,16 @@ fn a_card_says_what_would_be_lost_or_published() {
             "git push --force origin topic",
             "impossible",
             &["Overwrites 1 commit on origin/topic", " theirs", "Adds 1 "],
+        ),
+        (
+            "git push origin topic",
+            "impossible",
+            &["origin/topic has 1 commit that this lacks"],
+        ),
+        (
+            "git push --delete origin topic",
+            "impossible",
+            &["Deletes origin/topic, with 1 commit", " theirs"],
         ),
         (
             "git clean -fd",

@@ -12,28 +12,55 @@ use crate::tally::{Tally, commit_named, commits};
 const NUMSTAT: &str =
     "diff --numstat -z --no-renames --no-ext-diff --no-textconv --ignore-submodules=dirty";
 
-/// The files that `git diff` finds with these arguments, and all their changed lines.
-fn changed_files(git: &Git<'_>, arguments: &[BString]) -> Option<(Vec<String>, usize)> {
-    let (mut files, mut total) = (Vec::new(), 0);
-    for entry in git
-        .output(NUMSTAT, arguments)?
-        .split_str("\0")
-        .filter(|entry| !entry.is_empty())
-    {
-        let [added, removed, path] = entry.splitn_str(3, "\t").collect::<Vec<_>>()[..] else {
-            return None;
-        };
-        let count = |digits: &[u8]| digits.to_str().ok()?.parse::<usize>().ok();
-        let path = text::visible(path);
-        files.push(match count(added).zip(count(removed)) {
-            Some((added, removed)) => {
-                total += added + removed;
-                format!("{path}  +{added} −{removed}")
+/// What `git diff` has found.
+#[derive(Default)]
+struct Changed {
+    /// A line for each.
+    files: Vec<String>,
+    lines: usize,
+    binary_files: usize,
+}
+
+impl Changed {
+    fn find(git: &Git<'_>, arguments: &[BString]) -> Option<Self> {
+        let mut changed = Self::default();
+        let output = git.output(NUMSTAT, arguments)?;
+        for entry in output.split_str("\0").filter(|entry| !entry.is_empty()) {
+            let [added, removed, path] = entry.splitn_str(3, "\t").collect::<Vec<_>>()[..] else {
+                return None;
+            };
+            let count = |digits: &[u8]| digits.to_str().ok()?.parse::<usize>().ok();
+            let path = text::visible(path);
+            if let Some((added, removed)) = count(added).zip(count(removed)) {
+                changed.lines += added + removed;
+                changed.files.push(format!("{path}  +{added} −{removed}"));
+            } else {
+                changed.binary_files += 1;
+                changed.files.push(format!("{path}  (binary)"));
             }
-            None => format!("{path}  (binary)"),
-        });
+        }
+        Some(changed)
     }
-    Some((files, total))
+
+    /// `line` and `file` are what to call them.
+    fn report(self, tally: &mut Tally<'_>, line: &str, file: &str) {
+        let text_files = self.files.len() - self.binary_files;
+        let lines = format!(
+            "{} in {}",
+            counted(self.lines, line),
+            counted(text_files, file)
+        );
+        let binaries = format!(
+            "the changes to {}",
+            counted(self.binary_files, "binary file")
+        );
+        let heading = match (text_files, self.binary_files) {
+            (_, 0) => format!("Loses {lines}"),
+            (0, _) => format!("Loses {binaries}"),
+            _ => format!("Loses {lines}, and {binaries}"),
+        };
+        tally.list(heading, self.files);
+    }
 }
 
 /// `base` is empty for the changes since the index.
@@ -43,18 +70,11 @@ fn uncommitted(
     base: &[BString],
     pathspecs: &[BString],
 ) -> Option<()> {
-    let (files, lines) = changed_files(git, &[base, &["--".into()], pathspecs].concat())?;
-    if files.is_empty() {
+    let changed = Changed::find(git, &[base, &["--".into()], pathspecs].concat())?;
+    if changed.files.is_empty() {
         tally.say("No tracked file loses an uncommitted change".into());
     } else {
-        tally.list(
-            format!(
-                "Loses {} in {}",
-                counted(lines, "uncommitted line"),
-                counted(files.len(), "file")
-            ),
-            files,
-        );
+        changed.report(tally, "uncommitted line", "file");
     }
     Some(())
 }
@@ -111,18 +131,14 @@ fn stashes(tally: &mut Tally<'_>, git: &Git<'_>, name: Option<&BString>) -> Opti
             git,
             &["-g", "--ignore-missing", "refs/stash"].map(BString::from),
         )?;
-        tally.list(format!("Loses every stash: {}", all.len()), all);
+        tally.list(format!("Loses every stash, {} in all", all.len()), all);
         return Some(());
     };
     let stash = commit_named(git, name)?;
-    let (files, lines) = changed_files(git, &[format!("{stash}^1").into(), stash, "--".into()])?;
-    tally.list(
-        format!(
-            "Loses {} in {}",
-            counted(lines, "stashed line"),
-            counted(files.len(), "tracked file")
-        ),
-        files,
+    Changed::find(git, &[format!("{stash}^1").into(), stash, "--".into()])?.report(
+        tally,
+        "stashed line",
+        "tracked file",
     );
     Some(())
 }

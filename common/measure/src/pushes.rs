@@ -69,13 +69,14 @@ fn measure_ref(
             git,
             &[new, "--not".into(), [b"--remotes=", remote].concat().into()],
         )?;
-        tally.list(
-            format!(
+        let heading = match added.len() {
+            0 => format!("Publishes {shown}, with no commit that the remote lacks"),
+            count => format!(
                 "Publishes up to {} as {shown}, which no fetch has seen",
-                counted(added.len(), "commit")
+                counted(count, "commit")
             ),
-            added,
-        );
+        };
+        tally.list(heading, added);
         return Some(());
     };
     let overwritten = commits(git, &[format!("{new}..{old}").into()])?;
@@ -87,6 +88,11 @@ fn measure_ref(
             ),
             overwritten,
         );
+    } else if !overwritten.is_empty() {
+        tally.say(format!(
+            "{shown} has {} that this lacks, so the remote should reject it",
+            counted(overwritten.len(), "commit")
+        ));
     }
     let added = commits(git, &[format!("{old}..{new}").into()])?;
     tally.list(
@@ -98,7 +104,22 @@ fn measure_ref(
 
 pub fn measure(tally: &mut Tally<'_>, push: &Push) -> Option<()> {
     let git = tally.git(&push.folder)?;
-    match (&push.remote, &push.refspecs.as_ref()?[..]) {
+    let Some(refspecs) = &push.refspecs else {
+        let unpublished = commits(
+            &git,
+            &["--branches", "--tags", "--not", "--remotes"].map(BString::from),
+        )?;
+        tally.list(
+            format!(
+                "May publish {} that no remote has",
+                counted(unpublished.len(), "commit")
+            ),
+            unpublished,
+        );
+        // Which tags and branches the remote has is not known.
+        return None;
+    };
+    match (&push.remote, &refspecs[..]) {
         (Some(remote), refspecs @ [_, ..]) => refspecs
             .iter()
             .try_for_each(|refspec| measure_ref(tally, &git, remote, refspec, push.rewrites)),

@@ -84,7 +84,7 @@ function stakes({ stakes: lines, diff: changes, stakes_incomplete: isIncomplete 
  */
 function build(machine, card) {
   const article = element("article", { className: `card ${card.risk}`, ariaLabel: `Card ${card.id}, ${card.risk} risk` });
-  const times = { expires: Date.parse(card.expires), waitsUntil: Date.parse(card.waits_until) };
+  const times = { expires: Date.parse(card.expires), waitsUntil: card.waiting ? Date.parse(card.waits_until) : 0 };
   const state = { machine, guard: new TapGuard(article, refresh), isBusy: false, ...times };
   /** @type {(choice: Answer | "tell", label: string, className?: string) => HTMLElement} */
   const button = (choice, label, className = "") => {

@@ -138,7 +138,14 @@ export function confirm(title, text, yes) {
   byId("dialog-no").onclick = () => dialog.close();
   dialog.returnValue = "";
   dialog.showModal();
-  dialog.querySelector("input")?.focus();
+  const field = dialog.querySelector("input");
+  field?.focus();
+  field?.addEventListener("keydown", (key) => {
+    if (key.key !== "Enter" || key.isComposing) return;
+    // Otherwise it would also press the button that gets the focus back.
+    key.preventDefault();
+    dialog.close("yes");
+  });
   refreshDialog();
   return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "yes")));
 }

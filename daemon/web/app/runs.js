@@ -90,7 +90,9 @@ export function showRuns(machines) {
   /** @param {ReturnType<typeof rowsOf>[number]} item */
   const build = ({ run, index, asOf }) => row(machines[index], run, asOf);
   const isCurrent = machines.every(({ standing, identity }) => standing === "live" && !identity.relay);
-  list("runs", rowsOf("runs"), isCurrent ? "No agent is running." : "No agent was running when last asked.", build);
+  const hasUnlisted = machines.some(({ cards }) => cards.some((card) => card.run_active));
+  const doubt = hasUnlisted ? "An agent has started since the last status." : "No agent was running when last asked.";
+  list("runs", rowsOf("runs"), isCurrent ? "No agent is running." : doubt, build);
   const ended = rowsOf("ended_runs").sort((one, other) => Date.parse(other.run.ended ?? "") - Date.parse(one.run.ended ?? ""));
   list("ended", ended.slice(0, MAX_ENDED), "No run has ended since the pairing.", build);
   byId("refresh").hidden = !machines.some(({ identity }) => identity.relay);

@@ -26,6 +26,13 @@ fn problems(service: &ServiceStatus) -> Vec<String> {
             .cloned(),
     );
     problems.extend(service.notification_errors.iter().cloned());
+    problems.extend(service.relay.iter().filter_map(|relay| {
+        Some(format!(
+            "the relay {}: {}",
+            relay.server,
+            relay.error.as_ref()?
+        ))
+    }));
     problems
 }
 

@@ -155,14 +155,13 @@ impl Words<'_> {
             && refspecs
                 .iter()
                 .all(|name| name.find_byteset(b"+:*").is_none());
+        let no_source: &[u8] = if self.has("-d") { b":" } else { b"" };
         Push {
             folder: self.view.folder.clone(),
             remote,
             refspecs: self
-                .has_only(
-                    "-u --no-verify --porcelain --atomic -f --force-with-lease --force-if-includes",
-                )
-                .then(|| refspecs.to_vec()),
+                .has_only("-u --no-verify --porcelain --atomic -f --force-with-lease --force-if-includes -d")
+                .then(|| refspecs.iter().map(|name| [no_source, name].concat().into()).collect()),
             rewrites: forces
                 || refspecs.iter().any(|name| {
                     name.starts_with(b"+") || (name.starts_with(b":") && name.len() > 1)

@@ -60,7 +60,7 @@ pub struct Push {
     pub folder: BString,
     /// The remote's name or URL, if the command gives one.
     pub remote: Option<BString>,
-    /// As they are written. It is `None` if options make it push more than these, or delete them.
+    /// As they are written, and as `:NAME` for `--delete`. It is `None` if options make it push more than these.
     pub refspecs: Option<Vec<BString>>,
     /// Whether its words force or delete.
     pub rewrites: bool,

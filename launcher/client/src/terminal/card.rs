@@ -75,7 +75,12 @@ impl Style {
 fn time_left(card: &Card) -> String {
     let seconds_to =
         |time: Timestamp| time.duration_since(Timestamp::now()).as_secs_f64().ceil() as u64;
-    match (card.question.kind, seconds_to(card.waits_until)) {
+    let waits_for = if card.waiting {
+        seconds_to(card.waits_until)
+    } else {
+        0
+    };
+    match (card.question.kind, waits_for) {
         (Kind::Action, _) => String::new(),
         (Kind::Ceiling, _) => " · the run is paused".into(),
         (Kind::Contract, _) => format!(" · {} min left", seconds_to(card.expires).div_ceil(60)),
