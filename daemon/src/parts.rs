@@ -20,7 +20,7 @@ use crate::helpers::Helpers;
 use crate::housekeeping::Housekeeping;
 use crate::journal::{Journald, Monitor, Recorder};
 use crate::phone::{
-    DeviceRequests, EndedRuns, Errands, Notices, Offers, Pairing, PhoneConfig, RefusalLog,
+    DeviceRequests, EndedRuns, Errands, Nonces, Notices, Offers, Pairing, PhoneConfig, RefusalLog,
     RelayHealth, Views, WebLink, WebStatus, read_phone_settings,
 };
 use crate::runs::{Lifecycle, Runs};
@@ -31,6 +31,8 @@ use crate::util::log;
 const DEVICES_FILE: &str = "phone/devices.json";
 const ENDED_RUNS_FILE: &str = "phone/runs.json";
 const HISTORY_FILE: &str = "phone/history.json";
+const MESSAGE_COUNT_FILE: &str = "phone/messages.json";
+const NONCES_FILE: &str = "phone/nonces.json";
 const OFFERS_FILE: &str = "phone/offers.json";
 const WEB_MEMORY_FILE: &str = "phone/web.json";
 
@@ -140,11 +142,14 @@ impl Parts {
         // An error shows in the status, and keeps no run from working.
         let _ = phone_config.reload(read_phone_settings(mode));
         let web = Arc::new(WebStatus::default());
-        let relay_health = Arc::new(RelayHealth::default());
+        let relay_health = Arc::new(RelayHealth::open(state.join(MESSAGE_COUNT_FILE)));
 
-        let cards = Arc::new(CardStore::open(RecordFolder::open(
-            runtime.join(places::CARDS_FOLDER),
-        )?)?);
+        let card_records = RecordFolder::open(state.join(places::CARDS_FOLDER))?;
+        // The service of release 0.1.0 kept its cards where a reboot took them.
+        if mode == Mode::System {
+            card_records.move_in(&runtime.join(places::CARDS_FOLDER))?;
+        }
+        let cards = Arc::new(CardStore::open(card_records)?);
         let history = Arc::new(History::open(state.join(HISTORY_FILE), devices.clone()));
         let audience = Arc::new(Audience::new(config.clone(), runs.clone(), devices.clone()));
         let listing = Arc::new(Listing {
@@ -276,6 +281,7 @@ impl Parts {
             journal: self.journal.clone(),
             config: self.phone_config.clone(),
             relay_health: self.relay_health.clone(),
+            nonces: Nonces::open(self.state_folder.join(NONCES_FILE)),
             errands: Arc::new(Errands::new(
                 self.mode,
                 self.runs.clone(),

@@ -39,11 +39,23 @@ await shows(page, "Live");
 await tap(page, "Deny");
 assert.equal((await run).status, 126);
 
+// The next daemon takes no old request either, and goes on with the day's count.
+await sleep(1000);
+const [beforeRestart, refusals] = [desk.status(), () => desk.sh("warden audit query --event device_refused || :")];
+process.kill(beforeRestart.pid, "SIGKILL");
+desk.sh("warden run -- true");
+desk.adoptDaemon();
+assert.ok(desk.status().relay.messages_today >= beforeRestart.relay.messages_today);
+await sleep(1000);
+for (const { topic, message } of history) relay.inject(topic, message);
+await sleep(1500);
+assert.equal(refusals(), "");
+
 // A card is raised while the relay is down.
 await relay.stop();
 await shows(page, "The relay cannot be reached");
 run = reset();
-await until("the status says so", () => /cannot (listen|send)/.test(desk.sh("wardend status")));
+await until("the status says so", () => /cannot (receive|send)/.test(desk.sh("wardend status")));
 await relay.start();
 await button(page, "Deny").waitFor({ timeout: 60_000 });
 await until("all is well", () => desk.status().relay.error === null);

@@ -114,6 +114,10 @@ export async function machine(name, project = "project") {
     status() {
       return JSON.parse(this.sh("wardend status --json"));
     },
+    /** Has its daemon ended with the test. */
+    adoptDaemon() {
+      daemons.push(this.status().pid);
+    },
     hasWork() {
       return this.sh("cat file") === "uncommitted work";
     },
@@ -132,7 +136,7 @@ export async function machine(name, project = "project") {
       const lines = createInterface(child.stdout)[Symbol.asyncIterator]();
       const line = async () => JSON.parse((await lines.next()).value);
       await page.goto((await line()).link);
-      daemons.push(this.status().pid);
+      this.adoptDaemon();
       await shows(page, (await line()).code);
       await shows(page, "confirm it there");
       if (screenshot) await inspect(page, screenshot);

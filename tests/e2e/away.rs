@@ -202,3 +202,23 @@ fn a_late_yes_to_clean_a_path_binds_to_that_path_alone() {
     }
     assert!(!rig.path("drafts").exists());
 }
+
+#[test]
+fn the_service_keeps_a_question_over_a_reboot_and_takes_those_of_a_release() {
+    let rig = Rig::new();
+    let mut service = rig.serve("");
+    rig.start_guarded("OPTIONS=--away;", "git reset --hard")
+        .finish()
+        .exits(126);
+    let id = rig.card()["id"].clone();
+    for meanwhile in ["rm -r /run/warden", "mv /var/lib/warden/cards /run/warden/"] {
+        kill(&rig.daemon(), libc::SIGTERM);
+        service.finish();
+        rig.as_root(meanwhile).ok();
+        service = rig.serve("");
+        assert_eq!(rig.card()["id"], id);
+    }
+    rig.answer("approve");
+    rig.guarded("git reset --hard").ok();
+    assert!(!rig.has_work());
+}

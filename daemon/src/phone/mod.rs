@@ -21,6 +21,7 @@ mod web_status;
 
 pub use self::ended_runs::EndedRuns;
 pub use self::errands::Errands;
+pub use self::nonces::Nonces;
 pub use self::notices::Notices;
 pub use self::offers::Offers;
 pub use self::pairing::Pairing;

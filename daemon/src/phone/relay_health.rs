@@ -1,12 +1,15 @@
 //! How the relay is doing, and how much of its allowance for the day is left.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 use warden_protocol::web::Relay;
 use warden_protocol::{RelayStatus, text};
 
+use crate::storage::durable;
 use crate::util::Lock;
 
 const SECONDS_IN_DAY: i64 = 24 * 60 * 60;
@@ -32,47 +35,68 @@ enum Condition {
     Failing(String),
 }
 
-#[derive(Default)]
-struct State {
-    condition: Condition,
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+struct Count {
     /// The day since 1970 that `sent` is of. The server starts its count again at midnight UTC.
     day: i64,
     sent: u32,
 }
 
+struct State {
+    condition: Condition,
+    count: Count,
+}
+
 impl State {
     fn sent_today(&mut self) -> &mut u32 {
-        let today = Timestamp::now().as_second() / SECONDS_IN_DAY;
-        if self.day != today {
-            (self.day, self.sent) = (today, 0);
+        let day = Timestamp::now().as_second() / SECONDS_IN_DAY;
+        if self.count.day != day {
+            self.count = Count { day, sent: 0 };
         }
-        &mut self.sent
+        &mut self.count.sent
     }
 }
 
-#[derive(Default)]
-pub struct RelayHealth(Lock<State>);
+pub struct RelayHealth {
+    count_file: PathBuf,
+    state: Lock<State>,
+}
 
 impl RelayHealth {
+    pub fn open(count_file: PathBuf) -> Self {
+        let state = State {
+            condition: Condition::Unknown,
+            count: durable::load(&count_file).unwrap_or_default(),
+        };
+        Self {
+            count_file,
+            state: Lock::new(state),
+        }
+    }
+
     /// Another helper is being started.
     pub fn reset(&self) {
-        self.0.lock().condition = Condition::Unknown;
+        self.state.lock().condition = Condition::Unknown;
     }
 
     pub fn set_trouble(&self, trouble: Option<String>) {
         let failing = |error| Condition::Failing(text::shortened(text::visible(error), MAX_ERROR));
-        self.0
+        self.state
             .update(|state| state.condition = trouble.map_or(Condition::Working, failing));
     }
 
     pub fn count_message(&self) {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         *state.sent_today() = state.sent_today().saturating_add(1);
+        let count = state.count;
+        drop(state);
+        // Unsaved, the count is at worst too low after a restart.
+        let _ = durable::save(&self.count_file, &count);
     }
 
     pub fn allowance(&self, relay: &Relay) -> Allowance {
         match self
-            .0
+            .state
             .lock()
             .sent_today()
             .checked_sub(relay.daily_messages / 5 * REPORTS_IN_FIVE)
@@ -85,7 +109,7 @@ impl RelayHealth {
 
     pub fn wait_until_listening(&self, timeout: Duration) -> Result<()> {
         match &self
-            .0
+            .state
             .wait_at_most(timeout, |state| state.condition != Condition::Unknown)
             .condition
         {
@@ -97,7 +121,7 @@ impl RelayHealth {
 
     pub fn status(&self, relay: &Relay) -> RelayStatus {
         let is_low = self.allowance(relay) != Allowance::Ample;
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         let error = match &state.condition {
             Condition::Failing(error) => Some(error.clone()),
             _ => is_low.then(|| "the rest of today's messages are kept for cards".into()),

@@ -32,7 +32,6 @@ const MAX_LIFETIME: SignedDuration = SignedDuration::from_secs(120);
 /// What is remembered from one request to the next.
 #[derive(Default)]
 pub struct Pending {
-    nonces: Nonces,
     polls: Polls,
     updates: Updates,
 }
@@ -64,6 +63,7 @@ pub struct DeviceRequests {
     pub config: Arc<PhoneConfig>,
     pub relay_health: Arc<RelayHealth>,
     pub errands: Arc<Errands>,
+    pub nonces: Nonces,
     pub views: Views,
     pub refusals: RefusalLog,
 }
@@ -105,7 +105,7 @@ impl DeviceRequests {
         if route.is_relay()
             && nonce
                 .as_ref()
-                .is_some_and(|nonce| pending.nonces.is_used(&signed.key, nonce))
+                .is_some_and(|nonce| self.nonces.is_used(&signed.key, nonce))
         {
             return None;
         }
@@ -164,14 +164,15 @@ impl DeviceRequests {
             }
         }
         let device = self.paired(key)?;
-        pending
-            .nonces
-            .use_up(key, &request.nonce, request.expires)?;
+        self.nonces.use_up(key, &request.nonce, request.expires)?;
         access::authorize_device(&request.operation, &device.uids, &*self.facts)?;
         let is_report = matches!(
             request.operation,
             Operation::Sync { .. } | Operation::Review { .. }
         );
+        if !is_report {
+            self.nonces.save();
+        }
         if is_report && to.route.is_relay() && self.allowance() != Allowance::Ample {
             return Ok(self.report_in_reserve(pending, &device, &request.operation)?);
         }

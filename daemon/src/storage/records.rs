@@ -3,7 +3,7 @@
 use std::fs;
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -29,11 +29,22 @@ impl RecordFolder {
             .map(|()| Self(folder))
     }
 
+    /// Takes the records of a folder, if there is one, and removes that.
+    pub fn move_in(&self, folder: &Path) -> io::Result<()> {
+        if !folder.exists() {
+            return Ok(());
+        }
+        for entry in fs::read_dir(folder)?.flatten() {
+            fs::copy(entry.path(), self.0.join(entry.file_name()))?;
+        }
+        fs::remove_dir_all(folder)
+    }
+
     fn file(&self, id: &str) -> PathBuf {
         self.0.join(format!("{id}.json"))
     }
 
-    /// Replaces a record in one step. It is not synced: nothing here matters after a crash of the machine.
+    /// Replaces a record in one step. It is not synced, so a power cut can take the latest.
     pub fn put(&self, id: &str, record: &impl Serialize) -> io::Result<()> {
         let draft = self.0.join(id);
         fs::write(

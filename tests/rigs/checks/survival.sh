@@ -60,6 +60,7 @@ check_cards_survive() {
     kill_daemon
     gives 0 '' as bob 'warden run -- git reset --hard'
     kill_daemon
+    as bob 'echo uncommitted > file'
     gives 126 'nobody is at hand' as bob 'warden run -- git reset --hard'
 }
 
