@@ -63,7 +63,7 @@ fn nothing_else_arrives_and_a_refusal_says_why() {
     for (script, why) in [
         (
             "https://secret-data.example.com/",
-            r#"network.http = [{ host = "secret-data.example.com" }]"#,
+            r#"network.http = [{ host = "secret-data.example.com:443" }]"#,
         ),
         (
             "-K - <<< url=http://a.tracker.example.com/",

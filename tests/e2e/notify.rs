@@ -35,11 +35,9 @@ fn ntfy_gets_the_command_only_where_the_owner_asked_for_it() {
     .exits(126);
     let message = |topic: &str| -> Value {
         until("a message comes", || {
-            serde_json::from_str(
-                &rig.sh(&format!("curl 'http://127.0.0.1:2586/{topic}/json?poll=1'"))
-                    .stdout,
-            )
-            .ok()
+            let all = rig.sh(&format!("curl 'http://127.0.0.1:2586/{topic}/json?poll=1'"));
+            let mut lines = all.stdout.lines();
+            serde_json::from_str(lines.find(|line| !line.contains("A run has ended"))?).ok()
         })
     };
     let (plain, full) = (message("plain"), message("full"));

@@ -21,7 +21,9 @@ pub struct Briefing {
 impl Briefing {
     /// Whether both were measured in full, and came out differently.
     pub fn has_other_stakes(&self, other: &Self) -> bool {
-        !self.stakes_incomplete
+        // A card that was stored in version 1 has an empty briefing.
+        *self != Self::default()
+            && !self.stakes_incomplete
             && !other.stakes_incomplete
             && (self.stakes != other.stakes || self.diff != other.diff)
     }
