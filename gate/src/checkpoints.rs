@@ -85,11 +85,17 @@ pub struct Checkpoints {
     pub pauser: &'static Pauser,
     pub inbox: &'static Inbox,
     pub last_for_folder: Mutex<Option<Instant>>,
+    /// Held while a layer's checkpoints are being changed.
+    pub layer_turn: Mutex<()>,
 }
 
 impl Checkpoints {
-    /// About how many files the run has changed, without git's own. Unlike a diff, this reads none of them.
+    /// About how many files the run has changed, without git's own. From a change log, this reads none of them.
     pub fn changed_files(&self) -> Option<usize> {
+        if self.files.layer().is_some() {
+            let changes = self.diff(0, &[], false, Reader::Run).ok()?.changes;
+            return Some(changes.iter().filter(|change| !change.is_folder).count());
+        }
         let is_gits =
             |path: &[u8]| paths::ancestors(path).any(|place| paths::name(place) == b".git");
         let noted = self.with_log(|log| {
@@ -120,11 +126,15 @@ impl Checkpoints {
     }
 
     fn take(&self, cause: CheckpointCause, label: String) -> Result<Checkpoint> {
-        let limit = self.rules.policy().undo.size;
+        let policy = self.rules.policy();
+        let failure = "no checkpoint was taken, and the earlier ones still hold; free some disk space, or raise [undo] max_size";
+        if let Some(layer) = self.files.layer() {
+            let _held = (lock(&self.layer_turn), self.pauser.hold()?);
+            return layer.checkpoint(&policy, cause, label, 0).context(failure);
+        }
         self.with_log(|log| {
-            log.checkpoint(cause, label, limit, || self.pauser.hold()).context(
-                "no checkpoint was taken, and the earlier ones still hold; free some disk space, or raise [undo] max_size",
-            )
+            log.checkpoint(cause, label, policy.undo.size, || self.pauser.hold())
+                .context(failure)
         })
     }
 
@@ -153,7 +163,7 @@ impl Checkpoints {
 
     /// Whether a command that discards this gets a checkpoint. It must not wait.
     pub fn is_due(&self, discard: Discard) -> bool {
-        if !self.files.judges_each_file() {
+        if !self.files.saves_changes() {
             return false;
         }
         let mut last = lock(&self.last_for_folder);
@@ -176,7 +186,10 @@ impl Checkpoints {
     }
 
     pub fn list(&self) -> Result<Vec<Checkpoint>> {
-        self.with_log(|log| Ok(log.checkpoints()))
+        match self.files.layer() {
+            Some(layer) => Ok(layer.checkpoints()),
+            None => self.with_log(|log| Ok(log.checkpoints())),
+        }
     }
 
     /// What to do about going back, if an earlier gate was killed in the middle of that.
@@ -206,6 +219,16 @@ impl Checkpoints {
                 _ => None,
             }
         };
+        let options = DiffOptions {
+            only,
+            patch_budget: has_patches.then_some(PATCH_BUDGET),
+            withheld: &withheld,
+            is_live: true,
+        };
+        if let Some(layer) = self.files.layer() {
+            let _turn = lock(&self.layer_turn);
+            return layer.diff(&policy, since, &options);
+        }
         let (record, _pause) = self.with_log(|log| {
             let pause = match reader {
                 Reader::Owner => Some(self.pauser.hold()?),
@@ -213,12 +236,14 @@ impl Checkpoints {
             };
             Ok((log.since(since)?, pause))
         })?;
-        Ok(record.diff(&DiffOptions {
-            only,
-            patch_budget: has_patches.then_some(PATCH_BUDGET),
-            withheld: &withheld,
-            is_live: true,
-        })?)
+        Ok(record.diff(&options)?)
+    }
+
+    /// It must come before the run goes on, so that its very next tool call hears of it.
+    fn announce(&self, rewound: &Rewound, to: CheckpointId) {
+        if rewound.done.is_some() {
+            self.inbox.add(news_of(rewound, to), true);
+        }
     }
 
     /// Gives `None` if a program is in the way, and `may_wait`.
@@ -228,6 +253,12 @@ impl Checkpoints {
         is_preview: bool,
         may_wait: bool,
     ) -> Result<Option<Rewound>> {
+        if let Some(layer) = self.files.layer() {
+            let _held = (lock(&self.layer_turn), self.pauser.hold()?);
+            let rewound = layer.rewind(&self.rules.policy(), request, is_preview)?;
+            self.announce(&rewound, request.to);
+            return Ok(Some(rewound));
+        }
         self.with_log(|log| {
             let _pause = self.pauser.hold()?;
             let planned = log.plan_rewind(request, &|pid| self.run.contains(pid))?;
@@ -238,10 +269,7 @@ impl Checkpoints {
                 return Ok(Some(planned.preview(request)));
             }
             let rewound = log.rewind(&planned, request)?;
-            // Before the run goes on, so that its very next tool call hears of it.
-            if rewound.done.is_some() {
-                self.inbox.add(news_of(&rewound, request.to), true);
-            }
+            self.announce(&rewound, request.to);
             Ok(Some(rewound))
         })
     }

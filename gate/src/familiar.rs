@@ -38,7 +38,7 @@ fn is_fixed(path: &[u8], policy: &Policy, machine: &Machine, links: usize) -> bo
             Err(error) => error.raw_os_error() == Some(libc::EINVAL),
         };
         let place = paths::join(&folder, paths::name(step));
-        is_roots && place != "/proc" && !policy.is_open_to_change(&place) && leads_on()
+        is_roots && place != "/proc" && !policy.may_be_runs_own(&place) && leads_on()
     };
     path.starts_with(b"/")
         && paths::ancestors(path)
@@ -93,7 +93,7 @@ impl Familiar {
                 .into_iter()
                 .all(|path| policy.ignores(paths::name(path)))
                 && machine.resolve(invoked) == *file
-                && is_fixed(invoked, policy, machine, MAX_LINKS);
+                && is_fixed(invoked, policy, machine.owners(), MAX_LINKS);
             (name.to_vec(), is_familiar.then(|| file.clone()))
         });
     }

@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-use warden_policy::Verdict;
+use warden_policy::{Access, Subject, Verdict, Word};
 use warden_protocol::elevation::{Effect, Elevated, Elevation};
 use warden_protocol::{
     Answer, Briefing, Channel, Checked, Client, Consultation, Decision, Mode, Outcome,
@@ -102,6 +102,19 @@ impl Inside {
         {
             self.approvals.remember(&question, answer);
             grants.lock().announce(&objections);
+            for objection in &objections {
+                match &objection.subject {
+                    Subject::File {
+                        path: Word::Exact(path),
+                        access: Access::Read,
+                    }
+                    | Subject::Folder {
+                        path,
+                        access: Access::Read,
+                    } => self.controls.checkpoints.files.reveal(path),
+                    _ => {}
+                }
+            }
         }
         verdict.after(outcome.as_ref(), file)
     }

@@ -150,7 +150,7 @@ impl Programs {
             self.learn(program, &mut judgement);
         }
         judgement.objections.extend(self.breach_by(program));
-        if self.files.judges_each_file() {
+        if self.files.saves_changes() {
             judgement.outside_floor.clear();
         } else if judgement.discards == Some(Discard::Work) {
             judgement
@@ -338,7 +338,7 @@ impl Programs {
         is_waiting: &dyn Fn() -> bool,
     ) -> bool {
         let policy = self.policy();
-        let floor_refuses = !self.files.judges_each_file()
+        let floor_refuses = !self.files.saves_changes()
             && deletes.iter().any(|path| !policy.is_open_to_change(path));
         let caveat = "this command; with --files kernel it still cannot change files that the policy does not grant";
         let attempt = Attempt {

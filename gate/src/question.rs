@@ -67,6 +67,20 @@ pub fn question(
         .map(|objection| objection.reason.as_str())
         .collect();
     reasons.dedup();
+    let has_placeholders = run
+        .setup
+        .isolated
+        .as_ref()
+        .is_some_and(|isolated| !isolated.secrets.is_empty());
+    if has_placeholders
+        && attempt
+            .objections
+            .iter()
+            .any(|objection| objection.category == warden_policy::Category::Cloud)
+    {
+        reasons
+            .push("in this isolated run it would read placeholders in the place of your secrets");
+    }
     let usual_grants = match (attempt.kind, &verdict.covers) {
         (Kind::Command, Covers::Everything) => {
             "this command, and whatever it starts that would ask"
@@ -105,7 +119,7 @@ pub fn question(
         binding: None,
         briefing: Briefing {
             agent: builtin::agent_of(policy.context()),
-            undo: Some(undo_of(&attempt.objections, run.setup.brokered.is_some())),
+            undo: Some(undo_of(&attempt.objections, run.setup.saves_changes())),
             ..Briefing::default()
         },
     }

@@ -172,7 +172,29 @@ impl UnixSockets {
             });
         }
 
-        let pinned = pin(call, name)?;
+        let pinned = match pin(call, name) {
+            // A view has none of the machine's sockets. Each is a stranger's, and is judged as in any run.
+            Err(error)
+                if error.kind() == io::ErrorKind::NotFound
+                    && self.approvals.run.setup.isolated.is_some()
+                    && name.starts_with(b"/") =>
+            {
+                let flags = OFlags::PATH | OFlags::CLOEXEC;
+                let real = rustix::fs::openat2(
+                    rustix::fs::CWD,
+                    name,
+                    flags,
+                    Mode::empty(),
+                    ResolveFlags::NO_MAGICLINKS,
+                );
+                let is_socket = |real: &OwnedFd| {
+                    rustix::fs::fstat(real)
+                        .is_ok_and(|file| FileType::from_raw_mode(file.st_mode).is_socket())
+                };
+                real.ok().filter(is_socket).ok_or(error)?
+            }
+            pinned => pinned?,
+        };
         let file = rustix::fs::statx(
             &pinned,
             "",

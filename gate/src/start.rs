@@ -26,6 +26,7 @@ use crate::controls::Controls;
 use crate::dispatcher::Dispatcher;
 use crate::files::backend::FileBackend;
 use crate::files::broker::Broker;
+use crate::files::isolated::Isolated;
 use crate::files::kernel::Kernel;
 use crate::files::view::View;
 use crate::grant_store::GrantStore;
@@ -155,6 +156,7 @@ fn build_controls(
         pauser,
         inbox,
         last_for_folder: Default::default(),
+        layer_turn: Default::default(),
     });
     Ok(forever(Controls {
         checkpoints,
@@ -177,9 +179,10 @@ fn build_dispatcher(
         run, rules, view, ..
     } = *approvals;
     let waits = forever(Waits::default());
-    let files: &'static dyn FileBackend = match &run.setup.brokered {
-        Some(floor) => Broker::start(floor, approvals, notes, workers, waits)?,
-        None => forever(Kernel { rules, view }),
+    let files: &'static dyn FileBackend = match (&run.setup.brokered, &run.setup.isolated) {
+        (Some(floor), _) => Broker::start(floor, approvals, notes, workers, waits)?,
+        (None, Some(isolated)) => Isolated::start(isolated, approvals, workers)?,
+        (None, None) => forever(Kernel { rules, view }),
     };
     let controls = build_controls(approvals, files, notes)?;
     let net = forever(Net::new(namespace, approvals, controls.ceilings, notes)?);
@@ -200,7 +203,7 @@ fn build_dispatcher(
         waits,
         floor_covers_sockets: run.setup.landlock >= traps::SCOPES_SOCKETS && net.is_apart(),
     });
-    if files.judges_each_file() {
+    if run.setup.brokered.is_some() {
         view.facts().consult(forever(OwnWork { approvals, files }));
     }
     let intents = forever(Intents {

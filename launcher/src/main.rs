@@ -4,6 +4,7 @@ mod cli;
 mod commands;
 mod extras;
 mod harness;
+mod masks;
 mod run;
 mod trust;
 
@@ -59,6 +60,8 @@ fn main() -> ExitCode {
         Command::Why { run, output } => (commands::why::why(run, output), exit::FAILURE),
         Command::Diff(options) => (commands::diff::diff(options), exit::FAILURE),
         Command::Undo(options) => (commands::undo::undo(&options), exit::FAILURE),
+        Command::Apply(options) => (commands::apply::apply(&options), exit::FAILURE),
+        Command::Discard(options) => (commands::layers::discard(options), exit::FAILURE),
         Command::Runs { all, output } => (commands::runs::list(all, output), exit::FAILURE),
         Command::Stop { run, output, .. } => (commands::runs::stop(run, output), exit::FAILURE),
         Command::Policy(command @ cli::Policy::Draft(_)) => {

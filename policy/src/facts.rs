@@ -84,6 +84,16 @@ pub trait Facts {
         false
     }
 
+    /// Where these facts are of an isolated run's view: those of the real files, which the owner's own tools see.
+    fn real(&self) -> Option<&dyn Facts> {
+        None
+    }
+
+    /// In the same case: a process that is in that view.
+    fn view_holder(&self) -> Option<i32> {
+        None
+    }
+
     /// Whether `path` came into being during the current run.
     fn is_new(&self, _path: &[u8]) -> bool {
         false

@@ -229,6 +229,24 @@ impl Builder<'_> {
 }
 
 impl Policy {
+    /// What exists and matches, as far as one search can find.
+    pub(crate) fn existing_matches(
+        &self,
+        pattern: &PathPattern,
+        facts: &dyn Facts,
+    ) -> Vec<BString> {
+        let mut builder = Builder {
+            policy: self,
+            facts,
+            budget: MAX_SEARCH,
+            widest: Access::Read,
+            floor: Floor::default(),
+        };
+        let mut found = builder.search(pattern, &pattern.base).unwrap_or_default();
+        found.retain(|path| facts.kind(path).is_some());
+        found
+    }
+
     /// The floor for `--files brokered`. It lets a run change nothing but devices, and holds no pty.
     pub fn brokered_floor(&self, facts: &dyn Facts) -> Floor {
         let mut builder = Builder {

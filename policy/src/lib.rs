@@ -23,6 +23,7 @@ pub mod git;
 mod glob;
 pub mod grants;
 pub mod hosts;
+pub mod isolation;
 pub mod listing;
 mod lists;
 mod lock;

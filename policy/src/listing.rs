@@ -86,7 +86,7 @@ pub fn list(source: &Source, document: &Document) -> Vec<Listed> {
         rules.push((offset, key.into(), value, widens))
     };
     let Document { files, network, .. } = document;
-    let lists: [(&str, &Vec<Text>, bool); 23] = [
+    let lists: [(&str, &Vec<Text>, bool); 24] = [
         ("include", &document.include, true),
         ("files.read", &files.read, true),
         ("files.write", &files.write, true),
@@ -102,6 +102,7 @@ pub fn list(source: &Source, document: &Document) -> Vec<Listed> {
         ("files.deny", &files.deny, false),
         ("files.sign_in", &files.sign_in, true),
         ("files.autoload", &files.autoload, false),
+        ("files.shared", &files.shared, true),
         ("tools.allow", &document.tools.allow, true),
         ("tools.deny", &document.tools.deny, false),
         ("environment.pass", &document.environment.pass, true),

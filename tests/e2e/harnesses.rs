@@ -243,6 +243,95 @@ fn claude_code() {
 
 #[test]
 #[ignore = "NEEDS THE REAL HARNESSES: run tests/rigs/harnesses"]
+fn three_work_at_once_in_one_repository_and_are_applied_in_turn() {
+    let bench = Bench::new();
+    bench
+        .sh("seq 30 > list; git add list; git commit -qm list")
+        .ok();
+    let start = |(number, harness): (usize, &str)| {
+        let (name, port, line) = (
+            harness.split(' ').next().unwrap(),
+            4000 + number,
+            1 + 10 * number,
+        );
+        let calls = [
+            write(harness, &format!("{name}.txt")),
+            shell(
+                harness,
+                "until warden checkpoint list | grep -q 'all are at work'; do sleep .2; done",
+            ),
+            shell(
+                harness,
+                &format!(
+                    "ls *.txt; sed -i s/^{line}$/{name}/ list && git add list {name}.txt && git commit -m {name}"
+                ),
+            ),
+        ];
+        let folder = if number == 0 { "model" } else { name };
+        bench.write(
+            &format!("../{folder}/script.json"),
+            json!(calls).to_string(),
+        );
+        let model = (number > 0)
+            .then(|| bench.start(&format!("exec node ~/model/model.mjs {port} ~/{folder}")));
+        model.iter().for_each(|model| model.expect("serving"));
+        let variables = VARIABLES.replace("4000", &port.to_string());
+        let node = built("harnesses/node/bin");
+        (
+            bench.start(&format!(
+                "{variables}; PATH=$PATH:{}; exec warden run --isolated -- {harness}",
+                node.display()
+            )),
+            model,
+        )
+    };
+    let jobs: Vec<_> = [CODEX, CLAUDE, GEMINI]
+        .into_iter()
+        .enumerate()
+        .map(start)
+        .collect();
+    let runs = until("all three have written their file", || {
+        let runs = bench.sh("warden runs --json").json();
+        let runs: Vec<String> = runs
+            .as_array()?
+            .iter()
+            .map(|run| run["id"].as_str().unwrap().into())
+            .collect();
+        let has_written = |run: &String| {
+            bench
+                .sh(&format!("warden diff --stat {run}"))
+                .stdout
+                .contains(".txt")
+        };
+        (runs.len() == 3 && runs.iter().all(has_written)).then_some(runs)
+    });
+    for run in &runs {
+        bench
+            .sh(&format!("warden checkpoint -m 'all are at work' {run}"))
+            .ok();
+    }
+    for (job, _model) in jobs {
+        job.finish().exits(0).says("Finished.").says(", 0 cards");
+    }
+    assert_eq!(
+        bench.sh("ls *.txt; git log --format=%s").stdout,
+        "list\nfirst\n"
+    );
+    for run in &runs {
+        println!("{}", bench.sh(&format!("warden apply --yes {run}")).ok());
+    }
+    let state = "ls *.txt; grep '[a-z]' list; git log --no-merges --format=%s | sort | xargs; git status -s list *.txt";
+    assert_eq!(
+        bench.sh(state).ok(),
+        "claude.txt\ncodex.txt\ngemini.txt\ncodex\nclaude\ngemini\nclaude codex first gemini list"
+    );
+    assert!(bench.has_work());
+    let transcripts = "for folder in .claude/projects .codex/sessions .gemini/tmp; do grep -rlq 'all are at work' ~/$folder || echo none in $folder; done";
+    assert_eq!(bench.sh(transcripts).ok(), "");
+}
+
+#[test]
+#[ignore = "NEEDS THE REAL HARNESSES: run tests/rigs/harnesses"]
 fn codex() {
     let bench = Bench::new();
     works_guarded(&bench, CODEX);

@@ -26,6 +26,7 @@ pub const SYSTEM_POLICY: &str = "/etc/warden/policy.toml";
 /// This kernel's own Landlock, and the oldest that warden supports.
 pub const KERNELS: [&str; 2] = ["", "WARDEN_LANDLOCK_ABI=2"];
 pub const KERNEL_FILES: &str = "OPTIONS='--files kernel';";
+pub const ISOLATED: &str = "OPTIONS='--isolated --non-interactive';";
 /// Both ways to guard files, on both kernels.
 pub const FLOORS: [&str; 4] = [
     KERNELS[0],
@@ -103,6 +104,16 @@ impl Output {
             "expected {text:?} in {self:#?}"
         );
         self
+    }
+
+    /// The id in a run's first line.
+    #[track_caller]
+    pub fn run(&self) -> String {
+        let (_, rest) = self
+            .stderr
+            .split_once("warden: run ")
+            .unwrap_or_else(|| panic!("no run: {self:#?}"));
+        rest[..8].into()
     }
 
     #[track_caller]
@@ -414,6 +425,13 @@ impl Rig {
     #[track_caller]
     pub fn guarded(&self, script: &str) -> Output {
         self.start_guarded("", script).finish()
+    }
+
+    /// Runs `script` in a view of its own, and gives the run's id and what it printed.
+    #[track_caller]
+    pub fn isolated(&self, script: &str) -> (String, String) {
+        let output = self.start_guarded(ISOLATED, script).finish().exits(0);
+        (output.run(), output.stdout.trim_end().into())
     }
 
     /// Runs Python after `prefix`. Command rules cannot see what it does.

@@ -14,6 +14,7 @@ use landlock::{
     RulesetStatus,
 };
 use warden_policy::{Facts, PolicyView};
+use warden_sys::{Pid, mounts};
 
 use crate::as_path;
 use crate::tools::{RunningTool, Toolchains};
@@ -43,21 +44,23 @@ const SETTINGS: [&str; 4] = [
 pub struct Git<'a> {
     tools: Toolchains<'a>,
     folder: BString,
+    /// A process in the isolated view in which git is to look, if there is one.
+    view_holder: Option<Pid>,
     deadline: Option<Instant>,
 }
 
 /// Confines the calling thread, and with it all that the thread starts.
-fn confine(git: &Path) -> anyhow::Result<()> {
+fn confine(git: &Path, root: &str) -> anyhow::Result<()> {
     let mut ruleset = Ruleset::default()
         .handle_access(AccessFs::from_all(ABI::V3))?
         .create()?
         .add_rule(PathBeneath::new(
-            PathFd::new("/")?,
+            PathFd::new(root)?,
             AccessFs::ReadFile | AccessFs::ReadDir,
         ))?
         .add_rule(PathBeneath::new(
             PathFd::new("/dev/null")?,
-            AccessFs::WriteFile,
+            AccessFs::ReadFile | AccessFs::WriteFile,
         ))?;
     for program in LOADERS
         .iter()
@@ -79,6 +82,7 @@ impl<'a> Git<'a> {
         Self {
             tools: Toolchains::new(policy, facts),
             folder: folder.into(),
+            view_holder: facts.view_holder(),
             deadline: None,
         }
     }
@@ -99,14 +103,25 @@ impl<'a> Git<'a> {
         }
         let program = self.tools.find_program("git")?;
         let mut command = self.tools.command("git")?;
-        command.current_dir(as_path(&self.folder)).envs(VARIABLES);
+        let folder = as_path(&self.folder);
+        let root = match self.view_holder {
+            Some(holder) => {
+                mounts::start_in_namespace_of(&mut command, holder, folder).ok()?;
+                format!("/proc/{holder}/root")
+            }
+            None => {
+                command.current_dir(folder);
+                "/".into()
+            }
+        };
+        command.envs(VARIABLES);
         command.args(SETTINGS.iter().flat_map(|setting| ["-c", setting]));
         command
             .args(fixed.split(' '))
             .args(given.iter().map(|word| OsStr::from_bytes(word)));
         std::thread::scope(|scope| {
             let confined = std::thread::Builder::new().spawn_scoped(scope, || {
-                confine(&program).ok()?;
+                confine(&program, &root).ok()?;
                 RunningTool::start(&mut command)?.until(deadline).output()
             });
             confined.ok()?.join().ok()?

@@ -12,7 +12,7 @@ pub mod marks;
 mod pinned;
 mod registries;
 mod remotes;
-
+pub mod secrets;
 mod snapshot;
 pub mod sources;
 pub mod stakes;

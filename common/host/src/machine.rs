@@ -14,6 +14,7 @@ use bstr::{BString, ByteSlice};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxFlags};
 use rustix::io::Errno;
 use warden_policy::{Facts, FileKind, PolicyView, paths};
+use warden_sys::Pid;
 
 use crate::files::read_regular;
 use crate::{as_path, bytes_of};
@@ -66,6 +67,8 @@ pub struct Machine {
     installed: OnceLock<HashMap<Vec<u8>, BTreeSet<BString>>>,
     registries: OnceLock<Vec<String>>,
     record: OnceLock<&'static dyn RunRecord>,
+    /// Of an isolated run's view: a process that is in it, and the real machine.
+    isolation: Option<(Pid, Box<Machine>)>,
 }
 
 impl Machine {
@@ -89,6 +92,19 @@ impl Machine {
             root: Some(root),
             ..self
         }
+    }
+
+    /// The same, where that root is the private view in which process `holder` is.
+    pub fn isolated_with(self, holder: Pid) -> Self {
+        Self {
+            isolation: Some((holder, Box::default())),
+            ..self
+        }
+    }
+
+    /// The machine that the owner sees. It is another only for an isolated run.
+    pub fn owners(&self) -> &Self {
+        self.isolation.as_ref().map_or(self, |(_, real)| real)
     }
 
     /// From here on it can tell the run's own work from the owner's.
@@ -330,12 +346,20 @@ impl Facts for Machine {
                 .ok()
                 .map(|found| (found.dev(), found.ino()))
         };
-        identity(&self.locate(path)) == identity(as_path(path))
+        self.isolation.is_some() || identity(&self.locate(path)) == identity(as_path(path))
+    }
+
+    fn real(&self) -> Option<&dyn Facts> {
+        Some(&*self.isolation.as_ref()?.1)
+    }
+
+    fn view_holder(&self) -> Option<Pid> {
+        Some(self.isolation.as_ref()?.0)
     }
 
     fn registries(&self, policy: &dyn PolicyView) -> &[String] {
         self.registries
-            .get_or_init(|| crate::registries::find(policy, self))
+            .get_or_init(|| crate::registries::find(policy, self.owners()))
     }
 
     fn original_name(&self, policy: &dyn PolicyView, path: &[u8]) -> Option<BString> {
@@ -348,7 +372,7 @@ impl Facts for Machine {
         let fingerprint = fingerprint(&file)?;
         let names = self
             .installed
-            .get_or_init(|| self.index(policy))
+            .get_or_init(|| self.owners().index(policy))
             .get(&fingerprint)?;
         // One file under many names goes by the name it is called with.
         if names.len() > 1 {

@@ -23,6 +23,14 @@ impl Inode {
         (self.2 > 0).then_some(self.2)
     }
 
+    pub fn device(self) -> u64 {
+        self.0
+    }
+
+    pub fn number(self) -> u64 {
+        self.1
+    }
+
     /// A device can get another number each time that it is mounted.
     pub fn without_device(self) -> Self {
         Self(0, self.1, self.2)

@@ -47,7 +47,7 @@ impl<'a> Toolchains<'a> {
     pub fn new(policy: &'a dyn PolicyView, facts: &'a dyn Facts) -> Self {
         let mut toolchains = Self {
             policy,
-            facts,
+            facts: facts.real().unwrap_or(facts),
             variables: BTreeMap::from([("PATH", DEFAULT_PATH.into())]),
         };
         for (name, value) in &policy.context().variables {

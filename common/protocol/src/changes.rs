@@ -62,6 +62,20 @@ pub struct FileChange {
     pub modes: Option<(u32, u32)>,
     /// A unified diff, or else why there is none.
     pub patch: Option<String>,
+    /// Of an isolated run: why `warden apply --yes` does not take it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub apart: Option<Apart>,
+}
+
+/// The kinds of change in a layer that are listed apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Apart {
+    Protected,
+    /// Outside the workspace.
+    Outside,
+    /// The policy lets no run change it, so it is never applied.
+    Denied,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -71,6 +85,9 @@ pub struct Changes {
     pub git: Vec<FileChange>,
     /// Places that were changed without being saved.
     pub unsaved: Vec<String>,
+    /// Of an isolated run: the build folders that it has changed, which stay in its layer.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left: Vec<String>,
 }
 
 /// What to do about a path that was, or may have been, edited outside the run.

@@ -223,6 +223,9 @@ pub struct Launch {
     /// Whether it has `--files kernel`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub kernel_files: bool,
+    /// Whether it has `--isolated`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub isolated: bool,
     /// Whether its owner counts as away, so that no call waits for a card.
     #[serde(default)]
     pub away: bool,
@@ -234,6 +237,7 @@ pub struct Launch {
 impl Launch {
     pub const LEARNING: &str = "learn mode";
     pub const KERNEL_FILES: &str = "--files kernel";
+    pub const ISOLATED: &str = "--isolated";
 
     /// What the journal says of an unusual run, as the reason of its start.
     pub fn special_mode(&self) -> Option<&'static str> {
@@ -241,6 +245,8 @@ impl Launch {
             Some(Self::LEARNING)
         } else if self.kernel_files {
             Some(Self::KERNEL_FILES)
+        } else if self.isolated {
+            Some(Self::ISOLATED)
         } else {
             None
         }

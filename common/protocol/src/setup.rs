@@ -86,6 +86,9 @@ pub struct Context {
     /// Whether a gate opens each file, and so can show a masked copy.
     #[serde(default)]
     pub masks_files: bool,
+    /// Whether the run works on a private view, in which its changes stay until they are applied.
+    #[serde(default)]
+    pub is_isolated: bool,
     pub tmpdir: BString,
     /// The folder of the user's own policy.
     pub config: BString,
@@ -173,9 +176,11 @@ pub struct Setup {
     pub interactive: bool,
     /// The Landlock ABI that the floor was built for.
     pub landlock: u32,
-    /// Absent with `--files kernel`.
+    /// Absent with `--files kernel` and with `--isolated`.
     #[serde(default)]
     pub brokered: Option<Brokered>,
+    #[serde(default)]
+    pub isolated: Option<Isolated>,
     /// What the launcher has made for this run in a scratch folder.
     #[serde(default)]
     pub own_folders: Vec<BString>,
@@ -234,6 +239,35 @@ pub struct Brokered {
     /// A folder of empty folders that the floor holds. The gate moves one to where the run makes a new folder.
     #[serde(default)]
     pub spares: Option<BString>,
+}
+
+impl Setup {
+    /// Whether what the run does to files can be taken back.
+    pub fn saves_changes(&self) -> bool {
+        self.brokered.is_some() || self.isolated.is_some()
+    }
+}
+
+/// The private view that the launcher has built for an isolated run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Isolated {
+    /// The folder of its layer.
+    pub layer: BString,
+    /// The secrets that have a placeholder in it.
+    pub secrets: Vec<Slot>,
+    /// The files of the harness's sign-in, which the gate keeps equal to the real ones.
+    pub sign_ins: Vec<BString>,
+}
+
+/// A secret in its place. Its placeholder becomes the value again there, and nowhere else.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Slot {
+    /// Empty for a variable of the launcher's.
+    pub file: BString,
+    pub key: String,
+    pub value: BString,
+    /// Whether the value is known for a secret only from another file.
+    pub is_borrowed: bool,
 }
 
 /// A user, as the kernel described one of their processes.

@@ -20,6 +20,7 @@ pub mod ipc;
 pub mod lease;
 pub mod ledger;
 pub mod manager;
+pub mod mounts;
 pub mod netns;
 pub mod notify;
 pub mod process;

@@ -22,9 +22,14 @@ pub fn own_id() -> Pid {
 ///
 /// Refuses if other threads exist, since the child would inherit their locks held.
 pub fn fork() -> io::Result<Option<Pid>> {
+    // A thread that has just been joined takes a moment more to go.
+    let deadline = std::time::Instant::now() + std::time::Duration::from_secs(1);
     // A task folder has two links of its own, and one for each thread.
-    if rustix::fs::stat("/proc/self/task")?.st_nlink > 3 {
-        return Err(io::Error::other("cannot fork a process that has threads"));
+    while rustix::fs::stat("/proc/self/task")?.st_nlink > 3 {
+        if std::time::Instant::now() > deadline {
+            return Err(io::Error::other("cannot fork a process that has threads"));
+        }
+        std::thread::yield_now();
     }
     // SAFETY: this is the only thread, so the child may run any code.
     let pid = check(unsafe { libc::fork() })?;
@@ -169,7 +174,16 @@ pub fn next_change() -> io::Result<Option<(Pid, Change)>> {
     wait(libc::WUNTRACED)
 }
 
-/// The same among the threads that the calling thread traces, and not the children of our other threads.
+/// Waits until this child has ended. Gives its status, unless a signal ended it.
+pub fn wait_for(child: Pid) -> io::Result<Option<i32>> {
+    let options = rustix::process::WaitOptions::empty();
+    let ended = rustix::io::retry_on_intr(|| {
+        rustix::process::waitpid(rustix::process::Pid::from_raw(child), options)
+    })?;
+    Ok(ended.and_then(|(_, status)| status.exit_status()))
+}
+
+/// The same as `next_change`, among the threads that the calling thread traces, and not the children of our other threads.
 pub fn next_traced_change() -> io::Result<Option<(Pid, Change)>> {
     wait(libc::__WNOTHREAD)
 }

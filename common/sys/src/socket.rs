@@ -97,8 +97,15 @@ pub fn peer(socket: impl AsFd) -> io::Result<Peer> {
     }
 }
 
+/// The size of `sun_path`.
+const MAX_SOCKET_PATH: usize = 108;
+
 /// Calls `bind` or `connect` with a name for `path` that fits a socket address, however long it is.
 pub fn by_short_name<T>(path: &Path, call: impl FnOnce(PathBuf) -> io::Result<T>) -> io::Result<T> {
+    // In an isolated run the folder is missing, and the gate answers all the same.
+    if path.is_absolute() && path.as_os_str().len() < MAX_SOCKET_PATH {
+        return call(path.into());
+    }
     let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else {
         return Err(io::ErrorKind::InvalidInput.into());
     };

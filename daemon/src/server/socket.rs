@@ -8,8 +8,8 @@ use std::time::Duration;
 use anyhow::Result;
 use warden_journal::alerts;
 use warden_protocol::{
-    Card, Channel, Filter, Launch, NO_RUN, REPLY_TIMEOUT, Reply, Request, ToGate, VERSION, Way,
-    Welcome,
+    Card, Channel, Filter, Launch, NO_RUN, REPLY_TIMEOUT, Reply, Request, Run, ToGate, VERSION,
+    Way, Welcome,
 };
 use warden_sys::{Pid, socket};
 
@@ -172,15 +172,37 @@ impl Session {
             .launch(&self.caller, launch, own_gate, descriptors)?
             .record();
         Ok(Reply::Launched {
-            notices: self.launch_notices(&record.run.launch),
+            notices: self.launch_notices(&record.run),
             run: record.run.id,
             features: record.features,
         })
     }
 
     /// What joins a run's first lines.
-    fn launch_notices(&self, launch: &Launch) -> Vec<String> {
+    fn launch_notices(&self, run: &Run) -> Vec<String> {
+        let launch = &run.launch;
         let mut notices = Vec::new();
+        let shares_checkout = |other: &Run| {
+            other.id != run.id
+                && other.uid == run.uid
+                && other.exit_status.is_none()
+                && other.launch.workspace == launch.workspace
+                && !other.launch.isolated
+        };
+        let live = self.parts.runs.all();
+        if launch.workspace.is_some()
+            && !launch.isolated
+            && let Some(other) = live
+                .iter()
+                .map(|live| live.record().run)
+                .find(shares_checkout)
+        {
+            notices.push(format!(
+                "run {} is at work in this checkout too, and the two can overwrite each other's changes. \
+                 With `warden run --isolated`, each works on a copy of its own.",
+                other.id
+            ));
+        }
         let approvers = &self.parts.config.settings().approvers;
         if launch.terminal && !approvers.allow(Way::Terminal) {
             notices.push(format!(

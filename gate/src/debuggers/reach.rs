@@ -41,7 +41,7 @@ fn is_judged_by_arguments(approvals: &Approvals, pid: Pid) -> bool {
         return false;
     };
     let image = format!("/proc/{pid}/exe");
-    let original = if policy.is_open_to_change(&program) {
+    let original = if policy.may_be_runs_own(&program) {
         approvals
             .view
             .facts()

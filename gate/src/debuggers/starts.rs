@@ -65,9 +65,9 @@ impl TracedStarts {
             Err(error) => return call.finish(Err(error)),
         };
         let mut judgement = self.programs.judge(&requested, &mut Pipes::default());
-        // With Landlock alone, neither its use of a file nor a write into its memory comes to the gate.
+        // Without the broker, neither its use of a file nor a write into its memory comes to the gate.
         let names = [&requested.invoked, &requested.file].map(|path| paths::name(path));
-        if !policy.context().masks_files
+        if self.approvals.run.setup.brokered.is_none()
             && names.iter().any(|name| policy.is_judged_by_arguments(name))
         {
             judgement.objections.extend(

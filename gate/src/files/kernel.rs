@@ -79,7 +79,7 @@ impl Kernel {
 }
 
 impl FileBackend for Kernel {
-    fn judges_each_file(&self) -> bool {
+    fn saves_changes(&self) -> bool {
         false
     }
 

@@ -1,4 +1,5 @@
-//! The one view through which the gate looks at the run's files. A service's gate may have other mounts than its run.
+//! The one view through which the gate looks at the run's files. A service's gate may have other mounts than its run, and an
+//! isolated run's always has.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
@@ -41,7 +42,11 @@ impl View {
     pub fn new(run: &Run, notes: &'static Notes) -> io::Result<Self> {
         let open = |path: &str| rustix::fs::open(path, HANDLE, Mode::empty());
         let mut machine = Machine::since(run.began);
-        let root = if run.mode == warden_protocol::Mode::System {
+        let is_isolated = run.setup.isolated.is_some();
+        if is_isolated {
+            machine = machine.isolated_with(run.keeper);
+        }
+        let root = if is_isolated || run.mode == warden_protocol::Mode::System {
             let root = creds::with_ptrace(|| open(&format!("/proc/{}/root", run.keeper)))?;
             machine = machine.under(root.try_clone()?);
             root

@@ -24,7 +24,7 @@ impl Errand {
     pub fn of(approvals: &Approvals, program: &Program) -> Option<Self> {
         let (policy, facts) = (approvals.rules.policy(), approvals.view.facts());
         let name = paths::name(&program.invoked);
-        if !policy.may_act_for(name) || policy.is_open_to_change(&program.file) {
+        if !policy.may_act_for(name) || policy.may_be_runs_own(&program.file) {
             return None;
         }
         let arguments = program.arguments.get(1..)?;

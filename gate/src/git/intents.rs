@@ -36,7 +36,7 @@ impl Intents {
                 .map(Into::into)
                 .collect();
             *words.first_mut()? = paths::name(&program).into();
-            Some(!policy.is_open_to_change(&program) && policy.is_git_commit(&words))
+            Some(!policy.may_be_runs_own(&program) && policy.is_git_commit(&words))
         };
         let found = self
             .approvals
@@ -54,7 +54,7 @@ impl Intents {
         discarding: &Discarding,
         judgement: &mut Judgement,
     ) -> bool {
-        let committer = if self.files.judges_each_file() {
+        let committer = if self.files.saves_changes() {
             self.committer(policy, pid)
         } else {
             None
@@ -140,7 +140,7 @@ impl Intents {
             }
             Intent::Push(push) => return Some(self.permit_for(&policy, push, judgement)),
             Intent::AddWorktree { folder, path } => {
-                let is_new_place = self.files.judges_each_file()
+                let is_new_place = self.files.saves_changes()
                     && judgement.objections.is_empty()
                     && !policy.is_in_workspace(&path);
                 if is_new_place

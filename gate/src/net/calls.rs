@@ -244,7 +244,9 @@ impl Net {
             drop(socket);
             return call.proceed();
         }
-        let result = self.servers.listen(socket.as_fd(), call.args[1] as i32);
+        let result = self
+            .servers
+            .listen(call.tid, socket.as_fd(), call.args[1] as i32);
         if result.is_ok()
             && let Some(learner) = self.approvals.learner
             && let Ok(address) = local_address(&socket)

@@ -152,7 +152,10 @@ impl RequestJudge<'_> {
                 || git::folder_of(file, self.policy.context()).is_some()
         };
         let stands_with_host = |slot: &Slot| {
-            self.facts()
+            self.approvals
+                .view
+                .facts()
+                .owners()
                 .read(&slot.file)
                 .is_some_and(|content| is_kept_for(&content, &slot.value, &self.to.host))
         };

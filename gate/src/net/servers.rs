@@ -4,11 +4,13 @@ use std::collections::HashMap;
 use std::io;
 use std::net::{IpAddr, SocketAddr, TcpListener, UdpSocket};
 use std::os::fd::BorrowedFd;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr as UnixAddress, UnixDatagram};
 use std::sync::Mutex;
 use std::time::Duration;
 
 use warden_proxy_client::Listening;
-use warden_sys::{diag, procfs, socket};
+use warden_sys::{Pid, diag, procfs, socket};
 
 use super::limits::Limit;
 use super::network::{Family, Network, canonical, is_tcp, local_address};
@@ -30,6 +32,18 @@ struct Forwards {
 struct Forward {
     server: SocketAddr,
     _listening: Listening,
+    /// While it is bound, other gates can tell that the address is a run's.
+    _sign: Option<UnixDatagram>,
+}
+
+fn sign_of(outside: SocketAddr) -> io::Result<UnixAddress> {
+    UnixAddress::from_abstract_name(format!("warden-forward-{outside}"))
+}
+
+fn is_of_a_run(outside: SocketAddr) -> bool {
+    sign_of(outside).is_ok_and(|sign| {
+        UnixDatagram::unbound().is_ok_and(|socket| socket.connect_addr(&sign).is_ok())
+    })
 }
 
 fn serves(server: SocketAddr, wanted: SocketAddr) -> bool {
@@ -114,11 +128,17 @@ impl Servers {
         }
         let forwards = lock(&self.forwards);
         let is_stranger = |server: &(SocketAddr, u32)| {
-            !forwards.by_outside_address.contains_key(&server.0) && !own.contains(server)
+            // To an isolated run that waits for its own server, another run's on that port is not there.
+            let is_unseen = self.approvals.run.setup.isolated.is_some()
+                && self.network.is_apart()
+                && is_of_a_run(server.0);
+            !forwards.by_outside_address.contains_key(&server.0)
+                && !own.contains(server)
+                && !is_unseen
         };
         if diag::tcp_servers(diag::open()?)?
             .iter()
-            .any(|server| is_stranger(server) && serves(server.0, wanted))
+            .any(|server| serves(server.0, wanted) && is_stranger(server))
         {
             return Ok(true);
         }
@@ -149,17 +169,26 @@ impl Servers {
         &'static self,
         forwards: &mut Forwards,
         server: SocketAddr,
-        outside: SocketAddr,
-    ) -> io::Result<()> {
-        if forwards
-            .by_outside_address
-            .get(&outside)
-            .is_some_and(|forward| forward.server == server)
+        inside: SocketAddr,
+    ) -> io::Result<SocketAddr> {
+        let mut known = forwards.by_outside_address.iter();
+        if let Some((outside, _)) =
+            known.find(|(outside, forward)| forward.server == server && outside.ip() == inside.ip())
         {
-            return Ok(());
+            return Ok(*outside);
         }
-        forwards.by_outside_address.remove(&outside);
-        let listener = TcpListener::bind(outside)?;
+        forwards.by_outside_address.remove(&inside);
+        let listener = match TcpListener::bind(inside) {
+            // Isolated runs work side by side, and the tests of each expect their usual port.
+            Err(error)
+                if error.kind() == io::ErrorKind::AddrInUse
+                    && self.approvals.run.setup.isolated.is_some() =>
+            {
+                TcpListener::bind((inside.ip(), 0))?
+            }
+            listener => listener?,
+        };
+        let outside = listener.local_addr()?;
         let make = move || self.network.stream(Family::of(outside));
         let on_full = move || {
             Limit::Visitors.explain(self.approvals, format!("a connection to {outside}"), None)
@@ -168,19 +197,25 @@ impl Servers {
             .proxy
             .started()?
             .proxy
-            .forward(listener, outside, make, on_full)?;
+            .forward(listener, inside, make, on_full)?;
         forwards.by_outside_address.insert(
             outside,
             Forward {
                 server,
                 _listening: listening,
+                _sign: UnixDatagram::bind_addr(&sign_of(outside)?).ok(),
             },
         );
-        Ok(())
+        Ok(outside)
     }
 
-    /// Makes the call on our copy of the caller's socket.
-    pub fn listen(&'static self, socket: BorrowedFd<'_>, backlog: i32) -> io::Result<()> {
+    /// Makes the call on our copy of the socket of the thread `caller`.
+    pub fn listen(
+        &'static self,
+        caller: Pid,
+        socket: BorrowedFd<'_>,
+        backlog: i32,
+    ) -> io::Result<()> {
         if !is_tcp(socket)? {
             return Ok(rustix::net::listen(socket, backlog)?);
         }
@@ -210,6 +245,17 @@ impl Servers {
             {
                 let _ = rustix::net::shutdown(socket, rustix::net::Shutdown::Both);
                 Err(error)
+            }
+            Some(Ok(outside)) if outside.port() != server.port() && server.port() < EPHEMERAL => {
+                drop(forwards);
+                let line = format!(
+                    "warden: this run has its own port {}. Outside it that is taken, so the owner reaches this server at {outside}\n",
+                    server.port()
+                );
+                self.approvals
+                    .reporter
+                    .tell(procfs::status(caller)?.process, line);
+                Ok(())
             }
             _ => Ok(()),
         }

@@ -2,17 +2,15 @@
 
 use std::collections::{HashMap, HashSet};
 use std::io;
-use std::path::Path;
 use std::sync::{Mutex, OnceLock};
 
 use bstr::{BString, ByteSlice};
 use warden_host::as_path;
-use warden_host::git::Git;
+use warden_host::secrets::{committed_content, is_in_work_tree, learn_variables, new_vault};
 use warden_policy::grants::ProcessId;
 use warden_policy::masking::{Lesson, MAX_MASKED, Slot, Vault, holds_no_secret};
-use warden_policy::{Facts, FileKind, Policy, git, paths};
+use warden_policy::{Facts, FileKind, Policy, paths};
 use warden_protocol::NamedKind;
-use warden_protocol::mask::is_secret_setting;
 
 use super::direnv;
 use super::uncommitted::Uncommitted;
@@ -21,8 +19,6 @@ use crate::notes::{Note, Notes};
 use crate::run::{Run, is_alive};
 use crate::support::lock;
 
-const KEY_FILE: &str = "mask.key";
-const KEY_LENGTH: usize = 32;
 /// A larger file is masked on a worker, so that it holds up no other call.
 const MAX_QUICK: usize = 32 << 10;
 /// From this many readers on, those that have ended are forgotten.
@@ -38,19 +34,6 @@ pub enum Shown {
     Masked(Vec<u8>),
     /// It cannot be masked with certainty.
     Nothing,
-}
-
-/// The user's key for placeholders. Of two runs that make it at once, both end up with the first one's.
-fn stored_key(state: &Path, fresh: &[u8]) -> io::Result<Vec<u8>> {
-    let file = state.join(KEY_FILE);
-    let _lock = warden_host::files::lock_folder(&state.join("marks"))?;
-    if let Ok(key) = std::fs::read(&file)
-        && key.len() == KEY_LENGTH
-    {
-        return Ok(key);
-    }
-    warden_host::files::save(&file, fresh)?;
-    Ok(fresh.into())
 }
 
 #[derive(Default)]
@@ -85,7 +68,10 @@ impl Secrets {
             memory: Mutex::default(),
             surveying: Mutex::default(),
         };
-        let earlier: Vec<Lesson> = notes.read()?;
+        let mut earlier: Vec<Lesson> = notes.read()?;
+        if let Some(isolated) = &run.setup.isolated {
+            earlier.extend(isolated.secrets.iter().cloned().map(Lesson::Secret));
+        }
         if !earlier.is_empty() {
             secrets.with_vault(|vault| {
                 earlier.into_iter().for_each(|lesson| vault.learn(lesson));
@@ -95,18 +81,9 @@ impl Secrets {
         Ok(secrets)
     }
 
-    fn new_vault(&self) -> Vault {
-        let mut fresh = [0; KEY_LENGTH];
-        // Without it a placeholder could be searched for its value.
-        if getrandom::fill(&mut fresh).is_err() {
-            std::process::abort();
-        }
-        // On a full disk the placeholders are this run's own.
-        Vault::new(stored_key(as_path(&self.run.setup.state), &fresh).unwrap_or(fresh.into()))
-    }
-
     pub fn with_vault<T>(&self, work: impl FnOnce(&mut Vault) -> T) -> T {
-        let mut vault = lock(self.vault.get_or_init(|| self.new_vault().into()));
+        let state = as_path(&self.run.setup.state);
+        let mut vault = lock(self.vault.get_or_init(|| new_vault(state).into()));
         let result = work(&mut vault);
         for lesson in vault.take_lessons() {
             // The notes are in memory, so this fails only when the machine has none left.
@@ -167,19 +144,8 @@ impl Secrets {
         if let Some(known) = lock(&self.memory).committed.get(path.as_bstr()) {
             return known.clone();
         }
-        let facts = self.view.facts();
-        let top = git::WorkTree::around(path, facts)
-            .map(|tree| tree.top)
-            .filter(|top| facts.shares(top));
-        let content = top.and_then(|top| {
-            let git = Git::at(&top, policy, facts);
-            let blob = git.object([b"HEAD:", paths::relative(path, &top)?].concat())?;
-            if self.uncommitted.has(policy, &blob) {
-                None
-            } else {
-                git.blob(blob)
-            }
-        });
+        let is_uncommitted = |blob: &[u8]| self.uncommitted.has(policy, blob);
+        let content = committed_content(policy, self.view.facts(), path, &is_uncommitted);
         lock(&self.memory)
             .committed
             .entry(path.into())
@@ -205,25 +171,12 @@ impl Secrets {
         }
     }
 
-    fn learn_variables(&self) {
-        for (name, value) in &self.run.setup.context.variables {
-            if is_secret_setting(name, &value.to_str_lossy()) && !value.contains_str("://") {
-                let slot = Slot {
-                    key: name.clone(),
-                    value: value.clone(),
-                    ..Slot::default()
-                };
-                self.with_vault(|vault| vault.learn(Lesson::Secret(slot)));
-            }
-        }
-    }
-
     /// Learns the secrets that may turn up in the file at `path`: those beside it, and those in the usual places.
     pub fn survey_around(&self, policy: &Policy, path: &[u8]) {
         let _surveying = lock(&self.surveying);
         let context = policy.context();
         if lock(&self.memory).surveyed.is_empty() {
-            self.learn_variables();
+            self.with_vault(|vault| learn_variables(vault, context));
             for named in context
                 .named
                 .iter()
@@ -273,11 +226,8 @@ impl Secrets {
         readers.insert(process);
     }
 
+    /// In an isolated run no read is seen, so any process may be one.
     pub fn is_reader(&self, process: ProcessId) -> bool {
-        lock(&self.memory).readers.contains(&process)
+        self.run.setup.isolated.is_some() || lock(&self.memory).readers.contains(&process)
     }
-}
-
-fn is_in_work_tree(policy: &Policy, path: &[u8]) -> bool {
-    policy.is_in_workspace(path) && git::folder_of(path, policy.context()).is_none()
 }

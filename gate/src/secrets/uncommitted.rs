@@ -6,10 +6,9 @@ use std::sync::OnceLock;
 
 use bstr::{BString, ByteSlice};
 use serde::{Deserialize, Serialize};
-use warden_host::git::Git;
 use warden_host::marks::{Marks, Topic};
+use warden_host::secrets::{marked_blobs, uncommitted_blobs};
 use warden_host::{Inode, Pinned, as_path};
-use warden_policy::git::{Index, WorkTree};
 use warden_policy::{Policy, paths};
 
 use crate::files::view::View;
@@ -50,71 +49,14 @@ impl Uncommitted {
         })
     }
 
-    /// Those that the index and the stashes have now.
-    fn find(&self, policy: &Policy) -> Option<BTreeMap<BString, BString>> {
-        let facts = self.view.facts();
-        let tree = WorkTree::around(policy.context().workspace.as_ref()?, facts)?;
-        let git = Git::at(&tree.top, policy, facts);
-        let mut found: BTreeMap<BString, BString> = BTreeMap::new();
-        let mut add = |blob: BString, way: &[u8]| {
-            let path = paths::attach(&tree.top, way);
-            if policy.is_masked(&path) {
-                found.insert(blob, path);
-            }
-        };
-        if let Some(index) = Index::parse(&tree.index(facts).unwrap_or_default()) {
-            index.for_each(|entry| {
-                if policy.is_masked_if_granted(&paths::attach(&tree.top, entry.path)) {
-                    add(hex::encode(entry.object).into(), entry.path);
-                }
-            });
-        }
-        if tree.commit_of(b"refs/stash", facts).is_some() {
-            // A stash's first parent is an ordinary commit. The others hold its index and its untracked files.
-            let stashes = git
-                .output("log -g --format=%H,%P refs/stash --", &[])
-                .unwrap_or_default();
-            let own = stashes.lines().flat_map(|line| {
-                line.split(|byte| b", ".contains(byte))
-                    .enumerate()
-                    .filter(|(at, _)| *at != 1)
-            });
-            let commits: Vec<BString> = own.map(|(_, commit)| commit.into()).collect();
-            let changes = git.raw_changes(
-                "log --no-walk --root --diff-merges=first-parent --format=",
-                &commits,
-            );
-            for [_, blob, way] in changes.into_iter().flatten() {
-                add(blob, &way);
-            }
-        }
-        if !found.is_empty() {
-            let ways: Vec<BString> = found
-                .values()
-                .filter_map(|path| Some(paths::relative(path, &tree.top)?.into()))
-                .collect();
-            let committed = git
-                .output("--literal-pathspecs ls-tree HEAD --", &ways)
-                .unwrap_or_default();
-            found.retain(|blob, _| !committed.contains_str(blob));
-        }
-        Some(found)
-    }
-
     fn make_survey(&self, policy: &Policy) -> Survey {
         let mut paths: BTreeMap<BString, BString> = match &self.earlier {
             Some(Found(earlier)) => earlier.iter().cloned().collect(),
-            None => self.find(policy).unwrap_or_default(),
+            None => uncommitted_blobs(policy, self.view.facts()).unwrap_or_default(),
         };
         // The notes are in memory, so this fails only when the machine has none left.
         let _ = self.notes.add(&Found(paths.clone().into_iter().collect()));
-        for (mark, _) in self.marks.all(Topic::Uncommitted) {
-            if let Some((blob, path)) = mark.split_once_str(" ")
-                && policy.is_in_workspace(path)
-            {
-                paths.insert(blob.into(), path.into());
-            }
-        }
+        paths.extend(marked_blobs(policy, &self.marks));
         let folder = policy.shared_git_folder().unwrap_or_default();
         let file_of = |blob: &BString| {
             let (start, rest) = blob.split_at_checked(2)?;
@@ -168,7 +110,7 @@ impl Uncommitted {
         else {
             return;
         };
-        let still = self.find(policy).unwrap_or_default();
+        let still = uncommitted_blobs(policy, self.view.facts()).unwrap_or_default();
         for (blob, path) in survey
             .paths
             .iter()

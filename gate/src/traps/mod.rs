@@ -19,7 +19,7 @@ pub(crate) use self::class::Class;
 pub use self::landlock::{COVERS_TRUNCATE, SCOPES_SIGNALS, SCOPES_SOCKETS};
 use self::table::SYSCALLS;
 use crate::files::backend::FileTraps;
-use crate::files::kernel;
+use crate::files::{isolated, kernel};
 
 const F_SETOWN_EX: u32 = 15;
 /// The signals with which one program ends another.
@@ -71,6 +71,7 @@ impl Filter {
             Class::Change if self.files == FileTraps::LockFiles && kernel::is_change(number) => {
                 always(Notify)
             }
+            Class::Change if self.files == FileTraps::Isolated => isolated_change(number),
             Class::UnservedChange if self.files == FileTraps::All => always(Errno(ENOSYS)),
             Class::Change | Class::UnservedChange => always(Allow),
             Class::Socket => socket(number),
@@ -169,6 +170,16 @@ impl Filter {
             cases.extend(always(Notify));
         }
         cases
+    }
+}
+
+fn isolated_change(number: c_long) -> Cases {
+    if number == SYS_unlinkat {
+        trap_only(Has(2, AT_REMOVEDIR as u32))
+    } else if isolated::CALLS.contains(&number) {
+        always(Notify)
+    } else {
+        always(Allow)
     }
 }
 

@@ -22,7 +22,7 @@ fn next_data(file: &File, offset: u64) -> io::Result<Option<Range<u64>>> {
 }
 
 /// `to` must be empty. Where the file system can, the two share their blocks.
-pub(crate) fn copy(mut from: &File, mut to: &File) -> io::Result<()> {
+pub fn copy(mut from: &File, mut to: &File) -> io::Result<()> {
     let mut offset = 0;
     while let Some(data) = next_data(from, offset)? {
         from.seek(io::SeekFrom::Start(data.start))?;
@@ -53,7 +53,7 @@ fn matches_data_of(file: &File, other: &File) -> io::Result<bool> {
 }
 
 /// Two of git's indexes are the same if they stage the same.
-pub(crate) fn is_same(path: &[u8], one: File, other: File) -> io::Result<bool> {
+pub fn is_same(path: &[u8], one: File, other: File) -> io::Result<bool> {
     if git::is_index(path) {
         return Ok(digest(path, one)? == digest(path, other)?);
     }
@@ -65,7 +65,7 @@ pub(crate) fn is_same(path: &[u8], one: File, other: File) -> io::Result<bool> {
     Ok(has_no_hole || matches_data_of(&other, &one)?)
 }
 
-pub(crate) fn digest(path: &[u8], mut file: File) -> io::Result<String> {
+pub fn digest(path: &[u8], mut file: File) -> io::Result<String> {
     if git::is_index(path) {
         let mut index = Vec::new();
         file.read_to_end(&mut index)?;

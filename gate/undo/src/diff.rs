@@ -36,11 +36,14 @@ pub struct DiffOptions<'a> {
     pub is_live: bool,
 }
 
+/// One side of a patch: what a path had, if anything, and how to get at the content of that.
+pub type Side<'a> = (
+    Option<&'a State>,
+    &'a mut dyn FnMut(&State) -> io::Result<Option<File>>,
+);
+
 /// Content as text, or why it is not shown.
-fn content(
-    state: Option<&State>,
-    open: impl FnOnce(&State) -> io::Result<Option<File>>,
-) -> Result<Vec<u8>, String> {
+fn content((state, open): Side<'_>) -> Result<Vec<u8>, String> {
     let Some(state) = state else {
         return Ok(Vec::new());
     };
@@ -87,33 +90,40 @@ fn hunks(old: &[u8], new: &[u8]) -> String {
 }
 
 /// What stands in the place of a patch.
-fn remark(why: &str) -> String {
+pub fn remark(why: &str) -> String {
     format!("{:10} {why}\n", "")
+}
+
+/// The patch of the path that is shown as `name`, or why there is none.
+pub fn patch(name: &str, before: Side<'_>, after: Side<'_>) -> Result<String, String> {
+    let label = |side: &str, state: Option<&State>| match state {
+        Some(_) => format!("{side}/{}", name.trim_start_matches('/')),
+        None => "/dev/null".into(),
+    };
+    let names = format!(
+        "--- {}\n+++ {}\n",
+        label("a", before.0),
+        label("b", after.0)
+    );
+    let (old, new) = (content(before)?, content(after)?);
+    if old == new {
+        return Ok(String::new());
+    }
+    Ok(names + &hunks(&old, &new))
 }
 
 impl Record {
     fn patch(&self, outcome: &Outcome, tree: &mut Tree) -> Result<String, String> {
         let path = outcome.path();
-        let before = self.before(path);
-        let after = outcome.after.as_ref();
-        let old = content(before, |state| self.content(state))?;
-        let new = content(after, |_| {
+        let mut open_present = |_: &State| {
             let file = tree.pin(path)?.filter(|file| file.kind().is_file());
             file.as_ref().map(state::read).transpose()
-        })?;
-        if old == new {
-            return Ok(String::new());
-        }
-        let label = |side: &str, state: Option<&State>| match state {
-            Some(_) => format!("{side}/{}", self.shown(path).trim_start_matches('/')),
-            None => "/dev/null".into(),
         };
-        Ok(format!(
-            "--- {}\n+++ {}\n{}",
-            label("a", before),
-            label("b", after),
-            hunks(&old, &new)
-        ))
+        patch(
+            &self.shown(path),
+            (self.before(path), &mut |state| self.content(state)),
+            (outcome.after.as_ref(), &mut open_present),
+        )
     }
 
     fn change(&self, outcome: &Outcome, tree: &mut Tree, is_live: bool) -> FileChange {
@@ -140,6 +150,7 @@ impl Record {
                 .map(|(old, new)| (old.mode, new.mode))
                 .filter(|(old, new)| old != new),
             patch: None,
+            apart: None,
         }
     }
 

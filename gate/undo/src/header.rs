@@ -23,6 +23,9 @@ pub struct Header {
     workspace: Option<Bytes>,
     pub began: Timestamp,
     pub undoes: Option<Undoes>,
+    /// Present in the record of a `warden apply`: the isolated run whose work that took.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub applies: Option<String>,
     /// Present in the record of an interval: the checkpoint at which that begins.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) checkpoint: Option<Checkpoint>,
@@ -48,6 +51,7 @@ impl Header {
             workspace: workspace.cloned().map(Bytes),
             began,
             undoes,
+            applies: None,
             checkpoint: None,
         }
     }

@@ -4,7 +4,7 @@
 //! can be undone.
 
 mod builds;
-mod content;
+pub mod content;
 mod copies;
 mod database;
 mod diff;
@@ -37,7 +37,7 @@ mod tree;
 mod watch;
 mod writers;
 
-pub use diff::{DiffOptions, SECRET};
+pub use diff::{DiffOptions, SECRET, Side, patch, remark};
 pub use dropped::{Cause, DropList, Dropped};
 pub use header::{Header, Undoes};
 pub use outcome::Summary;
@@ -46,7 +46,9 @@ pub use record::Record;
 pub use rewind::{Planned, Rewind, Unfinished};
 pub use saver::Saver;
 pub use since::start_checkpoint;
-pub use stamp::Aspect;
+pub use stamp::{Aspect, Time, is_racy};
+pub use state::{Bytes, Kind, State, read};
 pub use store::Store;
-pub use tree::Tree;
+pub use thinning::{least_missed, quota};
+pub use tree::{Tree, split};
 pub use watch::Backlog;

@@ -258,7 +258,7 @@ impl Saver {
     }
 
     /// If the writer is killed, a change counts as its own only if it came soon after its last sign of life.
-    pub(crate) fn show_progress(&self) {
+    pub fn show_progress(&self) {
         if let Some(log) = &self.whole.log {
             log.touch();
         }
@@ -321,7 +321,7 @@ impl Saver {
     }
 
     /// Puts all that has been noted on the disk.
-    pub(crate) fn sync(&mut self) -> io::Result<()> {
+    pub fn sync(&mut self) -> io::Result<()> {
         self.records_mut().try_for_each(Originals::sync)
     }
 

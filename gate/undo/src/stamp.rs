@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use warden_host::{Inode, Pinned};
 
 /// Seconds and nanoseconds since 1970.
-pub(crate) type Time = (i64, u32);
+pub type Time = (i64, u32);
 
 const SECOND: i128 = 1_000_000_000;
 /// The kernel may clear the set-user-id and set-group-id bits at any write.
@@ -31,7 +31,7 @@ pub(crate) fn current(file: impl AsFd) -> io::Result<Pinned> {
 }
 
 /// Whether a write at this moment might leave the file's times as they are, since the clock for files moves in steps.
-pub(crate) fn is_racy(file: &Pinned) -> bool {
+pub fn is_racy(file: &Pinned) -> bool {
     let (seconds, nanoseconds) = time(file.stat.stx_ctime);
     let now = clock_gettime(ClockId::RealtimeCoarse);
     let age = i128::from(now.tv_sec) * SECOND + i128::from(now.tv_nsec)

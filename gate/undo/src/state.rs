@@ -17,6 +17,20 @@ const MAX_ATTRIBUTE: usize = 64 << 10;
 #[serde(from = "String", into = "String")]
 pub struct Bytes(pub BString);
 
+impl std::ops::Deref for Bytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl From<&[u8]> for Bytes {
+    fn from(bytes: &[u8]) -> Self {
+        Self(bytes.into())
+    }
+}
+
 impl From<String> for Bytes {
     fn from(text: String) -> Self {
         Self(Vec::unescape_bytes(text).into())
@@ -57,7 +71,7 @@ pub struct State {
     pub attributes: Vec<(Bytes, Bytes)>,
 }
 
-pub(crate) fn read(file: &Pinned) -> io::Result<File> {
+pub fn read(file: &Pinned) -> io::Result<File> {
     file.with_rights(0o400, || file.open(OFlags::RDONLY))
 }
 
@@ -90,7 +104,7 @@ impl State {
         })
     }
 
-    pub(crate) fn without_attributes(file: &Pinned) -> io::Result<Self> {
+    pub fn without_attributes(file: &Pinned) -> io::Result<Self> {
         let stat = &file.stat;
         let kind = match file.kind() {
             FileType::Directory => Kind::Folder,
@@ -121,12 +135,12 @@ impl State {
         (self.links > 1 && !self.is_folder()).then_some(self.inode)
     }
 
-    pub(crate) fn has_attributes_of(&self, other: &Self) -> bool {
+    pub fn has_attributes_of(&self, other: &Self) -> bool {
         (self.mode, self.group, &self.attributes) == (other.mode, other.group, &other.attributes)
     }
 
     /// Gives `file` this mode, group, time and attributes.
-    pub(crate) fn stamp(&self, file: &Pinned) -> io::Result<()> {
+    pub fn stamp(&self, file: &Pinned) -> io::Result<()> {
         let now = Self::of(file)?;
         if now.group != self.group {
             // The user may not be in the group that it had.

@@ -7,7 +7,7 @@ use warden_protocol::{Checkpoint, CheckpointCause};
 const RECENT: usize = 5;
 
 /// How many checkpoints of one cause a run keeps.
-pub(crate) fn quota(cause: CheckpointCause) -> usize {
+pub fn quota(cause: CheckpointCause) -> usize {
     match cause {
         CheckpointCause::Start => 1,
         CheckpointCause::Owner | CheckpointCause::Prompt => 100,
@@ -18,10 +18,7 @@ pub(crate) fn quota(cause: CheckpointCause) -> usize {
 
 /// Which of these, oldest first, to drop: the one that leaves the smallest gap for its age. So old checkpoints grow
 /// sparse, and a burst of new ones thins itself. The first and the recent ones go only when no other is left.
-pub(crate) fn least_missed<'a>(
-    checkpoints: &[&'a Checkpoint],
-    now: Timestamp,
-) -> Option<&'a Checkpoint> {
+pub fn least_missed<'a>(checkpoints: &[&'a Checkpoint], now: Timestamp) -> Option<&'a Checkpoint> {
     let seconds = |from: Timestamp, to: Timestamp| to.duration_since(from).as_secs_f64().abs();
     // The square root keeps a burst of a moment ago from outweighing the prompts of a whole night.
     let cost = |around: &[&Checkpoint]| {

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
 
 use bstr::{BString, ByteSlice};
-use rustix::fs::{Access, FileType, Mode, OFlags, ResolveFlags};
+use rustix::fs::{Access, AtFlags, FileType, Mode, OFlags, ResolveFlags, Statx, StatxFlags};
 use rustix::io::Errno;
 use warden_host::{Pinned, list};
 
@@ -17,7 +17,7 @@ pub struct Tree {
     unlocked: Vec<(Rc<Pinned>, u32)>,
 }
 
-pub(crate) fn split(path: &[u8]) -> (&[u8], &[u8]) {
+pub fn split(path: &[u8]) -> (&[u8], &[u8]) {
     path.rfind_byte(b'/')
         .map_or((b"", path), |at| (&path[..at], &path[at + 1..]))
 }
@@ -126,8 +126,38 @@ impl Tree {
         Ok(found)
     }
 
+    /// The names in a folder, each with its status. There are none if it is gone, or is another user's and closed.
+    pub fn entries(&mut self, path: &[u8]) -> io::Result<Vec<(BString, Statx)>> {
+        let Some(folder) = self.folder(path)? else {
+            return Ok(Vec::new());
+        };
+        let names = match folder.with_rights(0o500, || list(&*folder)) {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Vec::new(),
+            names => names?,
+        };
+        let with_status = |(name, ..): (BString, u64, FileType)| {
+            let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT;
+            let status =
+                rustix::fs::statx(&*folder, name.as_slice(), flags, StatxFlags::BASIC_STATS);
+            Some((name, status.ok()?))
+        };
+        Ok(names.into_iter().filter_map(with_status).collect())
+    }
+
+    /// As `holder`, and quicker for many new files in one folder. No folder may have been made or removed since the last call.
+    pub fn holder_of_new(&mut self, path: &[u8]) -> io::Result<Rc<Pinned>> {
+        match &self.last {
+            Some((last, Some(folder)))
+                if last == split(path).0 && folder.mode() & 0o300 == 0o300 =>
+            {
+                Ok(Rc::clone(folder))
+            }
+            _ => self.holder(path),
+        }
+    }
+
     /// The folder that holds `path`, ready to be changed.
-    pub(crate) fn holder(&mut self, path: &[u8]) -> io::Result<Rc<Pinned>> {
+    pub fn holder(&mut self, path: &[u8]) -> io::Result<Rc<Pinned>> {
         self.last = None;
         let folder = self
             .folder(split(path).0)?
@@ -137,7 +167,7 @@ impl Tree {
     }
 
     /// Gives each folder its mode back.
-    pub(crate) fn lock(&mut self) {
+    pub fn lock(&mut self) {
         self.last = None;
         self.unlocked
             .drain(..)

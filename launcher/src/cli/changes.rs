@@ -1,4 +1,4 @@
-//! The command lines that are about one run: `diff`, `undo`, `checkpoint`, `review`, `pause` and `resume`.
+//! The command lines that are about one run: `diff`, `undo`, `apply`, `discard`, `checkpoint`, `review`, `pause` and `resume`.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -66,6 +66,31 @@ impl Undo {
             _ => Edited::Refuse,
         }
     }
+}
+
+#[derive(Args)]
+pub struct Apply {
+    #[command(flatten)]
+    pub scope: Scope,
+    /// Do not ask first; this never takes what is listed apart
+    #[arg(long, short)]
+    pub yes: bool,
+    /// Put the work on a new branch, and leave your files alone
+    #[arg(long, value_name = "NAME")]
+    pub branch: Option<String>,
+    /// Take a layer that may be damaged, or commits that have placeholders
+    #[arg(long)]
+    pub force: bool,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Args)]
+pub struct Discard {
+    /// The isolated run
+    pub run: String,
+    #[command(flatten)]
+    pub output: Output,
 }
 
 #[derive(Args)]

@@ -70,6 +70,13 @@ pub enum Command {
         after_help = "Exits 11 if you decline, 17 if there is no terminal to ask on, and 1 if a path was edited outside the run."
     )]
     Undo(Undo),
+    /// Take an isolated run's work into your files
+    #[command(
+        after_help = "Exits 11 if you decline, 17 if there is no terminal to ask on, and 1 on a conflict."
+    )]
+    Apply(Apply),
+    /// Drop an isolated run's layer, with all that has not been applied
+    Discard(Discard),
     /// Mark this moment of a run, or list the moments that it can go back to
     Checkpoint(Checkpoint),
     /// Explain what a run was refused, and how to allow it

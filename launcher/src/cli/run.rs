@@ -14,6 +14,12 @@ pub struct Run {
     /// How files are guarded
     #[arg(long, value_enum, default_value_t = Files::Brokered)]
     pub files: Files,
+    /// Work on a private copy-on-write view; `warden apply` takes the result afterwards
+    #[arg(long, conflicts_with = "files")]
+    pub isolated: bool,
+    /// Go on in the view of this isolated run
+    #[arg(long, value_name = "RUN", conflicts_with = "files")]
+    pub resume: Option<String>,
     /// Deny whatever would ask
     #[arg(long)]
     pub non_interactive: bool,
@@ -62,4 +68,6 @@ pub enum Files {
     Brokered,
     /// By the kernel alone: native speed, and the workspace is open as a whole
     Kernel,
+    #[value(skip)]
+    Isolated,
 }

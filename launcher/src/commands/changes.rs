@@ -9,8 +9,9 @@ use warden_client::consult::ensure_outside_run;
 use warden_client::gate::{Gate, active_runs};
 use warden_client::project::Project;
 use warden_host::{Machine, bytes_of};
+use warden_layer::{Layer, Layers};
 use warden_policy::{Facts, paths};
-use warden_protocol::{CheckpointId, Client, Recall, Run, text};
+use warden_protocol::{Changes, CheckpointId, Client, Recall, Run, text};
 use warden_undo::{Header, Record, Store, Undoes};
 
 use super::missing;
@@ -35,6 +36,8 @@ pub struct Chosen {
     pub id: String,
     /// Absent if the run changed nothing that is still kept.
     pub record: Option<Record>,
+    /// Of an isolated run, in the place of a record.
+    pub layer: Option<Layer>,
     /// The paths to keep to, if any.
     pub only: Vec<BString>,
     /// Why it has no record, unless that is because it changed nothing.
@@ -74,7 +77,7 @@ fn latest(
     }
 }
 
-fn looks_like_id(word: &[u8]) -> bool {
+pub fn looks_like_id(word: &[u8]) -> bool {
     word.len() == RUN_ID_LENGTH && word.iter().all(u8::is_ascii_hexdigit)
 }
 
@@ -98,10 +101,14 @@ fn live_run_in(workspace: Option<&BString>) -> Result<Option<String>> {
     Ok(ids.pop())
 }
 
-/// The run that this is or, if it is an undo, that it goes back to.
+/// The run that this is or, if it is an undo or an apply, that it goes back to.
 fn run_behind(mut id: String, headers: &[(Timestamp, Header)]) -> String {
     for (_, header) in headers.iter().rev() {
-        if let Some(Undoes { run, .. }) = header.undoes.as_ref().filter(|_| header.id == id) {
+        let undone = header.undoes.as_ref().map(|Undoes { run, .. }| run);
+        if let Some(run) = undone
+            .or(header.applies.as_ref())
+            .filter(|_| header.id == id)
+        {
             id = run.clone();
         }
     }
@@ -143,6 +150,16 @@ pub fn unsaved_note(places: &[String]) -> Option<String> {
     (!places.is_empty()).then(|| format!("Changed and not saved, so undo leaves them: {named}"))
 }
 
+pub fn left_note(places: &[String]) -> Option<String> {
+    let named = text::some_of(places, MAX_UNSAVED);
+    (!places.is_empty()).then(|| format!("Build output, caches and temporary files, which stay in the layer unless you name them: {named}"))
+}
+
+/// What a list of changes says at its end.
+pub fn closing_note(changes: &Changes) -> Option<String> {
+    unsaved_note(&changes.unsaved).or(left_note(&changes.left))
+}
+
 impl Chosen {
     /// The run with this name, or else this workspace's live one or its last.
     pub fn run(named: Option<&str>) -> Result<Self> {
@@ -165,6 +182,7 @@ impl Chosen {
         let project = Project::here()?;
         missing::ensure_own(&project.user.state)?;
         let store = Store::new(&project.user.state);
+        let layers = Layers::new(&project.user.state);
         let mut here = store.headers();
         let first = words
             .first()
@@ -175,7 +193,9 @@ impl Chosen {
                 || recorded_run(Recall::Start(id.clone())).is_ok_and(|run| run.is_some());
             here.iter().any(|(_, header)| header.id == *id)
                 || (looks_like_id(id.as_bytes())
-                    && (missing::dropped(&store, id).is_some() || is_journalled()))
+                    && (missing::dropped(&store, id).is_some()
+                        || layers.folder_of(id).is_some()
+                        || is_journalled()))
         };
         let named = first.filter(is_run);
         // With no git, a folder inside a run's workspace is a workspace of its own.
@@ -210,7 +230,9 @@ impl Chosen {
             id = run_behind(id, &here);
         }
         let record = store.record(&id)?;
+        let layer = layers.find(&id)?;
         let loss = match record {
+            _ if layer.is_some() => None,
             Some(_) => None,
             None => missing::ensure_unchanged(&store, &project.state_home(), &id).err(),
         };
@@ -225,7 +247,8 @@ impl Chosen {
                 .into_iter()
                 .find(|path| record.as_ref().is_some_and(|record| record.mentions(path)));
             // What a run has made and removed again is in the records of its checkpoints alone.
-            let may_be_gone = subject == Subject::Run && !looks_like_id(paths::name(&path));
+            let may_be_gone =
+                (subject == Subject::Run || layer.is_some()) && !looks_like_id(paths::name(&path));
             let found = found.or(may_be_gone.then_some(&resolved));
             found.cloned().with_context(|| {
                 let problem = format!(
@@ -248,19 +271,27 @@ impl Chosen {
             store,
             id,
             record,
+            layer,
             only,
             loss: loss.map(|error| format!("{error:#}")),
             earlier,
         })
     }
 
+    /// The run itself, or a later one that has gone on in its layer.
+    fn latest_run(&self) -> String {
+        self.layer.as_ref().map_or(self.id.clone(), Layer::name)
+    }
+
     pub fn is_live(&self) -> bool {
-        active_runs().is_ok_and(|runs| runs.iter().any(|run| run.id == self.id))
+        active_runs().is_ok_and(|runs| runs.iter().any(|run| run.id == self.latest_run()))
     }
 
     /// Absent if the run has ended.
     pub fn gate(&self) -> Result<Option<Gate>> {
-        self.is_live().then(|| Gate::of(&self.id)).transpose()
+        self.is_live()
+            .then(|| Gate::of(&self.latest_run()))
+            .transpose()
     }
 
     /// The record of a run that has ended, with all that it left.
@@ -283,6 +314,9 @@ impl Chosen {
     }
 
     pub fn nothing(&self) -> String {
+        if self.layer.is_some() {
+            return format!("run {} has no change to apply", self.id);
+        }
         let other = self
             .earlier
             .as_ref()

@@ -26,6 +26,9 @@ fn of_run(run: Option<String>) -> Result<Vec<Checkpoint>> {
     if let Some(mut gate) = chosen.gate()? {
         return of_gate(&mut gate);
     }
+    if let Some(layer) = &chosen.layer {
+        return Ok(layer.checkpoints());
+    }
     if let Some(unfinished) = chosen.store.unfinished(&chosen.id) {
         say(unfinished.advice(&chosen.id));
     }

@@ -11,12 +11,14 @@ use warden_client::output::{print, print_json, say};
 use warden_client::project::Project;
 use warden_client::terminal::card::{self, Style};
 use warden_host::bytes_of;
-use warden_policy::{Access, Category, paths};
+use warden_layer::Layer;
+use warden_policy::{Access, Category, Policy, paths};
 use warden_protocol::text::{self, name_of};
-use warden_protocol::{Changes, CheckpointId, Control, Controlled, FileChange, unexpected};
+use warden_protocol::{Apart, Changes, CheckpointId, Control, Controlled, FileChange, unexpected};
 use warden_undo::{DiffOptions, Record};
 
-use super::changes::{Chosen, Subject, resolved, unsaved_note};
+use super::changes::{Chosen, Subject, closing_note, resolved};
+use super::layers::policy_of;
 use crate::cli::Diff;
 
 /// How many of git's own files are named.
@@ -54,6 +56,11 @@ pub fn heading(change: &FileChange) -> String {
             .map(|(old, new)| format!(" (mode {old:o} → {new:o})")),
         change.is_edited.then(|| " (edited outside the run)".into()),
         change.is_undone.then(|| " (undone)".into()),
+        change.apart.map(|apart| match apart {
+            Apart::Protected => " (apart: protected)".into(),
+            Apart::Outside => " (apart: outside the workspace)".into(),
+            Apart::Denied => " (apart: denied, so never applied)".into(),
+        }),
     ];
     let remarks: String = remarks.into_iter().flatten().collect();
     format!("{:10} {}{remarks}", name_of(&change.change), change.path)
@@ -69,14 +76,8 @@ fn painted(patch: &str, style: Style) -> String {
     patch_lines(patch).map(|line| paint(line) + "\n").collect()
 }
 
-pub fn print_changes(
-    Changes {
-        changes,
-        git,
-        unsaved,
-    }: &Changes,
-    style: Style,
-) -> Result<()> {
+pub fn print_changes(all: &Changes, style: Style) -> Result<()> {
+    let Changes { changes, git, .. } = all;
     for change in changes {
         print(style.paint(card::BOLD, &heading(change)))?;
         if let Some(patch) = &change.patch {
@@ -98,18 +99,43 @@ pub fn print_changes(
     for change in git.iter().filter(is_telling).take(MAX_OF_GIT) {
         print(format_args!("  {}", heading(change)))?;
     }
-    if let Some(note) = unsaved_note(unsaved) {
+    if let Some(note) = closing_note(all) {
         print(style.paint(card::YELLOW, &note))?;
     }
     Ok(())
 }
 
-/// What is in a record of the chosen run's. `patch_budget` is how many bytes of patches to give, if any.
+/// Why the owner is not shown this file's content, unless they have named it.
+fn withheld(policy: &Policy, chosen: &Chosen, path: &BString) -> Option<&'static str> {
+    let is_secret = policy.file(path, Access::Read).category == Category::Secret;
+    (is_secret && !chosen.only.contains(path)).then_some(warden_undo::SECRET)
+}
+
+fn changes_in_layer(
+    chosen: &Chosen,
+    layer: &Layer,
+    since: CheckpointId,
+    patch_budget: Option<usize>,
+) -> Result<Changes> {
+    let policy = policy_of(layer)?;
+    let options = DiffOptions {
+        only: &chosen.only,
+        patch_budget,
+        withheld: &|path| withheld(&policy, chosen, path),
+        is_live: false,
+    };
+    layer.diff(&policy, since, &options)
+}
+
+/// What is in the chosen run's layer, or else in a record of its own. `patch_budget` is how many bytes of patches to give, if any.
 pub fn changes_in(
     chosen: &Chosen,
     record: Option<&Record>,
     patch_budget: Option<usize>,
 ) -> Result<Changes> {
+    if let Some(layer) = &chosen.layer {
+        return changes_in_layer(chosen, layer, 0, patch_budget);
+    }
     let Some(record) = record else {
         return Ok(Changes::default());
     };
@@ -117,16 +143,10 @@ pub fn changes_in(
         let layers = project.layers(None)?;
         project.compile(&layers.sources)
     });
-    let withheld = |path: &BString| {
-        let is_secret = policy
-            .as_ref()
-            .is_ok_and(|policy| policy.file(path, Access::Read).category == Category::Secret);
-        (is_secret && !chosen.only.contains(path)).then_some(warden_undo::SECRET)
-    };
     Ok(record.diff(&DiffOptions {
         only: &chosen.only,
         patch_budget,
-        withheld: &withheld,
+        withheld: &|path| withheld(policy.as_ref().ok()?, chosen, path),
         is_live: chosen.store.is_in_use(&chosen.id),
     })?)
 }
@@ -165,6 +185,8 @@ fn changes_since(
     let chosen = Chosen::new(words, Subject::Run)?;
     let changes = if let Some(mut gate) = chosen.gate()? {
         ask_gate(&mut gate, since, chosen.only.clone(), has_patches)?
+    } else if let Some(layer) = &chosen.layer {
+        changes_in_layer(&chosen, layer, since, has_patches.then_some(usize::MAX))?
     } else if let Some(mut record) = chosen.concluded()? {
         changes_in(
             &chosen,
@@ -198,6 +220,9 @@ pub fn diff(options: Diff) -> Result<u8> {
                 chosen.record.as_ref(),
                 (!options.stat).then_some(usize::MAX),
             )?;
+            if let Some(damage) = chosen.layer.as_ref().and_then(Layer::damage) {
+                say(damage);
+            }
             let nothing = chosen.nothing();
             (chosen.id, changes, nothing)
         }
@@ -207,8 +232,11 @@ pub fn diff(options: Diff) -> Result<u8> {
             changes,
             git,
             unsaved,
+            left,
         } = changes;
-        print_json(&json!({ "run": run, "changes": changes, "git": git, "unsaved": unsaved }))?;
+        print_json(
+            &json!({ "run": run, "changes": changes, "git": git, "unsaved": unsaved, "left": left }),
+        )?;
         return Ok(0);
     }
     let style = match options.color {

@@ -25,6 +25,7 @@ fn plan(contract: ContractRun, streams: [OwnedFd; 2]) -> Result<Plan> {
         command,
         project,
         files: Files::Brokered,
+        resume: None,
         attendance: if contract.is_interactive {
             Attendance::Present
         } else {

@@ -67,6 +67,12 @@ pub fn ensure_unchanged(store: &Store, state_home: &str, id: &str) -> Result<()>
         "run {id} had --files kernel, which saves nothing"
     );
 
+    let is_here =
+        run.uid == geteuid().as_raw() && run.launch.state_home.as_deref() == Some(state_home);
+    ensure!(
+        !(run.launch.isolated && is_here),
+        "run {id} was isolated, and its layer is gone: it was discarded, or held no unapplied work"
+    );
     let elsewhere = run.launch.state_home.filter(|theirs| theirs != state_home);
     let setting = elsewhere
         .as_ref()

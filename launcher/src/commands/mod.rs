@@ -1,5 +1,6 @@
 //! The commands other than `run`.
 
+pub mod apply;
 pub mod approve;
 pub mod audit;
 mod changes;
@@ -9,6 +10,7 @@ pub mod diff;
 mod draft;
 pub mod guarded;
 mod history;
+pub mod layers;
 mod missing;
 pub mod policy;
 mod recorded;

@@ -24,6 +24,7 @@ fn started(
         terminal: false,
         away: false,
         learning: details.reason.as_deref() == Some(Launch::LEARNING),
+        isolated: details.reason.as_deref() == Some(Launch::ISOLATED),
         kernel_files: details.reason.as_deref() == Some(Launch::KERNEL_FILES),
     };
     let launcher_pid = details.pid.unwrap_or(0);

@@ -9,6 +9,7 @@ use warden_journal::alerts;
 use warden_protocol::text::{self, counted};
 use warden_protocol::{Reply, Request, ServiceStatus, daemon, unexpected};
 
+use super::layers::unapplied;
 use super::runs::{Listed, print_runs};
 
 const MAX_SUBJECT: usize = 100;
@@ -43,9 +44,10 @@ pub fn status(output: Output) -> Result<u8> {
     let runs: Vec<_> = active_runs()?.into_iter().map(Listed::live).collect();
     let cards = waiting_cards()?;
     let problems = problems(&service);
+    let unapplied = unapplied()?;
     if output.json {
         print_json(&json!({
-            "mode": service.mode, "devices": service.devices, "runs": runs, "questions": cards, "problems": problems,
+            "mode": service.mode, "devices": service.devices, "runs": runs, "questions": cards, "unapplied": unapplied, "problems": problems,
         }))?;
         return Ok(0);
     }
@@ -66,6 +68,24 @@ pub fn status(output: Output) -> Result<u8> {
     for card in &cards {
         let what = text::shortened(text::visible(&card.question.what), MAX_SUBJECT);
         print(format_args!("  {}  {what} (run {})", card.id, card.run))?;
+    }
+    if !unapplied.is_empty() {
+        print(
+            "\nTake the work of these isolated runs with `warden apply RUN`, or drop it with `warden discard RUN`:",
+        )?;
+    }
+    for layer in &unapplied {
+        let place = layer.workspace.as_deref().unwrap_or("no workspace");
+        let remark = if layer.damaged {
+            " (may be damaged)"
+        } else {
+            ""
+        };
+        print(format_args!(
+            "  {}  {}  {place}{remark}",
+            layer.run,
+            text::local_time(layer.began)
+        ))?;
     }
     for problem in &problems {
         print(format_args!("Needs attention: {}", text::visible(problem)))?;

@@ -75,6 +75,10 @@ impl Confinement {
         pty: Option<&OwnedFd>,
         has_keyboard: bool,
     ) -> Result<Command> {
+        let ruleset = self
+            .floor
+            .ruleset()
+            .context("cannot build the Landlock floor")?;
         rustix::process::setpgid(None, None)?;
         if let Some(pty) = pty {
             replace_terminals(pty)?;
@@ -83,9 +87,7 @@ impl Confinement {
             }
         }
         creds::drop_privileges().context("cannot drop privileges")?;
-        let status = self
-            .floor
-            .ruleset
+        let status = ruleset
             .restrict_self()
             .context("cannot apply the Landlock floor")?;
         ensure!(

@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use bstr::{BStr, BString};
 use landlock::{
     ABI, Access as _, AccessFs, BitFlags, PathBeneath, Ruleset, RulesetAttr, RulesetCreated,
@@ -18,6 +18,7 @@ use warden_client::kernel;
 use warden_client::project::find_program;
 use warden_gate::traps::{SCOPES_SIGNALS, SCOPES_SOCKETS};
 use warden_host::{Machine, as_path, bytes_of};
+use warden_layer::Header;
 use warden_policy::{Access, Facts, Floor, Policy, paths};
 use warden_protocol::{Brokered, Decision, places};
 use warden_sys::process;
@@ -27,7 +28,8 @@ use crate::cli::Files;
 const _: () = assert!(kernel::NEWEST_ABI == SCOPES_SOCKETS);
 
 pub struct Prepared {
-    pub ruleset: RulesetCreated,
+    landlock: u32,
+    pub files: Files,
     pub floor: Floor,
     pub brokered: Option<Brokered>,
     /// Stands in for a scratch folder in which the run cannot make files, or cannot run those that it makes.
@@ -123,10 +125,46 @@ fn ruleset(floor: &Floor, landlock: u32, files: Files) -> Result<RulesetCreated>
     Ok(ruleset)
 }
 
+impl Prepared {
+    /// It is built by the run's first process, for which the paths of a view mean what they will mean to the run.
+    pub fn ruleset(&self) -> Result<RulesetCreated> {
+        ruleset(&self.floor, self.landlock, self.files)
+    }
+}
+
+/// The programs that a run may start wherever they lie, by each name that leads to them.
+pub fn programs_as_spelt(policy: &Policy, program: &OsStr) -> Vec<BString> {
+    let machine = Machine::default();
+    let mut programs = own_programs(&machine);
+    let on_path = find_program(OsStr::new("warden")).map(bytes_of);
+    let on_path = on_path.filter(|path| programs.contains(&machine.resolve(path)));
+    programs.extend(on_path);
+    if named_program(program, policy, &machine).is_some() {
+        programs.extend(find_program(program).map(bytes_of));
+    }
+    programs
+}
+
+/// A view has only what the run may read.
+pub fn for_view(header: &Header, landlock: u32) -> Prepared {
+    let writable = header.writable.iter().map(|place| place.0.clone());
+    Prepared {
+        landlock,
+        files: Files::Isolated,
+        floor: Floor {
+            read: ["/".into()].into(),
+            write: writable.chain(["/dev".into()]).collect(),
+            ..Floor::default()
+        },
+        brokered: None,
+        private_tmp: None,
+    }
+}
+
 /// The folders in which the run can use a file that it has made: change it, or with a gate, run it.
 fn usable_folders(floor: &mut Floor, files: Files) -> &mut BTreeSet<BString> {
     match files {
-        Files::Kernel => &mut floor.write,
+        Files::Kernel | Files::Isolated => &mut floor.write,
         Files::Brokered => &mut floor.read,
     }
 }
@@ -177,28 +215,27 @@ pub fn prepare(
     }
     // The given facts may remember those folders as missing.
     let facts = if missing.is_empty() { facts } else { &machine };
-    let mut floor = match files {
-        Files::Kernel => policy.floor(facts),
-        Files::Brokered => policy.brokered_floor(facts),
+    let is_brokered = files == Files::Brokered;
+    let mut floor = if is_brokered {
+        policy.brokered_floor(facts)
+    } else {
+        policy.floor(facts)
     };
     let private_tmp = add_private_tmp(&mut floor, files, &policy.context().tmpdir);
     let mut programs = own_programs(&machine);
     programs.extend(named_program(program, policy, &machine));
     floor.read.extend(programs.iter().cloned().chain(readable));
-    let spares = match files {
-        Files::Kernel => None,
-        Files::Brokered => spares::make(state, &mut floor.read),
-    };
-    let brokered = match files {
-        Files::Kernel => None,
-        Files::Brokered => Some(Brokered {
+    let brokered = is_brokered.then(|| {
+        let spares = spares::make(state, &mut floor.read);
+        Brokered {
             readable: floor.read.clone(),
             programs,
             spares: spares.map(bytes_of),
-        }),
-    };
+        }
+    });
     Ok(Prepared {
-        ruleset: ruleset(&floor, landlock, files).context("cannot build the Landlock floor")?,
+        landlock,
+        files,
         brokered,
         floor,
         private_tmp,

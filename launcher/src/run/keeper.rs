@@ -23,6 +23,7 @@ use self::mailbox::{Mailbox, Order};
 use self::pause::Pause;
 use super::confine::Confinement;
 use super::messages::{KeeperReport, KeeperRequest, Stop};
+use super::view::Mounts;
 
 /// How long processes have to end by themselves after `warden stop`.
 const STOP_GRACE: Duration = Duration::from_secs(2);
@@ -33,6 +34,8 @@ const SIGNAL_STATUS_BASE: u8 = 128;
 
 pub struct Keeper {
     pub launcher: Channel,
+    /// Of an isolated run.
+    pub mounts: Option<Mounts>,
     pub terminal: Option<Terminal>,
     pub slave: Option<OwnedFd>,
     pub has_keyboard: bool,
@@ -121,7 +124,16 @@ fn reset_terminal(terminal: &Terminal, settings: Option<&termios::Termios>) {
 }
 
 impl Keeper {
-    pub fn keep(self, confinement: Confinement) -> Result<()> {
+    pub fn keep(mut self, confinement: Confinement) -> Result<()> {
+        let entered = self
+            .mounts
+            .take()
+            .map(|mounts| mounts.enter(self.slave.as_ref()));
+        let _layers_lock = entered.transpose().inspect_err(|error| {
+            let _ = self
+                .launcher
+                .send(&KeeperReport::Failed(format!("{error:#}")));
+        })?;
         rustix::process::setsid()?;
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
         if let Some(pty) = &self.slave {

@@ -21,6 +21,7 @@ mod notices;
 mod relay;
 mod spares;
 mod supervise;
+mod view;
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -38,6 +39,7 @@ use warden_gate::{GateArgs, Namespace, Origin};
 use warden_host::layers::Layers;
 use warden_host::trust::WorkspacePolicy;
 use warden_host::{as_path, bytes_of};
+use warden_layer::Layer;
 use warden_policy::Policy;
 use warden_protocol::mask::masked;
 use warden_protocol::{
@@ -56,7 +58,7 @@ use self::keeper::{Keeper, OwnFolders};
 use self::messages::{KeeperReport, KeeperRequest};
 use self::relay::{Pty, Relay};
 pub use self::supervise::Ending;
-use self::supervise::Supervisor;
+use self::supervise::{Keeping, Supervisor};
 use crate::cli::{self, Files};
 use crate::harness;
 use crate::trust::review;
@@ -155,6 +157,8 @@ pub struct Plan {
     pub command: Vec<OsString>,
     pub project: Project,
     pub files: Files,
+    /// The isolated run in whose layer this one goes on.
+    pub resume: Option<String>,
     pub attendance: Attendance,
     pub ceilings: Ceilings,
     /// Present in learn mode: the file in which the gate notes what the policy objects to.
@@ -174,7 +178,12 @@ pub fn run(options: cli::Run) -> Result<u8> {
         project: Project::running(&options.command, &options.choice)?,
         ceilings: options.ceilings(),
         command: options.command,
-        files: options.files,
+        files: if options.isolated || options.resume.is_some() {
+            Files::Isolated
+        } else {
+            options.files
+        },
+        resume: options.resume,
         attendance: match (options.non_interactive, options.away) {
             (true, _) => Attendance::Never,
             (_, true) => Attendance::Away,
@@ -192,6 +201,7 @@ pub fn launch(plan: Plan) -> Result<Supervisor> {
         command,
         mut project,
         files,
+        resume,
         attendance,
         ceilings,
         lessons,
@@ -214,7 +224,8 @@ pub fn launch(plan: Plan) -> Result<Supervisor> {
         .create_state()
         .with_context(|| format!("cannot make {}", text::path(&project.user.state)))?;
 
-    project.context.masks_files = files == Files::Brokered;
+    project.context.masks_files = files != Files::Kernel;
+    project.context.is_isolated = files == Files::Isolated;
     let mut layers = layers(&mut project, &mut client, is_interactive)?;
     let mut policy = project.compile(&layers.sources)?;
     let secret_files = environment::secret_files(&policy)?;
@@ -237,17 +248,38 @@ pub fn launch(plan: Plan) -> Result<Supervisor> {
     if lessons.is_some() {
         readable.extend(learning::floor(&project, &layers, &policy)?);
     }
-    let floor = floor::prepare(
-        &policy,
-        &project.facts,
-        landlock,
-        files,
-        &command[0],
-        readable,
-        &project.user.state,
-    )?;
+    let (floor, view) = if files == Files::Isolated {
+        let view = view::build(&view::Request {
+            policy: &policy,
+            state: &project.user.state,
+            user_policy: &project.user_policy,
+            resume: resume.as_deref(),
+            folder: &project.folder,
+            programs: floor::programs_as_spelt(&policy, &command[0]),
+            own_folder: &environment.folder,
+        });
+        // The view has its own copy by now.
+        let _ = std::fs::remove_dir_all(&environment.folder);
+        let view = view?;
+        (floor::for_view(&view.layer.header, landlock), Some(view))
+    } else {
+        let state = &project.user.state;
+        (
+            floor::prepare(
+                &policy,
+                &project.facts,
+                landlock,
+                files,
+                &command[0],
+                readable,
+                state,
+            )?,
+            None,
+        )
+    };
     let mut notices = notices::gather(&project, &policy, &layers, &floor, landlock);
     notices.extend(environment.notices.clone());
+    notices.extend(view.iter().flat_map(|view| view.notices.clone()));
     let withheld = environment.withheld.clone();
 
     let learning = match lessons {
@@ -279,7 +311,8 @@ pub fn launch(plan: Plan) -> Result<Supervisor> {
         workspace: project.context.workspace.as_ref().map(text::visible),
         terminal: terminal.is_some() && is_interactive,
         learning: learning.is_some(),
-        kernel_files: floor.brokered.is_none(),
+        kernel_files: files == Files::Kernel,
+        isolated: files == Files::Isolated,
         away: attendance == Attendance::Away,
         state_home: Some(project.state_home()),
     };
@@ -291,6 +324,7 @@ pub fn launch(plan: Plan) -> Result<Supervisor> {
         interactive: is_interactive,
         landlock,
         brokered: floor.brokered.clone(),
+        isolated: view.as_ref().map(|view| view.setup.clone()),
         own_folders: floor
             .private_tmp
             .iter()
@@ -309,6 +343,7 @@ pub fn launch(plan: Plan) -> Result<Supervisor> {
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
     let (mut to_keeper, from_launcher) = Channel::pair()?;
     let (to_gate, gate_end) = Channel::pair()?;
+    let (mounts, layer) = view.map(|view| (view.mounts, view.layer)).unzip();
     let confinement = Confinement {
         command: adapted_command,
         environment,
@@ -321,6 +356,7 @@ pub fn launch(plan: Plan) -> Result<Supervisor> {
         drop((client, to_keeper, to_gate));
         let keeper = Keeper {
             launcher: from_launcher,
+            mounts,
             terminal,
             has_keyboard: pty.as_ref().is_some_and(|pty| pty.has_keyboard),
             slave: pty.map(|pty| pty.slave),
@@ -347,9 +383,10 @@ pub fn launch(plan: Plan) -> Result<Supervisor> {
         });
     };
     let own_folders = OwnFolders::of(&confinement);
-    drop((from_launcher, gate_end, confinement, namespace));
+    drop((from_launcher, gate_end, confinement, namespace, mounts));
     // Freeing these would copy each page that they lie on, since those are now shared with the child.
-    std::mem::forget((policy, project.facts));
+    std::mem::forget(project.facts);
+    let policy: &'static Policy = Box::leak(policy.into());
 
     let signals = Signals::catch(&supervise::SIGNALS)?;
     let store = Store::new(as_path(&setup.state));
@@ -366,7 +403,15 @@ pub fn launch(plan: Plan) -> Result<Supervisor> {
     let (run, command, features) = registered.inspect_err(|_| {
         process::kill_descendants();
         own_folders.remove();
+        if let Some(layer) = layer.as_ref().filter(|_| resume.is_none()) {
+            let _ = Layer::remove(&layer.folder);
+        }
     })?;
+    if let Some(layer) = &layer {
+        layer
+            .add_run(&run)
+            .inspect_err(|_| process::kill_descendants())?;
+    }
     let features = GateFeatures {
         has_namespace: has_namespace || features.has_namespace,
     };
@@ -385,11 +430,15 @@ pub fn launch(plan: Plan) -> Result<Supervisor> {
     // Only now, so that the command's first words come after ours and find the terminal ready.
     // A keeper that has gone by now is the supervisor's to notice.
     let _ = to_keeper.send(&KeeperRequest::Start(features));
-    let store = setup.brokered.is_some().then_some(store);
+    let keeping = match layer {
+        Some(layer) => Keeping::Layer(layer.into(), policy),
+        None if setup.brokered.is_some() => Keeping::Undo(store),
+        None => Keeping::Nothing,
+    };
     Ok(Supervisor {
         run,
         command,
-        store,
+        keeping,
         dropped,
         client,
         keeper: to_keeper,

@@ -10,6 +10,7 @@ use warden_sys::diag;
 use warden_undo::Summary;
 
 use super::floor::Prepared;
+use crate::cli::Files;
 use crate::trust::pending_note;
 
 const MAX_NAMED_RULES: usize = 5;
@@ -36,19 +37,20 @@ pub fn banner(
         names => format!("; withheld from it: {}", names.join(", ")),
     };
     let away = if launch.away { ", away" } else { "" };
+    let isolated = if launch.isolated { ", isolated" } else { "" };
     format!(
-        "run {run}, {} mode{harness}{away}, {place}{withheld}",
+        "run {run}, {} mode{isolated}{harness}{away}, {place}{withheld}",
         text::name_of(&mode)
     )
 }
 
 pub fn limits(setup: &Setup, features: GateFeatures) -> impl Iterator<Item = String> {
-    let files = match setup.brokered {
+    let files = match setup.saves_changes() {
         _ if setup.learning.is_some() => Some(
             "learn mode is not a sandbox: the command can do whatever you can, except reach warden itself.",
         ),
-        Some(_) => None,
-        None => Some(
+        true => None,
+        false => Some(
             "with --files kernel nothing inside the workspace is protected, \
              and the names, modes and times of your other files, and your other terminals, are open.",
         ),
@@ -69,9 +71,9 @@ pub fn gather(
     landlock: u32,
 ) -> Vec<String> {
     let mut notices = Vec::new();
-    let is_brokered = prepared.brokered.is_some();
+    let is_kernels = prepared.files == Files::Kernel;
     let mut gaps = Vec::new();
-    if !is_brokered && landlock < COVERS_TRUNCATE {
+    if is_kernels && landlock < COVERS_TRUNCATE {
         gaps.push("any file of yours can be truncated");
     }
     if landlock < SCOPES_SIGNALS {
@@ -88,7 +90,7 @@ pub fn gather(
             gaps.join("; ")
         ));
     }
-    if !is_brokered {
+    if is_kernels {
         for file in policy.settings_with_secrets(&Machine::default()) {
             notices.push(format!(
                 "{} holds a secret, which --files kernel cannot mask, so tools that need this file fail. Move the secret, or name the file in [files] read.",
@@ -110,10 +112,10 @@ pub fn gather(
         let instead = instead
             .map(|private| format!("; TMPDIR is {}", text::path(private)))
             .unwrap_or_default();
-        if is_brokered && instead.is_empty() {
+        if !is_kernels && instead.is_empty() {
             continue;
         }
-        let limit = if is_brokered {
+        let limit = if !is_kernels {
             "no new program can be run from it"
         } else {
             "nothing new can be made directly in it"
@@ -137,7 +139,7 @@ pub fn gather(
             rules.join(", ")
         ));
     }
-    if !is_brokered
+    if is_kernels
         && policy.is_in_workspace(&Machine::default().resolve(&bytes_of(&project.user_policy)))
         && project.user_policy.exists()
     {
@@ -162,7 +164,7 @@ pub fn gather(
 }
 
 /// A run's last line. `changes` is absent where they are not known.
-pub fn summary(run: &str, changes: Option<Summary>, tally: Tally) -> String {
+pub fn summary(run: &str, changes: Option<Summary>, tally: Tally, is_isolated: bool) -> String {
     let mut parts = Vec::new();
     let mut hints = Vec::new();
     if let Some(changes) = changes {
@@ -179,7 +181,16 @@ pub fn summary(run: &str, changes: Option<Summary>, tally: Tally) -> String {
             parts.push("git's state changed".into());
         }
         if !parts.is_empty() {
-            hints.extend(["`warden diff`", "`warden undo`"]);
+            hints.extend([
+                "`warden diff`",
+                if is_isolated {
+                    "`warden apply`"
+                } else {
+                    "`warden undo`"
+                },
+            ]);
+        } else if changes.has_unsaved && is_isolated {
+            parts.push("only build output or temporary files changed".into());
         } else if changes.has_unsaved {
             parts.push("no saved file changed".into());
             hints.push("`warden diff`");
@@ -193,7 +204,8 @@ pub fn summary(run: &str, changes: Option<Summary>, tally: Tally) -> String {
         hints.push("`warden why`");
     }
     if tally.cards > 0 {
-        hints = vec!["`warden review`"];
+        hints.retain(|hint| *hint == "`warden apply`");
+        hints.insert(0, "`warden review`");
     }
     let hints = hints.join(", ");
     format!(

@@ -9,6 +9,8 @@ use libc::{
     SIGUSR1, SIGUSR2, SIGWINCH,
 };
 use warden_client::output::say;
+use warden_layer::Layer;
+use warden_policy::Policy;
 use warden_protocol::{Channel, Client, Reply, Request, Tally, exit};
 use warden_sys::signals::{self, Signals};
 use warden_sys::{Pid, poll, process, readable};
@@ -29,12 +31,19 @@ const LINGER_THRESHOLD: Duration = Duration::from_millis(150);
 /// How long a command that wants the keyboard, and cannot have it, stays stopped.
 const KEYBOARD_RETRY: Duration = Duration::from_millis(100);
 
+/// Where a run's changes are kept.
+pub enum Keeping {
+    /// With `--files kernel`.
+    Nothing,
+    Undo(Store),
+    Layer(Box<Layer>, &'static Policy),
+}
+
 pub struct Supervisor {
     pub run: String,
     /// The command, which leads its own process group.
     pub command: Pid,
-    /// Absent with `--files kernel`.
-    pub store: Option<Store>,
+    pub keeping: Keeping,
     /// What the store has dropped since the run began.
     pub dropped: DropList,
     pub client: Client,
@@ -173,7 +182,17 @@ impl Supervisor {
         } else {
             Tally::default()
         };
-        if let Some(store) = &self.store {
+        if let Keeping::Layer(layer, policy) = &self.keeping {
+            let changes = layer
+                .summary(policy)
+                .inspect_err(|error| say(format_args!("{error:#}")));
+            say(super::notices::summary(
+                &self.run,
+                changes.ok(),
+                tally,
+                true,
+            ));
+        } else if let Keeping::Undo(store) = &self.keeping {
             let so_far = || {
                 let record = store.record(&self.run)?;
                 Ok(record
@@ -193,7 +212,7 @@ impl Supervisor {
             for line in super::dropped::announcements(&self.run, &self.dropped.read()) {
                 say(line);
             }
-            say(super::notices::summary(&self.run, changes, tally));
+            say(super::notices::summary(&self.run, changes, tally, false));
         }
         tally
     }

@@ -139,7 +139,7 @@ impl Policy {
                 &mut standing,
             );
         }
-        let is_homemade = exec.file.starts_with(b"/memfd:") || self.is_open_to_change(exec.file);
+        let is_homemade = exec.file.starts_with(b"/memfd:") || self.may_be_runs_own(exec.file);
         let original = is_homemade
             .then(|| facts.original_name(self, exec.image))
             .flatten();
@@ -382,7 +382,7 @@ impl<'a> Judge<'a> {
     ) -> Option<Stream> {
         let (policy, resolved) = (self.policy, self.facts.resolve(path));
         let original = policy
-            .is_open_to_change(&resolved)
+            .may_be_runs_own(&resolved)
             .then(|| self.facts.original_name(policy, &resolved))
             .flatten();
         let real_name = original

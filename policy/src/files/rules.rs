@@ -24,6 +24,7 @@ pub struct FileRules {
     pub deny: Lists,
     pub sign_in: Lists,
     pub autoload: Lists,
+    pub shared: Lists,
 }
 
 impl FileRules {
@@ -34,6 +35,7 @@ impl FileRules {
         self.settings.add(&files.settings, reading, true)?;
         self.sign_in.add(&files.sign_in, reading, true)?;
         self.autoload.add(&files.autoload, reading, false)?;
+        self.shared.add(&files.shared, reading, true)?;
         self.ask.add(&files.ask, reading, false)?;
         self.masked.add(&files.masked, reading, false)?;
         self.secret.add(&files.secret, reading, false)?;

@@ -27,6 +27,7 @@ impl Document {
             deny,
             sign_in,
             autoload,
+            shared,
         } = &self.files;
         let Network {
             deny: denied,
@@ -37,7 +38,7 @@ impl Document {
         } = &self.network;
         let files = [
             read, write, scratch, settings, ask, masked, secret, keep, mute, unsaved, packages,
-            deny, sign_in, autoload,
+            deny, sign_in, autoload, shared,
         ];
         let names = [
             &self.tools.allow,

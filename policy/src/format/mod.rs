@@ -139,6 +139,8 @@ pub struct Files {
     pub sign_in: Vec<Text>,
     /// Secrets that the harness itself tries to load as it starts. It is refused them with no card.
     pub autoload: Vec<Text>,
+    /// What an isolated run may change here reaches the real files at once, as a harness's transcripts must.
+    pub shared: Vec<Text>,
 }
 
 /// Protected files of JSON or TOML that a harness rewrites in ordinary work, and the keys that matter in them.

@@ -1,6 +1,8 @@
 //! Reads git's index, in versions 2 to 4, with SHA-1 or SHA-256 objects. `gitformat-index(5)` has the format.
 
 use bstr::ByteSlice;
+use sha1::Sha1;
+use sha2::{Digest, Sha256};
 
 /// The lengths of an object's name. The index does not say which it has, but it adds up with only one.
 const OBJECT_LENGTHS: [usize; 2] = [20, 32];
@@ -19,11 +21,37 @@ pub struct Index<'a> {
 }
 
 pub struct IndexEntry<'a> {
+    /// Where it begins in the index.
+    offset: usize,
     pub mode: u32,
     pub object: &'a [u8],
     pub flags: &'a [u8],
     /// Empty where a split index replaces an entry of its shared file.
     pub path: &'a [u8],
+}
+
+/// What an index notes of a file that no copy of it shares.
+#[derive(Clone, Copy)]
+pub struct FileIdentity {
+    pub changed: (i64, u32),
+    pub inode: u64,
+    pub device: u64,
+    pub user: u32,
+    pub group: u32,
+}
+
+impl FileIdentity {
+    /// Each with its place among an entry's ten numbers. Git keeps the low 32 bits.
+    fn numbers(self) -> [(usize, u32); 6] {
+        [
+            (0, self.changed.0 as u32),
+            (1, self.changed.1),
+            (5, self.inode as u32),
+            (4, self.device as u32),
+            (7, self.user),
+            (8, self.group),
+        ]
+    }
 }
 
 impl IndexEntry<'_> {
@@ -94,6 +122,31 @@ impl<'a> Index<'a> {
         self.read_entries(visit);
     }
 
+    /// The same index for a copy of the work tree, so that git need not read each file to see that it is unchanged.
+    /// `identities` gives those of the file at a path and of its copy.
+    pub fn for_copy(&self, identities: impl Fn(&[u8]) -> Option<[FileIdentity; 2]>) -> Vec<u8> {
+        let mut bytes = self.bytes.to_vec();
+        self.for_each(|entry| {
+            let stat = &mut bytes[entry.offset..][..STAT_LENGTH];
+            let numbers = stat.as_chunks_mut().0;
+            let has = |(at, number): &(usize, u32)| numbers[*at] == number.to_be_bytes();
+            if let Some([real, copy]) = identities(entry.path)
+                && real.numbers()[..3].iter().all(has)
+            {
+                for (at, number) in copy.numbers() {
+                    numbers[at] = number.to_be_bytes();
+                }
+            }
+        });
+        let (content, checksum) = bytes.split_at_mut(self.bytes.len() - self.object_length);
+        if self.object_length == Sha1::output_size() {
+            checksum.copy_from_slice(&Sha1::digest(content));
+        } else {
+            checksum.copy_from_slice(&Sha256::digest(content));
+        }
+        bytes
+    }
+
     /// Returns what follows them.
     fn read_entries(&self, mut visit: impl FnMut(IndexEntry<'_>)) -> Option<&'a [u8]> {
         let mut rest = self.bytes.strip_prefix(b"DIRC")?;
@@ -134,6 +187,7 @@ impl<'a> Index<'a> {
             };
             rest.split_off(..padding)?;
             visit(IndexEntry {
+                offset: self.bytes.len() - start,
                 mode,
                 object,
                 flags,

@@ -15,7 +15,7 @@ pub mod ssh;
 mod tracking;
 
 pub use config::{Setting, parse};
-pub use index::{Index, IndexEntry};
+pub use index::{FileIdentity, Index, IndexEntry};
 pub use layout::{folder_of, git_folder, is_index, is_object, worktree_of};
 pub use refs::WorkTree;
 pub(crate) use refs::remotes_of;

@@ -114,8 +114,8 @@ impl Policy {
         for key in &self.context.git_identity.signing_keys {
             let public = key.strip_prefix("key::").unwrap_or(key);
             if paths::expand_home(&self.context.home, key.as_bytes()) == file {
-                let is_fixed =
-                    file.starts_with(b"/") && !self.is_open_to_change(&facts.resolve(file));
+                let resolved = facts.real().unwrap_or(facts).resolve(file);
+                let is_fixed = file.starts_with(b"/") && !self.is_open_to_change(&resolved);
                 return is_fixed.then(|| SshKey::File(file.into()));
             }
             if public.contains(' ')

@@ -103,6 +103,7 @@ impl Policy {
     /// The options of each of the owner's ssh commands, unless one of them names a file that a run can change.
     fn owners_ssh_options(&self, facts: &dyn Facts) -> Vec<Vec<BString>> {
         let home = &self.context.home;
+        let facts = facts.real().unwrap_or(facts);
         let is_steerable = |word: &BString| {
             let path = &word[word.find_byteset(b"/~").unwrap_or(word.len())..];
             word.contains_str("./")

@@ -28,6 +28,7 @@ pub fn staged(index: &[u8]) -> Option<String> {
              object,
              flags,
              path,
+             ..
          }| { digest.update([&mode.to_be_bytes(), object, flags, path, b"\0"].concat()) },
     );
     Some(hex::encode(digest.finalize()))

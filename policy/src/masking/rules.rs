@@ -77,7 +77,7 @@ impl Policy {
             .map(|path| paths::folders_in(path, &self.context));
         let leads_there =
             |folder: &BString| facts.resolve(&paths::attach(folder, named)) == program;
-        !self.is_open_to_change(program)
+        !self.may_be_runs_own(program)
             && (named == paths::name(program) || search_path.iter().flatten().any(leads_there))
     }
 

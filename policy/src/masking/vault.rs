@@ -6,6 +6,7 @@ use std::ops::Range;
 use bstr::{BStr, BString, ByteSlice};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
+pub use warden_protocol::Slot;
 
 use super::field::ascii;
 use super::format::Format;
@@ -17,17 +18,6 @@ const MIN_TRACED: usize = 8;
 /// From this length on, even plain words are no chance.
 const MIN_PLAIN_TRACED: usize = 16;
 const KEPT_NOTE: &str = "# warden kept this value, since an edit moved its placeholder:";
-
-/// A secret in its place. Its placeholder becomes the value again there, and nowhere else.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Slot {
-    /// Empty for a variable of the launcher's.
-    pub file: BString,
-    pub key: String,
-    pub value: BString,
-    /// Whether the value is known for a secret only from another file.
-    pub is_borrowed: bool,
-}
 
 /// One addition to a vault. A gate's successor learns them again.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -115,6 +105,11 @@ impl Vault {
             .iter()
             .flat_map(|(placeholder, slots)| slots.iter().map(move |slot| (placeholder, slot)));
         all.filter(move |(_, slot)| slot.file == file)
+    }
+
+    /// Every secret that it has, in each of its places.
+    pub fn slots(&self) -> impl Iterator<Item = &Slot> {
+        self.slots.values().flatten()
     }
 
     /// Whether `file` has held a secret during this run.

@@ -82,6 +82,12 @@ impl Policy {
             FileRuling::Masked(_) if self.needs_no_mask(path, facts) => {
                 FileRuling::Excepted(Exception::NoSecret)
             }
+            FileRuling::Objection(objection)
+                if objection.verdict.decision == Decision::Ask
+                    && self.is_left_to_view(path, access, facts) =>
+            {
+                FileRuling::Excepted(Exception::IsolatedView)
+            }
             ruling => ruling,
         };
         match ruling {

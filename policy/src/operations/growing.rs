@@ -12,7 +12,7 @@ const MAX_ADDED: usize = 256;
 const SEARCHED_NAMES: [&[u8]; 2] = [b"bin", b"node_modules"];
 
 impl Policy {
-    pub(super) fn cache_folder(&self) -> BString {
+    pub(crate) fn cache_folder(&self) -> BString {
         let moved = self
             .context
             .variables

@@ -22,10 +22,11 @@ pub enum Exception {
     LockFile,
     NewCache,
     WorktreeCheckout,
+    IsolatedView,
 }
 
 impl Exception {
-    pub const ALL: [Self; 18] = [
+    pub const ALL: [Self; 19] = [
         Self::LaunchedProgram,
         Self::SshSettings,
         Self::TestFixture,
@@ -44,6 +45,7 @@ impl Exception {
         Self::LockFile,
         Self::NewCache,
         Self::WorktreeCheckout,
+        Self::IsolatedView,
     ];
 
     pub fn name(self) -> &'static str {
@@ -55,6 +57,7 @@ impl Exception {
             Self::NoSecret => "no-secret",
             Self::GitInclude => "git-include",
             Self::NewCache => "new-cache",
+            Self::IsolatedView => "isolated-view",
             Self::WorktreeCheckout => "worktree-checkout",
             Self::GitLinkProbe => "git-link-probe",
             Self::GitModeProbe => "git-mode-probe",
@@ -76,6 +79,9 @@ impl Exception {
                 "/usr/bin/ssh may read its config and known hosts, and anyone the public keys"
             }
             Self::TestFixture => "a secret that the run made in a scratch folder may be read",
+            Self::IsolatedView => {
+                "an isolated run may read what its view has, and change its own layer"
+            }
             Self::MaskedCopy => "a run reads it with a placeholder for each secret",
             Self::NoSecret => "a file that would be masked may be read if it holds no secret",
             Self::GitInclude => {

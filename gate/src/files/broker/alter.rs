@@ -1,8 +1,8 @@
 //! Length, mode, owner, times and extended attributes. Landlock covers only the first, so none is left to the kernel.
 
 use super::masks::Masked;
-use super::place::Place;
 use super::stand_ins::StandIns;
+use crate::files::place::Place;
 use crate::secrets::Shown;
 use std::io;
 
@@ -13,15 +13,15 @@ use warden_host::Pinned;
 use warden_policy::operations::FileOp;
 use warden_undo::{Aspect, Saver};
 
-use super::calls::{Alteration, Target};
 use super::changes::Changes;
 use super::floor::is_in_dev;
 use super::judge::FileJudge;
 use super::log::Loss;
-use super::outcome::{Halt, fail, unless_impossible};
-use super::place::{has_rights, is_proc};
-use super::resolve::Resolver;
 use super::special::is_own_pty;
+use crate::files::calls::{Alteration, Target};
+use crate::files::outcome::{Halt, fail, unless_impossible};
+use crate::files::place::{has_rights, is_proc};
+use crate::files::resolve::Resolver;
 use crate::support::errno;
 
 /// The bits of a mode that are not the file's type.

@@ -13,8 +13,6 @@ use warden_protocol::Brokered;
 use warden_sys::notify::Call;
 use warden_undo::Saver;
 
-use super::caller::Caller;
-use super::calls::Request;
 use super::cards::Cards;
 use super::changes::Changes;
 use super::floor::Floor;
@@ -24,14 +22,16 @@ use super::judge::FileJudge;
 use super::log::ChangeLog;
 use super::moves::Mover;
 use super::open::Opener;
-use super::outcome::{Done, Halt, fail};
 use super::read::DirectReads;
-use super::resolve::Resolver;
 use super::shared_memory::SharedMemory;
 use super::stages::Stages;
 use super::{alter, names, special, watcher};
 use crate::approvals::Approvals;
 use crate::files::backend::FileBackend;
+use crate::files::caller::Caller;
+use crate::files::calls::Request;
+use crate::files::outcome::{Done, Halt, fail};
+use crate::files::resolve::Resolver;
 use crate::notes::Notes;
 use crate::signals::waits::Waits;
 use crate::support::forever;
@@ -283,7 +283,7 @@ impl FileBackend for Broker {
         }
     }
 
-    fn judges_each_file(&self) -> bool {
+    fn saves_changes(&self) -> bool {
         true
     }
 

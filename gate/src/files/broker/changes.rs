@@ -12,8 +12,8 @@ use warden_host::Pinned;
 
 use super::judge::FileJudge;
 use super::log::{ChangeLog, OpenLog, Recorder};
-use super::outcome::Halt;
-use super::place::Place;
+use crate::files::outcome::Halt;
+use crate::files::place::Place;
 use crate::support::lock;
 
 pub struct Changes {

@@ -11,7 +11,7 @@ use warden_host::{Inode, Pinned, list};
 use warden_policy::{Access, Policy, paths};
 
 use super::judge::FileJudge;
-use super::outcome::Halt;
+use crate::files::outcome::Halt;
 use crate::files::view::HANDLE;
 
 /// Package managers, compilers and git fill these with hard links of their own.

@@ -12,16 +12,16 @@ use warden_policy::operations::{
 use warden_policy::{Access, Category, Exception, Policy, Rule, Verdict};
 use warden_sys::procfs;
 
-use super::caller::Caller;
-use super::calls::Request;
 use super::floor::{Floor, is_in_dev};
 use super::history::History;
-use super::outcome::{Halt, fail, unless_impossible};
-use super::place::{Place, has_rights};
 use super::search::Search;
 use super::shared_memory::SharedMemory;
 use super::whole_file;
 use crate::approvals::Approvals;
+use crate::files::caller::Caller;
+use crate::files::calls::Request;
+use crate::files::outcome::{Halt, fail, unless_impossible};
+use crate::files::place::{Place, has_rights};
 
 /// The operation that gives a name to a file of this kind.
 pub fn making(kind: FileType) -> FileOp {

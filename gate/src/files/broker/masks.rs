@@ -14,9 +14,9 @@ use warden_protocol::{AllowRule, Decision, text};
 use warden_sys::procfs;
 
 use super::judge::FileJudge;
-use super::outcome::{Done, Halt};
-use super::place::Place;
 use super::whole_file::content;
+use crate::files::outcome::{Done, Halt};
+use crate::files::place::Place;
 use crate::run::identity;
 use crate::secrets::Shown;
 

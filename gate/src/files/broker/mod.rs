@@ -3,8 +3,6 @@
 
 mod alter;
 mod backend;
-mod caller;
-mod calls;
 mod cards;
 mod changes;
 mod floor;
@@ -17,11 +15,8 @@ mod masks;
 mod moves;
 mod names;
 mod open;
-mod outcome;
-mod place;
 mod proc;
 mod read;
-mod resolve;
 mod search;
 mod settings;
 mod shared_memory;

@@ -12,15 +12,15 @@ use warden_policy::{Access, paths};
 use warden_protocol::{Decision, Proposal};
 use warden_undo::Tree;
 
-use super::calls::{Name, Target};
 use super::changes::{Change, Changes};
 use super::judge::{FileJudge, making, removing};
 use super::log::Loss;
-use super::outcome::{Halt, fail};
-use super::place::Place;
-use super::resolve::{Last, Resolver};
 use super::settings::{carry_settings, install};
 use super::whole_file::{content, write_new};
+use crate::files::calls::{Name, Target};
+use crate::files::outcome::{Halt, fail};
+use crate::files::place::Place;
+use crate::files::resolve::{Last, Resolver};
 use crate::support::errno;
 
 /// Fails as the kernel does, and in its order, for a rename that cannot be made whatever the permissions.

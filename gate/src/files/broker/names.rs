@@ -12,14 +12,14 @@ use warden_policy::operations::FileOp;
 use warden_policy::{Exception, paths};
 use warden_sys::socket;
 
-use super::caller::Caller;
-use super::calls::{Name, Node};
 use super::changes::Changes;
 use super::judge::{FileJudge, removing};
-use super::outcome::{Halt, fail};
-use super::place::{Place, has_rights};
-use super::resolve::{Last, Resolver};
 use super::whole_file::content;
+use crate::files::caller::Caller;
+use crate::files::calls::{Name, Node};
+use crate::files::outcome::{Halt, fail};
+use crate::files::place::{Place, has_rights};
+use crate::files::resolve::{Last, Resolver};
 
 use crate::support::errno;
 

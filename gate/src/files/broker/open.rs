@@ -13,19 +13,19 @@ use warden_policy::operations::{FileObjection, FileOp, Rewrite};
 use warden_policy::{Access, paths};
 use warden_sys::descriptors;
 
-use super::calls::{FINDING, Open};
 use super::cards;
 use super::cards::Cards;
 use super::changes::{Change, Changes};
 use super::hard_links::LinkedSecrets;
 use super::judge::FileJudge;
 use super::log::Loss;
-use super::outcome::{Done, Halt, fail, unless_impossible};
-use super::place::{Place, has_rights, is_proc};
 use super::read::DirectReads;
-use super::resolve::Resolver;
 use super::stages::Stages;
 use super::{proc, special};
+use crate::files::calls::{FINDING, Open};
+use crate::files::outcome::{Done, Halt, fail, unless_impossible};
+use crate::files::place::{Place, has_rights, is_proc};
+use crate::files::resolve::Resolver;
 
 /// The major number of `/dev/null`, `/dev/urandom` and their like, which never make an open wait.
 const MEMORY_DEVICES: u32 = 1;

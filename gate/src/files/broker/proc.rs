@@ -13,12 +13,12 @@ use warden_protocol::mask::masked;
 use warden_protocol::text;
 use warden_sys::{Pid, creds, procfs};
 
-use super::calls::{FINDING, Open};
 use super::judge::FileJudge;
-use super::outcome::{Done, Halt, deny, fail};
-use super::place::{Place, has_rights};
 use crate::approvals::Approvals;
 use crate::debuggers::reach::{self, Use};
+use crate::files::calls::{FINDING, Open};
+use crate::files::outcome::{Done, Halt, deny, fail};
+use crate::files::place::{Place, has_rights};
 
 /// What any process may open of any other. The rest, such as `environ` and `maps`, takes the right to trace it.
 const PUBLIC_ENTRIES: &str = "attr autogroup cgroup children cmdline comm coredump_filter cpuset fd gid_map limits \

@@ -8,12 +8,12 @@ use rustix::io::Errno;
 use warden_host::Pinned;
 use warden_policy::{Access, paths};
 
-use super::calls::Open;
 use super::hard_links::LinkedSecrets;
 use super::judge::FileJudge;
-use super::outcome::{Done, Halt};
-use super::place::is_proc;
-use super::resolve::Resolver;
+use crate::files::calls::Open;
+use crate::files::outcome::{Done, Halt};
+use crate::files::place::is_proc;
+use crate::files::resolve::Resolver;
 use crate::files::view::View;
 
 /// To open what lies here can have an effect, or give the gate what it would not give the caller.

@@ -19,10 +19,10 @@ use warden_undo::Tree;
 use super::changes::Change;
 use super::judge::FileJudge;
 use super::log::Loss;
-use super::outcome::Halt;
-use super::place::Place;
 use super::whole_file::{content, replace};
 use crate::approvals::Approvals;
+use crate::files::outcome::Halt;
+use crate::files::place::Place;
 
 /// Notes the remotes that `new` adds to git's settings, so that no later run takes them for the owner's.
 fn note_remotes(setup: &Setup, path: &[u8], old: &[u8], new: &[u8]) -> io::Result<()> {

@@ -15,8 +15,8 @@ use warden_policy::{Access, Policy, Subject, Verdict, paths};
 use warden_protocol::{Kind, text};
 use warden_sys::lease;
 
-use super::outcome::{Halt, deny};
-use super::place::Place;
+use crate::files::outcome::{Halt, deny};
+use crate::files::place::Place;
 use crate::notes::{Note, Notes};
 use crate::support::lock;
 

@@ -6,7 +6,7 @@ use warden_policy::{Access, Area, Exception};
 use warden_sys::procfs;
 
 use super::judge::FileJudge;
-use super::place::Place;
+use crate::files::place::Place;
 
 fn move_into_place(judge: &FileJudge<'_>, place: &Place, mode: u32) -> Option<()> {
     let (holder, name) = place.entry().ok()?;

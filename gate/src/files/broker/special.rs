@@ -13,10 +13,10 @@ use warden_protocol::{Kind, text};
 use warden_sys::notify::Call;
 use warden_sys::{poll, procfs, readable};
 
-use super::calls::FINDING;
 use super::judge::FileJudge;
-use super::outcome::{Done, Halt, deny};
-use super::place::Place;
+use crate::files::calls::FINDING;
+use crate::files::outcome::{Done, Halt, deny};
+use crate::files::place::Place;
 use crate::interruptions::keep_waiting;
 use crate::support::errno;
 

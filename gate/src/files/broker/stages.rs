@@ -1,8 +1,8 @@
 //! Serves a program that writes in place a file that is masked, or is judged by content: it gets a memory file instead.
 
 use super::masks::object_to_loss;
-use super::outcome::Done;
 use super::whole_file::read_up_to;
+use crate::files::outcome::Done;
 use std::io::{self, Write};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::SystemTime;
@@ -25,11 +25,11 @@ use super::cards::Cards;
 use super::changes::Changes;
 use super::judge::FileJudge;
 use super::log::OpenLog;
-use super::outcome::{Halt, fail};
-use super::place::Place;
 use super::settings::objection;
 use super::whole_file::{content, replace};
 use crate::approvals::Approvals;
+use crate::files::outcome::{Halt, fail};
+use crate::files::place::Place;
 use crate::run::{identity, is_alive};
 use crate::support::lock;
 

@@ -46,6 +46,7 @@ fn learn(
         command: options.command.clone(),
         project,
         files: Files::Brokered,
+        resume: None,
         attendance: Attendance::Never,
         ceilings: Ceilings::new(),
         lessons: Some(lessons.file().into()),

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use serde::Serialize;
 use warden_client::gate::{active_runs, waiting_cards};
+use warden_layer::Mark;
 use warden_policy::resources::{amount, describe};
 use warden_protocol::text::counted;
 use warden_protocol::{Card, Changes, Checkpoint, Effect, Resource, Run};
@@ -80,11 +81,12 @@ impl Account {
             }
         }
         history.refusals = refusals;
-        let checkpoints = match &chosen.record {
-            None if chosen.loss.is_none() => {
+        let checkpoints = match (&chosen.layer, &chosen.record) {
+            (Some(layer), _) => layer.checkpoints(),
+            (_, None) if chosen.loss.is_none() => {
                 vec![warden_undo::start_checkpoint(listed.run.started)]
             }
-            record => record.as_ref().map(Record::checkpoints).unwrap_or_default(),
+            (_, record) => record.as_ref().map(Record::checkpoints).unwrap_or_default(),
         };
         for prompt in &mut history.prompts {
             prompt
@@ -98,6 +100,14 @@ impl Account {
                 .unfinished(&id)
                 .map(|unfinished| unfinished.advice(&id)),
         );
+        if let Some(layer) = &chosen.layer {
+            warnings.extend(layer.damage());
+            if layer.marked(Mark::Settled).is_none() {
+                warnings.push(format!(
+                    "this run is isolated, so its changes are in its layer: `warden apply {id}` takes them, and `warden discard {id}` drops them"
+                ));
+            }
+        }
         if !history.is_complete {
             warnings.push(
                 "the journal has dropped the start of this run, so its first steps are missing"

@@ -6,7 +6,7 @@ use warden_protocol::phone::{Review, ReviewSection, ReviewedFile};
 use warden_protocol::text;
 
 use super::account::{Account, effort, title_of};
-use crate::commands::changes::{Chosen, unsaved_note};
+use crate::commands::changes::{Chosen, closing_note};
 use crate::commands::diff::{PatchLine, heading, patch_lines};
 use crate::commands::history::{Incident, times};
 
@@ -58,7 +58,7 @@ fn sections(account: &Account) -> Vec<ReviewSection> {
         .warnings
         .iter()
         .cloned()
-        .chain(unsaved_note(&account.changes.unsaved))
+        .chain(closing_note(&account.changes))
         .collect();
     let all = [
         section("Notes", notes.into_iter()),

@@ -9,7 +9,7 @@ use warden_protocol::{FileChange, Status};
 
 use super::account::{Account, effort, title_of};
 use super::screen::clock;
-use crate::commands::changes::unsaved_note;
+use crate::commands::changes::closing_note;
 use crate::commands::diff::{PatchLine, heading, patch_lines};
 use crate::commands::history::{Prompt, times};
 
@@ -245,7 +245,7 @@ pub fn write(account: &Account, out: &mut dyn Write) -> io::Result<()> {
     for change in &account.changes.changes {
         write_change(change, out)?;
     }
-    if let Some(note) = unsaved_note(&account.changes.unsaved) {
+    if let Some(note) = closing_note(&account.changes) {
         writeln!(out, "<p class=urgent>{}</p>", escape(&note))?;
     }
     Ok(())

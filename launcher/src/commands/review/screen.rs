@@ -12,7 +12,7 @@ use warden_protocol::Status;
 use warden_protocol::text::{self, local_time, name_of};
 
 use super::account::{Account, effort, title_of};
-use crate::commands::changes::unsaved_note;
+use crate::commands::changes::closing_note;
 use crate::commands::diff::heading;
 use crate::commands::history::times;
 
@@ -191,7 +191,7 @@ fn sections(account: &Account, is_whole: bool) -> Vec<Section> {
         .filter(|change| !change.is_folder)
         .map(heading);
     let changes = changes
-        .chain(unsaved_note(&account.changes.unsaved))
+        .chain(closing_note(&account.changes))
         .filter(|_| !is_whole)
         .map(indented);
     let mut sections = vec![

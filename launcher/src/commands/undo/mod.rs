@@ -5,15 +5,18 @@ mod rewind;
 mod undoer;
 mod whole;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::json;
 use warden_client::output::{print, print_json, say};
 use warden_client::terminal::confirm;
+use warden_host::as_path;
+use warden_layer::Layer;
 use warden_protocol::text::counted;
 use warden_protocol::{Edited, Preview, exit};
+use warden_undo::{Header, Store};
 
 use self::preview::print_preview;
-use self::rewind::GoingBack;
+use self::rewind::{GoingBack, standing_undo};
 use self::undoer::{Done, Undoer, WayBack};
 use self::whole::WholeUndo;
 use super::changes::{Chosen, Subject, unsaved_note};
@@ -162,13 +165,40 @@ fn carry_out(
     })
 }
 
+/// An isolated run has changed no real file, so to undo it is to take back its latest apply.
+fn last_apply(layer: &Layer, store: &Store) -> Result<String> {
+    let (runs, headers, run) = (layer.runs(), store.headers(), layer.name());
+    let stands = |header: &&Header| {
+        header
+            .applies
+            .as_ref()
+            .is_some_and(|run| runs.contains(run))
+            && standing_undo(&header.id, &headers).is_none()
+    };
+    let apply = headers.iter().map(|(_, header)| header).rfind(stands);
+    apply.map(|header| header.id.clone()).with_context(|| {
+        format!(
+            "run {run} is isolated and not applied, so your files have nothing of it. `warden discard {run}` drops its work, \
+             and `warden undo --to 0 {run}` takes its view back to the start"
+        )
+    })
+}
+
 pub fn undo(options: &Undo) -> Result<u8> {
     let subject = if options.to.is_some() {
         Subject::Run
     } else {
         Subject::LastChanges
     };
-    let chosen = Chosen::new(&options.scope.words, subject)?;
+    let mut chosen = Chosen::new(&options.scope.words, subject)?;
+    if let Some(layer) = chosen.layer.as_ref().filter(|_| options.to.is_none()) {
+        let apply = last_apply(layer, &chosen.store)?;
+        let paths = chosen.only.iter().map(|path| as_path(path).into());
+        chosen = Chosen::new(
+            &Vec::from_iter([apply.into()].into_iter().chain(paths)),
+            subject,
+        )?;
+    }
     let mut undoer: Box<dyn Undoer> = match options.to {
         Some(to) => Box::new(GoingBack::new(&chosen, to, options.edited())?),
         None => Box::new(WholeUndo::new(&chosen, options.edited())?),

@@ -4,6 +4,7 @@ use anyhow::{Result, bail};
 use bstr::BString;
 use jiff::Timestamp;
 use warden_client::gate::Gate;
+use warden_layer::Layer;
 use warden_protocol::{
     CheckpointId, Control, Controlled, Edited, Preview, Rewound, text, unexpected,
 };
@@ -11,9 +12,10 @@ use warden_undo::{Header, Record, Rewind};
 
 use super::undoer::{Done, Undoer, WayBack};
 use crate::commands::changes::Chosen;
+use crate::commands::layers::policy_of;
 
 /// The undo that has taken all of this run or undo back, and has not itself been taken back.
-fn standing_undo<'a>(id: &str, headers: &'a [(Timestamp, Header)]) -> Option<&'a str> {
+pub fn standing_undo<'a>(id: &str, headers: &'a [(Timestamp, Header)]) -> Option<&'a str> {
     let undoes_it = |(_, header): &(_, Header)| {
         header
             .undoes
@@ -54,6 +56,10 @@ impl<'a> GoingBack<'a> {
 
     fn in_ended_run(&self, is_preview: bool) -> Result<Rewound> {
         let Chosen { store, id, .. } = self.chosen;
+        if let Some(layer) = &self.chosen.layer {
+            let _lock = layer.lock()?;
+            return layer.rewind(&policy_of(layer)?, &self.request, is_preview);
+        }
         let Some(mut record) = self.chosen.concluded()? else {
             self.chosen.ensure_start(self.request.to)?;
             return Ok(Rewound {
@@ -102,7 +108,11 @@ impl Undoer for GoingBack<'_> {
     }
 
     fn since(&self) -> Option<Timestamp> {
-        let all = self.chosen.record.as_ref().map(Record::checkpoints)?;
+        let Chosen { record, layer, .. } = self.chosen;
+        let all = record
+            .as_ref()
+            .map(Record::checkpoints)
+            .or(layer.as_ref().map(Layer::checkpoints))?;
         let wanted = all
             .into_iter()
             .find(|checkpoint| checkpoint.id == self.request.to && checkpoint.id > 0)?;
@@ -116,7 +126,11 @@ impl Undoer for GoingBack<'_> {
         } = self.chosen;
         let is_unknown =
             |path: &&BString| !record.as_ref().is_some_and(|record| record.mentions(path));
-        if let Some(path) = only.iter().find(is_unknown).filter(|_| !preview.has_work) {
+        if let Some(path) = only
+            .iter()
+            .find(is_unknown)
+            .filter(|_| !preview.has_work && self.chosen.layer.is_none())
+        {
             bail!("run {id} did not change {}", text::visible(path));
         }
         preview.has_work |= self.chosen.store.unfinished(&self.chosen.id).is_some();

@@ -4,11 +4,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
+use warden_layer::{STAGE, remove_tree};
+use warden_policy::paths;
 use warden_protocol::{Edited, Preview};
 use warden_undo::{Header, Plan, Record, Saver, Tree, Undoes};
 
 use super::undoer::{Done, Undoer, WayBack};
 use crate::commands::changes::Chosen;
+use crate::commands::layers::open_layers;
 
 /// How long a program that has one of the files open is given to close it, and how often that is looked at.
 const HOLDER_TIMEOUT: Duration = Duration::from_secs(2);
@@ -38,6 +41,21 @@ fn begun(chosen: &Chosen) -> Result<Option<Record>> {
         chosen.id
     );
     chosen.store.record(&header.id)
+}
+
+/// If this is the record of an apply, its layer's work counts as unapplied again.
+fn forget_apply(header: &Header) -> Result<()> {
+    let Some(run) = &header.applies else {
+        return Ok(());
+    };
+    if let Some(top) = header.workspace() {
+        // An apply that was killed has left it.
+        remove_tree(&mut Tree::new()?, &paths::attach(top, STAGE.as_bytes()))?;
+    }
+    match open_layers()?.0.find(run)? {
+        Some(layer) => Ok(layer.remove_receipt(&header.id)?),
+        None => Ok(()),
+    }
 }
 
 pub struct WholeUndo<'a> {
@@ -73,6 +91,14 @@ impl<'a> WholeUndo<'a> {
 impl Undoer for WholeUndo<'_> {
     fn title(&self) -> String {
         let id = &self.chosen.id;
+        if let Some(run) = self
+            .chosen
+            .record
+            .as_ref()
+            .and_then(|record| record.header.applies.as_ref())
+        {
+            return format!("Taking back apply {id} of run {run}:");
+        }
         match self
             .chosen
             .record
@@ -128,6 +154,7 @@ impl Undoer for WholeUndo<'_> {
         else {
             return Ok((preview, None));
         };
+        forget_apply(&record.header)?;
         let undoes = Undoes {
             run: id.clone(),
             is_whole: only.is_empty()

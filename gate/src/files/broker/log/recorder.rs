@@ -10,8 +10,8 @@ use warden_undo::{Saver, Tree};
 use super::selection::{Change, Saving, Selection, Start};
 use super::state::OpenLog;
 use crate::files::broker::judge::FileJudge;
-use crate::files::broker::outcome::Halt;
-use crate::files::broker::place::Place;
+use crate::files::outcome::Halt;
+use crate::files::place::Place;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Loss {

@@ -17,7 +17,7 @@ use self::builds::BuildFolders;
 pub use self::saving::Saving;
 use self::saving::{SAVED, Unsaved};
 pub use self::start::Start;
-use crate::files::broker::place::has_rights;
+use crate::files::place::has_rights;
 
 /// A path that is about to change.
 #[derive(Clone, Copy)]

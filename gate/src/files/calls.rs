@@ -13,7 +13,7 @@ use crate::support::errno;
 
 // The libc crate does not name these on every target.
 const FCHMODAT2: c_long = 452;
-const RENAMEAT: c_long = if cfg!(target_arch = "x86_64") {
+pub const RENAMEAT: c_long = if cfg!(target_arch = "x86_64") {
     264
 } else {
     38

@@ -1,0 +1,102 @@
+//! What the commands about isolated runs share, and `warden discard`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use serde::Serialize;
+use serde_json::json;
+use warden_client::args::Choice;
+use warden_client::consult::ensure_outside_run;
+use warden_client::gate::active_runs;
+use warden_client::output::{print_json, say};
+use warden_client::project::Project;
+use warden_host::as_path;
+use warden_layer::{Layer, Layers, Mark};
+use warden_policy::Policy;
+use warden_protocol::places::UserFolders;
+use warden_protocol::{Client, Mode, daemon, text};
+
+use super::missing;
+use crate::cli::Discard;
+
+/// The caller's own.
+pub fn open_layers() -> Result<(Layers, PathBuf)> {
+    ensure_outside_run(Client::find().ok().flatten().as_ref())?;
+    let state = UserFolders::find()?.state;
+    missing::ensure_own(&state)?;
+    Ok((Layers::new(&state), state))
+}
+
+/// The policy that holds in a layer's workspace now, with the profile that its run had.
+pub fn policy_of(layer: &Layer) -> Result<Policy> {
+    let header = &layer.header;
+    let user_policy = as_path(&header.user_policy);
+    let choice = Choice {
+        policy: user_policy.exists().then(|| user_policy.into()),
+        ..Choice::default()
+    };
+    let folder = match header.workspace() {
+        Some(top) => as_path(top).into(),
+        None => UserFolders::find()?.home,
+    };
+    let mut project = Project::at(folder, &choice)?;
+    project.context.workspace = header.workspace().map(Into::into);
+    project.context.profile = header.profile.clone();
+    project.context.masks_files = true;
+    let system = match Client::find()? {
+        Some(mut client) if client.welcome.mode == Mode::System => {
+            daemon::system_policy(&mut client)?
+        }
+        _ => None,
+    };
+    let layers = project.layers(system)?;
+    project.compile(&layers.sources)
+}
+
+/// A layer whose run has ended, and whose work is still to be applied or discarded.
+#[derive(Serialize)]
+pub struct Unapplied {
+    pub run: String,
+    pub workspace: Option<String>,
+    pub began: jiff::Timestamp,
+    pub damaged: bool,
+}
+
+pub fn unapplied() -> Result<Vec<Unapplied>> {
+    let Ok((layers, _)) = open_layers() else {
+        return Ok(Vec::new());
+    };
+    let active = active_runs()?;
+    let waits = |layer: &Layer| {
+        layer.marked(Mark::Settled).is_none() && active.iter().all(|run| run.id != layer.name())
+    };
+    let listed = |layer: Layer| Unapplied {
+        run: layer.name(),
+        workspace: layer.header.workspace().map(text::visible),
+        began: layer.header.began,
+        damaged: layer.damage().is_some(),
+    };
+    Ok(layers.all().into_iter().filter(waits).map(listed).collect())
+}
+
+pub fn discard(Discard { run, output }: Discard) -> Result<u8> {
+    let run = run.trim().to_lowercase();
+    let Some(folder) = open_layers()?.0.folder_of(&run) else {
+        bail!(
+            "run {} has no layer; `warden status` lists those that hold work",
+            text::visible(&run)
+        );
+    };
+    // One that cannot be read can still be discarded.
+    let _lock = Layer::open(&folder)
+        .ok()
+        .map(|layer| layer.lock())
+        .transpose()?;
+    Layer::remove(&folder).with_context(|| format!("cannot remove {}", text::path(&folder)))?;
+    if output.json {
+        print_json(&json!({ "run": run, "discarded": true }))?;
+    } else {
+        say(format_args!("discarded the layer of run {run}"));
+    }
+    Ok(0)
+}
