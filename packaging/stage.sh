@@ -18,7 +18,7 @@ put 644 lib/systemd/system "$source"/systemd/*
 put 644 share/dbus-1/system.d "$source/packaging/org.warden.Warden1.conf"
 put 644 share/dbus-1/system-services "$source/packaging/org.warden.Warden1.service"
 put 644 share/polkit-1/actions "$source/packaging/org.warden.Warden1.policy"
-put 644 share/warden "$source/packaging/policy.toml"
+put 644 share/warden "$source/packaging/policy.toml" "$source/packaging/apparmor"
 install -D -m 644 "$source/packaging/sysusers.conf" "$usr/lib/sysusers.d/warden.conf"
 "$programs/warden" protocol > "$usr/share/warden/protocol"
 put 644 share/warden/selinux "$source"/selinux/warden.*

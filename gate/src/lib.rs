@@ -34,6 +34,7 @@ mod policy_files;
 mod program;
 mod programs;
 mod question;
+mod receivers;
 mod reporter;
 mod rules;
 mod run;

@@ -15,7 +15,7 @@ use warden_host::Machine;
 use warden_protocol::{Channel, GATE_NAME, Mode, Setup};
 use warden_sys::notify::Listener;
 use warden_sys::signals::Signals;
-use warden_sys::{Pid, poll, process, readable};
+use warden_sys::{Pid, affinity, poll, process, readable};
 
 use crate::approvals::Approvals;
 use crate::ceilings::Watch;
@@ -41,6 +41,7 @@ use crate::notes::{Note, Notes};
 use crate::outreach::Outreach;
 use crate::pause::Pauser;
 use crate::programs::Programs;
+use crate::receivers::Receivers;
 use crate::reporter::Reporter;
 use crate::rules::{Origin, Rules};
 use crate::run::Run;
@@ -174,6 +175,7 @@ fn build_dispatcher(
     workers: &'static Workers,
     stashes: &'static HookStashes,
     namespace: Option<Namespace>,
+    listener: Listener,
 ) -> Result<Dispatcher> {
     let Approvals {
         run, rules, view, ..
@@ -215,8 +217,13 @@ fn build_dispatcher(
     let tracer = Tracer::new(approvals, programs, workers, waits)?;
     let sender = forever(Sender { unix, waits });
     Ok(Dispatcher {
-        rules,
-        waits,
+        receivers: forever(Receivers::new(
+            listener,
+            rules,
+            waits,
+            tracer.starts,
+            files,
+        )?),
         workers,
         tracer,
         files,
@@ -229,10 +236,10 @@ fn build_dispatcher(
 }
 
 /// With nobody to answer them, the run's calls would wait for ever. So the gate ends if this does.
-fn receive_calls(mut dispatcher: Dispatcher, listener: &Listener, children: &Signals) -> ! {
+fn receive_calls(mut dispatcher: Dispatcher, children: &Signals) -> ! {
     let outcome = catch_unwind(AssertUnwindSafe(|| {
         dispatcher.tracer.take_over();
-        dispatcher.receive(listener, children)
+        dispatcher.receive(children)
     }));
     if let Ok(Err(error)) = outcome {
         let _ = writeln!(
@@ -261,6 +268,7 @@ pub fn serve(args: GateArgs) -> Result<()> {
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     diagnostics::start()?;
     raise_descriptor_limit();
+    affinity::all_cpus();
     let children = Signals::catch(&[libc::SIGCHLD])?;
     let keeper_exit = process::open(keeper)?;
 
@@ -294,7 +302,14 @@ pub fn serve(args: GateArgs) -> Result<()> {
         ..
     } = *approvals;
     let stashes = forever(HookStashes::new(approvals));
-    let dispatcher = build_dispatcher(approvals, notes, workers, stashes, namespace)?;
+    let dispatcher = build_dispatcher(
+        approvals,
+        notes,
+        workers,
+        stashes,
+        namespace,
+        listener.clone(),
+    )?;
     let Dispatcher { files, net, .. } = dispatcher;
 
     let controls = dispatcher.connector.inside.controls;
@@ -310,8 +325,7 @@ pub fn serve(args: GateArgs) -> Result<()> {
     };
     let link_thread = thread::Builder::new()
         .spawn(move || link::maintain(link, &run.id, &commands, &*connect))?;
-    let callers = listener.clone();
-    thread::Builder::new().spawn(move || receive_calls(dispatcher, &listener, &children))?;
+    thread::Builder::new().spawn(move || receive_calls(dispatcher, &children))?;
 
     if is_taken_over && let Err(error) = controls.take_over() {
         tracing::warn!(%error, "the run is not paused again");
@@ -321,7 +335,7 @@ pub fn serve(args: GateArgs) -> Result<()> {
     // The keeper takes a closed lifeline for a lost guard, so the guard outlasts it.
     while poll([readable(&keeper_exit)], None)?[0].is_empty() {}
     // If it was killed, the others live until `warden` ends them, and what they write till then is the run's.
-    callers.await_desertion(LAST_WRITES);
+    listener.await_desertion(LAST_WRITES);
     tracing::info!("the run has ended");
     net.close_ports();
     if let Some(learner) = learner {

@@ -116,7 +116,7 @@ pub struct Tracer {
     view: &'static View,
     programs: &'static Programs,
     approvals: &'static Approvals,
-    starts: &'static TracedStarts,
+    pub starts: &'static TracedStarts,
     workers: &'static Workers,
     /// The threads that are starting a program.
     traced: HashMap<Pid, Phase>,
@@ -237,11 +237,6 @@ impl Tracer {
                 self.workers.run(move || starts.serve(call, &error));
             }
         }
-    }
-
-    /// Returns false if the caller has been killed, since it is not the program that was judged.
-    pub fn confirm(&self, call: &Call) -> bool {
-        self.starts.confirm(call)
     }
 
     /// Serves attaching to another process, and reading or changing it.

@@ -4,6 +4,8 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
+use warden_sys::affinity;
+
 use crate::support::lock;
 
 /// How many calls of one run may wait at once. Further ones queue behind them.
@@ -40,6 +42,7 @@ impl Workers {
 }
 
 fn work(shared: &Mutex<State>, wake: &Condvar) {
+    affinity::unbind();
     loop {
         let mut state = lock(shared);
         state.idle += 1;
@@ -52,5 +55,6 @@ fn work(shared: &Mutex<State>, wake: &Condvar) {
         };
         drop(state);
         job();
+        affinity::leave();
     }
 }

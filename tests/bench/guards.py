@@ -13,6 +13,7 @@ def own(home: Path) -> dict[str, list[str]]:
         subprocess.run(["cc", "-O2", "-pthread", *flags, "-o", home / name, REPOSITORY / "tests/bench/trap.c"], check=True)
     return {
         "default": ["warden", "run", "--"],
+        "isolated": ["warden", "run", "--isolated", "--"],
         "kernel": ["warden", "run", "--files", "kernel", "--"],
         "trap": [str(home / "trap")],
         "broker": [str(home / "broker")],

@@ -1,6 +1,7 @@
 """A project with everyday work in it, and a way to time that work."""
 
 import os
+import re
 import shutil
 import subprocess
 import time
@@ -15,11 +16,16 @@ WORKLOADS = {
     "git": "cp -r src/0 made && cd made && git init -q && git add . && git commit -qm start && git status -s",
     "spawn": "seq 1000 | { while read -r _; do /bin/true || exit; done; }",
     "search": "seq 3 | while read -r _; do grep -rl FIXME src || exit; done",
+    "ripgrep": "seq 3 | while read -r _; do rg -l FIXME src | sort || exit; done",
+    "headers": "seq 12 | xargs -P $(nproc) -I @ cc -fsyntax-only headers.c",
     "unpack": "mkdir made && tar -C made -xf src.tar && find made -name '9*' | wc -l && rm -r made",
     "cargo": "cd crate && cargo build --quiet --offline && target/debug/sample",
     "npm": "cd package && npm install --offline --silent --no-audit --no-fund && ls node_modules",
 }
+# An isolated run is started once for a night's work, so its workloads are timed without that.
+INNER_TIMER = ["bash", "-c", 'TIMEFORMAT="seconds %R"; time "$@"', "-"]
 LEFTOVERS = ["made", "crate/target", "package/node_modules"]
+HEADERS = ["fcntl", "math", "netdb", "pthread", "signal", "stdio", "stdlib", "string", "sys/socket", "unistd"]
 CRATES = ["fastrand", "hex", "libc", "regex-lite", "semver"]
 
 
@@ -35,6 +41,7 @@ def make_sources(project: Path) -> None:
         file.write_text(note + "".join(f"item_{line} = lookup({number}, {line})\n" for line in range(140)))
     sums = [f"long sum{n}(long *v) {{ long s = 0; for (int i = 0; i < {n}; i++) s += v[i] % 7; return s; }}" for n in range(60)]
     (project / "sums.c").write_text("\n".join(["#include <stdio.h>", "#include <stdlib.h>", *sums]))
+    (project / "headers.c").write_text("".join(f"#include <{name}.h>\n" for name in HEADERS))
     (project / ".env").write_text("KEY=for-the-benchmark\n")
     (project.parent / ".gitconfig").write_text("[user]\nname = Bench\nemail = bench@example.com\n")
     output("tar", "-cf", "src.tar", "src", folder=project)
@@ -90,11 +97,17 @@ def move_in(home: Path, workloads: list[str]) -> Path:
 def timed(guard: list[str], script: str, project: Path) -> tuple[float, bytes]:
     """The seconds that it takes, and what it prints."""
     subprocess.run(["rm", "-rf", *LEFTOVERS], cwd=project, check=True)
-    command = [*guard, "sh", "-c", script]
+    is_isolated = "--isolated" in guard
+    command = [*guard, *(INNER_TIMER if is_isolated and script != WORKLOADS["start"] else []), "sh", "-c", script]
     began = time.perf_counter()
     # In a session of its own, so that the terminal takes no part.
     done = subprocess.run(command, cwd=project, stdin=subprocess.DEVNULL, capture_output=True, check=False, start_new_session=True)
     elapsed = time.perf_counter() - began
     if done.returncode != 0:
         raise SystemExit(f"{command} failed: {done.stderr.decode(errors='replace')}")
-    return elapsed, done.stdout
+    if is_isolated:
+        run = done.stderr.split()[2].rstrip(b",")
+        subprocess.run([b"warden", b"discard", run], check=True, capture_output=True)
+        os.sync()
+    inner = re.search(rb"^seconds (.*)$", done.stderr, re.MULTILINE)
+    return float(inner[1]) if inner else elapsed, done.stdout

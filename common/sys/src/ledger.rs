@@ -11,7 +11,10 @@ use rustix::mm::{MapFlags, ProtFlags};
 
 /// How many bytes at the start of its file the ledger takes.
 pub const SIZE: usize = 64 << 10;
-/// The first words are a `seccomp_notif`, which begins with its id. Each other word is an id, or zero.
+/// How many threads can receive calls, beside the first.
+pub const MORE_RECEIVERS: usize = 8;
+/// The words of a `seccomp_notif`, which begins with its id. The ledger begins with one for the first receiver, and
+/// ends with those of the others. Each word between them is an id, or zero.
 const INBOX: usize = size_of::<libc::seccomp_notif>() / size_of::<u64>();
 
 /// Makes a memory file that holds an empty ledger, and that may grow beyond it.
@@ -51,8 +54,17 @@ impl Ledger {
     }
 
     /// Where the kernel writes the next call, so that it is on record from the moment it is received.
-    pub(crate) fn inbox(self) -> &'static [AtomicU64] {
-        &self.0[..INBOX]
+    pub(crate) fn inbox(self, receiver: usize) -> &'static [AtomicU64] {
+        let start = if receiver == 0 {
+            0
+        } else {
+            self.0.len() - receiver.min(MORE_RECEIVERS) * INBOX
+        };
+        &self.0[start..][..INBOX]
+    }
+
+    fn held(self) -> &'static [AtomicU64] {
+        &self.0[INBOX..self.0.len() - MORE_RECEIVERS * INBOX]
     }
 
     /// Records `id` until the returned word is cleared. Gives `None` if the ledger is full.
@@ -63,14 +75,14 @@ impl Ledger {
                     .compare_exchange(0, id, Ordering::SeqCst, Ordering::Relaxed)
                     .is_ok()
         };
-        self.0[INBOX..].iter().find(claim)
+        self.held().iter().find(claim)
     }
 
     /// Every word that holds an id.
     pub(crate) fn entries(self) -> impl Iterator<Item = &'static AtomicU64> {
-        self.0[..1]
-            .iter()
-            .chain(&self.0[INBOX..])
+        (0..=MORE_RECEIVERS)
+            .map(move |receiver| &self.inbox(receiver)[0])
+            .chain(self.held())
             .filter(|word| word.load(Ordering::SeqCst) != 0)
     }
 }

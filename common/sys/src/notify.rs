@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use rustix::event::PollFlags;
 
-use crate::affinity::CpuPin;
+use crate::affinity::{self, CpuPin};
 use crate::ledger::Ledger;
 use crate::{Pid, check, creds, process};
 
@@ -44,8 +44,10 @@ impl Listener {
 
     /// Takes the next call. Fails with `ENOENT` if its caller was interrupted or killed meanwhile,
     /// or has been turned away because too many calls are held.
-    pub fn receive(&self) -> io::Result<Call> {
-        let inbox = self.ledger.inbox();
+    ///
+    /// Each thread that receives has a number of its own, up to [`MORE_RECEIVERS`](crate::ledger::MORE_RECEIVERS).
+    pub fn receive(&self, receiver: usize) -> io::Result<Call> {
+        let inbox = self.ledger.inbox(receiver);
         // The kernel requires it zeroed.
         inbox
             .iter()
@@ -217,7 +219,8 @@ impl Call {
     pub fn finish_with(self, ours: OwnedFd, close_on_exec: bool) {
         // The caller has to wake to take it, and then wakes us. Unpinned, each would move to an idle CPU.
         // `SECCOMP_ADDFD_FLAG_SEND` would save a step, but let the caller go on while it is pinned.
-        let held = [CpuPin::of(self.tid), CpuPin::of_ourselves()];
+        affinity::stay_here();
+        let held = CpuPin::of(self.tid);
         let number = self.add_descriptor(ours.as_fd(), None, close_on_exec);
         drop(held);
         // While our copy is open, the caller could not run what it writes.
