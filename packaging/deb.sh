@@ -1,32 +1,25 @@
 #!/bin/sh
 # Builds the .deb, and prints its path. Usage: packaging/deb.sh [--bin FOLDER] [--version VERSION] [--output FOLDER]
 set -eu
-here=$(cd "$(dirname "$0")" && pwd)
-target=$(cd "$here/.." && realpath -m "${CARGO_TARGET_DIR:-target}")
+# shellcheck source=packaging/package.sh
+. "$(dirname "$0")/package.sh"
 
-programs='' version='' output=$target
-while [ $# -gt 0 ]; do
-    case $1:${2:+given} in
-        --bin:given) programs=$2 ;;
-        --version:given) version=$2 ;;
-        --output:given) output=$2 ;;
-        *) echo "Usage: packaging/deb.sh [--bin FOLDER] [--version VERSION] [--output FOLDER]" >&2; exit 2 ;;
-    esac
-    shift 2
+# Debian requires an address. The project has none, so the default is in the domain that is reserved for that.
+maintainer="${DEBFULLNAME:-The warden project} <${DEBEMAIL:-nobody@warden.invalid}>"
+
+stage debian
+gzip -9n > "$tree/usr/share/doc/warden/changelog.gz" << END
+warden ($version) unstable; urgency=medium
+
+  * CHANGELOG.md, in this folder, lists the changes.
+
+ -- $maintainer  $(date --utc --rfc-email --date "@${SOURCE_DATE_EPOCH:-$(date +%s)}")
+END
+mkdir "$tree/DEBIAN"
+for script in preinst postinst prerm postrm; do
+    maintainer_script $script > "$tree/DEBIAN/$script"
+    chmod 755 "$tree/DEBIAN/$script"
 done
-if [ -z "$programs" ]; then
-    (cd "$here/.." && cargo build --locked --release --bins)
-    programs=$target/release
-fi
-[ -n "$version" ] || version=$("$programs/warden" --version | cut -d' ' -f2)
-
-umask 022
-tree=$(mktemp -d)
-trap 'rm -rf "$tree"' EXIT
-chmod 755 "$tree"
-"$here/stage.sh" "$programs" "$tree"
-install -D -m 755 -t "$tree/DEBIAN" "$here"/debian/*
-sed -i -e "/^# LIVE-RUNS$/r $here/live-runs" -e "s/@PROTOCOL@/$("$programs/warden" protocol)/" "$tree/DEBIAN/preinst"
 (cd "$tree" && find usr -type f -exec md5sum {} + > DEBIAN/md5sums)
 
 architecture=$(dpkg --print-architecture)
@@ -35,18 +28,16 @@ cat > "$tree/DEBIAN/control" << END
 Package: warden
 Version: $version
 Architecture: $architecture
-Maintainer: The warden project
+Maintainer: $maintainer
 Section: admin
 Priority: optional
 Installed-Size: $(du -sk "$tree/usr" | cut -f1)
 Depends: libc6 (>= ${libc#GLIBC_}), libgcc-s1, systemd (>= 247)
 Recommends: default-dbus-system-bus | dbus-system-bus, polkitd
 Suggests: selinux-policy-dev
-Description: guard for coding agents that work unattended
- warden confines an agent with Landlock and seccomp. Ordinary work goes ahead,
- what cannot be undone waits for its owner, and all of it is journalled.
+Description: $summary
+$(echo "$description" | sed 's/^/ /')
 END
-mkdir -p "$output"
 package=$output/warden_${version}_$architecture.deb
 dpkg-deb --root-owner-group -Zgzip --build "$tree" "$package" > /dev/null
 echo "$package"

@@ -51,6 +51,9 @@ fi
 if [ -z "$root" ] && dpkg-query --listfiles warden 2> /dev/null | grep -qx $list; then
     fail "warden was installed from its .deb; upgrade or remove it with apt"
 fi
+if [ -z "$root" ] && [ -e $list ] && rpm --query --file $list > /dev/null 2>&1; then
+    fail "warden was installed from its RPM; upgrade or remove it with dnf"
+fi
 umask 022
 
 # each LIST FUNCTION: calls the function with the place of every file in the list.
@@ -58,7 +61,8 @@ each() { while read -r file; do "$2" "$root$file" "$file" || return; done < "$1"
 remove() { rm -f "$1"; }
 reload_units() { if [ -z "$root" ] && [ -d /run/systemd/system ]; then systemctl daemon-reload; fi; }
 remove_folders() {
-    for folder in lib/warden libexec/warden share/warden/selinux share/warden share/doc/warden; do
+    for folder in lib/warden libexec/warden share/warden/selinux share/warden \
+        share/doc/warden/examples share/doc/warden/harnesses share/doc/warden; do
         rmdir "$root/usr/$folder" 2> /dev/null || true
     done
 }
@@ -158,6 +162,7 @@ if [ -n "$root" ]; then
     exit
 fi
 step='starting the service' is_started=yes
+[ -n "$is_upgrade" ] || /usr/lib/warden/setup enable
 /usr/lib/warden/setup start
 step='proving the service'
 /usr/lib/warden/setup prove

@@ -21,6 +21,6 @@ checks=("${@:2}")
     bus_reads polkit bus_signals bus_from_a_run
     isolation approvers limits stop phone elevate doctor
     checkpoints restarts cards_survive gate_replaced service_stop
-    upgrade incompatible_upgrade failed_upgrade destdir uninstall
+    upgrade incompatible_upgrade failed_upgrade disabled_upgrade destdir uninstall
 )
 run_checks install "${checks[@]}"

@@ -93,6 +93,29 @@ check_failed_upgrade() {
     ends build 0
 }
 
+check_disabled_upgrade() {
+    # This leaves the sockets listening.
+    systemctl --quiet disable --now wardend.service
+    gives 0 'disabled or masked' install_from /mnt/bin 3.1
+    gives 1 disabled systemctl is-enabled wardend.service wardend.socket
+    same "$(daemon)" 0
+
+    systemctl start wardend.service
+    local before
+    before=$(daemon)
+    gives 0 'a denied command was refused' install_from /mnt/bin 3.2
+    is_serving_after "$before" > /dev/null
+    gives 1 disabled systemctl is-enabled wardend.service wardend.socket
+
+    systemctl --quiet enable wardend.service
+    systemctl --quiet mask --now wardend.service
+    gives 0 'disabled or masked' install_from /mnt/bin 3.3
+    gives 1 masked systemctl is-enabled wardend.service
+    same "$(daemon)" 0
+    systemctl --quiet unmask wardend.service
+    systemctl start wardend.service
+}
+
 check_destdir() {
     local before
     before=$(daemon)
@@ -115,6 +138,7 @@ check_uninstall() {
     gives 0 'user mode' as bob '/mnt/bin/warden run -- true'
     gives 0 intact /mnt/bin/warden audit verify --path /var/lib/warden/journal/journal.jsonl
     gives 0 '' install_from /mnt/bin 4
+    systemctl --quiet is-enabled wardend.service
     gives 0 'sleep 1000' warden audit query
     gives 0 '' "${purge[@]}"
     [ ! -e /var/lib/warden ] && [ ! -e /etc/warden ]
