@@ -107,7 +107,7 @@ def timed(guard: list[str], script: str, project: Path) -> tuple[float, bytes]:
         raise SystemExit(f"{command} failed: {done.stderr.decode(errors='replace')}")
     if is_isolated:
         run = done.stderr.split()[2].rstrip(b",")
-        subprocess.run([b"warden", b"discard", run], check=True, capture_output=True)
+        subprocess.run([b"warden", b"discard", b"--yes", run], check=True, capture_output=True)
         os.sync()
     inner = re.search(rb"^seconds (.*)$", done.stderr, re.MULTILINE)
     return float(inner[1]) if inner else elapsed, done.stdout

@@ -43,9 +43,8 @@ fn several_runs_are_applied_in_turn() {
     for run in &runs[..3] {
         rig.sh(&format!("warden apply --yes {run}")).ok();
     }
-    let state =
-        "git log --no-merges --format=%s | sort; git status -s; grep -c run list; git branch";
-    let expected = "first\nline 1\nline 15\nline 30\nlist\n3\n  feature\n* main";
+    let state = "git log --no-merges --format=%s | sort; git status -s; grep -c run list; git branch; git log -1 --format=%s feature";
+    let expected = "first\nline 1\nline 30\nlist\n2\n  feature\n* main\nline 15";
     assert_eq!(rig.sh(state).ok(), expected);
     rig.sh(&format!("warden apply --yes {}", runs[3]))
         .exits(1)
@@ -121,20 +120,23 @@ fn the_owners_history_and_staged_work_are_never_lost_in_silence() {
     let (amended, _) = rig.isolated("git commit -q --amend -m amended");
     rig.sh("warden apply")
         .says("rewritten: it loses 1 commit, and gains 1 commit");
-    let (edited, _) =
-        rig.isolated("echo run >> file; git commit -qam run; echo x > x; git stash -qu");
+    let (edited, _) = rig.isolated("echo run >> file; git commit -qam run");
     rig.sh("echo staged > file; git add file; git show HEAD:file > file")
         .ok();
     rig.sh(&format!("warden apply --yes {edited}"))
         .exits(1)
         .says("you have staged other changes");
-    rig.sh("git reset -q --hard; git switch -qc elsewhere").ok();
-    rig.sh(&format!("warden apply --yes {edited}"))
-        .exits(1)
-        .says("switch back");
-    rig.sh(&format!("git switch -q main; warden apply --yes {edited}"))
-        .exits(0)
-        .says("stash stays in the layer");
+    rig.sh(&format!(
+        "git reset -q --hard; git switch -qc elsewhere; warden apply --yes {edited}"
+    ))
+    .exits(0)
+    .says("your files stay as they are");
+    assert_eq!(
+        rig.sh("git status -s; git log -1 --format=%s; git log -1 --format=%s main")
+            .ok(),
+        "second\nrun"
+    );
+    rig.sh("git switch -q main").ok();
     rig.sh(&format!("warden apply --yes {amended}"))
         .exits(1)
         .says("the run has rewritten it");
@@ -177,4 +179,66 @@ fn a_submodules_commits_and_a_new_repository_arrive() {
         rig.sh("git status -s; git -C lib log -1 --format=%s; git -C new log --format=%s; git -C ../elsewhere status -s").ok(),
         "?? new/\ninner\nnew"
     );
+}
+
+#[test]
+fn only_the_branches_that_the_run_has_moved_move() {
+    let rig = Rig::new();
+    rig.sh("git switch -qc trial; echo t > t; git add t; git commit -qm trial; git switch -q main")
+        .ok();
+    let state = "git branch --format='%(HEAD)%(refname:short) %(subject)'; git status -s; ls";
+    let before = rig.sh(state).ok();
+    for (script, expected) in [
+        (
+            "git switch -q trial",
+            " main first\n*trial trial\n M file\nfile\nt",
+        ),
+        (
+            "git switch -qc new; git commit -qam new",
+            " main first\n*new new\n trial trial\nfile",
+        ),
+    ] {
+        rig.isolated(script);
+        rig.sh("warden apply --yes")
+            .exits(0)
+            .says("is checked out, as the run left it");
+        assert_eq!(rig.sh(state).ok(), expected);
+        rig.sh("warden undo --yes").ok();
+        assert_eq!(rig.sh(state).ok(), before);
+    }
+}
+
+#[test]
+fn a_stash_arrives_and_what_cannot_is_named_and_kept() {
+    let rig = Rig::new();
+    rig.isolated("git stash -q -m aside");
+    rig.sh("warden apply --yes")
+        .exits(0)
+        .says("stash: On main: aside");
+    rig.sh("git stash pop -q; git commit -qam second; git branch other HEAD~")
+        .ok();
+    assert!(rig.has_work());
+
+    let (detached, commit) = rig.isolated("git switch -qd; git commit -qm lost --allow-empty; git rev-parse HEAD; git switch -q main; git tag v1");
+    rig.sh("warden apply --yes --branch b")
+        .says("tags/v1 stays in the layer");
+    for _ in 0..2 {
+        rig.sh("warden apply --yes")
+            .exits(0)
+            .says(&format!("the commit {commit} stays in the layer"));
+    }
+    assert_eq!(
+        rig.sh("warden status --json").json()["unapplied"][0]["run"],
+        detached.as_str()
+    );
+    rig.sh(&format!(
+        "(sleep 1; echo n; sleep 1) | script -qec 'warden discard {detached}' /dev/null"
+    ))
+    .exits(11);
+
+    rig.isolated("git switch -q other; echo other > file; git commit -qam other; git switch -q main; ! git merge other");
+    rig.sh("warden apply --yes")
+        .exits(1)
+        .says("in the middle of a merge");
+    assert!(rig.has_work());
 }

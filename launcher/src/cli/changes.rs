@@ -89,6 +89,9 @@ pub struct Apply {
 pub struct Discard {
     /// The isolated run
     pub run: String,
+    /// Do not ask first, as it does on a terminal if the run has unapplied work
+    #[arg(long, short)]
+    pub yes: bool,
     #[command(flatten)]
     pub output: Output,
 }

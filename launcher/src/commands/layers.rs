@@ -1,5 +1,6 @@
 //! What the commands about isolated runs share, and `warden discard`.
 
+use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
@@ -10,13 +11,15 @@ use warden_client::consult::ensure_outside_run;
 use warden_client::gate::active_runs;
 use warden_client::output::{print_json, say};
 use warden_client::project::Project;
+use warden_client::terminal::confirm;
 use warden_host::as_path;
 use warden_layer::{Layer, Layers, Mark};
 use warden_policy::Policy;
 use warden_protocol::places::UserFolders;
-use warden_protocol::{Client, Mode, daemon, text};
+use warden_protocol::{Client, Mode, Recall, daemon, exit, text};
 
 use super::missing;
+use super::recorded::recorded_run;
 use crate::cli::Discard;
 
 /// The caller's own.
@@ -57,6 +60,8 @@ pub fn policy_of(layer: &Layer) -> Result<Policy> {
 #[derive(Serialize)]
 pub struct Unapplied {
     pub run: String,
+    /// Of its first run, unless the journal has dropped that.
+    pub command: Option<String>,
     pub workspace: Option<String>,
     pub began: jiff::Timestamp,
     pub damaged: bool,
@@ -72,6 +77,11 @@ pub fn unapplied() -> Result<Vec<Unapplied>> {
     };
     let listed = |layer: Layer| Unapplied {
         run: layer.name(),
+        command: layer
+            .runs()
+            .first()
+            .and_then(|run| recorded_run(Recall::Start(run.clone())).ok()?)
+            .map(|run| run.launch.command),
         workspace: layer.header.workspace().map(text::visible),
         began: layer.header.began,
         damaged: layer.damage().is_some(),
@@ -79,7 +89,7 @@ pub fn unapplied() -> Result<Vec<Unapplied>> {
     Ok(layers.all().into_iter().filter(waits).map(listed).collect())
 }
 
-pub fn discard(Discard { run, output }: Discard) -> Result<u8> {
+pub fn discard(Discard { run, yes, output }: Discard) -> Result<u8> {
     let run = run.trim().to_lowercase();
     let Some(folder) = open_layers()?.0.folder_of(&run) else {
         bail!(
@@ -88,10 +98,18 @@ pub fn discard(Discard { run, output }: Discard) -> Result<u8> {
         );
     };
     // One that cannot be read can still be discarded.
-    let _lock = Layer::open(&folder)
-        .ok()
-        .map(|layer| layer.lock())
-        .transpose()?;
+    let layer = Layer::open(&folder).ok();
+    let _lock = layer.as_ref().map(Layer::lock).transpose()?;
+    let has_work = layer.is_none_or(|layer| layer.marked(Mark::Settled).is_none());
+    if has_work && !yes && std::io::stdin().is_terminal() {
+        say(format_args!(
+            "run {run} has work that is not applied, and no undo brings it back; `warden diff {run}` shows it"
+        ));
+        if confirm("Discard it?")? == Some(false) {
+            say("nothing was discarded");
+            return Ok(exit::DECLINED);
+        }
+    }
     Layer::remove(&folder).with_context(|| format!("cannot remove {}", text::path(&folder)))?;
     if output.json {
         print_json(&json!({ "run": run, "discarded": true }))?;

@@ -82,9 +82,10 @@ pub fn status(output: Output) -> Result<u8> {
             ""
         };
         print(format_args!(
-            "  {}  {}  {place}{remark}",
+            "  {}  {}  {place}  {}{remark}",
             layer.run,
-            text::local_time(layer.began)
+            text::local_time(layer.began),
+            text::shortened(layer.command.clone().unwrap_or_default(), MAX_SUBJECT)
         ))?;
     }
     for problem in &problems {

@@ -242,7 +242,9 @@ pub fn plan(
             && !name.starts_with(b"refs/remotes/")
             && base.all.get(name) != Some(object)
     };
-    commits.is_whole = !theirs.all.iter().any(has_other_work);
+    for (name, _) in theirs.all.iter().filter(|entry| has_other_work(*entry)) {
+        commits.leave(name, "--branch takes only what the run has checked out");
+    }
     let head = theirs.head.clone().or(base.head.clone());
     let git = &commits.scratch.git;
     let (start, parent) = (

@@ -10,8 +10,9 @@ use warden_layer::{Mark, Node, Receipt, Writer};
 use warden_protocol::text;
 use warden_undo::{Header, Saver, Store, Tree};
 
-use super::commits::{Commits, Update};
+use super::commits::{Checkout, Commits, Update};
 use super::files::real_node;
+use super::git::Difference;
 use super::plan::{Plan, Request};
 
 /// From this many objects on, they stay a pack, as after a fetch.
@@ -37,9 +38,9 @@ fn send_objects(commits: &Commits) -> Result<()> {
     };
     commits.real.feed(words, &[], &pack)?;
     let tips: String = commits
-        .updates
+        .tips()
         .iter()
-        .map(|update| format!("{}\n", update.new))
+        .map(|tip| format!("{tip}\n"))
         .collect();
     commits
         .real
@@ -54,7 +55,7 @@ fn send_objects(commits: &Commits) -> Result<()> {
 /// The index comes first: once the branch has moved, a second apply would find nothing left to do.
 fn move_refs(commits: &Commits, run: &str) -> Result<()> {
     if !commits.index.is_empty() {
-        let line = |entry: &super::git::Difference| {
+        let line = |entry: &Difference| {
             [
                 entry.mode.as_bytes(),
                 b" ",
@@ -89,10 +90,28 @@ fn move_refs(commits: &Commits, run: &str) -> Result<()> {
     };
     let reason = format!("warden apply {run}");
     let lines = bstr::concat(commits.updates.iter().map(line));
+    for (stash, message) in &commits.stashes {
+        commits
+            .real
+            .feed("stash store -m", &[message, stash.as_bytes()], b"")?;
+    }
     commits
         .real
-        .feed("update-ref -z --stdin -m", &[reason.as_bytes()], &lines)
-        .map(drop)
+        .feed("update-ref -z --stdin -m", &[reason.as_bytes()], &lines)?;
+    match &commits.checkout {
+        Checkout::Switches(name, commit) if name == "HEAD" => commits.real.feed(
+            "update-ref --no-deref -m",
+            &[reason.as_bytes(), name, commit.as_bytes()],
+            b"",
+        )?,
+        Checkout::Switches(name, _) => {
+            commits
+                .real
+                .feed("symbolic-ref -m", &[reason.as_bytes(), b"HEAD", name], b"")?
+        }
+        Checkout::Stays | Checkout::IsLeftAlone => Vec::new(),
+    };
+    Ok(())
 }
 
 fn save(saver: &mut Saver, paths: &BTreeSet<BString>) -> std::io::Result<()> {
@@ -138,7 +157,7 @@ fn change_files(plan: &Plan<'_>, request: &Request<'_>, receipt: &Receipt) -> Re
     let commits: Vec<&Commits> = plan
         .commits
         .iter()
-        .filter(|commits| !commits.updates.is_empty())
+        .filter(|commits| commits.has_work())
         .collect();
     let mut header = Header::new(
         &receipt.id,

@@ -1,4 +1,4 @@
-//! Plans how the run's commits reach one of the owner's repositories.
+//! What an apply does to one of the owner's repositories.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -33,6 +33,17 @@ pub struct Update {
     pub words: String,
 }
 
+/// What becomes of the owner's checkout.
+#[derive(PartialEq)]
+pub enum Checkout {
+    /// It stays on its branch, and gets the run's files.
+    Stays,
+    /// It goes to the branch that the run has ended on, or with `HEAD` to its commit.
+    Switches(BString, ObjectId),
+    /// The run's files are those of another branch, so only refs are taken.
+    IsLeftAlone,
+}
+
 pub struct Commits {
     pub repository: Repository,
     pub real: Git,
@@ -40,6 +51,9 @@ pub struct Commits {
     /// What the real repository has now.
     pub ours: Refs,
     pub updates: Vec<Update>,
+    pub checkout: Checkout,
+    /// The run's own, oldest first, each with its message.
+    pub stashes: Vec<(ObjectId, BString)>,
     /// The entries of the real index that move along with its branch.
     pub index: Vec<Difference>,
     /// Each with what it is about.
@@ -62,6 +76,8 @@ impl Commits {
             real,
             repository: repository.clone(),
             updates: Vec::new(),
+            checkout: Checkout::Stays,
+            stashes: Vec::new(),
             index: Vec::new(),
             conflicts: Vec::new(),
             notes: Vec::new(),
@@ -81,12 +97,47 @@ impl Commits {
         format!("{}{}", self.prefix, text::visible(short.unwrap_or(name)))
     }
 
-    /// What git reads with `--stdin` as the commits that the updates bring, and the real repository lacks.
-    pub fn new_revisions(&self) -> Vec<u8> {
-        let tips = self
+    /// The objects that the real repository must have for all this.
+    pub fn tips(&self) -> Vec<&ObjectId> {
+        let mut tips: Vec<&ObjectId> = self.updates.iter().map(|update| &update.new).collect();
+        tips.extend(self.stashes.iter().map(|(stash, _)| stash));
+        if let Checkout::Switches(_, commit) = &self.checkout {
+            tips.push(commit);
+        }
+        tips
+    }
+
+    pub fn has_work(&self) -> bool {
+        !self.tips().is_empty()
+    }
+
+    /// A line for each thing that it does.
+    pub fn describe(&self) -> Vec<String> {
+        let updates = self
             .updates
             .iter()
-            .map(|update| format!("{}\n", update.new));
+            .map(|update| format!("{}: {}", self.shown(&update.name), update.words));
+        let stashes = self
+            .stashes
+            .iter()
+            .map(|(_, message)| format!("{}: {}", self.shown(b"stash"), text::visible(message)));
+        let switch = match &self.checkout {
+            Checkout::Switches(name, commit) if name == "HEAD" => Some(format!(
+                "{} is detached at {commit}, as the run left it",
+                self.shown(name)
+            )),
+            Checkout::Switches(name, _) => Some(format!(
+                "{} is checked out, as the run left it",
+                self.shown(name)
+            )),
+            _ => None,
+        };
+        updates.chain(stashes).chain(switch).collect()
+    }
+
+    /// What git reads with `--stdin` as the commits that those bring, and the real repository lacks.
+    pub fn new_revisions(&self) -> Vec<u8> {
+        let tips = self.tips().into_iter().map(|tip| format!("{tip}\n"));
         let known = self
             .ours
             .all
@@ -156,12 +207,11 @@ impl Commits {
     }
 
     /// Moves `name` from `ours` to where it has the run's commits. `base` is where the run found its own.
-    fn integrate(
+    pub fn integrate(
         &mut self,
         name: &BString,
         [base, ours]: [Option<&ObjectId>; 2],
         theirs: &ObjectId,
-        may_rewrite: bool,
         run: &str,
     ) -> Result<()> {
         let git = &self.scratch.git;
@@ -172,18 +222,15 @@ impl Commits {
             None => Ok((theirs.clone(), format!("new, with {gained}"))),
             Some(ours) if ours == theirs => return Ok(()),
             Some(ours) if git.is_ancestor(ours, theirs)? => Ok((theirs.clone(), gained)),
-            Some(ours) if is_rewritten && may_rewrite && base == Some(ours) => {
+            Some(ours) if is_rewritten && base == Some(ours) => {
                 let lost = self.count(Some(theirs), ours)?;
                 Ok((
                     theirs.clone(),
                     format!("rewritten: it loses {lost}, and gains {gained}"),
                 ))
             }
-            Some(_) if is_rewritten && may_rewrite => {
-                Err("the run has rewritten it, and you have moved it too".into())
-            }
             Some(_) if is_rewritten => {
-                Err("the run has checked out a commit that does not follow from this branch".into())
+                Err("the run has rewritten it, and you have moved it too".into())
             }
             Some(ours) if git.is_ancestor(theirs, ours)? => return Ok(()),
             Some(ours) => self
@@ -203,15 +250,16 @@ impl Commits {
     }
 
     /// The index follows its branch, unless that would drop something that the owner has staged since the run began.
-    fn plan_index(&mut self, history: &History<'_>) -> Result<()> {
-        let Some(Update { old, new, .. }) = self
+    pub fn plan_index(&mut self, history: &History<'_>) -> Result<()> {
+        let moved = self
             .updates
             .iter()
-            .find(|update| update.name == self.ours.current)
-        else {
-            return Ok(());
+            .find(|update| update.name == self.ours.current);
+        let new = match (&self.checkout, moved) {
+            (Checkout::Switches(_, new), _) | (_, Some(Update { new, .. })) => new,
+            _ => return Ok(()),
         };
-        let old = self.scratch.git.or_empty(old.as_ref())?;
+        let old = self.scratch.git.or_empty(self.ours.head.as_ref())?;
         self.index =
             self.scratch
                 .git
@@ -259,7 +307,7 @@ impl Commits {
             is_forced,
             ..
         } = *history.request;
-        if self.updates.is_empty() {
+        if !self.has_work() {
             return Ok(());
         }
         let apart: BTreeSet<&BString> = history.apart.iter().map(|change| &change.path).collect();
@@ -292,107 +340,10 @@ impl Commits {
         Ok(())
     }
 
-    fn leave(&mut self, name: &[u8], why: &str) {
+    pub fn leave(&mut self, name: &[u8], why: &str) {
         self.is_whole = false;
         self.notes
             .push(format!("{} stays in the layer: {why}", self.shown(name)));
-    }
-
-    fn plan_head(&mut self, [base, theirs]: [&Refs; 2], run: &str) -> Result<()> {
-        let (current, ours) = (self.ours.current.clone(), self.ours.head.clone());
-        let Some(head) = theirs
-            .head
-            .as_ref()
-            .filter(|head| base.head.as_ref() != Some(head))
-        else {
-            return Ok(());
-        };
-        if current != base.current && current != theirs.current {
-            let why = format!(
-                "the run worked on {}, and you have checked this out since; switch back",
-                self.shown(&base.current)
-            );
-            self.conflicts.push((self.shown(&current), why));
-            return Ok(());
-        }
-        let found = base.all.get(&current).or(base.head.as_ref());
-        self.integrate(
-            &current,
-            [found, ours.as_ref()],
-            head,
-            current == theirs.current,
-            run,
-        )
-    }
-
-    fn plan(&mut self, history: &History<'_>) -> Result<()> {
-        let layer = history.request.layer;
-        let run = layer.name();
-        let base = self
-            .scratch
-            .with_refs(layer, &self.repository, history.base, "base")?
-            .refs()?;
-        let Ok(theirs) = self.scratch.git.refs() else {
-            self.leave(
-                b"git's state",
-                "the run has removed or broken its copy of the repository",
-            );
-            return Ok(());
-        };
-        self.plan_head([&base, &theirs], &run)?;
-        let worktrees = self.real.feed("worktree list --porcelain", &[], b"")?;
-        let checked_out: Vec<&[u8]> = worktrees
-            .lines()
-            .filter_map(|line| line.strip_prefix(b"branch "))
-            .collect();
-        for (name, object) in theirs
-            .all
-            .iter()
-            .filter(|(name, object)| base.all.get(*name) != Some(object))
-        {
-            let ours = self.ours.all.get(name).cloned();
-            let is_in_head = || {
-                theirs
-                    .head
-                    .as_ref()
-                    .map_or(Ok(false), |head| self.scratch.git.is_ancestor(object, head))
-            };
-            match name.split_str("/").nth(1).unwrap_or_default() {
-                _ if ours.as_ref() == Some(object) => {}
-                b"heads" if *name == self.ours.current && is_in_head()? => {}
-                b"heads" if checked_out.contains(&name.as_slice()) => self.leave(
-                    name,
-                    "you have it checked out, and the run's files are of another commit",
-                ),
-                b"heads" => self.integrate(
-                    name,
-                    [base.all.get(name), ours.as_ref()],
-                    object,
-                    true,
-                    &run,
-                )?,
-                b"tags" if ours.is_none() => self.updates.push(Update {
-                    name: name.clone(),
-                    old: None,
-                    new: object.clone(),
-                    words: "new".into(),
-                }),
-                b"tags" => self.leave(name, "you have a tag of that name"),
-                b"stash" | b"notes" => self.leave(name, "only branches and tags are applied"),
-                _ => {}
-            }
-        }
-        for name in base
-            .all
-            .keys()
-            .filter(|name| name.starts_with(b"refs/heads/") && !theirs.all.contains_key(*name))
-        {
-            self.notes.push(format!(
-                "the run has deleted its branch {}, and yours stays",
-                self.shown(name)
-            ));
-        }
-        self.plan_index(history)
     }
 
     /// The files of the real repository that git is about to change, each after the folders above it.
@@ -411,10 +362,19 @@ impl Commits {
             let top = if name == "HEAD" { own } else { shared };
             add(top, name);
             add(top, &[b"logs/", name.as_slice()].concat());
-            if *name == self.ours.current {
-                add(own, b"logs/HEAD");
-                add(own, b"index");
+        }
+        let moves_head = self
+            .updates
+            .iter()
+            .any(|update| update.name == self.ours.current);
+        if moves_head || matches!(self.checkout, Checkout::Switches(..)) {
+            for way in ["HEAD", "logs/HEAD", "index"] {
+                add(own, way.as_bytes());
             }
+        }
+        if !self.stashes.is_empty() {
+            add(shared, b"refs/stash");
+            add(shared, b"logs/refs/stash");
         }
         let tables = std::fs::read_dir(as_path(shared).join("reftable"))
             .into_iter()
@@ -423,23 +383,4 @@ impl Commits {
         files.extend(tables.map(|entry| warden_host::bytes_of(entry.path())));
         files
     }
-}
-
-/// For each repository in whose git folder something has changed.
-pub fn plan_all(
-    history: &History<'_>,
-    changes: &[Change],
-    masks: &Masks<'_>,
-) -> Result<Vec<Commits>> {
-    let mut all = Vec::new();
-    for repository in &history.request.layer.header.repositories {
-        let is_here = |change: &Change| paths::is_within(&change.path, &repository.shared);
-        if changes.iter().any(is_here) && as_path(&repository.own).exists() {
-            let mut commits = Commits::new(history, repository)?;
-            commits.plan(history)?;
-            commits.inspect(history, masks)?;
-            all.push(commits);
-        }
-    }
-    Ok(all)
 }

@@ -251,6 +251,20 @@ impl Planner<'_, '_> {
         }
     }
 
+    /// Whether a file that is to be written has a placeholder where the owner may expect a real value.
+    fn has_placeholder(&self, wanted: &Wanted) -> bool {
+        let vault = &self.masks.vault;
+        let is_in = |content: &[u8]| !vault.placeholders_in(content).is_empty();
+        match &wanted.source {
+            _ if vault.count() == 0 => false,
+            Source::Bytes(content) => is_in(content),
+            Source::Node(node) => self
+                .text(node)
+                .is_ok_and(|text| text.is_some_and(|text| is_in(&text))),
+            Source::InPlace => false,
+        }
+    }
+
     /// Adds the folders that the owner has removed from above a new file.
     fn add_folders(
         &mut self,
@@ -382,6 +396,15 @@ pub fn plan(
             && let Some(real) = real_node(&mut planner.real, from)?
         {
             step.source = Source::Node(real);
+        }
+        if step
+            .as_ref()
+            .is_some_and(|step| planner.has_placeholder(step))
+        {
+            files.notes.push(format!(
+                "{} has a placeholder where you may expect a real secret",
+                request.layer.header.shown(&change.path)
+            ));
         }
         wanted.insert(change.path.clone(), step);
         files.found.insert(change.path.clone(), ours);

@@ -7,6 +7,7 @@ mod files;
 mod git;
 mod plan;
 mod preview;
+mod refs;
 
 use std::ffi::OsString;
 
@@ -46,9 +47,16 @@ fn choose(layers: &Layers, words: &[OsString]) -> Result<(Layer, Vec<BString>)> 
     if let Some(layer) = named {
         return Ok((layer, only));
     }
-    if let Some(run) =
-        first.filter(|word| looks_like_id(word.as_bytes()) && !project.folder.join(word).exists())
-    {
+    let first = first.filter(|word| !project.folder.join(word).exists());
+    let mut runs = layers.all().into_iter().flat_map(|layer| layer.runs());
+    if let Some(run) = runs.find(|run| {
+        first
+            .as_ref()
+            .is_some_and(|word| word.len() > 2 && run.starts_with(word))
+    }) {
+        bail!("give the run's whole name, as in `warden apply {run}`");
+    }
+    if let Some(run) = first.filter(|word| looks_like_id(word.as_bytes())) {
         bail!(
             "run {run} has no layer: it was not isolated, or has been discarded. `warden status` lists those that hold work"
         );

@@ -12,8 +12,9 @@ use warden_protocol::Apart;
 use warden_protocol::text::counted;
 
 use super::branch;
-use super::commits::{self, Commits};
+use super::commits::{self, Checkout, Commits};
 use super::files::{self, Files};
+use super::refs;
 use crate::masks::Masks;
 
 pub struct Request<'a> {
@@ -160,6 +161,22 @@ impl<'a> Plan<'a> {
             plan.commits
                 .push(branch::plan(&history, name, &taken, &masks)?);
         } else {
+            if only.is_empty() {
+                plan.commits = refs::plan_all(&history, &gits, &masks)?;
+            }
+            let left_alone = plan
+                .commits
+                .iter()
+                .filter(|commits| commits.checkout == Checkout::IsLeftAlone);
+            let left_alone: Vec<_> = left_alone
+                .flat_map(|commits| [&commits.repository.top, &commits.repository.shared])
+                .collect();
+            let is_taken = |change: &Change| {
+                !left_alone
+                    .iter()
+                    .any(|top| paths::is_within(&change.path, top))
+            };
+            taken.retain(is_taken);
             let merged: BTreeMap<_, _> = layer
                 .receipts()
                 .into_iter()
@@ -173,13 +190,12 @@ impl<'a> Plan<'a> {
                 &merged,
                 &mut masks,
             )?;
-            if only.is_empty() {
-                plan.commits = commits::plan_all(&history, &gits, &masks)?;
-                // The next apply then knows which commits are new. Objects are known by their names.
-                taken.extend(
-                    gits.into_iter()
-                        .filter(|change| !warden_policy::git::is_object(&change.path)),
-                );
+            // The next apply then knows which commits are new. Objects are known by their names.
+            let is_noted = |change: &Change| {
+                only.is_empty() && is_taken(change) && !warden_policy::git::is_object(&change.path)
+            };
+            if plan.commits.iter().all(|commits| commits.is_whole) {
+                taken.extend(gits.into_iter().filter(is_noted));
             }
             plan.taken = taken;
         }
@@ -188,11 +204,7 @@ impl<'a> Plan<'a> {
     }
 
     pub fn has_work(&self) -> bool {
-        !self.files.steps.is_empty()
-            || self
-                .commits
-                .iter()
-                .any(|commits| !commits.updates.is_empty())
+        !self.files.steps.is_empty() || self.commits.iter().any(Commits::has_work)
     }
 
     /// What is listed apart, has been named, and may be taken with a yes of its own.

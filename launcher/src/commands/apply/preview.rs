@@ -102,14 +102,8 @@ pub fn print(plan: &Plan<'_>, request: &Request<'_>) -> Result<()> {
         .into_iter()
         .map(|(action, path)| format!("{:8} {path}", name_of(&action)));
     print_some(lines.collect(), MAX_LINES, &run)?;
-    for commits in &plan.commits {
-        for update in &commits.updates {
-            print_line(format_args!(
-                "  git      {}: {}",
-                commits.shown(&update.name),
-                update.words
-            ))?;
-        }
+    for line in plan.commits.iter().flat_map(|commits| commits.describe()) {
+        print_line(format_args!("  git      {line}"))?;
     }
     print_conflicts(plan, request)?;
     print_some(
