@@ -71,7 +71,7 @@ fn main() -> ExitCode {
         Command::Audit(options) => (commands::audit::audit(options), exit::INTERNAL),
         Command::Extra(_) => (extras::exec(), exit::FAILURE),
         Command::Guarded => (commands::guarded::serve(), exit::GUARD_FAILED),
-        Command::Hook { harness } => (harness::hook(harness), harness::BLOCK),
+        Command::Hook { harness } => (harness::hook(&harness), harness::BLOCK),
         Command::Setup(options) => (harness::setup(&options), exit::FAILURE),
         Command::Probe => (run::probe(), exit::FAILURE),
         Command::Helpers => (list_helpers(), exit::FAILURE),

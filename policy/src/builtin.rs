@@ -2,8 +2,10 @@
 
 use std::sync::OnceLock;
 
+use toml::Spanned;
 use warden_protocol::{Context, Layer, Profile, Source};
 
+use crate::format::harness::Harness;
 use crate::format::{Document, Error};
 
 macro_rules! fragments {
@@ -20,7 +22,8 @@ const FRAGMENTS: &[(&str, &str)] = &fragments! {
 };
 
 /// These apply only where they are chosen.
-const HARNESSES: &[(&str, &str)] = &fragments! { "claude" "codex" "gemini" "openclaw" };
+const HARNESSES: &[(&str, &str)] =
+    &fragments! { "claude" "codex" "gemini" "openclaw" "opencode" "copilot" "aider" };
 
 fn all() -> impl Iterator<Item = &'static (&'static str, &'static str)> {
     FRAGMENTS.iter().chain(HARNESSES)
@@ -35,29 +38,19 @@ pub fn harnesses() -> impl Iterator<Item = &'static str> {
 }
 
 /// The harness whose profile is in force.
-pub fn harness_of(context: &Context) -> Option<&'static str> {
-    let Some(Profile::Builtin(profile)) = &context.profile else {
-        return None;
-    };
-    harnesses().find(|harness| harness == profile)
+pub fn harness_of(context: &Context) -> Option<&str> {
+    match context.profile.as_ref()? {
+        Profile::Builtin(name) => harnesses().find(|harness| harness == name),
+        Profile::Harness { name, .. } => Some(name),
+        Profile::File(_) => None,
+    }
 }
 
-/// The name under which the rules are cited that follow from a harness's own settings.
-pub fn settings_name(harness: &str) -> String {
-    format!("{harness}'s own settings")
-}
-
-pub(crate) fn is_of_harness(source: &Source) -> bool {
-    harnesses().any(|harness| match source.layer {
-        Layer::Builtin => {
-            source
-                .name
-                .strip_prefix("builtin/")
-                .and_then(|name| name.strip_suffix(".toml"))
-                == Some(harness)
-        }
-        _ => source.name == settings_name(harness),
-    })
+/// The `[harness]` table of a built-in profile.
+pub fn harness(name: &str) -> Option<&'static Harness> {
+    let (name, text) = HARNESSES.iter().find(|(known, _)| *known == name)?;
+    let document = document(&Source::new(Layer::Builtin, source_name(name), *text)).ok()?;
+    document.harness.as_ref().map(Spanned::get_ref)
 }
 
 pub(crate) fn source_name(name: &str) -> String {

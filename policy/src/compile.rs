@@ -11,7 +11,7 @@ use crate::case::{Caseless, fold};
 use crate::content::ContentRule;
 use crate::files::FileRules;
 use crate::format::{Approver, Document, Error, Mode};
-use crate::hosts::HostRules;
+use crate::hosts::{HostPattern, HostRules};
 use crate::lists::Reading;
 use crate::origin::Origin;
 use crate::policy::{DEFAULT_TIMEOUT, included};
@@ -70,6 +70,7 @@ impl Policy {
             allowlist: None,
             locked,
             lock: None,
+            renewal_hosts: Vec::new(),
             trace: None,
             learning_ban: None,
             keeps_denials: false,
@@ -99,6 +100,23 @@ impl Policy {
                 facts,
             };
             policy.files.add(&document.files, &reading)?;
+            let renews_at = document
+                .harness
+                .iter()
+                .flat_map(|harness| &harness.get_ref().renews_at);
+            let hosts: Vec<_> = renews_at
+                .filter_map(|host| HostPattern::parse(host).ok())
+                .collect();
+            if policy.context.masks_files && source.trusted && !hosts.is_empty() {
+                policy.renewal_hosts.extend(hosts);
+                // In an isolated run the gate keeps the view's copy itself.
+                if !policy.context.is_isolated {
+                    policy
+                        .files
+                        .masked
+                        .add(&document.files.sign_in, &reading, false)?;
+                }
+            }
             for rule in &document.content {
                 policy
                     .contents

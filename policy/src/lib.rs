@@ -45,6 +45,7 @@ mod sockets;
 mod spelling;
 
 mod terms;
+mod tools;
 mod verdict;
 
 pub use command::{Discard, Exec, Judgement};

@@ -86,7 +86,7 @@ pub fn list(source: &Source, document: &Document) -> Vec<Listed> {
         rules.push((offset, key.into(), value, widens))
     };
     let Document { files, network, .. } = document;
-    let lists: [(&str, &Vec<Text>, bool); 24] = [
+    let lists: [(&str, &Vec<Text>, bool); 25] = [
         ("include", &document.include, true),
         ("files.read", &files.read, true),
         ("files.write", &files.write, true),
@@ -104,6 +104,7 @@ pub fn list(source: &Source, document: &Document) -> Vec<Listed> {
         ("files.autoload", &files.autoload, false),
         ("files.shared", &files.shared, true),
         ("tools.allow", &document.tools.allow, true),
+        ("tools.ask", &document.tools.ask, false),
         ("tools.deny", &document.tools.deny, false),
         ("environment.pass", &document.environment.pass, true),
         (

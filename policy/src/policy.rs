@@ -58,6 +58,8 @@ pub struct Policy {
     pub(crate) locked: bool,
     /// Where it says so.
     pub(crate) lock: Option<Origin>,
+    /// Where the harness renews its sign-in. It is empty where nothing can be masked.
+    pub(crate) renewal_hosts: Vec<crate::hosts::HostPattern>,
     /// Under a lock: the places of a launch that sets no variable.
     pub(crate) usual: Option<Context>,
     pub(crate) trace: Option<(Decision, Origin)>,
@@ -165,7 +167,9 @@ impl Policy {
             line: format::line_at(source, origin.offset),
             layer: origin.layer,
             is_in_contract: source.name == CONTRACT,
-            is_of_harness: builtin::is_of_harness(source),
+            is_of_harness: self
+                .document(origin.source)
+                .is_ok_and(|document| document.harness.is_some()),
         }
     }
 

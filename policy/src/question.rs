@@ -43,10 +43,13 @@ pub fn undo_of(objections: &[Verdict], is_saved: bool) -> Undo {
 impl Policy {
     /// The objections to all of it, or else the verdicts that allow it.
     pub fn consult(&self, consultation: &Consultation, facts: &dyn Facts) -> Vec<Verdict> {
-        if let Some(denial) = consultation
+        let of_tool = consultation
             .tool
             .as_ref()
-            .and_then(|name| self.tool_denial(name))
+            .and_then(|name| self.tool_objection(name));
+        if let Some(denial) = of_tool
+            .clone()
+            .filter(|verdict| verdict.decision == Decision::Deny)
         {
             return vec![denial];
         }
@@ -65,6 +68,9 @@ impl Policy {
                 .filter(move |verdict| !is_left_to_gate(check, verdict))
         };
         let mut verdicts: Vec<_> = consultation.checks.iter().flat_map(of_check).collect();
+        if let Some(ask) = of_tool.filter(|ask| !verdicts.contains(ask)) {
+            verdicts.push(ask);
+        }
         // What would be refused in silence later raises no card now.
         for verdict in verdicts.iter_mut().filter(|verdict| verdict.muted) {
             verdict.decision = Decision::Deny;

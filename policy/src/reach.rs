@@ -1,6 +1,6 @@
 //! What file rules mean beyond one file: for the folders on the way to it, and for undo.
 
-use warden_protocol::{AllowRule, Decision, Layer, Profile};
+use warden_protocol::{AllowRule, Decision, Layer};
 
 use crate::files::RUNS_LATER;
 use crate::lists::{Entry, Lists, is_open_to_runs};
@@ -102,7 +102,7 @@ impl Policy {
 
     /// Whether this is the run's harness, by its first words, and `path` a secret that it loads unasked.
     pub fn is_autoload(&self, path: &[u8], actor: &dyn Actor) -> bool {
-        let Some(Profile::Builtin(harness)) = &self.context.profile else {
+        let Some(harness) = crate::builtin::harness_of(&self.context) else {
             return false;
         };
         self.files.autoload.matching(path).next().is_some()
@@ -112,6 +112,11 @@ impl Policy {
                 .filter(|word| !word.starts_with(b"-"))
                 .take(2)
                 .any(|word| paths::name(word).starts_with(harness.as_bytes()))
+    }
+
+    /// Whether the harness takes its keys from masked files, and so may send its own API a placeholder.
+    pub fn autoloads(&self) -> bool {
+        self.files.autoload.entries().next().is_some()
     }
 
     /// The rule that would grant a whole folder.

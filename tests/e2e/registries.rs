@@ -192,7 +192,7 @@ fn addresses_resolve_over_tcp_and_no_query_for_one_leaves() {
         "getent ahostsv4 data.example.com",
         "dig +short +tcp data.example.com",
     ] {
-        net.is_stopped(script).exits(0).says("198.18.");
+        net.is_stopped(script).exits(0).says("28.119.");
     }
 }
 

@@ -84,14 +84,14 @@ pub fn load(
     };
 
     let mut user_files = vec![user_policy.to_owned()];
-    if let Some(Profile::File(file)) = &context.profile {
+    if let Some(Profile::File(file) | Profile::Harness { file, .. }) = &context.profile {
         user_files.push(as_path(file).to_owned());
     }
     let mut user = read_layer(Layer::User, &user_files)?;
     if context.zone.is_some() {
         user.add_zones(Layer::User, as_path(&context.config))?;
     }
-    sources.extend(crate::harness::source(context));
+    sources.extend(crate::harness::source(context)?);
     sources.extend(user.sources);
     if let Some(terms) = &context.terms {
         sources.push(Source::new(Layer::User, CONTRACT, &terms.rules));

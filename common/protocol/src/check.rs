@@ -32,10 +32,13 @@ pub enum Check {
     Network {
         url: String,
     },
-    /// A tool whose effects are unknown. One `of_server` is served by an MCP server.
+    /// A tool whose effects warden cannot follow. One `of_server` is served by an MCP server.
     Tool {
         name: String,
         of_server: bool,
+        /// What it is known to do beyond this machine.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        remote_effect: Option<String>,
     },
 }
 
@@ -102,6 +105,15 @@ impl Consultation {
         })
     }
 
+    /// Why it may do something that no undo takes back, and that the guard does not see.
+    fn irreversible(&self) -> Option<String> {
+        self.checks.iter().find_map(|check| match check {
+            Check::Tool { remote_effect: Some(effect), .. } => Some(text::visible(effect)),
+            Check::Tool { of_server: false, .. } => Some("warden does not know this tool, so it may have acted through the harness's own API".into()),
+            _ => None,
+        })
+    }
+
     /// The key of its question.
     pub fn key(&self, reasons: &[String]) -> String {
         hex::encode(Sha256::digest(
@@ -121,6 +133,9 @@ impl Consultation {
             tool: self.tool.as_ref().map(text::visible),
             card: checked.card.clone(),
             allow: checked.allow_rule.clone(),
+            irreversible: self
+                .irreversible()
+                .filter(|_| checked.decision == Decision::Allow),
             ..Details::default()
         };
         let status = match checked.decision {

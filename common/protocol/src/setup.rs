@@ -162,6 +162,11 @@ pub struct Terms {
 pub enum Profile {
     Builtin(String),
     File(BString),
+    /// A file with a `[harness]` table.
+    Harness {
+        name: String,
+        file: BString,
+    },
 }
 
 /// Written by the launcher and read by the gate. The daemon passes it on unread.

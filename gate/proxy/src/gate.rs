@@ -171,6 +171,13 @@ impl Judge {
         self.ask(Question::Redirected(url.into())).await;
     }
 
+    pub async fn renewed(&self, response: Vec<u8>) -> Result<Vec<u8>, Refusal> {
+        match self.ask(Question::Renewed(response)).await {
+            Some(Answer::Body(body)) => Ok(body),
+            other => Err(refusal(other)),
+        }
+    }
+
     pub async fn may_probe(&self) -> bool {
         let answer = self.ask(Question::MayProbe).await;
         matches!(answer, Some(Answer::MayProbe(true)))

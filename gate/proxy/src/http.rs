@@ -21,6 +21,7 @@ use crate::greeting::host_of;
 use crate::limits::{CONNECTION_WINDOW, HANDSHAKE_TIMEOUT, MAX_BUFFER, STREAM_WINDOW};
 use crate::origin::Origin;
 use crate::redaction::Redactor;
+use crate::renewal;
 use crate::response::{self, ResponseBody, Revoked};
 use crate::session::{Failure, Session};
 
@@ -52,6 +53,7 @@ struct Admitted {
     access: Access,
     /// The secrets of its host, in each form in which they are sent.
     secrets: Vec<String>,
+    is_renewal: bool,
 }
 
 /// `sent` with the secret in place of its placeholder, inside a Basic login too.
@@ -167,7 +169,7 @@ impl Server {
             headers: credential_headers(request.headers()),
             body: None,
         };
-        let (credentials, keeps_path) = loop {
+        let (credentials, keeps_path, renewal) = loop {
             match session
                 .judge
                 .request(question.clone())
@@ -177,7 +179,8 @@ impl Server {
                 Admission::Send {
                     credentials,
                     keeps_path,
-                } => break (credentials, keeps_path),
+                    renewal,
+                } => break (credentials, keeps_path, renewal),
                 Admission::NeedsBody
                     if request.headers().contains_key(header::CONTENT_ENCODING) =>
                 {
@@ -201,14 +204,22 @@ impl Server {
             .path_and_query(path_and_query)
             .build()?;
         remove_overrides(request.headers_mut());
+        let is_renewal = renewal.is_some();
+        let mut secrets = add_credentials(request.headers_mut(), credentials)?;
+        secrets.extend(renewal.map(|renewal| renewal::put_into(request, renewal)));
         Ok(Admitted {
-            secrets: add_credentials(request.headers_mut(), credentials)?,
+            secrets,
+            is_renewal,
             access: Access::Request { method, path },
         })
     }
 
     async fn pass_on(&self, mut request: Request<RequestBody>) -> Result<Response, Failure> {
-        let Admitted { access, secrets } = self.admit(&mut request).await?;
+        let Admitted {
+            access,
+            secrets,
+            is_renewal,
+        } = self.admit(&mut request).await?;
         let mut revoked: Revoked = Box::pin(self.session.revocation.clone().of(access));
         let client = request
             .headers()
@@ -219,6 +230,11 @@ impl Server {
             refusal = &mut revoked => return Err(Failure::Refused(refusal)),
             response = self.origin.send(&self.session, self.is_secure, request) => response?,
         };
+        if is_renewal {
+            return Ok(renewal::masked(&self.session, response, &secrets)
+                .await?
+                .map(Either::Right));
+        }
         if response.status().is_redirection()
             && let Some(Ok(url)) = response
                 .headers()

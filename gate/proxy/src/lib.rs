@@ -10,6 +10,7 @@ mod limits;
 mod origin;
 mod redaction;
 mod relay;
+mod renewal;
 mod request;
 mod resolver;
 mod response;

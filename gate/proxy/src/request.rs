@@ -49,6 +49,13 @@ impl RequestBody {
         }
     }
 
+    pub fn whole(bytes: Bytes) -> Self {
+        Self {
+            read: [Frame::data(bytes)].into(),
+            rest: None,
+        }
+    }
+
     pub async fn start(&mut self) -> hyper::Result<BodyStart> {
         let mut bytes = Vec::new();
         while bytes.len() <= MAX_SHOWN_BODY

@@ -11,6 +11,7 @@ use warden_proxy_client::messages::{Admission, Request};
 use warden_policy::draft::Need;
 use warden_policy::grants::{Grant, Holder, ProcessId, Reason, Scope};
 use warden_policy::hosts::{Endpoint, Passage};
+use warden_policy::masking::{self, Renewal};
 use warden_policy::{Facts, Policy, Rule, Subject, Verdict};
 use warden_protocol::{Answer, Decision, Details, Event, EventName, Status};
 use warden_proxy_client::{Access, Judge, Protocol, Refusal};
@@ -36,6 +37,8 @@ pub struct ConnectionJudge {
     /// The verdict on a host that is watched. Where it asks, that waits until the request shows what the card is about.
     watched: OnceLock<Verdict>,
     has_downloaded: AtomicBool,
+    /// The refresh token that it has last sent.
+    renewing: Mutex<Option<masking::Slot>>,
     _slot: Slot,
 }
 
@@ -55,6 +58,7 @@ impl ConnectionJudge {
             approved: Mutex::default(),
             watched: OnceLock::new(),
             has_downloaded: AtomicBool::new(false),
+            renewing: Mutex::default(),
             _slot: slot,
         }
     }
@@ -291,11 +295,15 @@ impl Judge for ConnectionJudge {
         let policy = self.approvals.rules.policy();
         let (found, mut passage) = policy.host(to, self.facts());
         let verdict = self.follow_redirect(to, None, found.clone());
-        if verdict != found || policy.forge_at(to).is_some() || self.is_pushed_to(to) {
+        if verdict != found
+            || policy.forge_at(to).is_some()
+            || policy.renews_at(to)
+            || self.is_pushed_to(to)
+        {
             passage = Passage::Inspected;
         }
-        let is_harnesss_own =
-            matches!(&verdict.rule, Rule::Written(citation) if citation.is_of_harness);
+        let is_harnesss_own = matches!(&verdict.rule, Rule::Written(citation) if citation.is_of_harness)
+            && !policy.autoloads();
         if passage != Passage::Inspected
             && self.approvals.learner.is_none()
             && verdict.decision != Decision::Deny
@@ -440,9 +448,26 @@ impl Judge for ConnectionJudge {
             let other = policy.request(to, method, written, self.facts());
             other.is_allowed() || (matches!(other.subject, Subject::Host(_)) && other == verdict)
         };
+        let renewal = judge.renewal().map(|(renewal, slot)| {
+            *lock(&self.renewing) = Some(slot);
+            renewal
+        });
         Ok(Admission::Send {
+            renewal,
             credentials: plan.credentials,
             keeps_path: written_path.as_ref().is_some_and(is_allowed_too),
+        })
+    }
+
+    fn renewed(&self, response: &[u8]) -> Vec<u8> {
+        let Some(old) = lock(&self.renewing).clone() else {
+            return Vec::new();
+        };
+        Renewal::masked_response(response, |token| {
+            self.approvals
+                .secrets
+                .with_vault(|vault| vault.replace(&old, token.as_bytes()))
+                .to_string()
         })
     }
 

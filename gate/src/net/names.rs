@@ -15,9 +15,10 @@ use crate::approvals::Approvals;
 use crate::notes::{Note, Notes};
 use crate::support::lock;
 
-/// 198.18.0.0/15 is set aside for tests of equipment, and so is routed nowhere.
-const FIRST_V4: u32 = Ipv4Addr::new(198, 18, 1, 0).to_bits();
-const FIRST_V6: u128 = Ipv6Addr::new(0xfd77, 0x6172, 0x6465, 0x6e00, 0, 0, 0, 0x100).to_bits();
+/// Harnesses refuse to fetch from any block that is set aside for private use or for tests. So these lie among the
+/// public addresses, where no service is: 28.0.0.0/8 is held by the US military, and 3000::/4 is not allocated.
+const FIRST_V4: u32 = Ipv4Addr::new(28, 119, 1, 0).to_bits();
+const FIRST_V6: u128 = Ipv6Addr::new(0x3777, 0x6172, 0x6465, 0x6e00, 0, 0, 0, 0x100).to_bits();
 
 const DNS_PORT: u16 = 53;
 /// Lists that block advertising make `/etc/hosts` megabytes long.

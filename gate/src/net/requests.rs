@@ -4,11 +4,11 @@ use bstr::{BString, ByteSlice};
 use warden_policy::git::push::Updates;
 use warden_policy::grants::{Grant, Holder, Reason, Scope};
 use warden_policy::hosts::{Endpoint, FORGE_PLACEHOLDER, LOCALHOST, PUBLIC_FORGE};
-use warden_policy::masking::{Format, Slot, is_kept_for};
+use warden_policy::masking::{Format, Renewal, Slot, is_kept_for};
 use warden_policy::{Facts, Policy, Rule, Subject, Verdict, git};
 use warden_protocol::{Credential, Decision};
 use warden_proxy_client::Refusal;
-use warden_proxy_client::messages::Request;
+use warden_proxy_client::messages::{self, Request};
 use warden_sys::Pid;
 
 use super::hosts::Hosts;
@@ -66,7 +66,32 @@ impl RequestJudge<'_> {
         } = self.request;
         body.is_none()
             && (self.policy.is_forge_query(self.to, method, path)
-                || (method == "POST" && path.ends_with(RECEIVE_PACK)))
+                || (method == "POST"
+                    && (path.ends_with(RECEIVE_PACK) || self.policy.renews_at(self.to))))
+    }
+
+    /// What is to be sent, if this trades the placeholder of the harness's refresh token. It comes with that token's place.
+    pub fn renewal(&self) -> Option<(messages::Renewal, Slot)> {
+        let body = self.request.body.as_ref().filter(|body| {
+            body.is_whole && self.policy.renews_at(self.to) && self.may_carry_secrets()
+        })?;
+        let renewal = Renewal::parse(&body.bytes)?;
+        let token = renewal.token()?;
+        let found = self.approvals.secrets.placeholders_in(token.as_bytes());
+        let (_, slots) = found
+            .into_iter()
+            .find(|(placeholder, _)| placeholder == token)?;
+        let slot = slots
+            .into_iter()
+            .find(|slot| self.policy.hides_refresh_token(&slot.file))?;
+        let secret = slot.value.to_string();
+        Some((
+            messages::Renewal {
+                body: renewal.with_token(&secret),
+                secret,
+            },
+            slot,
+        ))
     }
 
     /// A run must not get a secret sent in the clear by leaving out an `s`.

@@ -1,13 +1,13 @@
 //! The place where a command is given, and the policy that holds there.
 
 use std::ffi::{OsStr, OsString};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, ensure};
 use warden_host::layers::{self, Layers};
 use warden_host::{AddedRemotes, Snapshot, bytes_of, harness};
-use warden_policy::{Policy, builtin, format};
-use warden_protocol::places::{self, UserFolders};
+use warden_policy::Policy;
+use warden_protocol::places::UserFolders;
 use warden_protocol::{Context, Profile, Source, text};
 
 use crate::args::Choice;
@@ -30,32 +30,6 @@ pub fn find_program(name: &OsStr) -> Option<PathBuf> {
     std::env::split_paths(&search_path)
         .map(|folder| folder.join(name))
         .find(|path| path.is_absolute() && path.is_file())
-}
-
-fn find_profile(name: &Path, folder: &Path, user: &UserFolders) -> Result<Profile> {
-    let shown = text::path(name);
-    if let Some(name) = builtin::names().find(|known| known.eq_ignore_ascii_case(&shown)) {
-        return Ok(Profile::Builtin(name.into()));
-    }
-    let files = if shown.contains('/') || shown.ends_with(".toml") {
-        vec![folder.join(name)]
-    } else {
-        let fragment = format!("fragments/{shown}.toml");
-        vec![
-            user.config.join(&fragment),
-            Path::new(places::SYSTEM_CONFIG).join(&fragment),
-        ]
-    };
-    let file = files.iter().find(|file| file.exists()).with_context(|| {
-        let hint = format::nearest(&shown, builtin::names())
-            .map(|near| format!("; did you mean `{near}`?"));
-        format!(
-            "the profile `{shown}` is not built in, and {} does not exist{}",
-            text::path(&files[0]),
-            hint.unwrap_or_default()
-        )
-    })?;
-    Ok(Profile::File(bytes_of(file)))
 }
 
 impl Project {
@@ -85,17 +59,16 @@ impl Project {
             let words = &mut project.context.command;
             words.extend(find_program(name).map(bytes_of));
             words.extend(arguments.iter().map(bytes_of));
-            if let Some(harness) = harness::named_by(name.as_encoded_bytes()) {
-                project.default_to(harness);
+            if project.context.profile.is_none() {
+                project.context.profile =
+                    harness::profile_for(name.as_encoded_bytes(), &project.user.config)?;
             }
         }
         Ok(project)
     }
 
-    pub fn default_to(&mut self, harness: &str) {
-        self.context
-            .profile
-            .get_or_insert_with(|| Profile::Builtin(harness.into()));
+    pub fn default_to(&mut self, profile: &Profile) {
+        self.context.profile.get_or_insert_with(|| profile.clone());
     }
 
     pub fn at(folder: PathBuf, choice: &Choice) -> Result<Self> {
@@ -110,7 +83,7 @@ impl Project {
             text::path(&user_policy)
         );
         let profile = match &choice.profile {
-            Some(name) => Some(find_profile(name, &folder, &user)?),
+            Some(name) => Some(harness::find_profile(name, &folder, &user.config)?),
             None => None,
         };
         Ok(Self {

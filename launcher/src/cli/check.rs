@@ -1,11 +1,10 @@
 //! The command line of `warden check`.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use clap::{Args, Subcommand, ValueEnum};
 use warden_client::args::{Choice, Output};
-
-use super::Harness;
 
 #[derive(Args)]
 pub struct Check {
@@ -48,9 +47,8 @@ pub enum Subject {
     },
     /// A call of a harness's tool, whose input is JSON on standard input; this is always recorded
     Tool {
-        /// The harness
-        #[arg(value_enum, ignore_case = true)]
-        harness: Harness,
+        /// The harness, by the name or the file of its profile
+        harness: PathBuf,
         /// The tool
         name: String,
     },

@@ -1,21 +1,14 @@
-//! The harnesses by name, and the command line of `warden setup`.
+//! The command line of `warden setup`.
 
-use clap::{Args, ValueEnum};
+use std::path::PathBuf;
+
+use clap::Args;
 use warden_client::args::Output;
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Harness {
-    Claude,
-    Codex,
-    Gemini,
-    Openclaw,
-}
 
 #[derive(Args)]
 pub struct Setup {
-    /// The harness
-    #[arg(value_enum, ignore_case = true)]
-    pub harness: Harness,
+    /// The harness: claude, codex, gemini, opencode, copilot, or a profile of your own
+    pub harness: PathBuf,
     /// Take the hook out again
     #[arg(long)]
     pub remove: bool,

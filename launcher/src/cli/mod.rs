@@ -129,9 +129,8 @@ pub enum Command {
         after_help = "Exits 0 in silence for no objection, and otherwise 2 with the reason on standard error."
     )]
     Hook {
-        /// Whose protocol to speak
-        #[arg(value_enum, ignore_case = true)]
-        harness: Harness,
+        /// The harness, by the name or the file of its profile
+        harness: std::path::PathBuf,
     },
     /// Check that this kernel has all that a run needs; the installer uses this
     #[command(hide = true)]

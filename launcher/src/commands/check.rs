@@ -12,7 +12,7 @@ use warden_policy::shell;
 use warden_protocol::{Check, Checked, Consultation, Decision, exit};
 
 use crate::cli::{self, FileAccess, Subject};
-use crate::harness::{self, news, tools};
+use crate::harness::{self, Harness, news, tools};
 
 fn consultation(subject: &Subject) -> Result<Consultation> {
     let folder = bytes_of(std::env::current_dir().context("cannot find the current folder")?);
@@ -45,11 +45,12 @@ fn consultation(subject: &Subject) -> Result<Consultation> {
             url: url.to_string_lossy().into_owned(),
         },
         Subject::Tool { harness, name } => {
+            let harness = Harness::find(harness)?;
             let input = harness::read_input()?;
             return Ok(Consultation {
-                checks: tools::checks(*harness, name, &input, &folder)?,
+                checks: tools::checks(&harness, name, &input, &folder)?,
                 tool: Some(name.clone()),
-                call: Some(tools::describe(*harness, name, &input)),
+                call: Some(tools::describe(&harness, name, &input)),
                 ..Consultation::default()
             });
         }
@@ -71,7 +72,7 @@ fn decide(options: &cli::Check) -> Result<Checked> {
     let place = || {
         let mut project = Project::with(&options.choice)?;
         if let Subject::Tool { harness, .. } = &options.subject {
-            project.default_to(harness.name());
+            project.default_to(&Harness::find(harness)?.profile);
         }
         Ok(project)
     };

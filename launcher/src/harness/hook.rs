@@ -1,6 +1,6 @@
-//! `warden hook`. All three harnesses block on status 2 with a line on standard error, and on nothing else for sure.
+//! `warden hook`. Harnesses block on status 2 with a line on standard error, and on nothing else for sure.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
@@ -12,14 +12,14 @@ use warden_client::gate::Gate;
 use warden_client::output::{print_json, say};
 use warden_client::project::Project;
 use warden_host::bytes_of;
+use warden_policy::format::harness::{Moment, Refusing};
 use warden_protocol::mask::masked;
 use warden_protocol::{
     Checked, Consultation, Control, Controlled, Decision, HARNESS_WAIT, News, text,
 };
 use warden_sys::process;
 
-use super::{HOOK_SECONDS, Moment, news, read_input, tools};
-use crate::cli::Harness;
+use super::{HOOK_SECONDS, Harness, news, read_input, tools};
 
 pub const BLOCK: u8 = 2;
 /// The most characters of a reason and of advice that the model is given.
@@ -56,7 +56,7 @@ fn watchdog() -> Result<mpsc::Sender<()>> {
     Ok(progress)
 }
 
-fn judge(harness: Harness, call: &Value) -> Result<Checked> {
+fn judge(harness: &Harness, call: &Value) -> Result<Checked> {
     let event = harness.event(Moment::Tool);
     ensure!(
         call.get("hook_event_name")
@@ -77,13 +77,13 @@ fn judge(harness: Harness, call: &Value) -> Result<Checked> {
     let checks = tools::checks(harness, name, &call["tool_input"], &bytes_of(&folder))?;
     let place = || {
         // The agent's own folder moves with each `cd`, and the workspace must not.
-        let top = std::env::var_os(format!("{}_PROJECT_DIR", harness.name().to_uppercase()))
+        let top = std::env::var_os(format!("{}_PROJECT_DIR", harness.name.to_uppercase()))
             .map(PathBuf::from);
         let mut project = Project::at(
             top.filter(|top| top.is_absolute()).unwrap_or(folder),
             &Choice::default(),
         )?;
-        project.default_to(harness.name());
+        project.default_to(&harness.profile);
         Ok(project)
     };
     let consultation = Consultation {
@@ -91,13 +91,13 @@ fn judge(harness: Harness, call: &Value) -> Result<Checked> {
         tool: Some(name.into()),
         wait_seconds: Some(HARNESS_WAIT.as_secs()),
         call: Some(tools::describe(harness, name, &call["tool_input"])),
-        asker: format!("{}'s hook", harness.name()),
+        asker: format!("{}'s hook", harness.name),
     };
     consult(consultation, true, &Choice::default(), place)
 }
 
 /// Has a checkpoint taken, if this is inside a run.
-fn report_prompt(harness: Harness, call: &Value) -> Result<Vec<News>> {
+fn report_prompt(harness: &Harness, call: &Value) -> Result<Vec<News>> {
     let Some(mut gate) = Gate::of_this_run()? else {
         return Ok(Vec::new());
     };
@@ -105,7 +105,7 @@ fn report_prompt(harness: Harness, call: &Value) -> Result<Vec<News>> {
         call["prompt"].as_str().unwrap_or_default().into(),
         MAX_PROMPT,
     );
-    let takes_news = harness != Harness::Openclaw;
+    let takes_news = harness.takes_news(Moment::Prompt);
     match gate.ask(Control::Prompt { text, takes_news })? {
         Controlled::News(news) => Ok(news),
         _ => Err(warden_protocol::unexpected().into()),
@@ -113,7 +113,7 @@ fn report_prompt(harness: Harness, call: &Value) -> Result<Vec<News>> {
 }
 
 /// Lets the harness go on, with the news as context for its model.
-fn allow(harness: Harness, moment: Moment, news: &[News]) -> Result<u8> {
+fn allow(harness: &Harness, moment: Moment, news: &[News]) -> Result<u8> {
     if !news.is_empty() {
         let context = format!("warden: {}", news::joined(news));
         let output =
@@ -123,8 +123,9 @@ fn allow(harness: Harness, moment: Moment, news: &[News]) -> Result<u8> {
     Ok(0)
 }
 
-fn answer(harness: Harness) -> Result<u8> {
+fn answer(name: &Path) -> Result<u8> {
     let progress = watchdog()?;
+    let harness = &Harness::find(name)?;
     let call = read_input()?;
     progress.send(())?;
     if call["hook_event_name"] == harness.event(Moment::Prompt) {
@@ -135,7 +136,7 @@ fn answer(harness: Harness) -> Result<u8> {
         return allow(harness, Moment::Prompt, &news);
     }
     let mut checked = judge(harness, &call)?;
-    if checked.decision == Decision::Allow && matches!(harness, Harness::Claude | Harness::Codex) {
+    if checked.decision == Decision::Allow && harness.takes_news(Moment::Tool) {
         return allow(harness, Moment::Tool, &checked.news);
     }
     checked.advice = checked
@@ -152,14 +153,19 @@ fn answer(harness: Harness) -> Result<u8> {
         return Ok(0);
     }
     let reason = text::shortened(reason, MAX_REASON);
-    say(masked(&format!(
+    let line = masked(&format!(
         "refused {reason} ({rule}). {}",
         advice.unwrap_or_default()
-    )));
+    ));
+    if harness.table.hook.refuses_by == Refusing::Json {
+        let output = json!({ "hookEventName": harness.event(Moment::Tool), "permissionDecision": "deny", "permissionDecisionReason": format!("warden: {line}") });
+        return print_json(&json!({ "hookSpecificOutput": output })).map(|()| 0);
+    }
+    say(line);
     Ok(BLOCK)
 }
 
-pub fn hook(harness: Harness) -> Result<u8> {
+pub fn hook(harness: &Path) -> Result<u8> {
     std::panic::set_hook(Box::new(|_| {
         process::exit_now(refuse("the hook crashed").into())
     }));

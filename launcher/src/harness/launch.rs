@@ -3,14 +3,14 @@
 use std::ffi::OsString;
 
 use anyhow::{Context as _, Result};
-use clap::ValueEnum;
 use serde_json::{Value, json};
 use warden_host::files;
 use warden_host::harness::settings;
-use warden_protocol::{Context, Profile, text};
+use warden_policy::paths;
+use warden_protocol::{Context, text};
 
-use super::{Moment, codex_trust};
-use crate::cli::Harness;
+use super::dialect::{Dialect, codex_name, codex_trust};
+use super::{Harness, MOMENTS};
 use crate::run::Environment;
 
 /// Takes an option out of the arguments, and gives its last value.
@@ -34,17 +34,38 @@ fn take(arguments: &mut Vec<OsString>, spellings: &[&str]) -> Option<String> {
     value
 }
 
-/// `table[key]`, made a table if it is anything else.
-fn within<'a>(table: &'a mut Value, key: &str) -> &'a mut Value {
-    let slot = &mut table[key];
-    if !slot.is_object() {
-        *slot = json!({});
+/// Adds our settings to the owner's. Tables are merged, lists are joined, and any other value of ours stands.
+fn merge(settings: &mut Value, ours: Value) {
+    match (settings, ours) {
+        (Value::Object(table), Value::Object(ours)) => {
+            for (key, value) in ours {
+                merge(table.entry(key).or_insert(Value::Null), value);
+            }
+        }
+        (Value::Array(list), Value::Array(ours)) => list.extend(ours),
+        (other, ours) => *other = ours,
     }
-    slot
+}
+
+/// A variable that holds settings as JSON keeps what the owner has put there.
+fn set_variable(name: &str, value: &str, context: &Context, environment: &mut Environment) {
+    let table = |text: &[u8]| serde_json::from_slice(text).ok().filter(Value::is_object);
+    match (
+        context.variables.get(name).and_then(|given| table(given)),
+        table(value.as_bytes()),
+    ) {
+        (Some(mut given), Some(ours))
+            if !environment.withheld.iter().any(|withheld| withheld == name) =>
+        {
+            merge(&mut given, ours);
+            environment.set(name, given.to_string());
+        }
+        _ => environment.set(name, value),
+    }
 }
 
 /// It heeds only one `--settings`, so the owner's is merged with ours.
-fn claude(arguments: &mut Vec<OsString>) -> Result<Vec<String>> {
+fn claude(harness: &Harness, arguments: &mut Vec<OsString>) -> Result<Vec<String>> {
     let given = match take(arguments, &["--settings"]) {
         Some(file) if !file.trim_start().starts_with('{') => files::read(file.as_ref())?
             .with_context(|| format!("{} does not exist", text::visible(file)))?,
@@ -53,22 +74,18 @@ fn claude(arguments: &mut Vec<OsString>) -> Result<Vec<String>> {
     let table: serde_json::Map<_, _> = serde_json::from_str(given.trim_start_matches('\u{feff}'))
         .context("--settings is no JSON object")?;
     let mut settings = Value::from(table);
-    within(&mut settings, "sandbox")["enabled"] = false.into();
-    for moment in Moment::ALL {
-        let groups = &mut within(&mut settings, "hooks")[Harness::Claude.event(moment)];
-        let ours = json!({ "hooks": [Harness::Claude.handler(moment)?] });
-        *groups = groups
-            .as_array()
-            .into_iter()
-            .flatten()
-            .cloned()
-            .chain([ours])
-            .collect();
+    merge(&mut settings, json!({ "sandbox": { "enabled": false } }));
+    for moment in MOMENTS {
+        merge(
+            &mut settings,
+            json!({ "hooks": { harness.event(moment): [{ "hooks": [harness.handler(moment)?] }] } }),
+        );
     }
     Ok(vec!["--settings".into(), settings.to_string()])
 }
 
 fn codex(
+    harness: &Harness,
     arguments: &mut Vec<OsString>,
     context: &Context,
     notices: &mut Vec<String>,
@@ -83,16 +100,16 @@ fn codex(
     }
     let mut keys = vec!["sandbox_mode=\"danger-full-access\"".into()];
     let mut trusted = Vec::new();
-    for moment in Moment::ALL {
-        let handler = Harness::Codex.handler(moment)?;
+    for moment in MOMENTS {
+        let handler = harness.handler(moment)?;
         let (command, timeout) = (&handler["command"], &handler["timeout"]);
-        let event = Harness::Codex.event(moment);
+        let event = harness.event(moment);
         keys.push(format!(
             "hooks.{event}=[{{hooks=[{{type=\"command\",command={command},timeout={timeout}}}]}}]"
         ));
         trusted.push(format!(
             "\"/<session-flags>/config.toml:{}:0:0\"={{trusted_hash=\"{}\"}}",
-            moment.codex_name(),
+            codex_name(moment),
             codex_trust(moment, &handler)
         ));
     }
@@ -116,6 +133,7 @@ fn codex(
 }
 
 fn gemini(
+    harness: &Harness,
     arguments: &mut Vec<OsString>,
     context: &Context,
     notices: &mut Vec<String>,
@@ -123,14 +141,14 @@ fn gemini(
     arguments.retain(|word| word != "-s" && word != "--sandbox");
     let settings = settings("gemini", context);
     let has_hook = |moment| {
-        let groups = settings["hooks"][Harness::Gemini.event(moment)]
+        let groups = settings["hooks"][harness.event(moment)]
             .as_array()
             .into_iter()
             .flatten();
         let mut handlers = groups.flat_map(|group| group["hooks"].as_array()).flatten();
-        handlers.any(|handler| Harness::Gemini.owns(handler))
+        handlers.any(|handler| harness.owns(handler))
     };
-    if !Moment::ALL.into_iter().all(has_hook) {
+    if !MOMENTS.into_iter().all(has_hook) {
         notices.push(
             "after `warden setup gemini`, each prompt gets a checkpoint, and the model learns why a file tool was refused."
                 .into(),
@@ -151,45 +169,47 @@ pub fn adapt(
     context: &Context,
     environment: &mut Environment,
 ) -> Result<Vec<OsString>> {
-    let (Some(Profile::Builtin(name)), [program, arguments @ ..]) = (&context.profile, command)
-    else {
+    let (Some(profile), [program, arguments @ ..]) = (&context.profile, command) else {
         return Ok(command.into());
     };
-    let Ok(harness) = Harness::from_str(name, true) else {
+    let Some(harness) = Harness::of(profile)? else {
         return Ok(command.into());
     };
-    let variables: &[(&str, &str)] = match harness {
-        Harness::Claude => &[
-            ("DISABLE_TELEMETRY", "1"),
-            ("DISABLE_ERROR_REPORTING", "1"),
-            ("DISABLE_AUTOUPDATER", "1"),
-            ("CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL", "1"),
-            ("CLAUDE_CODE_SUBPROCESS_ENV_SCRUB", "0"),
-        ],
-        Harness::Codex => &[],
-        Harness::Gemini => &[("GEMINI_SANDBOX", "false")],
-        Harness::Openclaw => &[("OPENCLAW_NO_AUTO_UPDATE", "1")],
-    };
-    for (name, value) in variables {
-        environment.set(name, value);
+    let hook = harness
+        .plug_in(&environment.folder, context)
+        .context("cannot give the harness its hook")?;
+    for (name, value) in harness
+        .table
+        .variables
+        .clone()
+        .into_iter()
+        .chain(hook.variables)
+    {
+        set_variable(&name, &value, context, environment);
     }
     // Each would otherwise put questions to the owner's tmux, which is a way out of the guard.
     environment.remove("TMUX");
     environment.remove("TMUX_PANE");
+
     let mut arguments = arguments.to_vec();
-    let notices = &mut environment.notices;
-    if warden_host::harness::named_by(program.as_encoded_bytes()) != Some(harness.name()) {
-        notices.push(format!(
-            "the command is not {name} itself, so turn off its own sandbox, which cannot nest."
-        ));
+    let mut added = [harness.table.arguments.clone(), hook.arguments].concat();
+    let (name, notices) = (&harness.name, &mut environment.notices);
+    if paths::name(program.as_encoded_bytes()) != name.as_bytes() {
+        if harness.dialect().is_some() {
+            notices.push(format!(
+                "the command is not {name} itself, so turn off its own sandbox, which cannot nest."
+            ));
+        } else if !added.is_empty() {
+            notices.push(format!("the command is not {name} itself, so it does not get the arguments of that profile."));
+        }
         return Ok(command.into());
     }
-    let added = match harness {
-        Harness::Claude => claude(&mut arguments)?,
-        Harness::Codex => codex(&mut arguments, context, notices)?,
-        Harness::Gemini => gemini(&mut arguments, context, notices),
-        Harness::Openclaw => Vec::new(),
-    };
+    added.extend(match harness.dialect() {
+        Some(Dialect::Claude) => claude(&harness, &mut arguments)?,
+        Some(Dialect::Codex) => codex(&harness, &mut arguments, context, notices)?,
+        Some(Dialect::Gemini) => gemini(&harness, &mut arguments, context, notices),
+        None => Vec::new(),
+    });
     Ok([program.clone()]
         .into_iter()
         .chain(added.into_iter().map(Into::into))

@@ -1,21 +1,26 @@
 //! Agent harnesses: starting one under the guard, answering its hook, and putting that hook in its settings.
 
+mod dialect;
 mod hook;
 mod launch;
 pub mod news;
+mod plugin;
 mod setup;
 pub mod tools;
 
 use std::io::{self, Read};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
+use serde_json::Value;
+use warden_host::harness::{find_profile, table};
+use warden_policy::format::harness::{self as format, Moment};
+use warden_protocol::places::UserFolders;
+use warden_protocol::{Profile, text};
 
 pub use self::hook::{BLOCK, hook};
 pub use self::launch::adapt;
 pub use self::setup::setup;
-use crate::cli::Harness;
 
 const MAX_INPUT: u64 = 8 << 20;
 /// How long a harness is told to wait for its hook. One that gives up lets the tool run, so the hook ends sooner.
@@ -35,52 +40,59 @@ pub fn read_input() -> Result<Value> {
     Ok(input)
 }
 
-/// When a harness calls its hook.
-#[derive(Clone, Copy, PartialEq)]
-enum Moment {
-    /// Before a tool call.
-    Tool,
-    /// When the owner has given a prompt.
-    Prompt,
-}
+const MOMENTS: [Moment; 2] = [Moment::Tool, Moment::Prompt];
 
-impl Moment {
-    const ALL: [Self; 2] = [Self::Tool, Self::Prompt];
-
-    /// As Codex has it in the key and the digest of its trust in a hook.
-    fn codex_name(self) -> &'static str {
-        match self {
-            Self::Tool => "pre_tool_use",
-            Self::Prompt => "user_prompt_submit",
-        }
-    }
+/// A harness, as its profile describes it.
+pub struct Harness {
+    name: String,
+    pub profile: Profile,
+    table: format::Harness,
 }
 
 impl Harness {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Claude => "claude",
-            Self::Codex => "codex",
-            Self::Gemini => "gemini",
-            Self::Openclaw => "openclaw",
+    /// Gives `None` for a fragment that is no harness's.
+    fn of(profile: &Profile) -> Result<Option<Self>> {
+        let (Profile::Builtin(name) | Profile::Harness { name, .. }) = profile else {
+            return Ok(None);
+        };
+        Ok(table(profile)?.map(|table| Self {
+            name: name.clone(),
+            profile: profile.clone(),
+            table,
+        }))
+    }
+
+    /// By the name or the file of its profile.
+    pub fn find(name: &Path) -> Result<Self> {
+        // A hook may be started in a folder that has been deleted.
+        let folder = std::env::current_dir().unwrap_or_default();
+        let profile = find_profile(name, &folder, &UserFolders::find()?.config)?;
+        Self::of(&profile)?
+            .with_context(|| format!("the profile `{}` has no [harness] table", text::path(name)))
+    }
+
+    fn event(&self, moment: Moment) -> &str {
+        let hook = &self.table.hook;
+        match moment {
+            Moment::Tool => hook.tool_event.as_deref().unwrap_or("PreToolUse"),
+            Moment::Prompt => hook.prompt_event.as_deref().unwrap_or("UserPromptSubmit"),
         }
     }
 
-    fn event(self, moment: Moment) -> &'static str {
-        match (self, moment) {
-            (Self::Gemini, Moment::Tool) => "BeforeTool",
-            (Self::Gemini, Moment::Prompt) => "BeforeAgent",
-            (_, Moment::Tool) => "PreToolUse",
-            (_, Moment::Prompt) => "UserPromptSubmit",
-        }
+    fn takes_news(&self, moment: Moment) -> bool {
+        self.table.hook.takes_news.contains(&moment)
     }
 
-    /// The hook's entry in this harness's settings.
-    fn handler(self, moment: Moment) -> Result<Value> {
+    /// The line for a shell that calls the hook.
+    fn hook_command(&self, moment: Moment) -> Result<String> {
         let program = std::env::current_exe().context("cannot find warden's own file")?;
-        let program = warden_protocol::text::shell_word(
-            program.to_str().context("warden's own path is not UTF-8")?,
-        );
+        let program = text::shell_word(program.to_str().context("warden's own path is not UTF-8")?);
+        let name = match &self.profile {
+            Profile::Harness { file, .. } => {
+                str::from_utf8(file).context("the profile's path is not UTF-8")?
+            }
+            _ => &self.name,
+        };
         let on_failure = match moment {
             // Any status but 2 lets the tool run, so the shell turns each failure into that.
             Moment::Tool => {
@@ -88,37 +100,9 @@ impl Harness {
             }
             Moment::Prompt => "true",
         };
-        let command = format!("{program} hook {} || {on_failure}", self.name());
-        Ok(match (self, moment) {
-            (Self::Claude, Moment::Tool) => {
-                json!({ "type": "command", "command": command, "timeout": HOOK_SECONDS, "onFailure": "block" })
-            }
-            (Self::Gemini, _) => {
-                json!({ "type": "command", "name": "warden", "command": command, "timeout": HOOK_SECONDS * 1000 })
-            }
-            _ => json!({ "type": "command", "command": command, "timeout": HOOK_SECONDS }),
-        })
+        Ok(format!(
+            "{program} hook {} || {on_failure}",
+            text::shell_word(name)
+        ))
     }
-
-    /// Whether this is an entry of ours, wherever warden lay when it was written.
-    fn owns(self, handler: &Value) -> bool {
-        let words = handler["command"]
-            .as_str()
-            .and_then(|command| command.split_once(&format!(" hook {}", self.name())));
-        words.is_some_and(|(program, _)| {
-            program.trim_matches(['\'', '"']).rsplit('/').next() == Some("warden")
-        })
-    }
-}
-
-/// Codex skips a hook unless its settings have this digest of it.
-fn codex_trust(moment: Moment, handler: &Value) -> String {
-    let mut handler = handler.clone();
-    handler["async"] = false.into();
-    let mut identity = json!({ "event_name": moment.codex_name(), "hooks": [handler] });
-    identity.sort_all_objects();
-    format!(
-        "sha256:{}",
-        hex::encode(Sha256::digest(identity.to_string()))
-    )
 }

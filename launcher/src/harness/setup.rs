@@ -1,8 +1,8 @@
 //! `warden setup`: puts the hook in a harness's settings, and changes no other byte of them.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstInputValue, CstNode, CstRootNode};
 use serde_json::{Value, json};
@@ -13,10 +13,12 @@ use warden_client::output::{print, print_json, say};
 use warden_client::project::Project;
 use warden_host::{Machine, as_path, bytes_of, files};
 use warden_policy::Facts;
+use warden_policy::format::harness::Moment;
 use warden_protocol::{Client, text};
 
-use super::{Moment, codex_trust};
-use crate::cli::{Harness, Setup};
+use super::Harness;
+use super::dialect::{Dialect, codex_trust};
+use crate::cli::Setup;
 
 const BOM: &str = "\u{feff}";
 
@@ -36,14 +38,14 @@ fn input(value: &Value) -> CstInputValue {
 
 /// The settings with `wanted` as warden's one hook, and its place among the event's groups and within its own.
 fn with_hook(
-    harness: Harness,
+    harness: &Harness,
     moment: Moment,
     text: &str,
     wanted: Option<&Value>,
 ) -> Result<(String, (usize, usize))> {
     // Only Gemini takes comments, and none takes any other liberty with JSON.
     let options = ParseOptions {
-        allow_comments: harness == Harness::Gemini,
+        allow_comments: harness.dialect() == Some(Dialect::Gemini),
         allow_loose_object_property_names: false,
         allow_trailing_commas: false,
         allow_missing_commas: false,
@@ -153,7 +155,7 @@ fn with_trust(text: &str, digest: &str, key: Option<String>) -> Result<String> {
 }
 
 struct Change {
-    file: std::path::PathBuf,
+    file: PathBuf,
     before: String,
     after: String,
 }
@@ -176,30 +178,29 @@ fn change<T>(file: &Path, edit: impl FnOnce(&str) -> Result<(String, T)>) -> Res
     ))
 }
 
-pub fn setup(options: &Setup) -> Result<u8> {
-    let Setup {
-        harness,
-        remove,
-        output,
-    } = options;
-    ensure_outside_run(Client::find().ok().flatten().as_ref())?;
-    let folder = warden_host::harness::folder(harness.name(), &Project::here()?.context);
+/// For a harness that has its hooks among the owner's other settings.
+fn changes_to_settings(
+    harness: &Harness,
+    dialect: Dialect,
+    folder: &Path,
+    remove: bool,
+) -> Result<Vec<Change>> {
     let handler = harness.handler(Moment::Tool)?;
-    let file = folder.join(match harness {
-        Harness::Openclaw => bail!("OpenClaw has no command hooks; install the plugin from sdk/openclaw with `openclaw plugins install`"),
-        Harness::Codex => "hooks.json",
-        _ => "settings.json",
+    let file = folder.join(if dialect == Dialect::Codex {
+        "hooks.json"
+    } else {
+        "settings.json"
     });
     let (hook, (group, place)) = change(&file, |text| {
-        let (text, place) = with_hook(*harness, Moment::Tool, text, (!remove).then_some(&handler))?;
+        let (text, place) = with_hook(harness, Moment::Tool, text, (!remove).then_some(&handler))?;
         // Prompts matter only in a run, whose launch gives the other harnesses that hook.
-        if *harness != Harness::Gemini {
+        if dialect != Dialect::Gemini {
             return Ok((text, place));
         }
         let for_prompts = harness.handler(Moment::Prompt)?;
         Ok((
             with_hook(
-                *harness,
+                harness,
                 Moment::Prompt,
                 &text,
                 (!remove).then_some(&for_prompts),
@@ -224,9 +225,65 @@ pub fn setup(options: &Setup) -> Result<u8> {
         ))
     };
     let mut changes = vec![hook];
-    if *harness == Harness::Codex {
+    if dialect == Dialect::Codex {
         changes.push(change(&folder.join("config.toml"), trust)?.0);
     }
+    Ok(changes)
+}
+
+/// For a harness that takes a hook as a file of its own.
+fn changes_to_files(
+    harness: &Harness,
+    context: &warden_protocol::Context,
+    remove: bool,
+) -> Result<Vec<Change>> {
+    let wanted = harness.installed_files(context)?;
+    match harness.name.as_str() {
+        _ if !wanted.is_empty() => {}
+        "openclaw" => bail!(
+            "OpenClaw has no command hooks; install the plugin from sdk/openclaw with `openclaw plugins install`"
+        ),
+        name => bail!(
+            "the profile of {name} has no hook to install; `warden run` guards it all the same"
+        ),
+    }
+    let change_to = |(file, content): (PathBuf, String)| {
+        let before = files::read(&file)?.unwrap_or_default();
+        ensure!(
+            before.is_empty() || before.contains("warden"),
+            "{} is not warden's, so it is left as it is",
+            text::path(&file)
+        );
+        Ok(Change {
+            file,
+            before,
+            after: if remove { String::new() } else { content },
+        })
+    };
+    wanted.into_iter().map(change_to).collect()
+}
+
+pub fn setup(options: &Setup) -> Result<u8> {
+    let Setup {
+        harness,
+        remove,
+        output,
+    } = options;
+    ensure_outside_run(Client::find().ok().flatten().as_ref())?;
+    let (harness, context) = (Harness::find(harness)?, Project::here()?.context);
+    let changes = match harness.dialect() {
+        Some(dialect) => changes_to_settings(
+            &harness,
+            dialect,
+            &warden_host::harness::folder(&harness.name, &context),
+            *remove,
+        )?,
+        None => changes_to_files(&harness, &context, *remove)?,
+    };
+    let file = changes
+        .first()
+        .map(|change| change.file.clone())
+        .unwrap_or_default();
     let mut changed = Vec::new();
     for Change {
         file,
@@ -238,7 +295,11 @@ pub fn setup(options: &Setup) -> Result<u8> {
             continue;
         }
         let name = text::path(&file);
-        files::save(&file, after.as_bytes()).with_context(|| format!("cannot write {name}"))?;
+        let written = match harness.dialect() {
+            None if *remove => std::fs::remove_file(&file).map_err(Into::into),
+            _ => files::save(&file, after.as_bytes()),
+        };
+        written.with_context(|| format!("cannot write {name}"))?;
         let diff = TextDiff::from_lines(&before, &after)
             .unified_diff()
             .context_radius(1)
@@ -254,7 +315,7 @@ pub fn setup(options: &Setup) -> Result<u8> {
     }
     match (output.json, changed.is_empty(), remove) {
         (true, ..) => print_json(
-            &json!({ "harness": harness.name(), "installed": !remove, "changed": changed }),
+            &json!({ "harness": harness.name, "installed": !remove, "changed": changed }),
         )?,
         (_, true, true) => say(format_args!(
             "{} has no hook of warden's",
@@ -264,7 +325,7 @@ pub fn setup(options: &Setup) -> Result<u8> {
         (_, false, true) => say("the hook is removed"),
         (_, false, false) => say(format_args!(
             "the hook applies from {}'s next start",
-            harness.name()
+            harness.name
         )),
     }
     Ok(0)

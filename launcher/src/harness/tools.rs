@@ -1,126 +1,20 @@
-//! What each tool of each harness touches.
+//! What a call of a harness's tool touches, by what its profile says of that tool.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use bstr::BString;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
+use warden_policy::format::harness::Tool;
 use warden_policy::{paths, shell};
 use warden_protocol::{Check, Proposal, ToolCall};
 
-use crate::cli::Harness;
+use super::Harness;
 
 /// The most files or addresses in one call.
 const MAX_TARGETS: usize = 1000;
 const MAX_TOOL_NAME: usize = 256;
 /// In milliseconds: how long Codex waits for a command's output, unless the model says otherwise.
 const CODEX_TIME_LIMIT: u64 = 10_000;
-/// Codex puts a group's name before those of its tools.
-const CODEX_GROUPS: [&str; 5] = [
-    "collaboration",
-    "multi_agent_v1",
-    "clock",
-    "goals",
-    "functions",
-];
-
-/// What a tool does. Each names the field of the input that says on what. A `|` joins its spellings.
-#[derive(Clone, Copy)]
-enum Action {
-    /// With the field for its folder.
-    Shell(&'static str, &'static str),
-    /// It is typed into a running program, which may be a shell.
-    Type(&'static str),
-    Read(&'static str),
-    /// Through a file or a folder, which is the current one if it is not given.
-    Search(&'static str),
-    List(&'static str),
-    Write(&'static str),
-    /// It reads and writes.
-    Edit(&'static str),
-    Patch(&'static str),
-    /// A URL, or a text with some in it.
-    Fetch(&'static str),
-    /// It starts a command or opens a WebSocket.
-    Monitor,
-    /// Nothing on this machine but the harness's own state. What it starts in turn comes to the hook by itself.
-    Nothing,
-}
-
-use Action::*;
-
-const CLAUDE: &[(&str, Action)] = &[
-    ("Bash", Shell("command", "")),
-    ("Monitor", Monitor),
-    (
-        "Read NotebookRead LSP",
-        Read("file_path|notebook_path|filePath"),
-    ),
-    ("Grep", Search("path")),
-    ("Glob LS", List("path")),
-    ("Write", Write("file_path")),
-    (
-        "Edit MultiEdit NotebookEdit",
-        Edit("file_path|notebook_path"),
-    ),
-    ("WebFetch", Fetch("url")),
-    (
-        "Agent Task ListAgents SendMessage TeamCreate TeamDelete Workflow Skill SlashCommand ToolSearch WebSearch AskUserQuestion \
-        EnterPlanMode ExitPlanMode EnterWorktree ExitWorktree TodoWrite TodoRead TaskCreate TaskGet TaskUpdate TaskList TaskStop \
-        TaskOutput BashOutput KillShell CronCreate CronDelete CronList ScheduleWakeup Sleep ReportFindings StructuredOutput \
-        ProposeGoal ProposeSkills PushNotification ReadNotifications SendUserMessage RefreshMcpTools ListMcpResourcesTool \
-        ReadMcpResourceTool ReadMcpResourceDirTool",
-        Nothing,
-    ),
-];
-const CODEX: &[(&str, Action)] = &[
-    (
-        "Bash shell shell_command exec_command",
-        Shell("command|cmd", "workdir"),
-    ),
-    ("write_stdin", Type("chars")),
-    ("view_image", Read("path")),
-    ("apply_patch", Patch("command|input|patch")),
-    (
-        "update_plan exec wait sleep curr_time tool_search web_search request_user_input request_user_input_async message_user \
-        send_message_to_user_async list_agent_models spawn_agent wait_agent list_agents close_agent resume_agent interrupt_agent \
-        send_input send_message followup_task get_goal create_goal update_goal list_mcp_resources list_mcp_resource_templates \
-        read_mcp_resource",
-        Nothing,
-    ),
-];
-const GEMINI: &[(&str, Action)] = &[
-    ("run_shell_command", Shell("command", "dir_path|directory")),
-    ("read_file", Read("file_path|absolute_path")),
-    ("read_many_files", Read("include|paths")),
-    ("grep_search search_file_content", Search("dir_path|path")),
-    ("glob list_directory", List("dir_path|path")),
-    ("write_file", Write("file_path")),
-    ("replace", Edit("file_path")),
-    ("web_fetch", Fetch("url|prompt")),
-    (
-        "write_todos update_topic ask_user complete_task enter_plan_mode exit_plan_mode activate_skill invoke_agent get_internal_docs \
-        google_web_search list_mcp_resources read_mcp_resource list_background_processes read_background_output tracker_create_task \
-        tracker_update_task tracker_get_task tracker_list_tasks tracker_add_dependency tracker_visualize",
-        Nothing,
-    ),
-];
-const OPENCLAW: &[(&str, Action)] = &[
-    ("exec bash", Shell("command", "workdir")),
-    ("process", Type("data|literal|text")),
-    ("read view_image pdf", Read("path|file_path|image|pdf")),
-    ("ls", List("path")),
-    ("write", Write("path|file_path")),
-    ("edit", Edit("path|file_path")),
-    ("apply_patch", Patch("input")),
-    ("web_fetch", Fetch("url")),
-    (
-        "sessions sessions_list sessions_history sessions_search sessions_send sessions_spawn sessions_yield session_status subagents \
-        conversations_list conversations_send conversations_turn suggest_task dismiss_task memory_search memory_get web_search x_search \
-        heartbeat_respond message agents_list get_goal create_goal update_goal progress_card ask_user tts image_generate music_generate \
-        video_generate tool_search tool_describe tool_call wait",
-        Nothing,
-    ),
-];
 /// The one part of a patch that reads its file too.
 const PATCH_UPDATE: &str = "*** Update File:";
 const PATCH_HEADS: [&str; 4] = [
@@ -130,36 +24,46 @@ const PATCH_HEADS: [&str; 4] = [
     "*** Move to:",
 ];
 
+/// The fields with which a search is narrowed to some files.
+const FILTERS: [&str; 3] = ["glob", "include", "include_pattern"];
+
+/// The values of these fields. A dot leads into a table.
+fn values<'a>(input: &'a Value, fields: &[impl AsRef<str>]) -> Vec<&'a Value> {
+    let value = |field: &str| field.split('.').fold(input, |table, name| &table[name]);
+    fields
+        .iter()
+        .map(|field| value(field.as_ref()))
+        .filter(|value| !value.is_null())
+        .collect()
+}
+
 /// The strings under any spelling of a field. Each is judged, since the harness may take any.
-fn strings<'a>(input: &'a Value, field: &str) -> Result<Vec<&'a str>> {
-    let values = field
-        .split('|')
-        .filter_map(|name| input.get(name))
-        .filter(|value| !value.is_null());
-    let each = values.flat_map(|value| {
+fn strings<'a>(input: &'a Value, fields: &[impl AsRef<str>]) -> Result<Vec<&'a str>> {
+    let each = values(input, fields).into_iter().flat_map(|value| {
         value
             .as_array()
             .map_or(std::slice::from_ref(value), Vec::as_slice)
     });
+    let name = fields.first().map_or("", AsRef::as_ref);
     each.map(|value| {
         value
             .as_str()
-            .with_context(|| format!("its {field} is no string"))
+            .with_context(|| format!("its {name} is no string"))
     })
     .collect()
 }
 
-fn required<'a>(input: &'a Value, field: &str) -> Result<Vec<&'a str>> {
-    let found = strings(input, field)?;
-    ensure!(!found.is_empty(), "the call has no {field}");
-    Ok(found)
+/// The folders in these fields, or else the current one.
+fn places<'a>(input: &'a Value, fields: &[String]) -> Result<Vec<&'a str>> {
+    let mut found = strings(input, fields)?;
+    found.retain(|path| !path.is_empty());
+    Ok(if found.is_empty() { vec!["."] } else { found })
 }
 
 /// A command may come as a list of words.
-fn commands(input: &Value, field: &str) -> Result<Vec<String>> {
-    let words = required(input, field)?;
-    let is_list = field.split('|').any(|name| input[name].is_array());
-    if !is_list {
+fn commands(input: &Value, fields: &[String]) -> Result<Vec<String>> {
+    let words = strings(input, fields)?;
+    if !values(input, fields).iter().any(|value| value.is_array()) {
         return Ok(words.into_iter().map(Into::into).collect());
     }
     let quoted: Vec<_> = words
@@ -187,137 +91,139 @@ fn urls(text: &str) -> Vec<Check> {
     checks
 }
 
-fn touched(action: Action, input: &Value, folder: &BString) -> Result<Vec<Check>> {
-    let file = |path: &str, write| Check::File {
-        program: None,
-        path: path.into(),
-        write,
-        folder: folder.clone(),
-    };
-    let files = |field, write| {
-        Ok(required(input, field)?
-            .into_iter()
-            .map(|path| file(path, write))
-            .collect())
-    };
-    let shell = |command: &str, folder: BString| Check::Shell {
-        text: command.as_bytes()[..command.len().min(shell::MAX_TEXT + 1)].into(),
-        folder,
-    };
-    let place = |field| {
-        anyhow::Ok(
-            strings(input, field)?
-                .first()
-                .copied()
-                .filter(|path| !path.is_empty())
-                .unwrap_or("."),
-        )
-    };
-    match action {
-        Shell(field, within) => {
-            let folder = paths::join(folder, place(within)?.as_bytes());
-            Ok(commands(input, field)?
-                .iter()
-                .map(|command| shell(command, folder.clone()))
-                .collect())
-        }
-        Type(field) => Ok(strings(input, field)?
-            .into_iter()
-            .map(|typed| shell(typed, folder.clone()))
-            .collect()),
-        Read(field) => files(field, false),
-        Write(field) => files(field, true),
-        Edit(field) => Ok([files(field, true)?, files(field, false)?].concat()),
-        List(field) => Ok(vec![file(place(field)?, false)]),
-        // The folders above the workspace may be listed, and not searched.
-        Search(field) => {
-            // Without its stars, a filter such as `.env*` names the plainest file that it is aimed at.
-            let filters = strings(input, "glob|include|include_pattern")?
-                .into_iter()
-                .map(|glob| glob.replace('*', ""));
-            let aims = filters
-                .filter(|name| !name.starts_with('!'))
-                .chain(["*".into()]);
-            let top = place(field)?;
-            Ok([file(top, false)]
-                .into_iter()
-                .chain(aims.map(|name| file(&format!("{top}/{name}"), false)))
-                .collect())
-        }
-        Patch(field) => {
-            let mut checks = Vec::new();
-            for line in required(input, field)?.into_iter().flat_map(str::lines) {
-                for head in PATCH_HEADS {
-                    let Some(path) = line.trim().strip_prefix(head) else {
-                        continue;
-                    };
-                    checks.push(file(path.trim(), true));
-                    if head == PATCH_UPDATE {
-                        checks.push(file(path.trim(), false));
-                    }
-                }
+/// The files that a patch names, each with whether it is written or read.
+fn patched(patch: &str) -> Vec<(&str, bool)> {
+    let mut files = Vec::new();
+    for line in patch.lines() {
+        for head in PATCH_HEADS {
+            let Some(path) = line.trim().strip_prefix(head) else {
+                continue;
+            };
+            files.push((path.trim(), true));
+            if head == PATCH_UPDATE {
+                files.push((path.trim(), false));
             }
-            ensure!(!checks.is_empty(), "the patch names no file");
-            Ok(checks)
         }
-        Fetch(field) => {
-            let checks: Vec<_> = required(input, field)?.into_iter().flat_map(urls).collect();
-            ensure!(!checks.is_empty(), "the call names no URL");
-            Ok(checks)
-        }
-        Monitor if input["ws"].is_null() => touched(Shell("command", ""), input, folder),
-        Monitor => Ok([
-            touched(Fetch("url"), &input["ws"], folder)?,
-            touched(Type("command"), input, folder)?,
-        ]
-        .concat()),
-        Nothing => Ok(Vec::new()),
     }
+    files
 }
 
-fn action_of(harness: Harness, name: &str) -> Option<Action> {
-    let known = match harness {
-        Harness::Claude => CLAUDE,
-        Harness::Codex => CODEX,
-        Harness::Gemini => GEMINI,
-        Harness::Openclaw => OPENCLAW,
-    };
-    let mut own = name;
-    if harness == Harness::Codex
-        && let Some(rest) = CODEX_GROUPS
-            .iter()
-            .find_map(|group| name.strip_prefix(group))
-    {
-        own = rest.trim_start_matches(['_', '.']);
+/// The files that a call names, each with whether it is written or read.
+fn files(tool: &Tool, input: &Value) -> Result<Vec<(String, bool)>> {
+    let mut files = Vec::new();
+    for (fields, write) in [
+        (&tool.writes, true),
+        (&tool.edits, true),
+        (&tool.edits, false),
+        (&tool.reads, false),
+    ] {
+        files.extend(
+            strings(input, fields)?
+                .into_iter()
+                .map(|path| (path.to_owned(), write)),
+        );
     }
-    let (_, action) = known
+    for patch in strings(input, &tool.patches)? {
+        let named = patched(patch);
+        ensure!(!named.is_empty(), "the patch names no file");
+        files.extend(named.into_iter().map(|(path, write)| (path.into(), write)));
+    }
+    if !tool.lists.is_empty() {
+        files.extend(
+            places(input, &tool.lists)?
+                .into_iter()
+                .map(|path| (path.into(), false)),
+        );
+    }
+    // The folders above the workspace may be listed, and not searched.
+    if !tool.searches.is_empty() {
+        // Without its stars, a filter such as `.env*` names the plainest file that it is aimed at.
+        let filters = strings(input, &FILTERS)?
+            .into_iter()
+            .map(|glob| glob.replace('*', ""));
+        let aims: Vec<_> = filters
+            .filter(|name| !name.starts_with('!'))
+            .chain(["*".into()])
+            .take(MAX_TARGETS)
+            .collect();
+        for top in places(input, &tool.searches)?.into_iter().take(MAX_TARGETS) {
+            files.push((top.into(), false));
+            files.extend(aims.iter().map(|name| (format!("{top}/{name}"), false)));
+        }
+    }
+    Ok(files)
+}
+
+fn touched(tool: &Tool, input: &Value, folder: &BString) -> Result<Vec<Check>> {
+    let shell = |command: &str, folder: &BString| Check::Shell {
+        text: command.as_bytes()[..command.len().min(shell::MAX_TEXT + 1)].into(),
+        folder: folder.clone(),
+    };
+    let within = paths::join(folder, places(input, &tool.folder)?[0].as_bytes());
+    let mut checks: Vec<_> = commands(input, &tool.runs)?
         .iter()
-        .find(|(names, _)| names.split_whitespace().any(|known| known == own))?;
-    Some(*action)
+        .map(|command| shell(command, &within))
+        .collect();
+    checks.extend(
+        files(tool, input)?
+            .into_iter()
+            .map(|(path, write)| Check::File {
+                program: None,
+                path: path.into(),
+                write,
+                folder: folder.clone(),
+            }),
+    );
+    for text in strings(input, &tool.fetches)? {
+        let found = urls(text);
+        ensure!(!found.is_empty(), "the call names no URL");
+        checks.extend(found);
+    }
+    let needed = [
+        &tool.runs,
+        &tool.reads,
+        &tool.writes,
+        &tool.edits,
+        &tool.patches,
+        &tool.fetches,
+    ];
+    if let Some(field) = needed.iter().find_map(|fields| fields.first()) {
+        ensure!(!checks.is_empty(), "the call has no {field}");
+    }
+    checks.extend(
+        strings(input, &tool.types)?
+            .into_iter()
+            .map(|typed| shell(typed, folder)),
+    );
+    Ok(checks)
 }
 
 /// After how many milliseconds the harness gives up on this command.
-fn time_limit(harness: Harness, input: &Value) -> Option<u64> {
-    match harness {
-        Harness::Claude if input["run_in_background"] == true => None,
-        Harness::Claude => {
+fn time_limit(harness: &Harness, input: &Value) -> Option<u64> {
+    match harness.name.as_str() {
+        "claude" if input["run_in_background"] == true => None,
+        "claude" => {
             let by_default = || std::env::var("BASH_DEFAULT_TIMEOUT_MS").ok()?.parse().ok();
             input["timeout"].as_u64().or_else(by_default)
         }
-        Harness::Codex => input["timeout_ms"].as_u64().or(Some(CODEX_TIME_LIMIT)),
-        Harness::Gemini => None,
-        Harness::Openclaw => input["timeout"]
+        "codex" => input["timeout_ms"].as_u64().or(Some(CODEX_TIME_LIMIT)),
+        "openclaw" => input["timeout"]
             .as_u64()
             .map(|seconds| seconds.saturating_mul(1000)),
+        "opencode" => input["timeout"].as_u64(),
+        _ => None,
     }
 }
 
 /// What the gate needs of a call beside its checks.
-pub fn describe(harness: Harness, name: &str, input: &Value) -> ToolCall {
-    let action = action_of(harness, name);
-    let is_change = matches!(action, Some(Write(_) | Edit(_) | Patch(_)));
+pub fn describe(harness: &Harness, name: &str, input: &Value) -> ToolCall {
+    let tool = harness.table.tool_named(name);
+    let is_change = tool.is_some_and(|tool| {
+        !(tool.writes.is_empty() && tool.edits.is_empty() && tool.patches.is_empty())
+    });
     ToolCall {
-        time_limit: time_limit(harness, input).filter(|_| matches!(action, Some(Shell(..)))),
+        time_limit: time_limit(harness, input)
+            .filter(|_| tool.is_some_and(|tool| !tool.runs.is_empty() && tool.fetches.is_empty())),
         content: is_change.then(|| hex::encode(Sha256::digest(input.to_string()))),
         proposal: proposal(input).filter(|_| is_change),
     }
@@ -326,31 +232,40 @@ pub fn describe(harness: Harness, name: &str, input: &Value) -> ToolCall {
 /// The text that a call to write or edit one file would put there.
 fn proposal(input: &Value) -> Option<Proposal> {
     let field = |names: &[&str]| names.iter().find_map(|name| input[name].as_str());
-    Some(match field(&["content"]) {
+    Some(match field(&["content", "file_text"]) {
         Some(new) => Proposal::of_text(None, new),
         None => Proposal::of_text(
-            Some(field(&["old_string", "oldText"])?),
-            field(&["new_string", "newText"])?,
+            Some(field(&["old_string", "oldText", "oldString", "old_str"])?),
+            field(&["new_string", "newText", "newString", "new_str"])?,
         ),
     })
 }
 
 /// What has to be judged of a call that is made in `folder`.
-pub fn checks(harness: Harness, name: &str, input: &Value, folder: &BString) -> Result<Vec<Check>> {
+pub fn checks(
+    harness: &Harness,
+    name: &str,
+    input: &Value,
+    folder: &BString,
+) -> Result<Vec<Check>> {
     ensure!(input.is_object(), "the tool's input is no JSON object");
     ensure!(
         (1..=MAX_TOOL_NAME).contains(&name.len()),
         "a tool's name has 1 to {MAX_TOOL_NAME} bytes"
     );
-    let checks = match action_of(harness, name) {
-        Some(action) => touched(action, input, folder)?,
-        None => vec![Check::Tool {
+    let tool = harness.table.tool_named(name);
+    let mut checks = tool.map_or(Ok(Vec::new()), |tool| touched(tool, input, folder))?;
+    if tool.is_none_or(|tool| tool.asks.is_some()) {
+        let begins = |starts: &[String]| starts.iter().any(|start| name.starts_with(start));
+        checks.push(Check::Tool {
             name: name.into(),
-            of_server: name.starts_with("mcp_"),
-        }],
-    };
-    if checks.len() > MAX_TARGETS {
-        bail!("the call names more than {MAX_TARGETS} files or addresses");
+            of_server: begins(&harness.table.server_tools) && !begins(&harness.table.hosted_tools),
+            remote_effect: tool.and_then(|tool| tool.asks.clone()),
+        });
     }
+    ensure!(
+        checks.len() <= MAX_TARGETS,
+        "the call names more than {MAX_TARGETS} files or addresses"
+    );
     Ok(checks)
 }

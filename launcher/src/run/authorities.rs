@@ -16,7 +16,7 @@ const MAX_BUNDLE: u64 = 16 << 20;
 /// Each replaces a tool's whole list of authorities.
 const BUNDLE_VARIABLES: &str = "SSL_CERT_FILE CURL_CA_BUNDLE REQUESTS_CA_BUNDLE GIT_SSL_CAINFO PIP_CERT CARGO_HTTP_CAINFO \
     AWS_CA_BUNDLE NIX_SSL_CERT_FILE GRPC_DEFAULT_SSL_ROOTS_FILE_PATH DENO_CERT npm_config_cafile HTTPLIB2_CA_CERTS \
-    CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE CONDA_SSL_VERIFY";
+    CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE CONDA_SSL_VERIFY CODEX_CA_CERTIFICATE";
 /// Settings that those variables override, so what they name is carried over: a key, and its files.
 const BUNDLE_SETTINGS: [(&str, &str); 5] = [
     (

@@ -42,6 +42,7 @@ impl Document {
         ];
         let names = [
             &self.tools.allow,
+            &self.tools.ask,
             &self.tools.deny,
             &self.environment.pass,
             &self.environment.withhold,

@@ -2,6 +2,7 @@
 
 mod braces;
 mod commands;
+pub mod harness;
 mod project;
 mod reading;
 mod settings;
@@ -34,6 +35,7 @@ pub struct Document {
     pub detect: Vec<String>,
     /// The files whose presence shows that a project uses it.
     pub markers: Vec<String>,
+    pub harness: Option<Spanned<harness::Harness>>,
     pub files: Files,
     pub command: Vec<Spanned<Command>>,
     pub program: Vec<Spanned<Program>>,
@@ -154,12 +156,15 @@ pub struct Content {
     pub free: Option<Words>,
 }
 
-/// The tools of a harness whose effects warden does not know.
+/// The tools of a harness, by name.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Tools {
     pub allow: Vec<Text>,
+    pub ask: Vec<Text>,
     pub deny: Vec<Text>,
+    /// The verdict on one that neither the profile nor these lists name, if it is to be stricter than the default.
+    pub unknown: Option<Spanned<Decision>>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -255,6 +260,7 @@ impl Document {
         };
         check_version(source, document.version.as_ref())?;
         document.check_projects(source)?;
+        document.check_harness(source)?;
         document.check_braces(source).map(|()| document)
     }
 }

@@ -15,6 +15,8 @@ pub enum Format {
     Pem,
     /// One secret and nothing else.
     Token,
+    /// A harness's credentials, of which only the refresh token is masked.
+    SignIn,
 }
 
 const BY_ENDING: [(Format, &str); 4] = [

@@ -10,14 +10,16 @@ mod placeholder;
 mod recipients;
 mod rules;
 mod secrets;
+mod sign_in;
 mod structured;
 #[cfg(test)]
 mod tests;
 mod unmask;
 mod vault;
 
+pub use self::recipients::is_kept_for;
+pub use self::sign_in::Renewal;
 pub use format::Format;
-pub use recipients::is_kept_for;
 pub use secrets::{MAX_MASKED, holds_no_secret};
 pub(crate) use unmask::UnmaskRule;
 pub use vault::{Lesson, Slot, Vault};

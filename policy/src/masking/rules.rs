@@ -15,6 +15,9 @@ use crate::{Category, Facts, FileKind, Policy, Subject, Verdict};
 
 impl Policy {
     pub fn mask_format(&self, path: &[u8]) -> Format {
+        if self.hides_refresh_token(path) {
+            return Format::SignIn;
+        }
         let named = self.context.named.iter().find(|named| named.path == path);
         let is_settings = self.files.settings.matching(path).next().is_some()
             || self.context.git_includes.iter().any(|file| file == path);

@@ -6,7 +6,7 @@ use warden_protocol::mask::{is_secret_setting, is_unnamed_secret, secret_ranges,
 
 use super::field::{Field, Fields, ascii, line_end, skip};
 use super::format::Format;
-use super::{assignments, structured};
+use super::{assignments, sign_in, structured};
 use crate::hosts::is_loopback;
 
 /// The largest file that is masked, in bytes, and the most secrets in it.
@@ -185,6 +185,8 @@ impl Survey {
             local_logins: Vec::new(),
             is_certain: !fields.has_doubt,
         };
+        // A sign-in that cannot be read holds no token that could be renewed, and the harness needs it as it is.
+        survey.is_certain |= format == Format::SignIn;
         if is_readable {
             survey.find_all(format, &text, &fields.list);
         }
@@ -194,6 +196,12 @@ impl Survey {
     }
 
     fn find_all(&mut self, format: Format, text: &str, fields: &[Field]) {
+        if format == Format::SignIn {
+            for field in fields.iter().filter(|field| !field.value.is_empty()) {
+                self.add(text, &field.name, field.value.clone(), false);
+            }
+            return;
+        }
         let mut done = 0;
         for field in fields {
             if field.value.start >= done {
@@ -296,6 +304,7 @@ fn read(format: Format, text: &str) -> Fields {
         Format::Dotenv => return assignments::dotenv(text),
         Format::Shell => return assignments::shell(text),
         Format::Settings => return structured::settings(text),
+        Format::SignIn => return sign_in::fields(text),
         Format::Pem => fields.has_doubt = !text.trim().is_empty() && !text.contains("-----BEGIN "),
         Format::Token => {
             fields.has_doubt = text.trim().contains(char::is_whitespace);

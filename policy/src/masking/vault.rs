@@ -94,6 +94,15 @@ impl Vault {
         }
     }
 
+    /// Learns the value that is to follow `old` in its place. Gives the placeholder.
+    pub fn replace(&mut self, old: &Slot, value: &[u8]) -> BString {
+        self.learn(Lesson::Secret(Slot {
+            value: value.into(),
+            ..old.clone()
+        }));
+        placeholder(&self.key, value)
+    }
+
     /// What it has learnt since the last call.
     pub fn take_lessons(&mut self) -> Vec<Lesson> {
         std::mem::take(&mut self.fresh)
@@ -228,6 +237,10 @@ impl Vault {
         };
         for finding in secrets.clone() {
             hide(self, finding, false);
+        }
+        // The harness needs the rest of its sign-in as it is.
+        if format == Format::SignIn {
+            return Some(shown);
         }
         let taken = secrets
             .iter()

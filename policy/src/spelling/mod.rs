@@ -233,9 +233,11 @@ impl Document {
         for rule in &mut self.credential {
             rule.get_mut().host = tidy_braces(&rule.get_ref().host);
         }
-        extend(&mut self.tools.deny, Role::Restricts, |_, written, role| {
-            names(written, role)
-        });
+        for list in [&mut self.tools.ask, &mut self.tools.deny] {
+            extend(list, Role::Restricts, |_, written, role| {
+                names(written, role)
+            });
+        }
         extend(&mut self.tools.allow, Role::Permits, |_, written, role| {
             names(written, role)
         });

@@ -565,6 +565,7 @@ fn every_list_takes_exceptions_and_a_request_has_one_spelling() {
                 &Check::Tool {
                     name: name.into(),
                     of_server: true,
+                    remote_effect: None,
                 },
                 &NoFacts,
             )

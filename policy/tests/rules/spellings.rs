@@ -145,6 +145,7 @@ fn variables_and_tools() {
     let tool = Check::Tool {
         name: "mcp__mail__send".into(),
         of_server: true,
+        remote_effect: None,
     };
     for written in [
         "mcp__mail__{read, send}",

@@ -63,6 +63,7 @@ pub fn policy(input: &[u8]) {
         Check::Tool {
             name: "mcp__docs__search".into(),
             of_server: true,
+            remote_effect: None,
         },
     ] {
         assert_printable(&policy.check(&check, &NoFacts).reason);

@@ -86,6 +86,10 @@ impl Connection {
                 self.allowed_host()?;
                 judge.redirected(&url);
             }
+            Question::Renewed(response) => {
+                self.allowed_host()?;
+                return Ok(Answer::Body(judge.renewed(&response)));
+            }
             Question::HostUnread => {
                 return Ok(Answer::Passage(judge.host_unread(self.allowed_host()?)?));
             }
@@ -180,6 +184,9 @@ mod tests {
             Ok(Admission::NeedsBody)
         }
         fn redirected(&self, _: &str) {}
+        fn renewed(&self, response: &[u8]) -> Vec<u8> {
+            response.into()
+        }
         fn host_unread(&self, to: &Endpoint) -> Result<Passage, Refusal> {
             self.host(to)
         }

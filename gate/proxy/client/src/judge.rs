@@ -22,6 +22,8 @@ pub trait Judge: Send + Sync {
     /// A response sends the client on to this URL.
     fn redirected(&self, url: &str);
 
+    /// What the client gets of the response to a renewal.
+    fn renewed(&self, response: &[u8]) -> Vec<u8>;
     /// Whether the host is inspected only to learn about it, and has yet to be tried for that.
     fn may_probe(&self, to: &Endpoint) -> bool;
     /// Notes that such a host cannot be inspected, and whether the client has lost a connection to it.

@@ -143,6 +143,14 @@ pub struct BodyStart {
     pub is_whole: bool,
 }
 
+/// What is sent in the place of a request that has the placeholder of a refresh token.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Renewal {
+    pub body: String,
+    /// The real token, which is in the body.
+    pub secret: String,
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Admission {
     /// The request is to be asked about again, with the start of its body.
@@ -151,6 +159,7 @@ pub enum Admission {
         credentials: Vec<Credential>,
         /// Whether the path goes as it was written, as a signed one must.
         keeps_path: bool,
+        renewal: Option<Renewal>,
     },
 }
 
@@ -166,6 +175,8 @@ pub enum Question {
     Request(Request),
     /// The response to a request that was allowed leads to this URL.
     Redirected(String),
+    /// The response to a [`Renewal`], which the run must not see as it is.
+    Renewed(Vec<u8>),
     MayProbe,
     GiveUpInspecting {
         has_failed: bool,
@@ -180,6 +191,7 @@ pub enum Answer {
     Done,
     Passage(Passage),
     Admission(Admission),
+    Body(Vec<u8>),
     MayProbe(bool),
     Addresses(Option<Addresses>),
     MayForward(bool),

@@ -194,6 +194,8 @@ impl<'a> Masked<'a> {
                 .map(|()| None),
             (_, Shown::Masked(shown)) => match self.harm_of_copy() {
                 Some(reason) => self.require_real(reason).map(|()| None),
+                // Its placeholder is swapped wherever it comes from, so nobody has to be watched for it.
+                None if self.format() == Format::SignIn => Ok(Some(shown)),
                 None => {
                     approvals
                         .secrets

@@ -72,7 +72,7 @@ impl Isolated {
             workers,
             layer,
             session: layer.session(),
-            sign_ins: SignIns::start(layer, &setup.sign_ins)?,
+            sign_ins: SignIns::start(approvals, layer, &setup.sign_ins)?,
             traces: Traces::default(),
             revealing: Mutex::default(),
         }))

@@ -1,4 +1,4 @@
-//! Keeps a harness's sign-in in the view equal to the real one. A refreshed token makes the one before it useless.
+//! Keeps a harness's sign-in in the view equal to the real one, but for a placeholder. A refreshed token makes the one before it useless.
 //!
 //! A mount would not do, since a harness replaces the file by renaming another over it.
 
@@ -10,15 +10,23 @@ use std::time::Duration;
 use bstr::BString;
 use rustix::fs::{AtFlags, Mode, OFlags};
 use warden_layer::Layer;
+use warden_policy::masking::Format;
 use warden_undo::{Time, Tree, split};
 
+use crate::approvals::Approvals;
 use crate::support::{forever, lock};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const MAX_SIZE: u64 = 1 << 20;
 const DRAFT: &str = ".warden-sign-in";
 
+enum Side {
+    Real,
+    View,
+}
+
 pub struct SignIns {
+    approvals: &'static Approvals,
     layer: &'static Layer,
     /// Each with what both sides last had. It is empty once the run has ended.
     files: Mutex<Vec<(BString, Option<Vec<u8>>)>>,
@@ -61,8 +69,13 @@ fn write(tree: &mut Tree, path: &[u8], content: &[u8]) -> io::Result<()> {
 
 impl SignIns {
     /// The view has each of them when this returns.
-    pub fn start(layer: &'static Layer, files: &[BString]) -> io::Result<&'static Self> {
+    pub fn start(
+        approvals: &'static Approvals,
+        layer: &'static Layer,
+        files: &[BString],
+    ) -> io::Result<&'static Self> {
         let sign_ins = forever(Self {
+            approvals,
             layer,
             files: Mutex::new(files.iter().map(|file| (file.clone(), None)).collect()),
         });
@@ -78,23 +91,46 @@ impl SignIns {
         Ok(sign_ins)
     }
 
+    fn masked(&self, path: &[u8], real: &[u8]) -> Vec<u8> {
+        let Approvals { rules, secrets, .. } = *self.approvals;
+        let mask = || secrets.with_vault(|vault| vault.mask(path, Format::SignIn, real, b""));
+        rules
+            .policy()
+            .hides_refresh_token(path)
+            .then(mask)
+            .flatten()
+            .unwrap_or(real.into())
+    }
+
+    /// What the real file is to hold where the view has `shown`.
+    fn restored(&self, path: &[u8], shown: Vec<u8>) -> Vec<u8> {
+        let secrets = self.approvals.secrets;
+        secrets
+            .with_vault(|vault| vault.restore(path, Format::SignIn, &shown))
+            .unwrap_or(shown)
+    }
+
     fn sync_one(&self, path: &[u8], last: &mut Option<Vec<u8>>) -> io::Result<()> {
         let (mut real, mut view) = (Tree::new()?, self.layer.view()?);
         let is_new = |(content, _): &(Vec<u8>, Time)| Some(content) != last.as_ref();
         let (content, stale) = match (
             read(&mut real, path)?.filter(is_new),
-            read(&mut view, path)?.filter(is_new),
+            read(&mut view, path)?
+                .map(|(shown, time)| (self.restored(path, shown), time))
+                .filter(is_new),
         ) {
             (None, None) => return Ok(()),
             (Some((content, _)), Some((same, _))) if content == same => (content, None),
             (Some((_, older)), Some((content, newer))) if older < newer => {
-                (content, Some(&mut real))
+                (content, Some(Side::Real))
             }
-            (Some((content, _)), _) => (content, Some(&mut view)),
-            (None, Some((content, _))) => (content, Some(&mut real)),
+            (Some((content, _)), _) => (content, Some(Side::View)),
+            (None, Some((content, _))) => (content, Some(Side::Real)),
         };
-        if let Some(stale) = stale {
-            write(stale, path, &content)?;
+        match stale {
+            Some(Side::Real) => write(&mut real, path, &content)?,
+            Some(Side::View) => write(&mut view, path, &self.masked(path, &content))?,
+            None => {}
         }
         *last = Some(content);
         Ok(())
