@@ -1,5 +1,5 @@
 #!/bin/bash
-# Runs the checks of tests/rigs/container, inside it. Usage: container.sh script|deb [CHECK…]
+# Runs the checks of tests/rigs/container, inside it. Usage: container.sh script|deb|rpm [CHECK…]
 cd /mnt/checks || exit
 . ./lib.sh
 way=$1
@@ -12,6 +12,7 @@ way=$1
 . ./phone.sh
 . ./doctor.sh
 . ./overnight.sh
+. ./isolated.sh
 . ./reports.sh
 
 checks=("${@:2}")
@@ -20,7 +21,7 @@ checks=("${@:2}")
     refusal_line alerts
     bus_reads polkit bus_signals bus_from_a_run
     isolation approvers limits stop phone elevate doctor
-    checkpoints restarts cards_survive gate_replaced service_stop
+    checkpoints isolated_run restarts cards_survive gate_replaced service_stop
     upgrade incompatible_upgrade failed_upgrade disabled_upgrade destdir uninstall
 )
 run_checks install "${checks[@]}"

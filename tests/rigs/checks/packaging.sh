@@ -1,11 +1,12 @@
 # shellcheck shell=bash
-# Installing, upgrading and removing, by install.sh or from the .deb.
+# Installing, upgrading and removing, by install.sh or from a package.
 
 # install_from PROGRAMS VERSION
 install_from() {
     case ${way:?} in
         script) /mnt/packaging/install.sh --bin "$1" ;;
         deb) dpkg --install "$(/mnt/packaging/deb.sh --bin "$1" --version "$2" --output /tmp)" ;;
+        rpm) rpm --upgrade --nodeps --force-debian "$(/mnt/packaging/rpm.sh --bin "$1" --version "$2" --output /tmp)" ;;
     esac
 }
 
@@ -84,7 +85,7 @@ check_failed_upgrade() {
         make_broken
         gives 1 'the earlier installation is back in place' install_from /tmp/broken 3
     else
-        gives 1 'from its .deb' /mnt/packaging/install.sh --bin /mnt/bin
+        gives 1 'was installed from its' /mnt/packaging/install.sh --bin /mnt/bin
     fi
     cmp /mnt/bin/wardend /usr/bin/wardend
     same "$(find /usr -name '*.warden-*')" ''
@@ -121,14 +122,20 @@ check_destdir() {
     before=$(daemon)
     mkdir -m 777 /tmp/stage
     gives 0 'nothing was started' as alice 'DESTDIR="/tmp/stage/a b" /mnt/packaging/install.sh --bin /mnt/bin'
-    while read -r file; do cmp "$file" "/tmp/stage/a b$file"; done < /usr/share/warden/files
+    # The RPM has zsh's completion in another folder than the script chooses on Debian, so their lists differ too.
+    local differing='^$'
+    [ "$way" != rpm ] || differing='^/usr/share/(zsh/|warden/files$)'
+    grep -vE "$differing" /usr/share/warden/files | while read -r file; do cmp "$file" "/tmp/stage/a b$file"; done
     gives 0 removed as alice 'DESTDIR="/tmp/stage/a b" /mnt/packaging/install.sh --uninstall --purge'
     same "$(find /tmp/stage -type f) $(daemon)" " $before"
 }
 
 check_uninstall() {
     local remove=(/mnt/packaging/install.sh --uninstall) purge=(/mnt/packaging/install.sh --uninstall --purge)
-    [ "$way" = script ] || remove=(dpkg --remove warden) purge=(dpkg --purge warden)
+    case $way in
+        deb) remove=(dpkg --remove warden) purge=(dpkg --purge warden) ;;
+        rpm) remove=(rpm --erase --force-debian warden) ;;
+    esac
     begin idle alice 'exec warden run -- sleep 1000'
     eventually has_run alice
     gives 0 '' "${remove[@]}"
@@ -140,6 +147,8 @@ check_uninstall() {
     gives 0 '' install_from /mnt/bin 4
     systemctl --quiet is-enabled wardend.service
     gives 0 'sleep 1000' warden audit query
+    # RPM has no purge, so the script deletes what a removal leaves.
+    [ "$way" != rpm ] || gives 0 '' "${remove[@]}"
     gives 0 '' "${purge[@]}"
     [ ! -e /var/lib/warden ] && [ ! -e /etc/warden ]
 }

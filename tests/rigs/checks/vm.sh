@@ -1,5 +1,5 @@
 #!/bin/bash
-# Runs the checks of tests/rigs/vm, inside it.
+# Runs the checks of tests/rigs/vm, inside it. Usage: vm.sh [CHECK…]
 cd /mnt/checks || exit
 WAIT_TIMEOUT=180
 . ./lib.sh
@@ -11,6 +11,7 @@ WAIT_TIMEOUT=180
 . ./phone.sh
 . ./doctor.sh
 . ./overnight.sh
+. ./isolated.sh
 
 # Debian's policy denies its own getty a capability on 6.12, with or without warden.
 denials() {
@@ -67,6 +68,10 @@ check_confined() {
 same "$(getenforce) $(cat /proc/sys/kernel/yama/ptrace_scope)" 'Enforcing 1'
 echo "$(uname -r), SELinux enforcing, ptrace_scope 1"
 at_boot=$(denials | wc -l)
-run_checks user_mode install main_job files calls always network phone labels bus_reads polkit bus_signals \
-    checkpoints cgroup agent_unit gate_replaced stop elevate no_denial confined
+if [ $# -gt 0 ]; then
+    run_checks install "$@"
+else
+    run_checks user_mode install main_job files calls always network phone labels bus_reads polkit bus_signals \
+        checkpoints isolated_run cgroup agent_unit gate_replaced stop elevate no_denial confined
+fi
 same "$(getenforce)" Enforcing
