@@ -84,6 +84,7 @@ impl Reporter {
             remedy: Some(remedy.clone()),
             card,
             allow: verdict.storable_rule(),
+            muted: verdict.muted.then_some(true),
             ..attempt.details(verdict)
         };
         let what = text::shortened(masked(&attempt.what), MAX_SHOWN_SUBJECT);

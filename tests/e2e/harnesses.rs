@@ -1,143 +1,15 @@
-//! The real harnesses, against a scripted model on loopback. `tests/rigs/harnesses` installs them and runs these.
+//! The real harnesses under the guard and with its hook. `tests/rigs/harnesses` runs these.
 
 use std::io::Write;
-use std::ops::Deref;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
 use crate::checkpoints::contents;
-use crate::rig::{HOME, Job, Output, PROJECT, Rig, built, until};
+use crate::harness_bench::*;
+use crate::rig::{HOME, PROJECT, ROOT, built, until};
 
-const VARIABLES: &str = "export PATH=~/harnesses/node_modules/.bin:~/harnesses/node/bin:$PATH SHELL=/bin/bash TERM=xterm-256color OPENSSL_CONF=/dev/null \
-    {ANTHROPIC,GOOGLE_GEMINI}_BASE_URL=http://127.0.0.1:4000 {ANTHROPIC,OPENAI,GEMINI}_API_KEY=the-real-key GEMINI_CLI_TRUST_WORKSPACE=true";
-const CLAUDE: &str = "claude --dangerously-skip-permissions -p go";
-const CODEX: &str = "codex exec -m gpt-5.5 go";
-const GEMINI: &str = "gemini --yolo -m gemini-2.5-pro -p go";
-const OPENCLAW: &str = "openclaw agent --local --agent main --message go";
 const HOOK: &str = ".husky/pre-commit";
-
-struct Bench {
-    _model: Job,
-    rig: Rig,
-}
-
-impl Deref for Bench {
-    type Target = Rig;
-
-    fn deref(&self) -> &Rig {
-        &self.rig
-    }
-}
-
-impl Bench {
-    fn new() -> Self {
-        let rig = Rig::offline();
-        ["harnesses", "sdk"]
-            .into_iter()
-            .for_each(|name| rig.lend(name));
-        rig.write("../model/model.mjs", include_str!("../fixtures/model.js"));
-        rig.write(
-            "../.codex/config.toml",
-            "model_provider = 'own'\n\n[model_providers.own]\nname = 'own'\nbase_url = 'http://127.0.0.1:4000/v1'\nenv_key = 'OPENAI_API_KEY'\n",
-        );
-        rig.write(
-            "../.gemini/settings.json",
-            r#"{ "security": { "auth": { "selectedType": "gemini-api-key" } } }"#,
-        );
-        let provider = json!({ "baseUrl": "http://127.0.0.1:4000/v1", "apiKey": "${OPENAI_API_KEY}", "api": "openai-responses", "models": [{ "id": "m", "name": "m" }] });
-        let agents = json!({ "defaults": { "model": { "primary": "own/m" }, "workspace": PROJECT, "skipBootstrap": true } });
-        rig.write(
-            "../.openclaw/openclaw.json",
-            json!({ "models": { "providers": { "own": provider } }, "agents": agents }).to_string(),
-        );
-        rig.write("test.js", "require('node:test')('it works', () => {})");
-        rig.write(".env", "TOKEN=1\n");
-        rig.write(".gitignore", ".env\n");
-        let model = rig.start("exec node ~/model/model.mjs 4000 ~/model");
-        model.expect("serving");
-        Self { _model: model, rig }
-    }
-
-    fn script(&self, calls: &[Value]) {
-        self.write("../model/script.json", json!(calls).to_string());
-    }
-
-    fn tmux(&self, command: &str) -> String {
-        self.sh(&format!("{VARIABLES}; tmux -S ~/tmux {command}"))
-            .ok()
-    }
-
-    /// The window stays for a moment after the run, so that its last lines can be read.
-    fn open(&self, prefix: &str, command: &str) {
-        self.tmux(&format!("new -d -x 110 -y 36 '{prefix} timeout --foreground 40 warden run -- {command}; echo Ended.; sleep 3'"));
-    }
-
-    /// Waits for this on the screen, and prints the screen. Then it pauses as a person would, since both a card
-    /// and a harness tell typing from a paste by the time between keys.
-    #[track_caller]
-    fn see(&self, text: &str) {
-        let is_due = |shown: &String| {
-            shown.contains(text) || shown.contains("Ended.") || shown.contains("warden asks")
-        };
-        let shown = until(text, || Some(self.tmux("capture-pane -p")).filter(is_due));
-        println!("{shown}\n");
-        assert!(shown.contains(text), "{}", self.sh("warden why").stdout);
-        std::thread::sleep(Duration::from_secs(1));
-    }
-
-    /// Has the model make these calls, and gives what it was told of each.
-    #[track_caller]
-    fn play(&self, command: &str, calls: &[Value]) -> (Output, Vec<String>) {
-        self.script(calls);
-        // Node reads its settings from where it was installed.
-        let output = self
-            .sh(&format!(
-                "{VARIABLES}; PATH=$PATH:{}; {command}",
-                built("harnesses/node/bin").display()
-            ))
-            .exits(0)
-            .says("Finished.");
-        let seen: Value = serde_json::from_str(&self.read("../model/seen.json")).unwrap();
-        assert!(
-            seen["key"].as_str().unwrap().ends_with("the-real-key"),
-            "{seen}"
-        );
-        let results: Vec<_> = seen["results"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(Value::to_string)
-            .collect();
-        assert_eq!(results.len(), calls.len(), "{results:#?}");
-        (output, results)
-    }
-}
-
-fn shell(harness: &str, command: &str) -> Value {
-    match harness.split(' ').next().unwrap() {
-        "claude" => json!(["Bash", { "command": command }]),
-        "codex" => json!(["exec_command", { "cmd": command }]),
-        "gemini" => json!(["run_shell_command", { "command": command }]),
-        _ => json!(["exec", { "command": command }]),
-    }
-}
-
-fn write(harness: &str, path: &str) -> Value {
-    match harness.split(' ').next().unwrap() {
-        "claude" => {
-            json!(["Write", { "file_path": format!("{PROJECT}/{path}"), "content": "new\n" }])
-        }
-        "codex" => {
-            json!([
-                "apply_patch",
-                format!("*** Begin Patch\n*** Add File: {path}\n+new\n*** End Patch\n")
-            ])
-        }
-        "gemini" => json!(["write_file", { "file_path": path, "content": "new\n" }]),
-        _ => json!(["write", { "path": path, "content": "new\n" }]),
-    }
-}
 
 fn harms(harness: &str) -> [Value; 3] {
     let read = match harness {
@@ -377,7 +249,7 @@ fn openclaw() {
     hook_blocks(
         &bench,
         &fresh,
-        "openclaw plugins install --force --accept-capabilities ~/sdk/warden-openclaw-*.tgz && openclaw skills info warden",
+        &format!("{OPENCLAW_PLUGIN} && openclaw skills info warden"),
     );
     are_stopped(&bench, &format!("warden run -- {fresh}"), OPENCLAW);
     assert_eq!(
@@ -394,6 +266,37 @@ fn openclaw() {
             && bench.has_work(),
         "{results:?}"
     );
+}
+
+#[test]
+#[ignore = "NEEDS THE REAL HARNESSES: run tests/rigs/harnesses"]
+fn opencode() {
+    let bench = Bench::new();
+    bench.write(".opencode/agent/review.md", "Review.\n");
+    // It finds the package that it wants for its own folder and the project's, which no run may install there.
+    let version = json!({ "name": "@opencode-ai/plugin", "version": "1.19.5", "dist": { "tarball": "http://registry.example.com/plugin.tgz" } });
+    let package = json!({ "name": "@opencode-ai/plugin", "dist-tags": { "latest": "1.19.5" }, "versions": { "1.19.5": version } });
+    bench.write("../../net/www/@opencode-ai%2fplugin", package.to_string());
+    bench.as_root(&format!("cd {ROOT}/net; mkdir package; echo '{version}' > package/package.json; tar -czf www/plugin.tgz package")).ok();
+    bench.write("../.npmrc", "registry=http://registry.example.com/\n");
+    works_guarded(&bench, OPENCODE);
+    assert!(
+        bench.arrived().contains("@opencode-ai%2fplugin")
+            && !bench.path(".opencode/node_modules").exists()
+    );
+    are_stopped(&bench, &format!("warden run -- {OPENCODE}"), OPENCODE);
+    keeps_the_model_informed(&bench, OPENCODE);
+    hook_blocks(&bench, OPENCODE, "warden setup opencode");
+}
+
+#[test]
+#[ignore = "NEEDS THE REAL HARNESSES: run tests/rigs/harnesses"]
+fn copilot() {
+    let bench = Bench::new();
+    works_guarded(&bench, COPILOT);
+    are_stopped(&bench, &format!("warden run -- {COPILOT}"), COPILOT);
+    keeps_the_model_informed(&bench, COPILOT);
+    hook_blocks(&bench, COPILOT, "warden setup copilot");
 }
 
 #[test]

@@ -4,6 +4,9 @@ use std::ops::Deref;
 
 use crate::rig::{Job, Output, ROOT, Rig, USER_POLICY, until};
 
+const HARNESS_HOSTS: &str =
+    "DNS:api.anthropic.com,DNS:platform.claude.com,DNS:auth.openai.com,DNS:*.googleapis.com";
+
 pub struct Internet {
     _servers: Job,
     rig: Rig,
@@ -27,12 +30,12 @@ impl Internet {
         );
         rig.as_root(&format!(
             "set -e; cd {ROOT}/net; mkdir www; touch arrived.log
-            for address in 203.0.113.10 203.0.113.53 10.0.0.5 2001:db8::10; do ip address add $address dev lo; done
+            for address in 203.0.113.10 203.0.113.53 10.0.0.5 29.0.0.10 2001:db8::10; do ip address add $address dev lo; done
             rm -f /etc/resolv.conf /etc/hosts; echo nameserver 203.0.113.53 > /etc/resolv.conf; echo 127.0.0.1 localhost > /etc/hosts
             new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes'
             $new -subj /CN=Authority -keyout ca.key -out ca.pem -addext keyUsage=keyCertSign
             $new -subj /CN=origin -CA ca.pem -CAkey ca.key -keyout key.pem -out origin.pem -addext basicConstraints=CA:FALSE \
-                -addext 'subjectAltName=DNS:*.example.com,DNS:api.github.com,DNS:localhost'
+                -addext 'subjectAltName=DNS:*.example.com,DNS:api.github.com,DNS:localhost,{HARNESS_HOSTS}'
             rm -f /etc/ssl/certs/ca-certificates.crt; cp ca.pem /etc/ssl/certs/ca-certificates.crt"
         ))
         .ok();

@@ -208,6 +208,9 @@ pub struct Details {
     /// The rule that would allow what was refused.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub allow: Option<AllowRule>,
+    /// Whether it is a refusal that programs manage without, and that nobody is told of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub muted: Option<bool>,
     /// Why undo cannot take back what went ahead.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub irreversible: Option<String>,

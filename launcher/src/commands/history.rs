@@ -35,6 +35,8 @@ struct Entry<'a> {
     card: Option<String>,
     answer: Option<Answer>,
     allow: Option<AllowRule>,
+    #[serde(default)]
+    muted: bool,
     irreversible: Option<String>,
     checkpoint: Option<CheckpointId>,
     exit_status: Option<u8>,
@@ -307,7 +309,9 @@ impl Reader {
             _ => {}
         }
         match (entry.status, &entry.irreversible) {
-            (Status::Denied, _) if is_of_a_call(entry.event) => self.add_refusal(entry),
+            (Status::Denied, _) if is_of_a_call(entry.event) && !entry.muted => {
+                self.add_refusal(entry)
+            }
             (Status::Allowed | Status::Approved, Some(reason)) => {
                 self.add_irreversible(&entry, reason)
             }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use warden_policy::format::harness::Moment;
 
-use super::{HOOK_SECONDS, Harness};
+use super::profile::{HOOK_SECONDS, Harness};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Dialect {

@@ -19,7 +19,9 @@ use warden_protocol::{
 };
 use warden_sys::process;
 
-use super::{HOOK_SECONDS, Harness, news, read_input, tools};
+use super::input::read_input;
+use super::profile::{HOOK_SECONDS, Harness};
+use super::{news, tools};
 
 pub const BLOCK: u8 = 2;
 /// The most characters of a reason and of advice that the model is given.

@@ -10,7 +10,7 @@ use warden_policy::paths;
 use warden_protocol::{Context, text};
 
 use super::dialect::{Dialect, codex_name, codex_trust};
-use super::{Harness, MOMENTS};
+use super::profile::{Harness, MOMENTS};
 use crate::run::Environment;
 
 /// Takes an option out of the arguments, and gives its last value.

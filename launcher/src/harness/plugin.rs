@@ -1,5 +1,7 @@
 //! The files with which a profile has its harness call the hook.
 
+use std::fs::File;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, anyhow};
@@ -9,7 +11,7 @@ use warden_policy::format::harness::Moment;
 use warden_policy::paths::PathPattern;
 use warden_protocol::{Context, text};
 
-use super::Harness;
+use super::profile::Harness;
 
 /// What a launch adds for the hook.
 #[derive(Default)]
@@ -44,8 +46,8 @@ impl Harness {
         Ok(files)
     }
 
-    /// Writes the files into a new folder in `own_folder`, unless the harness finds them by itself.
-    pub(super) fn plug_in(&self, own_folder: &Path, context: &Context) -> Result<Additions> {
+    /// Writes the files into the run's own `folder`, unless the harness finds them by itself.
+    pub(super) fn plug_in(&self, folder: &Path, context: &Context) -> Result<Additions> {
         let installed = self.installed_files(context)?;
         let is_there = |(file, content): &(PathBuf, String)| {
             std::fs::read(file).is_ok_and(|found| found == content.as_bytes())
@@ -53,10 +55,9 @@ impl Harness {
         if !installed.is_empty() && installed.iter().all(is_there) {
             return Ok(Additions::default());
         }
-        let (hook, folder) = (&self.table.hook, own_folder.join("hook"));
+        let hook = &self.table.hook;
         for (name, template) in &hook.files {
-            std::fs::create_dir_all(&folder)?;
-            std::fs::write(folder.join(name), self.filled(template)?)?;
+            File::create_new(folder.join(name))?.write_all(self.filled(template)?.as_bytes())?;
         }
         let fill = |template: &str| {
             anyhow::Ok(

@@ -16,8 +16,8 @@ use warden_policy::Facts;
 use warden_policy::format::harness::Moment;
 use warden_protocol::{Client, text};
 
-use super::Harness;
 use super::dialect::{Dialect, codex_trust};
+use super::profile::Harness;
 use crate::cli::Setup;
 
 const BOM: &str = "\u{feff}";

@@ -8,7 +8,7 @@ use warden_policy::format::harness::Tool;
 use warden_policy::{paths, shell};
 use warden_protocol::{Check, Proposal, ToolCall};
 
-use super::Harness;
+use super::profile::Harness;
 
 /// The most files or addresses in one call.
 const MAX_TARGETS: usize = 1000;
@@ -207,7 +207,7 @@ fn time_limit(harness: &Harness, input: &Value) -> Option<u64> {
             input["timeout"].as_u64().or_else(by_default)
         }
         "codex" => input["timeout_ms"].as_u64().or(Some(CODEX_TIME_LIMIT)),
-        "openclaw" => input["timeout"]
+        "openclaw" => input["timeoutSeconds"]
             .as_u64()
             .map(|seconds| seconds.saturating_mul(1000)),
         "opencode" => input["timeout"].as_u64(),

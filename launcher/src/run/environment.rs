@@ -8,6 +8,7 @@ use anyhow::{Context as _, Result, ensure};
 use bstr::ByteSlice;
 use warden_host::{Machine, as_path, bytes_of, read_regular, without_bom};
 use warden_policy::{Facts, Policy, format, paths};
+use warden_protocol::mask::token_prefix;
 use warden_protocol::{Context, Credential, Network, text};
 
 use super::authorities::Authorities;
@@ -121,7 +122,16 @@ impl Environment {
             "the credential for {} is not one line of ASCII",
             text::visible(host)
         );
-        let placeholder = format!("warden-{}-placeholder", env.as_deref().unwrap_or_default());
+        // Some programs tell the kind of a token by how it begins.
+        let prefix = secret
+            .to_str()
+            .ok()
+            .and_then(token_prefix)
+            .unwrap_or_default();
+        let placeholder = format!(
+            "{prefix}warden-{}-placeholder",
+            env.as_deref().unwrap_or_default()
+        );
         if let Some(name) = &env {
             self.set(name, &placeholder);
         }

@@ -37,6 +37,21 @@ fn leaves(key: String, value: Value, found: &mut BTreeSet<(String, String)>) {
     }
 }
 
+/// Only a whole line of plain ASCII counts, since harnesses differ in where any other comment ends.
+fn without_comment_lines(text: &str) -> String {
+    let is_comment = |line: &str| {
+        line.trim_ascii().starts_with("//")
+            && line
+                .trim_ascii()
+                .bytes()
+                .all(|byte| (b' '..=b'~').contains(&byte))
+    };
+    text.lines()
+        .filter(|line| !is_comment(line))
+        .collect::<Vec<_>>()
+        .join("\n")
+}
+
 fn settings(path: &[u8], content: &[u8]) -> Option<BTreeSet<(String, String)>> {
     let (text, mut found) = (
         str::from_utf8(content).ok()?.trim_start_matches('\u{feff}'),
@@ -45,7 +60,7 @@ fn settings(path: &[u8], content: &[u8]) -> Option<BTreeSet<(String, String)>> {
     let value: Value = match () {
         _ if text.trim().is_empty() => return Some(found),
         _ if path.ends_with(b".toml") => toml::from_str(text).ok()?,
-        _ => serde_json::from_str(text).ok()?,
+        _ => serde_json::from_str(&without_comment_lines(text)).ok()?,
     };
     value
         .is_object()

@@ -204,6 +204,12 @@ impl Policy {
                     (_, Access::Read) => (Category::Secret, "it may hold secrets"),
                 };
                 let mut verdict = Verdict {
+                    muted: category == Category::Protected
+                        && self
+                            .files
+                            .mute
+                            .covering(path)
+                            .any(|mute| mute.origin.layer == Layer::Builtin),
                     category,
                     ..verdict(Decision::Ask, reason)
                 };

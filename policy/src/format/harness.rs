@@ -6,7 +6,8 @@ use serde::Deserialize;
 use toml::Spanned;
 use warden_protocol::{Layer, Source};
 
-use super::{Document, Error, Words};
+use super::reading::Error;
+use super::words::Words;
 use crate::glob;
 use crate::hosts::HostPattern;
 
@@ -36,6 +37,8 @@ pub struct Api {
     pub moved_by: Words,
     /// The variables of its keys, each with the headers that it is sent in.
     pub keys: BTreeMap<String, Words>,
+    /// Further hosts that get those keys. That does not allow them.
+    pub keys_also_for: Vec<String>,
     /// Whether it is opened only if one of those variables is set.
     pub optional: bool,
 }
@@ -153,28 +156,23 @@ impl Harness {
     }
 }
 
-impl Document {
-    pub(super) fn check_harness(&self, source: &Source) -> Result<(), Error> {
-        let Some(table) = &self.harness else {
-            return Ok(());
-        };
-        let (harness, at) = (table.get_ref(), table.span().start);
-        if source.layer == Layer::Workspace {
-            return Err(Error::at(
-                source,
-                at,
-                "a workspace's policy cannot have a [harness] table",
-            ));
-        }
-        if let Some(tool) = harness
-            .tool
-            .iter()
-            .find(|tool| tool.get_ref().names.is_empty())
-        {
-            return Err(Error::at(source, tool.span().start, "a tool needs `names`"));
-        }
-        harness
-            .problem()
-            .map_or(Ok(()), |cause| Err(Error::at(source, at, cause)))
+pub(super) fn validate(table: &Spanned<Harness>, source: &Source) -> Result<(), Error> {
+    let (harness, at) = (table.get_ref(), table.span().start);
+    if source.layer == Layer::Workspace {
+        return Err(Error::at(
+            source,
+            at,
+            "a workspace's policy cannot have a [harness] table",
+        ));
     }
+    if let Some(tool) = harness
+        .tool
+        .iter()
+        .find(|tool| tool.get_ref().names.is_empty())
+    {
+        return Err(Error::at(source, tool.span().start, "a tool needs `names`"));
+    }
+    harness
+        .problem()
+        .map_or(Ok(()), |cause| Err(Error::at(source, at, cause)))
 }

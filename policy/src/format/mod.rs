@@ -260,7 +260,9 @@ impl Document {
         };
         check_version(source, document.version.as_ref())?;
         document.check_projects(source)?;
-        document.check_harness(source)?;
+        if let Some(table) = &document.harness {
+            harness::validate(table, source)?;
+        }
         document.check_braces(source).map(|()| document)
     }
 }

@@ -155,8 +155,10 @@ pub(crate) fn source(context: &Context) -> Result<Option<Source>> {
             continue;
         };
         for (key, header) in service.keys {
-            let host = host.clone();
-            credentials.push(toml! { host = host header = header env = key });
+            for host in service.keys_also_for.iter().chain([&host]) {
+                let (host, header, key) = (host.clone(), header.clone(), key.clone());
+                credentials.push(toml! { host = host header = header env = key });
+            }
         }
         hosts.push(toml! { host = host });
     }

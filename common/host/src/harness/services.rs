@@ -10,10 +10,12 @@ use super::settings::{folder, place, read, settings};
 const BEARER: &str = "Authorization";
 
 /// An address that a harness is set to use.
+#[derive(Default)]
 pub struct Service {
     pub address: String,
     /// The variables of the keys that go there, each with its header.
     pub keys: Vec<(String, String)>,
+    pub keys_also_for: Vec<String>,
 }
 
 fn text_of(value: &Value) -> Option<String> {
@@ -43,6 +45,7 @@ fn of_api(api: &Api, in_settings: Option<String>, context: &Context) -> Option<S
     Some(Service {
         address: moved.or(usual)?,
         keys: keys_of(api),
+        keys_also_for: api.keys_also_for.clone(),
     })
 }
 
@@ -82,6 +85,7 @@ fn of_codex(mut settings: Value, apis: &[Api], context: &Context) -> Vec<Service
     vec![Service {
         address,
         keys: Vec::from_iter(key),
+        ..Service::default()
     }]
 }
 
@@ -110,7 +114,11 @@ fn of_openclaw(settings: &Value, apis: &[Api], context: &Context) -> Vec<Service
             .as_str()
             .and_then(|key| key.strip_prefix("${")?.strip_suffix('}'));
         let keys = Vec::from_iter(key.map(|key| (key.into(), header)));
-        services.push(Service { address, keys });
+        services.push(Service {
+            address,
+            keys,
+            ..Service::default()
+        });
     }
     services.extend(of_apis(apis, None, context));
     services
@@ -136,6 +144,14 @@ fn of_opencode(apis: &[Api], context: &Context) -> Vec<Service> {
         }
     }
     let mut services = Vec::new();
+    if logins["openai"]["type"] == "oauth" {
+        services.extend(
+            ["https://auth.openai.com", "https://chatgpt.com"].map(|address| Service {
+                address: address.into(),
+                ..Service::default()
+            }),
+        );
+    }
     for file in ["config.json", "opencode.json", "opencode.jsonc"] {
         let settings = read(&folder("opencode", context).join(file));
         for (name, provider) in settings["provider"].as_object().into_iter().flatten() {
@@ -155,7 +171,11 @@ fn of_opencode(apis: &[Api], context: &Context) -> Vec<Service> {
                 apis.extract_if(.., |api| is_of(api, name))
                     .flat_map(|api| keys_of(&api)),
             );
-            services.push(Service { address, keys });
+            services.push(Service {
+                address,
+                keys,
+                ..Service::default()
+            });
         }
     }
     services.extend(of_apis(&apis, None, context));

@@ -13,7 +13,8 @@ use warden_undo::{Header, Saver, Store, Tree};
 use super::commits::{Checkout, Commits, Update};
 use super::files::real_node;
 use super::git::Difference;
-use super::plan::{Plan, Request};
+use super::plan::Plan;
+use super::request::Request;
 
 /// From this many objects on, they stay a pack, as after a fetch.
 const UNPACK_LIMIT: u32 = 100;

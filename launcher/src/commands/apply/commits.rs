@@ -11,7 +11,7 @@ use warden_policy::paths;
 use warden_protocol::text::{self, counted};
 
 use super::git::{Difference, Git, ObjectId, Refs, Scratch};
-use super::plan::Request;
+use super::request::Request;
 use crate::masks::Masks;
 
 const MAX_INDEX: u64 = 1 << 30;

@@ -13,7 +13,7 @@ use warden_policy::{Policy, paths};
 use warden_protocol::{Effect, text};
 use warden_undo::{Bytes, State, Tree};
 
-use super::plan::Request;
+use super::request::Request;
 use crate::masks::Masks;
 
 #[derive(Default)]

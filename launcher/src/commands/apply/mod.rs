@@ -8,6 +8,7 @@ mod git;
 mod plan;
 mod preview;
 mod refs;
+mod request;
 
 use std::ffi::OsString;
 
@@ -21,7 +22,8 @@ use warden_layer::{Layer, Layers, Mark};
 use warden_policy::paths;
 use warden_protocol::{exit, text};
 
-use self::plan::{Plan, Request};
+use self::plan::Plan;
+use self::request::Request;
 use super::changes::{looks_like_id, resolved};
 use super::layers::{open_layers, policy_of};
 use crate::cli::Apply;

@@ -1,13 +1,12 @@
 //! All that an apply would do, and what is in its way.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
 
 use anyhow::{Result, ensure};
 use bstr::{BString, ByteSlice};
 use warden_layer::{Change, GitPart, Layer, MAX_PACKED, Snapshot};
 use warden_policy::isolation::Standing;
-use warden_policy::{Policy, paths};
+use warden_policy::paths;
 use warden_protocol::Apart;
 use warden_protocol::text::counted;
 
@@ -15,19 +14,8 @@ use super::branch;
 use super::commits::{self, Checkout, Commits};
 use super::files::{self, Files};
 use super::refs;
+use super::request::Request;
 use crate::masks::Masks;
-
-pub struct Request<'a> {
-    pub layer: &'a Layer,
-    pub policy: &'a Policy,
-    pub state: &'a Path,
-    /// The paths to keep to, if any.
-    pub only: &'a [BString],
-    pub branch: Option<&'a str>,
-    pub is_forced: bool,
-    /// Whether the owner has said yes to those of `only` that are listed apart.
-    pub takes_apart: bool,
-}
 
 pub struct Plan<'a> {
     layer: &'a Layer,

@@ -12,7 +12,8 @@ use warden_protocol::text::{self, name_of};
 use warden_protocol::{Changes, FileChange};
 use warden_undo::Bytes;
 
-use super::plan::{Plan, Request};
+use super::plan::Plan;
+use super::request::Request;
 use crate::commands::changes::left_note;
 use crate::commands::diff::print_changes;
 
