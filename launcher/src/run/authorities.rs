@@ -30,12 +30,6 @@ const BUNDLE_SETTINGS: [(&str, &str); 5] = [
 ];
 /// This one adds to Node's own.
 const NODE_VARIABLE: &str = "NODE_EXTRA_CA_CERTS";
-const SYSTEM_BUNDLES: [&str; 4] = [
-    "/etc/ssl/certs/ca-certificates.crt",
-    "/etc/pki/tls/certs/ca-bundle.crt",
-    "/etc/ssl/ca-bundle.pem",
-    "/etc/ssl/cert.pem",
-];
 
 /// What the owner's tools trust outside the run.
 pub struct Authorities {
@@ -95,12 +89,7 @@ impl Authorities {
             }
         }
 
-        let system_file = || {
-            SYSTEM_BUNDLES
-                .into_iter()
-                .map(PathBuf::from)
-                .find(|file| file.is_file())
-        };
+        let system_file = || openssl_probe::probe().cert_file;
         let mut main_file = None;
         if let Some(file) = named_by_variable("SSL_CERT_FILE", policy).or_else(system_file) {
             if is_out_of_reach(&file, policy) {
