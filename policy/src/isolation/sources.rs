@@ -71,6 +71,10 @@ fn is_within_any(path: &[u8], places: &[&str]) -> bool {
 
 impl Policy {
     pub fn showing(&self, path: &[u8], is_folder: bool, facts: &dyn Facts) -> Showing {
+        // No view can show a file to one program alone, and ssh shows its settings to whoever asks it.
+        if !is_folder && self.is_open_to_ssh(path) {
+            return Showing::AsItIs;
+        }
         let request = FileRequest {
             op: if is_folder {
                 FileOp::List
@@ -78,8 +82,7 @@ impl Policy {
                 FileOp::Read
             },
             path,
-            // No view can show a file to one program alone, and ssh shows its settings to whoever asks it.
-            actor: &Program(Some("/usr/bin/ssh".into())),
+            actor: &Program(None),
             file: &Unknown,
             facts,
         };

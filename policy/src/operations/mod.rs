@@ -11,6 +11,7 @@ mod objection;
 mod reading;
 mod request;
 mod settings;
+mod ssh;
 
 pub use installing::Install;
 pub use objection::{Basis, Extent, FileObjection, FileRuling};

@@ -7,15 +7,6 @@ use super::objection::FileRuling;
 use super::request::{FileOp, FileRequest};
 use crate::{Access, Category, Exception, Policy, Verdict, paths};
 
-const SSH: &[u8] = b"/usr/bin/ssh";
-
-fn is_ssh(request: FileRequest<'_>) -> bool {
-    request
-        .actor
-        .program()
-        .is_some_and(|program| program == SSH)
-}
-
 impl Policy {
     pub(super) fn rule_on_reading(&self, request: FileRequest<'_>) -> FileRuling {
         let FileRequest { op, path, .. } = request;
@@ -41,7 +32,7 @@ impl Policy {
         // ssh tries each usual key, and then goes on to its agent.
         verdict.muted |= verdict.layer() == Some(Layer::Builtin)
             && self.may_be_private_key(path)
-            && is_ssh(request);
+            && self.is_owners_ssh(request);
         FileRuling::object(path, op, verdict)
     }
 
@@ -71,24 +62,12 @@ impl Policy {
         }
         verdict.layer()?;
         let is_public = path.ends_with(b".pub") || path.ends_with(b"/allowed_signers");
-        if self.is_ssh_setting(path) && (is_public || is_ssh(request)) {
+        if self.is_ssh_setting(path) && (is_public || self.is_owners_ssh(request)) {
             return Some(Exception::SshSettings);
         }
         // Test suites write `.env` files into scratch folders, and read them back.
         let is_fixture =
             verdict.category == Category::Secret && self.is_scratch(path) && file.is_born_in_run();
         is_fixture.then_some(Exception::TestFixture)
-    }
-
-    /// Whether this is one of ssh's files that hold no key.
-    pub(crate) fn is_ssh_setting(&self, path: &[u8]) -> bool {
-        let in_home = paths::relative(path, &self.context.home);
-        let Some(name) = in_home.and_then(|rest| rest.strip_prefix(b".ssh/")) else {
-            return false;
-        };
-        name == b"config"
-            || name == b"allowed_signers"
-            || name.starts_with(b"known_hosts")
-            || name.ends_with(b".pub")
     }
 }

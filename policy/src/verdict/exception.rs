@@ -76,7 +76,7 @@ impl Exception {
         match self {
             Self::LaunchedProgram => "the program that a run was started with may be read",
             Self::SshSettings => {
-                "/usr/bin/ssh may read its config and known hosts, and anyone the public keys"
+                "your installed ssh may read its config and known hosts, and anyone the public keys"
             }
             Self::TestFixture => "a secret that the run made in a scratch folder may be read",
             Self::IsolatedView => {
