@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use rustix::process::{Resource, Rlimit};
 use warden_protocol::places::{self, UserFolders};
-use warden_protocol::{Channel, Mode, Reply, text};
+use warden_protocol::{Channel, Mode, Reply, machine_name, text};
 use warden_sys::signals::Mask;
 use warden_sys::{manager, poll, process, readable, socket};
 
@@ -145,6 +145,10 @@ pub fn serve(as_user: bool, detach: bool) -> Result<()> {
         Err(TryLockError::WouldBlock) if detach => return Ok(()),
         Err(TryLockError::WouldBlock) => bail!("another wardend is serving {}", text::path(state)),
         locked => locked?,
+    }
+    if mode == Mode::User {
+        // It only improves a message, and a full disk must not keep the daemon from starting.
+        let _ = machine_name::record(state);
     }
     make_folder(&layout.runtime, layout.runtime_permissions)?;
     Mask::block(&event_loop::SIGNALS)?;

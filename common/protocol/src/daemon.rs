@@ -9,12 +9,15 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::places::{self, UserFolders};
 use crate::{
-    Client, RECONNECTS, REPLY_TIMEOUT, Reply, Request, Source, is_cut_off, text, unexpected,
+    Client, RECONNECTS, REPLY_TIMEOUT, Reply, Request, Source, is_cut_off, machine_name, text,
+    unexpected,
 };
 
 /// Each try to start the daemon waits this much longer than the one before.
 const BACKOFF_STEP: Duration = Duration::from_millis(10);
 const MAX_BACKOFF: Duration = Duration::from_millis(100);
+/// By this try a daemon of this machine's that has the lock has recorded that.
+const SETTLED_ATTEMPT: u32 = 10;
 
 /// `wardend` beside this program, else on the search path.
 fn program() -> Result<PathBuf> {
@@ -50,6 +53,19 @@ fn start() -> Result<()> {
     Ok(())
 }
 
+/// A socket in a shared home folder leads to a daemon only on the machine that made it.
+fn check_machine() -> Result<()> {
+    let state = UserFolders::find()?.state;
+    if let Some(machine) = machine_name::other(&state) {
+        bail!(
+            "{} is in use by warden on the machine {machine}, and serves one machine at a time. \
+             Set XDG_STATE_HOME to a folder of yours on this machine's own disk",
+            text::path(&state)
+        );
+    }
+    Ok(())
+}
+
 /// The daemon, started if it is the user's own and not running.
 pub fn connect() -> Result<Client> {
     let deadline = Instant::now() + REPLY_TIMEOUT;
@@ -59,6 +75,9 @@ pub fn connect() -> Result<Client> {
         }
         if Instant::now() > deadline {
             break;
+        }
+        if attempt >= SETTLED_ATTEMPT {
+            check_machine()?;
         }
         // Another one holds the lock: it is starting, or on its way out.
         std::thread::sleep(MAX_BACKOFF.min(BACKOFF_STEP * attempt));

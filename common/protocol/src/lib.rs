@@ -15,6 +15,7 @@ pub mod elevation;
 mod event;
 mod journal;
 mod link;
+pub mod machine_name;
 pub mod mask;
 mod message;
 pub mod phone;
