@@ -31,7 +31,8 @@ fn scheduled(call: &Call) -> Option<Pid> {
         libc::SYS_ioprio_set => (call.args[0] as u32).wrapping_sub(IOPRIO_OFFSET),
         _ => return Some(call.args[0] as Pid).filter(|pid| *pid > 0),
     };
-    match (which, call.args[1] as Pid) {
+    // The C libraries differ in the type of these constants.
+    match (which as _, call.args[1] as Pid) {
         (libc::PRIO_PROCESS, pid) if pid > 0 => Some(pid),
         // Group 1 would read as "all", and is refused as that is.
         (libc::PRIO_PGRP, group) if group >= 0 => Some(-group),

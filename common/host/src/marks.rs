@@ -3,9 +3,10 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use bstr::{BString, ByteSlice};
+use rustix::fs::{AtFlags, CWD, FileType, StatxFlags};
 use sha2::{Digest, Sha256};
 use warden_policy::paths;
 use warden_protocol::{Context, Named};
@@ -27,6 +28,20 @@ pub enum Topic {
     Branch,
     /// A branch that a run has made on a remote.
     Pushed,
+}
+
+/// With musl, the standard library knows no time of birth.
+fn birth_of_folder(path: &Path) -> Option<SystemTime> {
+    let wanted = StatxFlags::TYPE | StatxFlags::BTIME;
+    let found = rustix::fs::statx(CWD, path, AtFlags::SYMLINK_NOFOLLOW, wanted).ok()?;
+    if !StatxFlags::from_bits_retain(found.stx_mask).contains(wanted)
+        || !FileType::from_raw_mode(found.stx_mode.into()).is_dir()
+    {
+        return None;
+    }
+    let seconds = Duration::from_secs(found.stx_btime.tv_sec.try_into().ok()?);
+    SystemTime::UNIX_EPOCH
+        .checked_add(seconds.checked_add(Duration::from_nanos(found.stx_btime.tv_nsec.into()))?)
 }
 
 fn folder_of(path: &[u8]) -> &[u8] {
@@ -131,10 +146,7 @@ impl Marks {
     /// The caches that runs have made, and that are still the same folders.
     pub fn caches(&self) -> Vec<BString> {
         let is_same = |(path, mark): &(BString, PathBuf)| {
-            let made = fs::symlink_metadata(as_path(path))
-                .ok()
-                .filter(|found| found.is_dir())
-                .and_then(|found| found.created().ok());
+            let made = birth_of_folder(as_path(path));
             made.zip(mark.metadata().and_then(|mark| mark.modified()).ok())
                 .is_some_and(|(made, marked)| made <= marked + MAKING_TIME)
         };

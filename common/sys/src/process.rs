@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
-use rustix::process::{PidfdFlags, PidfdGetfdFlags};
+use rustix::process::{PidfdFlags, PidfdGetfdFlags, Resource};
 
 use crate::creds::with_ptrace;
 use crate::{Pid, check, procfs};
@@ -114,24 +114,24 @@ pub(crate) fn write_memory(pid: Pid, address: u64, bytes: &[u8]) -> io::Result<(
         .map(drop)
 }
 
-fn soft_limit(pid: Pid, resource: libc::__rlimit_resource_t) -> io::Result<u64> {
+fn soft_limit(pid: Pid, resource: Resource) -> io::Result<u64> {
     let mut limit = libc::rlimit {
         rlim_cur: 0,
         rlim_max: 0,
     };
     // SAFETY: no new limit is given, and `limit` outlives the call.
-    check(unsafe { libc::prlimit(pid, resource, std::ptr::null(), &mut limit) })?;
+    check(unsafe { libc::prlimit(pid, resource as _, std::ptr::null(), &mut limit) })?;
     Ok(limit.rlim_cur)
 }
 
 /// The size to which a process limits its core file.
 pub fn core_limit(pid: Pid) -> io::Result<u64> {
-    soft_limit(pid, libc::RLIMIT_CORE)
+    soft_limit(pid, Resource::Core)
 }
 
 /// One more than the highest descriptor that a process can get.
 pub fn descriptor_limit(pid: Pid) -> io::Result<u64> {
-    soft_limit(pid, libc::RLIMIT_NOFILE)
+    soft_limit(pid, Resource::Nofile)
 }
 
 /// Copies a C string out of another process.

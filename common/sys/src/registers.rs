@@ -5,7 +5,7 @@ use std::io;
 use libc::c_long;
 
 use crate::Pid;
-use crate::ptrace::ptrace;
+use crate::ptrace::{Request, ptrace};
 
 /// The result of a call that is made again after a signal only if the handler has `SA_RESTART`.
 pub const ERESTARTSYS: i32 = 512;
@@ -45,7 +45,7 @@ pub struct Registers {
 }
 
 impl Registers {
-    fn transfer(&mut self, request: libc::c_uint) -> io::Result<usize> {
+    fn transfer(&mut self, request: Request) -> io::Result<usize> {
         let mut buffer = libc::iovec {
             iov_base: self.values.as_mut_ptr().cast(),
             iov_len: size_of_val(&self.values),

@@ -2,8 +2,8 @@
 
 use std::io;
 
-pub use crate::ptrace::interrupt;
 use crate::ptrace::ptrace;
+pub use crate::ptrace::{Request, interrupt};
 use crate::registers::Registers;
 use crate::{Pid, creds, process};
 

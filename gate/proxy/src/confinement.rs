@@ -179,6 +179,12 @@ fn system_calls(landlock: u32) -> Vec<Rule> {
     if landlock >= ABI_WITH_UNIX_SOCKETS {
         allowed.push((libc::SYS_socket, When::Is(0, libc::AF_UNIX as u32)));
     }
+    // musl opens its settings with the older call, and binds the socket from which it asks for names.
+    if cfg!(target_env = "musl") {
+        #[cfg(target_arch = "x86_64")]
+        allowed.push((libc::SYS_open, When::Masked(1, changing_flags as u32, 0)));
+        allowed.push((libc::SYS_bind, When::Always));
+    }
     // The other commands can signal a process or lock a file.
     for command in [
         libc::F_DUPFD_CLOEXEC,

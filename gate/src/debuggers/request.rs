@@ -3,7 +3,7 @@
 use std::os::fd::OwnedFd;
 
 use warden_sys::notify::Call;
-use warden_sys::{Pid, procfs};
+use warden_sys::{Pid, procfs, trace};
 
 use super::reach::Use;
 use crate::shield::target_of_descriptor;
@@ -18,7 +18,7 @@ pub struct TraceRequest {
 }
 
 pub fn is_traceme(call: &Call) -> bool {
-    call.number == libc::SYS_ptrace && call.args[0] as u32 == libc::PTRACE_TRACEME
+    call.number == libc::SYS_ptrace && call.args[0] as trace::Request == libc::PTRACE_TRACEME
 }
 
 impl TraceRequest {
@@ -38,7 +38,8 @@ impl TraceRequest {
                 ..request(Some(call.tid), Use::Attach)
             },
             libc::SYS_ptrace
-                if [libc::PTRACE_ATTACH, libc::PTRACE_SEIZE].contains(&(call.args[0] as u32)) =>
+                if [libc::PTRACE_ATTACH, libc::PTRACE_SEIZE]
+                    .contains(&(call.args[0] as trace::Request)) =>
             {
                 request(named(1), Use::Attach)
             }
