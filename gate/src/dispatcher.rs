@@ -13,7 +13,7 @@ use warden_sys::{Pid, affinity, poll, readable};
 use crate::ceilings::Watch;
 use crate::connect::Connector;
 use crate::files::backend::FileBackend;
-use crate::net::Net;
+use crate::net::{Net, set_option};
 use crate::outreach::Outreach;
 use crate::receivers::{Receivers, is_file_call};
 use crate::sends::Sender;
@@ -62,6 +62,7 @@ impl Dispatcher {
             Class::Ioctl => self.files.serve(call),
             Class::Allocate => self.ceilings.count_allocation(call),
             Class::Socket => net.make_socket(call),
+            Class::SocketOption => set_option(call),
             Class::Connect => self.workers.run(move || connector.connect(call)),
             Class::Listen => self.workers.run(move || net.listen(call)),
             Class::Send => self.workers.run(move || sender.send(call)),

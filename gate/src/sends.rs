@@ -1,5 +1,6 @@
 //! Sends that may name an address. Before Landlock ABI 9 the floor does not cover Unix sockets, so
 //! the gate makes these calls itself, on its own copies of the socket, the address and the data.
+//! It does the same for a run that shares the machine's network.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
@@ -10,6 +11,7 @@ use warden_sys::notify::Call;
 use warden_sys::{process, procfs, socket};
 
 use crate::addresses::{is_unix, read_address, retry_while_blocked};
+use crate::net::Net;
 use crate::signals::waits::Waits;
 use crate::sockets::{Destination, UnixSockets};
 use crate::support::errno;
@@ -112,6 +114,7 @@ impl Message {
 
 pub struct Sender {
     pub unix: &'static UnixSockets,
+    pub net: &'static Net,
     pub waits: &'static Waits,
 }
 
@@ -120,6 +123,15 @@ impl Sender {
         let socket = call.descriptor(call.args[0] as i32)?;
         let socket = socket.as_fd();
         let message = Message::read(call)?;
+        if let Some(datagrams) = self.net.datagrams_for(socket)? {
+            return datagrams.send(
+                socket,
+                &message.address,
+                &message.data,
+                &message.control,
+                flags,
+            );
+        }
         let destination = if is_unix(socket)? && sockopt::socket_type(socket)? == SocketType::DGRAM
         {
             self.unix.destination(call, message.address)?

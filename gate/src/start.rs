@@ -215,7 +215,7 @@ fn build_dispatcher(
     });
     let programs = forever(Programs::new(approvals, controls.checkpoints, intents));
     let tracer = Tracer::new(approvals, programs, workers, waits)?;
-    let sender = forever(Sender { unix, waits });
+    let sender = forever(Sender { unix, net, waits });
     Ok(Dispatcher {
         receivers: forever(Receivers::new(
             listener,

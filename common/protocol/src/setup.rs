@@ -190,6 +190,9 @@ pub struct Setup {
     #[serde(default)]
     pub own_folders: Vec<BString>,
     pub network: Network,
+    /// Whether the launcher found that it may make no network namespace. In system mode the gate makes that, later.
+    #[serde(default)]
+    pub shares_network: bool,
     /// Those that the command line gives.
     pub ceilings: Ceilings,
     /// Present in learn mode.

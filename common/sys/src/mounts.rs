@@ -88,16 +88,34 @@ pub fn make_root(mount: BorrowedFd<'_>) -> io::Result<()> {
     Ok(rustix::process::chdir("/")?)
 }
 
-/// The places at which something is mounted for this process.
-pub fn mount_points() -> io::Result<Vec<PathBuf>> {
+pub struct Mount {
+    pub point: PathBuf,
+    /// The type of its file system, as mount(8) shows it.
+    pub kind: String,
+}
+
+fn parse_mount(line: &[u8]) -> Option<Mount> {
     use std::os::unix::ffi::OsStringExt;
 
+    let mut fields = line.split(|byte| *byte == b' ');
+    let point = std::ffi::OsString::from_vec(unescape(fields.nth(4)?)).into();
+    let kind = fields.skip_while(|field| *field != b"-").nth(1)?;
+    Some(Mount {
+        point,
+        kind: String::from_utf8_lossy(kind).into(),
+    })
+}
+
+/// What is mounted for this process.
+pub fn table() -> io::Result<Vec<Mount>> {
     let table = fs::read("/proc/self/mountinfo")?;
-    let fields = table
-        .split(|byte| *byte == b'\n')
-        .filter_map(|line| line.split(|byte| *byte == b' ').nth(4));
-    let as_path = |field| std::ffi::OsString::from_vec(unescape(field)).into();
-    Ok(fields.map(as_path).collect())
+    let lines = table.split(|byte| *byte == b'\n');
+    Ok(lines.filter_map(parse_mount).collect())
+}
+
+/// The places at which something is mounted for this process.
+pub fn mount_points() -> io::Result<Vec<PathBuf>> {
+    Ok(table()?.into_iter().map(|mount| mount.point).collect())
 }
 
 /// The kernel writes a space and its like as a backslash and three octal digits.

@@ -1,7 +1,6 @@
 //! What `/proc` says about other processes.
 
 use std::cell::RefCell;
-use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
@@ -294,9 +293,33 @@ pub fn descendants(root: Pid) -> Vec<Pid> {
 
 /// Whether a process has the socket with this inode open.
 pub fn holds_socket(pid: Pid, inode: u32) -> bool {
-    let wanted = OsString::from(format!("socket:[{inode}]"));
-    entries(format!("/proc/{pid}/fd"))
-        .any(|fd| with_ptrace(|| fs::read_link(fd)).is_ok_and(|target| target == wanted))
+    sockets(pid).any(|socket| socket.inode == u64::from(inode))
+}
+
+/// One of a process's descriptors that is a socket.
+pub struct OpenSocket {
+    pub number: i32,
+    pub inode: u64,
+}
+
+pub fn sockets(pid: Pid) -> impl Iterator<Item = OpenSocket> {
+    entries(format!("/proc/{pid}/fd")).filter_map(|fd| {
+        let target = with_ptrace(|| fs::read_link(&fd)).ok()?;
+        let inode = target
+            .to_str()?
+            .strip_prefix("socket:[")?
+            .strip_suffix(']')?;
+        Some(OpenSocket {
+            number: fd.file_name()?.to_str()?.parse().ok()?,
+            inode: inode.parse().ok()?,
+        })
+    })
+}
+
+/// A number that sysctl(8) knows by this name, if this kernel has it.
+pub fn setting(name: &str) -> Option<u32> {
+    let text = fs::read_to_string(format!("/proc/sys/{}", name.replace('.', "/"))).ok()?;
+    text.trim().parse().ok()
 }
 
 /// The major and minor number of the file system behind one of a process's mounts.

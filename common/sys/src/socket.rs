@@ -165,6 +165,26 @@ pub fn bind_raw(socket: BorrowedFd<'_>, address: &[u8]) -> io::Result<i64> {
     })
 }
 
+/// setsockopt(2) with a value in the kernel's layout.
+pub fn set_option_raw(
+    socket: BorrowedFd<'_>,
+    level: i32,
+    name: i32,
+    value: &[u8],
+) -> io::Result<i64> {
+    // SAFETY: the kernel only reads the value, within the length given.
+    check(unsafe {
+        libc::syscall(
+            libc::SYS_setsockopt,
+            socket.as_raw_fd(),
+            level,
+            name,
+            value.as_ptr(),
+            value.len(),
+        )
+    })
+}
+
 /// sendmsg(2) with an address and control data in the kernel's layout. Either may be empty.
 pub fn send_raw(
     socket: BorrowedFd<'_>,

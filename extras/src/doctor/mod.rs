@@ -14,11 +14,12 @@ use serde_json::{Value, json};
 use warden_actions::Catalogue;
 use warden_client::args::Output;
 use warden_client::journal::pending_alerts;
+use warden_client::kernel;
 use warden_client::output::{print, print_json};
 use warden_doctor::collectors::{self, Found, collector};
 use warden_doctor::{Machine, Monitor, Settings, Symptom};
 use warden_journal::alerts;
-use warden_protocol::{Client, Reply, Request, places, text};
+use warden_protocol::{Client, Mode, Reply, Request, places, text};
 
 use self::incident::{Doctor, Incident};
 
@@ -50,7 +51,12 @@ enum Question {
 }
 
 fn guard(_: &Machine) -> Found {
-    let landlock = warden_client::kernel::landlock_abi();
+    let mode = if places::system_service_installed() {
+        Mode::System
+    } else {
+        Mode::User
+    };
+    let landlock = kernel::check_tracing(mode).and_then(|()| kernel::landlock_abi());
     let mut client = Client::find();
     let mut ask = |request: Request| client.as_mut().ok()?.as_mut()?.request(&request).ok();
     let status = if let Some(Reply::Status(status)) = ask(Request::Status) {
@@ -78,11 +84,6 @@ fn guard(_: &Machine) -> Found {
         .or(client.err().map(|error| error.to_string()))
         .or(unwritable)
         .or(alert);
-    let mode = if places::system_service_installed() {
-        "system"
-    } else {
-        "user"
-    };
     Ok(Some(
         json!({ "landlock_abi": landlock.ok(), "mode": mode, "service": status, "devices": devices, "fault": fault }),
     ))

@@ -13,12 +13,13 @@ use warden_proxy_client::Destination;
 use warden_sys::notify::Call;
 use warden_sys::{address, procfs};
 
+use super::datagrams::Datagrams;
 use super::hosts::Hosts;
 use super::judge::ConnectionJudge;
 use super::limits::Limit;
 use super::names::{Names, aliases};
 use super::namespace::Namespace;
-use super::network::{Family, Network, TYPE_FLAGS, canonical, is_tcp, local_address};
+use super::network::{Family, Network, TYPE_FLAGS, canonical, is_tcp, is_udp, local_address};
 use super::proxy::LazyProxy;
 use super::servers::Servers;
 use crate::addresses::connect_copy;
@@ -45,6 +46,8 @@ pub struct Net {
     hosts: &'static Hosts,
     proxy: &'static LazyProxy,
     servers: &'static Servers,
+    /// Present where the run shares the machine's network, and its filter traps what that needs.
+    datagrams: Option<Datagrams>,
 }
 
 impl Net {
@@ -64,7 +67,10 @@ impl Net {
             names,
         ));
         let servers = forever(Servers::new(approvals, network, proxy));
+        let run = approvals.run;
+        let datagrams = run.setup.shares_network.then(|| Datagrams::new(run.keeper));
         Ok(Self {
+            datagrams,
             approvals,
             ceilings,
             network,
@@ -77,6 +83,14 @@ impl Net {
 
     pub fn is_apart(&self) -> bool {
         self.network.is_apart()
+    }
+
+    /// Who must make the calls on this socket that name an address, if it is UDP in the machine's own network.
+    pub fn datagrams_for(&self, socket: BorrowedFd<'_>) -> io::Result<Option<&Datagrams>> {
+        match &self.datagrams {
+            Some(datagrams) if is_udp(socket)? => Ok(Some(datagrams)),
+            _ => Ok(None),
+        }
     }
 
     pub fn review_connections(&self) {
@@ -107,22 +121,24 @@ impl Net {
         if protocol == libc::IPPROTO_MPTCP {
             return call.fail(libc::EPROTONOSUPPORT);
         }
-        match self.network {
-            Network::Apart(namespace) => match namespace.socket(family, type_and_flags, protocol) {
-                Ok(socket) => call.finish_with(socket, type_and_flags & libc::SOCK_CLOEXEC != 0),
-                Err(error) => call.finish(Err(error)),
-            },
-            Network::Shared
-                if kind == libc::SOCK_STREAM && [0, libc::IPPROTO_TCP].contains(&protocol) =>
-            {
-                call.proceed()
+        let is_stream = kind == libc::SOCK_STREAM && [0, libc::IPPROTO_TCP].contains(&protocol);
+        let is_datagram = kind == libc::SOCK_DGRAM && [0, libc::IPPROTO_UDP].contains(&protocol);
+        let made = match (self.network, &self.datagrams) {
+            (Network::Apart(namespace), _) => namespace.socket(family, type_and_flags, protocol),
+            (Network::Shared, _) if is_stream => return call.proceed(),
+            (Network::Shared, Some(datagrams)) if is_datagram => {
+                datagrams.make(family, type_and_flags & TYPE_FLAGS)
             }
-            Network::Shared => call.fail(libc::EACCES),
+            (Network::Shared, _) => Err(errno(libc::EACCES)),
+        };
+        match made {
+            Ok(socket) => call.finish_with(socket, type_and_flags & libc::SOCK_CLOEXEC != 0),
+            Err(error) => call.finish(Err(error)),
         }
     }
 
     fn is_resolver(&self, wanted: SocketAddr) -> bool {
-        self.is_apart() && is_name_server(wanted, self.approvals.view.facts())
+        is_name_server(wanted, self.approvals.view.facts())
     }
 
     fn destination_of(&self, wanted: SocketAddr) -> Destination {
@@ -220,6 +236,9 @@ impl Net {
         raw: &[u8],
         may_continue: bool,
     ) -> io::Result<Option<i64>> {
+        if let Some(datagrams) = self.datagrams_for(socket)? {
+            return datagrams.connect(socket, raw).map(Some);
+        }
         if let Some(asked) = address::parse_internet(raw)
             && is_tcp(socket).unwrap_or(false)
             && (self.is_resolver(canonical(asked)) || self.servers.leaves_run(canonical(asked))?)

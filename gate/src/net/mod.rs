@@ -1,10 +1,11 @@
 //! The run's internet sockets. They come from a namespace with no way out, and the gate turns each
 //! connection that is not to the run's own servers to its proxy.
 //!
-//! With no namespace they are the machine's own. Then only TCP is given, and no `connect` is left to the kernel.
+//! With no namespace they are the machine's own. Then no `connect` is left to the kernel, and UDP reaches only the run's own sockets.
 
 mod calls;
 mod connections;
+mod datagrams;
 mod hosts;
 mod judge;
 mod limits;
@@ -12,9 +13,11 @@ mod logins;
 mod names;
 mod namespace;
 mod network;
+mod options;
 mod proxy;
 mod requests;
 mod servers;
 
 pub use calls::{Net, PROXY};
 pub use namespace::Namespace;
+pub use options::set_option;

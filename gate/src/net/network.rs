@@ -58,6 +58,13 @@ pub fn is_tcp(socket: BorrowedFd<'_>) -> io::Result<bool> {
     )
 }
 
+pub fn is_udp(socket: BorrowedFd<'_>) -> io::Result<bool> {
+    Ok(
+        [AddressFamily::INET, AddressFamily::INET6].contains(&sockopt::socket_domain(socket)?)
+            && sockopt::socket_protocol(socket)? == Some(rustix::net::ipproto::UDP),
+    )
+}
+
 pub enum Network {
     /// A namespace of the run's own.
     Apart(Namespace),

@@ -32,6 +32,8 @@ pub(crate) enum Class {
     Connect,
     Listen,
     Send,
+    /// Sets an option of a socket.
+    SocketOption,
     Signal,
     /// Installs a signal handler.
     Handler,

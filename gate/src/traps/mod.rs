@@ -8,6 +8,7 @@ mod table;
 
 use crate::files::backend::{COPY_COUNT, FIRST_COPY};
 use libc::*;
+use rustix::process::Resource;
 use warden_protocol::{Mode, Setup};
 use warden_sys::filter::Action::{Allow, Errno, Notify};
 use warden_sys::filter::Rule;
@@ -52,6 +53,7 @@ struct Filter {
     mode: Mode,
     landlock: u32,
     files: FileTraps,
+    shares_network: bool,
 }
 
 impl Filter {
@@ -76,6 +78,8 @@ impl Filter {
             Class::Change | Class::UnservedChange => always(Allow),
             Class::Socket => socket(number),
             Class::Send => self.send(number),
+            Class::SocketOption if self.shares_network => trap_unless(Is(1, IPPROTO_TCP as u32)),
+            Class::SocketOption => always(Allow),
             Class::Signal if self.landlock < SCOPES_SIGNALS => always(Notify),
             // The owner of a descriptor gets its signals. Only F_SETOWN names the owner where it can be checked.
             Class::Fcntl if self.landlock < SCOPES_SIGNALS => {
@@ -98,12 +102,12 @@ impl Filter {
             Class::Limit if number == SYS_prlimit64 => {
                 vec![
                     (Null(2), Allow),
-                    (Is(1, RLIMIT_CORE), Notify),
+                    (Is(1, Resource::Core as u32), Notify),
                     (Is(0, 0), Allow),
                     (Always, Notify),
                 ]
             }
-            Class::Limit => trap_only(Is(0, RLIMIT_CORE)),
+            Class::Limit => trap_only(Is(0, Resource::Core as u32)),
             Class::Schedule if [SYS_setpriority, SYS_ioprio_set].contains(&number) => {
                 always(Notify)
             }
@@ -120,7 +124,7 @@ impl Filter {
                 [&attaches[..], &changes]
                     .concat()
                     .into_iter()
-                    .map(|request| (Is(0, request), Notify))
+                    .map(|request| (Is(0, request as _), Notify))
                     .chain(always(Allow))
                     .collect()
             }
@@ -162,7 +166,7 @@ impl Filter {
         // This would connect with no `connect`.
         let mut cases = vec![(Has(flags, MSG_FASTOPEN as u32), Errno(EOPNOTSUPP))];
         // A datagram can name a socket in each send.
-        if self.landlock >= SCOPES_SOCKETS {
+        if self.landlock >= SCOPES_SOCKETS && !self.shares_network {
             cases.extend(always(Allow));
         } else if number == SYS_sendto {
             cases.extend(trap_unless(Null(4)));
@@ -206,6 +210,7 @@ pub fn rules(setup: &Setup, mode: Mode) -> Vec<Rule> {
         mode,
         landlock: setup.landlock,
         files: FileTraps::of(setup),
+        shares_network: setup.shares_network,
     };
     let mut rules = Vec::new();
     for (number, class) in (0..).zip(CLASSES) {

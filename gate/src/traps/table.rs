@@ -104,7 +104,7 @@ pub const SYSCALLS: &[Syscall] = &[
     both("getsockname", 51, 204, Own),
     both("getpeername", 52, 205, Own),
     both("socketpair", 53, 199, Socket),
-    both("setsockopt", 54, 208, Own),
+    both("setsockopt", 54, 208, SocketOption),
     both("getsockopt", 55, 209, Own),
     both("clone", 56, 220, Own),
     x86_only("fork", 57, Own),

@@ -252,7 +252,7 @@ impl Environment {
     }
 }
 
-/// With no namespace there is no resolver, so programs are told of the proxy.
+/// With no namespace the resolver answers only over TCP. The C library is told to use that, and other programs of the proxy.
 pub fn name_proxy(command: &mut std::process::Command) {
     let proxy = format!("http://{}", warden_gate::PROXY);
     for (name, value) in
@@ -263,4 +263,10 @@ pub fn name_proxy(command: &mut std::process::Command) {
         command.env(name, value).env(name.to_uppercase(), value);
     }
     command.env("NODE_USE_ENV_PROXY", "1");
+    let mut options = OsString::from("use-vc");
+    if let Some(own) = std::env::var_os("RES_OPTIONS") {
+        options.push(" ");
+        options.push(own);
+    }
+    command.env("RES_OPTIONS", options);
 }

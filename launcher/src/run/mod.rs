@@ -17,8 +17,10 @@ mod java;
 mod keeper;
 mod learning;
 mod messages;
+mod namespaces;
 mod notices;
 mod relay;
+mod shared_folders;
 mod spares;
 mod supervise;
 mod view;
@@ -31,7 +33,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
-use warden_client::kernel::landlock_abi;
+use warden_client::kernel::{check_tracing, landlock_abi};
 use warden_client::output::say;
 use warden_client::project::Project;
 use warden_client::terminal::Terminal;
@@ -44,7 +46,7 @@ use warden_policy::Policy;
 use warden_protocol::mask::masked;
 use warden_protocol::{
     Ceilings, Channel, Client, GateFeatures, Launch, Mode, Reply, Request, Setup, daemon, exit,
-    text, unexpected,
+    places, text, unexpected,
 };
 use warden_sys::signals::{Mask, Signals};
 use warden_sys::{Pid, creds, process, socket};
@@ -57,6 +59,7 @@ pub use self::environment::Environment;
 use self::keeper::{Keeper, OwnFolders};
 use self::messages::{KeeperReport, KeeperRequest};
 use self::relay::{Pty, Relay};
+use self::shared_folders::SharedFolders;
 pub use self::supervise::Ending;
 use self::supervise::{Keeping, Supervisor};
 use crate::cli::{self, Files};
@@ -133,6 +136,12 @@ fn memory_file(setup: &Setup) -> Result<OwnedFd> {
 /// Fails with the name of whatever this kernel lacks.
 pub fn probe() -> Result<u8> {
     let landlock = landlock_abi()?;
+    // The installer asks as root, before the service is there.
+    if rustix::process::geteuid().is_root() || places::system_service_installed() {
+        check_tracing(Mode::System)?;
+    } else {
+        check_tracing(Mode::User)?;
+    }
     creds::drop_privileges()?;
     confine::install_filter(&warden_gate::traps::allow_all())?;
     say(format_args!(
@@ -214,6 +223,7 @@ pub fn launch(plan: Plan) -> Result<Supervisor> {
     }
     let mode = client.welcome.mode;
     let landlock = landlock_abi()?;
+    check_tracing(mode)?;
     // It is made while the policy is read.
     let namespace = match mode {
         Mode::User => Some(Namespace::begin()?),
@@ -278,6 +288,12 @@ pub fn launch(plan: Plan) -> Result<Supervisor> {
         )
     };
     let mut notices = notices::gather(&project, &policy, &layers, &floor, landlock);
+    let shared_folders = SharedFolders::find();
+    // The keeper inherits these, and so they stay open until the run ends.
+    let _held = shared_folders.hold(&floor.floor);
+    if let Some(workspace) = &project.context.workspace {
+        notices.extend(shared_folders.notice(workspace, files));
+    }
     notices.extend(environment.notices.clone());
     notices.extend(view.iter().flat_map(|view| view.notices.clone()));
     let withheld = environment.withheld.clone();
@@ -316,6 +332,8 @@ pub fn launch(plan: Plan) -> Result<Supervisor> {
         away: attendance == Attendance::Away,
         state_home: Some(project.state_home()),
     };
+    let namespace = namespace.and_then(Namespace::ready);
+    let has_namespace = namespace.is_some();
     let setup = Setup {
         context: project.context,
         sources: layers.sources,
@@ -332,11 +350,10 @@ pub fn launch(plan: Plan) -> Result<Supervisor> {
             .map(bytes_of)
             .collect(),
         network,
+        shares_network: mode == Mode::User && !has_namespace,
         ceilings,
         learning,
     };
-    let namespace = namespace.and_then(Namespace::ready);
-    let has_namespace = namespace.is_some();
 
     // From here on no signal may end the launcher before it has put the terminal back.
     let mask = Mask::block(&supervise::SIGNALS)?;

@@ -10,6 +10,7 @@ use warden_sys::diag;
 use warden_undo::Summary;
 
 use super::floor::Prepared;
+use super::namespaces;
 use crate::cli::Files;
 use crate::trust::pending_note;
 
@@ -55,12 +56,21 @@ pub fn limits(setup: &Setup, features: GateFeatures) -> impl Iterator<Item = Str
              and the names, modes and times of your other files, and your other terminals, are open.",
         ),
     };
-    let network = "this system forbids a network namespace, so the run has no DNS or UDP: \
-                   only programs that read the proxy variables can reach a host by name.";
-    files
-        .into_iter()
-        .chain((!features.has_namespace).then_some(network))
-        .map(Into::into)
+    let network = (!features.has_namespace).then(|| without_namespace(setup));
+    files.map(String::from).into_iter().chain(network)
+}
+
+fn without_namespace(setup: &Setup) -> String {
+    let udp = if setup.shares_network {
+        "UDP works only between the run's own sockets"
+    } else {
+        "the run has no UDP"
+    };
+    format!(
+        "this system forbids a network namespace, so {udp}, and a program finds a host by name only \
+         through glibc or the proxy variables. {}",
+        namespaces::remedy()
+    )
 }
 
 pub fn gather(
