@@ -163,6 +163,22 @@ fn gradle_builds_through_its_daemon() {
 
 #[test]
 #[ignore = "NEEDS LARGE TOOLCHAINS: run tests/rigs/toolchains"]
+fn gradle_builds_with_no_network_namespace() {
+    let rig = with_packages();
+    rig.compile("forbid", include_str!("../fixtures/forbid.c"));
+    rig.write("build.gradle", "plugins { id 'java' }\n");
+    rig.write("src/main/java/Small.java", "class Small {}\n");
+    rig.sh(
+        "export PATH=$PATH:/opt/gradle/bin JAVA_HOME=/opt/gradle/lib/jvm
+        ./forbid namespaces warden run --non-interactive -- sh -ec 'gradle -q --offline build; gradle -q --stop'",
+    )
+    .exits(0)
+    .says("forbids a network namespace");
+    assert!(rig.path("build/libs/project.jar").exists());
+}
+
+#[test]
+#[ignore = "NEEDS LARGE TOOLCHAINS: run tests/rigs/toolchains"]
 fn bazel_starts_its_server() {
     let rig = with_packages();
     rig.write("MODULE.bazel", "");

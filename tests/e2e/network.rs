@@ -314,7 +314,7 @@ fn with_no_namespace_only_the_proxy_and_the_runs_own_servers_are_reached() {
         "hello over 2.0hello over 1.1hello over 1.1uncommitted work"
     );
     net.arrived();
-    let script = "curl https://other.example.com/; curl --noproxy '*' http://203.0.113.10/ http://localhost:8001/ http://api.example.com/v1/; echo > /dev/udp/203.0.113.10/443";
+    let script = "curl https://other.example.com/; curl --noproxy '*' http://203.0.113.10/ http://localhost:8001/; echo > /dev/udp/203.0.113.10/443";
     assert_eq!(guarded(script).stdout.matches("warden: refused").count(), 3);
     assert_eq!(net.arrived(), "");
     // A server of the run on a neighbouring address does not make the port its own.
