@@ -26,6 +26,7 @@ fn a_yama_scope_that_forbids_tracing_is_named_before_anything_runs() {
         pretend(&rig, scope, value);
         rig.sh("warden probe").exits(1).says(advice);
         rig.guarded("touch ran").exits(125).says(advice);
+        rig.sh("warden doctor --json").says(advice);
     }
     rig.as_root("warden probe").exits(1);
     let _service = rig.serve("");
