@@ -296,7 +296,7 @@ pub fn setup(options: &Setup) -> Result<u8> {
         }
         let name = text::path(&file);
         let written = match harness.dialect() {
-            None if *remove => std::fs::remove_file(&file).map_err(Into::into),
+            None if *remove => std::fs::remove_file(&file),
             _ => files::save(&file, after.as_bytes()),
         };
         written.with_context(|| format!("cannot write {name}"))?;
