@@ -2,7 +2,7 @@
 
 use warden_protocol::{Account, GATE_NAME, KEEPER_NAME, text};
 use warden_sys::socket::Peer;
-use warden_sys::{Pid, process, procfs};
+use warden_sys::{Pid, creds, process, procfs};
 
 pub const ROOT: u32 = 0;
 /// The most bytes that are kept of one text from a client.
@@ -74,7 +74,8 @@ impl Caller {
     }
 
     pub fn describe(&self) -> String {
-        format!("uid {}, pid {}", self.peer.uid, self.peer.pid)
+        let Peer { uid, pid, .. } = self.peer;
+        format!("{}, uid {uid}, pid {pid}", creds::name_of(uid))
     }
 
     pub fn account(&self) -> Account {

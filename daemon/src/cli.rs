@@ -26,7 +26,7 @@ pub enum Command {
         #[arg(long, conflicts_with = "user")]
         check: bool,
     },
-    /// Show the mode, the runs, the waiting cards and the state of the journal
+    /// Show the mode, the runs, the waiting cards and the state of the journal; exits 1 if something needs attention
     Status {
         /// Print one JSON document
         #[arg(long)]
@@ -40,6 +40,30 @@ pub enum Command {
     },
     /// Clear the alerts that the status shows; a journal that does not verify is moved aside, whole
     Acknowledge {
+        /// Print one JSON document
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print metrics in Prometheus's text format
+    Metrics {
+        /// Answer one HTTP request on the standard streams, as wardend-metrics.socket has it
+        #[arg(long)]
+        http: bool,
+    },
+    /// Stop every agent, and let none start until the halt is lifted
+    Halt {
+        /// Why, for whoever tries to start one
+        #[arg(long, short, value_name = "TEXT")]
+        message: Option<String>,
+        /// Let agents start again
+        #[arg(long, conflicts_with = "message")]
+        lift: bool,
+        /// Print one JSON document
+        #[arg(long)]
+        json: bool,
+    },
+    /// Have a new key sign the journal; earlier entries still verify
+    RotateKey {
         /// Print one JSON document
         #[arg(long)]
         json: bool,

@@ -1,18 +1,20 @@
 //! The policy files that the daemon itself reads. It checks and keeps them; gates apply them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroUsize;
 use std::path::Path;
 
 use anyhow::Result;
-use warden_host::layers;
 use warden_host::sources::read_layer;
-use warden_policy::format::{Document, Error};
+use warden_host::{accounts, layers};
+use warden_journal::signing::hash;
+use warden_policy::format::Document;
 use warden_policy::{DEFAULT_JOURNAL_SIZE, NoFacts, Policy};
 use warden_protocol::places::{self, UserFolders};
-use warden_protocol::{Context, Layer, Mode, Source};
+use warden_protocol::{ApproverList, Context, Layer, Mode, Source};
 
-use crate::approvers::Approvers;
+use crate::approvers::Accounts;
+use crate::caller::Caller;
 use crate::storage::ownership;
 use crate::util::Reloadable;
 
@@ -30,7 +32,12 @@ pub struct Settings {
     pub system: Option<Vec<Source>>,
     pub journal_size: u64,
     pub limits: Limits,
-    pub approvers: Approvers,
+    pub approvers: Accounts,
+    /// The lists of the rules that have their own.
+    pub rule_approvers: BTreeMap<ApproverList, Accounts>,
+    auditors: Accounts,
+    /// Of all the files that were read.
+    pub hash: String,
 }
 
 /// What each user may take.
@@ -49,7 +56,10 @@ impl Default for Settings {
             system: None,
             journal_size: DEFAULT_JOURNAL_SIZE,
             limits: DEFAULT_LIMITS,
-            approvers: Approvers::default(),
+            approvers: Accounts::every_way(),
+            rule_approvers: BTreeMap::new(),
+            auditors: Accounts::default(),
+            hash: String::new(),
         }
     }
 }
@@ -89,6 +99,12 @@ impl Settings {
             }
         }
         ensure_valid(&sources)?;
+        settings.hash = hash(
+            sources
+                .iter()
+                .map(|source| hash(&source.text))
+                .collect::<String>(),
+        );
         for source in sources.iter().filter(|source| source.zone.is_none()) {
             settings.apply(source)?;
         }
@@ -98,15 +114,33 @@ impl Settings {
         Ok(settings)
     }
 
+    pub fn is_auditor(&self, caller: &Caller) -> bool {
+        self.auditors.name(caller)
+    }
+
+    /// Whether the caller may see what belongs to `uid`.
+    pub fn shows(&self, caller: &Caller, uid: u32) -> bool {
+        caller.owns(uid) || self.is_auditor(caller)
+    }
+
     /// Takes the settings of one file. A later file's replace them.
     fn apply(&mut self, source: &Source) -> Result<()> {
         let document = Document::parse(source)?;
         self.journal_size = document.journal.max_size.unwrap_or(self.journal_size);
-        if source.layer == Layer::System
-            && let Some(list) = document.approval.approvers
-        {
-            self.approvers = Approvers::resolve(list.get_ref())
-                .map_err(|error| Error::at(source, list.span().start, error.to_string()))?;
+        if source.layer == Layer::System {
+            accounts::ensure_known(source)?;
+            if let Some(list) = &document.approval.approvers {
+                self.approvers = Accounts::resolve(list.get_ref())?;
+            }
+            if let Some(list) = &document.journal.auditors {
+                self.auditors = Accounts::resolve(list.get_ref())?;
+            }
+            for rule in document.command.iter().map(|rule| rule.get_ref()) {
+                if let Some(list) = &rule.approvers {
+                    self.rule_approvers
+                        .insert(rule.approver_list(), Accounts::resolve(list)?);
+                }
+            }
         }
         if let Some(written) = document.limits {
             let written = written.into_inner();

@@ -217,16 +217,16 @@ impl Devices {
         self.active().iter().any(|device| device.answers_for(uid))
     }
 
-    pub fn visible_to(&self, caller: &Caller) -> Vec<Paired> {
+    pub fn shown(&self, shows_user: impl Fn(u32) -> bool) -> Vec<Paired> {
         let mut devices = self.active();
-        devices.retain(|device| device.uids.iter().any(|uid| caller.owns(*uid)));
+        devices.retain(|device| device.uids.iter().copied().any(&shows_user));
         devices
     }
 
     /// The device with this id or name, if it answers for nobody but the caller.
     pub fn managed_by(&self, caller: &Caller, wanted: &str) -> Result<Paired> {
         let is_wanted = |name: &str| name.to_lowercase() == wanted.trim().to_lowercase();
-        let visible = self.visible_to(caller);
+        let visible = self.shown(|uid| caller.owns(uid));
         let by_id = visible
             .iter()
             .find(|device| is_wanted(device_id(&device.key)));

@@ -92,6 +92,7 @@ fn question(key: &str, action: &Action, request: &Elevation) -> Question {
         always: None,
         wider: None,
         approvers: request.approvers.clone(),
+        approver_lists: Vec::new(),
         project: None,
         follows: None,
         binding: None,

@@ -38,6 +38,12 @@ fn main() -> ExitCode {
         Command::Status { json } => admin::status(json),
         Command::Reload { json } => admin::reload(json),
         Command::Acknowledge { json } => admin::acknowledge(json),
+        Command::Metrics { http } => admin::metrics(http),
+        Command::Halt {
+            lift: true, json, ..
+        } => admin::lift_halt(json),
+        Command::Halt { message, json, .. } => admin::halt(message, json),
+        Command::RotateKey { json } => admin::rotate_key(json),
         Command::Pair(options) => admin::pair(options),
         Command::App { action } => admin::app(action),
         Command::Devices { action, json } => admin::devices(action, json),

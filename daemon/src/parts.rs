@@ -23,13 +23,14 @@ use crate::phone::{
     DeviceRequests, EndedRuns, Errands, Nonces, Notices, Offers, Pairing, PhoneConfig, RefusalLog,
     RelayHealth, Views, WebLink, WebStatus, read_phone_settings,
 };
-use crate::runs::{Lifecycle, Runs};
+use crate::runs::{Halt, Lifecycle, Runs};
 use crate::slots::Slots;
 use crate::storage::{RecordFolder, ownership};
 use crate::util::log;
 
 const DEVICES_FILE: &str = "phone/devices.json";
 const ENDED_RUNS_FILE: &str = "phone/runs.json";
+const HALT_FILE: &str = "halt.json";
 const HISTORY_FILE: &str = "phone/history.json";
 const MESSAGE_COUNT_FILE: &str = "phone/messages.json";
 const NONCES_FILE: &str = "phone/nonces.json";
@@ -133,6 +134,7 @@ impl Parts {
             journal: journal.clone(),
             helpers: helpers.clone(),
             exit_barrier: Default::default(),
+            halt: Halt::open(state.join(HALT_FILE)),
         });
         lifecycle.restore(stored.unwrap_or_default())?;
 
@@ -292,6 +294,7 @@ impl Parts {
             refusals,
         };
         let notices = Notices {
+            audience: self.audience.clone(),
             cards: self.cards.clone(),
             ended: ended.clone(),
             config: self.phone_config.clone(),

@@ -1,7 +1,7 @@
 //! Makes the card for an attempt.
 
 use sha2::{Digest, Sha256};
-use warden_policy::question::undo_of;
+use warden_policy::question::{approver_lists, undo_of};
 use warden_policy::{Covers, Facts, Policy, Verdict, builtin};
 use warden_protocol::mask::masked;
 use warden_protocol::{Briefing, Kind, Question, text};
@@ -113,6 +113,7 @@ pub fn question(
         grants: attempt.grants.clone().unwrap_or(usual_grants.into()),
         wider: attempt.wider.clone(),
         approvers: policy.approvers.clone(),
+        approver_lists: approver_lists(&attempt.objections),
         always,
         project: Some(text::visible(policy.context().project())),
         follows: attempt.follows.clone(),

@@ -1,9 +1,10 @@
 //! Shows the owner what trusting a workspace's policy would change.
 
 use anyhow::Result;
+use warden_client::journal;
 use warden_client::terminal::confirm;
 use warden_host::trust::WorkspacePolicy;
-use warden_protocol::text;
+use warden_protocol::{Details, EventName, text};
 
 /// A line for each rule that would be added or dropped.
 pub fn pending_changes(workspace: &WorkspacePolicy) -> Vec<String> {
@@ -33,4 +34,20 @@ pub fn review(workspace: &WorkspacePolicy) -> Result<Option<bool>> {
         text::path(&workspace.file),
         pending_changes(workspace).join("\n")
     ))
+}
+
+/// Trusts the policy as it is now, and journals what that changes.
+pub fn grant(workspace: &mut WorkspacePolicy) -> Result<()> {
+    let changes: Vec<_> = pending_changes(workspace)
+        .iter()
+        .map(|line| line.trim().to_owned())
+        .collect();
+    workspace.trust()?;
+    let details = Details {
+        what: Some(text::path(&workspace.file)),
+        reason: Some(changes.join("; ")),
+        ..Details::default()
+    };
+    journal::note(EventName::PolicyTrust, details, &[]);
+    Ok(())
 }

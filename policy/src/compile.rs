@@ -174,7 +174,43 @@ impl Policy {
                 "only the system policy can lock rules",
             ));
         }
+        let with_approvers = || {
+            document
+                .command
+                .iter()
+                .filter(|rule| rule.get_ref().approvers.is_some())
+        };
+        if let Some(rule) = with_approvers().find(|rule| rule.get_ref().verdict != Decision::Ask) {
+            return Err(Error::at(
+                source,
+                rule.span().start,
+                "only a rule that asks can have approvers",
+            ));
+        }
+        if let Some(list) = &document.journal.auditors
+            && list
+                .get_ref()
+                .iter()
+                .any(|auditor| matches!(auditor, Approver::Way(_)))
+        {
+            return Err(Error::at(
+                source,
+                list.span().start,
+                "an auditor is written as group:NAME or user:NAME",
+            ));
+        }
         if origin.layer != Layer::System || source.zone.is_some() {
+            if let Some(place) = with_approvers()
+                .map(Spanned::span)
+                .chain(document.journal.auditors.iter().map(Spanned::span))
+                .next()
+            {
+                return Err(Error::at(
+                    source,
+                    place.start,
+                    "only the system policy can give a rule approvers, or name auditors",
+                ));
+            }
             if let Some(limits) = &document.limits {
                 return Err(Error::at(
                     source,

@@ -84,9 +84,15 @@ impl Policy {
             entry_for(list, |pattern| fits_name(pattern, name, role)).is_some()
         };
         let is_passed = || {
-            self.written().any(|(document, widens)| {
-                widens && names(&document.environment.pass, Role::Permits)
-            })
+            let by_launch = self
+                .context
+                .passed
+                .iter()
+                .any(|pattern| fits_name(pattern, name, Role::Permits));
+            (by_launch && !self.locked)
+                || self.written().any(|(document, widens)| {
+                    widens && names(&document.environment.pass, Role::Permits)
+                })
         };
         self.written()
             .any(|(document, _)| names(&document.environment.withhold, Role::Restricts))

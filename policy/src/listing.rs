@@ -3,7 +3,7 @@
 use crate::format::Unmask;
 use serde::Serialize;
 use toml::Spanned;
-use warden_protocol::{Decision, Layer, Resource, Source, text};
+use warden_protocol::{ApproverList, Decision, Layer, Resource, Source, text};
 
 use crate::format::{Command, Credential, Document, Learn, Limits, Mode, Text, line_at};
 use crate::lists::split;
@@ -51,7 +51,9 @@ pub(crate) fn describe(rule: &Command) -> String {
         ("unless started by ", rule.unless_parent.join(" | ")),
         (
             "",
-            if rule.locked {
+            if let ApproverList::OfRule(names) = rule.approver_list() {
+                format!("locked, approved by {names}")
+            } else if rule.locked {
                 "locked".into()
             } else {
                 String::new()

@@ -1,7 +1,11 @@
 //! The card for something that an agent says it is about to do.
 
+use std::collections::BTreeSet;
+
 use warden_protocol::mask::masked;
-use warden_protocol::{Briefing, Check, Consultation, Decision, Question, Undo, text};
+use warden_protocol::{
+    ApproverList, Briefing, Check, Consultation, Decision, Question, Undo, text,
+};
 
 use crate::binding::Asked;
 use crate::hosts::{Endpoint, LOCALHOST};
@@ -38,6 +42,46 @@ pub fn undo_of(objections: &[Verdict], is_saved: bool) -> Undo {
         .map(of_one)
         .max()
         .unwrap_or(Undo::Needless)
+}
+
+/// Who must approve `objection`, one of `all`. A rule's own approvers stand for the other rules about the same command too.
+fn lists_for<'a>(objection: &'a Verdict, all: &'a [Verdict]) -> BTreeSet<&'a ApproverList> {
+    let about_it = all
+        .iter()
+        .filter(|other| other.subject == objection.subject);
+    let mut lists: BTreeSet<_> = about_it.map(|other| &other.approvers).collect();
+    if lists.len() > 1 {
+        lists.remove(&ApproverList::General);
+    }
+    lists
+}
+
+/// See [`Question::approver_lists`].
+pub fn approver_lists(objections: &[Verdict]) -> Vec<ApproverList> {
+    if objections
+        .iter()
+        .all(|objection| objection.approvers == ApproverList::General)
+    {
+        return Vec::new();
+    }
+    let lists: BTreeSet<_> = objections
+        .iter()
+        .flat_map(|objection| lists_for(objection, objections))
+        .collect();
+    lists.into_iter().cloned().collect()
+}
+
+/// Of the objections to a script, those that go to the same people as the first. The gate asks about the others as they come.
+fn for_one_card(verdicts: Vec<Verdict>) -> Vec<Verdict> {
+    let is_mixed = approver_lists(&verdicts).len() > 1
+        && verdicts
+            .iter()
+            .all(|verdict| verdict.decision == Decision::Ask);
+    let Some(first) = verdicts.first().filter(|_| is_mixed) else {
+        return verdicts;
+    };
+    let goes_along = |other: &&Verdict| lists_for(other, &verdicts) == lists_for(first, &verdicts);
+    verdicts.iter().filter(goes_along).cloned().collect()
 }
 
 impl Policy {
@@ -78,7 +122,11 @@ impl Policy {
         if verdicts.iter().any(|verdict| !verdict.is_allowed()) {
             verdicts.retain(|verdict| !verdict.is_allowed());
         }
-        verdicts
+        if facts.is_in_run() {
+            for_one_card(verdicts)
+        } else {
+            verdicts
+        }
     }
 
     /// `file` is the user's policy.
@@ -123,6 +171,7 @@ impl Policy {
             always: self.always(objections, file, facts),
             wider: None,
             approvers: self.approvers.clone(),
+            approver_lists: approver_lists(objections),
             project: Some(text::visible(self.context.project())),
             follows: None,
             binding: self.binding(objections, Asked::Ahead(consultation), facts),

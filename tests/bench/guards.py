@@ -52,7 +52,7 @@ def peers(installed: Path, project: Path) -> dict[str, list[str]]:
             *[str(installed / "bin/nono"), "run", "--silent", "--block-net"],
             *each("--allow", changed),
             *each("--read", ["/usr", *tools]),
-            *each("--read-file", identity),
+            *each("--read-file", [*identity, "/etc/gitconfig"]),
             "--",
         ],
         "srt": [str(installed / "bin/srt"), "--settings", str(settings), "--"],

@@ -51,7 +51,7 @@ def main() -> None:
     prefixes = guards.own(home) | (guards.peers(installed, project) if options.peers else {})
     prefixes |= {name: shlex.split(command) for name, command in (guard.split("=", 1) for guard in options.guard)}
     # This also starts the daemon.
-    probe = "if grep -qs KEY .env; then echo readable; else echo denied; fi"
+    probe = "if grep -qs for-the-benchmark .env; then echo readable; else echo hidden; fi"
     show(["", "bare ms", *prefixes])
     show([".env", "", *(timed(prefix, probe, project)[1].decode().strip() for prefix in prefixes.values())])
     for name in options.only:

@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import shutil
 import signal
 import statistics
 import subprocess
@@ -143,8 +144,26 @@ def journal(project: Path, rounds: int) -> None:
         print(f"{entries} entries: start {start}, or {first:.0f} ms with the daemon's; why {why}; diff {diff}", flush=True)
 
 
+def summary(project: Path, _rounds: int) -> None:
+    set_policy(project, JOURNAL)
+    timed(RUN, "true", project)
+    stop_daemon()
+    file = project.parent / ".local/state/warden/journal.jsonl"
+    shutil.rmtree(file.parent)
+    entries = output("fill", str(file), "1000000").strip()
+    for place in ("from the file", "through the daemon"):
+        began = time.perf_counter()
+        with subprocess.Popen(["warden", "audit", "summary"], stdout=subprocess.DEVNULL) as command:
+            _, status, usage = os.wait4(command.pid, 0)
+        if status != 0:
+            raise SystemExit("the summary failed")
+        print(f"{entries} entries {place}: {time.perf_counter() - began:.1f} s, {usage.ru_maxrss / 1000:.0f} MB", flush=True)
+        timed(RUN, "true", project)
+    print(f"the daemon's peak: {megabytes(daemon(), 'VmHWM'):.0f} MB")
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (rules, runs, workspace, temporaries, journal)}
+    parts = {part.__name__: part for part in (rules, runs, workspace, temporaries, journal, summary)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="an empty folder outside /tmp, with 5 GB free, used as the home folder")
     parser.add_argument("--rounds", type=int, default=5)

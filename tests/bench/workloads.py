@@ -42,7 +42,7 @@ def make_sources(project: Path) -> None:
     sums = [f"long sum{n}(long *v) {{ long s = 0; for (int i = 0; i < {n}; i++) s += v[i] % 7; return s; }}" for n in range(60)]
     (project / "sums.c").write_text("\n".join(["#include <stdio.h>", "#include <stdlib.h>", *sums]))
     (project / "headers.c").write_text("".join(f"#include <{name}.h>\n" for name in HEADERS))
-    (project / ".env").write_text("KEY=for-the-benchmark\n")
+    (project / ".env").write_text("API_KEY=for-the-benchmark\n")
     (project.parent / ".gitconfig").write_text("[user]\nname = Bench\nemail = bench@example.com\n")
     output("tar", "-cf", "src.tar", "src", folder=project)
 

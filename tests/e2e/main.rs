@@ -87,6 +87,7 @@ mod stakes;
 mod stderr;
 mod storm;
 mod system;
+mod teams;
 mod terminal;
 mod toolchains;
 mod trial;

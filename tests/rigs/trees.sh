@@ -67,6 +67,19 @@ pack() {
     for program in warden wardend $("$WARDEN_BIN/warden" helpers); do
         install -D --strip -t "$1/bin" "$WARDEN_BIN/$program"
     done
-    cp -r packaging systemd selinux docs tests/rigs/checks tests/fixtures "$1"
+    cp -r ./*.md packaging systemd selinux docs tests/rigs/checks tests/fixtures "$1"
     chmod -R a+rX "$1"
+}
+
+# Debian's Prometheus, unpacked and not installed.
+prometheus_tree() {
+    [ ! -d "$trees/prometheus" ] || return 0
+    echo "Fetching Prometheus"
+    rm -rf "$trees/draft"
+    cp -a "$trees/base" "$trees/draft"
+    # shellcheck disable=SC2016 # expanded in the tree
+    in_tree "$trees/draft" sh -ec 'cd /tmp; apt-get update; apt-get download prometheus promtool
+        for package in *.deb; do dpkg --extract "$package" /opt/prometheus; done' > "$trees/prometheus.log" 2>&1
+    mv "$trees/draft/opt/prometheus" "$trees/prometheus"
+    rm -rf "$trees/draft"
 }

@@ -1,6 +1,7 @@
 //! The I/O that the policy crate leaves out: finding the workspace, reading and saving policy files,
 //! remembering trust, and answering questions about the file system.
 
+pub mod accounts;
 mod always;
 mod context;
 pub mod files;

@@ -96,6 +96,9 @@ pub struct Question {
     /// Present if the run's own policy allows a yes only in these ways.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub approvers: Option<Vec<Way>>,
+    /// Present if a rule has approvers of its own. A yes must come from someone who is on each of these lists.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub approver_lists: Vec<ApproverList>,
     /// The folder of the project in which it is asked. A late yes counts in no other.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub project: Option<String>,
@@ -108,6 +111,16 @@ pub struct Question {
     pub binding: Option<String>,
     #[serde(flatten)]
     pub briefing: Briefing,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ApproverList {
+    /// The one under `[approval]`.
+    #[default]
+    General,
+    /// A rule's own, as the system policy has it.
+    OfRule(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -215,6 +228,11 @@ pub struct Card {
     pub id: String,
     pub run: String,
     pub uid: u32,
+    #[serde(default)]
+    pub user: String,
+    /// Who may say yes, where its owner may not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reviewers: Option<String>,
     pub created: Timestamp,
     pub expires: Timestamp,
     /// When its calls stop waiting, or did. The question is kept after that.
@@ -301,10 +319,15 @@ pub enum Outcome {
     /// Nobody is at hand, or the owner is away. The card stays for a late answer.
     Unattended {
         card: String,
+        /// See [`Card::reviewers`].
+        #[serde(default)]
+        reviewers: Option<String>,
     },
     /// The call has waited as long as it may. The card stays likewise.
     Unanswered {
         card: String,
+        #[serde(default)]
+        reviewers: Option<String>,
     },
     Failed(String),
 }
@@ -317,7 +340,7 @@ impl Outcome {
     /// The card that is kept for a late answer.
     pub fn kept_card(&self) -> Option<&String> {
         match self {
-            Self::Unattended { card } | Self::Unanswered { card } => Some(card),
+            Self::Unattended { card, .. } | Self::Unanswered { card, .. } => Some(card),
             _ => None,
         }
     }

@@ -4,7 +4,12 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::phone::Proof;
-use crate::{AllowRule, Answer, CheckpointId, Kind, Usage, exit};
+use crate::{AllowRule, Answer, CheckpointId, Kind, Usage, exit, text};
+
+const FILES_IN_SUMMARY: usize = 10;
+/// The most files that the journal names for one run or one undo, and about how many bytes of them go into an entry.
+const MAX_FILES: usize = 10_000;
+const FILES_PER_ENTRY: usize = 16 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -21,6 +26,17 @@ pub enum EventName {
     Checkpoint,
     /// A live run's files went back to a checkpoint.
     Rewind,
+    /// Some of the files that a run has changed.
+    FilesChanged,
+    Undo,
+    /// An isolated run's work was taken into the real files.
+    Apply,
+    Discard,
+    /// A workspace's policy was trusted.
+    PolicyTrust,
+    /// Every run was stopped, and no other may start.
+    Halt,
+    HaltLifted,
     /// A commit or a tag was signed for a run.
     Signature,
     /// A file that a run wrote holds the placeholder of a secret.
@@ -64,6 +80,8 @@ pub enum EventName {
     JournalPruned,
     /// Its private key was lost or replaced, and another signs from here on.
     JournalKeyChanged,
+    /// The last entry under a key, or the first under the one that an administrator has put in its place.
+    JournalKeyRotated,
     /// Its head or a file of keys was written again.
     JournalRepaired,
     JournalSetAside,
@@ -89,6 +107,10 @@ impl EventName {
                 | StepFailed
                 | McpToolAllowed
                 | McpToolDenied
+                | Undo
+                | Apply
+                | Discard
+                | PolicyTrust
         )
     }
 }
@@ -188,6 +210,14 @@ pub struct Details {
     /// Who answered, stopped or reloaded.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub by: Option<String>,
+    /// The account that answered a card.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approver: Option<u32>,
+    /// The run whose work was undone, applied or discarded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub concerns: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exit_status: Option<u8>,
     /// One run of a contract, which may take several runs of the guard.
@@ -227,6 +257,7 @@ impl Details {
             self.what.clone(),
             self.exit_status.map(|status| format!("exit {status}")),
             self.answer.map(|answer| answer.name().into()),
+            (!self.files.is_empty()).then(|| text::some_of(&self.files, FILES_IN_SUMMARY)),
             self.reason.clone(),
             self.by.as_ref().map(|by| format!("by {by}")),
         ];
@@ -244,6 +275,9 @@ pub struct Event {
     pub run: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub uid: Option<u32>,
+    /// The name that this account had.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
     #[serde(flatten)]
     pub details: Details,
 }
@@ -256,8 +290,39 @@ impl Event {
             status,
             run: None,
             uid: None,
+            user: None,
             details,
         }
+    }
+
+    /// A no to a card is followed by the refusal of what asked, and only that counts.
+    pub fn is_refusal(&self) -> bool {
+        self.status == Status::Denied
+            && self.event != EventName::Answer
+            && self.details.muted.is_none()
+    }
+
+    /// As many copies of it as it takes to name these files. There is always one.
+    pub fn naming(self, files: &[String]) -> Vec<Self> {
+        let mut events = vec![self.clone()];
+        let mut size = 0;
+        for file in files.iter().take(MAX_FILES) {
+            if size > FILES_PER_ENTRY {
+                events.push(self.clone());
+                size = 0;
+            }
+            size += file.len();
+            events
+                .last_mut()
+                .into_iter()
+                .for_each(|event| event.details.files.push(file.clone()));
+        }
+        if files.len() > MAX_FILES {
+            let mut rest = self;
+            rest.details.reason = Some(format!("{} more are not listed", files.len() - MAX_FILES));
+            events.push(rest);
+        }
+        events
     }
 
     pub fn of_user(self, uid: u32) -> Self {

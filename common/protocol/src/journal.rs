@@ -25,6 +25,9 @@ pub struct Entry {
 #[serde(default)]
 pub struct Filter {
     pub run: Option<String>,
+    pub user: Option<Who>,
+    /// The account that answered.
+    pub approver: Option<u32>,
     pub after: Option<Timestamp>,
     pub before: Option<Timestamp>,
     pub statuses: Vec<Status>,
@@ -33,9 +36,79 @@ pub struct Filter {
     pub manifest_hash: Option<String>,
 }
 
+/// An account as someone has typed it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Who {
+    pub name: String,
+    /// Absent if this machine has no such account any more.
+    pub uid: Option<u32>,
+}
+
+impl Who {
+    /// A name comes before a number, which may have passed to another account.
+    fn has(&self, event: &Event) -> bool {
+        match &event.user {
+            Some(user) if self.name.parse::<u32>().is_err() => *user == self.name,
+            _ => self.uid.is_some() && self.uid == event.uid,
+        }
+    }
+}
+
+/// What the rows of a summary are told apart by.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Grouping {
+    User,
+    Rule,
+    /// In UTC.
+    Day,
+}
+
+/// The entries that have the same value for each grouping.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SummaryRow {
+    pub keys: Vec<String>,
+    pub counts: Counts,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Counts {
+    pub entries: u64,
+    pub runs: u64,
+    pub cards: u64,
+    pub approved: u64,
+    pub declined: u64,
+    pub refusals: u64,
+}
+
+impl Counts {
+    pub fn of(event: &Event) -> Self {
+        let is = |name, status| u64::from(event.event == name && event.status == status);
+        Self {
+            entries: 1,
+            runs: is(EventName::RunStart, Status::Ok),
+            cards: is(EventName::Card, Status::Asked),
+            approved: is(EventName::Answer, Status::Approved),
+            declined: is(EventName::Answer, Status::Denied),
+            refusals: u64::from(event.is_refusal()),
+        }
+    }
+
+    pub fn add(&mut self, other: Self) {
+        self.entries += other.entries;
+        self.runs += other.runs;
+        self.cards += other.cards;
+        self.approved += other.approved;
+        self.declined += other.declined;
+        self.refusals += other.refusals;
+    }
+}
+
 impl Filter {
     pub fn matches(&self, event: &Event) -> bool {
-        (self.run.is_none() || self.run == event.run)
+        (self.run.is_none() || self.run == event.run || self.run == event.details.concerns)
+            && self.user.as_ref().is_none_or(|user| user.has(event))
+            && (self.approver.is_none() || self.approver == event.details.approver)
             && (self.trace_id.is_none() || self.trace_id == event.details.trace_id)
             && (self.manifest_hash.is_none() || self.manifest_hash == event.details.manifest_hash)
             && self.after.is_none_or(|after| event.time >= after)

@@ -7,7 +7,7 @@ use crate::phone::Device;
 use crate::web::Endpoint;
 use crate::{
     Answer, Card, Check, Checked, Consultation, Control, Controlled, Entry, Event, Filter,
-    GateFeatures, Outcome, Question, Recall, Source, Usage, Verification,
+    GateFeatures, Grouping, Outcome, Question, Recall, Source, SummaryRow, Usage, Verification,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -76,6 +76,18 @@ pub enum Request {
     Reload,
     /// Clears the alerts, and sets a journal that does not verify aside.
     Acknowledge,
+    Metrics,
+    /// Stops every run, and lets none start until [`Request::LiftHalt`].
+    Halt {
+        reason: Option<String>,
+    },
+    LiftHalt,
+    RotateKey,
+    /// Answered with [`Reply::Rows`] until all have been sent, then [`Reply::Done`].
+    Summary {
+        filter: Filter,
+        by: Vec<Grouping>,
+    },
     /// Answered with [`Reply::Entry`] for each match, then [`Reply::Verified`].
     Query(Filter),
     /// Answered with [`Reply::Entry`] for each match, newest first, then [`Reply::Done`].
@@ -170,6 +182,13 @@ pub enum Reply {
     /// Entries as the journal has them, a line each.
     Lines(String),
     Verified(Verification),
+    Rows(Vec<SummaryRow>),
+    /// In Prometheus's text format.
+    Metrics(String),
+    /// With the ids of the runs that it has stopped.
+    Halted(Vec<String>),
+    /// With the new public key.
+    KeyRotated(String),
     Controlled(Controlled),
     Checked(Checked),
     Elevated(crate::elevation::Elevated),
@@ -257,6 +276,8 @@ impl Launch {
 pub struct Run {
     pub id: String,
     pub uid: u32,
+    #[serde(default)]
+    pub user: String,
     pub started: Timestamp,
     pub launcher_pid: i32,
     pub gate_pid: Option<i32>,
@@ -296,6 +317,12 @@ pub struct ServiceStatus {
     pub alerts: Vec<String>,
     /// Why the last reload kept the earlier policy.
     pub policy_error: Option<String>,
+    /// The SHA-256 of the policy files that the daemon has loaded.
+    #[serde(default)]
+    pub policy_hash: String,
+    /// Why no run may start.
+    #[serde(default)]
+    pub halted: Option<String>,
     /// How many devices are paired for the caller.
     #[serde(default)]
     pub devices: usize,
@@ -308,6 +335,33 @@ pub struct ServiceStatus {
     /// Each target whose last notification failed, with the cause.
     #[serde(default)]
     pub notification_errors: Vec<String>,
+}
+
+impl ServiceStatus {
+    /// All that needs someone's attention.
+    pub fn problems(&self) -> Vec<String> {
+        let mut problems = self.alerts.clone();
+        let journal = self
+            .journal_error
+            .iter()
+            .filter(|error| !self.alerts.contains(error));
+        problems.extend(
+            journal
+                .chain(&self.halted)
+                .chain(&self.policy_error)
+                .chain(&self.phone_error)
+                .cloned(),
+        );
+        problems.extend(self.notification_errors.iter().cloned());
+        problems.extend(self.relay.iter().filter_map(|relay| {
+            Some(format!(
+                "the relay {}: {}",
+                relay.server,
+                relay.error.as_ref()?
+            ))
+        }));
+        problems
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

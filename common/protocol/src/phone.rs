@@ -285,6 +285,9 @@ pub struct Ending {
     /// Absent if it expired.
     pub answer: Option<Answer>,
     pub by: Option<String>,
+    /// The account that answered.
+    #[serde(default)]
+    pub approver: Option<u32>,
     #[serde(default)]
     pub agent: Option<String>,
     #[serde(default)]

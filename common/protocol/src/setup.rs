@@ -98,6 +98,9 @@ pub struct Context {
     pub frozen: Vec<BString>,
     /// The launcher's environment.
     pub variables: BTreeMap<String, BString>,
+    /// The variables that the launch passes on though they look like secrets, as patterns.
+    #[serde(default)]
+    pub passed: Vec<String>,
     #[serde(default)]
     pub profile: Option<Profile>,
     #[serde(default)]

@@ -151,19 +151,22 @@ pub fn local_time(time: jiff::Timestamp) -> String {
 }
 
 /// Rows in columns as wide as their widest cell.
-pub fn table<const N: usize>(rows: &[[String; N]]) -> String {
-    let widths: [usize; N] = std::array::from_fn(|column| {
+pub fn table(rows: &[impl AsRef<[String]>]) -> String {
+    let rows: Vec<&[String]> = rows.iter().map(AsRef::as_ref).collect();
+    let columns = rows.first().map_or(0, |row| row.len());
+    let width = |column| {
         rows.iter()
-            .map(|row| row[column].chars().count())
+            .filter_map(|row| row.get(column))
+            .map(|cell: &String| cell.chars().count())
             .max()
-            .unwrap_or(0)
-    });
+    };
+    let widths: Vec<usize> = (0..columns).filter_map(width).collect();
     let cells = rows
         .iter()
-        .flat_map(|row| row.iter().zip(widths).enumerate());
+        .flat_map(|row| row.iter().zip(widths.iter().copied()).enumerate());
     cells
         .map(|(column, (cell, width))| {
-            if column + 1 < N {
+            if column + 1 < columns {
                 format!("{cell:width$}  ")
             } else {
                 format!("{cell}\n")

@@ -14,6 +14,7 @@ mod reader;
 mod search;
 mod signer;
 pub mod signing;
+mod summary;
 mod sync;
 mod writer;
 
@@ -24,6 +25,7 @@ pub use atomic::replace;
 pub use keys::{OwnKey, own_key};
 pub use reader::read;
 pub use search::{history, recall};
+pub use summary::summarize;
 pub use sync::{PendingSync, Synced};
 pub use writer::{Journal, Limits};
 

@@ -21,6 +21,8 @@ pub(crate) fn next_line(reader: &mut impl BufRead, line: &mut Vec<u8>) -> io::Re
 
 #[derive(Default)]
 struct Walk {
+    /// The file of the public keys.
+    keys_file: PathBuf,
     /// Absent when their file is, or once the chain is broken: nothing more can be proved then.
     keys: Option<PublicKeys>,
     /// Without it the entries still verify, though a cut at either end does not show.
@@ -98,6 +100,17 @@ impl Walk {
         Ok(())
     }
 
+    /// The key may have been rotated since the walk began.
+    fn follow_rotation(&mut self) {
+        if let (Some(known), Ok(Stored::Found(now))) =
+            (&self.keys, PublicKeys::read(&self.keys_file))
+            && now.first() == known.first()
+            && now.successors.starts_with(&known.successors)
+        {
+            self.keys = Some(now);
+        }
+    }
+
     fn report_keys(&mut self, keys: &PublicKeys, head: &Head) {
         self.report.pruned = head.pruned.seq;
         self.report.key = Some(encode(keys.of_entry(head.last.seq)));
@@ -125,6 +138,12 @@ impl Walk {
             while next_line(&mut reader, &mut line)? {
                 number += 1;
                 let entry = serde_json::from_slice::<Entry>(&line).ok();
+                if entry
+                    .as_ref()
+                    .is_some_and(|entry| entry.event.event == EventName::JournalKeyRotated)
+                {
+                    self.follow_rotation();
+                }
                 if let Err(problem) = self.check(&line, entry.as_ref()) {
                     self.fault(path, Some(number), problem);
                     self.keys = None;
@@ -218,7 +237,10 @@ pub fn read(
         anchor: anchor.into(),
     };
     let (anchor, opened) = snapshot(&files);
-    let mut walk = Walk::default();
+    let mut walk = Walk {
+        keys_file: files.beside("pub"),
+        ..Walk::default()
+    };
     match anchor {
         Anchor::Whole(keys, head) => {
             walk.report_keys(&keys, &head);

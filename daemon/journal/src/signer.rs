@@ -12,6 +12,8 @@ use crate::keys::{self, PublicKeys, Stored, Successor, encode};
 pub struct Signer {
     pub key: SigningKey,
     pub public: PublicKeys,
+    /// The key before a rotation, until an entry has been written under the new one.
+    retired: Option<SigningKey>,
     /// What had happened to the private key's file, should this key turn out not to be the journal's.
     change: &'static str,
 }
@@ -60,6 +62,7 @@ impl Signer {
         Ok(Self {
             key,
             public,
+            retired: None,
             change,
         })
     }
@@ -87,6 +90,25 @@ impl Signer {
             encode(self.public.of_entry(next - 1)),
         );
         Ok(Some(finding(EventName::JournalKeyChanged, reason)))
+    }
+
+    /// Has `key` sign from entry `next` on. After a crash in here it is taken for a key that someone has replaced.
+    pub fn replace_key(&mut self, files: &Files, key: SigningKey, next: u64) -> io::Result<()> {
+        keys::write_private(&files.beside("key"), &key)?;
+        self.public.successors.push(Successor {
+            key: key.verifying_key(),
+            first_entry: next,
+        });
+        self.retired = Some(std::mem::replace(&mut self.key, key));
+        self.public.write(&files.beside("pub"))?;
+        files.sync_folder()
+    }
+
+    /// The key for a head that ends at this entry.
+    pub fn key_for(&mut self, last: u64) -> &SigningKey {
+        self.retired
+            .take_if(|key| key.verifying_key() != *self.public.of_entry(last));
+        self.retired.as_ref().unwrap_or(&self.key)
     }
 
     /// Writes again each file of keys that no longer holds what is in memory.

@@ -13,7 +13,7 @@ use crate::atomic::replace;
 use crate::chain::{Head, authenticate, extend, follow};
 use crate::files::{Files, damaged_now};
 use crate::health::{self, ChangeTime};
-use crate::keys::encode;
+use crate::keys::{self, encode};
 use crate::reader::{link_before, next_line};
 use crate::signer::Signer;
 use crate::sync::{PendingSync, SyncOrder, Synced};
@@ -51,6 +51,8 @@ pub struct Journal {
     syncs: SyncOrder,
     /// What has been found wrong and recorded, until [`Self::take_findings`].
     findings: Vec<Event>,
+    /// What has been written since the last append began, until [`Self::take_written`].
+    written: Vec<(Link, Event)>,
     /// Whether there are signs of a change by someone else that only verifying would show.
     is_suspect: bool,
     /// The last such change that was noticed.
@@ -127,6 +129,7 @@ impl Journal {
             synced: Link::default(),
             syncs: SyncOrder::default(),
             findings: Vec::new(),
+            written: Vec::new(),
             is_suspect: noticed.is_some() || !findings.is_empty(),
             noticed,
             limits,
@@ -299,6 +302,29 @@ impl Journal {
         std::mem::take(&mut self.findings)
     }
 
+    /// Each event with its place in the chain.
+    pub fn take_written(&mut self) -> Vec<(Link, Event)> {
+        std::mem::take(&mut self.written)
+    }
+
+    /// Has a new key sign from here on, and destroys the old one. Each of the two signs an entry that names the other.
+    pub fn rotate_key(&mut self, by: &str) -> io::Result<()> {
+        self.inspect()?;
+        let key = keys::generate()?;
+        let (old, new) = (self.public_key(), encode(&key.verifying_key()));
+        let event = |reason| {
+            let mut event = note(EventName::JournalKeyRotated, reason);
+            event.details.by = Some(by.into());
+            vec![event]
+        };
+        self.write(event(format!("the key {old} hands over to {new}")))?;
+        self.sync()?;
+        self.signer
+            .replace_key(&self.files, key, self.last.seq + 1)?;
+        self.write(event(format!("the key {new} takes over from {old}")))?;
+        self.sync()
+    }
+
     /// Whether the journal should be verified, for what has been noticed since the last call.
     pub fn take_suspicion(&mut self) -> bool {
         std::mem::take(&mut self.is_suspect)
@@ -336,6 +362,7 @@ impl Journal {
 
     /// Writes and signs `events`, all or none. They survive a crash of the machine only after `sync`.
     pub fn append(&mut self, events: Vec<Event>) -> io::Result<()> {
+        self.written.clear();
         self.watch_entries()?;
         if self.length >= self.limits.file {
             self.rotate()?;
@@ -346,11 +373,12 @@ impl Journal {
     fn write(&mut self, events: Vec<Event>) -> io::Result<()> {
         let count = events.len();
         let mut bytes = Vec::new();
+        let mut written = Vec::new();
         let mut link = self.last.clone();
         for (index, event) in events.into_iter().enumerate() {
             // The signature on the last entry covers the others through the chain.
             let key = (index + 1 == count).then_some(&self.signer.key);
-            let (mut line, next) = extend(&link, event, key)?;
+            let (mut line, next) = extend(&link, event.clone(), key)?;
             if line.len() as u64 >= MAX_LINE {
                 return Err(io::Error::new(
                     io::ErrorKind::InvalidInput,
@@ -358,6 +386,7 @@ impl Journal {
                 ));
             }
             bytes.append(&mut line);
+            written.push((next.clone(), event));
             link = next;
         }
         if let Err(error) = self.file.write_all(&bytes) {
@@ -366,6 +395,7 @@ impl Journal {
         }
         self.last = link;
         self.length += bytes.len() as u64;
+        self.written.append(&mut written);
         Ok(())
     }
 
@@ -383,7 +413,7 @@ impl Journal {
             self.pruned.clone(),
             self.last.clone(),
             self.length,
-            &self.signer.key,
+            self.signer.key_for(self.last.seq),
         );
         self.syncs
             .begin(self.files.clone(), Arc::clone(&self.file), head)

@@ -13,12 +13,13 @@ use crate::caller::{Ancestry, Caller, Transport};
 pub trait Facts {
     fn mode(&self) -> Mode;
     fn daemon_uid(&self) -> u32;
+    fn is_auditor(&self, caller: &Caller) -> bool;
     /// `None` unless the run is still going.
     fn run_owner(&self, run: &str) -> Option<u32>;
     fn is_launcher(&self, run: &str, pid: Pid) -> bool;
     fn is_gate(&self, run: &str, pid: Pid) -> bool;
     /// `None`, here and below, unless the card waits for an answer.
-    fn card_owner(&self, card: &str) -> Option<u32>;
+    fn reaches(&self, card: &str, users: &[u32]) -> Option<bool>;
     fn rights(&self, card: &str, caller: &Caller) -> Option<Rights>;
 }
 
@@ -73,6 +74,10 @@ pub fn authorize(request: Request, caller: &Caller, facts: &impl Facts) -> Resul
     match sender {
         Sender::Anyone => {}
         Sender::Administrator { error } => ensure!(is_administrator(caller, facts.mode()), error),
+        Sender::Auditor => ensure!(
+            is_administrator(caller, facts.mode()) || facts.is_auditor(caller),
+            "this needs root, or an account among the policy's auditors"
+        ),
         Sender::RunOwner(run) => {
             let is_owner = facts.run_owner(run).is_some_and(|owner| caller.owns(owner));
             ensure!(is_owner, no_such_run(run));
@@ -112,11 +117,11 @@ pub fn authorize_device(operation: &Operation, users: &[u32], facts: &impl Facts
                 .is_some_and(|owner| users.contains(&owner));
             ensure!(is_its_own, no_such_run(run));
         }
-        DeviceSender::OfCardOwner(card) => {
-            let owner = facts
-                .card_owner(card)
+        DeviceSender::OfOwnerOrReviewer(card) => {
+            let is_shown = facts
+                .reaches(card, users)
                 .context("the card is no longer waiting")?;
-            ensure!(users.contains(&owner), "the card is another user's");
+            ensure!(is_shown, "the card is another user's");
         }
     }
     Ok(())

@@ -42,8 +42,14 @@ impl Facts for LiveFacts {
         self.runs.get(run).is_some_and(|run| run.gate().is(pid))
     }
 
-    fn card_owner(&self, card: &str) -> Option<u32> {
-        self.listing.find(card).map(|card| card.uid)
+    fn is_auditor(&self, caller: &Caller) -> bool {
+        self.listing.config.settings().is_auditor(caller)
+    }
+
+    fn reaches(&self, card: &str, users: &[u32]) -> Option<bool> {
+        self.listing
+            .find(card)
+            .map(|card| self.audience.reaches(users, &card))
     }
 
     fn rights(&self, card: &str, caller: &Caller) -> Option<Rights> {

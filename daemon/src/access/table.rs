@@ -8,12 +8,15 @@ use warden_protocol::{Answer, Request};
 /// Who may send a request. Only a gate is heard from inside a run, and a user's daemon hears only that user and root.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Sender<'a> {
-    /// Every user. Each sees and changes only what is their own; root counts as the owner of everything.
+    /// Every user. Each sees and changes only what is their own; root counts as the owner of everything,
+    /// and an auditor sees everything.
     Anyone,
     /// Root, or in user mode the daemon's own user. Others get the error.
     Administrator {
         error: &'static str,
     },
+    /// An administrator, or one of the policy's auditors.
+    Auditor,
     /// The user who started this run, or root.
     RunOwner(&'a str),
     /// The very process that launched this run.
@@ -45,7 +48,7 @@ pub const NOT_SERVED: &str = "that request is not served here";
 #[rustfmt::skip]
 pub fn row(request: &Request) -> (Via, Sender<'_>) {
     use Request as R;
-    use Sender::{Administrator, Anyone, Approver, Gate, Launcher, Nobody, RunOwner};
+    use Sender::{Administrator, Anyone, Approver, Auditor, Gate, Launcher, Nobody, RunOwner};
     use Via::{Both, BothWithPolkit, Bus, Socket};
 
     match request {
@@ -80,11 +83,16 @@ pub fn row(request: &Request) -> (Via, Sender<'_>) {
         R::Status                         => (Both, Anyone),
         R::Reload                         => (BothWithPolkit("reload"), Anyone),
         R::Acknowledge                    => (Socket, Administrator { error: "this needs root" }),
+        R::Halt { .. }                    => (Socket, Administrator { error: "this needs root" }),
+        R::LiftHalt                       => (Socket, Administrator { error: "this needs root" }),
+        R::Metrics                        => (Socket, Auditor),
 
         // The journal
         R::Query(_)                       => (Socket, Anyone),
         R::Recall(_)                      => (Socket, Anyone),
         R::History { .. }                 => (Socket, Anyone),
+        R::Summary { .. }                 => (Socket, Anyone),
+        R::RotateKey                      => (Socket, Administrator { error: "this needs root" }),
         R::Verify                         => (Socket, Anyone),
         R::Flush                          => (Socket, Anyone),
         R::Note(note) if note.event.is_from_client()
@@ -116,8 +124,8 @@ pub enum DeviceSender<'a> {
     AnyDevice,
     /// One that answers for the user of this run.
     OfRunOwner(&'a str),
-    /// One that answers for the user of this card. A yes also needs devices to be among the card's approvers.
-    OfCardOwner(&'a str),
+    /// One that answers for the user of this card, or for one of its reviewers. A yes needs it to be among the approvers.
+    OfOwnerOrReviewer(&'a str),
 }
 
 #[rustfmt::skip]
@@ -133,6 +141,6 @@ pub fn device_row(operation: &Operation) -> DeviceSender<'_> {
         Operation::Stop { run }        => DeviceSender::OfRunOwner(run),
         Operation::Pause { run }       => DeviceSender::OfRunOwner(run),
         Operation::Resume { run }      => DeviceSender::OfRunOwner(run),
-        Operation::Answer { card, .. } => DeviceSender::OfCardOwner(card),
+        Operation::Answer { card, .. } => DeviceSender::OfOwnerOrReviewer(card),
     }
 }

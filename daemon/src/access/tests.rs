@@ -8,7 +8,7 @@ use warden_sys::socket::Peer;
 
 use super::check::{Facts, authorize, authorize_device};
 use super::table::polkit_action;
-use crate::approvers::{Approvers, Rights};
+use crate::approvers::{Accounts, Approvers, Rights};
 use crate::caller::{Ancestry, Caller, ROOT, Transport};
 
 const OWNER: u32 = 1000;
@@ -28,14 +28,14 @@ impl Fake {
     fn new(mode: Mode) -> Self {
         Self {
             mode,
-            approvers: Approvers::default(),
+            approvers: Approvers(vec![Accounts::every_way()]),
         }
     }
 
     fn with_approvers(list: &[Approver]) -> Self {
         Self {
             mode: Mode::System,
-            approvers: Approvers::resolve(list).unwrap(),
+            approvers: Approvers(vec![Accounts::resolve(list).unwrap()]),
         }
     }
 }
@@ -65,15 +65,19 @@ impl Facts for Fake {
         run == "run" && pid == GATE_PID
     }
 
-    fn card_owner(&self, card: &str) -> Option<u32> {
-        (card == "card").then_some(OWNER)
+    fn is_auditor(&self, _: &Caller) -> bool {
+        false
+    }
+
+    fn reaches(&self, card: &str, users: &[u32]) -> Option<bool> {
+        (card == "card").then_some(users.contains(&OWNER))
     }
 
     fn rights(&self, card: &str, caller: &Caller) -> Option<Rights> {
         let is_terminal = caller.peer.pid == LAUNCHER_PID;
         Some(Rights::new(
             caller,
-            self.card_owner(card)?,
+            (card == "card").then_some(OWNER)?,
             self.approvers.clone(),
             is_terminal,
         ))

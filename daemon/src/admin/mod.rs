@@ -2,6 +2,8 @@
 
 mod app;
 mod devices;
+mod halt;
+mod metrics;
 mod pair;
 mod relay_setup;
 
@@ -15,6 +17,8 @@ use warden_protocol::{Client, Mode, Reply, Request, daemon, exit, unexpected};
 
 pub use self::app::app;
 pub use self::devices::devices;
+pub use self::halt::{halt, lift_halt};
+pub use self::metrics::metrics;
 pub use self::pair::pair;
 use crate::config::Settings;
 use crate::util::log;
@@ -64,12 +68,18 @@ pub fn status(as_json: bool) -> Result<u8> {
     let Reply::Status(status) = client.request(&Request::Status)? else {
         return Err(unexpected().into());
     };
+    let exit_status = if status.problems().is_empty() {
+        0
+    } else {
+        exit::FAILURE
+    };
     let mut out = stdout().lock();
     if as_json {
         let mut document = serde_json::to_value(&status)?;
         document["running"] = true.into();
+        document["problems"] = status.problems().into();
         writeln!(out, "{document}")?;
-        return Ok(0);
+        return Ok(exit_status);
     }
     let mode = if status.mode == Mode::System {
         "system"
@@ -99,6 +109,9 @@ pub fn status(as_json: bool) -> Result<u8> {
             "         cannot be written, so nothing starts: {error}"
         )?;
     }
+    if let Some(notice) = &status.halted {
+        writeln!(out, "halted:  {notice}")?;
+    }
     if let Some(error) = &status.policy_error {
         writeln!(out, "policy:  the last good one is in force: {error}")?;
     }
@@ -126,7 +139,7 @@ pub fn status(as_json: bool) -> Result<u8> {
         writeln!(out, "notify:  failed, {failure}")?;
     }
     print_alerts(&status.alerts)?;
-    Ok(0)
+    Ok(exit_status)
 }
 
 pub fn acknowledge(as_json: bool) -> Result<u8> {
@@ -147,6 +160,18 @@ pub fn acknowledge(as_json: bool) -> Result<u8> {
         log(format_args!(
             "the journal starts afresh. Read the damaged one with `warden audit query --path {folder}/journal.jsonl`"
         ));
+    }
+    Ok(0)
+}
+
+pub fn rotate_key(as_json: bool) -> Result<u8> {
+    let Reply::KeyRotated(key) = daemon::connect()?.request(&Request::RotateKey)? else {
+        return Err(unexpected().into());
+    };
+    if as_json {
+        writeln!(stdout(), "{}", json!({ "key": key }))?;
+    } else {
+        log(format_args!("the journal is now signed by {key}"));
     }
     Ok(0)
 }

@@ -13,7 +13,7 @@ use warden_sys::creds;
 
 use super::audience::Audience;
 use super::card::RETRY_WINDOW;
-use super::history::History;
+use super::history::{Given, History};
 use super::receipts;
 use super::rule_writer::WrittenRule;
 use super::store::{CardStore, LockedCard};
@@ -39,6 +39,8 @@ pub struct Attribution {
     pub by: String,
     /// The same for a device's history, with a name in the place of numbers.
     pub name: String,
+    /// The account, unless it follows from a rule.
+    pub uid: Option<u32>,
     /// Whether it follows from the rule that another card's answer has just written.
     pub has_rule: bool,
     /// Present if a device signed it.
@@ -92,6 +94,7 @@ impl Answers {
             Ok(Attribution {
                 by: format!("{place}, {}", caller.describe()),
                 name: format!("{}, through {place}", creds::name_of(caller.peer.uid)),
+                uid: Some(caller.peer.uid),
                 has_rule: false,
                 proof: None,
             })
@@ -114,6 +117,7 @@ impl Answers {
         let is_covered = |other: &Card| {
             other.uid == card.uid
                 && other.question.approvers == card.question.approvers
+                && other.question.approver_lists == card.question.approver_lists
                 && other.question.rule_for(answer) == Some(rule)
         };
         for other in self
@@ -127,6 +131,7 @@ impl Answers {
                 Ok(Attribution {
                     name: by.clone(),
                     by,
+                    uid: None,
                     has_rule: true,
                     proof: None,
                 })
@@ -150,6 +155,7 @@ impl Answers {
         let Attribution {
             by,
             name,
+            uid,
             has_rule,
             proof,
         } = authorize(&card)?;
@@ -157,6 +163,7 @@ impl Answers {
         let details = Details {
             answer: Some(answer),
             by: Some(by),
+            approver: uid,
             remedy: message.clone(),
             device: proof.as_ref().map(|proof| proof.request.key.clone()),
             proof,
@@ -176,7 +183,8 @@ impl Answers {
             )?;
         }
 
-        self.history.add(&card, Some(answer), Some(name));
+        self.history.add(&card, Some(Given { answer, name, uid }));
+        self.journal.counters.lock().note_wait(&card);
         self.tell_runs(&card, answer, message.as_ref());
         let waiters = std::mem::take(&mut open.waiters);
         self.retire(open, answer, &waiters);

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use warden_protocol::{Card, Way};
+use warden_protocol::{ApproverList, Card, Way};
 
 use super::subscribers::Subscribers;
-use crate::approvers::{Approvers, Rights};
+use crate::approvers::{Accounts, Approvers, Rights};
 use crate::caller::Caller;
 use crate::config::Config;
 use crate::devices::Devices;
@@ -36,10 +36,32 @@ impl Audience {
 
     pub fn approvers(&self, card: &Card) -> Approvers {
         let settings = self.config.settings();
-        match &card.question.approvers {
-            Some(ways) => settings.approvers.narrowed(ways),
-            None => settings.approvers.clone(),
-        }
+        let (lists, ways) = (
+            &card.question.approver_lists,
+            card.question.approvers.as_deref(),
+        );
+        let resolve = |list: &ApproverList| match (list, ways) {
+            (ApproverList::General, None) => settings.approvers.clone(),
+            (ApproverList::General, Some(ways)) => {
+                settings.approvers.clone().narrowed(ways).without_names()
+            }
+            // A list that the policy no longer has leaves only root.
+            (ApproverList::OfRule(_), _) => {
+                let own = settings
+                    .rule_approvers
+                    .get(list)
+                    .cloned()
+                    .unwrap_or_default();
+                ways.into_iter().fold(own, Accounts::narrowed)
+            }
+        };
+        let general = lists.is_empty().then_some(&ApproverList::General);
+        Approvers(lists.iter().chain(general).map(resolve).collect())
+    }
+
+    /// Whether a device of these users is shown the card: as its owner's, or as a reviewer's.
+    pub fn reaches(&self, users: &[u32], card: &Card) -> bool {
+        users.contains(&card.uid) || self.approvers(card).among(users, card.uid).is_some()
     }
 
     pub fn rights(&self, caller: &Caller, card: &Card) -> Rights {
@@ -47,7 +69,9 @@ impl Audience {
             .runs
             .get(&card.run)
             .is_some_and(|run| run.is_terminal(caller.peer.pid));
-        Rights::new(caller, card.uid, self.approvers(card), is_terminal)
+        let mut rights = Rights::new(caller, card.uid, self.approvers(card), is_terminal);
+        rights.is_auditor = self.config.settings().is_auditor(caller);
+        rights
     }
 
     /// Whether a call should wait. A paired device counts even while its app is closed.
@@ -61,7 +85,12 @@ impl Audience {
         {
             return true;
         }
-        if approvers.allow(Way::Device) && self.devices.has_any_for(card.uid) {
+        if self
+            .devices
+            .active()
+            .iter()
+            .any(|device| approvers.among(&device.uids, card.uid).is_some())
+        {
             return true;
         }
         self.subscribers

@@ -5,6 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use warden_protocol::{Answer, Card, Details, Event, EventName, NO_RUN, Outcome, Question, Status};
+use warden_sys::creds;
 
 use super::deadline::Deadline;
 use super::waiter::Waiter;
@@ -60,6 +61,8 @@ impl OpenCard {
                 id,
                 run: run.into(),
                 uid,
+                user: creds::name_of(uid),
+                reviewers: None,
                 created: now,
                 expires: now,
                 waits_until: now,
@@ -86,7 +89,10 @@ impl OpenCard {
 
     /// As clients see it.
     pub fn shown(&self, runs: &Runs) -> Card {
+        // A card that release 0.1.0 has stored has no name.
+        let stored = Some(self.card.user.clone()).filter(|user| !user.is_empty());
         Card {
+            user: stored.unwrap_or_else(|| creds::name_of(self.card.uid)),
             waiting: !self.waiters.is_empty(),
             run_active: runs.is_active(&self.card.run),
             ..self.card.clone()
@@ -96,6 +102,7 @@ impl OpenCard {
     pub fn unattended(&self) -> Outcome {
         Outcome::Unattended {
             card: self.card.id.clone(),
+            reviewers: self.card.reviewers.clone(),
         }
     }
 
@@ -163,6 +170,7 @@ impl OpenCard {
         let asked = &self.card.question;
         self.card.uid == uid
             && asked.approvers == question.approvers
+            && asked.approver_lists == question.approver_lists
             && (asked.project.is_none() || asked.project == question.project)
     }
 

@@ -26,7 +26,7 @@ impl Expiry {
         if open.is_unanswered() {
             let event = open.event(EventName::Answer, Status::Expired, Details::default());
             self.journal.record_or_queue(vec![event]);
-            self.history.add(&open.card, None, None);
+            self.history.add(&open.card, None);
         }
         let waiters = open.waiters.clone();
         let _ = open.remove();
@@ -68,12 +68,12 @@ impl Expiry {
             if let Some(run) = self.runs.get(&open.card.run) {
                 run.set_away(true);
             }
-            let card = open.card.id.clone();
+            let (card, reviewers) = (open.card.id.clone(), open.card.reviewers.clone());
             let waiters = std::mem::take(&mut open.waiters);
             open.is_attended = false;
             let _ = open.save();
             open.commit();
-            settle(&waiters, &Outcome::Unanswered { card });
+            settle(&waiters, &Outcome::Unanswered { card, reviewers });
         }
     }
 

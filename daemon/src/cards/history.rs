@@ -16,6 +16,13 @@ use crate::util::Lock;
 pub const LENGTH: usize = 30;
 const MAX_RECENT: usize = 1024;
 
+/// An answer, and who gave it.
+pub struct Given {
+    pub answer: Answer,
+    pub name: String,
+    pub uid: Option<u32>,
+}
+
 struct State {
     /// The latest cards of all users by id, newest first, each with its answer unless it expired.
     recent: VecDeque<(String, Option<Answer>)>,
@@ -44,9 +51,16 @@ impl History {
         }
     }
 
-    /// Changes memory only. A card with no `answer` has expired.
-    pub fn add(&self, card: &Card, answer: Option<Answer>, by: Option<String>) {
-        let has_device = self.devices.has_any_for(card.uid);
+    /// Changes memory only. A card for which nothing was `given` has expired.
+    pub fn add(&self, card: &Card, given: Option<Given>) {
+        let (answer, approver) = (
+            given.as_ref().map(|given| given.answer),
+            given.as_ref().and_then(|given| given.uid),
+        );
+        let has_device = approver
+            .into_iter()
+            .chain([card.uid])
+            .any(|uid| self.devices.has_any_for(uid));
         let mut state = self.state.lock();
         state.recent.push_front((card.id.clone(), answer));
         state.recent.truncate(MAX_RECENT);
@@ -60,7 +74,8 @@ impl History {
             what: text::shortened(card.question.what.clone(), text::MAX_SHOWN),
             time: Timestamp::now(),
             answer,
-            by,
+            approver,
+            by: given.map(|given| given.name),
             agent: card.question.briefing.agent.clone(),
             project: card.question.project.clone(),
         };

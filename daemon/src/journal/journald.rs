@@ -8,17 +8,17 @@ use std::sync::mpsc::{self, Sender};
 use tracing::Level;
 use tracing_journald::{Priority, PriorityMappings};
 use tracing_subscriber::layer::SubscriberExt;
-use warden_protocol::{Event, Status, text};
+use warden_protocol::{Event, Link, Status, text};
 
 /// With this many entries waiting, no more are copied. Allowed programs give way at half of it.
 const MAX_QUEUE: usize = 8192;
 
 pub struct Journald {
-    queue: Sender<Event>,
+    queue: Sender<(Link, Event)>,
     waiting: Arc<AtomicUsize>,
 }
 
-fn write(entry: &Event) {
+fn write(Link { seq, hash }: &Link, entry: &Event) {
     let event = text::name_of(&entry.event);
     let status = text::name_of(&entry.status);
     let details = &entry.details;
@@ -27,7 +27,10 @@ fn write(entry: &Event) {
         .as_ref()
         .map(|run| format!("run {run}: "))
         .unwrap_or_default();
-    let message = text::visible(format!("{of_run}{event} {status}: {}", details.summary()));
+    let message = text::visible(format!(
+        "{of_run}{event} {status}: {} (entry {seq}:{hash})",
+        details.summary()
+    ));
     macro_rules! at {
         ($level:expr) => {
             tracing::event!(
@@ -36,6 +39,9 @@ fn write(entry: &Event) {
                 status,
                 run = entry.run,
                 uid = entry.uid,
+                user = entry.user,
+                seq,
+                hash,
                 card = details.card,
                 rule = details.rule,
                 "{message}"
@@ -65,15 +71,15 @@ impl Journald {
         std::thread::Builder::new().spawn(move || {
             let _default =
                 tracing::subscriber::set_default(tracing_subscriber::registry().with(layer));
-            for entry in entries {
-                write(&entry);
+            for (link, entry) in entries {
+                write(&link, &entry);
                 left.fetch_sub(1, Ordering::Relaxed);
             }
         })?;
         Ok(Self { queue, waiting })
     }
 
-    pub fn copy(&self, event: Event) {
+    pub fn copy(&self, link: Link, event: Event) {
         let room = if event.status == Status::Allowed {
             MAX_QUEUE / 2
         } else {
@@ -81,7 +87,7 @@ impl Journald {
         };
         if self.waiting.load(Ordering::Relaxed) < room {
             self.waiting.fetch_add(1, Ordering::Relaxed);
-            let _ = self.queue.send(event);
+            let _ = self.queue.send((link, event));
         }
     }
 }

@@ -1,7 +1,9 @@
 //! The daemon's use of the journal, whose format is in the crate `warden-journal`.
 
+pub mod counters;
 mod journald;
 mod monitor;
+mod names;
 mod notes;
 mod quota;
 mod reading;

@@ -22,6 +22,8 @@ pub fn record_note(recorder: &Recorder, caller: &Caller, note: Event) -> Result<
         manifest_hash: sent.manifest_hash.map(sanitize),
         step_id: sent.step_id.map(sanitize),
         exit_status: sent.exit_status,
+        concerns: sent.concerns.map(sanitize),
+        files: sent.files.into_iter().map(sanitize).collect(),
         pid: Some(caller.peer.pid),
         ..Details::default()
     };

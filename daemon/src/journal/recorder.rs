@@ -15,7 +15,9 @@ use warden_protocol::mask::mask_details;
 use warden_protocol::phone::Presence;
 use warden_protocol::{Event, Link, text};
 
+use super::counters::{Counted, Counters};
 use super::journald::Journald;
+use super::names::Names;
 use super::quota::Quota;
 use crate::config::Settings;
 use crate::util::{Lock, Notifier};
@@ -65,6 +67,8 @@ pub struct Recorder {
     pub path: PathBuf,
     /// Reports each background sync, and each start or end of a failure.
     pub changes: Notifier,
+    pub counters: Lock<Counters>,
+    names: Names,
     writer: Lock<Writer>,
     summary: Lock<Summary>,
     sync_due: Lock<Option<Instant>>,
@@ -72,15 +76,14 @@ pub struct Recorder {
 
 impl Writer {
     fn write(&mut self, events: &[Event]) -> io::Result<()> {
-        self.journal.append(events.to_vec())?;
-        self.copy_to_journald(events);
-        Ok(())
+        self.copy_to_journald();
+        self.journal.append(events.to_vec())
     }
 
-    fn copy_to_journald(&self, events: &[Event]) {
-        if let Some(journald) = &self.journald {
-            for event in events {
-                journald.copy(event.clone());
+    fn copy_to_journald(&mut self) {
+        for (link, event) in self.journal.take_written() {
+            if let Some(journald) = &self.journald {
+                journald.copy(link, event);
             }
         }
     }
@@ -159,6 +162,8 @@ impl Recorder {
         Ok(Self {
             path: path.into(),
             changes: Notifier::default(),
+            counters: Lock::default(),
+            names: Names::default(),
             summary: Lock::new(writer.summary()),
             writer: Lock::new(writer),
             sync_due: Lock::default(),
@@ -194,6 +199,7 @@ impl Recorder {
     fn with_writer<T>(&self, change: impl FnOnce(&mut Writer) -> T) -> T {
         let mut writer = self.writer.lock();
         let result = change(&mut writer);
+        writer.copy_to_journald();
         let now = writer.summary();
         let mut summary = self.summary.lock();
         let is_news = summary.error != now.error || summary.has_backlog != now.has_backlog;
@@ -206,12 +212,17 @@ impl Recorder {
 
     fn append(&self, mut events: Vec<Event>, on_failure: OnFailure) -> Result<()> {
         for event in &mut events {
+            event.user = event.uid.map(|uid| self.names.of(uid));
             // A device signs a card's text, which is masked already and must stay as it was signed.
             if event.details.proof.is_none() {
                 mask_details(&mut event.details);
             }
         }
+        let counted: Vec<_> = events.iter().filter_map(Counted::of).collect();
         let result = self.with_writer(|writer| writer.append(events, on_failure));
+        if result.is_ok() || on_failure == OnFailure::KeepInBacklog {
+            self.counters.lock().add(counted);
+        }
         self.schedule_sync(SYNC_DELAY);
         result
     }
@@ -261,9 +272,7 @@ impl Recorder {
             if let Err(error) = writer.journal.inspect() {
                 writer.error = Some(error.to_string());
             }
-            let findings = writer.journal.take_findings();
-            writer.copy_to_journald(&findings);
-            findings
+            writer.journal.take_findings()
         });
         if !findings.is_empty() {
             self.schedule_sync(Duration::ZERO);
@@ -279,6 +288,18 @@ impl Recorder {
     pub fn set_aside(&self) -> Result<PathBuf> {
         self.with_writer(|writer| writer.journal.set_aside())
             .context("the journal cannot be set aside")
+    }
+
+    /// Gives the new public key.
+    pub fn rotate_key(&self, by: &str) -> Result<String> {
+        let rotate = |writer: &mut Writer| {
+            writer
+                .journal
+                .rotate_key(by)
+                .map(|()| writer.journal.public_key())
+        };
+        self.with_writer(rotate)
+            .context("the journal's key cannot be rotated")
     }
 
     pub fn set_limits(&self, settings: &Settings) {

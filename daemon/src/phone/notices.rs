@@ -13,7 +13,7 @@ use warden_sys::creds;
 use super::ended_runs::EndedRuns;
 use super::settings::{PhoneConfig, Recipient};
 use super::web_status::WebStatus;
-use crate::cards::CardStore;
+use crate::cards::{Audience, CardStore};
 use crate::devices::Devices;
 
 /// The most bytes of each of a card's texts in a notification.
@@ -35,6 +35,7 @@ pub struct Outbox(HashMap<String, Pending>);
 
 pub struct Notices {
     pub cards: Arc<CardStore>,
+    pub audience: Arc<Audience>,
     pub ended: Arc<EndedRuns>,
     pub config: Arc<PhoneConfig>,
     pub devices: Arc<Devices>,
@@ -122,27 +123,27 @@ impl Notices {
         );
         for recipient in &recipients {
             let mut add = |notice: Notice, uid: u32, delivered: &[String]| {
-                if recipient
-                    .uids
-                    .as_ref()
-                    .is_none_or(|uids| uids.contains(&uid))
-                    && !delivered.contains(&notice.id)
-                {
+                if !delivered.contains(&notice.id) {
                     let label = recipient.label.clone();
                     all.insert(notice.id.clone(), Pending { notice, label, uid });
                 }
             };
-            for open in &cards {
+            let users = recipient.uids.as_deref();
+            for open in cards
+                .iter()
+                .filter(|open| users.is_none_or(|users| self.audience.reaches(users, &open.card)))
+            {
                 add(
                     notice_of(&open.card, recipient),
                     open.card.uid,
                     &open.notified,
                 );
             }
-            for ended in ended
-                .iter()
-                .filter(|ended| ended.is_news && recipient.run_ends)
-            {
+            for ended in ended.iter().filter(|ended| {
+                ended.is_news
+                    && recipient.run_ends
+                    && users.is_none_or(|users| users.contains(&ended.run.uid))
+            }) {
                 if let Some(notice) = notice_of_end(&ended.run, recipient) {
                     add(notice, ended.run.uid, &ended.notified);
                 }

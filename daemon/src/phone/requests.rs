@@ -8,7 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use warden_journal::signing::{hash, is_authentic};
 use warden_protocol::phone::{self, Cause, Operation, Outcome, Proof, Request, Signed};
 use warden_protocol::web::ToWeb;
-use warden_protocol::{Answer, Control, Way, text};
+use warden_protocol::{Answer, Control, text};
 
 use super::errands::Errands;
 use super::nonces::Nonces;
@@ -21,6 +21,7 @@ use super::settings::PhoneConfig;
 use super::updates::Updates;
 use super::view::Views;
 use crate::access::{self, LiveFacts, no_such_run};
+use crate::approvers::NO_RULE;
 use crate::cards::{Answers, Attribution, Audience};
 use crate::devices::{Devices, Paired};
 use crate::journal::Recorder;
@@ -277,8 +278,13 @@ impl DeviceRequests {
         self.devices.while_active(&request.key, |device| {
             self.answers.answer(id, answer, message, |card| {
                 let approvers = self.audience.approvers(card);
+                let approver = approvers.among(&device.uids, card.uid);
                 ensure!(
-                    answer == Answer::Deny || approvers.allow(Way::Device),
+                    device.answers_for(card.uid) || !answer.writes_rule(),
+                    NO_RULE
+                );
+                ensure!(
+                    answer == Answer::Deny || approver.is_some(),
                     "the policy leaves a yes to: {}",
                     approvers.names()
                 );
@@ -286,9 +292,16 @@ impl DeviceRequests {
                     card: self.views.card_as_seen(device, card, seen_hash)?,
                     request: request.clone(),
                 };
+                let uid = approver.unwrap_or(card.uid);
+                let of_reviewer = device
+                    .user(uid)
+                    .filter(|_| uid != card.uid)
+                    .map(|user| format!(" of {user}"))
+                    .unwrap_or_default();
                 Ok(Attribution {
-                    by: device.describe(),
-                    name: device.name.clone(),
+                    by: device.describe() + &of_reviewer,
+                    name: device.name.clone() + &of_reviewer,
+                    uid: Some(uid),
                     has_rule: false,
                     proof: Some(Box::new(proof)),
                 })

@@ -7,7 +7,7 @@ use ed25519_dalek::SigningKey;
 use warden_journal::signing::{hash, signed};
 use warden_policy::edit;
 use warden_protocol::phone::{self, Outcome, Signed, View};
-use warden_protocol::{Always, Card, Way, text};
+use warden_protocol::{Always, Card, text};
 
 use super::ended_runs::EndedRuns;
 use super::run_summary::describe_run;
@@ -95,7 +95,11 @@ impl Views {
         device: &Paired,
         card: Card,
     ) -> Result<((String, String), Signed)> {
-        let may_approve = self.audience.approvers(&card).allow(Way::Device);
+        let may_approve = self
+            .audience
+            .approvers(&card)
+            .among(&device.uids, card.uid)
+            .is_some();
         let steady = Card {
             waiting: false,
             run_active: false,
@@ -103,13 +107,15 @@ impl Views {
         };
         let mut version = hash(serde_json::to_vec(&(steady, may_approve))?);
         version.truncate(VERSION_DIGITS);
-        let question = card.question;
+        let mut question = card.question;
+        // Only its owner may have a rule written.
+        question.withdraw_rules(|_| !device.answers_for(card.uid));
         let wider = question.wider.as_ref();
         let shown = phone::Card {
             id: card.id,
             run: card.run,
             uid: card.uid,
-            user: device.user(card.uid).cloned().unwrap_or_default(),
+            user: card.user,
             created: card.created,
             expires: card.expires,
             waits_until: card.waits_until,
@@ -178,7 +184,8 @@ impl Views {
 
     pub fn cards_of(&self, device: &Paired) -> Result<ShownCards> {
         let key = self.key()?;
-        let mut waiting = self.listing.waiting(|card| device.answers_for(card.uid));
+        let mut waiting = self.listing.waiting(|_| true);
+        waiting.retain(|card| self.audience.reaches(&device.uids, card));
         let count = waiting.len();
         if count > MAX_CARDS || device.channel.is_some() {
             // What ended runs have left must not crowd out a card for which a call waits.
@@ -200,7 +207,13 @@ impl Views {
 
     pub fn of(&self, device: &Paired, shown: &ShownCards) -> Result<View> {
         let mut history = self.history.for_devices();
-        history.retain(|ending| device.answers_for(ending.uid));
+        history.retain(|ending| {
+            ending
+                .approver
+                .into_iter()
+                .chain([ending.uid])
+                .any(|uid| device.answers_for(uid))
+        });
         history.truncate(HISTORY_LENGTH);
         if device.channel.is_some() {
             keep_within(&mut history, RELAYED_HISTORY, |ending| {

@@ -9,10 +9,11 @@ use jiff::Timestamp;
 use warden_protocol::{
     Assignment, Details, EventName, GateFeatures, Launch, Mode, Run, Status, Tally, Task, ToGate,
 };
-use warden_sys::{Pid, manager, socket};
+use warden_sys::{Pid, creds, manager, socket};
 
 use super::calls::flush_gates;
 use super::descriptors::{Descriptors, LaunchDescriptors};
+use super::halt::Halt;
 use super::record::Record;
 use super::registry::Runs;
 use super::run::LiveRun;
@@ -33,6 +34,7 @@ pub struct Lifecycle {
     pub records: RecordFolder,
     pub journal: Arc<Recorder>,
     pub helpers: Arc<Helpers>,
+    pub halt: Halt,
     /// Shared by each step that writes both the journal and a record. Only the daemon's exit takes it alone.
     pub exit_barrier: RwLock<()>,
 }
@@ -96,6 +98,7 @@ impl Lifecycle {
             return Ok(known);
         }
 
+        self.halt.ensure_lifted()?;
         let id = new_id()?;
         let _reservation = self
             .runs
@@ -117,6 +120,7 @@ impl Lifecycle {
             run: Run {
                 id,
                 uid,
+                user: creds::name_of(uid),
                 started: Timestamp::now(),
                 launcher_pid: launcher.pid,
                 gate_pid: Some(gate.pid),
@@ -136,6 +140,10 @@ impl Lifecycle {
         if let Some(helper) = helper {
             self.assign_gate(&run, &helper);
         }
+        // A halt that has come meanwhile did not find this run.
+        self.halt
+            .ensure_lifted()
+            .inspect_err(|_| self.stop(&run, "a halt".into()))?;
         Ok(run)
     }
 

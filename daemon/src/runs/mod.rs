@@ -4,6 +4,7 @@ mod activity;
 mod calls;
 mod control;
 mod descriptors;
+mod halt;
 mod lifecycle;
 mod mailbox;
 mod record;
@@ -11,6 +12,7 @@ mod registry;
 mod run;
 
 pub use self::calls::{call_gates, flush_gates};
+pub use self::halt::Halt;
 pub use self::lifecycle::Lifecycle;
 pub use self::registry::Runs;
 pub use self::run::{GateCheck, LiveRun};

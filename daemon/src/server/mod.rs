@@ -2,6 +2,7 @@
 
 pub mod event_loop;
 mod gate_link;
+mod metrics;
 mod reload;
 pub mod requests;
 mod socket;

@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use warden_protocol::{NO_RUN, Reply, Request};
+use warden_protocol::{Details, Event, EventName, NO_RUN, Reply, Request, Status};
 
-use super::{reload, status};
+use super::{metrics, reload, status};
 use crate::access::{Authorized, no_such_run};
 use crate::approvers::no_such_card;
-use crate::caller::Caller;
+use crate::caller::{Caller, sanitize};
 use crate::devices::Paired;
 use crate::journal::record_note;
 use crate::parts::Parts;
@@ -24,15 +24,55 @@ pub fn find_run(parts: &Parts, id: &str) -> Result<Arc<LiveRun>> {
 
 /// Puts all that the caller's runs have done so far on disk.
 pub fn flush(parts: &Parts, caller: &Caller) -> Result<()> {
-    flush_gates(&parts.runs.of_users(|uid| caller.owns(uid)));
+    let settings = parts.config.settings();
+    flush_gates(&parts.runs.of_users(|uid| settings.shows(caller, uid)));
     parts.journal.sync()
 }
 
+fn record_switch(parts: &Parts, caller: &Caller, name: EventName, reason: Option<String>) {
+    let details = Details {
+        by: Some(caller.describe()),
+        reason,
+        ..Details::default()
+    };
+    parts.journal.record_or_queue(vec![
+        Event::now(name, Status::Ok, details).of_user(caller.peer.uid),
+    ]);
+}
+
+/// Gives the ids of the runs, once they have ended.
+fn halt(parts: &Parts, caller: &Caller, reason: Option<String>) -> Result<Vec<String>> {
+    let reason = reason.map(sanitize);
+    let why = reason
+        .as_ref()
+        .map(|reason| format!(": {reason}"))
+        .unwrap_or_default();
+    let saved = parts.lifecycle.halt.set(Some(format!(
+        "all agents were halted at {:.0}{why}",
+        jiff::Timestamp::now()
+    )));
+    record_switch(parts, caller, EventName::Halt, reason);
+    let mut runs = parts.runs.all();
+    runs.retain(|run| !run.is_over());
+    for run in &runs {
+        parts.lifecycle.stop(run, caller.describe());
+    }
+    for run in &runs {
+        ensure!(
+            run.wait_until_over(STOP_TIMEOUT),
+            "run {} has not ended yet",
+            run.id
+        );
+    }
+    saved?;
+    Ok(runs.iter().map(|run| run.id.clone()).collect())
+}
+
 pub fn handle(parts: &Parts, caller: &Caller, request: Authorized) -> Result<Reply> {
-    let uid = caller.peer.uid;
+    let (uid, settings) = (caller.peer.uid, parts.config.settings());
     let reply = match request.into_request() {
-        Request::SystemPolicy => Reply::SystemPolicy(parts.config.settings().system.clone()),
-        Request::Runs => Reply::Runs(parts.runs.list(|owner| caller.owns(owner))),
+        Request::SystemPolicy => Reply::SystemPolicy(settings.system.clone()),
+        Request::Runs => Reply::Runs(parts.runs.list(|owner| settings.shows(caller, owner))),
         Request::Finish {
             run,
             status,
@@ -89,11 +129,25 @@ pub fn handle(parts: &Parts, caller: &Caller, request: Authorized) -> Result<Rep
         Request::Status => Reply::Status(Box::new(status::for_caller(parts, caller))),
         Request::Reload => reload::reload(parts, caller),
         Request::Acknowledge => Reply::Acknowledged(parts.monitor.acknowledge(caller)?),
+        Request::Metrics => {
+            Reply::Metrics(metrics::render(parts, &status::for_caller(parts, caller)))
+        }
+        Request::Halt { reason } => Reply::Halted(halt(parts, caller, reason)?),
+        Request::LiftHalt => {
+            record_switch(parts, caller, EventName::HaltLifted, None);
+            parts.lifecycle.halt.set(None)?;
+            Reply::Done
+        }
+        Request::RotateKey => Reply::KeyRotated(parts.journal.rotate_key(&caller.describe())?),
         Request::Flush => {
             flush(parts, caller)?;
             Reply::Done
         }
         Request::Note(note) => {
+            // A hook refuses what cannot be recorded, so this stops the agents that have only a hook.
+            if note.event == EventName::Check {
+                parts.lifecycle.halt.ensure_lifted()?;
+            }
             record_note(&parts.journal, caller, *note)?;
             Reply::Done
         }
@@ -107,7 +161,7 @@ pub fn handle(parts: &Parts, caller: &Caller, request: Authorized) -> Result<Rep
         Request::Devices => Reply::Devices(
             parts
                 .devices
-                .visible_to(caller)
+                .shown(|uid| settings.shows(caller, uid))
                 .iter()
                 .map(Paired::listed)
                 .collect(),
@@ -128,6 +182,7 @@ pub fn handle(parts: &Parts, caller: &Caller, request: Authorized) -> Result<Rep
         | Request::Ask { .. }
         | Request::Elevate { .. }
         | Request::Query(_)
+        | Request::Summary { .. }
         | Request::Recall(_)
         | Request::History { .. }
         | Request::Connect { .. }

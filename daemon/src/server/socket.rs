@@ -8,14 +8,15 @@ use std::time::Duration;
 use anyhow::Result;
 use warden_journal::alerts;
 use warden_protocol::{
-    Card, Channel, Filter, Launch, NO_RUN, REPLY_TIMEOUT, Reply, Request, Run, ToGate, VERSION,
-    Way, Welcome,
+    Card, Channel, Filter, Launch, Mode, NO_RUN, REPLY_TIMEOUT, Reply, Request, Run, ToGate,
+    VERSION, Way, Welcome,
 };
 use warden_sys::{Pid, socket};
 
 use super::gate_link::GateLink;
 use super::requests::{self, find_run};
 use crate::access::{self, is_administrator};
+use crate::approvers::Approvers;
 use crate::caller::{Caller, Transport};
 use crate::journal::{QUOTA_NOTICE, Reader};
 use crate::parts::Parts;
@@ -144,6 +145,11 @@ impl Session {
             }
             Request::Query(filter) => self.verify(Some(filter)),
             Request::Verify => self.verify(None),
+            Request::Summary { filter, by } => {
+                let (reader, _slot) = self.begin_reading()?;
+                reader.summarize(filter, by)?;
+                Ok(Reply::Done)
+            }
             Request::Recall(wanted) => {
                 let (reader, _slot) = self.begin_reading()?;
                 reader.search(wanted)?;
@@ -203,7 +209,7 @@ impl Session {
                 other.id
             ));
         }
-        let approvers = &self.parts.config.settings().approvers;
+        let approvers = Approvers(vec![self.parts.config.settings().approvers.clone()]);
         if launch.terminal && !approvers.allow(Way::Terminal) {
             notices.push(format!(
                 "cards are not answered on this terminal, but by: {}.",
@@ -237,7 +243,8 @@ impl Session {
         self.channel.stream().set_write_timeout(None)?;
         let reader = Reader {
             journal: &self.parts.journal.path,
-            mode: self.parts.mode,
+            sees_all: self.parts.mode == Mode::User
+                || self.parts.config.settings().is_auditor(&self.caller),
             caller: &self.caller,
             channel: &self.channel,
         };

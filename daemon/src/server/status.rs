@@ -41,13 +41,13 @@ pub fn for_caller(parts: &Parts, caller: &Caller) -> ServiceStatus {
     let journal_alert = alerts
         .iter()
         .find(|alert| matches!(alert.concern, Concern::Damage | Concern::Journal));
-    let journal = parts.journal.summary();
+    let (journal, settings) = (parts.journal.summary(), parts.config.settings());
     ServiceStatus {
         version: env!("CARGO_PKG_VERSION").into(),
         mode: parts.mode,
         pid: process::own_id(),
         started: parts.started,
-        runs: parts.runs.list(|uid| caller.owns(uid)).len(),
+        runs: parts.runs.list(|uid| settings.shows(caller, uid)).len(),
         cards: parts.listing.visible_to(caller).len(),
         journal: text::path(&parts.journal.path),
         journal_entries: journal.entries,
@@ -57,7 +57,9 @@ pub fn for_caller(parts: &Parts, caller: &Caller) -> ServiceStatus {
         journal_error: journal.error.or(journal_alert.map(Alert::to_string)),
         alerts: alerts.iter().map(Alert::to_string).collect(),
         policy_error: parts.config.error(),
-        devices: parts.devices.visible_to(caller).len(),
+        policy_hash: settings.hash.clone(),
+        halted: parts.lifecycle.halt.notice(),
+        devices: parts.devices.shown(|uid| settings.shows(caller, uid)).len(),
         phone_url: parts.web.url(),
         phone_error: phone_error(parts),
         relay: relay(parts),
@@ -78,6 +80,7 @@ pub fn line(parts: &Parts) -> String {
         counted(runs, "run"),
         counted(cards, "card")
     )];
+    facts.extend(parts.lifecycle.halt.notice());
     if let Some(error) = parts.journal.summary().error {
         facts.push(format!("the journal cannot be written: {error}"));
     }

@@ -126,6 +126,7 @@ impl Subject {
             always: None,
             wider: None,
             approvers: None,
+            approver_lists: Vec::new(),
             project: None,
             follows: None,
             binding: None,

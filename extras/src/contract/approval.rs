@@ -53,7 +53,7 @@ pub fn post(question: &Question, timeout_seconds: u64) -> Result<String> {
         question: question.clone().into(),
         timeout_seconds,
     })? {
-        Outcome::Unattended { card } => Ok(card),
+        Outcome::Unattended { card, .. } => Ok(card),
         Outcome::Failed(why) => anyhow::bail!(why),
         _ => anyhow::bail!("the card was refused"),
     }
@@ -168,7 +168,7 @@ pub fn approve(subject: &Subject, file: &Path, report: &Report<'_>) -> Result<Ma
         match consult::ask(&mut daemon::connect()?, &question, CARD_SECONDS)? {
             Outcome::Answered(Answer::Deny) | Outcome::Declined { .. } => None,
             Outcome::Answered(_) => Some("card".into()),
-            Outcome::Unattended { card } => {
+            Outcome::Unattended { card, .. } => {
                 let status = if report.differences.is_empty() {
                     Status::Unsupported
                 } else {

@@ -55,7 +55,7 @@ impl Layer {
     }
 
     /// Those of `changes` that are worth a line: no folder that is only made or removed along with what it holds.
-    pub fn notable<'a>(changes: &'a [Change]) -> impl Iterator<Item = &'a Change> {
+    pub fn notable(changes: &[Change]) -> impl Iterator<Item = &Change> {
         changes.iter().filter(|change| {
             let first_inside = [change.path.as_slice(), b"/"].concat();
             let next = changes.partition_point(|other| other.path < first_inside);
@@ -81,6 +81,15 @@ impl Layer {
             }
         }
         Ok(summary)
+    }
+
+    /// Those of `changes` that the summary counts, and each git folder that has any.
+    pub fn changed_files(&self, changes: &[Change]) -> std::collections::BTreeMap<String, Effect> {
+        let named = |change: &Change| match warden_policy::git::git_folder(&change.path) {
+            Some(folder) => (self.header.shown(folder), Effect::Modified),
+            None => (self.header.shown(&change.path), change.effect),
+        };
+        Self::notable(changes).map(named).collect()
     }
 
     /// What has changed since a checkpoint.

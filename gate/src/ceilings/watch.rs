@@ -330,6 +330,7 @@ impl Watch {
             always: None,
             wider: None,
             approvers: rules.policy().approvers.clone(),
+            approver_lists: Vec::new(),
             project: Some(project),
             follows: None,
             binding: None,

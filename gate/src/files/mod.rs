@@ -1,5 +1,6 @@
 //! The run's files: the one view of them, how a file call is read, and the back ends that guard them.
 
+mod account;
 pub mod backend;
 pub mod broker;
 mod caller;

@@ -1,6 +1,6 @@
 //! Looks at each path of a record, to find how it differs from before the run.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 
@@ -336,6 +336,25 @@ impl Record {
             }
         }
         summary
+    }
+
+    /// The changes that the summary counts, and each git folder that has any.
+    pub fn changed_files(&self) -> io::Result<BTreeMap<String, Effect>> {
+        let mut files = BTreeMap::new();
+        for outcome in self
+            .outcomes(false)?
+            .iter()
+            .filter(|outcome| outcome.effect != Effect::Touched)
+        {
+            match git::git_folder(outcome.path()) {
+                Some(folder) => _ = files.insert(self.shown(folder), Effect::Modified),
+                None if self.is_notable(outcome) => {
+                    _ = files.insert(self.shown(outcome.path()), outcome.effect)
+                }
+                None => {}
+            }
+        }
+        Ok(files)
     }
 
     /// What a run that is going on has changed until now.

@@ -5,7 +5,11 @@ use std::path::PathBuf;
 use anyhow::Result;
 use warden_journal::alerts::Alerts;
 use warden_protocol::places::{self, UserFolders};
-use warden_protocol::{Client, Entry, Event, Recall, Reply, Request, unexpected};
+use warden_protocol::{
+    Client, Details, Entry, Event, EventName, Recall, Reply, Request, Status, daemon, unexpected,
+};
+
+use crate::output::say;
 
 pub fn own_journal() -> Result<PathBuf> {
     let folder = if places::system_service_installed() {
@@ -67,4 +71,20 @@ pub fn history(run: &str, mut visit: impl FnMut(&str)) -> Result<()> {
         reply = client.reply()?;
     }
     Ok(())
+}
+
+/// Journals something that the caller has done, with the files that it has changed. A failure is told, and undoes nothing.
+pub fn note(name: EventName, details: Details, files: &[String]) {
+    let send = || {
+        let mut client = daemon::connect()?;
+        for event in Event::now(name, Status::Ok, details).naming(files) {
+            client.request(&Request::Note(event.into()))?;
+        }
+        anyhow::Ok(())
+    };
+    if let Err(error) = send() {
+        say(format_args!(
+            "warning: the journal does not have this: {error:#}"
+        ));
+    }
 }

@@ -21,7 +21,7 @@ pub fn print_json(document: &impl Serialize) -> Result<()> {
     print(serde_json::to_string(document)?)
 }
 
-pub fn print_table<const N: usize>(rows: &[[String; N]]) -> Result<()> {
+pub fn print_table(rows: &[impl AsRef<[String]>]) -> Result<()> {
     Ok(write!(io::stdout(), "{}", text::table(rows))?)
 }
 

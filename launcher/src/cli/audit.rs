@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Subcommand, ValueEnum};
 use jiff::Timestamp;
 use warden_client::args::{Output, named};
-use warden_protocol::{EventName, Status};
+use warden_protocol::{EventName, Grouping, Link, Status};
 
 #[derive(Args)]
 pub struct Audit {
@@ -21,7 +21,19 @@ pub struct Audit {
 #[derive(Subcommand)]
 pub enum AuditAction {
     /// Check every hash and signature; exits 22 at the first fault
-    Verify,
+    Verify {
+        /// An entry that the journal must still have, as its copy in journald names it
+        #[arg(long, value_name = "NUMBER:HASH", value_parser = link)]
+        anchor: Option<Link>,
+    },
+    /// Count runs, cards, answers and refusals
+    Summary {
+        #[command(flatten)]
+        selection: Selection,
+        /// Make one table by these: user, rule, day [default: a table for each]
+        #[arg(long, value_delimiter = ',', value_parser = named::<Grouping>)]
+        by: Vec<Grouping>,
+    },
     /// List entries
     Query(Selection),
     /// Write entries as JSON or CSV
@@ -48,6 +60,12 @@ pub struct Selection {
     /// Only this run
     #[arg(long)]
     pub run: Option<String>,
+    /// Only this account's, by its name or number
+    #[arg(long, value_name = "NAME")]
+    pub user: Option<String>,
+    /// Only the answers that this account gave
+    #[arg(long, value_name = "NAME")]
+    pub approver: Option<String>,
     /// Only from this time on: 2026-03-01, 2026-03-01T14:00Z, or an age such as 2h
     #[arg(long, visible_alias = "since", value_name = "TIME", value_parser = time)]
     pub after: Option<Timestamp>,
@@ -78,4 +96,18 @@ fn time(written: &str) -> Result<Timestamp, String> {
     warden_protocol::text::parse_time(written)
         .or_else(ago)
         .ok_or_else(|| "write it as 2026-03-01, 2026-03-01T14:00Z or 2h".into())
+}
+
+fn link(written: &str) -> Result<Link, String> {
+    let parse = |(seq, hash): (&str, &str)| {
+        Some(Link {
+            seq: seq.parse().ok()?,
+            hash: hash.to_lowercase(),
+        })
+    };
+    written
+        .trim()
+        .split_once(':')
+        .and_then(parse)
+        .ok_or_else(|| "write it as the entry's number, a colon and its hash".into())
 }

@@ -20,6 +20,9 @@ pub struct Run {
     /// Go on in the view of this isolated run
     #[arg(long, value_name = "RUN", conflicts_with = "files")]
     pub resume: Option<String>,
+    /// Pass on a variable that looks like a secret; wildcards work, and it can be repeated
+    #[arg(long, value_name = "NAME")]
+    pub pass: Vec<String>,
     /// Deny whatever would ask
     #[arg(long)]
     pub non_interactive: bool,

@@ -14,13 +14,15 @@ use warden_journal::alerts;
 use warden_protocol::places::UserFolders;
 use warden_protocol::text::{local_time, name_of};
 use warden_protocol::{
-    Client, EarlierKey, Entry, Filter, Recall, Reply, Request, Signer, Verification, daemon, exit,
-    text, unexpected,
+    Client, EarlierKey, Entry, Fault, Filter, Link, Recall, Reply, Request, Signer, Verification,
+    Who, daemon, exit, text, unexpected,
 };
+use warden_sys::creds;
 
+use super::audit_summary;
 use crate::cli::{Audit, AuditAction, Format, Selection};
 
-const COLUMNS: [&str; 24] = [
+const COLUMNS: [&str; 28] = [
     "seq",
     "time",
     "event",
@@ -45,6 +47,10 @@ const COLUMNS: [&str; 24] = [
     "trace_id",
     "manifest_hash",
     "step_id",
+    "user",
+    "approver",
+    "concerns",
+    "files",
 ];
 
 /// Verifies a journal, and gives `visit` the entries that `filter` selects. With no `path` it is the caller's own.
@@ -106,12 +112,45 @@ pub fn read_journal(
     result.map(|()| verification)
 }
 
-fn verify(path: Option<&Path>, as_json: bool) -> Result<u8> {
+/// A journal that was rewritten and signed anew verifies, and no longer has an entry that was copied elsewhere.
+fn check_anchor(path: Option<&Path>, anchor: &Link) -> Result<Option<Fault>> {
+    let mut found = None;
+    let verification = read_journal(path, Some(Filter::default()), |entry| {
+        found = found
+            .take()
+            .or((entry.seq == anchor.seq).then_some(entry.hash));
+        Ok(())
+    })?;
+    ensure!(
+        anchor.seq > verification.pruned,
+        "entry {} has been pruned, so give a later one",
+        anchor.seq
+    );
+    let problem = match found {
+        Some(hash) if hash == anchor.hash => return Ok(None),
+        Some(_) => "has another hash than the anchor, so the journal was rewritten",
+        None => "is not there, or is another account's",
+    };
+    let file = text::path(path.map_or_else(own_journal, |path| Ok(path.into()))?);
+    Ok(Some(Fault {
+        file,
+        line: None,
+        seq: Some(anchor.seq),
+        problem: format!("entry {} {problem}", anchor.seq),
+    }))
+}
+
+fn verify(path: Option<&Path>, anchor: Option<&Link>, as_json: bool) -> Result<u8> {
     let mut found = read_journal(path, None, |_| Ok(()))?;
     if path.is_none() && found.unsigned_bytes > 0 && found.fault.is_none() {
         // A daemon that starts recovers what a crash has torn.
         daemon::connect()?;
         found = read_journal(None, None, |_| Ok(()))?;
+    }
+    if let Some(anchor) = anchor
+        && found.fault.is_none()
+    {
+        found.fault = check_anchor(path, anchor)?;
     }
     let Verification {
         entries,
@@ -183,9 +222,14 @@ fn verify(path: Option<&Path>, as_json: bool) -> Result<u8> {
 
 fn summary(Entry { seq, event, .. }: &Entry) -> String {
     let run = event.run.as_deref().unwrap_or("-");
+    let user = event
+        .user
+        .clone()
+        .or(event.uid.map(|uid| uid.to_string()))
+        .unwrap_or("-".into());
     let about = event.details.summary();
     text::visible(format!(
-        "{seq:>6}  {}  {run:8}  {:9} {:8}  {about}",
+        "{seq:>6}  {}  {run:8}  {user:8}  {:9} {:8}  {about}",
         local_time(event.time),
         name_of(&event.event),
         name_of(&event.status)
@@ -204,14 +248,11 @@ fn cell(value: &Value) -> String {
     }
 }
 
-fn write_entries(
-    path: Option<&Path>,
-    selection: Selection,
-    format: Option<Format>,
-    out: &mut dyn Write,
-) -> Result<Verification> {
+fn filter_of(selection: Selection) -> Result<Filter> {
     let Selection {
         run,
+        user,
+        approver,
         after,
         before,
         status,
@@ -219,15 +260,34 @@ fn write_entries(
         trace_id,
         manifest_hash,
     } = selection;
-    let filter = Some(Filter {
+    let uid_of = |name: &str| name.parse().ok().or_else(|| creds::user_named(name));
+    let known = |name: String| {
+        uid_of(name.trim())
+            .with_context(|| format!("this machine knows no user {}", text::visible(name)))
+    };
+    Ok(Filter {
         run: run.map(|id| id.to_lowercase()),
+        user: user.map(|name| Who {
+            uid: uid_of(name.trim()),
+            name: name.trim().into(),
+        }),
+        approver: approver.map(known).transpose()?,
         after,
         before,
         statuses: status,
         events: event,
         trace_id,
         manifest_hash,
-    });
+    })
+}
+
+fn write_entries(
+    path: Option<&Path>,
+    selection: Selection,
+    format: Option<Format>,
+    out: &mut dyn Write,
+) -> Result<Verification> {
+    let filter = Some(filter_of(selection)?);
     match format {
         None => {
             let mut is_empty = true;
@@ -276,7 +336,10 @@ pub fn audit(
 ) -> Result<u8> {
     let path = path.as_deref();
     let (selection, format, file, is_query) = match action {
-        AuditAction::Verify => return verify(path, output.json),
+        AuditAction::Verify { anchor } => return verify(path, anchor.as_ref(), output.json),
+        AuditAction::Summary { selection, by } => {
+            return audit_summary::summary(path, filter_of(selection)?, &by, output.json);
+        }
         AuditAction::Query(selection) => {
             (selection, output.json.then_some(Format::Json), None, true)
         }

@@ -9,6 +9,7 @@ use serde_json::json;
 use warden_client::args::Choice;
 use warden_client::consult::ensure_outside_run;
 use warden_client::gate::active_runs;
+use warden_client::journal;
 use warden_client::output::{print_json, say};
 use warden_client::project::Project;
 use warden_client::terminal::confirm;
@@ -16,7 +17,7 @@ use warden_host::as_path;
 use warden_layer::{Layer, Layers, Mark};
 use warden_policy::Policy;
 use warden_protocol::places::UserFolders;
-use warden_protocol::{Client, Mode, Recall, daemon, exit, text};
+use warden_protocol::{Client, Details, EventName, Mode, Recall, daemon, exit, text};
 
 use super::missing;
 use super::recorded::recorded_run;
@@ -111,6 +112,12 @@ pub fn discard(Discard { run, yes, output }: Discard) -> Result<u8> {
         }
     }
     Layer::remove(&folder).with_context(|| format!("cannot remove {}", text::path(&folder)))?;
+    let details = Details {
+        what: Some(format!("run {run}")),
+        concerns: Some(run.clone()),
+        ..Details::default()
+    };
+    journal::note(EventName::Discard, details, &[]);
     if output.json {
         print_json(&json!({ "run": run, "discarded": true }))?;
     } else {

@@ -3,6 +3,7 @@
 pub mod apply;
 pub mod approve;
 pub mod audit;
+mod audit_summary;
 mod changes;
 pub mod check;
 pub mod checkpoint;

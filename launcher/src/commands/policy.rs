@@ -13,7 +13,7 @@ use warden_protocol::text::name_of;
 use warden_protocol::{Client, exit, text};
 
 use crate::cli::Policy;
-use crate::trust::{pending_changes, pending_note, review};
+use crate::trust::{grant, pending_changes, pending_note, review};
 
 pub fn policy(command: Policy) -> Result<u8> {
     let mut client = Client::find().ok().flatten();
@@ -95,6 +95,10 @@ fn findings(choice: &Choice) -> Result<(usize, Vec<String>)> {
     let mut project = Project::with(choice)?;
     let layers = project.layers(None)?;
     let policy = project.compile(&layers.sources)?;
+    layers
+        .sources
+        .iter()
+        .try_for_each(warden_host::accounts::ensure_known)?;
     let mut warnings = policy.warnings(&Machine::default());
     warnings.extend(policy.ignored_grants());
     warnings.extend(layers.workspace.as_ref().and_then(pending_note));
@@ -148,7 +152,7 @@ fn trust(yes: bool, output: Output) -> Result<u8> {
         }
     }
     project.user.create_state()?;
-    workspace.trust()?;
+    grant(&mut workspace)?;
     if output.json {
         print_json(
             &json!({ "trusted": true, "file": file, "changes": changes.iter().map(|line| line.trim()).collect::<Vec<_>>() }),

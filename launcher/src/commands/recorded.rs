@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 use warden_client::journal::recall;
 use warden_protocol::{Details, Entry, Event, EventName, Filter, Launch, Recall, Run, text};
+use warden_sys::creds;
 
 use super::audit::read_journal;
 
@@ -11,6 +12,7 @@ fn started(
         time,
         run,
         uid,
+        user,
         details,
         ..
     }: Event,
@@ -31,6 +33,7 @@ fn started(
     Some(Run {
         id: run?,
         uid: uid?,
+        user: user.unwrap_or(creds::name_of(uid?)),
         started: time,
         launcher_pid,
         gate_pid: None,

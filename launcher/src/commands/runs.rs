@@ -57,7 +57,7 @@ impl Listed {
         }
     }
 
-    fn row(&self) -> [String; 6] {
+    fn row(&self) -> [String; 7] {
         let usage = self.state.as_ref().map(|RunState { usage, .. }| {
             format!(
                 "{}, {}, {}, {} disk, {}",
@@ -70,6 +70,7 @@ impl Listed {
         });
         let Run {
             id,
+            user,
             started,
             launch,
             ..
@@ -80,6 +81,7 @@ impl Listed {
         };
         [
             id.clone(),
+            text::visible(user),
             local_time(*started),
             self.standing(),
             usage.unwrap_or("-".into()),
@@ -90,8 +92,12 @@ impl Listed {
 }
 
 pub fn print_runs(runs: &[Listed]) -> Result<()> {
-    let mut rows =
-        vec![["RUN", "STARTED", "STATE", "USAGE", "FOLDER", "COMMAND"].map(String::from)];
+    let mut rows = vec![
+        [
+            "RUN", "USER", "STARTED", "STATE", "USAGE", "FOLDER", "COMMAND",
+        ]
+        .map(String::from),
+    ];
     rows.extend(runs.iter().map(Listed::row));
     print_table(&rows)
 }

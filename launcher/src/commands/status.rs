@@ -7,35 +7,12 @@ use warden_client::gate::{active_runs, waiting_cards};
 use warden_client::output::{print, print_json};
 use warden_journal::alerts;
 use warden_protocol::text::{self, counted};
-use warden_protocol::{Reply, Request, ServiceStatus, daemon, unexpected};
+use warden_protocol::{Reply, Request, daemon, unexpected};
 
 use super::layers::unapplied;
 use super::runs::{Listed, print_runs};
 
 const MAX_SUBJECT: usize = 100;
-
-fn problems(service: &ServiceStatus) -> Vec<String> {
-    let mut problems = service.alerts.clone();
-    let journal = service
-        .journal_error
-        .iter()
-        .filter(|error| !service.alerts.contains(error));
-    problems.extend(
-        journal
-            .chain(&service.policy_error)
-            .chain(&service.phone_error)
-            .cloned(),
-    );
-    problems.extend(service.notification_errors.iter().cloned());
-    problems.extend(service.relay.iter().filter_map(|relay| {
-        Some(format!(
-            "the relay {}: {}",
-            relay.server,
-            relay.error.as_ref()?
-        ))
-    }));
-    problems
-}
 
 pub fn status(output: Output) -> Result<u8> {
     let Reply::Status(service) = daemon::connect()?.request(&Request::Status)? else {
@@ -43,7 +20,7 @@ pub fn status(output: Output) -> Result<u8> {
     };
     let runs: Vec<_> = active_runs()?.into_iter().map(Listed::live).collect();
     let cards = waiting_cards()?;
-    let problems = problems(&service);
+    let problems = service.problems();
     let unapplied = unapplied()?;
     if output.json {
         print_json(&json!({

@@ -64,7 +64,7 @@ pub use self::supervise::Ending;
 use self::supervise::{Keeping, Supervisor};
 use crate::cli::{self, Files};
 use crate::harness;
-use crate::trust::review;
+use crate::trust::{self, review};
 
 /// The layers for this run. On a terminal, the owner is asked about a workspace policy that widens.
 fn layers(project: &mut Project, client: &mut Client, is_interactive: bool) -> Result<Layers> {
@@ -87,7 +87,7 @@ fn layers(project: &mut Project, client: &mut Client, is_interactive: bool) -> R
     if let Some(workspace) = &mut layers.workspace
         && review(workspace)? == Some(true)
     {
-        workspace.trust()?;
+        trust::grant(workspace)?;
         layers = project.layers(system)?;
     }
     // The daemon does not keep a silent client waiting for as long as an owner may think.
@@ -183,8 +183,10 @@ pub struct Narrowing {
 }
 
 pub fn run(options: cli::Run) -> Result<u8> {
+    let mut project = Project::running(&options.command, &options.choice)?;
+    project.context.passed.clone_from(&options.pass);
     let plan = Plan {
-        project: Project::running(&options.command, &options.choice)?,
+        project,
         ceilings: options.ceilings(),
         command: options.command,
         files: if options.isolated || options.resume.is_some() {

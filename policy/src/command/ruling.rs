@@ -328,7 +328,7 @@ impl Policy {
                 _ if allow.origin.layer == origin.layer => exact && !built_in,
                 _ => {
                     allow.origin.layer > origin.layer
-                        && !written.locked
+                        && !written.is_locked()
                         && (exact || allow.names_one_of(&written.named_by, view, self.matcher()))
                 }
             };
@@ -345,8 +345,9 @@ impl Policy {
             if !built_in {
                 ruling.listed.get_or_insert(*origin);
             }
-            let open_to_user =
-                written.verdict == Decision::Ask && !written.locked && self.user_may_allow(*origin);
+            let open_to_user = written.verdict == Decision::Ask
+                && !written.is_locked()
+                && self.user_may_allow(*origin);
             let covers = match &written.covers {
                 Some(names) => {
                     Covers::Only(names.iter().map(|name| Category::parse(name)).collect())
@@ -363,7 +364,8 @@ impl Policy {
                 } else {
                     None
                 },
-                locked: written.locked,
+                locked: written.is_locked(),
+                approvers: written.approver_list(),
                 ..Verdict::new(written.verdict, view.subject(), reason)
             };
             ruling.objections.push(self.ruled(verdict, *origin));

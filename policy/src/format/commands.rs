@@ -1,9 +1,10 @@
 //! The tables about commands: `[[command]]`, `[[program]]` and `[[effect]]`.
 
 use serde::{Deserialize, Serialize};
-use warden_protocol::{Decision, Risk};
+use warden_protocol::{ApproverList, Decision, Risk};
 
 use super::Words;
+use super::settings::Approver;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -33,6 +34,29 @@ pub struct Command {
     pub named_by: Words,
     #[serde(default)]
     pub locked: bool,
+    /// Who may say yes, in the place of those under `[approval]`.
+    pub approvers: Option<Vec<Approver>>,
+}
+
+impl Command {
+    /// A rule with approvers of its own would be of no use if the user could allow what it asks.
+    pub fn is_locked(&self) -> bool {
+        self.locked || self.approvers.is_some()
+    }
+
+    pub fn approver_list(&self) -> ApproverList {
+        let names = |list: &Vec<Approver>| {
+            list.iter()
+                .map(Approver::to_string)
+                .collect::<Vec<_>>()
+                .join(", ")
+        };
+        self.approvers
+            .as_ref()
+            .map_or(ApproverList::General, |list| {
+                ApproverList::OfRule(names(list))
+            })
+    }
 }
 
 /// Something about a command that its words alone do not show.

@@ -249,6 +249,18 @@ impl Zones {
 }
 
 impl Document {
+    /// Each list of approvers or auditors, with its offset.
+    pub fn lists_of_accounts(&self) -> impl Iterator<Item = (usize, &[Approver])> {
+        let general = self.approval.approvers.iter().chain(&self.journal.auditors);
+        let of_rules = self
+            .command
+            .iter()
+            .filter_map(|rule| Some((rule.span().start, rule.get_ref().approvers.as_deref()?)));
+        general
+            .map(|list| (list.span().start, list.get_ref().as_slice()))
+            .chain(of_rules)
+    }
+
     pub fn parse(source: &Source) -> Result<Self, Error> {
         let document = match source
             .zone

@@ -77,6 +77,8 @@ pub struct Limits {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Journal {
+    /// The accounts and groups that may read all that the service knows.
+    pub auditors: Option<Spanned<Vec<Approver>>>,
     #[serde(deserialize_with = "size")]
     pub max_size: Option<u64>,
 }

@@ -131,7 +131,8 @@ impl Policy {
         let mut places = self.existing_matches(&grant.pattern, facts);
         places.retain(|place| {
             let is_folder = facts.kind(place) == Some(FileKind::Folder);
-            !(is_folder && is_shallow)
+            let is_only_listed = is_folder && is_shallow;
+            !is_only_listed
                 && !is_within_any(place, &MADE_ANEW)
                 && facts.resolve(place) == *place
                 && self.showing(place, is_folder, facts) != Showing::Hidden

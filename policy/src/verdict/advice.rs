@@ -64,11 +64,14 @@ impl Verdict {
         match outcome {
             Some(Outcome::Answered(_)) => format!("The owner said no; do not try it another way.{rule}"),
             Some(Outcome::Declined { message }) => format!("The owner said no, and adds: {message}"),
-            Some(Outcome::Unattended { card }) => format!(
+            Some(Outcome::Unattended { card, reviewers: Some(reviewers) } | Outcome::Unanswered { card, reviewers: Some(reviewers) }) => format!(
+                "It needs a yes from: {reviewers}. They have been asked, so do other work. Once one of them runs `warden approve {card}`, try it again."
+            ),
+            Some(Outcome::Unattended { card, .. }) => format!(
                 "It needs approval and nobody is at hand. The owner has been asked, so do other work. \
                  Once they run `warden approve {card}`, try it again.{rule}"
             ),
-            Some(Outcome::Unanswered { card }) => format!(
+            Some(Outcome::Unanswered { card, .. }) => format!(
                 "The owner has been asked and did not answer in time, so do other work. \
                  Once they run `warden approve {card}`, try it again.{rule}"
             ),

@@ -1,7 +1,7 @@
 //! The verdict itself.
 
 use serde::{Deserialize, Serialize};
-use warden_protocol::{AllowRule, Decision, Kind, Layer, Risk};
+use warden_protocol::{AllowRule, ApproverList, Decision, Kind, Layer, Risk};
 
 use super::category::{Category, Covers};
 use super::rule::Rule;
@@ -20,6 +20,8 @@ pub struct Verdict {
     pub covers: Covers,
     /// The system policy wants this asked every time: no yes to something else covers it.
     pub locked: bool,
+    #[serde(default)]
+    pub approvers: ApproverList,
     /// Refused without a word to the agent.
     pub muted: bool,
     /// The narrowest rule that would allow it from the user's policy, where one could.
@@ -46,6 +48,7 @@ impl Verdict {
             risk: Risk::default(),
             covers: Covers::NOTHING,
             locked: false,
+            approvers: ApproverList::General,
             muted: false,
             allow_rule: None,
         }

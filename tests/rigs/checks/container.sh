@@ -8,6 +8,7 @@ way=$1
 . ./network.sh
 . ./bus.sh
 . ./users.sh
+. ./teams.sh
 . ./survival.sh
 . ./phone.sh
 . ./doctor.sh
@@ -21,6 +22,7 @@ checks=("${@:2}")
     refusal_line alerts
     bus_reads polkit bus_signals bus_from_a_run
     isolation approvers limits stop phone elevate doctor
+    reviewers_phone rotated_key restore metrics halt
     checkpoints isolated_run restarts cards_survive gate_replaced service_stop
     upgrade incompatible_upgrade failed_upgrade disabled_upgrade destdir uninstall
 )

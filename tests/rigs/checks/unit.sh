@@ -141,7 +141,8 @@ check_custody() {
 check_agent_unit() {
     useradd --system --create-home --home-dir /var/lib/claw claw
     cat > /etc/warden/agents/claw.env << 'END'
-COMMAND=sh -c 'echo at work > proof; git push --force; exec sleep 1000'
+BOT_TOKEN=at work
+COMMAND=sh -c 'printenv BOT_TOKEN > proof; git push --force; exec sleep 1000'
 END
     systemctl start warden-agent@claw
     eventually prints 'git push --force' warden approve list

@@ -245,6 +245,15 @@ impl Broker {
         }
     }
 
+    fn journal_changes(&self) -> anyhow::Result<()> {
+        let Approvals { run, link, .. } = *self.approvals;
+        let store = warden_undo::Store::new(warden_host::as_path(&run.setup.state));
+        if let Some(record) = store.record(&run.id)? {
+            crate::files::account::record_changes(link, record.changed_files()?);
+        }
+        Ok(())
+    }
+
     fn enforce_retention(&self) {
         let max_age = self.approvals.rules.policy().undo.age;
         self.changes
@@ -327,6 +336,9 @@ impl FileBackend for Broker {
         // `warden` stands in for a gate that fails here.
         if let Err(error) = turn.log.seal() {
             tracing::warn!(%error, "the undo record is not complete");
+        }
+        if let Err(error) = self.journal_changes() {
+            tracing::warn!(%error, "the journal lacks the files that were changed");
         }
         self.enforce_retention();
     }

@@ -20,6 +20,7 @@ use warden_sys::notify::Call;
 use self::moves::Mover;
 use self::sign_ins::SignIns;
 use self::work::LayerWork;
+use super::account::record_changes;
 use super::backend::FileBackend;
 use super::caller::Caller;
 use super::calls::{Alteration, RENAMEAT, Request, Target};
@@ -163,6 +164,12 @@ impl Isolated {
     fn conclude(&self) -> io::Result<()> {
         let policy = self.approvals.rules.policy();
         let compared = self.layer.compare(&policy, &self.layer.applied()?, &[]);
+        if let Ok(compared) = &compared {
+            record_changes(
+                self.approvals.link,
+                self.layer.changed_files(&compared.changes),
+            );
+        }
         match compared {
             Ok(compared) if compared.changes.is_empty() && compared.left.is_empty() => {
                 self.layer.mark(Mark::Settled, &self.session)?

@@ -194,6 +194,9 @@ impl Sheet {
         if agent.is_none() || question.project.as_ref() != Some(&question.folder) {
             self.add("in", &question.folder);
         }
+        if let Some(reviewers) = &card.reviewers {
+            self.add("yes by", reviewers);
+        }
         self.add("program", &question.program);
         if !question.parents.is_empty() && !is_folded {
             self.add("from", &question.parents.join("  ←  "));
@@ -248,9 +251,10 @@ pub fn render(card: &Card, style: Style) -> Vec<String> {
     };
     let risk = style.paint(colour, &format!("{} risk", question.risk.name()));
     let heading = format!(
-        "{} · {risk} · card {}{}",
+        "{} · {risk} · card {} of {}{}",
         style.paint(BOLD_REVERSED, " warden asks "),
         card.id,
+        text::visible(&card.user),
         time_left(card)
     );
     let mut sheet = Sheet {

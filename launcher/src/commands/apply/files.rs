@@ -149,15 +149,13 @@ impl Planner<'_, '_> {
     }
 
     /// Gives each placeholder its value again.
-    fn unmasked(&mut self, path: &[u8], written: &[u8]) -> Result<Vec<u8>, Outcome> {
+    fn unmasked(&mut self, path: &[u8], written: &[u8]) -> Result<Vec<u8>, String> {
         self.masks
             .vault
             .restore(path, self.policy.mask_format(path), written)
             .map_err(|keys| {
                 let keys = text::visible(keys.join(", "));
-                Outcome::Conflict(format!(
-                    "a placeholder would take the place of a real value ({keys})"
-                ))
+                format!("a placeholder would take the place of a real value ({keys})")
             })
     }
 
@@ -187,7 +185,7 @@ impl Planner<'_, '_> {
         Ok(match diffy::merge_bytes(&base, &ours, &theirs) {
             Ok(merged) if has_placeholders => match self.unmasked(&change.path, &merged) {
                 Ok(content) => Outcome::Merge(state, content),
-                Err(conflict) => conflict,
+                Err(why) => Outcome::Conflict(why),
             },
             Ok(merged) => Outcome::Merge(state, merged),
             Err(_) => Outcome::Conflict("both you and the run have changed the same lines".into()),
@@ -236,9 +234,10 @@ impl Planner<'_, '_> {
         match (base, ours) {
             _ if is_as_found && is_masked && theirs.size().is_some() => {
                 match self.layer.bytes(theirs, MAX_PACKED)? {
-                    Some(written) => self
-                        .unmasked(path, &written)
-                        .map_or_else(Ok, |content| write(state, Source::Bytes(content))),
+                    Some(written) => self.unmasked(path, &written).map_or_else(
+                        |why| Ok(Outcome::Conflict(why)),
+                        |content| write(state, Source::Bytes(content)),
+                    ),
                     None => conflict(
                         "it has real secrets, and the run has made it too large to put those back",
                     ),

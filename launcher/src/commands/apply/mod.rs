@@ -14,13 +14,14 @@ use std::ffi::OsString;
 
 use anyhow::{Context, Result, bail, ensure};
 use bstr::BString;
+use warden_client::journal;
 use warden_client::output::say;
 use warden_client::project::Project;
 use warden_client::terminal::confirm;
 use warden_host::{as_path, bytes_of};
 use warden_layer::{Layer, Layers, Mark};
 use warden_policy::paths;
-use warden_protocol::{exit, text};
+use warden_protocol::{Details, EventName, exit, text};
 
 use self::plan::Plan;
 use self::request::Request;
@@ -153,6 +154,22 @@ fn decide<'a>(plan: &mut Plan<'a>, request: &mut Request<'a>, options: &Apply) -
             undo: None,
         });
     }
+    let target = request
+        .branch
+        .map(|branch| format!(", to the branch {}", text::visible(branch)))
+        .unwrap_or_default();
+    let details = Details {
+        what: Some(format!("run {run}{target}, as {id}")),
+        concerns: Some(run),
+        folder: request.layer.header.workspace().map(text::visible),
+        ..Details::default()
+    };
+    let files: Vec<_> = request
+        .layer
+        .changed_files(&plan.taken)
+        .into_keys()
+        .collect();
+    journal::note(EventName::Apply, details, &files);
     say(format_args!("applied; `warden undo {id}` takes that back"));
     Ok(Ending {
         status: 0,

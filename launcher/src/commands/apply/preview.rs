@@ -49,7 +49,7 @@ fn actions(plan: &Plan<'_>, layer: &Layer) -> Vec<(Action, String)> {
             .is_some_and(|wanted| matches!(wanted.source, Source::InPlace))
             && !is_new;
         let shown = match git_folder(path) {
-            Some(folder) if is_new && files.found.get(bstr::BStr::new(folder)).is_some() => {
+            Some(folder) if is_new && files.found.contains_key(bstr::BStr::new(folder)) => {
                 format!("{}/", layer.header.shown(folder))
             }
             _ if holds_steps && !is_altered => continue,

@@ -7,12 +7,13 @@ mod whole;
 
 use anyhow::{Context, Result};
 use serde_json::json;
+use warden_client::journal;
 use warden_client::output::{print, print_json, say};
 use warden_client::terminal::confirm;
 use warden_host::as_path;
 use warden_layer::Layer;
 use warden_protocol::text::counted;
-use warden_protocol::{Edited, Preview, exit};
+use warden_protocol::{Details, Edited, EventName, Preview, exit};
 use warden_undo::{Header, Store};
 
 use self::preview::print_preview;
@@ -213,6 +214,24 @@ pub fn undo(options: &Undo) -> Result<u8> {
     let since = undoer.since();
     irreversible.retain(|item| since.is_none_or(|since| item.time >= since));
     let ending = carry_out(&chosen, undoer.as_mut(), options, &irreversible)?;
+    if ending.done.is_some() {
+        let what = options.to.map_or(format!("run {}", chosen.id), |to| {
+            format!("run {}, back to checkpoint {to}", chosen.id)
+        });
+        let details = Details {
+            what: Some(what),
+            concerns: Some(chosen.id.clone()),
+            reason: (ending.status != 0).then(|| "undone in part".into()),
+            ..Details::default()
+        };
+        let files: Vec<_> = ending
+            .preview
+            .steps
+            .iter()
+            .map(|step| step.path.clone())
+            .collect();
+        journal::note(EventName::Undo, details, &files);
+    }
     if options.output.json {
         ending.print_json(&chosen.id, &irreversible)?;
     }
