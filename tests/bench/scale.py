@@ -136,7 +136,7 @@ def journal(project: Path, rounds: int) -> None:
     for count in (0, 1_000_000, 9_000_000):
         timed(RUN, "true", project)
         stop_daemon()
-        entries = output("fill", str(project.parent / ".local/state/warden/journal.jsonl"), str(count)).strip()
+        entries = output("fill", str(project.parent / ".local/state/warden/journal/journal.jsonl"), str(count)).strip()
         os.sync()
         first = timed(RUN, "echo >> sums.c", project)[0] * 1000
         why, diff = (milliseconds([], f"warden {command}", project, rounds) for command in ("why", "diff"))
@@ -148,7 +148,7 @@ def summary(project: Path, _rounds: int) -> None:
     set_policy(project, JOURNAL)
     timed(RUN, "true", project)
     stop_daemon()
-    file = project.parent / ".local/state/warden/journal.jsonl"
+    file = project.parent / ".local/state/warden/journal/journal.jsonl"
     shutil.rmtree(file.parent)
     entries = output("fill", str(file), "1000000").strip()
     for place in ("from the file", "through the daemon"):

@@ -290,7 +290,7 @@ fn the_journal_has_changed_files_undos_applies_and_trust() {
 
     rig.write(".warden/policy.toml", "files.read = ['~/notes.txt']");
     rig.sh("warden policy trust --yes; warden audit query --event policy_trust --user nobody")
-        .says("+ files.read ~/notes.txt · ")
+        .says("· + files.read ~/notes.txt")
         .exits(0);
     rig.sh("warden audit query --user root")
         .says("no entry matches");
@@ -300,7 +300,7 @@ fn the_journal_has_changed_files_undos_applies_and_trust() {
 fn a_rotated_key_leaves_the_old_entries_verifying() {
     let rig = Rig::new();
     rig.guarded("true").ok();
-    let key_file = "../.local/state/warden/journal.key";
+    let key_file = "../.local/state/warden/journal/journal.key";
     let (old_key, before) = (
         rig.read(key_file),
         rig.sh("warden audit verify --json").json(),
