@@ -153,7 +153,12 @@ impl Parts {
         }
         let cards = Arc::new(CardStore::open(card_records)?);
         let history = Arc::new(History::open(state.join(HISTORY_FILE), devices.clone()));
-        let audience = Arc::new(Audience::new(config.clone(), runs.clone(), devices.clone()));
+        let audience = Arc::new(Audience::new(
+            mode,
+            config.clone(),
+            runs.clone(),
+            devices.clone(),
+        ));
         let listing = Arc::new(Listing {
             store: cards.clone(),
             runs: runs.clone(),

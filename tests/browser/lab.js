@@ -112,7 +112,7 @@ export async function machine(name, project = "project") {
     address: `10.9.${links}.2`,
     sh: (script) => execFileSync("nsenter", [...enter, "sh", "-ec", script], { ...options, encoding: "utf8", stdio: "pipe" }).trim(),
     status() {
-      return JSON.parse(this.sh("wardend status --json"));
+      return JSON.parse(this.sh("wardend status --json || [ $? = 1 ]"));
     },
     /** Has its daemon ended with the test. */
     adoptDaemon() {

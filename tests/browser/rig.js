@@ -33,7 +33,7 @@ export async function guarded(...command) {
 }
 
 export function killDaemon() {
-  process.kill(JSON.parse(sh("wardend status --json")).pid, "SIGKILL");
+  process.kill(JSON.parse(sh("wardend status --json || [ $? = 1 ]")).pid, "SIGKILL");
 }
 
 /** A phone's screen. Any error in the page fails the test. */

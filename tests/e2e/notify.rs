@@ -91,7 +91,7 @@ fn a_failed_webhook_is_retried_and_shown_and_blocks_no_card() {
     let _owner = rig.approver();
     let job = rig.start_guarded("", "git reset --hard; git checkout-index -f");
     receive(&listener, 500);
-    let status = || rig.sh("wardend status").ok();
+    let status = || rig.sh("wardend status").stdout;
     let failure = until("the failure shows", || {
         Some(status()).filter(|status| status.contains("answered 500"))
     });

@@ -10,9 +10,13 @@ use warden_protocol::{Reply, Request, daemon, unexpected};
 use crate::util::log;
 
 pub fn halt(reason: Option<String>, as_json: bool) -> Result<u8> {
-    let Reply::Halted(runs) = daemon::connect()?.request(&Request::Halt { reason })? else {
+    let mut client = daemon::connect()?;
+    let Reply::Halted(runs) = client.request(&Request::Halt { reason })? else {
         return Err(unexpected().into());
     };
+    if daemon::system_policy(&mut client)?.is_none() {
+        log("no system service is installed, so this halt holds for your own account and no other");
+    }
     if as_json {
         writeln!(stdout(), "{}", json!({ "halted": true, "runs": runs }))?;
     } else {

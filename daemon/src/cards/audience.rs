@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use warden_protocol::{ApproverList, Card, Way};
+use warden_protocol::{ApproverList, Card, Mode, Way};
 
 use super::subscribers::Subscribers;
 use crate::approvers::{Accounts, Approvers, Rights};
@@ -17,6 +17,7 @@ const RECONNECT_GRACE: Duration = Duration::from_secs(2);
 
 pub struct Audience {
     pub subscribers: Subscribers,
+    mode: Mode,
     config: Arc<Config>,
     runs: Arc<Runs>,
     devices: Arc<Devices>,
@@ -24,14 +25,26 @@ pub struct Audience {
 }
 
 impl Audience {
-    pub fn new(config: Arc<Config>, runs: Arc<Runs>, devices: Arc<Devices>) -> Self {
+    pub fn new(mode: Mode, config: Arc<Config>, runs: Arc<Runs>, devices: Arc<Devices>) -> Self {
         Self {
+            mode,
             subscribers: Subscribers::default(),
             config,
             runs,
             devices,
             grace_end: Instant::now() + RECONNECT_GRACE,
         }
+    }
+
+    /// Who must approve a card, where its owner has no way to.
+    pub fn reviewers(&self, card: &Card) -> Option<String> {
+        let names = self.approvers(card).others_than_owner()?;
+        Some(match self.mode {
+            Mode::System => names,
+            Mode::User => format!(
+                "{names} (but no other account sees a card until the system service is installed)"
+            ),
+        })
     }
 
     pub fn approvers(&self, card: &Card) -> Approvers {

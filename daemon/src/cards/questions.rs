@@ -204,7 +204,7 @@ impl Questions {
                 open.keep(&self.runs, KEPT_AFTER_RUN.max(ask.timeout));
             }
         }
-        open.card.reviewers = self.audience.approvers(&open.card).others_than_owner();
+        open.card.reviewers = self.audience.reviewers(&open.card);
         if self.audience.has_approver(&open.card) {
             open.is_attended = true;
         }
