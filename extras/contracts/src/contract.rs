@@ -176,11 +176,18 @@ impl Contract {
             list.sort();
             list.dedup();
         }
-        let found = contract
-            .find(&contract.words()[0], site)
-            .filter(|file| !contract.command.contains('/') && file.starts_with(&site.root));
-        contract.project_program = found.map(|file| site.portable(file, &folder)).transpose()?;
+        contract.find_project_program(site)?;
         Ok(contract)
+    }
+
+    pub(crate) fn find_project_program(&mut self, site: &Site) -> Result<()> {
+        let found = self
+            .find(&self.words()[0], site)
+            .filter(|file| !self.command.contains('/') && file.starts_with(&site.root));
+        self.project_program = found
+            .map(|file| site.portable(file, &site.root))
+            .transpose()?;
+        Ok(())
     }
 
     fn validate(&self) -> Result<()> {

@@ -104,6 +104,11 @@ impl Difference {
         self.path.iter().any(|step| step == key)
     }
 
+    /// Whether it is in what warden makes of the commands, and not in what the caller gave.
+    pub(crate) fn is_of_colour(&self) -> bool {
+        self.path.first().is_some_and(|key| key == "riskAssessment") && !self.has("trustClass")
+    }
+
     /// Whether a pinned file has changed under an otherwise equal contract.
     pub fn is_of_pin(&self) -> bool {
         let keys = |pins: &Value| {

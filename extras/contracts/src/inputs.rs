@@ -32,6 +32,7 @@ enum Type {
 pub enum ApprovalMode {
     Exact,
     Enum,
+    StringPattern,
     Range,
     List,
     ReviewEachTime,
@@ -61,6 +62,8 @@ pub struct Input {
     pattern: Option<String>,
     #[serde(rename = "enum")]
     choices: Option<Vec<Value>>,
+    /// The only one that it may have.
+    value: Option<Value>,
     min: Option<i64>,
     max: Option<i64>,
     pub approval_mode: Option<ApprovalMode>,
@@ -243,6 +246,11 @@ impl Input {
                     .join(", ")
             );
         }
+        if let Some(only) = &self.value
+            && self.approval_mode == Some(ApprovalMode::Exact)
+        {
+            ensure!(*only == value, "it must be {only}");
+        }
         if let Some(pattern) = &self.pattern {
             ensure!(
                 json::regex(pattern)?.is_match(&text),
@@ -374,6 +382,25 @@ impl Resolved {
                 .map(|(plain, name)| plain.to_owned() + &name.map(shown).unwrap_or_default())
                 .collect(),
         ]
+    }
+
+    /// Fills every string of a value. Outside a list, the items of a list are joined with commas.
+    pub(crate) fn fill_all(&self, value: &Value) -> Value {
+        match value {
+            Value::String(text) => self.fill(text).join(",").into(),
+            Value::Array(items) => {
+                let each = |item: &Value| match item.as_str() {
+                    Some(text) => self.fill(text).into_iter().map(Into::into).collect(),
+                    None => vec![item.clone()],
+                };
+                items.iter().flat_map(each).collect()
+            }
+            Value::Object(table) => table
+                .iter()
+                .map(|(key, value)| (key.clone(), self.fill_all(value)))
+                .collect(),
+            other => other.clone(),
+        }
     }
 
     /// A `skip_if`: an input, one after `!`, or one compared with `==` or `!=`.

@@ -1,6 +1,6 @@
 //! Reading, hashing and writing the JSON files.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::de::DeserializeOwned;
@@ -12,6 +12,7 @@ use warden_policy::regex::Regex;
 use warden_protocol::text;
 
 pub const MAX_SIZE: usize = 1 << 20;
+pub(crate) const MAX_FILES: usize = 10_000;
 
 pub fn parse(bytes: &[u8]) -> Result<Value> {
     ensure!(
@@ -32,6 +33,12 @@ pub fn read(path: &Path) -> Result<Value> {
         .map_err(Into::into)
         .and_then(|bytes| parse(&bytes))
         .with_context(|| format!("cannot read {}", text::path(path)))
+}
+
+/// What a folder holds, or nothing if it cannot be read.
+pub(crate) fn list(folder: &Path) -> Vec<PathBuf> {
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    entries.take(MAX_FILES).map(|entry| entry.path()).collect()
 }
 
 /// An error names the field.
@@ -115,6 +122,16 @@ pub fn merge(base: &mut Value, over: &Value) {
             }
         }
         (base, over) => *base = over.clone(),
+    }
+}
+
+/// Every string in a value, at any depth.
+pub(crate) fn strings(value: &Value) -> Vec<&str> {
+    match value {
+        Value::String(text) => vec![text],
+        Value::Array(items) => items.iter().flat_map(strings).collect(),
+        Value::Object(table) => table.values().flat_map(strings).collect(),
+        _ => Vec::new(),
     }
 }
 

@@ -8,22 +8,10 @@ use serde::Deserialize;
 use warden_host::files;
 use warden_protocol::{Layer, Source, text};
 
+use crate::json::{self, MAX_FILES, list};
 use crate::manifest::Keyring;
 use crate::recipe::{FindRecipe, Recipe};
-use crate::{Site, json};
-
-macro_rules! bundled {
-    ($($id:literal)*) => { [$(include_str!(concat!("../recipes/", $id, ".recipe.json"))),*] };
-}
-
-const BUNDLED: [&str; 25] = bundled! {
-    "git-branch-cleanup" "git-clone-allowed" "git-commit" "git-commit-from-plan" "git-commit-amend"
-    "git-push" "git-force-push-safe" "gh-open-pr" "gh-release" "github-pr-merge"
-    "terraform-plan-only" "infra-deploy" "npm-install" "npm-publish" "dep-upgrade"
-    "pip-install" "docker-build" "docker-push" "openclaw-wrapper" "openclaw-fix-tests"
-    "openclaw-debug-ci" "openclaw-deploy" "claude-exec" "codex-exec" "cmux-claude-exec"
-};
-const MAX_FILES: usize = 10_000;
+use crate::{Edition, Site, bundled};
 
 /// `recipes.toml`, beside the user's policy.
 #[derive(Default, Deserialize)]
@@ -35,7 +23,9 @@ struct Settings {
     roots: Vec<PathBuf>,
 }
 
+#[derive(Clone)]
 pub struct Library {
+    edition: Edition,
     pub keys: Keyring,
     folders: Vec<PathBuf>,
     installed: PathBuf,
@@ -45,17 +35,6 @@ pub struct Library {
 
 fn version_of(recipe: &Recipe) -> Option<Version> {
     Version::parse(&recipe.fields.version).ok()
-}
-
-pub(crate) fn list(folder: &Path) -> Vec<PathBuf> {
-    folder
-        .read_dir()
-        .into_iter()
-        .flatten()
-        .flatten()
-        .take(MAX_FILES)
-        .map(|entry| entry.path())
-        .collect()
 }
 
 /// The files in a folder that may be recipes: `ID.recipe.json`, and `ID/VERSION.json`.
@@ -76,6 +55,24 @@ pub(crate) fn files_in(folder: &Path) -> Vec<PathBuf> {
         .flat_map(found)
         .take(MAX_FILES)
         .collect()
+}
+
+/// The folders that Guardrail's settings name, in the project and in the home folder.
+fn guardrail_roots(site: &Site) -> Result<Vec<PathBuf>> {
+    let mut roots = Vec::new();
+    for base in [&site.root, &site.user.home] {
+        let file = base.join(".guardrail/config.json");
+        if site.edition == Edition::First || !file.exists() {
+            continue;
+        }
+        let settings = json::read(&file)?;
+        for key in ["default_recipe_roots", "recipe_roots"] {
+            let named: Option<Vec<PathBuf>> = json::typed(&settings[key])
+                .with_context(|| format!("{}: {key}", text::path(&file)))?;
+            roots.extend(named.into_iter().flatten().map(|root| base.join(root)));
+        }
+    }
+    Ok(roots)
 }
 
 impl Library {
@@ -109,14 +106,35 @@ impl Library {
             .map(|folder| site.folder.join(folder))
             .chain(of_project)
             .chain(of_user)
+            .chain(guardrail_roots(site)?)
             .collect();
         Ok(Self {
+            edition: site.edition,
             keys,
             folders,
             installed,
             settings_file,
             trusted_sources,
         })
+    }
+
+    /// The same, with the recipes of one more folder.
+    pub(crate) fn with_folder(&self, folder: PathBuf) -> Self {
+        let mut library = self.clone();
+        if self.edition == Edition::Current {
+            library.folders.push(folder);
+        }
+        library
+    }
+
+    fn bundled(&self) -> Vec<Recipe> {
+        bundled::documents()
+            .filter_map(|document| Recipe::new(document, bundled::SOURCE, &self.keys).ok())
+            .map(|recipe| Recipe {
+                is_verified: true,
+                ..recipe
+            })
+            .collect()
     }
 
     /// Every recipe by id and version, and each file that is none, with why.
@@ -129,13 +147,15 @@ impl Library {
                 Err(error) => broken.push((file, error)),
             }
         }
-        let bundled = BUNDLED.iter().filter_map(|text| {
-            Recipe::new(json::parse(text.as_bytes()).ok()?, "bundled", &self.keys).ok()
-        });
-        recipes.extend(bundled.map(|recipe| Recipe {
-            is_verified: true,
-            ..recipe
-        }));
+        let takes_place_of = |own: &Recipe, bundled: &Recipe| {
+            own.fields.id == bundled.fields.id
+                && own.fields.version == bundled.fields.version
+                && own.hash() != bundled.hash()
+        };
+        let mut bundled = self.bundled();
+        bundled.retain(|bundled| !recipes.iter().any(|own| takes_place_of(own, bundled)));
+        // Of two with the same content, the first is kept.
+        recipes.splice(..0, bundled);
         recipes.sort_by_cached_key(|recipe| {
             (
                 recipe.fields.id.clone(),
@@ -147,13 +167,16 @@ impl Library {
         (recipes, broken)
     }
 
-    /// `ID`, which means its newest version, or `ID@VERSION`.
+    /// `ID`, which means its newest version, or `ID@VERSION`. A bundled one is taken if no other fits, or after `bundled/`.
     pub fn find(&self, name: &str) -> Result<Recipe> {
-        let (id, version) = match name.split_once('@') {
-            Some((id, version)) => (id, Some(version)),
-            None => (name, None),
+        let (wanted, (mut recipes, broken)) = match name.split_once('/') {
+            Some((bundled::SOURCE, rest)) => (rest, (self.bundled(), Vec::new())),
+            _ => (name, self.all()),
         };
-        let (mut recipes, broken) = self.all();
+        let (id, version) = match wanted.split_once('@') {
+            Some((id, version)) => (id, Some(version)),
+            None => (wanted, None),
+        };
         // An older version must not stand in for one that is broken.
         let is_meant = |file: &Path| {
             file.ends_with(format!("{id}.recipe.json")) || file.with_file_name("").ends_with(id)
@@ -164,6 +187,9 @@ impl Library {
         recipes.retain(|recipe| {
             recipe.fields.id == id && version.is_none_or(|version| recipe.fields.version == version)
         });
+        if self.edition == Edition::Current && !recipes.iter().all(Recipe::is_bundled) {
+            recipes.retain(|recipe| !recipe.is_bundled());
+        }
         let recipe = recipes.pop().with_context(|| {
             format!(
                 "there is no recipe {}; `warden recipe list` shows those that there are",
@@ -175,7 +201,7 @@ impl Library {
             .filter(|twin| twin.fields.version == recipe.fields.version)
         {
             bail!(
-                "{id}@{} is both {} and {}, and the two differ",
+                "{id}@{} is both {} and {}, and the two differ; remove one, or give its file to --recipe",
                 recipe.fields.version,
                 twin.source,
                 recipe.source
@@ -231,12 +257,9 @@ impl FindRecipe for Library {
 mod tests {
     #[test]
     fn every_bundled_recipe_is_valid() {
-        for text in super::BUNDLED {
-            assert_eq!(
-                crate::recipe::mistakes(&serde_json::from_str(text).unwrap()),
-                [""; 0],
-                "{text}"
-            );
+        assert_eq!(crate::bundled::documents().count(), 25);
+        for document in crate::bundled::documents() {
+            assert_eq!(crate::recipe::lint(&document), [""; 0], "{document}");
         }
     }
 }

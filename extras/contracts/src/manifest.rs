@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use ed25519_dalek::SigningKey;
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -13,8 +13,8 @@ use warden_journal::signing;
 use warden_protocol::phone::Signed;
 use warden_protocol::{places, text};
 
-use crate::contract::Contract;
-use crate::{Site, Subject, json};
+use crate::drift::{self, Difference};
+use crate::{Edition, Site, Subject, json};
 
 const VERSION: u64 = 1;
 const PURPOSE: &str = "warden manifest\n";
@@ -23,7 +23,7 @@ const KEY_HEX_LENGTH: usize = 2 * ed25519_dalek::PUBLIC_KEY_LENGTH;
 const REVOKED: &str = "revoked";
 
 /// The public keys whose signatures count.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Keyring {
     known: Vec<String>,
     /// Whether the caller has named keys, so that a path alone vouches for nothing.
@@ -198,7 +198,7 @@ impl Manifest {
         let acknowledged = json!({ "acknowledgedBy": by, "acknowledgedAt": now });
         json::merge(
             &mut document,
-            &json!({ "version": VERSION, "tool": "warden", "approvedAt": now, "riskAssessment": acknowledged }),
+            &json!({ "version": VERSION, "edition": Edition::NUMBER, "tool": "warden", "approvedAt": now, "riskAssessment": acknowledged }),
         );
         document["signature"] = signature(&key, PURPOSE, &document).into();
         json::write(file, &document)?;
@@ -217,13 +217,27 @@ impl Manifest {
     pub fn body(&self) -> Value {
         let mut body = json::without(
             &self.document,
-            &["version", "tool", "approvedAt", "signature"],
+            &["version", "edition", "tool", "approvedAt", "signature"],
         );
         body["riskAssessment"] = json::without(
             &body["riskAssessment"],
             &["acknowledgedBy", "acknowledgedAt"],
         );
         body
+    }
+
+    pub fn edition(&self) -> Edition {
+        Edition::of(&self.document)
+    }
+
+    /// How `asked`, a [`Subject::body`], differs from what this approves.
+    pub fn drift(&self, asked: &Value) -> Vec<Difference> {
+        let differences = drift::between(&self.body(), asked);
+        // The same commands may have another colour now, and the yes was to the commands.
+        if self.edition() == Edition::First && differences.iter().all(Difference::is_of_colour) {
+            return Vec::new();
+        }
+        differences
     }
 
     /// A copy of it, as in git's history, no longer counts either: for this user, and wherever `.warden/revoked` goes.
@@ -234,37 +248,4 @@ impl Manifest {
         }
         Ok(fs::remove_file(file)?)
     }
-}
-
-/// The contract in a command manifest of Guardrail's, as warden reads it. Its paths move from its project to this one.
-pub fn imported_contract(document: &Value, site: &Site) -> Result<Contract> {
-    let written = &document["contract"];
-    let root = document["projectRoot"]
-        .as_str()
-        .context("projectRoot: it is missing")?;
-    if document["contractHash"]
-        .as_str()
-        .is_some_and(|hash| hash != json::hash(written))
-        && !written["updatePolicy"].is_null()
-    {
-        bail!("contractHash: it is not the hash of the contract, so the file was edited");
-    }
-    let moved = |path: &Value| match path.as_str().map(|path| Path::new(path).strip_prefix(root)) {
-        Some(Ok(way)) => json!(site.root.join(way).to_string_lossy()),
-        _ => path.clone(),
-    };
-    // Guardrail writes these two into every contract, and enforces neither as written.
-    let mut fields = json::without(written, &["retryPolicy", "childProcessPolicy"]);
-    fields["cwd"] = match &written["cwd"] {
-        Value::Null => ".".into(),
-        folder => moved(folder),
-    };
-    for key in ["writablePaths", "readablePaths"] {
-        let is_default = written[key] == json!([written["cwd"]]);
-        fields[key] = match written[key].as_array() {
-            Some(paths) if !is_default => paths.iter().map(moved).collect(),
-            _ => json!([]),
-        };
-    }
-    Contract::new(&[&fields], &site.root, site).context("contract")
 }

@@ -11,8 +11,8 @@ use crate::contract::Contract;
 use crate::inputs::{self, Inputs, Resolved};
 use crate::plan::{Action, Plan, Step};
 use crate::risk::{Assessment, Level, Trust};
-use crate::steps::{self, Planner, WrittenStep};
-use crate::{Kind, Site, Stop, Subject, json, manifest};
+use crate::steps::{self, Planner, Purpose, WrittenStep};
+use crate::{Kind, Site, Stop, Subject, bundled, filing, guardrail_calls, json, manifest};
 
 pub const PURPOSE: &str = "warden recipe\n";
 /// The fields that Guardrail hashes, and those that also change what a recipe may do.
@@ -112,6 +112,17 @@ fn carried_name(written: &Value) -> Option<&str> {
         .or(written["id"].as_str())
 }
 
+/// The program that checks an item of `requires_auth`, and what it reads.
+fn sign_in(required: &Value) -> Result<(&'static str, &'static str)> {
+    match required["type"].as_str() {
+        Some("gh_auth") => Ok(("gh", "~/.config/gh/hosts.yml")),
+        Some("claude_login" | "claude_exec_probe") => Ok(("claude", ".")),
+        _ => bail!(
+            "requires_auth: warden can check only gh_auth, claude_login and claude_exec_probe"
+        ),
+    }
+}
+
 fn hash_of(document: &Value, keys: &[&str]) -> String {
     json::hash(&Value::Object(
         keys.iter()
@@ -167,6 +178,24 @@ pub fn mistakes(document: &Value) -> Vec<String> {
     all.chain(signature).map(text::visible).collect()
 }
 
+/// Its mistakes, or else what would stop every run of it.
+pub fn lint(document: &Value) -> Vec<String> {
+    let mistakes = mistakes(document);
+    let fields = match json::typed::<Fields>(document) {
+        Ok(fields) if mistakes.is_empty() => fields,
+        _ => return mistakes,
+    };
+    let sign_ins = fields
+        .requires_auth
+        .iter()
+        .map(|required| sign_in(required).map(drop));
+    sign_ins
+        .chain(fields.steps.iter().map(steps::check_placeholders))
+        .filter_map(Result::err)
+        .map(|error| error.to_string())
+        .collect()
+}
+
 /// The recipe in a document, which may be a pack.
 pub fn unpacked(document: Value) -> Result<Value> {
     let (Some(recipe), Some(hash)) = (document.get("recipe"), document.get("content_hash")) else {
@@ -204,6 +233,29 @@ impl Recipe {
 
     pub fn hash(&self) -> String {
         hash_of(&self.document, &[&HASHED[..], &ALSO_HASHED].concat())
+    }
+
+    pub fn is_bundled(&self) -> bool {
+        self.source == bundled::SOURCE
+    }
+
+    /// A bundled recipe carries only bundled ones.
+    fn find_carried(&self, name: &str, library: &impl FindRecipe) -> Result<Self> {
+        if self.is_bundled() {
+            return library.find(&format!("{}/{name}", bundled::SOURCE));
+        }
+        library.find(name)
+    }
+
+    /// The steps to take for this request.
+    fn written_steps(&self, request: &Request, site: &Site) -> Result<Vec<WrittenStep>> {
+        if self.is_bundled()
+            && let Some(steps) =
+                guardrail_calls::steps(&self.fields.id, &request.inputs, &site.folder)
+        {
+            return json::typed(&steps);
+        }
+        Ok(self.fields.steps.clone())
     }
 
     pub fn category(&self) -> &str {
@@ -246,9 +298,15 @@ impl Recipe {
             .filter(|name| request.env_allow.contains(name))
             .map(String::as_str);
         let environment = json!({ "inherit": preserve_runtime_env, "allow": Vec::from_iter(allowed.chain(USUAL_VARIABLES)) });
+        let given = if self.is_bundled() {
+            guardrail_calls::inputs(inputs, &request.inputs)
+        } else {
+            request.inputs.clone()
+        };
         Ok(Planner {
+            purpose: Purpose::Run,
             inputs,
-            resolved: inputs::resolve(inputs, &request.inputs)?,
+            resolved: inputs::resolve(inputs, &given)?,
             environment,
             flags: &request.flags,
             site,
@@ -257,6 +315,7 @@ impl Recipe {
 
     /// The one command of a recipe that another carries, with the carrier's inputs where it has the same.
     fn carried(
+        &self,
         written: &Value,
         outer: &Resolved,
         request: &Request,
@@ -264,15 +323,21 @@ impl Recipe {
         site: &Site,
     ) -> Result<Vec<String>> {
         let name = carried_name(written).context("composed_recipe: it names no recipe")?;
-        let inner = library.find(name)?;
+        let inner = self.find_carried(name, library)?;
         ensure!(
             inner.is_verified || request.allow_unverified,
             "composed_recipe: {name} is not verified"
         );
+        // A list that is only handed on has been joined with commas, and the carrier's own is the one to take.
+        let is_handed_on = |name: &str, value: &Value| {
+            outer.values.contains_key(name)
+                && outer.fill_all(&json!(format!("{{{{inputs.{name}}}}}"))) == *value
+        };
+        let set = written["inputs"].as_object().into_iter().flatten();
         let shared = outer
             .values
             .iter()
-            .chain(written["inputs"].as_object().into_iter().flatten());
+            .chain(set.filter(|(name, value)| !is_handed_on(name, value)));
         let is_given = |(name, value): &(&String, &Value)| {
             inner.fields.inputs.contains_key(*name) && *value != ""
         };
@@ -300,11 +365,7 @@ impl Recipe {
     }
 
     fn precheck(&self, index: usize, planner: &Planner<'_>) -> Result<Step> {
-        let (program, file) = match self.fields.requires_auth[index]["type"].as_str() {
-            Some("gh_auth") => ("gh", "~/.config/gh/hosts.yml"),
-            Some("claude_login") => ("claude", "."),
-            _ => bail!("requires_auth: warden can check only gh_auth and claude_login"),
-        };
+        let (program, file) = sign_in(&self.fields.requires_auth[index])?;
         let run = json!({ "command": program, "args": ["auth", "status"], "readablePaths": [".", file], "envPolicy": planner.environment,
             "allowedHosts": if program == "gh" { vec!["api.github.com:443"] } else { Vec::new() } });
         let run = Contract::new(&[&run], &planner.site.folder, planner.site)?.into();
@@ -322,18 +383,15 @@ impl Recipe {
         site: &Site,
     ) -> Result<(Subject, Vec<String>)> {
         let Fields {
-            id,
-            name,
-            version,
-            steps: written,
-            ..
+            id, name, version, ..
         } = &self.fields;
         let planner = self.planner(request, site)?;
+        let written = &self.written_steps(request, site)?;
         let mut steps: Vec<_> = (0..self.fields.requires_auth.len())
             .map(|index| self.precheck(index, &planner))
             .collect::<Result<_>>()?;
         steps.extend(planner.steps(written, &|carried, outer| {
-            Self::carried(carried, outer, request, library, site)
+            self.carried(carried, outer, request, library, site)
         })?);
         let hash = self.hash();
         let mut fields = planner.record()?;
@@ -342,7 +400,7 @@ impl Recipe {
             .filter_map(|step| step.composed_recipe.as_ref())
             .filter_map(carried_name);
         let carried: Vec<_> = carried
-            .map(|name| Ok(library.find(name)?.hash()))
+            .map(|name| Ok(self.find_carried(name, library)?.hash()))
             .collect::<Result<_>>()?;
         let recipe =
             json!({ "id": id, "name": name, "version": version, "channel": self.channel() });
@@ -389,6 +447,7 @@ impl Recipe {
             plan,
             about,
             is_single_use: planner.is_single_use(),
+            default_manifest: filing::of_recipe(id, site),
         };
         Ok((subject, planner.resolved.flagged))
     }

@@ -11,8 +11,8 @@ use url::Url;
 use warden_host::files;
 use warden_protocol::text;
 
-use crate::json;
-use crate::library::{Library, files_in, list};
+use crate::json::{self, list};
+use crate::library::{Library, files_in};
 use crate::manifest::Keyring;
 use crate::recipe::{Recipe, is_kebab};
 
@@ -106,7 +106,27 @@ pub fn entries(index: &Value) -> Result<Vec<Value>> {
     );
     ensure!(index["recipes"].is_array(), "recipes: the list is missing");
     let entries: Vec<Map<String, Value>> = json::typed(&index["recipes"]).context("recipes")?;
-    Ok(entries.into_iter().map(Value::Object).collect())
+    Ok(entries
+        .into_iter()
+        .map(Value::Object)
+        .flat_map(by_version)
+        .collect())
+}
+
+/// An index of Guardrail's has one entry for all the versions of a recipe.
+fn by_version(entry: Value) -> Vec<Value> {
+    let Some(versions) = entry["versions"].as_array() else {
+        return vec![entry];
+    };
+    let shared = json::without(&entry, &["versions", "latest_version"]);
+    let [category, id] = ["category", "id"].map(|key| json::plain(&entry[key]));
+    let of_version = |version: &Value| {
+        let mut one = shared.clone();
+        one["version"] = version.clone();
+        one["path"] = way(&category, &id, &json::plain(version)).into();
+        one
+    };
+    versions.iter().map(of_version).collect()
 }
 
 fn entry(recipe: &Recipe) -> Value {
@@ -163,7 +183,7 @@ pub fn publish(recipes: &[Recipe], registry: &Path) -> Result<Vec<PathBuf>> {
             "{id}@{version} is published with other content; give it a new version"
         );
         // An unsigned copy does not take the place of a signed one.
-        let is_signed = recipe.document.get("signature").is_some();
+        let is_signed = recipe.document["signature"].is_string();
         let kept = if is_signed { None } else { present.clone() };
         documents.insert(file, kept.unwrap_or_else(|| recipe.document.clone()));
         entries.retain(|entry| entry["path"] != way);

@@ -1,5 +1,7 @@
 //! Green, yellow or red, from what the commands mean. It rests on the built-in rules alone, so that it is the same on any machine.
 
+use std::path::Path;
+
 use anyhow::Result;
 use bstr::BString;
 use serde::{Deserialize, Serialize};
@@ -8,9 +10,9 @@ use warden_policy::{Access, Category, Facts, FileKind, Policy, Verdict};
 use warden_protocol::mask::is_secret_variable;
 use warden_protocol::{Decision, Kind, Layer, Risk, Source};
 
-use crate::Site;
 use crate::contract::{Contract, Mode, NOTHING};
 use crate::plan::Plan;
+use crate::{Site, targets};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -84,7 +86,7 @@ impl Assessment {
         }
     }
 
-    fn weigh_command(&mut self, step: &str, verdict: Verdict) {
+    fn weigh_command(&mut self, step: &str, mode: Mode, verdict: Verdict) {
         let about = (
             step.to_owned(),
             format!("{}: {}", verdict.subject, verdict.reason),
@@ -99,11 +101,15 @@ impl Assessment {
             }
             _ => {}
         }
-        let level = if verdict.risk == Risk::High || verdict.decision == Decision::Deny {
-            Level::Red
-        } else {
-            Level::Yellow
-        };
+        let is_red_here = mode == Mode::Shell
+            && [Category::parse("red-in-shell"), Category::parse("unsafe")]
+                .contains(&verdict.category);
+        let level =
+            if is_red_here || verdict.risk == Risk::High || verdict.decision == Decision::Deny {
+                Level::Red
+            } else {
+                Level::Yellow
+            };
         match verdict.kind() {
             Kind::Command => self.raise(level, &verdict.reason),
             Kind::File => self.raise(level, &format!("it names a file: {}", verdict.reason)),
@@ -161,6 +167,19 @@ impl Assessment {
         }
     }
 
+    fn weigh_targets(&mut self, contract: &Contract, site: &Site) {
+        let mut written = contract.writable_paths.iter().map(Path::new);
+        if written.any(|path| targets::is_system_path(path, site)) {
+            self.raise(Level::Red, "sudo or root-level access");
+        }
+        if targets::names_system_path(contract, site) {
+            self.raise(Level::Red, "targets system path in arguments");
+        }
+        if targets::names_production(contract) {
+            self.raise(Level::Red, "production-like target");
+        }
+    }
+
     pub fn of(plan: &Plan, trust: Trust, site: &Site) -> Result<Self> {
         let mut assessment = Self {
             trust_class: trust,
@@ -181,8 +200,9 @@ impl Assessment {
         for (step, contract) in plan.contracts() {
             assessment.weigh(contract, &policy, site);
             for verdict in policy.verdicts(&contract.check(site), &facts) {
-                assessment.weigh_command(step, verdict);
+                assessment.weigh_command(step, contract.mode, verdict);
             }
+            assessment.weigh_targets(contract, site);
         }
         if !plan.services.is_empty() {
             assessment.raise(Level::Yellow, "service lifecycle capability");

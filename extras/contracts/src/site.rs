@@ -12,6 +12,8 @@ use warden_policy::{Facts, paths};
 use warden_protocol::places::UserFolders;
 use warden_protocol::{Context, text};
 
+use crate::Edition;
+
 #[derive(Clone)]
 pub struct Site {
     /// The workspace, which holds `.warden`.
@@ -20,6 +22,9 @@ pub struct Site {
     pub folder: PathBuf,
     pub user: UserFolders,
     pub context: Context,
+    /// What a step of a definition may write, unless it says otherwise. With none, that is the step's own folder.
+    pub writable: Option<PathBuf>,
+    pub edition: Edition,
 }
 
 impl Site {
@@ -32,6 +37,8 @@ impl Site {
             .map_or(folder, |top| as_path(top))
             .to_owned();
         Ok(Self {
+            writable: context.workspace.as_ref().map(|_| root.clone()),
+            edition: Edition::Current,
             root,
             folder: folder.into(),
             user,
@@ -41,6 +48,32 @@ impl Site {
 
     pub fn here() -> Result<Self> {
         Self::at(&std::env::current_dir().context("cannot find the current folder")?)
+    }
+
+    /// The same, as it was for the approvals of 0.1.0.
+    pub fn in_first_edition(&self) -> Self {
+        Self {
+            writable: None,
+            edition: Edition::First,
+            ..self.clone()
+        }
+    }
+
+    /// The same, where no step writes above `top` by default.
+    pub fn writing_within(mut self, top: &Path) -> Self {
+        if self.writable.is_some() && top.starts_with(&self.root) {
+            self.writable = Some(top.into());
+        }
+        self
+    }
+
+    /// The `writablePaths` of a definition's step that runs in `folder`, and names none.
+    pub(crate) fn usual_writable(&self, folder: &Path) -> String {
+        let folder = self.resolve(&bytes_of(folder), &self.folder);
+        match &self.writable {
+            Some(top) if as_path(&folder).starts_with(top) => top.to_string_lossy().into(),
+            _ => ".".into(),
+        }
     }
 
     pub fn own(&self, name: &str) -> PathBuf {

@@ -2,16 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use warden_host::{Machine, bytes_of};
 use warden_policy::{Facts, git};
+use warden_protocol::text;
 
 use crate::contract::Contract;
 use crate::inputs::{self, ApprovalMode, Inputs, Resolved};
+use crate::json::{self, strings};
+use crate::placeholders::{self, Group};
 use crate::plan::{Step, Validator};
-use crate::{Site, checks, json};
+use crate::wrappers::{self, Call};
+use crate::{Edition, Site, checks};
 
 const MAX_STEPS: usize = 200;
 /// The lists of a contract that a caller's flags add to.
@@ -37,13 +41,18 @@ pub struct WrittenStep {
     pub composed_recipe: Option<Value>,
 }
 
-pub fn strings(value: &Value) -> Vec<&str> {
-    match value {
-        Value::String(text) => vec![text],
-        Value::Array(items) => items.iter().flat_map(strings).collect(),
-        Value::Object(table) => table.values().flat_map(strings).collect(),
-        _ => Vec::new(),
+/// Refuses a placeholder that would reach the program as it is written.
+pub fn check_placeholders(step: &WrittenStep) -> Result<()> {
+    let run = Value::from(step.run.clone());
+    let unknown = placeholders::in_value(&run).find(|found| found.group == Group::Unknown);
+    if let Some(found) = unknown {
+        bail!(
+            "steps.{}: nothing fills in {{{{{}}}}}; to pass it as it stands, make it the default of an input",
+            text::visible(&step.id),
+            found.written
+        );
     }
+    Ok(())
 }
 
 /// Every mistake in these inputs and steps.
@@ -66,8 +75,9 @@ pub fn mistakes(inputs: &Inputs, list: &str, steps: &[WrittenStep]) -> Vec<Strin
             .flat_map(inputs::names_in)
             .find(|name| !inputs.contains_key(*name))
         {
-            anyhow::bail!("it uses the undeclared input `{name}`");
+            bail!("it uses the undeclared input `{name}`");
         }
+        Call::of(&run, &Resolved::default())?;
         if let Some(condition) = &step.skip_if {
             Resolved::default().holds(condition, inputs)?;
         }
@@ -97,29 +107,15 @@ pub fn input_mistakes(inputs: &Inputs) -> impl Iterator<Item = String> {
         .filter_map(|(name, input)| Some(format!("inputs.{name}: {:#}", input.validate().err()?)))
 }
 
-fn filled(value: &Value, resolved: &Resolved) -> Value {
-    match value {
-        Value::String(text) => resolved.fill(text).join(",").into(),
-        Value::Array(items) => {
-            let each = |item: &Value| {
-                item.as_str().map_or_else(
-                    || vec![item.clone()],
-                    |text| resolved.fill(text).into_iter().map(Into::into).collect(),
-                )
-            };
-            items.iter().flat_map(each).collect()
-        }
-        Value::Object(table) => Value::Object(
-            table
-                .iter()
-                .map(|(key, value)| (key.clone(), filled(value, resolved)))
-                .collect(),
-        ),
-        other => other.clone(),
-    }
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Run,
+    /// Each input stands for its name, so what depends on a value is left as it is written.
+    Outline,
 }
 
 pub struct Planner<'a> {
+    pub purpose: Purpose,
     pub inputs: &'a Inputs,
     pub resolved: Resolved,
     /// The variables that each step gets.
@@ -163,8 +159,7 @@ impl Planner<'_> {
         Some(url.trim_start_matches("file://").to_owned()).filter(|path| !path.contains(':'))
     }
 
-    fn contract(&self, run: &Map<String, Value>, more: Vec<String>) -> Result<Contract> {
-        let run = filled(&run.clone().into(), &self.resolved);
+    fn contract(&self, run: &Value, more: &[String]) -> Result<Contract> {
         let folder = run["cwd"].as_str().unwrap_or(".").to_owned();
         let remote = run["pushesTo"]
             .as_str()
@@ -179,12 +174,15 @@ impl Planner<'_> {
             };
             let added: Vec<Value> = added.chain(own).collect();
             let usual = match key {
-                "writablePaths" if !added.is_empty() => json!(["."]),
+                "writablePaths" => {
+                    json!([self.site.usual_writable(&self.site.folder.join(&folder))])
+                }
                 "readablePaths" if !added.is_empty() => json!([self.site.root.to_string_lossy()]),
                 _ => json!([]),
             };
             flags[key] = run
                 .get(key)
+                .filter(|own| self.site.edition == Edition::First || **own != json!([]))
                 .unwrap_or(&usual)
                 .as_array()
                 .into_iter()
@@ -210,9 +208,31 @@ impl Planner<'_> {
                 .collect(),
         );
         let mut contract =
-            Contract::new(&[&run, &flags, &environment], &self.site.folder, self.site)?;
+            Contract::new(&[run, &flags, &environment], &self.site.folder, self.site)?;
         contract.pinned_files.extend(self.content_hashes()?);
         Ok(contract)
+    }
+
+    /// One step, or several for the call of a wrapper. The last has the id and the validator, and carries `carried`.
+    fn step(&self, written: &WrittenStep, carried: &[String]) -> Result<Vec<Step>> {
+        let mut run = Value::from(written.run.clone());
+        wrappers::name_missing_script(&mut run, &self.resolved, &self.site.folder);
+        let mut commands = match Call::of(&run, &self.resolved)? {
+            Some(call) if self.purpose == Purpose::Run => call.commands(&self.site.folder)?,
+            _ => vec![(String::new(), self.resolved.fill_all(&run))],
+        };
+        let (_, last) = commands.pop().context("it has no command")?;
+        let mut steps = Vec::new();
+        for (name, run) in commands {
+            let id = format!("{}.{name}", written.id);
+            steps.push(Step::task(&id, self.contract(&run, &[])?));
+        }
+        steps.push(Step {
+            validator: written.validator.clone(),
+            idempotent: written.idempotent.unwrap_or(true),
+            ..Step::task(&written.id, self.contract(&last, carried)?)
+        });
+        Ok(steps)
     }
 
     /// The steps that are not skipped. `compose` gives the words of a recipe that a step carries.
@@ -221,27 +241,24 @@ impl Planner<'_> {
         written: &[WrittenStep],
         compose: &dyn Fn(&Value, &Resolved) -> Result<Vec<String>>,
     ) -> Result<Vec<Step>> {
-        let mut steps = Vec::new();
+        let mut steps: Vec<Step> = Vec::new();
         for step in written {
             if let Some(condition) = step.skip_if.as_ref().or(step.run.get("skip_if"))
                 && self.resolved.holds(condition, self.inputs)?
             {
                 continue;
             }
-            let carried = step
-                .composed_recipe
-                .as_ref()
-                .map(|recipe| compose(&filled(recipe, &self.resolved), &self.resolved))
-                .transpose()?;
-            let contract = self
-                .contract(&step.run, carried.unwrap_or_default())
-                .with_context(|| format!("steps.{}", step.id))?;
-            steps.push(Step {
-                validator: step.validator.clone(),
-                idempotent: step.idempotent.unwrap_or(true),
-                ..Step::task(&step.id, contract)
-            });
+            if self.site.edition == Edition::Current {
+                check_placeholders(step)?;
+            }
+            let carried = match &step.composed_recipe {
+                Some(recipe) => compose(&self.resolved.fill_all(recipe), &self.resolved)?,
+                None => Vec::new(),
+            };
+            let planned = self.step(step, &carried);
+            steps.extend(planned.with_context(|| format!("steps.{}", step.id))?);
         }
+        checks::check_ids("steps", steps.iter().map(|step| &step.id))?;
         Ok(steps)
     }
 

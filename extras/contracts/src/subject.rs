@@ -11,7 +11,7 @@ use warden_protocol::{Question, text};
 use crate::contract::Contract;
 use crate::plan::{Plan, Step, UpdateSource, Validator};
 use crate::risk::{Assessment, Trust};
-use crate::{Site, json};
+use crate::{Site, filing, json};
 
 const SHOWN_HASH_LENGTH: usize = 12;
 
@@ -37,6 +37,8 @@ pub struct Subject {
     pub about: Value,
     /// It has an input whose approval is never reused.
     pub is_single_use: bool,
+    /// Where its approval is kept, unless the caller names a file.
+    pub default_manifest: PathBuf,
 }
 
 impl Subject {
@@ -68,14 +70,7 @@ impl Subject {
             hash,
             plan,
             is_single_use: false,
-        })
-    }
-
-    pub fn default_manifest(&self, site: &Site) -> PathBuf {
-        site.own(&match self.kind {
-            Kind::Command => "approved.json".into(),
-            Kind::Workflow => "workflows/default.approved.json".into(),
-            kind => format!("{}s/{}.approved.json", text::name_of(&kind), self.plan.name),
+            default_manifest: filing::of_command(site),
         })
     }
 

@@ -8,12 +8,13 @@ use serde_json::{Value, json};
 use warden_protocol::mask::is_secret_variable;
 use warden_protocol::text;
 
+use crate::contract::NOTHING;
 use crate::inputs::{self, Inputs};
 use crate::plan::Plan;
 use crate::recipe::{self, Request, is_kebab};
 use crate::risk::{Assessment, Level, Trust};
-use crate::steps::{self, Planner, WrittenStep};
-use crate::{Kind, Site, Subject, json};
+use crate::steps::{self, Planner, Purpose, WrittenStep};
+use crate::{Edition, Kind, Site, Subject, filing, json};
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -49,11 +50,15 @@ struct Fields {
 pub struct Template {
     pub document: Value,
     fields: Fields,
+    /// The folder that its file is in.
+    folder: PathBuf,
 }
+
+const GUARDRAIL_TEMPLATES: &str = ".guardrail/templates";
 
 /// Where templates are looked for, in order.
 fn folders(first: &Path, site: &Site) -> [PathBuf; 2] {
-    [first.into(), site.root.join(".guardrail/templates")]
+    [first.into(), site.root.join(GUARDRAIL_TEMPLATES)]
 }
 
 /// A template of one command has that step's fields among its own.
@@ -71,8 +76,29 @@ fn only_step(document: &Value) -> Value {
     Value::from_iter(fields.chain([("id", "main".into())]))
 }
 
+/// A caller's flags, with their paths made absolute from `folder`.
+fn anchored(flags: &Value, folder: &Path) -> Value {
+    let anchor = |path: &str| {
+        if path == NOTHING || path.starts_with('~') {
+            return path.to_owned();
+        }
+        folder.join(path).to_string_lossy().into_owned()
+    };
+    let mut anchored = flags.clone();
+    for key in ["readablePaths", "writablePaths"] {
+        if flags[key].is_array() {
+            anchored[key] = json::strings(&flags[key]).into_iter().map(anchor).collect();
+        }
+    }
+    if let Some(pins) = flags["pinnedFiles"].as_object() {
+        let pins = pins.iter().map(|(file, hash)| (anchor(file), hash.clone()));
+        anchored["pinnedFiles"] = pins.collect();
+    }
+    anchored
+}
+
 impl Template {
-    fn parse(document: Value) -> Result<Self> {
+    fn parse(document: Value, folder: PathBuf) -> Result<Self> {
         let mut fields: Fields = json::typed(&document)?;
         ensure!(fields.version == 1, "version: this warden reads version 1");
         ensure!(
@@ -104,16 +130,27 @@ impl Template {
             .collect();
         mistakes.extend(steps::mistakes(inputs, "rollback.steps", &rollback.steps));
         ensure!(mistakes.is_empty(), mistakes.join("; "));
-        Ok(Self { document, fields })
+        Ok(Self {
+            document,
+            fields,
+            folder,
+        })
     }
 
     pub fn read(file: &Path) -> Result<Self> {
-        Self::parse(json::read(file)?).with_context(|| text::path(file))
+        let document = json::read(file)?;
+        let folder = std::path::absolute(file)?
+            .with_file_name("")
+            .canonicalize()?;
+        Self::parse(document, folder).with_context(|| text::path(file))
     }
 
     /// By its path, or by its name in `folder`.
     pub fn find(name: &Path, folder: &Path, site: &Site) -> Result<Self> {
-        let named = folders(folder, site).map(|folder| folder.join(name).with_extension("json"));
+        let named = folders(folder, site)
+            .into_iter()
+            .chain([site.root.join("templates")])
+            .map(|folder| folder.join(name).with_extension("json"));
         let file = [site.folder.join(name)]
             .into_iter()
             .chain(named)
@@ -127,7 +164,7 @@ impl Template {
         })?)
     }
 
-    /// Each file that [`Self::find`] would find by its name.
+    /// The files in `folder`, and in Guardrail's.
     pub fn files(folder: &Path, site: &Site) -> Vec<PathBuf> {
         let is_template = |name: &str| name.ends_with(".json") && !name.ends_with(".approved.json");
         let entries = folders(folder, site)
@@ -174,6 +211,39 @@ impl Template {
         })
     }
 
+    /// Whether it names a path that begins with `..`, and so counts on the folder that it is in.
+    fn climbs(&self) -> bool {
+        let steps = self.fields.steps.iter().chain(&self.fields.rollback.steps);
+        steps
+            .flat_map(|step| step.run.values())
+            .flat_map(json::strings)
+            .any(|word| {
+                word.split('=')
+                    .any(|path| Path::new(path).starts_with(".."))
+            })
+    }
+
+    /// A template that lies among the project's files runs in its own folder, as under Guardrail. The folders that only
+    /// store templates are no place to work in, so one from there, or from outside, runs where it is called.
+    fn runs_in_own_folder(&self, site: &Site) -> bool {
+        if site.edition == Edition::First || !self.folder.starts_with(&site.root) {
+            return false;
+        }
+        if self.folder.ends_with(GUARDRAIL_TEMPLATES) {
+            return self.climbs();
+        }
+        !self.folder.starts_with(site.own(""))
+    }
+
+    /// `site`, seen from the folder that it runs in.
+    fn site(&self, site: &Site) -> Site {
+        let mut site = site.clone();
+        if self.runs_in_own_folder(&site) {
+            site.folder.clone_from(&self.folder);
+        }
+        site
+    }
+
     fn plan(&self, planner: &Planner<'_>) -> Result<Plan> {
         let steps = |written| {
             planner.steps(written, &|_, _| {
@@ -207,11 +277,12 @@ impl Template {
             .map(|name| (name.clone(), inputs::Input::default()))
             .collect();
         self.plan(&Planner {
+            purpose: Purpose::Outline,
             inputs: &unbound,
             resolved,
             environment,
             flags: &Value::Null,
-            site,
+            site: &self.site(site),
         })
     }
 
@@ -251,6 +322,10 @@ impl Template {
             rollback.steps.is_empty(),
             "rollback.steps: a recipe cannot have them"
         );
+        ensure!(
+            !(self.runs_in_own_folder(site) && self.climbs()),
+            "it names a path from its own folder, and a recipe runs where it is called"
+        );
         let risk = Assessment::of(&self.outline(site)?, self.trust(), site)?
             .risk_level
             .max(*risk);
@@ -282,15 +357,24 @@ impl Template {
         allowed.sort();
         let names = [&allowed[..], &["PATH"]].concat();
         let environment = json!({ "allow": names });
+        let own_site = self.site(site);
+        let flags = if own_site.folder == site.folder {
+            request.flags.clone()
+        } else {
+            anchored(&request.flags, &site.folder)
+        };
         let planner = Planner {
+            purpose: Purpose::Run,
             inputs,
             resolved: inputs::resolve(inputs, &request.inputs)?,
             environment,
-            flags: &request.flags,
-            site,
+            flags: &flags,
+            site: &own_site,
         };
         let plan = self.plan(&planner)?;
         let mut fields = planner.record()?;
+        // As they were given, so that the manifest fits another checkout.
+        fields["flags"] = request.flags.clone();
         let mut risk = Assessment::of(&plan, request.trust.unwrap_or(self.trust()), site)?;
         risk.raise(
             self.fields.risk,
@@ -323,6 +407,7 @@ impl Template {
             risk,
             about,
             is_single_use: planner.is_single_use(),
+            default_manifest: filing::of_template(name, site),
             plan,
         })
     }

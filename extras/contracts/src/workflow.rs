@@ -1,7 +1,7 @@
 //! Workflow definitions: reading one, and finding its mistakes.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
@@ -11,12 +11,13 @@ use warden_protocol::text;
 use crate::checks::{check_ids, check_validator};
 use crate::contract::{Contract, Mode, state_reference};
 use crate::library::Library;
+use crate::placeholders::{self, Group};
 use crate::plan::{
     ABORT, Action, DONE, Output, Plan, SUCCESS, Service, Step, Stopping, UpdateSource, Validator,
 };
 use crate::recipe::Request;
 use crate::risk::{Assessment, Level, Trust};
-use crate::{Kind, Site, Subject, json};
+use crate::{Kind, Site, Subject, filing, json};
 
 const DEFAULT_MAX_ITERATIONS: u32 = 10;
 const STEP_KEYS: &str = "id type description run on idempotent validator updateSource outputs serviceId recipe inputs allow_unverified";
@@ -105,7 +106,10 @@ struct WrittenStep {
 }
 
 pub struct Workflow {
+    file: PathBuf,
     plan: Plan,
+    /// One of its recipes has an input whose approval is never reused.
+    is_single_use: bool,
     /// What the recipes that it refers to add to its risk.
     recipe_risks: Vec<(Level, String)>,
     /// The variables that those need, and that the caller has not allowed. They stop a run, and not a lint.
@@ -116,14 +120,33 @@ pub struct Workflow {
 
 /// Unlike a command's, a workflow's contracts inherit the environment.
 fn contract(run: &Map<String, Value>, base: &Path, site: &Site) -> Result<Contract> {
-    Contract::new(
-        &[
-            &json!({ "envPolicy": { "inherit": true, "allow": [] } }),
-            &run.clone().into(),
-        ],
-        base,
-        site,
-    )
+    let mut run = Value::from(run.clone());
+    if run["writablePaths"].is_null() || run["writablePaths"] == json!([]) {
+        let folder = base.join(run["cwd"].as_str().unwrap_or("."));
+        run["writablePaths"] = json!([site.usual_writable(&folder)]);
+    }
+    let usual = json!({ "envPolicy": { "inherit": true, "allow": [] } });
+    Contract::new(&[&usual, &run], base, site)
+}
+
+/// A workflow fills in only a whole argument that names an earlier step's output.
+fn lint_placeholders(
+    id: &str,
+    contract: &Contract,
+    errors: &mut Vec<String>,
+    warnings: &mut Vec<String>,
+) {
+    for word in contract.words() {
+        let groups = Vec::from_iter(placeholders::in_text(&word).map(|found| found.group));
+        let shown = text::visible(&word);
+        if groups.contains(&Group::Wrapper) {
+            errors.push(format!(
+                "{id}: `{shown}` is filled in only in a recipe or template; use a `recipe_ref` step"
+            ));
+        } else if !groups.is_empty() && state_reference(&word).is_none() {
+            warnings.push(format!("{id}: `{shown}` is passed as it stands; only a whole argument {{{{state.STEP.KEY}}}} is filled in"));
+        }
+    }
 }
 
 impl WrittenService {
@@ -142,6 +165,7 @@ impl WrittenService {
 }
 
 struct Reader<'a> {
+    file: &'a Path,
     base: &'a Path,
     site: &'a Site,
     library: &'a Library,
@@ -149,6 +173,7 @@ struct Reader<'a> {
     request: &'a Request,
     recipe_risks: Vec<(Level, String)>,
     unmet_needs: Vec<String>,
+    is_single_use: bool,
 }
 
 impl Reader<'_> {
@@ -174,10 +199,15 @@ impl Reader<'_> {
             ..self.site.clone()
         };
         let Subject {
-            hash, plan, risk, ..
+            hash,
+            plan,
+            risk,
+            is_single_use,
+            ..
         } = recipe
             .subject(&request, self.library, &site)
             .map_err(|stop| anyhow::anyhow!(stop.reason))?;
+        self.is_single_use |= is_single_use;
         self.recipe_risks.push((
             risk.risk_level,
             format!("step {} runs the recipe {}", step.id, plan.name),
@@ -432,16 +462,7 @@ impl Workflow {
             ));
         }
         for (id, contract) in plan.contracts() {
-            let is_unfilled = |word: &&String| {
-                state_reference(word).is_none()
-                    && ["{{state.", "{{inputs."]
-                        .iter()
-                        .any(|start| word.contains(start))
-            };
-            warnings.extend(contract.args.iter().filter(is_unfilled).map(|word| {
-                let word = text::visible(word);
-                format!("{id}: `{word}` is passed as it stands; only a whole argument {{{{state.STEP.KEY}}}} is filled in")
-            }));
+            lint_placeholders(id, contract, &mut errors, &mut warnings);
         }
         let in_shell = plan
             .contracts()
@@ -464,6 +485,8 @@ impl Workflow {
             ));
         }
         Ok(Self {
+            file: reader.file.into(),
+            is_single_use: reader.is_single_use,
             plan,
             recipe_risks: reader.recipe_risks,
             unmet_needs: reader.unmet_needs,
@@ -482,9 +505,11 @@ impl Workflow {
             Self::parse(
                 &definition,
                 Reader {
+                    file,
+                    is_single_use: false,
                     base: &base,
                     site,
-                    library,
+                    library: &library.with_folder(base.join("recipes")),
                     request,
                     recipe_risks: Vec::new(),
                     unmet_needs: Vec::new(),
@@ -532,10 +557,11 @@ impl Workflow {
             kind: Kind::Workflow,
             fields: json!({ "workflow": written, "workflowHash": hash }),
             about: json!({ "workflowHash": hash, "workflowName": self.plan.name }),
+            default_manifest: filing::of_workflow(&self.file, &self.plan.name, &hash, site)?,
             hash,
             risk,
             plan: self.plan,
-            is_single_use: false,
+            is_single_use: self.is_single_use,
         })
     }
 }

@@ -11,9 +11,9 @@ use warden_client::consult;
 use warden_client::output::say;
 use warden_client::project::Project;
 use warden_client::terminal::send_answer;
-use warden_contracts::drift::{self, Difference};
+use warden_contracts::drift::Difference;
 use warden_contracts::manifest::{Keyring, Manifest};
-use warden_contracts::{Site, Stop, Subject, json};
+use warden_contracts::{Site, Stop, Subject, filing, json};
 use warden_protocol::mask::masked;
 use warden_protocol::{
     Answer, Details, EventName, Outcome, Question, Reply, Request, Status, daemon, text, unexpected,
@@ -26,8 +26,6 @@ use super::report::Report;
 
 /// The signals that end a contract early.
 pub(super) const INTERRUPTS: [i32; 3] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP];
-/// The manifest of a command, in `.warden`.
-pub(super) const APPROVED: &str = "approved.json";
 const CARD_SECONDS: u64 = 3600;
 const TICK: Duration = Duration::from_millis(250);
 
@@ -213,7 +211,7 @@ pub fn find(
     let required = |error: anyhow::Error| Stop::new(Status::ApprovalRequired, format!("{error:#}"));
     match Manifest::load(file, options.manifest.is_some(), keys, report.site) {
         Ok(manifest) => {
-            report.differences = drift::between(&manifest.body(), &subject.body());
+            report.differences = manifest.drift(&subject.body());
             if report.differences.is_empty() && !subject.is_single_use {
                 return Ok(manifest);
             }
@@ -251,7 +249,8 @@ pub fn find(
 
 /// The contract in a command's manifest, and the manifest.
 pub(super) fn approved_command(file: Option<PathBuf>, site: &Site) -> Result<(Value, Value)> {
-    let Manifest { document, .. } = Manifest::read(&file.unwrap_or_else(|| site.own(APPROVED)))?;
+    let Manifest { document, .. } =
+        Manifest::read(&file.unwrap_or_else(|| filing::of_command(site)))?;
     ensure!(
         document["contract"]["mode"] == "structured",
         "the manifest is not of a command without a shell"

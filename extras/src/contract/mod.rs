@@ -2,6 +2,7 @@
 
 pub mod approval;
 pub mod cli;
+mod earlier;
 pub mod guarded;
 mod options;
 mod printing;
@@ -15,19 +16,22 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
-use serde_json::json;
+use serde_json::{Map, json};
 use warden_client::args::Output;
 use warden_client::output::{print_json, say};
 use warden_contracts::contract::Contract;
-use warden_contracts::limits::{self, Limits};
+use warden_contracts::import::{self, Asked};
+use warden_contracts::library::Library;
+use warden_contracts::limits;
 use warden_contracts::manifest::{self, Keyring, Manifest};
+use warden_contracts::recipe::Recipe;
 use warden_contracts::template::Template;
 use warden_contracts::workflow::Workflow;
-use warden_contracts::{Kind, Site, Stop, Subject, json};
+use warden_contracts::{Kind, Site, Stop, Subject, filing, json};
 use warden_protocol::{Details, EventName, Status, exit, text};
 use warden_sys::signals::Signals;
 
-use self::approval::{APPROVED, INTERRUPTS};
+use self::approval::INTERRUPTS;
 use self::cli::Approval;
 use self::printing::{findings, show_dry_run};
 use self::report::Report;
@@ -42,18 +46,13 @@ fn attempt(
     work: impl FnOnce(&Subject, &Path, &mut Report<'_>) -> Result<(), Stop>,
 ) -> Result<u8> {
     let limits = options.limits();
-    if let Ok(subject) = &mut subject
-        && limits != Limits::default()
-    {
-        subject.fields["runtimeLimits"] = json!(limits);
+    if let Ok(subject) = &mut subject {
+        options.put_limits_on(subject);
     }
     let mut report = Report::new(kind, subject.as_ref().ok(), site);
     report.is_streamed = options.json_stream;
     let checked_work = |subject: &Subject, report: &mut Report<'_>| {
-        let file = match &options.manifest {
-            Some(file) => site.folder.join(file),
-            None => subject.default_manifest(site),
-        };
+        let file = options.file(&subject.default_manifest, site);
         report.manifest = Some(file.clone());
         approval::ensure_possible(subject)?;
         limits.check_time(Timestamp::now())?;
@@ -113,7 +112,7 @@ fn run(
     })
 }
 
-fn command(options: &cli::Run, site: &Site) -> Result<Subject> {
+fn command(options: &cli::Run, keys: &Keyring, site: &Site) -> Result<Subject> {
     let words = match &options.line[..] {
         [] => options.command.clone(),
         [line] if line.contains(['|', '<', '>', '&', ';', '$', '`', '(', ')', '\'', '"', '\\']) => {
@@ -138,25 +137,40 @@ fn command(options: &cli::Run, site: &Site) -> Result<Subject> {
         .map(String::as_str)
         .chain(["PATH"])
         .collect();
-    let mut contract = Contract::new(
-        &[&fields, &options.bounds.fields(site)?],
-        &site.folder,
-        site,
-    )?;
+    let bounds = options.bounds.fields(site)?;
+    let mut contract = Contract::new(&[&fields, &bounds], &site.folder, site)?;
+    let mut given = Vec::from_iter(bounds.as_object().into_iter().flat_map(Map::keys).cloned());
+    if !options.given.env_allow.is_empty() {
+        given.push("envPolicy".into());
+    }
     if options.pin {
         contract.file_hash = Some(Site::digest(&contract.program(site)?)?);
+        given.push("fileHash".into());
     }
-    Subject::command(
+    let asked = Asked {
         contract,
-        options.validator.clone(),
-        options.update_source,
-        options.given.trust.unwrap_or_default(),
-        site,
-    )
+        given,
+        validator: options.validator.clone(),
+        update_source: options.update_source,
+        trust: options.given.trust,
+    };
+    let approval = &options.approval;
+    let file = approval.file(&filing::of_command(site), site);
+    let manifest = Manifest::load(&file, approval.manifest.is_some(), keys, site).ok();
+    asked.subject(manifest.as_ref(), site)
+}
+
+/// By its id, or by its file.
+fn find_recipe(name: &str, library: &Library) -> Result<Recipe> {
+    if name.ends_with(".json") {
+        return Recipe::read(Path::new(name), &library.keys);
+    }
+    library.find(name)
 }
 
 fn run_contract(options: &cli::Run, site: &Site) -> Result<u8> {
-    let library = options.given.search.library(site)?;
+    let search = &options.given.search;
+    let keys = &Keyring::new(&search.trusted_key, site)?;
     let approval = &options.approval;
     let request = || options.given.request(options.bounds.fields(site)?);
     let output = Output {
@@ -164,51 +178,45 @@ fn run_contract(options: &cli::Run, site: &Site) -> Result<u8> {
     };
     let (kind, subject) = match (&options.recipe, &options.template) {
         (Some(name), _) if options.dry_run => {
-            let (subject, found) = library.find(name)?.dry_run(&request()?, &library, site)?;
+            let library = search.library(site)?;
+            let (subject, found) =
+                find_recipe(name, &library)?.dry_run(&request()?, &library, site)?;
             return show_dry_run(&subject, &found, output);
         }
-        (Some(name), _) => (
-            Kind::Recipe,
-            (|| library.find(name)?.subject(&request()?, &library, site))(),
-        ),
-        (_, Some(name)) => {
-            let subject = Template::find(name, &site.own("templates"), site)
-                .and_then(|template| template.subject(&request()?, site));
-            if options.dry_run {
-                return templates::simulate(&subject?, output);
-            }
-            (Kind::Template, subject.map_err(Into::into))
+        (Some(name), _) => {
+            let build = |site: &Site| {
+                let library = search.library(site)?;
+                find_recipe(name, &library)?.subject(&request()?, &library, site)
+            };
+            (
+                Kind::Recipe,
+                earlier::as_approved(&build, approval, keys, site),
+            )
         }
-        _ => (Kind::Command, command(options, site).map_err(Into::into)),
+        (_, Some(name)) => {
+            let build = |site: &Site| {
+                Template::find(name, &site.own("templates"), site)?.subject(&request()?, site)
+            };
+            if options.dry_run {
+                return templates::simulate(&build(site)?, output);
+            }
+            (
+                Kind::Template,
+                earlier::as_approved(&|site| Ok(build(site)?), approval, keys, site),
+            )
+        }
+        _ => (
+            Kind::Command,
+            command(options, keys, site).map_err(Into::into),
+        ),
     };
-    run(kind, subject, approval, &library.keys, site)
-}
-
-/// The command in a manifest of Guardrail's.
-fn imported_subject(document: &serde_json::Value, site: &Site) -> Result<Subject> {
-    ensure!(
-        document["tool"] == "guardrail",
-        "tool: it is no manifest of Guardrail's"
-    );
-    ensure!(
-        document["contract"].is_object(),
-        "it is not of a command; run its workflow, recipe or template, and approve that"
-    );
-    let mut fields = json!({
-        "workflow": { "validator": "exit_code", "updateSource": "none" },
-        "riskAssessment": { "trustClass": "unknown" },
-    });
-    json::merge(&mut fields, document);
-    let validator = json::typed(&fields["workflow"]["validator"])?;
-    let update_source = json::typed(&fields["workflow"]["updateSource"])?;
-    let contract = manifest::imported_contract(document, site)?;
-    let trust = json::typed(&fields["riskAssessment"]["trustClass"])?;
-    Subject::command(contract, validator, update_source, trust, site)
+    run(kind, subject, approval, keys, site)
 }
 
 fn import(file: &Path, options: &Approval, site: &Site) -> Result<u8> {
-    let subject = json::read(file)
-        .and_then(|document| imported_subject(&document, site).with_context(|| text::path(file)));
+    let subject = json::read(file).and_then(|document| {
+        import::subject(file, &document, site).with_context(|| text::path(file))
+    });
     let review = |subject: &Subject, manifest: &Path, report: &mut Report<'_>| {
         if options.non_interactive {
             return Err(Stop::new(
@@ -239,7 +247,9 @@ pub fn contract(action: cli::Contract) -> Result<u8> {
             manifest,
             output,
         } => {
-            let file = file.or(manifest).unwrap_or_else(|| site.own(APPROVED));
+            let file = file
+                .or(manifest)
+                .unwrap_or_else(|| filing::of_command(site));
             let manifest = Manifest::read(&file)?;
             manifest.revoke(&file, site)?;
             report::record(
@@ -272,7 +282,8 @@ pub fn workflow(action: cli::Workflow) -> Result<u8> {
         definition, given, ..
     }) = &action;
     let library = given.search.library(site)?;
-    let workflow = Workflow::read(definition, &given.request(json!({}))?, &library, site);
+    let request = given.request(json!({}))?;
+    let workflow = Workflow::read(definition, &request, &library, site);
     match &action {
         cli::Workflow::Lint { output, .. } => {
             let (errors, warnings) = match workflow {
@@ -288,11 +299,14 @@ pub fn workflow(action: cli::Workflow) -> Result<u8> {
                     say(format_args!("warning: {}", text::visible(warning)));
                 }
             }
-            let subject = workflow
-                .and_then(|workflow| workflow.subject(given.trust.unwrap_or_default(), site));
+            let build = |site: &Site| {
+                let workflow =
+                    Workflow::read(definition, &request, &given.search.library(site)?, site)?;
+                Ok(workflow.subject(given.trust.unwrap_or_default(), site)?)
+            };
             run(
                 Kind::Workflow,
-                subject.map_err(Into::into),
+                earlier::as_approved(&build, approval, &library.keys, site),
                 approval,
                 &library.keys,
                 site,

@@ -1,6 +1,7 @@
 //! What the command line's options mean to a contract.
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -9,7 +10,7 @@ use warden_contracts::library::Library;
 use warden_contracts::limits::Limits;
 use warden_contracts::manifest::Keyring;
 use warden_contracts::recipe::Request;
-use warden_contracts::{Site, inputs};
+use warden_contracts::{Site, Subject, inputs};
 
 use super::cli::{Approval, Bounds, Given, Search};
 
@@ -66,6 +67,20 @@ impl Bounds {
 }
 
 impl Approval {
+    /// The file that the approval is kept in.
+    pub(super) fn file(&self, default: &Path, site: &Site) -> PathBuf {
+        site.folder
+            .join(self.manifest.as_deref().unwrap_or(default))
+    }
+
+    /// The limits are part of what is approved.
+    pub(super) fn put_limits_on(&self, subject: &mut Subject) {
+        let limits = self.limits();
+        if limits != Limits::default() {
+            subject.fields["runtimeLimits"] = json!(limits);
+        }
+    }
+
     pub(super) fn limits(&self) -> Limits {
         Limits {
             valid_until: self.valid_until.clone(),

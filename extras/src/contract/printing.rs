@@ -12,7 +12,11 @@ use super::approval;
 
 /// A row for each summary, with these of its fields.
 pub(super) fn table<const N: usize>(summaries: &[Value], columns: [&str; N]) -> String {
-    let row = |summary: &Value| columns.map(|key| text::visible(json::plain(&summary[key])));
+    let cell = |value: &Value| match value {
+        Value::Null => String::new(),
+        value => text::visible(json::plain(value)),
+    };
+    let row = |summary: &Value| columns.map(|key| cell(&summary[key]));
     text::table(&Vec::from_iter(summaries.iter().map(row)))
         .trim_end()
         .into()

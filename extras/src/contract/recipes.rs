@@ -131,7 +131,7 @@ fn validate(file: &Path, output: Output) -> Result<u8> {
     let document = json::read(file).and_then(recipe::unpacked);
     let errors = document
         .as_ref()
-        .map_or_else(|error| vec![format!("{error:#}")], recipe::mistakes);
+        .map_or_else(|error| vec![format!("{error:#}")], recipe::lint);
     if let Ok(document) = document
         && errors.is_empty()
     {

@@ -8,7 +8,7 @@ use warden_client::args::Output;
 use warden_client::output::say;
 use warden_contracts::manifest::Manifest;
 use warden_contracts::template::Template;
-use warden_contracts::{Site, Subject, drift, json, recipe};
+use warden_contracts::{Edition, Site, Subject, filing, json, recipe};
 use warden_protocol::{Status, text};
 
 use super::approval::approved_command;
@@ -67,7 +67,7 @@ fn diff(template: &Template, chosen: &Chosen, output: Output, site: &Site) -> Re
     let file = chosen
         .manifest
         .clone()
-        .unwrap_or_else(|| site.own(&format!("templates/{}.approved.json", template.name())));
+        .unwrap_or_else(|| filing::of_template(template.name(), site));
     let manifest = match Manifest::load(
         &file,
         chosen.manifest.is_some(),
@@ -95,11 +95,15 @@ fn diff(template: &Template, chosen: &Chosen, output: Output, site: &Site) -> Re
     if request.env_allow.is_empty() {
         request.env_allow = json::typed(&approved["envIntersection"])?;
     }
-    let subject = template.subject(&request, site)?;
-    let differences = drift::between(
-        &json::without(&approved, &["runtimeLimits"]),
-        &subject.body(),
-    );
+    let subject = match manifest.edition() {
+        Edition::First => template.subject(&request, &site.in_first_edition())?,
+        Edition::Current => template.subject(&request, site)?,
+    };
+    let mut asked = subject.body();
+    if let Some(limits) = approved.get("runtimeLimits") {
+        asked["runtimeLimits"] = limits.clone();
+    }
+    let differences = manifest.drift(&asked);
     let lines = Vec::from_iter(
         differences
             .iter()

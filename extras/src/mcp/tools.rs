@@ -378,7 +378,7 @@ impl Tools {
 
     fn service(&self, name: &str, call: &Call<'_>) -> Result<Value, Refusal> {
         let id = &call.arguments.service_id;
-        let site = &Site::at(&call.grant.root)?;
+        let site = &Site::at(&call.grant.root)?.writing_within(&call.grant.root);
         let service = call
             .grant
             .service(call.tool, id, site)
@@ -428,10 +428,11 @@ impl Tools {
         {
             return Err(anyhow!("{missing}: it is missing").into());
         }
+        let site = Site::at(&folder)?.writing_within(&grant.root);
         let call = Call {
             grant,
             tool,
-            site: Site::at(&folder)?,
+            site,
             arguments,
             agent: &self.agent,
             elicit,

@@ -25,6 +25,8 @@ static SITE: LazyLock<Site> = LazyLock::new(|| {
     };
     Site {
         root: folder(),
+        writable: Some(folder()),
+        edition: warden_contracts::Edition::Current,
         folder: folder(),
         user,
         context: context(),

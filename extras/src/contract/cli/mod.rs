@@ -49,8 +49,8 @@ pub struct Run {
     /// Run this shell text
     #[arg(long, value_name = "TEXT", group = "what")]
     pub shell: Option<String>,
-    /// Run this recipe
-    #[arg(long, value_name = "ID[@VERSION]", group = "what")]
+    /// Run this recipe; bundled/ID is the one that comes with warden
+    #[arg(long, value_name = "ID[@VERSION]|FILE", group = "what")]
     pub recipe: Option<String>,
     /// Run this template
     #[arg(long, value_name = "NAME|FILE", group = "what")]
@@ -58,12 +58,12 @@ pub struct Run {
     /// Show the steps of a recipe or template, and run nothing
     #[arg(long, conflicts_with_all = ["shell", "command", "line"])]
     pub dry_run: bool,
-    /// What decides whether the command passed: exit_code or ndjson
-    #[arg(long, value_name = "NAME", value_parser = named::<Validator>, default_value = "exit_code")]
-    pub validator: Validator,
-    /// Whether the command may propose updates: none or worker_proposal
-    #[arg(long, value_name = "NAME", value_parser = named::<UpdateSource>, default_value = "none")]
-    pub update_source: UpdateSource,
+    /// What decides whether the command passed: exit_code or ndjson [default: exit_code]
+    #[arg(long, value_name = "NAME", value_parser = named::<Validator>)]
+    pub validator: Option<Validator>,
+    /// Whether the command may propose updates: none or worker_proposal [default: none]
+    #[arg(long, value_name = "NAME", value_parser = named::<UpdateSource>)]
+    pub update_source: Option<UpdateSource>,
     /// Pin the hash of the command's program
     #[arg(long, conflicts_with_all = ["recipe", "template"])]
     pub pin: bool,
