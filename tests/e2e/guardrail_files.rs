@@ -69,6 +69,17 @@ fn a_step_may_write_the_whole_project_and_no_more() {
     );
     rig.approving(&flow("workflows/commit.json")).ok();
     assert_eq!(rig.sh("git log -1 --format=%s").ok(), "Add notes");
+    rig.sh("git init -q --bare ~/origin.git; git remote add origin ../origin.git")
+        .ok();
+    let push =
+        json!({ "type": "recipe_ref", "recipe": "git-push", "inputs": { "branch": "feature/x" } });
+    rig.write("workflows/push.json", workflow("push", push).to_string());
+    rig.approving(&flow("workflows/push.json")).ok();
+    assert_eq!(
+        rig.sh("git -C ~/origin.git log -1 --format=%s feature/x")
+            .ok(),
+        "Add notes"
+    );
 
     // A project with no repository, and a recipe beside the workflow.
     rig.write(

@@ -6,11 +6,15 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::device::{Device, answer, opened};
-use crate::rig::{HOME, Job, Rig, STATE, UNATTENDED, USER_POLICY};
+use crate::rig::{HOME, Job, Rig, STATE, UID, UNATTENDED, USER_POLICY};
 
 const ARCHIVE: &str = concat!(
     env!("CARGO_MANIFEST_DIR"),
     "/fixtures/released/360b131.tar.gz"
+);
+const DEFINITIONS: &str = concat!(
+    env!("CARGO_MANIFEST_DIR"),
+    "/fixtures/released/360b131-definitions.tar.gz"
 );
 const PAIRED_SEED: [u8; 32] = [1; 32];
 const REVOKED_SEED: [u8; 32] = [2; 32];
@@ -283,6 +287,47 @@ fn manifests_hold_and_counters_count_on() {
     assert!(
         after["key"] == before["key"] && after["entries"].as_u64() > before["entries"].as_u64()
     );
+}
+
+#[test]
+fn approved_definitions_run_as_they_were_approved() {
+    let rig = Rig::new();
+    rig.as_root(&format!(
+        "tar -xzf '{DEFINITIONS}' --warning=no-timestamp; chown -R {UID}:{UID} ."
+    ))
+    .ok();
+    rig.write("../.config/warden/trusted-keys", rig.read("key"));
+    let run = |what: &str| rig.sh(&format!("{CONTRACT} {what}"));
+    let recoloured = run("--json --trust reviewed_internal -- echo production");
+    assert_eq!(recoloured.exits(0).json()["riskLevel"], "red");
+    run("--trust generated -- echo production").exits(12);
+    assert_eq!(
+        run("--template templates/where.json").ok(),
+        format!("{HOME}/project")
+    );
+    rig.sh("warden template diff --template templates/where.json")
+        .ok();
+    assert_eq!(
+        run("--recipe braces --allow-unverified").ok(),
+        "{{user.name}}"
+    );
+    let bundled = run("--recipe git-branch-cleanup --json");
+    assert_eq!(bundled.exits(0).json()["sourcePath"], "bundled");
+
+    let flow = "warden workflow run --definition workflows/old.json";
+    let revoke =
+        "warden contract revoke /var/lib/rig/home/project/.warden/workflows/default.approved.json";
+    rig.sh(&format!("{flow} --non-interactive"))
+        .exits(0)
+        .says(revoke);
+    assert!(rig.path("workflows/near").exists() && !rig.path("far").exists());
+    rig.sh(&format!(
+        "sed -i s/near/next/ workflows/old.json; {flow} --non-interactive"
+    ))
+    .exits(12);
+    rig.sh(revoke).ok();
+    rig.approving(flow).ok();
+    assert!(rig.path("far").exists());
 }
 
 #[test]

@@ -43,6 +43,7 @@ fn administration_production_and_system_paths_are_red() {
         ("--shell 'TARGET=prod make'", production),
         ("-- cat /etc/hostname", system),
         ("-- ls /", system),
+        ("-- cat '/etc/two words'", system),
         ("-- sort --output=/var/log/x file", system),
         ("-- head /tmp/../proc/version", system),
         ("-- cat ../../../../../etc/hostname", system),
@@ -73,6 +74,7 @@ fn their_near_misses_are_not() {
         ("-- git log --format=%s", "green"),
         ("-- echo 'this / that'", "green"),
         ("-- /usr/bin/true", "green"),
+        ("-- sh -c '/usr/bin/ls src'", "yellow"),
         ("-- npm ci --production", "yellow"),
         ("--shell '/bin/ls 2>/dev/null | /usr/bin/wc'", "yellow"),
     ] {

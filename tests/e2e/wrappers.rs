@@ -97,6 +97,19 @@ fn the_git_wrappers_do_their_jobs() {
     plan(json!(["."]));
     rig.approving(&format!("{RUN} --recipe git-commit-from-plan --input plan_file=plan.json --input message_file=message")).ok();
     assert_eq!(last(), "two\n\ne");
+
+    // The approval is of the paths in the plan, even where no input binds its content.
+    rig.write("e", "changed");
+    cook(
+        &rig,
+        call(
+            "git_commit_plan",
+            "--plan-file plan.json --message-file message",
+        ),
+        "",
+    )
+    .ok();
+    rig.sh(&format!(r#"sed -i 's/"e"/"file"/' plan.json; {RUN} --non-interactive --recipe own --allow-unverified"#)).exits(12);
 }
 
 #[test]

@@ -38,6 +38,12 @@ await gives("check_network", { url: "https://example.com/" }, "allowed", false);
 await gives("check_shell", { command: "ls", repo_path: ".." }, "code", "delegation_denied");
 assert.equal((await call("recipe_describe")).recipes.length, 25);
 
+// A step may write all that the grant covers, and not the rest of the project.
+sh("mkdir -p part/deep");
+grant({ repo_path: "part" });
+assert.match((await call("recipe_prepare", { recipe: "git-branch-cleanup", repo_path: "deep" })).steps[0].bounds, /writes: part;/);
+grant();
+
 // A card's yes is for one run, of the inputs that it showed. No argument and no form stands in for it.
 sh("git branch merged");
 const cleanup = { recipe: "git-branch-cleanup", inputs: { dry_run: true } };

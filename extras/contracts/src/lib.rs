@@ -1,7 +1,7 @@
 //! Approve once, reuse exactly: contracts, and the workflows, recipes and templates that are made of them.
 //!
 //! Each of the four becomes a [`Subject`]: what a manifest records, and a [`plan::Plan`] that [`engine`] carries out.
-//! Nothing here starts a program. The formats are Guardrail's; `docs/contracts.md` has the differences.
+//! Nothing here starts a program. The formats are Guardrail's; `docs/guardrail.md` has the differences.
 
 pub mod audit;
 mod bundled;

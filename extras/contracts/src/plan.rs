@@ -89,6 +89,9 @@ pub struct Step {
     pub validator: Validator,
     pub update_source: UpdateSource,
     pub outputs: BTreeMap<String, Output>,
+    /// It stands for a wrapper, so its arguments do not follow from the definition and the inputs alone.
+    #[serde(skip)]
+    pub is_of_wrapper: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -136,6 +139,7 @@ impl Step {
             validator: Validator::default(),
             update_source: UpdateSource::default(),
             outputs: BTreeMap::new(),
+            is_of_wrapper: false,
         }
     }
 

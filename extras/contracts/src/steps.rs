@@ -149,14 +149,22 @@ impl Planner<'_> {
 
     /// The folder of a repository's remote, if that is on this machine.
     fn local_remote(&self, folder: &str, name: &str) -> Option<String> {
-        let config = Machine::default()
-            .read(&bytes_of(self.site.folder.join(folder).join(".git/config")))?;
+        let folder = self.site.folder.join(folder).canonicalize().ok()?;
+        let top = folder.ancestors().find(|top| top.join(".git").exists())?;
+        let config = Machine::default().read(&bytes_of(top.join(".git/config")))?;
         let url = git::parse(&config)?
             .into_iter()
             .rfind(|setting| setting.key == format!("remote.{name}.url"))?
             .value
             .to_string();
-        Some(url.trim_start_matches("file://").to_owned()).filter(|path| !path.contains(':'))
+        let path = url.trim_start_matches("file://");
+        if path.contains(':') {
+            return None;
+        }
+        self.site
+            .portable(path, top)
+            .ok()
+            .map(|path| self.site.absolute(&path).to_string_lossy().into())
     }
 
     fn contract(&self, run: &Value, more: &[String]) -> Result<Contract> {
@@ -217,7 +225,8 @@ impl Planner<'_> {
     fn step(&self, written: &WrittenStep, carried: &[String]) -> Result<Vec<Step>> {
         let mut run = Value::from(written.run.clone());
         wrappers::name_missing_script(&mut run, &self.resolved, &self.site.folder);
-        let mut commands = match Call::of(&run, &self.resolved)? {
+        let call = Call::of(&run, &self.resolved)?;
+        let mut commands = match &call {
             Some(call) if self.purpose == Purpose::Run => call.commands(&self.site.folder)?,
             _ => vec![(String::new(), self.resolved.fill_all(&run))],
         };
@@ -232,6 +241,9 @@ impl Planner<'_> {
             idempotent: written.idempotent.unwrap_or(true),
             ..Step::task(&written.id, self.contract(&last, carried)?)
         });
+        for step in &mut steps {
+            step.is_of_wrapper = call.is_some();
+        }
         Ok(steps)
     }
 
@@ -293,12 +305,17 @@ impl Planner<'_> {
     }
 }
 
-/// What each step may touch, for the manifest. Its arguments follow from the inputs.
+/// What each step may touch, for the manifest. Its arguments follow from the inputs, unless it stands for a wrapper.
 pub fn bounds(steps: &[&Step]) -> Value {
     let bounds = |step: &&Step| {
+        let left_out: &[&str] = if step.is_of_wrapper {
+            &["pinnedFiles"]
+        } else {
+            &["args", "pinnedFiles"]
+        };
         json::without(
             &serde_json::to_value(step).unwrap_or_default()["run"],
-            &["args", "pinnedFiles"],
+            left_out,
         )
     };
     Value::Object(

@@ -120,12 +120,9 @@ pub fn names_system_path(contract: &Contract, site: &Site) -> bool {
                 .any(|word| word != "/" && is_system(word))
         })
     };
-    contract.args.iter().any(|argument| {
-        let is_script = argument.contains(char::is_whitespace);
-        if is_script {
-            holds_one(argument)
-        } else {
-            is_system(argument)
-        }
+    // The argument of a shell's `-c` begins with a program, wherever that lies.
+    contract.words().windows(2).any(|pair| {
+        let is_script = pair[0].starts_with('-') && pair[0].ends_with('c') && pair[1].contains(' ');
+        holds_one(&pair[1]) || (!is_script && is_system(&pair[1]))
     })
 }
