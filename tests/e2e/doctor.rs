@@ -17,22 +17,24 @@ server = http.server.HTTPServer(('127.0.0.1', 8080), Model)
 print('serving', flush=True); server.serve_forever()";
 const SETTINGS: &str = "../.config/warden/doctor.toml";
 
+/// apt's downloads fill it, so `pkg.apt.clean` would help.
 pub fn with_a_full_disk() -> Rig {
     let rig = Rig::offline();
-    rig.as_root("rm -f /etc/resolv.conf; mkdir /run/small").ok();
-    rig.tmpfs("/run/small", "size=1M");
+    rig.as_root("rm -f /etc/resolv.conf").ok();
+    rig.tmpfs("/var/cache/apt", "size=1M");
     rig.write("model.py", MODEL);
-    rig.sh("head -c 1000K /dev/zero > /run/small/full").ok();
+    rig.sh("cd /var/cache/apt; mkdir archives; head -c 1000K /dev/zero > archives/full.deb")
+        .ok();
     rig
 }
 
 fn disk_incident(rig: &Rig) -> Value {
-    let report = rig.sh("warden doctor --json").exits(0).json();
+    let report = rig.sh("warden doctor --json").exits(3).json();
     let mut found = report["incidents"]
         .as_array()
         .unwrap()
         .iter()
-        .filter(|incident| incident["symptom"]["subject"] == "/run/small");
+        .filter(|incident| incident["symptom"]["subject"] == "/var/cache/apt");
     let incident = found.next().unwrap();
     assert!(found.next().is_none());
     incident.clone()
@@ -63,6 +65,85 @@ fn user_mode_reports_and_refuses_root() {
             .stdout
             .contains("warden elevate")
     );
+}
+
+#[test]
+fn a_full_disk_gets_only_an_action_that_would_free_it() {
+    let rig = with_a_full_disk();
+    assert_eq!(
+        disk_incident(&rig)["attempts"][0]["action"],
+        "pkg.apt.clean"
+    );
+    rig.sh("cd /var/cache/apt; mv archives/full.deb video").ok();
+    let incident = disk_incident(&rig);
+    assert_eq!(
+        json!([
+            incident["state"],
+            incident["attempts"],
+            incident["findings"][0]
+        ]),
+        json!([
+            "needs_technician",
+            [],
+            "largest: 1000.0 KiB, /var/cache/apt/video"
+        ])
+    );
+
+    std::fs::create_dir_all("/etc/warden/actions.d").unwrap();
+    let action = "[[action]]\nid = 'drop'\neffect = 'drops'\nrisk = 'low'\nsymptoms = ['SYS.DISK_LOW']
+        argv = ['rm', '/var/cache/apt/{what}']\nparameters = { what = 'name' }\nfrees = ['/var/cache/apt/{what}']";
+    std::fs::write("/etc/warden/actions.d/drop.toml", action).unwrap();
+    assert_eq!(
+        disk_incident(&rig)["attempts"][0]["argv"],
+        json!(["rm", "/var/cache/apt/video"])
+    );
+    rig.sh("warden doctor ask no space left")
+        .exits(3)
+        .says("rm /var/cache/apt/video");
+    rig.sh("warden doctor ask it hums")
+        .exits(0)
+        .says("needs a person");
+}
+
+#[test]
+fn the_report_marks_a_symptoms_row_and_keeps_names_as_text() {
+    let rig = Rig::offline();
+    let point = "/run/a b\n\u{1b}[2J\\040";
+    std::fs::create_dir(point).unwrap();
+    rig.tmpfs(point, "size=1M");
+    rig.sh(r"cd /run/a\ b*; head -c 1000K /dev/zero > $'x\e]0;\xff\nwarden: resolved'")
+        .ok();
+    let report = rig
+        .sh("warden doctor")
+        .exits(3)
+        .says(r"1000.0 KiB, /run/a b\n\x1b[2J\040/x\x1b]0;\xff\nwarden: resolved");
+    let row = |name: &str| {
+        report
+            .stdout
+            .lines()
+            .find(|row| row.contains(name))
+            .unwrap()
+    };
+    assert!(
+        row("/run/a b").starts_with('!') && row("/run/a b").contains("98% full, 24.0 KiB free")
+    );
+    assert!(row("sys.perf").starts_with(' ') && row("sys.perf").contains("memory available"));
+    assert!(!report.stdout.contains('\u{1b}') && !report.stderr.contains('\u{1b}'));
+}
+
+#[test]
+fn a_models_answer_to_words_is_held_to_its_precondition() {
+    let rig = with_a_full_disk();
+    let model = rig.start("exec /usr/bin/python3 model.py");
+    model.expect("serving");
+    rig.write(SETTINGS, "[model]\nurl = \"http://127.0.0.1:8080/v1\"\n");
+    rig.write("reply", r#"{"explanation": "", "action": "pkg.apt.clean"}"#);
+    rig.sh("warden doctor ask it hums")
+        .exits(3)
+        .says("proposed by the local model: apt-get clean");
+    rig.sh("cd /var/cache/apt; mv archives/full.deb video; warden doctor ask it hums")
+        .exits(0)
+        .says("would repair nothing");
 }
 
 #[test]
@@ -161,7 +242,7 @@ fn a_real_model() {
         .filter(|incident| !incident["notes"].to_string().contains("is refused"))
         .inspect(|incident| println!("{incident}"))
         .count();
-    rig.sh("rm /run/small/full").ok();
+    rig.sh("rm /var/cache/apt/archives/full.deb").ok();
     let problems = [
         ("apt's package lists are out of date", "pkg.apt.update"),
         ("jq is not installed", "pkg.apt.install"),
@@ -173,16 +254,11 @@ fn a_real_model() {
         ("the screen is cracked", "needs_technician"),
     ];
     let ask = |(words, wanted): (&str, &str)| {
-        let found = rig
-            .sh(&format!("warden doctor --json ask \"{words}\""))
-            .exits(0)
-            .json()["incidents"][0]
-            .clone();
-        println!("{words}: {found}");
-        let is_valid = found["chosen_by"] == "the local model";
+        let said = rig.sh(&format!("warden doctor ask \"{words}\"")).stderr;
+        println!("{words}: {said}");
         (
-            is_valid,
-            is_valid && (found["action"] == wanted || found["state"] == wanted),
+            said.contains("the local model chose"),
+            said.contains(&format!("the local model chose {wanted}")),
         )
     };
     let answers = problems.map(ask);

@@ -104,7 +104,7 @@ fn the_doctor_takes_its_settings_and_an_action() {
     rig.sh("warden elevate").exits(0).says("site.cache.drop");
     rig.write("../.config/warden/doctor.toml", settings);
     rig.sh("warden doctor --json")
-        .exits(0)
+        .exits(3)
         .says("127.0.0.1:11434");
 }
 

@@ -52,6 +52,26 @@ selinux_tree() {
     mv "$trees/draft" "$trees/selinux"
 }
 
+# add_packages FOLDER: puts there what the doctor's checks install, each package in a folder with all that it needs.
+add_packages() {
+    if [ ! -d "$trees/packages" ]; then
+        echo "Downloading the packages for the doctor's checks"
+        draft=$(mktemp -d "$trees/packages.XXXXXX")
+        cp -a "$trees/base" "$draft/root"
+        # shellcheck disable=SC2016 # expanded in the tree
+        in_tree "$draft/root" sh -ec '
+            apt-get update
+            for name in cron iproute2 dnsmasq-base systemd-resolved systemd-timesyncd network-manager rfkill dnf createrepo-c rpm; do
+                apt-get install -y --no-install-recommends --download-only $name
+                mkdir -p /packages/$name
+                mv /var/cache/apt/archives/*.deb /packages/$name
+            done' > "$trees/packages.log" 2>&1
+        mv "$draft/root/packages" "$trees/packages"
+        rm -rf "$draft"
+    fi
+    cp -r "$trees/packages" "$1"
+}
+
 # Builds the programs unless WARDEN_BIN names them, and starts the calling rig again as root.
 become_root() {
     if [ -z "${WARDEN_BIN:-}" ]; then

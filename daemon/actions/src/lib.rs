@@ -1,5 +1,7 @@
 //! The closed list of what may be done as root. An action is data: an argument list, typed parameters and a test.
 
+mod precondition;
+
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -9,6 +11,8 @@ use serde::{Deserialize, Serialize};
 use warden_protocol::elevation::Elevation;
 use warden_protocol::{Risk, places, text};
 use warden_sys::creds;
+
+pub use crate::precondition::{Frees, Need, Store};
 
 /// Where an action's program is looked for.
 pub const SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -49,7 +53,7 @@ pub enum Type {
     Between(i64, i64),
 }
 
-/// A command that exits 0 once the action has worked. It runs as `nobody`.
+/// A command that exits 0 if what it says is true. It never runs as root.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Test {
@@ -71,6 +75,20 @@ pub struct Action {
     #[serde(default)]
     pub symptoms: Vec<String>,
     pub test: Option<Test>,
+    // Only the doctor reads the rest, to tell whether the action can help. None of it allows anything.
+    /// The units, mount points or interfaces that it is for. It is for any if this is empty.
+    #[serde(default)]
+    pub subjects: Vec<String>,
+    #[serde(default)]
+    pub needs: Vec<Need>,
+    pub when: Option<Test>,
+    pub frees: Option<Frees>,
+    /// The values with which each parameter may be proposed.
+    #[serde(default)]
+    pub propose: BTreeMap<String, Vec<String>>,
+    /// It may only clear the way for another action.
+    #[serde(default)]
+    pub prepares: bool,
 }
 
 #[derive(Deserialize)]
@@ -176,10 +194,10 @@ impl Action {
 
     fn validate(&self) -> Result<()> {
         validate_command(&self.argv)?;
-        match &self.test {
-            Some(test) => validate_command(&test.argv),
-            None => Ok(()),
+        for test in [&self.test, &self.when].into_iter().flatten() {
+            validate_command(&test.argv)?;
         }
+        Ok(())
     }
 }
 

@@ -15,6 +15,12 @@ pub struct Machine {
 }
 
 impl Machine {
+    /// Where an absolute path of that machine is.
+    pub(crate) fn path(&self, path: impl AsRef<Path>) -> PathBuf {
+        let path = path.as_ref();
+        self.root.join(path.strip_prefix("/").unwrap_or(path))
+    }
+
     /// Empty if there is no such file.
     pub(crate) fn text(&self, path: impl AsRef<Path>) -> String {
         String::from_utf8_lossy(&std::fs::read(self.root.join(path)).unwrap_or_default())
@@ -49,6 +55,7 @@ impl Machine {
         let output = Command::new(argv[0])
             .args(&argv[1..])
             .env("LC_ALL", "C")
+            .env("SYSTEMD_COLORS", "0")
             .stdin(Stdio::null())
             .output()?;
         ensure!(

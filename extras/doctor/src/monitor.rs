@@ -8,17 +8,34 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 
+use crate::code::Area;
 use crate::collectors::{Collector, Found};
+use crate::service::Unit;
 use crate::{Machine, Symptom, symptoms};
 
 const COLLECTOR_TIMEOUT: Duration = Duration::from_secs(8);
 const BETWEEN_SAMPLES: Duration = Duration::from_secs(1);
 
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Ok,
+    NotPresent,
+    Failed,
+}
+
+/// What has become of a fault.
+pub enum Measured {
+    Gone,
+    /// It now shows as this.
+    Present(Symptom),
+    Unknown,
+}
+
 #[derive(Clone, Serialize)]
 pub struct Reading {
     pub collector: &'static str,
-    /// `ok`, `not_present` or `failed`.
-    pub status: &'static str,
+    pub status: Status,
     pub value: Value,
     pub error: Option<String>,
     pub source: &'static str,
@@ -35,7 +52,7 @@ struct Slot {
 }
 
 pub struct Monitor {
-    machine: Arc<Machine>,
+    pub machine: Arc<Machine>,
     slots: Vec<Slot>,
     pub readings: BTreeMap<&'static str, Reading>,
     streaks: Vec<(Symptom, u32)>,
@@ -86,9 +103,9 @@ impl Slot {
             ..
         } = self.collector;
         let (status, value, error, confidence) = match found {
-            Ok(Some(value)) => ("ok", value, None, confidence),
-            Ok(None) => ("not_present", Value::Null, None, confidence),
-            Err(error) => ("failed", Value::Null, Some(format!("{error:#}")), 0.0),
+            Ok(Some(value)) => (Status::Ok, value, None, confidence),
+            Ok(None) => (Status::NotPresent, Value::Null, None, confidence),
+            Err(error) => (Status::Failed, Value::Null, Some(format!("{error:#}")), 0.0),
         };
         Some(Reading {
             collector,
@@ -104,7 +121,7 @@ impl Slot {
 }
 
 impl Monitor {
-    pub fn new(machine: Machine, collectors: impl Iterator<Item = Collector>) -> Self {
+    pub fn new(machine: Arc<Machine>, collectors: impl Iterator<Item = Collector>) -> Self {
         let slots = collectors
             .map(|collector| Slot {
                 collector,
@@ -113,10 +130,21 @@ impl Monitor {
             })
             .collect();
         Self {
-            machine: machine.into(),
+            machine,
             slots,
             readings: BTreeMap::new(),
             streaks: Vec::new(),
+        }
+    }
+
+    /// Another monitor of the same machine, which begins with this one's readings.
+    pub fn fork(&self) -> Self {
+        Self {
+            readings: self.readings.clone(),
+            ..Self::new(
+                self.machine.clone(),
+                self.slots.iter().map(|slot| slot.collector),
+            )
         }
     }
 
@@ -141,12 +169,13 @@ impl Monitor {
                 .into_iter()
                 .map(|reading| (reading.collector, reading)),
         );
-        let is_muted =
-            |symptom: &Symptom| {
-                self.machine.settings.mute.iter().any(|muted| {
-                    muted.eq_ignore_ascii_case(symptom.code) || *muted == symptom.subject
-                })
-            };
+        let is_muted = |symptom: &Symptom| {
+            self.machine.settings.mute.iter().any(|muted| {
+                symptom.code.is_named(muted)
+                    || *muted == symptom.subject
+                    || symptom.subject.strip_suffix(".service") == Some(muted)
+            })
+        };
         let count = |symptom: Symptom| {
             let before = self
                 .streaks
@@ -210,17 +239,35 @@ impl Monitor {
             .collect()
     }
 
-    /// Measures anew whether a symptom is there. Gives `None` if that fails.
-    pub fn shows(&mut self, symptom: &Symptom) -> Option<bool> {
-        let is_wanted = |id: &str| {
-            id == symptom.collector || (symptom.code.starts_with("NET.") && id.starts_with("net."))
-        };
+    /// Reads anew what a symptom was found in. A service's fault is gone only once the service runs.
+    pub fn measure(&mut self, symptom: &Symptom) -> Measured {
+        let area = symptom.code.area();
+        if area == Area::Service {
+            return match Unit::named(&self.machine, &symptom.subject)
+                .map(|unit| unit.why_not_running())
+            {
+                Some(Some(fault)) => {
+                    Measured::Present(Symptom::of_service(&symptom.subject, fault))
+                }
+                Some(None) => Measured::Gone,
+                None => Measured::Unknown,
+            };
+        }
+        let is_wanted =
+            |id: &str| id == symptom.collector || (area == Area::Network && id.starts_with("net."));
         self.sample(|slot| is_wanted(slot.collector.id), COLLECTOR_TIMEOUT);
-        let is_measured = self
-            .readings
-            .get(symptom.collector)
-            .is_some_and(|reading| reading.error.is_none());
-        is_measured.then(|| self.streaks.iter().any(|(found, _)| found.is(symptom)))
+        let reading = self.readings.get(symptom.collector);
+        if reading.is_none_or(|reading| reading.status == Status::Failed) {
+            return Measured::Unknown;
+        }
+        match self
+            .streaks
+            .iter()
+            .find(|(found, _)| found.is_same_fault(symptom))
+        {
+            Some((found, _)) => Measured::Present(found.clone()),
+            None => Measured::Gone,
+        }
     }
 }
 
@@ -246,12 +293,18 @@ mod tests {
         };
         (
             root,
-            Monitor::new(machine, ALL.into_iter().chain(more.iter().copied())),
+            Monitor::new(machine.into(), ALL.into_iter().chain(more.iter().copied())),
         )
     }
 
     fn codes(monitor: &Monitor) -> String {
-        Vec::from_iter(monitor.symptoms().iter().map(|symptom| symptom.code)).join(" ")
+        Vec::from_iter(
+            monitor
+                .symptoms()
+                .iter()
+                .map(|symptom| symptom.code.to_string()),
+        )
+        .join(" ")
     }
 
     #[test]
@@ -282,12 +335,12 @@ mod tests {
             (statuses, codes(&monitor).as_str()),
             (
                 [
-                    "failed",
-                    "failed",
-                    "not_present",
-                    "not_present",
-                    "not_present",
-                    "ok"
+                    Status::Failed,
+                    Status::Failed,
+                    Status::NotPresent,
+                    Status::NotPresent,
+                    Status::NotPresent,
+                    Status::Ok
                 ],
                 ""
             )
@@ -315,6 +368,6 @@ mod tests {
         let radio = monitor.symptoms().remove(0);
         std::fs::create_dir_all(root.path().join("proc/net")).unwrap();
         std::fs::write(root.path().join("proc/net/route"), "ppp0 00000000 00000000").unwrap();
-        assert_eq!(monitor.shows(&radio), Some(false));
+        assert!(matches!(monitor.measure(&radio), Measured::Gone));
     }
 }

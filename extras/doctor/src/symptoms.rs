@@ -2,12 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
+
+use crate::code::{Area, Code};
+use crate::disk::Usage;
+use crate::service::Fault;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Symptom {
-    pub code: &'static str,
+    pub code: Code,
     /// The unit, mount point or device. It is empty for the whole machine.
     pub subject: String,
     pub collector: &'static str,
@@ -17,82 +21,84 @@ pub struct Symptom {
 }
 
 impl Symptom {
+    pub(crate) fn of_service(unit: &str, fault: Fault) -> Self {
+        let (code, detail) = match fault {
+            Fault::Masked => (Code::ServiceMasked, "is masked, so it cannot start"),
+            Fault::Failed => (Code::ServiceStopped, "has failed"),
+            Fault::KeepsFailing => (Code::ServiceStopped, "fails again and again"),
+            Fault::Stopped => (Code::ServiceStopped, "is not running"),
+        };
+        Self {
+            code,
+            subject: unit.into(),
+            collector: "sys.services",
+            detail: format!("{unit} {detail}"),
+            parameters: [("unit".into(), unit.into())].into(),
+        }
+    }
+
     pub fn is(&self, other: &Self) -> bool {
         (self.code, &self.subject) == (other.code, &other.subject)
     }
 
+    /// Whether both show one fault, such as a service that was masked and is now only stopped.
+    pub fn is_same_fault(&self, other: &Self) -> bool {
+        let area = self.code.area();
+        area == other.code.area() && (area == Area::Network || self.subject == other.subject)
+    }
+
     /// How many readings in a row must show it.
     pub(crate) fn samples(&self) -> u32 {
-        if self.collector == "thermal" { 5 } else { 2 }
+        if self.code.area() == Area::Heat { 5 } else { 2 }
     }
 }
 
 /// The first fault on the way out. What lies behind it is not reported.
-fn network(
-    link: &Value,
-    adapters: &[Value],
-) -> Option<(&'static str, &'static str, Value, &'static str)> {
+fn network(link: &Value, adapters: &[Value]) -> Option<(Code, &'static str, Value, &'static str)> {
     let has_no_route = link["has_route"] == false;
     let at = "net.connectivity";
     let is_resolver_mute = link["resolver_answers"] == false;
     let is_target_mute = link["target_answers"] == false;
     Some(match adapters.first() {
         Some(adapter) if has_no_route && adapter["blocked"] == true => (
-            "NET.WIFI.RADIO_OFF",
+            Code::RadioOff,
             "net.wifi",
             adapter["name"].clone(),
             "has its radio off, and there is no other route",
         ),
         Some(adapter) if has_no_route && adapter["connected"] == false => (
-            "NET.WIFI.DISCONNECTED",
+            Code::WifiDisconnected,
             "net.wifi",
             adapter["name"].clone(),
             "is not connected, and there is no other route",
         ),
         _ if has_no_route && link["wired"][0].is_string() => (
-            "NET.LINK.DOWN",
+            Code::LinkDown,
             at,
             link["wired"][0].clone(),
             "has no route to the outside",
         ),
         _ if link["gateway_answers"] == false && link["target_answers"] != true => (
-            "NET.GATEWAY.UNREACHABLE",
+            Code::GatewayUnreachable,
             at,
             link["interface"].clone(),
             "gets no answer from its gateway",
         ),
         _ if has_no_route && link["resolver_is_local"] == false => return None,
         _ if is_resolver_mute => (
-            "NET.DNS.FAILURE",
+            Code::DnsFailure,
             at,
             Value::Null,
             "no resolver in /etc/resolv.conf answers",
         ),
         _ if is_target_mute => (
-            "NET.INTERNET.UNREACHABLE",
+            Code::InternetUnreachable,
             at,
             Value::Null,
             "none of your targets can be reached",
         ),
         _ => return None,
     })
-}
-
-fn service(unit: &Value) -> Option<(&'static str, &'static str)> {
-    let is_skipped = unit["ConditionResult"] == "no" && unit["ConditionTimestampMonotonic"] != "0";
-    let is_meant_to_run =
-        unit["UnitFileState"] == "enabled" && unit["Type"] != "oneshot" && !is_skipped;
-    match unit["ActiveState"].as_str()? {
-        "inactive" | "failed" if unit["LoadState"] == "masked" => {
-            Some(("SERVICE.MASKED", "is masked, so it cannot start"))
-        }
-        "failed" if is_meant_to_run => Some(("SERVICE.STOPPED", "has failed")),
-        // One that a socket starts is at rest.
-        "inactive" if is_meant_to_run && unit["TriggeredBy"] == "" => {
-            Some(("SERVICE.STOPPED", "is enabled, and not running"))
-        }
-        _ => None,
-    }
 }
 
 /// What the latest readings show. `value` gives a collector's.
@@ -119,22 +125,19 @@ pub(crate) fn find<'a>(value: impl Fn(&str) -> &'a Value) -> Vec<Symptom> {
     {
         raise(code, collector, &interface, Some("interface"), detail);
     }
-    for unit in items("sys.services") {
-        if let Some((code, detail)) = service(unit) {
-            raise(code, "sys.services", &unit["Id"], Some("unit"), detail);
+    for disk in items("sys.disks") {
+        if let Some(shortage) = Usage::deserialize(disk)
+            .ok()
+            .and_then(|usage| usage.shortage())
+        {
+            raise(
+                Code::DiskLow,
+                "sys.disks",
+                &disk["name"],
+                None,
+                &shortage.to_string(),
+            );
         }
-    }
-    for disk in items("sys.disks")
-        .iter()
-        .filter(|disk| number(&disk["used_share"]) >= 0.92 && number(&disk["free_bytes"]) <= 12e9)
-    {
-        raise(
-            "SYS.DISK_LOW",
-            "sys.disks",
-            &disk["name"],
-            None,
-            &format!("is {:.0}% full", 100.0 * number(&disk["used_share"])),
-        );
     }
     let heat = value("thermal");
     let load = value("sys.perf");
@@ -142,7 +145,7 @@ pub(crate) fn find<'a>(value: impl Fn(&str) -> &'a Value) -> Vec<Symptom> {
     let whole = &Value::Null;
     if number(&heat["load_per_core"]) >= 0.8 && number(&heat["clock_share"]) <= 0.85 {
         raise(
-            "THERMAL.SUSTAINED_THROTTLE",
+            Code::Throttled,
             "thermal",
             whole,
             None,
@@ -150,7 +153,7 @@ pub(crate) fn find<'a>(value: impl Fn(&str) -> &'a Value) -> Vec<Symptom> {
         );
     } else if number(&heat["peak_celsius"]) >= 90.0 {
         raise(
-            "THERMAL.HIGH_TEMPERATURE",
+            Code::Hot,
             "thermal",
             whole,
             None,
@@ -159,7 +162,7 @@ pub(crate) fn find<'a>(value: impl Fn(&str) -> &'a Value) -> Vec<Symptom> {
     }
     if number(&load["available_kb"]) < 0.03 * number(&load["memory_kb"]) {
         raise(
-            "SYS.MEMORY_LOW",
+            Code::MemoryLow,
             "sys.perf",
             whole,
             None,
@@ -171,7 +174,7 @@ pub(crate) fn find<'a>(value: impl Fn(&str) -> &'a Value) -> Vec<Symptom> {
         && value("net.connectivity")["has_route"] == true
     {
         raise(
-            "TIME.NOT_SYNCHRONISED",
+            Code::ClockNotSynchronised,
             "sys.time",
             whole,
             None,
@@ -183,7 +186,7 @@ pub(crate) fn find<'a>(value: impl Fn(&str) -> &'a Value) -> Vec<Symptom> {
         .filter(|battery| number(&battery["health"]) < 0.8)
     {
         raise(
-            "POWER.BATTERY_WORN",
+            Code::BatteryWorn,
             "hw.battery",
             &battery["name"],
             None,
@@ -196,7 +199,7 @@ pub(crate) fn find<'a>(value: impl Fn(&str) -> &'a Value) -> Vec<Symptom> {
             || drive["state"] == "dead"
     }) {
         raise(
-            "STORAGE.DISK_UNHEALTHY",
+            Code::DriveUnhealthy,
             "hw.storage",
             &drive["name"],
             None,
@@ -211,7 +214,7 @@ pub(crate) fn find<'a>(value: impl Fn(&str) -> &'a Value) -> Vec<Symptom> {
                 .is_some_and(|class| !class.starts_with("0x03"))
     }) {
         raise(
-            "DEV.DEVICE_FAULT",
+            Code::DeviceFault,
             "sys.devices",
             &device["name"],
             None,
@@ -219,7 +222,12 @@ pub(crate) fn find<'a>(value: impl Fn(&str) -> &'a Value) -> Vec<Symptom> {
         );
     }
     if let Some(fault) = value("guard")["fault"].as_str() {
-        raise("GUARD.FAULT", "guard", whole, None, fault);
+        raise(Code::GuardFault, "guard", whole, None, fault);
+    }
+    for unit in items("sys.services") {
+        if let (Some(id), Ok(fault)) = (unit["Id"].as_str(), Fault::deserialize(&unit["fault"])) {
+            found.push(Symptom::of_service(id, fault));
+        }
     }
     found
 }

@@ -16,6 +16,8 @@ use warden_protocol::elevation::{Effect, Elevated, Elevation};
 use warden_protocol::{Kind, Mode, Reply, Request, daemon, exit, text, unexpected};
 use warden_sys::{poll, readable};
 
+/// The action whose card only tells of a fault.
+pub const NOTICE: &str = "doctor.notice";
 const MAX_REASON: usize = 1000;
 /// How often a waiting card is checked for having become pointless.
 const POLL_INTERVAL: Duration = Duration::from_millis(200);

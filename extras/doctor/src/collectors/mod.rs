@@ -6,6 +6,7 @@ mod network;
 mod system;
 
 pub use self::found::Found;
+pub(crate) use self::system::processes;
 use crate::Machine;
 
 #[derive(Clone, Copy)]
@@ -56,7 +57,7 @@ pub const ALL: [Collector; 15] = [
         1.0,
         system::processes,
     ),
-    collector("sys.services", 5, "systemctl show", 1.0, system::services),
+    collector("sys.services", 10, "systemctl show", 1.0, system::services),
     collector(
         "sys.eventlog",
         30,

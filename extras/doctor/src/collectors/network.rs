@@ -1,17 +1,13 @@
 //! The network. Packets go only to this machine's own gateway and resolvers, and to the owner's targets.
 
-use std::net::{IpAddr, Ipv4Addr, TcpStream, ToSocketAddrs, UdpSocket};
-use std::time::Duration;
+use std::net::{IpAddr, Ipv4Addr, TcpStream, ToSocketAddrs};
 
 use serde_json::json;
 
 use super::found::{Found, present};
 use crate::Machine;
-
-const PROBE_TIMEOUT: Duration = Duration::from_millis(1200);
-/// A DNS query for the root's name servers, which tells nobody anything.
-const QUERY: [u8; 17] = [0x77, 0x64, 1, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 2, 0, 1];
-const SERVER_FAILURE: u8 = 2;
+use crate::link::Link;
+use crate::resolvers::{self, PROBE_TIMEOUT, RESOLV_CONF, answers, send};
 
 pub fn wireless(machine: &Machine) -> Found {
     let mut radios = machine
@@ -26,21 +22,6 @@ pub fn wireless(machine: &Machine) -> Found {
     present(adapters.map(|(name, link)| json!({ "name": name, "blocked": is_blocked, "connected": machine.text(link.join("operstate")) == "up" })))
 }
 
-fn resolvers(machine: &Machine) -> Vec<IpAddr> {
-    machine
-        .text("etc/resolv.conf")
-        .lines()
-        .filter_map(|line| {
-            line.strip_prefix("nameserver")?
-                .split_whitespace()
-                .next()?
-                .parse()
-                .ok()
-        })
-        .take(3)
-        .collect()
-}
-
 pub fn configuration(machine: &Machine) -> Found {
     let hosts = machine
         .text("etc/hosts")
@@ -48,26 +29,8 @@ pub fn configuration(machine: &Machine) -> Found {
         .filter(|line| !line.trim().is_empty() && !line.starts_with('#'))
         .count();
     Ok(Some(
-        json!({ "resolvers": resolvers(machine), "hosts_entries": hosts, "has_proxy": machine.text("etc/environment").to_lowercase().contains("_proxy=") }),
+        json!({ "resolvers": resolvers::listed(machine, RESOLV_CONF), "hosts_entries": hosts, "has_proxy": machine.text("etc/environment").to_lowercase().contains("_proxy=") }),
     ))
-}
-
-fn send(to: IpAddr, port: u16, bytes: &[u8]) -> Option<UdpSocket> {
-    let socket = UdpSocket::bind(if to.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" }).ok()?;
-    socket
-        .connect((to, port))
-        .and_then(|()| socket.set_read_timeout(Some(PROBE_TIMEOUT)))
-        .and_then(|()| socket.send(bytes))
-        .ok()
-        .map(|_| socket)
-}
-
-fn answers(resolver: &IpAddr) -> bool {
-    let mut reply = [0; 512];
-    send(*resolver, 53, &QUERY)
-        .and_then(|socket| socket.recv(&mut reply).ok())
-        .is_some()
-        && reply[3] & 0xf != SERVER_FAILURE
 }
 
 /// The interface of the default route, and whether its gateway answers, where that can be told.
@@ -97,7 +60,7 @@ fn gateway(machine: &Machine) -> Option<(String, Option<bool>)> {
 }
 
 pub fn connectivity(machine: &Machine) -> Found {
-    let resolvers = resolvers(machine);
+    let mut resolvers = resolvers::listed(machine, RESOLV_CONF);
     let targets = &machine.settings.targets;
     let gateway = gateway(machine);
     let connects = |target: &String| {
@@ -112,12 +75,17 @@ pub fn connectivity(machine: &Machine) -> Found {
         .text("proc/net/ipv6_route")
         .lines()
         .any(|line| line.starts_with(&format!("{} 00", "0".repeat(32))) && !line.ends_with(" lo"));
-    let cards = machine
-        .list("sys/class/net")
-        .into_iter()
-        .filter(|(_, link)| link.join("device").exists() && !link.join("wireless").exists());
+    let has_route = gateway.is_some() || has_v6_route;
+    // This is where the C library asks if the file names no resolver.
+    if resolvers.is_empty() && has_route && machine.root.join("etc").is_dir() {
+        resolvers.push(Ipv4Addr::LOCALHOST.into());
+    }
+    let mut wired = Link::all(machine);
+    wired.retain(Link::is_wired);
+    // The likeliest to be in use comes first: one with a signal, and then one that may have a signal once it is on.
+    wired.sort_by_key(|link| (!link.has_signal(), link.is_switched_on()));
     Ok(Some(json!({
-        "has_route": gateway.is_some() || has_v6_route, "wired": Vec::from_iter(cards.map(|(name, _)| name)),
+        "has_route": has_route, "wired": Vec::from_iter(wired.iter().map(Link::name)),
         "interface": gateway.as_ref().map(|(interface, _)| interface), "gateway_answers": gateway.as_ref().and_then(|(_, answers)| *answers),
         "resolver_answers": (!resolvers.is_empty()).then(|| resolvers.iter().any(answers)), "resolver_is_local": resolvers.iter().all(IpAddr::is_loopback),
         "target_answers": (!targets.is_empty()).then(|| targets.iter().any(connects)),

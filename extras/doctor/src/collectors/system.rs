@@ -1,6 +1,6 @@
 //! Load, disks, services, logs and the clock.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 
 use serde_json::json;
 use warden_protocol::mask::masked;
@@ -8,19 +8,18 @@ use warden_protocol::text;
 
 use super::found::{Found, present};
 use crate::Machine;
+use crate::disk::{Mounts, Usage};
+use crate::service::{Fault, Unit};
 
-const USUAL_SERVICES: [&str; 7] = [
+const USUAL_SERVICES: [&str; 8] = [
     "cups",
     "bluetooth",
     "cron",
+    "crond",
     "ssh",
     "sshd",
     "NetworkManager",
     "systemd-resolved",
-];
-/// Local ones, since asking a dead server's would hang.
-const FILE_SYSTEMS: [&str; 11] = [
-    "ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "bcachefs", "vfat", "tmpfs", "overlay",
 ];
 
 pub fn load_per_core(machine: &Machine) -> Option<f64> {
@@ -33,53 +32,26 @@ pub fn load_per_core(machine: &Machine) -> Option<f64> {
     Some(load / std::thread::available_parallelism().ok()?.get() as f64)
 }
 
+/// A size in a file such as `/proc/meminfo`.
+fn kilobytes(table: &str, key: &str) -> Option<u64> {
+    let value = table.lines().find_map(|line| line.strip_prefix(key))?;
+    value.trim().strip_suffix(" kB")?.parse().ok()
+}
+
 pub fn load(machine: &Machine) -> Found {
     let memory = machine.text("proc/meminfo");
-    let size = |key: &str| {
-        memory.lines().find_map(|line| {
-            line.strip_prefix(key)?
-                .trim()
-                .strip_suffix(" kB")?
-                .parse::<u64>()
-                .ok()
-        })
-    };
+    let size = |key| kilobytes(&memory, key);
     Ok(Some(
         json!({ "load_per_core": load_per_core(machine), "memory_kb": size("MemTotal:"), "available_kb": size("MemAvailable:") }),
     ))
 }
 
-/// The device and the mount point in a line of `mountinfo`, if that is a writable file system on a disk.
-fn writable_disk(line: &str) -> Option<(&str, String)> {
-    let (own, kind) = line.split_once(" - ")?;
-    let [_, _, device, _, point, options, ..] = Vec::from_iter(own.split(' '))[..] else {
-        return None;
-    };
-    if !FILE_SYSTEMS.contains(&kind.split(' ').next()?) || !options.starts_with("rw") {
-        return None;
-    }
-    Some((device, point.replace("\\040", " ")))
-}
-
 pub fn disks(machine: &Machine) -> Found {
-    let mounts = machine.text("proc/self/mountinfo");
-    let mut seen = HashSet::new();
-    let mut disks = Vec::new();
-    for (device, point) in mounts.lines().filter_map(writable_disk) {
-        let place = machine.root.join(point.trim_start_matches('/'));
-        if seen.insert(device)
-            && let Ok(found) = rustix::fs::statvfs(place)
-            && found.f_blocks > 0
-        {
-            let used = found.f_blocks.saturating_sub(found.f_bfree);
-            disks.push(json!({
-                "name": text::visible(point),
-                "used_share": used as f64 / (used + found.f_bavail) as f64,
-                "free_bytes": found.f_bavail.saturating_mul(found.f_frsize),
-            }));
-        }
-    }
-    present(disks.into_iter())
+    let mounts = Mounts::read(machine);
+    let usages = mounts
+        .local_disks()
+        .filter_map(|mount| Usage::of(machine, mount));
+    present(usages.map(|usage| json!(usage)))
 }
 
 /// The five that hold the most memory.
@@ -96,54 +68,30 @@ pub fn processes(machine: &Machine) -> Found {
     };
     let mut found = Vec::from_iter(machine.list("proc").into_iter().filter_map(read));
     found.sort();
-    present(
-        found
-            .into_iter()
-            .rev()
-            .take(5)
-            .map(|(pages, pid, name)| json!({ "name": name, "pid": pid, "resident_pages": pages })),
-    )
+    present(found.into_iter().rev().take(5).map(|(pages, pid, name)| {
+        let bytes = kilobytes(&machine.text(format!("proc/{pid}/status")), "VmRSS:")
+            .map(|size| size.saturating_mul(1024));
+        json!({ "name": name, "pid": pid, "resident_pages": pages, "resident_bytes": bytes })
+    }))
 }
 
-/// The watched ones, and any that has failed.
+/// The watched ones, and any that fails.
 pub fn services(machine: &Machine) -> Found {
-    let Some(failed) = machine.ask_systemd(&[
-        "systemctl",
-        "list-units",
-        "--type=service",
-        "--state=failed",
-        "--plain",
-        "--no-legend",
-    ])?
-    else {
+    let watched = USUAL_SERVICES
+        .into_iter()
+        .chain(machine.settings.services.iter().map(String::as_str));
+    let Some(watched) = Unit::show(machine, &Vec::from_iter(watched))? else {
         return Ok(None);
     };
-    let failed = failed
-        .lines()
-        .filter_map(|line| line.split_whitespace().next());
-    let mut argv = vec![
-        "systemctl",
-        "show",
-        "--property=Id,LoadState,ActiveState,UnitFileState,Type,TriggeredBy,ConditionResult,ConditionTimestampMonotonic",
-        "--",
-    ];
-    argv.extend(
-        USUAL_SERVICES
-            .into_iter()
-            .chain(machine.settings.services.iter().map(String::as_str))
-            .chain(failed),
-    );
-    let shown = machine.ask_systemd(&argv)?.unwrap_or_default();
+    let mut others = Unit::show(machine, &["*.service"])?.unwrap_or_default();
+    others.retain(|unit| matches!(unit.fault(), Some(Fault::Failed | Fault::KeepsFailing)));
+    others.sort_by(|one, other| one.id().cmp(other.id()));
     let mut seen = HashSet::new();
-    let units = shown
-        .split("\n\n")
-        .map(|unit| BTreeMap::from_iter(unit.lines().filter_map(|line| line.split_once('='))));
-    let units = units.filter(|unit| {
-        unit.get("LoadState")
-            .is_some_and(|state| *state != "not-found")
-            && seen.insert(unit.get("Id").copied())
-    });
-    Ok(Some(units.map(|unit| json!(unit)).collect()))
+    let units = watched
+        .iter()
+        .chain(&others)
+        .filter(|unit| unit.is_installed() && seen.insert(unit.id()));
+    Ok(Some(units.map(Unit::reading).collect()))
 }
 
 pub fn errors(machine: &Machine) -> Found {
