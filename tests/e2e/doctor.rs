@@ -49,7 +49,8 @@ fn user_mode_reports_and_refuses_root() {
         json!(["proposed", "the rules"])
     );
     rig.write(SETTINGS, "\u{feff}mute = [\"sys.disk_low\"]\r\n");
-    assert!(!rig.sh("warden doctor").ok().contains("DISK_LOW"));
+    let muted = rig.sh("warden doctor").says("98% full");
+    assert!(!muted.stdout.contains("DISK_LOW"));
     rig.sh("warden elevate sys.tmp.clean")
         .exits(16)
         .says("user mode");

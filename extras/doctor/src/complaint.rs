@@ -134,8 +134,11 @@ impl Complaint {
             let subject = symptom.subject.to_lowercase();
             let is_below =
                 |word: &&str| subject.len() > 1 && std::path::Path::new(word).starts_with(&subject);
+            let is_in_several_words = subject.contains(' ') && written.contains(&subject);
             symptom.code.area() != Area::Service
-                && (words.contains(&subject.as_str()) || words.iter().any(is_below))
+                && (is_in_several_words
+                    || words.contains(&subject.as_str())
+                    || words.iter().any(is_below))
         };
         let is_on_topic = |symptom: &&Symptom| {
             let area = symptom.code.area();

@@ -12,7 +12,7 @@ use crate::disk::{self, FullDisk, Gain};
 use crate::fit::{Fit, Unfit, relevant_if, require};
 use crate::needs::Facts;
 use crate::parameters::{Parameters, combinations};
-use crate::service::{self, Unit};
+use crate::service::{self, History, Unit};
 use crate::{Machine, Symptom, findings, probe, resolvers};
 
 /// An action that can help, with its parameters.
@@ -178,7 +178,12 @@ impl Examiner<'_> {
 }
 
 impl Diagnosis {
-    pub fn of(machine: &Machine, symptom: &Symptom, catalogue: &Catalogue) -> Self {
+    pub fn of(
+        machine: &Machine,
+        symptom: &Symptom,
+        catalogue: &Catalogue,
+        history: History,
+    ) -> Self {
         let unit = match (symptom.code, symptom.code.area()) {
             (_, Area::Service) => Unit::named(machine, &symptom.subject),
             (Code::DnsFailure, _) => resolvers::local_service(machine),
@@ -190,6 +195,7 @@ impl Diagnosis {
             machine,
             symptom,
             unit,
+            history,
         };
 
         let mut diagnosis = Self::default();

@@ -67,6 +67,7 @@ pub fn findings(facts: &Facts<'_>) -> Vec<String> {
         machine,
         symptom,
         unit,
+        ..
     } = facts;
     let mut findings = match symptom.code {
         Code::MemoryLow => largest_processes(machine),

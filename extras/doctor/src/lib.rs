@@ -26,5 +26,6 @@ pub use diagnosis::{Candidate, Diagnosis, RuledOut};
 pub use machine::Machine;
 pub use monitor::{Measured, Monitor, Reading};
 pub use rows::rows;
+pub use service::History;
 pub use settings::{Endpoint, Settings};
 pub use symptoms::Symptom;

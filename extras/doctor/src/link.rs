@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use crate::Machine;
 
+const ETHERNET: &str = "1";
 const IFF_UP: u32 = 1;
 
 pub struct Link<'a> {
@@ -53,10 +54,12 @@ impl<'a> Link<'a> {
         let is_required = self
             .record("run/systemd/netif/links")
             .contains("REQUIRED_FOR_ONLINE=yes");
-        let has_peer = self.attribute("iflink") != self.attribute("ifindex");
+        // A bridge, a bond or a tunnel has a type of its own.
+        let is_plain =
+            self.attribute("type") == ETHERNET && !self.attribute("uevent").contains("DEVTYPE=");
         !self.is_wireless()
             && (self.folder.join("device").exists()
-                || (has_peer && (is_required || self.is_network_managers())))
+                || (is_plain && (is_required || self.is_network_managers())))
     }
 
     pub fn is_switched_on(&self) -> bool {

@@ -5,7 +5,7 @@ use warden_actions::Need;
 use crate::fit::{Fit, Unfit, relevant_if, require};
 use crate::link::Link;
 use crate::resolvers::{self, RESOLVED, RESOLVED_STUB, UPSTREAM_CONF};
-use crate::service::{Mask, Unit, obstacle};
+use crate::service::{History, Mask, Unit, obstacle};
 use crate::{Machine, Symptom, probe};
 
 pub struct Facts<'a> {
@@ -13,6 +13,7 @@ pub struct Facts<'a> {
     pub symptom: &'a Symptom,
     /// The service that the fault is in: the symptom's own, or the local resolver.
     pub unit: Option<Unit>,
+    pub history: History,
 }
 
 impl Facts<'_> {
@@ -29,7 +30,7 @@ impl Facts<'_> {
     }
 
     fn has_no_obstacle(&self) -> Fit {
-        match obstacle(self.machine, self.unit()?) {
+        match obstacle(self.machine, self.unit()?, self.history) {
             Some(reason) => Err(Unfit::Because(reason)),
             None => Ok(()),
         }

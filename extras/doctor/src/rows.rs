@@ -49,6 +49,10 @@ fn disk(disk: &Value) -> String {
 fn of_item(collector: &str, item: &Value) -> Option<String> {
     Some(match collector {
         "sys.disks" => disk(item),
+        "sys.services" if item["LoadState"] == "not-found" => "not installed".into(),
+        "sys.services" if item["LoadState"] == "masked" => {
+            format!("{}, masked", word(&item["ActiveState"]))
+        }
         "sys.services" => joined([
             Some(format!(
                 "{} ({})",

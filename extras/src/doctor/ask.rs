@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 use warden_client::output::say;
 use warden_client::terminal::confirm;
-use warden_doctor::{Complaint, Endpoint, Symptom};
+use warden_doctor::{Complaint, Endpoint, History, Symptom};
 use warden_protocol::elevation::Elevation;
 use warden_protocol::text;
 
@@ -16,6 +16,8 @@ use super::treatment::Doctor;
 use super::{elevate, own_command};
 
 const MAX_WORDS: usize = 2000;
+/// How many faults are named that the words are not about.
+const MAX_OTHERS: usize = 3;
 const RESTART: &str = "sys.service.restart";
 
 pub struct Answer {
@@ -76,7 +78,7 @@ fn check(doctor: &Doctor, elevation: Elevation, symptoms: &[Symptom]) -> Result<
     });
     for symptom in symptoms {
         if doctor
-            .diagnose(&symptom)
+            .diagnose(&symptom, History::Untouched)
             .candidates
             .iter()
             .any(|candidate| candidate.argv == elevation.argv)
@@ -181,11 +183,15 @@ fn by_rules(
             Err(error) => say(format_args!("{error:#}")),
         }
     }
-    say("nothing that the doctor measures explains that, so it needs a person");
-    for symptom in symptoms {
+    if complaint.sound_units.is_empty() {
+        say("those words name no installed service, and no fault that the doctor has measured");
+    }
+    say("no listed action fits that, so it needs a person");
+    if !symptoms.is_empty() {
+        let details = Vec::from_iter(symptoms.iter().map(|symptom| &symptom.detail));
         say(text::visible(format!(
-            "`warden doctor` would look into this: {}",
-            symptom.detail
+            "`warden doctor` would look into these: {}",
+            text::some_of(&details, MAX_OTHERS)
         )));
     }
     Ok(Plan::Done(

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use warden_actions::{Action, Catalogue};
-use warden_doctor::{Diagnosis, Measured, Monitor, Symptom};
+use warden_doctor::{Code, Diagnosis, History, Measured, Monitor, Symptom};
 use warden_protocol::elevation::{Effect, Elevated, Elevation};
 use warden_protocol::text;
 
@@ -16,6 +16,8 @@ const RECHECK: Duration = Duration::from_secs(2);
 const SETTLING_TIME: Duration = Duration::from_secs(8);
 /// A fault is gone once it has been absent from so many readings in a row.
 const ABSENCES_TO_CLEAR: u32 = 2;
+/// A service must run through so many, a second apart, since a broken one may take a while to fail.
+const READINGS_OF_A_SERVICE: u32 = 7;
 /// One fault is worth no more cards.
 const MAX_ATTEMPTS: usize = 6;
 
@@ -27,8 +29,24 @@ pub struct Doctor {
 }
 
 impl Doctor {
-    pub fn diagnose(&self, symptom: &Symptom) -> Diagnosis {
-        Diagnosis::of(&self.monitor.machine, symptom, &self.catalogue)
+    pub fn diagnose(&self, symptom: &Symptom, history: History) -> Diagnosis {
+        Diagnosis::of(&self.monitor.machine, symptom, &self.catalogue, history)
+    }
+
+    /// What a built-in action for a service does can be measured, and those all have `needs`.
+    fn history(&self, incident: &Incident) -> History {
+        let is_unmeasured = |attempt: &Attempt| {
+            attempt.result.is_some()
+                && self
+                    .catalogue
+                    .find(&attempt.action)
+                    .is_ok_and(|action| action.needs.is_empty())
+        };
+        if incident.attempts.last().is_some_and(is_unmeasured) {
+            History::Mended
+        } else {
+            History::Untouched
+        }
     }
 
     /// Raises a card, which closes if the fault goes away or becomes another. That gives `None`.
@@ -55,11 +73,15 @@ impl Doctor {
     /// Measures until the fault has stayed away, has become another, or has had its time.
     fn settle(&mut self, symptom: &Symptom, time: Duration) -> Measured {
         let deadline = Instant::now() + time;
+        let needed = match symptom.code {
+            Code::ServiceStopped | Code::ServiceMasked => READINGS_OF_A_SERVICE,
+            _ => ABSENCES_TO_CLEAR,
+        };
         let mut absences = 0;
         loop {
             std::thread::sleep(RECHECK / 2);
             match self.monitor.measure(symptom) {
-                Measured::Gone if absences + 1 < ABSENCES_TO_CLEAR => absences += 1,
+                Measured::Gone if absences + 1 < needed => absences += 1,
                 Measured::Present(now) if now.is(symptom) && Instant::now() < deadline => {
                     absences = 0
                 }
@@ -81,7 +103,7 @@ impl Doctor {
             Measured::Unknown => Effect::CouldNotTell,
             Measured::Present(now) if action.prepares && reported != Effect::DidNotWork => {
                 let is_still_needed = self
-                    .diagnose(now)
+                    .diagnose(now, History::Untouched)
                     .candidates
                     .iter()
                     .any(|candidate| candidate.argv == argv);
@@ -148,6 +170,7 @@ impl Doctor {
             (Some(Effect::DidNotWork), Measured::Present(now)) => {
                 incident.tell(&format!("it did not work: {}", now.detail))
             }
+            (Some(Effect::NobodyAtHand), _) => incident.tell("it needs an approval, and nobody is at hand; keep `warden approve` running, or pair a phone"),
             (Some(result), _) => incident.tell(elevate::in_words(result)),
             (None, _) => {}
         }
@@ -177,7 +200,7 @@ impl Doctor {
                 headline,
                 mut candidates,
                 ruled_out,
-            } = self.diagnose(&symptom);
+            } = self.diagnose(&symptom, self.history(&incident));
             incident.add_findings(findings);
             incident.headline = headline;
             incident.ruled_out = ruled_out;

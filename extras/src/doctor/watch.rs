@@ -68,7 +68,7 @@ fn notify(doctor: &mut Doctor, incident: &Incident) -> Result<Ending> {
     };
     if matches!(ending.result, Effect::NobodyAtHand | Effect::Refused) {
         incident.tell(&format!(
-            "nobody was told: {} {}",
+            "nobody was told: {}. {}",
             elevate::in_words(ending.result),
             ending.output
         ));

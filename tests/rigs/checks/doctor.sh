@@ -77,10 +77,12 @@ test = { says = "it is marked", argv = ["test", "-e", "/run/mark-{n}"] }\n' | in
     rm -r /etc/warden/actions.d
 }
 
+install_folder() { DEBIAN_FRONTEND=noninteractive dpkg --install --skip-same-version "$1"/*.deb &> /tmp/job.dpkg; }
 # add PACKAGE…: installs Debian's own, from the rig's folder.
 add() {
     local name
-    for name; do DEBIAN_FRONTEND=noninteractive dpkg --install --skip-same-version "/mnt/packages/$name"/*.deb &> /tmp/job.dpkg; done
+    # A package that needs another to be set up first fails in the first round.
+    for name; do install_folder "/mnt/packages/$name" || install_folder "/mnt/packages/$name"; done
 }
 remove() { dpkg --purge "$@" &> /tmp/job.dpkg; }
 forget() {
@@ -170,7 +172,7 @@ check_doctor() {
     same "$(incidents) $(entries --event action) $(as alice 'warden approve list --json')" "cleared none $before []"
     remove cron
 
-    systemctl --quiet mask cups
+    systemctl --quiet mask cups 2> /dev/null
     needs_person 'no unit file under its mask'
     systemctl --quiet unmask cups
     end approver-alice
@@ -188,7 +190,7 @@ check_doctor_services() {
     doctor
     repaired_by 'systemctl restart shop.service'
 
-    printf '%s\n' "printf 'error: bad port \\033[2J in /srv/shop.conf\\n'; sleep 0.2; exit 78" | readable /srv/shop.sh
+    printf '%s\n' "printf 'error: bad port \\033[2J in /srv/shop.conf\\n'; exit 78" | readable /srv/shop.sh
     systemctl restart shop
     eventually has_failed shop
     needs_person 'exited with status 78' 'error: bad port \x1b[2J in /srv/shop.conf' 'would fail again'
@@ -201,7 +203,7 @@ check_doctor_services() {
     service till /srv/absent
     systemctl start till
     eventually has_failed till
-    systemctl --quiet add-requires shop till
+    systemctl --quiet add-requires shop.service till.service
     echo 'services = ["shop"]' | readable /etc/warden/doctor.toml
     systemctl stop shop
     needs_person 'its program /srv/absent does not exist' 'it requires till.service'
@@ -217,6 +219,20 @@ check_doctor_services() {
     eventually prints NRestarts=3 systemctl show till
     needs_person 'fails again and again' 'its log: no database'
     forget till
+
+    printf '[Unit]\nConditionPathExists=/srv/licence\n' >> /usr/lib/systemd/system/shop.service
+    systemctl daemon-reload
+    systemctl stop shop
+    gives 3 'not met: ConditionPathExists=/srv/licence' as alice 'warden doctor ask shop'
+    touch /srv/licence
+    # It starts, and only then fails.
+    echo 'sleep 5; echo out of stock; exit 1' | readable /srv/shop.sh
+    doctor ask shop
+    approves 'systemctl restart shop.service'
+    ends doctor 3
+    same "$(incidents)" 'unresolved did_not_work'
+    has_said doctor 'its log: out of stock'
+    echo 'exec sleep 1000' | readable /srv/shop.sh
 
     printf '[Unit]\nStartLimitIntervalSec=1h\nStartLimitBurst=2\n' >> /usr/lib/systemd/system/shop.service
     systemctl daemon-reload
@@ -340,8 +356,8 @@ router() {
     ip -n far address add 10.7.0.254/24 dev far0
     ip -n far address add "$1/24" dev far0
     systemd-run --quiet --collect --unit router --property NetworkNamespacePath=/run/netns/far dnsmasq --keep-in-foreground --no-resolv \
-        --address '/#/' --no-ping --dhcp-authoritative --dhcp-leasefile /run/leases --dhcp-range 10.7.0.10,10.7.0.20 \
-        --dhcp-option "option:router,$1" --dhcp-option option:dns-server,10.7.0.254
+        --address='/#/' --no-ping --dhcp-authoritative --dhcp-leasefile=/run/leases --dhcp-range=10.7.0.10,10.7.0.20 \
+        --dhcp-option="option:router,$1" --dhcp-option=option:dns-server,10.7.0.254
 }
 is_online() { [[ $(ip route) = *default* ]]; }
 
@@ -361,7 +377,7 @@ check_doctor_network() {
     eventually as alice 'warden doctor'
 
     systemctl stop systemd-resolved
-    doctor ask names do not resolve
+    doctor ask "'names do not resolve'"
     repaired_by 'systemctl restart systemd-resolved.service'
     begin flush alice 'exec warden elevate net.dns.flush'
     approves 'resolvectl flush-caches'
@@ -449,7 +465,6 @@ elevates() {
     begin elevate alice "exec warden elevate ${*:3}"
     approves "$2"
     eventually has_said elevate "$1"
-    wait "${jobs[elevate]}" || true
 }
 
 check_dnf() {
@@ -463,7 +478,7 @@ check_dnf() {
     # Debian's rpm keeps a database for each account.
     echo '%_dbpath /var/lib/rpm' | readable /etc/rpm/macros
     elevates 'it worked' 'dnf install --assumeyes tool' pkg.dnf.install package=tool
-    rpm --erase tool
+    rpm --erase tool 2> /dev/null
     end approver-alice
 }
 

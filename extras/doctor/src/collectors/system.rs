@@ -77,12 +77,19 @@ pub fn processes(machine: &Machine) -> Found {
 
 /// The watched ones, and any that fails.
 pub fn services(machine: &Machine) -> Found {
-    let watched = USUAL_SERVICES
-        .into_iter()
-        .chain(machine.settings.services.iter().map(String::as_str));
-    let Some(watched) = Unit::show(machine, &Vec::from_iter(watched))? else {
+    let Some(mut watched) = Unit::show(machine, &USUAL_SERVICES)? else {
         return Ok(None);
     };
+    watched.retain(Unit::is_installed);
+    // One at a time, since systemctl stops at a name that it cannot take. One that is not installed stays in the report.
+    watched.extend(
+        machine
+            .settings
+            .services
+            .iter()
+            .filter_map(|name| Unit::show(machine, &[name]).ok()?)
+            .flatten(),
+    );
     let mut others = Unit::show(machine, &["*.service"])?.unwrap_or_default();
     others.retain(|unit| matches!(unit.fault(), Some(Fault::Failed | Fault::KeepsFailing)));
     others.sort_by(|one, other| one.id().cmp(other.id()));
@@ -90,7 +97,7 @@ pub fn services(machine: &Machine) -> Found {
     let units = watched
         .iter()
         .chain(&others)
-        .filter(|unit| unit.is_installed() && seen.insert(unit.id()));
+        .filter(|unit| seen.insert(unit.id()));
     Ok(Some(units.map(Unit::reading).collect()))
 }
 

@@ -17,6 +17,8 @@ const MAX_NEWEST: usize = 3;
 const MAX_PATH: usize = 200;
 /// A folder is named if it holds one part in so many, beside what is named within it.
 const NOTABLE_PART: u64 = 20;
+/// Nothing is named as large that takes under one part in so many.
+const TRIFLING_PART: u64 = 200;
 /// A new file is preferred if it takes one part in so many.
 const SIZABLE_PART: u64 = 10_000;
 
@@ -165,6 +167,7 @@ pub fn findings(machine: &Machine, disk: &FullDisk) -> Vec<String> {
         .fold(tally.total, |sum, (_, amount)| sum.saturating_add(*amount));
     let mut things = largest(&tally);
     things.extend(held);
+    things.retain(|(_, amount)| *amount >= found / TRIFLING_PART);
     things.sort_by_key(|(_, amount)| Reverse(*amount));
     things.truncate(MAX_LARGEST);
 
@@ -185,7 +188,7 @@ pub fn findings(machine: &Machine, disk: &FullDisk) -> Vec<String> {
         ));
     }
     let unseen = disk.shortage.used.saturating_sub(found);
-    if unseen > disk.shortage.used / NOTABLE_PART {
+    if gaps.ran_out_of_time || unseen > disk.shortage.used / NOTABLE_PART {
         let closed = Vec::from_iter(gaps.unreadable.iter().map(|folder| shown(folder)));
         let cause = if gaps.ran_out_of_time {
             "there was no time to look at every file".into()

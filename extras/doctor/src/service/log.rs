@@ -6,11 +6,13 @@ use serde::Deserialize;
 use warden_protocol::mask::masked;
 use warden_protocol::text;
 
-use super::unit::Unit;
+use super::unit::{Unit, program_of};
 use crate::Machine;
 
 const MAX_LINES: usize = 6;
 const MAX_LINE: usize = 300;
+/// How long after a service has ended its last line may be logged.
+const JOURNALD_DELAY: Duration = Duration::from_secs(2);
 const CLD_EXITED: u64 = 1;
 const ERROR_WORDS: [&str; 8] = [
     "error", "fatal", "fail", "cannot", "denied", "invalid", "emerg", "no such",
@@ -30,43 +32,66 @@ struct Entry {
     message: Message,
     #[serde(rename = "_PID", default)]
     pid: String,
+    #[serde(rename = "_SYSTEMD_UNIT")]
+    unit: Option<String>,
     #[serde(rename = "__MONOTONIC_TIMESTAMP")]
     microseconds: String,
 }
 
-/// The last different lines of its latest start, which are systemd's about it if it has none of its own.
-pub(super) fn last_lines(machine: &Machine, unit: &Unit) -> Vec<String> {
-    let argv = [
+impl Entry {
+    fn time(&self) -> Duration {
+        Duration::from_micros(self.microseconds.parse().unwrap_or(0))
+    }
+}
+
+fn read(machine: &Machine, filter: &[&str]) -> Vec<Entry> {
+    let options = [
         "journalctl",
         "--boot",
         "--quiet",
         "--all",
-        "--lines=60",
+        "--lines=100",
         "--output=json",
-        "--output-fields=MESSAGE,_PID",
-        "--unit",
-        unit.id(),
+        "--output-fields=MESSAGE,_PID,_SYSTEMD_UNIT",
     ];
     let log = machine
-        .ask_systemd(&argv)
+        .ask_systemd(&[&options, filter].concat())
         .ok()
         .flatten()
         .unwrap_or_default();
-    // In a loop, the latest start may not have come as far as its error.
-    let since = if unit.number("NRestarts") > 0 {
-        Duration::ZERO
-    } else {
-        unit.time_of("InactiveExit")
+    log.lines()
+        .filter_map(|line| serde_json::from_str(line).ok())
+        .collect()
+}
+
+/// journald cannot tell the unit of a process that has already ended, so such lines are found by their program and their time.
+fn unattributed(machine: &Machine, unit: &Unit) -> Vec<Entry> {
+    let commands = unit
+        .get("ExecStartPre")
+        .lines()
+        .chain(unit.get("ExecStart").lines());
+    let mut names =
+        Vec::from_iter(commands.filter_map(|command| program_of(command)?.rsplit('/').next()));
+    names.push(unit.get("SyslogIdentifier"));
+    let filters = Vec::from_iter(names.iter().map(|name| format!("SYSLOG_IDENTIFIER={name}")));
+    let mut entries = read(machine, &Vec::from_iter(filters.iter().map(String::as_str)));
+    let start = match unit.time_of("ExecMainStart") {
+        Duration::ZERO => unit.time_of("InactiveExit"),
+        main => main.min(unit.time_of("InactiveExit")),
     };
-    let mut entries = Vec::from_iter(
-        log.lines()
-            .filter_map(|line| serde_json::from_str::<Entry>(line).ok()),
-    );
+    let end = start.max(unit.time_of("InactiveEnter")) + JOURNALD_DELAY;
+    entries.retain(|entry| entry.unit.is_none() && (start..end).contains(&entry.time()));
+    entries
+}
+
+/// The last different lines of its latest start, which are systemd's about it if it has none of its own.
+pub(super) fn last_lines(machine: &Machine, unit: &Unit) -> Vec<String> {
+    let mut entries = read(machine, &["--unit", unit.id()]);
+    entries.extend(unattributed(machine, unit));
+    entries.sort_by_key(Entry::time);
+    // In a loop, the latest start may not have come as far as its error.
     let is_recent = |entry: &Entry| {
-        entry
-            .microseconds
-            .parse()
-            .is_ok_and(|time| Duration::from_micros(time) >= since)
+        unit.number("NRestarts") > 0 || entry.time() >= unit.time_of("InactiveExit")
     };
     if entries.iter().any(is_recent) {
         entries.retain(is_recent);

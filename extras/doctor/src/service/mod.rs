@@ -5,5 +5,5 @@ mod obstacle;
 mod unit;
 
 pub use self::log::{findings, last_error};
-pub use self::obstacle::{blocking_dependency, obstacle};
+pub use self::obstacle::{History, blocking_dependency, obstacle};
 pub use self::unit::{Fault, Mask, Unit, installed_names};

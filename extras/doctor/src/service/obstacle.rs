@@ -9,7 +9,7 @@ use warden_protocol::text;
 use warden_sys::creds;
 
 use super::log::last_lines;
-use super::unit::{SETTLED, Unit, uptime};
+use super::unit::{SETTLED, Unit, program_of, uptime};
 use crate::Machine;
 
 /// SIGHUP, SIGINT, SIGKILL and SIGTERM, which a program seldom gets by its own fault.
@@ -20,6 +20,14 @@ const BY_SIGNAL: u64 = 128;
 const CRASH_AT_START: Duration = Duration::from_secs(2);
 const EXECUTABLE: u32 = 0o111;
 const MAX_SETTINGS_FILES: usize = 2000;
+
+/// What has been done about a fault so far.
+#[derive(Clone, Copy, PartialEq)]
+pub enum History {
+    Untouched,
+    /// An administrator's action has just run, and may have removed the cause in a way that cannot be seen.
+    Mended,
+}
 
 fn is_missing(machine: &Machine, path: &str) -> bool {
     path.starts_with('/')
@@ -34,10 +42,6 @@ fn required<'a>(unit: &'a Unit, property: &str) -> impl Iterator<Item = &'a str>
     unit.get(property)
         .lines()
         .filter(|line| !line.contains("ignore_errors=yes"))
-}
-
-fn program_of(command: &str) -> Option<&str> {
-    Some(command.strip_prefix("{ path=")?.split_once(" ; ")?.0)
 }
 
 /// Something that the unit names, and the machine lacks.
@@ -181,7 +185,32 @@ fn failed_at_start(unit: &Unit) -> bool {
     }
 }
 
-fn own_obstacle(machine: &Machine, unit: &Unit) -> Option<String> {
+/// Its `Condition…=` and `Assert…=` lines, if they do not hold now.
+fn unmet_conditions(machine: &Machine, unit: &Unit) -> Option<String> {
+    let file = machine
+        .ask_systemd(&["systemctl", "cat", "--", unit.id()])
+        .ok()??;
+    let lines = file
+        .lines()
+        .map(str::trim)
+        .filter(|line| line.starts_with("Condition") || line.starts_with("Assert"));
+    let conditions = Vec::from_iter(lines);
+    if conditions.is_empty() {
+        return None;
+    }
+    // Only systemd itself can fill in a specifier, so there its last result counts.
+    let is_unmet = if conditions.iter().any(|line| line.contains('%')) {
+        unit.was_skipped()
+    } else {
+        let argv = [&["systemd-analyze", "condition", "--"], &conditions[..]].concat();
+        machine
+            .ask_systemd(&argv)
+            .is_err_and(|error| !error.is::<std::io::Error>())
+    };
+    is_unmet.then(|| conditions.join(", "))
+}
+
+fn own_obstacle(machine: &Machine, unit: &Unit, history: History) -> Option<String> {
     match unit.get("LoadState") {
         "loaded" => {}
         "not-found" => return Some("it is not installed".into()),
@@ -199,14 +228,16 @@ fn own_obstacle(machine: &Machine, unit: &Unit) -> Option<String> {
     if unit.keeps_failing() {
         return Some("systemd restarts it already, and it fails each time".into());
     }
-    let is_assertion_false = unit.get("AssertResult") == "no" && !unit.time_of("Assert").is_zero();
-    if unit.was_skipped() || is_assertion_false {
+    if let Some(conditions) = unmet_conditions(machine, unit) {
         return Some(format!(
-            "a condition in its unit file is not met; `systemctl status {}` names it",
-            unit.id()
+            "the conditions in its unit file are not met: {conditions}"
         ));
     }
-    if unit.has_failed() && failed_at_start(unit) && !has_changed_since_failure(machine, unit) {
+    if history == History::Untouched
+        && unit.has_failed()
+        && failed_at_start(unit)
+        && !has_changed_since_failure(machine, unit)
+    {
         return Some(format!(
             "it failed as it started, and none of its files has changed since, so it would fail again. \
              Once the cause is mended, `warden elevate sys.service.restart unit={}` starts it",
@@ -227,10 +258,11 @@ pub fn blocking_dependency(machine: &Machine, unit: &Unit) -> Option<(Unit, Stri
         return None;
     }
     for other in Unit::show(machine, &names).ok()?? {
-        if other.is_running() || other.was_skipped() {
+        // systemd passes over a required unit whose conditions are not met.
+        if other.is_running() || unmet_conditions(machine, &other).is_some() {
             continue;
         }
-        if let Some(reason) = own_obstacle(machine, &other) {
+        if let Some(reason) = own_obstacle(machine, &other, History::Untouched) {
             return Some((other, reason));
         }
         if unit
@@ -244,7 +276,7 @@ pub fn blocking_dependency(machine: &Machine, unit: &Unit) -> Option<(Unit, Stri
     None
 }
 
-pub fn obstacle(machine: &Machine, unit: &Unit) -> Option<String> {
+pub fn obstacle(machine: &Machine, unit: &Unit, history: History) -> Option<String> {
     if unit.get("RefuseManualStart") == "yes" {
         return Some("its unit file forbids starting it by hand".into());
     }
@@ -252,7 +284,7 @@ pub fn obstacle(machine: &Machine, unit: &Unit) -> Option<String> {
         Some((other, reason)) => {
             format!("it requires {}, which cannot start: {reason}", other.id())
         }
-        None => own_obstacle(machine, unit)?,
+        None => own_obstacle(machine, unit, history)?,
     };
     Some(text::visible(reason))
 }

@@ -14,10 +14,10 @@ use crate::Machine;
 
 /// These are in a reading. The others may hold a secret, or change all the time.
 const REPORTED: &str = "Id,LoadState,ActiveState,SubState,UnitFileState,Type,TriggeredBy,ConditionResult,ConditionTimestampMonotonic,Result,NRestarts";
-const EXAMINED: &str = "Transient,RemainAfterExit,LoadError,NeedDaemonReload,FragmentPath,DropInPaths,RefuseManualStart,AssertResult,\
-    AssertTimestampMonotonic,Requires,Requisite,BindsTo,ExecStart,ExecStartPre,EnvironmentFiles,WorkingDirectory,RootDirectory,RootImage,User,\
+const EXAMINED: &str = "Transient,RemainAfterExit,LoadError,NeedDaemonReload,FragmentPath,DropInPaths,RefuseManualStart,\
+    Requires,Requisite,BindsTo,ExecStart,ExecStartPre,EnvironmentFiles,WorkingDirectory,RootDirectory,RootImage,User,\
     DynamicUser,ExecMainCode,ExecMainStatus,InactiveExitTimestampMonotonic,InactiveEnterTimestampMonotonic,ActiveEnterTimestampMonotonic,\
-    ActiveExitTimestampMonotonic,StartLimitIntervalUSec,StartLimitBurst";
+    ActiveExitTimestampMonotonic,StartLimitIntervalUSec,StartLimitBurst,SyslogIdentifier,ExecMainStartTimestampMonotonic";
 /// A service that has run for so long has started well.
 pub const SETTLED: Duration = Duration::from_secs(10);
 /// So many automatic restarts, the last of them just now, are a loop.
@@ -53,6 +53,11 @@ pub struct Unit(BTreeMap<String, String>);
 /// The time since the boot, as systemd counts it.
 pub fn uptime() -> Duration {
     Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default()
+}
+
+/// The program in a line of `ExecStart`.
+pub fn program_of(command: &str) -> Option<&str> {
+    Some(command.strip_prefix("{ path=")?.split_once(" ; ")?.0)
 }
 
 /// The names of all services, loaded or not, but for templates.
