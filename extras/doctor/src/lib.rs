@@ -24,7 +24,7 @@ pub use code::Code;
 pub use complaint::Complaint;
 pub use diagnosis::{Candidate, Diagnosis, RuledOut};
 pub use machine::Machine;
-pub use monitor::{Measured, Monitor, Reading};
+pub use monitor::{Measured, Monitor, Reading, Status};
 pub use rows::rows;
 pub use service::History;
 pub use settings::{Endpoint, Settings};

@@ -7,6 +7,7 @@ use warden_actions::{Action, Frees, Type};
 
 use crate::Machine;
 use crate::fit::Unfit;
+use crate::service::Unit;
 
 pub type Parameters = BTreeMap<String, String>;
 
@@ -39,6 +40,14 @@ fn names_on_disk(machine: &Machine, action: &Action, name: &str) -> Vec<String> 
         .into_iter()
         .map(|(name, _)| name)
         .collect()
+}
+
+fn names_a_service(machine: &Machine, values: &[String]) -> bool {
+    let is_service = |value: &String| {
+        Unit::named(machine, value)
+            .is_some_and(|unit| unit.is_installed() && unit.id().ends_with(".service"))
+    };
+    values.iter().take(MAX_COMBINATIONS).any(is_service)
 }
 
 /// `measured` has the `unit` or the `interface` that the fault is in.
@@ -81,7 +90,11 @@ fn values(
     match offered.iter().find(is_subject) {
         Some(subject) => vec![subject.clone()],
         // It is a list of other units or interfaces.
-        None if measured.contains_key(name) => Vec::new(),
+        None if measured.contains_key(name)
+            || (unit.is_some() && names_a_service(machine, offered)) =>
+        {
+            Vec::new()
+        }
         None => offered.clone(),
     }
 }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Value, json};
 use warden_client::output::{print, print_table};
-use warden_doctor::{Monitor, Symptom, rows};
+use warden_doctor::{Monitor, Status, Symptom, rows};
 use warden_protocol::text;
 
 /// The exit status while a symptom is left.
@@ -26,6 +26,17 @@ pub fn show(monitor: &Monitor, symptoms: &[Symptom]) -> Result<()> {
             .flat_map(|reading| rows(reading, symptoms)),
     ))?;
     print("")?;
+    let unread = monitor
+        .readings
+        .values()
+        .filter(|reading| reading.status == Status::Failed);
+    let unread = Vec::from_iter(unread.map(|reading| reading.collector));
+    if !unread.is_empty() {
+        print(format_args!(
+            "These could not be read, so a fault in them would be missed: {}.",
+            unread.join(", ")
+        ))?;
+    }
     if symptoms.is_empty() {
         return print("No symptom was found.");
     }

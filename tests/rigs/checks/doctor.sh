@@ -328,6 +328,14 @@ parameters = { program = "name" }
 symptoms = ["SERVICE.STOPPED"]
 when = { says = "its lock is left", argv = ["test", "-e", "/run/{program}.lock"] }
 prepares = true
+
+[[action]]
+id = "other.restart"
+effect = "restarts another service than the one that has failed"
+risk = "low"
+argv = ["systemctl", "restart", "{which}"]
+parameters = { which = { one_of = ["systemd-logind"] } }
+symptoms = ["SERVICE.STOPPED"]
 END
     small /srv/small size=1M
     fill /srv/small/tiny/file 8K
@@ -341,6 +349,12 @@ END
     service locker 'sh -c "test ! -e /run/locker.lock && exec sleep 1000"'
     touch /run/locker.lock
     systemctl start locker
+    eventually has_failed locker
+    gives 3 'proposed by the rules: rm' as alice 'warden doctor'
+    rm /run/locker.lock
+    needs_person 'its lock is left'
+    touch /run/locker.lock
+    systemctl restart locker
     eventually has_failed locker
     doctor
     repaired_by 'rm /run/locker.lock' 'systemctl restart locker.service'

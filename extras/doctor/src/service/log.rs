@@ -13,6 +13,8 @@ const MAX_LINES: usize = 6;
 const MAX_LINE: usize = 300;
 /// How long after a service has ended its last line may be logged.
 const JOURNALD_DELAY: Duration = Duration::from_secs(2);
+/// How long a service may have run, and logged, before systemd notes its start.
+const SYSTEMD_DELAY: Duration = Duration::from_secs(1);
 const CLD_EXITED: u64 = 1;
 const ERROR_WORDS: [&str; 8] = [
     "error", "fatal", "fail", "cannot", "denied", "invalid", "emerg", "no such",
@@ -42,6 +44,10 @@ impl Entry {
     fn time(&self) -> Duration {
         Duration::from_micros(self.microseconds.parse().unwrap_or(0))
     }
+}
+
+fn latest_start(unit: &Unit) -> Duration {
+    unit.time_of("InactiveExit").saturating_sub(SYSTEMD_DELAY)
 }
 
 fn read(machine: &Machine, filter: &[&str]) -> Vec<Entry> {
@@ -75,11 +81,11 @@ fn unattributed(machine: &Machine, unit: &Unit) -> Vec<Entry> {
     names.push(unit.get("SyslogIdentifier"));
     let filters = Vec::from_iter(names.iter().map(|name| format!("SYSLOG_IDENTIFIER={name}")));
     let mut entries = read(machine, &Vec::from_iter(filters.iter().map(String::as_str)));
-    let start = match unit.time_of("ExecMainStart") {
-        Duration::ZERO => unit.time_of("InactiveExit"),
-        main => main.min(unit.time_of("InactiveExit")),
-    };
-    let end = start.max(unit.time_of("InactiveEnter")) + JOURNALD_DELAY;
+    let start = latest_start(unit);
+    let end = unit
+        .time_of("InactiveExit")
+        .max(unit.time_of("InactiveEnter"))
+        + JOURNALD_DELAY;
     entries.retain(|entry| entry.unit.is_none() && (start..end).contains(&entry.time()));
     entries
 }
@@ -90,9 +96,8 @@ pub(super) fn last_lines(machine: &Machine, unit: &Unit) -> Vec<String> {
     entries.extend(unattributed(machine, unit));
     entries.sort_by_key(Entry::time);
     // In a loop, the latest start may not have come as far as its error.
-    let is_recent = |entry: &Entry| {
-        unit.number("NRestarts") > 0 || entry.time() >= unit.time_of("InactiveExit")
-    };
+    let is_recent =
+        |entry: &Entry| unit.number("NRestarts") > 0 || entry.time() >= latest_start(unit);
     if entries.iter().any(is_recent) {
         entries.retain(is_recent);
     }

@@ -17,7 +17,7 @@ const REPORTED: &str = "Id,LoadState,ActiveState,SubState,UnitFileState,Type,Tri
 const EXAMINED: &str = "Transient,RemainAfterExit,LoadError,NeedDaemonReload,FragmentPath,DropInPaths,RefuseManualStart,\
     Requires,Requisite,BindsTo,ExecStart,ExecStartPre,EnvironmentFiles,WorkingDirectory,RootDirectory,RootImage,User,\
     DynamicUser,ExecMainCode,ExecMainStatus,InactiveExitTimestampMonotonic,InactiveEnterTimestampMonotonic,ActiveEnterTimestampMonotonic,\
-    ActiveExitTimestampMonotonic,StartLimitIntervalUSec,StartLimitBurst,SyslogIdentifier,ExecMainStartTimestampMonotonic";
+    ActiveExitTimestampMonotonic,StartLimitIntervalUSec,StartLimitBurst,SyslogIdentifier";
 /// A service that has run for so long has started well.
 pub const SETTLED: Duration = Duration::from_secs(10);
 /// So many automatic restarts, the last of them just now, are a loop.
