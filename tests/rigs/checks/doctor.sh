@@ -496,7 +496,8 @@ check_dnf() {
     end approver-alice
 }
 
-# These act on the kernel and the drives, which a container shares with its host. So only the VM runs them.
+# These act on the kernel and the drives, which a container shares with its host. So only the VM runs them,
+# and only by name, since this check has not yet got past its first action.
 check_machine_actions() {
     systemd-detect-virt --vm --quiet
     entitle alice

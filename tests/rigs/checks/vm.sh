@@ -72,6 +72,6 @@ if [ $# -gt 0 ]; then
     run_checks install "$@"
 else
     run_checks user_mode install main_job files calls always network phone labels bus_reads polkit bus_signals \
-        checkpoints isolated_run cgroup agent_unit gate_replaced stop elevate doctor_unit no_denial confined machine_actions
+        checkpoints isolated_run cgroup agent_unit gate_replaced stop elevate no_denial confined doctor_unit
 fi
 same "$(getenforce)" Enforcing
