@@ -1,11 +1,13 @@
 //! Something that a process wants, and that the policy objects to.
 
 use bstr::BString;
+use serde::{Deserialize, Serialize};
 use warden_policy::{Category, Verdict};
 use warden_protocol::mask::masked;
 use warden_protocol::{Details, Kind, Proposal, Wider, text};
 use warden_sys::{Pid, procfs};
 
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Attempt {
     pub kind: Kind,
     /// The process whose tree a yes covers.

@@ -5,12 +5,13 @@ use std::os::fd::AsFd;
 
 use warden_policy::paths;
 use warden_protocol::places;
-use warden_sys::address::unix_name;
+use warden_sys::address::{parse_internet, unix_name};
 use warden_sys::notify::Call;
 
 use crate::addresses::{connect_copy, is_unix, read_address};
+use crate::databases::Postponed;
 use crate::inside::Inside;
-use crate::net::Net;
+use crate::net::{Net, is_tcp};
 use crate::signals::waits::Waits;
 use crate::sockets::UnixSockets;
 
@@ -18,6 +19,7 @@ pub struct Connector {
     pub unix: &'static UnixSockets,
     pub net: &'static Net,
     pub inside: &'static Inside,
+    pub databases: &'static Postponed,
     pub waits: &'static Waits,
     /// Whether Landlock and the run's network cover all sockets. A swapped address or descriptor then gains nothing.
     pub floor_covers_sockets: bool,
@@ -28,11 +30,17 @@ impl Connector {
     fn try_connect(&self, call: &Call, address: Vec<u8>) -> io::Result<Option<i64>> {
         let socket = call.descriptor(call.args[0] as i32)?;
         if !is_unix(socket.as_fd())? {
+            if let Some(wanted) = parse_internet(&address)
+                && is_tcp(socket.as_fd()).unwrap_or(false)
+            {
+                self.databases.before_tcp(call, wanted)?;
+            }
             return self
                 .net
                 .connect(call, socket.as_fd(), &address, self.floor_covers_sockets);
         }
-        let destination = self.unix.destination(call, address)?;
+        let destination = self.unix.destination(call, address.clone())?;
+        self.databases.before_unix(call, &address, &destination)?;
         if self.floor_covers_sockets && destination.is_within_floor {
             return Ok(None);
         }

@@ -11,6 +11,7 @@ mod checkpoints;
 mod commands;
 mod connect;
 mod controls;
+mod databases;
 mod debuggers;
 mod diagnostics;
 mod dispatcher;

@@ -10,6 +10,7 @@ use warden_protocol::exit;
 use bstr::BString;
 use warden_policy::draft::{Need, Use};
 use warden_policy::grants::ProcessId;
+use warden_policy::sql::HeldClient;
 use warden_policy::{Access, Discard, Exec, Facts, Judgement, Policy, Subject, Verdict, paths};
 use warden_protocol::{Decision, Details, Event, EventName, Kind, Status, text};
 use warden_sys::trace::Start;
@@ -18,6 +19,7 @@ use warden_sys::{Pid, process, procfs};
 use crate::approvals::Approvals;
 use crate::attempt::Attempt;
 use crate::checkpoints::Checkpoints;
+use crate::databases::{Client, Postponed};
 use crate::files::backend::FileBackend;
 use crate::program::{Program, link};
 use crate::run::identity;
@@ -76,6 +78,7 @@ pub struct Programs {
     files: &'static dyn FileBackend,
     checkpoints: &'static Checkpoints,
     intents: &'static Intents,
+    databases: &'static Postponed,
     /// The first process to start a program. A gate's successor knows of none.
     command: OnceLock<Option<ProcessId>>,
 }
@@ -85,6 +88,7 @@ impl Programs {
         approvals: &'static Approvals,
         checkpoints: &'static Checkpoints,
         intents: &'static Intents,
+        databases: &'static Postponed,
     ) -> Self {
         let command = if approvals.run.is_taken_over {
             OnceLock::from(None)
@@ -96,6 +100,7 @@ impl Programs {
             files: checkpoints.files,
             checkpoints,
             intents,
+            databases,
             command,
         }
     }
@@ -113,7 +118,12 @@ impl Programs {
         self.approvals.link.failure().is_none()
     }
 
-    fn ask_policy(&self, program: &Program, reads_download: bool) -> Judgement {
+    fn ask_policy(
+        &self,
+        program: &Program,
+        reads_download: bool,
+        client: Option<&dyn HeldClient>,
+    ) -> Judgement {
         let Program {
             invoked,
             file,
@@ -131,14 +141,15 @@ impl Programs {
             parent: &|| program.parent(),
             is_redirected: &|| variables::is_redirected(&self.approvals.run.setup, program.pid),
             reads_download,
+            client,
         };
         self.policy().exec(&exec, self.facts())
     }
 
     pub fn judge(&self, program: &Program, pipes: &mut Pipes) -> Judgement {
-        let mut judgement = self.ask_policy(program, false);
+        let mut judgement = self.ask_policy(program, false, None);
         if let Some(interpreter) = pipes.connect(program, &judgement) {
-            for objection in self.ask_policy(&interpreter, true).objections {
+            for objection in self.ask_policy(&interpreter, true, None).objections {
                 // "Always" for a bare `sh` would let every download through.
                 judgement.objections.push(Verdict {
                     allow_rule: None,
@@ -293,6 +304,38 @@ impl Programs {
         }
     }
 
+    /// Adds what a database client's SQL gives. Its input may take a while to come, so `judge` leaves this out.
+    fn judge_sql(&self, program: &Program, judgement: &mut Judgement) {
+        let mut whole = self.ask_policy(program, false, Some(&Client::new(program.pid)));
+        if self.approvals.learner.is_some() {
+            self.learn(program, &mut whole);
+        }
+        whole
+            .objections
+            .retain(|verdict| !judgement.objections.contains(verdict));
+        judgement.objections.append(&mut whole.objections);
+        judgement.irreversible = whole.irreversible.or(judgement.irreversible.take());
+        judgement.for_foreign_server = whole.for_foreign_server;
+        judgement.sql_digest = whole.sql_digest;
+    }
+
+    /// While the run has a database of its own, the objections that are about other servers wait for a connection to one.
+    fn postpone(&self, program: &Program, judgement: &mut Judgement) {
+        let (later, now): (Vec<_>, Vec<_>) = (judgement.objections.iter().cloned())
+            .partition(|verdict| judgement.for_foreign_server.contains(&verdict.rule));
+        if later.is_empty() || !self.databases.servers.exist() {
+            return;
+        }
+        let attempt = Attempt {
+            objections: later,
+            ..self.attempt(program, judgement)
+        };
+        if self.databases.add(attempt).is_ok() {
+            judgement.irreversible.take_if(|_| now.is_empty());
+            judgement.objections = now;
+        }
+    }
+
     /// Whether a program that did not simply pass may start.
     pub fn settle(
         &self,
@@ -300,7 +343,12 @@ impl Programs {
         mut judgement: Judgement,
         is_waiting: &dyn Fn() -> bool,
     ) -> bool {
+        if judgement.has_unread_sql {
+            self.judge_sql(program, &mut judgement);
+        }
+        self.postpone(program, &mut judgement);
         let permit = self.intents.weigh(program.pid, &mut judgement);
+        let attempt = self.attempt(program, &judgement);
         let Judgement {
             objections,
             outside_floor,
@@ -313,7 +361,9 @@ impl Programs {
         if objections.is_empty() {
             self.record_allowed(program, irreversible);
             self.allow_deleting(program, &allowed_deletes);
-        } else if !self.is_approved(program, objections, &deletes, irreversible, is_waiting) {
+        } else if self.approvals.decide(attempt, is_waiting).is_ok() {
+            self.allow_deleting(program, &deletes);
+        } else {
             return false;
         }
         if let Some(permit) = permit {
@@ -328,38 +378,30 @@ impl Programs {
         true
     }
 
-    /// `deletes` are the paths that the program is about to delete.
-    fn is_approved(
-        &self,
-        program: &Program,
-        objections: Vec<Verdict>,
-        deletes: &[BString],
-        irreversible: Option<String>,
-        is_waiting: &dyn Fn() -> bool,
-    ) -> bool {
+    fn attempt(&self, program: &Program, judgement: &Judgement) -> Attempt {
         let policy = self.policy();
         let floor_refuses = !self.files.saves_changes()
-            && deletes.iter().any(|path| !policy.is_open_to_change(path));
+            && (judgement.deletes.iter()).any(|path| !policy.is_open_to_change(path));
         let caveat = "this command; with --files kernel it still cannot change files that the policy does not grant";
-        let attempt = Attempt {
+        // A yes to one script is none to the next that has its name.
+        let mut exact = program.arguments.clone();
+        if !judgement.sql_digest.is_empty() {
+            exact.push(judgement.sql_digest.clone().into());
+        }
+        Attempt {
             kind: Kind::Command,
             pid: program.pid,
             what: program.command_line(),
-            exact: program.arguments.clone(),
+            exact,
             program: text::visible(&program.file),
             folder: text::visible(&program.folder),
-            objections,
+            objections: judgement.objections.clone(),
             grants: floor_refuses.then(|| caveat.into()),
             wider: None,
             follows: None,
             proposal: None,
-            irreversible,
-        };
-        if self.approvals.decide(attempt, is_waiting).is_err() {
-            return false;
+            irreversible: judgement.irreversible.clone(),
         }
-        self.allow_deleting(program, deletes);
-        true
     }
 
     fn allow_deleting(&self, program: &Program, paths: &[BString]) {

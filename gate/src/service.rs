@@ -45,7 +45,7 @@ fn judge(check: &Check, folder: &[u8], system: Vec<Source>) -> Result<Checked> {
     let mut context = warden_host::discover(folder, &user, &user_policy);
     let check = warden_host::with_home(check.clone(), &context.home)?;
     let sources = layers::load(Some(system), &user_policy, &user.state, &mut context)?.sources;
-    let machine = Machine::default();
+    let machine = Machine::default().reading_sql(warden_sql::read);
     Ok(Policy::compile(&sources, context, &machine)?.check(&check, &machine))
 }
 

@@ -23,6 +23,7 @@ use crate::checkpoints::Checkpoints;
 use crate::commands::CommandHandler;
 use crate::connect::Connector;
 use crate::controls::Controls;
+use crate::databases::{OwnServers, Postponed};
 use crate::dispatcher::Dispatcher;
 use crate::files::backend::FileBackend;
 use crate::files::broker::Broker;
@@ -189,6 +190,9 @@ fn build_dispatcher(
     let controls = build_controls(approvals, files, notes)?;
     let net = forever(Net::new(namespace, approvals, controls.ceilings, notes)?);
     let unix = forever(UnixSockets::new(approvals));
+    let own_databases = forever(OwnServers { approvals, net });
+    view.facts().consult_on_databases(|| own_databases.exist());
+    let databases = forever(Postponed::new(own_databases, notes)?);
     let outreach = forever(Outreach {
         run,
         approvals,
@@ -202,6 +206,7 @@ fn build_dispatcher(
             approvals,
             controls,
         }),
+        databases,
         waits,
         floor_covers_sockets: run.setup.landlock >= traps::SCOPES_SOCKETS && net.is_apart(),
     });
@@ -213,7 +218,12 @@ fn build_dispatcher(
         files,
         stashes,
     });
-    let programs = forever(Programs::new(approvals, controls.checkpoints, intents));
+    let programs = forever(Programs::new(
+        approvals,
+        controls.checkpoints,
+        intents,
+        databases,
+    ));
     let tracer = Tracer::new(approvals, programs, workers, waits)?;
     let sender = forever(Sender { unix, net, waits });
     Ok(Dispatcher {

@@ -439,6 +439,7 @@ impl Tracer {
         self.programs.note_confidant(&program);
         if judgement.objections.is_empty()
             && judgement.intent.is_none()
+            && !judgement.has_unread_sql
             && judgement.outside_floor.is_empty()
             && judgement.discards.is_none()
         {

@@ -104,6 +104,21 @@ pub trait Facts {
         self.is_new(path)
     }
 
+    /// Whether the file at `path` was created during the current run. One that was only changed or moved was not.
+    fn is_born_in_run(&self, _path: &[u8]) -> bool {
+        false
+    }
+
+    /// Whether the run has started a database server, on data that it made.
+    fn has_own_database(&self) -> bool {
+        false
+    }
+
+    /// Without a parser, all SQL counts as unreadable.
+    fn sql_reader(&self) -> Option<crate::sql::Reader> {
+        None
+    }
+
     /// The user's home folder in the user database, with its links followed.
     fn account_home(&self) -> Option<BString> {
         None

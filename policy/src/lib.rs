@@ -43,6 +43,7 @@ pub mod shell;
 mod sieve;
 mod sockets;
 mod spelling;
+pub mod sql;
 
 mod terms;
 mod tools;

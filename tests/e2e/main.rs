@@ -17,6 +17,7 @@ mod clock;
 mod connections;
 mod contracts;
 mod daemon;
+mod databases;
 mod debuggers;
 mod device;
 mod discards;

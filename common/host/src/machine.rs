@@ -13,7 +13,7 @@ use warden_policy::git::intent::{Discarding, Stakes};
 use bstr::{BString, ByteSlice};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxFlags};
 use rustix::io::Errno;
-use warden_policy::{Facts, FileKind, PolicyView, paths};
+use warden_policy::{Facts, FileKind, PolicyView, paths, sql};
 use warden_sys::Pid;
 
 use crate::files::read_regular;
@@ -67,6 +67,8 @@ pub struct Machine {
     installed: OnceLock<HashMap<Vec<u8>, BTreeSet<BString>>>,
     registries: OnceLock<Vec<String>>,
     record: OnceLock<&'static dyn RunRecord>,
+    sql_reader: Option<sql::Reader>,
+    has_own_database: OnceLock<Box<dyn Fn() -> bool + Send + Sync>>,
     /// Of an isolated run's view: a process that is in it, and the real machine.
     isolation: Option<(Pid, Box<Machine>)>,
 }
@@ -100,6 +102,19 @@ impl Machine {
             isolation: Some((holder, Box::default())),
             ..self
         }
+    }
+
+    /// The same, for a program that judges commands and so links the SQL parser.
+    pub fn reading_sql(self, reader: sql::Reader) -> Self {
+        Self {
+            sql_reader: Some(reader),
+            ..self
+        }
+    }
+
+    /// From here on it can tell whether the run has a database server of its own.
+    pub fn consult_on_databases(&self, has_own: impl Fn() -> bool + Send + Sync + 'static) {
+        let _ = self.has_own_database.set(Box::new(has_own));
     }
 
     /// The machine that the owner sees. It is another only for an isolated run.
@@ -316,6 +331,24 @@ impl Facts for Machine {
                     began
                 })
         })
+    }
+
+    fn is_born_in_run(&self, path: &[u8]) -> bool {
+        let Some((began, _)) = self.began else {
+            return false;
+        };
+        // A file system that keeps no time of birth gives zero.
+        let file = self.locate(path);
+        rustix::fs::statx(CWD, file, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::BTIME)
+            .is_ok_and(|file| (file.stx_btime.tv_sec, file.stx_btime.tv_nsec) >= began)
+    }
+
+    fn has_own_database(&self) -> bool {
+        self.has_own_database.get().is_some_and(|has_own| has_own())
+    }
+
+    fn sql_reader(&self) -> Option<sql::Reader> {
+        self.sql_reader
     }
 
     fn is_in_run(&self) -> bool {

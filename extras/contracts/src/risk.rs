@@ -55,6 +55,10 @@ pub struct Assessment {
 struct Files(Machine);
 
 impl Facts for Files {
+    fn sql_reader(&self) -> Option<warden_policy::sql::Reader> {
+        Some(warden_sql::read)
+    }
+
     fn resolve(&self, path: &[u8]) -> BString {
         self.0.resolve(path)
     }

@@ -121,7 +121,8 @@ impl TracedStarts {
         let is_answered = |objection: &Verdict| {
             is_same_script && self.approvals.grants.lock().covers(objection, &lineage)
         };
-        let is_confirmed = judgement.objections.iter().all(is_answered);
+        let is_confirmed = judgement.objections.iter().all(is_answered)
+            && (is_same_script || !judgement.has_unread_sql);
         if is_confirmed && !is_same_script {
             self.programs
                 .record_allowed(&loaded, judgement.irreversible);

@@ -41,7 +41,7 @@ pub struct View {
 impl View {
     pub fn new(run: &Run, notes: &'static Notes) -> io::Result<Self> {
         let open = |path: &str| rustix::fs::open(path, HANDLE, Mode::empty());
-        let mut machine = Machine::since(run.began);
+        let mut machine = Machine::since(run.began).reading_sql(warden_sql::read);
         let is_isolated = run.setup.isolated.is_some();
         if is_isolated {
             machine = machine.isolated_with(run.keeper);

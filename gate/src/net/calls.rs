@@ -93,6 +93,15 @@ impl Net {
         }
     }
 
+    /// The addresses at which the run's processes listen, each with its socket's inode.
+    pub fn own_listeners(&self) -> io::Result<Vec<(SocketAddr, u32)>> {
+        self.servers.own_servers()
+    }
+
+    pub fn leaves_run(&self, wanted: SocketAddr) -> io::Result<bool> {
+        self.servers.leaves_run(wanted)
+    }
+
     pub fn review_connections(&self) {
         self.proxy.review_connections();
     }

@@ -20,4 +20,6 @@ mod servers;
 
 pub use calls::{Net, PROXY};
 pub use namespace::Namespace;
+pub use network::{canonical, is_tcp};
 pub use options::set_option;
+pub use servers::serves;

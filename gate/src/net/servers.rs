@@ -46,7 +46,8 @@ fn is_of_a_run(outside: SocketAddr) -> bool {
     })
 }
 
-fn serves(server: SocketAddr, wanted: SocketAddr) -> bool {
+/// Whether a server that is bound to `server` gets a connection to this machine at `wanted`.
+pub fn serves(server: SocketAddr, wanted: SocketAddr) -> bool {
     let server = canonical(server);
     let is_any = server.ip().is_unspecified() && (server.is_ipv6() || wanted.is_ipv4());
     server.port() == wanted.port()
@@ -90,7 +91,7 @@ impl Servers {
     }
 
     /// Each with its inode.
-    fn own_servers(&self) -> io::Result<Vec<(SocketAddr, u32)>> {
+    pub fn own_servers(&self) -> io::Result<Vec<(SocketAddr, u32)>> {
         let Network::Apart(namespace) = self.network else {
             let processes = procfs::descendants(self.approvals.run.keeper);
             let mut servers = diag::tcp_servers(diag::open()?)?;

@@ -86,19 +86,19 @@ pub fn consult(
     let layers = project.layers(system_layer(client.as_mut())?)?;
     let policy = project.compile(&layers.sources)?;
     let file = bytes_of(&project.user_policy);
+    let machine = Machine::default().reading_sql(warden_sql::read);
     let recorder = if is_recorded { client } else { None };
     let Some(mut client) = recorder else {
         let verdicts = consultation
             .checks
             .iter()
-            .flat_map(|check| policy.verdicts(check, &Machine::default()));
+            .flat_map(|check| policy.verdicts(check, &machine));
         return Ok(Verdict::sum(verdicts.collect()).unasked(&file));
     };
-    let objections = policy.consult(&consultation, &Machine::default());
+    let objections = policy.consult(&consultation, &machine);
     let verdict = Verdict::sum(objections.clone());
     let checked = match consultation.wait_seconds {
         Some(wait_seconds) if verdict.decision == Decision::Ask => {
-            let machine = Machine::default();
             let question = policy.question(&consultation, &objections, &file, &machine);
             let measure = |briefing: &mut Briefing| {
                 warden_measure::stakes_ahead(

@@ -147,6 +147,27 @@ impl Syntaxes {
     }
 }
 
+/// Where an option's value stands.
+#[derive(Clone, Copy, PartialEq)]
+enum Value {
+    None,
+    /// In the same word, or else in the next.
+    Required,
+    /// In the same word, if it has one, as for mysql's `-p`.
+    Attached,
+}
+
+/// An option's spellings, and its value.
+fn split_description(option: &str) -> (&str, Value) {
+    if let Some(spellings) = option.strip_suffix("=?") {
+        return (spellings, Value::Attached);
+    }
+    match option.strip_suffix('=') {
+        Some(spellings) => (spellings, Value::Required),
+        None => (option, Value::None),
+    }
+}
+
 struct Reader<'a> {
     /// The program, then the subcommands seen so far.
     programs: Vec<&'a Program>,
@@ -164,7 +185,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The described option that `written` spells, in full or as the start of just one long name.
-    fn describe(&self, written: &[u8]) -> Option<(&'a str, bool)> {
+    fn describe(&self, written: &[u8]) -> Option<(&'a str, Value)> {
         let leading = self
             .programs
             .first()
@@ -177,8 +198,7 @@ impl<'a> Reader<'a> {
             .map(|program| &program.options)
             .chain(leading);
         let options = lists.flat_map(|list| list.split_ascii_whitespace());
-        let spellings =
-            |option: &'a str| option.trim_end_matches('=').split('|').map(str::as_bytes);
+        let spellings = |option: &'a str| split_description(option).0.split('|').map(str::as_bytes);
         let spells = |option: &&'a str| {
             spellings(option).any(|spelling| {
                 spelling == written || (spelling == b"+*" && written.starts_with(b"+"))
@@ -191,16 +211,14 @@ impl<'a> Reader<'a> {
                 written.len() > 2 && written.starts_with(b"--") && begun.next().is_none()
             })
         })?;
-        Some((
-            option.trim_end_matches('=').split('|').next()?,
-            option.ends_with('='),
-        ))
+        let (spellings, value) = split_description(option);
+        Some((spellings.split('|').next()?, value))
     }
 
     /// Records one option. Returns whether it takes a value.
     fn option(&mut self, written: &[u8], attached: Option<&[u8]>) -> bool {
         let described = self.describe(written);
-        let takes_value = described.is_some_and(|(_, takes_value)| takes_value);
+        let takes_value = described.is_some_and(|(_, value)| value == Value::Required);
         let name = BString::from(described.map_or(written, |(name, _)| name.as_bytes()));
         let next = || {
             if takes_value {
@@ -293,7 +311,7 @@ impl<'a> Reader<'a> {
                     let takes_rest = rest.starts_with(b"=")
                         || self
                             .describe(&[b'-', letter])
-                            .is_some_and(|(_, value)| value);
+                            .is_some_and(|(_, value)| value != Value::None);
                     let value = Some(rest.strip_prefix(b"=").unwrap_or(rest))
                         .filter(|_| takes_rest && !rest.is_empty());
                     if self.option(&[b'-', letter], value) || takes_rest {

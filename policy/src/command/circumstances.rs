@@ -2,6 +2,7 @@
 
 use bstr::{BString, ByteSlice};
 
+use super::findings::Findings;
 use super::view::View;
 use crate::format::Condition;
 use crate::shell::Stream;
@@ -26,6 +27,9 @@ pub(super) struct Circumstances<'a> {
     pub view: &'a View<'a>,
     pub conditions: &'a [Condition],
     pub input: &'a Stream,
+    pub sql: &'a Findings,
+    /// Whether an earlier command of the same text may have started a server.
+    pub may_have_started_server: bool,
 }
 
 impl Circumstances<'_> {
@@ -107,6 +111,12 @@ impl Circumstances<'_> {
                 .skip(1)
                 .take(64)
                 .any(|operand| self.names_file(&operand.text)),
+            // In a run, the gate sees where it connects.
+            Condition::ForeignServer => {
+                self.scope == Scope::Exec
+                    || !self.facts.is_in_run()
+                    || !(self.may_have_started_server || self.facts.has_own_database())
+            }
             Condition::InLastingFolder => self.is_in_lasting_folder(),
             Condition::Uninspected => {
                 let is_inspected =

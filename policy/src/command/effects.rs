@@ -4,6 +4,7 @@ use bstr::{BString, ByteSlice};
 use warden_protocol::Decision;
 
 use super::circumstances::Scope;
+use super::findings::Findings;
 use super::inline::{self, Call};
 use super::judge::{BUDGET, Judge, Standing};
 use super::selector::Selector;
@@ -14,9 +15,10 @@ use crate::{Access, FileKind, Rule, paths};
 
 /// What following a command's effects has shown.
 #[derive(Default)]
-pub struct Outcome {
+pub(super) struct Outcome {
     pub conditions: Vec<Condition>,
     pub output: Option<Stream>,
+    pub sql: Findings,
 }
 
 impl Judge<'_> {
@@ -95,10 +97,16 @@ impl Judge<'_> {
             self.files(effect, view, &mut outcome);
             self.programs(effect, view, world, input, standing, &mut outcome);
             self.code(effect, view, world, input, &mut outcome);
+            self.read_sql(effect, view, world, input, &mut outcome.sql);
         }
-        let is_undescribed = found
-            .iter()
-            .all(|(item, ..)| !policy.commands().effects[*item].walks.is_empty());
+        if self.scope == Scope::Text && self.facts.is_in_run() {
+            outcome.sql.leave_unseen_to_gate();
+        }
+        outcome.conditions.extend(outcome.sql.conditions());
+        let is_undescribed = found.iter().all(|(item, ..)| {
+            let effect = &policy.commands().effects[*item];
+            !effect.walks.is_empty() || effect.dialect.is_some()
+        });
         match view.canonical {
             b"find" => self.find(view, world, &mut outcome),
             b"xargs" | b"parallel" if self.scope != Scope::Exec => {

@@ -1,5 +1,6 @@
 //! The one path by which a command is decided, whether it is about to run or only written down.
 
+use super::findings::Findings;
 use super::git;
 use super::ruling::Ruling;
 use crate::Category;
@@ -14,8 +15,9 @@ use super::view::View;
 use crate::format::Condition;
 use crate::origin::Origin;
 use crate::shell::{self, MAX_DEPTH, MAX_TEXT, Stream, World};
+use crate::sql::HeldClient;
 use crate::verdict::Wildcards;
-use crate::{Facts, Policy, Subject, Verdict, Word, paths};
+use crate::{Facts, Policy, Rule, Subject, Verdict, Word, paths};
 
 /// The work allowed for one text, in units of about a byte handled. Loops and nesting multiply it,
 /// so whatever is copied or searched once for each word, item or command is paid for first.
@@ -42,6 +44,8 @@ pub struct Exec<'a> {
     pub is_redirected: &'a dyn Fn() -> bool,
     /// Whether its standard input is known to be a download.
     pub reads_download: bool,
+    /// Without this no SQL is read, and [`Judgement::has_unread_sql`] says whether there is any.
+    pub client: Option<&'a dyn HeldClient>,
 }
 
 #[derive(Debug, Default)]
@@ -64,6 +68,12 @@ pub struct Judgement {
     pub irreversible: Option<String>,
     /// What git is about to do, where its gate has a part in that.
     pub intent: Option<Intent>,
+    /// It is a database client, and must be judged again with [`Exec::client`].
+    pub has_unread_sql: bool,
+    /// Stands for all the SQL that was read.
+    pub sql_digest: Vec<u8>,
+    /// The rules whose objections lapse if it connects only to the run's own databases.
+    pub for_foreign_server: Vec<Rule>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -90,6 +100,10 @@ pub struct Judge<'a> {
     pub(super) scope: Scope,
     pub(super) judgement: Judgement,
     pub(super) written: HashMap<BString, Stream>,
+    /// How often the text has changed each file by this point.
+    pub(super) changes: HashMap<BString, usize>,
+    pub(super) client: Option<&'a dyn HeldClient>,
+    may_have_started_server: bool,
     pub(super) parent: &'a dyn Fn() -> Option<Vec<BString>>,
     pub(super) is_redirected: &'a dyn Fn() -> bool,
     budget: usize,
@@ -106,6 +120,7 @@ impl Policy {
         let mut judge = Judge {
             parent: exec.parent,
             is_redirected: exec.is_redirected,
+            client: exec.client,
             ..Judge::new(self, facts, Scope::Exec)
         };
         let (world, mut standing) = (World::new(exec.folder), Standing::default());
@@ -204,6 +219,9 @@ impl<'a> Judge<'a> {
             scope,
             judgement,
             written,
+            changes: HashMap::new(),
+            client: None,
+            may_have_started_server: false,
             parent: &|| None,
             is_redirected: &|| false,
             budget: BUDGET,
@@ -432,7 +450,8 @@ impl<'a> Judge<'a> {
         }
         let outcome = self.follow(view, world, input, standing);
         self.has_changed_files |= world.sets_any("GIT_");
-        let listed = self.rule_on(view, &outcome.conditions, input);
+        let listed = self.rule_on(view, &outcome.conditions, input, &outcome.sql);
+        self.may_have_started_server |= !view.starts_nothing();
         self.has_changed_files |= !view.only_looks();
         standing.listed = standing.listed.or(listed.filter(|_| vouched));
         self.depth -= 1;
@@ -444,6 +463,7 @@ impl<'a> Judge<'a> {
         view: &View<'_>,
         conditions: &[Condition],
         input: &Stream,
+        sql: &Findings,
     ) -> Option<Origin> {
         if self.scope == Scope::Span {
             self.saw_download_run |= conditions.contains(&Condition::RunsDownload);
@@ -460,6 +480,8 @@ impl<'a> Judge<'a> {
                 view,
                 conditions,
                 input,
+                sql,
+                may_have_started_server: self.may_have_started_server,
             },
         );
         self.weigh_intent(view, &mut ruling);
@@ -479,6 +501,9 @@ impl<'a> Judge<'a> {
         if ruling.irreversible.is_some() {
             self.judgement.irreversible = ruling.irreversible;
         }
+        self.judgement
+            .for_foreign_server
+            .extend(ruling.for_foreign_server);
         for verdict in ruling.objections {
             self.object(verdict);
         }
@@ -544,6 +569,7 @@ impl<'a> Judge<'a> {
             &self.policy.view(b"sh", None, &words, &world.folder),
             &[Condition::RunsDownload],
             &Stream::Download,
+            &Findings::default(),
         );
     }
 

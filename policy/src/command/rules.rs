@@ -99,12 +99,21 @@ fn validate_effect(effect: &Effect) -> Result<(), String> {
         code_file,
         fetches,
         downloads,
+        dialect,
+        sql,
+        sql_file,
+        sql_variable,
+        database,
         ..
     } = effect;
     validate_patterns(effect.patterns.iter().chain(&*effect.unless))?;
+    let about_sql = [sql, sql_file, sql_variable, database];
+    if dialect.is_none() && about_sql.iter().any(|list| !list.is_empty()) {
+        return Err("an [[effect]] with SQL needs a `dialect`".into());
+    }
     let lists = [
         reads, writes, deletes, walks, runs, becomes, shell, shell_file, code, code_file, fetches,
-        downloads,
+        downloads, sql, sql_file, database,
     ];
     match lists
         .into_iter()

@@ -29,6 +29,8 @@ pub struct Ruling {
     pub irreversible: Option<String>,
     /// Whether a rule for this very command in this very folder allows a deletion that would ask.
     pub allows_deletion: bool,
+    /// The rules, of those that object, that do so only for a foreign server.
+    pub for_foreign_server: Vec<crate::Rule>,
 }
 
 fn is_found(
@@ -310,8 +312,12 @@ impl Policy {
             } else {
                 "the policy denies it"
             };
-            let reason =
+            let mut reason =
                 warden_protocol::text::visible(written.reason.as_deref().unwrap_or(fallback));
+            let is_about_sql = written.when.iter().any(Condition::is_about_sql);
+            if is_about_sql {
+                reason = format!("{reason}: {}", around.sql);
+            }
             let category = written
                 .category
                 .as_deref()
@@ -347,7 +353,9 @@ impl Policy {
             }
             let open_to_user = written.verdict == Decision::Ask
                 && !written.is_locked()
-                && self.user_may_allow(*origin);
+                && self.user_may_allow(*origin)
+                // A rule for these words would allow whatever SQL the input or the file comes to hold.
+                && !(is_about_sql && around.sql.sources > 0);
             let covers = match &written.covers {
                 Some(names) => {
                     Covers::Only(names.iter().map(|name| Category::parse(name)).collect())
@@ -368,7 +376,11 @@ impl Policy {
                 approvers: written.approver_list(),
                 ..Verdict::new(written.verdict, view.subject(), reason)
             };
-            ruling.objections.push(self.ruled(verdict, *origin));
+            let verdict = self.ruled(verdict, *origin);
+            if written.when.contains(&Condition::ForeignServer) {
+                ruling.for_foreign_server.push(verdict.rule.clone());
+            }
+            ruling.objections.push(verdict);
         }
         ruling
     }

@@ -109,6 +109,9 @@ impl Judge<'_> {
         if !whole.starts_with(b"/") {
             return;
         }
+        if access == Access::Write && self.scope == Scope::Text {
+            *self.changes.entry(paths::join(b"/", &whole)).or_default() += 1;
+        }
         for (index, path) in self.candidates(whole).into_iter().enumerate() {
             if index > 0 && !self.spend_on_path(&path, b"") {
                 return;
@@ -250,11 +253,13 @@ impl Judge<'_> {
             return Stream::Unknown;
         };
         let is_paid = self.spend(self.written.get(&key).map_or(0, Stream::size));
-        self.written
-            .get(&key)
-            .filter(|_| is_paid)
-            .cloned()
-            .unwrap_or(Stream::Unknown)
+        if !is_paid {
+            return Stream::Unknown;
+        }
+        match self.written.get(&key) {
+            Some(stream) => stream.clone(),
+            None => Stream::Files(vec![key]),
+        }
     }
 
     /// The name of a pipe that delivers `content`, as a process substitution gives.

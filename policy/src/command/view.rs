@@ -33,6 +33,11 @@ impl View<'_> {
         }
     }
 
+    /// Whether it is known to start no server.
+    pub fn starts_nothing(&self) -> bool {
+        self.only_looks() || matches!(self.canonical, b"echo" | b"printf")
+    }
+
     pub fn subject(&self) -> Subject {
         let words = [self.name.into()]
             .into_iter()

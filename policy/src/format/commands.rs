@@ -5,6 +5,7 @@ use warden_protocol::{ApproverList, Decision, Risk};
 
 use super::Words;
 use super::settings::Approver;
+use crate::sql::Dialect;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -77,9 +78,19 @@ pub enum Condition {
     Unguarded,
     /// The run has changed no variable that says what it acts on, such as `KUBECONFIG`.
     SameTarget,
+    /// Its SQL changes rows, definitions or rights, or cannot be read.
+    ChangesData,
+    /// Its SQL drops a database, a table, a column or all of a table's rows, or cannot be read.
+    DropsData,
+    /// It may connect to another server than a database that the run started on data that the run made.
+    ForeignServer,
 }
 
 impl Condition {
+    pub(crate) fn is_about_sql(&self) -> bool {
+        matches!(self, Self::ChangesData | Self::DropsData)
+    }
+
     /// Whether it can hold for a program that no `[[effect]]` describes.
     pub(crate) fn needs_no_effect(&self) -> bool {
         matches!(
@@ -89,6 +100,7 @@ impl Condition {
                 | Self::Uninspected
                 | Self::Unguarded
                 | Self::SameTarget
+                | Self::ForeignServer
         )
     }
 }
@@ -101,7 +113,8 @@ pub struct Program {
     pub name: Words,
     /// Other names of the first program. These may be globs.
     pub aliases: Words,
-    /// Separated by spaces: the spellings of one option joined by `|`, and `=` if it takes a value.
+    /// Separated by spaces: the spellings of one option joined by `|`, `=` if it takes a value,
+    /// and `=?` if it takes one only in the same word.
     pub options: String,
     /// Options that count only before the first operand.
     pub leading: String,
@@ -145,4 +158,13 @@ pub struct Effect {
     pub fetches: Words,
     /// Where it puts content that nobody has read.
     pub downloads: Words,
+    /// The language of a database client. The keys below need it.
+    pub dialect: Option<Dialect>,
+    /// SQL that it runs.
+    pub sql: Words,
+    pub sql_file: Words,
+    /// Variables that name a file of SQL. These are no selectors.
+    pub sql_variable: Words,
+    /// The database file that the SQL acts on.
+    pub database: Words,
 }

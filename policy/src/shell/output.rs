@@ -132,10 +132,17 @@ pub fn printed(
                 _ => folders.iter().map(|folder| inside(folder)).collect(),
             })
         }
-        (b"cat", [_, ..]) => operands.iter().fold(Stream::default(), |mut all, path| {
-            all.append(judge.content(path, &world.folder));
+        (b"cat", [_, ..]) => {
+            let mut all = Stream::default();
+            for argument in arguments {
+                if argument == "-" && judge.spend(input.size()) {
+                    all.append(input.clone());
+                } else if !argument.starts_with(b"-") {
+                    all.append(judge.content(argument, &world.folder));
+                }
+            }
             all
-        }),
+        }
         (b"cat" | b"tee", _) => {
             operands
                 .iter()

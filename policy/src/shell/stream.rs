@@ -10,6 +10,8 @@ pub enum Stream {
     Text(BString),
     /// Names of files, each standing for all that it matches as a glob.
     Paths(Vec<BString>),
+    /// What these files hold, one after the other. The text has not said what that is.
+    Files(Vec<BString>),
     /// Fetched from elsewhere, or decoded, so that nobody has read it.
     Download,
     Unknown,
@@ -36,6 +38,10 @@ impl Stream {
                 first.append(&mut second);
                 Self::Paths(first)
             }
+            (Self::Files(mut first), Self::Files(mut second)) => {
+                first.append(&mut second);
+                Self::Files(first)
+            }
             _ => Self::Unknown,
         };
     }
@@ -44,7 +50,7 @@ impl Stream {
     pub fn size(&self) -> usize {
         match self {
             Self::Text(text) => text.len(),
-            Self::Paths(paths) => size_of_words(paths),
+            Self::Paths(paths) | Self::Files(paths) => size_of_words(paths),
             Self::Download | Self::Unknown => 0,
         }
     }
@@ -55,7 +61,7 @@ impl Stream {
             Self::Text(text) => vec![text.trim_end_with(|character| character == '\n').into()],
             Self::Paths(paths) => paths.clone(),
             Self::Download => vec![DOWNLOADED.into()],
-            Self::Unknown => vec![UNKNOWN.into()],
+            Self::Files(_) | Self::Unknown => vec![UNKNOWN.into()],
         }
     }
 

@@ -1,8 +1,17 @@
 use warden_policy::format::Error;
-use warden_policy::{NoFacts, Policy};
+use warden_policy::{Facts, NoFacts, Policy, sql};
 use warden_protocol::{Check, Context, Decision, Layer, Source};
 
 pub const PROJECT: &str = "/home/dev/project";
+
+/// A machine with no files, but with the SQL parser.
+struct OnlySql;
+
+impl Facts for OnlySql {
+    fn sql_reader(&self) -> Option<sql::Reader> {
+        Some(warden_sql::read)
+    }
+}
 
 pub fn source(layer: Layer, text: &str) -> Source {
     Source::new(layer, "policy.toml", text)
@@ -36,7 +45,7 @@ pub fn shell(policy: &Policy, text: impl AsRef<[u8]>) -> warden_protocol::Checke
             text: text.as_ref().into(),
             folder: PROJECT.into(),
         },
-        &NoFacts,
+        &OnlySql,
     )
 }
 

@@ -366,6 +366,7 @@ fn the_rule_for_always_allows_exactly_the_command_whatever_its_words() {
                 parent: &|| None,
                 is_redirected: &|| false,
                 reads_download: false,
+                client: None,
             };
             policy.exec(&exec, &NoFacts).objections.pop()
         };

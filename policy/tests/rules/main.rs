@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod common;
+mod databases;
 mod layers;
 mod locks;
 mod operations;

@@ -38,6 +38,7 @@ pub fn exec(line: &[u8]) {
         parent: &|| Some(arguments[1..].to_vec()),
         is_redirected: &|| false,
         reads_download: line.len().is_multiple_of(2),
+        client: None,
     };
     DEFAULT
         .exec(&exec, &NoFacts)
