@@ -191,6 +191,7 @@ fn build_dispatcher(
     let net = forever(Net::new(namespace, approvals, controls.ceilings, notes)?);
     let unix = forever(UnixSockets::new(approvals));
     let own_databases = forever(OwnServers { approvals, net });
+    // Only now, since a contract's yes had to be announced for all that its command might ask.
     view.facts().consult_on_databases(|| own_databases.exist());
     let databases = forever(Postponed::new(own_databases, notes)?);
     let outreach = forever(Outreach {

@@ -109,6 +109,11 @@ pub trait Facts {
         false
     }
 
+    /// Whether a gate will read each database client's input, and see where it connects.
+    fn watches_databases(&self) -> bool {
+        false
+    }
+
     /// Whether the run has started a database server, on data that it made.
     fn has_own_database(&self) -> bool {
         false

@@ -19,6 +19,8 @@ pub enum Dialect {
     Mysql,
     Sqlite,
     Generic,
+    /// No SQL, as for Redis. Its scripts are only gathered, for the `text` of rules to search.
+    Other,
 }
 
 /// A statement or a client's command that bears on a verdict.

@@ -122,6 +122,9 @@ fn input_that_cannot_be_read_ahead_asks_soon() {
             .exits(126);
         assert!(began.elapsed() < Duration::from_secs(20), "{script}");
     }
+    let at_terminal = owners.start(UNATTENDED, "script -qec psql /dev/null");
+    let shown = at_terminal.finish().exits(126).stdout;
+    assert!(shown.contains("its input cannot be read ahead"), "{shown}");
     let unread = owners.start(UNATTENDED, "yes | psql -Atc 'select 7'");
     assert_eq!(unread.finish().ok(), "7");
 }
@@ -149,6 +152,7 @@ fn the_runs_own_server_never_asks_and_the_owners_beside_it_still_does() {
         psql -qp 5544 -c 'insert into t values (1)'
         yes 'insert into t values (1);' | head -3 | psql -q postgres://127.0.0.1:5544/postgres
         PGPORT=5544 psql -h $own -At -f report.sql -f reset.sql
+        yes -- '-- more than is read' | head -c 3M | psql -qp 5544
         printf 5544 > port; bin/alembic downgrade base
         warden check shell 'psql -p 5544 -f reset.sql' > /dev/null && echo checked
         echo foreign >&2
@@ -280,6 +284,23 @@ fn mariadb_asks_about_the_owners_server_and_not_about_the_runs() {
     assert_eq!(shop(), "shop");
     rig.sh(&reset).ok();
     assert_eq!(shop(), "");
+}
+
+#[test]
+fn redis_asks_about_the_owners_server_and_not_about_the_runs() {
+    let rig = Rig::offline();
+    rig.write(USER_POLICY, "network.tcp = ['localhost:6379']");
+    let _server = rig.start("cd; exec redis-server --bind 127.0.0.1");
+    rig.sh("until redis-cli set a 1; do sleep 0.1; done").ok();
+    let script = "redis-server --port 6380 > /dev/null & until redis-cli -p 6380 ping &> /dev/null; do sleep 0.1; done
+        echo flushall | redis-cli -p 6380; echo flushall | redis-cli; kill -9 $!";
+    let output = rig.start_guarded(UNATTENDED, script).finish();
+    assert_eq!(output.says("needs approval").ok(), "OK");
+    assert_eq!(rig.sh("redis-cli dbsize").ok(), "1");
+    assert_eq!(
+        rig.sh("echo flushall | redis-cli; redis-cli dbsize").ok(),
+        "OK\n0"
+    );
 }
 
 #[test]

@@ -343,6 +343,10 @@ impl Facts for Machine {
             .is_ok_and(|file| (file.stx_btime.tv_sec, file.stx_btime.tv_nsec) >= began)
     }
 
+    fn watches_databases(&self) -> bool {
+        self.has_own_database.get().is_some()
+    }
+
     fn has_own_database(&self) -> bool {
         self.has_own_database.get().is_some_and(|has_own| has_own())
     }

@@ -98,6 +98,6 @@ pub fn action(dialect: Dialect, command: &[u8]) -> Option<Action> {
         Dialect::Postgresql => psql(name.trim_start_matches('\\'), arguments),
         Dialect::Mysql => mysql(&name, arguments),
         Dialect::Sqlite => sqlite(name.trim_start_matches('.'), arguments),
-        Dialect::Generic => Some(Action::Unreadable),
+        Dialect::Generic | Dialect::Other => Some(Action::Unreadable),
     }
 }

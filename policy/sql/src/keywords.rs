@@ -15,9 +15,9 @@ const SUSPECT: &str = "ALTER CALL DELETE DROP EXEC EXECUTE GRANT INSERT MERGE PE
     SHUTDOWN SLAVE TRUNCATE UPDATE WRITABLE_SCHEMA";
 const CHANGING: &str = "ALTER CALL CLUSTER COPY CREATE DELETE DO DROP EXEC EXECUTE FLUSH GRANT IMPORT INSERT INSTALL KILL \
     LOAD MERGE PURGE REASSIGN REFRESH RENAME REPAIR REPLACE RESET REVOKE SHUTDOWN STOP UNINSTALL UPDATE UPSERT";
-/// What `CREATE` may add without a change to what is there.
+/// What `CREATE` may add without a change to what is there. A function is not among them, since any query may call it.
 const ADDITIONS: &str =
-    "DATABASE DOMAIN EXTENSION FUNCTION INDEX PROCEDURE SCHEMA SEQUENCE STATISTICS TABLE TYPE VIEW";
+    "DATABASE DOMAIN EXTENSION INDEX SCHEMA SEQUENCE STATISTICS TABLE TYPE VIEW";
 const QUALIFIERS: &str =
     "FULLTEXT GLOBAL LOCAL MATERIALIZED RECURSIVE SPATIAL TEMP TEMPORARY UNIQUE UNLOGGED VIRTUAL";
 /// What `DROP` loses no rows with.
@@ -100,7 +100,8 @@ impl<'a> Keywords<'a> {
     /// For a statement that the parser has accepted as one, so that no other follows in it.
     pub fn action_of_parsed(&self) -> Option<Action> {
         match self.word(0) {
-            "SHOW" | "RESET" => None,
+            "SHOW" => None,
+            "RESET" if !is_listed("BINARY MASTER PERSIST REPLICA SLAVE", self.word(1)) => None,
             "CREATE" if self.only_adds() => None,
             _ => self.action(),
         }

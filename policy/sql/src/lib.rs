@@ -37,6 +37,9 @@ pub fn read(dialect: Dialect, script: &[u8]) -> Vec<Step> {
         line: 1,
         action: Action::Unreadable,
     }];
+    if dialect == Dialect::Other {
+        return Vec::new();
+    }
     if script.len() > MAX_SQL {
         return unreadable;
     }

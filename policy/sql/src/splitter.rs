@@ -269,7 +269,7 @@ impl<'a> Splitter<'a> {
             Dialect::Postgresql => self.take_psql(),
             Dialect::Mysql => self.take_mysql(),
             Dialect::Sqlite => self.take_sqlite(),
-            Dialect::Generic => self.take_separator_line(),
+            Dialect::Generic | Dialect::Other => self.take_separator_line(),
         };
         if !is_taken {
             self.take_sql();

@@ -19,7 +19,7 @@ fn parse(dialect: Dialect, text: &str) -> Result<Vec<Statement>, ParserError> {
         Dialect::Postgresql => Parser::new(&PostgreSqlDialect {}),
         Dialect::Mysql => Parser::new(&MySqlDialect {}),
         Dialect::Sqlite => Parser::new(&SQLiteDialect {}),
-        Dialect::Generic => Parser::new(&GenericDialect {}),
+        Dialect::Generic | Dialect::Other => Parser::new(&GenericDialect {}),
     };
     parser
         .with_recursion_limit(MAX_NESTING)
@@ -98,6 +98,8 @@ pub fn action(dialect: Dialect, text: &str) -> Option<Action> {
     let of_kind = match parse(dialect, text).as_deref() {
         Ok([statement]) => of_statement(statement, &keywords),
         Err(ParserError::RecursionLimitExceeded) => keywords.action().or(Some(Action::Unreadable)),
+        // SQL Server needs no semicolon between statements.
+        _ if dialect == Dialect::Generic => keywords.action().or(Some(Action::Unreadable)),
         _ => keywords.action(),
     };
     worst([keywords.side_effect(), of_kind])

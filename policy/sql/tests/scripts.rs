@@ -63,7 +63,6 @@ fn reading_and_adding_pass_whatever_their_strings_and_comments_say() {
             "begin; set local search_path = a; show all; table t; values (1); commit",
             "explain delete from t; explain analyze select 1; vacuum (analyze) t; analyze",
             "create table a (id int references b on delete cascade); create unique index on a (id)",
-            "create function f() returns void as $$ delete from t; $$ language sql",
             "copy t to stdout; copy (select 1) to stdout with csv",
             "\\copy (select * from t) to out.csv csv header\n\\copy t to 'out.csv'",
             "\\dt+ public.*\n\\x\n\\set on 1\nselect * from :name where a = :'b' \\gx\n\\l",
@@ -160,6 +159,7 @@ fn changes_are_told_from_drops() {
             "merge into t using s on t.id = s.id when matched then delete",
             "alter table t add a int; alter table t drop constraint c; drop index i",
             "grant all on t to a; create role b",
+            "create function f() returns void as $$ delete from t; $$ language sql",
             "create or replace view v as select 1",
             "do $$ begin execute 'drop table t'; end $$; call tidy()",
             "select pg_catalog.pg_terminate_backend(pid) from pg_stat_activity",
@@ -176,6 +176,7 @@ fn changes_are_told_from_drops() {
             "set @@global.read_only = 1",
             "load data infile 'a' into table t",
             "execute p",
+            "reset master",
         ],
     );
 }
@@ -212,7 +213,11 @@ fn what_cannot_be_followed_is_unreadable() {
     expect(
         Generic,
         Worst::Unreadable,
-        &["select 1 drop table t", "select '\\'; drop table t; --'"],
+        &[
+            "select 1 drop table t",
+            "create table a (b int) delete from t",
+            "select '\\'; drop table t; --'",
+        ],
     );
 }
 

@@ -114,7 +114,7 @@ impl Circumstances<'_> {
             // In a run, the gate sees where it connects.
             Condition::ForeignServer => {
                 self.scope == Scope::Exec
-                    || !self.facts.is_in_run()
+                    || !self.facts.watches_databases()
                     || !(self.may_have_started_server || self.facts.has_own_database())
             }
             Condition::InLastingFolder => self.is_in_lasting_folder(),

@@ -99,7 +99,7 @@ impl Judge<'_> {
             self.code(effect, view, world, input, &mut outcome);
             self.read_sql(effect, view, world, input, &mut outcome.sql);
         }
-        if self.scope == Scope::Text && self.facts.is_in_run() {
+        if self.scope == Scope::Text && self.facts.watches_databases() {
             outcome.sql.leave_unseen_to_gate();
         }
         outcome.conditions.extend(outcome.sql.conditions());

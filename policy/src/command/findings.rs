@@ -71,8 +71,11 @@ pub(super) struct Findings {
     /// Whether the command names a database file, and that is the run's own.
     pub is_own_file: bool,
     pub opens_another: bool,
+    /// Each script that was read.
+    pub scripts: Vec<BString>,
     /// How much has been read.
     pub bytes: usize,
+    /// How many files and inputs were looked for.
     pub sources: usize,
 }
 

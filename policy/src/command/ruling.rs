@@ -217,7 +217,8 @@ impl Policy {
             .iter()
             .chain(values)
             .map(|word| word.as_bytes())
-            .chain([around.input()]);
+            .chain([around.input()])
+            .chain(around.sql.scripts.iter().map(|script| script.as_bytes()));
         let started_by_exception = || {
             let parent = around.parent().unwrap_or_default();
             parent.split_first().is_some_and(|(name, words)| {
@@ -355,7 +356,7 @@ impl Policy {
                 && !written.is_locked()
                 && self.user_may_allow(*origin)
                 // A rule for these words would allow whatever SQL the input or the file comes to hold.
-                && !(is_about_sql && around.sql.sources > 0);
+                && !((is_about_sql || written.text.is_some()) && around.sql.sources > 0);
             let covers = match &written.covers {
                 Some(names) => {
                     Covers::Only(names.iter().map(|name| Category::parse(name)).collect())

@@ -54,11 +54,13 @@ impl Scripts<'_, '_> {
             .finalize()
             .to_vec();
         // What only running the shell text would show is read as a name.
-        let mut script = script.to_vec();
+        let mut script = script.trim_start_with(|mark| mark == '\u{feff}').to_vec();
         if self.judge.scope == Scope::Text {
             script = script.replace(UNKNOWN, "_").replace(DOWNLOADED, "_");
         }
-        for step in read(self.dialect, &script) {
+        let steps = read(self.dialect, &script);
+        self.findings.scripts.push(script.into());
+        for step in steps {
             match step.action {
                 Action::Harms(harm, what) => {
                     self.findings
@@ -101,7 +103,10 @@ impl Scripts<'_, '_> {
     fn read_from_disk(&mut self, path: &[u8]) {
         let (policy, facts) = (self.judge.policy, self.judge.facts);
         let real = facts.resolve(path);
-        if paths::is_within(&real, b"/proc") || !policy.path(path, Access::Read, facts).is_allowed()
+        let is_masked = policy.files.masked.matching(&real).next().is_some();
+        if is_masked
+            || paths::is_within(&real, b"/proc")
+            || !policy.path(path, Access::Read, facts).is_allowed()
         {
             return self.findings.miss(Unseen::File(path.into()));
         }
@@ -215,7 +220,7 @@ impl Judge<'_> {
         }
         // The gate will see which file it is.
         if name.contains(&0) || folder.contains(&0) {
-            return true;
+            return self.facts.watches_databases();
         }
         let path: BString = self.facts.resolve(&paths::attach(folder, name));
         self.facts.kind(&path).is_none() || self.facts.is_born_in_run(&path)

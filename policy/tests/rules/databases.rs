@@ -6,7 +6,10 @@ use warden_protocol::Decision::{self, Allow, Ask};
 
 use crate::common::{PROJECT, layers};
 
-const FILES: [(&str, &str); 7] = [
+const FILES: [(&str, &str); 10] = [
+    ("/home/dev/project/.env", "update: hush"),
+    ("/home/dev/project/wipe.redis", "\u{feff}FlushAll\r\n"),
+    ("/home/dev/project/wipe.js", "db.orders.drop()"),
     ("/home/dev/project/report.sql", "select count(*) from t;"),
     (
         "/home/dev/project/reset.sql",
@@ -41,6 +44,10 @@ impl Facts for Place {
 
     fn is_in_run(&self) -> bool {
         !matches!(self, Self::NoRun)
+    }
+
+    fn watches_databases(&self) -> bool {
+        self.is_in_run()
     }
 
     fn has_own_database(&self) -> bool {
@@ -125,10 +132,34 @@ fn what_cannot_be_seen_asks_unless_the_client_does_not_read_it() {
         Allow,
         &[
             "yes | psql -c 'select 1'; yes | psql -l; yes | psql --version",
-            "yes | mysql -e 'select 1'; yes | sqlite3 app.db .tables",
+            "yes | mysql -e 'select 1'; yes | sqlite3 -header -box app.db .tables",
             "for t in $(./tables); do psql -c \"select count(*) from $t\"; done",
             "./generate | sqlite3; ./generate | sqlite3 :memory:; ./generate | sqlite3 -readonly app.db",
             "sqlite3 app.db < seed.sql",
+        ],
+    );
+}
+
+#[test]
+fn the_scripts_of_clients_without_sql_are_searched() {
+    expect(
+        &Place::NoRun,
+        Ask,
+        &[
+            "redis-cli -n 2 < wipe.redis",
+            "./generate | redis-cli --pipe",
+            "mongosh --quiet shop wipe.js",
+            "mongo -f wipe.js",
+            "cat wipe.js | mongosh shop",
+        ],
+    );
+    expect(
+        &Place::NoRun,
+        Allow,
+        &[
+            "yes | redis-cli --raw ping; yes | redis-cli --scan",
+            "echo 'get a' | redis-cli",
+            "yes | mongosh --eval 'db.orders.find()'",
         ],
     );
 }
@@ -145,9 +176,11 @@ fn a_verdict_names_the_statement_and_offers_no_rule_for_a_file() {
             .is_some()
     );
 
-    let private = verdict(&Place::NoRun, "psql -f ~/private.sql");
-    assert_eq!(private.decision, Ask);
-    assert!(!private.reason.contains("hush"), "{}", private.reason);
+    for text in ["psql -f ~/private.sql", "psql -f .env"] {
+        let private = verdict(&Place::NoRun, text);
+        assert_eq!(private.decision, Ask);
+        assert!(!private.reason.contains("hush"), "{}", private.reason);
+    }
 }
 
 #[test]
