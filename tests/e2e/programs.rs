@@ -64,6 +64,8 @@ fn swapping_the_arguments_from_another_thread_never_runs_the_unjudged_command() 
     let rig = Rig::new();
     rig.compile("race", include_str!("../fixtures/race.c"));
     assert!(!rig.sh("./race 50").ok().starts_with("lost=0 "));
+    // Without the owner's work in it, the file would hold only the run's own, which it may discard.
+    rig.make_work();
     let counts = rig.sh("warden run --non-interactive -- ./race 300").ok();
     assert!(
         counts.starts_with("lost=0 ")

@@ -98,7 +98,7 @@ prometheus_tree() {
     rm -rf "$trees/draft"
     cp -a "$trees/base" "$trees/draft"
     # shellcheck disable=SC2016 # expanded in the tree
-    in_tree "$trees/draft" sh -ec 'cd /tmp; apt-get update; apt-get download prometheus promtool
+    in_tree "$trees/draft" sh -ec 'cd /tmp; apt-get update; apt-get download prometheus
         for package in *.deb; do dpkg --extract "$package" /opt/prometheus; done' > "$trees/prometheus.log" 2>&1
     mv "$trees/draft/opt/prometheus" "$trees/prometheus"
     rm -rf "$trees/draft"
