@@ -6,6 +6,9 @@ use warden_protocol::mask::masked;
 use warden_protocol::{Details, Kind, Proposal, Wider, text};
 use warden_sys::{Pid, procfs};
 
+/// What a card names as the program, where that is in a container.
+pub const A_CONTAINER: &str = "one of the run's containers";
+
 pub struct Attempt {
     pub kind: Kind,
     /// The process whose tree a yes covers.

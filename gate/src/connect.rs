@@ -9,6 +9,7 @@ use warden_sys::address::unix_name;
 use warden_sys::notify::Call;
 
 use crate::addresses::{connect_copy, is_unix, read_address};
+use crate::containers::Containers;
 use crate::inside::Inside;
 use crate::net::Net;
 use crate::signals::waits::Waits;
@@ -17,6 +18,7 @@ use crate::sockets::UnixSockets;
 pub struct Connector {
     pub unix: &'static UnixSockets,
     pub net: &'static Net,
+    pub containers: &'static Containers,
     pub inside: &'static Inside,
     pub waits: &'static Waits,
     /// Whether Landlock and the run's network cover all sockets. A swapped address or descriptor then gains nothing.
@@ -31,6 +33,9 @@ impl Connector {
             return self
                 .net
                 .connect(call, socket.as_fd(), &address, self.floor_covers_sockets);
+        }
+        if unix_name(&address).is_some_and(|name| self.containers.is_filtered(call, name)) {
+            return self.containers.connect(call, socket.as_fd()).map(Some);
         }
         let destination = self.unix.destination(call, address)?;
         if self.floor_covers_sockets && destination.is_within_floor {

@@ -10,6 +10,7 @@ mod ceilings;
 mod checkpoints;
 mod commands;
 mod connect;
+mod containers;
 mod controls;
 mod debuggers;
 mod diagnostics;

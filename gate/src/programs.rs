@@ -10,7 +10,9 @@ use warden_protocol::exit;
 use bstr::BString;
 use warden_policy::draft::{Need, Use};
 use warden_policy::grants::ProcessId;
-use warden_policy::{Access, Discard, Exec, Facts, Judgement, Policy, Subject, Verdict, paths};
+use warden_policy::{
+    Access, Discard, Exec, Facts, Judgement, Policy, Subject, Targets, Verdict, paths,
+};
 use warden_protocol::{Decision, Details, Event, EventName, Kind, Status, text};
 use warden_sys::trace::Start;
 use warden_sys::{Pid, process, procfs};
@@ -129,7 +131,14 @@ impl Programs {
             arguments,
             folder,
             parent: &|| program.parent(),
-            is_redirected: &|| variables::is_redirected(&self.approvals.run.setup, program.pid),
+            is_redirected: &|targets| match targets {
+                Targets::Any => variables::is_redirected(&self.approvals.run.setup, program.pid),
+                Targets::ContainerEngine => variables::has_changed(
+                    &self.approvals.run.setup,
+                    program.pid,
+                    "DOCKER_HOST DOCKER_CONTEXT",
+                ),
+            },
             reads_download,
         };
         self.policy().exec(&exec, self.facts())

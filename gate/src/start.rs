@@ -22,6 +22,7 @@ use crate::ceilings::Watch;
 use crate::checkpoints::Checkpoints;
 use crate::commands::CommandHandler;
 use crate::connect::Connector;
+use crate::containers::Containers;
 use crate::controls::Controls;
 use crate::dispatcher::Dispatcher;
 use crate::files::backend::FileBackend;
@@ -198,6 +199,7 @@ fn build_dispatcher(
     let connector = forever(Connector {
         unix,
         net,
+        containers: forever(Containers::new(approvals, controls, net, notes)),
         inside: forever(Inside {
             approvals,
             controls,
@@ -313,6 +315,7 @@ pub fn serve(args: GateArgs) -> Result<()> {
     let Dispatcher { files, net, .. } = dispatcher;
 
     let controls = dispatcher.connector.inside.controls;
+    let containers = dispatcher.connector.containers;
     let commands = CommandHandler {
         stashes,
         controls,
@@ -330,6 +333,9 @@ pub fn serve(args: GateArgs) -> Result<()> {
     if is_taken_over && let Err(error) = controls.take_over() {
         tracing::warn!(%error, "the run is not paused again");
     }
+    if let Err(error) = containers.take_over() {
+        tracing::warn!(%error, "the run's containers are not looked after");
+    }
     controls.ceilings.start()?;
 
     // The keeper takes a closed lifeline for a lost guard, so the guard outlasts it.
@@ -338,6 +344,7 @@ pub fn serve(args: GateArgs) -> Result<()> {
     listener.await_desertion(LAST_WRITES);
     tracing::info!("the run has ended");
     net.close_ports();
+    containers.end();
     if let Some(learner) = learner {
         learner.flush();
     }

@@ -100,6 +100,7 @@ impl Policy {
             AllowRule::Read(entry)
             | AllowRule::Write(entry)
             | AllowRule::Socket(entry)
+            | AllowRule::Container(entry)
             | AllowRule::Tool(entry) => entry.trim() != entry,
             _ => false,
         };

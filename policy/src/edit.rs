@@ -85,6 +85,7 @@ fn entry_of(grant: &AllowRule) -> Option<(&'static str, &'static str, &String)> 
         AllowRule::Read(path) => Some(("files", "read", path)),
         AllowRule::Write(path) => Some(("files", "write", path)),
         AllowRule::Socket(path) => Some(("network", "sockets", path)),
+        AllowRule::Container(entry) => Some(("containers", "allow", entry)),
         AllowRule::Tool(name) => Some(("tools", "allow", name)),
         AllowRule::Tcp(place) => Some(("network", "tcp", place)),
         _ => None,

@@ -11,6 +11,7 @@ mod case;
 mod check;
 mod command;
 mod compile;
+pub mod containers;
 pub mod content;
 pub mod draft;
 pub mod edit;
@@ -48,7 +49,7 @@ mod terms;
 mod tools;
 mod verdict;
 
-pub use command::{Discard, Exec, Judgement};
+pub use command::{Discard, Exec, Judgement, Targets};
 pub use facts::{Facts, FileKind, NoFacts, PolicyView};
 pub use floor::Floor;
 pub use policy::{DEFAULT_JOURNAL_SIZE, Policy, UndoLimits};

@@ -114,6 +114,7 @@ pub fn list(source: &Source, document: &Document) -> Vec<Listed> {
             &document.environment.withhold,
             false,
         ),
+        ("containers.allow", &document.containers.allow, true),
         ("network.deny", &network.deny, false),
         ("network.mute", &network.mute, false),
         ("network.tcp", &network.tcp, true),

@@ -76,6 +76,7 @@ pub fn discover(folder: &Path, user: &UserFolders, user_policy: &Path) -> Contex
     let context = repository::describe(context, &machine, &|context, url| !added.has(context, url));
     let mut context = owners_setup::describe(context, &machine, &|named| marks.vouches_for(named));
     context.forges = forges(&context, &machine);
+    context.engine = crate::engine::find(&context);
     context
 }
 

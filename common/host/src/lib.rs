@@ -4,6 +4,7 @@
 pub mod accounts;
 mod always;
 mod context;
+mod engine;
 pub mod files;
 pub mod git;
 pub mod harness;
@@ -19,6 +20,7 @@ pub mod sources;
 pub mod stakes;
 pub mod tools;
 pub mod trust;
+pub mod volumes;
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;

@@ -215,6 +215,8 @@ pub enum AllowRule {
     },
     Trace,
     Tool(String),
+    /// An entry of `[containers] allow`.
+    Container(String),
     /// The value under one key of a masked file may go to this host.
     Unmask {
         file: String,

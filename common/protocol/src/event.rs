@@ -37,6 +37,8 @@ pub enum EventName {
     /// Every run was stopped, and no other may start.
     Halt,
     HaltLifted,
+    /// A run has made a container, or has left a volume.
+    Container,
     /// A commit or a tag was signed for a run.
     Signature,
     /// A file that a run wrote holds the placeholder of a secret.

@@ -68,6 +68,9 @@ pub struct Context {
     pub git_head: Option<String>,
     #[serde(default)]
     pub git_identity: GitIdentity,
+    /// The socket of the user's container engine.
+    #[serde(default)]
+    pub engine: Option<BString>,
     /// The hosts that `gh` is logged in to.
     #[serde(default)]
     pub forges: Vec<String>,
@@ -216,6 +219,9 @@ pub struct Learning {
 pub struct Network {
     /// The key of the run's certificate authority, in PEM.
     pub authority: String,
+    /// Its certificate.
+    #[serde(default)]
+    pub certificate: String,
     /// The file of the authorities that origins are verified against, and more of them in PEM.
     pub roots: Option<BString>,
     pub more_roots: String,

@@ -228,6 +228,11 @@ impl Layer {
         )?)
     }
 
+    /// Where what the run has at the absolute `path` lies outside it, unless something is mounted there.
+    pub fn place_in_view(&self, path: &[u8]) -> PathBuf {
+        warden_host::as_path(&[bytes_of(&self.folder).as_slice(), b"/view", path].concat()).into()
+    }
+
     /// What the view had before any run changed it.
     pub fn start(&self) -> io::Result<Arc<Snapshot>> {
         let mut known = self.start.lock().unwrap_or_else(PoisonError::into_inner);

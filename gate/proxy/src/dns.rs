@@ -1,5 +1,7 @@
 //! The messages of DNS. Each name gets an address that stands for it, so no such query leaves the machine.
 
+use std::net::{Ipv4Addr, Ipv6Addr};
+
 use warden_proxy_client::messages::{Addresses, MAX_NAME};
 
 // The format is that of RFC 1035, section 4.1.
@@ -85,15 +87,29 @@ impl<'a> Query<'a> {
 /// The answer to one datagram, if it is a query.
 pub fn reply(datagram: &[u8], look_up: &dyn Fn(&str) -> Option<Addresses>) -> Option<Vec<u8>> {
     let query = Query::parse(datagram)?;
-    let found = query.name.as_deref().and_then(look_up);
-    let address = match (found, query.record_type) {
-        (Some((v4, _)), TYPE_A) => Some(v4.octets().to_vec()),
-        (Some((_, v6)), TYPE_AAAA) => Some(v6.octets().to_vec()),
+    let (v4, v6) = query.name.as_deref().and_then(look_up).unzip();
+    Some(answer(&query, v4, v6))
+}
+
+/// The name that a datagram asks about.
+pub fn name_in(datagram: &[u8]) -> Option<String> {
+    Query::parse(datagram)?.name
+}
+
+/// The answer to one datagram, on a network that has no IPv6.
+pub fn reply_in_ipv4(datagram: &[u8], address: Option<Ipv4Addr>) -> Option<Vec<u8>> {
+    Some(answer(&Query::parse(datagram)?, address, None))
+}
+
+fn answer(query: &Query<'_>, v4: Option<Ipv4Addr>, v6: Option<Ipv6Addr>) -> Vec<u8> {
+    let address = match query.record_type {
+        TYPE_A => v4.map(|address| address.octets().to_vec()),
+        TYPE_AAAA => v6.map(|address| address.octets().to_vec()),
         _ => None,
     };
     let mut flags = FLAG_RESPONSE | FLAG_AUTHORITATIVE | FLAG_RECURSION_AVAILABLE;
     flags |= query.flags & FLAG_RECURSION_DESIRED;
-    if found.is_none() {
+    if v4.is_none() {
         flags |= NO_SUCH_NAME;
     }
 
@@ -111,7 +127,7 @@ pub fn reply(datagram: &[u8], look_up: &dyn Fn(&str) -> Option<Addresses>) -> Op
         reply.extend((address.len() as u16).to_be_bytes());
         reply.extend(address);
     }
-    Some(reply)
+    reply
 }
 
 /// For a query that only the real resolver can answer: its name, and the same question with nothing else.

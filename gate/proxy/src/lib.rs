@@ -3,6 +3,7 @@
 
 mod confinement;
 pub mod dns;
+pub mod engine;
 mod gate;
 mod greeting;
 mod http;
@@ -22,4 +23,14 @@ pub mod tls;
 mod upstream;
 
 pub use crate::greeting::Greeting;
-pub use crate::server::serve;
+
+use warden_proxy_client::engine::{FILTER, ROUTER};
+
+/// Takes the part that its argument names.
+pub fn main() -> anyhow::Result<()> {
+    match std::env::args_os().nth(1) {
+        Some(part) if part == FILTER => engine::filter(),
+        Some(part) if part == ROUTER => engine::route(),
+        _ => server::serve(),
+    }
+}

@@ -267,6 +267,14 @@ pub async fn serve(
             let target = timeout(HANDSHAKE_TIMEOUT, read_proxy_target(&mut client));
             (target.await??, None)
         }
+        Destination::Greeted(port) => {
+            let greeting = timeout(HANDSHAKE_TIMEOUT, Greeting::of(&client)).await??;
+            let Some(host) = greeting.host().cloned() else {
+                relay::reset_on_close(&client);
+                return Ok(());
+            };
+            (Endpoint { host, port }, None)
+        }
         Destination::Resolver => return Ok(()),
         Destination::Host {
             mut to,

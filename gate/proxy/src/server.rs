@@ -8,6 +8,7 @@ use warden_proxy_client::Destination;
 
 use anyhow::{Context, Result};
 use rustix::process::{DumpableBehavior, Signal};
+use serde::de::DeserializeOwned;
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::runtime::Handle;
 use warden_protocol::Channel;
@@ -26,29 +27,39 @@ fn channel_on(socket: BorrowedFd<'_>) -> io::Result<Channel> {
     Ok(Channel::new(socket.try_clone_to_owned()?.into()))
 }
 
-/// Serves the gate at the other end of standard input and output, until it has gone. The caller must have one thread.
-pub fn serve() -> Result<()> {
+/// Ties this process to the gate at the other end of standard input, and takes its settings.
+pub fn begin<T: DeserializeOwned>() -> Result<(Channel, T)> {
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
     rustix::thread::set_name(c"warden-proxy")?;
     process::close_all_but(io::stderr().as_fd());
     Mask::empty().restore()?;
 
-    let mut answers = channel_on(io::stdin().as_fd())?;
-    let settings: Settings = answers
+    let mut gate = channel_on(io::stdin().as_fd())?;
+    let settings = gate
         .receive()
         .context("only a run's gate starts this program")?;
-    let shared = Arc::new(Shared {
-        tls: Tls::new(&settings),
-        company_proxies: CompanyProxies::new(&settings),
-    });
-    let confined = confine(settings.landlock);
+    Ok((gate, settings))
+}
+
+pub fn confine_and_report(gate: &Channel, landlock: u32) -> Result<()> {
+    let confined = confine(landlock);
     let started: Started = match &confined {
         Ok(()) => Ok(()),
         Err(error) => Err(format!("it cannot confine itself: {error:#}")),
     };
-    answers.send(&started)?;
-    confined?;
+    gate.send(&started)?;
+    confined
+}
+
+/// Serves the gate at the other end of standard input and output, until it has gone. The caller must have one thread.
+pub fn serve() -> Result<()> {
+    let (answers, settings): (_, Settings) = begin()?;
+    let shared = Arc::new(Shared {
+        tls: Tls::new(&settings),
+        company_proxies: CompanyProxies::new(&settings),
+    });
+    confine_and_report(&answers, settings.landlock)?;
 
     // A slow look-up of one name must hold up no other.
     let runtime = tokio::runtime::Builder::new_current_thread()

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use warden_protocol::{Ceilings, Resource, UNLIMITED, Usage};
+use warden_proxy_client::engine::Amounts;
 use warden_sys::usage::{self, MachineMemory, TICKS_PER_SECOND};
 use warden_sys::{Pid, procfs};
 
@@ -28,6 +29,8 @@ pub(super) struct Meter {
     run: &'static Run,
     harness: &'static Harness,
     pub usage: Usage,
+    /// As the engine has last reported it.
+    pub containers: Amounts,
     pub disks: Disks,
     pub cgroup: Option<ControlGroup>,
     /// As at the last look.
@@ -59,6 +62,7 @@ impl Meter {
             usage,
             disks: Disks::new(folders, usage.disk),
             cgroup: None,
+            containers: Amounts::default(),
             memory_reserve: machine.total / RESERVE_SHARE,
             machine,
             threads: 0,
@@ -153,12 +157,17 @@ impl Meter {
         self.disks
             .update(written.saturating_sub(earlier).saturating_add(allocated));
 
-        let memory = self.memory_of(&processes, memory_ceiling);
+        let memory = self
+            .memory_of(&processes, memory_ceiling)
+            .saturating_add(self.containers.memory);
         let usage = &mut self.usage;
         usage.cpu_seconds = usage.cpu_seconds.max(ticks / TICKS_PER_SECOND);
         usage.memory = memory;
         usage.peak_memory = usage.peak_memory.max(memory);
-        usage.processes = processes.len() as u64;
+        usage.processes = self
+            .containers
+            .processes
+            .saturating_add(processes.len() as u64);
         usage.peak_processes = usage.peak_processes.max(usage.processes);
         usage.disk = self.disks.growth;
         self.offer_tools_first(&processes);

@@ -13,9 +13,11 @@ use warden_protocol::{
     Answer, Briefing, Ceilings, Details, Event, EventName, KeeperMail, Kind, Outcome, Question,
     Resource, Risk, Status, UNLIMITED, Usage, exit, text,
 };
+use warden_proxy_client::engine::{Amounts, Order};
 use warden_sys::notify::Call;
 use warden_sys::{process, procfs, usage};
 
+use super::cgroup::{memory_limit, thread_limit};
 use super::meter::Meter;
 use crate::approvals::Approvals;
 use crate::keeper;
@@ -79,6 +81,8 @@ struct State {
     reached: Option<Resource>,
     /// Whether a request waits because there have been too many.
     is_request_held: bool,
+    /// Whether the run's commands have been killed, and its containers have yet to be.
+    are_containers_doomed: bool,
 }
 
 pub struct Watch {
@@ -106,6 +110,7 @@ impl Watch {
             raised,
             reached: None,
             is_request_held: false,
+            are_containers_doomed: false,
         };
         Ok(Self {
             approvals,
@@ -203,6 +208,29 @@ impl Watch {
         }
         state.is_request_held = false;
         state.meter.usage.requests += 1;
+    }
+
+    /// What the kernel lets one container have.
+    pub fn container_limits(&self) -> Amounts {
+        let state = lock(&self.state);
+        Amounts {
+            memory: memory_limit(self.ceiling(&state, Resource::Memory)),
+            processes: thread_limit(self.ceiling(&state, Resource::Processes)),
+        }
+    }
+
+    /// Adds what the run's containers use to its own figures, and says what they must do.
+    pub fn count_containers(&self, amounts: Amounts) -> Order {
+        let mut state = lock(&self.state);
+        if std::mem::take(&mut state.are_containers_doomed) {
+            return Order::Die;
+        }
+        state.meter.containers = amounts;
+        if state.reached.is_some() {
+            Order::Pause
+        } else {
+            Order::Run
+        }
     }
 
     /// Serves `fallocate`, whose length is in a register.
@@ -381,8 +409,13 @@ impl Watch {
         for pid in &tools {
             process::kill(*pid, libc::SIGKILL);
         }
+        let has_containers = {
+            let mut state = lock(&self.state);
+            state.are_containers_doomed = std::mem::take(&mut state.meter.containers).processes > 0;
+            state.are_containers_doomed
+        };
         match breach {
-            _ if tools.is_empty() => false,
+            _ if tools.is_empty() && !has_containers => false,
             Breach::Ceiling(Resource::Memory, ceiling) => {
                 spared.iter().map(|pid| usage::memory(*pid)).sum::<u64>() <= ceiling
             }

@@ -2,16 +2,17 @@
 
 use super::names::is_name_server;
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
 use rustix::fs::OFlags;
 use warden_policy::draft::Need;
 use warden_policy::hosts::{Endpoint, name_of};
-use warden_proxy_client::Destination;
+use warden_proxy_client::engine::Port;
+use warden_proxy_client::{Destination, Judge, Listening};
 use warden_sys::notify::Call;
-use warden_sys::{address, procfs};
+use warden_sys::{Pid, address, procfs};
 
 use super::datagrams::Datagrams;
 use super::hosts::Hosts;
@@ -21,6 +22,7 @@ use super::names::{Names, aliases};
 use super::namespace::Namespace;
 use super::network::{Family, Network, TYPE_FLAGS, canonical, is_tcp, is_udp, local_address};
 use super::proxy::LazyProxy;
+use super::published::{Ports, Published};
 use super::servers::Servers;
 use crate::addresses::connect_copy;
 use crate::approvals::Approvals;
@@ -46,6 +48,7 @@ pub struct Net {
     hosts: &'static Hosts,
     proxy: &'static LazyProxy,
     servers: &'static Servers,
+    ports: &'static Ports,
     /// Present where the run shares the machine's network, and its filter traps what that needs.
     datagrams: Option<Datagrams>,
 }
@@ -78,6 +81,7 @@ impl Net {
             hosts,
             proxy,
             servers,
+            ports: forever(Ports::new(approvals, network, proxy)),
         })
     }
 
@@ -99,6 +103,38 @@ impl Net {
 
     pub fn close_ports(&self) {
         self.servers.close_all();
+    }
+
+    /// Has the connections that containers make to `port` judged as those of the process `filter`.
+    pub fn serve_containers(
+        &'static self,
+        listener: TcpListener,
+        port: u16,
+        filter: Pid,
+    ) -> io::Result<Listening> {
+        let process = procfs::stat(filter)?;
+        let claim = move |_| {
+            let slot = self.proxy.connections.open(filter).ok()?;
+            let judge =
+                ConnectionJudge::new(self.approvals, self.hosts, self.ceilings, &process, slot);
+            Some((
+                Destination::Greeted(port),
+                Arc::new(judge) as Arc<dyn Judge>,
+            ))
+        };
+        self.proxy.started()?.proxy.accept(listener, claim)
+    }
+
+    pub fn publish(
+        &self,
+        port: &Port,
+        make: impl Fn() -> io::Result<OwnedFd> + Clone + Send + Sync + 'static,
+    ) -> io::Result<Published> {
+        self.ports.publish(port, make)
+    }
+
+    fn leaves_run(&self, wanted: SocketAddr) -> io::Result<bool> {
+        Ok(self.ports.at(wanted).is_none() && self.servers.leaves_run(wanted)?)
     }
 
     /// Serves socket(2) for IPv4 and IPv6.
@@ -203,7 +239,9 @@ impl Net {
                 if !full.is_repeated {
                     let subject = match &destination {
                         Destination::Host { to, .. } => format!("reaching {to}"),
-                        Destination::Proxy | Destination::Resolver => "another connection".into(),
+                        Destination::Proxy | Destination::Greeted(_) | Destination::Resolver => {
+                            "another connection".into()
+                        }
                     };
                     Limit::Connections.explain(self.approvals, subject, Some(process.pid));
                 }
@@ -241,7 +279,7 @@ impl Net {
         }
         if let Some(asked) = address::parse_internet(raw)
             && is_tcp(socket).unwrap_or(false)
-            && (self.is_resolver(canonical(asked)) || self.servers.leaves_run(canonical(asked))?)
+            && (self.is_resolver(canonical(asked)) || self.leaves_run(canonical(asked))?)
         {
             return self.connect_to_proxy(call, socket, asked).map(Some);
         }

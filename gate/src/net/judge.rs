@@ -20,7 +20,7 @@ use warden_sys::procfs::{self, Stat};
 use super::connections::Slot;
 use super::hosts::Hosts;
 use crate::approvals::Approvals;
-use crate::attempt::Attempt;
+use crate::attempt::{A_CONTAINER, Attempt};
 use crate::ceilings::Watch;
 use crate::learning::Learner;
 use crate::rules::EDIT_CHECK_INTERVAL;
@@ -173,6 +173,10 @@ impl ConnectionJudge {
         let mut attempt = Attempt::by(self.process.pid, verdict.clone());
         attempt.grants = Some(format!("this {extent}, to this program and what it starts"));
         attempt.irreversible = self.irreversible(to, verdict);
+        if !self.approvals.run.contains(self.process.pid) {
+            attempt.program = A_CONTAINER.into();
+            attempt.grants = Some(format!("this {extent}, to the run's containers"));
+        }
         if matches!(verdict.subject, Subject::Address { .. }) {
             attempt.follows = Some(self.key_of_host(to));
         }

@@ -15,9 +15,11 @@ mod namespace;
 mod network;
 mod options;
 mod proxy;
+mod published;
 mod requests;
 mod servers;
 
 pub use calls::{Net, PROXY};
 pub use namespace::Namespace;
 pub use options::set_option;
+pub use published::Published;

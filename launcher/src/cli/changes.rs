@@ -87,9 +87,9 @@ pub struct Apply {
 
 #[derive(Args)]
 pub struct Discard {
-    /// The isolated run
+    /// The run
     pub run: String,
-    /// Do not ask first, as it does on a terminal if the run has unapplied work
+    /// Do not ask first, as it does on a terminal if the run has unapplied work or volumes
     #[arg(long, short)]
     pub yes: bool,
     #[command(flatten)]

@@ -75,7 +75,7 @@ pub enum Command {
         after_help = "Exits 11 if you decline, 17 if there is no terminal to ask on, and 1 on a conflict."
     )]
     Apply(Apply),
-    /// Drop an isolated run's layer, with all that has not been applied
+    /// Drop what a run has left: an isolated run's layer, and the volumes of its containers
     Discard(Discard),
     /// Mark this moment of a run, or list the moments that it can go back to
     Checkpoint(Checkpoint),

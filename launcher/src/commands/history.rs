@@ -119,6 +119,8 @@ pub struct History {
     pub incidents: Vec<Incident>,
     /// The commits and tags that were signed with the owner's key.
     pub signatures: Vec<Incident>,
+    /// The containers that it made, and the volumes that it has left.
+    pub containers: Vec<Incident>,
     /// The files that a placeholder got into, and the owner's changes that a hook did not put back.
     pub attention: Vec<Incident>,
     pub usage: Usage,
@@ -295,6 +297,10 @@ impl Reader {
             EventName::Rewind => {
                 self.add_incident(entry.time, &format!("the files went {}", entry.what))
             }
+            EventName::Container if entry.status == Status::Failed => {
+                self.history.incidents.push(entry.incident())
+            }
+            EventName::Container => self.history.containers.push(entry.incident()),
             EventName::Signature => self.history.signatures.push(entry.incident()),
             EventName::Placeholder | EventName::NotRestored => {
                 self.history.attention.push(entry.incident())
@@ -349,6 +355,7 @@ impl History {
         history.irreversible.reverse();
         history.incidents.reverse();
         history.signatures.reverse();
+        history.containers.reverse();
         history.attention.reverse();
         history.refusals.reverse();
         history

@@ -3,7 +3,7 @@
 use std::io::IsTerminal;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use serde_json::json;
 use warden_client::args::Choice;
@@ -21,6 +21,7 @@ use warden_protocol::{Client, Details, EventName, Mode, Recall, daemon, exit, te
 
 use super::missing;
 use super::recorded::recorded_run;
+use super::volumes::Kept;
 use crate::cli::Discard;
 
 /// The caller's own.
@@ -92,26 +93,50 @@ pub fn unapplied() -> Result<Vec<Unapplied>> {
 
 pub fn discard(Discard { run, yes, output }: Discard) -> Result<u8> {
     let run = run.trim().to_lowercase();
-    let Some(folder) = open_layers()?.0.folder_of(&run) else {
-        bail!(
-            "run {} has no layer; `warden status` lists those that hold work",
-            text::visible(&run)
-        );
-    };
+    let (layers, state) = open_layers()?;
+    let folder = layers.folder_of(&run);
     // One that cannot be read can still be discarded.
-    let layer = Layer::open(&folder).ok();
+    let layer = folder.as_ref().and_then(|folder| Layer::open(folder).ok());
     let _lock = layer.as_ref().map(Layer::lock).transpose()?;
-    let has_work = layer.is_none_or(|layer| layer.marked(Mark::Settled).is_none());
-    if has_work && !yes && std::io::stdin().is_terminal() {
-        say(format_args!(
-            "run {run} has work that is not applied, and no undo brings it back; `warden diff {run}` shows it"
+    let volumes = Kept::of(
+        &state,
+        &layer.as_ref().map_or(vec![run.clone()], Layer::runs),
+    )?;
+    let mut parts = Vec::from_iter(folder.as_ref().map(|_| "the layer".to_owned()));
+    let mut losses = Vec::new();
+    if folder.is_some() && layer.is_none_or(|layer| layer.marked(Mark::Settled).is_none()) {
+        losses.push(format!(
+            "work that is not applied, and no undo brings it back; `warden diff {run}` shows it"
         ));
+    }
+    if volumes.count() > 0 {
+        ensure!(
+            active_runs()?.iter().all(|active| active.id != run),
+            "run {run} is still going; `warden stop {run}` ends it"
+        );
+        parts.push(text::counted(volumes.count(), "volume"));
+        losses.push(format!(
+            "volumes, and no undo brings them back; `warden review {run}` lists them"
+        ));
+    }
+    ensure!(
+        !parts.is_empty(),
+        "run {} has no layer and no volume; `warden status` lists the layers that hold work",
+        text::visible(&run)
+    );
+    if !losses.is_empty() && !yes && std::io::stdin().is_terminal() {
+        for loss in losses {
+            say(format_args!("run {run} has {loss}"));
+        }
         if confirm("Discard it?")? == Some(false) {
             say("nothing was discarded");
             return Ok(exit::DECLINED);
         }
     }
-    Layer::remove(&folder).with_context(|| format!("cannot remove {}", text::path(&folder)))?;
+    volumes.discard()?;
+    if let Some(folder) = folder {
+        Layer::remove(&folder).with_context(|| format!("cannot remove {}", text::path(&folder)))?;
+    }
     let details = Details {
         what: Some(format!("run {run}")),
         concerns: Some(run.clone()),
@@ -121,7 +146,10 @@ pub fn discard(Discard { run, yes, output }: Discard) -> Result<u8> {
     if output.json {
         print_json(&json!({ "run": run, "discarded": true }))?;
     } else {
-        say(format_args!("discarded the layer of run {run}"));
+        say(format_args!(
+            "discarded {} of run {run}",
+            parts.join(" and ")
+        ));
     }
     Ok(0)
 }

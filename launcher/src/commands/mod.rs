@@ -19,4 +19,5 @@ pub mod review;
 pub mod runs;
 pub mod status;
 pub mod undo;
+mod volumes;
 pub mod why;

@@ -157,6 +157,9 @@ impl Environment {
         for (name, value) in authorities.write(&certificate, &self.folder, policy.context())? {
             self.set(name, value);
         }
+        for (name, value) in super::engine::variables(policy, &self.folder)? {
+            self.set(name, value);
+        }
         let mut given = Vec::new();
         for (name, value) in &self.changes {
             if let Some(value) = value {
@@ -169,6 +172,7 @@ impl Environment {
         }
         Ok(Network {
             authority,
+            certificate,
             roots: authorities.main_file.map(bytes_of),
             more_roots: authorities.others,
             credentials,

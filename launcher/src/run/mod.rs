@@ -11,6 +11,7 @@ mod cards;
 mod ceilings;
 mod confine;
 mod dropped;
+mod engine;
 mod environment;
 mod floor;
 mod java;

@@ -2,6 +2,7 @@
 
 use bstr::{BString, ByteSlice};
 
+use super::arguments::Flag;
 use super::view::View;
 use crate::format::Condition;
 use crate::shell::Stream;
@@ -17,12 +18,19 @@ pub(super) enum Scope {
     Span,
 }
 
+/// Which of the variables that point a command at something are asked about.
+#[derive(Clone, Copy)]
+pub enum Targets {
+    Any,
+    ContainerEngine,
+}
+
 pub(super) struct Circumstances<'a> {
     pub policy: &'a Policy,
     pub facts: &'a dyn Facts,
     pub scope: Scope,
     pub parent: &'a dyn Fn() -> Option<Vec<BString>>,
-    pub is_redirected: &'a dyn Fn() -> bool,
+    pub is_redirected: &'a dyn Fn(Targets) -> bool,
     pub view: &'a View<'a>,
     pub conditions: &'a [Condition],
     pub input: &'a Stream,
@@ -95,9 +103,25 @@ impl Circumstances<'_> {
             || !(is_cache || is_new_scratch)
     }
 
+    /// Podman's and nerdctl's own commands use no socket.
+    fn is_filtered(&self) -> bool {
+        let names_engine = |flag: &Flag| {
+            flag.described
+                && ["-H", "-c", "--context"]
+                    .iter()
+                    .any(|name| flag.name == *name)
+        };
+        self.facts.is_in_run()
+            && matches!(self.view.name, b"docker" | b"docker-compose")
+            && self.policy.filtered_engine().is_some()
+            && !self.view.arguments.flags.iter().any(names_engine)
+            && !(self.is_redirected)(Targets::ContainerEngine)
+    }
+
     pub fn holds(&self, condition: Condition) -> bool {
         match condition {
-            Condition::SameTarget => !(self.is_redirected)(),
+            Condition::SameTarget => !(self.is_redirected)(Targets::Any),
+            Condition::Unfiltered => !self.is_filtered(),
             Condition::Unguarded => !self.facts.is_in_run(),
             Condition::NamesFile => self
                 .view

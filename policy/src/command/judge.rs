@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use bstr::{BString, ByteSlice};
 use warden_protocol::{AllowRule, Decision, Kind};
 
-use super::circumstances::{Circumstances, Scope};
+use super::circumstances::{Circumstances, Scope, Targets};
 use super::view::View;
 use crate::format::Condition;
 use crate::origin::Origin;
@@ -39,7 +39,7 @@ pub struct Exec<'a> {
     /// The parent's program name, then its arguments.
     pub parent: &'a dyn Fn() -> Option<Vec<BString>>,
     /// Whether the run has changed a variable that says what it acts on.
-    pub is_redirected: &'a dyn Fn() -> bool,
+    pub is_redirected: &'a dyn Fn(Targets) -> bool,
     /// Whether its standard input is known to be a download.
     pub reads_download: bool,
 }
@@ -91,7 +91,7 @@ pub struct Judge<'a> {
     pub(super) judgement: Judgement,
     pub(super) written: HashMap<BString, Stream>,
     pub(super) parent: &'a dyn Fn() -> Option<Vec<BString>>,
-    pub(super) is_redirected: &'a dyn Fn() -> bool,
+    pub(super) is_redirected: &'a dyn Fn(Targets) -> bool,
     budget: usize,
     looks: usize,
     allowed_by: Option<Origin>,
@@ -205,7 +205,7 @@ impl<'a> Judge<'a> {
             judgement,
             written,
             parent: &|| None,
-            is_redirected: &|| false,
+            is_redirected: &|_| false,
             budget: BUDGET,
             looks: 0,
             allowed_by: None,

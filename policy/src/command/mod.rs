@@ -19,6 +19,7 @@ mod selector;
 mod targets;
 mod view;
 
+pub use circumstances::Targets;
 pub(crate) use judge::Judge;
 pub use judge::{Discard, Exec, Judgement};
 pub(crate) use pattern::{Role, quoted, words};

@@ -54,7 +54,7 @@ impl Policy {
                 )
             }
             AllowRule::Trace => Need::Trace,
-            AllowRule::Tool(_) | AllowRule::Unmask { .. } => return None,
+            AllowRule::Tool(_) | AllowRule::Container(_) | AllowRule::Unmask { .. } => return None,
         })
     }
 }

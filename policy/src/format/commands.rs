@@ -77,6 +77,8 @@ pub enum Condition {
     Unguarded,
     /// The run has changed no variable that says what it acts on, such as `KUBECONFIG`.
     SameTarget,
+    /// It may reach a container engine whose requests warden does not judge one by one.
+    Unfiltered,
 }
 
 impl Condition {
@@ -89,6 +91,7 @@ impl Condition {
                 | Self::Uninspected
                 | Self::Unguarded
                 | Self::SameTarget
+                | Self::Unfiltered
         )
     }
 }

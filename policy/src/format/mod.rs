@@ -43,6 +43,7 @@ pub struct Document {
     pub content: Vec<Spanned<Content>>,
     pub tools: Tools,
     pub network: Network,
+    pub containers: Containers,
     pub credential: Vec<Spanned<Credential>>,
     pub unmask: Vec<Spanned<Unmask>>,
     pub git: Git,
@@ -66,6 +67,7 @@ pub struct Project {
     command: Vec<Spanned<Command>>,
     tools: Tools,
     network: Network,
+    containers: Containers,
     process: Process,
     unmask: Vec<Spanned<Unmask>>,
     git: Git,
@@ -78,6 +80,7 @@ impl From<Project> for Document {
             command,
             tools,
             network,
+            containers,
             process,
             unmask,
             git,
@@ -88,6 +91,7 @@ impl From<Project> for Document {
             command,
             tools,
             network,
+            containers,
             process,
             unmask,
             git,
@@ -184,6 +188,13 @@ pub struct Http {
     pub requests: Option<Vec<Text>>,
     #[serde(default)]
     pub deny: Vec<Text>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Containers {
+    /// What a run's containers may reach with no card, each as its card has it.
+    pub allow: Vec<Text>,
 }
 
 /// A secret that the proxy puts into one header, for one host.

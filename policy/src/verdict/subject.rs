@@ -9,6 +9,7 @@ use warden_protocol::mask::masked;
 use warden_protocol::{Kind, text};
 
 use super::word::{MAX_SHOWN_PATH, Wildcards, Word, expands_to, shown, unmarked};
+use crate::containers::Reach;
 use crate::hosts::Endpoint;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -44,6 +45,8 @@ pub enum Subject {
         folder: Word,
     },
     Socket(BString),
+    /// What a request to the container engine would open.
+    Container(Reach),
     Host(Endpoint),
     /// Speaking something other than HTTP or TLS to a host.
     OtherProtocol(Endpoint),
@@ -96,7 +99,7 @@ impl Subject {
         match self {
             Self::File { .. } | Self::Folder { .. } | Self::Program(_) => Kind::File,
             Self::Command { .. } => Kind::Command,
-            Self::Socket(_) => Kind::Socket,
+            Self::Socket(_) | Self::Container(_) => Kind::Socket,
             Self::Host(_)
             | Self::OtherProtocol(_)
             | Self::Address { .. }
@@ -175,6 +178,7 @@ impl fmt::Display for Subject {
                 out.write_str(&text::command_line(&words))
             }
             Self::Socket(path) => write!(out, "connecting to {}", text::visible(path)),
+            Self::Container(reach) => reach.fmt(out),
             Self::Host(to) => write!(out, "reaching {to}"),
             Self::OtherProtocol(to) => write!(out, "reaching {to} by another protocol than HTTP"),
             Self::Address { to, address } => write!(out, "reaching {to} at {address}"),

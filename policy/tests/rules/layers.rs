@@ -364,7 +364,7 @@ fn the_rule_for_always_allows_exactly_the_command_whatever_its_words() {
                 arguments: &arguments,
                 folder: PROJECT.as_bytes(),
                 parent: &|| None,
-                is_redirected: &|| false,
+                is_redirected: &|_| false,
                 reads_download: false,
             };
             policy.exec(&exec, &NoFacts).objections.pop()

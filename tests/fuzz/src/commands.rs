@@ -36,7 +36,7 @@ pub fn exec(line: &[u8]) {
         arguments: &arguments,
         folder: PROJECT.as_bytes(),
         parent: &|| Some(arguments[1..].to_vec()),
-        is_redirected: &|| false,
+        is_redirected: &|_| false,
         reads_download: line.len().is_multiple_of(2),
     };
     DEFAULT

@@ -56,7 +56,7 @@ impl Connection {
     pub fn report(&self, problem: &str) {
         match (self.to.get(), &self.destination) {
             (Some(to), _) | (None, Destination::Host { to, .. }) => self.judge.report(to, problem),
-            (None, Destination::Proxy | Destination::Resolver) => {}
+            (None, Destination::Proxy | Destination::Greeted(_) | Destination::Resolver) => {}
         }
     }
 
@@ -122,7 +122,10 @@ impl Connection {
                 named.port == to.port && (named.host == to.host || aliases.contains(&named.host))
             }
             Destination::Resolver => false,
-            Destination::Proxy => canonical(&named.host).is_some_and(|host| host == named.host),
+            Destination::Greeted(port) if named.port != *port => false,
+            Destination::Proxy | Destination::Greeted(_) => {
+                canonical(&named.host).is_some_and(|host| host == named.host)
+            }
         }
     }
 

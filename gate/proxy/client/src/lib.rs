@@ -6,6 +6,7 @@
 
 mod acceptor;
 mod connection;
+pub mod engine;
 mod judge;
 pub mod messages;
 mod process;

@@ -88,6 +88,8 @@ pub enum Destination {
     },
     /// To the proxy as such, which it will tell.
     Proxy,
+    /// From a container, to this port of the host that its first bytes name.
+    Greeted(u16),
     /// To a name server, over TCP.
     Resolver,
 }

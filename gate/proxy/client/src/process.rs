@@ -38,9 +38,19 @@ impl Program {
         Ok(Self(file))
     }
 
-    fn spawn(&self, input: UnixStream, output: UnixStream) -> io::Result<Child> {
+    /// With no variable, and nowhere to write errors to.
+    pub fn command(&self) -> Command {
         let mut command = Command::new(format!("/proc/self/fd/{}", self.0.as_raw_fd()));
-        command.arg0(NAME).env_clear().current_dir("/");
+        command
+            .arg0(NAME)
+            .env_clear()
+            .current_dir("/")
+            .stderr(Stdio::null());
+        command
+    }
+
+    fn spawn(&self, input: UnixStream, output: UnixStream) -> io::Result<Child> {
+        let mut command = self.command();
         for name in RESOLVER_VARIABLES {
             if let Some(value) = std::env::var_os(name) {
                 command.env(name, value);
@@ -49,7 +59,6 @@ impl Program {
         command
             .stdin(OwnedFd::from(input))
             .stdout(OwnedFd::from(output))
-            .stderr(Stdio::null())
             .spawn()
     }
 }

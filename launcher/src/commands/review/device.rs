@@ -73,6 +73,7 @@ fn sections(account: &Account) -> Vec<ReviewSection> {
         incidents("Look at these files", &history.attention),
         incidents("Interruptions", &history.incidents),
         incidents("Signed with your key", &history.signatures),
+        incidents("Containers", &history.containers),
         section("Refused", refusals.into_iter()),
         section("Prompts, the latest first", prompts),
     ];

@@ -100,6 +100,7 @@ fn write_events(account: &Account, out: &mut dyn Write) -> io::Result<()> {
         ),
         ("<h2 class=urgent>Interruptions</h2>", &history.incidents),
         ("<h2>Signed with your key</h2>", &history.signatures),
+        ("<h2>Containers</h2>", &history.containers),
     ];
     for (heading, incidents) in lists
         .into_iter()

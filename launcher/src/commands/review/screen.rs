@@ -211,6 +211,7 @@ fn sections(account: &Account, is_whole: bool) -> Vec<Section> {
             Keep::Last,
             1,
         ),
+        Section::new("Containers", timed(&history.containers), Keep::Last, 1),
         Section::new("Refused", refusals, Keep::First, 1),
         Section::new(
             format!("What it did: {}", account.work()),
