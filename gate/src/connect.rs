@@ -9,6 +9,7 @@ use warden_sys::address::{parse_internet, unix_name};
 use warden_sys::notify::Call;
 
 use crate::addresses::{connect_copy, is_unix, read_address};
+use crate::containers::Containers;
 use crate::databases::Postponed;
 use crate::inside::Inside;
 use crate::net::{Net, is_tcp};
@@ -18,6 +19,7 @@ use crate::sockets::UnixSockets;
 pub struct Connector {
     pub unix: &'static UnixSockets,
     pub net: &'static Net,
+    pub containers: &'static Containers,
     pub inside: &'static Inside,
     pub databases: &'static Postponed,
     pub waits: &'static Waits,
@@ -38,6 +40,9 @@ impl Connector {
             return self
                 .net
                 .connect(call, socket.as_fd(), &address, self.floor_covers_sockets);
+        }
+        if unix_name(&address).is_some_and(|name| self.containers.is_filtered(call, name)) {
+            return self.containers.connect(call, socket.as_fd()).map(Some);
         }
         let destination = self.unix.destination(call, address.clone())?;
         self.databases.before_unix(call, &address, &destination)?;

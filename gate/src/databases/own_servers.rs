@@ -75,7 +75,7 @@ impl OwnServers {
     /// raises no card for what it does to a database.
     pub fn addresses(&self) -> Vec<SocketAddr> {
         let processes = self.processes();
-        let mut addresses = Vec::new();
+        let mut addresses = self.net.containers_with_own_data();
         for (address, inode) in self.net.own_listeners().unwrap_or_default() {
             if processes
                 .iter()

@@ -15,6 +15,7 @@ mod namespace;
 mod network;
 mod options;
 mod proxy;
+mod published;
 mod requests;
 mod servers;
 
@@ -22,4 +23,5 @@ pub use calls::{Net, PROXY};
 pub use namespace::Namespace;
 pub use network::{canonical, is_tcp};
 pub use options::set_option;
+pub use published::Published;
 pub use servers::serves;

@@ -84,6 +84,8 @@ pub enum Condition {
     DropsData,
     /// It may connect to another server than a database that the run started on data that the run made.
     ForeignServer,
+    /// It may reach a container engine whose requests warden does not judge one by one.
+    Unfiltered,
 }
 
 impl Condition {
@@ -101,6 +103,7 @@ impl Condition {
                 | Self::Unguarded
                 | Self::SameTarget
                 | Self::ForeignServer
+                | Self::Unfiltered
         )
     }
 }
