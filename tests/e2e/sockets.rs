@@ -68,7 +68,7 @@ fn waiting_for_its_own_server_gets_the_kernels_answers() {
 fn the_ways_out_are_denied_with_no_card() {
     let rig = rig();
     let _owner = rig.approver();
-    for (log, name) in ["/run/docker.sock", "/run/user/65534/bus"]
+    for (log, name) in ["/run/containerd.sock", "/run/user/65534/bus"]
         .into_iter()
         .enumerate()
     {
@@ -159,18 +159,18 @@ fn a_datagram_cannot_name_a_socket_outside() {
 #[test]
 fn swapping_a_link_during_the_check_reaches_nothing() {
     let rig = rig();
-    let _server = serve(&rig, "/run/docker.sock", "log", "stream");
+    let _server = serve(&rig, "/run/containerd.sock", "log", "stream");
     for kernel in KERNELS {
         let reached = rig
             .start_guarded(
                 kernel,
-                "rm -f mine.sock next; python3 sockets.py swap /run/docker.sock",
+                "rm -f mine.sock next; python3 sockets.py swap /run/containerd.sock",
             )
             .finish()
             .ok();
         assert_ne!(reached, "0");
     }
-    assert_eq!(visits(&rig, "connect /run/docker.sock", "log"), 0);
+    assert_eq!(visits(&rig, "connect /run/containerd.sock", "log"), 0);
 }
 
 #[test]

@@ -118,10 +118,9 @@ impl Postponed {
         }
         // Where nothing listens there is nothing to ask about.
         let listeners = net.own_listeners()?;
-        Ok(
-            listeners.iter().any(|(server, _)| serves(*server, wanted))
-                || net.leaves_run(wanted)?,
-        )
+        Ok(listeners.iter().any(|(server, _)| serves(*server, wanted))
+            || net.is_published(wanted)
+            || net.leaves_run(wanted)?)
     }
 
     /// Fails if a TCP connection needs a yes that it does not get.

@@ -103,7 +103,7 @@ impl Net {
     }
 
     pub fn leaves_run(&self, wanted: SocketAddr) -> io::Result<bool> {
-        self.servers.leaves_run(wanted)
+        Ok(!self.is_published(wanted) && self.servers.leaves_run(wanted)?)
     }
 
     pub fn review_connections(&self) {
@@ -147,8 +147,8 @@ impl Net {
         self.ports.with_own_data()
     }
 
-    fn leaves_run(&self, wanted: SocketAddr) -> io::Result<bool> {
-        Ok(!self.ports.is_open(wanted) && self.servers.leaves_run(wanted)?)
+    pub fn is_published(&self, address: SocketAddr) -> bool {
+        self.ports.is_open(address)
     }
 
     /// Serves socket(2) for IPv4 and IPv6.

@@ -67,7 +67,10 @@ impl Ports {
 
     pub fn with_own_data(&self) -> Vec<SocketAddr> {
         let open = lock(&self.open);
-        open.iter().filter(|(_, port)| port.has_own_data).map(|(address, _)| *address).collect()
+        open.iter()
+            .filter(|(_, port)| port.has_own_data)
+            .map(|(address, _)| *address)
+            .collect()
     }
 
     /// `make` gives a socket on the container's network.

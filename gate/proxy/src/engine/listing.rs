@@ -17,9 +17,7 @@ use super::{networks, ports};
 const MAX_EVENT: usize = 4 << 20;
 
 pub fn name_in_list(item: &Value) -> &str {
-    item["Name"]
-        .as_str()
-        .unwrap_or(text(&item["Names"][0]))
+    item["Names"][0].as_str().unwrap_or(text(&item["Name"]))
         .trim_start_matches('/')
 }
 

@@ -212,8 +212,7 @@ impl Sheet {
         } else if !whole.is_empty() {
             self.add("with", &whole);
         }
-        self.add("rule", &question.rule);
-        self.add("run", &card.run);
+        self.add("rule", &format!("{}, in run {}", question.rule, card.run));
     }
 
     fn add_answers(&mut self, card: &Card) {
