@@ -71,6 +71,10 @@ fn cleaned_paths(words: &[Word]) -> Option<Vec<&[u8]>> {
         .then_some(paths)
 }
 
+fn is_git_push(words: &[Word]) -> bool {
+    matches!(words, [Word::Exact(program), Word::Exact(action), ..] if program == "git" && action == "push")
+}
+
 impl Binder<'_> {
     fn add(&mut self, part: &[u8]) {
         self.digest.update(part.len().to_le_bytes());
@@ -252,7 +256,19 @@ impl Policy {
                         .map_or(self.context.project().as_bytes(), |folder| {
                             folder.as_bytes()
                         });
-                    binder.add_command(words, folder, &objection.category, commits_first);
+                    // A person's rule about a push names no category, and is still about the commits alone.
+                    let is_push = |other: &Verdict| {
+                        other.category == Category::Push && other.subject == objection.subject
+                    };
+                    let category = match &objection.category {
+                        Category::Command
+                            if objections.iter().any(is_push) || is_git_push(words) =>
+                        {
+                            &Category::Push
+                        }
+                        category => category,
+                    };
+                    binder.add_command(words, folder, category, commits_first);
                 }
                 Subject::File {
                     path: Word::Exact(path),

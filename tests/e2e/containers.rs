@@ -27,8 +27,17 @@ psql -Atc 'select name from users'
 echo 'drop table users; create table users (name text)' | psql -q
 "#;
 
-fn leftovers(engine: &Engine) -> String {
-    engine.sh("docker ps -a --format '{{.Names}}'; docker network ls --format '{{.Name}}' | grep warden; true").ok()
+/// Docker's newest client cannot list the run's containers in an old Podman.
+fn listed(engine: &Engine, path: &str) -> String {
+    engine
+        .sh(&format!(
+            "curl -sf --unix-socket /run/docker.sock 'http://engine/{path}'"
+        ))
+        .ok()
+}
+
+fn is_cleared(engine: &Engine) -> bool {
+    !(listed(engine, "containers/json?all=1") + &listed(engine, "networks")).contains("warden-")
 }
 
 #[test]
@@ -53,7 +62,7 @@ fn compose_brings_up_postgresql_for_a_projects_tests_with_no_card() {
 
     let run = output.run();
     until("its containers and networks have gone", || {
-        leftovers(&engine).is_empty().then_some(())
+        is_cleared(&engine).then_some(())
     });
     let volume = format!("warden-{run}-project_data");
     until("the review lists its volume", || {
@@ -160,16 +169,16 @@ fn containers_count_towards_a_ceiling_and_pause_with_the_run() {
     let engine = Engine::start("");
     let _owner = engine.approver();
     let script = "docker run --rm tiny sh -c 'for n in $(seq 60); do sleep 600 & done; wait'";
-    let job = engine.start_guarded("OPTIONS='--processes 40';", script);
+    let job = engine.start_guarded("OPTIONS='--max-processes 40';", script);
     assert_eq!(engine.card()["kind"], "ceiling");
     until("it is paused", || {
-        (!engine.sh("docker ps -aq -f status=paused").ok().is_empty()).then_some(())
+        listed(&engine, "containers/json?all=1")
+            .contains("\"paused\"")
+            .then_some(())
     });
     engine.answer("deny");
     assert_ne!(job.finish().status, 0);
-    until("it has gone", || {
-        leftovers(&engine).is_empty().then_some(())
-    });
+    until("it has gone", || is_cleared(&engine).then_some(()));
 }
 
 #[test]
@@ -180,18 +189,8 @@ fn containers_end_with_a_run_under_the_service_whose_gate_was_replaced() {
                   until [ -e go ]; do :; done; until curl -s localhost:8080; do sleep 0.2; done";
     let job = engine.start_guarded("", script);
     job.expect("started");
-    kill(&engine.active_run()["gate"], libc::SIGKILL);
+    kill(&engine.active_run()["gate_pid"], libc::SIGKILL);
     engine.write("go", "");
     job.finish().exits(0).says("page");
-    until("they have gone", || {
-        leftovers(&engine).is_empty().then_some(())
-    });
-}
-#[test]
-fn zz() {
-    let engine = Engine::start("postgres");
-    engine.write("compose.yaml", COMPOSE);
-    engine.write("schema.sql", "create table users (name text);\n");
-    let o = engine.sh(&std::fs::read_to_string("/tmp/zz.sh").unwrap());
-    panic!("{}\n{}", o.stdout, o.stderr);
+    until("they have gone", || is_cleared(&engine).then_some(()));
 }

@@ -30,7 +30,9 @@ impl Halt {
 
     pub fn ensure_lifted(&self) -> Result<()> {
         match self.notice() {
-            Some(notice) => bail!("{notice}; `wardend halt --lift` lets them start again"),
+            Some(notice) => {
+                bail!("{notice}; an administrator's `wardend halt --lift` lets them start again")
+            }
             None => Ok(()),
         }
     }

@@ -32,7 +32,7 @@ pub struct Choice {
     /// Use this file in place of your own policy
     #[arg(long, value_name = "FILE", global = true)]
     pub policy: Option<PathBuf>,
-    /// Add a fragment: a built-in one, one in your `fragments` folder, or a file
+    /// Add a fragment: a built-in one, one in your `profiles` or `fragments` folder, or a file
     #[arg(long, value_name = "NAME|PATH", global = true)]
     pub profile: Option<PathBuf>,
     /// Add one of the zones in zones.toml

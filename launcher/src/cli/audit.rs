@@ -108,6 +108,9 @@ fn link(written: &str) -> Result<Link, String> {
     written
         .trim()
         .split_once(':')
+        .filter(|(_, hash)| hash.len() == 64 && hash.bytes().all(|byte| byte.is_ascii_hexdigit()))
         .and_then(parse)
-        .ok_or_else(|| "write it as the entry's number, a colon and its hash".into())
+        .ok_or_else(|| {
+            "write it as the entry's number, a colon and all 64 digits of its hash".into()
+        })
 }

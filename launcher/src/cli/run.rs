@@ -21,7 +21,7 @@ pub struct Run {
     #[arg(long, value_name = "RUN", conflicts_with = "files")]
     pub resume: Option<String>,
     /// Pass on a variable that looks like a secret; wildcards work, and it can be repeated
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = variable_name)]
     pub pass: Vec<String>,
     /// Deny whatever would ask
     #[arg(long)]
@@ -73,4 +73,11 @@ pub enum Files {
     Kernel,
     #[value(skip)]
     Isolated,
+}
+
+fn variable_name(written: &str) -> Result<String, &'static str> {
+    if written.contains('=') {
+        return Err("give the variable's name alone, and set its value in the environment");
+    }
+    Ok(written.into())
 }

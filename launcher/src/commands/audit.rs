@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 use warden_client::journal::{own_journal, pending_alerts, recall};
 use warden_client::output::{print, print_json, say};
@@ -14,8 +14,8 @@ use warden_journal::alerts;
 use warden_protocol::places::UserFolders;
 use warden_protocol::text::{local_time, name_of};
 use warden_protocol::{
-    Client, EarlierKey, Entry, Fault, Filter, Link, Recall, Reply, Request, Signer, Verification,
-    Who, daemon, exit, text, unexpected,
+    Client, EarlierKey, Entry, Fault, Filter, Link, Mode, Recall, Reply, Request, Signer,
+    Verification, Who, daemon, exit, text, unexpected,
 };
 use warden_sys::creds;
 
@@ -129,7 +129,16 @@ fn check_anchor(path: Option<&Path>, anchor: &Link) -> Result<Option<Fault>> {
     let problem = match found {
         Some(hash) if hash == anchor.hash => return Ok(None),
         Some(_) => "has another hash than the anchor, so the journal was rewritten",
-        None => "is not there, or is another account's",
+        None if path.is_none()
+            && !rustix::process::geteuid().is_root()
+            && Client::find()?.is_some_and(|client| client.welcome.mode == Mode::System) =>
+        {
+            bail!(
+                "entry {} is not there, or is another account's; root can tell which",
+                anchor.seq
+            )
+        }
+        None => "is not there",
     };
     let file = text::path(path.map_or_else(own_journal, |path| Ok(path.into()))?);
     Ok(Some(Fault {

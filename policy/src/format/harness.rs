@@ -105,6 +105,22 @@ pub struct Tool {
     pub asks: Option<String>,
 }
 
+/// The first `{{NAME}}` in `text` that is not among the known ones.
+fn unknown_mark<'a>(text: &'a str, known: &[&str]) -> Option<&'a str> {
+    let is_name = |name: &&str| {
+        !name.trim().is_empty()
+            && name
+                .trim()
+                .bytes()
+                .all(|byte| byte.is_ascii_alphabetic() || b"_-".contains(&byte))
+    };
+    let marks = text
+        .split("{{")
+        .skip(1)
+        .filter_map(|rest| Some(rest.split_once("}}")?.0));
+    marks.filter(is_name).find(|name| !known.contains(name))
+}
+
 impl Harness {
     /// The first entry that names this tool.
     pub fn tool_named(&self, name: &str) -> Option<&Tool> {
@@ -142,6 +158,31 @@ impl Harness {
             return Some(format!(
                 "`install` names `{name}`, which is not among the hook's `files`"
             ));
+        }
+        let Hook {
+            arguments,
+            variables,
+            ..
+        } = &self.hook;
+        let mut marks = files
+            .values()
+            .filter_map(|text| unknown_mark(text, &["tool_hook", "prompt_hook"]));
+        let mut others = arguments
+            .iter()
+            .chain(variables.values())
+            .filter_map(|text| unknown_mark(text, &["folder"]));
+        if let Some(mark) = marks.next().or(others.next()) {
+            return Some(format!(
+                "`{{{{{mark}}}}}` stands for nothing here; a file has {{{{tool_hook}}}} and {{{{prompt_hook}}}}, and an argument or a variable has {{{{folder}}}}"
+            ));
+        }
+        let mut headers = self
+            .api
+            .iter()
+            .flat_map(|api| api.keys.values())
+            .flat_map(|headers| headers.iter());
+        if let Some(header) = headers.find(|header| header.contains([':', ' '])) {
+            return Some(format!("`{header}` is no name of a header"));
         }
         let mut names = self
             .tool

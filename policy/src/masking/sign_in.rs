@@ -16,7 +16,7 @@ pub(super) fn fields(text: &str) -> Fields {
     let top: Map<String, Value> = serde_json::from_str(text).unwrap_or_default();
     let mut fields = Fields::default();
     for table in top.values().filter_map(Value::as_object).chain([&top]) {
-        for name in [FIELD, "refreshToken"] {
+        for name in [FIELD, "refreshToken", "refresh"] {
             let token = table.get(name).and_then(Value::as_str).unwrap_or_default();
             for (at, _) in text.match_indices(&format!("\"{token}\"")) {
                 fields.add(name, at + 1..at + 1 + token.len(), false);

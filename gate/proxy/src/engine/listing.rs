@@ -17,7 +17,9 @@ use super::{networks, ports};
 const MAX_EVENT: usize = 4 << 20;
 
 pub fn name_in_list(item: &Value) -> &str {
-    item["Names"][0].as_str().unwrap_or(text(&item["Name"]))
+    item["Names"][0]
+        .as_str()
+        .unwrap_or(text(&item["Name"]))
         .trim_start_matches('/')
 }
 

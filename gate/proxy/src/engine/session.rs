@@ -230,7 +230,9 @@ impl Session {
     /// JSON for the client, in which things have the names that it gave them.
     pub fn reply(&self, status: StatusCode, value: &Value) -> Outcome<Reply> {
         // Podman writes this for a network that has no gateway, and Docker's client cannot read it.
-        let body = self.shown(&format!("{value}\n")).replace(r#""Gateway":"<nil>""#, r#""Gateway":"""#);
+        let body = self
+            .shown(&format!("{value}\n"))
+            .replace(r#""Gateway":"<nil>""#, r#""Gateway":"""#);
         let head = Response::builder()
             .status(status)
             .header(CONTENT_TYPE, "application/json");
