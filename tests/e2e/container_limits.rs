@@ -291,6 +291,10 @@ fn a_request_that_is_not_understood_is_refused_with_its_reason() {
             "request's own body",
         ),
         (
+            format!("{API} '' '/images/create?fromSrc=-&repo=localhost/warden-router:empty'"),
+            "kept for warden",
+        ),
+        (
             format!("{API} '' '/build?remote=http://192.0.2.1/'"),
             "the parameter remote",
         ),

@@ -326,8 +326,15 @@ fn a_rotated_key_leaves_the_old_entries_verifying() {
     rig.sh(&format!("warden audit verify --anchor {anchor}"))
         .exits(0);
     rig.sh(&format!("warden audit verify --anchor {anchor}0"))
-        .exits(22)
-        .says("was rewritten");
+        .exits(2)
+        .says("64 digits");
+    rig.sh(&format!(
+        "warden audit verify --anchor {}:{}",
+        first["seq"],
+        "0".repeat(64)
+    ))
+    .exits(22)
+    .says("was rewritten");
 }
 
 #[test]

@@ -148,9 +148,10 @@ impl Mounts {
             return Ok(Source::Copy(copy));
         }
         Ok(Source::Real {
-            is_movable: paths::ancestors(&path)
-                .skip(1)
-                .any(|folder| policy.is_open_to_change(folder)),
+            is_movable: policy.context().is_isolated
+                || paths::ancestors(&path)
+                    .skip(1)
+                    .any(|folder| policy.is_open_to_change(folder)),
             reach: Reach::Mount {
                 path: path.to_str().map_err(io::Error::other)?.into(),
                 is_read_only,

@@ -7,6 +7,7 @@ use super::client::Reply;
 use super::containers::UNKNOWN_ENDPOINT;
 use super::failure::{Failure, Outcome, if_found, unfit};
 use super::names::RUN_LABEL;
+use super::networks::ROUTER_REPOSITORY;
 use super::privileges::namespace;
 use super::query::Query;
 use super::session::{Call, Session, items, text};
@@ -103,6 +104,11 @@ fn is_own_name(session: &Session, name: &str) -> bool {
 /// Makes a name the run's if no image has it. Otherwise gives what taking it would reach.
 async fn claim(session: &Session, name: &str) -> Outcome<Option<Reach>> {
     let name = short_name(checked(name)?);
+    if name.contains(ROUTER_REPOSITORY) {
+        return unfit(format!(
+            "the name {ROUTER_REPOSITORY} is kept for warden's own image"
+        ));
+    }
     if !is_own_name(session, &name)
         && if_found(session.get(&format!("/images/{name}/json")).await)?.is_some()
     {

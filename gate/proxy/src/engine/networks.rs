@@ -22,6 +22,8 @@ use super::{listing, resolver, shapes};
 const DEFAULT_NAMES: [&str; 4] = ["bridge", "", "default", "podman"];
 /// It holds nothing. The router's program and libraries are mounted.
 const ROUTER_IMAGE: &str = "localhost/warden-router:empty";
+/// No run may give an image this name, or later runs would start it as their router.
+pub const ROUTER_REPOSITORY: &str = "warden-router";
 const EMPTY_ARCHIVE: [u8; 1024] = [0; 1024];
 
 /// The router's address on one network.

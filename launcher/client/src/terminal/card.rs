@@ -212,7 +212,8 @@ impl Sheet {
         } else if !whole.is_empty() {
             self.add("with", &whole);
         }
-        self.add("rule", &format!("{}, in run {}", question.rule, card.run));
+        self.add("rule", &question.rule);
+        self.add("run", &format!("{} of {}", card.run, card.user));
     }
 
     fn add_answers(&mut self, card: &Card) {
@@ -250,10 +251,9 @@ pub fn render(card: &Card, style: Style) -> Vec<String> {
     };
     let risk = style.paint(colour, &format!("{} risk", question.risk.name()));
     let heading = format!(
-        "{} · {risk} · card {} of {}{}",
+        "{} · {risk} · card {}{}",
         style.paint(BOLD_REVERSED, " warden asks "),
         card.id,
-        text::visible(&card.user),
         time_left(card)
     );
     let mut sheet = Sheet {
