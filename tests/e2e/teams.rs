@@ -75,6 +75,8 @@ fn a_push_needs_a_reviewer_and_a_reset_only_its_owner() {
         .says(PUSH);
     assert!(!is_pushed(&rig) && !rig.has_work());
     by(&rig, "carol", &format!("warden approve {id}")).exits(0);
+    // The yes is for the commits, so other work meanwhile does not void it.
+    rig.make_work();
     rig.write("go", "");
     job.finish().exits(0);
     assert!(is_pushed(&rig));

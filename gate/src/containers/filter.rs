@@ -13,14 +13,14 @@ use std::time::Duration;
 
 use warden_host::as_path;
 use warden_host::volumes::{CONTAINERS_FOLDER, Volumes};
-use warden_protocol::{Channel, REPLY_TIMEOUT, places, text};
+use warden_protocol::{Channel, REPLY_TIMEOUT, places};
 use warden_proxy_client::Program;
 use warden_proxy_client::engine::{FILTER, Handover, Settings};
 use warden_proxy_client::messages::{MAX_MESSAGE, Started};
 use warden_sys::{Pid, process, socket};
 
 use super::judge::{Judge, Parts};
-use super::mounts::Mounts;
+use super::mounts::{Mounts, as_text};
 use super::router::Router;
 use crate::approvals::Approvals;
 use crate::controls::Controls;
@@ -43,12 +43,6 @@ pub struct Filter {
     exit: Mutex<mpsc::Receiver<()>>,
     clients: AtomicUsize,
     folder: PathBuf,
-}
-
-/// The engine's API has paths as text.
-pub fn as_text(path: &Path) -> io::Result<String> {
-    let lossless = path.to_str().map(Into::into);
-    lossless.ok_or_else(|| io::Error::other(format!("{} is not UTF-8", text::path(path))))
 }
 
 /// Any user of a container may connect. On the machine, only the owner can enter its folder.

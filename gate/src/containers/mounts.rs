@@ -13,9 +13,9 @@ use sha2::{Digest, Sha256};
 use warden_host::{Machine, as_path};
 use warden_policy::containers::Reach;
 use warden_policy::{Facts, paths};
+use warden_protocol::text;
 use warden_proxy_client::engine::Source;
 
-use super::filter::as_text;
 use super::mirror::Mirror;
 use crate::approvals::Approvals;
 use crate::files::backend::FileBackend;
@@ -35,6 +35,12 @@ struct Mirrored(BString);
 
 impl Note for Mirrored {
     const TOPIC: &str = "mirror";
+}
+
+/// The engine's API has paths as text.
+pub fn as_text(path: &Path) -> io::Result<String> {
+    let lossless = path.to_str().map(Into::into);
+    lossless.ok_or_else(|| io::Error::other(format!("{} is not UTF-8", text::path(path))))
 }
 
 pub struct Mounts {

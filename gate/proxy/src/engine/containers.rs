@@ -8,11 +8,12 @@ use warden_policy::paths;
 use warden_proxy_client::engine::Question;
 
 use super::client::Reply;
-use super::creation::{Plan, keep_assignments};
-use super::failure::{Outcome, unfit};
+use super::creation::keep_assignments;
+use super::failure::{Outcome, UNKNOWN_ENDPOINT, unfit};
 use super::names::{Found, checked};
+use super::plan::Plan;
 use super::session::{Call, Session, text};
-use super::{listing, ports, shapes};
+use super::{inventory, ports, shapes};
 
 #[derive(Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "PascalCase")]
@@ -54,7 +55,7 @@ impl Container<'_> {
                 .iter()
                 .any(|path| paths::is_beneath(path.as_bytes(), folder.as_bytes()))
         };
-        let mut others = listing::running(self.session).await?;
+        let mut others = inventory::running(self.session).await?;
         others.retain(|other| {
             other["State"] == "running"
                 && other["Id"] != self.found.id()
@@ -213,8 +214,6 @@ fn action_of(method: &Method, action: &str) -> Option<Action> {
         _ => return None,
     })
 }
-
-pub const UNKNOWN_ENDPOINT: &str = "warden does not pass on this endpoint of the engine's API";
 
 /// `ending` is the rest of the path, with its slash.
 pub async fn serve(session: &Session, call: Call, name: &str, ending: &str) -> Outcome<Reply> {

@@ -12,15 +12,15 @@ use warden_proxy_client::engine::{Answer, Question};
 use super::client::Reply;
 use super::failure::{Failure, Outcome, if_found};
 use super::gate::unexpected;
-use super::mounts::{Mounts, RealSource};
+use super::mounts::Mounts;
 use super::names::{missing, random_name};
 use super::networks::{self, Endpoint};
-use super::ports::{self, Binding};
+use super::plan::{Binding, PLAN_LABEL, Plan};
+use super::ports;
 use super::privileges::{Privileges, RAW_SOCKETS, namespace};
 use super::session::{Call, Session, entries, items, text};
 use super::{images, shapes, volumes};
 
-const PLAN_LABEL: &str = "warden.plan";
 /// Where a container finds the certificates to trust, and the variables that lead its programs there.
 const AUTHORITIES: &str = "/etc/warden-authorities.pem";
 const TRUST_VARIABLES: [&str; 6] = [
@@ -31,21 +31,6 @@ const TRUST_VARIABLES: [&str; 6] = [
     "PIP_CERT",
     "REQUESTS_CA_BUNDLE",
 ];
-
-/// What the filter must know of a container later on. It is kept in a label, so that it outlasts the filter.
-#[derive(Default, Serialize, Deserialize)]
-pub struct Plan {
-    pub ports: Vec<Binding>,
-    pub sources: Vec<RealSource>,
-    /// Whether anything that it can write was there before the run, or may be.
-    pub has_owners_data: bool,
-}
-
-impl Plan {
-    pub fn of(labels: &Value) -> Self {
-        serde_json::from_str(text(&labels[PLAN_LABEL])).unwrap_or_default()
-    }
-}
 
 #[derive(Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "PascalCase")]

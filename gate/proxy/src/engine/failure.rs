@@ -2,6 +2,8 @@
 
 use hyper::StatusCode;
 
+pub const UNKNOWN_ENDPOINT: &str = "warden does not pass on this endpoint of the engine's API";
+
 pub enum Failure {
     /// The filter refuses it, for this reason. The gate has yet to record that.
     Unfit(String),

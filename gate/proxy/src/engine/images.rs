@@ -4,8 +4,7 @@ use serde_json::{Map, Value};
 use warden_policy::containers::{Reach, Thing};
 
 use super::client::Reply;
-use super::containers::UNKNOWN_ENDPOINT;
-use super::failure::{Failure, Outcome, if_found, unfit};
+use super::failure::{Failure, Outcome, UNKNOWN_ENDPOINT, if_found, unfit};
 use super::names::RUN_LABEL;
 use super::networks::ROUTER_REPOSITORY;
 use super::privileges::namespace;

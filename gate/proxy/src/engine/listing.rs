@@ -8,64 +8,13 @@ use warden_policy::containers::Thing;
 
 use super::client::Reply;
 use super::failure::{Outcome, unfit};
-use super::names::RUN_LABEL;
+use super::inventory::{name_in_list, own};
 use super::query::Query;
-use super::session::{Call, Session, items, text};
+use super::session::{Call, Session, text};
 use super::{networks, ports};
 
 /// A longer line of the engine's events is dropped.
 const MAX_EVENT: usize = 4 << 20;
-
-pub fn name_in_list(item: &Value) -> &str {
-    item["Names"][0]
-        .as_str()
-        .unwrap_or(text(&item["Name"]))
-        .trim_start_matches('/')
-}
-
-/// The run's own that the query's filters pick.
-pub async fn own(session: &Session, thing: Thing, query: Query) -> Outcome<Vec<Value>> {
-    let mut filters = query.filters()?;
-    for pattern in filters.get_mut("name").into_iter().flatten() {
-        if let Some(rest) = pattern.strip_prefix('^') {
-            *pattern = format!(
-                "^/?{}{}",
-                session.prefix(),
-                rest.trim_start_matches(['/', '?'])
-            );
-        }
-    }
-    let path = match thing {
-        Thing::Container => {
-            filters
-                .entry("label".into())
-                .or_default()
-                .push(format!("{RUN_LABEL}={}", session.shared.settings.run));
-            "/containers/json".into()
-        }
-        _ => format!("/{thing}s"),
-    };
-    let listed = session
-        .get(&format!("{path}{}", query.with_filters(&filters)?))
-        .await?;
-    let listed = items(if thing == Thing::Volume {
-        &listed["Volumes"]
-    } else {
-        &listed
-    });
-    Ok(listed
-        .iter()
-        .filter(|item| session.is_own(thing, name_in_list(item)))
-        .cloned()
-        .collect())
-}
-
-/// Paused ones too.
-pub async fn running(session: &Session) -> Outcome<Vec<Value>> {
-    let mut all = own(session, Thing::Container, Query::default().with("all", "1")).await?;
-    all.retain(|container| ["running", "paused"].contains(&text(&container["State"])));
-    Ok(all)
-}
 
 pub async fn list(session: &Session, call: &Call, thing: Thing) -> Outcome<Reply> {
     let parameters = if thing == Thing::Container {

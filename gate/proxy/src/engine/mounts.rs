@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use warden_policy::containers::{Reach, Thing};
 use warden_proxy_client::engine::{Answer, Question, Source};
 
 use super::failure::{Outcome, unfit};
 use super::gate::unexpected;
+use super::plan::RealSource;
 use super::session::Session;
 use super::volumes::NewVolume;
 
@@ -79,14 +80,6 @@ pub struct Written {
     binds: Vec<String>,
     mounts: Vec<Mount>,
     tmpfs: BTreeMap<String, String>,
-}
-
-/// A path of the machine that a container has.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct RealSource {
-    pub path: String,
-    /// Whether the run could put a link in its place.
-    pub is_movable: bool,
 }
 
 #[derive(Default)]

@@ -56,6 +56,11 @@ pub fn random_name() -> String {
 }
 
 impl Session {
+    /// It is none of the run's own, so the run neither sees nor touches it.
+    pub fn router_name(&self) -> String {
+        format!("warden-router-{}", self.shared.settings.run)
+    }
+
     pub fn prefix(&self) -> String {
         format!("warden-{}-", self.shared.settings.run)
     }

@@ -1,14 +1,12 @@
 //! The run's networks. The machine has no address on any of them, and routes nothing for them. Their one way out is
 //! the router, a container of warden's that joins each.
 
-use std::collections::HashMap;
 use std::net::Ipv4Addr;
 
 use anyhow::{Context, anyhow};
 use hyper::{Method, StatusCode};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-use tokio::sync::{Mutex, OnceCell};
 use warden_policy::containers::{Reach, Thing};
 use warden_proxy_client::engine::{Question, ROUTER, ROUTER_SOCKET};
 
@@ -16,7 +14,8 @@ use super::client::{self, Reply, whole};
 use super::failure::{Failure, Outcome, if_found, unfit};
 use super::names::missing;
 use super::session::{Call, Session, entries, items, text};
-use super::{listing, resolver, shapes};
+use super::wiring::Leg;
+use super::{inventory, resolver, shapes};
 
 /// What clients call the network that a container joins unless told otherwise.
 const DEFAULT_NAMES: [&str; 4] = ["bridge", "", "default", "podman"];
@@ -25,31 +24,6 @@ const ROUTER_IMAGE: &str = "localhost/warden-router:empty";
 /// No run may give an image this name, or later runs would start it as their router.
 pub const ROUTER_REPOSITORY: &str = "warden-router";
 const EMPTY_ARCHIVE: [u8; 1024] = [0; 1024];
-
-/// The router's address on one network.
-#[derive(Clone, Copy)]
-struct Leg {
-    address: Ipv4Addr,
-    prefix_length: u32,
-}
-
-#[derive(Default)]
-pub struct Networks {
-    default: OnceCell<()>,
-    router: OnceCell<()>,
-    /// By the engine's name for the network.
-    legs: Mutex<HashMap<String, Leg>>,
-}
-
-impl Networks {
-    /// The router's address on the network that `container` is on.
-    pub async fn router_for(&self, container: Ipv4Addr) -> Option<Ipv4Addr> {
-        let is_near = |leg: &&Leg| {
-            (leg.address.to_bits() ^ container.to_bits()).leading_zeros() >= leg.prefix_length
-        };
-        Some(self.legs.lock().await.values().find(is_near)?.address)
-    }
-}
 
 #[derive(Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "PascalCase")]
@@ -92,13 +66,6 @@ pub struct Network {
     pub name: String,
     pub is_own: bool,
     pub reach: Option<Reach>,
-}
-
-impl Session {
-    /// It is none of the run's own, so the run neither sees nor touches it.
-    pub fn router_name(&self) -> String {
-        format!("warden-router-{}", self.shared.settings.run)
-    }
 }
 
 pub fn default_name(session: &Session) -> String {
@@ -308,7 +275,7 @@ pub async fn remove(session: &Session, name: &str) -> Outcome<()> {
     let is_member = |container: &Value| {
         entries(&container["NetworkSettings"]["Networks"]).any(|(network, _)| network == name)
     };
-    if name == default_name(session) || listing::running(session).await?.iter().any(is_member) {
+    if name == default_name(session) || inventory::running(session).await?.iter().any(is_member) {
         return Err(Failure::Engine(
             StatusCode::FORBIDDEN,
             format!("network {name} has active endpoints"),

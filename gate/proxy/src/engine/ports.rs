@@ -4,25 +4,17 @@ use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddrV4};
 
 use hyper::StatusCode;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Map, Value, json};
-use tokio::sync::Mutex;
 use warden_proxy_client::engine::{Answer, Port, Question};
 
-use super::creation::Plan;
 use super::failure::{Failure, Outcome, unfit};
 use super::gate::unexpected;
+use super::plan::{Binding, Plan};
 use super::session::{Session, entries, text};
-use super::{listing, networks};
+use super::{inventory, networks};
 
 const MAX_PORTS: usize = 256;
-
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Binding {
-    inner: u16,
-    /// Zero stands for any.
-    wanted: u16,
-}
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
@@ -74,26 +66,10 @@ impl Written {
     }
 }
 
-/// Each port of each running container, with where it is reached or why it is not.
-#[derive(Default)]
-pub struct Published(Mutex<Vec<(Port, Result<u16, String>)>>);
-
-impl Published {
-    /// As the port inside, and the one on loopback.
-    async fn of(&self, container: &Value) -> Vec<(u16, u16)> {
-        let all = self.0.lock().await;
-        let own = all
-            .iter()
-            .filter(|(port, _)| container["Id"] == port.container);
-        own.filter_map(|(port, outer)| Some((port.server.port(), *outer.as_ref().ok()?)))
-            .collect()
-    }
-}
-
 /// Opens the ports of the containers that run, and closes the rest. Gives those containers.
 pub async fn update(session: &Session) -> Outcome<Vec<Value>> {
     let mut published = session.shared.published.0.lock().await;
-    let running = listing::running(session).await?;
+    let running = inventory::running(session).await?;
     let mut ports = Vec::new();
     for container in &running {
         let plan = Plan::of(&container["Labels"]);

@@ -8,7 +8,7 @@ use serde_json::Value;
 use tokio::net::UdpSocket;
 
 use super::failure::{Outcome, if_found};
-use super::listing;
+use super::inventory;
 use super::session::{Session, Shared, entries, items, text};
 use crate::dns;
 
@@ -20,7 +20,7 @@ fn endpoints(container: &Value) -> impl Iterator<Item = (&String, &Value)> {
 
 /// The container that goes by `name` on one of the asker's networks.
 async fn neighbour(session: &Session, asker: Ipv4Addr, name: &str) -> Outcome<Option<Ipv4Addr>> {
-    let running = listing::running(session).await?;
+    let running = inventory::running(session).await?;
     let is_asker = |container: &&Value| {
         endpoints(container).any(|(_, endpoint)| endpoint["IPAddress"] == asker.to_string())
     };

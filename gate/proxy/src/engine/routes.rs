@@ -8,8 +8,7 @@ use warden_policy::containers::Thing;
 use warden_proxy_client::engine::Question;
 
 use super::client::{Reply, whole};
-use super::containers::UNKNOWN_ENDPOINT;
-use super::failure::{Failure, Outcome, unfit};
+use super::failure::{Failure, Outcome, UNKNOWN_ENDPOINT, unfit};
 use super::session::{Call, Session};
 use super::{containers, creation, images, listing, networks, volumes};
 

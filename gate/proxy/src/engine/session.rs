@@ -18,9 +18,8 @@ use super::client::{self, Body, Reply, streamed, whole};
 use super::failure::{Failure, Outcome};
 use super::fields::Shape;
 use super::gate::Gate;
-use super::networks::Networks;
-use super::ports::Published;
 use super::query::Query;
+use super::wiring::{Networks, Published};
 
 /// The longest body of JSON, in bytes.
 const MAX_BODY: usize = 1 << 20;

@@ -11,7 +11,7 @@ use super::failure::{Outcome, if_found};
 use super::gate::unexpected;
 use super::query::Query;
 use super::session::{Session, text};
-use super::{listing, ports};
+use super::{inventory, ports};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
@@ -114,7 +114,7 @@ async fn remove_all(session: &Session) -> Outcome<()> {
     std::mem::forget(session.shared.starts.write().await);
     let mut removals = JoinSet::new();
     for container in
-        listing::own(session, Thing::Container, Query::default().with("all", "1")).await?
+        inventory::own(session, Thing::Container, Query::default().with("all", "1")).await?
     {
         removals.spawn(remove_container(
             session.clone(),
@@ -130,17 +130,17 @@ async fn remove_all(session: &Session) -> Outcome<()> {
         )
         .map(drop),
     );
-    for network in listing::own(session, Thing::Network, Query::default()).await? {
+    for network in inventory::own(session, Thing::Network, Query::default()).await? {
         results.push(
             session
-                .delete(&format!("/networks/{}", listing::name_in_list(&network)))
+                .delete(&format!("/networks/{}", inventory::name_in_list(&network)))
                 .await,
         );
     }
-    let volumes = listing::own(session, Thing::Volume, Query::default()).await?;
+    let volumes = inventory::own(session, Thing::Volume, Query::default()).await?;
     let names = volumes
         .iter()
-        .map(|volume| listing::name_in_list(volume).into())
+        .map(|volume| inventory::name_in_list(volume).into())
         .collect();
     session.gate.ask(Question::KeptVolumes(names)).await?;
     results.into_iter().collect()

@@ -1,0 +1,6 @@
+//! What a run's containers may reach beyond the run.
+
+mod reach;
+mod verdicts;
+
+pub use reach::{Reach, Thing};
