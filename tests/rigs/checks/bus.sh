@@ -50,7 +50,7 @@ check_polkit() {
     gives 1 'deny, once, run, always' as alice "$(bus AnswerCard ss "$id" sure)"
     gives 0 true as alice "$(bus AnswerCard ss "$id" once)"
     eventually prints 'is now at' cat /tmp/job.reset
-    gives 0 "by D-Bus, uid $(id -u alice)" warden audit query --event answer --run "$run"
+    gives 0 "by D-Bus, alice, uid $(id -u alice)" warden audit query --event answer --run "$run"
     same "$(as alice "$(bus Reload)" | jq -c .data)" '[1,[]]'
     polkit_says
     gives 0 '' as alice "$(bus StopRun s "$run")"
