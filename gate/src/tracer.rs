@@ -273,7 +273,7 @@ impl Tracer {
                 Err(error) => call.finish(Err(error)),
             },
             None if call.number == libc::SYS_ptrace && request.using == Use::Attach => {
-                // The child that it names may have been attached a moment ago.
+                // The thread that it names may have come out of its `execve` a moment ago.
                 self.collect();
                 self.admit_debugger(call);
             }
@@ -288,13 +288,15 @@ impl Tracer {
         } else {
             call.args[1] as Pid
         };
-        if self.traced.contains_key(&target) || !self.follower.follows(target) {
+        if self.traced.contains_key(&target) {
             call.proceed();
-        } else if is_traceme(&call) {
+        } else if !is_traceme(&call) {
+            self.follower.leave_for(target, call);
+        } else if self.follower.follows(target) {
             self.debugged.insert(target);
             self.follower.leave_caller(call);
         } else {
-            self.follower.leave_for(target, call);
+            call.proceed();
         }
     }
 

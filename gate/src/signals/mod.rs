@@ -172,13 +172,13 @@ impl Follower {
 
     /// Lets go of a thread, and then lets this debugger's call attach to it.
     pub fn leave_for(&mut self, tid: Pid, debugger: Call) {
-        match self.threads.get_mut(&tid) {
-            Some(thread) if trace::interrupt(tid).is_ok() => {
-                thread.is_leaving = true;
-                thread.debuggers.push(debugger);
-            }
-            _ => debugger.proceed(),
+        // Only the kernel knows of a child that is attached and has yet to make its first stop.
+        if trace::interrupt(tid).is_err() {
+            return debugger.proceed();
         }
+        let thread = self.threads.entry(tid).or_default();
+        thread.is_leaving = true;
+        thread.debuggers.push(debugger);
     }
 
     /// The child of a `vfork` is about to load a program, so it is spared the extra stop.
