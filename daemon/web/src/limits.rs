@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::net::{IpAddr, Ipv6Addr};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -25,6 +26,9 @@ pub struct Limits(Arc<Mutex<HashMap<IpAddr, Use>>>);
 pub struct Admitted {
     limits: Limits,
     address: IpAddr,
+    /// The first request is paid for with the connection. Otherwise a client that retries quickly would spend
+    /// all of its allowance on connecting.
+    has_made_request: AtomicBool,
 }
 
 impl Use {
@@ -64,6 +68,7 @@ impl Limits {
             Admitted {
                 limits: self.clone(),
                 address,
+                has_made_request: AtomicBool::new(false),
             }
         })
     }
@@ -71,6 +76,9 @@ impl Limits {
 
 impl Admitted {
     pub fn may_request(&self) -> bool {
+        if !self.has_made_request.swap(true, Ordering::Relaxed) {
+            return true;
+        }
         self.limits
             .lock()
             .get_mut(&self.address)
