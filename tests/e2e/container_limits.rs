@@ -26,7 +26,7 @@ fn privileges_and_mounts_outside_the_workspace_ask() {
     let _marker = engine.start("exec sleep 987");
     // The client sends no device to an engine that does not name its system, as an old Podman does not.
     let with_device = r#"python3 post.py '{"Image": "tiny", "Cmd": ["ls", "/dev"], "HostConfig": {"Devices":
-        [{"PathOnHost": "/run/fixture", "PathInContainer": "/dev/fixture", "CgroupPermissions": "r"}]}}' '/containers/create?name=d' >&2; docker start -a d"#;
+        [{"PathOnHost": "/run/fixture", "PathInContainer": "/dev/fixture", "CgroupPermissions": "r"}]}}' '/containers/create?name=dev' >&2; docker start -a dev"#;
     let by_options = "docker volume create -o type=none -o o=bind -o device=$HOME home && docker run --rm -v home:/h tiny cat /h/notes.txt";
     assert_closed(
         &engine,

@@ -108,6 +108,18 @@ fn ordinary_commands_work_with_streams_and_terminals() {
 }
 
 #[test]
+fn filters_take_the_names_that_the_run_knows() {
+    let engine = Engine::start("");
+    let output = engine.unattended(
+        r#"began=$(date +%s); docker network create back > /dev/null
+           docker run --name one --network back -v store:/data tiny true; docker run --name two tiny true
+           for filter in network=back volume=store since=one; do docker ps -a --filter $filter --format '{{.Names}}'; done
+           timeout 3 docker events --since $began --filter container=two --filter event=start --format '{{.Actor.Attributes.name}}' || true"#,
+    );
+    assert_eq!(output.exits(0).stdout, "one\none\ntwo\ntwo\n");
+}
+
+#[test]
 fn the_owner_reaches_a_published_port_on_loopback_only() {
     let engine = Engine::start("");
     engine.as_root("ip address add 192.0.2.1/32 dev lo").ok();

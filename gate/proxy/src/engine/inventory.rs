@@ -5,7 +5,7 @@ use warden_policy::containers::Thing;
 
 use super::failure::Outcome;
 use super::names::RUN_LABEL;
-use super::query::Query;
+use super::query::{Filters, Query};
 use super::session::{Session, items, text};
 
 pub fn name_in_list(item: &Value) -> &str {
@@ -15,9 +15,21 @@ pub fn name_in_list(item: &Value) -> &str {
         .trim_start_matches('/')
 }
 
-/// The run's own that the query's filters pick.
-pub async fn own(session: &Session, thing: Thing, query: Query) -> Outcome<Vec<Value>> {
+/// The query's filters, with the engine's names for what they name.
+pub async fn translated_filters(session: &Session, query: &Query) -> Outcome<Filters> {
     let mut filters = query.filters()?;
+    // Any one of a key's values may match, so an id can stay as it is.
+    for key in ["container", "network", "volume"] {
+        if let Some(names) = filters.get_mut(key) {
+            let own_names = names.iter().filter_map(|name| session.own_name(name).ok());
+            names.extend(own_names.collect::<Vec<_>>());
+        }
+    }
+    for key in ["before", "since"] {
+        for name in filters.get_mut(key).into_iter().flatten() {
+            *name = session.own(Thing::Container, name).await?.id().into();
+        }
+    }
     for pattern in filters.get_mut("name").into_iter().flatten() {
         if let Some(rest) = pattern.strip_prefix('^') {
             *pattern = format!(
@@ -27,6 +39,12 @@ pub async fn own(session: &Session, thing: Thing, query: Query) -> Outcome<Vec<V
             );
         }
     }
+    Ok(filters)
+}
+
+/// The run's own that the query's filters pick.
+pub async fn own(session: &Session, thing: Thing, query: Query) -> Outcome<Vec<Value>> {
+    let mut filters = translated_filters(session, &query).await?;
     let path = match thing {
         Thing::Container => {
             filters

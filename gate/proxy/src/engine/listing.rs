@@ -8,7 +8,7 @@ use warden_policy::containers::Thing;
 
 use super::client::Reply;
 use super::failure::{Outcome, unfit};
-use super::inventory::{name_in_list, own};
+use super::inventory::{name_in_list, own, translated_filters};
 use super::query::Query;
 use super::session::{Call, Session, text};
 use super::{networks, ports};
@@ -77,12 +77,10 @@ fn is_own_event(session: &Session, line: &[u8]) -> bool {
 }
 
 pub async fn events(session: &Session, call: &Call) -> Outcome<Reply> {
-    let reply = session
-        .pass(
-            call,
-            &format!("/events{}", call.query("since until filters")?),
-        )
-        .await?;
+    let query = call.query("since until filters")?;
+    let filters = translated_filters(session, &query).await?;
+    let target = format!("/events{}", query.with_filters(&filters)?);
+    let reply = session.pass(call, &target).await?;
     let (session, mut pending) = (session.clone(), Vec::new());
     let sift = move |frame: Frame<Bytes>| {
         pending.extend(frame.into_data().unwrap_or_default());
