@@ -155,7 +155,12 @@ fn a_mistake_in_a_profile_is_named() {
         rig.write(PROFILE, text);
         rig.sh("warden run -- scribe").exits(125).says(cause);
         hook(&rig, "", "scribe", "shell").exits(2).says(cause);
+        rig.sh("warden policy lint").exits(1).says(cause);
     }
+    rig.write(PROFILE, "[files]");
+    rig.sh("warden policy lint")
+        .exits(0)
+        .says("scribe.toml has no [harness] table");
     rig.write(".warden/policy.toml", "[harness]");
     rig.sh("warden policy lint")
         .says("cannot have a [harness] table");

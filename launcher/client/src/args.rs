@@ -27,7 +27,7 @@ impl Output {
     }
 }
 
-#[derive(Args, Default)]
+#[derive(Args, Clone, Default)]
 pub struct Choice {
     /// Use this file in place of your own policy
     #[arg(long, value_name = "FILE", global = true)]

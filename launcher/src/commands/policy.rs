@@ -1,16 +1,18 @@
 //! `warden policy show`, `lint` and `trust`.
 
+use std::path::PathBuf;
+
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use warden_client::args::{Choice, Output};
 use warden_client::consult::{ensure_outside_run, system_layer};
 use warden_client::output::{print, print_json, say};
 use warden_client::project::Project;
-use warden_host::Machine;
 use warden_host::layers::Layers;
+use warden_host::{Machine, harness};
 use warden_policy::listing::Listed;
 use warden_protocol::text::name_of;
-use warden_protocol::{Client, exit, text};
+use warden_protocol::{Client, Profile, exit, text};
 
 use crate::cli::Policy;
 use crate::trust::{grant, pending_changes, pending_note, review};
@@ -102,7 +104,29 @@ fn findings(choice: &Choice) -> Result<(usize, Vec<String>)> {
     let mut warnings = policy.warnings(&Machine::default());
     warnings.extend(policy.ignored_grants());
     warnings.extend(layers.workspace.as_ref().and_then(pending_note));
-    Ok((layers.sources.len(), warnings))
+    let mut files = layers.sources.len();
+    if choice.profile.is_none() {
+        for file in harness::users_profiles(&project.user.config) {
+            warnings.extend(check_profile(choice, file)?);
+            files += 1;
+        }
+    }
+    Ok((files, warnings))
+}
+
+/// Gives a warning, if there is one.
+fn check_profile(choice: &Choice, file: PathBuf) -> Result<Option<String>> {
+    let shown = text::path(&file);
+    let mut project = Project::with(&Choice {
+        profile: Some(file),
+        ..choice.clone()
+    })?;
+    let layers = project.layers(None)?;
+    project.compile(&layers.sources)?;
+    let has_only_rules = matches!(project.context.profile, Some(Profile::File(_)));
+    Ok(has_only_rules.then(|| {
+        format!("{shown} has no [harness] table, so its program does not count as a harness")
+    }))
 }
 
 fn lint(choice: &Choice, output: Output) -> Result<u8> {

@@ -50,6 +50,20 @@ fn candidates(config: &Path, subfolder: &str, name: &str) -> [PathBuf; 2] {
         .map(|folder| folder.join(format!("{subfolder}/{name}.toml")))
 }
 
+/// The files of the profiles that the user has written.
+pub fn users_profiles(config: &Path) -> Vec<PathBuf> {
+    let entries = std::fs::read_dir(config.join("profiles"))
+        .into_iter()
+        .flatten();
+    let mut files: Vec<_> = entries
+        .flatten()
+        .map(|entry| entry.path())
+        .filter(|file| file.extension().is_some_and(|ending| ending == "toml"))
+        .collect();
+    files.sort();
+    files
+}
+
 /// The profile that a command chooses by the name of its program. A file comes before a built-in one.
 pub fn profile_for(program: &[u8], config: &Path) -> Result<Option<Profile>> {
     let Ok(name) = str::from_utf8(paths::name(program)) else {
