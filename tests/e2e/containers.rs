@@ -194,6 +194,36 @@ fn containers_count_towards_a_ceiling_and_pause_with_the_run() {
 }
 
 #[test]
+fn what_containers_and_volumes_hold_counts_towards_the_ceiling_on_disk() {
+    let engine = Engine::start("");
+    let write = "tiny sh -c 'head -c 30000000 /dev/urandom > /tmp/data; sleep 600'";
+    for volume in ["", "-v store:/tmp", "-v /tmp"] {
+        engine
+            .sh(&format!(
+                "warden run --non-interactive --max-disk 20MB -- docker run {volume} {write}"
+            ))
+            .exits(137)
+            .says("20.0 MB of disk growth");
+        until("it has gone", || is_cleared(&engine).then_some(()));
+    }
+}
+
+#[test]
+fn a_container_that_fills_a_disk_is_stopped_by_default() {
+    let engine = Engine::start("");
+    engine.as_root("mount -o remount,size=120m /var/lib").ok();
+    // It leaves a megabyte, so the result does not depend on how soon the engine reports.
+    let fill = "size=$(($(df --output=avail -B1 /var/lib | tail -1) - 1000000))
+                docker run --rm tiny sh -c \"head -c $size /dev/zero > /tmp/data && echo filled && sleep $1\"";
+    engine.write("fill.sh", fill);
+    engine.sh("sh fill.sh 0").exits(0).says("filled");
+    engine
+        .unattended("sh fill.sh 600")
+        .exits(137)
+        .says("filling a disk");
+}
+
+#[test]
 fn containers_end_with_a_run_under_the_service_whose_gate_was_replaced() {
     let engine = Engine::start("");
     let _service = engine.serve("");

@@ -19,6 +19,7 @@ struct Disk {
     /// Any folder on it.
     folder: Pinned,
     last: Space,
+    free_at_start: u64,
     /// The run counts as having filled it once less than this is free.
     reserve: u64,
     /// Whether the owner has let the run go on beyond the first reserve.
@@ -26,9 +27,8 @@ struct Disk {
 }
 
 impl Disk {
-    /// On a small disk the reserve could be gone between two looks, so the pace counts too.
-    fn is_nearly_full(&self, free: u64) -> bool {
-        let taken = self.last.free.saturating_sub(free);
+    /// On a small disk the reserve could be gone between two looks, so what was `taken` since the last counts too.
+    fn is_nearly_full(&self, free: u64, taken: u64) -> bool {
         let soon_taken = if self.is_lowered {
             0
         } else {
@@ -51,6 +51,8 @@ pub(super) struct Disks {
     /// What the run has written that has not shown as growth. Some file systems show that late.
     credit: u64,
     pub growth: u64,
+    /// What the run's containers and volumes hold, which is not part of `growth`.
+    pub stored: u64,
     /// The free space of a file system that the run has taken below its reserve.
     pub nearly_full: Option<u64>,
 }
@@ -74,6 +76,7 @@ impl Disks {
                 disks.push(Disk {
                     folder,
                     last,
+                    free_at_start: last.free,
                     reserve,
                     is_lowered: false,
                 });
@@ -83,6 +86,7 @@ impl Disks {
             disks,
             credit: 0,
             growth,
+            stored: 0,
             nearly_full: None,
         }
     }
@@ -91,7 +95,8 @@ impl Disks {
     pub fn need_update(&self, room: u64) -> bool {
         self.disks.iter().any(|disk| {
             space(&disk.folder).is_some_and(|now| {
-                disk.last.free.saturating_sub(now.free) > room || disk.is_nearly_full(now.free)
+                let taken = disk.last.free.saturating_sub(now.free);
+                taken > room || disk.is_nearly_full(now.free, taken)
             })
         })
     }
@@ -109,10 +114,29 @@ impl Disks {
             self.credit -= own;
             self.growth = self.growth.saturating_add(own).saturating_sub(freed);
             // A run that only writes a log is not what fills the disk.
-            if disk.is_nearly_full(now.free) && own > taken / 2 && self.growth > disk.reserve / 2 {
+            if disk.is_nearly_full(now.free, taken)
+                && own > taken / 2
+                && self.growth > disk.reserve / 2
+            {
                 self.nearly_full = Some(now.free);
             }
             disk.last = now;
+        }
+    }
+
+    /// `stored` is what the run's containers and volumes hold now.
+    pub fn update_stored(&mut self, stored: u64) {
+        let gained = stored.saturating_sub(self.stored);
+        self.stored = stored;
+        for disk in &self.disks {
+            let Some(now) = space(&disk.folder) else {
+                continue;
+            };
+            // The engine may keep them on another disk.
+            let holds_them = disk.free_at_start.saturating_sub(now.free) > stored / 2;
+            if holds_them && disk.is_nearly_full(now.free, gained) && stored > disk.reserve / 2 {
+                self.nearly_full = Some(now.free);
+            }
         }
     }
 

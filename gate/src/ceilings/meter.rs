@@ -169,7 +169,7 @@ impl Meter {
             .processes
             .saturating_add(processes.len() as u64);
         usage.peak_processes = usage.peak_processes.max(usage.processes);
-        usage.disk = self.disks.growth;
+        usage.disk = self.disks.growth.saturating_add(self.disks.stored);
         self.offer_tools_first(&processes);
         self.next_look = Instant::now() + LOOK_INTERVAL.max(began.elapsed() * COST_SHARE);
     }

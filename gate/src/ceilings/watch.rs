@@ -233,6 +233,11 @@ impl Watch {
         }
     }
 
+    /// Takes the size of the run's containers and volumes.
+    pub fn count_stored(&self, bytes: u64) {
+        lock(&self.state).meter.disks.update_stored(bytes);
+    }
+
     /// Serves `fallocate`, whose length is in a register.
     pub fn count_allocation(&self, call: Call) {
         let length = call.args[3];
@@ -280,7 +285,11 @@ impl Watch {
         let state = lock(&self.state);
         // The notes are in memory, so this fails only when the machine has none left.
         let _ = self.notes.add(&Figures {
-            usage: state.meter.usage,
+            // A successor asks the engine again for the containers' part.
+            usage: Usage {
+                disk: state.meter.disks.growth,
+                ..state.meter.usage
+            },
             raised: state.raised.clone(),
         });
     }

@@ -250,6 +250,10 @@ impl Judge {
                     order => order,
                 })
             }
+            Question::Stored(bytes) => {
+                controls.ceilings.count_stored(bytes);
+                Answer::Done
+            }
             Question::MadeContainer { name, image } => {
                 self.parts.record(
                     Status::Ok,

@@ -91,6 +91,8 @@ pub enum Question {
     Limits,
     /// What all the run's containers use.
     Usage(Amounts),
+    /// The bytes in the run's containers and volumes.
+    Stored(u64),
     MadeContainer {
         name: String,
         image: String,

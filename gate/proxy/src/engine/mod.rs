@@ -26,6 +26,7 @@ mod routes;
 mod server;
 mod session;
 mod shapes;
+mod storage;
 mod upkeep;
 mod volumes;
 mod wiring;

@@ -109,7 +109,12 @@ pub async fn serve(mut session: Session, call: Call) -> Reply {
     let (version, path) = split_version(&whole_path);
     session.version = version.into();
     let what = format!("{} {path}", call.0.method());
-    let failure = match route(&session, call, path).await {
+    let changes = !call.0.method().is_safe();
+    let outcome = route(&session, call, path).await;
+    if changes {
+        session.shared.may_have_stored.notify_one();
+    }
+    let failure = match outcome {
         Ok(reply) => return reply,
         Err(Failure::Unfit(reason)) => {
             let recorded = session

@@ -13,7 +13,7 @@ use warden_proxy_client::engine::{Handover, Settings};
 use super::client::adopt;
 use super::gate::Gate;
 use super::session::{Call, Session, Shared};
-use super::{routes, upkeep};
+use super::{routes, storage, upkeep};
 use crate::server::{begin, confine_and_report};
 
 async fn serve_client(session: Session, client: OwnedFd) -> Result<()> {
@@ -63,9 +63,11 @@ pub fn serve() -> Result<()> {
         .build()?;
     let handle = runtime.handle().clone();
     let looking = runtime.spawn(upkeep::keep_looking(session.clone()));
+    let measuring = runtime.spawn(storage::keep_measuring(session.clone()));
     let taking = runtime.spawn_blocking(move || take_clients(channel, &shared, &handle));
     runtime.block_on(taking)??;
     looking.abort();
+    measuring.abort();
     runtime.block_on(upkeep::end(&session));
     runtime.shutdown_background();
     Ok(())

@@ -48,6 +48,8 @@ pub struct Shared {
     /// Held for reading by what sets a container going, and for writing by what needs that none is.
     pub starts: RwLock<()>,
     pub has_started: Notify,
+    /// Says that the size of the run's containers or volumes may have changed.
+    pub may_have_stored: Notify,
 }
 
 impl Shared {
@@ -62,6 +64,7 @@ impl Shared {
             images: Mutex::default(),
             starts: RwLock::default(),
             has_started: Notify::new(),
+            may_have_stored: Notify::new(),
         }
     }
 }

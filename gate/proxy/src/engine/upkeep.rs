@@ -82,6 +82,7 @@ pub async fn keep_looking(session: Session) {
     let mut paused = Vec::new();
     loop {
         tokio::time::sleep(INTERVAL).await;
+        session.shared.may_have_stored.notify_one();
         if let Ok(false) = look(&session, &mut paused).await {
             session.shared.has_started.notified().await;
         }
