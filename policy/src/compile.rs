@@ -131,6 +131,7 @@ impl Policy {
             policy.hosts.add(&document.network, &reading)?;
             policy.sockets.add(&document.network, &reading)?;
             crate::environment::validate(source, document)?;
+            crate::containers::validate(source, document, &policy.context.home)?;
         }
         policy.files.drop_needless_masks(&policy.context);
         policy.find_caseless_folders(facts);

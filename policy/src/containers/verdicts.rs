@@ -2,6 +2,7 @@
 
 use warden_protocol::{AllowRule, Decision, Layer, Risk};
 
+use super::entries::canonical;
 use super::reach::{Reach, Thing};
 use crate::hosts::Endpoint;
 use crate::origin::Origin;
@@ -67,13 +68,17 @@ impl Policy {
         is_left_to_warden.then_some(engine)
     }
 
+    /// `entry` is in its canonical form.
     fn container_grant(&self, entry: &str) -> Option<Origin> {
+        let is_same = |written: &str| {
+            canonical(written, &self.context.home).is_ok_and(|known| known == entry)
+        };
         self.sources
             .iter()
             .enumerate()
             .find_map(|(index, (source, document))| {
                 let listed = &document.as_ref()?.containers.allow;
-                let found = listed.iter().find(|text| text.get_ref().trim() == entry)?;
+                let found = listed.iter().find(|text| is_same(text.get_ref()))?;
                 let origin = Origin {
                     source: index,
                     offset: found.span().start,
@@ -110,11 +115,15 @@ impl Policy {
         {
             return verdict(host.decision, &host.reason).by(host.rule);
         }
-        match self.container_grant(&reach.entry()) {
+        // No entry stands for a path that ends in a space, say.
+        let entry = Some(reach.entry())
+            .filter(|entry| entry.trim() == entry)
+            .and_then(|entry| canonical(&entry, &self.context.home).ok());
+        match entry.as_ref().and_then(|entry| self.container_grant(entry)) {
             Some(origin) => self.ruled(verdict(Decision::Allow, "the policy allows it"), origin),
             None => self.unmatched(
                 verdict(Decision::Ask, reach.opens(self)),
-                Some(AllowRule::Container(reach.entry())),
+                entry.map(AllowRule::Container),
             ),
         }
     }

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod common;
+mod containers;
 mod databases;
 mod layers;
 mod locks;
