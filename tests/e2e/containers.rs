@@ -98,12 +98,14 @@ fn ordinary_commands_work_with_streams_and_terminals() {
            curl -s "http://$(docker port web 80)/"
            docker run --rm --network back tiny wget -qO- http://web/
            echo typed | docker exec -i web cat; docker logs web; docker ps --format '{{.Names}}'
+           docker stats --no-stream --format '{{.Name}}'; docker image prune -f > /dev/null
+           docker run --network missing tiny true 2>&1 | grep -o 'network missing not found'
            docker tag "$(tar -c file | docker import - mine > /dev/null; echo mine)" mine:2; docker rmi mine:2 mine > /dev/null
            docker stop -t 0 web; docker rm web; docker network rm back; docker volume rm store"#,
     );
     assert_eq!(
         output.exits(0).stdout,
-        "piped\nstatus 7\n/dev/\nstore\npage\npage\npage\ntyped\nup\nweb\nweb\nweb\nback\nstore\n"
+        "piped\nstatus 7\n/dev/\nstore\npage\npage\npage\ntyped\nup\nweb\nweb\nnetwork missing not found\nweb\nweb\nback\nstore\n"
     );
 }
 
@@ -165,13 +167,14 @@ fn an_isolated_runs_containers_get_its_view() {
         crate::rig::PROJECT
     ));
     let script = "echo mine > file; docker run --rm -v $PWD:/w:ro tiny cat /w/file /w/.env
-                  docker run --rm -u $UID -v $PWD:/w tiny sh -c 'cat /w/.env; echo written > /w/new'; cat new";
+                  docker run --rm -u $UID -v $PWD:/w tiny sh -c 'cat /w/.env; echo written > /w/new'; cat new
+                  docker compose version";
     let output = engine
         .start_guarded(ISOLATED, script)
         .finish()
         .exits(0)
         .says("mine\nAPI_TOKEN=")
-        .says("written");
+        .says("written\nDocker Compose");
     assert!(!output.stdout.contains("9f8e7d6c"), "{output:#?}");
     assert!(engine.has_work() && !engine.path("new").exists());
 }

@@ -22,6 +22,9 @@ pub fn variables(policy: &Policy, own_folder: &Path) -> Result<Vec<(&'static str
     variables.push(("DOCKER_BUILDKIT", "0".into()));
     // Its reaper wants to be privileged, and warden removes the run's containers anyway.
     variables.push(("TESTCONTAINERS_RYUK_DISABLED", "true".into()));
+    // On a machine that is itself a container, it would look for ports at a network's gateway.
+    variables.push(("TESTCONTAINERS_HOST_OVERRIDE", "localhost".into()));
+    variables.push(("TESTCONTAINERS_CONNECTION_MODE", "docker_host".into()));
 
     // The owner's settings hold logins, and the client complains at each start if it cannot read them.
     let context = policy.context();
@@ -31,14 +34,12 @@ pub fn variables(policy: &Policy, own_folder: &Path) -> Result<Vec<(&'static str
         .cloned()
         .unwrap_or_else(|| paths::attach(&context.home, b".docker"));
     if !policy.is_granted(&paths::attach(&settings, b"config.json"), Access::Read) {
-        let folder = own_folder.join("docker");
         let plugins = paths::attach(&settings, b"cli-plugins");
-        std::fs::create_dir(&folder)?;
         std::fs::write(
-            folder.join("config.json"),
+            own_folder.join("config.json"),
             json!({ "cliPluginsExtraDirs": [plugins.to_str_lossy()] }).to_string(),
         )?;
-        variables.push(("DOCKER_CONFIG", folder.into()));
+        variables.push(("DOCKER_CONFIG", own_folder.into()));
     }
     Ok(variables)
 }

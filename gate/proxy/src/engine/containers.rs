@@ -13,7 +13,7 @@ use super::failure::{Outcome, UNKNOWN_ENDPOINT, unfit};
 use super::names::{Found, checked};
 use super::plan::Plan;
 use super::session::{Call, Session, text};
-use super::{inventory, ports, shapes};
+use super::{inventory, listing, ports, shapes};
 
 #[derive(Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "PascalCase")]
@@ -181,6 +181,7 @@ impl Container<'_> {
 /// What a request does to a container, with the parameters that it may have.
 enum Action {
     Inspect,
+    Stats,
     /// Needs no more than the right to the container.
     Plain(&'static str),
     Start(&'static str),
@@ -198,7 +199,7 @@ fn action_of(method: &Method, action: &str) -> Option<Action> {
         ("GET", "/logs") => {
             Action::Plain("follow stdout stderr since until timestamps tail details")
         }
-        ("GET", "/stats") => Action::Plain("stream one-shot"),
+        ("GET", "/stats") => Action::Stats,
         ("GET", "/top" | "/changes" | "/export") | ("POST", "/pause") => Action::Plain(""),
         ("POST", "/wait") => Action::Plain("condition"),
         ("POST", "/resize") => Action::Plain("h w"),
@@ -236,6 +237,11 @@ pub async fn serve(session: &Session, call: Call, name: &str, ending: &str) -> O
             call.query("size")?;
             ports::show_in_details(session, &container.plan, &mut container.found.details).await;
             session.show(&container.found.details)
+        }
+        Action::Stats => {
+            let target = container.target(ending, &call, "stream one-shot")?;
+            let reply = session.pass(&call, &target).await?;
+            Ok(listing::show_lines(session, reply, |_, _| true))
         }
         Action::Plain(parameters) => {
             session

@@ -13,8 +13,8 @@ use super::query::Query;
 use super::session::{Call, Session, text};
 use super::{networks, ports};
 
-/// A longer line of the engine's events is dropped.
-const MAX_EVENT: usize = 4 << 20;
+/// A longer line of the engine's events or statistics is dropped.
+const MAX_LINE: usize = 4 << 20;
 
 pub async fn list(session: &Session, call: &Call, thing: Thing) -> Outcome<Reply> {
     let parameters = if thing == Thing::Container {
@@ -81,18 +81,27 @@ pub async fn events(session: &Session, call: &Call) -> Outcome<Reply> {
     let filters = translated_filters(session, &query).await?;
     let target = format!("/events{}", query.with_filters(&filters)?);
     let reply = session.pass(call, &target).await?;
+    Ok(show_lines(session, reply, is_own_event))
+}
+
+/// Streams the wanted lines of a reply, with the names that the run knows.
+pub fn show_lines(
+    session: &Session,
+    reply: Reply,
+    is_wanted: fn(&Session, &[u8]) -> bool,
+) -> Reply {
     let (session, mut pending) = (session.clone(), Vec::new());
     let sift = move |frame: Frame<Bytes>| {
         pending.extend(frame.into_data().unwrap_or_default());
         let end = pending.rfind_byte(b'\n').map_or(0, |last| last + 1);
         let own = pending[..end]
             .lines_with_terminator()
-            .filter(|line| is_own_event(&session, line));
+            .filter(|line| is_wanted(&session, line));
         let shown: String = own
             .map(|line| session.shown(&line.to_str_lossy()))
             .collect();
         pending.drain(
-            ..if pending.len() > MAX_EVENT {
+            ..if pending.len() > MAX_LINE {
                 pending.len()
             } else {
                 end
@@ -102,5 +111,5 @@ pub async fn events(session: &Session, call: &Call) -> Outcome<Reply> {
     };
     let (mut head, body) = reply.into_parts();
     head.headers.remove(hyper::header::CONTENT_LENGTH);
-    Ok(Reply::from_parts(head, body.map_frame(sift).boxed()))
+    Reply::from_parts(head, body.map_frame(sift).boxed())
 }

@@ -12,7 +12,6 @@ use warden_proxy_client::engine::{Question, ROUTER, ROUTER_SOCKET};
 
 use super::client::{self, Reply, whole};
 use super::failure::{Failure, Outcome, if_found, unfit};
-use super::names::missing;
 use super::session::{Call, Session, entries, items, text};
 use super::wiring::Leg;
 use super::{inventory, resolver, shapes};
@@ -134,10 +133,10 @@ pub async fn find(session: &Session, name: &str) -> Outcome<Network> {
             reach: None,
         });
     }
-    let found = session
-        .find(Thing::Network, name)
-        .await?
-        .ok_or_else(|| missing(Thing::Network, name))?;
+    // A client that makes a container takes the status 404 to mean that its image is missing.
+    let found = session.find(Thing::Network, name).await?.ok_or_else(|| {
+        Failure::Engine(StatusCode::BAD_REQUEST, format!("network {name} not found"))
+    })?;
     Ok(Network {
         name: found.name().into(),
         is_own: found.is_own,

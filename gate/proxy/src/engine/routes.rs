@@ -95,6 +95,8 @@ async fn route(session: &Session, call: Call, path: &str) -> Outcome<Reply> {
             Ok(no_content())
         }
 
+        // What is unused there is the owner's as well, so a run frees none of it.
+        ("POST", ["images" | "build", "prune"]) => session.show(&json!({ "SpaceReclaimed": 0 })),
         ("POST", ["build"]) => images::build(session, call).await,
         (_, ["images", rest @ ..]) => images::serve(session, call, &rest.join("/")).await,
         _ => unfit(UNKNOWN_ENDPOINT),
