@@ -27,7 +27,7 @@ check_approvers() {
     policy '[approval]\napprovers = ["group:reviewers"]\n[[command]]\nmatch = "git reset **"\nverdict = "ask"\nlocked = true'
     as alice 'printf "[[command]]\nmatch = \"git reset --hard\"\nverdict = \"allow\"\n" > ~/mine.toml'
     at_hand alice
-    gives 126 'nobody is at hand' as alice 'timeout 20 warden run --policy ~/mine.toml -- git reset --hard'
+    gives 126 'It needs a yes from: group:reviewers' as alice 'timeout 20 warden run --policy ~/mine.toml -- git reset --hard'
     at_hand carol
     begin reset alice 'exec warden run --policy ~/mine.toml -- git reset --hard'
     local id
