@@ -149,7 +149,8 @@ def summary(project: Path, _rounds: int) -> None:
     timed(RUN, "true", project)
     stop_daemon()
     file = project.parent / ".local/state/warden/journal/journal.jsonl"
-    shutil.rmtree(file.parent)
+    # With the daemon's record of the old journal, whose loss it would report.
+    shutil.rmtree(file.parent.parent)
     entries = output("fill", str(file), "1000000").strip()
     for place in ("from the file", "through the daemon"):
         began = time.perf_counter()
@@ -160,6 +161,7 @@ def summary(project: Path, _rounds: int) -> None:
         print(f"{entries} entries {place}: {time.perf_counter() - began:.1f} s, {usage.ru_maxrss / 1000:.0f} MB", flush=True)
         timed(RUN, "true", project)
     print(f"the daemon's peak: {megabytes(daemon(), 'VmHWM'):.0f} MB")
+    stop_daemon()
 
 
 def main() -> None:
