@@ -5,7 +5,7 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use anyhow::Result;
-use warden_protocol::{Channel, Event, FromGate, MAX_FRAME, Outcome, Reply, Status, ToGate};
+use warden_protocol::{Channel, Event, FromGate, MAX_FRAME, Outcome, Reply, ToGate};
 use warden_sys::{Pid, poll, readable};
 
 use crate::cards::{Asker, Questions};
@@ -108,10 +108,7 @@ impl GateLink<'_> {
         let mut activity = self.run.activity.lock();
         events.iter().for_each(|event| activity.note(event));
         drop(activity);
-        let refusals = events
-            .iter()
-            .filter(|event| event.status == Status::Denied)
-            .count();
+        let refusals = events.iter().filter(|event| event.is_refusal()).count();
         let events = events
             .into_iter()
             .map(|event| event.of_run(&self.run.id, self.run.uid));
