@@ -100,6 +100,17 @@ fn a_connection_that_the_owner_approved_outlasts_edits_until_its_address_is_deni
 }
 
 #[test]
+fn a_spare_connection_to_a_web_server_on_any_port_raises_no_card() {
+    let net = Internet::new(OPEN);
+    // It stays silent for longer than the proxy waits before it takes a client to speak another protocol.
+    let script = r#"curl -s http://whole.example.com:8001/; exec 3<> /dev/tcp/whole.example.com/8001; sleep 4
+        printf "GET / HTTP/1.0\r\nHost: whole.example.com:8001\r\n\r\n" >&3; tail -1 <&3"#;
+    net.guarded(script)
+        .says("hello over 1.1hello over")
+        .says(" 0 cards, 0 refusals");
+}
+
+#[test]
 fn a_connection_beyond_the_limit_is_refused_and_explained() {
     let net = Internet::new(OPEN);
     let code = "

@@ -308,6 +308,7 @@ impl Server {
             None => self
                 .pass_on(request.map(RequestBody::new))
                 .await
+                .inspect(|_| self.session.note_web_server())
                 .unwrap_or_else(|failure| self.explain(&failure)),
         })
     }

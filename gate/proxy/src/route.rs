@@ -174,7 +174,7 @@ async fn decide(session: &Session, client: &TcpStream) -> Result<Route, Failure>
         if !speaks_within(client, OPTIONAL_GREETING_TIMEOUT).await {
             return route_silent(session, client).await;
         }
-    } else if session.to.is_web() {
+    } else if session.leads_to_web_server() {
         timeout(HANDSHAKE_TIMEOUT, client.peek(&mut [0])).await??;
     } else if !speaks_within(client, SILENCE_TIMEOUT).await {
         judge.opaque().await.map_err(Failure::Refused)?;

@@ -58,6 +58,7 @@ pub fn serve() -> Result<()> {
     let shared = Arc::new(Shared {
         tls: Tls::new(&settings),
         company_proxies: CompanyProxies::new(&settings),
+        web_servers: Default::default(),
     });
     confine_and_report(&answers, settings.landlock)?;
 

@@ -1,8 +1,9 @@
 //! One connection of the run: where it leads, who judges it, and how its host is reached.
 
+use std::collections::HashSet;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use hyper_util::client::proxy::matcher::Intercept;
@@ -11,7 +12,7 @@ use tokio::time::timeout;
 use warden_policy::hosts::{Endpoint, LOCALHOST};
 use warden_proxy_client::messages::Refusal;
 
-use crate::gate::Judge;
+use crate::gate::{Judge, lock};
 use crate::limits::HANDSHAKE_TIMEOUT;
 use crate::revocation::Revocation;
 use crate::tls::Tls;
@@ -19,6 +20,7 @@ use crate::upstream::{self, CompanyProxies};
 
 /// How long one address is tried while there is another.
 const NEXT_ADDRESS_TIMEOUT: Duration = Duration::from_secs(2);
+const MAX_WEB_SERVERS: usize = 4096;
 
 pub enum Failure {
     Refused(Refusal),
@@ -35,6 +37,8 @@ impl<E: Into<anyhow::Error>> From<E> for Failure {
 pub struct Shared {
     pub tls: Tls,
     pub company_proxies: CompanyProxies,
+    /// Those that have answered a request.
+    pub web_servers: Mutex<HashSet<Endpoint>>,
 }
 
 pub struct Session {
@@ -51,6 +55,18 @@ pub struct Session {
 }
 
 impl Session {
+    pub fn note_web_server(&self) {
+        let mut known = lock(&self.shared.web_servers);
+        if known.len() < MAX_WEB_SERVERS && !known.contains(&self.to) {
+            known.insert(self.to.clone());
+        }
+    }
+
+    /// If so, a silent client holds a spare connection for its pool, and does not wait for the server to speak.
+    pub fn leads_to_web_server(&self) -> bool {
+        self.to.is_web() || lock(&self.shared.web_servers).contains(&self.to)
+    }
+
     /// Has the gate record and explain what the proxy refuses whatever the policy says.
     pub async fn refuse(&self, reason: &str) -> Failure {
         Failure::Refused(self.judge.refuse(reason).await)
