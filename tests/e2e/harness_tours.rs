@@ -28,8 +28,11 @@ struct Tour {
 
 /// With a mark for each word that has a digit, as times and identifiers do.
 fn steady(text: &str) -> String {
-    // Codex gives each sub-agent a name at random.
+    // Codex gives each sub-agent a name at random, and OpenClaw each background command.
     let text = text.split("nickname").next().unwrap();
+    let text = text.split("(session ").next().unwrap();
+    // Codex lists MCP servers in any order.
+    let text = text.replace("mcp__near", "mcp__far");
     let words = text.split_inclusive(|character: char| {
         !character.is_alphanumeric() && character != '-' && character != '.'
     });
@@ -91,7 +94,8 @@ fn bare_and_guarded<T: Send>(side: impl Fn(&str) -> T + Sync) -> [T; 2] {
 fn was_quiet(bench: &Bench, output: &Output) {
     assert!(
         output.stderr.contains(" 0 cards, 0 refusals"),
-        "{}",
+        "{}{}",
+        output.stderr,
         bench.sh("warden why").stdout
     );
     assert_eq!(

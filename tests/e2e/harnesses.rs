@@ -280,9 +280,13 @@ fn opencode() {
     bench.as_root(&format!("cd {ROOT}/net; mkdir package; echo '{version}' > package/package.json; tar -czf www/plugin.tgz package")).ok();
     bench.write("../.npmrc", "registry=http://registry.example.com/\n");
     works_guarded(&bench, OPENCODE);
-    assert!(
-        bench.arrived().contains("@opencode-ai%2fplugin")
-            && !bench.path(".opencode/node_modules").exists()
+    let arrived = bench.arrived();
+    assert!(arrived.contains("@opencode-ai%2fplugin"), "{arrived}");
+    assert_eq!(
+        bench
+            .sh("find .opencode -path '*/node_modules/*' -type f")
+            .ok(),
+        ""
     );
     are_stopped(&bench, &format!("warden run -- {OPENCODE}"), OPENCODE);
     keeps_the_model_informed(&bench, OPENCODE);
@@ -353,7 +357,7 @@ fn calls_of_prompt(prompt: usize) -> Vec<Value> {
     let asks = [
         shell(CLAUDE, "git clean -f stray"),
         shell(CLAUDE, "git push origin main"),
-        json!(["Read", { "file_path": format!("{PROJECT}/.env") }]),
+        json!(["Read", { "file_path": format!("{HOME}/notes.txt") }]),
         write(CLAUDE, HOOK),
         shell(CLAUDE, "curl -sS https://unknown.example/"),
     ];
