@@ -95,10 +95,11 @@ fn what_is_missing_impossible_or_muted_raises_no_card() {
         !output
             .exits(0)
             .says("No such file")
-            .says("0 cards, 1 refusal")
+            .says("0 cards, 0 refusals")
             .stderr
             .contains("warden: refused")
     );
+    rig.sh("warden why").says(".bash_history");
 }
 
 #[test]
