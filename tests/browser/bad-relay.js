@@ -89,7 +89,7 @@ await relay.stop();
 await relay.start("--cache-file=another.db", "--visitor-message-daily-limit=1");
 run = desk.run("--", "sh", "-c", "git checkout-index -f a & sleep 1; git checkout-index -f b; wait");
 await until("the status says so", () => /429.*daily message quota/.test(desk.sh("wardend status || [ $? = 1 ]")));
-assert.equal(cards().length, 2);
+await until("both cards wait", () => cards().length === 2);
 desk.sh("warden deny --all");
 await run;
 await page.context().close();

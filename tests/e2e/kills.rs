@@ -160,7 +160,12 @@ fn clear_up(trial: &Trial, round: Round, idle: usize) {
         .iter()
         .for_each(|id| drop(trial.warden(&format!("deny {id}")).ok()));
     if !trial.has_work() {
-        trial.warden("undo --yes").ok();
+        let undo = trial.warden("undo --yes");
+        // A gate that dies while a file is open for writing cannot say who wrote it last.
+        if undo.status != 0 {
+            undo.says("could not watch it all the time");
+            trial.warden("undo --yes --force").ok();
+        }
         assert!(trial.has_work());
     }
     let left = trial
