@@ -52,12 +52,12 @@ pub fn changed(setup: &Setup, pid: Pid) -> Vec<String> {
 
 /// Whether the run has pointed this process at another repository, cluster, account or database.
 pub fn is_redirected(setup: &Setup, pid: Pid) -> bool {
-    !changed_among(setup, pid, &[TARGET_VARIABLES]).is_empty()
+    has_changed(setup, pid, TARGET_VARIABLES)
 }
 
 /// Whether the run may have had this process load code of the run's.
 pub fn loads_other_code(setup: &Setup, pid: Pid) -> bool {
-    !changed_among(setup, pid, &[LOADER_VARIABLES]).is_empty()
+    has_changed(setup, pid, LOADER_VARIABLES)
 }
 
 /// Whether the run has changed one of these variables, whose names are separated by spaces.

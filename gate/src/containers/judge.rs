@@ -25,6 +25,9 @@ use crate::pause::Pause;
 use crate::rules::EDIT_CHECK_INTERVAL;
 use crate::support::lock;
 
+/// Why undo cannot take back what the engine was allowed to do.
+const ACTED_OUTSIDE: &str = "the engine acted outside the guard";
+
 /// What all clients share.
 pub struct Parts {
     pub approvals: &'static Approvals,
@@ -135,7 +138,7 @@ impl Judge {
             let verdict = policy.container(reach, approvals.view.facts());
             if verdict.is_allowed() {
                 let details = Details {
-                    irreversible: Some("the engine acted outside the guard".into()),
+                    irreversible: Some(ACTED_OUTSIDE.into()),
                     ..Attempt::by(self.pid, verdict.clone()).details(&verdict)
                 };
                 approvals
@@ -152,19 +155,21 @@ impl Judge {
             .iter()
             .map(|objection| objection.subject.to_string())
             .collect();
-        let is_lasting = |verdict: &Verdict| matches!(&verdict.subject, Subject::Container(reach) if reach.is_asked_once());
+        let is_lasting = objections.iter().all(|verdict| {
+            matches!(&verdict.subject, Subject::Container(reach) if reach.is_asked_once())
+        });
         let mut attempt = Attempt {
             what: subjects.join(", and "),
             exact: subjects.into_iter().map(Into::into).collect(),
             grants: Some(
-                if objections.iter().all(is_lasting) {
+                if is_lasting {
                     "this, for the rest of the run"
                 } else {
                     "this, to this program and what it starts"
                 }
                 .into(),
             ),
-            irreversible: Some("the engine acted outside the guard".into()),
+            irreversible: Some(ACTED_OUTSIDE.into()),
             objections: objections.clone(),
             ..Attempt::by(self.pid, first.clone())
         };
@@ -175,7 +180,7 @@ impl Judge {
         approvals
             .decide(attempt, &is_waiting)
             .map_err(|refused| Failure::Refused(refused.line))?;
-        if objections.iter().all(is_lasting) {
+        if is_lasting {
             for verdict in objections {
                 approvals.grants.add(Grant::new(
                     Scope::Verdict(verdict),

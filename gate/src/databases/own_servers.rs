@@ -95,6 +95,6 @@ impl OwnServers {
     }
 
     pub fn exist(&self) -> bool {
-        !self.processes().is_empty() || !self.addresses().is_empty()
+        !self.processes().is_empty() || !self.net.containers_with_own_data().is_empty()
     }
 }
